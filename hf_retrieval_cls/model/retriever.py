@@ -1,0 +1,70 @@
+"""The space in which an input meets the memory's keys and class means."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import linear, normalize
+
+from .caching import CachingModule
+
+
+@dataclass(frozen=True)
+class KeySpace:
+    center: Tensor  # [hidden]
+    units: Tensor  # [n, hidden] projected keys of length 1
+    lengths: Tensor  # [n] their lengths before that
+    labels: Tensor  # [n]
+    sums: Tensor  # [classes, hidden] of the units
+    counts: Tensor  # [classes]
+
+
+class Retriever(CachingModule):
+    def __init__(self, config: Any) -> None:
+        super().__init__()
+        learned = config.objective in ("joint", "em-l", "r-l")
+        # Added to the identity and zero at first, so training starts from the encoder's own geometry.
+        self.residual = nn.Parameter(torch.zeros(config.hidden_size, config.hidden_size)) if learned else None
+        # Mask and first-token vectors share one large direction, which would put every cosine near 1.
+        self.centered = config.similarity == "cosine" and (config.head != "prototype" or config.pooling == "mask")
+        self.dot = config.similarity == "dot"
+        self.temperature = config.retriever_temperature
+
+    def space(self, keys: Tensor, labels: Tensor, classes: int) -> KeySpace:
+        center = keys.mean(0) if self.centered else keys.new_zeros(keys.shape[1])
+        units, lengths = self.project(keys, center)
+        sums = units.new_zeros(classes, units.shape[1]).index_add(0, labels, units)
+        return KeySpace(center, units, lengths, labels, sums, torch.bincount(labels, minlength=classes))
+
+    def project(self, vectors: Tensor, center: Tensor) -> tuple[Tensor, Tensor]:
+        """Directions and lengths."""
+        vectors = vectors - center
+        if self.residual is not None:
+            vectors = vectors + linear(vectors, self.residual.float())
+        return normalize(vectors, dim=-1, eps=1e-6), vectors.norm(dim=-1)
+
+    def scores(self, cosines: Tensor, query_lengths: Tensor, key_lengths: Tensor) -> Tensor:
+        """What the softmax of Eq. 4 takes: the paper's dot product, or a cosine over a temperature."""
+        return cosines * query_lengths[:, None] * key_lengths if self.dot else cosines / self.temperature
+
+
+def key_space(retriever: Any, state: Any, device: torch.device) -> KeySpace:
+    keys, labels = state.on("keys", device), state.on("labels", device)
+    # The token is new for each version of the memory and each device.
+    token = state.derived(("space", device), object)
+    return retriever.cached(token, lambda: retriever.space(keys, labels, len(state.classes)))
+
+
+def class_cosines(queries: Tensor, space: KeySpace, excluded: Tensor | None) -> Tensor:
+    """[batch, classes] cosines to the class means, less each row's excluded examples. An empty class scores 0."""
+    cosines = queries @ normalize(space.sums, dim=-1, eps=1e-6).T
+    if excluded is None:
+        return cosines
+    rows, examples = excluded.nonzero().T
+    classes = len(space.counts)
+    cells, cell_of, removed = (rows * classes + space.labels[examples]).unique(return_inverse=True, return_counts=True)
+    row, label = cells // classes, cells % classes
+    remaining = space.sums[label].index_add(0, cell_of, space.units[examples], alpha=-1)
+    remaining = remaining * (space.counts[label] > removed)[:, None]
+    return cosines.index_put((row, label), (queries[row] * normalize(remaining, dim=-1, eps=1e-6)).sum(-1))

@@ -1,0 +1,84 @@
+"""Prompt templates and label words, from strings to token ids."""
+
+import string
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from .errors import UsageError, listed, shown
+from .labels import Label, class_indices
+
+SINGLE_TEMPLATE = "{text} It was{mask}."
+PAIR_TEMPLATE = "{text}?{mask}, {text_pair}"
+_FIELDS = {"text": "text", "text_pair": "text_pair", "aspect": "text_pair", "mask": "mask"}
+
+# A field's name, or a literal's token ids.
+Piece = str | list[int]
+
+
+def parse_template(template: str) -> list[tuple[str, str | None]]:
+    """The template as (literal, the field that follows it) pairs."""
+    fix = f"Write it like {SINGLE_TEMPLATE!r} or {PAIR_TEMPLATE!r}, and double any brace that is meant literally."
+    try:
+        parts = list(string.Formatter().parse(template))
+    except ValueError as error:
+        raise UsageError(f"template={shown(template)} has an unmatched brace. {fix}") from error
+    for _, name, spec, conversion in parts:
+        if name is not None and (name not in _FIELDS or spec or conversion):
+            raise UsageError(f"template={shown(template)} has the unknown field {{{name}}}. {fix}")
+    parsed = [(literal, _FIELDS[name] if name else None) for literal, name, _, _ in parts]
+    names = [name for _, name in parsed]
+    if names.count("text") != 1 or names.count("mask") > 1 or names.count("text_pair") > 1:
+        raise UsageError(f"template={shown(template)} needs {{text}} once, and no field twice. {fix}")
+    return parsed
+
+
+def has_field(template: str | None, field: str) -> bool:
+    return template is not None and any(name == field for _, name in parse_template(template))
+
+
+def spaces_a_text(template: str | None) -> bool:
+    """Whether a space precedes a text. Byte-level tokenizers must then join it to the text's first word."""
+    parts = parse_template(template) if template else []
+    return any(literal.endswith(" ") and name in ("text", "text_pair") for literal, name in parts)
+
+
+def compile_template(template: str | None, tokenizer: Any) -> list[Piece]:
+    pieces: list[Piece] = []
+    for literal, name in parse_template(template or "{text}"):
+        # A space before a field belongs to the token that fills the field.
+        literal = literal.rstrip(" ") if name else literal
+        if literal:
+            pieces.append(_continuation(tokenizer, literal) if pieces else _ids(tokenizer, literal))
+        if name:
+            pieces.append(name)
+    return pieces
+
+
+def compile_label_words(labels: Sequence[Label], words: Mapping[str, str] | None, tokenizer: Any) -> list[list[int]]:
+    chosen = [str(label).replace("_", " ") for label in labels]
+    for index, word in zip(
+        class_indices(list(words or {}), labels, "label_words"), (words or {}).values(), strict=True
+    ):
+        chosen[index] = word
+    ids = [_continuation(tokenizer, " " + word.strip()) if word.strip() else [] for word in chosen]
+    owners: dict[tuple[int, ...], Label] = {}
+    for label, word, tokens in zip(labels, chosen, ids, strict=True):
+        if not set(tokens) - {tokenizer.unk_token_id}:
+            raise UsageError(
+                f"label_words: the encoder has no token for {word!r}, the word of class {label!r}. Give another."
+            )
+        # The head averages over a word's tokens, so their order cannot tell two words apart.
+        other = owners.setdefault(tuple(sorted(tokens)), label)
+        if other != label:
+            raise UsageError(f"label_words: classes {listed([other, label])} have the same tokens. Give each its own.")
+    return ids
+
+
+def _ids(tokenizer: Any, text: str) -> list[int]:
+    return list(tokenizer(text, add_special_tokens=False)["input_ids"])
+
+
+def _continuation(tokenizer: Any, text: str) -> list[int]:
+    """Tokens of `text` in mid-sentence, where a tokenizer adds no start-of-text space."""
+    anchor, joined = _ids(tokenizer, "a"), _ids(tokenizer, "a" + text)
+    return joined[len(anchor) :] if joined[: len(anchor)] == anchor else _ids(tokenizer, text)
