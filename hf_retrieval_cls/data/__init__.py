@@ -1,0 +1,1 @@
+"""Private. Files to validated examples."""
