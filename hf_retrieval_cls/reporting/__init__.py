@@ -1,0 +1,1 @@
+"""Private. Metrics, thresholds and the HTML report."""

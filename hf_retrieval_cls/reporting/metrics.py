@@ -1,0 +1,71 @@
+"""Metrics for the `evaluate` library that need no network. `evaluate.load` would download a script for each."""
+
+import uuid
+from collections.abc import Callable
+from typing import Any
+
+import datasets
+import evaluate
+import torch
+from sklearn.metrics import accuracy_score, f1_score, matthews_corrcoef
+
+from ..model.errors import UsageError, listed
+from ..model.objectives import kendall_tau
+
+
+def _accuracy(predictions: Any, references: Any) -> float:
+    return float(accuracy_score(references, predictions))
+
+
+def _f1(predictions: Any, references: Any, average: str = "macro", pos_label: int = 1) -> float:
+    return float(f1_score(references, predictions, average=average, pos_label=pos_label, zero_division=0))
+
+
+def _matthews(predictions: Any, references: Any) -> float:
+    return float(matthews_corrcoef(references, predictions)) if len({*references, *predictions}) > 1 else 0.0
+
+
+def _tau_prime(predictions: Any, references: Any) -> float:
+    weights, gold = (torch.tensor(list(values), dtype=torch.float64) for values in (predictions, references))
+    return (kendall_tau(weights, gold) > 0).double().mean().item()
+
+
+_CLASS = datasets.Value("int64")
+_METRICS: dict[str, tuple[Callable[..., float], Any, str]] = {
+    "accuracy": (_accuracy, _CLASS, "The share of correct predictions."),
+    "f1": (_f1, _CLASS, "Macro F1; with average='binary', the F1 of the class pos_label."),
+    "matthews_correlation": (_matthews, _CLASS, "The Matthews correlation coefficient."),
+    "kendall_tau_prime": (
+        _tau_prime,
+        datasets.List(datasets.Value("float64")),
+        "Eq. 11: the share of inputs whose retriever weights (predictions) rank their neighbors more like the gold "
+        "probabilities (references) than unlike them.",
+    ),
+}
+
+
+class _OfflineMetric(evaluate.Metric):
+    def __init__(self, name: str) -> None:
+        self._key = name
+        self._function, self._feature, self._about = _METRICS[name]
+        # Its own id, or two processes would wait for one cache file.
+        super().__init__(keep_in_memory=True, experiment_id=uuid.uuid4().hex)
+
+    def _info(self) -> Any:
+        features = datasets.Features({"predictions": self._feature, "references": self._feature})
+        return evaluate.MetricInfo(description=self._about, citation="", features=features)
+
+    def _compute(self, predictions: Any, references: Any, **options: Any) -> dict[str, float]:
+        return {self._key: self._function(list(predictions), list(references), **options)}
+
+
+def load_metric(name: str) -> Any:
+    """An `evaluate.Metric`: accuracy, f1, matthews_correlation or kendall_tau_prime."""
+    if name not in _METRICS:
+        raise UsageError(f"There is no metric {name!r}. Use one of: {listed(_METRICS)}.")
+    return _OfflineMetric(name)
+
+
+def classification_metrics(predictions: Any, references: Any) -> dict[str, float]:
+    names = {"accuracy": "accuracy", "macro_f1": "f1", "matthews_correlation": "matthews_correlation"}
+    return {key: _METRICS[name][0](list(predictions), list(references)) for key, name in names.items()}

@@ -1,0 +1,1 @@
+"""Private. The trainer and what it needs."""

@@ -1,0 +1,52 @@
+"""Raw-text examples as batches for the model."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..data.examples import Examples
+from ..model.errors import UsageError, listed, shown
+from ..model.labels import label_key
+from ..model.sequences import pad
+
+
+@dataclass(frozen=True)
+class Collator:
+    pad_id: int
+
+    def __call__(self, items: Sequence[dict[str, Any]]) -> dict[str, Tensor]:
+        ids, keep = pad([item["input_ids"] for item in items], self.pad_id)
+        others = {name: torch.tensor([item[name] for item in items]) for name in items[0] if name != "input_ids"}
+        return {"input_ids": ids, "attention_mask": keep.long(), **others}
+
+
+class Tokenized(list[dict[str, Any]]):
+    """Examples that are ready for the collator."""
+
+
+def tokenized(model: Any, examples: Examples, memory_rows: list[int] | None = None) -> Tokenized:
+    columns = {
+        "input_ids": model._tokenize(examples.texts, examples.text_pairs)[0],
+        "labels": label_indices(model, examples),
+    }
+    if memory_rows is not None:
+        columns["example_ids"] = memory_rows
+    return Tokenized(dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True))
+
+
+def label_indices(model: Any, examples: Examples) -> list[int]:
+    """Labels go by name. Numbers that name no class are positions, as is usual in transformers."""
+    classes = model.labels
+    index = {label_key(label): position for position, label in enumerate(classes)}
+    if all(type(label) is int and str(label) not in index for label in examples.classes):
+        index = {str(position): position for position in range(len(classes))}
+    for row in examples.rows:
+        if label_key(row.label) not in index:
+            raise UsageError(
+                f"{examples.name}, {examples.unit} {row.number}: the model has no class {shown(row.label)}. "
+                f"Use one of {listed(classes)}, or give the model examples of that class."
+            )
+    return [index[label_key(label)] for label in examples.labels]

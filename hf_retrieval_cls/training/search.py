@@ -1,0 +1,68 @@
+"""The upper level of ReFusion's bi-level search: alpha learns from validation batches, and from nothing else."""
+
+import random
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors.torch import load_file, save_file
+
+from ..model.errors import UsageError
+from .batching import Collator, Tokenized
+
+STATE_FILE = "architecture_optimizer.safetensors"
+
+
+class ArchitectureSearch:
+    def __init__(self, model: Any, validation: Tokenized, args: Any, accelerator: Any) -> None:
+        self.model, self.validation, self.args, self.accelerator = model, validation, args, accelerator
+        self.collate = Collator(model.config.special_ids["pad"])
+        self.alpha = torch.zeros_like(model.fusion.alpha.tensor, requires_grad=True)
+        # These gradients can be tiny, and the usual epsilon would then damp the update.
+        self.optimizer = torch.optim.Adam(
+            [self.alpha], lr=args.architecture_learning_rate, betas=(0.5, 0.999), eps=1e-12
+        )
+
+    def step(self, global_step: int) -> float:
+        """One first-order DARTS update. Returns the validation loss."""
+        slot = self.model.fusion.alpha
+        self.alpha.data.copy_(slot.tensor)
+        slot.tensor = self.alpha
+        self.model.train()
+        batches = self._batches(global_step)
+        gradient, total = torch.zeros_like(self.alpha), 0.0
+        try:
+            for batch in batches:
+                with self.accelerator.autocast():
+                    loss = self.model(**batch).loss / len(batches)
+                # Unlike backward(), this leaves the .grad of every model weight alone.
+                gradient += torch.autograd.grad(loss, self.alpha)[0]
+                total += loss.item()
+            self.alpha.grad = self.accelerator.reduce(gradient.to(self.accelerator.device), "mean").cpu()
+            if self.alpha.grad.isfinite().all():
+                self.optimizer.step()
+        finally:
+            slot.tensor = self.alpha.detach().clone()
+        return total
+
+    def save(self, folder: Path) -> None:
+        save_file(dict(self.optimizer.state[self.alpha]), folder / STATE_FILE)
+
+    def load(self, folder: Path) -> None:
+        if not (folder / STATE_FILE).is_file():
+            raise UsageError(f"{folder} lacks {STATE_FILE}, so the search cannot resume. Use another checkpoint.")
+        self.optimizer.state[self.alpha] = {
+            name: value.clone() for name, value in load_file(folder / STATE_FILE).items()
+        }
+
+    def _batches(self, global_step: int) -> list[dict[str, torch.Tensor]]:
+        """This process's share of a draw that depends on the step alone, so that a resumed run repeats it."""
+        args, size = self.args, self.args.train_batch_size
+        total = size * args.world_size * args.gradient_accumulation_steps
+        generator, count = random.Random(f"{args.seed}/{global_step}"), len(self.validation)
+        rows: list[int] = []
+        while len(rows) < total:
+            rows += generator.sample(range(count), min(count, total - len(rows)))
+        starts = range(args.process_index * size, total, size * args.world_size)
+        batches = (self.collate([self.validation[row] for row in rows[start : start + size]]) for start in starts)
+        return [{name: tensor.to(args.device) for name, tensor in batch.items()} for batch in batches]
