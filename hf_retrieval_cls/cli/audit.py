@@ -1,0 +1,49 @@
+"""`retrieval-cls audit`."""
+
+import argparse
+import json
+from typing import Any
+
+from ..data.examples import load_examples
+from ..data.options import ReadOptions
+from ..model.options import DEFAULT_ENCODER
+from .flags import add_command, add_reading, given
+from .models import start_transformers
+from .output import printable
+
+
+def register(commands: Any) -> None:
+    parser = add_command(commands, "audit", "list likely faults in labelled data; changes nothing", run)
+    parser.add_argument("data", metavar="DATA")
+    parser.add_argument("--encoder", default=DEFAULT_ENCODER, metavar="NAME", help="(default: %(default)s)")
+    parser.add_argument("--top", type=int, metavar="N", help="suspect labels to list (default: up to 10%% of rows)")
+    parser.add_argument("--json", action="store_true", help="print the findings as JSON")
+    add_reading(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    examples = load_examples(args.data, ReadOptions(**given(args)))
+    start_transformers()
+    from ..data.audit import audit
+
+    found = audit(examples, encoder=args.encoder, top=args.top, progress=True)
+    print(json.dumps(found) if args.json else _summary(found, examples.unit), file=args.stdout)
+
+
+def _summary(found: dict[str, Any], unit: str) -> str:
+    sections = {
+        "Same text, different labels": [
+            f"{item['text'][:80]!r}: " + ", ".join(f"{row['label']} ({unit} {row['line']})" for row in item["rows"])
+            for item in found["conflicts"]
+        ],
+        "Near-identical label names": [f"{first!r} and {second!r}" for first, second in found["similar_labels"]],
+        "Tiny classes": [f"{item['label']}: {item['examples']}" for item in found["tiny_classes"]],
+        "Likely wrong labels, most likely first": [
+            f"{unit} {item['line']}: {item['label']} -> {item['suggested']}? {item['text'][:80]!r}"
+            for item in found["suspects"]
+        ],
+    }
+    lines = [f"{found['rows']} examples in {found['classes']} classes"]
+    for title, items in sections.items():
+        lines += ["", f"{title}: {len(items) or 'none'}", *(f"  {printable(item)}" for item in items)]
+    return "\n".join(lines)

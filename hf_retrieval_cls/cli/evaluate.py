@@ -1,0 +1,77 @@
+"""`retrieval-cls evaluate`."""
+
+import argparse
+import json
+from contextlib import nullcontext
+from typing import Any
+
+from ..data.examples import load_examples
+from ..data.options import ReadOptions
+from ..model.errors import UsageError, logger
+from .flags import add_command, add_reading, given
+from .models import editing, load_model
+from .output import check_writable
+
+
+def register(commands: Any) -> None:
+    parser = add_command(commands, "evaluate", "measure a model on labelled rows", run)
+    parser.add_argument("model", metavar="MODEL")
+    parser.add_argument("data", metavar="DATA")
+    parser.add_argument("--json", action="store_true", help="print every figure as JSON, in fractions")
+    parser.add_argument("--report", metavar="F.html", help="also write a self-contained page")
+    parser.add_argument("--target-precision", type=float, metavar="P", help="find the threshold that gives it, as 0.95")
+    parser.add_argument("--save-threshold", action="store_true", help="store it, so that `predict` abstains under it")
+    parser.add_argument("--save-results", action="store_true", help="record the figures in the model card")
+    add_reading(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    if args.save_threshold and args.target_precision is None:
+        raise UsageError("--save-threshold has no threshold to save. Add --target-precision, as in 0.95.")
+    if args.report:
+        check_writable(args.report, args.data)
+    examples = load_examples(args.data, ReadOptions(**given(args)), split="test")
+
+    from ..reporting.evaluation import check_target, evaluate_model, record_results
+    from ..training.processes import is_main_process, join_processes
+
+    check_target(args.target_precision)
+    device = join_processes().device
+    if not is_main_process():
+        return
+    saves = args.save_threshold or args.save_results
+    with editing(args.model) if saves else nullcontext(load_model(args.model)) as model:
+        result = evaluate_model(
+            model.to(device), examples, target_precision=args.target_precision, report=args.report, progress=True
+        )
+        print(json.dumps(result) if args.json else _summary(result), file=args.stdout)
+        if args.save_results:
+            record_results(model, result)
+        if args.save_threshold:
+            if result["target"]["threshold"] is None:
+                raise UsageError(f"Nothing was saved. {result['target']['reason']}")
+            model.set_threshold(result["target"]["threshold"])
+    if args.save_threshold:
+        logger.info("Saved the threshold in %s.", args.model)
+
+
+def _summary(result: dict[str, Any]) -> str:
+    lines = [f"{name:<22}{result[name]:.4f}" for name in ("accuracy", "macro_f1", "matthews_correlation", "ece")]
+    lines.append(f"{'rows':<22}{result['rows']}")
+    if result["seen_rows"] and result["unseen"]:
+        lines.append(f"{'unseen accuracy':<22}{result['unseen']['accuracy']:.4f} on {result['unseen']['rows']} rows")
+    elif result["seen_rows"]:
+        lines.append("The model has seen every row, so these figures say nothing about new text.")
+    if (saved := result.get("saved_threshold")) and saved["precision"] is not None:
+        lines.append(
+            f"The saved threshold {saved['threshold']:.3f} keeps {saved['coverage']:.1%} of rows, "
+            f"at {saved['precision']:.1%} precision."
+        )
+    if target := result.get("target"):
+        lines.append(
+            f"No threshold gives {target['target_precision']:.1%} precision. {target['reason']}"
+            if target["threshold"] is None
+            else f"Threshold {target['threshold']:.3f} keeps {target['coverage']:.1%} of rows, at "
+            f"{target['precision']:.1%} precision (at least {target['precision_lower_bound']:.1%} with 90% confidence)."
+        )
+    return "\n".join(lines)

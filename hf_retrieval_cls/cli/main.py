@@ -1,0 +1,46 @@
+"""The `retrieval-cls` command. Heavy libraries load inside each command, so help and errors come back at once."""
+
+import logging
+import os
+import sys
+from collections.abc import Sequence
+from contextlib import redirect_stdout
+
+from ..model.errors import UsageError, logger
+from . import audit, evaluate, index, memory, predict, push, train
+from .flags import Parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = Parser(prog="retrieval-cls", description="Few-shot text classification with an editable memory.")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for command in (train, predict, evaluate, memory, audit, index, push):
+        command.register(commands)
+
+    handler = logging.StreamHandler(sys.stderr)
+    level, propagate = logger.level, logger.propagate
+    logger.addHandler(handler)
+    logger.propagate = False
+    logger.setLevel(logging.INFO if os.environ.get("RANK", "0") == "0" else logging.ERROR)
+    try:
+        args, extra = parser.parse_known_args(argv)
+        args.extra = extra
+        if args.extra and args.command != "train":
+            parser.error(f"unknown arguments: {' '.join(args.extra)}")
+        # Libraries print now and then. Only what a command writes to `args.stdout` is a result.
+        args.stdout = sys.stdout
+        with redirect_stdout(sys.stderr):
+            args.run(args)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except (UsageError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)
+        logger.propagate = propagate
+    return 0

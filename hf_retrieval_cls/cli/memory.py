@@ -1,0 +1,134 @@
+"""`retrieval-cls memory`: see and edit a saved model's memory."""
+
+import argparse
+import json
+from collections import Counter
+from typing import Any
+
+from ..data.examples import check_unique_ids, load_examples
+from ..data.options import ReadOptions
+from ..model.errors import UsageError, listed, logger
+from ..model.labels import class_indices
+from .flags import add_command, add_reading, given
+from .models import editing, load_model
+from .output import check_output, write_rows
+
+
+def register(commands: Any) -> None:
+    actions = add_command(commands, "memory", "list and edit a model's examples and classes", None).add_subparsers(
+        dest="action", required=True, metavar="ACTION"
+    )
+
+    def action(name: str, about: str, run: Any) -> Any:
+        parser = add_command(actions, name, about, run)
+        parser.add_argument("model", metavar="MODEL")
+        return parser
+
+    parser = action("list", "print the examples as JSON lines", _list)
+    parser.add_argument("--label", help="only this class")
+    parser.add_argument("--output", metavar="F", help="a .jsonl, .json, .csv, .tsv or .xlsx file instead of stdout")
+    parser = action("export", "write the examples to a file that `train` reads", _list)
+    parser.add_argument("output", metavar="FILE")
+    parser.set_defaults(label=None)
+    action("classes", "print each class with its number of examples", _classes)
+
+    parser = action("add", "add examples and print their ids; a new label is a new class", _add)
+    parser.add_argument("data", metavar="DATA", nargs="?", help="a file of examples, or else --text and --label")
+    for flag in ("--text", "--text-pair", "--label", "--id"):
+        parser.add_argument(flag)
+    add_reading(parser)
+    action("remove", "remove examples", _remove).add_argument("ids", metavar="ID", nargs="+")
+    parser = action("relabel", "give examples another label", _relabel)
+    parser.add_argument("ids", metavar="ID", nargs="+")
+    parser.add_argument("--label", required=True)
+
+    parser = action("rename-class", "rename a class", _rename)
+    parser.add_argument("old", metavar="OLD")
+    parser.add_argument("new", metavar="NEW")
+    parser = action("merge-classes", "fold classes into one", _merge)
+    parser.add_argument("labels", metavar="LABEL", nargs="+")
+    parser.add_argument("--into", required=True, metavar="LABEL")
+    action("drop-class", "remove a class and its examples", _drop).add_argument("label", metavar="LABEL")
+    parser = action("threshold", "set the score under which `predict` abstains", _threshold)
+    parser.add_argument("value", metavar="SCORE|none", type=lambda value: None if value == "none" else float(value))
+
+
+def _list(args: argparse.Namespace) -> None:
+    check_output(args.output)
+    model = load_model(args.model)
+    if args.output:
+        model._state().required_texts("An export")
+    rows = model.examples()
+    columns = list(rows[0]) if rows else ["id", "text", "label"]
+    if args.label is not None:
+        label = model.labels[class_indices([args.label], model.labels, "--label")[0]]
+        rows = [row for row in rows if row["label"] == label]
+    write_rows(rows, columns, args.output, args.stdout)
+
+
+def _classes(args: argparse.Namespace) -> None:
+    model = load_model(args.model)
+    counts = Counter(row["label"] for row in model.examples())
+    write_rows(({"label": label, "examples": counts[label]} for label in model.labels), [], None, args.stdout)
+
+
+def _add(args: argparse.Namespace) -> None:
+    single = {"text": args.text, "text_pair": args.text_pair, "label": args.label, "id": args.id}
+    if args.data is not None and not any(single.values()):
+        examples = load_examples(args.data, ReadOptions(**given(args)))
+    elif args.data is None and args.text and args.label:
+        examples = load_examples([single])
+    else:
+        raise UsageError("Give either a DATA file, or --text with --label.")
+    check_unique_ids(examples)
+    with editing(args.model) as model:
+        before = model.labels
+        ids = model.add_examples(
+            examples.texts, examples.labels, examples.text_pairs, ids=[r.id for r in examples.rows]
+        )
+    _note_new_classes(model, before)
+    print("\n".join(json.dumps({"id": name}) for name in ids), file=args.stdout)
+
+
+def _remove(args: argparse.Namespace) -> None:
+    with editing(args.model) as model:
+        model.remove_examples(args.ids)
+    logger.info("Removed %d. What the encoder learned from them stays until you train again.", len(args.ids))
+
+
+def _relabel(args: argparse.Namespace) -> None:
+    with editing(args.model) as model:
+        before = model.labels
+        model.relabel(args.ids, args.label)
+    _note_new_classes(model, before)
+    logger.info("Relabelled %d.", len(args.ids))
+
+
+def _rename(args: argparse.Namespace) -> None:
+    with editing(args.model) as model:
+        model.rename_class(args.old, args.new)
+    logger.info("Renamed %r to %r.", args.old, args.new)
+
+
+def _merge(args: argparse.Namespace) -> None:
+    with editing(args.model) as model:
+        model.merge_classes(args.labels, args.into)
+    logger.info("Merged %s into %r.", listed(args.labels), args.into)
+
+
+def _drop(args: argparse.Namespace) -> None:
+    with editing(args.model) as model:
+        before = len(model.examples())
+        model.drop_class(args.label)
+    logger.info("Dropped %r and its %d examples.", args.label, before - len(model.examples()))
+
+
+def _threshold(args: argparse.Namespace) -> None:
+    with editing(args.model) as model:
+        model.set_threshold(args.value)
+
+
+def _note_new_classes(model: Any, before: list[Any]) -> None:
+    # A typing slip also makes a class, so say so.
+    if new := model.labels[len(before) :]:
+        logger.info("New class: %s.", listed(new))

@@ -1,0 +1,77 @@
+"""`retrieval-cls train`."""
+
+import argparse
+from typing import Any
+
+from ..data.examples import load_examples
+from ..data.options import ReadOptions
+from ..model.errors import UsageError, logger, suggestion
+from ..model.labels import check_classes
+from ..model.options import ModelOptions, check_fields, field_names
+from ..training.options import ScheduleOptions
+from .flags import add_command, add_options, add_reading, given, spellings
+from .models import start_transformers
+
+
+def register(commands: Any) -> None:
+    parser = add_command(commands, "train", "train a classifier on labelled examples", run)
+    parser.usage = "%(prog)s DATA --output-dir DIR [options]"
+    parser.epilog = "Every flag of transformers' TrainingArguments works too, such as --learning-rate and --save-steps."
+    parser.add_argument("data", metavar="DATA", help="a file of examples, or a Hub data set")
+    parser.add_argument(*spellings("output_dir"), required=True, metavar="DIR", help="where to save the model")
+    parser.add_argument(*spellings("eval_file"), metavar="F", help="rows for evaluation, calibration and the search")
+    parser.add_argument("--encoder", metavar="NAME", help="a Hub name or folder (default: all-MiniLM-L6-v2)")
+    parser.add_argument("--corpus", metavar="F", help="for fusion: a file of texts, or a folder from `index`")
+    parser.add_argument("--lora", action="store_true", help="train and save a LoRA adapter")
+    parser.add_argument(*spellings("max_steps"), type=int, metavar="N", help="0 only fills the memory")
+    parser.add_argument("--seed", type=int, metavar="N", help="(default: 42)")
+    parser.add_argument(
+        *spellings("early_stopping_patience"), type=int, metavar="N", help="stop after N evaluations without a new best"
+    )
+    parser.add_argument(
+        *spellings("resume_from_checkpoint"), nargs="?", const=True, metavar="DIR", help="by default the last whole one"
+    )
+    add_options(parser, "the model", ModelOptions)
+    add_options(parser, "training", ScheduleOptions)
+    add_reading(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    ModelOptions(**given(args, ModelOptions)).check_options()
+    check_fields(ScheduleOptions(**given(args, ScheduleOptions)), ScheduleOptions)
+    examples = load_examples(args.data, ReadOptions(**given(args)))
+    check_classes(examples.classes, examples.name)
+
+    start_transformers()
+    from ..training.fit import fit
+
+    if str(args.resume_from_checkpoint).lower() == "true":
+        args.resume_from_checkpoint = True
+    names = ("output_dir", "eval_file", "encoder", "corpus", "lora", "max_steps", "seed", "early_stopping_patience")
+    options = {
+        name: getattr(args, name) for name in (*names, "resume_from_checkpoint") if getattr(args, name) is not None
+    }
+    options |= given(args) | given(args, ModelOptions) | given(args, ScheduleOptions) | _trainer_flags(args.extra)
+    model = fit(examples, **options)
+    logger.info("Saved to %s, with %d examples in memory.", args.output_dir, len(model.examples()))
+
+
+def _trainer_flags(words: list[str]) -> dict[str, Any]:
+    """Only the flags that were given, so that `fit` can choose the rest."""
+    from transformers import HfArgumentParser
+
+    from ..training.arguments import RetrievalTrainingArguments
+
+    class TrainerParser(HfArgumentParser):
+        def error(self, message: str) -> None:
+            raise UsageError(f"{message}. See the documentation of TrainingArguments.")
+
+    parser = TrainerParser(RetrievalTrainingArguments, allow_abbrev=False)
+    known, unset = field_names(RetrievalTrainingArguments), object()
+    values, unknown = parser.parse_known_args(words, argparse.Namespace(**dict.fromkeys(known, unset)))
+    if unknown:
+        flags = [spellings(name)[0] for name in (*known, *field_names(ModelOptions), *field_names(ReadOptions))]
+        raise UsageError(
+            f"unknown argument {unknown[0]!r}.{suggestion(unknown[0], flags)} See `retrieval-cls train --help`."
+        )
+    return {name: value for name, value in vars(values).items() if value is not unset and name in known}
