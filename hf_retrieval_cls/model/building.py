@@ -83,7 +83,8 @@ def _choose_head(options: ModelOptions, name: str, encoder_config: Any, pairs: b
     if options.pooling == "mask" and options.template is None:
         options.template = PAIR_TEMPLATE if pairs else SINGLE_TEMPLATE
     if options.class_mean_weight is None:
-        options.class_mean_weight = 10.0
+        # Centred cosines spread from -1 to 1, twice as far as those of a sentence encoder.
+        options.class_mean_weight = 10.0 if options.head == "prototype" else 5.0
 
 
 def _choose_fusion(options: ModelOptions, encoder_config: Any) -> None:

@@ -1,0 +1,55 @@
+import functools
+import json
+
+import pytest
+import torch
+import transformers
+
+from hf_retrieval_cls.cli.main import main
+from tests.support import build_encoder, trained
+
+torch.set_num_threads(1)
+transformers.logging.disable_progress_bar()
+
+
+@pytest.fixture(scope="session")
+def encoders(tmp_path_factory):
+    @functools.cache
+    def folder(family, **options):
+        return build_encoder(tmp_path_factory.mktemp(family), family, **options)
+
+    return folder
+
+
+@pytest.fixture(scope="session")
+def encoder(encoders):
+    return encoders("roberta")
+
+
+@pytest.fixture
+def model(encoder, tmp_path):
+    return trained(encoder, tmp_path / "run")
+
+
+@pytest.fixture
+def saved(model, tmp_path):
+    model.save_pretrained(tmp_path / "saved")
+    return tmp_path / "saved"
+
+
+@pytest.fixture
+def command(capsys):
+    """Runs `retrieval-cls` in this process and checks its exit status."""
+
+    class Result:
+        def __init__(self, *words, status=0):
+            capsys.readouterr()
+            actual = main([str(word) for word in words])
+            self.out, self.err = capsys.readouterr()
+            assert actual == status, self.err
+
+        @property
+        def rows(self):
+            return [json.loads(line) for line in self.out.splitlines()]
+
+    return Result

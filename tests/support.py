@@ -1,0 +1,158 @@
+"""Tiny encoders built on the spot, a toy task, and ways to run code in another process."""
+
+import json
+import os
+import random
+import subprocess
+import sys
+from pathlib import Path
+
+import torch
+import transformers
+from tokenizers import pre_tokenizers
+
+from hf_retrieval_cls import EncoderForRetrievalAugmentedClassification, RetrievalTrainer, RetrievalTrainingArguments
+
+ROOT = Path(__file__).parent.parent
+FAMILIES = ("roberta", "bert", "mpnet", "xlm-roberta", "distilbert", "modernbert")
+TOPICS = {
+    "food": ["soup", "bread", "rice", "cake", "tea"],
+    "sport": ["ball", "goal", "team", "race", "coach"],
+    "weather": ["rain", "snow", "wind", "sun", "storm"],
+}
+FILLERS = ["the", "a", "some", "more", "good", "today", "was", "it", "no", "my"]
+NEW_TOPIC = ["piano", "song", "drum", "band"]
+WORDS = [*TOPICS, *(word for words in TOPICS.values() for word in words), *FILLERS, *NEW_TOPIC]
+LABELS = list(TOPICS)
+TEXTS = ["soup today", "", "the team was good it was a goal", "no rain", "a <mask> </s> [SEP] cake"]
+
+
+def toy_rows(per_class=4, seed=0, pairs=False):
+    generator = random.Random(seed)
+    rows = {}
+    for label, words in TOPICS.items():
+        goal = len(rows) + per_class
+        while len(rows) < goal:
+            text = " ".join(generator.sample(FILLERS, generator.randint(1, 3)) + generator.sample(words, 2))
+            rows[text] = {"text": text, "label": label} | ({"text_pair": generator.choice(words)} if pairs else {})
+    return list(rows.values())
+
+
+def _tokenizer(family):
+    letters = list("abcdefghijklmnopqrstuvwxyz0123456789<>/[].,?:!")
+    if family in ("roberta", "modernbert"):
+        tokens = ["<s>", "<pad>", "</s>", "<unk>", "<mask>", *sorted(pre_tokenizers.ByteLevel.alphabet())]
+        base = transformers.RobertaTokenizer(vocab={token: index for index, token in enumerate(tokens)}, merges=[])
+        return base.train_new_from_iterator([f"{word} {word}" for word in WORDS] * 3, 600, show_progress=False)
+    if family == "xlm-roberta":
+        pieces = ["<s>", "<pad>", "</s>", "<unk>", "▁", *letters, *(f"▁{word}" for word in WORDS), "<mask>"]
+        return transformers.XLMRobertaTokenizer(vocab=[(piece, -1.0) for piece in pieces])
+    specials = (
+        ["<s>", "<pad>", "</s>", "[UNK]", "<mask>"]
+        if family == "mpnet"
+        else ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
+    )
+    tokens = dict.fromkeys([*specials, *letters, *(f"##{letter}" for letter in letters), *WORDS])
+    kind = transformers.MPNetTokenizer if family == "mpnet" else transformers.BertTokenizer
+    return kind(vocab={token: index for index, token in enumerate(tokens)})
+
+
+def build_encoder(folder, family, width=16, dropout=0.0, seed=0):
+    tokenizer = _tokenizer(family)
+    settings = {"vocab_size": len(tokenizer), "max_position_embeddings": 66, "initializer_range": 0.2}
+    settings |= {"pad_token_id": tokenizer.pad_token_id}
+    if family == "distilbert":
+        settings |= {
+            "dim": width,
+            "n_layers": 2,
+            "n_heads": 2,
+            "hidden_dim": 32,
+            "dropout": dropout,
+            "attention_dropout": 0,
+        }
+    else:
+        settings |= {"hidden_size": width, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 32}
+        if family == "modernbert":
+            settings |= dict.fromkeys(("bos_token_id", "cls_token_id"), 0) | dict.fromkeys(
+                ("eos_token_id", "sep_token_id"), 2
+            )
+        else:
+            settings |= {"hidden_dropout_prob": dropout, "attention_probs_dropout_prob": 0}
+    torch.manual_seed(seed)
+    model = transformers.AutoModelForMaskedLM.from_config(transformers.AutoConfig.for_model(family, **settings))
+    for name, weight in model.named_parameters():
+        # Or a random encoder's mask vector would tell little but the length of the text.
+        if "position_embeddings" in name or "token_type_embeddings" in name:
+            weight.data *= 0.05
+    model.save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return str(folder)
+
+
+def new_model(encoder, labels=LABELS, **flags):
+    transformers.set_seed(0)
+    if flags.get("fusion", "none") != "none":
+        flags.setdefault("fusion_k", 3)
+    return EncoderForRetrievalAugmentedClassification.from_encoder(encoder, labels, **{"head": "prototype", **flags})
+
+
+def new_trainer(model, folder, rows=None, eval_rows=None, callbacks=None, **settings):
+    settings = {
+        "max_steps": 4,
+        "learning_rate": 3e-3,
+        "per_device_train_batch_size": 6,
+        "disable_tqdm": True,
+        **settings,
+    }
+    args = RetrievalTrainingArguments(str(folder), **settings)
+    return RetrievalTrainer(model, args, train_dataset=rows or toy_rows(), eval_dataset=eval_rows, callbacks=callbacks)
+
+
+def trained(encoder, folder, rows=None, steps=4, **flags):
+    model = new_model(encoder, **flags)
+    eval_rows = toy_rows(2, seed=9) if flags.get("fusion") == "search" else None
+    new_trainer(model, folder, rows, eval_rows, max_steps=steps).train()
+    return model
+
+
+def scores(model, texts=TEXTS, pairs=None, **options):
+    return torch.tensor([list(prediction.scores.values()) for prediction in model.predict(texts, pairs, **options)])
+
+
+def batch_of(model, rows):
+    pairs = [row["text_pair"] for row in rows] if "text_pair" in rows[0] else None
+    inputs = model.tokenizer([row["text"] for row in rows], pairs, padding=True, return_tensors="pt")
+    return {**inputs, "labels": torch.tensor([model.labels.index(row["label"]) for row in rows])}
+
+
+def assert_same_state(first, second, tolerance=0.0):
+    first, second = (part if isinstance(part, dict) else part.state_dict() for part in (first, second))
+    torch.testing.assert_close(dict(first), dict(second), atol=tolerance, rtol=0)
+
+
+def write_lines(path, rows):
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows), encoding="utf-8")
+    return str(path)
+
+
+def run_python(*words, cwd=ROOT, env=None, check=True):
+    environment = {**os.environ, "OMP_NUM_THREADS": "1", "PYTHONPATH": str(ROOT), **(env or {})}
+    result = subprocess.run(
+        [sys.executable, *map(str, words)],
+        cwd=cwd,
+        env=environment,
+        capture_output=True,
+        text=True,
+        stdin=subprocess.DEVNULL,
+        timeout=600,
+    )
+    assert not check or result.returncode == 0, result.stderr[-4000:]
+    return result
+
+
+def run_without_package(code, folder, env=None):
+    """The JSON that `code` prints last, in a process where importing the package fails."""
+    script = folder / "outsider.py"
+    script.write_text(f"import sys, json\nsys.modules['hf_retrieval_cls'] = None\n{code}", encoding="utf-8")
+    output = run_python(script, cwd=folder, env={"HF_MODULES_CACHE": str(folder / "modules"), **(env or {})}).stdout
+    return json.loads(output.splitlines()[-1])
