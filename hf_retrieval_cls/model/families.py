@@ -19,6 +19,8 @@ class Family:
     # Positions that the model spends on its padding offset.
     position_offset: int = 0
     token_types: bool = False
+    # False where a ready-made attention mask would override the layers' own sliding windows.
+    takes_own_mask: bool = True
 
     @property
     def packed(self) -> bool:
@@ -55,7 +57,10 @@ _FAMILIES = {
         lambda model, hidden: model.vocab_layer_norm(model.activation(model.vocab_transform(hidden))),
     ),
     "modernbert": Family(
-        "layers", _projections("attn", "Wqkv", "Wqkv", "Wqkv"), lambda model, hidden: model.head(hidden)
+        "layers",
+        _projections("attn", "Wqkv", "Wqkv", "Wqkv"),
+        lambda model, hidden: model.head(hidden),
+        takes_own_mask=False,
     ),
 }
 

@@ -12,19 +12,25 @@ from torch import Tensor, nn
 from .families import family_of
 from .options import PROJECTIONS
 
-# Per module path: (first output column, [batch, hidden]) pairs. A ContextVar keeps concurrent calls apart.
-Additions = dict[str, list[tuple[int, Tensor]]]
+# Per module path: where in its output to add, and [batch, hidden] vectors. A ContextVar keeps concurrent calls apart.
+Additions = dict[str, list[tuple[tuple[Any, ...], Tensor]]]
 _ADDITIONS: ContextVar[Additions | None] = ContextVar("fused_vectors", default=None)
 _HOOK_LOCK = threading.Lock()
 
 
-def fusing(encoder: Any, sites: Sequence[tuple[int, str]], fused: Tensor) -> AbstractContextManager[None]:
-    """Inside this context, `encoder` adds `fused[:, s]` at the first position of site s."""
+def fusing(
+    encoder: Any, sites: Sequence[tuple[int, str]], fused: Tensor, starts: tuple[Tensor, Tensor] | None = None
+) -> AbstractContextManager[None]:
+    """Inside this context, `encoder` adds `fused[:, s]` at site s, at each input's first position.
+
+    `starts` are the rows and columns of those positions in a packed batch.
+    """
     family = family_of(encoder.config)
     additions: Additions = {}
     for (layer, projection), vector in zip(sites, fused.unbind(1), strict=True):
         start = PROJECTIONS.index(projection) * vector.shape[1] if family.packed else 0
-        additions.setdefault(family.path(layer, projection), []).append((start, vector))
+        place = (*(starts or (slice(None), 0)), slice(start, start + vector.shape[1]))
+        additions.setdefault(family.path(layer, projection), []).append((place, vector))
     with _HOOK_LOCK:
         for path in additions:
             _hook_outermost(encoder.get_submodule(path), path)
@@ -56,6 +62,6 @@ def _hook_outermost(module: nn.Module, path: str) -> None:
 
 
 def _add(path: str, module: nn.Module, inputs: Any, output: Tensor) -> Tensor:
-    for start, vector in (_ADDITIONS.get() or {}).get(path, []):
-        output[:, 0, start : start + vector.shape[1]] += vector.to(output.dtype)
+    for place, vector in (_ADDITIONS.get() or {}).get(path, []):
+        output[place] += vector.to(output.dtype)
     return output

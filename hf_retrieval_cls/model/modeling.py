@@ -25,6 +25,7 @@ from .interface import ClassifierMixin
 from .labels import required_label
 from .memory import Memory, MemoryState
 from .objectives import likelihood_loss
+from .packing import plan_packing
 from .persistence import PersistenceMixin
 from .query_encoder import QueryEncoder
 from .retriever import Retriever
@@ -189,14 +190,16 @@ class EncoderForRetrievalAugmentedClassification(ClassifierMixin, PersistenceMix
         inputs = self._layout.assemble(
             segments, neighbor_tokens(self, segments) if self.config.fusion == "concat" else None
         )
-        types = {}
+        tokens = {"input_ids": inputs.input_ids, "attention_mask": inputs.attention_mask}
         if family_of(encoder.config).token_types and encoder.config.type_vocab_size > 1:
-            types["token_type_ids"] = inputs.token_type_ids
+            tokens["token_type_ids"] = inputs.token_type_ids
+        packing = plan_packing(encoder, inputs.attention_mask)
         context: Any = nullcontext()
         if hasattr(self, "fusion"):
-            context = fusing(encoder, self.fusion.sites, self.fusion(neighbor_vectors(self, segments)))
+            fused = self.fusion(neighbor_vectors(self, segments))
+            context = fusing(encoder, self.fusion.sites, fused, packing.starts() if packing else None)
         with context:
-            hidden = encoder(input_ids=inputs.input_ids, attention_mask=inputs.attention_mask, **types)[0]
+            hidden = packing.unpack(encoder(**packing.pack(encoder, tokens))[0]) if packing else encoder(**tokens)[0]
         if self.config.pooling == "mean":
             return masked_mean(hidden, inputs.own)
         return (hidden[inputs.mask] if self.config.pooling == "mask" else hidden[:, 0]).float()

@@ -105,7 +105,9 @@ def _scores(run: Run, trainer: Any, model: Any, test: Rows) -> Record:
 def _case(run: Run, model: Any, splits: Splits) -> Record:
     if run.task != "lap" or model.config.objective == "none":
         return {}
-    rows = [row for row in splits.pool if row["text_pair"].lower() == _CASE_ASPECT and row not in splits.train]
+    rows = [
+        row for row in splits.test + splits.pool if row["text_pair"].lower() == _CASE_ASPECT and row not in splits.train
+    ]
     row = (rows or splits.test)[0]
     prediction = model.explain(row["text"], row["text_pair"])
     neighbor = prediction.neighbors[0]

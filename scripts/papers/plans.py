@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass
 from itertools import product
 from typing import Any
 
-from ..tasks import SEEDS
+from ..tasks import SEEDS, TASKS
 
 LARGE, BASE, DISTILLED = "FacebookAI/roberta-large", "FacebookAI/roberta-base", "distilbert/distilroberta-base"
 YU_TASKS = ("sst2", "mr", "cr", "trec", "qqp", "qnli", "mnli", "snli", "res", "lap")
@@ -65,8 +65,7 @@ def cpu_runs() -> Iterator[Run]:
     """One setting for every method, fixed beforehand, and the last step's model."""
 
     def run(experiment: str, task: str, method: str, encoder: str, seed: int, shots: int = 16, **extra: Any) -> Run:
-        # Ten epochs of batch 8, and 60 steps at least.
-        steps = 120 if task == "trec" and shots == 16 else 60
+        steps = 10 * shots * len(TASKS[task].words) // 8  # ten epochs
         schedule = {"head": "prompt", "max_steps": steps, "learning_rate": 3e-5, "per_device_train_batch_size": 8}
         schedule |= {"freeze_layers": 0}
         flags = RETRIEVAL_METHODS.get(method) or {"objective": "none", **FUSION_METHODS[method]}
