@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 from ..data.options import ReadOptions
 from ..model.errors import UsageError
-from ..model.options import field_names
+from ..model.options import RULES, field_names
 
 
 class Parser(argparse.ArgumentParser):
@@ -34,7 +34,7 @@ def spellings(name: str) -> list[str]:
 def add_options(parser: argparse.ArgumentParser, title: str, options: Any) -> None:
     group = parser.add_argument_group(title)
     for item in fields(options):
-        rules, kind = item.metadata, item.metadata["kind"]
+        rules, kind = RULES[item], RULES[item]["kind"]
         flag, *alias = spellings(item.name)
         about = rules["help"] + ("" if item.default is None else f" (default: {item.default})")
         settings: dict[str, Any] = {"dest": item.name, "default": argparse.SUPPRESS}

@@ -7,10 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from ..model.errors import UsageError, listed, shown
+from .columns import header_score
 from .decoding import detect_encoding, lines
 from .in_memory import from_columns, from_records
 from .options import ReadOptions
-from .table import Table
+from .table import Table, from_grid
 
 _MAX_DOCUMENT_BYTES = 1 << 30
 _FIX = 'Write one object per example, like {"text": "...", "label": "..."}.'
@@ -95,10 +96,19 @@ def _from_document(path: Path, document: Any, options: ReadOptions) -> Table:
         )
     if nested:
         raise UsageError(f"{path} has several lists of examples: {listed(nested)}. Choose with --split.")
+    return _from_frame_layout(name, document, options)
+
+
+def _from_frame_layout(name: str, document: dict[str, Any], options: ReadOptions) -> Table:
+    """The layouts of pandas' `to_json`, a dict of columns, or a single example."""
+    columns, rows = document.get("columns"), document.get("data")
+    if isinstance(columns, list) and isinstance(rows, list) and all(isinstance(row, list) for row in rows):
+        return from_grid(name, enumerate([columns, *rows]), options, "item")
     if document and all(isinstance(value, dict) for value in document.values()):
-        # pandas' default: column, then row index.
-        index = dict.fromkeys(key for column in document.values() for key in column)
-        document = {column: [values.get(key) for key in index] for column, values in document.items()}
+        inner = dict.fromkeys(key for value in document.values() for key in value)
+        if header_score(list(inner), options) > header_score(list(document), options):
+            return from_records(name, enumerate(document.values(), 1), "item")
+        document = {column: [values.get(key) for key in inner] for column, values in document.items()}
     if document and all(isinstance(value, list) for value in document.values()):
         return from_columns(name, document)
     return from_records(name, enumerate([document], 1), "item")

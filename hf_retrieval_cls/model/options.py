@@ -14,11 +14,15 @@ FUSIONS = ("none", "reranker", "ordered-mask", "search", "concat")
 HEADS = ("cls", "prompt", "prototype")
 CANDIDATES = ("none", "reranker", "ordered-mask")
 PROJECTIONS = ("query", "key", "value")
+# Not in the fields' metadata, all of which `HfArgumentParser` hands to argparse.
+RULES: dict[Any, dict[str, Any]] = {}
 
 
 def option(default: Any, kind: type, help: str, **rules: Any) -> Any:
     """A dataclass field that knows its type and help text. Rules: `choices`, `least`, `above`, `below`, `many`."""
-    return field(default=default, metadata={"kind": kind, "help": help, **rules})
+    item = field(default=default, metadata={"help": help})
+    RULES[item] = {"kind": kind, "help": help, **rules}
+    return item
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -107,9 +111,9 @@ def check_fields(values: Any, options: Any) -> None:
     """Check the attributes of `values` against the `option` fields of the dataclass `options`."""
     for item in fields(options):
         value = getattr(values, item.name)
-        if "kind" not in item.metadata or (value is None and item.default in (None, MISSING)):
+        if item not in RULES or (value is None and item.default in (None, MISSING)):
             continue
-        if not item.metadata.get("many"):
+        if not RULES[item].get("many"):
             _check_value(item, value)
             continue
         if not isinstance(value, list | tuple) or not value or len(set(value)) < len(value):
@@ -119,7 +123,7 @@ def check_fields(values: Any, options: Any) -> None:
 
 
 def _check_value(item: Field, value: Any) -> None:
-    rules, kind = item.metadata, item.metadata["kind"]
+    rules, kind = RULES[item], RULES[item]["kind"]
     fix = None
     if "choices" in rules and value not in rules["choices"]:
         fix = f"Use one of: {listed(rules['choices'])}."

@@ -38,6 +38,8 @@ class RetrievalTrainingArguments(ScheduleOptions, TrainingArguments):
             value = getattr(self, name)
             if value is not None and not (0 < value < math.inf or (value == 0 and name == "learning_rate")):
                 raise UsageError(f"{name}={value!r} is not valid. Give a number above 0.")
+        if not isinstance(self.max_steps, int) or self.max_steps < -1:
+            raise UsageError(f"max_steps={self.max_steps!r} is not valid. Give 0 or more, or leave it out.")
         if self.hub_strategy != "end":
             raise UsageError(f"hub_strategy={self.hub_strategy!r} would upload incomplete models. Use 'end'.")
         for name in ("fsdp", "deepspeed", "label_smoothing_factor"):

@@ -96,7 +96,7 @@ class RetrievalTrainer(Trainer):
         else:
             checkpoint = None
             if request := resume_from_checkpoint or self.args.resume_from_checkpoint:
-                checkpoint = resolve_checkpoint(request, self.args, self._classifier.config)
+                checkpoint = resolve_checkpoint(request, self.args, self._classifier)
                 if self._search:
                     self._search.load(checkpoint)
             self._mark_trained(self._train_examples)

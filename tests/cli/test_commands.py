@@ -1,0 +1,176 @@
+import csv
+import json
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from openpyxl import load_workbook
+from transformers import AutoModel
+
+from hf_retrieval_cls import read_examples
+from tests.support import ROOT, run_python, toy_rows, write_lines
+
+
+@pytest.fixture
+def data(tmp_path):
+    return write_lines(tmp_path / "train.jsonl", toy_rows())
+
+
+def test_train_predict_evaluate(command, encoder, data, tmp_path):
+    flags = ["--head", "prompt", "--template", "{mask}: {text}", "--label-words", "food=soup,sport=ball"]
+    flags += ["--max-steps", 3, "--learning_rate", 1e-3, "--per-device-train-batch-size", 4, "--no-use-memory-labels"]
+    trained = command("train", data, "--encoder", encoder, "--output-dir", tmp_path / "m", *flags)
+    assert trained.out == "" and "3/3" in trained.err
+    model = AutoModel.from_pretrained(tmp_path / "m")
+    assert model.config.label_words == {"food": "soup", "sport": "ball"} and not model.config.use_memory_labels
+    assert model.memory.read().report["training"] == {"steps": 3, "batch size": 4, "learning rate": 1e-3, "seed": 42}
+
+    rows, expected = (
+        command("predict", tmp_path / "m", data, "--explain").rows,
+        model.explain([r["text"] for r in toy_rows()]),
+    )
+    assert [(row["label"], row["score"], row["neighbors"][0]["id"]) for row in rows] == [
+        (prediction.label, prediction.score, prediction.neighbors[0].id) for prediction in expected
+    ]
+    (result,) = command("evaluate", tmp_path / "m", data, "--json").rows
+    assert result["accuracy"] == sum(a["label"] == b["label"] for a, b in zip(rows, toy_rows(), strict=True)) / 12
+    assert 0 <= result["macro_f1"] <= 1 and 0 <= result["ece"] <= 1
+    assert "say nothing about new text" in command("evaluate", tmp_path / "m", data).out
+
+
+def test_train_py_runs_under_accelerate(encoder, data, tmp_path):
+    words = [data, "--encoder", encoder, "--output_dir", tmp_path / "m", "--max_steps", 1]
+    run_python("-m", "accelerate.commands.launch", "--num_processes", 1, ROOT / "train.py", *words)
+    assert len(AutoModel.from_pretrained(tmp_path / "m").examples()) == 12
+
+
+def test_help_and_early_errors_load_no_torch(tmp_path):
+    for words in (["--help"], ["train", "--help"], ["train", "missing.csv", "--output-dir", tmp_path]):
+        result = run_python("-X", "importtime", "-m", "hf_retrieval_cls", *words, check=False)
+        assert result.returncode == (0 if "--help" in words else 2)
+        assert "hf_retrieval_cls.cli.main" in result.stderr and " torch" not in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("content", "flags", "message"),
+    [
+        ("", [], "is empty"),
+        ("text,label\n", [], "no row with both"),
+        ("text,label\na,x\nb,x\n", [], "at least two classes"),
+        ("text,kind\na,x\nb,y\n", [], "no label column. Its columns are 'text', 'kind'"),
+        ("id,text,label\n1,a,x\n1,b,y\n", [], "line 3 has the id '1' of line 2"),
+        ("text,label\na,x\nb,y\n", ["--fusion", "mask"], "fusion='mask' is not valid"),
+        ("text,label\na,x\nb,y\n", ["--learning-rat", "1"], "Did you mean '--learning-rate'"),
+        ("text,label\na,x\nb,y\n", ["--max-steps", "many"], "invalid int value"),
+        ("text,label\na,x\nb,y\n", ["--max-steps", "-5"], "max_steps=-5"),
+        ("text,label\na,x\nb,y\n", ["--label-words", "x"], "LABEL=WORD"),
+        ("text,label\na,x\nb,y\n", ["--optim", "adm"], "invalid choice"),
+        ("text,label\na,x\nb,y\n", [], "Cannot load the encoder './none'"),
+    ],
+)
+def test_a_mistake_is_one_line_and_status_2(command, tmp_path, content, flags, message):
+    (tmp_path / "data.csv").write_text(content)
+    result = command(
+        "train", tmp_path / "data.csv", "--encoder", "./none", "--output-dir", tmp_path / "m", *flags, status=2
+    )
+    assert result.err.count("\n") == 1 and message in result.err and not result.out
+    assert not (tmp_path / "m").exists()
+
+
+def test_predict_gives_one_row_for_each_line(command, saved, tmp_path):
+    (tmp_path / "texts.txt").write_text("soup\n\nnull\n" + "goal " * 500 + "\n")
+    result = command("predict", saved, tmp_path / "texts.txt")
+    assert [(row["text"][:4], row["label"] is None, row["truncated"]) for row in result.rows] == [
+        ("soup", False, False),
+        ("", True, None),
+        ("null", False, False),
+        ("goal", False, True),
+    ]
+    assert "line 2 has a blank text" in result.err and "4 rows: 1 truncated" in result.err
+
+
+def test_a_failed_predict_leaves_the_old_output(command, saved, tmp_path):
+    (tmp_path / "bad.jsonl").write_text('{"text": "a"}\n{"text": ["b"]}\n')
+    (tmp_path / "out.csv").write_text("old")
+    assert "line 2" in command("predict", saved, tmp_path / "bad.jsonl", "--output", tmp_path / "out.csv", status=2).err
+    assert (tmp_path / "out.csv").read_text() == "old"
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".tsv", ".xlsx", ".json", ".jsonl"])
+def test_an_export_holds_no_formula_and_reads_back_the_same(command, saved, tmp_path, suffix):
+    texts = ["=1+1", "+49 30", "-x", "@SUM(A1)", "'=quoted", 'a "b",\nc;\td', "null", "\x07bell _x0041_", "é\u2028ü"]
+    command("memory", "add", saved, write_lines(tmp_path / "new.jsonl", [{"text": t, "label": "=01"} for t in texts]))
+    path = tmp_path / f"memory{suffix}"
+    command("memory", "export", saved, path)
+    expected = AutoModel.from_pretrained(saved).examples()
+    assert [row | {"id": int(row["id"])} for row in read_examples(path)] == expected
+    assert [row["text"] for row in expected[12:]] == texts
+    if suffix == ".xlsx":
+        assert not any(cell.data_type == "f" for row in load_workbook(path).active for cell in row)
+    elif suffix in (".csv", ".tsv"):
+        with path.open(encoding="utf-8-sig", newline="") as file:
+            cells = [cell for row in csv.reader(file, delimiter="," if suffix == ".csv" else "\t") for cell in row]
+        assert not any(cell.startswith(tuple("=+-@")) for cell in cells)
+
+
+def test_memory_commands(command, saved):
+    assert command("memory", "add", saved, "--text", "a song", "--label", "music", "--id", "T-1").rows == [
+        {"id": "T-1"}
+    ]
+    command("memory", "relabel", saved, "0", "--label", "Music")
+    command("memory", "remove", saved, "1", "2")
+    assert [row["id"] for row in command("memory", "list", saved, "--label", "music").rows] == [0, "T-1"]
+    command("memory", "rename-class", saved, "music", "arts")
+    command("memory", "merge-classes", saved, "sport", "weather", "--into", "outdoors")
+    command("memory", "drop-class", saved, "food")
+    assert command("memory", "classes", saved).rows == [
+        {"label": "arts", "examples": 2},
+        {"label": "outdoors", "examples": 8},
+    ]
+    before = (saved / "model.safetensors").read_bytes()
+    assert "no example with id '1'" in command("memory", "remove", saved, "0", "1", status=2).err
+    assert (saved / "model.safetensors").read_bytes() == before
+
+
+def test_two_edits_at_once_lose_nothing(saved):
+    # Each waits until the other has imported everything, so that they really overlap.
+    code = """
+import sys, time, pathlib
+from hf_retrieval_cls.cli.main import main
+folder, name = pathlib.Path(sys.argv[1]), sys.argv[2]
+(folder.parent / f"ready-{name}").touch()
+deadline = time.time() + 120
+while len(list(folder.parent.glob("ready-*"))) < 2 and time.time() < deadline:
+    time.sleep(0.01)
+for number in range(4):
+    assert main(["memory", "add", str(folder), "--text", f"{name} {number}", "--label", name]) == 0
+"""
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(lambda name: run_python("-c", code, saved, name), "ab"))
+    rows = AutoModel.from_pretrained(saved).examples()[12:]
+    assert sorted(row["text"] for row in rows) == [f"{name} {number}" for name in "ab" for number in range(4)]
+    assert [row["id"] for row in rows] == list(range(12, 20))
+
+
+def test_a_saved_threshold_makes_predict_abstain(command, saved, tmp_path):
+    data = write_lines(tmp_path / "held-out.jsonl", toy_rows(30, seed=9))
+    assert (
+        "Nothing was saved"
+        in command("evaluate", saved, data, "--target-precision", 0.999, "--save-threshold", status=2).err
+    )
+    (result,) = command("evaluate", saved, data, "--target-precision", 0.4, "--save-threshold", "--json").rows
+    assert AutoModel.from_pretrained(saved).threshold == result["target"]["threshold"]
+    command("memory", "threshold", saved, 1)
+    assert all(row["label"] is None and row["best_label"] for row in command("predict", saved, data).rows)
+
+
+def test_audit_lists_faults_and_changes_nothing(command, encoder, tmp_path):
+    rows = [*toy_rows(8), toy_rows(8)[0] | {"label": "sport"}, {"text": "tea and cake", "label": "foods"}]
+    path = tmp_path / "data.jsonl"
+    before = write_lines(path, rows) and path.read_bytes()
+    found = json.loads(command("audit", path, "--encoder", encoder, "--json").out)
+    assert [[row["line"] for row in item["rows"]] for item in found["conflicts"]] == [[1, 25]]
+    assert found["similar_labels"] == [["food", "foods"]]
+    assert found["tiny_classes"] == [{"label": "foods", "examples": 1}]
+    assert 25 in [item["line"] for item in found["suspects"]]
+    assert "line 25: sport -> " in command("audit", path, "--encoder", encoder).out
+    assert path.read_bytes() == before

@@ -1,0 +1,206 @@
+import csv
+import io
+import json
+
+import datasets
+import pandas
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+from openpyxl import Workbook
+
+from hf_retrieval_cls import UsageError, read_examples
+from hf_retrieval_cls.data.examples import load_examples
+
+ROWS = [
+    {"text": 'The café said "no"; twice, in fact', "label": "01"},
+    {"text": "two\nlines\twith a tab", "label": "1"},
+    {"text": "null", "label": "N/A"},
+    {"text": "None", "label": "None"},
+    {"text": "€5 | 10%", "label": "null"},
+]
+GRID = [["text", "label"], *([row["text"], row["label"]] for row in ROWS)]
+seeded = settings(
+    max_examples=60, derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+
+
+def delimited(grid, **dialect):
+    buffer = io.StringIO()
+    csv.writer(buffer, **dialect).writerows(grid)
+    return buffer.getvalue()
+
+
+def read(tmp_path, content, name="data.csv", **options):
+    (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    return read_examples(tmp_path / name, **options).to_list()
+
+
+def workbook(path, **sheets):
+    book = Workbook()
+    book.remove(book.active)
+    for title, grid in sheets.items():
+        sheet = book.create_sheet(title)
+        for row in grid:
+            sheet.append(row)
+    book.save(path)
+    return book
+
+
+@pytest.mark.parametrize("separator", ",;\t|")
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"])
+def test_separators_and_encodings(tmp_path, separator, encoding):
+    assert read(tmp_path, delimited(GRID, delimiter=separator).encode(encoding)) == ROWS
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        delimited(GRID, lineterminator="\n"),
+        delimited(GRID).replace("\r\n", "\r"),
+        delimited(GRID).replace("two\n", "two\r\n").rstrip(),
+        delimited(GRID, quoting=csv.QUOTE_ALL),
+        delimited([["Ticket export, March"], [], ["", ""], *GRID[:3], [], ["", ""], *GRID[3:], []]),
+        delimited([[" TEXT", "Label "], *GRID[1:]]),
+        delimited([["Message", "Queue"], *GRID[1:]]),
+        delimited([["", *row[::-1], ""] for row in GRID]),
+        delimited(GRID[:3]) + "\ufeff" + delimited(GRID[:1] + GRID[3:]),
+        "sep=;\r\n" + delimited(GRID, delimiter=";"),
+    ],
+)
+def test_layouts(tmp_path, content):
+    assert read(tmp_path, content) == ROWS
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "".join(json.dumps(row) + "\r\n\r\n" for row in ROWS),
+        json.dumps(ROWS, indent=2),
+        json.dumps({"count": 5, "tickets": ROWS}),
+        json.dumps([{"Text": row["text"], "LABEL": row["label"]} for row in ROWS]).encode("utf-16"),
+        pandas.DataFrame(ROWS).to_json(),
+        pandas.DataFrame(ROWS).to_json(orient="split"),
+        pandas.DataFrame(ROWS).to_json(orient="index"),
+    ],
+)
+@pytest.mark.parametrize("name", ["data.json", "data.jsonl"])
+def test_json(tmp_path, content, name):
+    assert read(tmp_path, content, name) == ROWS
+
+
+def test_other_sources(tmp_path):
+    dataset = datasets.Dataset.from_list(ROWS).class_encode_column("label")
+    dataset.to_parquet(tmp_path / "data.parquet")
+    dataset.save_to_disk(tmp_path / "folder")
+    workbook(tmp_path / "data.xlsx", Notes=[["Made in March"]], Tickets=[["Export"], [], *GRID])
+    splits = datasets.DatasetDict(test=dataset.select([0]), train=dataset)
+    files = [tmp_path / name for name in ("data.parquet", "folder", "data.xlsx")]
+    for source in (ROWS, pandas.DataFrame(ROWS), dataset, dataset.to_iterable_dataset(), splits, *files):
+        assert read_examples(source).to_list() == ROWS
+
+
+def test_a_hub_name_goes_to_the_datasets_library(monkeypatch):
+    hub = {("owner/tickets", "en"): datasets.DatasetDict(train=datasets.Dataset.from_list(ROWS))}
+    monkeypatch.setattr(datasets, "load_dataset", lambda *name: hub[name])
+    assert read_examples("owner/tickets:en").to_list() == ROWS
+
+
+def test_a_sheet_s_numbers_are_read_as_shown(tmp_path):
+    book = workbook(tmp_path / "data.xlsx", Sheet=[["text", "label"], [404, 1], ["b", 1.0]])
+    book.active["B2"].number_format = "00"
+    book.save(tmp_path / "data.xlsx")
+    assert read_examples(tmp_path / "data.xlsx").to_list() == [
+        {"text": "404", "label": "01"},
+        {"text": "b", "label": "1"},
+    ]
+
+
+def test_columns(tmp_path):
+    content = "Ref,Subject,Body,Team\n007,Help,It broke,x\n"
+    expected = [{"text": "Help\nIt broke", "label": "x", "id": "007"}]
+    assert read(tmp_path, content, label_column="team", id_column="ref") == expected
+    assert read(tmp_path, content, text_column=["body", "subject"], label_column="Team")[0]["text"] == "It broke\nHelp"
+    assert read(tmp_path, "premise,hypothesis,label\na,b,x\n") == [{"text": "a", "text_pair": "b", "label": "x"}]
+    assert read(tmp_path, "a,x\n", header_row=0, text_column="1", label_column="2") == [{"text": "a", "label": "x"}]
+
+
+def test_labels_come_back_as_the_user_knows_them(caplog):
+    def labels(values):
+        return list(read_examples({"text": ["a"] * len(values), "label": values})["label"])
+
+    assert labels([10, 2]) == [10, 2] and labels([True, False]) == [True, False]
+    assert list(read_examples(pandas.DataFrame({"text": ["a", "b"], "label": [3, None]}))["label"]) == [3]
+    assert labels(["Billing", "billing ", "Billing"]) == ["Billing"] * 3
+    assert "'Billing', 'billing' were read as one class" in caplog.text
+
+
+def test_blank_cells_are_reported_by_line(tmp_path, caplog):
+    assert read(tmp_path, 'text,label\n"a\nb",x\n ,y\nc,\nd\n') == [{"text": "a\nb", "label": "x"}]
+    assert "blank text: line 4" in caplog.text and "blank label: lines 5, 6" in caplog.text
+
+
+def test_a_tsv_whose_texts_open_with_a_quote(tmp_path):
+    rows = read(tmp_path, 'text\tlabel\n"Hello\tx\nsay "hi"\ty\n', "data.tsv")
+    assert [row["text"] for row in rows] == ['"Hello', 'say "hi"']
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.csv", 'text,label\na,x\n"b,y\nc,z\n', "line 3: a quote is not closed"),
+        ("a.csv", "text,label\nhello, world,x\n", "line 2 has more cells"),
+        ("a.csv", "message,comment,label\na,b,x\n", "Choose with --text-column"),
+        ("a.csv", "text,Text,label,label\na,b,x,y\n", "'label' twice"),
+        ("a.csv", "hello,x\nbye,y\n", "--header-row"),
+        ("a.csv", "text,label\nПривет мир,x\n".encode("cp1251"), "--encoding"),
+        ("a.csv", "text,label\né é é,x\n".encode() + b"\xe9,y\n", "line 3: the byte 0xe9"),
+        ("a.csv", f"text,label\n{'a' * 1_000_001},x\n", "line 2: a cell is over the limit"),
+        ("a.csv", "text,label\n" + "".join(f"a,{n}\n" for n in range(5001)), "line 5002: .* limit of 5,000 classes"),
+        ("a.jsonl", '{"text": "a", "label": "x"}\n{"text": "b",\n', "line 2: not valid JSON"),
+        ("a.jsonl", '{"text": "a", "label": ["x", "y"]}\n', "one label per example"),
+        ("a.jsonl", '{"text": "\\ud800", "label": "x"}\n', "broken character"),
+        ("a.json", "[" * 100_000, "line 1"),
+        ("a.xlsx", b"PK\x03\x04 cut", "not a readable xlsx"),
+        ("a.xls", b"\xd0\xcf\x11\xe0 old", "Save it as CSV"),
+        ("a.parquet", "text", "not a readable Parquet"),
+    ],
+    ids=lambda value: value[:30] if isinstance(value, str) else None,
+)
+def test_errors_name_the_place_and_the_fix(tmp_path, name, content, message):
+    with pytest.raises(UsageError, match=message):
+        read(tmp_path, content, name)
+
+
+_PIECES = st.sampled_from(["a", "é", "字", ",", ";", "\t", "|", '"', "\n", " ", "null", "\\", "#", "😀", "\u2028"])
+_TEXTS = st.lists(_PIECES, max_size=8).map(lambda pieces: "".join(pieces).strip()).filter(bool)
+
+
+@seeded
+@given(
+    rows=st.lists(st.tuples(_TEXTS, st.sampled_from(["x", "01", "1", "a, b", "NA"])), min_size=1, max_size=6),
+    separator=st.sampled_from(",;\t|"),
+    encoding=st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
+)
+def test_what_a_csv_writer_wrote_is_read_back(tmp_path, rows, separator, encoding):
+    (tmp_path / "data.csv").write_bytes(delimited([["text", "label"], *rows], delimiter=separator).encode(encoding))
+    examples = load_examples(tmp_path / "data.csv")
+    assert list(zip(examples.texts, examples.labels, strict=True)) == rows
+
+
+@pytest.mark.parametrize("name", ["data.csv", "data.jsonl", "data.xlsx", "data.parquet"])
+@seeded
+@given(position=st.floats(0, 1), removed=st.integers(0, 20), noise=st.binary(max_size=6))
+def test_a_damaged_file_is_read_or_refused_and_never_crashes(tmp_path, name, position, removed, noise):
+    clean = tmp_path / f"clean-{name}"
+    if not clean.exists():
+        frame = pandas.DataFrame(ROWS)
+        writers = {".csv": frame.to_csv, ".xlsx": frame.to_excel, ".parquet": frame.to_parquet}
+        writers.get(clean.suffix, lambda path: frame.to_json(path, orient="records", lines=True))(clean)
+    data = clean.read_bytes()
+    start = int(position * len(data))
+    (tmp_path / name).write_bytes(data[:start] + noise + data[start + removed :])
+    try:
+        assert all(load_examples(tmp_path / name).texts)
+    except UsageError as error:
+        assert name in str(error)

@@ -1,0 +1,38 @@
+from huggingface_hub import ModelCard
+from transformers import AutoModel
+
+from hf_retrieval_cls import fit
+from tests.support import toy_rows, write_lines
+
+
+def test_the_card_describes_the_model_and_its_snippet_runs(encoder, tmp_path, capsys):
+    validation = write_lines(tmp_path / "validation.jsonl", toy_rows(5, seed=9))
+    model = fit(
+        toy_rows(), encoder=encoder, fusion="search", eval_file=validation, max_steps=2, output_dir=tmp_path / "m"
+    )
+    card = ModelCard.load(tmp_path / "m" / "README.md")
+    assert card.data.library_name == "transformers" and card.data.base_model is None
+    assert {result.metric_type for result in card.data.eval_results} == {"accuracy", "macro_f1", "ece"}
+    for part in ("memory of 12 labelled examples", "| food | 4 |", "| fusion | search |", "## Limits", "Wu et al."):
+        assert part in card.text
+    assert not any(row["text"] in card.text for row in toy_rows())
+
+    exec(card.text.split("```python")[1].split("```")[0], {})
+    assert model.explain("Your text").neighbors[0].text in capsys.readouterr().out
+
+    model.remove_examples([0])
+    model.save_pretrained(tmp_path / "m")
+    card = ModelCard.load(tmp_path / "m" / "README.md")
+    assert not card.data.eval_results and "has been edited since" in card.text
+
+
+def test_labels_stay_text(model, tmp_path):
+    model.rename_class("food", "<img src=x> | [a](http://b.c) `d`")
+    model.save_pretrained(tmp_path / "m")
+    assert r"| &lt;img src=x&gt; \| \[a\](http\://b.c) \`d\` | 4 |" in (tmp_path / "m" / "README.md").read_text()
+
+
+def test_a_card_that_the_user_wrote_is_kept(saved):
+    (saved / "README.md").write_text("Mine")
+    AutoModel.from_pretrained(saved).save_pretrained(saved)
+    assert (saved / "README.md").read_text() == "Mine"
