@@ -1,5 +1,6 @@
 """The `retrieval-cls` command. Heavy libraries load inside each command, so help and errors come back at once."""
 
+import io
 import logging
 import os
 import sys
@@ -29,6 +30,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             parser.error(f"unknown arguments: {' '.join(args.extra)}")
         # Libraries print now and then. Only what a command writes to `args.stdout` is a result.
         args.stdout = sys.stdout
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")  # a terminal may lack some of a text's characters
         with redirect_stdout(sys.stderr):
             args.run(args)
         sys.stdout.flush()

@@ -73,10 +73,10 @@ def run(args: argparse.Namespace) -> None:
 def _record(row: Row, prediction: Any, names: list[str]) -> dict[str, Any]:
     record = {name: getattr(row if name in ("id", "text", "text_pair") else prediction, name, None) for name in names}
     for name in ("neighbors", "runner_up_neighbors"):
-        if record.get(name):
+        if neighbors := record.get(name):
             record[name] = [
                 {key: value for key, value in asdict(neighbor).items() if key != "text_pair" or value}
-                for neighbor in record[name]
+                for neighbor in neighbors
             ]
     return record
 

@@ -20,7 +20,8 @@ def register(commands: Any) -> None:
     parser.add_argument("data", metavar="DATA", help="a file of examples, or a Hub data set")
     parser.add_argument(*spellings("output_dir"), required=True, metavar="DIR", help="where to save the model")
     parser.add_argument(*spellings("eval_file"), metavar="F", help="rows for evaluation, calibration and the search")
-    parser.add_argument("--encoder", metavar="NAME", help="a Hub name or folder (default: all-MiniLM-L6-v2)")
+    parser.add_argument("--encoder", metavar="NAME", help="a Hub name or folder (default: chosen from the data)")
+    parser.add_argument("--quality", choices=("fast", "best"), help="choose among small or base-size encoders")
     parser.add_argument("--corpus", metavar="F", help="for fusion: a file of texts, or a folder from `index`")
     parser.add_argument("--lora", action="store_true", help="train and save a LoRA adapter")
     parser.add_argument(*spellings("max_steps"), type=int, metavar="N", help="0 only fills the memory")
@@ -49,7 +50,9 @@ def run(args: argparse.Namespace) -> None:
         args.resume_from_checkpoint = True
     names = ("output_dir", "eval_file", "encoder", "corpus", "lora", "max_steps", "seed", "early_stopping_patience")
     options = {
-        name: getattr(args, name) for name in (*names, "resume_from_checkpoint") if getattr(args, name) is not None
+        name: getattr(args, name)
+        for name in (*names, "quality", "resume_from_checkpoint")
+        if getattr(args, name) is not None
     }
     options |= given(args) | given(args, ModelOptions) | given(args, ScheduleOptions) | _trainer_flags(args.extra)
     model = fit(examples, **options)

@@ -136,7 +136,7 @@ def _row(place: str, number: int, cells: dict[str, Any], columns: Columns) -> Ro
 def _text(value: Any, place: str, column: str) -> str:
     if is_blank(value):
         return ""
-    if isinstance(value, list | tuple | dict | set | bytes) or getattr(value, "ndim", 0):
+    if isinstance(value, list | tuple | dict | set | bytes) or getattr(value, "shape", None):
         raise UsageError(f"{place}: {column!r} is {shown(value)}. Give plain text, or choose another column.")
     text = str(int(value)) if isinstance(value, float) and value.is_integer() else str(value)
     if len(text) > MAX_CELL_LENGTH:

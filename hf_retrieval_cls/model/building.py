@@ -13,7 +13,15 @@ from .options import CANDIDATES, ModelOptions, field_names, reject_unknown
 from .pretrained import load_encoder, load_encoder_config, load_tokenizer, sentence_pooling, special_ids
 from .query_encoder import QueryEncoder
 from .sequences import Layout
-from .template import PAIR_TEMPLATE, SINGLE_TEMPLATE, compile_label_words, compile_template, has_field, spaces_a_text
+from .template import (
+    PAIR_TEMPLATE,
+    SINGLE_TEMPLATE,
+    compile_blend,
+    compile_label_words,
+    compile_template,
+    has_field,
+    spaces_a_text,
+)
 
 _LEAST_TEXT_TOKENS = 4
 
@@ -53,7 +61,8 @@ def encoder_parts(name: str, classes: list[Label], pairs: bool, given: dict[str,
             "query_encoder_checksum": query_encoder.checksum(),
         }
     is_roberta = encoder_config.model_type == "roberta"
-    config = (RobertaRetrievalAugmentedConfig if is_roberta else RetrievalAugmentedConfig)(
+    config_class: Any = RobertaRetrievalAugmentedConfig if is_roberta else RetrievalAugmentedConfig
+    config = config_class(
         **asdict(options),
         **query_facts,
         id2label={index: str(label) for index, label in enumerate(classes)},
@@ -64,6 +73,7 @@ def encoder_parts(name: str, classes: list[Label], pairs: bool, given: dict[str,
         special_ids=special_ids(tokenizer),
         template_ids=compile_template(options.template, plain),
         label_word_ids=label_word_ids,
+        blend_ids=compile_blend(plain) if options.blend_pairs else None,
         tokenizer_checksum=tokenizer_checksum(tokenizer),
         head_outputs=0 if options.head == "prototype" else len(classes),
     )

@@ -36,6 +36,11 @@ def model_card(model: Any, address: str) -> ModelCard:
         "## Classes",
         _classes(state),
         "## Settings",
+        *(
+            [f"The encoder was chosen from the data. {_text(state.report['choice'])}"]
+            if "choice" in state.report
+            else []
+        ),
         _table(["Setting", "Value"], _settings(model, state)),
         "## Limits",
         _limits(config, state),

@@ -33,7 +33,7 @@ def weights_checksum(weights: Iterable[Tensor]) -> str:
     """Taken in bfloat16, so that it does not depend on the precision in which a model was loaded."""
     crc = 0
     for weight in weights:
-        crc = zlib.crc32(weight.detach().to("cpu", torch.bfloat16).contiguous().view(torch.int16).numpy(), crc)
+        crc = zlib.crc32(weight.detach().to("cpu", torch.bfloat16).contiguous().view(torch.int16).numpy().data, crc)
     return f"{crc:08x}"
 
 

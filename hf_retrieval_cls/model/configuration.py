@@ -38,6 +38,7 @@ class RetrievalAugmentedConfig(PreTrainedConfig, ModelOptions):
     special_ids: Any = None
     template_ids: Any = None
     label_word_ids: Any = None
+    blend_ids: Any = None
     tokenizer_checksum: str | None = None
     head_outputs: int = 0
 
@@ -58,7 +59,8 @@ class RetrievalAugmentedConfig(PreTrainedConfig, ModelOptions):
 
     def key_settings(self) -> dict[str, Any]:
         """What a memory's keys and a head's weights depend on. They are invalid under other values."""
-        names = ["objective", "head", "fusion", "pooling", "template", "tokenizer_checksum", "query_encoder_checksum"]
+        names = ["objective", "head", "fusion", "pooling", "template", "blend_pairs"]
+        names += ["tokenizer_checksum", "query_encoder_checksum"]
         if self.fusion != "none":
             names += ["fusion_k", "fusion_scale", "fusion_layers", "fusion_projections", "fusion_candidates"]
         return {name: getattr(self, name) for name in names}

@@ -71,7 +71,8 @@ def rename_class(state: MemoryState, old: Any, new: Any) -> MemoryState:
     classes[index] = required_label(new, "The new name")
     if any(label_key(new) == label_key(label) for label in classes[:index] + classes[index + 1 :]):
         raise UsageError(f"rename_class: the class {shown(new)} exists. Merge the two classes, or pick another name.")
-    return replace(state, classes=classes)
+    # The old name's key would go on describing the class.
+    return replace(state, classes=classes, name_keys=state.name_keys.index_fill(0, torch.tensor(index), 0))
 
 
 def merge_classes(state: MemoryState, sources: Sequence[Any], into: Any) -> MemoryState:
@@ -141,7 +142,8 @@ def _with_classes(state: MemoryState, labels: Sequence[Any]) -> tuple[MemoryStat
     check_classes(names, "labels")
     outputs = state.outputs + [[] for _ in names[len(state.classes) :]]
     indices = torch.tensor(class_indices(cleaned, names, "labels"), dtype=torch.long)
-    return replace(state, classes=names, outputs=outputs), indices
+    name_keys = torch.nn.functional.pad(state.name_keys, (0, 0, 0, len(names) - len(state.classes)))
+    return replace(state, classes=names, outputs=outputs, name_keys=name_keys), indices
 
 
 def _without_classes(state: MemoryState, gone: set[int], place: str) -> MemoryState:
@@ -151,6 +153,7 @@ def _without_classes(state: MemoryState, gone: set[int], place: str) -> MemorySt
     return replace(
         state,
         labels=torch.searchsorted(torch.tensor(kept), state.labels),
+        name_keys=state.name_keys[kept],
         classes=classes,
         outputs=[state.outputs[index] for index in kept],
         edits=state.edits + 1,

@@ -74,7 +74,7 @@ def as_list(values: Any, name: str) -> list[Any]:
         return [values]
     if (hasattr(values, "keys") and not hasattr(values, "dtype")) or not hasattr(values, "__iter__"):
         raise UsageError(f"{name}={shown(values)} is not valid. Give one value or a list.")
-    return values.tolist() if hasattr(values, "tolist") and getattr(values, "ndim", 1) else list(values)
+    return values.tolist() if hasattr(values, "tolist") and getattr(values, "ndim", None) != 0 else list(values)
 
 
 def check_text(text: Any, place: str) -> None:

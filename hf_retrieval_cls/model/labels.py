@@ -14,8 +14,8 @@ MAX_LABEL_LENGTH = 1_000
 
 
 def label_key(label: Any) -> str:
-    """Case and spacing do not tell classes apart; anything else does, so "01" is not "1"."""
-    return " ".join(unicodedata.normalize("NFC", str(label)).split()).casefold()
+    """Case, width and spacing do not tell classes apart; anything else does, so "01" is not "1"."""
+    return " ".join(unicodedata.normalize("NFKC", str(label)).split()).casefold()
 
 
 def clean_label(value: Any, place: str) -> Label | None:

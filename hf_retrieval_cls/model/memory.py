@@ -15,7 +15,7 @@ from .slots import Slot, empty, pack_json, unpack_json
 
 ExampleId = str | int
 ROW_TENSORS = ("labels", "keys", "static_keys", "fingerprints", "corrections")
-_TENSORS = (*ROW_TENSORS, "trained")
+_TENSORS = (*ROW_TENSORS, "trained", "name_keys")
 _RECORDS = ("ids", "texts", "text_pairs")
 _FACTS = ("classes", "outputs", "next_id", "edits", "calibration", "report", "key_settings")
 
@@ -37,6 +37,7 @@ class MemoryState:
     corrections: Tensor  # [n] number of the edit that gave the label; 0 for training examples
 
     trained: Tensor  # fingerprints of all that the weights learned from, removed examples too
+    name_keys: Tensor  # [classes, hidden] a class name's key, which joins the class mean; zero for none
     classes: list[Label]
     outputs: list[list[int]]  # per class, the head outputs that speak for it: none if added later, several if merged
     next_id: int
@@ -95,6 +96,7 @@ class Memory(nn.Module):
                 fingerprints=empty(0, dtype=torch.long),
                 corrections=empty(0, dtype=torch.long),
                 trained=empty(0, dtype=torch.long),
+                name_keys=empty(len(classes), config.hidden_size),
                 classes=classes,
                 outputs=[[index] if index < config.head_outputs else [] for index in range(len(classes))],
                 next_id=0,

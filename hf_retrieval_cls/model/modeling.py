@@ -100,6 +100,7 @@ class EncoderForRetrievalAugmentedClassification(ClassifierMixin, PersistenceMix
         token_type_ids: Tensor | None = None,
         labels: Tensor | None = None,
         example_ids: Tensor | None = None,
+        row_weights: Tensor | None = None,
         add_term: bool = False,
         output_details: bool = False,
         return_dict: bool | None = None,
@@ -107,7 +108,8 @@ class EncoderForRetrievalAugmentedClassification(ClassifierMixin, PersistenceMix
         """Takes the stock tokenizer's output, of any length; the template and truncation are applied here.
 
         `example_ids` are the inputs' own rows in the memory, or -1. In training an input sees neither that row nor a
-        copy of its text. `add_term` adds the EM-L or R-L term to the loss. `token_type_ids` are rebuilt, not read.
+        copy of its text. `row_weights` scale each input's loss, and `add_term` adds the EM-L or R-L term to it.
+        `token_type_ids` are rebuilt, not read.
         """
         state = self._state()
         segments = self._layout.split(input_ids, attention_mask)
@@ -117,7 +119,9 @@ class EncoderForRetrievalAugmentedClassification(ClassifierMixin, PersistenceMix
         temperature = 1.0 if self.training else state.calibration.get("temperature", 1.0)
         fields = {"logits": decision.log_probabilities(temperature)}
         if labels is not None:
-            fields |= self._losses(state, decision, labels, temperature, add_term)
+            fields |= self._losses(
+                state, decision, labels, 1.0 if row_weights is None else row_weights, temperature, add_term
+            )
         if output_details:
             fields |= {
                 "vectors": vectors.detach(),
@@ -223,18 +227,24 @@ class EncoderForRetrievalAugmentedClassification(ClassifierMixin, PersistenceMix
         return own
 
     def _losses(
-        self, state: MemoryState, decision: Decision, labels: Tensor, temperature: float, add_term: bool
+        self,
+        state: MemoryState,
+        decision: Decision,
+        labels: Tensor,
+        weights: Tensor | float,
+        temperature: float,
+        add_term: bool,
     ) -> dict[str, Tensor]:
         """Eq. 9."""
         log_p = decision.gold_log_probabilities(labels, temperature)
-        likelihood = likelihood_loss(decision.log_weights, log_p).mean()
+        likelihood = (weights * likelihood_loss(decision.log_weights, log_p)).mean()
         losses = {
             "loss": likelihood * (self.config.likelihood_weight if self.training else 1.0),
             "likelihood_loss": likelihood.detach(),
             "gold_probabilities": log_p.detach().exp(),
         }
         if add_term and self.config.has_term:
-            term = retrieval_term(self, state, decision, labels).mean()
+            term = (weights * retrieval_term(self, state, decision, labels)).mean()
             losses |= {"loss": losses["loss"] + self.config.term_weight * term, "term_loss": term.detach()}
         return losses
 

@@ -31,6 +31,7 @@ class ModelOptions:
     fusion: str = option("none", str, "how corpus neighbors enter the encoder", choices=FUSIONS)
     head: str | None = option(None, str, "the classifier; by default it follows the encoder", choices=HEADS)
     template: str | None = option(None, str, "a prompt with {text}, {mask} and, for pairs, {text_pair}")
+    blend_pairs: bool = option(False, bool, "drop the first text's full stop and the second's opening capital")
     label_words: dict[str, str] | None = option(None, dict, "each class's word for the mask; by default its name")
     pooling: str | None = option(None, str, "how tokens become one vector", choices=("mean", "first", "mask"))
     max_length: int = option(256, int, "tokens per input, template included", least=8)

@@ -31,11 +31,14 @@ class Retriever(CachingModule):
         self.dot = config.similarity == "dot"
         self.temperature = config.retriever_temperature
 
-    def space(self, keys: Tensor, labels: Tensor, classes: int) -> KeySpace:
+    def space(self, keys: Tensor, labels: Tensor, name_keys: Tensor) -> KeySpace:
         center = keys.mean(0) if self.centered else keys.new_zeros(keys.shape[1])
         units, lengths = self.project(keys, center)
-        sums = units.new_zeros(classes, units.shape[1]).index_add(0, labels, units)
-        return KeySpace(center, units, lengths, labels, sums, torch.bincount(labels, minlength=classes))
+        sums, named = torch.zeros_like(name_keys), name_keys.any(1, keepdim=True)
+        if named.any():
+            sums = self.project(name_keys, center)[0] * named
+        sums = sums.index_add(0, labels, units)
+        return KeySpace(center, units, lengths, labels, sums, torch.bincount(labels, minlength=len(name_keys)))
 
     def project(self, vectors: Tensor, center: Tensor) -> tuple[Tensor, Tensor]:
         """Directions and lengths."""
@@ -50,10 +53,10 @@ class Retriever(CachingModule):
 
 
 def key_space(retriever: Any, state: Any, device: torch.device) -> KeySpace:
-    keys, labels = state.on("keys", device), state.on("labels", device)
+    tensors = [state.on(name, device) for name in ("keys", "labels", "name_keys")]
     # The token is new for each version of the memory and each device.
     token = state.derived(("space", device), object)
-    return retriever.cached(token, lambda: retriever.space(keys, labels, len(state.classes)))
+    return retriever.cached(token, lambda: retriever.space(*tensors))
 
 
 def class_cosines(queries: Tensor, space: KeySpace, excluded: Tensor | None) -> Tensor:

@@ -47,6 +47,7 @@ class Layout:
     def __init__(self, config: Any) -> None:
         self.special = config.special_ids
         self.pieces = config.template_ids
+        self.blend = config.blend_ids
         self.has_pair_field = "text_pair" in self.pieces
         template = sum(len(piece) for piece in self.pieces if isinstance(piece, list)) + self.pieces.count("mask")
         separator = 0 if self.has_pair_field else len(self.special["between"])
@@ -90,6 +91,8 @@ class Layout:
 
     def assemble(self, segments: Segments, context: Span | None = None) -> EncoderInput:
         is_pair = segments.second.keep.any(1, keepdim=True)
+        if self.blend and is_pair.any():
+            segments = _blended(segments, is_pair, self.blend)
 
         def constant(tokens: list[int], keep: Tensor | None = None) -> Span:
             ids = segments.first.ids.new_tensor(tokens).expand(len(is_pair), -1)
@@ -139,6 +142,19 @@ def by_length(rows: Sequence[Sequence[int]], batch_size: int) -> list[list[int]]
 def masked_mean(hidden: Tensor, keep: Tensor) -> Tensor:
     weights = keep.unsqueeze(-1).float()
     return (hidden.float() * weights).sum(1) / weights.sum(1).clamp(min=1)
+
+
+def _blended(segments: Segments, is_pair: Tensor, blend: dict[str, list[int]]) -> Segments:
+    """So that "It rains." and "The road is wet." read as one sentence around the mask."""
+    first, second = segments.first, segments.second
+    is_last = first.keep.cumsum(1) == first.keep.sum(1, keepdim=True)
+    is_stop = is_pair & is_last & torch.isin(first.ids, first.ids.new_tensor(blend["stops"]))
+    upper, lower = (second.ids.new_tensor(blend[name]) for name in ("upper", "lower"))
+    matches = second.ids[:, :1] == upper
+    opener = torch.where(matches.any(1), (matches * lower).sum(1), second.ids[:, 0])
+    return Segments(
+        Span(first.ids, first.keep & ~is_stop), Span(torch.cat([opener[:, None], second.ids[:, 1:]], 1), second.keep)
+    )
 
 
 def _packed(ids: Tensor, keep: Tensor) -> Span:

@@ -11,6 +11,12 @@ SINGLE_TEMPLATE = "{text} It was{mask}."
 PAIR_TEMPLATE = "{text}?{mask}, {text_pair}"
 _FIELDS = {"text": "text", "text_pair": "text_pair", "aspect": "text_pair", "mask": "mask"}
 
+# Words that open a sentence and are no names, so that they can lose their capital.
+_OPENERS = (
+    "A An The This That These Those There It He She They We You His Her Their Our My Your Some Many Most Several All "
+    "No Nobody Someone Everyone One Two Three Four Five People Men Women Children Kids Man Woman In On At For If When "
+    "After As What How Why Who Where Which Is Are Do Does Can"
+)
 # A field's name, or a literal's token ids.
 Piece = str | list[int]
 
@@ -72,6 +78,14 @@ def compile_label_words(labels: Sequence[Label], words: Mapping[str, str] | None
         if other != label:
             raise UsageError(f"label_words: classes {listed([other, label])} have the same tokens. Give each its own.")
     return ids
+
+
+def compile_blend(tokenizer: Any) -> dict[str, list[int]]:
+    """The tokens that `blend_pairs` drops from the end of a text, and those that it swaps at the start of the next."""
+    stops = [ids[0] for mark in (".", " .") if len(ids := _continuation(tokenizer, mark)) == 1]
+    swaps = [[_continuation(tokenizer, f" {form}") for form in (word, word.lower())] for word in _OPENERS.split()]
+    swaps = [[upper, lower] for upper, lower in swaps if len(upper) == len(lower) == 1 and upper != lower]
+    return {"stops": stops, "upper": [swap[0][0] for swap in swaps], "lower": [swap[1][0] for swap in swaps]}
 
 
 def _ids(tokenizer: Any, text: str) -> list[int]:

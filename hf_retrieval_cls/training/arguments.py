@@ -69,6 +69,6 @@ def fill_defaults(args: RetrievalTrainingArguments, config: Any, examples: int, 
         if args.max_steps < 0:
             batch = args.train_batch_size * args.world_size * args.gradient_accumulation_steps
             per_epoch = math.ceil(examples / batch)
-            epochs, least = (5, 40) if sentence_encoder else (10, 60)
+            epochs, least = (10, 60) if not sentence_encoder else (3, 24) if config.hidden_size <= 384 else (5, 40)
             args.max_steps = max(least, per_epoch, min(epochs * per_epoch, _ENOUGH_STEPS))
         args.num_train_epochs = 1.0  # not used beside max_steps, but it must be a number

@@ -1,5 +1,6 @@
 """Raw-text examples as batches for the model."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -35,6 +36,13 @@ def tokenized(model: Any, examples: Examples, memory_rows: list[int] | None = No
     if memory_rows is not None:
         columns["example_ids"] = memory_rows
     return Tokenized(dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True))
+
+
+def balance(rows: Tokenized) -> None:
+    """Give every class the same total weight in the loss, at a mean weight of 1."""
+    counts = Counter(row["labels"] for row in rows)
+    for row in rows:
+        row["row_weights"] = len(rows) / (len(counts) * counts[row["labels"]])
 
 
 def label_indices(model: Any, examples: Examples) -> list[int]:

@@ -6,21 +6,32 @@ from typing import Any
 
 import torch
 from scipy.optimize import minimize_scalar
+from scipy.special import stdtrit
 from torch import Tensor
 
 from ..data.examples import Examples
+from ..data.sampling import hold_out
 from ..model.decision import decide
 from ..model.errors import logger
 from ..model.inference import BATCH_SIZE, batches, evaluating, fingerprints
+from ..model.labels import label_key
 from ..model.objectives import likelihood_loss
 from .batching import label_indices
 from .processes import divided
 
-LEAST_ROWS = 10
+LEAST_ROWS = 5
 _MOST_ROWS = 2000
+# More than this would cost training data and hardly improve one temperature.
+_MOST_HELD_OUT = 500
 _UNFAMILIAR_SHARE = 0.05
 # Spread of a normal prior on log T. A few rows that all happen to be right would otherwise drive T to 0.
 _PRIOR_SPREAD = 0.5
+
+
+def held_out_rows(examples: Examples, args: Any) -> list[int]:
+    """The training rows that stand in for evaluation data."""
+    texts = [(label_key(row.text), label_key(row.text_pair)) for row in examples.rows]
+    return hold_out(examples.labels, texts, min(args.holdout_fraction, _MOST_HELD_OUT / len(examples)), args.seed)
 
 
 def calibrate(model: Any, examples: Examples) -> None:
@@ -42,8 +53,19 @@ def calibrate(model: Any, examples: Examples) -> None:
     log_weights, logits, labels, familiarity = (torch.cat(column) for column in zip(*scored, strict=True))
     calibration = {"temperature": fit_temperature(log_weights, logits, labels), "rows": len(examples)}
     if familiarity.isfinite().all():
-        calibration["familiarity_threshold"] = familiarity.quantile(_UNFAMILIAR_SHARE, interpolation="lower").item()
+        calibration["familiarity_threshold"] = familiarity_threshold(familiarity)
     model.memory.update_fields(calibration=calibration)
+
+
+def familiarity_threshold(familiarity: Tensor) -> float:
+    """The value that one familiar text in twenty falls under."""
+    rows = len(familiarity)
+    if rows * _UNFAMILIAR_SHARE >= 2:
+        return familiarity.quantile(_UNFAMILIAR_SHARE, interpolation="lower").item()
+    # Too few rows to count that far into the tail, so take a normal prediction bound.
+    return float(
+        familiarity.mean() + stdtrit(rows - 1, _UNFAMILIAR_SHARE) * familiarity.std() * math.sqrt(1 + 1 / rows)
+    )
 
 
 def fit_temperature(log_weights: Tensor, logits: Tensor, labels: Tensor) -> float:

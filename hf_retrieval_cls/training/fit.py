@@ -1,6 +1,8 @@
 """From data to a trained classifier in one call."""
 
+import copy
 import tempfile
+from collections.abc import Callable
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -14,14 +16,15 @@ from ..model.building import checked_options
 from ..model.errors import UsageError, listed, logger
 from ..model.labels import check_classes, label_key
 from ..model.modeling import EncoderForRetrievalAugmentedClassification
-from ..model.options import DEFAULT_ENCODER, ModelOptions, field_names, reject_unknown
-from ..model.template import has_field
+from ..model.options import ModelOptions, field_names, reject_unknown
 from ..reporting.evaluation import evaluate_model, record_results
 from .arguments import RetrievalTrainingArguments
+from .calibration import LEAST_ROWS, held_out_rows
 from .indexing import corpus_source
+from .recipe import ENCODERS, Recipe, choose_recipe
 from .trainer import RetrievalTrainer
 
-_DEFAULT_MASKED_ENCODER = "FacebookAI/roberta-base"
+_MOST_REHEARSED_ROWS = 20
 
 
 def fit(
@@ -30,6 +33,7 @@ def fit(
     output_dir: str | PathLike | None = None,
     eval_file: Any = None,
     encoder: str | PathLike | None = None,
+    quality: str | None = None,
     corpus: Any = None,
     lora: bool = False,
     early_stopping_patience: int | None = None,
@@ -37,6 +41,7 @@ def fit(
 ) -> Any:
     """Train a classifier and return it; with `output_dir`, also save it.
 
+    With no `encoder`, one is chosen from the data: a small one for `quality="fast"`, a base-size one for "best".
     `data` and `eval_file` are anything that `read_examples` reads. `options` are the flags of `retrieval-cls train`:
     those for reading, the model's, and those of `RetrievalTrainingArguments`.
     """
@@ -49,37 +54,38 @@ def fit(
     check_classes(examples.classes, examples.name)
     check_unique_ids(examples)
     evaluation = None if eval_file is None else _evaluation_examples(eval_file, reading, examples)
-    checked = checked_options(flags, examples.classes)
+    checked_options(flags, examples.classes)
     corpus = None if corpus is None else corpus_source(corpus, flags)
     if output_dir is not None and Path(output_dir).is_file():
         raise UsageError(f"output_dir={str(output_dir)!r} is a file. Give a folder.")
-    if encoder is None:
-        wants_mask = checked.head in ("prompt", "cls") or checked.label_words or has_field(checked.template, "mask")
-        encoder = _DEFAULT_MASKED_ENCODER if wants_mask else DEFAULT_ENCODER
+    if quality not in (None, *ENCODERS):
+        raise UsageError(f"quality={quality!r} is not valid. Use one of: {listed(ENCODERS)}.")
+    if quality and encoder:
+        raise UsageError(f"quality={quality!r} chooses an encoder, and {str(encoder)!r} was given. Leave one out.")
 
     with tempfile.TemporaryDirectory() as scratch:
         args = _arguments(schedule, output_dir or scratch, evaluation is not None, early_stopping_patience)
-        set_seed(args.seed)
-        model = EncoderForRetrievalAugmentedClassification.from_encoder(
-            str(encoder), examples.classes, pairs=any(examples.text_pairs), **flags
-        ).to(args.device)
-        logger.info(
-            "Training the %s head on %s: %d examples, %d classes.",
-            model.config.head,
-            encoder,
-            len(examples),
-            len(model.labels),
-        )
-        if corpus is not None:
-            model.set_corpus(corpus)
-        trainer = RetrievalTrainer(
-            model=_with_lora(model) if lora else model,
-            args=args,
-            train_dataset=examples,
-            eval_dataset=evaluation,
-            callbacks=[EarlyStoppingCallback(early_stopping_patience)] if early_stopping_patience else None,
-        )
-        trainer.train()
+        if encoder is None:
+            spare = set() if evaluation else set(held_out_rows(examples, args))
+            recipe = choose_recipe(examples, quality, flags, args.device, spare)
+            args.freeze_layers = schedule.get("freeze_layers", recipe.freeze_layers)
+            logger.warning("Chose %s. %s", recipe.encoder, recipe.reason)
+        else:
+            recipe = Recipe(str(encoder))
+
+        def build() -> Any:
+            set_seed(args.seed)
+            model = EncoderForRetrievalAugmentedClassification.from_encoder(
+                recipe.encoder, examples.classes, pairs=any(examples.text_pairs), **recipe.flags | flags
+            ).to(args.device)
+            if corpus is not None:
+                model.set_corpus(corpus)
+            return _with_lora(model) if lora else model
+
+        trainer = _train(build, args, examples, evaluation, early_stopping_patience)
+        model = trainer._classifier
+        if recipe.reason:
+            model.memory.update_fields(report={**model.memory.read().report, "choice": recipe.reason})
         if evaluation is not None:
             note = "These rows also guided training or calibration, so the figures lean optimistic."
             record_results(model, evaluate_model(model, evaluation), note)
@@ -90,6 +96,47 @@ def fit(
         # Takes off the mixed-precision wrapper, so that the model scores as a reloaded one does.
         trainer.accelerator.unwrap_model(trainer.model, keep_fp32_wrapper=False)
     return model
+
+
+def _train(
+    build: Callable[[], Any], args: Any, examples: Examples, evaluation: Examples | None, patience: int | None
+) -> RetrievalTrainer:
+    model = build()
+    config = model.config
+    logger.info(
+        "Training the %s head on %s: %d examples, %d classes.",
+        *(config.head, config.encoder_name, len(examples), len(model.labels)),
+    )
+    # With so few rows, a head that has weights to learn cannot spare a fifth of them.
+    rehearses = (
+        args.calibrate
+        and evaluation is None
+        and config.head != "prototype"
+        and config.fusion != "search"
+        and (args.max_steps, args.num_train_epochs) == (-1, None)
+        and LEAST_ROWS <= len(held_out_rows(examples, args)) <= _MOST_REHEARSED_ROWS
+    )
+    trainer = RetrievalTrainer(
+        model=model,
+        args=_changed(args, calibrate=False) if rehearses else args,
+        train_dataset=examples,
+        eval_dataset=evaluation,
+        callbacks=[EarlyStoppingCallback(patience)] if patience else None,
+    )
+    trainer.train()
+    if rehearses:
+        logger.warning("Calibrating on a second, shorter run, which is then thrown away.")
+        brief = _changed(args, max_steps=trainer.args.max_steps // 2, save_strategy="no", resume_from_checkpoint=None)
+        rehearsal = RetrievalTrainer(build(), _changed(brief, push_to_hub=False, report_to=[]), train_dataset=examples)
+        rehearsal.train()
+        model.memory.update_fields(calibration=rehearsal.model.memory.read().calibration)
+    return trainer
+
+
+def _changed(args: Any, **changes: Any) -> Any:
+    changed = copy.copy(args)
+    vars(changed).update(changes)
+    return changed
 
 
 def _evaluation_examples(source: Any, reading: dict[str, Any], training: Examples) -> Examples:
@@ -105,7 +152,7 @@ def _evaluation_examples(source: Any, reading: dict[str, Any], training: Example
 
 
 def _arguments(given: dict[str, Any], folder: Any, has_evaluation: bool, patience: int | None) -> Any:
-    settings: dict[str, Any] = {"calibrate": True}
+    settings: dict[str, Any] = {"calibrate": True, "balance_classes": True, "use_label_names": True}
     if "save_steps" in given:
         settings |= {"save_strategy": "steps"}
     if "eval_steps" in given:

@@ -15,5 +15,7 @@ class ScheduleOptions:
     architecture_learning_rate: float = option(5e-2, float, "for the search's alpha", least=0)
     key_refresh_steps: int = option(0, int, "encode the whole memory again this often; 0 for never", least=0)
     calibrate: bool = option(False, bool, "calibrate scores on unseen rows; on by default in fit and train")
+    balance_classes: bool = option(False, bool, "weigh classes equally in the loss; on by default in fit and train")
+    use_label_names: bool = option(False, bool, "learn from descriptive class names; on by default in fit and train")
     holdout_fraction: float = option(0.2, float, "held out when there is no evaluation data", above=0, below=1)
     diagnostics: bool = option(False, bool, "log Kendall's tau' and the retriever's gradient share")

@@ -8,7 +8,8 @@ import torch
 from accelerate import PartialState
 from accelerate.utils import gather_object
 
-Item, Result = TypeVar("Item"), TypeVar("Result")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 
 def join_processes() -> PartialState:

@@ -9,22 +9,19 @@ from transformers import PrinterCallback, ProgressCallback, Trainer, TrainerCall
 from transformers.trainer_utils import TrainOutput
 
 from ..data.examples import Examples, check_unique_ids, load_examples
-from ..data.sampling import hold_out
 from ..model.adapters import has_adapter
 from ..model.errors import UsageError, logger
 from ..model.inference import fingerprints
 from ..reporting.metrics import classification_metrics
 from .arguments import RetrievalTrainingArguments, fill_defaults
-from .batching import Collator, Tokenized, label_indices, tokenized
-from .calibration import LEAST_ROWS, calibrate
+from .batching import Collator, Tokenized, balance, label_indices, tokenized
+from .calibration import LEAST_ROWS, calibrate, held_out_rows
 from .checkpoints import resolve_checkpoint
 from .keys import KeyKeeper, numbered, rejoin, remember
+from .label_names import anchor_names, forget_names, helpful_names
 from .logs import ProgressBar, TermLog, row_taus
 from .parameters import freeze, parameter_groups
 from .search import ArchitectureSearch
-
-# More held-out rows than this would cost training data and hardly improve one temperature.
-_MOST_HELD_OUT = 500
 
 
 class RetrievalTrainer(Trainer):
@@ -71,6 +68,7 @@ class RetrievalTrainer(Trainer):
         self._search: ArchitectureSearch | None = None
         self._user_metrics = compute_metrics
         self._rows_in_update = 0
+        self._finished = False
         options.setdefault("processing_class", self._classifier.tokenizer)
         options.setdefault("data_collator", Collator(self._classifier.config.special_ids["pad"]))
         super().__init__(
@@ -91,6 +89,8 @@ class RetrievalTrainer(Trainer):
         """With `max_steps=0` the memory is filled and nothing is trained."""
         if self._train_examples is None:
             raise UsageError("There is nothing to train on. Give the trainer a train_dataset.")
+        if self._finished:
+            self._take_training_data(self._train_examples)  # finishing moved the memory's rows
         if self.args.max_steps == 0:
             result = TrainOutput(0, 0.0, {})
         else:
@@ -199,8 +199,7 @@ class RetrievalTrainer(Trainer):
         examples, searching = self._train_examples, self._classifier.config.fusion == "search"
         if examples is None or self._eval_examples or args.max_steps == 0 or not (searching or args.calibrate):
             return []
-        texts = fingerprints(self._classifier, examples.texts, examples.text_pairs).tolist()
-        rows = hold_out(examples.labels, texts, min(args.holdout_fraction, _MOST_HELD_OUT / len(examples)), args.seed)
+        rows = held_out_rows(examples, args)
         if searching and not rows:
             raise UsageError(f"{examples.name} is too small to split for fusion='search'. Give an evaluation file.")
         if not searching and len(rows) < LEAST_ROWS:
@@ -223,6 +222,16 @@ class RetrievalTrainer(Trainer):
         fitted = self._fitted(examples)
         rows = remember(model, fitted, label_indices(model, fitted), self._keys.progress)
         self.train_dataset = tokenized(model, fitted, rows)
+        if self.args.use_label_names and (names := helpful_names(model)):
+            if self.args.max_steps != 0:
+                self.train_dataset += tokenized(
+                    model, names, remember(model, names, label_indices(model, names), False)
+                )
+            elif model.config.fusion == "none":
+                anchor_names(model, names)
+        if self.args.balance_classes:
+            balance(self.train_dataset)
+        self._finished = False
         if model.config.fusion == "search" and self.args.max_steps != 0:
             validation = tokenized(model, self._eval_examples or examples.select(self._held_out))
             self._search = ArchitectureSearch(model, validation, self.args, self.accelerator)
@@ -234,10 +243,12 @@ class RetrievalTrainer(Trainer):
         """Note what the weights are about to learn from, and drop what was measured with the old ones."""
         fitted, memory = self._fitted(examples), self._classifier.memory
         seen = torch.cat([memory.read().trained, fingerprints(self._classifier, fitted.texts, fitted.text_pairs)])
-        memory.update_fields(trained=seen.unique(), calibration={}, report={})
+        name_keys = torch.zeros_like(memory.read().name_keys)
+        memory.update_fields(trained=seen.unique(), name_keys=name_keys, calibration={}, report={})
 
     def _finish(self, examples: Examples, steps: int) -> None:
-        model, args = self._classifier, self.args
+        model, args, self._finished = self._classifier, self.args, True
+        forget_names(model)
         self._keys.refresh()
         if self._held_out:
             rejoin(model, examples, label_indices(model, examples), self._keys.progress)

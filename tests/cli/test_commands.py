@@ -1,12 +1,15 @@
 import csv
+import io
 import json
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import redirect_stdout
 
 import pytest
 from openpyxl import load_workbook
 from transformers import AutoModel
 
 from hf_retrieval_cls import read_examples
+from hf_retrieval_cls.cli.main import main
 from tests.support import ROOT, run_python, toy_rows, write_lines
 
 
@@ -174,3 +177,11 @@ def test_audit_lists_faults_and_changes_nothing(command, encoder, tmp_path):
     assert 25 in [item["line"] for item in found["suspects"]]
     assert "line 25: sport -> " in command("audit", path, "--encoder", encoder).out
     assert path.read_bytes() == before
+
+
+@pytest.mark.parametrize("name", ["audit", "predict"])
+def test_a_terminal_that_knows_only_ascii(encoder, saved, tmp_path, name):
+    data = write_lines(tmp_path / "data.jsonl", [{"text": "café", "label": label} for label in ("thé", "sport")])
+    with redirect_stdout(io.TextIOWrapper(io.BytesIO(), encoding="ascii")) as terminal:
+        assert main([name, data, "--encoder", encoder] if name == "audit" else [name, str(saved), data]) == 0
+    assert (rb"caf\xe9" if name == "audit" else rb"caf\u00e9") in terminal.buffer.getvalue()

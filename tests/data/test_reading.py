@@ -131,8 +131,8 @@ def test_labels_come_back_as_the_user_knows_them(caplog):
 
     assert labels([10, 2]) == [10, 2] and labels([True, False]) == [True, False]
     assert list(read_examples(pandas.DataFrame({"text": ["a", "b"], "label": [3, None]}))["label"]) == [3]
-    assert labels(["Billing", "billing ", "Billing"]) == ["Billing"] * 3
-    assert "'Billing', 'billing' were read as one class" in caplog.text
+    assert labels(["Billing", "billing ", "Billing", "Ｂilling"]) == ["Billing"] * 4
+    assert "'Billing', 'billing', 'Ｂilling' were read as one class" in caplog.text
 
 
 def test_blank_cells_are_reported_by_line(tmp_path, caplog):

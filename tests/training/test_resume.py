@@ -13,7 +13,7 @@ KILLED = """
 import os, signal, sys, torch
 from hf_retrieval_cls.cli.main import main
 save = torch.save
-torch.save = lambda value, path: os.kill(os.getpid(), signal.SIGKILL) if "checkpoint-6" in str(path) else save(value, path)
+torch.save = lambda data, to: os.kill(os.getpid(), signal.SIGKILL) if "checkpoint-6" in str(to) else save(data, to)
 main(sys.argv[1:])
 """
 

@@ -135,7 +135,7 @@ def test_the_gradient_share(encoder, tmp_path, objective, share):
     assert 0 <= logged(trainer, "kendall_tau_prime")[4] <= 1
 
 
-@pytest.mark.parametrize(("per_class", "steps"), [(2, 40), (64, 60)])
+@pytest.mark.parametrize(("per_class", "steps"), [(2, 24), (64, 36)])
 def test_the_steps_follow_the_data(encoder, tmp_path, per_class, steps):
     trainer = RetrievalTrainer(
         new_model(encoder), RetrievalTrainingArguments(tmp_path), train_dataset=toy_rows(per_class)

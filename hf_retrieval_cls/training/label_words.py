@@ -1,0 +1,73 @@
+"""Choosing a prompt's label words from the examples, for classes whose names the encoder would never fill in."""
+
+import re
+from itertools import permutations
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import linear, one_hot
+
+from ..model.families import family_of
+from ..model.labels import Label
+
+# Only words that the encoder finds likely here compete. Among all words, a few examples would pick by chance.
+_CANDIDATES = 200
+_WORDS_PER_CLASS = 8
+_AGREEING = "(entail|duplic|equiv|paraphr|simil|match|relat|relev|same|support).*"
+_ANSWERS = {
+    "No": rf"no|false|(contradict|differ|refut).*|(not?|non|un|ir|dis)[\W_]?{_AGREEING}",
+    "Maybe": r"neutral|maybe|unknown|unclear|not[\W_]enough.*",
+    "Yes": rf"yes|true|{_AGREEING}",
+}
+_MOODS = {"terrible bad": "neg(ative)?|bad", "okay fine": "neutral|mixed", "great good": "pos(itive)?|good"}
+
+
+def choose_label_words(model: Any, keys: Tensor, labels: Tensor, pairs: bool) -> dict[str, str]:
+    """`keys` are the untrained model's mask vectors."""
+    classes = model.labels
+    if named := _by_meaning(classes, _ANSWERS if pairs else _MOODS):
+        return named
+    scores, words = _word_scores(model, keys)
+    members = one_hot(labels, len(classes)).float()
+    means = (members / members.sum(0).clamp(min=1)).T @ scores  # [classes, words]
+    answers_known = [word for word in ("Yes", "No", "Maybe")[: len(classes)] if word in words]
+    if pairs and len(answers_known) == len(classes):
+        order = max(
+            permutations(answers_known), key=lambda order: sum(means[c, words.index(w)] for c, w in enumerate(order))
+        )
+        return dict(zip(map(str, classes), order, strict=True))
+
+    likely = scores.exp().mean(0).topk(min(len(words), max(_CANDIDATES, 10 * len(classes)))).indices
+    means, spread = means[:, likely], (scores - means[labels])[:, likely].std(0).clamp(min=1e-3)
+    best, second = means.topk(2, dim=0).values
+    leads = (means - torch.where(means == best, second, best)) / spread
+    chosen = {}
+    for label, lead in zip(classes, leads, strict=True):
+        top = lead.topk(max(1, min(_WORDS_PER_CLASS, len(likely) // len(classes)))).indices
+        leads[:, top] = -torch.inf  # no word serves two classes
+        chosen[str(label)] = " ".join(words[index] for index in likely[top].tolist())
+    return chosen
+
+
+def _by_meaning(classes: list[Label], meanings: dict[str, str]) -> dict[str, str] | None:
+    """The words of `meanings`, if each class name means a different one of them."""
+    found = {
+        str(label): next((word for word, names in meanings.items() if re.fullmatch(names, str(label), re.I)), "")
+        for label in classes
+    }
+    return found if len(set(found.values()) - {""}) == len(classes) else None
+
+
+@torch.no_grad()
+def _word_scores(model: Any, keys: Tensor) -> tuple[Tensor, list[str]]:
+    """[rows, words] log-probabilities at the mask, of the tokens that are a whole word after a space."""
+    tokenizer, backbone = model.tokenizer.backend_tokenizer, model.backbone
+    decoded = tokenizer.decode_batch([[token] for token in range(tokenizer.get_vocab_size())])
+    spelled = {token: word.strip() for token, word in enumerate(decoded) if word.strip().isalpha()}
+    again = tokenizer.encode_batch([f" {word}" for word in spelled.values()], add_special_tokens=False)
+    tokens = [token for token, encoding in zip(spelled, again, strict=True) if encoding.ids == [token]]
+    decoder = backbone.get_output_embeddings()
+    features = family_of(backbone.config).word_features(backbone, keys.to(model.device))
+    scores = linear(features, decoder.weight, decoder.bias).log_softmax(1)[:, tokens]
+    return scores.cpu(), [spelled[token] for token in tokens]

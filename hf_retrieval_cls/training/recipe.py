@@ -1,0 +1,126 @@
+"""Choosing the encoder and the head from the data, by leave-one-out accuracy before any training."""
+
+import re
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..data.examples import Examples
+from ..data.sampling import k_shot
+from ..model.errors import UsageError, logger
+from ..model.inference import encode
+from ..model.modeling import EncoderForRetrievalAugmentedClassification
+from ..model.options import DEFAULT_ENCODER, ModelOptions
+from ..model.retriever import class_cosines
+from ..model.template import has_field
+from .label_words import choose_label_words
+
+ENCODERS = {
+    "fast": {
+        "sentence": DEFAULT_ENCODER,
+        "prompt": "distilbert/distilroberta-base",
+        "multilingual": "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
+    },
+    "best": {
+        "sentence": "sentence-transformers/all-mpnet-base-v2",
+        "prompt": "FacebookAI/roberta-base",
+        "multilingual": "sentence-transformers/paraphrase-multilingual-mpnet-base-v2",
+    },
+}
+# About eight minutes of training a base-size encoder on two cores.
+_MOST_CHARACTERS = 80_000
+# With more classes than this, a sentence encoder has won in every trial, even from behind.
+_MOST_PROMPT_CLASSES = 5
+# Frozen features leave out what the prompt's label words know, and 32 rows measure no more finely than this.
+_PROMPT_ALLOWANCE = 0.1
+_COMPARED_ROWS = 300
+_ENGLISH = re.compile(
+    "the|and|of|to|you|that|it|for|with|this|have|from|not|what|how|my|your|be|can|are|is|i|we|has|been|would|there|"
+    "they|but|at|or|if|when|why|who|where|which|does|did|please"
+)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    encoder: str
+    reason: str = ""
+    flags: dict[str, Any] = field(default_factory=dict)
+    freeze_layers: int = 0
+
+
+def choose_recipe(
+    examples: Examples, quality: str | None, flags: dict[str, Any], device: torch.device, held_out: set[int]
+) -> Recipe:
+    """`flags` are the user's own, which narrow the candidates. Label words never learn from the `held_out` rows."""
+    characters = sum(min(len(row.text) + len(row.text_pair or ""), 1000) for row in examples.rows)
+    too_large = quality is None and characters > _MOST_CHARACTERS and device.type == "cpu"
+    encoders = ENCODERS["fast" if too_large else quality or "best"]
+    note = " A small encoder keeps this much text quick to train; --quality best takes a larger one." * too_large
+    given = ModelOptions(**flags)
+    if given.head in ("prompt", "cls") or given.label_words or has_field(given.template, "mask"):
+        return Recipe(encoders["prompt"], f"The flags ask for a masked language model.{note}")
+    kinds, why = _candidates(examples, given)
+    if len(kinds) == 1:
+        return Recipe(encoders[kinds[0]], f"No other encoder was tried, since {why}.{note}")
+
+    rows = k_shot(examples.labels, max(3, _COMPARED_ROWS // len(examples.classes)), seed=0)
+    sample, usable = examples.select(rows), torch.tensor([row not in held_out for row in rows])
+    trials = {}
+    for kind in kinds:
+        try:
+            trials[kind] = _trial(kind, encoders[kind], sample, usable, device)
+        except UsageError as error:
+            if not trials and kind == kinds[-1]:
+                raise
+            logger.warning("Passing over a candidate: %s", error)
+    winner = max(trials, key=lambda kind: trials[kind][0] + _PROMPT_ALLOWANCE * (kind == "prompt"))
+    figures = ", ".join(f"{recipe.encoder} {accuracy:.0%}" for accuracy, recipe in trials.values())
+    allowance = f" A prompt may trail by {100 * _PROMPT_ALLOWANCE:.0f} points." * ("prompt" in trials)
+    return replace(trials[winner][1], reason=f"Leave-one-out accuracy before training: {figures}.{allowance}{note}")
+
+
+def leave_one_out(model: Any, keys: Tensor, labels: Tensor) -> float:
+    """The mean recall of the nearest class mean, with each row left out of its own."""
+    with torch.no_grad():
+        space = model.retriever.cpu().space(keys, labels, keys.new_zeros(len(model.labels), keys.shape[1]))
+        cosines = class_cosines(space.units, space, torch.eye(len(keys), dtype=torch.bool))
+    right = torch.bincount(labels[cosines.argmax(1) == labels], minlength=len(space.counts))
+    return (right / space.counts).nanmean().item()
+
+
+def _candidates(examples: Examples, given: ModelOptions) -> tuple[list[str], str]:
+    words = re.findall(r"[^\W\d_]+", " ".join(text[:300] for text in examples.texts[:2000]).casefold())
+    letters = "".join(words)
+    if sum(ord(letter) > 0x24F for letter in letters) > len(letters) / 3:
+        return ["multilingual"], "the texts are not in the Latin alphabet"
+    if sum(bool(_ENGLISH.fullmatch(word)) for word in words) < 0.1 * len(words):
+        return ["sentence", "multilingual"], ""
+    if given.head or given.pooling or given.template:
+        return ["sentence"], "the flags ask for a sentence encoder and the texts are English"
+    if len(examples.classes) > _MOST_PROMPT_CLASSES:
+        return ["sentence"], f"the texts are English and a prompt loses with over {_MOST_PROMPT_CLASSES} classes"
+    return ["sentence", "prompt"], ""
+
+
+def _trial(kind: str, encoder: str, sample: Examples, usable: Tensor, device: torch.device) -> tuple[float, Recipe]:
+    flags: dict[str, Any] = {"head": "prototype"}
+    if kind == "prompt":
+        # Stand-ins, since class names may have no tokens of their own. The words are chosen below.
+        flags = {"head": "prompt", "label_words": dict(zip(map(str, sample.classes), "abcde", strict=False))}
+        flags["blend_pairs"] = any(sample.text_pairs)
+    model = EncoderForRetrievalAugmentedClassification.from_encoder(
+        encoder, sample.classes, pairs=any(sample.text_pairs), **flags
+    ).to(device)
+    keys, labels = encode(model, sample.texts, sample.text_pairs).keys, _indices(sample)
+    if kind == "prompt":
+        flags["label_words"] = choose_label_words(model, keys[usable], labels[usable], any(sample.text_pairs))
+    layers = model.config.encoder_config.num_hidden_layers
+    frozen = layers // 2 if kind == "prompt" else 0
+    return leave_one_out(model, keys, labels), Recipe(encoder, "", flags, frozen)
+
+
+def _indices(examples: Examples) -> Tensor:
+    index = {label: position for position, label in enumerate(examples.classes)}
+    return torch.tensor([index[label] for label in examples.labels])

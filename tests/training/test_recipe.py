@@ -1,0 +1,145 @@
+import pytest
+import torch
+
+from hf_retrieval_cls import UsageError, fit
+from hf_retrieval_cls.data.examples import load_examples
+from hf_retrieval_cls.model.options import ModelOptions
+from hf_retrieval_cls.training import recipe
+from hf_retrieval_cls.training.label_names import descriptive_names
+from hf_retrieval_cls.training.label_words import choose_label_words
+from tests.support import batch_of, new_model, new_trainer, scores, toy_rows
+
+CPU = torch.device("cpu")
+
+
+def rows_of(text, classes=2, per_class=2):
+    return [{"text": f"{text} {n}", "label": n % classes} for n in range(classes * per_class)]
+
+
+@pytest.fixture
+def local(encoders, monkeypatch):
+    names = {"sentence": encoders("bert"), "prompt": encoders("roberta"), "multilingual": encoders("xlm-roberta")}
+    monkeypatch.setattr(recipe, "ENCODERS", {"fast": dict.fromkeys(names, encoders("mpnet")), "best": names})
+    return names
+
+
+@pytest.mark.parametrize(
+    ("rows", "flags", "kinds"),
+    [
+        (rows_of("Where is my card?"), {}, ["sentence", "prompt"]),
+        (rows_of("Where is my card?", classes=6), {}, ["sentence"]),
+        (rows_of("Where is my card?"), {"head": "prototype"}, ["sentence"]),
+        (rows_of("Wo bleibt meine Karte?"), {}, ["sentence", "multilingual"]),
+        (rows_of("Где моя карта?"), {}, ["multilingual"]),
+        (rows_of("我的卡在哪里"), {}, ["multilingual"]),
+    ],
+)
+def test_only_candidates_that_can_win_are_tried(rows, flags, kinds):
+    assert recipe._candidates(load_examples(rows), ModelOptions(**flags))[0] == kinds
+
+
+@pytest.mark.parametrize(("accuracies", "winner"), [((0.8, 0.75), "prompt"), ((0.9, 0.75), "sentence")])
+def test_the_choice_is_printed_and_recorded(local, monkeypatch, caplog, tmp_path, accuracies, winner):
+    remaining = iter(accuracies)
+    monkeypatch.setattr(recipe, "leave_one_out", lambda *_: next(remaining))
+    model = fit(toy_rows(), max_steps=1, output_dir=tmp_path)
+    assert model.config.encoder_name == local[winner]
+    assert model.config.head == {"prompt": "prompt", "sentence": "prototype"}[winner]
+    assert "Leave-one-out accuracy before training" in caplog.text and "75%" in (tmp_path / "README.md").read_text()
+
+
+def test_quality_follows_the_size_unless_it_is_given(local):
+    def chosen(per_class, quality):
+        examples = load_examples(rows_of("where is my card " * 20, 6, per_class))
+        return recipe.choose_recipe(examples, quality, {}, CPU, set()).encoder
+
+    assert chosen(5, None) == chosen(50, "best") == local["sentence"] != chosen(50, None) == chosen(5, "fast")
+    with pytest.raises(UsageError, match="quality='good'"):
+        fit(toy_rows(), quality="good")
+
+
+def test_leave_one_out(encoder):
+    # Alone in its class once it is left out, the row at 80 degrees is nearer to the other class.
+    angles = torch.tensor([0.0, 80.0, 90.0, 100.0, 110.0]).deg2rad()
+    keys = torch.nn.functional.pad(torch.stack([angles.cos(), angles.sin()], 1), (0, 14))
+    model = new_model(encoder, ["a", "b"])
+    assert recipe.leave_one_out(model, keys, torch.tensor([0, 0, 1, 1, 1])) == pytest.approx((1 / 2 + 1) / 2)
+
+
+@pytest.mark.parametrize(
+    ("labels", "pairs", "words"),
+    [
+        (["duplicate", "not_duplicate"], True, ["Yes", "No"]),
+        (["Contradiction", "Entailment", "Neutral"], True, ["No", "Yes", "Maybe"]),
+        (["NEG", "POS"], False, ["terrible bad", "great good"]),
+    ],
+)
+def test_names_with_a_known_meaning(encoder, labels, pairs, words):
+    assert list(choose_label_words(new_model(encoder, labels), None, None, pairs).values()) == words
+
+
+def test_words_from_the_data_favour_their_own_class(encoders):
+    rows = toy_rows(8)
+    model = new_model(encoders("bert"), head="prompt", objective="none")
+    batch = batch_of(model, rows)
+    words = choose_label_words(model, model(**batch, output_details=True).vectors, batch["labels"], False)
+    assert len({word for group in words.values() for word in group.split()}) == 24
+    found = scores(
+        new_model(encoders("bert"), head="prompt", objective="none", label_words=words), [r["text"] for r in rows]
+    ).log()
+    assert ((found - found.mean(0)).argmax(1) == batch["labels"]).float().mean() > 0.55
+
+
+def test_blended_pairs_read_as_one_sentence(encoder):
+    model = new_model(encoder, head="prompt", pairs=True, blend_pairs=True)
+    stop, upper, lower = model.config.blend_ids["stops"][0], *model._token_ids(["tea", "sun"])
+    model._layout.blend |= {"upper": upper, "lower": lower}
+    inputs = model._layout.assemble(model._segments(["no. rain.", "rain."], ["tea tea.", None]))
+    decoded = [
+        model.tokenizer.decode(ids[keep.bool()])
+        for ids, keep in zip(inputs.input_ids, inputs.attention_mask, strict=True)
+    ]
+    assert stop in inputs.input_ids[0]
+    assert decoded == ["<s> no. rain?<mask>, sun tea.</s>", "<s> rain.?<mask>,</s>"]
+
+
+def test_descriptive_names():
+    names = ["card_lost", "ResetPassword", "LABEL_3", 7, "B2", "tier 1", "tier 2", "退款"]
+    assert descriptive_names(names) == {0: "card lost", 1: "reset password", 7: "退款"}
+
+
+@pytest.mark.parametrize(("names", "used"), [(["soup", "ball", "rain"], 3), (["ball", "rain", "soup"], 0)])
+def test_names_are_examples_only_where_they_fit_and_never_stay(encoder, tmp_path, names, used):
+    rows = [
+        {"text": f"{word} {word}{' the' * n}", "label": name}
+        for word, name in zip(["soup", "ball", "rain"], names, strict=True)
+        for n in range(2)
+    ]
+    model = new_model(encoder, names)
+    trainer = new_trainer(model, tmp_path, rows, use_label_names=True)
+    assert len(trainer.train_dataset) == 6 + used
+    for _ in range(2):
+        trainer.train()
+        assert [row["id"] for row in model.examples()] == list(range(6))
+
+    untrained = fit(rows, encoder=encoder, head="prototype", max_steps=0)
+    assert int(untrained.memory.read().name_keys.any(1).sum()) == used and len(untrained.examples()) == 6
+    plain = fit(rows, encoder=encoder, head="prototype", max_steps=0, use_label_names=False)
+    assert torch.equal(scores(plain), scores(untrained)) == (used == 0)
+    untrained.drop_class("ball")
+    untrained.add_examples("tea", "drinks")
+    assert untrained.memory.read().name_keys.any(1).tolist() == [bool(used)] * 2 + [False]
+
+
+def test_balancing_gives_each_class_the_same_weight(encoder, tmp_path):
+    model, rows = new_model(encoder), toy_rows()[2:8]  # 2 of food and 4 of sport
+    trainer = new_trainer(model, tmp_path, rows, balance_classes=True)
+    assert [row["row_weights"] for row in trainer.train_dataset] == [1.5] * 2 + [0.75] * 4
+    parts = [model.train()(**batch_of(model, part), add_term=True).loss for part in (rows[:2], rows[2:])]
+    loss = trainer.compute_loss(model, next(iter(trainer.get_train_dataloader())))
+    torch.testing.assert_close(loss, sum(parts) / 2)
+
+
+def test_a_small_prompt_run_is_calibrated_by_a_rehearsal_and_trains_on_every_row(encoder):
+    state = fit(toy_rows(10), encoder=encoder, head="prompt").memory.read()
+    assert (len(state.trained), state.calibration["rows"]) == (30, 6)
