@@ -104,6 +104,7 @@ TASKS = {
     ),
     "res": _aspect_task("yqzheng/semeval2014_restaurants"),
     "lap": _aspect_task("yqzheng/semeval2014_laptops"),
+    "ag_news": Task("fancyzhx/ag_news", hub_labels={"Sci/Tech": "science and technology"}),
     "banking77": Task("mteb/banking77", hub_reading=_NAMED),
     "clinc150": Task("clinc/clinc_oos:plus"),
 }

@@ -1,0 +1,38 @@
+"""`fit` with no options."""
+
+from pathlib import Path
+
+from hf_retrieval_cls import fit
+
+from .harness import accuracy, column, predicted_labels, run_benchmark, select, timed
+from .records import Record, spread, table
+from .tasks import SEEDS, load_splits
+
+SHOTS = {"sst2": 16, "trec": 16, "snli": 16, "banking77": 5, "clinc150": 5}
+
+
+def measure(data_dir: Path | None, task: str, seed: int) -> Record:
+    splits = load_splits(task, data_dir, SHOTS[task], seed, test_rows=1000)
+    model, seconds = timed(lambda: fit(splits.train, disable_tqdm=True))
+    return {
+        "encoder": model.config.encoder_name,
+        "head": model.config.head,
+        "accuracy": accuracy(predicted_labels(model, splits.test), splits.test),
+        "test_rows": len(splits.test),
+        "seconds": round(seconds, 1),
+    }
+
+
+def report(records: list[Record]) -> str:
+    rows = []
+    for task, shots in SHOTS.items():
+        if runs := select(records, task=task):
+            encoders = ", ".join(dict.fromkeys(name.partition("/")[2] for name in column(runs, "encoder")))
+            slowest = max(runs, key=lambda run: run["seconds"])
+            timing = f"{slowest['seconds']:.0f} on {slowest['threads']} thread{'s' * (slowest['threads'] > 1)}"
+            rows.append([task, shots, encoders, spread(column(runs, "accuracy")), len(runs), timing])
+    return table(["Task", "Shots", "Chosen encoder", "Accuracy", "Seeds", "Slowest `fit`, s"], rows)
+
+
+if __name__ == "__main__":
+    run_benchmark("defaults", __doc__, [{"task": t, "seed": s} for s in SEEDS[:3] for t in SHOTS], measure, report)

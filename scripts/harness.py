@@ -1,0 +1,99 @@
+"""What the benchmarks share: their flags, resuming, timing, and their place in the docs."""
+
+import argparse
+import multiprocessing
+import resource
+import sys
+import time
+from collections.abc import Callable, Iterable
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import torch
+import transformers
+
+from .records import RESULTS, ROOT, Record, append_record, current_commit, fill_in, read_records
+
+SMALL, BASE = "sentence-transformers/all-MiniLM-L6-v2", "FacebookAI/roberta-base"
+FIGURES = ROOT / "docs" / "figures"
+Case = dict[str, Any]
+
+
+def run_benchmark(
+    name: str,
+    about: str | None,
+    cases: Iterable[Case],
+    measure: Callable[..., Record],
+    report: Callable[[list[Record]], str],
+) -> None:
+    """Call `measure(data_dir, **case)` for each case that has no record, then rewrite the block `name` in the docs."""
+    parser = argparse.ArgumentParser(description=about)
+    parser.add_argument("--data-dir", type=Path, help="TASK/train.jsonl and so on; without it, data comes from the Hub")
+    parser.add_argument("--only", nargs="+", default=[], metavar="KEY=VALUE[,VALUE]", help="such as seed=13,21")
+    parser.add_argument("--results-dir", type=Path, default=RESULTS, help="another folder leaves the docs as they are")
+    parser.add_argument("--report-only", action="store_true", help="measure nothing")
+    args = parser.parse_args()
+    transformers.logging.disable_progress_bar()
+    path, commit = args.results_dir / f"{name}.jsonl", current_commit()
+    wanted = {key: values.split(",") for key, _, values in (item.partition("=") for item in args.only)}
+    for case in [] if args.report_only else cases:
+        if all(str(case.get(key)) in values for key, values in wanted.items()) and not select(
+            read_records(path), **case
+        ):
+            record = {**case, **measure(args.data_dir, **case), "threads": torch.get_num_threads()}
+            append_record(path, record, commit)
+            print(record, flush=True)
+    if args.results_dir == RESULTS and (records := read_records(path)):
+        fill_in(ROOT / "docs" / "benchmarks.md", name, report(records))
+
+
+def select(records: list[Record], **wanted: Any) -> list[Record]:
+    return [record for record in records if all(record.get(key) == value for key, value in wanted.items())]
+
+
+def column(records: list[Record], name: str, **wanted: Any) -> list[Any]:
+    return [record[name] for record in select(records, **wanted) if record.get(name) is not None]
+
+
+def timed(work: Callable[[], Any]) -> tuple[Any, float]:
+    started = time.perf_counter()
+    return work(), time.perf_counter() - started
+
+
+def median_seconds(contenders: dict[str, Callable[[], Any]], rounds: int) -> dict[str, float]:
+    """The contenders take turns, so that a slow spell of the machine hits them all. The first round warms up."""
+    times = [{name: timed(work)[1] for name, work in contenders.items()} for _ in range(rounds + 1)]
+    return {name: median(entry[name] for entry in times[1:]) for name in contenders}
+
+
+def in_new_process(work: Callable[..., Record], *arguments: Any) -> Record:
+    """The record of `work`, with the peak memory of a process that did nothing else."""
+    with ProcessPoolExecutor(1, mp_context=multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(_with_peak, work, *arguments).result()
+
+
+def _with_peak(work: Callable[..., Record], *arguments: Any) -> Record:
+    transformers.logging.disable_progress_bar()
+    record = work(*arguments)
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    return {**record, "peak_gb": round(peak / 1e9, 2)}
+
+
+def accuracy(predicted: Iterable[Any], rows: list[dict[str, Any]]) -> float:
+    return sum(label == row["label"] for label, row in zip(predicted, rows, strict=True)) / len(rows)
+
+
+def predicted_labels(model: Any, rows: list[dict[str, Any]]) -> list[Any]:
+    predictions = model.predict([row["text"] for row in rows], [row.get("text_pair") for row in rows])
+    return [prediction.best_label for prediction in predictions]
+
+
+def save_figure(figure: Any, name: str) -> str:
+    """Saves it and returns its path as the docs link it."""
+    for axes in figure.axes:
+        axes.spines[["top", "right"]].set_visible(False)
+    FIGURES.mkdir(exist_ok=True)
+    figure.savefig(FIGURES / f"{name}.png", dpi=110, metadata={"Software": None})
+    return f"figures/{name}.png"

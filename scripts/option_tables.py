@@ -1,0 +1,26 @@
+"""Write the tables of docs/options.md from the option dataclasses."""
+
+from dataclasses import fields
+from typing import Any
+
+from hf_retrieval_cls.data.options import ReadOptions
+from hf_retrieval_cls.model.options import RULES, ModelOptions
+from hf_retrieval_cls.training.options import ScheduleOptions
+
+from .records import ROOT, fill_in, table
+
+GROUPS = {"model": ModelOptions, "training": ScheduleOptions, "reading": ReadOptions}
+
+
+def option_table(options: Any) -> str:
+    rows = []
+    for item in fields(options):
+        choices = ", ".join(f"`{choice}`" for choice in RULES[item].get("choices", ()))
+        meaning = RULES[item]["help"] + (f". Values: {choices}" if choices else "")
+        rows.append([f"`{item.name}`", "" if item.default is None else f"`{item.default}`", meaning])
+    return table(["Option", "Default", "Meaning"], rows)
+
+
+if __name__ == "__main__":
+    for name, group in GROUPS.items():
+        fill_in(ROOT / "docs" / "options.md", name, option_table(group))

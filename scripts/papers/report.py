@@ -1,0 +1,152 @@
+"""Write the tables and figures of docs/papers.md from the records."""
+
+import math
+from collections.abc import Iterable, Sequence
+from statistics import fmean, stdev
+from typing import Any
+
+from matplotlib.figure import Figure
+from scipy.stats import t as student
+
+from ..harness import column, save_figure, select
+from ..records import RESULTS, ROOT, Record, fill_in, read_records, spread, table
+from . import published
+from .plans import FUSION_METHODS, RETRIEVAL_METHODS, YU_TASKS, Run, cpu_runs
+
+DEPTH_TASKS, FUSION_TASKS = ("sst2", "trec", "snli"), ("mpqa", "trec", "snli")
+RETRIEVERS, LEARNED = list(RETRIEVAL_METHODS)[1:], list(RETRIEVAL_METHODS)[2:]
+TAU_TASKS = list(published.TAU_PRIME["Joint"])
+NOT_RUN = "Not run yet."
+Published = dict[str, dict[str, float]]
+
+
+def differences(records: list[Record], method: str, baseline: str) -> list[float]:
+    """Paired by task and seed, which fix the training rows and their order."""
+    base = {(r["task"], r["seed"]): r["score"] for r in select(records, method=baseline)}
+    return [
+        r["score"] - base[r["task"], r["seed"]]
+        for r in select(records, method=method)
+        if (r["task"], r["seed"]) in base
+    ]
+
+
+def interval(values: Sequence[float]) -> str:
+    """The mean with its 95% confidence interval, in points."""
+    if len(values) < 2:
+        return spread(values, signed=True) if values else ""
+    mean, half = fmean(values), student.ppf(0.975, len(values) - 1) * stdev(values) / math.sqrt(len(values))
+    return f"{100 * mean:+.1f} [{100 * (mean - half):+.1f}, {100 * (mean + half):+.1f}]"
+
+
+def comparison(
+    records: list[Record], tasks: Sequence[str], methods: Iterable[str], theirs: Published, name: str = "score"
+) -> str:
+    """Our figures, with the paper's in brackets. Scores also get their lead over the first method."""
+    if not records:
+        return NOT_RUN
+    methods = list(methods)
+    baseline, rows = methods[0], []
+    for method in methods:
+        paper = theirs.get("R-L" if method.startswith("R-L") else method, {})
+        cells = [
+            spread(column(records, name, method=method, task=task)) + (f" ({paper[task]:.1f})" if task in paper else "")
+            for task in tasks
+        ]
+        if name == "score":
+            lead = f" ({fmean(paper[task] - theirs[baseline][task] for task in tasks):+.1f})" if paper else ""
+            cells.append("" if method == baseline else interval(differences(records, method, baseline)) + lead)
+        rows.append([method, *cells])
+    return table(["Method", *tasks, *([f"Against {baseline}"] if name == "score" else [])], rows)
+
+
+def gradient_figure(depth: list[Record], breadth: list[Record]) -> str:
+    if not depth and not breadth:
+        return NOT_RUN
+    figure = Figure(figsize=(10, 3), layout="constrained")
+    panels = figure.subplots(1, 2, width_ratios=(3, 10), sharey=True)
+    for axes, records, tasks, title in zip(
+        panels, (depth, breadth), (DEPTH_TASKS, YU_TASKS), ("roberta-base", "distilroberta-base"), strict=True
+    ):
+        for index, method in enumerate(LEARNED):
+            shares = [
+                100 * fmean(column(records, "gradient_share", method=method, task=t) or [math.nan]) for t in tasks
+            ]
+            axes.bar([place + (index - 2) * 0.16 for place in range(len(tasks))], shares, 0.16, label=method)
+        axes.set_xticks(range(len(tasks)), tasks)
+        axes.set_title(title)
+    panels[0].set_ylabel("Steps over 1e-6, %")
+    figure.legend(*panels[0].get_legend_handles_labels(), frameon=False, loc="outside lower center", ncols=len(LEARNED))
+    return f"![Share of steps with a retriever gradient over 1e-6]({save_figure(figure, 'gradient-share')})"
+
+
+def neighbor_figure(varied: list[Record], breadth: list[Record]) -> str:
+    if not varied:
+        return NOT_RUN
+    records = varied + select(breadth, task="lap")
+    figure = Figure(figsize=(6.5, 3), layout="constrained")
+    axes = figure.add_subplot(xlabel="m", ylabel="Accuracy on lap, %", xticks=(1, 5, 10, 15))
+    for method in dict.fromkeys(column(varied, "method")):
+        points = sorted(
+            (r["settings"].get("num_neighbors", 5), 100 * r["score"]) for r in select(records, method=method)
+        )
+        axes.plot(*zip(*points, strict=True), marker="o", label=method)
+    for score in column(records, "score", method="Vanilla"):
+        axes.axhline(100 * score, color="grey", linestyle="--", label="Vanilla")
+    figure.legend(frameon=False, loc="outside right center")
+    return f"![Accuracy against m]({save_figure(figure, 'neighbors')})"
+
+
+def case_study(breadth: list[Record]) -> str:
+    cases = {record["method"]: record["case"] for record in breadth if "case" in record}
+    if not cases:
+        return NOT_RUN
+    first = next(iter(cases.values()))
+    rows: list[list[Any]] = [
+        [
+            method,
+            case["predicted"],
+            *(case["neighbor"][name] for name in ("text", "text_pair", "label")),
+            f"{case['weight']:.2f}",
+        ]
+        for method, case in cases.items()
+    ]
+    heading = (
+        f'The input is "{first["text"]}", the aspect is "{first["text_pair"]}", and the label is {first["label"]}.'
+    )
+    return f"{heading}\n\n" + table(["Method", "Predicted", "Top neighbor", "Its aspect", "Its label", "Weight"], rows)
+
+
+def controls(records: list[Record]) -> str:
+    pairs = [("Ordered mask", "Ordered mask, random neighbors"), ("Search", "Plain, train + validation")]
+    rows = [
+        [f"{method}, against: {control}", interval(differences(records, method, control))] for method, control in pairs
+    ]
+    return table(["Control", "Difference"], rows) if records else ""
+
+
+def main() -> None:
+    planned = [run.key() for run in cpu_runs()]
+    records = [record for record in read_records(RESULTS / "papers-cpu.jsonl") if Run.of(record).key() in planned]
+    records.sort(key=lambda record: planned.index(Run.of(record).key()))
+    depth, fusion, wide = (select(records, experiment=name) for name in ("depth", "fusion", "breadth"))
+    breadth, cls = ([record for record in wide if record["settings"]["head"] == head] for head in ("prompt", "cls"))
+    hours = sum(column(records, "cpu_seconds")) / 3600
+    blocks = {
+        "progress": f"{len(records)} of the {len(planned)} runs are recorded: {hours:.1f} core-hours of training.",
+        "depth": comparison(depth, DEPTH_TASKS, RETRIEVAL_METHODS, published.PROMPT),
+        "breadth": comparison(breadth, YU_TASKS, RETRIEVAL_METHODS, published.PROMPT),
+        "cls": comparison(cls, DEPTH_TASKS, RETRIEVAL_METHODS, published.CLS),
+        "tau-depth": comparison(depth, DEPTH_TASKS, RETRIEVERS, published.TAU_PRIME, "tau_prime"),
+        "tau-breadth": comparison(breadth, TAU_TASKS, RETRIEVERS, published.TAU_PRIME, "tau_prime"),
+        "gradients": gradient_figure(depth, breadth),
+        "case": case_study(breadth),
+        "shots": comparison(select(records, experiment="shots"), ["trec"], RETRIEVAL_METHODS, published.EIGHT_SHOT),
+        "neighbors": neighbor_figure(select(records, experiment="neighbors"), breadth),
+        "fusion": f"{comparison(fusion, FUSION_TASKS, FUSION_METHODS, published.FUSION)}\n\n{controls(fusion)}".strip(),
+    }
+    for name, content in blocks.items():
+        fill_in(ROOT / "docs" / "papers.md", name, content)
+
+
+if __name__ == "__main__":
+    main()
