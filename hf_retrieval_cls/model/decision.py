@@ -92,14 +92,20 @@ def decide(
     return _with_corrections(decision, state, segments) if excluded is None and config.reads_labels else decision
 
 
-def retrieval_term(model: "Model", state: MemoryState, decision: Decision, labels: Tensor) -> Tensor:
+def retrieval_term(model: "Model", state: MemoryState, decision: Decision, vectors: Tensor, labels: Tensor) -> Tensor:
     """The EM-L or R-L term, per input."""
     config, log_r, log_p = model.config, decision.log_weights, decision.gold_log_probabilities(labels)
     if config.objective == "em-l":
         return (em_loss if config.em_form == "paper" else textbook_em_loss)(log_r, log_p)
     if config.ranking_form == "listwise":
-        relevant = (state.on("labels", labels.device) == labels[:, None]) & (decision.scores > IMPOSSIBLE)
-        return listwise_loss(decision.scores, relevant)
+        scores, visible = decision.scores, decision.scores > IMPOSSIBLE
+        if config.listwise_reach == "retriever":
+            with torch.autocast(vectors.device.type, enabled=False):
+                space = key_space(model.retriever, state, vectors.device)
+                queries, lengths = model.retriever.project(vectors.detach(), space.center)
+                scores = model.retriever.scores(queries @ space.units.T, lengths, space.lengths)
+            scores = scores.masked_fill(~visible, IMPOSSIBLE)
+        return listwise_loss(scores, (state.on("labels", labels.device) == labels[:, None]) & visible)
     loss = hinge_loss if config.ranking_form == "hinge" else pairwise_loss
     return loss(log_r, log_p, decision.rows >= 0, config.margin)
 

@@ -119,9 +119,8 @@ class EncoderForRetrievalAugmentedClassification(ClassifierMixin, PersistenceMix
         temperature = 1.0 if self.training else state.calibration.get("temperature", 1.0)
         fields = {"logits": decision.log_probabilities(temperature)}
         if labels is not None:
-            fields |= self._losses(
-                state, decision, labels, 1.0 if row_weights is None else row_weights, temperature, add_term
-            )
+            term = retrieval_term(self, state, decision, vectors, labels) if add_term and self.config.has_term else None
+            fields |= self._losses(decision, labels, 1.0 if row_weights is None else row_weights, temperature, term)
         if output_details:
             fields |= {
                 "vectors": vectors.detach(),
@@ -227,13 +226,7 @@ class EncoderForRetrievalAugmentedClassification(ClassifierMixin, PersistenceMix
         return own
 
     def _losses(
-        self,
-        state: MemoryState,
-        decision: Decision,
-        labels: Tensor,
-        weights: Tensor | float,
-        temperature: float,
-        add_term: bool,
+        self, decision: Decision, labels: Tensor, weights: Tensor | float, temperature: float, term: Tensor | None
     ) -> dict[str, Tensor]:
         """Eq. 9."""
         log_p = decision.gold_log_probabilities(labels, temperature)
@@ -243,8 +236,8 @@ class EncoderForRetrievalAugmentedClassification(ClassifierMixin, PersistenceMix
             "likelihood_loss": likelihood.detach(),
             "gold_probabilities": log_p.detach().exp(),
         }
-        if add_term and self.config.has_term:
-            term = (weights * retrieval_term(self, state, decision, labels)).mean()
+        if term is not None:
+            term = (weights * term).mean()
             losses |= {"loss": losses["loss"] + self.config.term_weight * term, "term_loss": term.detach()}
         return losses
 

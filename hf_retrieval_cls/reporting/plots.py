@@ -16,10 +16,19 @@ def reliability_plot(scores: np.ndarray, correct: np.ndarray) -> str:
     figure, axes = _axes("Score", "Share correct")
     rows, mean_scores, accuracies = np.array(reliability(scores, correct)).T
     axes.plot([0, 1], [0, 1], color=_FAINT, linestyle="--", linewidth=1, label="calibrated")
-    axes.plot(mean_scores, accuracies, color=_INK, linewidth=1)
-    axes.scatter(mean_scores, accuracies, s=12 + 260 * rows / rows.sum(), color=_INK, clip_on=False, zorder=3)
+    solid = rows >= 10  # a line through bins of a few rows would draw noise
+    axes.plot(mean_scores[solid], accuracies[solid], color=_INK, linewidth=1)
+    axes.scatter(
+        mean_scores,
+        accuracies,
+        s=12 + 260 * rows / rows.sum(),
+        color=_INK,
+        clip_on=False,
+        zorder=3,
+        label="bins, sized by their rows",
+    )
     axes.set(xlim=(0, 1), ylim=(0, 1))
-    axes.legend(frameon=False, loc="upper left")
+    axes.legend(frameon=False, loc="upper left", bbox_to_anchor=(0, 0.95), markerscale=0.5)
     return _svg(figure)
 
 

@@ -21,7 +21,7 @@ from ..reporting.evaluation import evaluate_model, record_results
 from .arguments import RetrievalTrainingArguments
 from .calibration import LEAST_ROWS, held_out_rows
 from .indexing import corpus_source
-from .recipe import ENCODERS, Recipe, choose_recipe
+from .recipe import ENCODERS, Recipe, choose_recipe, layers_to_freeze
 from .trainer import RetrievalTrainer
 
 _MOST_REHEARSED_ROWS = 20
@@ -68,7 +68,6 @@ def fit(
         if encoder is None:
             spare = set() if evaluation else set(held_out_rows(examples, args))
             recipe = choose_recipe(examples, quality, flags, args.device, spare)
-            args.freeze_layers = schedule.get("freeze_layers", recipe.freeze_layers)
             logger.warning("Chose %s. %s", recipe.encoder, recipe.reason)
         else:
             recipe = Recipe(str(encoder))
@@ -82,7 +81,10 @@ def fit(
                 model.set_corpus(corpus)
             return _with_lora(model) if lora else model
 
-        trainer = _train(build, args, examples, evaluation, early_stopping_patience)
+        model = build()
+        if "freeze_layers" not in schedule and args.max_steps != 0:
+            args.freeze_layers = layers_to_freeze(model, examples)
+        trainer = _train(model, build, args, examples, evaluation, early_stopping_patience)
         model = trainer._classifier
         if recipe.reason:
             model.memory.update_fields(report={**model.memory.read().report, "choice": recipe.reason})
@@ -99,9 +101,13 @@ def fit(
 
 
 def _train(
-    build: Callable[[], Any], args: Any, examples: Examples, evaluation: Examples | None, patience: int | None
+    model: Any,
+    build: Callable[[], Any],
+    args: Any,
+    examples: Examples,
+    evaluation: Examples | None,
+    patience: int | None,
 ) -> RetrievalTrainer:
-    model = build()
     config = model.config
     logger.info(
         "Training the %s head on %s: %d examples, %d classes.",

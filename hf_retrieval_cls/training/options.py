@@ -9,7 +9,7 @@ from ..model.options import option
 class ScheduleOptions:
     term_interval: int = option(1, int, "t: add the EM-L or R-L term when step mod t is 0", least=1)
     freeze_embeddings: bool = option(True, bool, "leave the encoder's embeddings as they are")
-    freeze_layers: int = option(0, int, "leave this many lower layers as they are", least=0)
+    freeze_layers: int = option(0, int, "lower layers to leave as they are; fit and train may choose half", least=0)
     head_learning_rate: float | None = option(None, float, "by default 1e-3 for cls, else the encoder's", least=0)
     fusion_learning_rate: float = option(1e-2, float, "for the rank and cut-off logits", least=0)
     architecture_learning_rate: float = option(5e-2, float, "for the search's alpha", least=0)

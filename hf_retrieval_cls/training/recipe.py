@@ -36,6 +36,7 @@ _MOST_PROMPT_CLASSES = 5
 # Frozen features leave out what the prompt's label words know, and 32 rows measure no more finely than this.
 _PROMPT_ALLOWANCE = 0.1
 _COMPARED_ROWS = 300
+_WORKING_PROMPT = 0.7
 _ENGLISH = re.compile(
     "the|and|of|to|you|that|it|for|with|this|have|from|not|what|how|my|your|be|can|are|is|i|we|has|been|would|there|"
     "they|but|at|or|if|when|why|who|where|which|does|did|please"
@@ -47,7 +48,6 @@ class Recipe:
     encoder: str
     reason: str = ""
     flags: dict[str, Any] = field(default_factory=dict)
-    freeze_layers: int = 0
 
 
 def choose_recipe(
@@ -90,6 +90,19 @@ def leave_one_out(model: Any, keys: Tensor, labels: Tensor) -> float:
     return (right / space.counts).nanmean().item()
 
 
+def layers_to_freeze(model: Any, examples: Examples) -> int:
+    """Half of them under a prompt that already works: training them then costs time and accuracy."""
+    if model.config.head != "prompt" or model.config.fusion != "none":
+        return 0
+    sample = examples.select(k_shot(examples.labels, max(2, 100 // len(examples.classes)), seed=0))
+    keys = encode(model, sample.texts, sample.text_pairs).keys.to(model.device)
+    with torch.no_grad():
+        logits = model._head_logits(keys, torch.zeros_like(keys[:, None]))[:, 0].cpu()
+    # Centred, since an encoder favours some words whatever the text.
+    accuracy = ((logits - logits.mean(0)).argmax(1) == _indices(sample)).float().mean()
+    return model.config.encoder_config.num_hidden_layers // 2 if accuracy >= _WORKING_PROMPT else 0
+
+
 def _candidates(examples: Examples, given: ModelOptions) -> tuple[list[str], str]:
     words = re.findall(r"[^\W\d_]+", " ".join(text[:300] for text in examples.texts[:2000]).casefold())
     letters = "".join(words)
@@ -109,16 +122,14 @@ def _trial(kind: str, encoder: str, sample: Examples, usable: Tensor, device: to
     if kind == "prompt":
         # Stand-ins, since class names may have no tokens of their own. The words are chosen below.
         flags = {"head": "prompt", "label_words": dict(zip(map(str, sample.classes), "abcde", strict=False))}
-        flags["blend_pairs"] = any(sample.text_pairs)
+        flags |= {"blend_pairs": any(sample.text_pairs), "listwise_reach": "retriever"}
     model = EncoderForRetrievalAugmentedClassification.from_encoder(
         encoder, sample.classes, pairs=any(sample.text_pairs), **flags
     ).to(device)
     keys, labels = encode(model, sample.texts, sample.text_pairs).keys, _indices(sample)
     if kind == "prompt":
         flags["label_words"] = choose_label_words(model, keys[usable], labels[usable], any(sample.text_pairs))
-    layers = model.config.encoder_config.num_hidden_layers
-    frozen = layers // 2 if kind == "prompt" else 0
-    return leave_one_out(model, keys, labels), Recipe(encoder, "", flags, frozen)
+    return leave_one_out(model, keys, labels), Recipe(encoder, "", flags)
 
 
 def _indices(examples: Examples) -> Tensor:

@@ -259,6 +259,7 @@ class RetrievalTrainer(Trainer):
             model.config.fusion_architecture = model.fusion.architecture()
         batch = args.train_batch_size * args.world_size * args.gradient_accumulation_steps
         settings = {"steps": steps, "batch size": batch, "learning rate": args.learning_rate, "seed": args.seed}
+        settings["frozen layers"] = args.freeze_layers
         model.memory.update_fields(report={**model.memory.read().report, "training": settings})
         self.model.eval()
 

@@ -25,7 +25,9 @@ def test_train_predict_evaluate(command, encoder, data, tmp_path):
     assert trained.out == "" and "3/3" in trained.err
     model = AutoModel.from_pretrained(tmp_path / "m")
     assert model.config.label_words == {"food": "soup", "sport": "ball"} and not model.config.use_memory_labels
-    assert model.memory.read().report["training"] == {"steps": 3, "batch size": 4, "learning rate": 1e-3, "seed": 42}
+    assert (
+        model.memory.read().report["training"].items() >= {"steps": 3, "batch size": 4, "learning rate": 1e-3}.items()
+    )
 
     rows, expected = (
         command("predict", tmp_path / "m", data, "--explain").rows,

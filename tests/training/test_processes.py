@@ -21,9 +21,8 @@ def runs(encoder, tmp_path_factory):
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
     launch = ["-m", "accelerate.commands.launch", "--multi_gpu", "--num_processes", 2, "--main_process_port", port]
-    on_cpu = {"CUDA_VISIBLE_DEVICES": ""}
-    run_python(SCRIPT, encoder, folder / "one", 1, env=on_cpu)
-    run_python(*launch, SCRIPT, encoder, folder / "two", 2, env=on_cpu)
+    run_python(SCRIPT, encoder, folder / "one", 1)
+    run_python(*launch, SCRIPT, encoder, folder / "two", 2)
     return folder
 
 

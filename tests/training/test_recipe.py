@@ -143,3 +143,25 @@ def test_balancing_gives_each_class_the_same_weight(encoder, tmp_path):
 def test_a_small_prompt_run_is_calibrated_by_a_rehearsal_and_trains_on_every_row(encoder):
     state = fit(toy_rows(10), encoder=encoder, head="prompt").memory.read()
     assert (len(state.trained), state.calibration["rows"]) == (30, 6)
+
+
+@pytest.mark.parametrize(("working", "frozen"), [(True, 1), (False, 0)])
+def test_half_the_layers_freeze_under_a_prompt_that_already_works(encoder, working, frozen):
+    texts, labels = [row["text"] for row in toy_rows()], ["food", "sport"]
+    found = scores(new_model(encoder, labels, head="prompt", objective="none"), texts).log()
+    guesses = (found - found.mean(0)).argmax(1).tolist()
+    rows = [{"text": text, "label": labels[guess == working]} for text, guess in zip(texts, guesses, strict=True)]
+    model = fit(rows, encoder=encoder, head="prompt", max_steps=1)
+    assert model.memory.read().report["training"]["frozen layers"] == frozen
+
+
+def test_the_listwise_term_can_stop_at_the_retriever(encoder, tmp_path):
+    losses = {}
+    for reach in ("encoder", "retriever"):
+        model = new_model(encoder, listwise_reach=reach, likelihood_weight=0.0)
+        new_trainer(model, tmp_path)
+        losses[reach] = model.train()(**batch_of(model, toy_rows()), add_term=True).loss
+        losses[reach].backward()
+        assert model.retriever.residual.grad.any()
+        assert model.backbone.encoder.layer[1].output.dense.weight.grad.any() == (reach == "encoder")
+    assert losses["encoder"] == losses["retriever"]

@@ -1,0 +1,56 @@
+"""Run with `make test-cuda` on a machine that has a GPU."""
+
+import pytest
+import torch
+from transformers import AutoModel, pipeline
+
+from hf_retrieval_cls import build_corpus, evaluate_model, fit
+from hf_retrieval_cls.training import recipe
+from tests.support import FAMILIES, ROOT, TEXTS, assert_same_state, run_python, scores, toy_rows, write_lines
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU and TEST_CUDA=1")
+
+CASES = [
+    *((family, {"head": "prompt", "fusion": "search", "bf16": True}) for family in FAMILIES),
+    ("roberta", {"head": "prototype", "diagnostics": True}),
+    ("roberta", {"head": "prototype", "max_steps": 0}),
+    ("roberta", {"head": "cls", "objective": "em-l", "fp16": True, "reencode_neighbors": True}),
+    ("roberta", {"head": "cls", "objective": "static", "fusion": "concat"}),
+    ("bert", {"head": "prototype", "objective": "static", "static_metric": "encoder", "bf16": True}),
+    ("roberta", {"head": "prompt", "ranking_form": "pairwise", "fusion": "reranker", "activation_checkpointing": True}),
+    ("roberta", {"head": "prompt", "ranking_form": "hinge", "fusion": "ordered-mask", "lora": True, "bf16": True}),
+]
+
+
+@pytest.mark.parametrize(("family", "options"), CASES)
+def test_a_model_trained_on_the_gpu_scores_the_same_on_the_cpu(encoders, tmp_path, family, options):
+    options = {"max_steps": 6, "learning_rate": 3e-3, **options}
+    model = fit(toy_rows(10, pairs=family == "bert"), encoder=encoders(family), output_dir=tmp_path, **options)
+    assert model.device.type == "cuda"
+    torch.testing.assert_close(scores(AutoModel.from_pretrained(tmp_path)), scores(model), atol=1e-3, rtol=0)
+    half = AutoModel.from_pretrained(tmp_path, dtype=torch.bfloat16, device_map="cuda")
+    torch.testing.assert_close(scores(half), scores(model), atol=0.15, rtol=0)
+
+    model.add_examples("a song", "music")
+    model.merge_classes(["food", "sport"], "fun")
+    assert model.explain("a song").neighbors[0].label == "music"
+    found = pipeline("text-classification", model=model, tokenizer=model.tokenizer)(TEXTS, batch_size=2)
+    torch.testing.assert_close(torch.tensor([row["score"] for row in found]), scores(model).amax(1), atol=1e-3, rtol=0)
+
+
+def test_choosing_a_recipe_indexing_and_resuming(encoders, tmp_path, monkeypatch):
+    monkeypatch.setitem(recipe.ENCODERS, "best", {"sentence": encoders("bert"), "prompt": encoders("roberta")})
+    build_corpus(toy_rows(20), tmp_path / "corpus", encoder=encoders("bert"))
+    options = {"fusion": "search", "corpus": tmp_path / "corpus", "eval_file": toy_rows(4, seed=9), "max_steps": 4}
+    model = fit(toy_rows(8, pairs=True), output_dir=tmp_path, save_steps=2, **options)
+    resumed = fit(toy_rows(8, pairs=True), resume_from_checkpoint=tmp_path / "checkpoint-2", **options)
+    assert_same_state(dict(model.named_parameters()), dict(resumed.named_parameters()), tolerance=1e-4)
+    assert evaluate_model(model, toy_rows(4, seed=7), report=tmp_path / "report.html")["rows"] == 12
+
+
+def test_the_launch_line(encoder, tmp_path, command):
+    data = write_lines(tmp_path / "train.jsonl", toy_rows())
+    words = [data, "--encoder", encoder, "--output-dir", tmp_path / "m", "--bf16", "--max-steps", 2]
+    run_python("-m", "accelerate.commands.launch", "--num_processes", 1, ROOT / "train.py", *words)
+    assert len(command("predict", tmp_path / "m", data).rows) == 12
+    assert command("evaluate", tmp_path / "m", data, "--json").rows[0]["rows"] == 12

@@ -1,0 +1,29 @@
+"""What earlier releases saved still opens, whole."""
+
+import json
+import shutil
+
+import pytest
+import torch
+from transformers import AutoModel
+
+from hf_retrieval_cls.model.configuration import FORMAT_VERSION
+from tests.fixtures.make import observed
+from tests.support import ROOT
+
+
+@pytest.mark.parametrize("name", ["fused", "untrained", "adapter"])
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+def test_a_saved_model_gives_its_recorded_scores(tmp_path, monkeypatch, version, name):
+    folder = shutil.copytree(ROOT / "tests" / "fixtures" / f"format-{version}", tmp_path / "copy")
+    monkeypatch.chdir(folder)
+    expected = json.loads((folder / "expected.json").read_text())[name]
+    opened = AutoModel.from_pretrained(name)
+    opened.save_pretrained("again")
+    again = AutoModel.from_pretrained("again")
+    if name == "fused":
+        again.set_corpus("corpus")
+    for model in (opened, again):
+        found = observed(model)
+        torch.testing.assert_close(found["scores"], expected["scores"], atol=1e-4, rtol=0)
+        assert (found["facts"], found["examples"]) == (expected["facts"], expected["examples"])

@@ -1,0 +1,46 @@
+from dataclasses import replace
+
+import pytest
+
+from scripts.papers import plans, run
+from scripts.papers.report import comparison, interval
+from scripts.records import read_records
+from scripts.tasks import TASKS
+from tests.support import toy_rows, write_lines
+
+
+def test_the_budgets_cover_the_papers():
+    cpu, paper = list(plans.cpu_runs()), list(plans.paper_runs())
+    assert len({run.key() for run in cpu}) == len(cpu)
+    assert {run.task for run in paper} == {name for name, task in TASKS.items() if task.template}
+    assert {run.shots for run in paper} == {8, 16, None} and {run.encoder for run in paper} == {plans.LARGE}
+    assert len({(run.task, run.shots, run.settings["max_steps"]) for run in cpu}) == len(
+        {(r.task, r.shots) for r in cpu}
+    )
+
+
+@pytest.mark.parametrize(("budget", "method"), [("cpu", "Ordered mask, random neighbors"), ("paper", "R-L hinge")])
+def test_a_run_is_recorded_once(encoder, tmp_path, monkeypatch, budget, method):
+    (tmp_path / "mpqa").mkdir()
+    for name, seed, size in (("train", 0, 200), ("test", 1, 4)):
+        rows = toy_rows(size, seed)[: 2 * size]
+        write_lines(
+            tmp_path / "mpqa" / f"{name}.jsonl",
+            [r | {"label": "positive" if r["label"] == "food" else "negative"} for r in rows],
+        )
+    planned = next(item for item in plans.BUDGETS[budget]() if item.method == method)
+    small = replace(planned, task="mpqa", encoder=encoder, settings=planned.settings | {"max_steps": 2})
+    monkeypatch.setitem(plans.BUDGETS, budget, lambda: [small])
+    for _ in range(2):
+        run.main(["--budget", budget, *(f"--{name}-dir={tmp_path}" for name in ("data", "results", "cache"))])
+    (record,) = read_records(tmp_path / f"papers-{budget}.jsonl")
+    assert (record["steps"], record["test_rows"]) == (2, 8) and record["commit"]
+    assert (record["validation_score"] is None) == (budget == "cpu")
+
+
+def test_differences_are_paired():
+    scores = {"Vanilla": {13: 0.5, 21: 0.8, 42: 0.1}, "Joint": {21: 0.83, 13: 0.51}}
+    records = [{"method": m, "task": "t", "seed": s, "score": x} for m, row in scores.items() for s, x in row.items()]
+    # The differences are 1 and 3 points: their standard error is 1, and Student's t with one degree is 12.7.
+    assert interval([0.01, 0.03]) == "+2.0 [-10.7, +14.7]"
+    assert "| Joint | 67.0 ± 22.6 | +2.0 [-10.7, +14.7] |" in comparison(records, ["t"], scores, {})
