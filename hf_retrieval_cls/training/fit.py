@@ -17,7 +17,6 @@ from ..model.errors import UsageError, listed, logger
 from ..model.labels import check_classes, label_key
 from ..model.modeling import EncoderForRetrievalAugmentedClassification
 from ..model.options import ModelOptions, field_names, reject_unknown
-from ..reporting.evaluation import evaluate_model, record_results
 from .arguments import RetrievalTrainingArguments
 from .calibration import LEAST_ROWS, held_out_rows
 from .indexing import corpus_source
@@ -89,6 +88,8 @@ def fit(
         if recipe.reason:
             model.memory.update_fields(report={**model.memory.read().report, "choice": recipe.reason})
         if evaluation is not None:
+            from ..reporting.evaluation import evaluate_model, record_results  # slow to import
+
             note = "These rows also guided training or calibration, so the figures lean optimistic."
             record_results(model, evaluate_model(model, evaluation), note)
         if output_dir is not None:

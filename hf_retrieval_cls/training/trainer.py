@@ -12,7 +12,6 @@ from ..data.examples import Examples, check_unique_ids, load_examples
 from ..model.adapters import has_adapter
 from ..model.errors import UsageError, logger
 from ..model.inference import fingerprints
-from ..reporting.metrics import classification_metrics
 from .arguments import RetrievalTrainingArguments, fill_defaults
 from .batching import Collator, Tokenized, balance, label_indices, tokenized
 from .calibration import LEAST_ROWS, calibrate, held_out_rows
@@ -186,6 +185,8 @@ class RetrievalTrainer(Trainer):
         return data if isinstance(data, Tokenized) else tokenized(self._classifier, load_examples(data, split="test"))
 
     def _metrics(self, evaluation: Any, **options: Any) -> dict[str, float]:
+        from ..reporting.metrics import classification_metrics  # scikit-learn takes two seconds to import
+
         extra = {}
         if self.args.diagnostics:
             evaluation.predictions, taus = evaluation.predictions
