@@ -7,7 +7,7 @@ from tempfile import TemporaryDirectory
 
 from hf_retrieval_cls import fit, read_examples
 
-from .harness import SMALL, in_new_process, median_seconds, run_benchmark, timed
+from .harness import SMALL, in_new_process, run_benchmark, timed
 from .records import Record, table
 from .tasks import load_splits
 
@@ -24,7 +24,10 @@ def stages(data_dir: Path | None, rows: int) -> Record:
         path = Path(folder, "rows.csv")
         with path.open("w", encoding="utf-8", newline="") as file:
             csv.writer(file).writerows([("text", "label"), *examples])
-        read = median_seconds({"read": lambda: read_examples(path)}, 3)["read"]
+        read_examples(path)
+        # As many rows in all at each size, or only the larger would meet the garbage collector's full passes.
+        repeats = 200_000 // rows
+        read = sum(timed(lambda: read_examples(path))[1] for _ in range(repeats)) / repeats
         model, fill = timed(lambda: fit(path, encoder=SMALL, max_steps=0, calibrate=False, disable_tqdm=True))
     predict = timed(lambda: model.predict([f"{text}?" for text, _ in examples]))[1]
     return {"read": read, "fill": fill, "predict": predict}

@@ -97,9 +97,11 @@ def load_examples(source: Any, options: ReadOptions | None = None, split: str = 
     if not kept:
         raise UsageError(f"{table.name} has no row with both a text and a label. Add examples, or check the columns.")
     names = _class_names(table.name, spellings)
-    return Examples(
-        table.name, table.unit, _with_one_id_type([replace(r, label=names[label_key(r.label)]) for r in kept])
-    )
+    # By type too, since True equals 1.
+    respelled = {(type(a), a): names[key] for key, counts in spellings.items() for a in counts if a is not names[key]}
+    if respelled:
+        kept = [replace(row, label=respelled.get((type(row.label), row.label), row.label)) for row in kept]
+    return Examples(table.name, table.unit, _with_one_id_type(kept))
 
 
 def open_rows(source: Any, options: ReadOptions, *, labelled: bool, split: str) -> tuple[Table, Columns, Iterator[Row]]:

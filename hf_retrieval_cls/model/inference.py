@@ -22,6 +22,7 @@ BATCH_SIZE = 32
 MAX_TEXT_LENGTH = 1_000_000
 # Inputs are tokenized and sorted this many at a time, which bounds memory use.
 _WINDOW = 4096
+_SEARCH_ROWS, _SEARCH_CELLS = 256, 1 << 23
 _RUNNER_UP_NEIGHBORS = 3
 
 
@@ -105,8 +106,6 @@ def batches(
     model: "Model", texts: Sequence[str], pairs: Sequence[str | None], batch_size: int, progress: str | None = None
 ) -> Iterator[tuple[list[int], Segments, list[bool]]]:
     """Batches of similar length: their row numbers, their tokens, and which were cut."""
-    if not isinstance(batch_size, int) or batch_size < 1:
-        raise UsageError(f"batch_size={shown(batch_size)} is not valid. Give a whole number from 1.")
     with tqdm(total=len(texts), desc=progress, unit="text", disable=None if progress else True, leave=False) as bar:
         for start in range(0, len(texts), _WINDOW):
             rows, cut = model._tokenize(texts[start : start + _WINDOW], pairs[start : start + _WINDOW])
@@ -141,11 +140,16 @@ def predict(
     model: "Model", texts: Any, text_pairs: Any, batch_size: int, *, explain: bool, progress: bool
 ) -> list[Prediction]:
     texts, pairs = text_lists(texts, text_pairs)
+    if not isinstance(batch_size, int) or batch_size < 1:
+        raise UsageError(f"batch_size={shown(batch_size)} is not valid. Give a whole number from 1.")
     state = model._state()
+    # A search reads every key, so several batches share one.
+    together = batch_size * max(1, min(_SEARCH_ROWS, _SEARCH_CELLS // max(1, len(state))) // batch_size)
     predictions: dict[int, Prediction] = {}
     with evaluating(model):
-        for rows, segments, cut in batches(model, texts, pairs, batch_size, "Predicting" if progress else None):
-            decision = decide(model, state, segments, model._embed(segments), None)
+        for rows, segments, cut in batches(model, texts, pairs, together, "Predicting" if progress else None):
+            vectors = torch.cat([model._embed(part) for part in segments.split(batch_size)])
+            decision = decide(model, state, segments, vectors, None)
             results = _predictions(state, decision, cut)
             if explain:
                 results = [_explained(state, decision, index, result) for index, result in enumerate(results)]

@@ -27,6 +27,10 @@ class Segments:
     def joined(self) -> Span:
         return Span(*(torch.cat(parts, dim=1) for parts in zip(self.first, self.second, strict=True)))
 
+    def split(self, size: int) -> list["Segments"]:
+        parts = zip(*(tensor.split(size) for tensor in (*self.first, *self.second)), strict=True)
+        return [Segments(Span(*part[:2]), Span(*part[2:])) for part in parts]
+
     def fingerprints(self) -> Tensor:
         """A 64-bit hash per row. It is saved with the memory, so changing it changes the format."""
         return _hash(self.first, 1) + _hash(self.second, 2)
