@@ -84,7 +84,7 @@ def report(records: list[Record]) -> str:
         axes.tick_params(which="minor", bottom=False, labelleft=False)
         axes.set_yscale("log", base=2)
         axes.yaxis.set_major_formatter("{x:g}")
-    figure.axes[0].legend(frameon=False)
+    figure.legend(*figure.axes[0].get_legend_handles_labels(), frameon=False, loc="outside lower center", ncols=4)
     lines = []
     for row in select(records, k=max(KS)):
         ms = row["ms_per_text"]

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
@@ -68,7 +68,7 @@ def decide(
             scores, cosines = scores.masked_fill(excluded, IMPOSSIBLE), cosines.masked_fill(excluded, -1)
         to_classes = class_cosines(queries, space, excluded)
 
-    top, rows = _top(scores, 1 if config.objective == "none" else config.num_neighbors)
+    top, rows = _top(scores, config)
     valid = (top > IMPOSSIBLE) & (config.objective != "none")
     neighbors = state.on("keys", vectors.device)[rows]
     if model.training and config.reencode_neighbors and config.objective != "none":
@@ -110,7 +110,12 @@ def retrieval_term(model: "Model", state: MemoryState, decision: Decision, vecto
     return loss(log_r, log_p, decision.rows >= 0, config.margin)
 
 
-def _top(scores: Tensor, count: int) -> tuple[Tensor, Tensor]:
+def _top(scores: Tensor, config: Any) -> tuple[Tensor, Tensor]:
+    count = 1 if config.objective == "none" else config.num_neighbors
+    if config.objective == "static":
+        # Lexical scores often tie, and `topk` breaks ties differently on each device.
+        top, rows = scores.sort(dim=1, descending=True, stable=True)
+        return top[:, :count], rows[:, :count]
     return scores.topk(min(count, scores.shape[1]), dim=1)
 
 

@@ -24,7 +24,7 @@ from .hooks import checkpoint_contexts, fusing
 from .interface import ClassifierMixin
 from .labels import required_label
 from .memory import Memory, MemoryState
-from .objectives import likelihood_loss
+from .objectives import gold_log_odds, likelihood_loss
 from .packing import plan_packing
 from .persistence import PersistenceMixin
 from .query_encoder import QueryEncoder
@@ -43,7 +43,7 @@ class RetrievalClassifierOutput(ModelOutput):
     vectors: Tensor | None = None
     neighbor_rows: Tensor | None = None
     neighbor_weights: Tensor | None = None
-    gold_probabilities: Tensor | None = None
+    gold_log_odds: Tensor | None = None
 
 
 class EncoderForRetrievalAugmentedClassification(ClassifierMixin, PersistenceMixin, PreTrainedModel):
@@ -234,7 +234,7 @@ class EncoderForRetrievalAugmentedClassification(ClassifierMixin, PersistenceMix
         losses = {
             "loss": likelihood * (self.config.likelihood_weight if self.training else 1.0),
             "likelihood_loss": likelihood.detach(),
-            "gold_probabilities": log_p.detach().exp(),
+            "gold_log_odds": gold_log_odds(decision.neighbor_logits.detach() / temperature, labels),
         }
         if term is not None:
             term = (weights * term).mean()

@@ -52,6 +52,12 @@ def listwise_loss(scores: Tensor, relevant: Tensor) -> Tensor:
     return -log_shares.sum(1) / relevant.sum(1).clamp(min=1)
 
 
+def gold_log_odds(logits: Tensor, labels: Tensor) -> Tensor:
+    """[batch, m] in the order of p. The probabilities themselves round to 1 for a sure model, and would all tie."""
+    is_gold = (torch.arange(logits.shape[2], device=labels.device) == labels[:, None])[:, None]
+    return (logits * is_gold).sum(2) - logits.masked_fill(is_gold, -torch.inf).logsumexp(2)
+
+
 def kendall_tau(r: Tensor, p: Tensor, valid: Tensor | None = None) -> Tensor:
     """Eq. 10. It is 0 where there is no pair to compare."""
     valid = torch.ones_like(r, dtype=torch.bool) if valid is None else valid

@@ -45,6 +45,7 @@ class PersistenceMixin:
     def from_pretrained(cls: Any, pretrained_model_name_or_path: str | PathLike, **options: Any) -> Any:
         """Load a saved classifier with its tokenizer. A damaged or incomplete one is an error."""
         wants_info = options.pop("output_loading_info", False)
+        options.setdefault("use_kernels", False)  # they are downloaded, and a saved model must open offline
         parent: Any = super()
         model, info = load(cls, parent.from_pretrained, pretrained_model_name_or_path, options)
         return (model, info) if wants_info else model

@@ -39,9 +39,10 @@ def load_encoder(name: str, *, word_head: bool, first_layers: Callable[[int], in
         config.num_hidden_layers = layers
         if getattr(config, "layer_types", None):
             config.layer_types = config.layer_types[:layers]
+    # On a GPU, transformers would download kernels from the Hub, and fail where it cannot.
     with _without_load_report():
         model, info = AutoModelForMaskedLM.from_pretrained(
-            name, config=config, dtype=torch.float32, output_loading_info=True
+            name, config=config, dtype=torch.float32, use_kernels=False, output_loading_info=True
         )
     if missing := [key for key in info["missing_keys"] if key.startswith(model.base_model_prefix + ".")]:
         raise UsageError(f"The encoder {name!r} lacks the weights {listed(missing, 3)}. Use a complete checkpoint.")

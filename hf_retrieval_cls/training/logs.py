@@ -50,7 +50,7 @@ class TermLog:
 
 
 def row_taus(outputs: Any) -> torch.Tensor:
-    return kendall_tau(outputs["neighbor_weights"], outputs["gold_probabilities"], outputs["neighbor_rows"] >= 0)
+    return kendall_tau(outputs["neighbor_weights"], outputs["gold_log_odds"], outputs["neighbor_rows"] >= 0)
 
 
 class ProgressBar(ProgressCallback):

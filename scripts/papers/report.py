@@ -42,9 +42,9 @@ def comparison(
     records: list[Record], tasks: Sequence[str], methods: Iterable[str], theirs: Published, name: str = "score"
 ) -> str:
     """Our figures, with the paper's in brackets. Scores also get their lead over the first method."""
-    if not records:
+    methods, tasks = list(methods), [task for task in tasks if column(records, name, task=task)]
+    if not tasks:
         return NOT_RUN
-    methods = list(methods)
     baseline, rows = methods[0], []
     for method in methods:
         paper = theirs.get("R-L" if method.startswith("R-L") else method, {})

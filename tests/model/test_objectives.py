@@ -8,6 +8,7 @@ from pytest import approx
 from scipy.stats import kendalltau
 
 from hf_retrieval_cls.model import objectives
+from hf_retrieval_cls.model.objectives import gold_log_odds, kendall_tau
 
 R, P = torch.tensor([[0.5, 0.3, 0.2]]), torch.tensor([[0.2, 0.9, 0.1]])
 ALL = torch.ones(1, 3, dtype=torch.bool)
@@ -90,3 +91,11 @@ def test_eq8_has_no_gradient_while_all_hinges_are_active():
 @pytest.mark.parametrize("loss", [objectives.hinge_loss, objectives.pairwise_loss])
 def test_ranking_terms_leave_the_gold_probability_alone(loss):
     assert not gradients(lambda r, p: loss(r, p, ALL, 0.1))[1].any()
+
+
+def test_tau_sees_the_order_of_probabilities_that_round_to_one():
+    logits = torch.tensor([[[0.0, 30.0, 0.0], [0.0, 29.0, 0.0], [0.0, 28.0, 0.0]]])
+    assert logits.softmax(2)[0, :, 1].tolist() == [1.0] * 3
+    odds = gold_log_odds(logits, torch.tensor([1]))
+    torch.testing.assert_close(odds, torch.tensor([[30.0, 29.0, 28.0]]) - torch.tensor(2.0).log())
+    assert kendall_tau(torch.tensor([[0.5, 0.3, 0.2]]), odds).item() == 1

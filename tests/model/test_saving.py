@@ -139,3 +139,13 @@ def test_a_model_that_needs_its_texts_keeps_them(encoder, tmp_path, flags):
 def test_the_memory_is_in_the_weights_file(saved):
     with safe_open(saved / "model.safetensors", "pt") as file:
         assert file.get_tensor("memory.keys._extra_state").shape == (12, 16)
+
+
+def test_no_kernels_are_fetched_from_the_hub(model, saved):
+    for opened in (model, AutoModel.from_pretrained(saved)):
+        assert not any(getattr(module, "use_kernels", False) for module in opened.modules())
+
+
+def test_tied_lexical_scores_go_to_the_earliest_examples(encoder, tmp_path):
+    model = trained(encoder, tmp_path, toy_rows(10), steps=0, objective="static")
+    assert [neighbor.id for neighbor in model.explain("").neighbors] == [0, 1, 2, 3, 4]
