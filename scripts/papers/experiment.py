@@ -17,7 +17,7 @@ from hf_retrieval_cls.model.corpus_format import MANIFEST, read_manifest
 from hf_retrieval_cls.model.options import ModelOptions, field_names
 
 from ..records import Record
-from ..tasks import SEEDS, TASKS, Rows, Splits, for_prompt, load_splits
+from ..tasks import SEEDS, TASKS, Rows, for_prompt, load_splits
 from .plans import Run
 
 # The input of the paper's Figure 3.
@@ -76,7 +76,7 @@ def perform(run: Run, data_dir: Path | None, cache_dir: Path, corpus: Path | Non
         "seconds": round(time.perf_counter() - started, 1),
         "cpu_seconds": round(time.process_time() - started_cpu, 1),
     }
-    return {**asdict(run), **_scores(run, trainer, model, test), **timing, **_case(run, model, splits)}
+    return {**asdict(run), **_scores(run, trainer, model, test), **timing, **_case(run, model, data_dir)}
 
 
 def _scores(run: Run, trainer: Any, model: Any, test: Rows) -> Record:
@@ -102,7 +102,7 @@ def _scores(run: Run, trainer: Any, model: Any, test: Rows) -> Record:
     }
 
 
-def _case(run: Run, model: Any, splits: Splits) -> Record:
+def _case(run: Run, model: Any, data_dir: Path | None) -> Record:
     if run.task != "lap" or model.config.objective == "none":
         return {}
     rows = [
