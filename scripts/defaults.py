@@ -5,7 +5,7 @@ from pathlib import Path
 from hf_retrieval_cls import fit
 
 from .harness import accuracy, column, predicted_labels, run_benchmark, select, timed
-from .records import Record, spread, table
+from .records import ROOT, Record, fill_in, spread, table
 from .tasks import SEEDS, load_splits
 
 SHOTS = {"sst2": 16, "trec": 16, "snli": 16, "banking77": 5, "clinc150": 5}
@@ -31,7 +31,9 @@ def report(records: list[Record]) -> str:
             slowest = max(runs, key=lambda run: run["seconds"])
             timing = f"{slowest['seconds']:.0f} on {slowest['threads']} thread{'s' * (slowest['threads'] > 1)}"
             rows.append([task, shots, encoders, spread(column(runs, "accuracy")), len(runs), timing])
-    return table(["Task", "Shots", "Chosen encoder", "Accuracy", "Seeds", "Slowest `fit`, s"], rows)
+    content = table(["Task", "Shots", "Chosen encoder", "Accuracy", "Seeds", "Slowest `fit`, s"], rows)
+    fill_in(ROOT / "README.md", "headline", content)
+    return content
 
 
 if __name__ == "__main__":

@@ -105,6 +105,7 @@ def _scores(run: Run, trainer: Any, model: Any, test: Rows) -> Record:
 def _case(run: Run, model: Any, data_dir: Path | None) -> Record:
     if run.task != "lap" or model.config.objective == "none":
         return {}
+    splits = load_splits(run.task, data_dir, run.shots, run.seed)  # the sample of test rows may lack it
     rows = [
         row for row in splits.test + splits.pool if row["text_pair"].lower() == _CASE_ASPECT and row not in splits.train
     ]
