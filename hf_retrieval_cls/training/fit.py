@@ -133,8 +133,15 @@ def _train(
     trainer.train()
     if rehearses:
         logger.warning("Calibrating on a second, shorter run, which is then thrown away.")
-        brief = _changed(args, max_steps=trainer.args.max_steps // 2, save_strategy="no", resume_from_checkpoint=None)
-        rehearsal = RetrievalTrainer(build(), _changed(brief, push_to_hub=False, report_to=[]), train_dataset=examples)
+        brief = _changed(
+            args,
+            max_steps=trainer.args.max_steps // 2,
+            save_strategy="no",
+            resume_from_checkpoint=None,
+            push_to_hub=False,
+            report_to=[],
+        )
+        rehearsal = RetrievalTrainer(build(), brief, train_dataset=examples)
         rehearsal.train()
         model.memory.update_fields(calibration=rehearsal.model.memory.read().calibration)
     return trainer

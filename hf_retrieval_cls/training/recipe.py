@@ -15,6 +15,7 @@ from ..model.modeling import EncoderForRetrievalAugmentedClassification
 from ..model.options import DEFAULT_ENCODER, ModelOptions
 from ..model.retriever import class_cosines
 from ..model.template import has_field
+from .batching import label_indices
 from .label_words import choose_label_words
 
 ENCODERS = {
@@ -31,7 +32,7 @@ ENCODERS = {
 }
 # About eight minutes of training a base-size encoder on two cores.
 _MOST_CHARACTERS = 80_000
-# With more classes than this, a sentence encoder has won in every trial, even from behind.
+# With six classes, frozen features favoured the prompt, yet the sentence encoder trained to a better score.
 _MOST_PROMPT_CLASSES = 5
 # Frozen features leave out what the prompt's label words know, and 32 rows measure no more finely than this.
 _PROMPT_ALLOWANCE = 0.1
@@ -99,7 +100,7 @@ def layers_to_freeze(model: Any, examples: Examples) -> int:
     with torch.no_grad():
         logits = model._head_logits(keys, torch.zeros_like(keys[:, None]))[:, 0].cpu()
     # Centred, since an encoder favours some words whatever the text.
-    accuracy = ((logits - logits.mean(0)).argmax(1) == _indices(sample)).float().mean()
+    accuracy = ((logits - logits.mean(0)).argmax(1) == torch.tensor(label_indices(model, sample))).float().mean()
     return model.config.encoder_config.num_hidden_layers // 2 if accuracy >= _WORKING_PROMPT else 0
 
 
@@ -126,12 +127,7 @@ def _trial(kind: str, encoder: str, sample: Examples, usable: Tensor, device: to
     model = EncoderForRetrievalAugmentedClassification.from_encoder(
         encoder, sample.classes, pairs=any(sample.text_pairs), **flags
     ).to(device)
-    keys, labels = encode(model, sample.texts, sample.text_pairs).keys, _indices(sample)
+    keys, labels = encode(model, sample.texts, sample.text_pairs).keys, torch.tensor(label_indices(model, sample))
     if kind == "prompt":
         flags["label_words"] = choose_label_words(model, keys[usable], labels[usable], any(sample.text_pairs))
     return leave_one_out(model, keys, labels), Recipe(encoder, "", flags)
-
-
-def _indices(examples: Examples) -> Tensor:
-    index = {label: position for position, label in enumerate(examples.classes)}
-    return torch.tensor([index[label] for label in examples.labels])
