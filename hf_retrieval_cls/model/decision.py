@@ -74,7 +74,8 @@ def decide(
     if model.training and config.reencode_neighbors and config.objective != "none":
         neighbors = _reencoded(model, state, rows)
         if config.objective != "static":
-            units, key_lengths = model.retriever.project(neighbors, space.center)
+            with torch.autocast(vectors.device.type, enabled=False):
+                units, key_lengths = model.retriever.project(neighbors, space.center)
             fresh = model.retriever.scores((units * queries[:, None]).sum(-1), lengths, key_lengths)
             top = fresh.masked_fill(~valid, IMPOSSIBLE)
             scores = scores.scatter(1, rows, top)

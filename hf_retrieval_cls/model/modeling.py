@@ -215,7 +215,9 @@ class EncoderForRetrievalAugmentedClassification(ClassifierMixin, PersistenceMix
 
     def _head_logits(self, vectors: Tensor, neighbors: Tensor) -> Tensor:
         dtype = self.backbone.dtype
-        return self.label_head(vectors.to(dtype), neighbors.to(dtype), self.backbone).float()
+        # The retriever learns from small differences between the neighbors' votes, which half precision rounds away.
+        with torch.autocast(vectors.device.type, enabled=False):
+            return self.label_head(vectors.to(dtype), neighbors.to(dtype), self.backbone).float()
 
     def _own_examples(self, state: MemoryState, segments: Segments, example_ids: Tensor | None = None) -> Tensor:
         """[batch, n] true for each input's own example and for copies of its text."""

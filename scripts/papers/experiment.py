@@ -34,7 +34,7 @@ class RandomSearcher(Searcher):
         )
 
 
-def perform(run: Run, data_dir: Path | None, cache_dir: Path, corpus: Path | None) -> Record:
+def perform(run: Run, data_dir: Path | None, cache_dir: Path, corpus: Path | None, bf16: bool = False) -> Record:
     task, settings = TASKS[run.task], dict(run.settings)
     splits = load_splits(run.task, data_dir, run.shots, run.seed, run.test_sample)
     control, patience = settings.pop("control", None), settings.pop("early_stopping_patience", None)
@@ -65,7 +65,7 @@ def perform(run: Run, data_dir: Path | None, cache_dir: Path, corpus: Path | Non
         trainer = library.RetrievalTrainer(
             model=model,
             args=library.RetrievalTrainingArguments(
-                folder, seed=run.seed, diagnostics=True, disable_tqdm=True, **settings
+                folder, seed=run.seed, diagnostics=True, disable_tqdm=True, bf16=bf16, **settings
             ),
             train_dataset=train + validation if control == "train+validation" else train,
             eval_dataset=validation if patience or fusion == "search" else None,
@@ -73,6 +73,7 @@ def perform(run: Run, data_dir: Path | None, cache_dir: Path, corpus: Path | Non
         )
         trainer.train()
     timing = {
+        "bf16": bf16,
         "seconds": round(time.perf_counter() - started, 1),
         "cpu_seconds": round(time.process_time() - started_cpu, 1),
     }

@@ -26,6 +26,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument("--results-dir", type=Path, default=RESULTS)
     parser.add_argument("--cache-dir", type=Path, default=Path(tempfile.gettempdir()) / "retrieval-cls-papers")
     parser.add_argument("--threads", type=int)
+    parser.add_argument("--bf16", action="store_true", help="mixed precision, where the hardware has it")
     parser.add_argument("--limit", type=int, help="stop after this many runs")
     parser.add_argument(
         "--check-steps", type=int, help="a trial: this many steps and 16 test rows, printed and not kept"
@@ -50,12 +51,12 @@ def main(argv: Sequence[str] | None = None) -> None:
     for run in [] if args.list else left[: args.limit]:
         if args.check_steps:
             trial = replace(run, settings=run.settings | {"max_steps": args.check_steps}, test_sample=16)
-            print(perform(trial, args.data_dir, args.cache_dir, args.corpus), flush=True)
+            print(perform(trial, args.data_dir, args.cache_dir, args.corpus, args.bf16), flush=True)
             continue
         try:
             with FileLock(args.cache_dir / f"{hashlib.sha256(run.key().encode()).hexdigest()}.lock", timeout=0):
                 if run.key() not in finished():
-                    record = perform(run, args.data_dir, args.cache_dir, args.corpus)
+                    record = perform(run, args.data_dir, args.cache_dir, args.corpus, args.bf16)
                     append_record(path, record, commit)
                     print(run.experiment, run.task, run.method, run.seed, f"{record['score']:.3f}", flush=True)
         except Timeout:
