@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from hf_retrieval_cls import fit
+from hf_retrieval_cls import evaluate_model, fit
 
-from .harness import accuracy, column, predicted_labels, run_benchmark, select, timed
+from .harness import column, run_benchmark, select, timed
 from .records import ROOT, Record, fill_in, spread, table
 from .tasks import SEEDS, load_splits
 
@@ -14,11 +14,13 @@ SHOTS = {"sst2": 16, "trec": 16, "snli": 16, "banking77": 5, "clinc150": 5}
 def measure(data_dir: Path | None, task: str, seed: int) -> Record:
     splits = load_splits(task, data_dir, SHOTS[task], seed, test_rows=1000)
     model, seconds = timed(lambda: fit(splits.train, disable_tqdm=True))
+    result = evaluate_model(model, splits.test)
     return {
         "encoder": model.config.encoder_name,
         "head": model.config.head,
-        "accuracy": accuracy(predicted_labels(model, splits.test), splits.test),
-        "test_rows": len(splits.test),
+        "accuracy": result["accuracy"],
+        "ece": result["ece"],
+        "test_rows": result["rows"],
         "seconds": round(seconds, 1),
     }
 

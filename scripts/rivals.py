@@ -1,5 +1,6 @@
 """Accuracy and training time beside other few-shot classifiers, all on MiniLM. Needs the `benchmark` extra."""
 
+import math
 import time
 from collections.abc import Callable
 from functools import partial
@@ -15,14 +16,14 @@ from transformers import set_seed
 
 from hf_retrieval_cls import fit
 
-from .harness import SMALL, accuracy, column, run_benchmark, save_figure, select, timed
+from .harness import SMALL, Case, accuracy, column, run_benchmark, save_figure, select, timed
 from .records import Record, spread, table
 from .tasks import SEEDS, Rows, load_splits
 
 SHOTS = {"sst2": 16, "cr": 16, "trec": 16, "ag_news": 16, "banking77": 5, "clinc150": 5}
 # SetFit takes over ten minutes on these, and runs once.
 _SLOW = ("ag_news", "banking77", "clinc150")
-_TIMED_STEPS = 8
+_ITERATIONS, _PAIRS_PER_STEP = 20, 16
 Predictor = Callable[[list[str]], list[Any]]
 
 
@@ -37,7 +38,9 @@ def setfit(rows: Rows, seed: int, max_steps: int = -1) -> Predictor:
     model = SetFitModel.from_pretrained(SMALL)
     with TemporaryDirectory() as folder:
         quiet: dict[str, Any] = {"save_strategy": "no", "report_to": "none", "show_progress_bar": False}
-        args = TrainingArguments(folder, num_iterations=20, max_steps=max_steps, seed=seed, **quiet)
+        args = TrainingArguments(
+            folder, batch_size=_PAIRS_PER_STEP, num_iterations=_ITERATIONS, max_steps=max_steps, seed=seed, **quiet
+        )
         Trainer(model=model, args=args, train_dataset=Dataset.from_list(rows)).train()
     return lambda texts: [str(label) for label in model.predict(texts)]
 
@@ -66,15 +69,18 @@ METHODS: dict[str, Callable[..., Predictor]] = {
     "Ours, objective none": partial(ours, objective="none"),
     "Frozen + logistic regression": logistic,
     "adaptive-classifier": adaptive,
-    "SetFit, our time": setfit,
     "SetFit": setfit,
+    "SetFit, our time": setfit,
 }
 
 
-def measure(data_dir: Path | None, task: str, method: str, seed: int) -> Record:
+def measure(data_dir: Path | None, task: str, method: str, seed: int, time_share: float | None = None) -> Record:
     splits = load_splits(task, data_dir, SHOTS[task], seed, test_rows=1000)
     rows = [row for row in splits.train if row["text"].strip()]
-    options = {"max_steps": _affordable_steps(rows, seed)} if method == "SetFit, our time" else {}
+    options = {}
+    if time_share is not None:
+        # Each iteration draws a positive and a negative pair for every row.
+        options["max_steps"] = math.ceil(time_share * len(rows) * 2 * _ITERATIONS / _PAIRS_PER_STEP)
     _warm_up()
     set_seed(seed)
     started = time.process_time()
@@ -95,12 +101,14 @@ def _warm_up() -> None:
         __import__(name)
 
 
-def _affordable_steps(rows: Rows, seed: int) -> int:
-    """The SetFit steps that fit into our training time. Its loading and its head's fit come on top, in its favour."""
-    _warm_up()
-    budget = timed(lambda: ours(rows, seed))[1]
-    short, long = (timed(partial(setfit, rows, seed, steps))[1] for steps in (1, 1 + _TIMED_STEPS))
-    return max(1, round(budget * _TIMED_STEPS / max(long - short, 1e-3)))
+def with_time_share(case: Case, records: list[Record]) -> Case:
+    """The share of SetFit's steps that fits into our training time. Its loading and its head's fit come on top."""
+    if case["method"] != "SetFit, our time":
+        return case
+    ours, full = (column(records, "seconds", task=case["task"], method=method) for method in ("Ours", "SetFit"))
+    if not ours or not full:
+        raise SystemExit(f"{case['task']} has no timing to go by. Run with --only method=Ours,SetFit first.")
+    return {**case, "time_share": round(fmean(ours) / fmean(full), 4)}
 
 
 def report(records: list[Record]) -> str:
@@ -151,4 +159,4 @@ if __name__ == "__main__":
         for method in METHODS
         if method != "SetFit" or task not in _SLOW or seed == SEEDS[0]
     ]
-    run_benchmark("rivals", __doc__, cases, measure, report)
+    run_benchmark("rivals", __doc__, cases, measure, report, with_time_share)

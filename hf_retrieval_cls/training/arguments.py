@@ -13,6 +13,7 @@ from .options import ScheduleOptions
 
 # Past this many steps, more data means fewer epochs, down to one.
 _ENOUGH_STEPS = 1000
+_SMALL_WIDTH = 384
 
 
 @dataclass
@@ -52,6 +53,10 @@ class RetrievalTrainingArguments(ScheduleOptions, TrainingArguments):
         super().__post_init__()
 
 
+def is_small_sentence_encoder(config: Any) -> bool:
+    return config.head == "prototype" and config.hidden_size <= _SMALL_WIDTH
+
+
 def fill_defaults(args: RetrievalTrainingArguments, config: Any, examples: int, *, lora: bool) -> None:
     sentence_encoder = config.head == "prototype"
     if args.per_device_train_batch_size is None:
@@ -59,7 +64,7 @@ def fill_defaults(args: RetrievalTrainingArguments, config: Any, examples: int, 
     if args.learning_rate is None:
         # Wider encoders are thrown further by the same rate.
         if sentence_encoder:
-            rate = 1e-4 * 384 / max(384, config.hidden_size)
+            rate = 1e-4 * _SMALL_WIDTH / max(_SMALL_WIDTH, config.hidden_size)
         else:
             rate = 3e-5 if config.hidden_size < 1024 else 1e-5
         args.learning_rate = rate * (10 if lora else 1)
@@ -69,6 +74,6 @@ def fill_defaults(args: RetrievalTrainingArguments, config: Any, examples: int, 
         if args.max_steps < 0:
             batch = args.train_batch_size * args.world_size * args.gradient_accumulation_steps
             per_epoch = math.ceil(examples / batch)
-            epochs, least = (10, 60) if not sentence_encoder else (3, 24) if config.hidden_size <= 384 else (5, 40)
+            epochs, least = (3, 24) if is_small_sentence_encoder(config) else (5, 40) if sentence_encoder else (10, 60)
             args.max_steps = max(least, per_epoch, min(epochs * per_epoch, _ENOUGH_STEPS))
         args.num_train_epochs = 1.0  # not used beside max_steps, but it must be a number

@@ -17,7 +17,7 @@ from ..model.errors import UsageError, listed, logger
 from ..model.labels import check_classes, label_key
 from ..model.modeling import EncoderForRetrievalAugmentedClassification
 from ..model.options import ModelOptions, field_names, reject_unknown
-from .arguments import RetrievalTrainingArguments
+from .arguments import RetrievalTrainingArguments, is_small_sentence_encoder
 from .calibration import LEAST_ROWS, held_out_rows
 from .indexing import corpus_source
 from .recipe import ENCODERS, Recipe, choose_recipe, layers_to_freeze
@@ -114,11 +114,11 @@ def _train(
         "Training the %s head on %s: %d examples, %d classes.",
         *(config.head, config.encoder_name, len(examples), len(model.labels)),
     )
-    # With so few rows, a head that has weights to learn cannot spare a fifth of them.
+    # So few rows cannot spare a fifth. A small sentence encoder is chosen for its speed, and gets no second run.
     rehearses = (
         args.calibrate
         and evaluation is None
-        and config.head != "prototype"
+        and not is_small_sentence_encoder(config)
         and config.fusion != "search"
         and (args.max_steps, args.num_train_epochs) == (-1, None)
         and LEAST_ROWS <= len(held_out_rows(examples, args)) <= _MOST_REHEARSED_ROWS

@@ -123,3 +123,12 @@ def test_runs_in_bfloat16(encoder, tmp_path):
     assert half.backbone.dtype == torch.bfloat16
     assert torch.equal(half.memory.read().keys, model.memory.read().keys)
     torch.testing.assert_close(scores(half), scores(model), atol=0.1, rtol=0)
+
+
+@pytest.mark.parametrize("head", ["prompt", "cls"])
+def test_autocast_does_not_round_the_neighbors_votes(encoder, tmp_path, head):
+    model = trained(encoder, tmp_path, head=head)
+    vectors, neighbors = torch.randn(4, 16), torch.randn(4, 5, 16)
+    with torch.autocast("cpu", dtype=torch.bfloat16):
+        mixed = model._head_logits(vectors, neighbors)
+    assert torch.equal(mixed, model._head_logits(vectors, neighbors))

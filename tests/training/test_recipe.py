@@ -4,7 +4,7 @@ import torch
 from hf_retrieval_cls import UsageError, fit
 from hf_retrieval_cls.data.examples import load_examples
 from hf_retrieval_cls.model.options import ModelOptions
-from hf_retrieval_cls.training import recipe
+from hf_retrieval_cls.training import arguments, recipe
 from hf_retrieval_cls.training.label_names import descriptive_names
 from hf_retrieval_cls.training.label_words import choose_label_words
 from tests.support import batch_of, new_model, new_trainer, scores, toy_rows
@@ -140,9 +140,13 @@ def test_balancing_gives_each_class_the_same_weight(encoder, tmp_path):
     torch.testing.assert_close(loss, sum(parts) / 2)
 
 
-def test_a_small_prompt_run_is_calibrated_by_a_rehearsal_and_trains_on_every_row(encoder):
-    state = fit(toy_rows(10), encoder=encoder, head="prompt").memory.read()
-    assert (len(state.trained), state.calibration["rows"]) == (30, 6)
+@pytest.mark.parametrize(
+    ("head", "small_width", "trained"), [("prompt", 16, 30), ("prototype", 15, 30), ("prototype", 16, 24)]
+)
+def test_a_rehearsal_lets_a_small_run_train_on_every_row(encoder, monkeypatch, head, small_width, trained):
+    monkeypatch.setattr(arguments, "_SMALL_WIDTH", small_width)
+    state = fit(toy_rows(10), encoder=encoder, head=head).memory.read()
+    assert (len(state.trained), state.calibration["rows"]) == (trained, 6)
 
 
 @pytest.mark.parametrize(("working", "frozen"), [(True, 1), (False, 0)])
