@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 
 from scripts.papers import plans, run
-from scripts.papers.report import comparison, interval
+from scripts.papers.report import comparison, differences, interval
 from scripts.records import read_records
 from scripts.tasks import TASKS
 from tests.support import toy_rows, write_lines
@@ -40,7 +40,10 @@ def test_a_run_is_recorded_once(encoder, tmp_path, monkeypatch, budget, method):
 
 def test_differences_are_paired():
     scores = {"Vanilla": {13: 0.5, 21: 0.8, 42: 0.1}, "Joint": {21: 0.83, 13: 0.51}}
-    records = [{"method": m, "task": "t", "seed": s, "score": x} for m, row in scores.items() for s, x in row.items()]
+    shared = {"task": "t", "encoder": "e", "shots": 16, "settings": {"head": "prompt"}}
+    records = [{"method": m, "seed": s, "score": x, **shared} for m, row in scores.items() for s, x in row.items()]
     # The differences are 1 and 3 points: their standard error is 1, and Student's t with one degree is 12.7.
     assert interval([0.01, 0.03]) == "+2.0 [-10.7, +14.7]"
     assert "| Joint | 67.0 ± 22.6 | +2.0 [-10.7, +14.7] |" in comparison(records, ["t"], scores, {})
+    other_head = shared | {"method": "Joint", "seed": 42, "score": 0.9, "settings": {"head": "cls"}}
+    assert differences([*records, other_head], "Joint", "Vanilla") == pytest.approx([0.03, 0.01])

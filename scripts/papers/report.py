@@ -20,14 +20,18 @@ NOT_RUN = "Not run yet."
 Published = dict[str, dict[str, float]]
 
 
-def differences(records: list[Record], method: str, baseline: str) -> list[float]:
-    """Paired by task and seed, which fix the training rows and their order."""
-    base = {(r["task"], r["seed"]): r["score"] for r in select(records, method=baseline)}
-    return [
-        r["score"] - base[r["task"], r["seed"]]
-        for r in select(records, method=method)
-        if (r["task"], r["seed"]) in base
-    ]
+def differences(records: list[Record], method: str, baseline: str, name: str = "score") -> list[float]:
+    """Between runs of one model, task and seed, which fix the training rows and their order."""
+
+    def by_run(method: str) -> dict[tuple[Any, ...], float]:
+        return {
+            (r["encoder"], r["settings"]["head"], r["shots"], r["task"], r["seed"]): r[name]
+            for r in select(records, method=method)
+            if r[name] is not None
+        }
+
+    base = by_run(baseline)
+    return [value - base[run] for run, value in by_run(method).items() if run in base]
 
 
 def interval(values: Sequence[float]) -> str:
@@ -57,6 +61,23 @@ def comparison(
             cells.append("" if method == baseline else interval(differences(records, method, baseline)) + lead)
         rows.append([method, *cells])
     return table(["Method", *tasks, *([f"Against {baseline}"] if name == "score" else [])], rows)
+
+
+def summary(records: list[Record]) -> str:
+    rows = []
+    for method in RETRIEVERS:
+        leads, shares = differences(records, method, "Vanilla"), column(records, "gradient_share", method=method)
+        taus = [] if method in ("Joint", "Default") else differences(records, method, "Joint", "tau_prime")
+        counts = f"{sum(lead > 0 for lead in leads)} / {sum(lead < 0 for lead in leads)} of {len(leads)}"
+        rows.append([method, interval(leads), counts, interval(taus), spread(shares) if method in LEARNED else ""])
+    return table(["Method", "Accuracy against Vanilla", "Won / lost", "tau' against Joint", "Gradient share"], rows)
+
+
+def rarer_term(sparse: list[Record], depth: list[Record]) -> str:
+    tasks, every_step = list(dict.fromkeys(column(sparse, "task"))), "R-L pairwise"
+    renamed = [record | {"method": f"{every_step}, t = 10"} for record in sparse]
+    shown = [record for record in depth if record["task"] in tasks] + renamed
+    return comparison(shown, tasks, ["Vanilla", every_step, f"{every_step}, t = 10"], {})
 
 
 def gradient_figure(depth: list[Record], breadth: list[Record]) -> str:
@@ -133,7 +154,9 @@ def main() -> None:
     hours = sum(column(records, "cpu_seconds")) / 3600
     blocks = {
         "progress": f"{len(records)} of the {len(planned)} runs are recorded: {hours:.1f} core-hours of training.",
+        "summary": summary(depth + wide),
         "depth": comparison(depth, DEPTH_TASKS, RETRIEVAL_METHODS, published.PROMPT),
+        "interval": rarer_term(select(records, experiment="interval"), depth),
         "breadth": comparison(breadth, YU_TASKS, RETRIEVAL_METHODS, published.PROMPT),
         "cls": comparison(cls, DEPTH_TASKS, RETRIEVAL_METHODS, published.CLS),
         "tau-depth": comparison(depth, DEPTH_TASKS, RETRIEVERS, published.TAU_PRIME, "tau_prime"),
