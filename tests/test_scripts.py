@@ -1,12 +1,14 @@
 from dataclasses import replace
 
 import pytest
+from scipy.stats import kendalltau
 
 from scripts.papers import plans, run
+from scripts.papers.experiment import train_tau_prime
 from scripts.papers.report import comparison, differences, interval
 from scripts.records import read_records
 from scripts.tasks import TASKS
-from tests.support import toy_rows, write_lines
+from tests.support import batch_of, toy_rows, trained, write_lines
 
 
 def test_the_budgets_cover_the_papers():
@@ -47,3 +49,12 @@ def test_differences_are_paired():
     assert "| Joint | 67.0 ± 22.6 | +2.0 [-10.7, +14.7] |" in comparison(records, ["t"], scores, {})
     other_head = shared | {"method": "Joint", "seed": 42, "score": 0.9, "settings": {"head": "cls"}}
     assert differences([*records, other_head], "Joint", "Vanilla") == pytest.approx([0.03, 0.01])
+
+
+def test_tau_prime_on_the_training_rows_leaves_each_row_out(encoder, tmp_path):
+    model = trained(encoder, tmp_path, head="cls", objective="joint", use_memory_labels=False)
+    outputs = model.train()(**batch_of(model, toy_rows()), output_details=True)
+    pairs = zip(outputs.neighbor_weights.tolist(), outputs.gold_log_odds.tolist(), strict=True)
+    agreeing = [kendalltau(weights, odds).statistic > 1e-9 for weights, odds in pairs]
+    assert 0 < sum(agreeing) < len(agreeing)
+    assert train_tau_prime(model) == pytest.approx(sum(agreeing) / len(agreeing))

@@ -8,12 +8,16 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from filelock import FileLock
 from transformers import EarlyStoppingCallback, set_seed
 
 import hf_retrieval_cls as library
 from hf_retrieval_cls.model.corpus import Searcher
 from hf_retrieval_cls.model.corpus_format import MANIFEST, read_manifest
+from hf_retrieval_cls.model.decision import decide
+from hf_retrieval_cls.model.inference import BATCH_SIZE, batches
+from hf_retrieval_cls.model.objectives import gold_log_odds, kendall_tau
 from hf_retrieval_cls.model.options import ModelOptions, field_names
 
 from ..records import Record
@@ -77,7 +81,22 @@ def perform(run: Run, data_dir: Path | None, cache_dir: Path, corpus: Path | Non
         "seconds": round(time.perf_counter() - started, 1),
         "cpu_seconds": round(time.process_time() - started_cpu, 1),
     }
-    return {**asdict(run), **_scores(run, trainer, model, test), **timing, **_case(run, model, data_dir)}
+    scores = {**_scores(run, trainer, model, test), "train_tau_prime": train_tau_prime(model)}
+    return {**asdict(run), **scores, **timing, **_case(run, model, data_dir)}
+
+
+@torch.no_grad()
+def train_tau_prime(model: Any) -> float | None:
+    """Eq. 11 as the paper takes it: over the training rows, each of which retrieves from the others."""
+    if model.config.objective == "none":
+        return None
+    state, taus = model.eval()._state(), []
+    for rows, segments, _ in batches(model, state.texts, state.text_pairs, BATCH_SIZE):
+        keys, labels = state.keys[rows].to(model.device), state.labels[rows].to(model.device)
+        decision = decide(model, state, segments, keys, model._own_examples(state, segments))
+        odds = gold_log_odds(decision.neighbor_logits, labels)
+        taus.append(kendall_tau(decision.log_weights, odds, decision.rows >= 0))
+    return (torch.cat(taus) > 0).float().mean().item()
 
 
 def _scores(run: Run, trainer: Any, model: Any, test: Rows) -> Record:

@@ -15,6 +15,7 @@ from .plans import FUSION_METHODS, RETRIEVAL_METHODS, YU_TASKS, Run, cpu_runs
 
 DEPTH_TASKS, FUSION_TASKS = ("sst2", "trec", "snli"), ("mpqa", "trec", "snli")
 RETRIEVERS, LEARNED = list(RETRIEVAL_METHODS)[1:], list(RETRIEVAL_METHODS)[2:]
+UNLABELLED = RETRIEVERS[:-1]
 TAU_TASKS = list(published.TAU_PRIME["Joint"])
 NOT_RUN = "Not run yet."
 Published = dict[str, dict[str, float]]
@@ -27,7 +28,7 @@ def differences(records: list[Record], method: str, baseline: str, name: str = "
         return {
             (r["encoder"], r["settings"]["head"], r["shots"], r["task"], r["seed"]): r[name]
             for r in select(records, method=method)
-            if r[name] is not None
+            if r.get(name) is not None
         }
 
     base = by_run(baseline)
@@ -67,10 +68,14 @@ def summary(records: list[Record]) -> str:
     rows = []
     for method in RETRIEVERS:
         leads, shares = differences(records, method, "Vanilla"), column(records, "gradient_share", method=method)
-        taus = [] if method in ("Joint", "Default") else differences(records, method, "Joint", "tau_prime")
+        taus = [
+            "" if method in ("Joint", "Default") else interval(differences(records, method, "Joint", name))
+            for name in ("train_tau_prime", "tau_prime")
+        ]
         counts = f"{sum(lead > 0 for lead in leads)} / {sum(lead < 0 for lead in leads)} of {len(leads)}"
-        rows.append([method, interval(leads), counts, interval(taus), spread(shares) if method in LEARNED else ""])
-    return table(["Method", "Accuracy against Vanilla", "Won / lost", "tau' against Joint", "Gradient share"], rows)
+        rows.append([method, interval(leads), counts, *taus, spread(shares) if method in LEARNED else ""])
+    header = ["Method", "Accuracy against Vanilla", "Won / lost", "tau' against Joint, training rows", "Test rows"]
+    return table([*header, "Gradient share"], rows)
 
 
 def rarer_term(sparse: list[Record], depth: list[Record]) -> str:
@@ -159,8 +164,8 @@ def main() -> None:
         "interval": rarer_term(select(records, experiment="interval"), depth),
         "breadth": comparison(breadth, YU_TASKS, RETRIEVAL_METHODS, published.PROMPT),
         "cls": comparison(cls, DEPTH_TASKS, RETRIEVAL_METHODS, published.CLS),
-        "tau-depth": comparison(depth, DEPTH_TASKS, RETRIEVERS, published.TAU_PRIME, "tau_prime"),
-        "tau-breadth": comparison(breadth, TAU_TASKS, RETRIEVERS, published.TAU_PRIME, "tau_prime"),
+        "tau-train": comparison(breadth, TAU_TASKS, UNLABELLED, published.TAU_PRIME, "train_tau_prime"),
+        "tau-test": comparison(depth, DEPTH_TASKS, UNLABELLED, {}, "tau_prime"),
         "gradients": gradient_figure(depth, breadth),
         "case": case_study(breadth),
         "shots": comparison(select(records, experiment="shots"), ["trec"], RETRIEVAL_METHODS, published.EIGHT_SHOT),
