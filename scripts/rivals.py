@@ -11,6 +11,7 @@ from typing import Any
 
 from datasets import Dataset
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, NullFormatter
 from sklearn.linear_model import LogisticRegression
 from transformers import set_seed
 
@@ -112,9 +113,11 @@ def with_time_share(case: Case, records: list[Record]) -> Case:
 
 
 def report(records: list[Record]) -> str:
-    tasks = [task for task in SHOTS if all(select(records, task=task, method=method) for method in METHODS)]
+    tasks = [task for task in SHOTS if all(select(records, task=task, method=method) for method in ("Ours", "SetFit"))]
     if not tasks:
-        return "No task has a record of every method."
+        return "Not run yet."
+    methods = [method for method in METHODS if all(select(records, task=task, method=method) for task in tasks)]
+    absent = [name for name in (*SHOTS, *METHODS) if name not in tasks + methods]
 
     def mean(name: str, method: str, task: str) -> float:
         return fmean(column(records, name, task=task, method=method))
@@ -125,15 +128,15 @@ def report(records: list[Record]) -> str:
             column(records, "accuracy", task=task, method="Ours", seed=r["seed"])[0] - r["accuracy"] for r in rival
         )
 
-    overall = {method: 100 * fmean(mean("accuracy", method, task) for task in tasks) for method in METHODS}
+    overall = {method: 100 * fmean(mean("accuracy", method, task) for task in tasks) for method in methods}
     scores = [
         [method, *(spread(column(records, "accuracy", task=t, method=method)) for t in tasks), f"{overall[method]:.1f}"]
-        for method in METHODS
+        for method in methods
     ]
     scores.append(
         ["Ours less SetFit, same seeds", *(f"{100 * x:+.1f}" for x in [*map(lead, tasks), fmean(map(lead, tasks))])]
     )
-    times = [[method, *(f"{mean('seconds', method, task):.0f}" for task in tasks)] for method in METHODS]
+    times = [[method, *(f"{mean('seconds', method, task):.0f}" for task in tasks)] for method in methods]
     times.append(
         ["SetFit / ours", *(f"{mean('seconds', 'SetFit', t) / mean('seconds', 'Ours', t):.1f}" for t in tasks)]
     )
@@ -142,13 +145,19 @@ def report(records: list[Record]) -> str:
     axes = figure.add_subplot(
         xscale="log", xlabel="Mean training time, seconds", ylabel=f"Mean accuracy on {len(tasks)} tasks, %"
     )
-    for method, marker in zip(METHODS, "*ooDvss", strict=True):
+    for method in methods:
+        marker = "*ooDvss"[list(METHODS).index(method)]
         seconds = fmean(mean("seconds", method, task) for task in tasks)
         axes.scatter(seconds, overall[method], s=170 if method == "Ours" else 45, marker=marker, label=method)
+    axes.margins(x=0.2)
+    axes.set_ylim(min(overall.values()) - 3, max(overall.values()) + 3)  # so that noise does not fill the axis
+    axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+    axes.xaxis.set_minor_formatter(NullFormatter())
     axes.xaxis.set_major_formatter("{x:g}")
     figure.legend(frameon=False, loc="outside right center")
     picture = f"![Accuracy against training time]({save_figure(figure, 'rivals')})"
-    return "\n\n".join([picture, table(["Accuracy", *tasks, "Mean"], scores), table(["Seconds", *tasks], times)])
+    parts = [picture, table(["Accuracy", *tasks, "Mean"], scores), table(["Seconds", *tasks], times)]
+    return "\n\n".join(parts + [f"Not run: {'; '.join(absent)}."] * bool(absent))
 
 
 if __name__ == "__main__":
