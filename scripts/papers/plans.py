@@ -73,9 +73,11 @@ def cpu_runs() -> Iterator[Run]:
 
     for seed, task, method in product(SEEDS[:3], ("sst2", "trec", "snli"), RETRIEVAL_METHODS):
         yield run("depth", task, method, BASE, seed)
-    # A control for the depth runs, which add the term at every step. The paper's grid has t = 5, 10 and 15.
-    for seed, task in product(SEEDS[:3], ("trec", "snli")):
-        yield run("interval", task, "R-L pairwise", BASE, seed, term_interval=10)
+    # A control where R-L trails Vanilla most. The other runs add the term at every step; the paper's t is 5, 10 or 15.
+    for seed, (task, form) in product(SEEDS[:3], (("trec", "pairwise"), ("snli", "pairwise"), ("snli", "hinge"))):
+        yield run("interval", task, f"R-L {form}", BASE, seed, term_interval=10)
+    for task, form in (("trec", "pairwise"), ("trec", "hinge"), ("sst2", "hinge")):
+        yield run("interval", task, f"R-L {form}", DISTILLED, SEEDS[0], head="cls", term_interval=10)
     for task, method in product(YU_TASKS, RETRIEVAL_METHODS):
         yield run("breadth", task, method, DISTILLED, SEEDS[0])
     for task, method in product(("sst2", "trec", "snli"), RETRIEVAL_METHODS):

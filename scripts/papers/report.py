@@ -74,15 +74,28 @@ def summary(records: list[Record]) -> str:
         ]
         counts = f"{sum(lead > 0 for lead in leads)} / {sum(lead < 0 for lead in leads)} of {len(leads)}"
         rows.append([method, interval(leads), counts, *taus, spread(shares) if method in LEARNED else ""])
-    header = ["Method", "Accuracy against Vanilla", "Won / lost", "tau' against Joint, training rows", "Test rows"]
+    header = [
+        "Method",
+        "Accuracy against Vanilla",
+        "Won / lost",
+        "tau' against Joint, training rows",
+        "The same, test rows",
+    ]
     return table([*header, "Gradient share"], rows)
 
 
-def rarer_term(sparse: list[Record], depth: list[Record]) -> str:
-    tasks, every_step = list(dict.fromkeys(column(sparse, "task"))), "R-L pairwise"
-    renamed = [record | {"method": f"{every_step}, t = 10"} for record in sparse]
-    shown = [record for record in depth if record["task"] in tasks] + renamed
-    return comparison(shown, tasks, ["Vanilla", every_step, f"{every_step}, t = 10"], {})
+def rarer_term(sparse: list[Record], dense: list[Record]) -> str:
+    def model(record: Record) -> str:
+        return f"{record['encoder'].partition('/')[2]}, `{record['settings']['head']}`"
+
+    def cell(records: list[Record], method: str, name: str, task: str) -> str:
+        return spread([r["score"] for r in select(records, method=method, task=task) if model(r) == name])
+
+    rows = [
+        [method, *case, cell(dense, "Vanilla", *case), cell(dense, method, *case), cell(sparse, method, *case)]
+        for method, *case in dict.fromkeys((r["method"], model(r), r["task"]) for r in sparse)
+    ]
+    return table(["Method", "Model", "Task", "Vanilla", "t = 1", "t = 10"], rows)
 
 
 def gradient_figure(depth: list[Record], breadth: list[Record]) -> str:
@@ -161,7 +174,7 @@ def main() -> None:
         "progress": f"{len(records)} of the {len(planned)} runs are recorded: {hours:.1f} core-hours of training.",
         "summary": summary(depth + wide),
         "depth": comparison(depth, DEPTH_TASKS, RETRIEVAL_METHODS, published.PROMPT),
-        "interval": rarer_term(select(records, experiment="interval"), depth),
+        "interval": rarer_term(select(records, experiment="interval"), depth + wide),
         "breadth": comparison(breadth, YU_TASKS, RETRIEVAL_METHODS, published.PROMPT),
         "cls": comparison(cls, DEPTH_TASKS, RETRIEVAL_METHODS, published.CLS),
         "tau-train": comparison(breadth, TAU_TASKS, UNLABELLED, published.TAU_PRIME, "train_tau_prime"),
