@@ -8,11 +8,13 @@ import torch
 from scipy.optimize import minimize_scalar
 from scipy.special import stdtrit
 from torch import Tensor
+from torch.nn.functional import one_hot
 
 from ..data.examples import Examples
 from ..data.sampling import hold_out
 from ..model.decision import decide
 from ..model.errors import logger
+from ..model.heads import IMPOSSIBLE
 from ..model.inference import BATCH_SIZE, batches, evaluating, fingerprints
 from ..model.labels import label_key
 from ..model.objectives import likelihood_loss
@@ -24,8 +26,8 @@ _MOST_ROWS = 2000
 # More than this would cost training data and hardly improve one temperature.
 _MOST_HELD_OUT = 500
 _UNFAMILIAR_SHARE = 0.05
-# Spread of a normal prior on log T. A few rows that all happen to be right would otherwise drive T to 0.
-_PRIOR_SPREAD = 0.5
+# Spread of a normal prior on log T. A trained prompt needs a T of about 6, and an untrained sentence encoder 0.5.
+_PRIOR_SPREAD = 1.0
 
 
 def held_out_rows(examples: Examples, args: Any) -> list[int]:
@@ -70,12 +72,18 @@ def familiarity_threshold(familiarity: Tensor) -> float:
 
 def fit_temperature(log_weights: Tensor, logits: Tensor, labels: Tensor) -> float:
     """The most probable T, applied inside the mixture so that a score stays the weighted sum of the votes."""
-    rows = torch.arange(len(labels))
+    is_gold = one_hot(labels, logits.shape[-1]).bool()[:, None]
+    # The rule of succession: n rows that are all right still leave this chance that the next is wrong.
+    doubt = 1 / (len(labels) + 2)
 
     def cost(log_temperature: float) -> float:
-        log_p = (logits / math.exp(log_temperature)).log_softmax(-1)[rows, :, labels]
+        log_p = (logits / math.exp(log_temperature)).log_softmax(-1)
+        gold, others = (
+            likelihood_loss(log_weights, log_p.masked_fill(hidden, IMPOSSIBLE).logsumexp(-1)).double()
+            for hidden in (~is_gold, is_gold)
+        )
         # Capped, so that one wrong label or a class without examples cannot set T alone.
-        losses = likelihood_loss(log_weights, log_p).clamp(max=20)
+        losses = (1 - doubt) * gold.clamp(max=20) + doubt * others.clamp(max=1000)
         return losses.sum().item() + log_temperature**2 / (2 * _PRIOR_SPREAD**2)
 
     return math.exp(minimize_scalar(cost, bounds=(-3, 3), method="bounded", options={"xatol": 1e-3}).x)

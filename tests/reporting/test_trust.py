@@ -20,6 +20,15 @@ def test_the_temperature_that_made_the_labels_is_recovered():
     assert fit_temperature(torch.zeros(4000, 1), logits, labels) == pytest.approx(2.5, rel=0.06)
 
 
+@pytest.mark.parametrize("margin", [3.0, 20.0, 40.0])
+def test_a_few_rows_that_are_all_right_do_not_give_certainty(margin):
+    logits = torch.tensor([[[margin, 0.0]]] * 6)
+    temperature = fit_temperature(torch.zeros(6, 1), logits, torch.zeros(6, dtype=torch.long))
+    # With z = margin / T, the cost is least where 6 z (sigmoid(z) - 7/8) = log T.
+    z = margin / temperature
+    assert 6 * z * (1 / (1 + np.exp(-z)) - 7 / 8) == pytest.approx(np.log(temperature), abs=0.01)
+
+
 def test_a_threshold_needs_evidence():
     # With n of n right, the 90% lower bound is 0.1 ** (1 / n), which passes 0.95 at n = 45.
     scores = np.linspace(1, 0.01, 100)
