@@ -12,9 +12,11 @@ from ..model.editing import select
 from ..model.errors import logger
 from ..model.inference import encode
 from ..model.labels import Label
+from .meanings import MOOD_PHRASES, moods_of
 
 _EMPTY_WORDS = {"label", "class", "cluster", "category", "cat", "group", "type", "topic", "queue", "true", "false"}
 _ID_PREFIX = "class name: "
+_BEYOND_CHANCE = 1.0
 
 
 def descriptive_names(classes: list[Label]) -> dict[int, str]:
@@ -29,20 +31,37 @@ def descriptive_names(classes: list[Label]) -> dict[int, str]:
 
 
 def helpful_names(model: Any) -> Examples:
-    """The descriptive names, if the memory's examples lie nearer to their own class's name than to the others."""
+    """Phrases for the classes' moods, or else their descriptive names, if the memory's examples bear them out."""
     state, none = model._state(), Examples("The class names", "name", [])
-    names = descriptive_names(state.classes)
-    if model.config.head != "prototype" or any(state.text_pairs) or len(names) < 2:
+    if model.config.head != "prototype" or any(state.text_pairs):
         return none
-    keys = encode(model, list(names.values()), [None] * len(names)).keys
-    cosines = normalize(state.keys, dim=1) @ normalize(keys, dim=1).T
-    own = state.labels[:, None] == torch.tensor(list(names))
-    # Centred by name, since some words are near to every text.
-    if not (cosines - cosines.mean(0))[own].mean() > 0:
+    phrases = {index: MOOD_PHRASES[mood] for index, mood in enumerate(moods_of(state.classes))}
+    names = {index: (name,) for index, name in descriptive_names(state.classes).items()}
+    # "Positive" may be a test's result. So many phrases would outweigh the examples, and must fit beyond chance.
+    if phrases and _agreement(model, phrases) > _BEYOND_CHANCE:
+        logger.info("The class names are moods, so built-in phrases for them serve as extra examples.")
+        chosen = phrases
+    elif len(names) >= 2 and _agreement(model, names) > 0:
+        logger.info("%d class names serve as extra examples.", len(names))
+        chosen = names
+    else:
         return none
-    logger.info("%d class names serve as extra examples.", len(names))
-    rows = [Row(index + 1, name, None, state.classes[index], f"{_ID_PREFIX}{index}") for index, name in names.items()]
-    return replace(none, rows=rows)
+    labelled = [(text, state.classes[index]) for index, texts in chosen.items() for text in texts]
+    return replace(
+        none, rows=[Row(n + 1, text, None, label, f"{_ID_PREFIX}{n}") for n, (text, label) in enumerate(labelled)]
+    )
+
+
+def _agreement(model: Any, texts: dict[int, tuple[str, ...]]) -> float:
+    """In standard errors, how much nearer the examples lie to their own class's texts than all examples do."""
+    state, flat = model._state(), [text for group in texts.values() for text in group]
+    keys = normalize(encode(model, flat, [None] * len(flat)).keys, dim=1)
+    means = torch.stack([group.mean(0) for group in keys.split([len(group) for group in texts.values()])])
+    cosines = normalize(state.keys, dim=1) @ normalize(means, dim=1).T
+    # Centred both ways, since some words are near to every text, and some texts to every word.
+    cosines = cosines - cosines.mean(0)
+    leads = (cosines - cosines.mean(1, keepdim=True))[state.labels[:, None] == torch.tensor(list(texts))]
+    return float(leads.mean() * len(leads) ** 0.5 / leads.std().clamp(min=1e-9)) if len(leads) > 1 else 0.0
 
 
 def forget_names(model: Any) -> None:
@@ -54,8 +73,9 @@ def forget_names(model: Any) -> None:
 
 
 def anchor_names(model: Any, names: Examples) -> None:
-    """Without training, each name counts towards its class's mean instead."""
+    """Without training, each name, or the mean of its phrases, counts towards its class's mean instead."""
     state = model._state()
-    anchors = torch.zeros_like(state.name_keys)
-    anchors[[state.classes.index(label) for label in names.labels]] = encode(model, names.texts, names.text_pairs).keys
+    keys = encode(model, names.texts, names.text_pairs).keys
+    labels = torch.tensor([state.classes.index(label) for label in names.labels])
+    anchors = torch.zeros_like(state.name_keys).index_add(0, labels, keys / torch.bincount(labels)[labels, None])
     model.memory.update_fields(name_keys=anchors)

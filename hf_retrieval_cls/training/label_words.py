@@ -1,6 +1,5 @@
 """Choosing a prompt's label words from the examples, for classes whose names the encoder would never fill in."""
 
-import re
 from itertools import permutations
 from typing import Any
 
@@ -9,25 +8,18 @@ from torch import Tensor
 from torch.nn.functional import linear, one_hot
 
 from ..model.families import family_of
-from ..model.labels import Label
+from .meanings import MOOD_WORDS, answers_of, moods_of
 
 # Only words that the encoder finds likely here compete. Among all words, a few examples would pick by chance.
 _CANDIDATES = 200
 _WORDS_PER_CLASS = 8
-_AGREEING = "(entail|duplic|equiv|paraphr|simil|match|relat|relev|same|support).*"
-_ANSWERS = {
-    "No": rf"no|false|(contradict|differ|refut).*|(not?|non|un|ir|dis)[\W_]?{_AGREEING}",
-    "Maybe": r"neutral|maybe|unknown|unclear|not[\W_]enough.*",
-    "Yes": rf"yes|true|{_AGREEING}",
-}
-_MOODS = {"terrible bad": "neg(ative)?|bad", "okay fine": "neutral|mixed", "great good": "pos(itive)?|good"}
 
 
 def choose_label_words(model: Any, keys: Tensor, labels: Tensor, pairs: bool) -> dict[str, str]:
     """`keys` are the untrained model's mask vectors."""
     classes = model.labels
-    if named := _by_meaning(classes, _ANSWERS if pairs else _MOODS):
-        return named
+    if known := answers_of(classes) if pairs else [MOOD_WORDS[mood] for mood in moods_of(classes)]:
+        return dict(zip(map(str, classes), known, strict=True))
     scores, words = _word_scores(model, keys)
     members = one_hot(labels, len(classes)).float()
     means = (members / members.sum(0).clamp(min=1)).T @ scores  # [classes, words]
@@ -48,15 +40,6 @@ def choose_label_words(model: Any, keys: Tensor, labels: Tensor, pairs: bool) ->
         leads[:, top] = -torch.inf  # no word serves two classes
         chosen[str(label)] = " ".join(words[index] for index in likely[top].tolist())
     return chosen
-
-
-def _by_meaning(classes: list[Label], meanings: dict[str, str]) -> dict[str, str] | None:
-    """The words of `meanings`, if each class name means a different one of them."""
-    found = {
-        str(label): next((word for word, names in meanings.items() if re.fullmatch(names, str(label), re.I)), "")
-        for label in classes
-    }
-    return found if len(set(found.values()) - {""}) == len(classes) else None
 
 
 @torch.no_grad()

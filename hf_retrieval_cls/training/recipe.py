@@ -17,16 +17,21 @@ from ..model.retriever import class_cosines
 from ..model.template import has_field
 from .batching import label_indices
 from .label_words import choose_label_words
+from .meanings import MOOD_TEMPLATE, moods_of
 
+# Trained on SNLI and MNLI to read two texts together, which a few examples cannot teach.
+_PAIR_ENCODER = "cross-encoder/nli-MiniLM2-L6-H768"
 ENCODERS = {
     "fast": {
         "sentence": DEFAULT_ENCODER,
         "prompt": "distilbert/distilroberta-base",
+        "pair": _PAIR_ENCODER,
         "multilingual": "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
     },
     "best": {
         "sentence": "sentence-transformers/all-mpnet-base-v2",
         "prompt": "FacebookAI/roberta-base",
+        "pair": _PAIR_ENCODER,
         "multilingual": "sentence-transformers/paraphrase-multilingual-mpnet-base-v2",
     },
 }
@@ -34,8 +39,9 @@ ENCODERS = {
 _MOST_CHARACTERS = 80_000
 # With six classes, frozen features favoured the prompt, yet the sentence encoder trained to a better score.
 _MOST_PROMPT_CLASSES = 5
-# Frozen features leave out what the prompt's label words know, and 32 rows measure no more finely than this.
-_PROMPT_ALLOWANCE = 0.1
+# Frozen features flatter a sentence encoder: the others gain more from training, and 32 rows measure no more finely.
+_ALLOWANCE = 0.1
+_LATE_STARTERS = {"prompt": "prompt", "pair": "pair encoder"}
 _COMPARED_ROWS = 300
 _WORKING_PROMPT = 0.7
 _ENGLISH = re.compile(
@@ -76,9 +82,10 @@ def choose_recipe(
             if not trials and kind == kinds[-1]:
                 raise
             logger.warning("Passing over a candidate: %s", error)
-    winner = max(trials, key=lambda kind: trials[kind][0] + _PROMPT_ALLOWANCE * (kind == "prompt"))
+    winner = max(trials, key=lambda kind: trials[kind][0] + _ALLOWANCE * (kind in _LATE_STARTERS))
     figures = ", ".join(f"{recipe.encoder} {accuracy:.0%}" for accuracy, recipe in trials.values())
-    allowance = f" A prompt may trail by {100 * _PROMPT_ALLOWANCE:.0f} points." * ("prompt" in trials)
+    late = " or ".join(name for kind, name in _LATE_STARTERS.items() if kind in trials)
+    allowance = f" A {late} may trail a sentence encoder by {100 * _ALLOWANCE:.0f} points." * bool(late)
     return replace(trials[winner][1], reason=f"Leave-one-out accuracy before training: {figures}.{allowance}{note}")
 
 
@@ -113,21 +120,26 @@ def _candidates(examples: Examples, given: ModelOptions) -> tuple[list[str], str
         return ["sentence", "multilingual"], ""
     if given.head or given.pooling or given.template:
         return ["sentence"], "the flags ask for a sentence encoder and the texts are English"
+    kinds = ["sentence", "pair"] if any(examples.text_pairs) else ["sentence"]
     if len(examples.classes) > _MOST_PROMPT_CLASSES:
-        return ["sentence"], f"the texts are English and a prompt loses with over {_MOST_PROMPT_CLASSES} classes"
-    return ["sentence", "prompt"], ""
+        return kinds, f"the texts are English and a prompt loses with over {_MOST_PROMPT_CLASSES} classes"
+    return [*kinds, "prompt"], ""
 
 
 def _trial(kind: str, encoder: str, sample: Examples, usable: Tensor, device: torch.device) -> tuple[float, Recipe]:
+    pairs = any(sample.text_pairs)
     flags: dict[str, Any] = {"head": "prototype"}
-    if kind == "prompt":
+    if kind == "pair":
+        flags["pooling"] = "first"
+    elif kind == "prompt":
         # Stand-ins, since class names may have no tokens of their own. The words are chosen below.
         flags = {"head": "prompt", "label_words": dict(zip(map(str, sample.classes), "abcde", strict=False))}
-        flags |= {"blend_pairs": any(sample.text_pairs), "listwise_reach": "retriever"}
-    model = EncoderForRetrievalAugmentedClassification.from_encoder(
-        encoder, sample.classes, pairs=any(sample.text_pairs), **flags
-    ).to(device)
+        flags |= {"blend_pairs": pairs, "listwise_reach": "retriever"}
+        if moods_of(sample.classes) and not pairs:
+            flags["template"] = MOOD_TEMPLATE
+    model = EncoderForRetrievalAugmentedClassification.from_encoder(encoder, sample.classes, pairs=pairs, **flags)
+    model.to(device)
     keys, labels = encode(model, sample.texts, sample.text_pairs).keys, torch.tensor(label_indices(model, sample))
     if kind == "prompt":
-        flags["label_words"] = choose_label_words(model, keys[usable], labels[usable], any(sample.text_pairs))
+        flags["label_words"] = choose_label_words(model, keys[usable], labels[usable], pairs)
     return leave_one_out(model, keys, labels), Recipe(encoder, "", flags)

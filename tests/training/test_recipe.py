@@ -3,22 +3,26 @@ import torch
 
 from hf_retrieval_cls import UsageError, fit
 from hf_retrieval_cls.data.examples import load_examples
-from hf_retrieval_cls.model.options import ModelOptions
-from hf_retrieval_cls.training import arguments, recipe
+from hf_retrieval_cls.model.inference import encode
+from hf_retrieval_cls.model.options import DEFAULT_ENCODER, ModelOptions
+from hf_retrieval_cls.model.template import SINGLE_TEMPLATE
+from hf_retrieval_cls.training import arguments, label_names, recipe
 from hf_retrieval_cls.training.label_names import descriptive_names
 from hf_retrieval_cls.training.label_words import choose_label_words
-from tests.support import batch_of, new_model, new_trainer, scores, toy_rows
+from hf_retrieval_cls.training.meanings import MOOD_TEMPLATE, MOOD_WORDS
+from tests.support import LABELS, batch_of, new_model, new_trainer, scores, toy_rows
 
 CPU = torch.device("cpu")
 
 
-def rows_of(text, classes=2, per_class=2):
-    return [{"text": f"{text} {n}", "label": n % classes} for n in range(classes * per_class)]
+def rows_of(text, classes=2, per_class=2, **more):
+    return [{"text": f"{text} {n}", "label": n % classes, **more} for n in range(classes * per_class)]
 
 
 @pytest.fixture
 def local(encoders, monkeypatch):
     names = {"sentence": encoders("bert"), "prompt": encoders("roberta"), "multilingual": encoders("xlm-roberta")}
+    names["pair"] = encoders("distilbert")
     monkeypatch.setattr(recipe, "ENCODERS", {"fast": dict.fromkeys(names, encoders("mpnet")), "best": names})
     return names
 
@@ -29,7 +33,10 @@ def local(encoders, monkeypatch):
         (rows_of("Where is my card?"), {}, ["sentence", "prompt"]),
         (rows_of("Where is my card?", classes=6), {}, ["sentence"]),
         (rows_of("Where is my card?"), {"head": "prototype"}, ["sentence"]),
+        (rows_of("Where is my card?", text_pair="It is lost"), {}, ["sentence", "pair", "prompt"]),
+        (rows_of("Where is my card?", classes=6, text_pair="It is lost"), {}, ["sentence", "pair"]),
         (rows_of("Wo bleibt meine Karte?"), {}, ["sentence", "multilingual"]),
+        (rows_of("Wo bleibt meine Karte?", text_pair="Sie fehlt"), {}, ["sentence", "multilingual"]),
         (rows_of("Где моя карта?"), {}, ["multilingual"]),
         (rows_of("我的卡在哪里"), {}, ["multilingual"]),
     ],
@@ -46,6 +53,36 @@ def test_the_choice_is_printed_and_recorded(local, monkeypatch, caplog, tmp_path
     assert model.config.encoder_name == local[winner]
     assert model.config.head == {"prompt": "prompt", "sentence": "prototype"}[winner]
     assert "Leave-one-out accuracy before training" in caplog.text and "75%" in (tmp_path / "README.md").read_text()
+
+
+@pytest.mark.parametrize(
+    ("accuracies", "winner", "pooling"),
+    [((0.7, 0.65, 0.6), "pair", "first"), ((0.7, 0.6, 0.65), "prompt", "mask"), ((0.8, 0.65, 0.6), "sentence", "mean")],
+)
+def test_the_choice_for_pairs(local, monkeypatch, accuracies, winner, pooling):
+    remaining = iter(accuracies)
+    monkeypatch.setattr(recipe, "leave_one_out", lambda *_: next(remaining))
+    config = fit(toy_rows(pairs=True), max_steps=1).config
+    assert (config.encoder_name, config.pooling) == (local[winner], pooling)
+
+
+def test_a_candidate_that_cannot_be_loaded_is_passed_over(local, tmp_path, caplog):
+    local["pair"] = str(tmp_path)
+    assert fit(toy_rows(pairs=True), max_steps=0).config.encoder_name in (local["sentence"], local["prompt"])
+    assert "Passing over a candidate" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("names", "template"),
+    [
+        (["Negative", "Neutral", "Positive"], MOOD_TEMPLATE),
+        (["Negative", "Neutral", "Urgent"], SINGLE_TEMPLATE),
+    ],
+)
+def test_moods_have_a_template_of_their_own(local, monkeypatch, names, template):
+    monkeypatch.setattr(recipe, "leave_one_out", lambda *_: 0.5)
+    rows = [row | {"label": names[LABELS.index(row["label"])]} for row in toy_rows()]
+    assert fit(rows, max_steps=0).config.template == template
 
 
 def test_quality_follows_the_size_unless_it_is_given(local):
@@ -71,7 +108,7 @@ def test_leave_one_out(encoder):
     [
         (["duplicate", "not_duplicate"], True, ["Yes", "No"]),
         (["Contradiction", "Entailment", "Neutral"], True, ["No", "Yes", "Maybe"]),
-        (["NEG", "POS"], False, ["terrible bad", "great good"]),
+        (["NEG", "POS"], False, [MOOD_WORDS["negative"], MOOD_WORDS["positive"]]),
     ],
 )
 def test_names_with_a_known_meaning(encoder, labels, pairs, words):
@@ -129,6 +166,48 @@ def test_names_are_examples_only_where_they_fit_and_never_stay(encoder, tmp_path
     untrained.drop_class("ball")
     untrained.add_examples("tea", "drinks")
     assert untrained.memory.read().name_keys.any(1).tolist() == [bool(used)] * 2 + [False]
+
+
+@pytest.mark.parametrize(("names", "used"), [(["neg", "pos"], 4), (["pos", "neg"], 0)])
+def test_mood_phrases_are_examples_only_where_they_fit(encoder, tmp_path, monkeypatch, names, used):
+    phrases = {"negative": ("rain", "rain storm"), "positive": ("cake", "cake tea")}
+    monkeypatch.setattr(label_names, "MOOD_PHRASES", phrases)
+    monkeypatch.setattr(label_names, "descriptive_names", lambda _: {})
+    rows = [
+        {"text": f"{word} {word}{' the' * n}", "label": name}
+        for word, name in zip(["rain", "cake"], names, strict=True)
+        for n in range(3)
+    ]
+    model = new_model(encoder, names)
+    trainer = new_trainer(model, tmp_path, rows, use_label_names=True)
+    assert len(trainer.train_dataset) == 6 + used
+    trainer.train()
+    assert [row["text"] for row in model.examples()] == [row["text"] for row in rows]
+
+    untrained = fit(rows, encoder=encoder, head="prototype", max_steps=0)
+    keys = encode(untrained, phrases["negative"], [None] * 2).keys
+    anchor = untrained.memory.read().name_keys[untrained.labels.index("neg")]
+    torch.testing.assert_close(anchor, (keys[0] + keys[1]) / 2 * bool(used))
+
+
+@pytest.mark.download
+def test_a_real_encoder_takes_mood_phrases_for_reviews_and_not_for_lab_results(caplog):
+    def takes(negative, positive):
+        caplog.clear()
+        rows = [{"text": text, "label": "negative"} for text in negative]
+        rows += [{"text": text, "label": "positive"} for text in positive]
+        with caplog.at_level("INFO", "hf_retrieval_cls"):
+            fit(rows, encoder=DEFAULT_ENCODER, max_steps=0)
+        return "built-in phrases" in caplog.text
+
+    assert takes(
+        ["The room stank", "A dreadful, tedious play", "My kettle leaks, what junk", "Awful support"],
+        ["A lovely room", "A brilliant, funny play", "My kettle is superb", "Outstanding support"],
+    )
+    assert not takes(
+        ["The sample is clear", "Cultures look healthy", "Counts are normal", "The scan is clean"],
+        ["The sample is infected", "Cultures grew bacteria", "Counts show disease", "The scan shows a tumour"],
+    )
 
 
 def test_balancing_gives_each_class_the_same_weight(encoder, tmp_path):
