@@ -16,7 +16,8 @@ from .meanings import MOOD_PHRASES, moods_of
 
 _EMPTY_WORDS = {"label", "class", "cluster", "category", "cat", "group", "type", "topic", "queue", "true", "false"}
 _ID_PREFIX = "class name: "
-_BEYOND_CHANCE = 1.0
+# Fewer rows than this cannot show a fit beyond chance, and they are the ones that gain most from the phrases.
+_TELLING_ROWS = 20
 
 
 def descriptive_names(classes: list[Label]) -> dict[int, str]:
@@ -38,7 +39,7 @@ def helpful_names(model: Any) -> Examples:
     phrases = {index: MOOD_PHRASES[mood] for index, mood in enumerate(moods_of(state.classes))}
     names = {index: (name,) for index, name in descriptive_names(state.classes).items()}
     # "Positive" may be a test's result. So many phrases would outweigh the examples, and must fit beyond chance.
-    if phrases and _agreement(model, phrases) > _BEYOND_CHANCE:
+    if phrases and _agreement(model, phrases) > (1 if len(state) >= _TELLING_ROWS else 0):
         logger.info("The class names are moods, so built-in phrases for them serve as extra examples.")
         chosen = phrases
     elif len(names) >= 2 and _agreement(model, names) > 0:

@@ -18,7 +18,7 @@ _WORDS_PER_CLASS = 8
 def choose_label_words(model: Any, keys: Tensor, labels: Tensor, pairs: bool) -> dict[str, str]:
     """`keys` are the untrained model's mask vectors."""
     classes = model.labels
-    if known := answers_of(classes) if pairs else [MOOD_WORDS[mood] for mood in moods_of(classes)]:
+    if known := [MOOD_WORDS[mood] for mood in moods_of(classes)] or (pairs and answers_of(classes)):
         return dict(zip(map(str, classes), known, strict=True))
     scores, words = _word_scores(model, keys)
     members = one_hot(labels, len(classes)).float()

@@ -1,6 +1,7 @@
 """Class names whose meaning is known, and the words and phrases that stand for it. All are model-written."""
 
 import re
+from statistics import median
 
 from ..model.labels import Label
 
@@ -12,8 +13,7 @@ _ANSWERS = {
 }
 _MOODS = {"negative": "neg(ative)?|bad", "neutral": "neutral|mixed", "positive": "pos(itive)?|good"}
 
-# The quotes keep the mask from continuing the text's own last sentence.
-MOOD_TEMPLATE = '"{text}" In short: it is{mask}.'
+_MOST_ASPECT_WORDS = 4
 # Several words each, since any one of them also leans towards some topics.
 MOOD_WORDS = {
     "negative": "terrible bad awful horrible disappointing boring poor worse",
@@ -61,6 +61,16 @@ MOOD_PHRASES = dict(zip(_MOODS, zip(*_CONTRASTS, strict=True), strict=True))
 def moods_of(classes: list[Label]) -> list[str]:
     """Each class's mood, or nothing unless every name means a different one."""
     return _meanings(classes, _MOODS)
+
+
+def mood_template(text_pairs: list[str | None]) -> str:
+    """The quotes keep the mask from continuing the text. A short second text names what the mood is about."""
+    lengths = [len(text.split()) for text in text_pairs if text]
+    if not lengths:
+        return '"{text}" In short: it is{mask}.'
+    if median(lengths) <= _MOST_ASPECT_WORDS:
+        return '"{text}" In short: the {text_pair} is{mask}.'
+    return '"{text} {text_pair}" In short: it is{mask}.'
 
 
 def answers_of(classes: list[Label]) -> list[str]:

@@ -17,7 +17,7 @@ from ..model.retriever import class_cosines
 from ..model.template import has_field
 from .batching import label_indices
 from .label_words import choose_label_words
-from .meanings import MOOD_TEMPLATE, moods_of
+from .meanings import mood_template, moods_of
 
 # Trained on SNLI and MNLI to read two texts together, which a few examples cannot teach.
 _PAIR_ENCODER = "cross-encoder/nli-MiniLM2-L6-H768"
@@ -135,8 +135,8 @@ def _trial(kind: str, encoder: str, sample: Examples, usable: Tensor, device: to
         # Stand-ins, since class names may have no tokens of their own. The words are chosen below.
         flags = {"head": "prompt", "label_words": dict(zip(map(str, sample.classes), "abcde", strict=False))}
         flags |= {"blend_pairs": pairs, "listwise_reach": "retriever"}
-        if moods_of(sample.classes) and not pairs:
-            flags["template"] = MOOD_TEMPLATE
+        if moods_of(sample.classes):
+            flags |= {"template": mood_template(sample.text_pairs), "blend_pairs": False}
     model = EncoderForRetrievalAugmentedClassification.from_encoder(encoder, sample.classes, pairs=pairs, **flags)
     model.to(device)
     keys, labels = encode(model, sample.texts, sample.text_pairs).keys, torch.tensor(label_indices(model, sample))

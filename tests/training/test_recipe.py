@@ -9,7 +9,7 @@ from hf_retrieval_cls.model.template import SINGLE_TEMPLATE
 from hf_retrieval_cls.training import arguments, label_names, recipe
 from hf_retrieval_cls.training.label_names import descriptive_names
 from hf_retrieval_cls.training.label_words import choose_label_words
-from hf_retrieval_cls.training.meanings import MOOD_TEMPLATE, MOOD_WORDS
+from hf_retrieval_cls.training.meanings import MOOD_WORDS
 from tests.support import LABELS, batch_of, new_model, new_trainer, scores, toy_rows
 
 CPU = torch.device("cpu")
@@ -73,15 +73,18 @@ def test_a_candidate_that_cannot_be_loaded_is_passed_over(local, tmp_path, caplo
 
 
 @pytest.mark.parametrize(
-    ("names", "template"),
+    ("names", "second", "template"),
     [
-        (["Negative", "Neutral", "Positive"], MOOD_TEMPLATE),
-        (["Negative", "Neutral", "Urgent"], SINGLE_TEMPLATE),
+        (["Negative", "Neutral", "Positive"], None, '"{text}" In short: it is{mask}.'),
+        (["Negative", "Neutral", "Positive"], "rice cake", '"{text}" In short: the {text_pair} is{mask}.'),
+        (["Negative", "Neutral", "Positive"], "it was a good day", '"{text} {text_pair}" In short: it is{mask}.'),
+        (["Negative", "Neutral", "Urgent"], None, SINGLE_TEMPLATE),
     ],
 )
-def test_moods_have_a_template_of_their_own(local, monkeypatch, names, template):
-    monkeypatch.setattr(recipe, "leave_one_out", lambda *_: 0.5)
+def test_moods_have_a_template_of_their_own(local, monkeypatch, names, second, template):
+    monkeypatch.setattr(recipe, "leave_one_out", lambda model, *_: float(model.config.head == "prompt"))
     rows = [row | {"label": names[LABELS.index(row["label"])]} for row in toy_rows()]
+    rows = [row | {"text_pair": second} for row in rows] if second else rows
     assert fit(rows, max_steps=0).config.template == template
 
 
