@@ -7,6 +7,7 @@ from scripts.papers import plans, run
 from scripts.papers.experiment import train_tau_prime
 from scripts.papers.report import comparison, differences, interval
 from scripts.records import read_records
+from scripts.rivals import with_time_share
 from scripts.tasks import TASKS
 from tests.support import batch_of, toy_rows, trained, write_lines
 
@@ -38,6 +39,15 @@ def test_a_run_is_recorded_once(encoder, tmp_path, monkeypatch, budget, method):
     (record,) = read_records(tmp_path / f"papers-{budget}.jsonl")
     assert (record["steps"], record["test_rows"]) == (2, 8) and record["commit"]
     assert (record["validation_score"] is None) == (budget == "cpu")
+
+
+def test_setfit_gets_the_share_of_its_steps_that_fits_our_time():
+    case = {"task": "trec", "method": "SetFit, our time"}
+    timings = [("Ours", 9), ("Ours", 11), ("SetFit", 200)]
+    records = [{"task": "trec", "method": method, "seconds": seconds} for method, seconds in timings]
+    assert with_time_share(case, records)["time_share"] == 0.05
+    with pytest.raises(SystemExit, match="trec has no timing"):
+        with_time_share(case, records[:2])
 
 
 def test_differences_are_paired():
