@@ -37,7 +37,7 @@ def helpful_names(model: Any) -> Examples:
     if model.config.head != "prototype" or any(state.text_pairs):
         return none
     phrases = {index: MOOD_PHRASES[mood] for index, mood in enumerate(moods_of(state.classes))}
-    names = {index: (name,) for index, name in descriptive_names(state.classes).items()}
+    names: dict[int, tuple[str, ...]] = {index: (name,) for index, name in descriptive_names(state.classes).items()}
     # "Positive" may be a test's result. So many phrases would outweigh the examples, and must fit beyond chance.
     if phrases and _agreement(model, phrases) > (1 if len(state) >= _TELLING_ROWS else 0):
         logger.info("The class names are moods, so built-in phrases for them serve as extra examples.")
