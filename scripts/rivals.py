@@ -102,25 +102,33 @@ def _warm_up() -> None:
         __import__(name)
 
 
+def training_seconds(records: list[Record], task: str, method: str) -> list[float]:
+    """The first seed alone: there all the methods of a task run back to back, so their times compare."""
+    return column(records, "seconds", task=task, method=method, seed=SEEDS[0])
+
+
 def with_time_share(case: Case, records: list[Record]) -> Case:
     """The share of SetFit's steps that fits into our training time. Its loading and its head's fit come on top."""
     if case["method"] != "SetFit, our time":
         return case
-    ours, full = (column(records, "seconds", task=case["task"], method=method) for method in ("Ours", "SetFit"))
+    ours, full = (training_seconds(records, case["task"], method) for method in ("Ours", "SetFit"))
     if not ours or not full:
         raise SystemExit(f"{case['task']} has no timing to go by. Run with --only method=Ours,SetFit first.")
     return {**case, "time_share": round(fmean(ours) / fmean(full), 4)}
 
 
 def report(records: list[Record]) -> str:
-    tasks = [task for task in SHOTS if all(select(records, task=task, method=method) for method in ("Ours", "SetFit"))]
+    tasks = [task for task in SHOTS if all(training_seconds(records, task, method) for method in ("Ours", "SetFit"))]
     if not tasks:
         return "Not run yet."
-    methods = [method for method in METHODS if all(select(records, task=task, method=method) for task in tasks)]
+    methods = [method for method in METHODS if all(training_seconds(records, task, method) for task in tasks)]
     absent = [name for name in (*SHOTS, *METHODS) if name not in tasks + methods]
 
-    def mean(name: str, method: str, task: str) -> float:
-        return fmean(column(records, name, task=task, method=method))
+    def score(method: str, task: str) -> float:
+        return fmean(column(records, "accuracy", task=task, method=method))
+
+    def duration(method: str, task: str) -> float:
+        return fmean(training_seconds(records, task, method))
 
     def lead(task: str) -> float:
         rival = select(records, task=task, method="SetFit")
@@ -128,7 +136,7 @@ def report(records: list[Record]) -> str:
             column(records, "accuracy", task=task, method="Ours", seed=r["seed"])[0] - r["accuracy"] for r in rival
         )
 
-    overall = {method: 100 * fmean(mean("accuracy", method, task) for task in tasks) for method in methods}
+    overall = {method: 100 * fmean(score(method, task) for task in tasks) for method in methods}
     scores = [
         [method, *(spread(column(records, "accuracy", task=t, method=method)) for t in tasks), f"{overall[method]:.1f}"]
         for method in methods
@@ -136,10 +144,8 @@ def report(records: list[Record]) -> str:
     scores.append(
         ["Ours less SetFit, same seeds", *(f"{100 * x:+.1f}" for x in [*map(lead, tasks), fmean(map(lead, tasks))])]
     )
-    times = [[method, *(f"{mean('seconds', method, task):.0f}" for task in tasks)] for method in methods]
-    times.append(
-        ["SetFit / ours", *(f"{mean('seconds', 'SetFit', t) / mean('seconds', 'Ours', t):.1f}" for t in tasks)]
-    )
+    times = [[method, *(f"{duration(method, task):.0f}" for task in tasks)] for method in methods]
+    times.append(["SetFit / ours", *(f"{duration('SetFit', t) / duration('Ours', t):.1f}" for t in tasks)])
 
     figure = Figure(figsize=(7.5, 3.4), layout="constrained")
     axes = figure.add_subplot(
@@ -147,7 +153,7 @@ def report(records: list[Record]) -> str:
     )
     for method in methods:
         marker = "*ooDvss"[list(METHODS).index(method)]
-        seconds = fmean(mean("seconds", method, task) for task in tasks)
+        seconds = fmean(duration(method, task) for task in tasks)
         axes.scatter(seconds, overall[method], s=170 if method == "Ours" else 45, marker=marker, label=method)
     axes.margins(x=0.2)
     axes.set_ylim(min(overall.values()) - 3, max(overall.values()) + 3)  # so that noise does not fill the axis
