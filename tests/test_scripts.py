@@ -43,8 +43,10 @@ def test_a_run_is_recorded_once(encoder, tmp_path, monkeypatch, budget, method):
 
 def test_setfit_gets_the_share_of_its_steps_that_fits_our_time():
     case = {"task": "trec", "method": "SetFit, our time"}
-    timings = [("Ours", 9), ("Ours", 11), ("SetFit", 200)]
-    records = [{"task": "trec", "method": method, "seconds": seconds} for method, seconds in timings]
+    timings = [("Ours", 13, 10), ("Ours", 21, 30), ("SetFit", 13, 200)]  # only the first seed's times count
+    records = [
+        {"task": "trec", "method": method, "seed": seed, "seconds": seconds} for method, seed, seconds in timings
+    ]
     assert with_time_share(case, records)["time_share"] == 0.05
     with pytest.raises(SystemExit, match="trec has no timing"):
         with_time_share(case, records[:2])
