@@ -2,6 +2,7 @@
 
 import argparse
 import multiprocessing
+import re
 import resource
 import sys
 import time
@@ -41,7 +42,8 @@ def run_benchmark(
     args = parser.parse_args()
     transformers.logging.disable_progress_bar()
     path, commit = args.results_dir / f"{name}.jsonl", current_commit()
-    wanted = {key: values.split(",") for key, _, values in (item.partition("=") for item in args.only)}
+    # A comma before a space is part of a name, as in "Ours, objective none".
+    wanted = {key: re.split(",(?! )", values) for key, _, values in (item.partition("=") for item in args.only)}
     for case in [] if args.report_only else cases:
         records = read_records(path)
         if all(str(case.get(key)) in values for key, values in wanted.items()) and not select(records, **case):

@@ -3,6 +3,7 @@ from dataclasses import replace
 import pytest
 from scipy.stats import kendalltau
 
+from scripts.harness import run_benchmark
 from scripts.papers import plans, run
 from scripts.papers.experiment import train_tau_prime
 from scripts.papers.report import comparison, differences, interval
@@ -50,6 +51,13 @@ def test_setfit_gets_the_share_of_its_steps_that_fits_our_time():
     assert with_time_share(case, records)["time_share"] == 0.05
     with pytest.raises(SystemExit, match="trec has no timing"):
         with_time_share(case, records[:2])
+
+
+def test_only_selects_names_that_hold_a_comma(tmp_path, monkeypatch):
+    monkeypatch.setattr("sys.argv", ["b", f"--results-dir={tmp_path}", "--only", "method=Ours, plain,SetFit"])
+    cases = [{"method": method} for method in ("Ours", "Ours, plain", "SetFit")]
+    run_benchmark("b", None, cases, lambda data_dir, method: {}, str)
+    assert [record["method"] for record in read_records(tmp_path / "b.jsonl")] == ["Ours, plain", "SetFit"]
 
 
 def test_differences_are_paired():
