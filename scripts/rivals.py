@@ -22,8 +22,8 @@ from .records import Record, spread, table
 from .tasks import SEEDS, Rows, load_splits
 
 SHOTS = {"sst2": 16, "cr": 16, "trec": 16, "ag_news": 16, "banking77": 5, "clinc150": 5}
-# SetFit takes over ten minutes on these, and runs once.
-_SLOW = ("ag_news", "banking77", "clinc150")
+# SetFit takes over twenty minutes on these, and runs once.
+_SLOW = ("banking77", "clinc150")
 _ITERATIONS, _PAIRS_PER_STEP = 20, 16
 Predictor = Callable[[list[str]], list[Any]]
 
