@@ -17,13 +17,14 @@ from ..model.errors import UsageError, listed, logger
 from ..model.labels import check_classes, label_key
 from ..model.modeling import EncoderForRetrievalAugmentedClassification
 from ..model.options import ModelOptions, field_names, reject_unknown
-from .arguments import RetrievalTrainingArguments, is_small_sentence_encoder
+from .arguments import RetrievalTrainingArguments
 from .calibration import LEAST_ROWS, held_out_rows
 from .indexing import corpus_source
 from .recipe import ENCODERS, Recipe, choose_recipe, layers_to_freeze
 from .trainer import RetrievalTrainer
 
-_MOST_REHEARSED_ROWS = 20
+# Past this many held-out rows, a second run takes minutes and gains little.
+_MOST_REHEARSED_ROWS = 100
 
 
 def fit(
@@ -114,11 +115,10 @@ def _train(
         "Training the %s head on %s: %d examples, %d classes.",
         *(config.head, config.encoder_name, len(examples), len(model.labels)),
     )
-    # So few rows cannot spare a fifth. A small sentence encoder is chosen for its speed, and gets no second run.
+    # With few rows, keeping a fifth from the gradient steps costs about half a point.
     rehearses = (
         args.calibrate
         and evaluation is None
-        and not is_small_sentence_encoder(config)
         and config.fusion != "search"
         and (args.max_steps, args.num_train_epochs) == (-1, None)
         and LEAST_ROWS <= len(held_out_rows(examples, args)) <= _MOST_REHEARSED_ROWS
@@ -132,16 +132,17 @@ def _train(
     )
     trainer.train()
     if rehearses:
-        logger.warning("Calibrating on a second, shorter run, which is then thrown away.")
-        brief = _changed(
+        logger.warning("Calibrating on a second run, which is then thrown away.")
+        second = _changed(
             args,
-            max_steps=trainer.args.max_steps // 2,
+            # A sentence encoder's cosines rise as it trains, so a shorter run would set `unfamiliar` too low.
+            max_steps=-1 if config.head == "prototype" else trainer.args.max_steps // 2,
             save_strategy="no",
             resume_from_checkpoint=None,
             push_to_hub=False,
             report_to=[],
         )
-        rehearsal = RetrievalTrainer(build(), brief, train_dataset=examples)
+        rehearsal = RetrievalTrainer(build(), second, train_dataset=examples)
         rehearsal.train()
         model.memory.update_fields(calibration=rehearsal.model.memory.read().calibration)
     return trainer

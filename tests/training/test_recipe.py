@@ -1,12 +1,14 @@
+import sys
+
 import pytest
 import torch
 
-from hf_retrieval_cls import UsageError, fit
+from hf_retrieval_cls import RetrievalTrainer, UsageError, fit
 from hf_retrieval_cls.data.examples import load_examples
 from hf_retrieval_cls.model.inference import encode
 from hf_retrieval_cls.model.options import DEFAULT_ENCODER, ModelOptions
 from hf_retrieval_cls.model.template import SINGLE_TEMPLATE
-from hf_retrieval_cls.training import arguments, label_names, recipe
+from hf_retrieval_cls.training import label_names, recipe
 from hf_retrieval_cls.training.label_names import descriptive_names
 from hf_retrieval_cls.training.label_words import choose_label_words
 from hf_retrieval_cls.training.meanings import MOOD_WORDS
@@ -223,12 +225,15 @@ def test_balancing_gives_each_class_the_same_weight(encoder, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("head", "small_width", "trained"), [("prompt", 16, 30), ("prototype", 15, 30), ("prototype", 16, 24)]
+    ("head", "most_rows", "trained", "steps"),
+    [("prompt", 6, 30, [60, 30]), ("prototype", 6, 30, [24, 24]), ("prototype", 5, 24, [24])],
 )
-def test_a_rehearsal_lets_a_small_run_train_on_every_row(encoder, monkeypatch, head, small_width, trained):
-    monkeypatch.setattr(arguments, "_SMALL_WIDTH", small_width)
+def test_a_rehearsal_lets_a_small_run_train_on_every_row(encoder, monkeypatch, head, most_rows, trained, steps):
+    taken, train = [], RetrievalTrainer.train
+    monkeypatch.setattr(RetrievalTrainer, "train", lambda trainer: taken.append(train(trainer).global_step))
+    monkeypatch.setattr(sys.modules[fit.__module__], "_MOST_REHEARSED_ROWS", most_rows)
     state = fit(toy_rows(10), encoder=encoder, head=head).memory.read()
-    assert (len(state.trained), state.calibration["rows"]) == (trained, 6)
+    assert (len(state.trained), state.calibration["rows"], taken) == (trained, 6, steps)
 
 
 @pytest.mark.parametrize(("working", "frozen"), [(True, 1), (False, 0)])
