@@ -81,6 +81,8 @@ def _usage(address: str, has_pairs: bool) -> str:
     arguments = '"Your text", "Its second text"' if has_pairs else '"Your text"'
     # Backticks as escapes, so that a folder's name cannot close the block.
     name = repr(address).replace("`", r"\x60")
+    if '"' not in address:
+        name = f'"{name[1:-1]}"'  # as code formatters write it
     return f"""```python
 from transformers import pipeline
 
