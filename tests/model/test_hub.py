@@ -87,7 +87,7 @@ def test_each_route_uploads_the_whole_model_and_nothing_else(trip):
     assert whole <= files and not any(name.startswith(("checkpoint", ".")) or name.endswith(".bin") for name in files)
     assert "model.safetensors" not in trip.repos["me/adapter"].files()
     card = ModelCard(trip.repos["me/model"].files()["README.md"].decode())
-    assert card.data.pipeline_tag == "text-classification" and "model='me/model'" in card.text
+    assert card.data.pipeline_tag == "text-classification" and 'model="me/model"' in card.text
 
 
 def test_new_repositories_are_private_and_the_texts_are_announced(trip):
