@@ -132,7 +132,7 @@ def _train(
     )
     trainer.train()
     if rehearses:
-        logger.warning("Calibrating on a second run, which is then thrown away.")
+        logger.warning("Trained on every row. Calibrating on a second run, which is then thrown away.")
         second = _changed(
             args,
             # A sentence encoder's cosines rise as it trains, so a shorter run would set `unfamiliar` too low.
