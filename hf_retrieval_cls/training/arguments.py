@@ -53,10 +53,6 @@ class RetrievalTrainingArguments(ScheduleOptions, TrainingArguments):
         super().__post_init__()
 
 
-def is_small_sentence_encoder(config: Any) -> bool:
-    return config.head == "prototype" and config.hidden_size <= _SMALL_WIDTH
-
-
 def fill_defaults(args: RetrievalTrainingArguments, config: Any, examples: int, *, lora: bool) -> None:
     sentence_encoder = config.head == "prototype"
     if args.per_device_train_batch_size is None:
@@ -74,6 +70,9 @@ def fill_defaults(args: RetrievalTrainingArguments, config: Any, examples: int, 
         if args.max_steps < 0:
             batch = args.train_batch_size * args.world_size * args.gradient_accumulation_steps
             per_epoch = math.ceil(examples / batch)
-            epochs, least = (3, 24) if is_small_sentence_encoder(config) else (5, 40) if sentence_encoder else (10, 60)
+            if sentence_encoder:
+                epochs, least = (3, 24) if config.hidden_size <= _SMALL_WIDTH else (5, 40)
+            else:
+                epochs, least = 10, 60
             args.max_steps = max(least, per_epoch, min(epochs * per_epoch, _ENOUGH_STEPS))
         args.num_train_epochs = 1.0  # not used beside max_steps, but it must be a number
