@@ -8,11 +8,11 @@ import torch
 from transformers import AutoModel
 
 from hf_retrieval_cls.model.configuration import FORMAT_VERSION
-from tests.fixtures.make import observed
+from tests.fixtures.make import COPIES, MODELS, observed
 from tests.support import ROOT
 
 
-@pytest.mark.parametrize("name", ["fused", "untrained", "adapter"])
+@pytest.mark.parametrize("name", [*MODELS, *COPIES])
 @pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
 def test_a_saved_model_gives_its_recorded_scores(tmp_path, monkeypatch, version, name):
     folder = shutil.copytree(ROOT / "tests" / "fixtures" / f"format-{version}", tmp_path / "copy")

@@ -1,0 +1,73 @@
+"""Lists the public surface. At a release, `python -m tests.release.surface COMMIT` records it for good."""
+
+import contextlib
+import dataclasses
+import inspect
+import io
+import json
+import re
+import sys
+from pathlib import Path
+
+import hf_retrieval_cls
+from hf_retrieval_cls.cli.main import main
+
+HERE = Path(__file__).parent
+
+
+def _is_ours(thing):
+    return getattr(thing, "__module__", "").startswith("hf_retrieval_cls")
+
+
+def _parameters(name, function):
+    """Position matters only where a caller can use it."""
+    facts = []
+    for position, parameter in enumerate(inspect.signature(function).parameters.values()):
+        if parameter.kind in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL):
+            facts.append(f"{name}({parameter.kind.description})")
+            continue
+        facts.append(f"{name}({parameter.name})")
+        if parameter.kind is parameter.POSITIONAL_OR_KEYWORD:
+            facts.append(f"{name}({parameter.name} at {position})")
+        if parameter.default is not parameter.empty:
+            facts.append(f"{name}({parameter.name}={parameter.default!r})")
+    return facts
+
+
+def _members(name, kind):
+    facts = []
+    for member in dir(kind):
+        value = inspect.getattr_static(kind, member)
+        value = getattr(value, "fget", None) or getattr(value, "__func__", value)
+        if inspect.isfunction(value) and _is_ours(value) and not member.startswith("_"):
+            facts += [f"{name}.{member}", *_parameters(f"{name}.{member}", value)]
+    if name in ("Prediction", "Neighbor", "RetrievalTrainer") or name.endswith("Classification"):
+        facts += _parameters(name, kind)
+    elif dataclasses.is_dataclass(kind):
+        own = {field for base in kind.__mro__ if _is_ours(base) for field in vars(base).get("__annotations__", {})}
+        fields = [field for field in dataclasses.fields(kind) if field.name in own and field.name != "format_version"]
+        facts += [f"{name}.{field.name}={field.default!r}" for field in fields]
+    return facts
+
+
+def _command(*words):
+    with contextlib.redirect_stdout(io.StringIO()) as output, contextlib.suppress(SystemExit):
+        main([*words, "--help"])
+    text, name = output.getvalue(), " ".join(["retrieval-cls", *words])
+    facts = [name, *(f"{name} {flag}" for flag in re.findall(r"(?:^  |, )(--[\w-]+)", text, re.MULTILINE))]
+    for action in re.findall(r"^    ([a-z-]+)", text, re.MULTILINE):
+        facts += _command(*words, action)
+    return facts
+
+
+def surface():
+    """One line per name, argument, default, field, command and flag."""
+    facts = _command()
+    for name in hf_retrieval_cls.__all__:
+        thing = getattr(hf_retrieval_cls, name)
+        facts += [name, *(_members(name, thing) if inspect.isclass(thing) else _parameters(name, thing))]
+    return sorted(set(facts))
+
+
+if __name__ == "__main__":
+    (HERE / f"surface-{sys.argv[1]}.json").write_text(json.dumps(surface(), indent=0) + "\n")
