@@ -1,68 +1,57 @@
 """Few-shot text classification that retrieves from a memory of labelled examples.
 
-The names in `__all__` are the public interface. Every submodule is private.
+The names in `__all__` are the public interface. Every submodule is private, and is imported only when it is needed.
 """
 
-import sys
 from importlib import import_module
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from types import ModuleType
+from typing import TYPE_CHECKING
+
+from wrapt import register_post_import_hook
 
 if TYPE_CHECKING:
-    from .data.audit import audit
-    from .data.examples import read_examples
-    from .model.adapters import lora_config
-    from .model.configuration import RetrievalAugmentedConfig, RobertaRetrievalAugmentedConfig
-    from .model.errors import UsageError
-    from .model.inference import Neighbor, Prediction
-    from .model.modeling import EncoderForRetrievalAugmentedClassification, RobertaForRetrievalAugmentedClassification
-    from .reporting.evaluation import evaluate_model
-    from .reporting.metrics import load_metric
-    from .training.arguments import RetrievalTrainingArguments
-    from .training.fit import fit
-    from .training.indexing import build_corpus
-    from .training.trainer import RetrievalTrainer
+    from .core.errors import UsageError as UsageError
+    from .core.prediction import Neighbor as Neighbor
+    from .core.prediction import Prediction as Prediction
+    from .data.examples import read_examples as read_examples
+    from .evaluation.audit import audit as audit
+    from .evaluation.evaluation import evaluate_model as evaluate_model
+    from .evaluation.offline_metrics import load_metric as load_metric
+    from .model.auto import load as load
+    from .model.configuration import RetrievalAugmentedConfig as RetrievalAugmentedConfig
+    from .model.configuration import RobertaRetrievalAugmentedConfig as RobertaRetrievalAugmentedConfig
+    from .model.lora import lora_config as lora_config
+    from .model.modeling import EncoderForRetrievalAugmentedClassification as EncoderForRetrievalAugmentedClassification
+    from .model.modeling import RobertaForRetrievalAugmentedClassification as RobertaForRetrievalAugmentedClassification
+    from .training.arguments import RetrievalTrainingArguments as RetrievalTrainingArguments
+    from .training.fit import fit as fit
+    from .training.indexing import build_corpus as build_corpus
+    from .training.trainer import RetrievalTrainer as RetrievalTrainer
 
-__all__ = [
-    "EncoderForRetrievalAugmentedClassification",
-    "Neighbor",
-    "Prediction",
-    "RetrievalAugmentedConfig",
-    "RetrievalTrainer",
-    "RetrievalTrainingArguments",
-    "RobertaForRetrievalAugmentedClassification",
-    "RobertaRetrievalAugmentedConfig",
-    "UsageError",
-    "audit",
-    "build_corpus",
-    "evaluate_model",
-    "fit",
-    "load_metric",
-    "lora_config",
-    "read_examples",
-]
-
+# In the order of the API reference.
 _MODULES = {
+    "fit": "training.fit",
+    "load": "model.auto",
     "EncoderForRetrievalAugmentedClassification": "model.modeling",
-    "Neighbor": "model.inference",
-    "Prediction": "model.inference",
-    "RetrievalAugmentedConfig": "model.configuration",
+    "RobertaForRetrievalAugmentedClassification": "model.modeling",
+    "Prediction": "core.prediction",
+    "Neighbor": "core.prediction",
+    "read_examples": "data.examples",
+    "evaluate_model": "evaluation.evaluation",
+    "audit": "evaluation.audit",
+    "load_metric": "evaluation.offline_metrics",
     "RetrievalTrainer": "training.trainer",
     "RetrievalTrainingArguments": "training.arguments",
-    "RobertaForRetrievalAugmentedClassification": "model.modeling",
+    "RetrievalAugmentedConfig": "model.configuration",
     "RobertaRetrievalAugmentedConfig": "model.configuration",
-    "UsageError": "model.errors",
-    "audit": "data.audit",
+    "lora_config": "model.lora",
     "build_corpus": "training.indexing",
-    "evaluate_model": "reporting.evaluation",
-    "fit": "training.fit",
-    "load_metric": "reporting.metrics",
-    "lora_config": "model.adapters",
-    "read_examples": "data.examples",
+    "UsageError": "core.errors",
 }
+__all__ = list(_MODULES)
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> object:
     if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(import_module(f".{_MODULES[name]}", __name__), name)
@@ -72,11 +61,10 @@ def __dir__() -> list[str]:
     return __all__
 
 
-def _started_as_command() -> bool:
-    program = sys.argv[0] if sys.argv else ""
-    return Path(program).stem == "retrieval-cls" or (program == "-m" and __name__ in sys.orig_argv)
+def _register_auto_classes(transformers: ModuleType) -> None:
+    if transformers.is_torch_available():
+        import_module(".model.auto", __name__).register_auto_classes()
 
 
-# Registering imports torch, which takes seconds. The command does it only once it needs a model.
-if not _started_as_command():
-    import_module("._registration", __name__)
+# Registering loads torch, which takes seconds, so it waits until a program imports transformers.
+register_post_import_hook(_register_auto_classes, "transformers")

@@ -12,7 +12,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
 from hf_retrieval_cls import RobertaForRetrievalAugmentedClassification, build_corpus
-from hf_retrieval_cls.model import modeling
+from hf_retrieval_cls.fusion.retrieval import CorpusRetrieval
 
 from .harness import BASE, median_seconds, run_benchmark, save_figure, select
 from .records import Record, table
@@ -42,11 +42,12 @@ def measure(data_dir: Path | None, k: int, batch: int) -> Record:
     plain, fused, concat = build(), build(fusion="ordered-mask", fusion_k=k), build(fusion="concat", fusion_k=k)
     texts = sorted((row["text"] for row in load_splits("sst2", data_dir, 16, 13).test), key=len)
     inputs = plain.tokenizer(texts[len(texts) // 2 :][:batch], padding=True, return_tensors="pt")
-    segments = fused._layout.split(inputs["input_ids"], inputs["attention_mask"])
-    neighbors = modeling.neighbor_vectors(fused, segments)
+    layout = plain.parts.encoder.segmenter.layout
+    segments = layout.split(inputs["input_ids"], inputs["attention_mask"])
+    neighbors = fused.parts.encoder.retrieval.neighbor_vectors(segments)
 
     def fusion_alone() -> None:
-        with patch.object(modeling, "neighbor_vectors", lambda *_: neighbors):
+        with patch.object(CorpusRetrieval, "neighbor_vectors", lambda *_: neighbors):
             fused(**inputs)
 
     quick: dict[str, Any] = {"plain": lambda: plain(**inputs), "fusion": fusion_alone, "fused": lambda: fused(**inputs)}
@@ -60,9 +61,11 @@ def measure(data_dir: Path | None, k: int, batch: int) -> Record:
             with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
                 work()
             flops[name] = counter.get_total_flops() / batch
-    joined = concat._layout.assemble(segments, modeling.neighbor_tokens(concat, segments))
+    joined = layout.assemble(
+        segments, concat.parts.encoder.retrieval.neighbor_tokens(segments, concat.config.concat_max_length)
+    )
     return {
-        "tokens": plain._layout.assemble(segments).input_ids.shape[1],
+        "tokens": layout.assemble(segments).input_ids.shape[1],
         "concat_tokens": joined.input_ids.shape[1],
         "ms_per_text": {name: round(1000 * value / batch, 2) for name, value in seconds.items()},
         "gflops_per_text": {name: round(value / 1e9, 3) for name, value in flops.items()},

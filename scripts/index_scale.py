@@ -9,9 +9,9 @@ import faiss
 import numpy as np
 import torch
 
-from hf_retrieval_cls.model.corpus import Searcher
-from hf_retrieval_cls.model.corpus_format import INDEX, map_arrays, read_manifest, verified_files
-from hf_retrieval_cls.training.corpus_writer import CorpusWriter
+from hf_retrieval_cls.fusion.corpus import Searcher
+from hf_retrieval_cls.fusion.corpus_format import INDEX, map_arrays, read_manifest, verified_files
+from hf_retrieval_cls.fusion.corpus_writer import CorpusWriter
 
 from .harness import in_new_process, median_seconds, run_benchmark, timed
 from .records import Record, table

@@ -1,10 +1,10 @@
 """Write the tables of docs/options.md from the option dataclasses."""
 
 from dataclasses import fields
-from typing import Any
 
+from hf_retrieval_cls.core.model_options import ModelOptions
+from hf_retrieval_cls.core.options import RULES
 from hf_retrieval_cls.data.options import ReadOptions
-from hf_retrieval_cls.model.options import RULES, ModelOptions
 from hf_retrieval_cls.training.options import ScheduleOptions
 
 from .records import ROOT, fill_in, table
@@ -12,7 +12,7 @@ from .records import ROOT, fill_in, table
 GROUPS = {"model": ModelOptions, "training": ScheduleOptions, "reading": ReadOptions}
 
 
-def option_table(options: Any) -> str:
+def option_table(options: type) -> str:
     rows = []
     for item in fields(options):
         choices = ", ".join(f"`{choice}`" for choice in RULES[item].get("choices", ()))

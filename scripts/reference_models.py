@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from hf_retrieval_cls import evaluate_model, fit
-from hf_retrieval_cls.model.card import model_card
-from hf_retrieval_cls.reporting.evaluation import record_results
+from hf_retrieval_cls.evaluation.evaluation import record_results
+from hf_retrieval_cls.model.card import card_text
 
 from .harness import BASE, SMALL
 from .records import ROOT
@@ -37,7 +37,8 @@ def main() -> None:
         record_results(model, evaluate_model(model, splits.test) | {"data": f"{task}-test"}, note)
         model.save_pretrained(args.output_dir / name)
         address = f"{args.push_to}/{name}" if args.push_to else f"out/{name}"
-        card = f"{model_card(model, address)}\n## Rebuild\n\n`python -m scripts.reference_models {name}`\n"
+        card = card_text(model, model.parts.store.memory, address)
+        card += f"\n## Rebuild\n\n`python -m scripts.reference_models {name}`\n"
         (ROOT / "model_cards").mkdir(exist_ok=True)
         (ROOT / "model_cards" / f"{name}.md").write_text(card, encoding="utf-8")
         if args.push_to:

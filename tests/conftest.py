@@ -1,4 +1,6 @@
+import copy
 import functools
+import gc
 import json
 
 import pytest
@@ -10,6 +12,11 @@ from tests.support import build_encoder, trained
 
 torch.set_num_threads(1)
 transformers.logging.disable_progress_bar()
+
+
+def pytest_collection_finish():
+    # The Trainer collects garbage several times a run, which would walk through every imported library each time.
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")
@@ -26,9 +33,14 @@ def encoder(encoders):
     return encoders("roberta")
 
 
+@pytest.fixture(scope="session")
+def trained_once(encoder, tmp_path_factory):
+    return trained(encoder, tmp_path_factory.mktemp("run"))
+
+
 @pytest.fixture
-def model(encoder, tmp_path):
-    return trained(encoder, tmp_path / "run")
+def model(trained_once):
+    return copy.deepcopy(trained_once)
 
 
 @pytest.fixture

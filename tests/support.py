@@ -119,6 +119,22 @@ def scores(model, texts=TEXTS, pairs=None, **options):
     return torch.tensor([list(prediction.scores.values()) for prediction in model.predict(texts, pairs, **options)])
 
 
+def keys_of(model):
+    return torch.from_numpy(model.parts.store.memory.rows.keys)
+
+
+def fresh_keys(model):
+    memory = model.parts.store.memory
+    return torch.from_numpy(model.encode(memory.required_texts("This"), memory.text_pairs))
+
+
+def filled(model, folder, rows=None, **settings):
+    """A trainer that has filled the model's memory, and taken no step."""
+    trainer = new_trainer(model, folder, rows, **settings)
+    trainer.get_train_dataloader()
+    return trainer
+
+
 def batch_of(model, rows):
     pairs = [row["text_pair"] for row in rows] if "text_pair" in rows[0] else None
     inputs = model.tokenizer([row["text"] for row in rows], pairs, padding=True, return_tensors="pt")

@@ -4,15 +4,15 @@ import argparse
 import json
 from typing import Any
 
+from ..core.model_options import DEFAULT_ENCODER
 from ..data.examples import load_examples
 from ..data.options import ReadOptions
-from ..model.options import DEFAULT_ENCODER
-from .flags import add_command, add_reading, given
+from .flags import Commands, add_command, add_reading, given
 from .models import start_transformers
 from .output import printable
 
 
-def register(commands: Any) -> None:
+def register(commands: Commands) -> None:
     parser = add_command(commands, "audit", "list likely faults in labelled data; changes nothing", run)
     parser.add_argument("data", metavar="DATA")
     parser.add_argument("--encoder", default=DEFAULT_ENCODER, metavar="NAME", help="(default: %(default)s)")
@@ -24,7 +24,7 @@ def register(commands: Any) -> None:
 def run(args: argparse.Namespace) -> None:
     examples = load_examples(args.data, ReadOptions(**given(args)))
     start_transformers()
-    from ..data.audit import audit
+    from ..evaluation.audit import audit
 
     found = audit(examples, encoder=args.encoder, top=args.top, progress=True)
     print(json.dumps(found) if args.json else _summary(found, examples.unit), file=args.stdout)

@@ -5,15 +5,15 @@ import json
 from contextlib import nullcontext
 from typing import Any
 
+from ..core.errors import UsageError, logger
 from ..data.examples import load_examples
 from ..data.options import ReadOptions
-from ..model.errors import UsageError, logger
-from .flags import add_command, add_reading, given
+from .flags import Commands, add_command, add_reading, given
 from .models import editing, load_model
 from .output import check_writable
 
 
-def register(commands: Any) -> None:
+def register(commands: Commands) -> None:
     parser = add_command(commands, "evaluate", "measure a model on labelled rows", run)
     parser.add_argument("model", metavar="MODEL")
     parser.add_argument("data", metavar="DATA")
@@ -32,7 +32,7 @@ def run(args: argparse.Namespace) -> None:
         check_writable(args.report, args.data)
     examples = load_examples(args.data, ReadOptions(**given(args)), split="test")
 
-    from ..reporting.evaluation import check_target, evaluate_model, record_results
+    from ..evaluation.evaluation import check_target, evaluate_model, record_results
     from ..training.processes import is_main_process, join_processes
 
     check_target(args.target_precision)

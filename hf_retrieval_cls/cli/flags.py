@@ -4,11 +4,17 @@ import argparse
 import re
 from collections.abc import Callable
 from dataclasses import fields
-from typing import Any, NoReturn
+from typing import Any, NoReturn, Protocol
 
+from ..core.errors import UsageError
+from ..core.options import RULES, field_names
 from ..data.options import ReadOptions
-from ..model.errors import UsageError
-from ..model.options import RULES, field_names
+
+
+class Commands(Protocol):
+    """What `add_subparsers` returns."""
+
+    def add_parser(self, name: str, *, help: str, description: str) -> argparse.ArgumentParser: ...
 
 
 class Parser(argparse.ArgumentParser):
@@ -20,7 +26,9 @@ class Parser(argparse.ArgumentParser):
         raise UsageError(f"{message}. See `{self.prog} --help`.")
 
 
-def add_command(commands: Any, name: str, about: str, run: Callable[[argparse.Namespace], None] | None) -> Any:
+def add_command(
+    commands: Commands, name: str, about: str, run: Callable[[argparse.Namespace], None] | None
+) -> argparse.ArgumentParser:
     parser = commands.add_parser(name, help=about, description=about[0].upper() + about[1:] + ".")
     parser.set_defaults(run=run)
     return parser
@@ -31,7 +39,7 @@ def spellings(name: str) -> list[str]:
     return list(dict.fromkeys([f"--{name.replace('_', '-')}", f"--{name}"]))
 
 
-def add_options(parser: argparse.ArgumentParser, title: str, options: Any) -> None:
+def add_options(parser: argparse.ArgumentParser, title: str, options: type) -> None:
     group = parser.add_argument_group(title)
     for item in fields(options):
         rules, kind = RULES[item], RULES[item]["kind"]
@@ -61,7 +69,7 @@ def add_reading(parser: argparse.ArgumentParser) -> None:
     add_options(parser, "reading the data", ReadOptions)
 
 
-def given(args: argparse.Namespace, options: Any = ReadOptions) -> dict[str, Any]:
+def given(args: argparse.Namespace, options: type = ReadOptions) -> dict[str, Any]:
     return {name: getattr(args, name) for name in field_names(options) if hasattr(args, name)}
 
 

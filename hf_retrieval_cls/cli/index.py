@@ -1,15 +1,14 @@
 """`retrieval-cls index`."""
 
 import argparse
-from typing import Any
 
-from ..model.errors import logger
-from ..model.options import DEFAULT_ENCODER
-from .flags import add_command, add_reading, given, spellings
+from ..core.errors import logger
+from ..core.model_options import DEFAULT_ENCODER
+from .flags import Commands, add_command, add_reading, given, spellings
 from .models import start_transformers
 
 
-def register(commands: Any) -> None:
+def register(commands: Commands) -> None:
     parser = add_command(commands, "index", "build a corpus for fusion; run again to resume", run)
     parser.add_argument("texts", metavar="TEXTS", help="a .txt file with one text per line, or any data file")
     parser.add_argument("--encoder", default=DEFAULT_ENCODER, metavar="NAME", help="(default: %(default)s)")

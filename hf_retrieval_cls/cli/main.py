@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 from contextlib import redirect_stdout
 
-from ..model.errors import UsageError, logger
+from ..core.errors import UsageError, logger
 from . import audit, evaluate, index, memory, predict, push, train
 from .flags import Parser
 

@@ -1,25 +1,24 @@
 """`retrieval-cls memory`: see and edit a saved model's memory."""
 
 import argparse
-import json
 from collections import Counter
-from typing import Any
+from collections.abc import Callable
 
+from ..core.errors import UsageError, listed, logger
+from ..core.labels import class_indices
 from ..data.examples import check_unique_ids, load_examples
 from ..data.options import ReadOptions
-from ..model.errors import UsageError, listed, logger
-from ..model.labels import class_indices
-from .flags import add_command, add_reading, given
+from .flags import Commands, add_command, add_reading, given
 from .models import editing, load_model
 from .output import check_output, write_rows
 
 
-def register(commands: Any) -> None:
+def register(commands: Commands) -> None:
     actions = add_command(commands, "memory", "list and edit a model's examples and classes", None).add_subparsers(
         dest="action", required=True, metavar="ACTION"
     )
 
-    def action(name: str, about: str, run: Any) -> Any:
+    def action(name: str, about: str, run: Callable[[argparse.Namespace], None]) -> argparse.ArgumentParser:
         parser = add_command(actions, name, about, run)
         parser.add_argument("model", metavar="MODEL")
         return parser
@@ -37,7 +36,9 @@ def register(commands: Any) -> None:
     for flag in ("--text", "--text-pair", "--label", "--id"):
         parser.add_argument(flag)
     add_reading(parser)
-    action("remove", "remove examples", _remove).add_argument("ids", metavar="ID", nargs="+")
+    parser = action("remove", "remove examples", _remove)
+    parser.add_argument("ids", metavar="ID", nargs="+")
+    parser.add_argument("--purge", action="store_true", help="erase their texts from the history too, for good")
     parser = action("relabel", "give examples another label", _relabel)
     parser.add_argument("ids", metavar="ID", nargs="+")
     parser.add_argument("--label", required=True)
@@ -52,12 +53,15 @@ def register(commands: Any) -> None:
     parser = action("threshold", "set the score under which `predict` abstains", _threshold)
     parser.add_argument("value", metavar="SCORE|none", type=lambda value: None if value == "none" else float(value))
 
+    action("history", "print the edits as JSON lines, oldest first", _history)
+    action("undo", "take back the last edit, and print it", _undo)
+
 
 def _list(args: argparse.Namespace) -> None:
     check_output(args.output)
     model = load_model(args.model)
     if args.output:
-        model._state().required_texts("An export")
+        model.parts.store.memory.required_texts("An export")
     rows = model.examples()
     columns = list(rows[0]) if rows else ["id", "text", "label"]
     if args.label is not None:
@@ -82,25 +86,21 @@ def _add(args: argparse.Namespace) -> None:
         raise UsageError("Give either a DATA file, or --text with --label.")
     check_unique_ids(examples)
     with editing(args.model) as model:
-        before = model.labels
         ids = model.add_examples(
             examples.texts, examples.labels, examples.text_pairs, ids=[r.id for r in examples.rows]
         )
-    _note_new_classes(model, before)
-    print("\n".join(json.dumps({"id": name}) for name in ids), file=args.stdout)
+    write_rows(({"id": name} for name in ids), [], None, args.stdout)
 
 
 def _remove(args: argparse.Namespace) -> None:
     with editing(args.model) as model:
-        model.remove_examples(args.ids)
+        model.remove_examples(args.ids, purge=args.purge)
     logger.info("Removed %d. What the encoder learned from them stays until you train again.", len(args.ids))
 
 
 def _relabel(args: argparse.Namespace) -> None:
     with editing(args.model) as model:
-        before = model.labels
         model.relabel(args.ids, args.label)
-    _note_new_classes(model, before)
     logger.info("Relabelled %d.", len(args.ids))
 
 
@@ -128,7 +128,11 @@ def _threshold(args: argparse.Namespace) -> None:
         model.set_threshold(args.value)
 
 
-def _note_new_classes(model: Any, before: list[Any]) -> None:
-    # A typing slip also makes a class, so say so.
-    if new := model.labels[len(before) :]:
-        logger.info("New class: %s.", listed(new))
+def _history(args: argparse.Namespace) -> None:
+    write_rows(load_model(args.model).history(), [], None, args.stdout)
+
+
+def _undo(args: argparse.Namespace) -> None:
+    with editing(args.model) as model:
+        entry = model.undo()
+    write_rows([entry], [], None, args.stdout)

@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, TextIO
 
+from ..core.errors import UsageError, listed, logger
 from ..data.delimited import FORMULA
-from ..model.errors import UsageError, listed, logger
 
 Rows = Iterable[dict[str, Any]]
 _SHEET_ROWS, _SHEET_CELL = 1_048_575, 32_767

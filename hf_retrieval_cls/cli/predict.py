@@ -7,9 +7,9 @@ from dataclasses import asdict
 from itertools import islice
 from typing import Any
 
+from ..core.errors import logger
 from ..data.examples import Row, open_rows
 from ..data.options import ReadOptions
-from ..model.errors import logger
 from .flags import add_command, add_reading, given
 from .models import load_model
 from .output import check_output, write_rows
@@ -33,10 +33,10 @@ def run(args: argparse.Namespace) -> None:
 
     from tqdm.auto import tqdm
 
-    from ..training.processes import divided, is_main_process, join_processes
+    from ..training.processes import is_main_process, join_processes, map_across_processes
 
-    model = load_model(args.model, join_processes().device)
-    if columns.pair is None and any(model._state().text_pairs):
+    model = load_model(args.model).to(join_processes().device)
+    if columns.pair is None and any(model.parts.store.memory.text_pairs):
         logger.warning("The model was trained on pairs, and %s has no pair column. See --pair-column.", table.name)
     names = [*(["id"] if columns.id else []), "text", *(["text_pair"] if columns.pair else []), "label", "score"]
     names += ["best_label"] * (model.threshold is not None) + ["unfamiliar", "truncated"]
@@ -54,7 +54,9 @@ def run(args: argparse.Namespace) -> None:
     def records() -> Iterator[dict[str, Any]]:
         with tqdm(desc="Predicting", unit="row", disable=None if is_main_process() else True, leave=False) as bar:
             while chunk := list(islice(rows, _CHUNK)):
-                for row, record in zip(chunk, (r for share in divided(classify, chunk) for r in share), strict=True):
+                for row, record in zip(
+                    chunk, (r for share in map_across_processes(classify, chunk) for r in share), strict=True
+                ):
                     _count(counts, record, table.place(row.number))
                     yield record
                 bar.update(len(chunk))

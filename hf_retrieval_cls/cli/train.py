@@ -3,17 +3,18 @@
 import argparse
 from typing import Any
 
+from ..core.errors import UsageError, logger, suggestion
+from ..core.labels import check_classes
+from ..core.model_options import ModelOptions
+from ..core.options import check_fields, field_names
 from ..data.examples import load_examples
 from ..data.options import ReadOptions
-from ..model.errors import UsageError, logger, suggestion
-from ..model.labels import check_classes
-from ..model.options import ModelOptions, check_fields, field_names
 from ..training.options import ScheduleOptions
-from .flags import add_command, add_options, add_reading, given, spellings
+from .flags import Commands, add_command, add_options, add_reading, given, spellings
 from .models import start_transformers
 
 
-def register(commands: Any) -> None:
+def register(commands: Commands) -> None:
     parser = add_command(commands, "train", "train a classifier on labelled examples", run)
     parser.usage = "%(prog)s DATA --output-dir DIR [options]"
     parser.epilog = "Every flag of transformers' TrainingArguments works too, such as --learning-rate and --save-steps."

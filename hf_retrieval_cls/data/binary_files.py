@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from ..model.errors import UsageError, listed, logger
+from ..core.errors import UsageError, listed, logger
 from .columns import header_score
 from .in_memory import with_class_names
 from .options import ReadOptions

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ..model.errors import UsageError, listed, logger, suggestion
+from ..core.errors import UsageError, listed, logger, suggestion
 from .options import ReadOptions
 
 # The first name of each list wins outright. Between the others there is no telling, so two of them are an error.

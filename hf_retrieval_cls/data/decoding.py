@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from ..model.errors import UsageError, logger
+from ..core.errors import UsageError, logger
 from .table import MAX_LINE_LENGTH
 
 _MARKS = (

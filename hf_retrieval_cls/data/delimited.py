@@ -7,7 +7,7 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
-from ..model.errors import UsageError, logger
+from ..core.errors import UsageError, logger
 from .columns import header_score
 from .decoding import detect_encoding, lines
 from .options import ReadOptions

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ..model.errors import UsageError, listed, logger, shown
-from ..model.labels import MAX_CLASSES, Label, clean_label, label_key
+from ..core.errors import UsageError, listed, logger, shown
+from ..core.labels import MAX_CLASSES, Label, clean_label, label_key
 from .columns import Columns, choose_columns
 from .options import ReadOptions, read_options
 from .sources import open_table

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain, islice
 from typing import Any
 
-from ..model.errors import UsageError, listed, shown
+from ..core.errors import UsageError, listed, shown
 from .columns import column_key
 from .table import Table
 

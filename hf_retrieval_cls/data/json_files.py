@@ -6,7 +6,7 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-from ..model.errors import UsageError, listed, shown
+from ..core.errors import UsageError, listed, shown
 from .columns import header_score
 from .decoding import detect_encoding, lines
 from .in_memory import from_columns, from_records

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from ..model.options import check_fields, field_names, option, reject_unknown
+from ..core.options import check_fields, field_names, option, reject_unknown
 
 
 @dataclass(kw_only=True)

@@ -7,7 +7,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from ..model.errors import UsageError, listed, logger, shown
+from ..core.errors import UsageError, listed, logger, shown
 from .binary_files import read_parquet, read_workbook
 from .columns import header_score
 from .decoding import detect_encoding, lines
@@ -17,6 +17,7 @@ from .json_files import read_json
 from .options import ReadOptions
 from .table import Table
 
+DataSource = object
 _READERS = {
     **dict.fromkeys((".csv", ".tsv", ".tab", ".psv"), read_delimited),
     **dict.fromkeys((".json", ".jsonl", ".ndjson"), read_json),

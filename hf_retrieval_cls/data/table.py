@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import chain, islice
 from typing import Any
 
-from ..model.errors import UsageError, logger, shown
+from ..core.errors import UsageError, logger, shown
 from .columns import header_score
 from .options import ReadOptions
 

@@ -1,5 +1,4 @@
-"""Private. The code that is copied into every saved model.
+"""Private. The Hugging Face model: config, heads, retriever, objectives, adapters, saving and the Hub."""
 
-transformers copies it by following sibling imports, so this folder stays flat, imports siblings only by name, and needs
-nothing beyond torch, transformers and their own requirements. Optional libraries go through `errors.require`.
-"""
+# Importing it registers the models, which must not happen while one of this folder's modules is half imported.
+import transformers  # noqa: F401

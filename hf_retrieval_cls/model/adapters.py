@@ -1,35 +1,38 @@
 """LoRA through PEFT: the right config, and adapters that carry their own memory."""
 
 import copy
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from safetensors.torch import save_file
+from torch import Tensor
+from transformers import PreTrainedModel
 
-from .checksums import weights_checksum
-from .errors import UsageError, listed, require
-from .families import family_of
+from ..core.errors import UsageError, listed, require
+from ..encoders.checksums import weights_checksum
+from ..encoders.families import family_of
 
 ADAPTER_CONFIG, ADAPTER_WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
 _OWN_MODULES = ("memory", "retriever", "label_head", "fusion", "corpus")
+# For an adapter on the Hub, the Auto classes open whatever its config names as the base, before our code has a say.
+# A folder does not know where it will be uploaded, so it names this, which their error then shows.
+_NO_ADDRESS = "This adapter was uploaded as a folder. Open it with hf_retrieval_cls.load, or upload it with push_to_hub"
 
 
-def lora_config(model: Any, **options: Any) -> Any:
-    """A `LoraConfig` for `get_peft_model`: LoRA on the encoder's query and value projections, and the adapter's own
-    copy of head, retriever, fusion, memory and corpus. `options` go to `LoraConfig`."""
+def lora_settings(model: PreTrainedModel, options: Mapping[str, Any]) -> dict[str, Any]:
     family = family_of(model.config.encoder_config)
     names = "|".join(sorted({family.projections[name].replace(".", r"\.") for name in ("query", "value")}))
     # A pattern, because a list of names would also match inside the frozen query encoder.
     settings = {"r": 8, "lora_alpha": 16, "target_modules": rf"backbone\..*\.({names})", **options}
-    settings["modules_to_save"] = [*_own_modules(model), *(options.get("modules_to_save") or [])]
-    return require("peft", "peft", "LoRA").LoraConfig(**settings)
+    return {**settings, "modules_to_save": [*_own_modules(model), *(options.get("modules_to_save") or [])]}
 
 
-def has_adapter(model: Any) -> bool:
+def has_adapter(model: PreTrainedModel) -> bool:
     return hasattr(model.memory, "modules_to_save")
 
 
-def check_adapters(model: Any) -> None:
+def check_adapters(model: PreTrainedModel) -> None:
     for name, config in getattr(model, "peft_config", {}).items():
         if missing := [module for module in _own_modules(model) if module not in (config.modules_to_save or [])]:
             raise UsageError(
@@ -43,32 +46,33 @@ def check_adapters(model: Any) -> None:
             )
 
 
-def base_checksum(model: Any) -> str:
-    named = [(name.replace(".base_layer", ""), weight) for name, weight in model.backbone.named_parameters()]
+def base_checksum(backbone: PreTrainedModel) -> str:
+    named = [(name.replace(".base_layer", ""), weight) for name, weight in backbone.named_parameters()]
     return weights_checksum(weight for name, weight in sorted(named, key=lambda item: item[0]) if "lora_" not in name)
 
 
-def save_adapter(model: Any, folder: Path, address: str) -> None:
-    """The active adapter in PEFT's format. `address` is where the folder will be found."""
+def adapter_tensors(model: PreTrainedModel) -> dict[str, Tensor]:
+    """The active adapter's part of the state dict."""
+    peft = require("peft", "peft", "An adapter")
     name = model.memory.active_adapters[0]
-    weights = require("peft", "peft", "An adapter").get_peft_model_state_dict(
-        model, adapter_name=name, save_embedding_layers=False
-    )
-    tensors = {f"base_model.model.{key}": tensor.contiguous() for key, tensor in weights.items()}
-    save_file(tensors, folder / ADAPTER_WEIGHTS, metadata={"format": "pt"})
-    config = copy.deepcopy(model.peft_config[name])
-    # The Auto classes follow this name. The bare encoder's would give them a model without our head or memory.
-    config.base_model_name_or_path = address
+    return peft.get_peft_model_state_dict(model, adapter_name=name, save_embedding_layers=False)
+
+
+def save_adapter(model: PreTrainedModel, tensors: Mapping[str, Tensor], folder: Path, repo_id: str | None) -> None:
+    """In PEFT's format."""
+    named = {f"base_model.model.{key}": tensor.contiguous() for key, tensor in tensors.items()}
+    save_file(named, folder / ADAPTER_WEIGHTS, metadata={"format": "pt"})
+    config = copy.deepcopy(model.peft_config[model.memory.active_adapters[0]])
+    # The bare encoder's name would give the Auto classes a model without our head or memory.
+    config.base_model_name_or_path = repo_id or _NO_ADDRESS
     config.inference_mode = True
     config.save_pretrained(str(folder))
 
 
-def attach_adapter(model: Any, source: str, name: str, hub_options: dict[str, Any]) -> None:
-    peft = require("peft", "peft", "An adapter")
-    options = {key: value for key, value in hub_options.items() if value}
-    peft.PeftModel.from_pretrained(model, source, adapter_name=name, **options)
+def attach_adapter(model: PreTrainedModel, folder: Path, name: str) -> None:
+    require("peft", "peft", "An adapter").PeftModel.from_pretrained(model, str(folder), adapter_name=name)
     model.eval()
 
 
-def _own_modules(model: Any) -> list[str]:
+def _own_modules(model: PreTrainedModel) -> list[str]:
     return [name for name in _OWN_MODULES if hasattr(model, name)]

@@ -2,119 +2,202 @@
 
 import html
 import re
+import zlib
+from collections import Counter
+from functools import cache
 from pathlib import Path
-from typing import Any
 
-from huggingface_hub import EvalResult, ModelCard, ModelCardData
+import yaml
+from huggingface_hub import EvalResult, ModelCardData
+from huggingface_hub.repocard import REGEX_YAML_BLOCK
+from jinja2 import Environment, StrictUndefined, Template
 
-CARD_MARK = "<!-- Generated on every save. Delete this line to keep your own changes. -->"
-_MAX_CLASSES_LISTED = 200
+from ..core.formats import JsonObject
+from ..core.memory import Memory
+from .configuration import LEAST_TRANSFORMERS
+from .network import RetrievalPreTrainedModel
+
+_MARK = "<!-- Generated on every save, until you edit it. {checksum} -->"
+_FORMAT_1_MARK = "<!-- Generated on every save. Delete this line to keep your own changes. -->"
 _METRICS = {"accuracy": "Accuracy", "macro_f1": "Macro F1", "ece": "Expected calibration error"}
+_TEMPLATE = """\
+# {{ title }}
 
-_CITATIONS = {
-    "retrieval": "- Yu et al. (2023). *Retrieval-Augmented Few-shot Text Classification*.",
-    "fusion": (
-        "- Wu et al. (2024). *Improving Natural Language Understanding with Computation-Efficient Retrieval "
-        "Representation Fusion*. arXiv:2401.02993."
-    ),
-}
+A few-shot text classifier on {{ encoder }}, made with hf_retrieval_cls. It has {{ counts | length | number }} \
+classes and a memory of {{ memory | length | number }} labelled examples, \
+{{ "whose texts are saved with it" if has_texts else "saved without their texts" }}.
 
+## Use
 
-def model_card(model: Any, address: str) -> ModelCard:
-    config, state = model.config, model._state()
-    encoder = _public_name(config.encoder_name)
-    sections = [
-        CARD_MARK,
-        f"# {_text(Path(address).name or 'Classifier')}",
-        f"A few-shot text classifier on {_text(encoder)}, made with hf_retrieval_cls. It has {len(state.classes):,} "
-        f"classes and a memory of {len(state):,} labelled examples"
-        + (", saved without their texts." if None in state.texts else ", whose texts are saved with the weights."),
-        "## Use",
-        _usage(address, has_pairs=any(state.text_pairs) or "text_pair" in config.template_ids),
-        "## Results",
-        _results(state),
-        "## Classes",
-        _classes(state),
-        "## Settings",
-        *(
-            [f"The encoder was chosen from the data. {_text(state.report['choice'])}"]
-            if "choice" in state.report
-            else []
-        ),
-        _table(["Setting", "Value"], _settings(model, state)),
-        "## Limits",
-        _limits(config, state),
-        "## Citations",
-        "\n".join([_CITATIONS["retrieval"], *([_CITATIONS["fusion"]] if config.fusion != "none" else [])]),
-    ]
-    return ModelCard(f"---\n{_metadata(model, state, address).to_yaml()}\n---\n\n" + "\n\n".join(sections) + "\n")
+It needs transformers {{ least_transformers }} or later.
 
-
-def _metadata(model: Any, state: Any, address: str) -> ModelCardData:
-    results = state.report.get("results", {})
-    current = results.get("edits") == state.edits
-    encoder = model.config.encoder_name
-    return ModelCardData(
-        library_name="transformers",
-        pipeline_tag="text-classification",
-        base_model=encoder if _public_name(encoder) == encoder and not Path(encoder).exists() else None,
-        tags=["few-shot", "retrieval-augmented", "hf_retrieval_cls", *(model.model_tags or [])],
-        model_name=Path(address).name or "classifier",
-        eval_results=[
-            EvalResult(
-                task_type="text-classification",
-                dataset_type=re.sub(r"[^\w.-]+", "-", results["data"]),
-                dataset_name=results["data"],
-                metric_type=name,
-                metric_name=title,
-                metric_value=round(results[name], 4),
-            )
-            for name, title in _METRICS.items()
-            if current and name in results
-        ]
-        or None,
-    )
-
-
-def _usage(address: str, has_pairs: bool) -> str:
-    text = '{"text": "Your text", "text_pair": "Its second text"}' if has_pairs else '"Your text"'
-    arguments = '"Your text", "Its second text"' if has_pairs else '"Your text"'
-    # Backticks as escapes, so that a folder's name cannot close the block.
-    name = repr(address).replace("`", r"\x60")
-    if '"' not in address:
-        name = f'"{name[1:-1]}"'  # as code formatters write it
-    return f"""```python
+```python
 from transformers import pipeline
 
-classifier = pipeline("text-classification", model={name}, trust_remote_code=True)
-print(classifier({text}))
+classifier = pipeline("text-classification", model={{ address_literal }}, trust_remote_code=True)
+{% if has_pairs %}
+print(classifier({"text": "Your text", "text_pair": "Its second text"}))
 
-for neighbor in classifier.model.explain({arguments}).neighbors:
+for neighbor in classifier.model.explain("Your text", "Its second text").neighbors:
+{% else %}
+print(classifier("Your text"))
+
+for neighbor in classifier.model.explain("Your text").neighbors:
+{% endif %}
     print(neighbor.weight, neighbor.label, neighbor.text)
-```"""
+```
+
+## Results
+
+{% if results %}
+Measured on {{ results.rows | number }} rows of {{ results.data }} that the model had not trained on.\
+{% if results.note %} {{ results.note }}{% endif %}\
+{% if results.edits != memory.revision %} The memory has been edited since, so these figures may no longer hold.\
+{% endif +%}
+
+| Metric | Value |
+| --- | --- |
+{% for name, title in metrics.items() if name in results %}
+| {{ title }} | {{ "%.4f" | format(results[name]) }} |
+{% endfor %}
+{% else %}
+None were measured. `retrieval-cls evaluate MODEL DATA --save-results` records them here.
+{% endif %}
+
+## Classes
+
+| Label | Examples |
+| --- | --- |
+{% for label, count in counts[:200] %}
+| {{ label }} | {{ count }} |
+{% endfor %}
+{% if counts | length > 200 %}
+
+And {{ (counts | length - 200) | number }} more.
+{% endif %}
+
+## Settings
+
+{% if "choice" in memory.report %}
+The encoder was chosen from the data. {{ memory.report.choice }}
+
+{% endif %}
+| Setting | Value |
+| --- | --- |
+{% for name, value in settings.items() if value is not none %}
+| {{ name }} | {{ value }} |
+{% endfor %}
+
+## Limits
+
+- It reads the first {{ config.max_length }} tokens of an input, and gives exactly one of its classes.
+{% if not memory.calibration.rows %}
+- Scores are not calibrated.
+{% elif memory.calibration.second_run %}
+- It trained on every row. Its scores take the calibration of a second run, which held out \
+{{ memory.calibration.rows | number }} of them.
+{% else %}
+- Scores were calibrated on {{ memory.calibration.rows | number }} rows that the encoder had not trained on.
+{% endif %}
+- Removing an example from the memory does not remove what the encoder learned from it.
+- It inherits the languages and biases of its encoder and its few examples.
+{% if memory.threshold is not none %}
+- `predict` abstains under a score of {{ "%.3f" | format(memory.threshold) }}; the pipeline does not.
+{% endif %}
+
+## Citations
+
+- Yu et al. (2023). *Retrieval-Augmented Few-shot Text Classification*.
+{% if config.fusion != "none" %}
+- Wu et al. (2024). *Improving Natural Language Understanding with Computation-Efficient Retrieval Representation \
+Fusion*. arXiv:2401.02993.
+{% endif %}
+"""
 
 
-def _results(state: Any) -> str:
-    results = state.report.get("results")
-    if not results:
-        return "None were measured. `retrieval-cls evaluate MODEL DATA --save-results` records them here."
-    rows = [[title, f"{results[name]:.4f}"] for name, title in _METRICS.items() if name in results]
-    notes = [f"Measured on {results['rows']:,} rows of {_text(results['data'])} that the model had not seen."]
-    if results.get("note"):
-        notes.append(_text(results["note"]))
-    if results["edits"] != state.edits:
-        notes.append("The memory has been edited since, so these figures may no longer hold.")
-    return " ".join(notes) + "\n\n" + _table(["Metric", "Value"], rows)
+class _Code(str):
+    """Goes into the card as it is."""
 
 
-def _classes(state: Any) -> str:
-    counts = state.labels.bincount(minlength=len(state.classes)).tolist()
-    rows = [[label, count] for label, count in zip(state.classes, counts, strict=True)]
-    more = len(rows) - _MAX_CLASSES_LISTED
-    return _table(["Label", "Examples"], rows[:_MAX_CLASSES_LISTED]) + (f"\n\nAnd {more:,} more." if more > 0 else "")
+def card_text(model: RetrievalPreTrainedModel, memory: Memory, address: str, earlier: str | None = None) -> str:
+    """`address` is the name that the model loads by. Metadata that was added to the `earlier` card is kept."""
+    config = model.config
+    counts = Counter(label for example in memory.examples for label in example.labels)
+    body = _template().render(
+        title=Path(address).name or "Classifier",
+        encoder=_public_name(config.encoder_name),
+        config=config,
+        memory=memory,
+        counts=[(label, counts[label]) for label in memory.labels],
+        has_texts=all(example.text is not None for example in memory.examples),
+        has_pairs=any(memory.text_pairs) or "text_pair" in config.template_ids,
+        least_transformers=LEAST_TRANSFORMERS,
+        address_literal=_literal(address),
+        results=memory.report.get("results"),
+        metrics=_METRICS,
+        settings=_settings(model, memory),
+    )
+    metadata = _metadata(model, memory, address, _split(earlier or "")[0] or {})
+    return f"---\n{metadata.to_yaml()}\n---\n\n{_mark(body)}\n\n{body}"
 
 
-def _settings(model: Any, state: Any) -> list[list[Any]]:
+def is_generated(card: str) -> bool:
+    """Whether writing it again would lose nobody's words."""
+    metadata, body = _split(card)
+    first_line, _, rest = body.strip().partition("\n")
+    return metadata is not None and (not first_line or first_line.strip() in (_mark(rest), _FORMAT_1_MARK))
+
+
+def _split(card: str) -> tuple[JsonObject | None, str]:
+    """The metadata, or None where it is not valid, and the text."""
+    match = REGEX_YAML_BLOCK.search(card)
+    if not match:
+        return {}, card
+    try:
+        metadata = yaml.safe_load(match[2]) or {}
+    except yaml.YAMLError:
+        metadata = None
+    return metadata if isinstance(metadata, dict) else None, card[match.end() :]
+
+
+def _mark(body: str) -> str:
+    return _MARK.format(checksum=f"{zlib.crc32(' '.join(body.split()).encode()):08x}")
+
+
+@cache
+def _template() -> Template:
+    environment = Environment(finalize=_inert, undefined=StrictUndefined, trim_blocks=True, keep_trailing_newline=True)
+    environment.filters["number"] = "{:,}".format
+    return environment.from_string(_TEMPLATE)
+
+
+def _metadata(model: RetrievalPreTrainedModel, memory: Memory, address: str, earlier: JsonObject) -> ModelCardData:
+    results, encoder = memory.report.get("results", {}), model.config.encoder_name
+    measured = [
+        EvalResult(
+            task_type="text-classification",
+            dataset_type=re.sub(r"[^\w.-]+", "-", results["data"]),
+            dataset_name=_visible(results["data"]),
+            metric_type=name,
+            metric_name=title,
+            metric_value=round(results[name], 4),
+        )
+        for name, title in _METRICS.items()
+        if name in results and results["edits"] == memory.revision
+    ]
+    added_tags = earlier["tags"] if isinstance(earlier.get("tags"), list) else []
+    ours: JsonObject = {
+        "library_name": "transformers",
+        "pipeline_tag": "text-classification",
+        "base_model": encoder if _public_name(encoder) == encoder and not Path(encoder).exists() else None,
+        "tags": ["few-shot", "retrieval-augmented", "hf_retrieval_cls", *(model.model_tags or []), *added_tags],
+        "model_name": _visible(Path(address).name) or "classifier",
+        "eval_results": measured or None,
+    }
+    return ModelCardData(**{name: value for name, value in earlier.items() if name != "model-index"} | ours)
+
+
+def _settings(model: RetrievalPreTrainedModel, memory: Memory) -> JsonObject:
     config = model.config
     names = ["objective", "fusion", "head", "use_memory_labels", "num_neighbors", "template", "label_words"]
     names += {"r-l": ["ranking_form"], "em-l": ["em_form"], "static": ["static_metric"]}.get(config.objective, [])
@@ -128,23 +211,7 @@ def _settings(model: Any, state: Any) -> list[list[Any]]:
     if config.fusion == "search":
         choices = list(model.fusion.architecture().values())
         settings["sites"] = ", ".join(f"{choices.count(name)} {name}" for name in config.fusion_candidates)
-    settings |= state.report.get("training", {})
-    return [[name, value] for name, value in settings.items() if value is not None]
-
-
-def _limits(config: Any, state: Any) -> str:
-    calibration = state.calibration
-    limits = [
-        f"It reads the first {config.max_length} tokens of an input, and gives exactly one of its classes.",
-        f"Scores were calibrated on {calibration['rows']:,} rows that the encoder had not trained on."
-        if "temperature" in calibration
-        else "Scores are not calibrated.",
-        "Removing an example from the memory does not remove what the encoder learned from it.",
-        "It inherits the languages and biases of its encoder and its few examples.",
-    ]
-    if "threshold" in calibration:
-        limits.append(f"`predict` abstains under a score of {calibration['threshold']:.3f}; the pipeline does not.")
-    return "\n".join(f"- {limit}" for limit in limits)
+    return settings | memory.report.get("training", {})
 
 
 def _public_name(encoder: str) -> str:
@@ -152,12 +219,20 @@ def _public_name(encoder: str) -> str:
     return encoder if re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", encoder) else Path(encoder).name
 
 
-def _table(header: list[str], rows: list[list[Any]]) -> str:
-    lines = [header, ["---"] * len(header), *([_text(cell) for cell in row] for row in rows)]
-    return "\n".join("| " + " | ".join(line) + " |" for line in lines)
+def _literal(address: str) -> _Code:
+    # Backticks as escapes, so that a folder's name cannot close the block.
+    literal = repr(address).replace("`", r"\x60")
+    return _Code(literal if '"' in address else f'"{literal[1:-1]}"')
 
 
-def _text(value: Any) -> str:
-    """Users' words, made inert as Markdown and as HTML."""
-    flat = html.escape(" ".join(str(value).split()), quote=False)
+def _visible(text: str) -> str:
+    """Control characters, and those that reverse the direction of a line, as escapes."""
+    return re.sub("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]", lambda m: ascii(m[0])[1:-1], text)
+
+
+def _inert(value: object) -> str:
+    """Users' words, with no effect as Markdown, as HTML or on a terminal."""
+    if isinstance(value, _Code):
+        return value
+    flat = html.escape(_visible(" ".join(str(value).split())), quote=False)
     return re.sub(r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.|@", lambda match: "\\" + match[0], flat)

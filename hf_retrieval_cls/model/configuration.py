@@ -3,24 +3,28 @@
 from typing import Any, ClassVar
 
 from transformers import AutoConfig, PreTrainedConfig
-from transformers.configuration_utils import SubConfigSpec
+from transformers.utils.versions import require_version
 
-from .errors import UsageError
-from .options import ModelOptions
+from ..core.formats import FORMAT_VERSION, check_format
+from ..core.model_options import ModelOptions
 
-FORMAT_VERSION = 1
+# The Auto classes import this file first, so an old transformers gets this message and not a failed import.
+LEAST_TRANSFORMERS = "5.20"
+require_version(f"transformers>={LEAST_TRANSFORMERS}", "Upgrade it with: pip install --upgrade transformers")
 
-
-def check_format(version: Any, what: str) -> None:
-    if not isinstance(version, int) or version > FORMAT_VERSION:
-        raise UsageError(
-            f"{what} has format version {version!r}, and this code reads up to {FORMAT_VERSION}. "
-            "Upgrade hf_retrieval_cls."
-        )
+from transformers.configuration_utils import SubConfigSpec  # noqa: E402
 
 
 class RetrievalAugmentedConfig(PreTrainedConfig, ModelOptions):
-    """Config of `EncoderForRetrievalAugmentedClassification`. `from_encoder` builds it; see docs/options.md."""
+    """The config of `EncoderForRetrievalAugmentedClassification`. `from_encoder` builds it.
+
+    Args:
+        **options: The model's flags, which docs/options.md lists.
+
+    Example:
+        >>> model.config.objective
+        'r-l'
+    """
 
     model_type = "retrieval-augmented-encoder"
     sub_configs_defaults: ClassVar = {
@@ -30,8 +34,10 @@ class RetrievalAugmentedConfig(PreTrainedConfig, ModelOptions):
 
     format_version: int = FORMAT_VERSION
     encoder_name: str | None = None
+    encoder_revision: str | None = None
     encoder_config: Any = None
     query_encoder_config: Any = None
+    query_encoder_revision: str | None = None
     query_encoder_checksum: str | None = None
 
     # Derived from the tokenizer, so that `forward` can work on token ids alone.
@@ -40,15 +46,16 @@ class RetrievalAugmentedConfig(PreTrainedConfig, ModelOptions):
     label_word_ids: Any = None
     blend_ids: Any = None
     tokenizer_checksum: str | None = None
+    vocabulary_checksum: str | None = None
     head_outputs: int = 0
 
-    # Written on save. The first two are readable copies of what the weights hold.
+    # Written on save. The first three repeat what the other files hold.
     memory_size: int = 0
     fusion_architecture: dict[str, str] | None = None
     file_checksums: dict[str, str] | None = None
     adapter_base: dict[str, Any] | None = None
 
-    def __post_init__(self, **kwargs: Any) -> None:
+    def __post_init__(self, **kwargs: object) -> None:
         check_format(self.format_version, "This model")
         super().__post_init__(**kwargs)
         self.check_options()
@@ -57,16 +64,30 @@ class RetrievalAugmentedConfig(PreTrainedConfig, ModelOptions):
     def hidden_size(self) -> int:
         return int(self.encoder_config.hidden_size)
 
+    @property
+    def key_widths(self) -> tuple[int, int]:
+        """Of the memory's keys, and of its static keys."""
+        return self.hidden_size, self.query_encoder_config.hidden_size if self.has_static_keys else 0
+
+    @classmethod
+    def register_for_auto_class(cls, auto_class: str | type = "AutoConfig") -> None:
+        """Nothing to do: every save of a model ships the config's code."""
+
     def key_settings(self) -> dict[str, Any]:
         """What a memory's keys and a head's weights depend on. They are invalid under other values."""
         names = ["objective", "head", "fusion", "pooling", "template", "blend_pairs"]
-        names += ["tokenizer_checksum", "query_encoder_checksum"]
+        names += ["tokenizer_checksum", "query_encoder_checksum", "template_ids", "special_ids"]
         if self.fusion != "none":
             names += ["fusion_k", "fusion_scale", "fusion_layers", "fusion_projections", "fusion_candidates"]
         return {name: getattr(self, name) for name in names}
 
 
 class RobertaRetrievalAugmentedConfig(RetrievalAugmentedConfig):
-    """Config of `RobertaForRetrievalAugmentedClassification`."""
+    """The config of `RobertaForRetrievalAugmentedClassification`. It takes the arguments of its base class.
+
+    Example:
+        >>> RobertaRetrievalAugmentedConfig(objective="em-l").model_type
+        'retrieval-augmented-roberta'
+    """
 
     model_type = "retrieval-augmented-roberta"

@@ -1,13 +1,13 @@
 """The heads: logits for an input and each of its neighbors, [batch, m, outputs]."""
 
-from typing import Any
-
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import linear
+from transformers import PreTrainedModel
 
-from .families import family_of
-from .slots import Slot, pack_json, unpack_json
+from ..encoders.families import family_of
+from ..encoders.slots import Slot, pack_json, unpack_json
+from .configuration import RetrievalAugmentedConfig
 
 # Stands for log(0) without making gradients NaN.
 IMPOSSIBLE = -1e9
@@ -17,14 +17,14 @@ _MLP_WIDTH = 256
 class ClsHead(nn.Module):
     """An MLP on [x; z]: a linear layer would let the two add up but never interact."""
 
-    def __init__(self, config: Any) -> None:
+    def __init__(self, config: RetrievalAugmentedConfig) -> None:
         super().__init__()
         self.reads_neighbors = config.objective != "none"
         self.hidden_layer = nn.Linear(config.hidden_size * (1 + self.reads_neighbors), _MLP_WIDTH)
         self.output_layer = nn.Linear(_MLP_WIDTH, config.head_outputs)
         self.output_layer.register_load_state_dict_pre_hook(_take_saved_shape)
 
-    def forward(self, vectors: Tensor, neighbors: Tensor, backbone: Any) -> Tensor:
+    def forward(self, vectors: Tensor, neighbors: Tensor, backbone: PreTrainedModel) -> Tensor:
         features = vectors[:, None].expand_as(neighbors)
         if self.reads_neighbors:
             features = torch.cat([features, neighbors], dim=-1)
@@ -34,14 +34,14 @@ class ClsHead(nn.Module):
 class PromptHead(nn.Module):
     """The encoder's masked-word head on x + Uz, for the label words only (Eq. 5)."""
 
-    def __init__(self, config: Any) -> None:
+    def __init__(self, config: RetrievalAugmentedConfig) -> None:
         super().__init__()
         width = config.hidden_size
         self.residual = nn.Parameter(torch.zeros(width, width)) if config.objective != "none" else None
         # In the state dict, so that each adapter has words of its own.
         self.words = Slot(pack_json(config.label_word_ids))
 
-    def forward(self, vectors: Tensor, neighbors: Tensor, backbone: Any) -> Tensor:
+    def forward(self, vectors: Tensor, neighbors: Tensor, backbone: PreTrainedModel) -> Tensor:
         hidden = vectors[:, None].expand_as(neighbors)
         if self.residual is not None:
             hidden = hidden + linear(neighbors, self.residual)
@@ -59,10 +59,10 @@ class PromptHead(nn.Module):
 class PrototypeHead(nn.Module):
     """No outputs of its own: every class is scored from the memory."""
 
-    def __init__(self, config: Any) -> None:
+    def __init__(self, config: RetrievalAugmentedConfig) -> None:
         super().__init__()
 
-    def forward(self, vectors: Tensor, neighbors: Tensor, backbone: Any) -> Tensor:
+    def forward(self, vectors: Tensor, neighbors: Tensor, backbone: PreTrainedModel) -> Tensor:
         return neighbors[..., :0]
 
 
@@ -88,7 +88,7 @@ def combine(head: Tensor, memory: Tensor, outputs: list[list[int]]) -> Tensor:
     return torch.where(learned, joint + shift, memory)
 
 
-def _take_saved_shape(layer: Any, state_dict: dict[str, Tensor], prefix: str, *_: Any) -> None:
+def _take_saved_shape(layer: nn.Linear, state_dict: dict[str, Tensor], prefix: str, *_: object) -> None:
     """An adapter may have more or fewer classes than the model that it is loaded into."""
     saved = state_dict.get(prefix + "weight")
     if saved is not None and len(saved) != layer.out_features:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from .sequences import Span
+from ..encoders.sequences import Span
 
 _K1, _B = 1.5, 0.75
 

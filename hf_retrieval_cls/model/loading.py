@@ -1,116 +1,120 @@
 """Opening a saved model whole, or saying what is wrong with it."""
 
-import json
-from collections.abc import Callable
-from contextlib import nullcontext
-from pathlib import Path
-from typing import Any
+import os
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
 
 import torch
-from transformers import AutoTokenizer
-from transformers.utils import cached_file
+from transformers import AutoTokenizer, PreTrainedTokenizerBase
 
-from .adapters import ADAPTER_CONFIG, attach_adapter, base_checksum
-from .atomic import reading
-from .checksums import tokenizer_checksum, verify_file
-from .errors import UsageError, listed
-from .pretrained import load_encoder
-from .query_encoder import QueryEncoder
-from .saving import remember_folder
+from ..core.checksums import verify_file
+from ..core.errors import UsageError, listed, logger
+from ..core.formats import JsonObject
+from ..core.manifest import CONFIG, RESTORE, Manifest
+from ..core.memory import Memory
+from ..core.memory_files import HISTORY_FILES, read_history, read_memory, stamp
+from ..core.provenance import Provenance
+from ..encoders.checksums import tokenizer_checksum, vocabulary_checksum
+from ..encoders.pretrained import load_encoder
+from ..encoders.segmenter import Segmenter
+from ..encoders.sequences import prefix_fingerprints
+from ..fusion.query_encoder import QueryEncoder
+from .adapters import ADAPTER_CONFIG, ADAPTER_WEIGHTS, attach_adapter, base_checksum
+from .configuration import RetrievalAugmentedConfig
+from .network import RetrievalPreTrainedModel
+from .source import Source
 
-_HUB_OPTIONS = ("cache_dir", "force_download", "local_files_only", "proxies", "token", "revision", "subfolder")
-_FIX = "Restore the model from a copy, or download it again."
-
-
-class _Source:
-    """A folder or a Hub repository."""
-
-    def __init__(self, name: Any, options: dict[str, Any]) -> None:
-        self.name = str(name)
-        self.options = {key: options[key] for key in _HUB_OPTIONS if options.get(key) is not None}
-        folder = Path(self.name, options.get("subfolder") or "")
-        self.folder = folder if folder.is_dir() else None
-
-    def file(self, name: str) -> Path:
-        if Path(name).name != name:
-            raise UsageError(f"{self.name} lists the file {name!r}, which is outside it. {_FIX}")
-        if self.folder is not None:
-            return self.folder / name
-        try:
-            return Path(cached_file(self.name, name, **self.options))
-        except OSError as error:
-            raise UsageError(f"Cannot get {name} of {self.name!r}: {str(error).splitlines()[0]}") from error
+Model = TypeVar("Model", bound=RetrievalPreTrainedModel)
+_CHECKED_TEXTS = 500
 
 
-def load(model_class: Any, load_weights: Callable[..., Any], name: Any, options: dict[str, Any]) -> tuple[Any, Any]:
+def load_model(
+    model_class: type[Model],
+    load_weights: Callable[..., tuple[Model, JsonObject]],
+    name: str | os.PathLike[str],
+    options: dict[str, Any],
+) -> tuple[Model, JsonObject]:
     """The model, and transformers' report on its weights. `load_weights` is the stock `from_pretrained`."""
-    source = _Source(name, options)
-    adapter = (options.pop("adapter_kwargs", None) or {}).get("_adapter_model_path")
     adapter_name = options.pop("adapter_name", "default")
-    with reading(source.folder) if source.folder else nullcontext():
-        saved = _saved_config(model_class, source)
-        for file_name, checksum in (saved.file_checksums or {}).items():
-            verify_file(source.file(file_name), checksum, _FIX)
+    source, peft_adapter = _sources(name, options)
+    with source.locked():
+        saved, manifest = model_class.config_class.from_dict(source.config()), source.manifest()
+        for file_name, checksum in manifest.checksums.items():
+            if file_name not in HISTORY_FILES:
+                verify_file(source.file(file_name), checksum, RESTORE)
         config = options.get("config")
         if config is not None and getattr(config, "file_checksums", None) != saved.file_checksums:
-            # An Auto class read the config before the lock was taken, and a save has finished since.
+            # An Auto class read another repository's config, or read it before a save that has finished since.
             del options["config"]
+        info: JsonObject = {}
         if saved.adapter_base:
-            model, info = _adapter_base(model_class, options.get("config") or saved, source, options), {}
-            source.file(ADAPTER_CONFIG)
-            attach_adapter(model, source.name, adapter_name, source.options)
+            model = _adapter_base(model_class, options.get("config") or saved, source, options)
+            _attach(model, source, adapter_name)
         else:
-            model, info = load_weights(name, **options, output_loading_info=True)
+            model, info = load_weights(source.name, **options | source.options, output_loading_info=True)
             _check_weights(info, source)
-            model._base_source = {"model": str(source.folder.resolve()) if source.folder else source.name}
-            if source.options.get("revision", "main") != "main" and not source.folder:
-                model._base_source["revision"] = str(source.options["revision"])
-        _finish(model, source)
-    if adapter is not None and not saved.adapter_base:
-        # An adapter saved by PEFT itself, whose base is this model.
-        attach_adapter(model, str(adapter), adapter_name, {"token": source.options.get("token")})
-        model._state()
+            model.provenance.base = {"model": str(source.place) if source.folder else source.name}
+            if source.commit:
+                model.provenance.base["revision"] = source.commit
+        _load_the_rest(model, source, manifest)
+    if peft_adapter is not None:
+        _attach(model, peft_adapter, adapter_name)
+        # Its memory is its own, and no later version of the base's.
+        model.provenance = Provenance(base=model.provenance.base)
+    memory = model.parts.store.memory
+    if peft_adapter is None:
+        model.provenance.origin, model.provenance.versions = manifest.origin, list(manifest.versions)
+        model.provenance.visit(source.place, manifest, stamp(memory))
     return model, info
 
 
-def _saved_config(model_class: Any, source: _Source) -> Any:
-    path = source.file("config.json")
-    try:
-        values = json.loads(path.read_text(encoding="utf-8"))
-    except (OSError, ValueError) as error:
-        raise UsageError(f"{path} is missing or damaged. {_FIX}") from error
-    if "format_version" not in values:
-        raise UsageError(
-            f"{source.name!r} is not a retrieval classifier. To start from an encoder, use `from_encoder`."
-        )
-    return model_class.config_class.from_dict(values)
+def _sources(name: str | os.PathLike[str], options: dict[str, Any]) -> tuple[Source, Source | None]:
+    """The model to load, and an adapter that PEFT itself saved for it.
+
+    For an adapter, an Auto class passes the base that its config names. For a copy of ours, that is the original.
+    """
+    passed = options.pop("adapter_kwargs", None) or {}
+    asked = passed.get("_adapter_model_path")
+    if asked is None or str(asked) == str(name):
+        return Source(name, options), None
+    adapter = Source(asked, {**options, "revision": passed.get("revision")}, first_file=ADAPTER_CONFIG)
+    if adapter.has(CONFIG) and adapter.config().get("adapter_base"):
+        return adapter, None
+    return Source(name, options), adapter
 
 
-def _check_weights(info: dict[str, Any], source: _Source) -> None:
+def _attach(model: RetrievalPreTrainedModel, source: Source, name: str) -> None:
+    source.file(ADAPTER_CONFIG)
+    attach_adapter(model, source.file(ADAPTER_WEIGHTS).parent, name)
+
+
+def _check_weights(info: JsonObject, source: Source) -> None:
     for kind in ("missing", "unexpected", "mismatched"):
         if keys := info[f"{kind}_keys"]:
-            raise UsageError(f"{source.name} has {kind} weights for its config: {listed(sorted(keys), 3)}. {_FIX}")
+            raise UsageError(f"{source.name} has {kind} weights for its config: {listed(sorted(keys), 3)}. {RESTORE}")
 
 
-def _adapter_base(model_class: Any, config: Any, source: _Source, options: dict[str, Any]) -> Any:
-    base = config.adapter_base
+def _adapter_base(
+    model_class: type[Model], config: RetrievalAugmentedConfig, source: Source, options: Mapping[str, Any]
+) -> Model:
+    base = config.adapter_base or {}
     if "model" in base:
-        shared = {key: value for key, value in source.options.items() if key not in ("revision", "subfolder")}
-        loaded = model_class.from_pretrained(base["model"], revision=base.get("revision", "main"), **shared)
+        loaded = model_class.from_pretrained(base["model"], revision=base.get("revision"), **source.access)
         backbone, query_encoder = loaded.backbone, getattr(loaded, "query_encoder", None)
     else:
-        backbone = load_encoder(base["encoder"], word_head=config.head == "prompt")
-        query_encoder = None
+        hub = {**source.access, "revision": config.encoder_revision}
+        backbone, query_encoder = load_encoder(base["encoder"], hub, word_head=config.head == "prompt"), None
         if config.has_query_encoder:
-            query_encoder = QueryEncoder.from_name(config.query_encoder, config.query_layers)
+            hub["revision"] = config.query_encoder_revision
+            query_encoder = QueryEncoder.from_name(str(config.query_encoder), config.query_layers, hub)
     model = model_class(config, backbone=backbone, query_encoder=query_encoder)
     changed_query = query_encoder is not None and query_encoder.checksum() != config.query_encoder_checksum
-    if changed_query or base_checksum(model) != base["checksum"]:
+    if changed_query or base_checksum(backbone) != base["checksum"]:
         raise UsageError(
             f"The adapter {source.name} was trained on other weights than {base.get('model') or base['encoder']!r} "
             "has now. Restore that base, or point `adapter_base` in config.json at a copy of it."
         )
-    model._base_source = {key: value for key, value in base.items() if key != "checksum"}
+    model.provenance.base = {key: value for key, value in base.items() if key != "checksum"}
     dtype, device = options.get("dtype") or "auto", options.get("device_map")
     if dtype != "auto":
         model.to(getattr(torch, dtype) if isinstance(dtype, str) else dtype)
@@ -121,36 +125,68 @@ def _adapter_base(model_class: Any, config: Any, source: _Source, options: dict[
     return model
 
 
-def _finish(model: Any, source: _Source) -> None:
-    config, state = model.config, model.memory.read()
-    if len(state) != config.memory_size:
+def _load_the_rest(model: RetrievalPreTrainedModel, source: Source, manifest: Manifest) -> None:
+    config, store = model.config, model.memory.current_store()
+    # Format 1 has its memory among the weights, which are loaded by now.
+    memory = store.memory if manifest.format_version == 1 else read_memory(source.file)
+    store.restore(memory, read_history(source.file, memory) if _has_history(source, manifest) else ())
+    if len(memory) != config.memory_size:
         raise UsageError(
-            f"{source.name} should have {config.memory_size} examples in memory, and {len(state)} were loaded. "
+            f"{source.name} should have {config.memory_size} examples in memory, and {len(memory)} were loaded. "
             "If `device_map` sends the memory to disk, keep it on the CPU."
         )
-    if [str(label) for label in state.classes] != list(config.id2label.values()):
+    if [str(label) for label in memory.labels] != list(config.id2label.values()):
         raise UsageError(
             f"id2label of {source.name} is {listed(config.id2label.values())}, but the memory's classes are "
-            f"{listed(state.classes)}. Undo that change, and use `rename_class`."
+            f"{listed(memory.labels)}. Undo that change, and use `rename_class`."
         )
     model.tokenizer = _tokenizer(config, source)
+    if not _gives_the_keys_tokens(model.parts.encoder.segmenter, memory):
+        raise _wrong_tokenizer(source)
     if hasattr(model, "corpus"):
         model.corpus.open_files(source.file)
     if hasattr(model, "query_encoder"):
         model.query_encoder.requires_grad_(False)
-    model._state()
-    if source.folder:
-        remember_folder(model, source.folder)
 
 
-def _tokenizer(config: Any, source: _Source) -> Any:
-    problem = f"The tokenizer files of {source.name} are missing, damaged or another model's. {_FIX}"
+def _has_history(source: Source, manifest: Manifest) -> bool:
+    """Deleting its files is a fair way to be rid of it."""
+    if HISTORY_FILES[0] not in manifest.checksums:
+        return False
+    if not all(source.has(name) for name in HISTORY_FILES):
+        logger.warning("The history of %s is gone, so its earlier edits cannot be undone.", source.name)
+        return False
+    for name in HISTORY_FILES:
+        verify_file(source.file(name), manifest.checksums[name], "Restore it, or delete it to go on without a history.")
+    return True
+
+
+def _tokenizer(config: RetrievalAugmentedConfig, source: Source) -> PreTrainedTokenizerBase:
     try:
         # Given the encoder's config, the Auto class has no custom code to ask about.
         tokenizer = AutoTokenizer.from_pretrained(source.name, config=config.encoder_config, **source.options)
-        checksum = tokenizer_checksum(tokenizer)
+        behaviour, vocabulary = tokenizer_checksum(tokenizer), vocabulary_checksum(tokenizer)
     except Exception as error:  # the tokenizers library raises bare Exceptions
-        raise UsageError(problem) from error
-    if checksum != config.tokenizer_checksum:
-        raise UsageError(problem)
+        raise _wrong_tokenizer(source) from error
+    if behaviour != config.tokenizer_checksum or config.vocabulary_checksum not in (None, vocabulary):
+        raise _wrong_tokenizer(source)
+    config.vocabulary_checksum = vocabulary  # format 1 has none
     return tokenizer
+
+
+def _gives_the_keys_tokens(segmenter: Segmenter, memory: Memory) -> bool:
+    """Whether a sample of the memory's texts is split as it was when their keys were made."""
+    sample = memory.rows.take(range(0, len(memory), 1 + len(memory) // _CHECKED_TEXTS))
+    known = dict(zip(sample.examples, sample.fingerprints.tolist(), strict=True))
+    singles = {example.text: fingerprint for example, fingerprint in known.items() if not example.text_pair}
+    texts = [text for text in singles if text]
+    # Any start of a text will do, since `max_length` may have been another when its key was made.
+    return all(
+        singles[text] in prefix_fingerprints(tokens)
+        for text, tokens in zip(texts, segmenter.token_ids(texts), strict=True)
+        if tokens and not set(tokens) & set(segmenter.layout.reserved)
+    )
+
+
+def _wrong_tokenizer(source: Source) -> UsageError:
+    return UsageError(f"The tokenizer files of {source.name} are missing, damaged or another model's. {RESTORE}")

@@ -1,256 +1,449 @@
-"""The retrieval-augmented classifier: its components and its forward pass."""
+"""The classes that users hold. `Classifier` does the predicting and editing, and `network` the computing."""
 
-from collections.abc import Sequence
-from contextlib import nullcontext
-from dataclasses import dataclass
-from typing import Any
+import os
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any, Self, overload
 
-import torch
-from torch import Tensor
-from transformers import AutoModelForMaskedLM, PreTrainedModel, initialization
-from transformers.utils import ModelOutput
+import numpy as np
+from huggingface_hub import CommitInfo
 
-from .adapters import check_adapters
-from .augmentation import neighbor_tokens, neighbor_vectors, queries_of
+from ..core.classifier import Ids, Labels
+from ..core.errors import UsageError, logger
+from ..core.formats import JsonObject
+from ..core.inputs import Texts, text_lists
+from ..core.interfaces import BATCH_SIZE
+from ..core.labels import Label, distinct_labels, required_label
+from ..core.memory import ExampleId
+from ..core.prediction import Prediction
 from .building import encoder_parts
-from .configuration import RetrievalAugmentedConfig, RobertaRetrievalAugmentedConfig
-from .corpus import Corpus
-from .decision import Decision, decide, retrieval_term
-from .errors import UsageError
-from .families import family_of
-from .fusion import Fusion
-from .heads import HEAD_CLASSES, PromptHead
-from .hooks import checkpoint_contexts, fusing
-from .interface import ClassifierMixin
-from .labels import required_label
-from .memory import Memory, MemoryState
-from .objectives import gold_log_odds, likelihood_loss
-from .packing import plan_packing
-from .persistence import PersistenceMixin
-from .query_encoder import QueryEncoder
-from .retriever import Retriever
-from .sequences import Layout, Segments, masked_mean, pad
+from .configuration import RobertaRetrievalAugmentedConfig
+from .hub import open_target, push
+from .loading import load_model
+from .memory_module import MemoryModule
+from .network import RetrievalPreTrainedModel
+from .saving import check_textless, save
+
+_PUSH_OPTIONS = ("commit_message", "commit_description", "private", "token", "revision", "create_pr", "parent_commit")
 
 
-@dataclass
-class RetrievalClassifierOutput(ModelOutput):
-    """`logits` are log-probabilities. The fields after it are filled only on `output_details=True`."""
+class EncoderForRetrievalAugmentedClassification(RetrievalPreTrainedModel):
+    """A text classifier that mixes its predictions over the nearest examples in its memory.
 
-    loss: Tensor | None = None
-    logits: Tensor | None = None
-    likelihood_loss: Tensor | None = None
-    term_loss: Tensor | None = None
-    vectors: Tensor | None = None
-    neighbor_rows: Tensor | None = None
-    neighbor_weights: Tensor | None = None
-    gold_log_odds: Tensor | None = None
+    `fit`, `load` and `from_encoder` make one. Every edit is recorded, and one that fails changes nothing.
 
+    Args:
+        config: A config that `from_encoder` derived.
+        backbone: The pretrained encoder; by default a random one.
+        query_encoder: The frozen encoder, for a model that has one; by default a random one.
 
-class EncoderForRetrievalAugmentedClassification(ClassifierMixin, PersistenceMixin, PreTrainedModel):
-    """A text classifier that mixes its predictions over the nearest examples in its memory."""
-
-    config_class = RetrievalAugmentedConfig
-    base_model_prefix = "backbone"
-    supports_gradient_checkpointing = True
-    accepts_loss_kwargs = False
-    _supports_sdpa = True
-
-    def __init__(self, config: RetrievalAugmentedConfig, backbone: Any = None, query_encoder: Any = None) -> None:
-        super().__init__(config)
-        config.check_options()
-        if config.head is None or config.special_ids is None:
-            raise UsageError("This config was not derived from an encoder. Build the model with `from_encoder`.")
-        if backbone is None:
-            backbone = AutoModelForMaskedLM.from_config(config.encoder_config)
-            backbone = backbone if config.head == "prompt" else backbone.base_model
-        self.backbone = backbone
-        self.memory = Memory(config)
-        self.retriever = Retriever(config)
-        self.label_head = HEAD_CLASSES[config.head](config)
-        if config.has_query_encoder:
-            self.query_encoder = query_encoder or QueryEncoder(config.query_encoder_config)
-        if config.fusion != "none":
-            self.corpus = Corpus(config)
-        if config.fusion not in ("none", "concat"):
-            self.fusion = Fusion(config)
-        self.tokenizer: Any = None
-        self._layout = Layout(config)
-        self.post_init()
+    Example:
+        >>> model.labels
+        ['Billing', 'Login']
+    """
 
     @classmethod
-    def from_encoder(cls, encoder: str, labels: Sequence[Any], *, pairs: bool = False, **options: Any) -> Any:
-        """An untrained classifier with an empty memory, on a pretrained encoder from a folder or the Hub.
+    def from_encoder(
+        cls, encoder: str | os.PathLike[str], labels: Sequence[Label], *, pairs: bool = False, **options: object
+    ) -> "EncoderForRetrievalAugmentedClassification":
+        """Build an untrained classifier with an empty memory.
 
-        `options` are the config's flags. `pairs` picks the default template for inputs of two texts.
+        Args:
+            encoder: A pretrained encoder's Hub name or folder.
+            labels: The classes.
+            pairs: Whether inputs have two texts, which picks the default template.
+            **options: The config's flags.
+
+        Returns:
+            The model, of the RoBERTa class if the encoder is one.
+
+        Example:
+            >>> fresh = EncoderForRetrievalAugmentedClassification.from_encoder(encoder, ["calm", "angry"])
         """
-        classes = [required_label(label, f"labels[{index}]") for index, label in enumerate(labels)]
+        classes = distinct_labels([required_label(label, f"labels[{index}]") for index, label in enumerate(labels)])
         config, tokenizer, backbone, query_encoder = encoder_parts(str(encoder), classes, pairs, options)
-        model_class: Any = cls
-        if cls in _CLASSES.values():
-            model_class = _CLASSES[type(config)]
+        model_class = model_class_for(config.model_type) if cls in MODEL_CLASSES else cls
         model = model_class(config, backbone=backbone, query_encoder=query_encoder)
         model.tokenizer = tokenizer
-        model.memory.update_fields(classes=classes)  # the config has them as strings only
+        model.memory = MemoryModule(config, classes)  # the config has the classes as strings only
         return model.eval()
 
-    def forward(
-        self,
-        input_ids: Tensor,
-        attention_mask: Tensor | None = None,
-        token_type_ids: Tensor | None = None,
-        labels: Tensor | None = None,
-        example_ids: Tensor | None = None,
-        row_weights: Tensor | None = None,
-        add_term: bool = False,
-        output_details: bool = False,
-        return_dict: bool | None = None,
-    ) -> Any:
-        """Takes the stock tokenizer's output, of any length; the template and truncation are applied here.
+    def predict(
+        self, texts: Texts, text_pairs: Texts | None = None, *, batch_size: int = BATCH_SIZE, progress: bool = False
+    ) -> list[Prediction]:
+        """Classify texts.
 
-        `example_ids` are the inputs' own rows in the memory, or -1. In training an input sees neither that row nor a
-        copy of its text. `row_weights` scale each input's loss, and `add_term` adds the EM-L or R-L term to it.
-        `token_type_ids` are rebuilt, not read.
+        Args:
+            texts: One text, or a list, array or Series of them. A blank or missing one gets no label.
+            text_pairs: The second text of each.
+            batch_size: Texts per pass through the encoder.
+            progress: Show a bar on a terminal.
+
+        Returns:
+            One prediction per text, in the order given.
+
+        Example:
+            >>> [prediction.label for prediction in model.predict(["I was charged twice", ""])]
+            ['Billing', None]
         """
-        state = self._state()
-        segments = self._layout.split(input_ids, attention_mask)
-        vectors = self._embed(segments)
-        excluded = self._own_examples(state, segments, example_ids) if self.training else None
-        decision = decide(self, state, segments, vectors, excluded)
-        temperature = 1.0 if self.training else state.calibration.get("temperature", 1.0)
-        fields = {"logits": decision.log_probabilities(temperature)}
-        if labels is not None:
-            term = retrieval_term(self, state, decision, vectors, labels) if add_term and self.config.has_term else None
-            fields |= self._losses(decision, labels, 1.0 if row_weights is None else row_weights, temperature, term)
-        if output_details:
-            fields |= {
-                "vectors": vectors.detach(),
-                "neighbor_rows": decision.rows,
-                "neighbor_weights": decision.log_weights.detach().exp(),
-            }
-        else:
-            # The pipeline indexes every field by row, and the Trainer would take them for predictions.
-            fields = {name: fields[name] for name in ("loss", "logits") if name in fields}
-        output = RetrievalClassifierOutput(**fields)
-        return output.to_tuple() if return_dict is False else output
+        return self._classifier().predict(texts, text_pairs, batch_size, explain=False, progress=progress)
 
-    def activation_checkpointing_enable(self, activation_checkpointing_kwargs: Any = None, **options: Any) -> None:
-        settings = {"use_reentrant": False, **(activation_checkpointing_kwargs or {})}
-        if not self.backbone.supports_gradient_checkpointing:
-            raise UsageError(f"{self.backbone.config.model_type} has no activation checkpointing. Turn it off.")
-        if hasattr(self, "fusion"):
-            if settings["use_reentrant"]:
-                raise UsageError("use_reentrant=True would cut the gradient to the fusion. Leave it out.")
-            settings["context_fn"] = checkpoint_contexts
-        self.backbone.activation_checkpointing_enable(settings, **options)
+    @overload
+    def explain(  # type: ignore[overload-overlap]
+        self, texts: str, text_pairs: str | None = None, *, batch_size: int = ..., progress: bool = ...
+    ) -> Prediction: ...
 
-    def get_input_embeddings(self) -> Any:
-        return self.backbone.get_input_embeddings()
+    @overload
+    def explain(
+        self,
+        texts: Iterable[str | None],
+        text_pairs: Texts | None = None,
+        *,
+        batch_size: int = ...,
+        progress: bool = ...,
+    ) -> list[Prediction]: ...
 
-    def _init_weights(self, module: Any) -> None:
-        if isinstance(module, Retriever | PromptHead | Fusion):
-            for weight in module.parameters(recurse=False):
-                initialization.zeros_(weight)
-        else:
-            super()._init_weights(module)
+    def explain(
+        self, texts: Texts, text_pairs: Texts | None = None, *, batch_size: int = BATCH_SIZE, progress: bool = False
+    ) -> Prediction | list[Prediction]:
+        """Classify texts, and show the examples behind each score.
 
-    def _state(self) -> MemoryState:
-        """The memory in force. Edits and adapters change the classes, and the pipeline reads them from the config."""
-        check_adapters(self)
-        state = self.memory.read()
-        if getattr(self, "_synced_classes", None) is not state.classes:
-            settings = self.config.key_settings()
-            for name, value in state.key_settings.items():
-                if settings.get(name) != value:
-                    raise UsageError(
-                        f"The memory was built with {name}={value!r}, but this model has {settings.get(name)!r}. "
-                        "Load it with the settings it was trained with, or train again."
-                    )
-            self.config.id2label = {index: str(label) for index, label in enumerate(state.classes)}
-            self.config.label2id = {label: index for index, label in self.config.id2label.items()}
-            self._synced_classes = state.classes
-        return state
+        Args:
+            texts: As for `predict`.
+            text_pairs: The second text of each.
+            batch_size: Texts per pass through the encoder.
+            progress: Show a bar on a terminal.
 
-    def _token_ids(self, texts: Sequence[str]) -> list[list[int]]:
-        # Never with padding or truncation: switching those on a shared tokenizer is not thread-safe.
-        return self.tokenizer(list(texts), add_special_tokens=False, verbose=False)["input_ids"] if texts else []
+        Returns:
+            A prediction with its `neighbors`, or a list of them if `texts` is not one string.
 
-    def _tokenize(self, texts: Sequence[str], pairs: Sequence[str | None]) -> tuple[list[list[int]], list[bool]]:
-        """Input ids, and whether each input is longer than the model reads."""
-        first = self._token_ids(texts)
-        second = self._token_ids([pair or "" for pair in pairs]) if any(pairs) else [[] for _ in first]
-        both = list(zip(first, second, strict=True))
-        return [self._layout.wrap(*tokens) for tokens in both], [self._layout.cuts(*tokens) for tokens in both]
+        Example:
+            >>> model.explain("I was charged twice").neighbors[0].text
+            'I was charged twice'
+        """
+        predictions = self._classifier().predict(texts, text_pairs, batch_size, explain=True, progress=progress)
+        return predictions[0] if isinstance(texts, str) else predictions
 
-    def _batch(self, rows: Sequence[list[int]]) -> Segments:
-        return self._layout.split(*pad(rows, self.config.special_ids["pad"], self.device))
+    def encode(self, texts: Texts, text_pairs: Texts | None = None, *, batch_size: int = BATCH_SIZE) -> np.ndarray:
+        """Compute the keys under which the memory would hold these texts.
 
-    def _segments(self, texts: Sequence[str], pairs: Sequence[str | None]) -> Segments:
-        return self._batch(self._tokenize(texts, pairs)[0])
+        Args:
+            texts: As for `predict`.
+            text_pairs: The second text of each.
+            batch_size: Texts per pass through the encoder.
 
-    def _embed(self, segments: Segments) -> Tensor:
-        """[batch, hidden] in float32: x of Eq. 1, and the key under which an example is remembered."""
-        encoder = self.backbone.base_model
-        inputs = self._layout.assemble(
-            segments, neighbor_tokens(self, segments) if self.config.fusion == "concat" else None
+        Returns:
+            A float32 array with a row per text. The rows are not normalised.
+
+        Example:
+            >>> model.encode(["a text", "another"]).shape == (2, model.config.hidden_size)
+            True
+        """
+        return self._classifier().encode(texts, text_pairs, batch_size)
+
+    @property
+    def labels(self) -> list[Label]:
+        """The classes, in the order of the logits.
+
+        Example:
+            >>> model.labels
+            ['Billing', 'Login']
+        """
+        return self._store_in_force().memory.labels
+
+    @property
+    def threshold(self) -> float | None:
+        """The score under which `predict` abstains.
+
+        Example:
+            >>> model.threshold is None
+            True
+        """
+        return self._store_in_force().memory.threshold
+
+    def examples(self) -> list[JsonObject]:
+        """List the memory.
+
+        Returns:
+            Rows that `fit` can train on, with `id`, `text`, `label` and, where there are pairs, `text_pair`.
+
+        Example:
+            >>> model.examples()[0]
+            {'id': 0, 'text': 'I was charged twice', 'label': 'Billing'}
+        """
+        return self._classifier().examples()
+
+    def add_examples(
+        self, texts: Texts, labels: Labels, text_pairs: Texts | None = None, *, ids: Ids | None = None
+    ) -> list[ExampleId]:
+        """Remember examples. Each text gets its label outright, and similar texts move towards it.
+
+        Args:
+            texts: One text or several.
+            labels: One each, or one for all. A new label is a new class.
+            text_pairs: The second text of each.
+            ids: Your own ids; by default the next free numbers.
+
+        Returns:
+            The examples' ids.
+
+        Example:
+            >>> model.add_examples("Can we book a demo?", "Sales", ids="T-1")
+            ['T-1']
+        """
+        return self._classifier().add_examples(texts, labels, text_pairs, ids)
+
+    def relabel(self, ids: Ids, labels: Labels) -> None:
+        """Give examples other labels.
+
+        Args:
+            ids: One id or several.
+            labels: One each, or one for all. A new label is a new class.
+
+        Example:
+            >>> model.relabel([0, 1], "Refunds")
+        """
+        self._classifier().relabel(ids, labels)
+
+    def remove_examples(self, ids: Ids, *, purge: bool = False) -> None:
+        """Forget examples. What the encoder learned from them stays in its weights.
+
+        Args:
+            ids: One id or several.
+            purge: Erase their texts from the history too, for good. The ids may then be of examples removed earlier.
+
+        Example:
+            >>> model.remove_examples(0, purge=True)
+        """
+        self._classifier().remove_examples(ids, purge=purge)
+        if purge and hasattr(self, "corpus"):
+            logger.warning("The corpus may hold the same texts. `set_corpus` replaces it.")
+
+    def rename_class(self, old: Label, new: Label) -> None:
+        """Rename a class.
+
+        Args:
+            old: Its name now.
+            new: A name that no other class has.
+
+        Example:
+            >>> model.rename_class("Login", "Account")
+        """
+        self._classifier().rename_class(old, new)
+
+    def merge_classes(self, labels: Labels, into: Label) -> None:
+        """Fold classes into one.
+
+        Args:
+            labels: The classes to fold.
+            into: One of them, another class, or a new name.
+
+        Example:
+            >>> model.relabel(0, "Refunds")
+            >>> model.merge_classes(["Billing", "Refunds"], into="Money")
+        """
+        self._classifier().merge_classes(labels, into)
+
+    def drop_class(self, label: Label) -> None:
+        """Remove a class with all its examples.
+
+        Args:
+            label: The class. At least two others must remain.
+
+        Example:
+            >>> model.relabel(0, "Spam")
+            >>> model.drop_class("Spam")
+        """
+        self._classifier().drop_class(label)
+
+    def set_threshold(self, threshold: float | None) -> None:
+        """Make `predict` abstain on low scores.
+
+        Args:
+            threshold: The lowest score that gets a label, from 0 to 1, or None to always give one.
+
+        Example:
+            >>> model.set_threshold(0.6)
+        """
+        self._classifier().set_threshold(threshold)
+
+    def history(self) -> list[JsonObject]:
+        """List the edits that `undo` can take back: the last 1,000, or fewer if they hold over 20,000 examples.
+
+        Returns:
+            A dict per edit, oldest first, with its `time` in UTC, its `action` and that action's arguments.
+
+        Example:
+            >>> model.relabel(0, "Login")
+            >>> model.history()
+            [{'time': '...', 'action': 'relabel', 'ids': [0], 'labels': ['Login']}]
+        """
+        return self._classifier().history()
+
+    def undo(self) -> JsonObject:
+        """Take back the last edit. Removed examples return with their ids, in their places.
+
+        Returns:
+            That edit's entry, which leaves the history.
+
+        Example:
+            >>> model.remove_examples(0)
+            >>> model.undo()["action"]
+            'remove'
+        """
+        return self._classifier().undo()
+
+    def set_corpus(self, corpus: str | os.PathLike[str] | Sequence[str]) -> None:
+        """Give fusion its corpus. That changes every key, so the history starts anew.
+
+        Args:
+            corpus: A folder from `build_corpus`, or a list of texts to search exactly.
+
+        Example:
+            >>> fused = type(model).from_encoder(encoder, ["calm", "angry"], fusion="reranker")
+            >>> fused.set_corpus(["Thanks, no rush", "This is outrageous!"])
+        """
+        if self.config.fusion == "none":
+            raise UsageError("A corpus has no use with fusion='none'. Choose a fusion, or leave the corpus out.")
+        parts = self.parts
+        parts.store.memory.required_texts("Changing the corpus")
+        with self.corpus.restored_on_error():
+            if isinstance(corpus, str | os.PathLike):
+                self.corpus.attach(Path(corpus))
+            else:
+                texts = list(dict.fromkeys(filter(None, text_lists(corpus, None)[0])))
+                if not texts:
+                    raise UsageError("The corpus has no text. Give at least one that is not blank.")
+                self.corpus.fill(texts, self.query_encoder(texts).cpu().numpy())
+            parts.store.rebuild(
+                lambda old: old.with_keys(parts.encoder.encode(old.required_texts("This"), old.text_pairs).keys)
+            )
+
+    def save_pretrained(
+        self,
+        save_directory: str | os.PathLike[str],
+        is_main_process: bool = True,
+        *,
+        push_to_hub: bool = False,
+        include_texts: bool = True,
+        **options: Any,
+    ) -> None:
+        """Save weights, memory, history, corpus, tokenizer, code and card as one atomic step.
+
+        It replaces only files that an earlier save wrote, and leaves weights that have not changed as they are.
+
+        Args:
+            save_directory: The folder.
+            is_main_process: Other processes save nothing.
+            push_to_hub: Also push it, to `repo_id` or else to the folder's name.
+            include_texts: False leaves out the texts and the history. That copy predicts the same, but cannot show
+                its examples or be trained further.
+            **options: Those of `push_to_hub`, and of transformers' `save_pretrained`.
+
+        Example:
+            >>> model.save_pretrained("router")
+        """
+        if not self.should_save_on_this_rank(is_main_process):
+            return
+        folder = Path(save_directory)
+        push_options = {name: options.pop(name) for name in _PUSH_OPTIONS if name in options}
+        repo_id, state_dict = options.pop("repo_id", folder.resolve().name), options.pop("state_dict", None)
+        save(self, folder, include_texts=include_texts, state_dict=state_dict, options=options)
+        if push_to_hub:
+            self.push_to_hub(repo_id, include_texts=include_texts, **push_options)
+
+    @classmethod
+    def from_pretrained(cls, pretrained_model_name_or_path: str | os.PathLike[str], **options: Any) -> Self:
+        """Load a saved classifier with its tokenizer. A damaged or incomplete one is an error.
+
+        Args:
+            pretrained_model_name_or_path: A folder or a Hub name.
+            **options: Those of transformers' `from_pretrained`.
+
+        Returns:
+            The model, in evaluation mode; with `output_loading_info=True`, it and the report on its weights.
+
+        Example:
+            >>> model.save_pretrained("router")
+            >>> again = type(model).from_pretrained("router")
+        """
+        wants_info = options.pop("output_loading_info", False)
+        options.setdefault("use_kernels", False)  # they are downloaded, and a saved model must open offline
+        model, info = load_model(cls, super().from_pretrained, pretrained_model_name_or_path, options)
+        return (model, info) if wants_info else model  # type: ignore[return-value]
+
+    def push_to_hub(
+        self,
+        repo_id: str,
+        *,
+        private: bool | None = None,
+        include_texts: bool = True,
+        token: str | bool | None = None,
+        revision: str | None = None,
+        commit_message: str | None = None,
+        commit_description: str | None = None,
+        create_pr: bool = False,
+        max_shard_size: int | str = "50GB",
+        tags: list[str] | None = None,
+        parent_commit: str | None = None,
+    ) -> CommitInfo:
+        """Upload the model, without its history, in one commit. A push that would undo a newer edit is refused.
+
+        Args:
+            repo_id: The repository, as owner/name.
+            private: A new repository is private unless this is False. True also refuses an existing public one.
+            include_texts: False leaves out the texts of the memory and the corpus.
+            token: A token that may write; by default the one of `hf auth login`.
+            revision: The branch.
+            commit_message: The commit's subject.
+            commit_description: Its body.
+            create_pr: Open a pull request instead.
+            max_shard_size: The largest weights file.
+            tags: More tags for the card.
+            parent_commit: The branch's latest commit, to replace its model whatever edits that has.
+
+        Returns:
+            The commit.
+
+        Example:
+            >>> model.push_to_hub("me/router", include_texts=False)  # doctest: +SKIP
+        """
+        if not include_texts:
+            check_textless(self.config)
+        target = open_target(repo_id, private=private, token=token, revision=revision, create_pr=create_pr)
+        if tags:
+            self.add_model_tags(tags)
+        return push(
+            self,
+            target,
+            include_texts=include_texts,
+            message=commit_message or "Upload the classifier with its memory",
+            description=commit_description,
+            create_pr=create_pr,
+            parent_commit=parent_commit,
+            options={"max_shard_size": max_shard_size},
         )
-        tokens = {"input_ids": inputs.input_ids, "attention_mask": inputs.attention_mask}
-        if family_of(encoder.config).token_types and encoder.config.type_vocab_size > 1:
-            tokens["token_type_ids"] = inputs.token_type_ids
-        packing = plan_packing(encoder, inputs.attention_mask)
-        context: Any = nullcontext()
-        if hasattr(self, "fusion"):
-            fused = self.fusion(neighbor_vectors(self, segments))
-            context = fusing(encoder, self.fusion.sites, fused, packing.starts() if packing else None)
-        with context:
-            hidden = packing.unpack(encoder(**packing.pack(encoder, tokens))[0]) if packing else encoder(**tokens)[0]
-        if self.config.pooling == "mean":
-            return masked_mean(hidden, inputs.own)
-        return (hidden[inputs.mask] if self.config.pooling == "mask" else hidden[:, 0]).float()
 
-    def _static_keys(self, segments: Segments) -> Tensor:
-        if not self.config.has_static_keys:
-            return torch.zeros(len(segments.first.ids), 0)
-        queries = queries_of(self, segments)
-        return queries.mean_by_input(self.query_encoder(queries.texts))
-
-    def _head_logits(self, vectors: Tensor, neighbors: Tensor) -> Tensor:
-        dtype = self.backbone.dtype
-        # The retriever learns from small differences between the neighbors' votes, which half precision rounds away.
-        with torch.autocast(vectors.device.type, enabled=False):
-            return self.label_head(vectors.to(dtype), neighbors.to(dtype), self.backbone).float()
-
-    def _own_examples(self, state: MemoryState, segments: Segments, example_ids: Tensor | None = None) -> Tensor:
-        """[batch, n] true for each input's own example and for copies of its text."""
-        fingerprints = segments.fingerprints()
-        own = fingerprints[:, None] == state.on("fingerprints", fingerprints.device)
-        if example_ids is not None:
-            own |= example_ids[:, None] == torch.arange(len(state), device=own.device)
-        return own
-
-    def _losses(
-        self, decision: Decision, labels: Tensor, weights: Tensor | float, temperature: float, term: Tensor | None
-    ) -> dict[str, Tensor]:
-        """Eq. 9."""
-        log_p = decision.gold_log_probabilities(labels, temperature)
-        likelihood = (weights * likelihood_loss(decision.log_weights, log_p)).mean()
-        losses = {
-            "loss": likelihood * (self.config.likelihood_weight if self.training else 1.0),
-            "likelihood_loss": likelihood.detach(),
-            "gold_log_odds": gold_log_odds(decision.neighbor_logits.detach() / temperature, labels),
-        }
-        if term is not None:
-            term = (weights * term).mean()
-            losses |= {"loss": losses["loss"] + self.config.term_weight * term, "term_loss": term.detach()}
-        return losses
+    def __repr__(self) -> str:
+        config, memory = self.config, self.memory.current_store().memory
+        flags = ", ".join(f"{name}={getattr(config, name)!r}" for name in ("head", "objective", "fusion"))
+        size = f"{len(memory.classes):,} classes, {len(memory):,} examples"
+        return f"{type(self).__name__}({config.encoder_name!r}, {size}, {flags})"
 
 
 class RobertaForRetrievalAugmentedClassification(EncoderForRetrievalAugmentedClassification):
-    """The classifier of every RoBERTa checkpoint."""
+    """The classifier of every RoBERTa checkpoint. It has the arguments and methods of its base class.
+
+    Example:
+        >>> fresh = RobertaForRetrievalAugmentedClassification.from_encoder(encoder, ["calm", "angry"], head="prompt")
+    """
 
     config_class = RobertaRetrievalAugmentedConfig
 
 
-_CLASSES = {
-    model_class.config_class: model_class
-    for model_class in (EncoderForRetrievalAugmentedClassification, RobertaForRetrievalAugmentedClassification)
-}
+MODEL_CLASSES = (EncoderForRetrievalAugmentedClassification, RobertaForRetrievalAugmentedClassification)
+
+
+def model_class_for(model_type: object) -> type[EncoderForRetrievalAugmentedClassification]:
+    is_roberta = model_type == RobertaRetrievalAugmentedConfig.model_type
+    return RobertaForRetrievalAugmentedClassification if is_roberta else EncoderForRetrievalAugmentedClassification

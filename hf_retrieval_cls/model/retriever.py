@@ -1,13 +1,14 @@
 """The space in which an input meets the memory's keys and class means."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import linear, normalize
 
-from .caching import CachingModule
+from ..encoders.caching import WeightCache
+from .configuration import RetrievalAugmentedConfig
+from .memory_module import MemoryTensors
 
 
 @dataclass(frozen=True)
@@ -20,8 +21,8 @@ class KeySpace:
     counts: Tensor  # [classes]
 
 
-class Retriever(CachingModule):
-    def __init__(self, config: Any) -> None:
+class Retriever(nn.Module):
+    def __init__(self, config: RetrievalAugmentedConfig) -> None:
         super().__init__()
         learned = config.objective in ("joint", "em-l", "r-l")
         # Added to the identity and zero at first, so training starts from the encoder's own geometry.
@@ -30,6 +31,10 @@ class Retriever(CachingModule):
         self.centered = config.similarity == "cosine" and (config.head != "prototype" or config.pooling == "mask")
         self.dot = config.similarity == "dot"
         self.temperature = config.retriever_temperature
+        self._cache: WeightCache[KeySpace] = WeightCache()
+
+    def space_of(self, memory: MemoryTensors) -> KeySpace:
+        return self._cache.get_for(self, memory, lambda: self.space(memory.keys, memory.labels, memory.name_keys))
 
     def space(self, keys: Tensor, labels: Tensor, name_keys: Tensor) -> KeySpace:
         center = keys.mean(0) if self.centered else keys.new_zeros(keys.shape[1])
@@ -50,13 +55,6 @@ class Retriever(CachingModule):
     def scores(self, cosines: Tensor, query_lengths: Tensor, key_lengths: Tensor) -> Tensor:
         """What the softmax of Eq. 4 takes: the paper's dot product, or a cosine over a temperature."""
         return cosines * query_lengths[:, None] * key_lengths if self.dot else cosines / self.temperature
-
-
-def key_space(retriever: Any, state: Any, device: torch.device) -> KeySpace:
-    tensors = [state.on(name, device) for name in ("keys", "labels", "name_keys")]
-    # The token is new for each version of the memory and each device.
-    token = state.derived(("space", device), object)
-    return retriever.cached(token, lambda: retriever.space(*tensors))
 
 
 def class_cosines(queries: Tensor, space: KeySpace, excluded: Tensor | None) -> Tensor:

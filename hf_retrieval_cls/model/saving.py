@@ -1,126 +1,202 @@
-"""Writing a complete model folder: weights, memory, corpus, tokenizer, code and card."""
+"""Writing a complete model: weights, memory, corpus, tokenizer, code and card."""
 
-import json
+import copy
 import os
-import re
-import shutil
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
+from torch import Tensor
+from transformers import PreTrainedModel
 from transformers.dynamic_module_utils import custom_object_save
 
-from .adapters import ADAPTER_WEIGHTS, base_checksum, has_adapter, save_adapter
-from .atomic import folder_lock, replacing
-from .card import CARD_MARK, model_card
-from .checksums import file_checksum
-from .configuration import FORMAT_VERSION
-from .editing import without_texts
-from .errors import UsageError
-from .memory import locked
+from ..core.atomic import staging_folder
+from ..core.checksums import file_checksum
+from ..core.errors import UsageError
+from ..core.folder import check_writable_folder, folder_manifest, link_or_copy, publish, write_errors
+from ..core.formats import FORMAT_VERSION, JsonObject
+from ..core.history import History
+from ..core.manifest import CARD, MANIFEST, Manifest
+from ..core.memory import Memory
+from ..core.memory_files import HISTORY_FILES, MEMORY_FILES, stamp, write_history, write_memory
+from ..encoders.checksums import exact_checksum
+from ..fusion.corpus_format import MANIFEST as CORPUS_MANIFEST
+from .adapters import adapter_tensors, base_checksum, has_adapter, save_adapter
+from .card import card_text, is_generated
+from .configuration import RetrievalAugmentedConfig
+from .memory_module import SLOTS, memory_from_slots, slot_key, slots_of
+from .network import RetrievalPreTrainedModel
+from .remote_code import CONFIG_MODULE, ENTRY_MODULE, shipped_files
 
-_OURS = re.compile(
-    r"model(-\d+-of-\d+)?\.safetensors(\.index\.json)?|adapter_(config\.json|model\.safetensors)|corpus-\w+\.(bin|faiss)"
-)
+_WRITTEN_ON_SAVE = ("format_version", "memory_size", "fusion_architecture", "file_checksums", "adapter_base")
 
 
-def save(model: Any, folder: Path, save_weights: Callable[[Path], None], *, include_texts: bool, address: str) -> None:
-    """`address` is the name under which the model will be loaded."""
-    if folder.exists() and not folder.is_dir():
-        raise UsageError(f"{folder} is a file. Give a folder to save the model in.")
+@dataclass(frozen=True)
+class Snapshot:
+    """What one save or push writes. Edits that are made meanwhile are not part of it."""
+
+    model: RetrievalPreTrainedModel
+    memory: Memory
+    history: History
+    tensors: dict[str, Tensor]  # for the weights file
+    include_texts: bool
+    options: Mapping[str, object] = field(default_factory=dict)  # for transformers' `save_pretrained`
+
+
+def save(
+    model: RetrievalPreTrainedModel,
+    folder: Path,
+    *,
+    include_texts: bool,
+    state_dict: Mapping[str, Tensor] | None,
+    options: Mapping[str, object],
+) -> None:
+    place, provenance = folder.resolve(), model.provenance
+    check_writable_folder(folder)
     if not include_texts:
-        check_textless(model)
-    folder.mkdir(parents=True, exist_ok=True)
-    # A corpus built into this very folder is the user's, not an earlier save's.
-    keeps_corpus = (folder / "corpus.json").exists()
-    with folder_lock(folder), locked(), ExitStack() as stack:
-        _check_unchanged(model, folder)
-        if not include_texts:
-            stack.enter_context(_textless(model))
-        with replacing(
-            folder, lambda name: bool(_OURS.fullmatch(name)) and not (keeps_corpus and name.startswith("corpus"))
-        ) as staging:
-            _write(model, staging, save_weights, address)
-            card = folder / "README.md"
-            if not card.exists() or CARD_MARK in card.read_text(encoding="utf-8", errors="replace"):
-                model_card(model, address).save(staging / "README.md")
-        remember_folder(model, folder)
+        check_textless(model.config)
+    if has_adapter(model) and place in {Path(name).resolve() for name in _base_of(model).values()}:
+        raise UsageError(f"{folder} holds the base of this adapter, which needs it to load. Save to another folder.")
+    with write_errors(folder), staging_folder(folder) as staging:
+        previous = folder_manifest(folder)
+        if previous and provenance.has_changed(place, previous):
+            raise UsageError(
+                f"{folder} has changed since this model was loaded from it or saved to it, and saving would undo that "
+                "change. Load it again and repeat your edit, or save to another folder."
+            )
+        snapshot = take_snapshot(model, include_texts, state_dict, options)
+        config, manifest = write_model(snapshot, staging, on_disk=(folder, previous) if previous else None)
+        files = dict(manifest.files)
+        card = folder / CARD
+        earlier = card.read_text(encoding="utf-8", errors="replace") if card.exists() else None
+        if earlier is None or (previous and CARD in previous.files):
+            files[CARD] = None
+            if earlier is None or is_generated(earlier):
+                (staging / CARD).write_bytes(card_text(model, snapshot.memory, str(folder), earlier).encode())
+        if (folder / CORPUS_MANIFEST).exists():
+            # A corpus that was built into this very folder stays the user's.
+            files = {name: checksum for name, checksum in files.items() if not name.startswith("corpus-")}
+        manifest = replace(manifest, files=files)
+        manifest.write(staging)
+        publish(folder, staging, manifest, previous, provenance)
+        provenance.visit(place, manifest, manifest.versions[-1])
+        model.config.update({name: getattr(config, name) for name in _WRITTEN_ON_SAVE})
 
 
-def check_textless(model: Any) -> None:
-    config = model.config
+def check_textless(config: RetrievalAugmentedConfig) -> None:
     if config.fusion == "concat" or (config.objective == "static" and not config.has_static_keys):
         reason = "fusion='concat'" if config.fusion == "concat" else f"static_metric={config.static_metric!r}"
         raise UsageError(f"A model with {reason} reads its texts to predict. Keep the texts, in a private repository.")
 
 
-def remember_folder(model: Any, folder: Path) -> None:
-    vars(model).setdefault("_folders", {})[folder.resolve()] = model.config.file_checksums
-
-
-def _check_unchanged(model: Any, folder: Path) -> None:
-    """Saving over someone else's newer edit would lose it."""
-    known = getattr(model, "_folders", {}).get(folder.resolve())
-    try:
-        current = json.loads((folder / "config.json").read_text(encoding="utf-8"))["file_checksums"]
-    except (OSError, ValueError, KeyError):
-        return
-    if known is not None and current != known:
-        raise UsageError(
-            f"{folder} has changed since this model was loaded from it or saved to it, and saving would undo that "
-            "change. Load it again and repeat your edit, or save to another folder."
-        )
-
-
-def _write(model: Any, staging: Path, save_weights: Callable[[Path], None], address: str) -> None:
-    config, model_class = model.config, type(model)
-    config.format_version = FORMAT_VERSION
-    config.memory_size = len(model._state())
-    config.fusion_architecture = model.fusion.architecture() if hasattr(model, "fusion") else None
-    config.architectures = [model_class.__name__]
-
-    # A class registers for one Auto class only, so the second entry is written by hand.
-    model_class.register_for_auto_class("AutoModel")
-    type(config).register_for_auto_class("AutoConfig")
-    reference = f"{model_class.__module__.rpartition('.')[2]}.{model_class.__name__}"
-    config.auto_map = {"AutoModel": reference, "AutoModelForSequenceClassification": reference}
-
+def take_snapshot(
+    model: RetrievalPreTrainedModel,
+    include_texts: bool,
+    state_dict: Mapping[str, Tensor] | None,
+    options: Mapping[str, object],
+) -> Snapshot:
+    memory, history = model.parts.store.snapshot()
     if has_adapter(model):
-        source = getattr(model, "_base_source", None)
-        config.adapter_base = {**(source or {"encoder": config.encoder_name}), "checksum": base_checksum(model)}
-        save_adapter(model, staging, address)
-        custom_object_save(model, staging, config=config)
-        weights = [staging / ADAPTER_WEIGHTS]
+        tensors = adapter_tensors(model)
+    elif state_dict is None:
+        modules = [(name, module) for name, module in model.named_children() if name != "memory"]
+        tensors = {
+            key: value for name, module in modules for key, value in module.state_dict(prefix=f"{name}.").items()
+        }
     else:
-        config.adapter_base = None
-        save_weights(staging)
-        weights = sorted(staging.glob("*.safetensors"))
-    config.file_checksums = {path.name: file_checksum(path) for path in weights}
+        tensors = {key: value for key, value in state_dict.items() if not key.startswith("memory.")}
+        if slot_key("facts") in state_dict:
+            given = memory_from_slots({name: state_dict[slot_key(name)] for name in SLOTS})
+            memory, history = (memory, history) if stamp(given) == stamp(memory) else (given, ())
+    if not include_texts:
+        memory, history = memory.without_texts(), ()
+        if hasattr(model, "corpus"):
+            tensors |= {f"corpus.{key}": value for key, value in model.corpus.state_without_texts().items()}
+    if has_adapter(model):
+        # PEFT reads nothing but this file, so an adapter has its memory here too.
+        tensors |= {slot_key(name): tensor for name, tensor in slots_of(memory).items()}
+    return Snapshot(model, memory, history, tensors, include_texts, options)
+
+
+def write_model(
+    snapshot: Snapshot, staging: Path, *, on_disk: tuple[Path, Manifest] | None = None, repo_id: str | None = None
+) -> tuple[RetrievalAugmentedConfig, Manifest]:
+    """All but the card and the manifest. Weights that are `on_disk` already are not written again."""
+    model, memory = snapshot.model, snapshot.memory
+    is_offloaded = any(tensor.is_meta for tensor in snapshot.tensors.values())
+    weights = None if is_offloaded else exact_checksum(snapshot.tensors)
+    checksums = {} if on_disk is None or snapshot.options else _weights_in_place(weights, *on_disk)
+    if has_adapter(model):
+        save_adapter(model, snapshot.tensors, staging, repo_id)
+    elif not checksums:
+        # The Trainer resumes from the raw file, so keys must keep the names that they have in the model.
+        options = {**snapshot.options, "state_dict": dict(snapshot.tensors), "save_original_format": False}
+        PreTrainedModel.save_pretrained(model, staging, **options)
+    write_memory(staging, memory)
+    if snapshot.history:
+        write_history(staging, snapshot.history)
+    verified = [*(path.name for path in staging.glob("*model*.safetensors")), *MEMORY_FILES]
+    checksums |= {name: file_checksum(staging / name) for name in verified}
+
+    config = _config_to_save(model, memory, checksums)
+    _write_code(model, config, staging)
     config.save_pretrained(staging)
     model.tokenizer.save_pretrained(staging)
     if hasattr(model, "corpus"):
-        _link_corpus(model, staging)
-
-
-def _link_corpus(model: Any, staging: Path) -> None:
-    for name, source in model.corpus.files().items():
-        try:
-            os.link(source, staging / name)
-        except OSError:
+        for name, source in model.corpus.files(snapshot.include_texts).items():
             if not source.is_file():
-                raise UsageError(f"The corpus file {source} is gone. Put it back, then save again.") from None
-            shutil.copyfile(source, staging / name)
+                raise UsageError(f"The corpus file {source} is gone. Put it back, then save again.")
+            link_or_copy(source, staging / name)
+    if snapshot.history:
+        checksums = checksums | {name: file_checksum(staging / name) for name in HISTORY_FILES}
+    return config, Manifest(
+        files={name: checksums.get(name) for name in sorted({*os.listdir(staging), *checksums, MANIFEST})},
+        origin=model.provenance.origin,
+        versions=model.provenance.versions_up_to(stamp(memory)),
+        weights=weights,
+        edited=bool(memory.edits or snapshot.history) or memory.threshold is not None,
+    )
 
 
-@contextmanager
-def _textless(model: Any) -> Iterator[None]:
-    original = model.memory.read()
-    model.memory.write(without_texts(original))
-    try:
-        with ExitStack() as stack:
-            if hasattr(model, "corpus"):
-                stack.enter_context(model.corpus.without_texts())
-            yield
-    finally:
-        model.memory.write(original)
+def _config_to_save(
+    model: RetrievalPreTrainedModel, memory: Memory, checksums: dict[str, str]
+) -> RetrievalAugmentedConfig:
+    config = copy.deepcopy(model.config)
+    config.format_version = FORMAT_VERSION
+    config.architectures = [type(model).__name__]
+    config.dtype = model.dtype
+    config.id2label = {index: str(label) for index, label in enumerate(memory.labels)}
+    config.label2id = {label: index for index, label in config.id2label.items()}
+    config.memory_size = len(memory)
+    config.fusion_architecture = model.fusion.architecture() if hasattr(model, "fusion") else None
+    config.file_checksums = checksums
+    config.adapter_base = {**_base_of(model), "checksum": base_checksum(model.backbone)} if has_adapter(model) else None
+    return config
+
+
+def _base_of(model: RetrievalPreTrainedModel) -> JsonObject:
+    return model.provenance.base or {"encoder": model.config.encoder_name}
+
+
+def _weights_in_place(weights: str | None, folder: Path, previous: Manifest) -> dict[str, str]:
+    """The checksums of the folder's weights files, if they are intact and hold these very tensors."""
+    if weights is None or weights != previous.weights:
+        return {}
+    path, expected = folder / "model.safetensors", previous.files.get("model.safetensors")
+    return {path.name: expected} if expected and path.is_file() and file_checksum(path) == expected else {}
+
+
+def _write_code(model: RetrievalPreTrainedModel, config: RetrievalAugmentedConfig, staging: Path) -> None:
+    for name, source in shipped_files().items():
+        (staging / name).write_bytes(source.encode())
+    module = type(model).__module__
+    if module.endswith((".model.modeling", f".{ENTRY_MODULE}")):
+        module = ENTRY_MODULE
+    else:
+        custom_object_save(model, staging)  # a user's subclass
+    reference = f"{module.rpartition('.')[2]}.{type(model).__name__}"
+    config.auto_map = {
+        "AutoConfig": f"{CONFIG_MODULE}.{type(config).__name__}",
+        "AutoModel": reference,
+        "AutoModelForSequenceClassification": reference,
+    }

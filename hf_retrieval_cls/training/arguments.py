@@ -2,13 +2,13 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 from transformers import TrainingArguments
 
-from ..model.errors import UsageError
-from ..model.options import check_fields
+from ..core.errors import UsageError, logger
+from ..core.options import check_fields
+from ..model.configuration import RetrievalAugmentedConfig
 from .options import ScheduleOptions
 
 # Past this many steps, more data means fewer epochs, down to one.
@@ -18,7 +18,15 @@ _SMALL_WIDTH = 384
 
 @dataclass
 class RetrievalTrainingArguments(ScheduleOptions, TrainingArguments):
-    """`TrainingArguments` plus the flags in docs/options.md. The trainer fills in what is left at None."""
+    """`TrainingArguments` with the flags of this package. The trainer fills in what is left at None.
+
+    Args:
+        output_dir: Where checkpoints go, and where `save_model` saves.
+        **options: Those of `TrainingArguments`, and the training flags of docs/options.md.
+
+    Example:
+        >>> args = RetrievalTrainingArguments("out", term_interval=5, calibrate=True)
+    """
 
     learning_rate: float | None = None
     per_device_train_batch_size: int | None = None
@@ -51,9 +59,26 @@ class RetrievalTrainingArguments(ScheduleOptions, TrainingArguments):
             self.use_cpu = True
             self.dataloader_pin_memory = False
         super().__post_init__()
+        if super().n_gpu > 1:
+            logger.warning(
+                "Training on one of %d GPUs. To use them all, start it with `accelerate launch --multi_gpu train.py`.",
+                super().n_gpu,
+            )
+
+    @property
+    def n_gpu(self) -> int:
+        # With more, the Trainer would use `nn.DataParallel`, whose replicas have no memory or corpus of their own.
+        return min(1, super().n_gpu)
 
 
-def fill_defaults(args: RetrievalTrainingArguments, config: Any, examples: int, *, lora: bool) -> None:
+def lora_factor(config: RetrievalAugmentedConfig) -> int:
+    """How many times the usual learning rate LoRA takes."""
+    return 20 if config.head == "prototype" else 10
+
+
+def fill_defaults(
+    args: RetrievalTrainingArguments, config: RetrievalAugmentedConfig, examples: int, *, lora: bool
+) -> None:
     sentence_encoder = config.head == "prototype"
     if args.per_device_train_batch_size is None:
         args.per_device_train_batch_size = max(1, (16 if sentence_encoder else 8) // args.world_size)
@@ -63,7 +88,7 @@ def fill_defaults(args: RetrievalTrainingArguments, config: Any, examples: int, 
             rate = 1e-4 * _SMALL_WIDTH / max(_SMALL_WIDTH, config.hidden_size)
         else:
             rate = 3e-5 if config.hidden_size < 1024 else 1e-5
-        args.learning_rate = rate * (10 if lora else 1)
+        args.learning_rate = rate * (lora_factor(config) if lora else 1)
     if args.head_learning_rate is None:
         args.head_learning_rate = max(1e-3, args.learning_rate) if config.head == "cls" else args.learning_rate
     if args.num_train_epochs is None:
@@ -72,6 +97,8 @@ def fill_defaults(args: RetrievalTrainingArguments, config: Any, examples: int, 
             per_epoch = math.ceil(examples / batch)
             if sentence_encoder:
                 epochs, least = (3, 24) if config.hidden_size <= _SMALL_WIDTH else (5, 40)
+                if lora:
+                    epochs, least = 2 * epochs, 2 * least
             else:
                 epochs, least = 10, 60
             args.max_steps = max(least, per_epoch, min(epochs * per_epoch, _ENOUGH_STEPS))

@@ -8,10 +8,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..core.errors import UsageError, listed, shown
+from ..core.labels import ClassIndex, Label
 from ..data.examples import Examples
-from ..model.errors import UsageError, listed, shown
-from ..model.labels import label_key
-from ..model.sequences import pad
+from ..encoders.sequences import pad
+from ..model.network import Parts
 
 
 @dataclass(frozen=True)
@@ -28,10 +29,10 @@ class Tokenized(list[dict[str, Any]]):
     """Examples that are ready for the collator."""
 
 
-def tokenized(model: Any, examples: Examples, memory_rows: list[int] | None = None) -> Tokenized:
-    columns = {
-        "input_ids": model._tokenize(examples.texts, examples.text_pairs)[0],
-        "labels": label_indices(model, examples),
+def tokenized(parts: Parts, examples: Examples, memory_rows: list[int] | None = None) -> Tokenized:
+    columns: dict[str, Sequence[object]] = {
+        "input_ids": parts.encoder.segmenter.input_ids(examples.texts, examples.text_pairs)[0],
+        "labels": label_indices(parts.store.memory.labels, examples),
     }
     if memory_rows is not None:
         columns["example_ids"] = memory_rows
@@ -45,16 +46,17 @@ def balance(rows: Tokenized) -> None:
         row["row_weights"] = len(rows) / (len(counts) * counts[row["labels"]])
 
 
-def label_indices(model: Any, examples: Examples) -> list[int]:
+def label_indices(classes: Sequence[Label], examples: Examples) -> list[int]:
     """Labels go by name. Numbers that name no class are positions, as is usual in transformers."""
-    classes = model.labels
-    index = {label_key(label): position for position, label in enumerate(classes)}
-    if all(type(label) is int and str(label) not in index for label in examples.classes):
-        index = {str(position): position for position in range(len(classes))}
+    index, found = ClassIndex(classes), []
+    if all(type(label) is int and index.find(label) is None for label in examples.classes):
+        index = ClassIndex(range(len(classes)))
     for row in examples.rows:
-        if label_key(row.label) not in index:
+        position = index.find(row.label)
+        if position is None:
             raise UsageError(
                 f"{examples.name}, {examples.unit} {row.number}: the model has no class {shown(row.label)}. "
                 f"Use one of {listed(classes)}, or give the model examples of that class."
             )
-    return [index[label_key(label)] for label in examples.labels]
+        found.append(position)
+    return found

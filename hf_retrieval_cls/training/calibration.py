@@ -2,61 +2,59 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import replace
 
+import numpy as np
 import torch
 from scipy.optimize import minimize_scalar
 from scipy.special import stdtrit
 from torch import Tensor
 from torch.nn.functional import one_hot
 
+from ..core.errors import logger
+from ..core.interfaces import BATCH_SIZE
+from ..core.memory import Calibration
 from ..data.examples import Examples
-from ..data.sampling import hold_out
-from ..model.decision import decide
-from ..model.errors import logger
 from ..model.heads import IMPOSSIBLE
-from ..model.inference import BATCH_SIZE, batches, evaluating, fingerprints
-from ..model.labels import label_key
+from ..model.network import Parts
 from ..model.objectives import likelihood_loss
 from .batching import label_indices
-from .processes import divided
+from .plan import LEAST_CALIBRATION_ROWS
+from .processes import map_across_processes
 
-LEAST_ROWS = 5
 _MOST_ROWS = 2000
-# More than this would cost training data and hardly improve one temperature.
-_MOST_HELD_OUT = 500
 _UNFAMILIAR_SHARE = 0.05
 # Spread of a normal prior on log T. A trained prompt needs a T of about 6, and an untrained sentence encoder 0.5.
 _PRIOR_SPREAD = 1.0
 
 
-def held_out_rows(examples: Examples, args: Any) -> list[int]:
-    """The training rows that stand in for evaluation data."""
-    texts = [(label_key(row.text), label_key(row.text_pair)) for row in examples.rows]
-    return hold_out(examples.labels, texts, min(args.holdout_fraction, _MOST_HELD_OUT / len(examples)), args.seed)
-
-
-def calibrate(model: Any, examples: Examples) -> None:
+def calibrate(parts: Parts, examples: Examples) -> None:
     """Rows that are in the memory are scored without themselves."""
-    state = model._state()
-    unseen = (~torch.isin(fingerprints(model, examples.texts, examples.text_pairs), state.trained)).nonzero().flatten()
+    memory = parts.store.memory
+    unseen = np.flatnonzero(
+        ~memory.was_shaped_by(parts.encoder.segmenter.fingerprints(examples.texts, examples.text_pairs))
+    )
     if len(unseen) < len(examples):
         logger.warning(
-            "%s: %d rows were trained on, so calibration leaves them out.", examples.name, len(examples) - len(unseen)
+            "%s: %d rows were trained on or guided a choice, so calibration leaves them out.",
+            *(examples.name, len(examples) - len(unseen)),
         )
-    if len(unseen) < LEAST_ROWS:
-        logger.warning("Scores are not calibrated: that takes %d unseen rows. Give an evaluation file.", LEAST_ROWS)
+    if len(unseen) < LEAST_CALIBRATION_ROWS:
+        logger.warning(
+            "Scores are not calibrated: that takes %d unseen rows. Give an evaluation file.", LEAST_CALIBRATION_ROWS
+        )
         return
-    sample = unseen[torch.randperm(len(unseen), generator=torch.Generator().manual_seed(0))[:_MOST_ROWS]]
-    examples = examples.select(sample.tolist())
-    scored = [
-        batch for share in divided(lambda rows: _score(model, examples, rows), range(len(examples))) for batch in share
-    ]
-    log_weights, logits, labels, familiarity = (torch.cat(column) for column in zip(*scored, strict=True))
-    calibration = {"temperature": fit_temperature(log_weights, logits, labels), "rows": len(examples)}
-    if familiarity.isfinite().all():
-        calibration["familiarity_threshold"] = familiarity_threshold(familiarity)
-    model.memory.update_fields(calibration=calibration)
+    order = torch.randperm(len(unseen), generator=torch.Generator().manual_seed(0))[:_MOST_ROWS]
+    sample = examples.select(unseen[order.numpy()].tolist())
+    shares = map_across_processes(lambda rows: _score(parts, sample, rows), range(len(sample)))
+    batches = [batch for share in shares for batch in share]
+    log_weights, logits, familiarity = (torch.cat(column) for column in zip(*batches, strict=True))
+    calibration = Calibration(
+        temperature=fit_temperature(log_weights, logits, torch.tensor(label_indices(memory.labels, sample))),
+        rows=len(sample),
+        familiarity_threshold=familiarity_threshold(familiarity) if familiarity.isfinite().all() else None,
+    )
+    parts.store.annotate(lambda old: replace(old, calibration=calibration))
 
 
 def familiarity_threshold(familiarity: Tensor) -> float:
@@ -89,14 +87,10 @@ def fit_temperature(log_weights: Tensor, logits: Tensor, labels: Tensor) -> floa
     return math.exp(minimize_scalar(cost, bounds=(-3, 3), method="bounded", options={"xatol": 1e-3}).x)
 
 
-def _score(model: Any, examples: Examples, rows: Sequence[int]) -> list[tuple[Tensor, ...]]:
-    share, state = examples.select(list(rows)), model._state()
-    labels = torch.tensor(label_indices(model, examples))[list(rows)]
-    results: list[tuple[Tensor, ...]] = []
-    with evaluating(model):
-        for batch, segments, _ in batches(model, share.texts, share.text_pairs, BATCH_SIZE):
-            decision = decide(model, state, segments, model._embed(segments), model._own_examples(state, segments))
-            results.append(
-                (decision.log_weights.cpu(), decision.neighbor_logits.cpu(), labels[batch], decision.familiarity.cpu())
-            )
+def _score(parts: Parts, examples: Examples, rows: Sequence[int]) -> list[tuple[Tensor, Tensor, Tensor]]:
+    share = examples.select(list(rows))
+    encoded, results = parts.encoder.encode(share.texts, share.text_pairs), []
+    for start in range(0, len(share), BATCH_SIZE):
+        decision = parts.mixture.decide_without_own(parts.store.memory, encoded[start : start + BATCH_SIZE])
+        results.append((decision.log_weights.cpu(), decision.neighbor_logits.cpu(), decision.familiarity.cpu()))
     return results

@@ -3,54 +3,90 @@
 import json
 import re
 from pathlib import Path
-from typing import Any
 
+import numpy as np
 from safetensors import safe_open
+from torch import Tensor
+from transformers import TrainingArguments
 
-from ..model.checksums import verify_file
-from ..model.errors import UsageError, logger
+from ..core.checksums import verify_file
+from ..core.errors import UsageError, logger
+from ..core.folder import check_writable_folder, folder_manifest
+from ..core.manifest import Manifest
+from ..core.memory import Memory
+from ..core.memory_files import read_memory
+from ..model.configuration import RetrievalAugmentedConfig
+from ..model.memory_module import memory_from_slots
+
+_FIX = "Resume from an earlier checkpoint."
 
 
-def resolve_checkpoint(request: str | Path | bool, args: Any, model: Any) -> Path:
+def resolve_checkpoint(
+    request: str | Path | bool, args: TrainingArguments, config: RetrievalAugmentedConfig, memory: Memory
+) -> tuple[Path, Memory]:
+    """The checkpoint to resume from, and its memory, which the Trainer does not load."""
     if request is not True:
-        _check(Path(str(request)), args, model)
-        return Path(str(request))
-    folders = [
-        path for path in Path(args.output_dir).glob("checkpoint-*") if re.fullmatch(r"checkpoint-\d+", path.name)
-    ]
-    for folder in sorted(folders, key=lambda path: -int(path.name.partition("-")[2])):
+        return Path(str(request)), _checked_memory(Path(str(request)), args, config, memory)
+    for folder in _checkpoints(Path(args.output_dir)):
         try:
-            _check(folder, args, model)
-            return folder
+            return folder, _checked_memory(folder, args, config, memory)
         except UsageError as error:
             logger.warning("Passing over a checkpoint: %s", error)
     raise UsageError(f"{args.output_dir} has no complete checkpoint. Train without resuming, and set --save-steps.")
 
 
-def _check(folder: Path, args: Any, model: Any) -> None:
-    config, fix = model.config, "Resume from an earlier checkpoint."
+def check_checkpoint_folder(output_dir: Path) -> None:
+    """The Trainer overwrites and deletes whatever is named like a checkpoint."""
+    check_writable_folder(output_dir)
+    for folder in _checkpoints(output_dir):
+        if any(folder.glob("[!.]*")) and folder_manifest(folder) is None:
+            raise UsageError(f"{folder} is no checkpoint of a classifier, and training could delete it. Move it away.")
+
+
+def _checkpoints(output_dir: Path) -> list[Path]:
+    """The newest first."""
+    folders = [path for path in output_dir.glob("checkpoint-*") if re.fullmatch(r"checkpoint-\d+", path.name)]
+    return sorted(folders, key=lambda path: -int(path.name.partition("-")[2]))
+
+
+def _checked_memory(folder: Path, args: TrainingArguments, config: RetrievalAugmentedConfig, memory: Memory) -> Memory:
     try:
         # The trainer's state is the last file that it writes.
         json.loads((folder / "trainer_state.json").read_text(encoding="utf-8"))
         saved = type(config).from_dict(json.loads((folder / "config.json").read_text(encoding="utf-8")))
     except (OSError, json.JSONDecodeError) as error:
-        raise UsageError(f"{folder} is not a complete checkpoint ({error}). {fix}") from error
-    for name, checksum in saved.file_checksums.items():
-        verify_file(folder / name, checksum, fix)
-    random_states = [f"rng_state_{args.process_index}.pth"] if args.world_size > 1 else []
-    if not args.save_on_each_node and args.world_size > 1:
-        random_states = [f"rng_state_{rank}.pth" for rank in range(args.world_size)]
-    for name in ("optimizer.pt", "scheduler.pt", *(random_states or ["rng_state.pth"])):
+        raise UsageError(f"{folder} is not a complete checkpoint ({error}). {_FIX}") from error
+    manifest = folder_manifest(folder)
+    if manifest is None:
+        raise UsageError(f"{folder} is not a checkpoint of a classifier. {_FIX}")
+    for name, checksum in manifest.checksums.items():
+        verify_file(folder / name, checksum, _FIX)
+    for name in ("optimizer.pt", "scheduler.pt", *_random_states(args)):
         if not (folder / name).is_file():
-            raise UsageError(f"{folder} lacks {name}. {fix} Use the same number of processes as before.")
+            raise UsageError(f"{folder} lacks {name}. {_FIX} Use the same number of processes as before.")
     if saved.key_settings() != config.key_settings() or saved.id2label != config.id2label:
         raise UsageError(f"{folder} was trained with other flags or classes. Resume with the same command as before.")
-    if not all(_same_examples(folder / name, model._state()) for name in saved.file_checksums):
+    found = _saved_memory(folder, manifest)
+    same_texts = np.array_equal(found.rows.fingerprints, memory.rows.fingerprints)
+    if not (same_texts and np.array_equal(found.label_indices, memory.label_indices)):
         raise UsageError(f"{folder} was trained on other examples. Resume with the same data and seed as before.")
+    return found
 
 
-def _same_examples(weights: Path, state: Any) -> bool:
-    with safe_open(weights, "pt") as file:
-        names = file.keys()
-        matches = filter(None, (re.search(r"\bmemory\.(fingerprints|labels)\._extra_state$", name) for name in names))
-        return all(file.get_tensor(match.string).equal(getattr(state, match[1])) for match in matches)
+def _random_states(args: TrainingArguments) -> list[str]:
+    if args.world_size == 1:
+        return ["rng_state.pth"]
+    ranks = [args.process_index] if args.save_on_each_node else range(args.world_size)
+    return [f"rng_state_{rank}.pth" for rank in ranks]
+
+
+def _saved_memory(folder: Path, manifest: Manifest) -> Memory:
+    if manifest.format_version > 1:
+        return read_memory(lambda name: folder / name)
+    slots: dict[str, Tensor] = {}
+    for weights in manifest.checksums:
+        with safe_open(folder / weights, "pt") as file:
+            names = file.keys()
+            matches = filter(None, (re.search(r"\bmemory\.(\w+)\._extra_state$", name) for name in names))
+            slots |= {match[1]: file.get_tensor(match.string) for match in matches}
+    return memory_from_slots(slots)

@@ -3,96 +3,112 @@
 import copy
 import tempfile
 from collections.abc import Callable
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from torch import nn
 from transformers import EarlyStoppingCallback, set_seed
 
+from ..core.errors import UsageError, listed, logger
+from ..core.folder import check_destination
+from ..core.labels import check_classes, label_key
+from ..core.model_options import ModelOptions
+from ..core.options import field_names, reject_unknown
 from ..data.examples import Examples, check_unique_ids, load_examples
 from ..data.options import ReadOptions
-from ..model.adapters import lora_config
+from ..data.sources import DataSource
 from ..model.building import checked_options
-from ..model.errors import UsageError, listed, logger
-from ..model.labels import check_classes, label_key
 from ..model.modeling import EncoderForRetrievalAugmentedClassification
-from ..model.options import ModelOptions, field_names, reject_unknown
+from ..model.remote_code import shipped_files
 from .arguments import RetrievalTrainingArguments
-from .calibration import LEAST_ROWS, held_out_rows
 from .indexing import corpus_source
+from .plan import TrainingPlan, make_plan
 from .recipe import ENCODERS, Recipe, choose_recipe, layers_to_freeze
-from .trainer import RetrievalTrainer
-
-# Past this many held-out rows, a second run takes minutes and gains little.
-_MOST_REHEARSED_ROWS = 100
+from .trainer import RetrievalTrainer, unwrapped
 
 
 def fit(
-    data: Any,
+    data: DataSource,
     *,
-    output_dir: str | PathLike | None = None,
-    eval_file: Any = None,
-    encoder: str | PathLike | None = None,
+    output_dir: str | PathLike[str] | None = None,
+    eval_file: DataSource | None = None,
+    encoder: str | PathLike[str] | None = None,
     quality: str | None = None,
-    corpus: Any = None,
+    corpus: DataSource | None = None,
     lora: bool = False,
     early_stopping_patience: int | None = None,
     **options: Any,
-) -> Any:
-    """Train a classifier and return it; with `output_dir`, also save it.
+) -> EncoderForRetrievalAugmentedClassification:
+    """Train a classifier. Whatever can be refused is refused before training starts.
 
-    With no `encoder`, one is chosen from the data: a small one for `quality="fast"`, a base-size one for "best".
-    `data` and `eval_file` are anything that `read_examples` reads. `options` are the flags of `retrieval-cls train`:
-    those for reading, the model's, and those of `RetrievalTrainingArguments`.
+    Args:
+        data: The labelled examples, in any form that `read_examples` reads.
+        output_dir: A folder to save the model in.
+        eval_file: Rows for evaluation, calibration and the architecture search.
+        encoder: A Hub name or folder; by default one is chosen from the data.
+        quality: "fast" chooses among small encoders, and "best" among base-size ones.
+        corpus: For fusion: a file or list of texts, or a folder from `build_corpus`.
+        lora: Train a LoRA adapter.
+        early_stopping_patience: Stop after this many evaluations without a better accuracy.
+        **options: The flags of docs/options.md, and those of `TrainingArguments`.
+
+    Returns:
+        The trained model, with every example in its memory.
+
+    Example:
+        >>> fit(rows, encoder=encoder, max_steps=2, disable_tqdm=True).labels
+        ['Billing', 'Login']
     """
     groups = (ReadOptions, ModelOptions, RetrievalTrainingArguments)
     reject_unknown(options, [name for group in groups for name in field_names(group)])
     reading, flags, schedule = ({name: options[name] for name in field_names(g) if name in options} for g in groups)
 
-    # Everything that can be wrong is checked before a model is downloaded.
     examples = load_examples(data, ReadOptions(**reading))
     check_classes(examples.classes, examples.name)
     check_unique_ids(examples)
     evaluation = None if eval_file is None else _evaluation_examples(eval_file, reading, examples)
-    checked_options(flags, examples.classes)
-    corpus = None if corpus is None else corpus_source(corpus, flags)
-    if output_dir is not None and Path(output_dir).is_file():
-        raise UsageError(f"output_dir={str(output_dir)!r} is a file. Give a folder.")
-    if quality not in (None, *ENCODERS):
-        raise UsageError(f"quality={quality!r} is not valid. Use one of: {listed(ENCODERS)}.")
-    if quality and encoder:
-        raise UsageError(f"quality={quality!r} chooses an encoder, and {str(encoder)!r} was given. Leave one out.")
+    searches = checked_options(flags, examples.classes).fusion == "search"
+    corpus_texts = None if corpus is None else corpus_source(corpus, flags)
+    _check_choice(encoder, quality)
+    _check_destination(output_dir, schedule)
 
     with tempfile.TemporaryDirectory() as scratch:
         args = _arguments(schedule, output_dir or scratch, evaluation is not None, early_stopping_patience)
+        has_default_length = args.max_steps == -1 and args.num_train_epochs is None
+        plan = make_plan(examples, evaluation, args, searches=searches, may_run_twice=has_default_length)
+        recipe = Recipe(str(encoder))
         if encoder is None:
-            spare = set() if evaluation else set(held_out_rows(examples, args))
-            recipe = choose_recipe(examples, quality, flags, args.device, spare)
+            recipe = choose_recipe(examples, plan.choosable, quality, flags, args.device)
             logger.warning("Chose %s. %s", recipe.encoder, recipe.reason)
-        else:
-            recipe = Recipe(str(encoder))
+            plan = plan.after_choosing_on(recipe.chosen_on or examples.select([]))
 
-        def build() -> Any:
+        def build() -> nn.Module:
             set_seed(args.seed)
             model = EncoderForRetrievalAugmentedClassification.from_encoder(
                 recipe.encoder, examples.classes, pairs=any(examples.text_pairs), **recipe.flags | flags
             ).to(args.device)
-            if corpus is not None:
-                model.set_corpus(corpus)
+            if corpus_texts is not None:
+                model.set_corpus(corpus_texts)
             return _with_lora(model) if lora else model
 
-        model = build()
+        wrapped = build()
+        model = unwrapped(wrapped)
         if "freeze_layers" not in schedule and args.max_steps != 0:
-            args.freeze_layers = layers_to_freeze(model, examples)
-        trainer = _train(model, build, args, examples, evaluation, early_stopping_patience)
-        model = trainer._classifier
-        if recipe.reason:
-            model.memory.update_fields(report={**model.memory.read().report, "choice": recipe.reason})
-        if evaluation is not None:
-            from ..reporting.evaluation import evaluate_model, record_results  # slow to import
-
-            note = "These rows also guided training or calibration, so the figures lean optimistic."
-            record_results(model, evaluate_model(model, evaluation), note)
+            args.freeze_layers, looked_at = layers_to_freeze(model, plan.choosable)
+            plan = plan.after_choosing_on(looked_at)
+        logger.info(
+            "Training the %s head on %s: %d examples, %d classes.",
+            *(model.config.head, recipe.encoder, len(examples), len(model.labels)),
+        )
+        plan.announce()
+        callbacks = [EarlyStoppingCallback(early_stopping_patience)] if early_stopping_patience else None
+        trainer = RetrievalTrainer(wrapped, args, train_dataset=plan, eval_dataset=evaluation, callbacks=callbacks)
+        trainer.train()
+        if plan.second_run:
+            _calibrate_on_a_second_run(model, build, plan.second_run, args, trainer.args.max_steps)
+        _report(model, recipe, evaluation)
         if output_dir is not None:
             trainer.save_model()
         elif args.push_to_hub:
@@ -102,59 +118,53 @@ def fit(
     return model
 
 
-def _train(
-    model: Any,
-    build: Callable[[], Any],
-    args: Any,
-    examples: Examples,
-    evaluation: Examples | None,
-    patience: int | None,
-) -> RetrievalTrainer:
-    config = model.config
-    logger.info(
-        "Training the %s head on %s: %d examples, %d classes.",
-        *(config.head, config.encoder_name, len(examples), len(model.labels)),
+def _check_choice(encoder: str | PathLike[str] | None, quality: str | None) -> None:
+    if quality not in (None, *ENCODERS):
+        raise UsageError(f"quality={quality!r} is not valid. Use one of: {listed(ENCODERS)}.")
+    if quality and encoder:
+        raise UsageError(f"quality={quality!r} chooses an encoder, and {str(encoder)!r} was given. Leave one out.")
+
+
+def _check_destination(output_dir: str | PathLike[str] | None, schedule: dict[str, Any]) -> None:
+    if output_dir is not None:
+        check_destination(Path(output_dir), shipped_files())
+    elif schedule.get("push_to_hub") and not schedule.get("hub_model_id"):
+        raise UsageError("push_to_hub=True needs a name for the repository. Give hub_model_id='owner/name'.")
+
+
+def _calibrate_on_a_second_run(
+    model: EncoderForRetrievalAugmentedClassification,
+    build: Callable[[], nn.Module],
+    plan: TrainingPlan,
+    args: RetrievalTrainingArguments,
+    first_steps: int,
+) -> None:
+    logger.warning(
+        "Calibrating on a second run, which holds out %d rows and is then thrown away.", len(plan.calibrating)
     )
-    # With few rows, keeping a fifth from the gradient steps costs about half a point.
-    rehearses = (
-        args.calibrate
-        and evaluation is None
-        and config.fusion != "search"
-        and (args.max_steps, args.num_train_epochs) == (-1, None)
-        and LEAST_ROWS <= len(held_out_rows(examples, args)) <= _MOST_REHEARSED_ROWS
-    )
-    trainer = RetrievalTrainer(
-        model=model,
-        args=_changed(args, calibrate=False) if rehearses else args,
-        train_dataset=examples,
-        eval_dataset=evaluation,
-        callbacks=[EarlyStoppingCallback(patience)] if patience else None,
-    )
-    trainer.train()
-    if rehearses:
-        logger.warning("Trained on every row. Calibrating on a second run, which is then thrown away.")
-        second = _changed(
-            args,
-            # A sentence encoder's cosines rise as it trains, so a shorter run would set `unfamiliar` too low.
-            max_steps=-1 if config.head == "prototype" else trainer.args.max_steps // 2,
-            save_strategy="no",
-            resume_from_checkpoint=None,
-            push_to_hub=False,
-            report_to=[],
-        )
-        rehearsal = RetrievalTrainer(build(), second, train_dataset=examples)
-        rehearsal.train()
-        model.memory.update_fields(calibration=rehearsal.model.memory.read().calibration)
-    return trainer
+    args = copy.copy(args)
+    # A sentence encoder's cosines rise as it trains, so a shorter run would set `unfamiliar` too low.
+    args.max_steps = -1 if model.config.head == "prototype" else first_steps // 2
+    args.save_strategy, args.resume_from_checkpoint, args.push_to_hub, args.report_to = "no", None, False, []
+    second = build()
+    RetrievalTrainer(second, args, train_dataset=plan).train()
+    calibration = replace(unwrapped(second).parts.store.memory.calibration, second_run=True)
+    model.parts.store.annotate(lambda memory: replace(memory, calibration=calibration))
 
 
-def _changed(args: Any, **changes: Any) -> Any:
-    changed = copy.copy(args)
-    vars(changed).update(changes)
-    return changed
+def _report(model: EncoderForRetrievalAugmentedClassification, recipe: Recipe, evaluation: Examples | None) -> None:
+    """What the card says of the run."""
+    if recipe.reason:
+        model.parts.store.annotate(lambda memory: memory.with_report(choice=recipe.reason))
+    if evaluation is not None:
+        from ..evaluation.evaluation import evaluate_model, record_results  # slow to import
+
+        note = "These rows also set the calibration, so its error leans optimistic."
+        is_calibrated = model.parts.store.memory.calibration.rows > 0
+        record_results(model, evaluate_model(model, evaluation), note if is_calibrated else None)
 
 
-def _evaluation_examples(source: Any, reading: dict[str, Any], training: Examples) -> Examples:
+def _evaluation_examples(source: DataSource, reading: dict[str, Any], training: Examples) -> Examples:
     shared = {name: value for name, value in reading.items() if name.endswith("_column") and name != "id_column"}
     examples = load_examples(source, ReadOptions(**shared), split="validation")
     known = {label_key(label) for label in training.classes}
@@ -166,7 +176,9 @@ def _evaluation_examples(source: Any, reading: dict[str, Any], training: Example
     return examples
 
 
-def _arguments(given: dict[str, Any], folder: Any, has_evaluation: bool, patience: int | None) -> Any:
+def _arguments(
+    given: dict[str, Any], folder: str | PathLike[str], has_evaluation: bool, patience: int | None
+) -> RetrievalTrainingArguments:
     settings: dict[str, Any] = {"calibrate": True, "balance_classes": True, "use_label_names": True}
     if "save_steps" in given:
         settings |= {"save_strategy": "steps"}
@@ -189,7 +201,9 @@ def _arguments(given: dict[str, Any], folder: Any, has_evaluation: bool, patienc
         raise UsageError(str(error)) from error
 
 
-def _with_lora(model: Any) -> Any:
+def _with_lora(model: EncoderForRetrievalAugmentedClassification) -> nn.Module:
     from peft import get_peft_model
+
+    from ..model.lora import lora_config
 
     return get_peft_model(model, lora_config(model))

@@ -11,37 +11,53 @@ import numpy as np
 from accelerate.utils import gather_object
 from tqdm.auto import tqdm
 
+from ..core.errors import UsageError, logger
+from ..core.formats import JsonObject
+from ..core.model_options import DEFAULT_ENCODER
 from ..data.examples import open_rows
 from ..data.options import ReadOptions, read_options
-from ..model.corpus_format import read_manifest
-from ..model.errors import UsageError, logger
-from ..model.options import DEFAULT_ENCODER
-from ..model.query_encoder import QueryEncoder
-from .corpus_writer import EXACT_ROWS, CorpusWriter
-from .processes import divided, is_main_process, join_processes
+from ..data.sources import DataSource
+from ..fusion.corpus_format import read_manifest
+from ..fusion.corpus_writer import EXACT_ROWS, CorpusWriter
+from ..fusion.query_encoder import QueryEncoder
+from .processes import is_main_process, join_processes, map_across_processes
 
 _CHUNK = 2048
 
 
 def build_corpus(
-    texts: Any,
+    texts: DataSource,
     output_dir: str | PathLike,
     *,
     encoder: str | PathLike = DEFAULT_ENCODER,
     query_layers: int | None = None,
     exact_rows: int = EXACT_ROWS,
     progress: bool = True,
-    **reading: Any,
-) -> dict[str, Any]:
-    """Encode `texts` into the folder `output_dir`, and return its manifest. Run again after a kill, it resumes.
+    **reading: object,
+) -> JsonObject:
+    """Encode unlabelled texts as a corpus for fusion. Run again after a kill, it resumes.
 
-    A corpus of more than `exact_rows` rows gets a FAISS index.
+    Args:
+        texts: A list of texts, or anything that `read_examples` reads.
+        output_dir: The corpus's folder.
+        encoder: The frozen encoder's Hub name or folder.
+        query_layers: How many of its first layers to use; by default a third.
+        exact_rows: A corpus of more rows gets a FAISS index.
+        progress: Show a bar.
+        **reading: The options of `read_examples`.
+
+    Returns:
+        The corpus's manifest.
+
+    Example:
+        >>> build_corpus(["Where is my parcel?", "Thanks!"], "corpus", encoder=encoder, progress=False)["rows"]
+        2
     """
     if query_layers is not None and query_layers < 1:
         raise UsageError(f"query_layers={query_layers} is not valid. Give at least 1.")
     stream = _texts(texts, read_options(reading))
     processes, folder = join_processes(), Path(output_dir)
-    model = QueryEncoder.from_name(str(encoder), query_layers).to(processes.device)
+    model = QueryEncoder.from_name(str(encoder), query_layers, {}).to(processes.device)
     config = model.network.config
     identity = {"encoder": str(encoder), "layers": config.num_hidden_layers, "encoder_checksum": model.checksum()}
     writer = CorpusWriter(folder, config.hidden_size, identity, exact_rows) if is_main_process() else None
@@ -60,7 +76,7 @@ def build_corpus(
 
     with tqdm(desc="Encoding the corpus", unit="text", initial=done, disable=not (progress and writer)) as bar:
         while chunk := list(islice(stream, _CHUNK)):
-            vectors = np.concatenate(divided(encode, chunk))
+            vectors = np.concatenate(map_across_processes(encode, chunk))
             digest.update(b"".join(text.encode() + b"\0" for text in chunk))
             if writer:
                 writer.append(chunk, vectors, digest.hexdigest())
@@ -69,7 +85,7 @@ def build_corpus(
     return writer.finish(progress) if writer else {}
 
 
-def corpus_source(corpus: Any, flags: dict[str, Any]) -> Path | list[str]:
+def corpus_source(corpus: DataSource, flags: dict[str, Any]) -> Path | list[str]:
     """What `set_corpus` takes. A built corpus also says which query encoder to use, unless `flags` do."""
     if flags.get("fusion", "none") == "none":
         raise UsageError("A corpus has no use with fusion='none'. Choose a --fusion, or leave --corpus out.")
@@ -85,7 +101,7 @@ def corpus_source(corpus: Any, flags: dict[str, Any]) -> Path | list[str]:
     return texts
 
 
-def _texts(source: Any, options: ReadOptions) -> Iterator[str]:
+def _texts(source: DataSource, options: ReadOptions) -> Iterator[str]:
     """Each text of a pair is a row of its own."""
     table, _, rows = open_rows(source, options, labelled=False, split="train")
 

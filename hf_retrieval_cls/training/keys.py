@@ -1,66 +1,72 @@
 """Filling the memory from training data, and keeping its keys in step with the encoder."""
 
 from collections.abc import Sequence
-from dataclasses import fields, replace
-from typing import Any
+from dataclasses import replace
 
-import torch
 from accelerate.utils import gather_object
 from torch import Tensor
+from tqdm.auto import tqdm
 
+from ..core.edits import add, assign_ids
+from ..core.interfaces import Encoded, Encoder
+from ..core.memory import Memory
 from ..data.examples import Examples
-from ..model.editing import Encoded, add, assign_ids, select
-from ..model.inference import encode
-from .processes import divided, is_main_process
+from ..model.network import Parts, RetrievalPreTrainedModel
+from .batching import label_indices
+from .processes import is_main_process, map_across_processes
 
 
-def encode_divided(model: Any, texts: Sequence[str], pairs: Sequence[str | None], progress: bool) -> Encoded:
-    title = "Encoding the memory" if progress and is_main_process() else None
-    shares = divided(
-        lambda rows: encode(model, [texts[row] for row in rows], [pairs[row] for row in rows], title), range(len(texts))
-    )
-    return Encoded(*(torch.cat([getattr(share, item.name) for share in shares]) for item in fields(Encoded)))
+def encode_across_processes(
+    encoder: Encoder, texts: Sequence[str], pairs: Sequence[str | None], progress: bool
+) -> Encoded:
+    def encode(rows: Sequence[int]) -> Encoded:
+        hidden = None if progress and is_main_process() else True
+        with tqdm(total=len(rows), desc="Encoding the memory", unit="text", disable=hidden, leave=False) as bar:
+            return encoder.encode([texts[row] for row in rows], [pairs[row] for row in rows], advance=bar.update)
+
+    return Encoded.joined(map_across_processes(encode, range(len(texts))))
 
 
-def remember(model: Any, examples: Examples, labels: list[int], progress: bool) -> list[int]:
+def remember(parts: Parts, examples: Examples, progress: bool) -> list[int]:
     """Add the examples that the memory lacks, and return each example's row in it."""
-    state = model._state()
-    present: dict[tuple[Any, ...], list[int]] = {}
-    for row, key in enumerate(zip(state.texts, state.text_pairs, state.labels.tolist(), strict=True)):
-        present.setdefault(key, []).append(row)
+    memory = parts.store.memory
+    labels = [memory.classes[index].name for index in label_indices(memory.labels, examples)]
+    present: dict[tuple[object, ...], list[int]] = {}
+    for row, example in enumerate(memory.examples):
+        present.setdefault((example.text, example.text_pair, *example.labels), []).append(row)
     rows: list[int] = []
     new: list[int] = []
     for index, key in enumerate(zip(examples.texts, examples.text_pairs, labels, strict=True)):
         if present.get(key):
             rows.append(present[key].pop(0))
         else:
-            rows.append(len(state) + len(new))
+            rows.append(len(memory) + len(new))
             new.append(index)
     if new:
         fresh = examples.select(new)
-        encoded = encode_divided(model, fresh.texts, fresh.text_pairs, progress)
-        names, ids = [state.classes[labels[index]] for index in new], [row.id for row in fresh.rows]
-        model._edit(lambda old: add(old, fresh.texts, fresh.text_pairs, names, ids, encoded, correction=False))
+        encoded = encode_across_processes(parts.encoder, fresh.texts, fresh.text_pairs, progress)
+        names, ids = [labels[index] for index in new], [row.id for row in fresh.rows]
+        parts.store.rebuild(lambda old: add(old, encoded, names, ids, correction=False))
     return rows
 
 
-def numbered(examples: Examples, state: Any) -> Examples:
+def with_ids(examples: Examples, memory: Memory) -> Examples:
     """Ids in the order of the file, which they would not be if held-out rows got theirs on joining."""
-    ids, _ = assign_ids(state, [row.id for row in examples.rows])
+    ids, _ = assign_ids(memory, [row.id for row in examples.rows])
     return replace(examples, rows=[replace(row, id=name) for row, name in zip(examples.rows, ids, strict=True)])
 
 
-def rejoin(model: Any, examples: Examples, labels: list[int], progress: bool) -> None:
+def remember_in_order(parts: Parts, examples: Examples, progress: bool) -> None:
     """Add the held-out examples, each in its place among the others."""
-    rows = remember(model, examples, labels, progress)
-    others = sorted(set(range(len(model._state()))) - set(rows))
-    model._edit(lambda state: select(state, others + rows))
+    rows = remember(parts, examples, progress)
+    others = sorted(set(range(len(parts.store.memory))) - set(rows))
+    parts.store.rebuild(lambda memory: memory.with_rows(others + rows))
 
 
 class KeyKeeper:
-    """Text is the truth and keys are a cache of it."""
+    """The keys are a cache of the texts, which each update of the encoder makes stale."""
 
-    def __init__(self, model: Any, progress: bool) -> None:
+    def __init__(self, model: RetrievalPreTrainedModel, progress: bool) -> None:
         self.model, self.progress = model, progress
         self.stale = False
         self._pending: list[tuple[Tensor, Tensor]] = []
@@ -73,17 +79,19 @@ class KeyKeeper:
         pending, self._pending, self.stale = gather_object(self._pending), [], True
         if not pending:
             return
-        keys = self.model.memory.read().keys.clone()
+        store = self.model.parts.store
+        keys = store.memory.rows.keys.copy()
         # One by one: where a row occurs twice, every process must keep the same vector.
         for rows, vectors in pending:
-            for row, vector in zip(rows.tolist(), vectors, strict=True):
+            for row, vector in zip(rows.tolist(), vectors.numpy(), strict=True):
                 if row >= 0:
                     keys[row] = vector
-        self.model.memory.update_fields(keys=keys)
+        store.rebuild(lambda memory: memory.with_keys(keys))
 
     def refresh(self) -> None:
         if self.stale:
-            state = self.model.memory.read()
-            encoded = encode_divided(self.model, state.required_texts("Training"), state.text_pairs, self.progress)
-            self.model.memory.update_fields(keys=encoded.keys)
+            parts = self.model.parts
+            texts, pairs = parts.store.memory.required_texts("Training"), parts.store.memory.text_pairs
+            keys = encode_across_processes(parts.encoder, texts, pairs, self.progress).keys
+            parts.store.rebuild(lambda memory: memory.with_keys(keys))
             self.stale = False

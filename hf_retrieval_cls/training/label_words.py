@@ -1,13 +1,13 @@
 """Choosing a prompt's label words from the examples, for classes whose names the encoder would never fill in."""
 
 from itertools import permutations
-from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn.functional import linear, one_hot
 
-from ..model.families import family_of
+from ..encoders.families import family_of
+from ..model.modeling import EncoderForRetrievalAugmentedClassification
 from .meanings import MOOD_WORDS, answers_of, moods_of
 
 # Only words that the encoder finds likely here compete. Among all words, a few examples would pick by chance.
@@ -15,7 +15,9 @@ _CANDIDATES = 200
 _WORDS_PER_CLASS = 8
 
 
-def choose_label_words(model: Any, keys: Tensor, labels: Tensor, pairs: bool) -> dict[str, str]:
+def choose_label_words(
+    model: EncoderForRetrievalAugmentedClassification, keys: Tensor, labels: Tensor, pairs: bool
+) -> dict[str, str]:
     """`keys` are the untrained model's mask vectors."""
     classes = model.labels
     if known := [MOOD_WORDS[mood] for mood in moods_of(classes)] or (pairs and answers_of(classes)):
@@ -43,7 +45,7 @@ def choose_label_words(model: Any, keys: Tensor, labels: Tensor, pairs: bool) ->
 
 
 @torch.no_grad()
-def _word_scores(model: Any, keys: Tensor) -> tuple[Tensor, list[str]]:
+def _word_scores(model: EncoderForRetrievalAugmentedClassification, keys: Tensor) -> tuple[Tensor, list[str]]:
     """[rows, words] log-probabilities at the mask, of the tokens that are a whole word after a space."""
     tokenizer, backbone = model.tokenizer.backend_tokenizer, model.backbone
     decoded = tokenizer.decode_batch([[token] for token in range(tokenizer.get_vocab_size())])

@@ -1,12 +1,12 @@
 """What the trainer logs beyond the total loss."""
 
 from collections import defaultdict
+from collections.abc import Mapping
 from statistics import fmean
-from typing import Any
 
 import torch
 from accelerate.utils import gather_object
-from transformers import ProgressCallback
+from transformers import ProgressCallback, TrainerControl, TrainerState, TrainingArguments
 
 from ..model.objectives import kendall_tau
 
@@ -23,14 +23,14 @@ class TermLog:
     def add(self, name: str, value: float) -> None:
         self._values[name].append(value)
 
-    def add_batch(self, outputs: Any, diagnostics: bool) -> None:
+    def add_batch(self, outputs: Mapping[str, torch.Tensor], diagnostics: bool) -> None:
         for name in ("likelihood_loss", "term_loss"):
             if outputs.get(name) is not None:
                 self.add(name, outputs[name].mean().item())
         if diagnostics:
             self._values["kendall_tau_prime"] += (row_taus(outputs) > 0).tolist()
 
-    def add_gradient(self, retriever: Any) -> None:
+    def add_gradient(self, retriever: torch.nn.Module) -> None:
         """Section 5.2: is the mean absolute gradient of the retriever's own parameters over the threshold?"""
         gradients = [weight.grad.flatten() for weight in retriever.parameters() if weight.grad is not None]
         self._strong_gradients.append(
@@ -49,14 +49,16 @@ class TermLog:
         return logs
 
 
-def row_taus(outputs: Any) -> torch.Tensor:
+def row_taus(outputs: Mapping[str, torch.Tensor]) -> torch.Tensor:
     return kendall_tau(outputs["neighbor_weights"], outputs["gold_log_odds"], outputs["neighbor_rows"] >= 0)
 
 
 class ProgressBar(ProgressCallback):
     """Shows logs in the bar. The stock callback prints them to stdout, where results belong."""
 
-    def on_log(self, args: Any, state: Any, control: Any, logs: Any = None, **kwargs: Any) -> None:
+    def on_log(
+        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, logs: dict[str, float], **_: object
+    ) -> None:
         shown = {name: value for name, value in logs.items() if name.endswith(("loss", "accuracy", "prime", "share"))}
         if state.is_world_process_zero and self.training_bar is not None and shown:
             self.training_bar.set_postfix(shown)

@@ -3,7 +3,7 @@
 import re
 from statistics import median
 
-from ..model.labels import Label
+from ..core.labels import Label
 
 _AGREEING = "(entail|duplic|equiv|paraphr|simil|match|relat|relev|same|support).*"
 _ANSWERS = {

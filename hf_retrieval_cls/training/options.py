@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from ..model.options import option
+from ..core.options import option
 
 
 @dataclass(kw_only=True)

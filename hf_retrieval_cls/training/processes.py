@@ -21,7 +21,7 @@ def is_main_process() -> bool:
     return int(os.environ.get("RANK", "0")) == 0
 
 
-def divided(work: Callable[[Sequence[Item]], Result], items: Sequence[Item]) -> list[Result]:
+def map_across_processes(work: Callable[[Sequence[Item]], Result], items: Sequence[Item]) -> list[Result]:
     """`work` on one consecutive share of `items` per process. Every process gets all results, in order."""
     if not (torch.distributed.is_available() and torch.distributed.is_initialized()):
         return [work(items)]

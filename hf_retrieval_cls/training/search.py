@@ -2,19 +2,27 @@
 
 import random
 from pathlib import Path
-from typing import Any
 
 import torch
+from accelerate import Accelerator
 from safetensors.torch import load_file, save_file
 
-from ..model.errors import UsageError
+from ..core.errors import UsageError
+from ..model.network import RetrievalPreTrainedModel
+from .arguments import RetrievalTrainingArguments
 from .batching import Collator, Tokenized
 
 STATE_FILE = "architecture_optimizer.safetensors"
 
 
 class ArchitectureSearch:
-    def __init__(self, model: Any, validation: Tokenized, args: Any, accelerator: Any) -> None:
+    def __init__(
+        self,
+        model: RetrievalPreTrainedModel,
+        validation: Tokenized,
+        args: RetrievalTrainingArguments,
+        accelerator: Accelerator,
+    ) -> None:
         self.model, self.validation, self.args, self.accelerator = model, validation, args, accelerator
         self.collate = Collator(model.config.special_ids["pad"])
         self.alpha = torch.zeros_like(model.fusion.alpha.tensor, requires_grad=True)

@@ -1,112 +1,154 @@
 """The Trainer subclass."""
 
 import copy
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import PrinterCallback, ProgressCallback, Trainer, TrainerCallback
-from transformers.trainer_utils import TrainOutput
+from huggingface_hub import CommitInfo
+from torch import Tensor, nn
+from torch.utils.data import DataLoader
+from transformers import EarlyStoppingCallback, PrinterCallback, ProgressCallback, Trainer, TrainerCallback
+from transformers.trainer_utils import EvalLoopOutput, TrainOutput
 
+from ..core.errors import UsageError
+from ..core.folder import write_errors
 from ..data.examples import Examples, check_unique_ids, load_examples
+from ..data.sources import DataSource
 from ..model.adapters import has_adapter
-from ..model.errors import UsageError, logger
-from ..model.inference import fingerprints
+from ..model.hub import check_pushable
+from ..model.modeling import EncoderForRetrievalAugmentedClassification
 from .arguments import RetrievalTrainingArguments, fill_defaults
-from .batching import Collator, Tokenized, balance, label_indices, tokenized
-from .calibration import LEAST_ROWS, calibrate, held_out_rows
-from .checkpoints import resolve_checkpoint
-from .keys import KeyKeeper, numbered, rejoin, remember
-from .label_names import anchor_names, forget_names, helpful_names
+from .batching import Collator, Tokenized, label_indices, tokenized
+from .checkpoints import check_checkpoint_folder, resolve_checkpoint
+from .events import StepEvents
+from .keys import KeyKeeper
 from .logs import ProgressBar, TermLog, row_taus
-from .parameters import freeze, parameter_groups
+from .parameters import check_frozen_layers, freeze, parameter_groups
+from .plan import TrainingPlan, make_plan
+from .preparation import fill_memory, finish_memory, record_uses
+from .scores import ComputeMetrics, EvaluationScores
 from .search import ArchitectureSearch
 
 
 class RetrievalTrainer(Trainer):
-    """Trains a retrieval-augmented classifier on raw text, and fills its memory with the training examples.
+    """Trains a classifier on raw text, and fills its memory with the training examples.
 
-    Data sets are anything that `read_examples` reads. The other arguments are the Trainer's own.
+    The model stays as it is until the first call that needs the memory filled, such as `train` or `evaluate`.
+
+    Args:
+        model: A model from `from_encoder` or `load`, which PEFT may have wrapped.
+        args: The arguments. Those left at None follow the model and the data.
+        train_dataset: Anything that `read_examples` reads.
+        eval_dataset: The same, or a dict of such. The first also serves the search and the calibration.
+        compute_metrics: By default accuracy, macro F1 and Matthews correlation.
+        callbacks: As for the Trainer.
+        **options: The Trainer's other arguments.
+
+    Example:
+        >>> args = RetrievalTrainingArguments("out", max_steps=2, disable_tqdm=True)
+        >>> RetrievalTrainer(model, args, train_dataset=rows).train().global_step
+        2
     """
 
     loss_is_scaled_for_ga = True
 
     def __init__(
         self,
-        model: Any = None,
+        model: nn.Module | None = None,
         args: RetrievalTrainingArguments | None = None,
         *,
-        train_dataset: Any = None,
-        eval_dataset: Any = None,
-        compute_metrics: Any = None,
-        callbacks: list[Any] | None = None,
-        **options: Any,
+        train_dataset: DataSource | TrainingPlan | None = None,
+        eval_dataset: DataSource | Mapping[str, DataSource] | None = None,
+        compute_metrics: ComputeMetrics | None = None,
+        callbacks: list[TrainerCallback] | None = None,
+        **options: object,
     ) -> None:
-        self._classifier = model.get_base_model() if hasattr(model, "get_base_model") else model
-        if not hasattr(self._classifier, "memory"):
-            raise UsageError("RetrievalTrainer needs a retrieval-augmented `model`. Build one with `from_encoder`.")
+        self._classifier = classifier = unwrapped(model)
         if args is not None and not isinstance(args, RetrievalTrainingArguments):
             raise UsageError(f"args is a {type(args).__name__}. Use RetrievalTrainingArguments, which takes the same.")
         # A copy, since defaults that suit this data set are written into it.
         args = copy.copy(args) if args is not None else RetrievalTrainingArguments()
-        self._train_examples = None if train_dataset is None else load_examples(train_dataset)
-        self._eval_examples = None
-        if eval_dataset is not None:
-            named = _named_sets(eval_dataset)
-            sets = {name: load_examples(data, split="validation") for name, data in named.items()}
-            self._eval_examples = next(iter(sets.values()))
-            ready = {name: tokenized(self._classifier, examples) for name, examples in sets.items()}
-            eval_dataset = ready if named is eval_dataset else ready[""]
-        self._held_out = self._choose_held_out(args)
-        size = len(self._train_examples or ()) - len(self._held_out)
-        fill_defaults(args, self._classifier.config, size, lora=has_adapter(self._classifier))
-        freeze(self._classifier, args)
+        eval_sets = _evaluation_sets(eval_dataset)
+        self._plan = None if train_dataset is None else self._planned(train_dataset, eval_sets, args, callbacks or [])
+        fill_defaults(
+            args, classifier.config, len(self._plan.training) if self._plan else 0, lora=has_adapter(classifier)
+        )
+        check_frozen_layers(classifier, args)
 
-        self._keys = KeyKeeper(self._classifier, progress=not args.disable_tqdm)
+        self._keys = KeyKeeper(classifier, progress=not args.disable_tqdm)
         self._terms = TermLog()
-        self._search: ArchitectureSearch | None = None
-        self._user_metrics = compute_metrics
+        self._events = StepEvents(classifier, self._keys, self._terms)
         self._rows_in_update = 0
-        self._finished = False
-        options.setdefault("processing_class", self._classifier.tokenizer)
-        options.setdefault("data_collator", Collator(self._classifier.config.special_ids["pad"]))
+        self._is_prepared = self._is_finished = False
+        ready = {name: tokenized(classifier.parts, examples) for name, examples in eval_sets.items()}
+        options.setdefault("processing_class", classifier.tokenizer)
+        options.setdefault("data_collator", Collator(classifier.config.special_ids["pad"]))
         super().__init__(
             model=model,
             args=args,
-            eval_dataset=eval_dataset,
-            compute_metrics=self._metrics,
-            callbacks=[_Events(self), *(callbacks or [])],
+            train_dataset=self._plan and tokenized(classifier.parts, self._plan.training),
+            eval_dataset=ready.get("", ready or None),
+            compute_metrics=EvaluationScores(args, compute_metrics),
+            callbacks=[self._events, *(callbacks or [])],
             **options,
         )
         if self.pop_callback(ProgressCallback):
             self.add_callback(ProgressBar)
         self.remove_callback(PrinterCallback)
-        if self._train_examples is not None:
-            self._take_training_data(self._train_examples)
 
-    def train(self, resume_from_checkpoint: Any = None, **options: Any) -> TrainOutput:
-        """With `max_steps=0` the memory is filled and nothing is trained."""
-        if self._train_examples is None:
+    def train(self, resume_from_checkpoint: str | Path | bool | None = None, **options: object) -> TrainOutput:
+        """Train, and leave the model with fresh keys. With `max_steps=0`, only fill its memory.
+
+        Args:
+            resume_from_checkpoint: A checkpoint, or True for the last whole one in `output_dir`.
+            **options: Those of the Trainer's `train`.
+
+        Returns:
+            The steps, the loss and the timings.
+
+        Example:
+            >>> args = RetrievalTrainingArguments("out", max_steps=0)
+            >>> RetrievalTrainer(model, args, train_dataset=rows).train().global_step
+            0
+        """
+        if self._plan is None:
             raise UsageError("There is nothing to train on. Give the trainer a train_dataset.")
-        if self._finished:
-            self._take_training_data(self._train_examples)  # finishing moved the memory's rows
-        if self.args.max_steps == 0:
-            result = TrainOutput(0, 0.0, {})
-        else:
-            checkpoint = None
-            if request := resume_from_checkpoint or self.args.resume_from_checkpoint:
-                checkpoint = resolve_checkpoint(request, self.args, self._classifier)
-                if self._search:
-                    self._search.load(checkpoint)
-            self._mark_trained(self._train_examples)
+        args, parts, trains = self.args, self._classifier.parts, self.args.max_steps != 0
+        self._check_destinations()
+        if self._is_finished:
+            self._is_prepared = self._is_finished = False  # finishing moved the memory's rows
+        self._prepare()
+        checkpoint = None
+        if trains and (request := resume_from_checkpoint or args.resume_from_checkpoint):
+            checkpoint, memory = resolve_checkpoint(request, args, self._classifier.config, parts.store.memory)
+            if self._events.search:
+                self._events.search.load(checkpoint)
+            parts.store.restore(memory)
+        record_uses(parts, self._plan, trains=trains)
+        result = TrainOutput(0, 0.0, {})
+        if trains:
             result = super().train(resume_from_checkpoint=checkpoint and str(checkpoint), **options)
-        self._finish(self._train_examples, result.global_step)
+            # The best checkpoint's weights came without their keys.
+            self._keys.stale |= bool(args.load_best_model_at_end)
+        self._keys.refresh()
+        finish_memory(self._classifier.parts, self._plan, args, result.global_step)
+        if hasattr(self._classifier, "fusion"):
+            self._classifier.config.fusion_architecture = self._classifier.fusion.architecture()
+        self._is_finished = True
+        self.model.eval()
         return result
 
     def compute_loss(
-        self, model: Any, inputs: dict[str, Any], return_outputs: bool = False, num_items_in_batch: Any = None
-    ) -> Any:
-        """Eq. 9. `global_step` is the same for all micro-batches of an update, so all get the term or none."""
+        self,
+        model: nn.Module,
+        inputs: dict[str, Tensor],
+        return_outputs: bool = False,
+        num_items_in_batch: Tensor | int | None = None,
+    ) -> Tensor | tuple[Tensor, dict[str, Tensor]]:
+        # Eq. 9. `global_step` is the same for all micro-batches of an update, so all get the term or none.
+        self._prepare()
         training = model.training
         add_term = training and self.state.global_step % self.args.term_interval == 0
         outputs = model(**inputs, add_term=add_term, output_details=True)
@@ -123,29 +165,35 @@ class RetrievalTrainer(Trainer):
             outputs = {"logits": outputs["logits"]}
         return (loss, outputs) if return_outputs else loss
 
-    def get_batch_samples(self, *args: Any, **options: Any) -> Any:
+    def get_batch_samples(self, *args: object, **options: object) -> tuple[list[dict[str, Tensor]], Tensor | None]:
         batches, count = super().get_batch_samples(*args, **options)
         self._rows_in_update = sum(len(batch["labels"]) for batch in batches)
         return batches, count
 
-    def create_optimizer(self, model: Any = None) -> Any:
+    def create_optimizer(self, model: nn.Module | None = None) -> torch.optim.Optimizer:
+        self._prepare()
         if self.optimizer is None:
-            groups = parameter_groups(
-                self._classifier, self.args, set(self.get_decay_parameter_names(self._classifier))
-            )
+            decayed = set(self.get_decay_parameter_names(self._classifier))
             kind, settings = self.optimizer_cls_and_kwargs or self.get_optimizer_cls_and_kwargs(self.args, self.model)
-            self.optimizer: Any = kind(groups, **settings)
+            self.optimizer: torch.optim.Optimizer = kind(
+                parameter_groups(self._classifier, self.args, decayed), **settings
+            )
         return self.optimizer
 
-    def get_eval_dataloader(self, eval_dataset: Any = None) -> Any:
-        is_own = eval_dataset is None or (isinstance(self.eval_dataset, dict) and isinstance(eval_dataset, str))
-        return super().get_eval_dataloader(eval_dataset if is_own else self._tokenized(eval_dataset))
+    def get_train_dataloader(self) -> DataLoader:
+        self._prepare()
+        return super().get_train_dataloader()
 
-    def get_test_dataloader(self, test_dataset: Any) -> Any:
+    def get_eval_dataloader(self, eval_dataset: DataSource | None = None) -> DataLoader:
+        if eval_dataset is None or (isinstance(self.eval_dataset, dict) and isinstance(eval_dataset, str)):
+            return super().get_eval_dataloader(eval_dataset)
+        return super().get_eval_dataloader(self._tokenized(eval_dataset))
+
+    def get_test_dataloader(self, test_dataset: DataSource) -> DataLoader:
         return super().get_test_dataloader(self._tokenized(test_dataset))
 
-    def evaluation_loop(self, *args: Any, **options: Any) -> Any:
-        self._keys.refresh()
+    def evaluation_loop(self, *args: object, **options: object) -> EvalLoopOutput:
+        self._make_keys_current()
         return super().evaluation_loop(*args, **options)
 
     def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
@@ -154,138 +202,123 @@ class RetrievalTrainer(Trainer):
         super().log(logs, start_time)
 
     def save_model(self, output_dir: str | None = None, _internal_call: bool = False) -> None:
-        """A complete model with fresh keys. The arguments are not pickled beside it; its card lists the main ones."""
-        self._keys.refresh()
+        """Save a complete model with fresh keys. The arguments are not pickled beside it; its card lists the main ones.
+
+        Args:
+            output_dir: The folder; by default that of the arguments.
+
+        Example:
+            >>> RetrievalTrainer(model, train_dataset=rows).save_model("router")
+        """
+        self._make_keys_current()
         folder = Path(output_dir or self.args.output_dir)
         if self.args.should_save:
             self._classifier.save_pretrained(folder)
-            if self._search and self.is_in_train:
-                self._search.save(folder)
+            if self._events.search and self.is_in_train:
+                with write_errors(folder):
+                    self._events.search.save(folder)
         self.accelerator.wait_for_everyone()
         if self.args.push_to_hub and not _internal_call:
             self.push_to_hub()
 
-    def create_model_card(self, *args: Any, **options: Any) -> None:
-        """The card is part of every save."""
+    def create_model_card(self, *args: object, **options: object) -> None:
+        # The card is part of every save.
         if self.args.should_save:
             self._classifier.save_pretrained(self.args.output_dir)
 
-    def push_to_hub(self, commit_message: str | None = "End of training", **options: Any) -> Any:
-        """Upload the model as `model.push_to_hub` does, whose options this takes. Checkpoints stay behind."""
-        self._keys.refresh()
+    def push_to_hub(self, commit_message: str | None = "End of training", **options: Any) -> CommitInfo | None:
+        """Upload the model. Checkpoints stay behind.
+
+        Args:
+            commit_message: The commit's subject.
+            **options: Those of the model's `push_to_hub`.
+
+        Returns:
+            The commit, or None on all but the main process.
+
+        Example:
+            >>> trainer.push_to_hub(include_texts=False)  # doctest: +SKIP
+        """
+        self._make_keys_current()
         if not self.is_world_process_zero():
             return None
         options.pop("blocking", None)
-        args = self.args
-        defaults = {"private": args.hub_private_repo, "token": args.hub_token, "revision": args.hub_revision}
-        repo_id = self.hub_model_id or args.hub_model_id or Path(args.output_dir).resolve().name
-        return self._classifier.push_to_hub(repo_id, commit_message=commit_message, **(defaults | options))
-
-    def _tokenized(self, data: Any) -> Tokenized:
-        return data if isinstance(data, Tokenized) else tokenized(self._classifier, load_examples(data, split="test"))
-
-    def _metrics(self, evaluation: Any, **options: Any) -> dict[str, float]:
-        from ..reporting.metrics import classification_metrics  # scikit-learn takes two seconds to import
-
-        extra = {}
-        if self.args.diagnostics:
-            evaluation.predictions, taus = evaluation.predictions
-            extra["kendall_tau_prime"] = float((taus > 0).mean())
-        if self._user_metrics is not None:
-            return {**self._user_metrics(evaluation, **options), **extra}
-        return {**classification_metrics(evaluation.predictions.argmax(-1), evaluation.label_ids), **extra}
-
-    def _choose_held_out(self, args: RetrievalTrainingArguments) -> list[int]:
-        """Rows kept from the gradient steps, when the search or the calibration has no evaluation data."""
-        examples, searching = self._train_examples, self._classifier.config.fusion == "search"
-        if examples is None or self._eval_examples or args.max_steps == 0 or not (searching or args.calibrate):
-            return []
-        rows = held_out_rows(examples, args)
-        if searching and not rows:
-            raise UsageError(f"{examples.name} is too small to split for fusion='search'. Give an evaluation file.")
-        if not searching and len(rows) < LEAST_ROWS:
-            return []
-        logger.warning(
-            "With no evaluation data, %d of the %d training rows are held out for %s. They join the memory afterwards.",
-            *(len(rows), len(examples), "the architecture search" if searching else "calibration"),
+        return self._classifier.push_to_hub(
+            self._repo_id(), commit_message=commit_message, **self._hub_options() | options
         )
-        return rows
 
-    def _take_training_data(self, examples: Examples) -> None:
-        model = self._classifier
-        check_unique_ids(examples)
-        label_indices(model, examples)
-        model._state().required_texts("Training")
-        if hasattr(model, "corpus") and not model.corpus.manifest():
-            model.set_corpus([*examples.texts, *filter(None, examples.text_pairs)])
-        if self._held_out and not len(model._state()):
-            self._train_examples = examples = numbered(examples, model._state())
-        fitted = self._fitted(examples)
-        rows = remember(model, fitted, label_indices(model, fitted), self._keys.progress)
-        self.train_dataset = tokenized(model, fitted, rows)
-        if self.args.use_label_names and (names := helpful_names(model)):
-            if self.args.max_steps != 0:
-                self.train_dataset += tokenized(
-                    model, names, remember(model, names, label_indices(model, names), False)
-                )
-            elif model.config.fusion == "none":
-                anchor_names(model, names)
-        if self.args.balance_classes:
-            balance(self.train_dataset)
-        self._finished = False
-        if model.config.fusion == "search" and self.args.max_steps != 0:
-            validation = tokenized(model, self._eval_examples or examples.select(self._held_out))
-            self._search = ArchitectureSearch(model, validation, self.args, self.accelerator)
+    def _planned(
+        self,
+        data: DataSource | TrainingPlan,
+        eval_sets: dict[str, Examples],
+        args: RetrievalTrainingArguments,
+        callbacks: list[TrainerCallback],
+    ) -> TrainingPlan:
+        """Also leaves in `eval_sets` only the rows that may choose a checkpoint."""
+        first, model = next(iter(eval_sets), None), self._classifier
+        stops_early = any(isinstance(callback, EarlyStoppingCallback) for callback in callbacks)
+        if isinstance(data, TrainingPlan):
+            plan = data
+        else:
+            evaluation = None if first is None else eval_sets[first]
+            searches = model.config.fusion == "search"
+            plan = make_plan(load_examples(data), evaluation, args, searches=searches, stops_early=stops_early)
+            plan.announce()
+        check_unique_ids(plan.examples)
+        label_indices(model.labels, plan.examples)
+        model.parts.store.memory.required_texts("Training")
+        if first is not None and plan.searching and (stops_early or args.load_best_model_at_end):
+            eval_sets[first] = plan.searching
+        return plan
 
-    def _fitted(self, examples: Examples) -> Examples:
-        return examples.select(sorted(set(range(len(examples))) - set(self._held_out)))
+    def _prepare(self) -> None:
+        if self._is_prepared:
+            return
+        freeze(self._classifier, self.args)
+        if self._plan is not None:
+            self._plan, self.train_dataset = fill_memory(self._classifier, self._plan, self.args)
+            if self._classifier.config.fusion == "search" and self.args.max_steps != 0:
+                validation = tokenized(self._classifier.parts, self._plan.searching)
+                self._events.search = ArchitectureSearch(self._classifier, validation, self.args, self.accelerator)
+        self._is_prepared = True
 
-    def _mark_trained(self, examples: Examples) -> None:
-        """Note what the weights are about to learn from, and drop what was measured with the old ones."""
-        fitted, memory = self._fitted(examples), self._classifier.memory
-        seen = torch.cat([memory.read().trained, fingerprints(self._classifier, fitted.texts, fitted.text_pairs)])
-        name_keys = torch.zeros_like(memory.read().name_keys)
-        memory.update_fields(trained=seen.unique(), name_keys=name_keys, calibration={}, report={})
-
-    def _finish(self, examples: Examples, steps: int) -> None:
-        model, args, self._finished = self._classifier, self.args, True
-        forget_names(model)
+    def _make_keys_current(self) -> None:
+        self._prepare()
         self._keys.refresh()
-        if self._held_out:
-            rejoin(model, examples, label_indices(model, examples), self._keys.progress)
-        if args.calibrate:
-            # Without a gradient step, the encoder has seen none of the training rows.
-            calibrate(model, self._eval_examples or (examples.select(self._held_out) if steps else examples))
-        if hasattr(model, "fusion"):
-            model.config.fusion_architecture = model.fusion.architecture()
-        batch = args.train_batch_size * args.world_size * args.gradient_accumulation_steps
-        settings = {"steps": steps, "batch size": batch, "learning rate": args.learning_rate, "seed": args.seed}
-        settings["frozen layers"] = args.freeze_layers
-        model.memory.update_fields(report={**model.memory.read().report, "training": settings})
-        self.model.eval()
+
+    def _check_destinations(self) -> None:
+        if self.args.save_strategy != "no":
+            check_checkpoint_folder(Path(self.args.output_dir))
+        if self.args.push_to_hub:
+            check_pushable(self._classifier, self._repo_id(), **self._hub_options())
+
+    def _repo_id(self) -> str:
+        return self.hub_model_id or self.args.hub_model_id or Path(self.args.output_dir).resolve().name
+
+    def _hub_options(self) -> dict[str, Any]:
+        return {"private": self.args.hub_private_repo, "token": self.args.hub_token, "revision": self.args.hub_revision}
+
+    def _tokenized(self, data: DataSource) -> Tokenized:
+        return (
+            data
+            if isinstance(data, Tokenized)
+            else tokenized(self._classifier.parts, load_examples(data, split="test"))
+        )
 
 
-class _Events(TrainerCallback):
-    def __init__(self, trainer: RetrievalTrainer) -> None:
-        self.trainer = trainer
-
-    def on_step_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
-        if self.trainer._search:
-            self.trainer._terms.add("architecture_loss", self.trainer._search.step(state.global_step))
-
-    def on_pre_optimizer_step(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
-        if args.diagnostics:
-            self.trainer._terms.add_gradient(self.trainer._classifier.retriever)
-
-    def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
-        self.trainer._keys.after_update()
-        if args.key_refresh_steps and state.global_step % args.key_refresh_steps == 0:
-            self.trainer._keys.refresh()
+def unwrapped(model: Any) -> EncoderForRetrievalAugmentedClassification:
+    """The classifier itself, where PEFT has wrapped it."""
+    classifier = model.get_base_model() if hasattr(model, "get_base_model") else model
+    if not hasattr(classifier, "memory"):
+        raise UsageError("RetrievalTrainer needs a retrieval-augmented `model`. Build one with `from_encoder`.")
+    return classifier
 
 
-def _named_sets(data: Any) -> dict[str, Any]:
-    """The Trainer takes a dict of evaluation sets. A dict of columns is one set."""
+def _evaluation_sets(data: Any) -> dict[str, Examples]:
+    """The Trainer takes a dict of sets. Any other data, a dict of columns too, is one set with an empty name."""
+    if data is None:
+        return {}
     is_named = isinstance(data, dict) and all(
         not isinstance(part, list) or (part and isinstance(part[0], dict)) for part in data.values()
     )
-    return data if is_named else {"": data}
+    return {name: load_examples(part, split="validation") for name, part in (data if is_named else {"": data}).items()}

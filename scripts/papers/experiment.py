@@ -13,12 +13,12 @@ from filelock import FileLock
 from transformers import EarlyStoppingCallback, set_seed
 
 import hf_retrieval_cls as library
-from hf_retrieval_cls.model.corpus import Searcher
-from hf_retrieval_cls.model.corpus_format import MANIFEST, read_manifest
-from hf_retrieval_cls.model.decision import decide
-from hf_retrieval_cls.model.inference import BATCH_SIZE, batches
+from hf_retrieval_cls.core.interfaces import BATCH_SIZE
+from hf_retrieval_cls.core.model_options import ModelOptions
+from hf_retrieval_cls.core.options import field_names
+from hf_retrieval_cls.fusion.corpus import Searcher
+from hf_retrieval_cls.fusion.corpus_format import MANIFEST, read_manifest
 from hf_retrieval_cls.model.objectives import gold_log_odds, kendall_tau
-from hf_retrieval_cls.model.options import ModelOptions, field_names
 
 from ..records import Record
 from ..tasks import SEEDS, TASKS, Rows, for_prompt, load_splits
@@ -58,7 +58,7 @@ def perform(run: Run, data_dir: Path | None, cache_dir: Path, corpus: Path | Non
     model = library.RobertaForRetrievalAugmentedClassification.from_encoder(
         run.encoder, sorted(task.words), max_length=task.max_length, **flags
     )
-    if fusion != "none":
+    if corpus is not None:
         model.set_corpus(corpus)
     if control == "random-neighbors":
         model.corpus.use_searcher(RandomSearcher(model.corpus.searcher().arrays))
@@ -90,10 +90,13 @@ def train_tau_prime(model: Any) -> float | None:
     """Eq. 11 as the paper takes it: over the training rows, each of which retrieves from the others."""
     if model.config.objective == "none":
         return None
-    state, taus = model.eval()._state(), []
-    for rows, segments, _ in batches(model, state.texts, state.text_pairs, BATCH_SIZE):
-        keys, labels = state.keys[rows].to(model.device), state.labels[rows].to(model.device)
-        decision = decide(model, state, segments, keys, model._own_examples(state, segments))
+    parts, taus = model.parts, []
+    memory = parts.store.memory
+    encoded = parts.encoder.encode(memory.required_texts("This"), memory.text_pairs)
+    for start in range(0, len(memory), BATCH_SIZE):
+        rows = slice(start, start + BATCH_SIZE)
+        decision = parts.mixture.decide_without_own(memory, encoded[rows])
+        labels = parts.mixture.tensors(memory).labels[rows]
         odds = gold_log_odds(decision.neighbor_logits, labels)
         taus.append(kendall_tau(decision.log_weights, odds, decision.rows >= 0))
     return (torch.cat(taus) > 0).float().mean().item()

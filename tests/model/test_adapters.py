@@ -96,7 +96,7 @@ def test_adapters_share_an_encoder_and_keep_their_own_classes(encoder, tmp_path,
         assert shared.labels == models[name].labels and shared.examples() == models[name].examples()
         close(scores(shared), scores(models[name]))
         found = pipeline("text-classification", model=shared, tokenizer=shared.tokenizer)(TEXTS)
-        assert [row["label"] for row in found] == [prediction.label for prediction in models[name].predict(TEXTS)]
+        assert [row["label"] for row in found] == [prediction.best_label for prediction in models[name].predict(TEXTS)]
 
 
 def test_an_adapter_without_its_own_memory_is_refused(model):

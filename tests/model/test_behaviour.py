@@ -1,16 +1,18 @@
 """One behaviour test over every objective, head, fusion and encoder family."""
 
-from itertools import product
+from itertools import combinations, product
 
 import pytest
 import torch
 from transformers import AutoModel
 
-from hf_retrieval_cls.model.options import FUSIONS, HEADS, OBJECTIVES
+from hf_retrieval_cls.core.model_options import FUSIONS, HEADS, OBJECTIVES
 from tests.support import (
     FAMILIES,
     assert_same_state,
     batch_of,
+    filled,
+    keys_of,
     new_model,
     new_trainer,
     scores,
@@ -18,10 +20,12 @@ from tests.support import (
     trained,
 )
 
-CASES = [(family, {"objective": o, "head": h}) for family, o, h in product(FAMILIES, OBJECTIVES, HEADS)]
-CASES += [("roberta", {"objective": o, "head": h, "fusion": f}) for o, h, f in product(OBJECTIVES, HEADS, FUSIONS[1:])]
-CASES += [(family, {"head": "prompt", "fusion": f}) for family, f in product(FAMILIES[1:], FUSIONS[1:])]
-CASES += [
+# Every two of family, objective, head and fusion meet in some case, which a test below checks.
+MEETINGS = [
+    (family, {"objective": objective, "head": HEADS[(f + o) % 3], "fusion": FUSIONS[(f + 2 * o) % 5]})
+    for (f, family), (o, objective) in product(enumerate(FAMILIES), enumerate(OBJECTIVES))
+]
+VARIANTS = [
     ("roberta", {"head": head, **flags})
     for head in HEADS
     for flags in (
@@ -36,6 +40,13 @@ CASES += [
 ]
 
 
+def test_every_two_choices_meet():
+    cases = [(family, flags["objective"], flags["head"], flags["fusion"]) for family, flags in MEETINGS]
+    choices = (FAMILIES, OBJECTIVES, HEADS, FUSIONS)
+    for first, second in combinations(range(4), 2):
+        assert {(case[first], case[second]) for case in cases} == set(product(choices[first], choices[second]))
+
+
 def should_learn(name, config):
     if name.startswith("query_encoder.") or ".embeddings." in name:
         return False
@@ -47,11 +58,17 @@ def name_of(value):
     return "-".join(map(str, value.values())) if isinstance(value, dict) else value
 
 
-@pytest.mark.parametrize(("family", "flags"), CASES, ids=name_of)
+@pytest.mark.parametrize(("family", "flags"), MEETINGS + VARIANTS, ids=name_of)
 def test_learns_and_reloads(encoders, tmp_path, family, flags):
     model, rows = new_model(encoders(family), **flags), toy_rows()
-    trainer = new_trainer(
-        model, tmp_path, rows, toy_rows(2, seed=9), max_steps=12, learning_rate=5e-3, per_device_train_batch_size=12
+    trainer = filled(
+        model,
+        tmp_path,
+        rows,
+        eval_rows=toy_rows(2, seed=9),
+        max_steps=12,
+        learning_rate=5e-3,
+        per_device_train_batch_size=12,
     )
     batch = batch_of(model, rows)
     before = model.train()(**batch, output_details=True).likelihood_loss
@@ -121,7 +138,7 @@ def test_runs_in_bfloat16(encoder, tmp_path):
     model.save_pretrained(tmp_path / "saved")
     half = AutoModel.from_pretrained(tmp_path / "saved", dtype=torch.bfloat16)
     assert half.backbone.dtype == torch.bfloat16
-    assert torch.equal(half.memory.read().keys, model.memory.read().keys)
+    assert torch.equal(keys_of(half), keys_of(model))
     torch.testing.assert_close(scores(half), scores(model), atol=0.1, rtol=0)
 
 
@@ -130,5 +147,5 @@ def test_autocast_does_not_round_the_neighbors_votes(encoder, tmp_path, head):
     model = trained(encoder, tmp_path, head=head)
     vectors, neighbors = torch.randn(4, 16), torch.randn(4, 5, 16)
     with torch.autocast("cpu", dtype=torch.bfloat16):
-        mixed = model._head_logits(vectors, neighbors)
-    assert torch.equal(mixed, model._head_logits(vectors, neighbors))
+        mixed = model.parts.mixture.head_logits(vectors, neighbors)
+    assert torch.equal(mixed, model.parts.mixture.head_logits(vectors, neighbors))

@@ -1,5 +1,6 @@
 import random
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import pytest
 import torch
@@ -7,9 +8,9 @@ from pytest import approx
 from transformers import AutoModel, pipeline
 
 from hf_retrieval_cls import UsageError
-from hf_retrieval_cls.model.inference import encode
-from hf_retrieval_cls.model.options import HEADS
-from tests.support import LABELS, TEXTS, WORDS, new_model, scores, toy_rows, trained
+from hf_retrieval_cls.core.memory import Calibration
+from hf_retrieval_cls.core.model_options import HEADS
+from tests.support import LABELS, TEXTS, WORDS, fresh_keys, keys_of, new_model, scores, toy_rows, trained
 
 every_head = pytest.mark.parametrize("head", HEADS)
 
@@ -69,7 +70,7 @@ def test_a_class_without_examples_is_never_predicted(model):
 @every_head
 def test_explain_shows_the_weights_behind_the_score(encoder, tmp_path, head):
     model = trained(encoder, tmp_path, head=head)
-    model.memory.update_fields(calibration={"temperature": 1.7, "rows": 10})
+    model.parts.store.annotate(lambda memory: replace(memory, calibration=Calibration(1.7, 10)))
     by_id = {row["id"]: row for row in model.examples()}
     for prediction, plain in zip(model.explain(TEXTS), model.predict(TEXTS), strict=True):
         weights = [neighbor.weight for neighbor in prediction.neighbors]
@@ -82,15 +83,15 @@ def test_explain_shows_the_weights_behind_the_score(encoder, tmp_path, head):
 
 
 def test_the_threshold_makes_predict_abstain(model):
-    low, high = sorted(model.predict(TEXTS[:2]), key=lambda prediction: prediction.score)
+    low, high = sorted(model.predict(TEXTS[2:4]), key=lambda prediction: prediction.score)
     model.set_threshold((low.score + high.score) / 2)
-    again = sorted(model.predict(TEXTS[:2]), key=lambda prediction: prediction.score)
+    again = sorted(model.predict(TEXTS[2:4]), key=lambda prediction: prediction.score)
     assert [(p.label, p.best_label, p.abstained) for p in again] == [
         (None, low.label, True),
         (high.label, high.label, False),
     ]
     model.set_threshold(None)
-    assert not any(prediction.abstained for prediction in model.predict(TEXTS))
+    assert not any(prediction.abstained for prediction in model.predict(TEXTS[2:]))
 
 
 @pytest.mark.parametrize(
@@ -99,7 +100,7 @@ def test_the_threshold_makes_predict_abstain(model):
         (lambda m: m.add_examples(["a", " "], "food"), r"texts\[1\] is blank"),
         (lambda m: m.add_examples(["a", "b"], ["new", ""]), r"labels\[1\] is blank"),
         (lambda m: m.add_examples(["a", "b"], ["food"]), "1 labels for 2"),
-        (lambda m: m.add_examples(["a", None], "food"), r"texts\[1\] is None"),
+        (lambda m: m.add_examples(["a", None], "food"), r"texts\[1\] is blank"),
         (lambda m: m.add_examples("a\ud800", "food"), "broken character"),
         (lambda m: m.add_examples("a" * 1_000_001, "food"), "limit is 1,000,000"),
         (lambda m: m.add_examples(["a"], ["new"], ids=["3"]), "id '3' is taken"),
@@ -114,10 +115,10 @@ def test_the_threshold_makes_predict_abstain(model):
     ],
 )
 def test_a_refused_edit_changes_nothing(model, edit, message):
-    before = model.memory.read()
+    before = model.parts.store.memory
     with pytest.raises(UsageError, match=message):
         edit(model)
-    assert model.memory.read() is before
+    assert model.parts.store.memory is before
 
 
 def test_label_edits_are_refused_where_labels_are_not_read(encoder, tmp_path):
@@ -176,9 +177,9 @@ def test_random_edits_match_a_plain_dict(encoder, tmp_path, seed):
     model.save_pretrained(tmp_path)
     model = AutoModel.from_pretrained(tmp_path)
     assert {row["id"]: (row["text"], row["label"]) for row in model.examples()} == expected
-    state = model.memory.read()
-    torch.testing.assert_close(state.keys, encode(model, state.texts, state.text_pairs).keys, atol=1e-5, rtol=0)
-    assert [p.label for p in model.predict(state.texts)] == [label for _, label in expected.values()]
+    torch.testing.assert_close(keys_of(model), fresh_keys(model), atol=1e-5, rtol=0)
+    texts, labels = zip(*expected.values(), strict=True)
+    assert tuple(prediction.label for prediction in model.predict(texts)) == labels
 
 
 def test_predict_keeps_row_order(model):

@@ -80,7 +80,14 @@ def test_every_push_and_an_older_revision_give_the_same_scores_and_neighbors(tri
 
 
 def test_each_route_uploads_the_whole_model_and_nothing_else(trip):
-    whole = {"model.safetensors", "tokenizer.json", "modeling.py", "README.md", "config.json"}
+    whole = {
+        "model.safetensors",
+        "tokenizer.json",
+        "model_modeling.py",
+        "memory_examples.jsonl",
+        "README.md",
+        "config.json",
+    }
     for name in ("me/model", "me/saved", "me/command"):
         assert whole | {"corpus-index.faiss", "corpus-texts.bin"} <= set(trip.repos[name].files())
     files = set(trip.repos["me/trainer"].files())
@@ -97,5 +104,5 @@ def test_new_repositories_are_private_and_the_texts_are_announced(trip):
 
 def test_a_push_without_texts_removes_them_and_keeps_an_edited_card(trip):
     files = trip.repos["me/bare"].files()
-    assert "corpus-texts.bin" not in files and b"soup today" not in files["model.safetensors"]
+    assert "corpus-texts.bin" not in files and not any(b"soup today" in data for data in files.values())
     assert files["README.md"] == b"My own card"

@@ -3,13 +3,15 @@ import torch
 from transformers import AutoModelForMaskedLM, AutoTokenizer
 
 from hf_retrieval_cls import UsageError
-from hf_retrieval_cls.model.sequences import Segments, pad
+from hf_retrieval_cls.encoders.sequences import Segments, pad
 from tests.support import FAMILIES, LABELS, new_model, scores, trained
 
 
 def encoder_input(model, text, pair=None):
     inputs = model.tokenizer(text, pair, return_tensors="pt")
-    return model._layout.assemble(model._layout.split(inputs["input_ids"], inputs["attention_mask"]))
+    return model.parts.encoder.segmenter.layout.assemble(
+        model.parts.encoder.segmenter.layout.split(inputs["input_ids"], inputs["attention_mask"])
+    )
 
 
 @pytest.mark.parametrize("family", FAMILIES)

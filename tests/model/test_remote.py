@@ -5,7 +5,7 @@ import json
 import pytest
 import torch
 
-from hf_retrieval_cls.model.options import FUSIONS
+from hf_retrieval_cls.core.model_options import FUSIONS
 from tests.support import TEXTS, run_without_package, scores, toy_rows, trained
 
 SINGLES = [*TEXTS, "soup ball " * 1500]

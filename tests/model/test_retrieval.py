@@ -9,10 +9,10 @@ from pytest import approx
 from scipy.special import softmax
 from sklearn.feature_extraction.text import TfidfVectorizer
 
+from hf_retrieval_cls.encoders.sequences import pad
 from hf_retrieval_cls.model.heads import combine
 from hf_retrieval_cls.model.lexical import LexicalIndex
-from hf_retrieval_cls.model.sequences import pad
-from tests.support import batch_of, new_model, new_trainer, scores, toy_rows, trained
+from tests.support import batch_of, filled, keys_of, new_model, scores, toy_rows, trained
 
 
 def unit(vector):
@@ -21,12 +21,12 @@ def unit(vector):
 
 @pytest.mark.parametrize("training", [False, True])
 def test_the_prototype_model_is_eq1_written_as_a_loop(model, training):
-    state, row = model.memory.read(), toy_rows()[5]
+    state, row = model.parts.store.memory, toy_rows()[5]
     output = model.train(training)(**batch_of(model, [row]), output_details=True)
     projection = np.eye(16) + model.retriever.residual.detach().numpy()
-    others = [index for index, text in enumerate(state.texts) if not training or text != row["text"]]
+    others = [index for index, text in enumerate(state.required_texts("This")) if not training or text != row["text"]]
     x = unit(projection @ output.vectors[0].numpy())
-    keys, labels = unit(state.keys.numpy() @ projection.T)[others], state.labels.numpy()[others]
+    keys, labels = unit(state.rows.keys @ projection.T)[others], state.label_indices[others]
     top = np.argsort(-keys @ x)[:5]
     to_means = np.array([unit(keys[labels == label].mean(0)) @ x for label in range(3)])
     expected = sum(
@@ -40,7 +40,7 @@ def test_the_prototype_model_is_eq1_written_as_a_loop(model, training):
 def test_eq4_dot_product(encoder, tmp_path):
     model = trained(encoder, tmp_path, steps=0, similarity="dot", head="cls")
     output = model(**batch_of(model, toy_rows(1, seed=4)[:1]), output_details=True)
-    products = np.sort(model.memory.read().keys.numpy() @ output.vectors[0].numpy())[::-1][:5]
+    products = np.sort(keys_of(model).numpy() @ output.vectors[0].numpy())[::-1][:5]
     assert output.neighbor_weights[0].tolist() == approx(softmax(products).tolist(), abs=1e-5)
 
 
@@ -63,7 +63,7 @@ def test_bm25():
 def test_training_retrieves_neither_the_example_nor_a_copy_of_it(encoder, tmp_path):
     rows = [*toy_rows(1), toy_rows(1)[0] | {"label": "sport"}]
     model = new_model(encoder)
-    new_trainer(model, tmp_path, rows)
+    filled(model, tmp_path, rows)
     batch = batch_of(model, rows[:1])
 
     def retrieved(**extra):
@@ -79,7 +79,7 @@ def test_training_retrieves_neither_the_example_nor_a_copy_of_it(encoder, tmp_pa
 def test_reencoding_sends_gradient_through_the_neighbors(encoder, tmp_path):
     def gradient_of_a_word_only_in_the_memory(**flags):
         model = new_model(encoder, num_neighbors=12, **flags)
-        new_trainer(model, tmp_path, freeze_embeddings=False)
+        filled(model, tmp_path, freeze_embeddings=False)
         model.train()(**batch_of(model, [{"text": "my soup", "label": "food"}])).loss.backward()
         token = model.tokenizer(toy_rows()[-1]["text"])["input_ids"][-2]
         return model.get_input_embeddings().weight.grad[token]

@@ -5,7 +5,6 @@ from itertools import count
 
 import pytest
 import torch
-from safetensors import safe_open
 from transformers import AutoModel, AutoModelForSequenceClassification, pipeline
 
 from hf_retrieval_cls import EncoderForRetrievalAugmentedClassification, UsageError
@@ -21,14 +20,14 @@ def test_with_the_package_no_remote_code_is_needed(model, saved):
     for auto in (AutoModel, AutoModelForSequenceClassification):
         assert type(auto.from_pretrained(saved)) is type(model)
     results = pipeline("text-classification", model=str(saved))(TEXTS)
-    assert [result["label"] for result in results] == [prediction.label for prediction in model.predict(TEXTS)]
+    assert [result["label"] for result in results] == [prediction.best_label for prediction in model.predict(TEXTS)]
 
 
 def test_a_saved_model_holds_no_pickle(encoder, tmp_path):
     from hf_retrieval_cls import fit
 
     fit(toy_rows(5), encoder=encoder, fusion="search", max_steps=1, output_dir=tmp_path)
-    assert {path.suffix for path in tmp_path.iterdir()} <= {".json", ".py", ".md", ".safetensors", ".lock"}
+    assert {path.suffix for path in tmp_path.iterdir()} <= {".json", ".py", ".jsonl", ".md", ".safetensors", ".lock"}
 
 
 def test_shards_replace_a_single_file_and_back(model, saved):
@@ -134,11 +133,6 @@ def test_a_model_that_needs_its_texts_keeps_them(encoder, tmp_path, flags):
     with pytest.raises(UsageError, match="reads its texts to predict"):
         trained(encoder, tmp_path, steps=0, **flags).save_pretrained(tmp_path / "bare", include_texts=False)
     assert not (tmp_path / "bare").exists()
-
-
-def test_the_memory_is_in_the_weights_file(saved):
-    with safe_open(saved / "model.safetensors", "pt") as file:
-        assert file.get_tensor("memory.keys._extra_state").shape == (12, 16)
 
 
 def test_no_kernels_are_fetched_from_the_hub(model, saved):

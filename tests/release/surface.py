@@ -13,6 +13,7 @@ import hf_retrieval_cls
 from hf_retrieval_cls.cli.main import main
 
 HERE = Path(__file__).parent
+PRIVATE = ("parts", "key_widths")
 
 
 def _is_ours(thing):
@@ -39,7 +40,7 @@ def _members(name, kind):
     for member in dir(kind):
         value = inspect.getattr_static(kind, member)
         value = getattr(value, "fget", None) or getattr(value, "__func__", value)
-        if inspect.isfunction(value) and _is_ours(value) and not member.startswith("_"):
+        if inspect.isfunction(value) and _is_ours(value) and not member.startswith("_") and member not in PRIVATE:
             facts += [f"{name}.{member}", *_parameters(f"{name}.{member}", value)]
     if name in ("Prediction", "Neighbor", "RetrievalTrainer") or name.endswith("Classification"):
         facts += _parameters(name, kind)

@@ -7,9 +7,9 @@ import pytest
 import torch
 from transformers import AutoModel
 
-from hf_retrieval_cls.model.configuration import FORMAT_VERSION
+from hf_retrieval_cls.core.formats import FORMAT_VERSION
 from tests.fixtures.make import COPIES, MODELS, observed
-from tests.support import ROOT
+from tests.support import ROOT, TEXTS
 
 
 @pytest.mark.parametrize("name", [*MODELS, *COPIES])
@@ -26,4 +26,6 @@ def test_a_saved_model_gives_its_recorded_scores(tmp_path, monkeypatch, version,
     for model in (opened, again):
         found = observed(model)
         torch.testing.assert_close(found["scores"], expected["scores"], atol=1e-4, rtol=0)
+        # A blank text has no label, whatever an earlier release gave it.
+        expected["facts"][TEXTS.index("")][0] = None
         assert (found["facts"], found["examples"]) == (expected["facts"], expected["examples"])

@@ -6,7 +6,6 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from hf_retrieval_cls.model.slots import unpack_json
 from tests.support import ROOT, assert_same_state, run_python, toy_rows
 
 SCRIPT = ROOT / "tests" / "training" / "ranks.py"
@@ -37,7 +36,7 @@ def test_two_ranks_match_one_process_at_the_same_total_batch(runs, name):
     assert_same_state(one, two, tolerance=1e-4)
     assert any(value.any() for key, value in one.items() if key.startswith("retriever."))
     assert name != "search" or one["fusion.alpha._extra_state"].abs().max() > 0.05
-    assert name == "lora" or len(unpack_json(two["memory.records._extra_state"])["ids"]) == 24
+    assert name == "lora" or two["memory.keys._extra_state"].shape == (24, 16)
 
 
 def test_predict_and_index_divide_the_work_and_keep_the_order(runs):

@@ -1,18 +1,15 @@
-import sys
-
 import pytest
 import torch
 
 from hf_retrieval_cls import RetrievalTrainer, UsageError, fit
+from hf_retrieval_cls.core.model_options import DEFAULT_ENCODER, ModelOptions
+from hf_retrieval_cls.core.template import SINGLE_TEMPLATE
 from hf_retrieval_cls.data.examples import load_examples
-from hf_retrieval_cls.model.inference import encode
-from hf_retrieval_cls.model.options import DEFAULT_ENCODER, ModelOptions
-from hf_retrieval_cls.model.template import SINGLE_TEMPLATE
-from hf_retrieval_cls.training import label_names, recipe
+from hf_retrieval_cls.training import label_names, plan, recipe
 from hf_retrieval_cls.training.label_names import descriptive_names
 from hf_retrieval_cls.training.label_words import choose_label_words
 from hf_retrieval_cls.training.meanings import MOOD_WORDS
-from tests.support import LABELS, batch_of, new_model, new_trainer, scores, toy_rows
+from tests.support import LABELS, batch_of, filled, new_model, scores, toy_rows
 
 CPU = torch.device("cpu")
 
@@ -93,7 +90,7 @@ def test_moods_have_a_template_of_their_own(local, monkeypatch, names, second, t
 def test_quality_follows_the_size_unless_it_is_given(local):
     def chosen(per_class, quality):
         examples = load_examples(rows_of("where is my card " * 20, 6, per_class))
-        return recipe.choose_recipe(examples, quality, {}, CPU, set()).encoder
+        return recipe.choose_recipe(examples, examples, quality, {}, CPU).encoder
 
     assert chosen(5, None) == chosen(50, "best") == local["sentence"] != chosen(50, None) == chosen(5, "fast")
     with pytest.raises(UsageError, match="quality='good'"):
@@ -134,9 +131,11 @@ def test_words_from_the_data_favour_their_own_class(encoders):
 
 def test_blended_pairs_read_as_one_sentence(encoder):
     model = new_model(encoder, head="prompt", pairs=True, blend_pairs=True)
-    stop, upper, lower = model.config.blend_ids["stops"][0], *model._token_ids(["tea", "sun"])
-    model._layout.blend |= {"upper": upper, "lower": lower}
-    inputs = model._layout.assemble(model._segments(["no. rain.", "rain."], ["tea tea.", None]))
+    stop, upper, lower = model.config.blend_ids["stops"][0], *model.parts.encoder.segmenter.token_ids(["tea", "sun"])
+    model.parts.encoder.segmenter.layout.blend |= {"upper": upper, "lower": lower}
+    inputs = model.parts.encoder.segmenter.layout.assemble(
+        model.parts.encoder.segmenter.segments(["no. rain.", "rain."], ["tea tea.", None])
+    )
     decoded = [
         model.tokenizer.decode(ids[keep.bool()])
         for ids, keep in zip(inputs.input_ids, inputs.attention_mask, strict=True)
@@ -158,19 +157,19 @@ def test_names_are_examples_only_where_they_fit_and_never_stay(encoder, tmp_path
         for n in range(2)
     ]
     model = new_model(encoder, names)
-    trainer = new_trainer(model, tmp_path, rows, use_label_names=True)
+    trainer = filled(model, tmp_path, rows, use_label_names=True)
     assert len(trainer.train_dataset) == 6 + used
     for _ in range(2):
         trainer.train()
         assert [row["id"] for row in model.examples()] == list(range(6))
 
     untrained = fit(rows, encoder=encoder, head="prototype", max_steps=0)
-    assert int(untrained.memory.read().name_keys.any(1).sum()) == used and len(untrained.examples()) == 6
+    assert int(untrained.parts.store.memory.name_keys.any(1).sum()) == used and len(untrained.examples()) == 6
     plain = fit(rows, encoder=encoder, head="prototype", max_steps=0, use_label_names=False)
     assert torch.equal(scores(plain), scores(untrained)) == (used == 0)
     untrained.drop_class("ball")
     untrained.add_examples("tea", "drinks")
-    assert untrained.memory.read().name_keys.any(1).tolist() == [bool(used)] * 2 + [False]
+    assert untrained.parts.store.memory.name_keys.any(1).tolist() == [bool(used)] * 2 + [False]
 
 
 @pytest.mark.parametrize(("names", "used"), [(["neg", "pos"], 4), (["pos", "neg"], 0)])
@@ -184,14 +183,14 @@ def test_mood_phrases_are_examples_only_where_they_fit(encoder, tmp_path, monkey
         for n in range(3)
     ]
     model = new_model(encoder, names)
-    trainer = new_trainer(model, tmp_path, rows, use_label_names=True)
+    trainer = filled(model, tmp_path, rows, use_label_names=True)
     assert len(trainer.train_dataset) == 6 + used
     trainer.train()
     assert [row["text"] for row in model.examples()] == [row["text"] for row in rows]
 
     untrained = fit(rows, encoder=encoder, head="prototype", max_steps=0)
-    keys = encode(untrained, phrases["negative"], [None] * 2).keys
-    anchor = untrained.memory.read().name_keys[untrained.labels.index("neg")]
+    keys = untrained.encode(phrases["negative"])
+    anchor = untrained.parts.store.memory.name_keys[untrained.labels.index("neg")]
     torch.testing.assert_close(anchor, (keys[0] + keys[1]) / 2 * bool(used))
 
 
@@ -217,7 +216,7 @@ def test_a_real_encoder_takes_mood_phrases_for_reviews_and_not_for_lab_results(c
 
 def test_balancing_gives_each_class_the_same_weight(encoder, tmp_path):
     model, rows = new_model(encoder), toy_rows()[2:8]  # 2 of food and 4 of sport
-    trainer = new_trainer(model, tmp_path, rows, balance_classes=True)
+    trainer = filled(model, tmp_path, rows, balance_classes=True)
     assert [row["row_weights"] for row in trainer.train_dataset] == [1.5] * 2 + [0.75] * 4
     parts = [model.train()(**batch_of(model, part), add_term=True).loss for part in (rows[:2], rows[2:])]
     loss = trainer.compute_loss(model, next(iter(trainer.get_train_dataloader())))
@@ -228,12 +227,12 @@ def test_balancing_gives_each_class_the_same_weight(encoder, tmp_path):
     ("head", "most_rows", "trained", "steps"),
     [("prompt", 6, 30, [60, 30]), ("prototype", 6, 30, [24, 24]), ("prototype", 5, 24, [24])],
 )
-def test_a_rehearsal_lets_a_small_run_train_on_every_row(encoder, monkeypatch, head, most_rows, trained, steps):
+def test_a_second_run_lets_a_small_run_train_on_every_row(encoder, monkeypatch, head, most_rows, trained, steps):
     taken, train = [], RetrievalTrainer.train
     monkeypatch.setattr(RetrievalTrainer, "train", lambda trainer: taken.append(train(trainer).global_step))
-    monkeypatch.setattr(sys.modules[fit.__module__], "_MOST_REHEARSED_ROWS", most_rows)
-    state = fit(toy_rows(10), encoder=encoder, head=head).memory.read()
-    assert (len(state.trained), state.calibration["rows"], taken) == (trained, 6, steps)
+    monkeypatch.setattr(plan, "_MOST_FOR_A_SECOND_RUN", most_rows)
+    state = fit(toy_rows(10), encoder=encoder, head=head).parts.store.memory
+    assert (len(state.used["training"]), state.calibration.rows, taken) == (trained, 6, steps)
 
 
 @pytest.mark.parametrize(("working", "frozen"), [(True, 1), (False, 0)])
@@ -243,14 +242,14 @@ def test_half_the_layers_freeze_under_a_prompt_that_already_works(encoder, worki
     guesses = (found - found.mean(0)).argmax(1).tolist()
     rows = [{"text": text, "label": labels[guess == working]} for text, guess in zip(texts, guesses, strict=True)]
     model = fit(rows, encoder=encoder, head="prompt", max_steps=1)
-    assert model.memory.read().report["training"]["frozen layers"] == frozen
+    assert model.parts.store.memory.report["training"]["frozen layers"] == frozen
 
 
 def test_the_listwise_term_can_stop_at_the_retriever(encoder, tmp_path):
     losses = {}
     for reach in ("encoder", "retriever"):
         model = new_model(encoder, listwise_reach=reach, likelihood_weight=0.0)
-        new_trainer(model, tmp_path)
+        filled(model, tmp_path)
         losses[reach] = model.train()(**batch_of(model, toy_rows()), add_term=True).loss
         losses[reach].backward()
         assert model.retriever.residual.grad.any()

@@ -6,24 +6,26 @@ import torch
 from transformers import AutoModel
 
 from hf_retrieval_cls import UsageError
-from hf_retrieval_cls.model.corpus import Searcher
-from hf_retrieval_cls.model.corpus_format import signatures
-from tests.support import FILLERS, batch_of, new_model, new_trainer, scores, toy_rows
+from hf_retrieval_cls.fusion.corpus import Searcher
+from hf_retrieval_cls.fusion.corpus_format import signatures
+from hf_retrieval_cls.training.events import StepEvents
+from tests.support import FILLERS, batch_of, filled, keys_of, new_model, new_trainer, scores, toy_rows
 
 
 def test_an_architecture_update_touches_no_weight_and_no_gradient(encoder, tmp_path):
     model = new_model(encoder, fusion="search")
-    trainer = new_trainer(model, tmp_path, eval_rows=toy_rows(2, seed=9))
+    trainer = filled(model, tmp_path, eval_rows=toy_rows(2, seed=9))
+    search = trainer.pop_callback(StepEvents).search
     model.train()(**batch_of(model, toy_rows())).loss.backward()
     model.retriever.residual.grad = None
 
     def snapshot():
         return copy.deepcopy({name: (weight.data, weight.grad) for name, weight in model.named_parameters()})
 
-    before, alpha, keys = snapshot(), model.fusion.alpha.tensor.clone(), model.memory.read().keys
-    trainer._search.step(0)
+    before, alpha, keys = snapshot(), model.fusion.alpha.tensor.clone(), keys_of(model)
+    search.step(0)
     torch.testing.assert_close(snapshot(), before, atol=0, rtol=0)
-    assert model.memory.read().keys is keys
+    assert torch.equal(keys_of(model), keys)
     assert (model.fusion.alpha.tensor - alpha).abs().max() > 0.01
 
 

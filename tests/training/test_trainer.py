@@ -6,13 +6,7 @@ import torch
 from transformers import AutoModel, EarlyStoppingCallback, Trainer, TrainerCallback, TrainingArguments
 
 from hf_retrieval_cls import RetrievalTrainer, RetrievalTrainingArguments, UsageError, fit, read_examples
-from hf_retrieval_cls.model.inference import encode
-from tests.support import assert_same_state, new_model, new_trainer, scores, toy_rows, write_lines
-
-
-def fresh_keys(model):
-    state = model.memory.read()
-    return encode(model, state.texts, state.text_pairs).keys
+from tests.support import assert_same_state, fresh_keys, keys_of, new_model, new_trainer, scores, toy_rows, write_lines
 
 
 def logged(trainer, name):
@@ -62,22 +56,22 @@ def test_each_batch_writes_its_own_keys_and_the_end_refreshes_all(encoder, tmp_p
 
     class Watch(TrainerCallback):
         def on_step_end(self, *args, **kwargs):
-            snapshots.append(model.memory.read().keys)
+            snapshots.append(keys_of(model))
 
     new_trainer(
         model, tmp_path, callbacks=[Watch()], max_steps=3, per_device_train_batch_size=4, warmup_steps=0
     ).train()
     assert int((snapshots[1] != snapshots[0]).any(1).sum()) == 4
     assert not torch.allclose(snapshots[-1], fresh_keys(model), atol=1e-4)
-    assert torch.equal(model.memory.read().keys, fresh_keys(model))
+    assert torch.equal(keys_of(model), fresh_keys(model))
 
 
 def test_every_checkpoint_is_a_model_whose_keys_match_its_weights(encoder, tmp_path):
     new_trainer(new_model(encoder), tmp_path, save_strategy="steps", save_steps=2).train()
     first, second = (AutoModel.from_pretrained(tmp_path / f"checkpoint-{step}") for step in (2, 4))
     for model in (first, second):
-        torch.testing.assert_close(model.memory.read().keys, fresh_keys(model))
-    assert not torch.allclose(first.memory.read().keys, second.memory.read().keys)
+        torch.testing.assert_close(keys_of(model), fresh_keys(model))
+    assert not torch.allclose(keys_of(first), keys_of(second))
 
 
 def test_frozen_layers_stay_as_they_are(encoder, tmp_path):
@@ -163,7 +157,7 @@ def test_bfloat16_and_activation_checkpointing(encoder, tmp_path, fusion):
 
     plain, checkpointed, half = run(), run(activation_checkpointing=True), run(bf16=True)
     torch.testing.assert_close(dict(checkpointed.named_parameters()), dict(plain.named_parameters()), atol=1e-5, rtol=0)
-    assert half.memory.read().keys.dtype == torch.float32
+    assert keys_of(half).dtype == torch.float32
     assert 0 < (scores(half) - scores(plain)).abs().max() < 0.15
 
 

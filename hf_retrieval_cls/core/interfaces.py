@@ -1,0 +1,75 @@
+"""What a classifier asks of its two parts. Arrays are NumPy's, whatever computed them."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import chain
+from typing import Protocol
+
+import numpy as np
+
+from .memory import Memory
+
+BATCH_SIZE = 32
+
+
+@dataclass(frozen=True)
+class Encoded:
+    """Texts, and what the encoder made of them."""
+
+    texts: list[str]
+    text_pairs: list[str | None]
+    keys: np.ndarray  # [texts, hidden]
+    static_keys: np.ndarray  # [texts, query width or 0]
+    fingerprints: np.ndarray  # [texts] hashes of the tokens that were read
+    truncated: np.ndarray  # [texts]
+    complete: np.ndarray  # [texts] true where no token can have been cut, and none is unknown
+    unknown_share: np.ndarray  # [texts] how much of the text the tokenizer does not know, from 0 to 1
+
+    @staticmethod
+    def joined(parts: Sequence["Encoded"]) -> "Encoded":
+        columns = {name: [getattr(part, name) for part in parts] for name in vars(parts[0])}
+        texts, pairs = (list(chain.from_iterable(columns.pop(name))) for name in ("texts", "text_pairs"))
+        return Encoded(texts, pairs, **{name: np.concatenate(arrays) for name, arrays in columns.items()})
+
+    def __getitem__(self, rows: slice) -> "Encoded":
+        return Encoded(**{name: values[rows] for name, values in vars(self).items()})
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """Each example's part in the scores."""
+
+    rows: np.ndarray  # [texts, m] the retrieved examples; -1 where there is none
+    weights: np.ndarray  # [texts, m], which sum to 1
+    votes: np.ndarray  # [texts, m, classes]; the probabilities are their weighted sum
+    similarities: np.ndarray  # [texts, examples] cosines
+    closeness: np.ndarray  # [texts, examples] what retrieval ranks by
+
+
+@dataclass(frozen=True)
+class Reading:
+    probabilities: np.ndarray  # [texts, classes], calibrated
+    familiarity: np.ndarray  # [texts], NaN where the memory was not consulted
+    evidence: Evidence | None
+
+
+class Encoder(Protocol):
+    def encode(
+        self,
+        texts: Sequence[str],
+        text_pairs: Sequence[str | None],
+        batch_size: int = BATCH_SIZE,
+        advance: Callable[[int], object] | None = None,
+    ) -> Encoded:
+        """In the order given. `advance` is told the size of each finished batch."""
+
+
+class Readout(Protocol):
+    """From keys and a memory to class scores. It never runs the encoder."""
+
+    @property
+    def reads_labels(self) -> bool:
+        """Whether the memory's labels take part, so that editing them has an effect."""
+
+    def read(self, memory: Memory, encoded: Encoded, *, explain: bool) -> Reading:
+        """The evidence is needed only to `explain`."""

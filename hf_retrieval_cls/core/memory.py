@@ -1,0 +1,194 @@
+"""The memory: labelled examples, their keys, and the classes that they belong to. Nothing here ever changes."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Literal, Self, get_args
+
+import numpy as np
+
+from .errors import UsageError
+from .formats import JsonObject
+from .inputs import normalized_text
+from .labels import Label
+
+ExampleId = str | int
+# What a training run did with a row. All but the last shape the model, so such a row is no longer unseen.
+Use = Literal["choosing", "training", "searching", "calibrating"]
+USES: tuple[Use, ...] = get_args(Use)
+
+
+def text_digest(text: str, text_pair: str | None) -> str:
+    """Equal for the same text, and only for that. It is saved, so changing it changes the format."""
+    first, second = normalized_text(text), normalized_text(text_pair or "")
+    return hashlib.blake2b(f"{len(first)}:{first}{second}".encode(), digest_size=12).hexdigest()
+
+
+@dataclass(frozen=True, slots=True)
+class Example:
+    id: ExampleId
+    text: str | None  # None in a copy without texts
+    text_pair: str | None
+    labels: tuple[Label, ...]
+    correction: int = 0  # the number of the edit that gave the labels; 0 for a training example
+    chunks: tuple[tuple[int, int], ...] = ()  # spans of characters with a key each; without any, the text has one key
+    saved_digest: str | None = None  # stands in for the text in a copy without texts
+
+    @property
+    def key_count(self) -> int:
+        return len(self.chunks) or 1
+
+    @property
+    def digest(self) -> str | None:
+        """None only in a format-1 copy without texts."""
+        return self.saved_digest if self.text is None else text_digest(self.text, self.text_pair)
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """Examples, with what the encoder made of them."""
+
+    examples: tuple[Example, ...]
+    keys: np.ndarray  # [keys, hidden] the trained encoder's vectors, example after example
+    static_keys: np.ndarray  # [examples, query width or 0] the frozen encoder's vectors
+    fingerprints: np.ndarray  # [examples] hashes of the tokens that the encoder read
+
+    def __len__(self) -> int:
+        return len(self.examples)
+
+    def __add__(self, other: "Rows") -> "Rows":
+        return Rows(
+            self.examples + other.examples,
+            np.concatenate([self.keys, other.keys]),
+            np.concatenate([self.static_keys, other.static_keys]),
+            np.concatenate([self.fingerprints, other.fingerprints]),
+        )
+
+    def take(self, rows: Sequence[int]) -> "Rows":
+        chosen = key_rows = list(rows)
+        if len(self.keys) > len(self):
+            starts = np.cumsum([0, *(example.key_count for example in self.examples)])
+            key_rows = [key_row for row in chosen for key_row in range(starts[row], starts[row + 1])]
+        examples = tuple(self.examples[row] for row in chosen)
+        return Rows(examples, self.keys[key_rows], self.static_keys[chosen], self.fingerprints[chosen])
+
+
+@dataclass(frozen=True, eq=False)
+class LabelClass:
+    name: Label
+    outputs: tuple[int, ...]  # the head outputs that speak for it: none if added later, several if merged
+    name_key: np.ndarray  # [hidden] the key of its name, which joins the class mean; zero for none
+
+
+@dataclass(frozen=True)
+class Calibration:
+    temperature: float = 1.0
+    rows: int = 0  # how many set it; 0 if scores are not calibrated
+    familiarity_threshold: float | None = None
+    second_run: bool = False  # whether it was fitted to another run, which had not trained on those rows
+
+
+@dataclass(frozen=True, eq=False)
+class Memory:
+    """One version of a memory. An edit makes a new one, so a prediction never sees half an edit."""
+
+    rows: Rows
+    classes: tuple[LabelClass, ...]
+    key_settings: JsonObject  # the config's values under which the keys are valid
+    next_id: int = 0
+    edits: int = 0  # how many were ever made
+    revision: int = 0  # the number of the last edit in force that can change a score
+    threshold: float | None = None
+    calibration: Calibration = Calibration()
+    used: Mapping[Use, np.ndarray] = field(default_factory=dict)  # fingerprints, of removed examples too
+    report: JsonObject = field(default_factory=dict)  # training settings and measured results, for the model card
+
+    @classmethod
+    def empty(cls, labels: Sequence[Label], outputs: int, widths: tuple[int, int], key_settings: JsonObject) -> Self:
+        """The first `outputs` classes have a head output each. `widths` are those of keys and static keys."""
+        keys, static_keys = (np.zeros((0, width), np.float32) for width in widths)
+        classes = tuple(
+            LabelClass(label, (index,) if index < outputs else (), np.zeros(widths[0], np.float32))
+            for index, label in enumerate(labels)
+        )
+        return cls(Rows((), keys, static_keys, np.zeros(0, np.int64)), classes, key_settings)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @property
+    def examples(self) -> tuple[Example, ...]:
+        return self.rows.examples
+
+    @property
+    def text_pairs(self) -> list[str | None]:
+        return [example.text_pair for example in self.examples]
+
+    @property
+    def labels(self) -> list[Label]:
+        return [label_class.name for label_class in self.classes]
+
+    @property
+    def name_keys(self) -> np.ndarray:
+        """[classes, hidden]."""
+        return np.stack([label_class.name_key for label_class in self.classes])
+
+    @cached_property
+    def label_indices(self) -> np.ndarray:
+        """[examples] each one's class, for code that takes one label and one key per example."""
+        if len(self.rows.keys) != len(self) or any(len(example.labels) != 1 for example in self.examples):
+            raise UsageError("This memory has tags or texts in chunks, which this code cannot score. Upgrade it.")
+        index = {label: position for position, label in enumerate(self.labels)}
+        return np.array([index[example.labels[0]] for example in self.examples], np.int64)
+
+    @cached_property
+    def corrections(self) -> list[int]:
+        """The rows that were added or relabelled, the latest last."""
+        rows = [row for row, example in enumerate(self.examples) if example.correction]
+        return sorted(rows, key=lambda row: self.examples[row].correction)
+
+    @cached_property
+    def corrected_rows(self) -> dict[str | int, int]:
+        """Each text's latest correction, by its digest, or by its fingerprint where it has none."""
+        return {self.examples[row].digest or int(self.rows.fingerprints[row]): row for row in self.corrections}
+
+    def has_seen(self, fingerprints: np.ndarray) -> np.ndarray:
+        """True for texts that shaped the model or are in its memory."""
+        return self.was_shaped_by(fingerprints) | np.isin(fingerprints, self.rows.fingerprints)
+
+    def was_shaped_by(self, fingerprints: np.ndarray) -> np.ndarray:
+        shaping = [known for use, known in self.used.items() if use != "calibrating"]
+        return np.isin(fingerprints, np.concatenate([fingerprints[:0], *shaping]))
+
+    def required_texts(self, purpose: str) -> list[str]:
+        texts = [example.text for example in self.examples if example.text is not None]
+        if len(texts) < len(self):
+            raise UsageError(f"{purpose} needs the memory's texts, which this copy was saved without. Use a full copy.")
+        return texts
+
+    def with_examples(self, examples: Sequence[Example]) -> Self:
+        """The same rows, described anew."""
+        return replace(self, rows=replace(self.rows, examples=tuple(examples)))
+
+    def with_keys(self, keys: np.ndarray) -> Self:
+        return replace(self, rows=replace(self.rows, keys=keys))
+
+    def with_name_keys(self, name_keys: np.ndarray) -> Self:
+        classes = (replace(old, name_key=key) for old, key in zip(self.classes, name_keys, strict=True))
+        return replace(self, classes=tuple(classes))
+
+    def with_use(self, use: Use, fingerprints: np.ndarray) -> Self:
+        return replace(self, used={**self.used, use: np.union1d(self.used.get(use, fingerprints), fingerprints)})
+
+    def with_report(self, **entries: object) -> Self:
+        return replace(self, report={**self.report, **entries})
+
+    def with_rows(self, rows: Sequence[int]) -> Self:
+        """Only these rows, in this order."""
+        return replace(self, rows=self.rows.take(rows))
+
+    def without_texts(self) -> Self:
+        return self.with_examples(
+            [replace(example, text=None, text_pair=None, saved_digest=example.digest) for example in self.examples]
+        )

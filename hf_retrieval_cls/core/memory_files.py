@@ -1,0 +1,173 @@
+"""A memory and its history as files: JSON that people can read, and arrays in safetensors. See docs/format.md."""
+
+import json
+import zlib
+from collections.abc import Callable, Iterable
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import numpy as np
+from safetensors.numpy import load, save_file
+
+from .formats import FORMAT_VERSION, JsonObject, check_format, json_text
+from .history import Edit, Entry, History
+from .memory import USES, Calibration, Example, LabelClass, Memory, Rows
+
+FACTS, EXAMPLES, KEYS = "memory_config.json", "memory_examples.jsonl", "memory_keys.safetensors"
+HISTORY, HISTORY_KEYS = "memory_history.jsonl", "memory_history.safetensors"
+MEMORY_FILES, HISTORY_FILES = (FACTS, EXAMPLES, KEYS), (HISTORY, HISTORY_KEYS)
+Arrays = dict[str, np.ndarray]
+_ROW_ARRAYS = ("keys", "static_keys", "fingerprints")
+
+
+@dataclass(frozen=True)
+class Packed:
+    """The contents of a memory's three files."""
+
+    facts: bytes
+    examples: bytes
+    arrays: Arrays
+
+
+def pack(memory: Memory) -> Packed:
+    used = [np.column_stack([known, np.full_like(known, USES.index(use))]) for use, known in memory.used.items()]
+    arrays = {**_row_arrays(memory.rows), "name_keys": memory.name_keys}
+    arrays["used"] = np.concatenate([np.zeros((0, 2), np.int64), *used])
+    facts = json.dumps(_facts(memory), indent=2) + "\n"
+    return Packed(facts.encode(), _json_lines(map(_example_record, memory.examples)), arrays)
+
+
+def unpack(packed: Packed) -> Memory:
+    facts, arrays = json.loads(packed.facts), packed.arrays
+    check_format(facts.pop("format_version"), "This memory")
+    fingerprints, uses = arrays["used"].T
+    return Memory(
+        rows=_rows(map(json.loads, packed.examples.splitlines()), arrays),
+        classes=_classes(facts.pop("classes"), arrays["name_keys"]),
+        calibration=Calibration(**facts.pop("calibration")),
+        used={USES[index]: fingerprints[uses == index] for index in dict.fromkeys(uses.tolist())},
+        **facts,
+    )
+
+
+def stamp(memory: Memory) -> str:
+    """A name for this version of the memory, which a copy without texts shares."""
+    rows = [(example.id, example.labels, example.correction) for example in memory.examples]
+    described = json.dumps([rows, memory.labels, memory.threshold, memory.edits]).encode()
+    return f"{zlib.crc32(described):08x}{zlib.crc32(np.ascontiguousarray(memory.rows.keys).view(np.uint8).data):08x}"
+
+
+def write_memory(folder: Path, memory: Memory) -> None:
+    packed = pack(memory)
+    (folder / FACTS).write_bytes(packed.facts)
+    (folder / EXAMPLES).write_bytes(packed.examples)
+    _save_arrays(packed.arrays, folder / KEYS)
+
+
+def read_memory(locate: Callable[[str], Path]) -> Memory:
+    # Read, not mapped: Windows cannot replace a file that is mapped.
+    facts, examples, arrays = (locate(name).read_bytes() for name in MEMORY_FILES)
+    return unpack(Packed(facts, examples, load(arrays)))
+
+
+def write_history(folder: Path, history: History) -> None:
+    records: list[JsonObject] = []
+    arrays: Arrays = {}
+    for number, entry in enumerate(history):
+        undo = entry.undo
+        readable = {
+            "inserted": [_example_record(example) for example in undo.inserted.examples],
+            "inserted_classes": [_class_record(label_class) for label_class in undo.inserted_classes],
+        }
+        records.append({**entry.summary, "undo": {**vars(undo), **readable}})
+        if undo.positions:
+            arrays |= {f"{number}.{name}": array for name, array in _row_arrays(undo.inserted).items()}
+        if undo.class_positions:
+            arrays[f"{number}.name_keys"] = np.stack([label_class.name_key for label_class in undo.inserted_classes])
+    (folder / HISTORY).write_bytes(_json_lines(records))
+    _save_arrays(arrays, folder / HISTORY_KEYS)
+
+
+def read_history(locate: Callable[[str], Path], memory: Memory) -> History:
+    arrays, entries = load(locate(HISTORY_KEYS).read_bytes()), []
+    nothing = {**_row_arrays(memory.rows.take([])), "name_keys": memory.name_keys[:0]}
+    for number, line in enumerate(locate(HISTORY).read_bytes().splitlines()):
+        summary = json.loads(line)
+        saved = summary.pop("undo")
+        own = {name: arrays.get(f"{number}.{name}", empty) for name, empty in nothing.items()}
+        undo = Edit(
+            removed=tuple(saved["removed"]),
+            inserted=_rows(saved["inserted"], own),
+            positions=tuple(saved["positions"]),
+            relabelled=tuple((name, tuple(labels), correction) for name, labels, correction in saved["relabelled"]),
+            removed_classes=tuple(saved["removed_classes"]),
+            inserted_classes=_classes(saved["inserted_classes"], own["name_keys"]),
+            class_positions=tuple(saved["class_positions"]),
+            threshold=saved["threshold"],
+            revision=saved["revision"],
+        )
+        entries.append(Entry(summary, undo))
+    return tuple(entries)
+
+
+def _facts(memory: Memory) -> JsonObject:
+    plain = ("next_id", "edits", "revision", "threshold", "report", "key_settings")
+    return {
+        "format_version": FORMAT_VERSION,
+        "classes": [_class_record(label_class) for label_class in memory.classes],
+        "calibration": asdict(memory.calibration),
+        **{name: getattr(memory, name) for name in plain},
+    }
+
+
+def _class_record(label_class: LabelClass) -> JsonObject:
+    return {"name": label_class.name, "outputs": label_class.outputs}
+
+
+def _classes(records: Iterable[JsonObject], name_keys: np.ndarray) -> tuple[LabelClass, ...]:
+    return tuple(
+        LabelClass(record["name"], tuple(record["outputs"]), key)
+        for record, key in zip(records, name_keys, strict=True)
+    )
+
+
+def _example_record(example: Example) -> JsonObject:
+    record: JsonObject = {"id": example.id, "text": example.text}
+    if example.text_pair:
+        record["text_pair"] = example.text_pair
+    record["labels"] = example.labels
+    if example.correction:
+        record["correction"] = example.correction
+    if example.chunks:
+        record["chunks"] = example.chunks
+    if example.saved_digest:
+        record["digest"] = example.saved_digest
+    return record
+
+
+def _row_arrays(rows: Rows) -> Arrays:
+    return {name: getattr(rows, name) for name in _ROW_ARRAYS}
+
+
+def _rows(records: Iterable[JsonObject], arrays: Arrays) -> Rows:
+    examples = tuple(
+        Example(
+            id=record["id"],
+            text=record["text"],
+            text_pair=record.get("text_pair"),
+            labels=tuple(record["labels"]),
+            correction=record.get("correction", 0),
+            chunks=tuple((start, end) for start, end in record.get("chunks", ())),
+            saved_digest=record.get("digest"),
+        )
+        for record in records
+    )
+    return Rows(examples, *(arrays[name] for name in _ROW_ARRAYS))
+
+
+def _json_lines(records: Iterable[JsonObject]) -> bytes:
+    return "".join(f"{json_text(record)}\n" for record in records).encode()
+
+
+def _save_arrays(arrays: Arrays, path: Path) -> None:
+    save_file({name: np.ascontiguousarray(array) for name, array in arrays.items()}, path)

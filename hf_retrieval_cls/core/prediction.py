@@ -1,0 +1,110 @@
+"""What `predict` and `explain` return."""
+
+from dataclasses import asdict, dataclass, field
+
+from .errors import shown
+from .formats import JsonObject
+from .labels import Label
+from .memory import ExampleId
+
+
+@dataclass(frozen=True)
+class Neighbor:
+    """A memory example, and its part in one prediction.
+
+    Attributes:
+        id: The example's id, which `relabel` and `remove_examples` take.
+        text: Its text, or None in a copy without texts.
+        label: Its label.
+        weight: Its share of the decision, P(z | x). The weights of `Prediction.neighbors` sum to 1.
+        score: P(predicted label | x, z), or None for an example outside the decision.
+        similarity: The cosine between its key and the input's.
+        text_pair: Its second text, if it has one.
+
+    Example:
+        >>> neighbor = model.explain("I was charged twice").neighbors[0]
+        >>> 0 < neighbor.weight <= 1
+        True
+    """
+
+    id: ExampleId
+    text: str | None
+    label: Label
+    weight: float
+    score: float | None
+    similarity: float
+    text_pair: str | None = None
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """The answer for one text.
+
+    Attributes:
+        label: The predicted class. It is None if the score is under the model's threshold, or the text is blank.
+        score: The probability of `best_label`.
+        scores: The probability of each class.
+        best_label: The likeliest class, whatever the threshold.
+        runner_up: The second likeliest.
+        familiarity: How like the memory the text is, from -1 to 1. None if the model does not consult its memory.
+        unfamiliar: Whether that is unusually low, or most of the text is unknown to the tokenizer.
+        truncated: Whether the text is longer than the model reads.
+        neighbors: From `explain`: the examples behind the score, which is the sum of their `weight * score`.
+        runner_up_neighbors: From `explain`: the nearest examples of the runner-up.
+        blank: Whether the text was empty or missing. The other fields then describe an empty input.
+
+    Example:
+        >>> prediction = model.predict("I was charged twice")[0]
+        >>> prediction.scores[prediction.best_label] == prediction.score
+        True
+    """
+
+    label: Label | None
+    score: float
+    scores: dict[Label, float]
+    best_label: Label
+    runner_up: Label
+    familiarity: float | None
+    unfamiliar: bool
+    truncated: bool
+    neighbors: list[Neighbor] = field(default_factory=list)
+    runner_up_neighbors: list[Neighbor] = field(default_factory=list)
+    blank: bool = False
+
+    @property
+    def abstained(self) -> bool:
+        """Whether there is no `label`.
+
+        Example:
+            >>> model.predict("I was charged twice")[0].abstained
+            False
+        """
+        return self.label is None
+
+    def to_dict(self) -> JsonObject:
+        """The fields and `abstained`, as plain values that `json.dumps` takes.
+
+        Returns:
+            A dict in which each neighbor is a dict too. For a blank text all but `blank` and `abstained` are None,
+            as in the output of `retrieval-cls predict`.
+
+        Example:
+            >>> model.predict(" ")[0].to_dict()["score"] is None
+            True
+        """
+        values = asdict(self)
+        if self.blank:
+            values = dict.fromkeys(values)
+        return {**values, "blank": self.blank, "abstained": self.abstained}
+
+    def __repr__(self) -> str:
+        if self.blank:
+            return "Prediction(label=None, blank=True)"
+        parts = [f"label={shown(self.label)}", f"score={self.score:.3f}"]
+        if self.abstained:
+            parts.append(f"best_label={shown(self.best_label)}")
+        parts.append(f"runner_up={shown(self.runner_up)}")
+        parts += [f"{name}=True" for name in ("unfamiliar", "truncated") if getattr(self, name)]
+        if self.neighbors:
+            parts.append(f"neighbors=<{len(self.neighbors)}>")
+        return f"Prediction({', '.join(parts)})"

@@ -1,0 +1,1 @@
+"""Private. Metrics, thresholds, the audit and the HTML report."""

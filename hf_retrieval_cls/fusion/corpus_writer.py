@@ -1,0 +1,151 @@
+"""Appending to a corpus folder so that a kill loses one chunk at most, and indexing it at the end."""
+
+import json
+import math
+import os
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from filelock import FileLock, Timeout
+from tqdm.auto import tqdm
+
+from ..core.atomic_file import atomic_file
+from ..core.checksums import file_checksum
+from ..core.errors import UsageError, listed, require
+from ..core.formats import JsonObject, check_format
+from .corpus_format import (
+    CORPUS_FORMAT,
+    DTYPES,
+    INDEX,
+    MANIFEST,
+    Arrays,
+    centered_vectors,
+    encode_rows,
+    file_name,
+    fit_basis,
+    map_arrays,
+)
+
+EXACT_ROWS = 50_000
+_PROGRESS = "progress.json"
+# Product quantisation learns 256 codes, and needs at least as many vectors.
+_LEAST_INDEXED_ROWS = 256
+_CODE_BYTES = 96
+_PROBED_LISTS = 32
+
+
+class CorpusWriter:
+    def __init__(self, folder: Path, width: int, identity: JsonObject, exact_rows: int = EXACT_ROWS) -> None:
+        if folder.is_file():
+            raise UsageError(f"{folder} is a file. Give a folder for the corpus.")
+        folder.mkdir(parents=True, exist_ok=True)
+        self.folder, self.exact_rows = folder, max(exact_rows, _LEAST_INDEXED_ROWS)
+        self._lock = FileLock(folder / ".index.lock")
+        try:
+            self._lock.acquire(timeout=0)
+        except Timeout as error:
+            raise UsageError(f"Another process is building {folder}. Wait for it, or use another folder.") from error
+        self.state: JsonObject = {"format_version": CORPUS_FORMAT, **identity, "width": width, "rows": 0}
+        self.state |= {"source_digest": None, "sizes": dict.fromkeys(DTYPES, 0)}
+        if (folder / _PROGRESS).exists():
+            self._resume(identity)
+        elif taken := [name for name in (MANIFEST, INDEX, *map(file_name, DTYPES)) if (folder / name).exists()]:
+            raise UsageError(
+                f"{folder} holds {listed(taken, 3)}, and no corpus to go on with. Use an empty --output-dir."
+            )
+        else:
+            self._write_json(_PROGRESS, self.state)
+
+    @property
+    def rows(self) -> int:
+        return int(self.state["rows"])
+
+    @property
+    def source_digest(self) -> str | None:
+        return self.state["source_digest"]
+
+    def append(self, texts: Sequence[str], vectors: np.ndarray, source_digest: str) -> None:
+        if self.rows + len(texts) > self.exact_rows:
+            require("faiss", "faiss-cpu", f"A corpus of over {self.exact_rows:,} texts")
+        (self.folder / MANIFEST).unlink(missing_ok=True)
+        sizes, arrays = self.state["sizes"], {}
+        if self.rows:
+            basis = np.fromfile(self._path("basis"), DTYPES["basis"]).reshape(2, -1)
+        else:
+            basis = arrays["basis"] = fit_basis(vectors)
+        for name, array in (arrays | encode_rows(texts, vectors, basis, sizes["texts"])).items():
+            self._unshare(self._path(name))
+            with self._path(name).open("ab") as file:
+                # Whatever lies past the recorded size is from a chunk that was cut short.
+                file.truncate(sizes[name])
+                file.write(array.tobytes())
+                file.flush()
+                os.fsync(file.fileno())
+            sizes[name] += array.nbytes
+        self.state |= {"rows": self.rows + len(texts), "source_digest": source_digest}
+        self._write_json(_PROGRESS, self.state)
+
+    def finish(self, progress: bool) -> JsonObject:
+        if not self.rows:
+            raise UsageError("The corpus has no text. Give a file with at least one line that is not blank.")
+        paths = {file_name(name): self._path(name) for name in DTYPES}
+        for name, size in self.state["sizes"].items():
+            if self._path(name).stat().st_size > size:
+                os.truncate(self._path(name), size)
+        if self.rows > self.exact_rows:
+            _build_index(map_arrays(paths, self.state["width"]), self.folder / INDEX, progress)
+            paths[INDEX] = self.folder / INDEX
+        manifest = {name: value for name, value in self.state.items() if name not in ("sizes", "source_digest")}
+        manifest["files"] = {name: file_checksum(path) for name, path in paths.items()}
+        self._write_json(MANIFEST, manifest)
+        self._lock.release()
+        return manifest
+
+    def _resume(self, identity: JsonObject) -> None:
+        fix = "Use an empty --output-dir."
+        try:
+            self.state = json.loads((self.folder / _PROGRESS).read_text(encoding="utf-8"))
+            version, checksum, sizes = (self.state[name] for name in ("format_version", "encoder_checksum", "sizes"))
+        except (ValueError, KeyError, TypeError) as error:
+            raise UsageError(f"{self.folder / _PROGRESS} is damaged. {fix}") from error
+        check_format(version, f"The corpus {self.folder}", CORPUS_FORMAT)
+        if checksum != identity["encoder_checksum"]:
+            raise UsageError(
+                f"{self.folder} was started with another encoder: {self.state['encoder']!r} with "
+                f"{self.state['layers']} layers. Give that one. Or: {fix}"
+            )
+        for name, size in sizes.items():
+            if size and (not self._path(name).exists() or self._path(name).stat().st_size < size):
+                raise UsageError(f"{self._path(name)} is missing or cut off. {fix}")
+
+    def _path(self, array: str) -> Path:
+        return self.folder / file_name(array)
+
+    def _write_json(self, name: str, value: JsonObject) -> None:
+        with atomic_file(self.folder / name) as file:
+            file.write(json.dumps(value, indent=2).encode())
+
+    def _unshare(self, path: Path) -> None:
+        """Saved models hard-link these files, and must not see them grow."""
+        if path.exists() and path.stat().st_nlink > 1:
+            with atomic_file(path) as own, path.open("rb") as shared:
+                shutil.copyfileobj(shared, own)
+
+
+def _build_index(arrays: Arrays, path: Path, progress: bool) -> None:
+    faiss = require("faiss", "faiss-cpu", "An indexed corpus")
+    rows, width = arrays["codes"].shape
+    lists = max(1, min(int(math.sqrt(rows)), rows // 64))
+    code_bytes = max(size for size in range(1, min(_CODE_BYTES, width // 2) + 1) if width % size == 0)
+    index = faiss.index_factory(width, f"IVF{lists},PQ{code_bytes}np")
+    index.pq.cp.niter = 10
+    index.pq.cp.min_points_per_centroid = 1
+    sample = np.sort(np.random.default_rng(0).choice(rows, min(rows, max(64 * lists, 20_000)), replace=False))
+    index.train(centered_vectors(arrays, sample))
+    for start in tqdm(range(0, rows, 16_384), desc="Indexing the corpus", unit="block", disable=not progress):
+        index.add(centered_vectors(arrays, slice(start, start + 16_384)))
+    index.nprobe = min(lists, _PROBED_LISTS)
+    with atomic_file(path) as file:
+        faiss.write_index(index, faiss.PyCallbackIOWriter(file.write))

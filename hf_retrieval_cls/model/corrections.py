@@ -1,0 +1,50 @@
+"""Corrections in `forward`, which sees tokens alone. `predict` has the texts, and compares those."""
+
+import math
+import unicodedata
+from dataclasses import replace
+
+import torch
+from torch.nn.functional import one_hot
+
+from ..core.answers import DOUBT
+from ..core.memory import Example
+from ..encoders.segmenter import Segmenter
+from ..encoders.sequences import Segments
+from .decision import Decision
+from .heads import IMPOSSIBLE
+from .memory_module import MemoryTensors
+
+
+def with_corrections(decision: Decision, tensors: MemoryTensors, segments: Segments, segmenter: Segmenter) -> Decision:
+    """Where the tokens spell a text that was added or relabelled, its latest correction takes all the weight."""
+    memory, device = tensors.memory, decision.rows.device
+    if not memory.corrections:
+        return decision
+    candidates = torch.tensor(memory.corrections, device=device)
+    matches = segments.fingerprints()[:, None] == tensors.fingerprints[candidates]
+    matches &= segmenter.layout.is_complete(segments)[:, None]
+    found = [-1] * len(matches)
+    for index, candidate in matches.nonzero().tolist():
+        if _is_spelled_out(memory.examples[memory.corrections[candidate]], segmenter):
+            found[index] = memory.corrections[candidate]
+    row = torch.tensor(found, device=device)
+    corrected, first = row >= 0, torch.arange(decision.rows.shape[1], device=device) == 0
+    vote = (1 - one_hot(tensors.labels[row], len(memory.classes))) * math.log(DOUBT)
+    return replace(
+        decision,
+        rows=torch.where(corrected[:, None], torch.where(first, row[:, None], -1), decision.rows),
+        log_weights=torch.where(corrected[:, None], torch.where(first, 0.0, IMPOSSIBLE), decision.log_weights),
+        neighbor_logits=torch.where(corrected[:, None, None], vote[:, None], decision.neighbor_logits),
+        corrected=corrected,
+    )
+
+
+def _is_spelled_out(example: Example, segmenter: Segmenter) -> bool:
+    """Whether its tokens keep all but case and spacing. Some tokenizers drop accents and tone marks."""
+    texts = [text for text in (example.text, example.text_pair) if text]
+    return list(map(_letters, segmenter.decode(segmenter.token_ids(texts)))) == list(map(_letters, texts))
+
+
+def _letters(text: str) -> str:
+    return "".join(unicodedata.normalize("NFKC", text).casefold().split())

@@ -1,0 +1,179 @@
+"""Pushing a model to the Hub, as one commit that replaces only our own files and nobody's newer edit."""
+
+import filecmp
+import os
+import tempfile
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from huggingface_hub import CommitInfo, CommitOperationAdd, CommitOperationDelete, HfApi
+from huggingface_hub.errors import HfHubHTTPError
+
+from ..core.errors import UsageError, logger
+from ..core.folder import write_errors
+from ..core.manifest import CARD, Manifest, check_only_ours, read_manifest
+from ..core.memory import Memory
+from ..core.provenance import Provenance
+from .card import card_text, is_generated
+from .network import RetrievalPreTrainedModel
+from .remote_code import shipped_files
+from .saving import take_snapshot, write_model
+
+
+@dataclass(frozen=True)
+class Target:
+    """A branch of a repository, as it is at one commit."""
+
+    api: HfApi
+    repo_id: str
+    branch: str
+    commit: str
+    private: bool
+    files: frozenset[str]
+
+    @property
+    def name(self) -> str:
+        return f"The repository {self.repo_id}"
+
+    def download(self, name: str) -> Path:
+        return Path(str(self.api.hf_hub_download(self.repo_id, name, revision=self.commit)))
+
+    def manifest(self) -> Manifest | None:
+        return read_manifest(self.name, self.files, self.download)
+
+
+def open_target(
+    repo_id: str, *, private: bool | None, token: str | bool | None, revision: str | None, create_pr: bool = False
+) -> Target:
+    """Makes the repository and the branch if they do not exist."""
+    api = HfApi(token=token)
+    repo_id = api.create_repo(repo_id, private=private is not False, exist_ok=True).repo_id
+    info = api.model_info(repo_id)
+    is_private = bool(info.private)
+    if private and not is_private:
+        raise UsageError(
+            f"The repository {repo_id} is public, and this push was to be private. Make it private, push to another, "
+            "or say that it may be public: private=False, --public, or hub_private_repo=False in training."
+        )
+    if revision is not None:
+        if not revision.startswith("refs/pr") and not create_pr:
+            api.create_branch(repo_id, branch=revision, exist_ok=True)
+        info = api.model_info(repo_id, revision=revision)
+    files = frozenset(sibling.rfilename for sibling in info.siblings or [])
+    return Target(api, repo_id, revision or "main", str(info.sha), is_private, files)
+
+
+def check_pushable(
+    model: RetrievalPreTrainedModel,
+    repo_id: str,
+    *,
+    private: bool | None,
+    token: str | bool | None,
+    revision: str | None,
+) -> None:
+    """Raise now what a push would raise after training."""
+    target = open_target(repo_id, private=private, token=token, revision=revision)
+    previous = target.manifest()
+    if previous and _would_lose_edits(model.provenance, target, previous):
+        raise _conflict(target)
+    written = [*shipped_files(), "tokenizer.json", "tokenizer_config.json"]
+    check_only_ours(target.name, target.files, previous, written, lambda name: name.startswith("tokenizer"))
+
+
+def push(
+    model: RetrievalPreTrainedModel,
+    target: Target,
+    *,
+    include_texts: bool,
+    message: str,
+    description: str | None,
+    create_pr: bool,
+    parent_commit: str | None,
+    options: Mapping[str, object],
+) -> CommitInfo:
+    provenance, previous = model.provenance, target.manifest()
+    if parent_commit is not None and not target.commit.startswith(parent_commit):
+        raise _conflict(target)
+    if previous and parent_commit is None and not create_pr and _would_lose_edits(provenance, target, previous):
+        raise _conflict(target)
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        snapshot = replace(take_snapshot(model, include_texts, None, options), history=())
+        with write_errors(folder):
+            _, manifest = write_model(snapshot, folder, repo_id=target.repo_id)
+            if card := _card(model, snapshot.memory, target):
+                (folder / CARD).write_bytes(card.encode())
+            manifest = replace(manifest, files={**manifest.files, CARD: None})
+            manifest.write(folder)
+        written = sorted(os.listdir(folder))
+
+        def is_same(name: str) -> bool:
+            # A tokenizer is often pushed before its model. Nothing larger is worth the download.
+            return name.startswith("tokenizer") and filecmp.cmp(target.download(name), folder / name, shallow=False)
+
+        check_only_ours(target.name, target.files, previous, written, is_same)
+        obsolete = [name for name in previous.files if name not in manifest.files] if previous else []
+        _announce(model, snapshot.memory, target, include_texts)
+        try:
+            # Not `upload_folder`, which splits a commit that the Hub rejects.
+            commit = target.api.create_commit(
+                target.repo_id,
+                [
+                    *(CommitOperationAdd(name, folder / name) for name in written),
+                    *(CommitOperationDelete(name) for name in obsolete if name in target.files),
+                ],
+                commit_message=message,
+                commit_description=description,
+                revision=target.branch,
+                create_pr=create_pr,
+                parent_commit=target.commit,
+            )
+        except HfHubHTTPError as error:
+            if error.response.status_code == 412:
+                raise _conflict(replace(target, commit="COMMIT")) from error
+            raise
+    if not create_pr:
+        provenance.visit((target.repo_id, target.branch), manifest, manifest.versions[-1])
+    return commit
+
+
+def _would_lose_edits(provenance: Provenance, target: Target, found: Manifest) -> bool:
+    if provenance.descends_from(found) and found.versions:
+        return False
+    return provenance.has_changed((target.repo_id, target.branch), found) or (
+        found.origin == provenance.origin and not provenance.descends_from(found)
+    )
+
+
+def _conflict(target: Target) -> UsageError:
+    return UsageError(
+        f"{target.repo_id} has changed since this model was loaded from it or pushed to it, and pushing would undo "
+        "that change. Load it again and repeat your edit, or push with create_pr=True. To replace it anyway, give its "
+        f"latest commit as parent_commit (--parent-commit {target.commit})."
+    )
+
+
+def _card(model: RetrievalPreTrainedModel, memory: Memory, target: Target) -> str | None:
+    """The card that the user edited in the model's folder, else a new one, unless the repository has its own."""
+    for place, manifest in reversed(model.provenance.places.items()):
+        if isinstance(place, Path) and CARD in manifest.files and (place / CARD).is_file():
+            local = (place / CARD).read_text(encoding="utf-8", errors="replace")
+            if not is_generated(local):
+                return local
+    remote = target.download(CARD).read_text(encoding="utf-8", errors="replace") if CARD in target.files else ""
+    return card_text(model, memory, target.repo_id, remote) if is_generated(remote) else None
+
+
+def _announce(model: RetrievalPreTrainedModel, memory: Memory, target: Target, include_texts: bool) -> None:
+    place = f"the {'private' if target.private else 'PUBLIC'} repository {target.repo_id}"
+    if not include_texts:
+        logger.warning("Uploading to %s without texts. Any that an earlier push held stay in its history.", place)
+        return
+    texts = sum(example.text is not None for example in memory.examples)
+    corpus = " and the corpus" if hasattr(model, "corpus") else ""
+    logger.warning(
+        "Uploading to %s. The model holds your own text: %d memory examples%s, readable by anyone with access. "
+        "include_texts=False (--no-texts) leaves the texts out.",
+        *(place, texts, corpus),
+    )

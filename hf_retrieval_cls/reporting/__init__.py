@@ -1,1 +1,0 @@
-"""Private. Metrics, thresholds and the HTML report."""
