@@ -1,9 +1,10 @@
 """Which column holds the text, the pair, the label and the id."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import lru_cache
+from typing import NamedTuple, NoReturn
 
 from ..model.errors import UsageError, listed, logger, suggestion
 from .options import ReadOptions
@@ -33,98 +34,134 @@ _PAIRED = (
     *(("texta", "textb"), ("question", "sentence")),
 )
 _KNOWN = {*_TEXT, *_LABEL, *_PAIR, *_ID, *(name for pair in _PAIRED for name in pair)}
+# These also start the lines that describe an export, above its table.
+_DETAILS = {"title", "subject", "description", "comment", "query", "document", "ticket", "review"}
+
+
+class Column(NamedTuple):
+    name: str
+    position: int
 
 
 @dataclass(frozen=True)
 class Columns:
-    text: list[str]
-    pair: str | None
-    label: str | None
-    id: str | None
+    text: list[Column]  # joined
+    pair: Column | None
+    label: list[Column]  # several are one row's tags
+    id: Column | None
 
 
-def column_key(name: Any) -> str:
-    return re.sub(r"[\s_\-\ufeff]+", "", str(name)[:200]).casefold()
+@lru_cache(maxsize=4096)
+def column_key(name: str) -> str:
+    return re.sub(r"[\s_\-\ufeff]+", "", name[:200]).casefold()
 
 
-def header_score(cells: Sequence[Any], options: ReadOptions) -> int:
+def header_score(cells: Iterable[str], options: ReadOptions) -> int:
     """How many different column names, usual or asked for, a row has."""
     asked = [*(options.text_column or []), options.pair_column, options.label_column, options.id_column]
-    known = _KNOWN | {column_key(part) for name in asked if name for part in (name, *name.split(","))}
-    return len({column_key(cell) for cell in cells if cell} & known)
+    return len({column_key(cell) for cell in cells if cell} & (_KNOWN | _keys(asked)))
+
+
+def names_text(cells: Iterable[str], options: ReadOptions, *, surely: bool) -> bool:
+    """Whether a row names the text column; `surely` leaves out the names that a title could have."""
+    usual = set(_TEXT) - _DETAILS if surely else set(_TEXT)
+    return any(column_key(cell) in (_keys(options.text_column or []) or usual) for cell in cells if cell)
+
+
+def _keys(asked: Sequence[str | None]) -> set[str]:
+    return {column_key(part) for name in asked if name for part in (name, *re.split(r",|#\d+", name)) if part}
 
 
 def choose_columns(source: str, names: list[str], options: ReadOptions, *, labelled: bool) -> Columns:
-    finder = _Finder(source, [name for name in names if name])
+    finder = _Finder(source, names)
     label = finder.asked(options.label_column, "--label-column")
     pair = finder.asked(options.pair_column, "--pair-column")
     identifier = finder.asked(options.id_column, "--id-column")
-    text = finder.asked_several(options.text_column or [], "--text-column")
+    parts = [part for name in options.text_column or [] for part in ([name] if name in names else name.split(","))]
+    text = [column for part in parts for column in finder.asked(part, "--text-column")]
     if not text:
         text, pair = _usual_text(finder, pair)
     pair = pair or finder.usual(_PAIR, "--pair-column")
     identifier = identifier or finder.usual(_ID, "--id-column")
     if labelled:
         label = label or finder.usual(_LABEL, "--label-column") or finder.fail("label", "--label-column")
-    return Columns(text, pair, label if labelled else None, identifier)
+    return Columns(
+        text, finder.only(pair, "--pair-column"), label if labelled else [], finder.only(identifier, "--id-column")
+    )
 
 
-def _usual_text(finder: "_Finder", pair: str | None) -> tuple[list[str], str | None]:
-    present = {column_key(name) for name in finder.free}
-    if "text" not in present:
+def _usual_text(finder: "_Finder", pair: list[Column]) -> tuple[list[Column], list[Column]]:
+    keys = [column_key(column.name) for column in finder.free]
+    # A repeated column, such as Jira's comments, is the text only where nothing else can be.
+    usual = [name for name in _TEXT if keys.count(name) == 1] if "text" not in keys else []
+    if "text" not in keys:
         for first, second in _PAIRED:
-            if pair is None and {first, second} <= present:
-                return [finder.take(first, "--text-column")], finder.take(second, "--pair-column")
-        heading, body = present & {"subject", "title"}, (present & set(_TEXT)) - {"subject", "title", "ticket"}
+            if not pair and first in keys and second in keys:
+                return finder.asked(first, "--text-column"), finder.asked(second, "--pair-column")
+        heading, body = set(usual) & {"subject", "title"}, set(usual) - {"subject", "title", "ticket"}
         if len(heading) == len(body) == 1:
-            joined = [finder.take(name, "--text-column") for name in (*heading, *body)]
-            logger.warning("%s: the text is %r and %r, joined. --text-column picks others.", finder.source, *joined)
+            joined = [column for name in (*heading, *body) for column in finder.asked(name, "--text-column")]
+            names = [column.name for column in joined]
+            logger.warning("%s: the text is %r and %r, joined. --text-column picks others.", finder.source, *names)
             return joined, pair
-    if len(finder.names) == 1 and finder.free and not present & _KNOWN:
+    if len(finder.names) == 1 and finder.free and _KNOWN.isdisjoint(keys):
         raise UsageError(
             f"{finder.source} has one column, headed {listed(finder.names)}. If that is its name, give it with "
             "--text-column. If it is the first text, add --header-row 0 --text-column 1. If the file has more "
             "columns, give --separator."
         )
-    return [finder.usual(_TEXT, "--text-column") or finder.fail("text", "--text-column")], pair
+    text = finder.usual(usual or _TEXT, "--text-column") or finder.fail("text", "--text-column")
+    finder.only(text, "--text-column")
+    return text, pair
 
 
 class _Finder:
     """Hands out each column once."""
 
     def __init__(self, source: str, names: list[str]) -> None:
-        self.source, self.names, self.free = source, names, list(names)
+        self.source, self.names = source, [name for name in names if name]
+        self.all = [Column(name, position) for position, name in enumerate(names) if name]
+        self.free = list(self.all)
 
-    def take(self, name: str, flag: str) -> str:
-        matches = [column for column in self.free if column == name]
-        matches = matches or [column for column in self.free if column_key(column) == column_key(name)]
-        if len(matches) > 1:
-            raise UsageError(f"{self.source} has the column {name!r} twice. Rename one, or spell it exactly in {flag}.")
+    def asked(self, name: str | None, flag: str) -> list[Column]:
+        """Every column of that name, or with "name#2" the second of them."""
+        if name is None:
+            return []
+        matches = _named(self.free, name)
+        if not matches and (nth := re.fullmatch(r"(.+)#([1-9]\d{0,5})", name)):
+            matches = _named(self.all, nth[1])[int(nth[2]) - 1 : int(nth[2])]
         if not matches:
             raise UsageError(
-                f"{self.source} has no unused column {name!r}.{suggestion(name, self.free)} "
+                f"{self.source} has no unused column {name!r}.{suggestion(name, [free.name for free in self.free])} "
                 f"Its columns are {listed(self.names, 30)}. Correct {flag}."
             )
-        self.free.remove(matches[0])
-        return matches[0]
+        self.free = sorted(set(self.free) - set(matches), key=lambda column: column.position)
+        return matches
 
-    def asked(self, name: str | None, flag: str) -> str | None:
-        return None if name is None else self.take(name, flag)
-
-    def asked_several(self, names: list[str], flag: str) -> list[str]:
-        split = [part for name in names for part in ([name] if name in self.names else name.split(","))]
-        return [self.take(name, flag) for name in split]
-
-    def usual(self, candidates: tuple[str, ...], flag: str) -> str | None:
-        found = [name for name in candidates if any(column_key(column) == name for column in self.free)]
-        if len(found) > 1 and found[0] != candidates[0]:
-            spelled = [column for column in self.free if column_key(column) in found]
+    def usual(self, candidates: Sequence[str], flag: str) -> list[Column]:
+        found = [name for name in candidates if _named(self.free, name)]
+        if len(found) > 1 and found[0] not in (_TEXT[0], _LABEL[0], _PAIR[0], _ID[0]):
+            spelled = dict.fromkeys(column.name for column in self.free if column_key(column.name) in found)
             raise UsageError(f"{self.source}: any of the columns {listed(spelled)} could be meant. Choose with {flag}.")
-        return self.take(found[0], flag) if found else None
+        return self.asked(found[0], flag) if found else []
 
-    def fail(self, role: str, flag: str) -> str:
+    def only(self, columns: list[Column], flag: str) -> Column | None:
+        if len(columns) > 1:
+            name = columns[0].name
+            raise UsageError(
+                f"{self.source} has {len(columns)} columns named {name!r}. "
+                f"Choose with {flag} {name + '#1'!r} for the first, {name + '#2'!r} for the second."
+            )
+        return columns[0] if columns else None
+
+    def fail(self, role: str, flag: str) -> NoReturn:
         keyword = flag.removeprefix("--").replace("-", "_")
         raise UsageError(
             f"{self.source} has no {role} column. Its columns are {listed(self.names, 30)}. Name one with {flag} "
             f"({keyword}= in Python). If those are not the column names, give --header-row (0 for none) or --separator."
         )
+
+
+def _named(columns: list[Column], name: str) -> list[Column]:
+    exact = [column for column in columns if column.name == name]
+    return exact or [column for column in columns if column_key(column.name) == column_key(name)]

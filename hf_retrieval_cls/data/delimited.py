@@ -2,16 +2,18 @@
 
 import csv
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
-from pathlib import Path
+from statistics import mode
 
-from ..model.errors import UsageError, logger
-from .columns import header_score
-from .decoding import detect_encoding, lines
+from ..model.errors import UsageError, listed, logger
+from .columns import header_score, names_text
+from .compression import format_suffix
+from .decoding import TextFile
+from .grid import HEADER_SEARCH_ROWS, GridRow, from_grid
 from .options import ReadOptions
-from .table import HEADER_SEARCH_ROWS, MAX_CELL_LENGTH, NumberedCells, Table, from_grid
+from .table import MAX_CELL_LENGTH, Table
 
 _SEPARATORS = ",;\t|"
 _SAMPLE_LINES = 200
@@ -19,24 +21,24 @@ _SAMPLE_LINES = 200
 FORMULA = re.compile(r"'*\s*[=+\-@]|'*[\t\r]")
 
 
-def read_delimited(path: Path, options: ReadOptions) -> Table:
-    encoding = detect_encoding(path, options.encoding)
-    sample = list(islice(lines(path, encoding), _SAMPLE_LINES))
-    # Excel's own way to name the separator.
-    declared = re.fullmatch(r'"?sep=(.)"?\s*', sample[0], re.IGNORECASE) if sample else None
-    skip = int(declared is not None)
-    separator = _given(options.separator) or (declared[1] if declared else _detect(path, sample, options))
+def read_delimited(file: TextFile, options: ReadOptions) -> Table:
     # The limit is global to the process, so it is only ever raised.
     csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL_LENGTH))
+    # Excel's own way to name the separator.
+    declared = re.fullmatch(r'"?sep=(.)"?\s*', next(file.lines(), ""), re.IGNORECASE)
+    separator = _given(options.separator) or (declared[1] if declared else _detect(file, options))
 
-    def grid(quoting: bool) -> Iterator[NumberedCells]:
-        return _cells(path, islice(lines(path, encoding), skip, None), skip, separator, quoting)
+    def grid(quoting: bool) -> Iterator[GridRow]:
+        return _cells(file, int(declared is not None), separator, quoting)
 
     quoting = options.quoting is not False
     if options.quoting is None and separator == "\t" and _quotes_are_text(grid(True), grid(False)):
-        logger.warning("%s: quotes do not enclose its cells, so they were read as text.", path)
+        logger.warning("%s: quotes do not enclose its cells, so they were read as text.", file.path)
         quoting = False
-    return from_grid(str(path), grid(quoting), options)
+    table = from_grid(str(file.path), grid(quoting), options)
+    if quoting and len(table.columns) > 1:
+        _warn_of_quoting_slips(file, table, separator)
+    return table
 
 
 def _given(separator: str | None) -> str | None:
@@ -46,37 +48,42 @@ def _given(separator: str | None) -> str | None:
     return separator
 
 
-def _detect(path: Path, sample: list[str], options: ReadOptions) -> str:
+def _detect(file: TextFile, options: ReadOptions) -> str:
     """The separator that yields column names; failing that, the one that yields rows of one width."""
+    sample = list(islice(file.lines(), _SAMPLE_LINES))
 
-    def merit(separator: str) -> tuple[int, float]:
+    def merit(separator: str) -> tuple[bool, int, float]:
         rows: list[list[str]] = []
         with suppress(csv.Error):
-            for row in csv.reader(sample, delimiter=separator, skipinitialspace=True):
-                rows += [row] if any(row) else []
-        names = max((header_score(row, options) for row in rows[:HEADER_SEARCH_ROWS]), default=0)
+            rows.extend(filter(any, csv.reader(sample, delimiter=separator, skipinitialspace=True)))
+        if not rows:
+            return False, 0, 0.0
+        # A valid first row wins over texts that happen to hold column names.
+        starts_with_header = names_text(rows[0], options, surely=True)
+        head = rows[:1] if starts_with_header else rows[:HEADER_SEARCH_ROWS]
+        names = max(header_score(row, options) for row in head)
         widths = [len(row) for row in rows]
-        usual = max(set(widths), key=widths.count, default=1)
-        share = widths.count(usual) / len(widths) if usual > 1 else 0.0
+        share = widths.count(mode(widths)) / len(widths) if mode(widths) > 1 or starts_with_header else 0.0
         # A file of one column has no separator, however many commas its texts have.
-        split_header = any(len(row) > 1 and header_score(row, options) for row in rows[:HEADER_SEARCH_ROWS])
-        return names, share if split_header or not names else 0.0
+        split_header = any(len(row) > 1 and header_score(row, options) for row in head)
+        return starts_with_header, names, share if split_header or not names else 0.0
 
     merits = {separator: merit(separator) for separator in _SEPARATORS}
     best = max(merits, key=lambda separator: merits[separator])
-    if merits[best][1] == 0 and merits[best][0] < 2:
+    _, names, share = merits[best]
+    if share == 0 and names < 2:
         return "\x1f"
     rivals = [separator for separator in merits if merits[separator] == merits[best]]
-    if len(rivals) > 1 and merits[best][1] == 1:
-        if "\t" in rivals and path.suffix.lower() in (".tsv", ".tab"):
+    if len(rivals) > 1 and share == 1:
+        if "\t" in rivals and format_suffix(file.path) in (".tsv", ".tab"):
             return "\t"
-        raise UsageError(f"{path} splits evenly at both {rivals[0]!r} and {rivals[1]!r}. Choose with --separator.")
+        raise UsageError(f"{file.path} splits evenly at both {rivals[0]!r} and {rivals[1]!r}. Choose with --separator.")
     return best
 
 
-def _cells(path: Path, source: Iterable[str], skipped: int, separator: str, quoting: bool) -> Iterator[NumberedCells]:
+def _cells(file: TextFile, skipped: int, separator: str, quoting: bool) -> Iterator[GridRow]:
     reader = csv.reader(
-        source,
+        islice(file.lines(), skipped, None),
         delimiter=separator,
         quoting=csv.QUOTE_MINIMAL if quoting else csv.QUOTE_NONE,
         skipinitialspace=separator != " ",
@@ -96,14 +103,14 @@ def _cells(path: Path, source: Iterable[str], skipped: int, separator: str, quot
                 'a quote is not closed, or text follows its end. Write a quote inside a quoted cell as "", '
                 "or give --no-quoting if quotes are ordinary text in this file."
             )
-        raise UsageError(f"{path}, line {start}: {problem}") from error
+        raise UsageError(f"{file.path}, line {start}: {problem}") from error
 
 
 def _unguarded(cell: str) -> str:
     return cell[1:] if cell.startswith("'") and FORMULA.match(cell) else cell
 
 
-def _quotes_are_text(quoted: Iterator[NumberedCells], literal: Iterator[NumberedCells]) -> bool:
+def _quotes_are_text(quoted: Iterator[GridRow], literal: Iterator[GridRow]) -> bool:
     """Many TSV writers never quote. Then a text that opens with a quote breaks the file, or swallows the next rows."""
     try:
         if not any("\t" in cell and "\n" in cell for _, cells in quoted for cell in cells):
@@ -112,3 +119,40 @@ def _quotes_are_text(quoted: Iterator[NumberedCells], literal: Iterator[Numbered
         pass
     widths = {len(cells) for _, cells in literal if len(cells) > 1}
     return len(widths) == 1
+
+
+def _warn_of_quoting_slips(file: TextFile, table: Table, separator: str) -> None:
+    """A missing or a stray quote can leave valid CSV, so these signs of one are no proof."""
+    # Unlike the reader of the rows, this one keeps the space that follows a comma in prose.
+    reader = csv.reader(file.lines(), delimiter=separator)
+    width, start = len(table.columns), 1
+    usual_shape, uneven, merged = (width, False), [], []
+    with suppress(csv.Error):
+        for cells in reader:
+            shape = len(cells), separator in ",;" and any(re.fullmatch(r" .*\S", cell) for cell in cells[1:])
+            if start == table.header_number:
+                usual_shape = shape
+            elif start > table.header_number and "".join(cells).strip():
+                if reader.line_num > start and _reads_as_rows(separator.join(cells), separator, width):
+                    merged.append(start)
+                elif shape != usual_shape and not usual_shape[1]:
+                    uneven.append(start)
+            start = reader.line_num + 1
+    if uneven:
+        logger.warning(
+            "%s, line %s: the cells do not line up with the header. If a text there contains %r, put it in quotes.",
+            *(table.name, listed(uneven), separator),
+        )
+    if merged:
+        logger.warning(
+            "%s, line %s: a quoted cell runs over lines that look like rows. If they are, give --no-quoting.",
+            *(table.name, listed(merged)),
+        )
+
+
+def _reads_as_rows(record: str, separator: str, width: int) -> bool:
+    lines = record.splitlines()
+    # Prose has a space after a comma, and a greeting ends in one.
+    if f"{separator} " in record or (width == 2 and lines[0].endswith(separator)):
+        return False
+    return all(line.count(separator) == width - 1 for line in lines if line)

@@ -2,16 +2,20 @@
 
 import unicodedata
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ..model.errors import UsageError, listed, logger, shown
-from ..model.labels import MAX_CLASSES, Label, clean_label, label_key
-from .columns import Columns, choose_columns
+from ..model.labels import MAX_CLASSES, Label, label_key
+from .columns import Column, Columns, choose_columns
 from .options import ReadOptions, read_options
-from .sources import open_table
+from .sources import DataSource, open_table
 from .table import MAX_CELL_LENGTH, Table, is_blank
+from .tags import only_tag
+
+if TYPE_CHECKING:
+    from datasets import Dataset
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,16 +58,24 @@ class Examples:
         return replace(self, rows=[self.rows[index] for index in indices])
 
 
-def read_examples(source: Any, **options: Any) -> Any:
-    """A `datasets.Dataset` with `text`, `label` and, where the source has them, `text_pair` and `id`.
+def read_examples(source: DataSource, **options: str | int | list[str] | None) -> "Dataset":
+    """Read labelled examples. Rows with a blank text or label are reported and left out.
 
-    `source` is a file, a Hub name, a Dataset, DatasetDict or DataFrame, or a list of dicts. docs/data.md lists the
-    `options`. Rows with a blank text or label are reported and left out.
+    Args:
+        source: A file, a folder, a Hub name, a Dataset, DatasetDict or DataFrame, a list of dicts or a dict of lists.
+        **options: The reading options of docs/options.md, such as `text_column`, `label_column` or `encoding`.
+
+    Returns:
+        A `datasets.Dataset` with `text`, `label` and, where the source has them, `text_pair` and `id`.
+
+    Example:
+        >>> read_examples([{"Message": "Locked out", "Team": "Login"}], label_column="Team")[0]
+        {'text': 'Locked out', 'label': 'Login'}
     """
     from datasets import Dataset
 
     examples = load_examples(source, read_options(options))
-    columns: dict[str, list[Any]] = {"text": examples.texts}
+    columns: dict[str, Sequence[object]] = {"text": examples.texts}
     if any(examples.text_pairs):
         columns["text_pair"] = examples.text_pairs
     columns["label"] = examples.labels
@@ -72,7 +84,7 @@ def read_examples(source: Any, **options: Any) -> Any:
     return Dataset.from_dict(columns)
 
 
-def load_examples(source: Any, options: ReadOptions | None = None, split: str = "train") -> Examples:
+def load_examples(source: DataSource | Examples, options: ReadOptions | None = None, split: str = "train") -> Examples:
     if isinstance(source, Examples):
         return source
     table, _, rows = open_rows(source, options or ReadOptions(), labelled=True, split=split)
@@ -92,7 +104,8 @@ def load_examples(source: Any, options: ReadOptions | None = None, split: str = 
             )
     for what, numbers in blank.items():
         if numbers:
-            places = f"{table.unit}{'s' * (len(numbers) > 1)} {listed(numbers, 50)}"
+            unit = f"{table.unit}s" if len(numbers) > 1 else table.unit
+            places = f"{unit} {listed(numbers, 50)}"
             logger.warning("%s: left out %d with a blank %s: %s.", table.name, len(numbers), what, places)
     if not kept:
         raise UsageError(f"{table.name} has no row with both a text and a label. Add examples, or check the columns.")
@@ -104,7 +117,9 @@ def load_examples(source: Any, options: ReadOptions | None = None, split: str = 
     return Examples(table.name, table.unit, _with_one_id_type(kept))
 
 
-def open_rows(source: Any, options: ReadOptions, *, labelled: bool, split: str) -> tuple[Table, Columns, Iterator[Row]]:
+def open_rows(
+    source: DataSource, options: ReadOptions, *, labelled: bool, split: str
+) -> tuple[Table, Columns, Iterator[Row]]:
     """Every row of the source, blank ones too, as a stream. The columns are checked at once."""
     table = open_table(source, options, labelled=labelled, split=split)
     columns = choose_columns(table.name, table.columns, options, labelled=labelled)
@@ -121,24 +136,28 @@ def check_unique_ids(examples: Examples) -> None:
             )
 
 
-def _row(place: str, number: int, cells: dict[str, Any], columns: Columns) -> Row:
-    parts = [_text(cells.get(column), place, column) for column in columns.text]
-    identifier = cells.get(columns.id) if columns.id else None
+def _row(place: str, number: int, cells: Sequence[object], columns: Columns) -> Row:
+    def cell(column: Column | None) -> object:
+        value = cells[column.position] if column and column.position < len(cells) else None
+        return value.tolist() if hasattr(value, "tolist") else value  # NumPy's scalars and arrays
+
+    parts = [_text(cell(column), place, column.name) for column in columns.text]
+    identifier = cell(columns.id)
     if not isinstance(identifier, int) or isinstance(identifier, bool):
         identifier = _text(identifier, place, "id") or None
     return Row(
         number=number,
         text=_text("\n".join(filter(None, parts)), place, "text") if len(parts) > 1 else parts[0],
-        text_pair=(_text(cells.get(columns.pair), place, columns.pair) or None) if columns.pair else None,
-        label=clean_label(cells.get(columns.label), place) if columns.label else None,
+        text_pair=(_text(cell(columns.pair), place, columns.pair.name) or None) if columns.pair else None,
+        label=only_tag(list(map(cell, columns.label)), place, columns.label[0].name) if columns.label else None,
         id=identifier,
     )
 
 
-def _text(value: Any, place: str, column: str) -> str:
+def _text(value: object, place: str, column: str) -> str:
     if is_blank(value):
         return ""
-    if isinstance(value, list | tuple | dict | set | bytes) or getattr(value, "shape", None):
+    if isinstance(value, list | tuple | dict | set | bytes):
         raise UsageError(f"{place}: {column!r} is {shown(value)}. Give plain text, or choose another column.")
     text = str(int(value)) if isinstance(value, float) and value.is_integer() else str(value)
     if len(text) > MAX_CELL_LENGTH:

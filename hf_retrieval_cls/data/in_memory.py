@@ -1,71 +1,93 @@
 """Lists, dicts of columns, DataFrames and Datasets."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import chain, islice
-from typing import Any
+from typing import TYPE_CHECKING
 
 from ..model.errors import UsageError, listed, shown
 from .columns import column_key
-from .table import Table
+from .labelling_tools import flattened
+from .table import Table, is_blank
+
+if TYPE_CHECKING:
+    from datasets import Dataset, IterableDataset
+    from pandas import DataFrame
 
 # Records name their own fields; this many are looked at to learn the columns.
 _LOOKAHEAD = 10_000
 
 
-def from_records(name: str, numbered: Iterator[tuple[int, Any]], unit: str) -> Table:
-    def records() -> Iterator[tuple[int, Mapping[Any, Any]]]:
-        for number, record in numbered:
-            if not isinstance(record, str | Mapping):
-                raise UsageError(f"{name}, {unit} {number} is {shown(record)}. Give an object with a text and a label.")
-            yield number, {"text": record} if isinstance(record, str) else record
+def from_records(name: str, numbered: Iterator[tuple[int, object]], unit: str) -> Table:
+    def fields(number: int, record: object) -> Mapping[str, object]:
+        if isinstance(record, Mapping):
+            return flattened(record)
+        if isinstance(record, str) or is_blank(record):
+            return {"text": record}
+        raise UsageError(f"{name}, {unit} {number} is {shown(record)}. Give an object with a text and a label.")
 
-    rest = records()
-    head = list(islice(rest, _LOOKAHEAD))
+    def cells(number: int, record: Mapping[str, object]) -> list[object]:
+        row = merged([(column_key(str(key)), value) for key, value in record.items()])
+        if "textpair" not in spelling and not is_blank(row.get("textpair")):
+            raise UsageError(f"{name}, {unit} {number} has a text_pair, and the first rows have none. Give them one.")
+        values: list[object] = [None] * len(positions)
+        for key in row.keys() & positions.keys():
+            values[positions[key]] = row[key]
+        return values
+
+    records = ((number, fields(number, record)) for number, record in numbered)
+    head = list(islice(records, _LOOKAHEAD))
     if not head:
         raise UsageError(f"{name} is empty. Give at least one example.")
     spelling: dict[str, str] = {}
-    for key in dict.fromkeys(key for _, record in head for key in record):
-        spelling.setdefault(column_key(key), str(key))
-    table = Table(name, list(spelling.values()), iter(()), unit)
-
-    def respelled(number: int, record: Mapping[Any, Any]) -> dict[str, Any]:
-        row = {spelling.get(column_key(key), str(key)): value for key, value in record.items()}
-        if len(row) < len(record):
-            raise UsageError(f"{table.place(number)} spells a key in two ways: {listed(record)}. Keep one.")
-        if "textpair" not in spelling and row.get("text_pair"):
-            raise UsageError(f"{table.place(number)} has a text_pair, and the first rows have none. Give them one too.")
-        return row
-
-    table.rows = ((number, respelled(number, record)) for number, record in chain(head, rest))
-    return table
+    for key in dict.fromkeys(str(key) for _, record in head for key in record):
+        spelling.setdefault(column_key(key), key)
+    positions = {key: position for position, key in enumerate(spelling)}
+    rows = ((number, cells(number, record)) for number, record in chain(head, records))
+    return Table(name, list(spelling.values()), rows, unit)
 
 
-def from_columns(name: str, columns: Mapping[Any, Any]) -> Table:
-    lengths = {key: len(values) if hasattr(values, "__len__") else None for key, values in columns.items()}
-    if len(set(lengths.values())) > 1 or None in lengths.values() or any(isinstance(v, str) for v in columns.values()):
+def merged(pairs: list[tuple[str, object]]) -> dict[str, object]:
+    """A repeated key gets the list of its different values, which matters only if its column is used."""
+    record = dict(pairs)
+    if len(record) == len(pairs):
+        return record
+    values: dict[str, dict[str, object]] = {}
+    for key, value in pairs:
+        values.setdefault(key, {})[repr(value)] = value
+    return record | {key: list(different.values()) for key, different in values.items() if len(different) > 1}
+
+
+def from_columns(name: str, columns: Mapping[str, Collection[object]]) -> Table:
+    are_lists = all(hasattr(values, "__len__") and not isinstance(values, str) for values in columns.values())
+    if not are_lists or len({len(values) for values in columns.values()}) != 1:
         raise UsageError(f"{name}: the columns {listed(columns)} are not lists of one length. Give one value per row.")
-    rows = (dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True))
-    return from_records(name, enumerate(rows, 1), "row")
+    return Table(name, [str(key) for key in columns], enumerate(zip(*columns.values(), strict=True), 1), "row")
 
 
-def from_frame(frame: Any) -> Table:
-    columns = [str(column) for column in frame.columns]
-    cells = frame.astype(object).where(frame.notna(), None).itertuples(index=False, name=None)
-    rows = (dict(zip(columns, values, strict=True)) for values in cells)
-    return Table("The DataFrame", columns, enumerate(rows, 1), "row")
+def from_frame(name: str, frame: "DataFrame", unit: str = "row") -> Table:
+    rows = frame.itertuples(index=False, name=None)
+    return Table(name, [str(column) for column in frame.columns], enumerate(rows, 1), unit)
 
 
-def from_dataset(name: str, dataset: Any) -> Table:
+def from_dataset(name: str, dataset: "Dataset | IterableDataset") -> Table:
     if dataset.features is None:
         return from_records(name, enumerate(dataset, 1), "row")
-    names = {column: feature.names for column, feature in dataset.features.items() if hasattr(feature, "int2str")}
-    return Table(name, list(dataset.features), enumerate(with_class_names(dataset.with_format(None), names), 1), "row")
+    rows = ([row.get(column) for column in dataset.features] for row in dataset.with_format(None))
+    return from_features(name, list(dataset.features), rows, dataset.features.to_dict())
 
 
-def with_class_names(rows: Iterable[dict[str, Any]], names: Mapping[str, list[str]]) -> Iterator[dict[str, Any]]:
+def from_features(
+    name: str, columns: list[str], rows: Iterable[Sequence[object]], features: Mapping[str, object]
+) -> Table:
+    """`features` describes the columns as the datasets library does."""
+    kinds = [features.get(column) for column in columns]
+    return Table(name, columns, enumerate((list(map(_class_name, row, kinds)) for row in rows), 1), "row")
+
+
+def _class_name(value: object, feature: object) -> object:
     """A ClassLabel column stores numbers, and -1 for an unlabelled row."""
-    for row in rows:
-        yield row | {
-            column: None if row[column] is None or row[column] < 0 else classes[row[column]]
-            for column, classes in names.items()
-        }
+    if isinstance(feature, dict) and isinstance(value, list):
+        return [_class_name(item, feature.get("feature")) for item in value]
+    if isinstance(feature, dict) and isinstance(value, int) and "names" in feature and value < len(feature["names"]):
+        return feature["names"][value] if value >= 0 else None
+    return value

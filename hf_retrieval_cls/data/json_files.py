@@ -1,114 +1,97 @@
 """JSON and JSON Lines."""
 
 import json
+import re
 from collections.abc import Iterator
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any
 
 from ..model.errors import UsageError, listed, shown
 from .columns import header_score
-from .decoding import detect_encoding, lines
-from .in_memory import from_columns, from_records
+from .decoding import TextFile
+from .in_memory import from_frame, from_records, merged
+from .labelling_tools import is_task
 from .options import ReadOptions
-from .table import Table, from_grid
+from .table import Table
 
 _MAX_DOCUMENT_BYTES = 1 << 30
+_DECODER = json.JSONDecoder(strict=False, object_pairs_hook=merged)
+_VALUE_START = re.compile(r"[^ \t\r\n,\x1a]")
 _FIX = 'Write one object per example, like {"text": "...", "label": "..."}.'
 
 
-def read_json(path: Path, options: ReadOptions) -> Table:
+def read_json(file: TextFile, options: ReadOptions) -> Table:
     """The content tells JSON from JSON Lines, since either turns up under either name."""
-    encoding = detect_encoding(path, options.encoding)
-    with path.open(encoding=encoding, errors="replace") as file:
-        is_array = file.read(4096).lstrip("\ufeff \t\r\n").startswith("[")
-    if not is_array and _is_json_lines(path, encoding):
-        return from_records(str(path), _line_records(path, encoding), "line")
+    path = file.path
+    if not file.start.startswith("[") and _is_json_lines(file):
+        records = chain.from_iterable(_values(path, line, number) for number, line in enumerate(file.lines(), 1))
+        return from_records(str(path), records, "line")
     if path.stat().st_size > _MAX_DOCUMENT_BYTES:
         raise UsageError(f"{path} is one JSON document of over 1 GB. Save it as JSON Lines, which is read in a stream.")
-    try:
-        text = path.read_text(encoding=encoding).lstrip("\ufeff")
-    except UnicodeError as error:
-        raise UsageError(f"{path} is not valid {encoding}. Save it as UTF-8, or give its --encoding.") from error
-    values = list(_values(path, text, 1))
-    if len(values) > 1:
+    values = list(_values(path, "".join(file.lines(_MAX_DOCUMENT_BYTES)), 1))
+    if len(values) != 1:
         return from_records(str(path), iter(values), "line")
-    return _from_document(path, values[0][1] if values else [], options)
+    return _from_document(str(path), values[0][1], options)
 
 
-def _is_json_lines(path: Path, encoding: str) -> bool:
+def _is_json_lines(file: TextFile) -> bool:
     """Whether there are two lines or more, and the first is complete."""
     try:
-        first, _ = islice((line for line in lines(path, encoding) if line.strip()), 2)
+        first, _ = islice(filter(str.strip, file.lines()), 2)
         json.loads(first, strict=False)
     except (ValueError, RecursionError):
         return False
     return True
 
 
-def _line_records(path: Path, encoding: str) -> Iterator[tuple[int, Any]]:
-    numbered = enumerate(lines(path, encoding), 1)
-    return chain.from_iterable(_values(path, line, number) for number, line in numbered)
-
-
-def _values(path: Path, text: str, line: int) -> Iterator[tuple[int, Any]]:
+def _values(path: Path, text: str, line: int) -> Iterator[tuple[int, object]]:
     """Each JSON value in `text`, with the line on which it starts."""
-    decoder = json.JSONDecoder(strict=False, object_pairs_hook=_without_repeats)
     first_line, position = line, 0
-    while True:
-        start = position
-        while start < len(text) and text[start] in " \t\r\n,\x1a":
-            start += 1
-        if start == len(text):
-            return
+    while found := _VALUE_START.search(text, position):
+        start = found.start()
         line += text.count("\n", position, start)
         try:
-            value, position = decoder.raw_decode(text, start)
+            value, position = _DECODER.raw_decode(text, start)
         except json.JSONDecodeError as error:
             where = first_line + min(error.lineno - 1, text.rstrip().count("\n"))
-            raise UsageError(f"{path}, line {where}: not valid JSON ({error.msg}). {_FIX}") from error
+            near = shown(text[error.pos : error.pos + 20].rstrip())
+            raise UsageError(f"{path}, line {where}: not valid JSON ({error.msg}, at {near}). {_FIX}") from error
         except (ValueError, RecursionError) as error:
             raise UsageError(f"{path}, line {line}: {error}. {_FIX}") from error
         yield line, value
         line += text.count("\n", start, position)
 
 
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    result: dict[str, Any] = {}
-    for key, value in pairs:
-        if result.setdefault(key, value) != value:
-            raise ValueError(f"the key {shown(key)} has two different values")
-    return result
-
-
-def _from_document(path: Path, document: Any, options: ReadOptions) -> Table:
-    name = str(path)
+def _from_document(name: str, document: object, options: ReadOptions) -> Table:
     if isinstance(document, list):
         return from_records(name, enumerate(document, 1), "item")
     if not isinstance(document, dict):
-        raise UsageError(f"{path} holds only {shown(document)}. {_FIX}")
+        raise UsageError(f"{name} holds only {shown(document)}. {_FIX}")
     nested = [
         key for key, value in document.items() if isinstance(value, list) and value and isinstance(value[0], dict)
     ]
+    if is_task(document) or isinstance(document.get("text"), str):
+        return _from_document(name, [document], options)
     if options.split in nested or len(nested) == 1:
-        return from_records(
-            name, enumerate(document[options.split if options.split in nested else nested[0]], 1), "item"
-        )
+        return _from_document(name, document[options.split if options.split in nested else nested[0]], options)
     if nested:
-        raise UsageError(f"{path} has several lists of examples: {listed(nested)}. Choose with --split.")
+        raise UsageError(f"{name} has several lists of examples: {listed(nested)}. Choose with --split.")
     return _from_frame_layout(name, document, options)
 
 
-def _from_frame_layout(name: str, document: dict[str, Any], options: ReadOptions) -> Table:
+def _from_frame_layout(name: str, document: dict[str, object], options: ReadOptions) -> Table:
     """The layouts of pandas' `to_json`, a dict of columns, or a single example."""
-    columns, rows = document.get("columns"), document.get("data")
-    if isinstance(columns, list) and isinstance(rows, list) and all(isinstance(row, list) for row in rows):
-        return from_grid(name, enumerate([columns, *rows]), options, "item")
-    if document and all(isinstance(value, dict) for value in document.values()):
-        inner = dict.fromkeys(key for value in document.values() for key in value)
-        if header_score(list(inner), options) > header_score(list(document), options):
-            return from_records(name, enumerate(document.values(), 1), "item")
-        document = {column: [values.get(key) for key in inner] for column, values in document.items()}
-    if document and all(isinstance(value, list) for value in document.values()):
-        return from_columns(name, document)
-    return from_records(name, enumerate([document], 1), "item")
+    from pandas import DataFrame
+
+    inner = [value for value in document.values() if isinstance(value, dict)]
+    is_keyed_by_row = header_score(chain.from_iterable(inner), options) > header_score(document, options)
+    if is_keyed_by_row and len(inner) == len(document):
+        return _from_document(name, list(document.values()), options)
+    try:
+        if {"columns", "data"} <= document.keys():
+            return from_frame(name, DataFrame(document["data"], columns=document["columns"], dtype=object), "item")
+        if all(isinstance(value, list | dict) for value in document.values()):
+            return from_frame(name, DataFrame(document, dtype=object), "item")
+    except (ValueError, TypeError) as error:
+        raise UsageError(f"{name} is not a table ({error}). {_FIX}") from error
+    return _from_document(name, [document], options)

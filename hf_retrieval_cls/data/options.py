@@ -1,5 +1,6 @@
 """How to read a data source. Every reader, command and `fit` takes these."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,19 +14,19 @@ class ReadOptions:
     label_column: str | None = option(None, str, "the label")
     id_column: str | None = option(None, str, "your own ids")
     separator: str | None = option(None, str, "the character between cells, or 'tab'")
-    encoding: str | None = option(None, str, "the file's encoding, such as cp1250")
+    encoding: str | None = option(None, str, "the file's encoding, such as cp1250; by default it is detected")
     header_row: int | None = option(None, int, "the line of the column names; 0 if there is none", least=0)
     quoting: bool | None = option(None, bool, "whether double quotes enclose cells; off reads them as text")
     sheet: str | None = option(None, str, "the sheet of a workbook")
-    split: str | None = option(None, str, "the split of a DatasetDict or a Hub data set")
+    split: str | None = option(None, str, "the split of a DatasetDict, a Hub data set or a folder")
 
     def __post_init__(self) -> None:
-        given: Any = self.text_column
+        given: object = self.text_column
         if isinstance(given, str):
             self.text_column = [given]
         check_fields(self, ReadOptions)
 
 
-def read_options(given: dict[str, Any]) -> ReadOptions:
+def read_options(given: Mapping[str, Any]) -> ReadOptions:
     reject_unknown(given, field_names(ReadOptions))
     return ReadOptions(**given)

@@ -1,8 +1,10 @@
 import csv
+import datetime
 import io
 import json
 
 import datasets
+import numpy
 import pandas
 import pytest
 from hypothesis import HealthCheck, given, settings
@@ -61,6 +63,7 @@ def test_separators_and_encodings(tmp_path, separator, encoding):
         delimited(GRID).replace("two\n", "two\r\n").rstrip(),
         delimited(GRID, quoting=csv.QUOTE_ALL),
         delimited([["Ticket export, March"], [], ["", ""], *GRID[:3], [], ["", ""], *GRID[3:], []]),
+        delimited([["Title", "Tickets"], ["Description", "Open ones"], *GRID]),
         delimited([[" TEXT", "Label "], *GRID[1:]]),
         delimited([["Message", "Queue"], *GRID[1:]]),
         delimited([["", *row[::-1], ""] for row in GRID]),
@@ -82,6 +85,10 @@ def test_layouts(tmp_path, content):
         pandas.DataFrame(ROWS).to_json(),
         pandas.DataFrame(ROWS).to_json(orient="split"),
         pandas.DataFrame(ROWS).to_json(orient="index"),
+        pandas.DataFrame(ROWS).to_json(orient="table", index=False),
+        pandas.DataFrame(ROWS, index=[9, 10, 2, 1, 0]).to_json(),
+        json.dumps(pandas.DataFrame(ROWS).to_dict("list")),
+        "\n".join(json.dumps(row, indent=1) for row in ROWS),
     ],
 )
 @pytest.mark.parametrize("name", ["data.json", "data.jsonl"])
@@ -106,14 +113,14 @@ def test_a_hub_name_goes_to_the_datasets_library(monkeypatch):
     assert read_examples("owner/tickets:en").to_list() == ROWS
 
 
-def test_a_sheet_s_numbers_are_read_as_shown(tmp_path):
-    book = workbook(tmp_path / "data.xlsx", Sheet=[["text", "label"], [404, 1], ["b", 1.0]])
-    book.active["B2"].number_format = "00"
+def test_a_sheet_gives_stored_values_and_leading_zeros(tmp_path):
+    cells = [(1, "00"), (1.0, "0.00"), (0.5, "0%"), (datetime.date(2025, 7, 4), "mmm-yy"), (True, "0"), ("#N/A", "@")]
+    book = workbook(tmp_path / "data.xlsx", Sheet=[["text", "label"], *([404, value] for value, _ in cells)])
+    for row, (_, number_format) in enumerate(cells, 2):
+        book.active.cell(row, 2).number_format = number_format
     book.save(tmp_path / "data.xlsx")
-    assert read_examples(tmp_path / "data.xlsx").to_list() == [
-        {"text": "404", "label": "01"},
-        {"text": "b", "label": "1"},
-    ]
+    examples = load_examples(tmp_path / "data.xlsx")
+    assert examples.labels == ["01", "1", "0.5", "2025-07-04", "TRUE", "#N/A"] and set(examples.texts) == {"404"}
 
 
 def test_columns(tmp_path):
@@ -135,6 +142,43 @@ def test_labels_come_back_as_the_user_knows_them(caplog):
     assert "'Billing', 'billing', 'Ｂilling' were read as one class" in caplog.text
 
 
+def test_the_blanks_and_scalars_of_pandas_and_numpy():
+    blanks = [pandas.NA, pandas.NaT, numpy.float32("nan"), numpy.datetime64("NaT", "s")]
+    rows = [{"text": blank, "label": 1} for blank in blanks] + [{"text": "a", "label": blank} for blank in blanks]
+    rows.append({"id": numpy.int64(7), "text": numpy.str_("b"), "label": numpy.array([2])})
+    for source in (rows, pandas.DataFrame(rows, dtype=object), pandas.DataFrame(rows, dtype=object).to_dict("list")):
+        assert read_examples(source).to_list() == [{"text": "b", "label": 2, "id": 7}]
+
+
+def test_repeated_columns(tmp_path):
+    content = "Description,Labels,Labels,Comment,Comment\nNo sound,audio,,Seen it,Me too\nNo image,,video,,Fixed\n"
+    assert read(tmp_path, content) == [{"text": "No sound", "label": "audio"}, {"text": "No image", "label": "video"}]
+    assert [row["text"] for row in read(tmp_path, content, text_column="comment")] == ["Seen it\nMe too", "Fixed"]
+    assert [row["text"] for row in read(tmp_path, content, text_column="Comment#2")] == ["Me too", "Fixed"]
+    assert read(tmp_path, "text,tag,tag\na,x,y\n", label_column="tag#1") == [{"text": "a", "label": "x"}]
+    frame = pandas.DataFrame([["a", "x", None, "X"]], columns=["text", "label", "label", "label"])
+    assert read_examples(frame).to_list() == [{"text": "a", "label": "x"}]
+    line = '{"text": "a", "label": "x", "note": 1, "note": 2, "Note": 3}'
+    assert read(tmp_path, line, "data.jsonl") == [{"text": "a", "label": "x"}]
+
+
+@pytest.mark.parametrize(
+    ("content", "warning"),
+    [
+        ("text,label,by\nok,x,\nWell, it broke,y\nfine,x,\n", "line 3: the cells do not line up"),
+        ("text,label,by\nok,x,\nIt costs 1,200,y,\n", "line 3: the cells do not line up"),
+        ("id,text,label,by\n1,ok,x,me\nno id,y,me\n", "line 3: the cells do not line up"),
+        ('text,label\nok,x\n"It broke,y\nA disk of 3.5",x\n', "line 3: a quoted cell runs over"),
+        ('text;label;by\n"Well, it broke;y;\nok;x;\nSize 9";x;\n', "line 2: a quoted cell runs over"),
+        ('text,label\n"Dear team,\nit broke",x\n"Hi, all\nhelp",y\n', None),
+        ('text, label\n"Well, it broke", x\nok, y\n', None),
+    ],
+)
+def test_a_slip_in_quoting_is_named_by_line(tmp_path, caplog, content, warning):
+    read(tmp_path, content)
+    assert warning in caplog.text if warning else not caplog.text
+
+
 def test_blank_cells_are_reported_by_line(tmp_path, caplog):
     assert read(tmp_path, 'text,label\n"a\nb",x\n ,y\nc,\nd\n') == [{"text": "a\nb", "label": "x"}]
     assert "blank text: line 4" in caplog.text and "blank label: lines 5, 6" in caplog.text
@@ -151,10 +195,12 @@ def test_a_tsv_whose_texts_open_with_a_quote(tmp_path):
         ("a.csv", 'text,label\na,x\n"b,y\nc,z\n', "line 3: a quote is not closed"),
         ("a.csv", "text,label\nhello, world,x\n", "line 2 has more cells"),
         ("a.csv", "message,comment,label\na,b,x\n", "Choose with --text-column"),
-        ("a.csv", "text,Text,label,label\na,b,x,y\n", "'label' twice"),
+        ("a.csv", "text,Text,label,label\na,b,x,y\n", "line 2 has 2 labels: 'x', 'y'.* --label-column 'label#1'"),
+        ("a.csv", "text,text,label\na,b,x\n", "2 columns named 'text'. Choose with --text-column 'text#1'"),
+        ("a.jsonl", '{"text": "a", "text": "b", "label": "x"}\n', r"'text' is \['a', 'b'\]"),
         ("a.csv", "hello,x\nbye,y\n", "--header-row"),
-        ("a.csv", "text,label\nПривет мир,x\n".encode("cp1251"), "--encoding"),
-        ("a.csv", "text,label\né é é,x\n".encode() + b"\xe9,y\n", "line 3: the byte 0xe9"),
+        ("a.csv", b"%PDF-1.7", "not a text file"),
+        ("a.json", '{"text": ["a", "b"], "label": ["x"]}', "not a table"),
         ("a.csv", f"text,label\n{'a' * 1_000_001},x\n", "line 2: a cell is over the limit"),
         ("a.csv", "text,label\n" + "".join(f"a,{n}\n" for n in range(5001)), "line 5002: .* limit of 5,000 classes"),
         ("a.jsonl", '{"text": "a", "label": "x"}\n{"text": "b",\n', "line 2: not valid JSON"),
