@@ -1,18 +1,24 @@
 """Writing result rows as JSON Lines, JSON, CSV, TSV or xlsx."""
 
+import codecs
 import csv
 import json
 import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from pathlib import Path
-from typing import Any, TextIO
+from typing import BinaryIO, TextIO
 
+from ..data.atomic_file import atomic_file
 from ..data.delimited import FORMULA
 from ..model.errors import UsageError, listed, logger
 
-Rows = Iterable[dict[str, Any]]
-_SHEET_ROWS, _SHEET_CELL = 1_048_575, 32_767
+Rows = Iterable[Mapping[str, object]]
+_SHEET_ROWS, _SHEET_CELL, _SHEET_DIGITS = 1_048_575, 32_767, 15
+# Beyond the C0 controls that json escapes: DEL and C1, which terminals act on, two characters at which some readers
+# end a line, and surrogates, which UTF-8 cannot hold.
+_UNSAFE_IN_JSON = re.compile("[\x7f-\x9f\u2028\u2029\ud800-\udfff]")
 
 
 def check_output(path: str | None, *inputs: str) -> None:
@@ -26,6 +32,8 @@ def check_output(path: str | None, *inputs: str) -> None:
 def check_writable(path: str, *inputs: str) -> None:
     if Path(path).is_dir() or not Path(path).parent.is_dir():
         raise UsageError(f"Cannot write {path!r}. Give a file name in a folder that exists.")
+    if not os.access(Path(path).resolve().parent, os.W_OK):
+        raise UsageError(f"Cannot write {path!r}. Give a file name in a folder that you may write to.")
     if any(Path(path).resolve() == Path(name).resolve() for name in inputs):
         raise UsageError(f"The output {path!r} is the input file. Give another name.")
 
@@ -33,70 +41,60 @@ def check_writable(path: str, *inputs: str) -> None:
 def write_rows(rows: Rows, columns: list[str], path: str | None, stdout: TextIO) -> None:
     """To stdout as JSON Lines, or to a file that appears only when it is complete."""
     if path is None:
-        _write_lines(rows, stdout)
+        ascii_only = codecs.lookup(stdout.encoding or "utf-8").name != "utf-8"
+        stdout.writelines(json_text(row, ascii_only=ascii_only) + "\n" for row in rows)
         return
-    target = Path(path).resolve()
-    draft = target.with_name(f".{target.name}.{os.getpid()}")
-    try:
-        _WRITERS[Path(path).suffix.lower()](rows, columns, draft)
-        draft.replace(target)
-    finally:
-        draft.unlink(missing_ok=True)
+    with atomic_file(path) as file:
+        _WRITERS[Path(path).suffix.lower()](rows, columns, file)
 
 
-def printable(value: Any) -> str:
+def json_text(value: object, *, ascii_only: bool = True) -> str:
+    """One line of JSON with no control character in it. As ASCII, it is valid on any terminal."""
+    text = json.dumps(value, ensure_ascii=ascii_only)
+    return _UNSAFE_IN_JSON.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
+
+
+def printable(value: object) -> str:
     """For a terminal: one line, with no escape sequences."""
     return re.sub(r"[\x00-\x1f\x7f-\x9f]+", " ", str(value))
 
 
-def _write_lines(rows: Rows, file: TextIO) -> None:
-    plain = (file.encoding or "utf-8").lower().replace("-", "") != "utf8"
-    for row in rows:
-        line = json.dumps(row, ensure_ascii=plain)
-        # Some readers end a line at these too.
-        file.write(re.sub("[\x85\u2028\u2029]", lambda match: f"\\u{ord(match[0]):04x}", line) + "\n")
+def _json_lines(rows: Rows, columns: list[str], file: BinaryIO) -> None:
+    file.writelines(f"{json_text(row, ascii_only=False)}\n".encode() for row in rows)
 
 
-def _json_lines(rows: Rows, columns: list[str], path: Path) -> None:
-    with path.open("w", encoding="utf-8") as file:
-        _write_lines(rows, file)
+def _json(rows: Rows, columns: list[str], file: BinaryIO) -> None:
+    file.write(b"[")
+    for index, row in enumerate(rows):
+        file.write(b",\n" if index else b"\n")
+        file.write(json_text(row, ascii_only=False).encode())
+    file.write(b"\n]\n")
 
 
-def _json(rows: Rows, columns: list[str], path: Path) -> None:
-    with path.open("w", encoding="utf-8") as file:
-        file.write("[")
-        for index, row in enumerate(rows):
-            file.write(("," if index else "") + "\n" + json.dumps(row, ensure_ascii=False))
-        file.write("\n]\n")
+def _flat(value: object) -> object:
+    return json_text(value, ascii_only=False) if isinstance(value, list | dict) else value
 
 
-def _flat(value: Any) -> Any:
-    return json.dumps(value, ensure_ascii=False) if isinstance(value, list | dict) else value
-
-
-def _delimited(separator: str) -> Callable[[Rows, list[str], Path], None]:
-    def inert(value: Any) -> Any:
+def _delimited(rows: Rows, columns: list[str], file: BinaryIO, separator: str) -> None:
+    def inert(value: object) -> object:
         return "'" + value if isinstance(value, str) and FORMULA.match(value) else value
 
-    def write(rows: Rows, columns: list[str], path: Path) -> None:
-        # Excel needs the byte-order mark to read UTF-8. Quotes keep a text whole under any other separator.
-        with path.open("w", encoding="utf-8-sig", newline="") as file:
-            writer = csv.writer(file, delimiter=separator, quoting=csv.QUOTE_NONNUMERIC)
-            writer.writerow(columns)
-            writer.writerows([inert(_flat(row.get(column))) for column in columns] for row in rows)
-
-    return write
+    # Excel needs the byte-order mark to read UTF-8. Quotes keep a text whole under any other separator.
+    writer = csv.writer(codecs.getwriter("utf-8-sig")(file), delimiter=separator, quoting=csv.QUOTE_NONNUMERIC)
+    writer.writerow(map(inert, columns))
+    writer.writerows([inert(_flat(row.get(column))) for column in columns] for row in rows)
 
 
-def _workbook(rows: Rows, columns: list[str], path: Path) -> None:
+def _workbook(rows: Rows, columns: list[str], file: BinaryIO) -> None:
     from openpyxl import Workbook
     from openpyxl.cell import WriteOnlyCell
 
     workbook = Workbook(write_only=True)
     sheet = workbook.create_sheet("rows")
-    sheet.append(columns)
 
-    def cell(value: Any, number: int) -> Any:
+    def cell(value: object, number: int) -> object:
+        if isinstance(value, int) and abs(value) >= 10**_SHEET_DIGITS:
+            value = str(value)  # a spreadsheet would round it
         if not isinstance(value, str):
             return value
         # The format's own escapes, for characters that XML cannot hold.
@@ -109,18 +107,22 @@ def _workbook(rows: Rows, columns: list[str], path: Path) -> None:
         text.data_type = "s"  # openpyxl takes a leading "=" for a formula
         return text
 
-    for number, row in enumerate(rows, 1):
-        if number > _SHEET_ROWS:
-            raise UsageError(f"A sheet holds {_SHEET_ROWS:,} rows. Write CSV or JSON Lines instead.")
-        sheet.append([cell(_flat(row.get(column)), number) for column in columns])
-    workbook.save(path)
+    try:
+        sheet.append([cell(column, 0) for column in columns])
+        for number, row in enumerate(rows, 1):
+            if number > _SHEET_ROWS:
+                raise UsageError(f"A sheet holds {_SHEET_ROWS:,} rows. Write CSV or JSON Lines instead.")
+            sheet.append([cell(_flat(row.get(column)), number) for column in columns])
+    finally:
+        sheet.close()  # left open, it prints a traceback when it is collected
+    workbook.save(file)
 
 
-_WRITERS = {
+_WRITERS: dict[str, Callable[[Rows, list[str], BinaryIO], None]] = {
     ".jsonl": _json_lines,
     ".ndjson": _json_lines,
     ".json": _json,
-    ".csv": _delimited(","),
-    ".tsv": _delimited("\t"),
+    ".csv": partial(_delimited, separator=","),
+    ".tsv": partial(_delimited, separator="\t"),
     ".xlsx": _workbook,
 }

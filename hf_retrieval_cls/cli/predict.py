@@ -7,6 +7,7 @@ from dataclasses import asdict
 from itertools import islice
 from typing import Any
 
+from ..data.columns import Columns
 from ..data.examples import Row, open_rows
 from ..data.options import ReadOptions
 from ..model.errors import logger
@@ -17,10 +18,10 @@ from .output import check_output, write_rows
 _CHUNK = 2048
 
 
-def register(commands: Any) -> None:
+def register(commands: argparse.Action) -> None:
     parser = add_command(commands, "predict", "classify texts: one JSON line per row", run)
     parser.add_argument("model", metavar="MODEL")
-    parser.add_argument("data", metavar="DATA", help="a data file, or a .txt file with one text per line")
+    parser.add_argument("data", metavar="DATA", help="a data file, a .txt file with one text per line, or a folder")
     parser.add_argument("--explain", action="store_true", help="add the neighbors, and those of the runner-up")
     parser.add_argument("--output", metavar="F", help="a .jsonl, .json, .csv, .tsv or .xlsx file instead of stdout")
     parser.add_argument("--batch-size", type=int, default=32, metavar="N")
@@ -38,9 +39,7 @@ def run(args: argparse.Namespace) -> None:
     model = load_model(args.model, join_processes().device)
     if columns.pair is None and any(model._state().text_pairs):
         logger.warning("The model was trained on pairs, and %s has no pair column. See --pair-column.", table.name)
-    names = [*(["id"] if columns.id else []), "text", *(["text_pair"] if columns.pair else []), "label", "score"]
-    names += ["best_label"] * (model.threshold is not None) + ["unfamiliar", "truncated"]
-    names += ["neighbors", "runner_up", "runner_up_neighbors"] * args.explain
+    names = _field_names(columns, args.explain)
     counts: Counter[str] = Counter()
 
     def classify(share: Sequence[Row]) -> list[dict[str, Any]]:
@@ -70,7 +69,17 @@ def run(args: argparse.Namespace) -> None:
     )
 
 
-def _record(row: Row, prediction: Any, names: list[str]) -> dict[str, Any]:
+def _field_names(columns: Columns, explain: bool) -> list[str]:
+    names = ["id", "text"] if columns.id else ["text"]
+    if columns.pair:
+        names.append("text_pair")
+    names += ["label", "score", "best_label", "unfamiliar", "truncated"]
+    if explain:
+        names += ["neighbors", "runner_up", "runner_up_neighbors"]
+    return names
+
+
+def _record(row: Row, prediction: object, names: list[str]) -> dict[str, Any]:
     record = {name: getattr(row if name in ("id", "text", "text_pair") else prediction, name, None) for name in names}
     for name in ("neighbors", "runner_up_neighbors"):
         if neighbors := record.get(name):
