@@ -1,9 +1,9 @@
 """`retrieval-cls audit`."""
 
 import argparse
-import json
 from typing import Any
 
+from ..core.formats import json_text
 from ..core.model_options import DEFAULT_ENCODER
 from ..data.examples import load_examples
 from ..data.options import ReadOptions
@@ -27,7 +27,7 @@ def run(args: argparse.Namespace) -> None:
     from ..evaluation.audit import audit
 
     found = audit(examples, encoder=args.encoder, top=args.top, progress=True)
-    print(json.dumps(found) if args.json else _summary(found, examples.unit), file=args.stdout)
+    print(json_text(found, ascii_only=True) if args.json else _summary(found, examples.unit), file=args.stdout)
 
 
 def _summary(found: dict[str, Any], unit: str) -> str:

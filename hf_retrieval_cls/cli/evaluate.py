@@ -1,11 +1,11 @@
 """`retrieval-cls evaluate`."""
 
 import argparse
-import json
 from contextlib import nullcontext
 from typing import Any
 
 from ..core.errors import UsageError, logger
+from ..core.formats import json_text
 from ..data.examples import load_examples
 from ..data.options import ReadOptions
 from .flags import Commands, add_command, add_reading, given
@@ -44,7 +44,7 @@ def run(args: argparse.Namespace) -> None:
         result = evaluate_model(
             model.to(device), examples, target_precision=args.target_precision, report=args.report, progress=True
         )
-        print(json.dumps(result) if args.json else _summary(result), file=args.stdout)
+        print(json_text(result, ascii_only=True) if args.json else _summary(result), file=args.stdout)
         if args.save_results:
             record_results(model, result)
         if args.save_threshold:

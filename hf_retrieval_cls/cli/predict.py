@@ -3,24 +3,25 @@
 import argparse
 from collections import Counter, deque
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict
-from itertools import islice
-from typing import Any
+from itertools import chain, islice
 
 from ..core.errors import logger
+from ..core.formats import JsonObject
+from ..core.prediction import Prediction
+from ..data.columns import Columns
 from ..data.examples import Row, open_rows
 from ..data.options import ReadOptions
-from .flags import add_command, add_reading, given
+from .flags import Commands, add_command, add_reading, given
 from .models import load_model
 from .output import check_output, write_rows
 
 _CHUNK = 2048
 
 
-def register(commands: Any) -> None:
+def register(commands: Commands) -> None:
     parser = add_command(commands, "predict", "classify texts: one JSON line per row", run)
     parser.add_argument("model", metavar="MODEL")
-    parser.add_argument("data", metavar="DATA", help="a data file, or a .txt file with one text per line")
+    parser.add_argument("data", metavar="DATA", help="a data file, a .txt file with one text per line, or a folder")
     parser.add_argument("--explain", action="store_true", help="add the neighbors, and those of the runner-up")
     parser.add_argument("--output", metavar="F", help="a .jsonl, .json, .csv, .tsv or .xlsx file instead of stdout")
     parser.add_argument("--batch-size", type=int, default=32, metavar="N")
@@ -38,25 +39,19 @@ def run(args: argparse.Namespace) -> None:
     model = load_model(args.model).to(join_processes().device)
     if columns.pair is None and any(model.parts.store.memory.text_pairs):
         logger.warning("The model was trained on pairs, and %s has no pair column. See --pair-column.", table.name)
-    names = [*(["id"] if columns.id else []), "text", *(["text_pair"] if columns.pair else []), "label", "score"]
-    names += ["best_label"] * (model.threshold is not None) + ["unfamiliar", "truncated"]
-    names += ["neighbors", "runner_up", "runner_up_neighbors"] * args.explain
+    names = _field_names(columns, args.explain)
     counts: Counter[str] = Counter()
 
-    def classify(share: Sequence[Row]) -> list[dict[str, Any]]:
-        filled = [row for row in share if row.text]
+    def classify(share: Sequence[Row]) -> list[JsonObject]:
         method = model.explain if args.explain else model.predict
-        found = iter(
-            method([row.text for row in filled], [row.text_pair for row in filled], batch_size=args.batch_size)
-        )
-        return [_record(row, next(found) if row.text else None, names) for row in share]
+        found = method([row.text for row in share], [row.text_pair for row in share], batch_size=args.batch_size)
+        return [_record(row, prediction, names) for row, prediction in zip(share, found, strict=True)]
 
-    def records() -> Iterator[dict[str, Any]]:
+    def records() -> Iterator[JsonObject]:
         with tqdm(desc="Predicting", unit="row", disable=None if is_main_process() else True, leave=False) as bar:
             while chunk := list(islice(rows, _CHUNK)):
-                for row, record in zip(
-                    chunk, (r for share in map_across_processes(classify, chunk) for r in share), strict=True
-                ):
+                shares = map_across_processes(classify, chunk)
+                for row, record in zip(chunk, chain.from_iterable(shares), strict=True):
                     _count(counts, record, table.place(row.number))
                     yield record
                 bar.update(len(chunk))
@@ -72,18 +67,25 @@ def run(args: argparse.Namespace) -> None:
     )
 
 
-def _record(row: Row, prediction: Any, names: list[str]) -> dict[str, Any]:
-    record = {name: getattr(row if name in ("id", "text", "text_pair") else prediction, name, None) for name in names}
-    for name in ("neighbors", "runner_up_neighbors"):
-        if neighbors := record.get(name):
-            record[name] = [
-                {key: value for key, value in asdict(neighbor).items() if key != "text_pair" or value}
-                for neighbor in neighbors
-            ]
-    return record
+def _field_names(columns: Columns, explain: bool) -> list[str]:
+    names = ["id", "text"] if columns.id else ["text"]
+    if columns.pair:
+        names.append("text_pair")
+    names += ["label", "score", "best_label", "unfamiliar", "truncated"]
+    if explain:
+        names += ["neighbors", "runner_up", "runner_up_neighbors"]
+    return names
 
 
-def _count(counts: Counter[str], record: dict[str, Any], place: str) -> None:
+def _record(row: Row, prediction: Prediction, names: list[str]) -> JsonObject:
+    values: JsonObject = {**prediction.to_dict(), "id": row.id, "text": row.text, "text_pair": row.text_pair}
+    for neighbor in (values["neighbors"] or []) + (values["runner_up_neighbors"] or []):
+        if neighbor["text_pair"] is None:
+            del neighbor["text_pair"]
+    return {name: values[name] for name in names}
+
+
+def _count(counts: Counter[str], record: JsonObject, place: str) -> None:
     blank = not record["text"]
     counts.update(
         rows=1,

@@ -8,14 +8,15 @@ from .errors import UsageError
 
 FORMAT_VERSION = 2
 JsonObject = dict[str, Any]
-_ENCODER = json.JSONEncoder(ensure_ascii=False)
-# JSON allows these as they are, but terminals act on them, and some readers end a line at them.
-_UNSAFE = re.compile("[\x7f-\x9f\u2028\u2029]")
+_ENCODERS = {ascii_only: json.JSONEncoder(ensure_ascii=ascii_only) for ascii_only in (False, True)}
+# Beyond the C0 controls that json escapes: DEL and C1, which terminals act on, two characters at which some readers
+# end a line, and surrogates, which UTF-8 cannot hold.
+_UNSAFE = re.compile("[\x7f-\x9f\u2028\u2029\ud800-\udfff]")
 
 
-def json_text(value: object) -> str:
-    """One line of JSON, with letters as they are and every control character escaped."""
-    return _UNSAFE.sub(lambda match: f"\\u{ord(match[0]):04x}", _ENCODER.encode(value))
+def json_text(value: object, *, ascii_only: bool = False) -> str:
+    """One line of JSON with no control character in it. As ASCII, it is valid on any terminal."""
+    return _UNSAFE.sub(lambda match: f"\\u{ord(match[0]):04x}", _ENCODERS[ascii_only].encode(value))
 
 
 def check_format(version: object, what: str, newest: int = FORMAT_VERSION) -> None:

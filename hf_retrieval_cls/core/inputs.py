@@ -2,6 +2,7 @@
 
 import unicodedata
 from collections.abc import Iterable
+from numbers import Number
 
 from .errors import UsageError, shown
 
@@ -13,7 +14,7 @@ def plain_value(value: object) -> object:
     """A NumPy or torch scalar as Python's own, and None for the ways in which tables mark a missing value."""
     if hasattr(value, "item") and getattr(value, "ndim", 0) == 0:
         value = value.item()
-    if (isinstance(value, float) and value != value) or type(value).__name__ in ("NAType", "NaTType"):
+    if type(value).__name__ in ("NAType", "NaTType") or (isinstance(value, Number) and value != value):
         return None
     return value
 
@@ -48,8 +49,8 @@ def text_lists(texts: Texts, text_pairs: Texts | None) -> tuple[list[str], list[
     if len(first) != len(second):
         raise UsageError(f"There are {len(first)} texts and {len(second)} text_pairs. Give one of each per input.")
     return (
-        [_checked_text(text, f"texts[{index}]") for index, text in enumerate(first)],
-        [_checked_text(text, f"text_pairs[{index}]") or None for index, text in enumerate(second)],
+        [checked_text(text, f"texts[{index}]") for index, text in enumerate(first)],
+        [checked_text(text, f"text_pairs[{index}]") or None for index, text in enumerate(second)],
     )
 
 
@@ -66,7 +67,7 @@ def check_characters(text: str, place: str) -> None:
         raise UsageError(f"{place} has the broken character {text[error.start]!r}. Remove it.") from error
 
 
-def _checked_text(text: object, place: str) -> str:
+def checked_text(text: object, place: str) -> str:
     if text is None:
         return ""
     if not isinstance(text, str):

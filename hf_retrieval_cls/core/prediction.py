@@ -92,7 +92,8 @@ class Prediction:
             >>> model.predict(" ")[0].to_dict()["score"] is None
             True
         """
-        values = asdict(self)
+        values = {**vars(self), "scores": dict(self.scores)}
+        values |= {name: [asdict(item) for item in values[name]] for name in ("neighbors", "runner_up_neighbors")}
         if self.blank:
             values = dict.fromkeys(values)
         return {**values, "blank": self.blank, "abstained": self.abstained}
