@@ -4,16 +4,21 @@ BIN := $(VENV)/bin
 
 .PHONY: install demo test test-cuda lint
 
-install: $(VENV)/.installed
+install: $(VENV)/.installed-dev
 
 # torch goes first, so that a CPU build which pip can find is not passed over for a far larger one.
 $(VENV)/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet "$$(grep '^torch==' constraints.txt)"
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable .
+	touch $@
+
+$(VENV)/.installed-dev: $(VENV)/.installed
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
 	touch $@
 
-demo: install
+# The demo needs neither the test tools nor FAISS, which has no wheel for some systems.
+demo: $(VENV)/.installed
 	$(BIN)/python examples/demo.py
 
 test: install
@@ -26,3 +31,4 @@ lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports

@@ -8,6 +8,7 @@ import torch
 import transformers
 
 from hf_retrieval_cls.cli.main import main
+from tests.hub import local_hub, point_client_at
 from tests.support import build_encoder, trained
 
 torch.set_num_threads(1)
@@ -47,6 +48,13 @@ def model(trained_once):
 def saved(model, tmp_path):
     model.save_pretrained(tmp_path / "saved")
     return tmp_path / "saved"
+
+
+@pytest.fixture
+def hub(tmp_path_factory, monkeypatch):
+    with local_hub() as server:
+        point_client_at(server, tmp_path_factory.mktemp("home"), monkeypatch)
+        yield server
 
 
 @pytest.fixture

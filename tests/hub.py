@@ -9,20 +9,24 @@ from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote, urlsplit
 
+from huggingface_hub import constants, hf_api
+from transformers.utils.hub import hf_api as transformers_client
+
 _REPO = r"([\w.-]+/[\w.-]+)"
 
 
 class Repository:
-    def __init__(self, private):
-        self.private, self.commits, self.head = private, {}, None
-        self.commit({})
+    def __init__(self, private, files=None):
+        self.private, self.commits, self.branches = private, {}, {}
+        self.commit(files or {})
 
-    def commit(self, files):
-        self.head = hashlib.sha1(f"{id(self)}/{len(self.commits)}".encode()).hexdigest()
-        self.commits[self.head] = files
+    def commit(self, files, branch="main"):
+        sha = self.branches[branch] = hashlib.sha1(f"{id(self)}/{len(self.commits)}".encode()).hexdigest()
+        self.commits[sha] = files
+        return sha
 
     def resolve(self, revision):
-        return self.head if revision in (None, "main") else revision
+        return self.branches.get(revision or "main", revision)
 
     def files(self, revision=None):
         return self.commits[self.resolve(revision)]
@@ -43,6 +47,9 @@ class Handler(BaseHTTPRequestHandler):
 
     def route(self):
         path, body = unquote(urlsplit(self.path).path), self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        self.server.requests.append((path, self.headers.get("Authorization")))
+        if self.server.failing and self.server.failing[0] in path:
+            return self.reply({"error": "Out of order."}, self.server.failing[1])
         if path == "/api/validate-yaml":
             return self.reply({})
         if path == "/api/repos/create":
@@ -53,7 +60,8 @@ class Handler(BaseHTTPRequestHandler):
             return self.reply({"url": f"{self.server.url}/{name}"})
         for pattern, answer in (
             (rf"/api/models/{_REPO}/preupload/[^/]+", self.preupload),
-            (rf"/api/models/{_REPO}/commit/[^/]+", self.commit),
+            (rf"/api/models/{_REPO}/commit/([^/]+)", self.commit),
+            (rf"/api/models/{_REPO}/branch/([^/]+)", self.branch),
             (rf"/api/models/{_REPO}/tree/([^/]+)(/.*)?", self.tree),
             (rf"/api/models/{_REPO}(?:/revision/([^/]+))?", self.info),
             (rf"/{_REPO}/resolve/([^/]+)/(.+)", self.file),
@@ -68,15 +76,22 @@ class Handler(BaseHTTPRequestHandler):
         files = json.loads(body)["files"]
         self.reply({"files": [{"path": f["path"], "uploadMode": "regular", "shouldIgnore": False} for f in files]})
 
-    def commit(self, repo, body, name):
-        files = dict(repo.files())
+    def branch(self, repo, body, name, branch):
+        repo.branches.setdefault(branch, repo.resolve("main"))
+        self.reply({})
+
+    def commit(self, repo, body, name, branch):
+        self.server.before_commit()
+        files = dict(repo.files(branch))
         for line in map(json.loads, body.splitlines()):
+            if line["key"] == "header" and line["value"].get("parentCommit") not in (None, repo.resolve(branch)):
+                return self.reply({"error": "A commit has happened since."}, 412)
             if line["key"] == "file":
                 files[line["value"]["path"]] = base64.b64decode(line["value"]["content"])
             elif line["key"] == "deletedFile":
                 del files[line["value"]["path"]]
-        repo.commit(files)
-        self.reply({"commitOid": repo.head, "commitUrl": f"{self.server.url}/{name}/commit/{repo.head}"})
+        sha = repo.commit(files, branch)
+        return self.reply({"commitOid": sha, "commitUrl": f"{self.server.url}/{name}/commit/{sha}"})
 
     def tree(self, repo, body, name, revision, folder):
         files = {} if folder else repo.files(revision)
@@ -101,9 +116,30 @@ def _oid(data):
 def local_hub():
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.repos, server.url = {}, f"http://127.0.0.1:{server.server_port}"
-        threading.Thread(target=server.serve_forever, daemon=True).start()
+        server.requests, server.before_commit = [], lambda: None
+        server.failing = None  # a part of a path, and the status to answer it with
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         yield server
         server.shutdown()
+
+
+def point_client_at(hub, home, patch):
+    """The client reads its environment on import, which is long past in this process."""
+    hub.cache = home / "hub"
+    clients = hf_api.api, transformers_client()
+    settings = {
+        "ENDPOINT": hub.url,
+        "HF_HUB_CACHE": str(hub.cache),
+        "HF_HUB_DISABLE_XET": True,
+        "HF_HUB_OFFLINE": False,
+    }
+    settings["HUGGINGFACE_CO_URL_TEMPLATE"] = hub.url + "/{repo_id}/resolve/{revision}/{filename}"
+    for name, value in settings.items():
+        patch.setattr(constants, name, value)
+    for client in clients:
+        patch.setattr(client, "endpoint", hub.url)
+    for name, value in client_environment(hub, home).items():
+        patch.setenv(name, value)
 
 
 def client_environment(hub, home):

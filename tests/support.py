@@ -1,6 +1,7 @@
 """Tiny encoders built on the spot, a toy task, and ways to run code in another process."""
 
 import json
+import multiprocessing
 import os
 import random
 import subprocess
@@ -164,6 +165,17 @@ def run_python(*words, cwd=ROOT, env=None, check=True):
     )
     assert not check or result.returncode == 0, result.stderr[-4000:]
     return result
+
+
+def in_other_processes(*calls):
+    """The exit status of each (function, arguments). Forked where that is safe, which saves importing torch again."""
+    context = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
+    processes = [context.Process(target=function, args=arguments) for function, *arguments in calls]
+    for process in processes:
+        process.start()
+    for process in processes:
+        process.join(600)
+    return [process.exitcode for process in processes]
 
 
 def run_without_package(code, folder, env=None):

@@ -1,6 +1,7 @@
 """The README and the docs, run as a reader would."""
 
 import re
+import runpy
 import shlex
 import shutil
 
@@ -8,7 +9,7 @@ import pytest
 
 from hf_retrieval_cls import evaluate_model
 from scripts.option_tables import GROUPS, option_table
-from tests.support import ROOT, run_python
+from tests.support import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 SMALL = "sentence-transformers/all-MiniLM-L6-v2"
@@ -35,8 +36,9 @@ def test_the_readme_s_python_on_a_real_encoder(checkout, capsys):
 
 
 @pytest.mark.download
-def test_the_demo():
-    output = run_python(ROOT / "examples" / "demo.py").stdout
+def test_the_demo(capsys):
+    runpy.run_path(str(ROOT / "examples" / "demo.py"), run_name="__main__")
+    output = capsys.readouterr().out
     assert float(re.search(r"Held-out accuracy: ([\d.]+)%", output)[1]) > 80
     assert "-> Billing" in output and output.endswith("-> Sales\n")
 

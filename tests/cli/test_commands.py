@@ -1,7 +1,7 @@
 import csv
 import io
 import json
-from concurrent.futures import ThreadPoolExecutor
+import time
 from contextlib import redirect_stdout
 
 import pytest
@@ -10,7 +10,7 @@ from transformers import AutoModel
 
 from hf_retrieval_cls import read_examples
 from hf_retrieval_cls.cli.main import main
-from tests.support import ROOT, run_python, toy_rows, write_lines
+from tests.support import ROOT, in_other_processes, run_python, toy_rows, write_lines
 
 
 @pytest.fixture
@@ -132,26 +132,23 @@ def test_memory_commands(command, saved):
         {"label": "arts", "examples": 2},
         {"label": "outdoors", "examples": 8},
     ]
-    before = (saved / "model.safetensors").read_bytes()
+    before = (saved / "memory_examples.jsonl").read_bytes()
     assert "no example with id '1'" in command("memory", "remove", saved, "0", "1", status=2).err
-    assert (saved / "model.safetensors").read_bytes() == before
+    assert (saved / "memory_examples.jsonl").read_bytes() == before
+
+
+def add_four(folder, name):
+    # Each waits for the other, so that they really overlap.
+    (folder.parent / f"ready-{name}").touch()
+    deadline = time.time() + 120
+    while len(list(folder.parent.glob("ready-*"))) < 2 and time.time() < deadline:
+        time.sleep(0.01)
+    for number in range(4):
+        assert main(["memory", "add", str(folder), "--text", f"{name} {number}", "--label", name]) == 0
 
 
 def test_two_edits_at_once_lose_nothing(saved):
-    # Each waits until the other has imported everything, so that they really overlap.
-    code = """
-import sys, time, pathlib
-from hf_retrieval_cls.cli.main import main
-folder, name = pathlib.Path(sys.argv[1]), sys.argv[2]
-(folder.parent / f"ready-{name}").touch()
-deadline = time.time() + 120
-while len(list(folder.parent.glob("ready-*"))) < 2 and time.time() < deadline:
-    time.sleep(0.01)
-for number in range(4):
-    assert main(["memory", "add", str(folder), "--text", f"{name} {number}", "--label", name]) == 0
-"""
-    with ThreadPoolExecutor(2) as pool:
-        list(pool.map(lambda name: run_python("-c", code, saved, name), "ab"))
+    assert in_other_processes((add_four, saved, "a"), (add_four, saved, "b")) == [0, 0]
     rows = AutoModel.from_pretrained(saved).examples()[12:]
     assert sorted(row["text"] for row in rows) == [f"{name} {number}" for name in "ab" for number in range(4)]
     assert [row["id"] for row in rows] == list(range(12, 20))

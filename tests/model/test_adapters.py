@@ -10,7 +10,6 @@ from tests.support import (
     build_encoder,
     new_model,
     new_trainer,
-    run_without_package,
     scores,
     toy_rows,
 )
@@ -56,18 +55,14 @@ def test_an_adapter_reloads_and_merges_to_the_same_scores(encoders, tmp_path, fa
     close(scores(AutoModel.from_pretrained(tmp_path / "merged")), expected)
 
 
-def test_an_adapter_can_be_moved_edited_and_used_without_the_package(encoder, tmp_path, command):
+def test_an_adapter_can_be_moved_and_edited(encoder, tmp_path, command):
     model = fit(toy_rows(), encoder=encoder, lora=True, max_steps=3, output_dir=tmp_path / "first")
     (tmp_path / "first").rename(tmp_path / "moved")
     model.add_examples("a song", "music")
     command("memory", "add", tmp_path / "moved", "--text", "a song", "--label", "music")
     (tmp_path / "moved").rename(tmp_path / "again")
-    code = f"""
-from transformers import pipeline
-print(json.dumps(pipeline("text-classification", model="again", trust_remote_code=True)({TEXTS!r})))
-"""
-    found = run_without_package(code, tmp_path)
-    close(torch.tensor([row["score"] for row in found]), scores(model).amax(1))
+    close(scores(AutoModel.from_pretrained(tmp_path / "again")), scores(model))
+    close(scores(PeftModel.from_pretrained(new_model(encoder, head="prompt"), tmp_path / "again")), scores(model))
 
 
 def test_an_adapter_saved_by_peft_itself(model, saved, tmp_path):

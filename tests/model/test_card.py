@@ -1,3 +1,4 @@
+import pytest
 from huggingface_hub import ModelCard
 from transformers import AutoModel
 
@@ -13,7 +14,14 @@ def test_the_card_describes_the_model_and_its_snippet_runs(encoder, tmp_path, ca
     card = ModelCard.load(tmp_path / "m" / "README.md")
     assert card.data.library_name == "transformers" and card.data.base_model is None
     assert {result.metric_type for result in card.data.eval_results} == {"accuracy", "macro_f1", "ece"}
-    for part in ("memory of 12 labelled examples", "| food | 4 |", "| fusion | search |", "## Limits", "Wu et al."):
+    for part in (
+        "memory of 12 labelled examples",
+        "| food | 4 |",
+        "| fusion | search |",
+        "## Limits",
+        "transformers 5.20 or later",
+        "Wu et al.",
+    ):
         assert part in card.text
     assert not any(row["text"] in card.text for row in toy_rows())
 
@@ -24,6 +32,9 @@ def test_the_card_describes_the_model_and_its_snippet_runs(encoder, tmp_path, ca
     model.save_pretrained(tmp_path / "m")
     card = ModelCard.load(tmp_path / "m" / "README.md")
     assert not card.data.eval_results and "has been edited since" in card.text
+    model.undo()
+    model.save_pretrained(tmp_path / "m")
+    assert ModelCard.load(tmp_path / "m" / "README.md").data.eval_results
 
 
 def test_labels_stay_text(model, tmp_path):
@@ -32,7 +43,16 @@ def test_labels_stay_text(model, tmp_path):
     assert r"| &lt;img src=x&gt; \| \[a\](http\://b.c) \`d\` | 4 |" in (tmp_path / "m" / "README.md").read_text()
 
 
-def test_a_card_that_the_user_wrote_is_kept(saved):
-    (saved / "README.md").write_text("Mine")
+def test_control_characters_are_escaped(model, tmp_path):
+    model.rename_class("food", "a\x1b[31m\x9bb")
+    model.save_pretrained(tmp_path / "m\x1b")
+    card = (tmp_path / "m\x1b" / "README.md").read_text()
+    assert r"| a\\x1b\[31m\\x9bb | 4 |" in card and "\x1b" not in card and "\x9b" not in card
+
+
+@pytest.mark.parametrize("edit", [lambda card: "Mine", lambda card: card + "Mine"])
+def test_a_card_that_the_user_edited_is_kept(saved, edit):
+    card = edit((saved / "README.md").read_text())
+    (saved / "README.md").write_text(card)
     AutoModel.from_pretrained(saved).save_pretrained(saved)
-    assert (saved / "README.md").read_text() == "Mine"
+    assert (saved / "README.md").read_text() == card

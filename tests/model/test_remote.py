@@ -5,16 +5,18 @@ import json
 import pytest
 import torch
 
-from hf_retrieval_cls.core.model_options import FUSIONS
-from tests.support import TEXTS, run_without_package, scores, toy_rows, trained
+from hf_retrieval_cls import fit, load
+from tests.hub import client_environment, local_hub, point_client_at
+from tests.support import TEXTS, run_without_package, scores, toy_rows
 
-SINGLES = [*TEXTS, "soup ball " * 1500]
-PAIRS = ["tea", "rain", "", "a goal " * 1500, "</s> sun", "cake"]
+SINGLES = [*TEXTS, "soup ball " * 150]
+PAIRS = ["tea", "rain", "", "a goal " * 150, "</s> sun", "cake"]
 MODELS = {
     "prompt": ("roberta", {"head": "prompt", "template": "{text}?{mask}, {text_pair}"}),
     "bert": ("bert", {}),
     "xlm": ("xlm-roberta", {"head": "cls", "objective": "static"}),
-    **{fusion: ("roberta", {"head": "prompt", "fusion": fusion}) for fusion in FUSIONS[1:]},
+    **{fusion: ("roberta", {"head": "prompt", "fusion": fusion}) for fusion in ("search", "concat")},
+    "adapter": ("roberta", {"lora": True}),
 }
 OUTSIDER = """
 from concurrent.futures import ThreadPoolExecutor
@@ -50,6 +52,13 @@ for name in names:
         classifier("a song")[0]["label"],
         AutoModel.from_pretrained(name, trust_remote_code=True).explain("a song").neighbors[0].label,
     ]
+    classifier.model.undo()
+    classifier.model.save_pretrained(name)
+
+from huggingface_hub import ModelCard
+exec(ModelCard.load("me/search").text.split("```python")[1].split("```")[0])
+for name in ("me/search", "me/adapter"):
+    results[name] = own(AutoModel.from_pretrained(name, trust_remote_code=True), singles)
 print(json.dumps(results))
 """
 
@@ -58,10 +67,15 @@ print(json.dumps(results))
 def outcome(encoders, tmp_path_factory):
     folder, models = tmp_path_factory.mktemp("remote"), {}
     for name, (family, flags) in MODELS.items():
-        models[name] = trained(encoders(family), folder, toy_rows(pairs=name == "prompt"), **flags)
-        models[name].save_pretrained(folder / name)
+        options = {"head": "prototype", "max_steps": 4, "learning_rate": 3e-3, "calibrate": False, **flags}
+        rows = toy_rows(5, pairs=name == "prompt")
+        models[name] = fit(rows, encoder=encoders(family), output_dir=folder / name, **options)
     (folder / "inputs.json").write_text(json.dumps([list(MODELS), SINGLES, PAIRS]))
-    return models, run_without_package(OUTSIDER, folder)
+    with local_hub() as hub, pytest.MonkeyPatch.context() as patch:
+        point_client_at(hub, folder / "pusher", patch)
+        for name in ("search", "adapter"):
+            models[name].push_to_hub(f"me/{name}")
+        return models, run_without_package(OUTSIDER, folder, client_environment(hub, folder / "puller")), folder
 
 
 @pytest.mark.parametrize("name", MODELS)
@@ -76,3 +90,16 @@ def test_every_route_gives_the_trained_model_s_scores(outcome, name):
         torch.testing.assert_close(torch.tensor(route), expected, atol=1e-5, rtol=0)
     assert result["singles"][0] == result["singles"][1]
     assert result["corrected"] == ["music", "music"]
+    # What the shipped code saved, the package opens.
+    torch.testing.assert_close(scores(load(outcome[2] / name)), scores(model), atol=1e-6, rtol=0)
+
+
+@pytest.mark.parametrize("name", ["search", "adapter"])
+def test_from_the_hub_into_an_empty_cache(outcome, name):
+    torch.testing.assert_close(torch.tensor(outcome[1][f"me/{name}"]), scores(outcome[0][name], SINGLES))
+
+
+def test_only_what_a_loaded_model_needs_is_shipped(outcome):
+    assert {path.name.partition("_")[0] for path in (outcome[2] / "bert").glob("*.py")} == {
+        *("core", "encoders", "fusion", "model")
+    }

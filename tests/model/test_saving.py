@@ -55,7 +55,7 @@ def test_a_kill_at_any_point_of_a_save_leaves_the_old_or_the_new_model(model, sa
         for name in ("replace", "rename", "fsync"):
             patch.setattr(os, name, copying(getattr(os, name)))
         model.save_pretrained(saved)
-    for index in range(0, next(snapshots), 5):
+    for index in range(next(snapshots)):
         found = scores(AutoModel.from_pretrained(tmp_path / f"killed-{index}"))
         outcomes.append("old" if found.shape == old.shape else "new")
         assert torch.equal(found, old if outcomes[-1] == "old" else new)
@@ -97,6 +97,11 @@ def flip_last_byte(path):
         (lambda folder: (folder / "model.safetensors").unlink(), "model.safetensors is missing"),
         (lambda folder: os.truncate(folder / "model.safetensors", 500), "cut off"),
         (lambda folder: flip_last_byte(folder / "model.safetensors"), "damaged"),
+        (lambda folder: (folder / "memory_keys.safetensors").unlink(), "memory_keys.safetensors is missing"),
+        (lambda folder: flip_last_byte(folder / "memory_examples.jsonl"), "memory_examples.jsonl is damaged"),
+        (lambda folder: (folder / "saved_files.json").unlink(), "saved_files.json is missing"),
+        (lambda folder: os.truncate(folder / "saved_files.json", 50), "saved_files.json of .* is damaged"),
+        (lambda folder: edit_config(folder, template_ids=["text", [7]]), "built with template_ids"),
         (lambda folder: (folder / "tokenizer.json").unlink(), "tokenizer files"),
         (lambda folder: (folder / "tokenizer_config.json").unlink(), "tokenizer files"),
         (lambda folder: edit_config(folder, format_version=99), "format version 99.*Upgrade"),

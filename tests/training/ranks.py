@@ -1,5 +1,6 @@
 """Run by `test_processes.py`, alone and on two ranks."""
 
+import gc
 import os
 import sys
 from contextlib import redirect_stdout
@@ -21,8 +22,8 @@ CASES = {
     "noisy": ({"fusion": "search"}, {"bf16": True, "calibrate": True}),
 }
 
-if __name__ == "__main__":
-    encoder, folder, size = sys.argv[1], Path(sys.argv[2]), int(sys.argv[3])
+
+def run(encoder, folder, size):
     for name, (flags, settings) in CASES.items():
         model = new_model(encoder, **flags)
         trainer = new_trainer(
@@ -48,3 +49,8 @@ if __name__ == "__main__":
     with (folder / f"predictions-{os.environ.get('RANK', 0)}.jsonl").open("w") as file, redirect_stdout(file):
         assert main(["predict", str(folder / "r-l"), texts]) == 0
     assert main(["index", texts, "--encoder", encoder, "--output-dir", str(folder / "corpus")]) == 0
+
+
+if __name__ == "__main__":
+    gc.freeze()
+    run(sys.argv[1], Path(sys.argv[2]), 2)

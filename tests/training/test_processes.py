@@ -6,7 +6,8 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from tests.support import ROOT, assert_same_state, run_python, toy_rows
+from tests.support import ROOT, assert_same_state, in_other_processes, run_python, toy_rows
+from tests.training.ranks import run
 
 SCRIPT = ROOT / "tests" / "training" / "ranks.py"
 TEXTS = [row["text"] for row in toy_rows(11, seed=4)]  # 33, so the last chunk has fewer rows than there are ranks
@@ -20,8 +21,8 @@ def runs(encoder, tmp_path_factory):
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
     launch = ["-m", "accelerate.commands.launch", "--multi_gpu", "--num_processes", 2, "--main_process_port", port]
-    run_python(SCRIPT, encoder, folder / "one", 1)
-    run_python(*launch, SCRIPT, encoder, folder / "two", 2)
+    assert in_other_processes((run, encoder, folder / "one", 1)) == [0]
+    run_python(*launch, SCRIPT, encoder, folder / "two")
     return folder
 
 

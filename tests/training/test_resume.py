@@ -2,27 +2,28 @@ import os
 import signal
 
 import pytest
+import torch
 from transformers import AutoModel
 
 from hf_retrieval_cls import UsageError, fit
-from tests.support import assert_same_state, run_python, toy_rows, write_lines
+from hf_retrieval_cls.cli.main import main
+from tests.support import assert_same_state, in_other_processes, toy_rows, write_lines
 
 FLAGS = ["--fusion", "search", "--fusion-k", 3, "--max-steps", 8, "--save-steps", 2, "--per_device_train_batch_size", 5]
-# Dies in the third checkpoint, once the weights are written and before the optimiser is.
-KILLED = """
-import os, signal, sys, torch
-from hf_retrieval_cls.cli.main import main
-save = torch.save
-torch.save = lambda data, to: os.kill(os.getpid(), signal.SIGKILL) if "checkpoint-6" in str(to) else save(data, to)
-main(sys.argv[1:])
-"""
+
+
+def train_until_killed(words):
+    """Dies in the third checkpoint, once the weights are written and before the optimiser is."""
+    save = torch.save
+    torch.save = lambda data, to: os.kill(os.getpid(), signal.SIGKILL) if "checkpoint-6" in str(to) else save(data, to)
+    main(list(map(str, words)))
 
 
 def test_a_killed_run_resumes_to_the_uninterrupted_run_s_weights(encoders, tmp_path, command):
     words = ["train", write_lines(tmp_path / "train.jsonl", toy_rows(8)), *FLAGS]
     words += ["--encoder", encoders("roberta", dropout=0.1), "--learning-rate", 3e-3, "--use-cpu", "--output-dir"]
     command(*words, tmp_path / "whole")
-    assert run_python("-c", KILLED, *words, tmp_path / "cut", check=False).returncode == -signal.SIGKILL
+    assert in_other_processes((train_until_killed, [*words, tmp_path / "cut"])) == [-signal.SIGKILL]
     assert not (tmp_path / "cut" / "config.json").exists()
 
     resumed = command(*words, tmp_path / "cut", "--resume-from-checkpoint")
