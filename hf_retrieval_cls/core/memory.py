@@ -9,7 +9,7 @@ from typing import Literal, Self, get_args
 import numpy as np
 
 from .errors import UsageError
-from .formats import JsonObject
+from .formats import JsonObject, json_text
 from .inputs import normalized_text
 from .labels import Label
 
@@ -25,7 +25,7 @@ def text_digest(text: str, text_pair: str | None) -> str:
     return hashlib.blake2b(f"{len(first)}:{first}{second}".encode(), digest_size=12).hexdigest()
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Example:
     id: ExampleId
     text: str | None  # None in a copy without texts
@@ -34,6 +34,34 @@ class Example:
     correction: int = 0  # the number of the edit that gave the labels; 0 for a training example
     chunks: tuple[tuple[int, int], ...] = ()  # spans of characters with a key each; without any, the text has one key
     saved_digest: str | None = None  # stands in for the text in a copy without texts
+
+    @classmethod
+    def from_record(cls, record: JsonObject) -> Self:
+        return cls(
+            id=record["id"],
+            text=record["text"],
+            text_pair=record.get("text_pair"),
+            labels=tuple(record["labels"]),
+            correction=record.get("correction", 0),
+            chunks=tuple((start, end) for start, end in record.get("chunks", ())),
+            saved_digest=record.get("digest"),
+        )
+
+    def to_record(self) -> JsonObject:
+        optional = {
+            "text_pair": self.text_pair,
+            "correction": self.correction,
+            "chunks": self.chunks,
+            "digest": self.saved_digest,
+        }
+        return {"id": self.id, "text": self.text, "labels": self.labels} | {
+            name: value for name, value in optional.items() if value
+        }
+
+    @cached_property
+    def json_line(self) -> bytes:
+        """Kept, since every save writes every example, and an edit changes few."""
+        return f"{json_text(self.to_record())}\n".encode()
 
     @property
     def key_count(self) -> int:

@@ -34,7 +34,7 @@ def pack(memory: Memory) -> Packed:
     arrays = {**_row_arrays(memory.rows), "name_keys": memory.name_keys}
     arrays["used"] = np.concatenate([np.zeros((0, 2), np.int64), *used])
     facts = json.dumps(_facts(memory), indent=2) + "\n"
-    return Packed(facts.encode(), _json_lines(map(_example_record, memory.examples)), arrays)
+    return Packed(facts.encode(), _example_lines(memory), arrays)
 
 
 def unpack(packed: Packed) -> Memory:
@@ -51,9 +51,8 @@ def unpack(packed: Packed) -> Memory:
 
 
 def stamp(memory: Memory) -> str:
-    """A name for this version of the memory, which a copy without texts shares."""
-    rows = [(example.id, example.labels, example.correction) for example in memory.examples]
-    described = json.dumps([rows, memory.labels, memory.threshold, memory.edits]).encode()
+    """A name for this version of the memory."""
+    described = _example_lines(memory) + f"{memory.labels}{memory.threshold} {memory.edits}".encode()
     return f"{zlib.crc32(described):08x}{zlib.crc32(np.ascontiguousarray(memory.rows.keys).view(np.uint8).data):08x}"
 
 
@@ -76,7 +75,7 @@ def write_history(folder: Path, history: History) -> None:
     for number, entry in enumerate(history):
         undo = entry.undo
         readable = {
-            "inserted": [_example_record(example) for example in undo.inserted.examples],
+            "inserted": [example.to_record() for example in undo.inserted.examples],
             "inserted_classes": [_class_record(label_class) for label_class in undo.inserted_classes],
         }
         records.append({**entry.summary, "undo": {**vars(undo), **readable}})
@@ -84,7 +83,7 @@ def write_history(folder: Path, history: History) -> None:
             arrays |= {f"{number}.{name}": array for name, array in _row_arrays(undo.inserted).items()}
         if undo.class_positions:
             arrays[f"{number}.name_keys"] = np.stack([label_class.name_key for label_class in undo.inserted_classes])
-    (folder / HISTORY).write_bytes(_json_lines(records))
+    (folder / HISTORY).write_bytes("".join(f"{json_text(record)}\n" for record in records).encode())
     _save_arrays(arrays, folder / HISTORY_KEYS)
 
 
@@ -131,42 +130,16 @@ def _classes(records: Iterable[JsonObject], name_keys: np.ndarray) -> tuple[Labe
     )
 
 
-def _example_record(example: Example) -> JsonObject:
-    record: JsonObject = {"id": example.id, "text": example.text}
-    if example.text_pair:
-        record["text_pair"] = example.text_pair
-    record["labels"] = example.labels
-    if example.correction:
-        record["correction"] = example.correction
-    if example.chunks:
-        record["chunks"] = example.chunks
-    if example.saved_digest:
-        record["digest"] = example.saved_digest
-    return record
-
-
 def _row_arrays(rows: Rows) -> Arrays:
     return {name: getattr(rows, name) for name in _ROW_ARRAYS}
 
 
 def _rows(records: Iterable[JsonObject], arrays: Arrays) -> Rows:
-    examples = tuple(
-        Example(
-            id=record["id"],
-            text=record["text"],
-            text_pair=record.get("text_pair"),
-            labels=tuple(record["labels"]),
-            correction=record.get("correction", 0),
-            chunks=tuple((start, end) for start, end in record.get("chunks", ())),
-            saved_digest=record.get("digest"),
-        )
-        for record in records
-    )
-    return Rows(examples, *(arrays[name] for name in _ROW_ARRAYS))
+    return Rows(tuple(map(Example.from_record, records)), *(arrays[name] for name in _ROW_ARRAYS))
 
 
-def _json_lines(records: Iterable[JsonObject]) -> bytes:
-    return "".join(f"{json_text(record)}\n" for record in records).encode()
+def _example_lines(memory: Memory) -> bytes:
+    return b"".join([example.json_line for example in memory.examples])
 
 
 def _save_arrays(arrays: Arrays, path: Path) -> None:

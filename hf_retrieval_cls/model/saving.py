@@ -37,6 +37,7 @@ class Snapshot:
 
     model: RetrievalPreTrainedModel
     memory: Memory
+    stamp: str  # of the memory with its texts
     history: History
     tensors: dict[str, Tensor]  # for the weights file
     include_texts: bool
@@ -108,6 +109,7 @@ def take_snapshot(
         if slot_key("facts") in state_dict:
             given = memory_from_slots({name: state_dict[slot_key(name)] for name in SLOTS})
             memory, history = (memory, history) if stamp(given) == stamp(memory) else (given, ())
+    version = stamp(memory)
     if not include_texts:
         memory, history = memory.without_texts(), ()
         if hasattr(model, "corpus"):
@@ -115,7 +117,7 @@ def take_snapshot(
     if has_adapter(model):
         # PEFT reads nothing but this file, so an adapter has its memory here too.
         tensors |= {slot_key(name): tensor for name, tensor in slots_of(memory).items()}
-    return Snapshot(model, memory, history, tensors, include_texts, options)
+    return Snapshot(model, memory, version, history, tensors, include_texts, options)
 
 
 def write_model(
@@ -125,7 +127,9 @@ def write_model(
     model, memory = snapshot.model, snapshot.memory
     is_offloaded = any(tensor.is_meta for tensor in snapshot.tensors.values())
     weights = None if is_offloaded else exact_checksum(snapshot.tensors)
-    checksums = {} if on_disk is None or snapshot.options else _weights_in_place(weights, *on_disk)
+    checksums: dict[str, str] = {}
+    if on_disk and not snapshot.options:
+        checksums = _weights_in_place(weights, *on_disk, is_verified=on_disk[0].resolve() in model.provenance.places)
     if has_adapter(model):
         save_adapter(model, snapshot.tensors, staging, repo_id)
     elif not checksums:
@@ -152,7 +156,7 @@ def write_model(
     return config, Manifest(
         files={name: checksums.get(name) for name in sorted({*os.listdir(staging), *checksums, MANIFEST})},
         origin=model.provenance.origin,
-        versions=model.provenance.versions_up_to(stamp(memory)),
+        versions=model.provenance.versions_up_to(snapshot.stamp),
         weights=weights,
         edited=bool(memory.edits or snapshot.history) or memory.threshold is not None,
     )
@@ -178,12 +182,14 @@ def _base_of(model: RetrievalPreTrainedModel) -> JsonObject:
     return model.provenance.base or {"encoder": model.config.encoder_name}
 
 
-def _weights_in_place(weights: str | None, folder: Path, previous: Manifest) -> dict[str, str]:
-    """The checksums of the folder's weights files, if they are intact and hold these very tensors."""
-    if weights is None or weights != previous.weights:
-        return {}
+def _weights_in_place(weights: str | None, folder: Path, previous: Manifest, is_verified: bool) -> dict[str, str]:
+    """The folder's weights file with its checksum, if it is intact and holds these very tensors."""
     path, expected = folder / "model.safetensors", previous.files.get("model.safetensors")
-    return {path.name: expected} if expected and path.is_file() and file_checksum(path) == expected else {}
+    if weights is None or weights != previous.weights or expected is None or not path.is_file():
+        return {}
+    # A file that this model loaded or wrote, and that nothing has touched since the last save, is not read again.
+    is_untouched = is_verified and path.stat().st_mtime_ns < (folder / MANIFEST).stat().st_mtime_ns
+    return {path.name: expected} if is_untouched or file_checksum(path) == expected else {}
 
 
 def _write_code(model: RetrievalPreTrainedModel, config: RetrievalAugmentedConfig, staging: Path) -> None:

@@ -63,6 +63,15 @@ def test_the_entries():
     assert "time" in classifier.history()[0]
 
 
+def test_a_text_that_looks_like_a_record_stays_on_its_line(tmp_path):
+    classifier, text = new_classifier(), 'a"}, {"id": 1}\n\u2028\x85'
+    classifier.add_examples(text + "b", text + "c", text + "d", text + "e")
+    before = contents(classifier.store.memory)
+    through_files(classifier, tmp_path)
+    assert contents(classifier.store.memory) == before
+    assert len((tmp_path / "memory_examples.jsonl").read_text(encoding="utf-8").splitlines()) == 7
+
+
 def test_an_undone_id_is_not_given_out_again():
     classifier = new_classifier()
     assert classifier.add_examples("tea", "food", None, None) == [6]
