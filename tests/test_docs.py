@@ -11,7 +11,7 @@ from hf_retrieval_cls import evaluate_model
 from scripts.option_tables import GROUPS, option_table
 from tests.support import ROOT
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 SMALL = "sentence-transformers/all-MiniLM-L6-v2"
 
 

@@ -190,7 +190,7 @@ def test_an_adapter_s_base_is_pinned_and_reached_with_the_caller_s_options(hub, 
     hub.requests.clear()
     assert same(load(tmp_path / "m", token="hf_mine", cache_dir=tmp_path / "cache"), adapter)
     assert {token for path, token in hub.requests if "/resolve/" in path} == {"Bearer hf_mine"}
-    assert not hub.cache.exists()
+    assert not list(hub.cache.rglob("*.safetensors")) and list((tmp_path / "cache").rglob("*.safetensors"))
     hub.requests.clear()
     assert same(load(tmp_path / "m", cache_dir=tmp_path / "cache", local_files_only=True), adapter)
     assert not hub.requests
