@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from .core.prediction import Prediction as Prediction
     from .data.examples import read_examples as read_examples
     from .evaluation.audit import audit as audit
+    from .evaluation.estimate import reestimate as reestimate
     from .evaluation.evaluation import evaluate_model as evaluate_model
     from .evaluation.offline_metrics import load_metric as load_metric
     from .model.auto import load as load
@@ -38,6 +39,7 @@ _MODULES = {
     "Neighbor": "core.prediction",
     "read_examples": "data.examples",
     "evaluate_model": "evaluation.evaluation",
+    "reestimate": "evaluation.estimate",
     "audit": "evaluation.audit",
     "load_metric": "evaluation.offline_metrics",
     "RetrievalTrainer": "training.trainer",

@@ -10,7 +10,6 @@ from ..data.examples import load_examples
 from ..data.options import ReadOptions
 from .flags import Commands, add_command, add_reading, given
 from .models import editing, load_model
-from .output import check_writable
 
 
 def register(commands: Commands) -> None:
@@ -29,10 +28,14 @@ def run(args: argparse.Namespace) -> None:
     if args.save_threshold and args.target_precision is None:
         raise UsageError("--save-threshold has no threshold to save. Add --target-precision, as in 0.95.")
     if args.report:
-        check_writable(args.report, args.data)
+        from ..core.folder import check_writable_file
+
+        check_writable_file(args.report, args.data)
     examples = load_examples(args.data, ReadOptions(**given(args)), split="test")
 
-    from ..evaluation.evaluation import check_target, evaluate_model, record_results
+    from ..evaluation.estimate import save_threshold
+    from ..evaluation.evaluation import evaluate_model, record_results
+    from ..evaluation.trust import check_target
     from ..training.processes import is_main_process, join_processes
 
     check_target(args.target_precision)
@@ -48,14 +51,15 @@ def run(args: argparse.Namespace) -> None:
         if args.save_results:
             record_results(model, result)
         if args.save_threshold:
-            if result["target"]["threshold"] is None:
-                raise UsageError(f"Nothing was saved. {result['target']['reason']}")
-            model.set_threshold(result["target"]["threshold"])
+            old = model.parts.store.memory.threshold
+            save_threshold(model, result["target"], old is not None and old.abstain_unfamiliar)
     if args.save_threshold:
         logger.info("Saved the threshold in %s.", args.model)
 
 
 def _summary(result: dict[str, Any]) -> str:
+    from ..evaluation.trust import describe_target
+
     lines = [f"{name:<22}{result[name]:.4f}" for name in ("accuracy", "macro_f1", "matthews_correlation", "ece")]
     lines.append(f"{'rows':<22}{result['rows']}")
     if result["seen_rows"] and result["unseen"]:
@@ -68,10 +72,5 @@ def _summary(result: dict[str, Any]) -> str:
             f"at {saved['precision']:.1%} precision."
         )
     if target := result.get("target"):
-        lines.append(
-            f"No threshold gives {target['target_precision']:.1%} precision. {target['reason']}"
-            if target["threshold"] is None
-            else f"Threshold {target['threshold']:.3f} keeps {target['coverage']:.1%} of rows, at "
-            f"{target['precision']:.1%} precision (at least {target['precision_lower_bound']:.1%} with 90% confidence)."
-        )
+        lines.append(describe_target(target))
     return "\n".join(lines)

@@ -1,6 +1,7 @@
 """`retrieval-cls memory`: see and edit a saved model's memory."""
 
 import argparse
+import math
 from collections import Counter
 from collections.abc import Callable
 
@@ -51,7 +52,12 @@ def register(commands: Commands) -> None:
     parser.add_argument("--into", required=True, metavar="LABEL")
     action("drop-class", "remove a class and its examples", _drop).add_argument("label", metavar="LABEL")
     parser = action("threshold", "set the score under which `predict` abstains", _threshold)
-    parser.add_argument("value", metavar="SCORE|none", type=lambda value: None if value == "none" else float(value))
+    parser.add_argument("value", metavar="SCORE|none", nargs="?", type=_score, default=math.nan)
+    parser.add_argument("--target-precision", type=float, metavar="P", help="find it from the memory instead, as 0.95")
+    parser.add_argument("--abstain-unfamiliar", action="store_true", help="also abstain on unfamiliar texts")
+    parser = action("describe", "say in words what a class means; a new label is a new class", _describe)
+    parser.add_argument("label", metavar="LABEL")
+    parser.add_argument("texts", metavar="TEXT", nargs="*", help="by default its name")
 
     action("history", "print the edits as JSON lines, oldest first", _history)
     action("undo", "take back the last edit, and print it", _undo)
@@ -61,7 +67,7 @@ def _list(args: argparse.Namespace) -> None:
     check_output(args.output)
     model = load_model(args.model)
     if args.output:
-        model.parts.store.memory.required_texts("An export")
+        model.parts.store.memory.without_kinds("unlabelled").required_texts("An export")
     rows = model.examples()
     columns = list(rows[0]) if rows else ["id", "text", "label"]
     if args.label is not None:
@@ -124,8 +130,28 @@ def _drop(args: argparse.Namespace) -> None:
 
 
 def _threshold(args: argparse.Namespace) -> None:
+    if (args.value is math.nan) == (args.target_precision is None):
+        raise UsageError("Give either a SCORE, which may be `none`, or --target-precision.")
     with editing(args.model) as model:
-        model.set_threshold(args.value)
+        if args.target_precision is None:
+            model.set_threshold(args.value, abstain_unfamiliar=args.abstain_unfamiliar)
+            return
+        from ..evaluation.estimate import describe_estimate, reestimate
+        from ..evaluation.trust import describe_target
+
+        found = reestimate(
+            model, target_precision=args.target_precision, abstain_unfamiliar=args.abstain_unfamiliar or None
+        )
+    print(describe_estimate(found), describe_target(found["target"]), sep="\n", file=args.stdout)
+
+
+def _score(value: str) -> float | None:
+    return None if value == "none" else float(value)
+
+
+def _describe(args: argparse.Namespace) -> None:
+    with editing(args.model) as model:
+        model.describe_classes({args.label: args.texts})
 
 
 def _history(args: argparse.Namespace) -> None:

@@ -2,7 +2,6 @@
 
 import codecs
 import csv
-import os
 import re
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
@@ -11,8 +10,8 @@ from typing import BinaryIO, TextIO
 
 from ..core.atomic_file import atomic_file
 from ..core.errors import UsageError, listed, logger
+from ..core.folder import check_writable_file
 from ..core.formats import json_text
-from ..core.manifest import MANIFEST, RESERVED
 from ..data.delimited import FORMULA
 
 Rows = Iterable[Mapping[str, object]]
@@ -24,18 +23,7 @@ def check_output(path: str | None, *inputs: str) -> None:
         return
     if Path(path).suffix.lower() not in _WRITERS:
         raise UsageError(f"Cannot tell the format of the output {path!r}. End its name in one of: {listed(_WRITERS)}.")
-    check_writable(path, *inputs)
-
-
-def check_writable(path: str, *inputs: str) -> None:
-    if Path(path).is_dir() or not Path(path).parent.is_dir():
-        raise UsageError(f"Cannot write {path!r}. Give a file name in a folder that exists.")
-    if not os.access(Path(path).resolve().parent, os.W_OK):
-        raise UsageError(f"Cannot write {path!r}. Give a file name in a folder that you may write to.")
-    if any(Path(path).resolve() == Path(name).resolve() for name in inputs):
-        raise UsageError(f"The output {path!r} is the input file. Give another name.")
-    if Path(path).name in RESERVED and Path(path).with_name(MANIFEST).exists():
-        raise UsageError(f"The output {path!r} is a file of a saved model. Give another name.")
+    check_writable_file(path, *inputs)
 
 
 def write_rows(rows: Rows, columns: list[str], path: str | None, stdout: TextIO) -> None:

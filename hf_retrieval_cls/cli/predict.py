@@ -7,7 +7,6 @@ from itertools import chain, islice
 
 from ..core.errors import logger
 from ..core.formats import JsonObject
-from ..core.prediction import Prediction
 from ..data.columns import Columns
 from ..data.examples import Row, open_rows
 from ..data.options import ReadOptions
@@ -34,18 +33,21 @@ def run(args: argparse.Namespace) -> None:
 
     from tqdm.auto import tqdm
 
+    from ..core.classifier import stale_threshold
     from ..training.processes import is_main_process, join_processes, map_across_processes
 
     model = load_model(args.model).to(join_processes().device)
     if columns.pair is None and any(model.parts.store.memory.text_pairs):
         logger.warning("The model was trained on pairs, and %s has no pair column. See --pair-column.", table.name)
+    if note := stale_threshold(model.parts.store.memory):
+        logger.warning("%s", note)
     names = _field_names(columns, args.explain)
     counts: Counter[str] = Counter()
 
     def classify(share: Sequence[Row]) -> list[JsonObject]:
         method = model.explain if args.explain else model.predict
         found = method([row.text for row in share], [row.text_pair for row in share], batch_size=args.batch_size)
-        return [_record(row, prediction, names) for row, prediction in zip(share, found, strict=True)]
+        return [_record(row, prediction.to_dict(), names) for row, prediction in zip(share, found, strict=True)]
 
     def records() -> Iterator[JsonObject]:
         with tqdm(desc="Predicting", unit="row", disable=None if is_main_process() else True, leave=False) as bar:
@@ -73,12 +75,12 @@ def _field_names(columns: Columns, explain: bool) -> list[str]:
         names.append("text_pair")
     names += ["label", "score", "best_label", "unfamiliar", "truncated"]
     if explain:
-        names += ["neighbors", "runner_up", "runner_up_neighbors"]
+        names += ["neighbors", "runner_up", "runner_up_neighbors", "class_score", "unlisted"]
     return names
 
 
-def _record(row: Row, prediction: Prediction, names: list[str]) -> JsonObject:
-    values: JsonObject = {**prediction.to_dict(), "id": row.id, "text": row.text, "text_pair": row.text_pair}
+def _record(row: Row, prediction: JsonObject, names: list[str]) -> JsonObject:
+    values: JsonObject = {**prediction, "id": row.id, "text": row.text, "text_pair": row.text_pair}
     for neighbor in (values["neighbors"] or []) + (values["runner_up_neighbors"] or []):
         if neighbor["text_pair"] is None:
             del neighbor["text_pair"]

@@ -4,10 +4,10 @@ import argparse
 from typing import Any
 
 from ..core.errors import UsageError, logger, suggestion
-from ..core.labels import check_classes
+from ..core.labels import Label, check_classes
 from ..core.model_options import ModelOptions
 from ..core.options import check_fields, field_names
-from ..data.examples import load_examples
+from ..data.examples import load_examples, open_rows
 from ..data.options import ReadOptions
 from ..training.options import ScheduleOptions
 from .flags import Commands, add_command, add_options, add_reading, given, spellings
@@ -18,11 +18,23 @@ def register(commands: Commands) -> None:
     parser = add_command(commands, "train", "train a classifier on labelled examples", run)
     parser.usage = "%(prog)s DATA --output-dir DIR [options]"
     parser.epilog = "Every flag of transformers' TrainingArguments works too, such as --learning-rate and --save-steps."
-    parser.add_argument("data", metavar="DATA", help="a file of examples, or a Hub data set")
+    parser.add_argument("data", metavar="DATA", nargs="?", help="a file of examples, or a Hub data set")
     parser.add_argument(*spellings("output_dir"), required=True, metavar="DIR", help="where to save the model")
     parser.add_argument(*spellings("eval_file"), metavar="F", help="rows for evaluation, calibration and the search")
     parser.add_argument("--encoder", metavar="NAME", help="a Hub name or folder (default: chosen from the data)")
-    parser.add_argument("--quality", choices=("fast", "best"), help="choose among small or base-size encoders")
+    parser.add_argument(
+        "--quality", choices=("instant", "fast", "best"), help="no training; or train a small or a base-size encoder"
+    )
+    parser.add_argument(
+        *spellings("label_descriptions"), metavar="F", help="a data file whose texts say what the labels mean"
+    )
+    parser.add_argument("--unlabelled", metavar="F", help="texts without labels to learn from too")
+    parser.add_argument("--folds", type=int, metavar="N", help="train on every row, and estimate by N more runs")
+    parser.add_argument(
+        *spellings("target_precision"), type=float, metavar="P", help="set the threshold that gives it, as 0.95"
+    )
+    parser.add_argument(*spellings("abstain_unfamiliar"), action="store_true", help="give no label to unfamiliar texts")
+    parser.add_argument("--report", metavar="F.html", help="also write a page on the held-out rows")
     parser.add_argument("--corpus", metavar="F", help="for fusion: a file of texts, or a folder from `index`")
     parser.add_argument("--lora", action="store_true", help="train and save a LoRA adapter")
     parser.add_argument(*spellings("max_steps"), type=int, metavar="N", help="0 only fills the memory")
@@ -41,8 +53,12 @@ def register(commands: Commands) -> None:
 def run(args: argparse.Namespace) -> None:
     ModelOptions(**given(args, ModelOptions)).check_options()
     check_fields(ScheduleOptions(**given(args, ScheduleOptions)), ScheduleOptions)
-    examples = load_examples(args.data, ReadOptions(**given(args)))
-    check_classes(examples.classes, examples.name)
+    descriptions = None if args.label_descriptions is None else _read_descriptions(args.label_descriptions)
+    if args.data is None and descriptions is None:
+        raise UsageError("There is nothing to learn from. Give DATA, or --label-descriptions.")
+    examples = None if args.data is None else load_examples(args.data, ReadOptions(**given(args)))
+    if examples and not descriptions:
+        check_classes(examples.classes, examples.name)
 
     start_transformers()
     from ..training.fit import fit
@@ -50,14 +66,31 @@ def run(args: argparse.Namespace) -> None:
     if str(args.resume_from_checkpoint).lower() == "true":
         args.resume_from_checkpoint = True
     names = ("output_dir", "eval_file", "encoder", "corpus", "lora", "max_steps", "seed", "early_stopping_patience")
-    options = {
-        name: getattr(args, name)
-        for name in (*names, "quality", "resume_from_checkpoint")
-        if getattr(args, name) is not None
-    }
+    more = (
+        "quality",
+        "resume_from_checkpoint",
+        "unlabelled",
+        "folds",
+        "target_precision",
+        "abstain_unfamiliar",
+        "report",
+    )
+    options = {name: getattr(args, name) for name in (*names, *more) if getattr(args, name) is not None}
     options |= given(args) | given(args, ModelOptions) | given(args, ScheduleOptions) | _trainer_flags(args.extra)
-    model = fit(examples, **options)
+    model = fit(examples, label_descriptions=descriptions, **options)
     logger.info("Saved to %s, with %d examples in memory.", args.output_dir, len(model.examples()))
+
+
+def _read_descriptions(path: str) -> dict[Label, list[str]]:
+    """A row with a blank text gives its class the name as its description."""
+    table, _, rows = open_rows(path, ReadOptions(), labelled=True, split="train")
+    descriptions: dict[Label, list[str]] = {}
+    for row in rows:
+        if row.label is not None:
+            descriptions.setdefault(row.label, []).append(row.text)
+        elif row.text:
+            raise UsageError(f"{table.place(row.number)} has a description and no label. Give it one.")
+    return descriptions
 
 
 def _trainer_flags(words: list[str]) -> dict[str, Any]:

@@ -8,7 +8,19 @@ import numpy as np
 from tqdm.auto import tqdm
 
 from .answers import answers
-from .edits import add, drop_class, merge_classes, relabel, remove, rename_class, rows_of, set_threshold
+from .descriptions import Descriptions, described_classes
+from .edits import (
+    add,
+    describe,
+    drop_class,
+    merge_classes,
+    relabel,
+    remove,
+    rename_class,
+    revised,
+    rows_of,
+    set_threshold,
+)
 from .errors import UsageError, listed, logger, shown, suggestion
 from .formats import JsonObject
 from .inputs import Texts, as_list, one_each, plain_value, text_lists
@@ -67,6 +79,7 @@ class Classifier:
                 "label": memory.classes[label].name,
             }
             for example, label in zip(memory.examples, memory.label_indices.tolist(), strict=True)
+            if example.kind == "example"
         ]
 
     def add_examples(self, texts: Texts, labels: Labels, text_pairs: Texts | None, ids: Ids | None) -> list[ExampleId]:
@@ -124,15 +137,36 @@ class Classifier:
     def drop_class(self, label: Label) -> None:
         def summarize(before: Memory, after: Memory) -> JsonObject:
             (name,) = set(before.labels) - set(after.labels)
-            return {"action": "drop-class", "label": name, "examples": len(before) - len(after)}
+            return {
+                "action": "drop-class",
+                "label": name,
+                "examples": len(before.own_examples) - len(after.own_examples),
+            }
 
         self._edit(lambda memory: drop_class(memory, label), summarize)
 
-    def set_threshold(self, threshold: float | None) -> None:
+    def describe_classes(self, descriptions: Descriptions) -> None:
+        described = described_classes(descriptions, self.store.memory.labels)
+        labels = [label for label, texts in described.items() for _ in texts]
+        if labels:
+            encoded = self.encoder.encode(
+                [text for texts in described.values() for text in texts], [None] * len(labels)
+            )
+            self._edit(
+                lambda memory: describe(revised(memory), encoded, labels),
+                lambda *_: {"action": "describe", "labels": list(described)},
+            )
+
+    def set_threshold(self, threshold: float | None, abstain_unfamiliar: bool = False) -> None:
         self._edit(
-            lambda memory: set_threshold(memory, threshold),
-            lambda _, after: {"action": "threshold", "threshold": after.threshold},
+            lambda memory: set_threshold(memory, threshold, abstain_unfamiliar),
+            lambda _, after: {"action": "threshold", "threshold": after.threshold and after.threshold.score},
         )
+
+    def estimate(self) -> JsonObject | None:
+        memory = self.store.memory
+        estimate = copy.deepcopy(memory.report.get("estimate"))
+        return estimate and {"stale": estimate.pop("revision") != memory.revision, **estimate}
 
     def history(self) -> list[JsonObject]:
         return [copy.deepcopy(entry.summary) for entry in self.store.snapshot()[1]]
@@ -148,7 +182,20 @@ class Classifier:
         before, after = self.store.edit(change, summarize)
         self.after_edit()
         _note_new_classes(before.labels, after.labels[len(before.labels) :])
+        if stale_threshold(after) and not stale_threshold(before):
+            logger.warning("%s", stale_threshold(after))
         return after
+
+
+def stale_threshold(memory: Memory) -> str | None:
+    """A note, if the memory has been edited since its threshold was set."""
+    if memory.threshold is None or not memory.threshold.score or memory.threshold.revision == memory.revision:
+        return None
+    return (
+        "The threshold was set before the memory was edited, so it may no longer give its precision. Set it again with "
+        f"`retrieval-cls memory threshold MODEL --target-precision {memory.threshold.target_precision or 'P'}`, or "
+        "`reestimate` in Python."
+    )
 
 
 def _about_rows(action: str, memory: Memory, rows: Iterable[int]) -> JsonObject:

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from itertools import count
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from .errors import UsageError, listed, shown
 from .inputs import check_characters, plain_value
 from .interfaces import Encoded
 from .labels import ClassIndex, Label, check_class_count, class_indices, distinct_label, label_key, required_label
-from .memory import Example, ExampleId, LabelClass, Memory, Rows
+from .memory import Example, ExampleId, Kind, LabelClass, Memory, Rows, Threshold
 
 
 def add(
@@ -33,6 +34,8 @@ def relabel(memory: Memory, ids: Sequence[object], labels: Sequence[object]) -> 
     memory, names = _with_classes(revised(memory), labels)
     examples = list(memory.examples)
     for row, name in zip(rows, names, strict=True):
+        if examples[row].kind != "example":
+            raise UsageError(f"{shown(examples[row].id)} is no labelled example. Remove it, or add its text as one.")
         examples[row] = replace(examples[row], labels=(name,), correction=memory.revision)
     return memory.with_examples(examples)
 
@@ -50,8 +53,11 @@ def rename_class(memory: Memory, old: object, new: object) -> Memory:
         raise UsageError(f"rename_class: the class {shown(new)} exists. Merge the two classes, or pick another name.")
     name = distinct_label(name, others)
     before, classes = memory.classes[index], list(memory.classes)
-    # The old name's key would go on describing the class.
+    # The old name would go on describing the class.
     classes[index] = LabelClass(name, before.outputs, np.zeros_like(before.name_key))
+    unnamed = _without_descriptions(memory, {before.name}, {"name"})
+    if len(unnamed) < len(memory):
+        memory = revised(unnamed)
     return replace(_with_labels_moved(memory, {before.name}, name), classes=tuple(classes))
 
 
@@ -74,13 +80,30 @@ def drop_class(memory: Memory, label: object) -> Memory:
     return _without_classes(_with_labels_moved(kept, {name}, None), {name}, "drop_class")
 
 
-def set_threshold(memory: Memory, threshold: object) -> Memory:
-    value = None if threshold is None else plain_value(threshold)
-    if isinstance(value, int | float) and 0 <= value <= 1:
-        return replace(memory, threshold=float(value))
-    if threshold is not None:
+def describe(memory: Memory, encoded: Encoded, labels: Sequence[object], kind: Kind = "description") -> Memory:
+    """These texts become the descriptions of their classes, in place of earlier ones. A name gives way to any other."""
+    memory, names = _with_classes(memory, labels)
+    # New ids, so that an id never means two texts in neighboring versions.
+    taken = {str(example.id) for example in memory.examples}
+    ids = (name for number in count() if (name := f"{kind} {number}") not in taken)
+    examples = tuple(
+        Example(next(ids), text, None, (name,), kind=kind) for text, name in zip(encoded.texts, names, strict=True)
+    )
+    added = Rows(examples, encoded.keys, encoded.static_keys, encoded.fingerprints)
+    if kind == "name":
+        described = {old.labels for old in memory.examples if old.kind == "description"}
+        added = added.take([row for row, example in enumerate(examples) if example.labels not in described])
+    kept = _without_descriptions(memory, set(names), {"name", kind})
+    return replace(kept, rows=kept.rows + added)
+
+
+def set_threshold(memory: Memory, threshold: object, abstain_unfamiliar: bool) -> Memory:
+    if threshold is None and not abstain_unfamiliar:
+        return replace(memory, threshold=None)
+    score = 0.0 if threshold is None else plain_value(threshold)
+    if not (isinstance(score, int | float) and 0 <= score <= 1):
         raise UsageError(f"threshold={shown(threshold)} is not valid. Give a number from 0 to 1, or None.")
-    return replace(memory, threshold=None)
+    return replace(memory, threshold=Threshold(float(score), bool(abstain_unfamiliar), None, memory.revision))
 
 
 def revised(memory: Memory) -> Memory:
@@ -146,6 +169,11 @@ def _with_classes(memory: Memory, labels: Sequence[object]) -> tuple[Memory, lis
         added = tuple(LabelClass(name, (), no_key) for name in names[len(memory.classes) :])
         memory = replace(memory, classes=memory.classes + added)
     return memory, [names[index] for index in class_indices(cleaned, names, "labels")]
+
+
+def _without_descriptions(memory: Memory, labels: Collection[Label], kinds: Collection[Kind]) -> Memory:
+    gone = {row for row, old in enumerate(memory.examples) if old.kind in kinds and old.labels[0] in labels}
+    return memory.with_rows([row for row in range(len(memory)) if row not in gone]) if gone else memory
 
 
 def _with_labels_moved(memory: Memory, sources: Collection[Label], target: Label | None) -> Memory:

@@ -14,7 +14,7 @@ from safetensors import SafetensorError
 from .atomic import commit, reading
 from .errors import UsageError, logger
 from .format_1 import was_edited
-from .manifest import Manifest, check_only_ours, read_manifest
+from .manifest import MANIFEST, RESERVED, Manifest, check_only_ours, read_manifest
 from .provenance import Provenance
 
 
@@ -38,6 +38,17 @@ def check_writable_folder(folder: Path) -> None:
         tempfile.TemporaryFile(dir=nearest).close()
     except OSError as error:
         raise UsageError(f"Cannot write to {folder}: {error.strerror}. Give another folder.") from error
+
+
+def check_writable_file(path: str, *inputs: str) -> None:
+    if Path(path).is_dir() or not Path(path).parent.is_dir():
+        raise UsageError(f"Cannot write {path!r}. Give a file name in a folder that exists.")
+    if not os.access(Path(path).resolve().parent, os.W_OK):
+        raise UsageError(f"Cannot write {path!r}. Give a file name in a folder that you may write to.")
+    if any(Path(path).resolve() == Path(name).resolve() for name in inputs):
+        raise UsageError(f"The output {path!r} is the input file. Give another name.")
+    if Path(path).name in RESERVED and Path(path).with_name(MANIFEST).exists():
+        raise UsageError(f"The output {path!r} is a file of a saved model. Give another name.")
 
 
 def publish(folder: Path, staging: Path, new: Manifest, previous: Manifest | None, provenance: Provenance) -> None:

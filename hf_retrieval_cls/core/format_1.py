@@ -8,7 +8,7 @@ from safetensors import SafetensorError, safe_open
 
 from .formats import JsonObject
 from .labels import distinct_labels
-from .memory import Calibration, Example, LabelClass, Memory, Rows
+from .memory import Calibration, Example, LabelClass, Memory, Rows, Threshold
 from .memory_files import Arrays
 
 _MODULES = (
@@ -27,6 +27,7 @@ def memory_of(facts: JsonObject, records: JsonObject, arrays: Arrays) -> Memory:
         for example_id, text, pair, label, correction in zip(*columns, strict=True)
     )
     calibration = dict(facts["calibration"])
+    score = calibration.pop("threshold", None)
     return Memory(
         rows=Rows(examples, arrays["keys"], arrays["static_keys"], arrays["fingerprints"]),
         classes=tuple(map(LabelClass, names, map(tuple, facts["outputs"]), arrays["name_keys"])),
@@ -34,7 +35,7 @@ def memory_of(facts: JsonObject, records: JsonObject, arrays: Arrays) -> Memory:
         next_id=facts["next_id"],
         edits=facts["edits"],
         revision=facts["edits"],
-        threshold=calibration.pop("threshold", None),
+        threshold=None if score is None else Threshold(score, revision=facts["edits"]),
         calibration=Calibration(**calibration),
         used={"training": arrays["trained"]},
         report=facts["report"],

@@ -7,7 +7,7 @@ from typing import Self, TypeVar
 
 from .formats import JsonObject
 from .labels import Label
-from .memory import Example, ExampleId, LabelClass, Memory, Rows
+from .memory import Example, ExampleId, LabelClass, Memory, Rows, Threshold
 
 MAX_ENTRIES = 1_000
 MAX_HELD_EXAMPLES = 20_000
@@ -25,7 +25,7 @@ class Edit:
     removed_classes: tuple[Label, ...]
     inserted_classes: tuple[LabelClass, ...]
     class_positions: tuple[int, ...]
-    threshold: float | None
+    threshold: Threshold | None
     revision: int
 
     @classmethod

@@ -7,9 +7,11 @@ from typing import Protocol
 
 import numpy as np
 
-from .memory import Memory
+from .memory import Memory, Rows
 
 BATCH_SIZE = 32
+# Stands for log(0) without making anything NaN.
+IMPOSSIBLE = -1e9
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,17 @@ class Encoded:
         texts, pairs = (list(chain.from_iterable(columns.pop(name))) for name in ("texts", "text_pairs"))
         return Encoded(texts, pairs, **{name: np.concatenate(arrays) for name, arrays in columns.items()})
 
+    @staticmethod
+    def of_rows(rows: Rows) -> "Encoded":
+        """Without encoding them again. What the memory does not keep of a text is filled in as ordinary."""
+        texts, pairs = [item.text or "" for item in rows.examples], [item.text_pair for item in rows.examples]
+        flags = np.zeros(len(rows), bool), np.ones(len(rows), bool), np.zeros(len(rows))
+        return Encoded(texts, pairs, rows.keys, rows.static_keys, rows.fingerprints, *flags)
+
+    def take(self, rows: np.ndarray) -> "Encoded":
+        arrays = {name: values[rows] for name, values in vars(self).items() if isinstance(values, np.ndarray)}
+        return Encoded([self.texts[row] for row in rows], [self.text_pairs[row] for row in rows], **arrays)
+
     def __getitem__(self, rows: slice) -> "Encoded":
         return Encoded(**{name: values[rows] for name, values in vars(self).items()})
 
@@ -40,10 +53,21 @@ class Evidence:
     """Each example's part in the scores."""
 
     rows: np.ndarray  # [texts, m] the retrieved examples; -1 where there is none
-    weights: np.ndarray  # [texts, m], which sum to 1
-    votes: np.ndarray  # [texts, m, classes]; the probabilities are their weighted sum
+    weights: np.ndarray  # [texts, m]
+    # [texts, m, classes], whose weighted sum is the probabilities. Without any, a weight goes to its example's class.
+    votes: np.ndarray | None
     similarities: np.ndarray  # [texts, examples] cosines
     closeness: np.ndarray  # [texts, examples] what retrieval ranks by
+    listed: int  # how many of them an explanation lists
+
+
+@dataclass(frozen=True)
+class Logits:
+    """Scores before calibration, as a mixture of m votes."""
+
+    log_weights: np.ndarray  # [texts, m]
+    logits: np.ndarray  # [texts, m, classes]
+    familiarity: np.ndarray  # [texts]
 
 
 @dataclass(frozen=True)
@@ -73,3 +97,6 @@ class Readout(Protocol):
 
     def read(self, memory: Memory, encoded: Encoded, *, explain: bool) -> Reading:
         """The evidence is needed only to `explain`."""
+
+    def logits_without_own(self, memory: Memory, encoded: Encoded) -> Logits:
+        """For texts that may be in the memory: none sees itself or a copy of itself."""

@@ -17,6 +17,8 @@ ExampleId = str | int
 # What a training run did with a row. All but the last shape the model, so such a row is no longer unseen.
 Use = Literal["choosing", "training", "searching", "calibrating"]
 USES: tuple[Use, ...] = get_args(Use)
+# Only the first are the user's examples. A "name" is the description that a class has by default.
+Kind = Literal["example", "description", "name", "unlabelled"]
 
 
 def text_digest(text: str, text_pair: str | None) -> str:
@@ -34,6 +36,7 @@ class Example:
     correction: int = 0  # the number of the edit that gave the labels; 0 for a training example
     chunks: tuple[tuple[int, int], ...] = ()  # spans of characters with a key each; without any, the text has one key
     saved_digest: str | None = None  # stands in for the text in a copy without texts
+    kind: Kind = "example"
 
     @classmethod
     def from_record(cls, record: JsonObject) -> Self:
@@ -45,6 +48,7 @@ class Example:
             correction=record.get("correction", 0),
             chunks=tuple((start, end) for start, end in record.get("chunks", ())),
             saved_digest=record.get("digest"),
+            kind=record.get("kind", "example"),
         )
 
     def to_record(self) -> JsonObject:
@@ -53,6 +57,7 @@ class Example:
             "correction": self.correction,
             "chunks": self.chunks,
             "digest": self.saved_digest,
+            "kind": None if self.kind == "example" else self.kind,
         }
         return {"id": self.id, "text": self.text, "labels": self.labels} | {
             name: value for name, value in optional.items() if value
@@ -114,7 +119,22 @@ class Calibration:
     temperature: float = 1.0
     rows: int = 0  # how many set it; 0 if scores are not calibrated
     familiarity_threshold: float | None = None
-    second_run: bool = False  # whether it was fitted to another run, which had not trained on those rows
+    readout: str = "mixture"  # the one that it was fitted to
+
+
+@dataclass(frozen=True)
+class Threshold:
+    score: float  # under which `predict` abstains
+    abstain_unfamiliar: bool = False
+    target_precision: float | None = None  # if it was found for one
+    revision: int = 0  # of the memory that it was set on
+
+
+@dataclass(frozen=True)
+class KernelSettings:
+    ridge: float = 0.3
+    balance: float = 0.5  # the power of a class's size that divides its score
+    center: Sequence[float] = ()  # is taken from every key. It stays as it is under edits, so far examples have no say.
 
 
 @dataclass(frozen=True, eq=False)
@@ -127,7 +147,8 @@ class Memory:
     next_id: int = 0
     edits: int = 0  # how many were ever made
     revision: int = 0  # the number of the last edit in force that can change a score
-    threshold: float | None = None
+    threshold: Threshold | None = None
+    kernel: KernelSettings = KernelSettings()
     calibration: Calibration = Calibration()
     used: Mapping[Use, np.ndarray] = field(default_factory=dict)  # fingerprints, of removed examples too
     report: JsonObject = field(default_factory=dict)  # training settings and measured results, for the model card
@@ -148,6 +169,11 @@ class Memory:
     @property
     def examples(self) -> tuple[Example, ...]:
         return self.rows.examples
+
+    @property
+    def own_examples(self) -> list[Example]:
+        """The user's, without descriptions and unlabelled texts."""
+        return [example for example in self.examples if example.kind == "example"]
 
     @property
     def text_pairs(self) -> list[str | None]:
@@ -182,8 +208,9 @@ class Memory:
         return {self.examples[row].digest or int(self.rows.fingerprints[row]): row for row in self.corrections}
 
     def has_seen(self, fingerprints: np.ndarray) -> np.ndarray:
-        """True for texts that shaped the model or are in its memory."""
-        return self.was_shaped_by(fingerprints) | np.isin(fingerprints, self.rows.fingerprints)
+        """True for texts that shaped the model or are in its memory with their label."""
+        labelled = self.without_kinds("unlabelled").rows.fingerprints
+        return self.was_shaped_by(fingerprints) | np.isin(fingerprints, labelled)
 
     def was_shaped_by(self, fingerprints: np.ndarray) -> np.ndarray:
         shaping = [known for use, known in self.used.items() if use != "calibrating"]
@@ -215,6 +242,15 @@ class Memory:
     def with_rows(self, rows: Sequence[int]) -> Self:
         """Only these rows, in this order."""
         return replace(self, rows=self.rows.take(rows))
+
+    def unmeasured(self) -> Self:
+        """Without all that was set or measured for other scores."""
+        report = {name: value for name, value in self.report.items() if name not in ("estimate", "results")}
+        return replace(self, calibration=Calibration(), threshold=None, kernel=KernelSettings(), report=report)
+
+    def without_kinds(self, *kinds: Kind) -> Self:
+        kept = [row for row, example in enumerate(self.examples) if example.kind not in kinds]
+        return self if len(kept) == len(self) else self.with_rows(kept)
 
     def without_texts(self) -> Self:
         return self.with_examples(

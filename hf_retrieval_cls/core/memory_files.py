@@ -11,7 +11,7 @@ from safetensors.numpy import load, save_file
 
 from .formats import FORMAT_VERSION, JsonObject, check_format, json_text
 from .history import Edit, Entry, History
-from .memory import USES, Calibration, Example, LabelClass, Memory, Rows
+from .memory import USES, Calibration, Example, KernelSettings, LabelClass, Memory, Rows, Threshold
 
 FACTS, EXAMPLES, KEYS = "memory_config.json", "memory_examples.jsonl", "memory_keys.safetensors"
 HISTORY, HISTORY_KEYS = "memory_history.jsonl", "memory_history.safetensors"
@@ -45,6 +45,8 @@ def unpack(packed: Packed) -> Memory:
         rows=_rows(map(json.loads, packed.examples.splitlines()), arrays),
         classes=_classes(facts.pop("classes"), arrays["name_keys"]),
         calibration=Calibration(**facts.pop("calibration")),
+        threshold=_threshold(facts.pop("threshold")),
+        kernel=KernelSettings(**facts.pop("kernel")),
         used={USES[index]: fingerprints[uses == index] for index in dict.fromkeys(uses.tolist())},
         **facts,
     )
@@ -75,6 +77,7 @@ def write_history(folder: Path, history: History) -> None:
     for number, entry in enumerate(history):
         undo = entry.undo
         readable = {
+            "threshold": undo.threshold and asdict(undo.threshold),
             "inserted": [example.to_record() for example in undo.inserted.examples],
             "inserted_classes": [_class_record(label_class) for label_class in undo.inserted_classes],
         }
@@ -102,7 +105,7 @@ def read_history(locate: Callable[[str], Path], memory: Memory) -> History:
             removed_classes=tuple(saved["removed_classes"]),
             inserted_classes=_classes(saved["inserted_classes"], own["name_keys"]),
             class_positions=tuple(saved["class_positions"]),
-            threshold=saved["threshold"],
+            threshold=_threshold(saved["threshold"]),
             revision=saved["revision"],
         )
         entries.append(Entry(summary, undo))
@@ -110,13 +113,19 @@ def read_history(locate: Callable[[str], Path], memory: Memory) -> History:
 
 
 def _facts(memory: Memory) -> JsonObject:
-    plain = ("next_id", "edits", "revision", "threshold", "report", "key_settings")
+    plain = ("next_id", "edits", "revision", "report", "key_settings")
     return {
         "format_version": FORMAT_VERSION,
         "classes": [_class_record(label_class) for label_class in memory.classes],
         "calibration": asdict(memory.calibration),
+        "threshold": memory.threshold and asdict(memory.threshold),
+        "kernel": vars(memory.kernel),
         **{name: getattr(memory, name) for name in plain},
     }
+
+
+def _threshold(record: JsonObject | None) -> Threshold | None:
+    return None if record is None else Threshold(**record)
 
 
 def _class_record(label_class: LabelClass) -> JsonObject:

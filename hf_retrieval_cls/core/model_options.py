@@ -9,6 +9,7 @@ from .template import has_field, parse_template
 DEFAULT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 OBJECTIVES = ("none", "static", "joint", "em-l", "r-l")
 FUSIONS = ("none", "reranker", "ordered-mask", "search", "concat")
+READOUTS = ("kernel", "mixture")
 HEADS = ("cls", "prompt", "prototype")
 CANDIDATES = ("none", "reranker", "ordered-mask")
 PROJECTIONS = ("query", "key", "value")
@@ -18,6 +19,7 @@ PROJECTIONS = ("query", "key", "value")
 class ModelOptions:
     objective: str = option("r-l", str, "how the retriever is trained", choices=OBJECTIVES)
     fusion: str = option("none", str, "how corpus neighbors enter the encoder", choices=FUSIONS)
+    readout: str = option("mixture", str, "how scores are read from the memory; fit and train choose", choices=READOUTS)
     head: str | None = option(None, str, "the classifier; by default it follows the encoder", choices=HEADS)
     template: str | None = option(None, str, "a prompt with {text}, {mask} and, for pairs, {text_pair}")
     blend_pairs: bool = option(False, bool, "drop the first text's full stop and the second's opening capital")
@@ -25,7 +27,7 @@ class ModelOptions:
     pooling: str | None = option(None, str, "how tokens become one vector", choices=("mean", "first", "mask"))
     max_length: int = option(256, int, "tokens per input, template included", least=8)
 
-    num_neighbors: int = option(5, int, "m, the memory examples in the mixture", least=1)
+    num_neighbors: int = option(5, int, "m, the examples in the mixture, and those that an explanation lists", least=1)
     use_memory_labels: bool = option(True, bool, "let the memory's labels vote; off is the paper's setting")
     label_bonus: float = option(1.0, float, "what a neighbor adds to the logit of its label", least=0)
     class_mean_weight: float | None = option(None, float, "factor of the class-mean cosine in the logits", above=0)

@@ -16,10 +16,14 @@ class Neighbor:
         id: The example's id, which `relabel` and `remove_examples` take.
         text: Its text, or None in a copy without texts.
         label: Its label.
-        weight: Its share of the decision, P(z | x). The weights of `Prediction.neighbors` sum to 1.
-        score: P(predicted label | x, z), or None for an example outside the decision.
+        weight: Its share among `Prediction.neighbors`, which sum to 1. In the mixture it is P(z | x).
+        score: In the mixture P(predicted label | x, z), and under the kernel the prediction's own score. None for an
+            example that is not among `neighbors`.
         similarity: The cosine between its key and the input's.
         text_pair: Its second text, if it has one.
+        contribution: Its exact, signed part in `Prediction.class_score`. Under the kernel, an example of the runner-up
+            has its part in that class's score.
+        kind: "example", or "description" where a class has only descriptions to show.
 
     Example:
         >>> neighbor = model.explain("I was charged twice").neighbors[0]
@@ -34,6 +38,8 @@ class Neighbor:
     score: float | None
     similarity: float
     text_pair: str | None = None
+    contribution: float = 0.0
+    kind: str = "example"
 
 
 @dataclass(frozen=True)
@@ -41,7 +47,7 @@ class Prediction:
     """The answer for one text.
 
     Attributes:
-        label: The predicted class. It is None if the score is under the model's threshold, or the text is blank.
+        label: The predicted class. It is None where the model's threshold abstains, or the text is blank.
         score: The probability of `best_label`.
         scores: The probability of each class.
         best_label: The likeliest class, whatever the threshold.
@@ -50,8 +56,11 @@ class Prediction:
         unfamiliar: Whether that is unusually low, or most of the text is unknown to the tokenizer.
         truncated: Whether the text is longer than the model reads.
         neighbors: From `explain`: the examples behind the score, which is the sum of their `weight * score`.
-        runner_up_neighbors: From `explain`: the nearest examples of the runner-up.
+        runner_up_neighbors: From `explain`: the strongest examples of the runner-up.
         blank: Whether the text was empty or missing. The other fields then describe an empty input.
+        class_score: From `explain`: the sum of the neighbors' `contribution` and of `unlisted`. In the mixture that is
+            `score`; under the kernel, `scores` is a softmax of such sums.
+        unlisted: From `explain`: the part of the other `examples`, of `descriptions` and of `unlabelled` texts.
 
     Example:
         >>> prediction = model.predict("I was charged twice")[0]
@@ -70,6 +79,8 @@ class Prediction:
     neighbors: list[Neighbor] = field(default_factory=list)
     runner_up_neighbors: list[Neighbor] = field(default_factory=list)
     blank: bool = False
+    class_score: float | None = None
+    unlisted: dict[str, float] = field(default_factory=dict)
 
     @property
     def abstained(self) -> bool:
@@ -92,7 +103,7 @@ class Prediction:
             >>> model.predict(" ")[0].to_dict()["score"] is None
             True
         """
-        values = {**vars(self), "scores": dict(self.scores)}
+        values = {**vars(self), "scores": dict(self.scores), "unlisted": dict(self.unlisted)}
         values |= {name: [asdict(item) for item in values[name]] for name in ("neighbors", "runner_up_neighbors")}
         if self.blank:
             values = dict.fromkeys(values)

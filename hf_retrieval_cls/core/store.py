@@ -72,7 +72,9 @@ class MemoryStore:
     def rebuild(self, change: Change) -> None:
         """For a change to the rows or keys that is no edit, as in training. The history would no longer fit."""
         with self._lock:
-            self._current = (change(self.memory), ())
+            before, after = self.memory, change(self.memory)
+            if after is not before:
+                self._current = (after, ())
 
     def restore(self, memory: Memory, history: History = ()) -> None:
         with self._lock:

@@ -1,29 +1,11 @@
-"""Reuse, between predictions, of what is derived from a memory or from weights."""
+"""Reuse, between predictions, of what is derived from weights."""
 
 from collections.abc import Callable
-from typing import Generic, Self, TypeVar
 
 import torch
 from torch import Tensor, nn
 
-Value = TypeVar("Value")
-
-
-class LastValue(Generic[Value]):
-    """A cache of one value. A copy of it is empty."""
-
-    def __init__(self) -> None:
-        self._entry: tuple[object, object, Value] | None = None
-
-    def get(self, source: object, build: Callable[[], Value], setting: object = None) -> Value:
-        """`build()`, kept for as long as `source` is the same object and `setting` is equal."""
-        entry = self._entry
-        if entry is None or entry[0] is not source or entry[1] != setting:
-            entry = self._entry = (source, setting, build())
-        return entry[2]
-
-    def __reduce__(self) -> tuple[type[Self], tuple[()]]:
-        return type(self), ()
+from ..core.caching import LastValue, Value
 
 
 class WeightCache(LastValue[Value]):

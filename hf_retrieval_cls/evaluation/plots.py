@@ -38,7 +38,13 @@ def coverage_plot(scores: np.ndarray, correct: np.ndarray, target: dict[str, Any
     curve = precision_curve(scores, correct)
     coverage = curve.kept / len(scores)
     axes.fill_between(
-        coverage, curve.lower_bound, curve.precision, color=_INK, alpha=0.15, lw=0, label="90% lower bound"
+        coverage,
+        curve.lower_bounds(),
+        curve.precision,
+        color=_INK,
+        alpha=0.15,
+        lw=0,
+        label="90% lower bound at each point",
     )
     axes.plot(coverage, curve.precision, color=_INK, marker="o" if len(coverage) == 1 else None)
     lowest = float(curve.precision[-1])

@@ -5,8 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.stats import beta
 
+from ..core.errors import UsageError, shown
+from ..core.formats import JsonObject
+
 BINS = 10
 CONFIDENCE = 0.9
+_MOST_TESTS = 16
 
 
 @dataclass(frozen=True)
@@ -21,10 +25,9 @@ class Curve:
     def precision(self) -> np.ndarray:
         return self.right / self.kept
 
-    @property
-    def lower_bound(self) -> np.ndarray:
-        """One-sided Clopper-Pearson."""
-        bound = beta.ppf(1 - CONFIDENCE, np.maximum(self.right, 1), self.kept - self.right + 1)
+    def lower_bounds(self, error: float = 1 - CONFIDENCE) -> np.ndarray:
+        """One-sided Clopper-Pearson, each for its own threshold alone."""
+        bound = beta.ppf(error, np.maximum(self.right, 1), self.kept - self.right + 1)
         return np.where(self.right > 0, bound, 0.0)
 
 
@@ -48,26 +51,63 @@ def precision_curve(scores: np.ndarray, correct: np.ndarray) -> Curve:
     return Curve(scores[order][ends], ends + 1, np.cumsum(correct[order])[ends])
 
 
-def find_threshold(scores: np.ndarray, correct: np.ndarray, target: float) -> dict[str, float | int | str | None]:
-    """The lowest threshold whose precision is at least `target` with confidence, not merely on these rows."""
-    needed = int(np.ceil(np.log(1 - CONFIDENCE) / np.log(target)))
-    none: dict[str, float | int | str | None] = {"target_precision": target, "threshold": None}
-    if len(scores) < needed:
+def check_target(target_precision: float | None) -> None:
+    if target_precision is not None and not (isinstance(target_precision, float) and 0 < target_precision < 1):
+        raise UsageError(
+            f"target_precision={shown(target_precision)} is not valid. Give a fraction under 1, like 0.95."
+        )
+
+
+def find_threshold(
+    scores: np.ndarray, correct: np.ndarray, target: float, answered: np.ndarray | None = None
+) -> JsonObject:
+    """The lowest of a few thresholds whose precision is at least `target`, with a confidence that covers the search.
+
+    It is the fallback procedure: evenly spaced coverages are tested from the smallest up, each at an equal share of
+    the allowed error, and one that passes hands its share on to the next. Only the `answered` rows can be kept.
+    """
+    total, none = len(scores), {"target_precision": target, "threshold": None}
+    if answered is not None:
+        scores, correct = scores[answered], correct[answered]
+    if len(scores) < (needed := _rows_needed(target, 1)):
         reason = f"Showing {target:.1%} precision takes at least {needed} unseen rows, and there are {len(scores)}."
         return {**none, "reason": reason}
     curve = precision_curve(scores, correct)
-    bounds = curve.lower_bound
-    if not (bounds >= target).any():
-        reason = f"The best precision that these rows support is {bounds.max():.1%}. Add examples, or lower the target."
+    tests = 1 if len(scores) < _rows_needed(target, 2) else int(np.clip(len(scores) // needed, 2, _MOST_TESTS))
+    sizes = np.linspace(_rows_needed(target, tests), len(scores), tests) if tests > 1 else [len(scores)]
+    best, error, supported = None, 0.0, 0.0
+    for point in np.searchsorted(curve.kept, sizes):
+        error += (1 - CONFIDENCE) / tests
+        bound = float(curve.lower_bounds(error)[point])
+        supported = max(supported, bound)
+        if bound >= target:
+            best = point
+        else:
+            error = 0.0
+    if best is None:
+        reason = f"These rows show a precision of about {supported:.1%} at best. Add examples, or lower the target."
         return {**none, "reason": reason}
-    best = np.flatnonzero(bounds >= target)[-1]
     # Halfway to the next score, so that rounding in another batch does not flip the row at the edge.
-    below = curve.thresholds[best + 1] if best + 1 < len(bounds) else curve.thresholds[best] - 1e-6
+    below = curve.thresholds[best + 1] if best + 1 < len(curve.kept) else curve.thresholds[best] - 1e-6
     return {
         "target_precision": target,
         "threshold": float(curve.thresholds[best] + below) / 2,
         "precision": float(curve.precision[best]),
-        "precision_lower_bound": float(bounds[best]),
-        "coverage": float(curve.kept[best] / len(scores)),
-        "rows": len(scores),
+        "precision_lower_bound": target,  # what the test has shown; a bound fitted to the winner would not hold
+        "coverage": float(curve.kept[best] / total),
+        "rows": total,
     }
+
+
+def describe_target(target: JsonObject) -> str:
+    if target["threshold"] is None:
+        return f"No threshold gives {target['target_precision']:.1%} precision. {target['reason']}"
+    return (
+        f"Threshold {target['threshold']:.3f} keeps {target['coverage']:.1%} of rows, at {target['precision']:.1%} "
+        f"precision (at least {target['precision_lower_bound']:.1%} with {CONFIDENCE:.0%} confidence)."
+    )
+
+
+def _rows_needed(target: float, tests: int) -> int:
+    """Without a mistake, for one of that many tests to pass."""
+    return int(np.ceil(np.log((1 - CONFIDENCE) / tests) / np.log(target)))

@@ -24,7 +24,7 @@ _TEMPLATE = """\
 # {{ title }}
 
 A few-shot text classifier on {{ encoder }}, made with hf_retrieval_cls. It has {{ counts | length | number }} \
-classes and a memory of {{ memory | length | number }} labelled examples, \
+classes and a memory of {{ memory.own_examples | length | number }} labelled examples, \
 {{ "whose texts are saved with it" if has_texts else "saved without their texts" }}.
 
 ## Use
@@ -49,6 +49,12 @@ for neighbor in classifier.model.explain("Your text").neighbors:
 
 ## Results
 
+{% if estimate %}
+The expected accuracy is {{ estimate.accuracy | percent }}, with a 95% interval of \
+{{ estimate.accuracy_interval | map("percent") | join(" to ") }}. That is from {{ estimate.rows | number }} rows, by \
+{{ estimate.method }}.{% if estimate.revision != memory.revision %} The memory has been edited since.{% endif +%}
+
+{% endif %}
 {% if results %}
 Measured on {{ results.rows | number }} rows of {{ results.data }} that the model had not trained on.\
 {% if results.note %} {{ results.note }}{% endif %}\
@@ -61,7 +67,7 @@ Measured on {{ results.rows | number }} rows of {{ results.data }} that the mode
 | {{ title }} | {{ "%.4f" | format(results[name]) }} |
 {% endfor %}
 {% else %}
-None were measured. `retrieval-cls evaluate MODEL DATA --save-results` records them here.
+No other data was measured. `retrieval-cls evaluate MODEL DATA --save-results` records such results here.
 {% endif %}
 
 ## Classes
@@ -93,16 +99,21 @@ The encoder was chosen from the data. {{ memory.report.choice }}
 - It reads the first {{ config.max_length }} tokens of an input, and gives exactly one of its classes.
 {% if not memory.calibration.rows %}
 - Scores are not calibrated.
-{% elif memory.calibration.second_run %}
-- It trained on every row. Its scores take the calibration of a second run, which held out \
-{{ memory.calibration.rows | number }} of them.
+{% elif "calibrated_by" in memory.report %}
+- Scores were calibrated on {{ memory.calibration.rows | number }} rows, by {{ memory.report.calibrated_by }}.
 {% else %}
-- Scores were calibrated on {{ memory.calibration.rows | number }} rows that the encoder had not trained on.
+- Scores were calibrated on {{ memory.calibration.rows | number }} rows, held out of this run or of a second one.
+{% endif %}
+{% if guesses %}
+- The memory also holds the keys of {{ guesses | number }} unlabelled texts, under its own guesses. The estimate is \
+without them.
 {% endif %}
 - Removing an example from the memory does not remove what the encoder learned from it.
 - It inherits the languages and biases of its encoder and its few examples.
 {% if memory.threshold is not none %}
-- `predict` abstains under a score of {{ "%.3f" | format(memory.threshold) }}; the pipeline does not.
+- `predict` abstains under a score of {{ "%.3f" | format(memory.threshold.score) }}\
+{{ " and on unfamiliar texts" if memory.threshold.abstain_unfamiliar else "" }}; the pipeline does not.\
+{{ " That was set before the last edits." if memory.threshold.revision != memory.revision else "" }}
 {% endif %}
 
 ## Citations
@@ -122,18 +133,20 @@ class _Code(str):
 def card_text(model: RetrievalPreTrainedModel, memory: Memory, address: str, earlier: str | None = None) -> str:
     """`address` is the name that the model loads by. Metadata that was added to the `earlier` card is kept."""
     config = model.config
-    counts = Counter(label for example in memory.examples for label in example.labels)
+    counts = Counter(label for example in memory.own_examples for label in example.labels)
     body = _template().render(
         title=Path(address).name or "Classifier",
         encoder=_public_name(config.encoder_name),
         config=config,
         memory=memory,
         counts=[(label, counts[label]) for label in memory.labels],
-        has_texts=all(example.text is not None for example in memory.examples),
+        has_texts=all(example.text is not None for example in memory.own_examples),
         has_pairs=any(memory.text_pairs) or "text_pair" in config.template_ids,
         least_transformers=LEAST_TRANSFORMERS,
         address_literal=_literal(address),
         results=memory.report.get("results"),
+        estimate=memory.report.get("estimate"),
+        guesses=sum(example.kind == "unlabelled" for example in memory.examples),
         metrics=_METRICS,
         settings=_settings(model, memory),
     )
@@ -168,6 +181,7 @@ def _mark(body: str) -> str:
 def _template() -> Template:
     environment = Environment(finalize=_inert, undefined=StrictUndefined, trim_blocks=True, keep_trailing_newline=True)
     environment.filters["number"] = "{:,}".format
+    environment.filters["percent"] = "{:.1%}".format
     return environment.from_string(_TEMPLATE)
 
 
@@ -199,7 +213,7 @@ def _metadata(model: RetrievalPreTrainedModel, memory: Memory, address: str, ear
 
 def _settings(model: RetrievalPreTrainedModel, memory: Memory) -> JsonObject:
     config = model.config
-    names = ["objective", "fusion", "head", "use_memory_labels", "num_neighbors", "template", "label_words"]
+    names = ["readout", "objective", "fusion", "head", "use_memory_labels", "num_neighbors", "template", "label_words"]
     names += {"r-l": ["ranking_form"], "em-l": ["em_form"], "static": ["static_metric"]}.get(config.objective, [])
     settings = {name: getattr(config, name) for name in names}
     if config.fusion != "none":

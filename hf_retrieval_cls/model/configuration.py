@@ -69,6 +69,11 @@ class RetrievalAugmentedConfig(PreTrainedConfig, ModelOptions):
         """Of the memory's keys, and of its static keys."""
         return self.hidden_size, self.query_encoder_config.hidden_size if self.has_static_keys else 0
 
+    @property
+    def has_common_direction(self) -> bool:
+        """Mask and first-token vectors share one large direction, which would put every cosine near 1."""
+        return self.head != "prototype" or self.pooling == "mask"
+
     @classmethod
     def register_for_auto_class(cls, auto_class: str | type = "AutoConfig") -> None:
         """Nothing to do: every save of a model ships the config's code."""

@@ -8,11 +8,11 @@ import torch
 from torch.nn.functional import one_hot
 
 from ..core.answers import DOUBT
+from ..core.interfaces import IMPOSSIBLE
 from ..core.memory import Example
 from ..encoders.segmenter import Segmenter
 from ..encoders.sequences import Segments
 from .decision import Decision
-from .heads import IMPOSSIBLE
 from .memory_module import MemoryTensors
 
 

@@ -18,6 +18,12 @@ class Decision:
     familiarity: Tensor  # [batch]
     corrected: Tensor | None = None  # [batch] true where a correction of this very text decided
 
+    @staticmethod
+    def of_logits(logits: Tensor) -> "Decision":
+        """[batch, classes] from another readout, as a mixture of one vote."""
+        zeros = logits.new_zeros(len(logits), 1)
+        return Decision((zeros - 1).long(), zeros, logits[:, None], zeros[:, :0], zeros[:, :0], zeros[:, 0])
+
     def neighbor_log_probabilities(self, temperature: float) -> Tensor:
         logits = self.neighbor_logits / temperature
         if self.corrected is not None:

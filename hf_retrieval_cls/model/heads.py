@@ -9,8 +9,6 @@ from ..encoders.families import family_of
 from ..encoders.slots import Slot, pack_json, unpack_json
 from .configuration import RetrievalAugmentedConfig
 
-# Stands for log(0) without making gradients NaN.
-IMPOSSIBLE = -1e9
 _MLP_WIDTH = 256
 
 

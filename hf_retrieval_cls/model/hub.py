@@ -170,7 +170,7 @@ def _announce(model: RetrievalPreTrainedModel, memory: Memory, target: Target, i
     if not include_texts:
         logger.warning("Uploading to %s without texts. Any that an earlier push held stay in its history.", place)
         return
-    texts = sum(example.text is not None for example in memory.examples)
+    texts = sum(example.text is not None for example in memory.own_examples)
     corpus = " and the corpus" if hasattr(model, "corpus") else ""
     logger.warning(
         "Uploading to %s. The model holds your own text: %d memory examples%s, readable by anyone with access. "

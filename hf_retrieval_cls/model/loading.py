@@ -21,6 +21,7 @@ from ..encoders.sequences import prefix_fingerprints
 from ..fusion.query_encoder import QueryEncoder
 from .adapters import ADAPTER_CONFIG, ADAPTER_WEIGHTS, attach_adapter, base_checksum
 from .configuration import RetrievalAugmentedConfig
+from .memory_module import with_center
 from .network import RetrievalPreTrainedModel
 from .source import Source
 
@@ -56,7 +57,7 @@ def load_model(
             model.provenance.base = {"model": str(source.place) if source.folder else source.name}
             if source.commit:
                 model.provenance.base["revision"] = source.commit
-        _load_the_rest(model, source, manifest)
+        _load_the_rest(model, source, manifest, saved.readout)
     if peft_adapter is not None:
         _attach(model, peft_adapter, adapter_name)
         # Its memory is its own, and no later version of the base's.
@@ -125,14 +126,19 @@ def _adapter_base(
     return model
 
 
-def _load_the_rest(model: RetrievalPreTrainedModel, source: Source, manifest: Manifest) -> None:
+def _load_the_rest(model: RetrievalPreTrainedModel, source: Source, manifest: Manifest, saved_readout: str) -> None:
     config, store = model.config, model.memory.current_store()
     # Format 1 has its memory among the weights, which are loaded by now.
     memory = store.memory if manifest.format_version == 1 else read_memory(source.file)
     store.restore(memory, read_history(source.file, memory) if _has_history(source, manifest) else ())
-    if len(memory) != config.memory_size:
+    if config.readout != (memory.calibration.readout if memory.calibration.rows else saved_readout):
+        logger.warning(
+            "The calibration, the threshold and the estimate were those of another readout, and are dropped."
+        )
+        store.rebuild(lambda old: with_center(old.unmeasured(), config))
+    if (size := len(memory.own_examples)) != config.memory_size:
         raise UsageError(
-            f"{source.name} should have {config.memory_size} examples in memory, and {len(memory)} were loaded. "
+            f"{source.name} should have {config.memory_size} examples in memory, and {size} were loaded. "
             "If `device_map` sends the memory to disk, keep it on the CPU."
         )
     if [str(label) for label in memory.labels] != list(config.id2label.values()):

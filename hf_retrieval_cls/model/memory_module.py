@@ -1,21 +1,22 @@
 """The memory as a torch module, so that state dicts, PEFT adapters and copies of a model carry it."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ..core.caching import LastValue
 from ..core.format_1 import memory_of
 from ..core.formats import check_format
+from ..core.kernel import KernelSpace
 from ..core.labels import Label
 from ..core.locks import OwnLock
 from ..core.memory import Memory
 from ..core.memory_files import Packed, pack, unpack
 from ..core.store import MemoryStore
-from ..encoders.caching import LastValue
 from ..encoders.slots import Slot, empty, pack_bytes, unpack_json
 from .configuration import RetrievalAugmentedConfig
 from .lexical import LexicalIndex
@@ -49,6 +50,7 @@ class MemoryModule(nn.Module):
         self._packed: LastValue[dict[str, Tensor]] = LastValue()
         self._tensors: LastValue[MemoryTensors] = LastValue()
         self.lexical_index: LastValue[LexicalIndex] = LastValue()
+        self.kernel_space: LastValue[KernelSpace] = LastValue()
 
     def current_store(self) -> MemoryStore:
         with self._lock:
@@ -100,6 +102,13 @@ def memory_from_slots(slots: Mapping[str, Tensor]) -> Memory:
     if facts["format_version"] == 1:
         return memory_of(facts, unpack_json(slots["records"]), arrays)
     return unpack(Packed(arrays["facts"].tobytes(), arrays["records"].tobytes(), {**arrays, "used": arrays["trained"]}))
+
+
+def with_center(memory: Memory, config: RetrievalAugmentedConfig) -> Memory:
+    """With the mean of its keys as the kernel's center, where they need one."""
+    if not (config.readout == "kernel" and config.has_common_direction and len(memory)):
+        return memory
+    return replace(memory, kernel=replace(memory.kernel, center=memory.rows.keys.mean(0).tolist()))
 
 
 def slot_key(name: str) -> str:

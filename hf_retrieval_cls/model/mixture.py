@@ -11,13 +11,13 @@ from torch.nn.functional import normalize, one_hot
 from transformers import PreTrainedModel
 
 from ..core.errors import UsageError
-from ..core.interfaces import Encoded, Evidence, Reading
+from ..core.interfaces import IMPOSSIBLE, Encoded, Evidence, Logits, Reading
 from ..core.memory import Memory
 from ..encoders.segmenter import Segmenter
 from ..encoders.sequences import Span
 from .configuration import RetrievalAugmentedConfig
 from .decision import Decision
-from .heads import IMPOSSIBLE, combine
+from .heads import combine
 from .lexical import LexicalIndex
 from .memory_module import MemoryModule, MemoryTensors
 from .objectives import em_loss, hinge_loss, listwise_loss, pairwise_loss, textbook_em_loss
@@ -55,14 +55,19 @@ class Mixture:
             )
             evidence = None
             if explain:
-                votes = decision.neighbor_log_probabilities(temperature).exp()
-                parts = decision.rows, decision.log_weights.exp(), votes, decision.cosines, decision.scores
-                evidence = Evidence(*(part.cpu().numpy() for part in parts))
+                log_votes = decision.neighbor_log_probabilities(temperature)
+                parts = decision.rows, decision.log_weights.exp(), log_votes.exp(), decision.cosines, decision.scores
+                rows, weights, votes, cosines, closeness = (part.cpu().numpy() for part in parts)
+                evidence = Evidence(rows, weights, votes, cosines, closeness, self.config.num_neighbors)
             probabilities = decision.log_probabilities(temperature).softmax(1)
         return Reading(probabilities.cpu().numpy(), decision.familiarity.cpu().numpy(), evidence)
 
+    def logits_without_own(self, memory: Memory, encoded: Encoded) -> Logits:
+        decision = self.decide_without_own(memory, encoded)
+        parts = decision.log_weights, decision.neighbor_logits, decision.familiarity
+        return Logits(*(part.cpu().numpy() for part in parts))
+
     def decide_without_own(self, memory: Memory, encoded: Encoded) -> Decision:
-        """For texts that may be in the memory: none sees itself or a copy of itself."""
         tensors = self.tensors(memory)
         own = torch.from_numpy(encoded.fingerprints).to(tensors.keys.device)[:, None] == tensors.fingerprints
         with self.evaluating():

@@ -8,19 +8,20 @@ from typing import Any, Self, overload
 import numpy as np
 from huggingface_hub import CommitInfo
 
-from ..core.classifier import Ids, Labels
+from ..core.classifier import Ids, Labels, stale_threshold
+from ..core.descriptions import Descriptions
 from ..core.errors import UsageError, logger
 from ..core.formats import JsonObject
 from ..core.inputs import Texts, text_lists
 from ..core.interfaces import BATCH_SIZE
 from ..core.labels import Label, distinct_labels, required_label
-from ..core.memory import ExampleId
+from ..core.memory import ExampleId, Memory
 from ..core.prediction import Prediction
 from .building import encoder_parts
 from .configuration import RobertaRetrievalAugmentedConfig
 from .hub import open_target, push
 from .loading import load_model
-from .memory_module import MemoryModule
+from .memory_module import MemoryModule, with_center
 from .network import RetrievalPreTrainedModel
 from .saving import check_textless, save
 
@@ -28,7 +29,7 @@ _PUSH_OPTIONS = ("commit_message", "commit_description", "private", "token", "re
 
 
 class EncoderForRetrievalAugmentedClassification(RetrievalPreTrainedModel):
-    """A text classifier that mixes its predictions over the nearest examples in its memory.
+    """A text classifier that decides from the nearest examples in its memory.
 
     `fit`, `load` and `from_encoder` make one. Every edit is recorded, and one that fails changes nothing.
 
@@ -159,7 +160,34 @@ class EncoderForRetrievalAugmentedClassification(RetrievalPreTrainedModel):
             >>> model.threshold is None
             True
         """
-        return self._store_in_force().memory.threshold
+        threshold = self._store_in_force().memory.threshold
+        return None if threshold is None else threshold.score
+
+    @property
+    def threshold_is_stale(self) -> bool:
+        """Whether the memory has been edited since the threshold was set. `reestimate` sets it again.
+
+        Example:
+            >>> model.set_threshold(0.6)
+            >>> model.relabel(0, "Login")
+            >>> model.threshold_is_stale
+            True
+        """
+        return stale_threshold(self._store_in_force().memory) is not None
+
+    @property
+    def estimate(self) -> JsonObject | None:
+        """The accuracy to expect on texts like the examples, or None if it was not measured.
+
+        It has `accuracy`, its 95% `accuracy_interval`, `macro_f1`, `ece` (None where these were not the calibrated
+        scores), the `rows` and the `method` that it comes from, and whether edits have made it `stale`.
+
+        Example:
+            >>> low, high = model.estimate["accuracy_interval"]
+            >>> low <= model.estimate["accuracy"] <= high
+            True
+        """
+        return self._classifier().estimate()
 
     def examples(self) -> list[JsonObject]:
         """List the memory.
@@ -256,16 +284,32 @@ class EncoderForRetrievalAugmentedClassification(RetrievalPreTrainedModel):
         """
         self._classifier().drop_class(label)
 
-    def set_threshold(self, threshold: float | None) -> None:
+    def describe_classes(self, label_descriptions: Descriptions) -> None:
+        """Say in words what classes mean, in place of what was said before. It needs the kernel readout.
+
+        Args:
+            label_descriptions: By class, a text or several; an empty one stands for the name. A new label is a new
+                class, which needs no example.
+
+        Example:
+            >>> router = fit(rows, encoder=encoder, quality="instant")
+            >>> router.describe_classes({"Sales": "demos, quotes and trials"})
+        """
+        if self.config.readout != "kernel":
+            raise UsageError("Descriptions need readout='kernel'. Load the model with it, or add examples instead.")
+        self._classifier().describe_classes(label_descriptions)
+
+    def set_threshold(self, threshold: float | None, *, abstain_unfamiliar: bool = False) -> None:
         """Make `predict` abstain on low scores.
 
         Args:
-            threshold: The lowest score that gets a label, from 0 to 1, or None to always give one.
+            threshold: The lowest score that gets a label, from 0 to 1, or None for any score.
+            abstain_unfamiliar: Also give no label to `unfamiliar` texts.
 
         Example:
             >>> model.set_threshold(0.6)
         """
-        self._classifier().set_threshold(threshold)
+        self._classifier().set_threshold(threshold, abstain_unfamiliar)
 
     def history(self) -> list[JsonObject]:
         """List the edits that `undo` can take back: the last 1,000, or fewer if they hold over 20,000 examples.
@@ -294,7 +338,7 @@ class EncoderForRetrievalAugmentedClassification(RetrievalPreTrainedModel):
         return self._classifier().undo()
 
     def set_corpus(self, corpus: str | os.PathLike[str] | Sequence[str]) -> None:
-        """Give fusion its corpus. That changes every key, so the history starts anew.
+        """Give fusion its corpus. That changes every key, so the history starts anew and unlabelled texts go.
 
         Args:
             corpus: A folder from `build_corpus`, or a list of texts to search exactly.
@@ -306,7 +350,13 @@ class EncoderForRetrievalAugmentedClassification(RetrievalPreTrainedModel):
         if self.config.fusion == "none":
             raise UsageError("A corpus has no use with fusion='none'. Choose a fusion, or leave the corpus out.")
         parts = self.parts
-        parts.store.memory.required_texts("Changing the corpus")
+        parts.store.memory.without_kinds("unlabelled").required_texts("Changing the corpus")
+
+        def with_new_keys(old: Memory) -> Memory:
+            kept = old.without_kinds("unlabelled")
+            keys = parts.encoder.encode(kept.required_texts("This"), kept.text_pairs).keys
+            return with_center(kept.with_keys(keys), self.config)
+
         with self.corpus.restored_on_error():
             if isinstance(corpus, str | os.PathLike):
                 self.corpus.attach(Path(corpus))
@@ -315,9 +365,7 @@ class EncoderForRetrievalAugmentedClassification(RetrievalPreTrainedModel):
                 if not texts:
                     raise UsageError("The corpus has no text. Give at least one that is not blank.")
                 self.corpus.fill(texts, self.query_encoder(texts).cpu().numpy())
-            parts.store.rebuild(
-                lambda old: old.with_keys(parts.encoder.encode(old.required_texts("This"), old.text_pairs).keys)
-            )
+            parts.store.rebuild(with_new_keys)
 
     def save_pretrained(
         self,
@@ -426,8 +474,8 @@ class EncoderForRetrievalAugmentedClassification(RetrievalPreTrainedModel):
 
     def __repr__(self) -> str:
         config, memory = self.config, self.memory.current_store().memory
-        flags = ", ".join(f"{name}={getattr(config, name)!r}" for name in ("head", "objective", "fusion"))
-        size = f"{len(memory.classes):,} classes, {len(memory):,} examples"
+        flags = ", ".join(f"{name}={getattr(config, name)!r}" for name in ("readout", "head", "objective", "fusion"))
+        size = f"{len(memory.classes):,} classes, {len(memory.own_examples):,} examples"
         return f"{type(self).__name__}({config.encoder_name!r}, {size}, {flags})"
 
 

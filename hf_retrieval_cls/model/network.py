@@ -12,6 +12,8 @@ from transformers.utils import ModelOutput
 
 from ..core.classifier import Classifier
 from ..core.errors import UsageError
+from ..core.interfaces import Readout
+from ..core.kernel import Kernel
 from ..core.labels import Label
 from ..core.memory import Memory
 from ..core.provenance import Provenance
@@ -54,7 +56,8 @@ class Parts:
     """A model as the rest of the package works with it."""
 
     encoder: TorchEncoder
-    mixture: Mixture
+    mixture: Mixture  # training always goes through it
+    readout: Readout
     store: MemoryStore
 
 
@@ -107,11 +110,12 @@ class RetrievalPreTrainedModel(PreTrainedModel):
         if hasattr(self, "corpus"):
             retrieval = CorpusRetrieval(self.corpus, self.query_encoder, segmenter, self.config.fusion_k)
         no_training = partial(evaluating, self, segmenter.device)
-        return Parts(
-            TorchEncoder(self.config, segmenter, self.backbone, query_encoder, retrieval, fusion, no_training),
-            Mixture(self.config, self.retriever, self.label_head, self.backbone, segmenter, self.memory, no_training),
-            store,
+        encoder = TorchEncoder(self.config, segmenter, self.backbone, query_encoder, retrieval, fusion, no_training)
+        mixture = Mixture(
+            self.config, self.retriever, self.label_head, self.backbone, segmenter, self.memory, no_training
         )
+        kernel = Kernel(self.config.num_neighbors, self.memory.kernel_space)
+        return Parts(encoder, mixture, kernel if self.config.readout == "kernel" else mixture, store)
 
     def forward(
         self,
@@ -140,7 +144,8 @@ class RetrievalPreTrainedModel(PreTrainedModel):
             return_dict: False gives a tuple.
 
         Returns:
-            An output whose `logits` are log-probabilities.
+            An output whose `logits` are log-probabilities. Training mode gives the mixture's, whatever the readout;
+            the kernel's carry no gradient.
 
         Example:
             >>> output = model(**model.tokenizer(["I was charged twice"], return_tensors="pt"))
@@ -158,12 +163,17 @@ class RetrievalPreTrainedModel(PreTrainedModel):
             encode_again = partial(_encode_rows, encoder, memory) if self.config.reencode_neighbors else None
             decision, temperature = mixture.decide(tensors, inputs, own, encode_again), 1.0
         else:
-            decision, temperature = mixture.decide(tensors, inputs), memory.calibration.temperature
-            if self.config.reads_labels:
+            temperature = memory.calibration.temperature
+            if isinstance(parts.readout, Kernel):
+                logits = parts.readout.logits(memory, vectors.detach().cpu().numpy())
+                decision = Decision.of_logits(torch.from_numpy(logits).to(vectors))
+            else:
+                decision = mixture.decide(tensors, inputs)
+            if parts.readout.reads_labels:
                 decision = with_corrections(decision, tensors, segments, encoder.segmenter)
         fields = {"logits": decision.log_probabilities(temperature)}
         if labels is not None:
-            has_term = add_term and self.config.has_term
+            has_term = add_term and self.config.has_term and (self.training or parts.readout is mixture)
             term = mixture.retrieval_term(tensors, decision, vectors, labels) if has_term else None
             fields |= self._losses(decision, labels, 1.0 if row_weights is None else row_weights, temperature, term)
         if output_details:
@@ -206,7 +216,7 @@ class RetrievalPreTrainedModel(PreTrainedModel):
 
     def _classifier(self) -> Classifier:
         parts = self.parts
-        return Classifier(parts.encoder, parts.mixture, parts.store, after_edit=self._store_in_force)
+        return Classifier(parts.encoder, parts.readout, parts.store, after_edit=self._store_in_force)
 
     def _store_in_force(self) -> MemoryStore:
         """Edits and adapters change the classes, and the pipeline reads those from the config."""

@@ -27,8 +27,7 @@ class Retriever(nn.Module):
         learned = config.objective in ("joint", "em-l", "r-l")
         # Added to the identity and zero at first, so training starts from the encoder's own geometry.
         self.residual = nn.Parameter(torch.zeros(config.hidden_size, config.hidden_size)) if learned else None
-        # Mask and first-token vectors share one large direction, which would put every cosine near 1.
-        self.centered = config.similarity == "cosine" and (config.head != "prototype" or config.pooling == "mask")
+        self.centered = config.similarity == "cosine" and config.has_common_direction
         self.dot = config.similarity == "dot"
         self.temperature = config.retriever_temperature
         self._cache: WeightCache[KeySpace] = WeightCache()

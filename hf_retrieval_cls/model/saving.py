@@ -158,7 +158,8 @@ def write_model(
         origin=model.provenance.origin,
         versions=model.provenance.versions_up_to(snapshot.stamp),
         weights=weights,
-        edited=bool(memory.edits or snapshot.history) or memory.threshold is not None,
+        # Training again would find a threshold for a precision again.
+        edited=bool(memory.edits or snapshot.history or (memory.threshold and not memory.threshold.target_precision)),
     )
 
 
@@ -171,7 +172,7 @@ def _config_to_save(
     config.dtype = model.dtype
     config.id2label = {index: str(label) for index, label in enumerate(memory.labels)}
     config.label2id = {label: index for index, label in config.id2label.items()}
-    config.memory_size = len(memory)
+    config.memory_size = len(memory.own_examples)
     config.fusion_architecture = model.fusion.architecture() if hasattr(model, "fusion") else None
     config.file_checksums = checksums
     config.adapter_base = {**_base_of(model), "checksum": base_checksum(model.backbone)} if has_adapter(model) else None

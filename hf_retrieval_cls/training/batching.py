@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ..core.errors import UsageError, listed, shown
 from ..core.labels import ClassIndex, Label
-from ..data.examples import Examples
+from ..data.examples import Examples, Row
 from ..encoders.sequences import pad
 from ..model.network import Parts
 
@@ -39,6 +39,14 @@ def tokenized(parts: Parts, examples: Examples, memory_rows: list[int] | None = 
     return Tokenized(dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True))
 
 
+def tokenized_descriptions(parts: Parts) -> Tokenized:
+    """They train like examples."""
+    memory = parts.store.memory
+    rows = [row for row, example in enumerate(memory.examples) if example.kind in ("name", "description")]
+    described = [Row(row, memory.examples[row].text or "", None, memory.examples[row].labels[0], None) for row in rows]
+    return tokenized(parts, Examples("The descriptions", "row", described), rows)
+
+
 def balance(rows: Tokenized) -> None:
     """Give every class the same total weight in the loss, at a mean weight of 1."""
     counts = Counter(row["labels"] for row in rows)
@@ -49,7 +57,7 @@ def balance(rows: Tokenized) -> None:
 def label_indices(classes: Sequence[Label], examples: Examples) -> list[int]:
     """Labels go by name. Numbers that name no class are positions, as is usual in transformers."""
     index, found = ClassIndex(classes), []
-    if all(type(label) is int and index.find(label) is None for label in examples.classes):
+    if examples and all(type(label) is int and index.find(label) is None for label in examples.classes):
         index = ClassIndex(range(len(classes)))
     for row in examples.rows:
         position = index.find(row.label)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
 from accelerate.utils import gather_object
 from torch import Tensor
 from tqdm.auto import tqdm
@@ -11,29 +12,40 @@ from ..core.edits import add, assign_ids
 from ..core.interfaces import Encoded, Encoder
 from ..core.memory import Memory
 from ..data.examples import Examples
+from ..model.memory_module import with_center
 from ..model.network import Parts, RetrievalPreTrainedModel
 from .batching import label_indices
 from .processes import is_main_process, map_across_processes
 
 
 def encode_across_processes(
-    encoder: Encoder, texts: Sequence[str], pairs: Sequence[str | None], progress: bool
+    encoder: Encoder, texts: Sequence[str], pairs: Sequence[str | None], progress: bool, known: Encoded | None = None
 ) -> Encoded:
-    def encode(rows: Sequence[int]) -> Encoded:
+    """Each text once, and none that is `known` already."""
+    place = (
+        {} if known is None else {both: row for row, both in enumerate(zip(known.texts, known.text_pairs, strict=True))}
+    )
+    wanted = list(zip(texts, pairs, strict=True))
+    missing = [both for both in dict.fromkeys(wanted) if both not in place]
+
+    def encode(share: Sequence[tuple[str, str | None]]) -> Encoded:
         hidden = None if progress and is_main_process() else True
-        with tqdm(total=len(rows), desc="Encoding the memory", unit="text", disable=hidden, leave=False) as bar:
-            return encoder.encode([texts[row] for row in rows], [pairs[row] for row in rows], advance=bar.update)
+        with tqdm(total=len(share), desc="Encoding", unit="text", disable=hidden, leave=False) as bar:
+            return encoder.encode([text for text, _ in share], [pair for _, pair in share], advance=bar.update)
 
-    return Encoded.joined(map_across_processes(encode, range(len(texts))))
+    shares = map_across_processes(encode, missing)
+    place |= {both: row for row, both in enumerate(missing, len(known.texts) if known else 0)}
+    return Encoded.joined([known, *shares] if known else shares).take(np.array([place[both] for both in wanted], int))
 
 
-def remember(parts: Parts, examples: Examples, progress: bool) -> list[int]:
+def remember(parts: Parts, examples: Examples, progress: bool, known: Encoded | None = None) -> list[int]:
     """Add the examples that the memory lacks, and return each example's row in it."""
     memory = parts.store.memory
     labels = [memory.classes[index].name for index in label_indices(memory.labels, examples)]
     present: dict[tuple[object, ...], list[int]] = {}
     for row, example in enumerate(memory.examples):
-        present.setdefault((example.text, example.text_pair, *example.labels), []).append(row)
+        if example.kind == "example":
+            present.setdefault((example.text, example.text_pair, *example.labels), []).append(row)
     rows: list[int] = []
     new: list[int] = []
     for index, key in enumerate(zip(examples.texts, examples.text_pairs, labels, strict=True)):
@@ -44,7 +56,7 @@ def remember(parts: Parts, examples: Examples, progress: bool) -> list[int]:
             new.append(index)
     if new:
         fresh = examples.select(new)
-        encoded = encode_across_processes(parts.encoder, fresh.texts, fresh.text_pairs, progress)
+        encoded = encode_across_processes(parts.encoder, fresh.texts, fresh.text_pairs, progress, known)
         names, ids = [labels[index] for index in new], [row.id for row in fresh.rows]
         parts.store.rebuild(lambda old: add(old, encoded, names, ids, correction=False))
     return rows
@@ -93,5 +105,5 @@ class KeyKeeper:
             parts = self.model.parts
             texts, pairs = parts.store.memory.required_texts("Training"), parts.store.memory.text_pairs
             keys = encode_across_processes(parts.encoder, texts, pairs, self.progress).keys
-            parts.store.rebuild(lambda memory: memory.with_keys(keys))
+            parts.store.rebuild(lambda memory: with_center(memory.with_keys(keys), self.model.config))
             self.stale = False

@@ -6,8 +6,12 @@ import torch
 from torch import Tensor
 from torch.nn.functional import linear, one_hot
 
+from ..core.errors import logger
+from ..core.template import compile_label_words
 from ..encoders.families import family_of
+from ..encoders.slots import pack_json
 from ..model.modeling import EncoderForRetrievalAugmentedClassification
+from .label_names import agreement, least_agreement
 from .meanings import MOOD_WORDS, answers_of, moods_of
 
 # Only words that the encoder finds likely here compete. Among all words, a few examples would pick by chance.
@@ -16,12 +20,18 @@ _WORDS_PER_CLASS = 8
 
 
 def choose_label_words(
-    model: EncoderForRetrievalAugmentedClassification, keys: Tensor, labels: Tensor, pairs: bool
+    model: EncoderForRetrievalAugmentedClassification, keys: Tensor, labels: Tensor, pairs: bool, use_label_names: bool
 ) -> dict[str, str]:
     """`keys` are the untrained model's mask vectors."""
     classes = model.labels
-    if known := [MOOD_WORDS[mood] for mood in moods_of(classes)] or (pairs and answers_of(classes)):
-        return dict(zip(map(str, classes), known, strict=True))
+    moods = [MOOD_WORDS[mood] for mood in moods_of(classes)]
+    if use_label_names and (known := moods or (answers_of(classes) if pairs else [])):
+        built_in = dict(zip(map(str, classes), known, strict=True))
+        if _fits(model, built_in, keys, labels, least_agreement(len(keys)) if moods else 0.0):
+            return built_in
+        logger.warning(
+            "The examples do not bear out what the class names seem to mean, so their words are chosen anew."
+        )
     scores, words = _word_scores(model, keys)
     members = one_hot(labels, len(classes)).float()
     means = (members / members.sum(0).clamp(min=1)).T @ scores  # [classes, words]
@@ -42,6 +52,23 @@ def choose_label_words(
         leads[:, top] = -torch.inf  # no word serves two classes
         chosen[str(label)] = " ".join(words[index] for index in likely[top].tolist())
     return chosen
+
+
+def set_label_words(model: EncoderForRetrievalAugmentedClassification, words: dict[str, str]) -> None:
+    """Of an untrained model, without loading its encoder again."""
+    model.config.label_words = words
+    model.config.label_word_ids = compile_label_words(model.labels, words, model.tokenizer)
+    model.label_head.get_submodule("words").set_extra_state(pack_json(model.config.label_word_ids))
+
+
+@torch.no_grad()
+def _fits(
+    model: EncoderForRetrievalAugmentedClassification, words: dict[str, str], keys: Tensor, labels: Tensor, least: float
+) -> bool:
+    set_label_words(model, words)
+    keys = keys.to(model.device)
+    logits = model.parts.mixture.head_logits(keys, torch.zeros_like(keys[:, None]))[:, 0].cpu().numpy()
+    return agreement(logits, one_hot(labels, len(words)).bool().numpy()) > least
 
 
 @torch.no_grad()

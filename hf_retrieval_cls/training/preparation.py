@@ -4,15 +4,17 @@ from dataclasses import replace
 
 import numpy as np
 
+from ..core.edits import describe
 from ..core.errors import logger
-from ..core.memory import Calibration, Memory
+from ..core.memory import KernelSettings, Memory
+from ..model.memory_module import with_center
 from ..model.modeling import EncoderForRetrievalAugmentedClassification
 from ..model.network import Parts
 from .arguments import RetrievalTrainingArguments
-from .batching import Tokenized, balance, tokenized
-from .calibration import calibrate
+from .batching import Tokenized, balance, tokenized, tokenized_descriptions
+from .calibration import calibrate, measure, unseen_rows
 from .keys import remember, remember_in_order, with_ids
-from .label_names import anchor_names, forget_names, helpful_names
+from .label_names import helpful_names
 from .plan import TrainingPlan
 
 
@@ -20,23 +22,34 @@ def fill_memory(
     model: EncoderForRetrievalAugmentedClassification, plan: TrainingPlan, args: RetrievalTrainingArguments
 ) -> tuple[TrainingPlan, Tokenized]:
     """The plan with its rows' ids, and the rows to train on."""
-    if model.history() and args.max_steps != 0:
-        logger.warning("Training keeps the memory's edits and changes every key, so they can no longer be undone.")
-    if hasattr(model, "corpus") and not model.corpus.manifest():
-        model.set_corpus([*plan.examples.texts, *filter(None, plan.examples.text_pairs)])
     parts = model.parts
+    if args.max_steps != 0:
+        if model.history():
+            logger.warning("Training keeps the memory's edits and changes every key, so they can no longer be undone.")
+        if len(parts.store.memory.without_kinds("unlabelled")) < len(parts.store.memory):
+            logger.warning("The unlabelled texts leave the memory, since only their old keys were kept.")
+        parts.store.rebuild(lambda memory: memory.without_kinds("name", "unlabelled"))
+    give_default_corpus(model, plan)
     if plan.held_out and not len(parts.store.memory):
         plan = replace(plan, examples=with_ids(plan.examples, parts.store.memory))
-    rows = tokenized(parts, plan.training, remember(parts, plan.training, not args.disable_tqdm))
-    if args.use_label_names and model.config.head == "prototype":
-        names = helpful_names(parts.encoder, parts.store.memory)
-        if names and args.max_steps != 0:
-            rows += tokenized(parts, names, remember(parts, names, False))
-        elif names and model.config.fusion == "none":
-            anchor_names(parts, names)
+    rows = tokenized(parts, plan.training, remember(parts, plan.training, not args.disable_tqdm, plan.encoded))
+    uses_names = args.use_label_names and model.config.head == "prototype"
+    if uses_names and (names := helpful_names(parts.encoder, parts.store.memory)):
+        parts.store.rebuild(lambda memory: describe(memory, *names, kind="name"))
+    if labels := [label for label, texts in plan.descriptions.items() for _ in texts]:
+        texts = [text for group in plan.descriptions.values() for text in group]
+        encoded = parts.encoder.encode(texts, [None] * len(texts))
+        parts.store.rebuild(lambda memory: describe(memory, encoded, labels))
+    parts.store.annotate(lambda memory: with_center(memory, model.config))
+    rows += tokenized_descriptions(parts)
     if args.balance_classes:
         balance(rows)
     return plan, rows
+
+
+def give_default_corpus(model: EncoderForRetrievalAugmentedClassification, plan: TrainingPlan) -> None:
+    if hasattr(model, "corpus") and not model.corpus.manifest():
+        model.set_corpus([*plan.examples.texts, *filter(None, plan.examples.text_pairs)])
 
 
 def record_uses(parts: Parts, plan: TrainingPlan, *, trains: bool) -> None:
@@ -49,7 +62,7 @@ def record_uses(parts: Parts, plan: TrainingPlan, *, trains: bool) -> None:
 
     def unmeasured(memory: Memory) -> Memory:
         memory = memory.with_name_keys(np.zeros_like(memory.name_keys))
-        return replace(memory, calibration=Calibration(), threshold=None, report={})
+        return replace(memory.unmeasured(), report={}, kernel=KernelSettings(center=memory.kernel.center))
 
     parts.store.annotate(recorded)
     if trains:
@@ -57,11 +70,14 @@ def record_uses(parts: Parts, plan: TrainingPlan, *, trains: bool) -> None:
 
 
 def finish_memory(parts: Parts, plan: TrainingPlan, args: RetrievalTrainingArguments, steps: int) -> None:
-    forget_names(parts.store)
+    config = parts.mixture.config
+    if config.readout == "mixture":
+        anchors = steps == 0 and config.fusion == "none"
+        parts.store.rebuild(lambda memory: _without_descriptions(memory, anchors))
     if plan.held_out:
         remember_in_order(parts, plan.examples, not args.disable_tqdm)
-    if args.calibrate and plan.second_run is None:
-        calibrate(parts, plan.calibrating)
+    if args.calibrate and (held := measure(parts, unseen_rows(parts, plan.calibrating))):
+        calibrate(parts, held, plan.method)
     settings = {
         "steps": steps,
         "batch size": args.train_batch_size * args.world_size * args.gradient_accumulation_steps,
@@ -70,3 +86,14 @@ def finish_memory(parts: Parts, plan: TrainingPlan, args: RetrievalTrainingArgum
         "frozen layers": args.freeze_layers,
     }
     parts.store.annotate(lambda memory: memory.with_report(training=settings))
+
+
+def _without_descriptions(memory: Memory, anchors: bool) -> Memory:
+    """For the mixture. Training has taught the encoder what they can; without it, their mean joins the class mean."""
+    examples = memory.without_kinds("name", "description")
+    if not anchors or len(examples) == len(memory):
+        return examples
+    rows = [row for row, example in enumerate(memory.examples) if example.kind != "example"]
+    labels, sums = memory.label_indices[rows], np.zeros_like(memory.name_keys)
+    np.add.at(sums, labels, memory.rows.keys[rows] / np.bincount(labels)[labels, None])
+    return examples.with_name_keys(sums)

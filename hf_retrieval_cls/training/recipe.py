@@ -1,21 +1,30 @@
 """Choosing the encoder and the head from the data, by leave-one-out accuracy before any training."""
 
+import copy
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from itertools import combinations_with_replacement, count
+from string import ascii_lowercase
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from ..core.errors import UsageError, logger
+from ..core.interfaces import Encoded
+from ..core.labels import Label
 from ..core.model_options import DEFAULT_ENCODER, ModelOptions
 from ..core.template import has_field
 from ..data.examples import Examples
 from ..model.modeling import EncoderForRetrievalAugmentedClassification
 from ..model.retriever import class_cosines
+from .arguments import RetrievalTrainingArguments
 from .batching import label_indices
-from .label_words import choose_label_words
+from .keys import encode_across_processes
+from .label_words import choose_label_words, set_label_words
 from .meanings import mood_template, moods_of
+from .plan import TrainingPlan
 from .sampling import k_shot
 
 # Trained on SNLI and MNLI to read two texts together, which a few examples cannot teach.
@@ -36,8 +45,9 @@ ENCODERS = {
 }
 # About eight minutes of training a base-size encoder on two cores.
 _MOST_CHARACTERS = 80_000
-# With six classes, frozen features favoured the prompt, yet the sentence encoder trained to a better score.
-_MOST_PROMPT_CLASSES = 5
+# About a minute of encoding.
+_MOST_INSTANT_CHARACTERS = 250_000
+QUALITIES = ("instant", *ENCODERS)
 # Frozen features flatter a sentence encoder: the others gain more from training, and 32 rows measure no more finely.
 _ALLOWANCE = 0.1
 # The candidates that get it, as the reason for a choice calls them.
@@ -55,58 +65,84 @@ class Recipe:
     encoder: str
     reason: str = ""
     flags: dict[str, Any] = field(default_factory=dict)
-    chosen_on: Examples | None = None  # the rows whose labels had a say
+    kind: str | None = None
+    # Where candidates were tried: the rows whose labels had a say, the winner, and its keys of those rows.
+    chosen_on: Examples | None = None
+    model: EncoderForRetrievalAugmentedClassification | None = None
+    encoded: Encoded | None = None
 
 
 def choose_recipe(
-    examples: Examples, choosable: Examples, quality: str | None, flags: dict[str, Any], device: torch.device
+    plan: TrainingPlan,
+    classes: list[Label],
+    quality: str | None,
+    flags: dict[str, Any],
+    args: RetrievalTrainingArguments,
+    kind: str | None = None,
 ) -> Recipe:
-    """`flags` are the user's own, which narrow the candidates. Only the `choosable` rows are scored."""
-    characters = sum(min(len(row.text) + len(row.text_pair or ""), 1000) for row in examples.rows)
-    too_large = quality is None and characters > _MOST_CHARACTERS and device.type == "cpu"
-    encoders = ENCODERS["fast" if too_large else quality or "best"]
-    note = ""
-    if too_large:
-        note = " A small encoder keeps this much text quick to train; --quality best takes a larger one."
-    given = ModelOptions(**flags)
+    """`flags` are the user's own, which narrow the candidates, as a `kind` does to one."""
+    examples, choosable, given = plan.examples, plan.choosable, ModelOptions(**flags)
+    encoders, note = _encoders(examples, quality, args.device)
     if given.head in ("prompt", "cls") or given.label_words or has_field(given.template, "mask"):
         return Recipe(encoders["prompt"], f"The flags ask for a masked language model.{note}")
-    kinds, why = _candidates(examples, given)
+    kinds, why = _candidates(examples, given, may_prompt=quality != "instant" and len(classes) == len(examples.classes))
     if len(kinds) == 1:
         return Recipe(encoders[kinds[0]], f"No other encoder was tried, since {why}.{note}")
 
-    sample = choosable.select(k_shot(choosable.labels, max(3, _COMPARED_ROWS // len(choosable.classes)), seed=0))
-    trials = {}
-    for kind in kinds:
+    sample = choosable.select(k_shot(choosable.labels, max(3, _COMPARED_ROWS // len(classes)), seed=0))
+    trials: dict[str, tuple[float, Recipe]] = {}
+    for candidate in [kind] if kind else kinds:
         try:
-            trials[kind] = _trial(kind, encoders[kind], sample, device)
+            trials[candidate] = _trial(candidate, encoders[candidate], classes, sample, args)
         except UsageError as error:
-            if not trials and kind == kinds[-1]:
+            if not trials and (kind or candidate == kinds[-1]):
                 raise
             logger.warning("Passing over a candidate: %s", error)
-    winner = max(trials, key=lambda kind: trials[kind][0] + (_ALLOWANCE if kind in _GIVEN_ALLOWANCE else 0))
+    allowance = _allowance(len(sample))
+    winner = max(trials, key=lambda name: trials[name][0] + (allowance if name in _GIVEN_ALLOWANCE else 0))
     figures = ", ".join(f"{recipe.encoder} {accuracy:.0%}" for accuracy, recipe in trials.values())
-    late = " or ".join(name for kind, name in _GIVEN_ALLOWANCE.items() if kind in trials)
-    allowance = f" A {late} may trail a sentence encoder by {100 * _ALLOWANCE:.0f} points." if late else ""
-    reason = f"Leave-one-out accuracy before training: {figures}.{allowance}{note}"
-    return replace(trials[winner][1], reason=reason, chosen_on=sample)
+    reason = f"Leave-one-out accuracy before training: {figures}."
+    if late := " or ".join(title for name, title in _GIVEN_ALLOWANCE.items() if name in trials):
+        reason += f" A {late} may trail a sentence encoder by {100 * allowance:.0f} points."
+    recipe = replace(trials[winner][1], reason=reason + note, kind=winner, chosen_on=sample)
+    return _with_label_words(recipe, sample, args.use_label_names) if winner == "prompt" else recipe
+
+
+def _encoders(examples: Examples, quality: str | None, device: torch.device) -> tuple[dict[str, str], str]:
+    characters = sum(min(len(row.text) + len(row.text_pair or ""), 1000) for row in examples.rows)
+    if quality in ENCODERS:
+        return ENCODERS[quality], ""
+    if device.type == "cpu" and characters > (_MOST_INSTANT_CHARACTERS if quality == "instant" else _MOST_CHARACTERS):
+        flag = "--encoder" if quality == "instant" else "--quality best"
+        return ENCODERS["fast"], f" A small encoder keeps this much text quick; {flag} takes a larger one."
+    return ENCODERS["best"], ""
+
+
+def _allowance(rows: int) -> float:
+    return _ALLOWANCE
 
 
 def leave_one_out(model: EncoderForRetrievalAugmentedClassification, keys: Tensor, labels: Tensor) -> float:
     """The mean recall of the nearest class mean, with each row left out of its own."""
     with torch.no_grad():
-        space = model.retriever.cpu().space(keys, labels, keys.new_zeros(len(model.labels), keys.shape[1]))
+        space = (
+            copy.deepcopy(model.retriever).cpu().space(keys, labels, keys.new_zeros(len(model.labels), keys.shape[1]))
+        )
         cosines = class_cosines(space.units, space, torch.eye(len(keys), dtype=torch.bool))
     right = torch.bincount(labels[cosines.argmax(1) == labels], minlength=len(space.counts))
     return (right / space.counts).nanmean().item()
 
 
-def layers_to_freeze(model: EncoderForRetrievalAugmentedClassification, examples: Examples) -> tuple[int, Examples]:
+def layers_to_freeze(
+    model: EncoderForRetrievalAugmentedClassification, examples: Examples, known: Encoded | None
+) -> tuple[int, Examples]:
     """Half under a prompt that already works, where training them costs time and accuracy; and the rows seen."""
     if model.config.head != "prompt" or model.config.fusion != "none":
         return 0, examples.select([])
     sample = examples.select(k_shot(examples.labels, max(2, 100 // len(examples.classes)), seed=0))
-    keys = torch.from_numpy(model.encode(sample.texts, sample.text_pairs)).to(model.device)
+    keys = torch.from_numpy(
+        encode_across_processes(model.parts.encoder, sample.texts, sample.text_pairs, False, known).keys
+    ).to(model.device)
     with torch.no_grad():
         logits = model.parts.mixture.head_logits(keys, torch.zeros_like(keys[:, None]))[:, 0].cpu()
     # Centred, since an encoder favours some words whatever the text.
@@ -114,7 +150,9 @@ def layers_to_freeze(model: EncoderForRetrievalAugmentedClassification, examples
     return model.config.encoder_config.num_hidden_layers // 2 if accuracy >= _WORKING_PROMPT else 0, sample
 
 
-def _candidates(examples: Examples, given: ModelOptions) -> tuple[list[str], str]:
+def _candidates(examples: Examples, given: ModelOptions, *, may_prompt: bool) -> tuple[list[str], str]:
+    if not examples:
+        return ["sentence"], "there are no examples to compare on"
     words = re.findall(r"[^\W\d_]+", " ".join(text[:300] for text in examples.texts[:2000]).casefold())
     letters = "".join(words)
     if sum(ord(letter) > 0x24F for letter in letters) > len(letters) / 3:
@@ -124,26 +162,39 @@ def _candidates(examples: Examples, given: ModelOptions) -> tuple[list[str], str
     if given.head or given.pooling or given.template:
         return ["sentence"], "the flags ask for a sentence encoder and the texts are English"
     kinds = ["sentence", "pair"] if any(examples.text_pairs) else ["sentence"]
-    if len(examples.classes) > _MOST_PROMPT_CLASSES:
-        return kinds, f"the texts are English and a prompt loses with over {_MOST_PROMPT_CLASSES} classes"
-    return [*kinds, "prompt"], ""
+    return [*kinds, "prompt"] if may_prompt else kinds, "the texts are English"
 
 
-def _trial(kind: str, encoder: str, sample: Examples, device: torch.device) -> tuple[float, Recipe]:
+def _trial(
+    kind: str, encoder: str, classes: list[Label], sample: Examples, args: RetrievalTrainingArguments
+) -> tuple[float, Recipe]:
     pairs = any(sample.text_pairs)
     flags: dict[str, Any] = {"head": "prototype"}
     if kind == "pair":
         flags["pooling"] = "first"
     elif kind == "prompt":
-        # Stand-ins, since class names may have no tokens of their own. The words are chosen below.
-        flags = {"head": "prompt", "label_words": dict(zip(map(str, sample.classes), "abcde", strict=False))}
+        # Stand-ins, since class names may have no tokens of their own. The winner's words are chosen afterwards.
+        flags = {"head": "prompt", "label_words": dict(zip(map(str, classes), _stand_in_words(), strict=False))}
         flags |= {"blend_pairs": pairs, "listwise_reach": "retriever"}
-        if moods_of(sample.classes):
+        if args.use_label_names and moods_of(classes):
             flags |= {"template": mood_template(sample.text_pairs), "blend_pairs": False}
-    model = EncoderForRetrievalAugmentedClassification.from_encoder(encoder, sample.classes, pairs=pairs, **flags)
-    model.to(device)
-    keys = torch.from_numpy(model.encode(sample.texts, sample.text_pairs))
-    labels = torch.tensor(label_indices(model.labels, sample))
-    if kind == "prompt":
-        flags["label_words"] = choose_label_words(model, keys, labels, pairs)
-    return leave_one_out(model, keys, labels), Recipe(encoder, "", flags)
+    model = EncoderForRetrievalAugmentedClassification.from_encoder(encoder, classes, pairs=pairs, **flags).to(
+        args.device
+    )
+    encoded = model.parts.encoder.encode(sample.texts, sample.text_pairs)
+    accuracy = leave_one_out(model, torch.from_numpy(encoded.keys), torch.tensor(label_indices(classes, sample)))
+    return accuracy, Recipe(encoder, "", flags, model=model, encoded=encoded)
+
+
+def _stand_in_words() -> Iterator[str]:
+    for length in count(1):
+        yield from map(" ".join, combinations_with_replacement(ascii_lowercase, length))
+
+
+def _with_label_words(recipe: Recipe, sample: Examples, use_label_names: bool) -> Recipe:
+    model = recipe.model
+    assert model is not None and recipe.encoded is not None
+    keys, labels = torch.from_numpy(recipe.encoded.keys), torch.tensor(label_indices(model.labels, sample))
+    words = choose_label_words(model, keys, labels, any(sample.text_pairs), use_label_names)
+    set_label_words(model, words)
+    return replace(recipe, flags=recipe.flags | {"label_words": words})

@@ -26,6 +26,16 @@ def halves(labels: Sequence[Label], seed: int) -> tuple[list[int], list[int]]:
     return sorted(order[::2]), sorted(order[1::2])
 
 
+def in_folds(labels: Sequence[Label], texts: Sequence[object], count: int, seed: int) -> list[list[int]]:
+    """Every row in one of `count` folds, each with about the same classes. Copies of a text stay together."""
+    folds: list[list[int]] = [[] for _ in range(count)]
+    fold_of: dict[object, int] = {}
+    for rows in shuffled_by_class(labels, seed).values():
+        for row in rows:
+            folds[fold_of.setdefault(texts[row], len(fold_of) % count)].append(row)
+    return [sorted(fold) for fold in folds]
+
+
 def hold_out(labels: Sequence[Label], texts: Sequence[object], fraction: float, seed: int) -> list[int]:
     """About `fraction` of each class, leaving each at least two rows.
 

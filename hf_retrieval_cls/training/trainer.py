@@ -266,7 +266,7 @@ class RetrievalTrainer(Trainer):
             plan.announce()
         check_unique_ids(plan.examples)
         label_indices(model.labels, plan.examples)
-        model.parts.store.memory.required_texts("Training")
+        model.parts.store.memory.without_kinds("unlabelled").required_texts("Training")
         if first is not None and plan.searching and (stops_early or args.load_best_model_at_end):
             eval_sets[first] = plan.searching
         return plan

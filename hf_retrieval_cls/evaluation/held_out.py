@@ -1,0 +1,108 @@
+"""Scores of labelled rows that the model has not learned from, in a form that serves any temperature."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.optimize import minimize_scalar
+from scipy.special import logsumexp, stdtrit
+
+from ..core.interfaces import IMPOSSIBLE, Encoded, Logits, Readout
+from ..core.memory import Calibration, Memory
+
+BLOCK = 128
+_UNFAMILIAR_SHARE = 0.05
+# Spread of a normal prior on log T. A trained prompt needs a T of about 6, and an untrained sentence encoder 0.5.
+_PRIOR_SPREAD = 1.0
+# With more classes, only a row's likeliest keep a logit each. The rest share so many, so cost does not follow classes.
+_EXACT_CLASSES, _GROUPS = 160, 32
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    rows: np.ndarray  # [n] which of the caller's rows these are
+    classes: np.ndarray  # [n, exact] the class of each of the first columns; column 0 is the gold class
+    logits: np.ndarray  # [n, m, columns]
+    log_sizes: np.ndarray  # [columns] of how many classes each stands for
+    log_weights: np.ndarray  # [n, m]
+    familiarity: np.ndarray  # [n]
+
+    @staticmethod
+    def joined(parts: Sequence["HeldOut"]) -> "HeldOut":
+        arrays = {name: [getattr(part, name) for part in parts] for name in vars(parts[0]) if name != "log_sizes"}
+        # A memory of very few examples gives fewer neighbors.
+        width = max(part.log_weights.shape[1] for part in parts)
+        for name, fill in (("logits", 0.0), ("log_weights", IMPOSSIBLE)):
+            arrays[name] = [_widened(array, width, fill) for array in arrays[name]]
+        return HeldOut(log_sizes=parts[0].log_sizes, **{name: np.concatenate(each) for name, each in arrays.items()})
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @property
+    def gold(self) -> np.ndarray:
+        return self.classes[:, 0]
+
+    def log_probabilities(self, temperature: float) -> np.ndarray:
+        """[n, columns]. T acts inside the mixture, so that a score stays the weighted sum of the votes."""
+        scaled = self.logits / temperature + self.log_sizes
+        return logsumexp(self.log_weights[..., None] + scaled - logsumexp(scaled, -1, keepdims=True), 1)
+
+    def predictions(self, temperature: float) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's likeliest class and its probability. A tie goes against the gold class."""
+        exact = self.log_probabilities(temperature)[:, : self.classes.shape[1]]
+        best = exact.shape[1] - 1 - exact[:, ::-1].argmax(1)
+        return self.classes[np.arange(len(self)), best], np.exp(exact.max(1))
+
+
+def score_held_out(readout: Readout, memory: Memory, encoded: Encoded, gold: np.ndarray, rows: np.ndarray) -> HeldOut:
+    """Texts that are in the memory are scored without themselves and their copies."""
+    blocks = [slice(start, start + BLOCK) for start in range(0, len(gold), BLOCK)]
+    return HeldOut.joined([compact(readout.logits_without_own(memory, encoded[b]), gold[b], rows[b]) for b in blocks])
+
+
+def compact(found: Logits, gold: np.ndarray, rows: np.ndarray) -> HeldOut:
+    rank = found.logits.mean(1)
+    rank[np.arange(len(gold)), gold] = np.inf
+    order = np.argsort(-rank, axis=1)
+    logits = np.take_along_axis(found.logits, order[:, None], 2).astype(np.float64)
+    exact = min(_EXACT_CLASSES, order.shape[1])
+    starts = np.unique(np.concatenate([np.arange(exact), np.linspace(exact, order.shape[1], _GROUPS + 1).astype(int)]))
+    sizes = np.diff(starts)
+    means = np.add.reduceat(logits, starts[:-1], axis=2) / sizes
+    return HeldOut(rows, order[:, :exact], means, np.log(sizes), found.log_weights, found.familiarity)
+
+
+def calibration_of(held: HeldOut, readout: str) -> Calibration:
+    level = familiarity_threshold(held.familiarity) if np.isfinite(held.familiarity).all() else None
+    return Calibration(fit_temperature(held), len(held), level, readout)
+
+
+def fit_temperature(held: HeldOut) -> float:
+    """The most probable T."""
+    # The rule of succession: n rows that are all right still leave this chance that the next is wrong.
+    doubt = 1 / (len(held) + 2)
+
+    def cost(log_temperature: float) -> float:
+        log_p = held.log_probabilities(math.exp(log_temperature))
+        # Capped, so that one wrong label or a class without examples cannot set T alone.
+        losses = (1 - doubt) * np.minimum(-log_p[:, 0], 20) + doubt * np.minimum(-logsumexp(log_p[:, 1:], 1), 1000)
+        return float(losses.sum()) + log_temperature**2 / (2 * _PRIOR_SPREAD**2)
+
+    return math.exp(minimize_scalar(cost, bounds=(-3, 3), method="bounded", options={"xatol": 1e-3}).x)
+
+
+def familiarity_threshold(familiarity: np.ndarray) -> float:
+    """The value that one familiar text in twenty falls under."""
+    rows = len(familiarity)
+    if rows * _UNFAMILIAR_SHARE >= 2:
+        return float(np.quantile(familiarity, _UNFAMILIAR_SHARE, method="lower"))
+    # Too few rows to count that far into the tail, so take a normal prediction bound.
+    spread = familiarity.std(ddof=1) * math.sqrt(1 + 1 / rows)
+    return float(familiarity.mean() + stdtrit(rows - 1, _UNFAMILIAR_SHARE) * spread)
+
+
+def _widened(array: np.ndarray, width: int, fill: float) -> np.ndarray:
+    padding = [(0, width - size if axis == 1 else 0) for axis, size in enumerate(array.shape)]
+    return np.pad(array, padding, constant_values=fill)
