@@ -107,6 +107,8 @@ TASKS = {
     "ag_news": Task("fancyzhx/ag_news", hub_labels={"Sci/Tech": "science and technology"}),
     "banking77": Task("mteb/banking77", hub_reading=_NAMED),
     "clinc150": Task("clinc/clinc_oos:plus"),
+    "amazon_counterfactual": Task("SetFit/amazon_counterfactual_en", hub_reading=_NAMED),
+    "tweet_offensive": Task("cardiffnlp/tweet_eval:offensive"),
 }
 
 

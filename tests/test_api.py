@@ -46,7 +46,7 @@ def test_the_reference_is_current():
 def test_a_model_shows_as_one_line(router, encoder):
     assert repr(router) == (
         f"RobertaForRetrievalAugmentedClassification({encoder!r}, 2 classes, 5 examples, "
-        "head='prototype', objective='r-l', fusion='none')"
+        "readout='mixture', head='prototype', objective='r-l', fusion='none')"
     )
 
 

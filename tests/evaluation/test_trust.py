@@ -1,43 +1,14 @@
 import numpy as np
 import pytest
-import torch
 
 from hf_retrieval_cls import evaluate_model, fit
-from hf_retrieval_cls.evaluation.trust import calibration_error, find_threshold
-from hf_retrieval_cls.training.calibration import fit_temperature
+from hf_retrieval_cls.evaluation.trust import calibration_error
 from tests.support import toy_rows
 
 
 def test_calibration_error():
     scores, correct = np.array([0.95, 0.95, 0.95, 0.55]), np.array([True, True, False, True])
     assert calibration_error(scores, correct) == pytest.approx(0.75 * (0.95 - 2 / 3) + 0.25 * 0.45)
-
-
-def test_the_temperature_that_made_the_labels_is_recovered():
-    torch.manual_seed(0)
-    logits = 6 * torch.randn(4000, 1, 5)
-    labels = torch.multinomial((logits[:, 0] / 2.5).softmax(1), 1)[:, 0]
-    assert fit_temperature(torch.zeros(4000, 1), logits, labels) == pytest.approx(2.5, rel=0.06)
-
-
-@pytest.mark.parametrize("margin", [3.0, 20.0, 40.0])
-def test_a_few_rows_that_are_all_right_do_not_give_certainty(margin):
-    logits = torch.tensor([[[margin, 0.0]]] * 6)
-    temperature = fit_temperature(torch.zeros(6, 1), logits, torch.zeros(6, dtype=torch.long))
-    # With z = margin / T, the cost is least where 6 z (sigmoid(z) - 7/8) = log T.
-    z = margin / temperature
-    assert 6 * z * (1 / (1 + np.exp(-z)) - 7 / 8) == pytest.approx(np.log(temperature), abs=0.01)
-
-
-def test_a_threshold_needs_evidence():
-    # With n of n right, the 90% lower bound is 0.1 ** (1 / n), which passes 0.95 at n = 45.
-    scores = np.linspace(1, 0.01, 100)
-    found = find_threshold(scores, np.arange(100) < 45, 0.95)
-    assert (found["coverage"], found["precision"]) == (0.45, 1.0) and scores[45] < found["threshold"] < scores[44]
-    assert found["precision_lower_bound"] == pytest.approx(0.1 ** (1 / 45))
-    assert "best precision" in find_threshold(scores, np.arange(100) < 44, 0.95)["reason"]
-    assert "at least 45 unseen rows" in find_threshold(scores[:44], np.ones(44, bool), 0.95)["reason"]
-    assert find_threshold(np.full(100, 0.9), np.arange(100) < 60, 0.95)["threshold"] is None
 
 
 def test_calibration_uses_only_rows_that_were_not_trained_on(encoder, caplog):

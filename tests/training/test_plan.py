@@ -17,17 +17,15 @@ ROWS = toy_rows(10)
 OTHERS = [row for row in toy_rows(6, seed=9) if row not in ROWS]
 
 
-@pytest.mark.parametrize("may_run_twice", [False, True])
 @pytest.mark.parametrize("guided", [{}, {"searches": True}, {"stops_early": True}])
 @pytest.mark.parametrize("evaluation", [None, OTHERS, OTHERS[:6]])
-def test_the_rows_that_calibrate_have_no_other_use(evaluation, guided, may_run_twice):
+def test_the_rows_that_calibrate_have_no_other_use(evaluation, guided):
     args = RetrievalTrainingArguments(calibrate=True)
-    options = {"searches": False, "may_run_twice": may_run_twice, **guided}
-    plan = make_plan(load_examples(ROWS), evaluation and load_examples(evaluation), args, **options)
-    assert (plan.second_run is not None) == (may_run_twice and evaluation is None)
-    calibrated = plan.second_run or plan
-    others = {*calibrated.training.texts, *calibrated.searching.texts, *plan.choosable.texts}
-    assert len(calibrated.calibrating) >= 5 and not others & set(calibrated.calibrating.texts)
+    plan = make_plan(
+        load_examples(ROWS), evaluation and load_examples(evaluation), args, **{"searches": False, **guided}
+    )
+    others = {*plan.training.texts, *plan.searching.texts, *plan.choosable.texts}
+    assert len(plan.calibrating) >= 5 and not others & set(plan.calibrating.texts)
     assert not set(plan.training.texts) & set(plan.searching.texts)
 
 
@@ -52,9 +50,13 @@ def test_rows_that_guided_a_search_are_not_unseen(encoder, tmp_path, caplog, opt
     assert "Measured on 9 rows" in (tmp_path / "README.md").read_text()
 
 
-def test_the_card_names_a_second_run(encoder, tmp_path):
-    fit(ROWS, encoder=encoder, head="prototype", output_dir=tmp_path)
-    assert "the calibration of a second run, which held out 6 of them" in (tmp_path / "README.md").read_text()
+@pytest.mark.parametrize(
+    ("folds", "words"),
+    [(None, "6 rows, by holding them out"), (2, "30 rows, by 2-fold cross-validation: 2 other runs")],
+)
+def test_the_card_says_which_run_was_calibrated(encoder, tmp_path, folds, words):
+    fit(ROWS, encoder=encoder, head="prototype", max_steps=1, folds=folds, output_dir=tmp_path)
+    assert f"calibrated on {words}" in (tmp_path / "README.md").read_text()
 
 
 def test_the_constructor_leaves_the_model_as_it_is(encoder, tmp_path):

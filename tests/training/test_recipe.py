@@ -1,11 +1,11 @@
 import pytest
 import torch
 
-from hf_retrieval_cls import RetrievalTrainer, UsageError, fit
+from hf_retrieval_cls import UsageError, fit
 from hf_retrieval_cls.core.model_options import DEFAULT_ENCODER, ModelOptions
 from hf_retrieval_cls.core.template import SINGLE_TEMPLATE
 from hf_retrieval_cls.data.examples import load_examples
-from hf_retrieval_cls.training import label_names, plan, recipe
+from hf_retrieval_cls.training import label_names, recipe
 from hf_retrieval_cls.training.label_names import descriptive_names
 from hf_retrieval_cls.training.label_words import choose_label_words
 from hf_retrieval_cls.training.meanings import MOOD_WORDS
@@ -30,10 +30,9 @@ def local(encoders, monkeypatch):
     ("rows", "flags", "kinds"),
     [
         (rows_of("Where is my card?"), {}, ["sentence", "prompt"]),
-        (rows_of("Where is my card?", classes=6), {}, ["sentence"]),
+        (rows_of("Where is my card?", classes=6), {}, ["sentence", "prompt"]),
         (rows_of("Where is my card?"), {"head": "prototype"}, ["sentence"]),
         (rows_of("Where is my card?", text_pair="It is lost"), {}, ["sentence", "pair", "prompt"]),
-        (rows_of("Where is my card?", classes=6, text_pair="It is lost"), {}, ["sentence", "pair"]),
         (rows_of("Wo bleibt meine Karte?"), {}, ["sentence", "multilingual"]),
         (rows_of("Wo bleibt meine Karte?", text_pair="Sie fehlt"), {}, ["sentence", "multilingual"]),
         (rows_of("Где моя карта?"), {}, ["multilingual"]),
@@ -41,7 +40,7 @@ def local(encoders, monkeypatch):
     ],
 )
 def test_only_candidates_that_can_win_are_tried(rows, flags, kinds):
-    assert recipe._candidates(load_examples(rows), ModelOptions(**flags))[0] == kinds
+    assert recipe._candidates(load_examples(rows), ModelOptions(**flags), may_prompt=True)[0] == kinds
 
 
 @pytest.mark.parametrize(("accuracies", "winner"), [((0.8, 0.75), "prompt"), ((0.9, 0.75), "sentence")])
@@ -89,10 +88,12 @@ def test_moods_have_a_template_of_their_own(local, monkeypatch, names, second, t
 
 def test_quality_follows_the_size_unless_it_is_given(local):
     def chosen(per_class, quality):
-        examples = load_examples(rows_of("where is my card " * 20, 6, per_class))
-        return recipe.choose_recipe(examples, examples, quality, {}, CPU).encoder
+        return recipe._encoders(load_examples(rows_of("where is my card " * 20, 6, per_class)), quality, CPU)[0][
+            "sentence"
+        ]
 
     assert chosen(5, None) == chosen(50, "best") == local["sentence"] != chosen(50, None) == chosen(5, "fast")
+    assert chosen(50, "instant") == local["sentence"] != chosen(150, "instant")
     with pytest.raises(UsageError, match="quality='good'"):
         fit(toy_rows(), quality="good")
 
@@ -113,15 +114,22 @@ def test_leave_one_out(encoder):
         (["NEG", "POS"], False, [MOOD_WORDS["negative"], MOOD_WORDS["positive"]]),
     ],
 )
-def test_names_with_a_known_meaning(encoder, labels, pairs, words):
-    assert list(choose_label_words(new_model(encoder, labels), None, None, pairs).values()) == words
+def test_names_with_a_known_meaning_count_only_where_the_examples_agree(encoder, labels, pairs, words):
+    built_in = dict(zip(labels, words, strict=True))
+    model = new_model(encoder, labels, head="prompt", objective="none", label_words=built_in)
+    texts = [row["text"] for row in toy_rows(8)]
+    keys, found = torch.from_numpy(model.encode(texts)), scores(model, texts).log()
+    leanings = found - found.mean(0)
+    assert choose_label_words(model, keys, leanings.argmax(1), pairs, True) == built_in
+    assert choose_label_words(model, keys, leanings.argmin(1), pairs, True) != built_in
+    assert pairs or choose_label_words(model, keys, leanings.argmax(1), pairs, False) != built_in
 
 
 def test_words_from_the_data_favour_their_own_class(encoders):
     rows = toy_rows(8)
     model = new_model(encoders("bert"), head="prompt", objective="none")
     batch = batch_of(model, rows)
-    words = choose_label_words(model, model(**batch, output_details=True).vectors, batch["labels"], False)
+    words = choose_label_words(model, model(**batch, output_details=True).vectors, batch["labels"], False, True)
     assert len({word for group in words.values() for word in group.split()}) == 24
     found = scores(
         new_model(encoders("bert"), head="prompt", objective="none", label_words=words), [r["text"] for r in rows]
@@ -221,18 +229,6 @@ def test_balancing_gives_each_class_the_same_weight(encoder, tmp_path):
     parts = [model.train()(**batch_of(model, part), add_term=True).loss for part in (rows[:2], rows[2:])]
     loss = trainer.compute_loss(model, next(iter(trainer.get_train_dataloader())))
     torch.testing.assert_close(loss, sum(parts) / 2)
-
-
-@pytest.mark.parametrize(
-    ("head", "most_rows", "trained", "steps"),
-    [("prompt", 6, 30, [60, 30]), ("prototype", 6, 30, [24, 24]), ("prototype", 5, 24, [24])],
-)
-def test_a_second_run_lets_a_small_run_train_on_every_row(encoder, monkeypatch, head, most_rows, trained, steps):
-    taken, train = [], RetrievalTrainer.train
-    monkeypatch.setattr(RetrievalTrainer, "train", lambda trainer: taken.append(train(trainer).global_step))
-    monkeypatch.setattr(plan, "_MOST_FOR_A_SECOND_RUN", most_rows)
-    state = fit(toy_rows(10), encoder=encoder, head=head).parts.store.memory
-    assert (len(state.used["training"]), state.calibration.rows, taken) == (trained, 6, steps)
 
 
 @pytest.mark.parametrize(("working", "frozen"), [(True, 1), (False, 0)])

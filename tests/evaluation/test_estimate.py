@@ -1,0 +1,101 @@
+"""What a model says of its own accuracy, and the threshold that it finds from one file."""
+
+import numpy as np
+import pytest
+
+from hf_retrieval_cls import UsageError, fit, load, reestimate
+from hf_retrieval_cls.core.interfaces import Logits
+from hf_retrieval_cls.evaluation.held_out import compact, fit_temperature
+from hf_retrieval_cls.evaluation.trust import find_threshold
+from hf_retrieval_cls.training import assessment
+from scripts.thresholds import false_promises
+from tests.support import toy_rows, write_lines
+
+ROWS = toy_rows(10)
+PLAIN = {"head": "prototype", "quality": "instant", "use_label_names": False}
+
+
+def held_out(logits, gold):
+    size = len(gold)
+    return compact(
+        Logits(np.zeros((size, 1)), np.array(logits)[:, None], np.zeros(size)), np.array(gold), np.arange(size)
+    )
+
+
+@pytest.mark.parametrize("classes", [5, 1000])
+def test_the_temperature_that_made_the_labels_is_recovered(classes):
+    generator = np.random.default_rng(0)
+    logits = 6 * generator.normal(size=(2000, classes))
+    held = held_out(logits, (logits / 2.5 + generator.gumbel(size=logits.shape)).argmax(1))
+    assert fit_temperature(held) == pytest.approx(2.5, rel=0.06)
+    assert held.logits.shape[2] < 200  # however many classes there are
+
+
+@pytest.mark.parametrize("margin", [3.0, 20.0, 40.0])
+def test_a_few_rows_that_are_all_right_do_not_give_certainty(margin):
+    temperature = fit_temperature(held_out([[margin, 0.0]] * 6, [0] * 6))
+    # With z = margin / T, the cost is least where 6 z (sigmoid(z) - 7/8) = log T.
+    z = margin / temperature
+    assert 6 * z * (1 / (1 + np.exp(-z)) - 7 / 8) == pytest.approx(np.log(temperature), abs=0.01)
+
+
+def test_a_threshold_needs_evidence():
+    # With n of n right, the lower bound at an error of e is e ** (1 / n). It passes 0.95 at n = 45 for one test at
+    # e = 0.1, and at n = 59 for each of two.
+    scores = np.linspace(1, 0.01, 100)
+    assert find_threshold(scores[:45], np.ones(45, bool), 0.95)["coverage"] == 1.0
+    assert "at least 45 unseen rows" in find_threshold(scores[:44], np.ones(44, bool), 0.95)["reason"]
+    found = find_threshold(scores, np.arange(100) < 59, 0.95)
+    assert (found["coverage"], found["precision"]) == (0.59, 1.0) and scores[59] < found["threshold"] < scores[58]
+    assert "at best" in find_threshold(scores, np.arange(100) < 58, 0.95)["reason"]
+    assert find_threshold(np.full(100, 0.9), np.arange(100) < 60, 0.95)["threshold"] is None
+
+
+@pytest.mark.parametrize(("rows", "lowest", "highest"), [(500, 0.94, 0.94), (100, 0.949, 0.949), (500, 0.7, 1.0)])
+def test_at_most_a_tenth_of_thresholds_promise_too_much(rows, lowest, highest):
+    assert false_promises(rows, lowest, highest, trials=300)["false"] <= 0.1
+
+
+def test_the_estimate_is_what_removing_each_row_gives(encoder, tmp_path, caplog):
+    rows = [*ROWS, *ROWS[:3]]  # copies leave together
+    model, right = fit(rows, encoder=encoder, output_dir=tmp_path, **PLAIN), 0
+    for row in rows:
+        model.remove_examples([example["id"] for example in model.examples() if example["text"] == row["text"]])
+        right += model.predict(row["text"])[0].label == row["label"]
+        model.undo()
+    estimate = load(tmp_path).estimate
+    assert 0 < right < 33 and (estimate["accuracy"], estimate["rows"]) == (right / 33, 33)
+    assert estimate["accuracy_interval"][0] < right / 33 < estimate["accuracy_interval"][1]
+    assert all(f"{right / 33:.1%}" in text for text in (caplog.text, (tmp_path / "README.md").read_text()))
+
+
+def test_no_fold_is_tested_on_a_text_that_it_trained_on(encoder, monkeypatch):
+    tested, score = [], assessment.score_held_out
+
+    def checked(readout, memory, encoded, gold, rows):
+        assert not memory.was_shaped_by(encoded.fingerprints).any() and len(memory.used["training"]) == 20
+        tested.extend(rows)
+        return score(readout, memory, encoded, gold, rows)
+
+    monkeypatch.setattr(assessment, "score_held_out", checked)
+    model = fit([*ROWS, *ROWS[:3]], encoder=encoder, max_steps=1, folds=3, freeze_layers=0)
+    assert sorted(tested) == list(range(33)) and len(model.parts.store.memory.used["training"]) == 30
+    assert model.estimate["rows"] == 33 and "3 other runs" in model.estimate["method"]
+    with pytest.raises(UsageError, match="0 examples that training did not use"):
+        reestimate(model)
+
+
+def test_a_run_that_holds_nothing_out_says_that_it_was_not_measured(encoder):
+    estimate = fit(ROWS, encoder=encoder, max_steps=1, calibrate=False).estimate
+    assert "the trained model was not measured" in estimate["method"] and estimate["ece"] is None
+
+
+def test_a_threshold_and_a_report_from_one_file_and_again_after_edits(command, encoder, tmp_path):
+    data, folder, report = write_lines(tmp_path / "rows.jsonl", toy_rows(20)), tmp_path / "m", tmp_path / "report.html"
+    flags = ["--encoder", encoder, "--head", "prototype", "--quality", "instant", "--report", report]
+    assert "Threshold" in command("train", data, "--output-dir", folder, "--target-precision", 0.5, *flags).err
+    assert "by leave-one-out" in report.read_text() and not load(folder).threshold_is_stale
+    assert "--target-precision 0.5" in command("memory", "relabel", folder, 0, "--label", "sport").err
+    assert load(folder).threshold_is_stale and load(folder).estimate["stale"]
+    assert "Threshold" in command("memory", "threshold", folder, "--target-precision", 0.5).out
+    assert not load(folder).threshold_is_stale and not load(folder).estimate["stale"]
