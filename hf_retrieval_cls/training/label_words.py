@@ -1,17 +1,18 @@
-"""Choosing a prompt's label words from the examples, for classes whose names the encoder would never fill in."""
+"""A prompt's label words: from the class names where they work, or else from the examples."""
 
 from itertools import permutations
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import linear, one_hot
 
-from ..core.errors import logger
+from ..core.errors import UsageError
 from ..core.template import compile_label_words
 from ..encoders.families import family_of
 from ..encoders.slots import pack_json
 from ..model.modeling import EncoderForRetrievalAugmentedClassification
-from .label_names import agreement, least_agreement
+from .label_names import agreement, descriptive_names, least_agreement
 from .meanings import MOOD_WORDS, answers_of, moods_of
 
 # Only words that the encoder finds likely here compete. Among all words, a few examples would pick by chance.
@@ -19,19 +20,31 @@ _CANDIDATES = 200
 _WORDS_PER_CLASS = 8
 
 
-def choose_label_words(
-    model: EncoderForRetrievalAugmentedClassification, keys: Tensor, labels: Tensor, pairs: bool, use_label_names: bool
-) -> dict[str, str]:
-    """`keys` are the untrained model's mask vectors."""
+def words_of_names(
+    model: EncoderForRetrievalAugmentedClassification, keys: Tensor, labels: Tensor, pairs: bool
+) -> tuple[dict[str, str], float] | None:
+    """What the class names mean as label words, and its accuracy, if the examples bear that out."""
     classes = model.labels
     moods = [MOOD_WORDS[mood] for mood in moods_of(classes)]
-    if use_label_names and (known := moods or (answers_of(classes) if pairs else [])):
-        built_in = dict(zip(map(str, classes), known, strict=True))
-        if _fits(model, built_in, keys, labels, least_agreement(len(keys)) if moods else 0.0):
-            return built_in
-        logger.warning(
-            "The examples do not bear out what the class names seem to mean, so their words are chosen anew."
-        )
+    known = moods or (answers_of(classes) if pairs else list(descriptive_names(classes).values()))
+    if len(known) < len(classes):
+        return None
+    words = dict(zip(map(str, classes), known, strict=True))
+    try:
+        set_label_words(model, words)
+    except UsageError:  # two names have the same tokens, or one has none
+        return None
+    logits, gold = word_logits(model, keys), labels.numpy()
+    if agreement(logits, gold[:, None] == range(len(classes))) <= (least_agreement(len(keys)) if moods else 0.0):
+        return None
+    return words, float((logits.argmax(1) == gold).mean())
+
+
+def choose_label_words(
+    model: EncoderForRetrievalAugmentedClassification, keys: Tensor, labels: Tensor, pairs: bool
+) -> dict[str, str]:
+    """From the examples alone. `keys` are the untrained model's mask vectors."""
+    classes = model.labels
     scores, words = _word_scores(model, keys)
     members = one_hot(labels, len(classes)).float()
     means = (members / members.sum(0).clamp(min=1)).T @ scores  # [classes, words]
@@ -62,13 +75,11 @@ def set_label_words(model: EncoderForRetrievalAugmentedClassification, words: di
 
 
 @torch.no_grad()
-def _fits(
-    model: EncoderForRetrievalAugmentedClassification, words: dict[str, str], keys: Tensor, labels: Tensor, least: float
-) -> bool:
-    set_label_words(model, words)
+def word_logits(model: EncoderForRetrievalAugmentedClassification, keys: Tensor) -> np.ndarray:
+    """[rows, classes], centred, since an encoder favours some words whatever the text."""
     keys = keys.to(model.device)
     logits = model.parts.mixture.head_logits(keys, torch.zeros_like(keys[:, None]))[:, 0].cpu().numpy()
-    return agreement(logits, one_hot(labels, len(words)).bool().numpy()) > least
+    return logits - logits.mean(0)
 
 
 @torch.no_grad()

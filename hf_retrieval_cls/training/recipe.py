@@ -22,7 +22,7 @@ from ..model.retriever import class_cosines
 from .arguments import RetrievalTrainingArguments
 from .batching import label_indices
 from .keys import encode_across_processes
-from .label_words import choose_label_words, set_label_words
+from .label_words import choose_label_words, set_label_words, word_logits, words_of_names
 from .meanings import mood_template, moods_of
 from .plan import TrainingPlan
 from .sampling import k_shot
@@ -48,10 +48,9 @@ _MOST_CHARACTERS = 80_000
 # About a minute of encoding.
 _MOST_INSTANT_CHARACTERS = 250_000
 QUALITIES = ("instant", *ENCODERS)
-# Frozen features flatter a sentence encoder: the others gain more from training, and 32 rows measure no more finely.
-_ALLOWANCE = 0.1
-# The candidates that get it, as the reason for a choice calls them.
-_GIVEN_ALLOWANCE = {"prompt": "prompt", "pair": "pair encoder"}
+# Untrained accuracy is a biased guide to trained accuracy. The pair encoder, and a prompt whose words come from the
+# class names, end up ahead from this far behind a sentence encoder. Any other prompt needs that lead to keep level.
+_ALLOWANCE, _NEEDED_LEAD = 0.1, 0.15
 _COMPARED_ROWS = 300
 _WORKING_PROMPT = 0.7
 _ENGLISH = re.compile(
@@ -72,6 +71,18 @@ class Recipe:
     encoded: Encoded | None = None
 
 
+@dataclass(frozen=True)
+class _Trial:
+    recipe: Recipe
+    accuracy: float
+    handicap: float
+    words: dict[str, str] | None = None
+
+    def __str__(self) -> str:
+        name = self.recipe.encoder + (" with the class names' words" if self.words else "")
+        return f"{name} {self.accuracy:.0%}" + (f" ({100 * self.handicap:+.0f})" if self.handicap else "")
+
+
 def choose_recipe(
     plan: TrainingPlan,
     classes: list[Label],
@@ -90,22 +101,23 @@ def choose_recipe(
         return Recipe(encoders[kinds[0]], f"No other encoder was tried, since {why}.{note}")
 
     sample = choosable.select(k_shot(choosable.labels, max(3, _COMPARED_ROWS // len(classes)), seed=0))
-    trials: dict[str, tuple[float, Recipe]] = {}
+    trials: list[_Trial] = []
     for candidate in [kind] if kind else kinds:
         try:
-            trials[candidate] = _trial(candidate, encoders[candidate], classes, sample, args)
+            trials += _trials(candidate, encoders[candidate], classes, sample, args)
         except UsageError as error:
             if not trials and (kind or candidate == kinds[-1]):
                 raise
             logger.warning("Passing over a candidate: %s", error)
-    allowance = _allowance(len(sample))
-    winner = max(trials, key=lambda name: trials[name][0] + (allowance if name in _GIVEN_ALLOWANCE else 0))
-    figures = ", ".join(f"{recipe.encoder} {accuracy:.0%}" for accuracy, recipe in trials.values())
-    reason = f"Leave-one-out accuracy before training: {figures}."
-    if late := " or ".join(title for name, title in _GIVEN_ALLOWANCE.items() if name in trials):
-        reason += f" A {late} may trail a sentence encoder by {100 * allowance:.0f} points."
-    recipe = replace(trials[winner][1], reason=reason + note, kind=winner, chosen_on=sample)
-    return _with_label_words(recipe, sample, args.use_label_names) if winner == "prompt" else recipe
+    winner = max(trials, key=lambda trial: trial.accuracy + trial.handicap)
+    reason = f"Accuracy before training, and the points allowed for what training adds: {', '.join(map(str, trials))}."
+    recipe = replace(winner.recipe, reason=reason + note, chosen_on=sample)
+    if recipe.kind == "prompt" and recipe.model and recipe.encoded:
+        keys, labels = torch.from_numpy(recipe.encoded.keys), torch.tensor(label_indices(classes, sample))
+        words = winner.words or choose_label_words(recipe.model, keys, labels, any(sample.text_pairs))
+        set_label_words(recipe.model, words)
+        return replace(recipe, flags=recipe.flags | {"label_words": words})
+    return recipe
 
 
 def _encoders(examples: Examples, quality: str | None, device: torch.device) -> tuple[dict[str, str], str]:
@@ -116,10 +128,6 @@ def _encoders(examples: Examples, quality: str | None, device: torch.device) -> 
         flag = "--encoder" if quality == "instant" else "--quality best"
         return ENCODERS["fast"], f" A small encoder keeps this much text quick; {flag} takes a larger one."
     return ENCODERS["best"], ""
-
-
-def _allowance(rows: int) -> float:
-    return _ALLOWANCE
 
 
 def leave_one_out(model: EncoderForRetrievalAugmentedClassification, keys: Tensor, labels: Tensor) -> float:
@@ -140,13 +148,8 @@ def layers_to_freeze(
     if model.config.head != "prompt" or model.config.fusion != "none":
         return 0, examples.select([])
     sample = examples.select(k_shot(examples.labels, max(2, 100 // len(examples.classes)), seed=0))
-    keys = torch.from_numpy(
-        encode_across_processes(model.parts.encoder, sample.texts, sample.text_pairs, False, known).keys
-    ).to(model.device)
-    with torch.no_grad():
-        logits = model.parts.mixture.head_logits(keys, torch.zeros_like(keys[:, None]))[:, 0].cpu()
-    # Centred, since an encoder favours some words whatever the text.
-    accuracy = ((logits - logits.mean(0)).argmax(1) == torch.tensor(label_indices(model.labels, sample))).float().mean()
+    keys = encode_across_processes(model.parts.encoder, sample.texts, sample.text_pairs, False, known).keys
+    accuracy = (word_logits(model, torch.from_numpy(keys)).argmax(1) == label_indices(model.labels, sample)).mean()
     return model.config.encoder_config.num_hidden_layers // 2 if accuracy >= _WORKING_PROMPT else 0, sample
 
 
@@ -165,9 +168,9 @@ def _candidates(examples: Examples, given: ModelOptions, *, may_prompt: bool) ->
     return [*kinds, "prompt"] if may_prompt else kinds, "the texts are English"
 
 
-def _trial(
+def _trials(
     kind: str, encoder: str, classes: list[Label], sample: Examples, args: RetrievalTrainingArguments
-) -> tuple[float, Recipe]:
+) -> list[_Trial]:
     pairs = any(sample.text_pairs)
     flags: dict[str, Any] = {"head": "prototype"}
     if kind == "pair":
@@ -182,19 +185,15 @@ def _trial(
         args.device
     )
     encoded = model.parts.encoder.encode(sample.texts, sample.text_pairs)
-    accuracy = leave_one_out(model, torch.from_numpy(encoded.keys), torch.tensor(label_indices(classes, sample)))
-    return accuracy, Recipe(encoder, "", flags, model=model, encoded=encoded)
+    keys, labels = torch.from_numpy(encoded.keys), torch.tensor(label_indices(classes, sample))
+    recipe = Recipe(encoder, "", flags, kind, model=model, encoded=encoded)
+    handicap = {"pair": _ALLOWANCE, "prompt": -_NEEDED_LEAD}.get(kind, 0.0)
+    trials = [_Trial(recipe, leave_one_out(model, keys, labels), handicap)]
+    if kind == "prompt" and args.use_label_names and (named := words_of_names(model, keys, labels, pairs)):
+        trials.append(_Trial(recipe, named[1], _ALLOWANCE, named[0]))
+    return trials
 
 
 def _stand_in_words() -> Iterator[str]:
     for length in count(1):
         yield from map(" ".join, combinations_with_replacement(ascii_lowercase, length))
-
-
-def _with_label_words(recipe: Recipe, sample: Examples, use_label_names: bool) -> Recipe:
-    model = recipe.model
-    assert model is not None and recipe.encoded is not None
-    keys, labels = torch.from_numpy(recipe.encoded.keys), torch.tensor(label_indices(model.labels, sample))
-    words = choose_label_words(model, keys, labels, any(sample.text_pairs), use_label_names)
-    set_label_words(model, words)
-    return replace(recipe, flags=recipe.flags | {"label_words": words})

@@ -7,7 +7,7 @@ from hf_retrieval_cls.core.template import SINGLE_TEMPLATE
 from hf_retrieval_cls.data.examples import load_examples
 from hf_retrieval_cls.training import label_names, recipe
 from hf_retrieval_cls.training.label_names import descriptive_names
-from hf_retrieval_cls.training.label_words import choose_label_words
+from hf_retrieval_cls.training.label_words import choose_label_words, words_of_names
 from hf_retrieval_cls.training.meanings import MOOD_WORDS
 from tests.support import LABELS, batch_of, filled, new_model, scores, toy_rows
 
@@ -43,19 +43,23 @@ def test_only_candidates_that_can_win_are_tried(rows, flags, kinds):
     assert recipe._candidates(load_examples(rows), ModelOptions(**flags), may_prompt=True)[0] == kinds
 
 
-@pytest.mark.parametrize(("accuracies", "winner"), [((0.8, 0.75), "prompt"), ((0.9, 0.75), "sentence")])
-def test_the_choice_is_printed_and_recorded(local, monkeypatch, caplog, tmp_path, accuracies, winner):
-    remaining = iter(accuracies)
+@pytest.mark.parametrize(
+    ("sentence", "with_names", "winner"), [(0.55, 0.3, "prompt"), (0.65, 0.5, "sentence"), (0.65, 0.6, "prompt")]
+)
+def test_the_choice_is_printed_and_recorded(local, monkeypatch, caplog, tmp_path, sentence, with_names, winner):
+    remaining, words = iter([sentence, 0.75]), {label: label for label in LABELS}
     monkeypatch.setattr(recipe, "leave_one_out", lambda *_: next(remaining))
+    monkeypatch.setattr(recipe, "words_of_names", lambda *_: (words, with_names))
     model = fit(toy_rows(), max_steps=1, output_dir=tmp_path)
     assert model.config.encoder_name == local[winner]
     assert model.config.head == {"prompt": "prompt", "sentence": "prototype"}[winner]
-    assert "Leave-one-out accuracy before training" in caplog.text and "75%" in (tmp_path / "README.md").read_text()
+    assert (model.config.label_words == words) == (with_names == 0.6)
+    assert "Accuracy before training" in caplog.text and "75%" in (tmp_path / "README.md").read_text()
 
 
 @pytest.mark.parametrize(
     ("accuracies", "winner", "pooling"),
-    [((0.7, 0.65, 0.6), "pair", "first"), ((0.7, 0.6, 0.65), "prompt", "mask"), ((0.8, 0.65, 0.6), "sentence", "mean")],
+    [((0.7, 0.65, 0.6), "pair", "first"), ((0.7, 0.6, 0.9), "prompt", "mask"), ((0.8, 0.65, 0.6), "sentence", "mean")],
 )
 def test_the_choice_for_pairs(local, monkeypatch, accuracies, winner, pooling):
     remaining = iter(accuracies)
@@ -111,6 +115,7 @@ def test_leave_one_out(encoder):
     [
         (["duplicate", "not_duplicate"], True, ["Yes", "No"]),
         (["Contradiction", "Entailment", "Neutral"], True, ["No", "Yes", "Maybe"]),
+        (["Soup", "rain_storm"], False, ["soup", "rain storm"]),
         (["NEG", "POS"], False, [MOOD_WORDS["negative"], MOOD_WORDS["positive"]]),
     ],
 )
@@ -120,16 +125,15 @@ def test_names_with_a_known_meaning_count_only_where_the_examples_agree(encoder,
     texts = [row["text"] for row in toy_rows(8)]
     keys, found = torch.from_numpy(model.encode(texts)), scores(model, texts).log()
     leanings = found - found.mean(0)
-    assert choose_label_words(model, keys, leanings.argmax(1), pairs, True) == built_in
-    assert choose_label_words(model, keys, leanings.argmin(1), pairs, True) != built_in
-    assert pairs or choose_label_words(model, keys, leanings.argmax(1), pairs, False) != built_in
+    assert words_of_names(model, keys, leanings.argmax(1), pairs) == (built_in, 1.0)
+    assert words_of_names(model, keys, leanings.argmin(1), pairs) is None
 
 
 def test_words_from_the_data_favour_their_own_class(encoders):
     rows = toy_rows(8)
     model = new_model(encoders("bert"), head="prompt", objective="none")
     batch = batch_of(model, rows)
-    words = choose_label_words(model, model(**batch, output_details=True).vectors, batch["labels"], False, True)
+    words = choose_label_words(model, model(**batch, output_details=True).vectors, batch["labels"], False)
     assert len({word for group in words.values() for word in group.split()}) == 24
     found = scores(
         new_model(encoders("bert"), head="prompt", objective="none", label_words=words), [r["text"] for r in rows]
