@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from .core.prediction import Neighbor as Neighbor
     from .core.prediction import Prediction as Prediction
     from .data.examples import read_examples as read_examples
+    from .estimator import RetrievalClassifier as RetrievalClassifier
     from .evaluation.audit import audit as audit
     from .evaluation.estimate import reestimate as reestimate
     from .evaluation.evaluation import evaluate_model as evaluate_model
@@ -37,6 +38,7 @@ _MODULES = {
     "RobertaForRetrievalAugmentedClassification": "model.modeling",
     "Prediction": "core.prediction",
     "Neighbor": "core.prediction",
+    "RetrievalClassifier": "estimator",
     "read_examples": "data.examples",
     "evaluate_model": "evaluation.evaluation",
     "reestimate": "evaluation.estimate",

@@ -18,7 +18,15 @@ is a few labelled texts, `encoder` is an encoder's name, and `model` was trained
 methods of their bases in transformers.
 """
 # For the package's own use.
-_PRIVATE = ("parts", "key_widths", "has_common_direction", "key_settings", "register_for_auto_class")
+_PRIVATE = (
+    "parts",
+    "key_widths",
+    "has_common_direction",
+    "layout",
+    "classifier",
+    "key_settings",
+    "register_for_auto_class",
+)
 
 
 def public_objects() -> Iterator[tuple[str, object]]:

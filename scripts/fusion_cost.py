@@ -42,8 +42,8 @@ def measure(data_dir: Path | None, k: int, batch: int) -> Record:
     plain, fused, concat = build(), build(fusion="ordered-mask", fusion_k=k), build(fusion="concat", fusion_k=k)
     texts = sorted((row["text"] for row in load_splits("sst2", data_dir, 16, 13).test), key=len)
     inputs = plain.tokenizer(texts[len(texts) // 2 :][:batch], padding=True, return_tensors="pt")
-    layout = plain.parts.encoder.segmenter.layout
-    segments = layout.split(inputs["input_ids"], inputs["attention_mask"])
+    layout = plain.config.layout
+    segments = plain.parts.encoder.segmenter.segments(texts[len(texts) // 2 :][:batch], [None] * batch)
     neighbors = fused.parts.encoder.retrieval.neighbor_vectors(segments)
 
     def fusion_alone() -> None:
@@ -61,12 +61,10 @@ def measure(data_dir: Path | None, k: int, batch: int) -> Record:
             with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
                 work()
             flops[name] = counter.get_total_flops() / batch
-    joined = layout.assemble(
-        segments, concat.parts.encoder.retrieval.neighbor_tokens(segments, concat.config.concat_max_length)
-    )
+    contexts = concat.parts.encoder.retrieval.neighbor_tokens(segments, concat.config.concat_max_length)
     return {
-        "tokens": layout.assemble(segments).input_ids.shape[1],
-        "concat_tokens": joined.input_ids.shape[1],
+        "tokens": max(len(row.ids) for row in map(layout.assemble, segments)),
+        "concat_tokens": max(len(row.ids) for row in map(layout.assemble, segments, contexts)),
         "ms_per_text": {name: round(1000 * value / batch, 2) for name, value in seconds.items()},
         "gflops_per_text": {name: round(value / 1e9, 3) for name, value in flops.items()},
     }

@@ -8,7 +8,7 @@ from .harness import accuracy, column, predicted_labels, run_benchmark, timed
 from .instant import UNTRAINED_KEYS, unlabelled_texts
 from .key_cache import reusing_keys
 from .records import ROOT, Record, fill_in, spread, table
-from .tasks import read_rows
+from .tasks import local_rows
 
 SPLITS = [(task, shots) for task in ("banking77", "clinc150") for shots in (5, 10)]
 METHODS = {
@@ -25,11 +25,7 @@ PUBLISHED = {
 
 
 def measure(data_dir: Path | None, method: str, task: str, shots: int) -> Record:
-    if data_dir is None:
-        raise SystemExit("These splits are not on the Hub. Give --data-dir, with TASK/official-5.jsonl and -10.")
-    train, pool, test = (
-        read_rows(data_dir / task / f"{name}.jsonl") for name in (f"official-{shots}", "train", "test")
-    )
+    train, pool, test = (local_rows(data_dir, task, name) for name in (f"official-{shots}", "train", "test"))
     if method == "unlabelled":
         with reusing_keys(UNTRAINED_KEYS):
             model = fit(train, quality="instant", unlabelled=unlabelled_texts(task, pool, test), disable_tqdm=True)

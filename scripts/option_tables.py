@@ -14,7 +14,7 @@ GROUPS = {"model": ModelOptions, "training": ScheduleOptions, "reading": ReadOpt
 
 def option_table(options: type) -> str:
     rows = []
-    for item in fields(options):
+    for item in filter(RULES.__contains__, fields(options)):
         choices = ", ".join(f"`{choice}`" for choice in RULES[item].get("choices", ()))
         meaning = RULES[item]["help"] + (f". Values: {choices}" if choices else "")
         rows.append([f"`{item.name}`", "" if item.default is None else f"`{item.default}`", meaning])

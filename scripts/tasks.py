@@ -153,6 +153,13 @@ def read_rows(path: Path) -> Rows:
         return [json.loads(line) for line in file]
 
 
+def local_rows(data_dir: Path | None, task: str, name: str) -> Rows:
+    """Of a set that has no Hub route here."""
+    if data_dir is None:
+        raise SystemExit(f"This needs --data-dir, with {task}/{name}.jsonl.")
+    return read_rows(data_dir / task / f"{name}.jsonl")
+
+
 def for_prompt(name: str, rows: Rows) -> Rows:
     """LM-BFF's touches to pairs: the first text loses its last character before "?", the second its capital."""
     template = TASKS[name].template

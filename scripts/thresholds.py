@@ -16,7 +16,7 @@ def false_promises(rows: int, lowest: float, highest: float, trials: int = 4000)
     for _ in range(trials):
         scores = generator.random(rows)
         correct = generator.random(rows) < lowest + (highest - lowest) * scores
-        if (threshold := find_threshold(scores, correct, TARGET)["threshold"]) is not None:
+        if (threshold := find_threshold(scores, np.where(correct, -1, scores), TARGET)["threshold"]) is not None:
             false += lowest + (highest - lowest) * (1 + threshold) / 2 < TARGET
             coverage += 1 - threshold
     return {"false": false / trials, "coverage": coverage / trials}

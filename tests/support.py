@@ -184,3 +184,12 @@ def run_without_package(code, folder, env=None):
     script.write_text(f"import sys, json\nsys.modules['hf_retrieval_cls'] = None\n{code}", encoding="utf-8")
     output = run_python(script, cwd=folder, env={"HF_MODULES_CACHE": str(folder / "modules"), **(env or {})}).stdout
     return json.loads(output.splitlines()[-1])
+
+
+def tagged_rows(count=40, seed=0):
+    generator, rows = random.Random(seed), {}
+    while len(rows) < count:
+        tags = sorted(generator.sample(LABELS, generator.choice([0, 1, 1, 2, 2])))
+        words = generator.sample(FILLERS, 2) + [word for tag in tags for word in generator.sample(TOPICS[tag][:3], 2)]
+        rows[" ".join(words)] = tags
+    return [{"text": text, "labels": tags} for text, tags in rows.items()]

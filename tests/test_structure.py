@@ -55,9 +55,9 @@ for module in pkgutil.iter_modules(core.__path__, "hf_retrieval_cls.core."):
     importlib.import_module(module.name)
 from tests.core.support import new_classifier
 classifier = new_classifier()
-classifier.add_examples("piano", "music", None, None)
+classifier.add_examples("piano", "music")
 core.memory_files.write_memory(pathlib.Path(sys.argv[1]), classifier.store.memory)
-print(classifier.predict("piano", None, 1, explain=False, progress=False)[0].label)
+print(classifier.predict("piano")[0].label)
 """
     assert run_python("-c", code, tmp_path).stdout == "music\n" and len(os.listdir(tmp_path)) == 3
 

@@ -33,17 +33,30 @@ def run(args: argparse.Namespace) -> None:
 def _summary(found: dict[str, Any], unit: str) -> str:
     sections = {
         "Same text, different labels": [
-            f"{item['text'][:80]!r}: " + ", ".join(f"{row['label']} ({unit} {row['line']})" for row in item["rows"])
+            f"{item['text'][:80]!r}: " + ", ".join(f"{_labels(row)} ({_place(row, unit)})" for row in item["rows"])
             for item in found["conflicts"]
         ],
         "Near-identical label names": [f"{first!r} and {second!r}" for first, second in found["similar_labels"]],
         "Tiny classes": [f"{item['label']}: {item['examples']}" for item in found["tiny_classes"]],
+        "Different labels, and the same to the encoder": [
+            "; ".join(_place(row, unit) for row in rows) for rows in found["indistinguishable"]
+        ],
         "Likely wrong labels, most likely first": [
-            f"{unit} {item['line']}: {item['label']} -> {item['suggested']}? {item['text'][:80]!r}"
+            f"{_place(item, unit)}: {_labels(item)} -> {item['suggested']}? {item['text'][:80]!r}"
             for item in found["suspects"]
         ],
     }
-    lines = [f"{found['rows']} examples in {found['classes']} classes"]
+    lines = [
+        f"{found['rows']} examples in {found['classes']} classes, {found['truncated_rows']} too long to read whole"
+    ]
     for title, items in sections.items():
         lines += ["", f"{title}: {len(items) or 'none'}", *(f"  {printable(item)}" for item in items)]
     return "\n".join(lines)
+
+
+def _place(row: dict[str, Any], unit: str) -> str:
+    return f"{unit} {row['line']}" + (f", id {row['id']}" if "id" in row else "")
+
+
+def _labels(row: dict[str, Any]) -> object:
+    return row.get("labels", row.get("label"))

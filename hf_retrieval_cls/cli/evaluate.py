@@ -6,10 +6,12 @@ from typing import Any
 
 from ..core.errors import UsageError, logger
 from ..core.formats import json_text
-from ..data.examples import load_examples
+from ..data.examples import examples_for
 from ..data.options import ReadOptions
 from .flags import Commands, add_command, add_reading, given
-from .models import editing, load_model
+from .models import editing, has_tags, load_model
+
+_FIGURES = ("accuracy", "micro_f1", "macro_f1", "matthews_correlation", "ece")
 
 
 def register(commands: Commands) -> None:
@@ -31,7 +33,7 @@ def run(args: argparse.Namespace) -> None:
         from ..core.folder import check_writable_file
 
         check_writable_file(args.report, args.data)
-    examples = load_examples(args.data, ReadOptions(**given(args)), split="test")
+    examples = examples_for(has_tags(args.model), args.data, ReadOptions(**given(args)), split="test")
 
     from ..evaluation.estimate import save_threshold
     from ..evaluation.evaluation import evaluate_model, record_results
@@ -60,7 +62,7 @@ def run(args: argparse.Namespace) -> None:
 def _summary(result: dict[str, Any]) -> str:
     from ..evaluation.trust import describe_target
 
-    lines = [f"{name:<22}{result[name]:.4f}" for name in ("accuracy", "macro_f1", "matthews_correlation", "ece")]
+    lines = [f"{name:<22}{result[name]:.4f}" for name in _FIGURES if name in result]
     lines.append(f"{'rows':<22}{result['rows']}")
     if result["seen_rows"] and result["unseen"]:
         lines.append(f"{'unseen accuracy':<22}{result['unseen']['accuracy']:.4f} on {result['unseen']['rows']} rows")

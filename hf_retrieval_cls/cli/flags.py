@@ -41,7 +41,7 @@ def spellings(name: str) -> list[str]:
 
 def add_options(parser: argparse.ArgumentParser, title: str, options: type) -> None:
     group = parser.add_argument_group(title)
-    for item in fields(options):
+    for item in filter(RULES.__contains__, fields(options)):
         rules, kind = RULES[item], RULES[item]["kind"]
         flag, *alias = spellings(item.name)
         about = rules["help"] + ("" if item.default is None else f" (default: {item.default})")

@@ -7,11 +7,13 @@ from collections.abc import Callable
 
 from ..core.errors import UsageError, listed, logger
 from ..core.labels import class_indices
-from ..data.examples import check_unique_ids, load_examples
+from ..data.examples import check_unique_ids, examples_for
 from ..data.options import ReadOptions
 from .flags import Commands, add_command, add_reading, given
-from .models import editing, load_model
+from .models import editing, has_tags, load_model
 from .output import check_output, write_rows
+
+_TAGS_HELP = "for tags, once for each, or '' for none"
 
 
 def register(commands: Commands) -> None:
@@ -34,15 +36,16 @@ def register(commands: Commands) -> None:
 
     parser = action("add", "add examples and print their ids; a new label is a new class", _add)
     parser.add_argument("data", metavar="DATA", nargs="?", help="a file of examples, or else --text and --label")
-    for flag in ("--text", "--text-pair", "--label", "--id"):
+    for flag in ("--text", "--text-pair", "--id"):
         parser.add_argument(flag)
+    parser.add_argument("--label", action="append", help=_TAGS_HELP)
     add_reading(parser)
     parser = action("remove", "remove examples", _remove)
     parser.add_argument("ids", metavar="ID", nargs="+")
     parser.add_argument("--purge", action="store_true", help="erase their texts from the history too, for good")
     parser = action("relabel", "give examples another label", _relabel)
     parser.add_argument("ids", metavar="ID", nargs="+")
-    parser.add_argument("--label", required=True)
+    parser.add_argument("--label", required=True, action="append", help=_TAGS_HELP)
 
     parser = action("rename-class", "rename a class", _rename)
     parser.add_argument("old", metavar="OLD")
@@ -72,22 +75,23 @@ def _list(args: argparse.Namespace) -> None:
     columns = list(rows[0]) if rows else ["id", "text", "label"]
     if args.label is not None:
         label = model.labels[class_indices([args.label], model.labels, "--label")[0]]
-        rows = [row for row in rows if row["label"] == label]
+        rows = [row for row in rows if label in row.get("labels", [row.get("label")])]
     write_rows(rows, columns, args.output, args.stdout)
 
 
 def _classes(args: argparse.Namespace) -> None:
     model = load_model(args.model)
-    counts = Counter(row["label"] for row in model.examples())
+    counts = Counter(label for example in model.classifier.store.memory.own_examples for label in example.labels)
     write_rows(({"label": label, "examples": counts[label]} for label in model.labels), [], None, args.stdout)
 
 
 def _add(args: argparse.Namespace) -> None:
     single = {"text": args.text, "text_pair": args.text_pair, "label": args.label, "id": args.id}
+    multi_label = has_tags(args.model)
     if args.data is not None and not any(single.values()):
-        examples = load_examples(args.data, ReadOptions(**given(args)))
+        examples = examples_for(multi_label, args.data, ReadOptions(**given(args)))
     elif args.data is None and args.text and args.label:
-        examples = load_examples([single])
+        examples = examples_for(multi_label, [single | {"label": _labels(args.label, multi_label)}])
     else:
         raise UsageError("Give either a DATA file, or --text with --label.")
     check_unique_ids(examples)
@@ -98,6 +102,10 @@ def _add(args: argparse.Namespace) -> None:
     write_rows(({"id": name} for name in ids), [], None, args.stdout)
 
 
+def _labels(given: list[str], multi_label: bool) -> str | list[str]:
+    return list(filter(str.strip, given)) if multi_label else given[-1]
+
+
 def _remove(args: argparse.Namespace) -> None:
     with editing(args.model) as model:
         model.remove_examples(args.ids, purge=args.purge)
@@ -106,7 +114,7 @@ def _remove(args: argparse.Namespace) -> None:
 
 def _relabel(args: argparse.Namespace) -> None:
     with editing(args.model) as model:
-        model.relabel(args.ids, args.label)
+        model.relabel(args.ids, [_labels(args.label, has_tags(args.model))] * len(args.ids))
     logger.info("Relabelled %d.", len(args.ids))
 
 

@@ -27,6 +27,13 @@ def load_model(name: str) -> "Model":
     return load(name)
 
 
+def has_tags(name: str) -> bool:
+    """Known before torch loads, so that a fault in the data comes back at once."""
+    from ..core.locating import saved_config
+
+    return bool(saved_config(name, {}).get("multi_label"))
+
+
 @contextmanager
 def editing(name: str) -> Iterator["Model"]:
     """The folder stays locked from load to save, so edits made at the same time queue up."""

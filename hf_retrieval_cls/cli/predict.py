@@ -8,8 +8,8 @@ from itertools import chain, islice
 from ..core.errors import logger
 from ..core.formats import JsonObject
 from ..data.columns import Columns
-from ..data.examples import Row, open_rows
 from ..data.options import ReadOptions
+from ..data.rows import Row, open_rows
 from .flags import Commands, add_command, add_reading, given
 from .models import load_model
 from .output import check_output, write_rows
@@ -22,6 +22,7 @@ def register(commands: Commands) -> None:
     parser.add_argument("model", metavar="MODEL")
     parser.add_argument("data", metavar="DATA", help="a data file, a .txt file with one text per line, or a folder")
     parser.add_argument("--explain", action="store_true", help="add the neighbors, and those of the runner-up")
+    parser.add_argument("--at-least-one", action=argparse.BooleanOptionalAction, help="give every text a tag")
     parser.add_argument("--output", metavar="F", help="a .jsonl, .json, .csv, .tsv or .xlsx file instead of stdout")
     parser.add_argument("--batch-size", type=int, default=32, metavar="N")
     add_reading(parser)
@@ -41,12 +42,17 @@ def run(args: argparse.Namespace) -> None:
         logger.warning("The model was trained on pairs, and %s has no pair column. See --pair-column.", table.name)
     if note := stale_threshold(model.parts.store.memory):
         logger.warning("%s", note)
-    names = _field_names(columns, args.explain)
+    names = _field_names(columns, args.explain, model.config.multi_label)
     counts: Counter[str] = Counter()
 
     def classify(share: Sequence[Row]) -> list[JsonObject]:
         method = model.explain if args.explain else model.predict
-        found = method([row.text for row in share], [row.text_pair for row in share], batch_size=args.batch_size)
+        found = method(
+            [row.text for row in share],
+            [row.text_pair for row in share],
+            batch_size=args.batch_size,
+            at_least_one=args.at_least_one,
+        )
         return [_record(row, prediction.to_dict(), names) for row, prediction in zip(share, found, strict=True)]
 
     def records() -> Iterator[JsonObject]:
@@ -64,18 +70,19 @@ def run(args: argparse.Namespace) -> None:
         deque(records(), maxlen=0)
     logger.info(
         "%d rows: %d truncated to %d tokens, %d unfamiliar, %d abstained on, %d blank.",
-        *(counts["rows"], counts["truncated"], model.config.max_length),
+        *(counts["rows"], counts["truncated"], model.config.layout.text_limit),
         *(counts[name] for name in ("unfamiliar", "abstained", "blank")),
     )
 
 
-def _field_names(columns: Columns, explain: bool) -> list[str]:
+def _field_names(columns: Columns, explain: bool, multi_label: bool) -> list[str]:
     names = ["id", "text"] if columns.id else ["text"]
     if columns.pair:
         names.append("text_pair")
-    names += ["label", "score", "best_label", "unfamiliar", "truncated"]
+    names += ["labels"] * multi_label + ["label", "score", "best_label", "unfamiliar", "truncated"]
     if explain:
-        names += ["neighbors", "runner_up", "runner_up_neighbors", "class_score", "unlisted"]
+        names += ["neighbors", "runner_up", "runner_up_neighbors", "class_score", "unlisted", "passage"]
+        names += ["tag_neighbors"] * multi_label
     return names
 
 

@@ -7,8 +7,10 @@ from ..core.errors import UsageError, logger, suggestion
 from ..core.labels import Label, check_classes
 from ..core.model_options import ModelOptions
 from ..core.options import check_fields, field_names
-from ..data.examples import load_examples, open_rows
+from ..data.examples import load_examples
 from ..data.options import ReadOptions
+from ..data.rows import open_rows
+from ..data.tags import row_tags
 from ..training.options import ScheduleOptions
 from .flags import Commands, add_command, add_options, add_reading, given, spellings
 from .models import start_transformers
@@ -83,12 +85,13 @@ def run(args: argparse.Namespace) -> None:
 
 def _read_descriptions(path: str) -> dict[Label, list[str]]:
     """A row with a blank text gives its class the name as its description."""
-    table, _, rows = open_rows(path, ReadOptions(), labelled=True, split="train")
+    table, columns, rows = open_rows(path, ReadOptions(), labelled=True, split="train")
     descriptions: dict[Label, list[str]] = {}
     for row in rows:
-        if row.label is not None:
-            descriptions.setdefault(row.label, []).append(row.text)
-        elif row.text:
+        labels = row_tags(list(map(row.cell, columns.label)), table.place(row.number))
+        for label in labels:
+            descriptions.setdefault(label, []).append(row.text)
+        if row.text and not labels:
             raise UsageError(f"{table.place(row.number)} has a description and no label. Give it one.")
     return descriptions
 

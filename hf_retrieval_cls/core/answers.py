@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from .explanation import explained
+from .explanation import Explainer
 from .interfaces import Encoded, Reading
 from .memory import Memory, Threshold, text_digest
 from .prediction import Prediction
@@ -13,23 +13,35 @@ from .prediction import Prediction
 DOUBT = 1e-9
 
 
-def answers(memory: Memory, encoded: Encoded, reading: Reading, *, apply_corrections: bool) -> list[Prediction]:
-    labels, lowest_familiar = memory.labels, memory.calibration.familiarity_threshold
-    threshold, predictions = memory.threshold or Threshold(0.0), []
-    for index, scores in enumerate(reading.probabilities.tolist()):
-        best, second = np.argsort(-reading.probabilities[index], kind="stable")[:2].tolist()
-        familiarity = float(reading.familiarity[index])
-        is_far = lowest_familiar is not None and familiarity < lowest_familiar
-        is_blank = not encoded.texts[index]
+def answers(
+    memory: Memory, encoded: Encoded, reading: Reading, *, apply_corrections: bool, at_least_one: bool | None = None
+) -> list[Prediction]:
+    labels, lowest_familiar, predictions = memory.labels, memory.calibration.familiarity_threshold, []
+    threshold = memory.threshold or Threshold(0.0)
+    if at_least_one is None:
+        at_least_one = memory.is_always_tagged and not threshold.score
+    for index, probabilities in enumerate(reading.probabilities):
+        order = np.argsort(-probabilities, kind="stable")
         correction = _correction(memory, encoded, index) if apply_corrections else None
         if correction is not None:
-            corrected_class = int(memory.label_indices[correction])
-            best, second = corrected_class, second if best == corrected_class else best
-            scores = [1.0 if position == best else DOUBT for position in range(len(labels))]
+            is_given = np.array([label in memory.examples[correction].labels for label in labels])
+            probabilities = np.where(is_given, 1.0, DOUBT)
+            order = order[np.argsort(~is_given[order], kind="stable")]
+        (best, second), scores = order[:2].tolist(), probabilities.tolist()
+        familiarity, chunks, text = float(reading.familiarity[index]), encoded.chunks[index], encoded.texts[index]
+        is_far = lowest_familiar is not None and familiarity < lowest_familiar
         unfamiliar = correction is None and (is_far or bool(encoded.unknown_share[index] > 0.5))
-        abstains = is_blank or scores[best] < threshold.score or (unfamiliar and threshold.abstain_unfamiliar)
+        count = int((probabilities >= memory.least_score).sum())
+        if not text or (unfamiliar and threshold.abstain_unfamiliar):
+            count = 0
+        elif not memory.multi_label:
+            count = min(count, 1)
+        elif at_least_one and correction is None:
+            count = max(count, 1)
+        given = order[:count].tolist()
         prediction = Prediction(
-            label=None if abstains else labels[best],
+            label=labels[best] if given else None,
+            labels=[labels[position] for position in given],
             score=scores[best],
             scores=dict(zip(labels, scores, strict=True)),
             best_label=labels[best],
@@ -37,10 +49,13 @@ def answers(memory: Memory, encoded: Encoded, reading: Reading, *, apply_correct
             familiarity=None if math.isnan(familiarity) else familiarity,
             unfamiliar=unfamiliar,
             truncated=bool(encoded.truncated[index]),
-            blank=is_blank,
+            blank=not text,
+            passage=chunks.passage(text) if chunks else None,
         )
         if reading.evidence is not None:
-            prediction = explained(prediction, memory, reading.evidence, index, (best, second), correction)
+            prediction = Explainer(memory, reading.evidence, index, correction).explained(
+                prediction, best, second, given
+            )
         predictions.append(prediction)
     return predictions
 

@@ -1,11 +1,12 @@
 """Predicting, explaining and editing, over any encoder and readout. The model's own methods document the arguments."""
 
 import copy
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from os import PathLike
+from typing import Protocol
 
 import numpy as np
-from tqdm.auto import tqdm
 
 from .answers import answers
 from .descriptions import Descriptions, described_classes
@@ -22,16 +23,19 @@ from .edits import (
     set_threshold,
 )
 from .errors import UsageError, listed, logger, shown, suggestion
+from .focus import focused
 from .formats import JsonObject
-from .inputs import Texts, as_list, one_each, plain_value, text_lists
-from .interfaces import Encoder, Readout
+from .inputs import Texts, as_list, is_single, one_each, plain_value, tags_each, text_lists
+from .interfaces import BATCH_SIZE, Encoded, Encoder, Reading, Readout
 from .labels import Label, class_indices, required_label
 from .memory import ExampleId, Memory
 from .prediction import Prediction
+from .progress import progress_bar
 from .store import Change, MemoryStore
+from .words import word_effects
 
 Ids = ExampleId | Iterable[ExampleId | None]
-Labels = Label | Iterable[Label]
+Labels = Label | Iterable[Label | Iterable[Label]]
 # Texts are encoded this many at a time, and searched in blocks of at most so many rows and cells, to bound memory use.
 _WINDOW = 4096
 _SEARCH_ROWS, _SEARCH_CELLS = 256, 1 << 23
@@ -46,27 +50,83 @@ class Classifier:
     store: MemoryStore
     after_edit: Callable[[], object] = lambda: None
 
-    def predict(
-        self, texts: Texts, text_pairs: Texts | None, batch_size: int, *, explain: bool, progress: bool
-    ) -> list[Prediction]:
-        first, second = text_lists(texts, text_pairs)
-        batch_size = _checked_batch_size(batch_size)
-        memory, predictions = self.store.memory, []
-        block_size = max(1, min(_SEARCH_ROWS, _SEARCH_CELLS // max(1, len(memory))))
-        with tqdm(
-            total=len(first), desc="Predicting", unit="text", disable=None if progress else True, leave=False
-        ) as bar:
-            for start in range(0, len(first), _WINDOW):
-                window = slice(start, start + _WINDOW)
-                encoded = self.encoder.encode(first[window], second[window], batch_size, bar.update)
-                for offset in range(0, len(encoded.texts), block_size):
-                    block = encoded[offset : offset + block_size]
-                    reading = self.readout.read(memory, block, explain=explain)
-                    predictions += answers(memory, block, reading, apply_corrections=self.readout.reads_labels)
-        return predictions
+    @property
+    def labels(self) -> list[Label]:
+        return self.store.memory.labels
 
-    def encode(self, texts: Texts, text_pairs: Texts | None, batch_size: int) -> np.ndarray:
-        return self.encoder.encode(*text_lists(texts, text_pairs), _checked_batch_size(batch_size)).keys
+    @property
+    def threshold(self) -> float | None:
+        memory = self.store.memory
+        return None if memory.threshold is None and not memory.multi_label else memory.least_score
+
+    @property
+    def threshold_is_stale(self) -> bool:
+        return stale_threshold(self.store.memory) is not None
+
+    @property
+    def estimate(self) -> JsonObject | None:
+        memory = self.store.memory
+        estimate = copy.deepcopy(memory.report.get("estimate"))
+        return estimate and {"stale": estimate.pop("revision") != memory.revision, **estimate}
+
+    def predict(
+        self,
+        texts: Texts,
+        text_pairs: Texts | None = None,
+        *,
+        batch_size: int = BATCH_SIZE,
+        progress: bool = False,
+        at_least_one: bool | None = None,
+    ) -> list[Prediction]:
+        return self._predict(texts, text_pairs, batch_size, progress, at_least_one, explain=False)
+
+    def explain(
+        self,
+        texts: Texts,
+        text_pairs: Texts | None = None,
+        *,
+        batch_size: int = BATCH_SIZE,
+        progress: bool = False,
+        at_least_one: bool | None = None,
+        words: bool = False,
+    ) -> Prediction | list[Prediction]:
+        first, second = text_lists(texts, text_pairs)
+        found = self._predict(first, second, batch_size, progress, at_least_one, explain=True)
+        if words:
+            found = list(map(self.with_words, found, first, second))
+        return found[0] if isinstance(texts, str) else found
+
+    def encode(self, texts: Texts, text_pairs: Texts | None = None, *, batch_size: int = BATCH_SIZE) -> np.ndarray:
+        encoded = self.encoder.encode(*text_lists(texts, text_pairs), _checked_batch_size(batch_size))
+        return focused(self.store.memory, encoded).keys
+
+    def answer(self, encoded: Encoded, *, explain: bool = False, at_least_one: bool | None = None) -> list[Prediction]:
+        """For texts that are encoded already, as when the same ones are asked about after each edit."""
+        memory, corrects = self.store.memory, self.readout.reads_labels
+        return [
+            prediction
+            for block, reading in self.readings(memory, encoded, explain=explain)
+            for prediction in answers(memory, block, reading, apply_corrections=corrects, at_least_one=at_least_one)
+        ]
+
+    def readings(self, memory: Memory, encoded: Encoded, *, explain: bool = False) -> Iterator[tuple[Encoded, Reading]]:
+        size = max(1, min(_SEARCH_ROWS, _SEARCH_CELLS // max(1, len(memory))))
+        for start in range(0, len(encoded.texts), size):
+            block = focused(memory, encoded[start : start + size])
+            yield block, self.readout.read(memory, block, explain=explain)
+
+    def with_words(self, prediction: Prediction, text: str, text_pair: str | None) -> Prediction:
+        memory = self.store.memory
+        if prediction.best_label not in memory.labels:  # another thread has dropped it since
+            return prediction
+
+        def scores_of(texts: list[str]) -> np.ndarray:
+            readings = self.readings(memory, self.encoder.encode(texts, [text_pair] * len(texts)))
+            return np.concatenate(
+                [found.probabilities[:, memory.labels.index(prediction.best_label)] for _, found in readings]
+            )
+
+        return replace(prediction, words=word_effects(prediction.passage or text, scores_of))
 
     def examples(self) -> list[JsonObject]:
         memory = self.store.memory
@@ -76,47 +136,52 @@ class Classifier:
                 "id": example.id,
                 "text": example.text,
                 **({"text_pair": example.text_pair} if has_pairs else {}),
-                "label": memory.classes[label].name,
+                **({"labels": list(example.labels)} if memory.multi_label else {"label": example.labels[0]}),
             }
-            for example, label in zip(memory.examples, memory.label_indices.tolist(), strict=True)
-            if example.kind == "example"
+            for example in memory.own_examples
         ]
 
-    def add_examples(self, texts: Texts, labels: Labels, text_pairs: Texts | None, ids: Ids | None) -> list[ExampleId]:
+    def add_examples(
+        self, texts: Texts, labels: Labels, text_pairs: Texts | None = None, *, ids: Ids | None = None
+    ) -> list[ExampleId]:
         first, second = text_lists(texts, text_pairs)
-        names = one_each(labels, len(first), "labels")
+        names = self._labels_each(labels, len(first), texts)
         given = [None] * len(first) if ids is None else one_each(as_list(ids, "ids"), len(first), "ids")
         if "" in first:
             raise UsageError(f"texts[{first.index('')}] is blank. Give a text, or leave the example out.")
         if not self.readout.reads_labels:
-            class_indices(names, self.store.memory.labels, f"{_BLIND}, so it cannot gain a class")
+            flat = [label for own in names for label in as_list(own, "labels")]
+            class_indices(flat, self.labels, f"{_BLIND}, so it cannot gain a class")
             logger.warning("%s, so the labels of these examples correct nothing.", _BLIND)
         if not first:
             return []
         encoded = self.encoder.encode(first, second)
-        after = self._edit(
+        after = self.edit(
             lambda memory: add(memory, encoded, names, given, correction=True),
             lambda before, after: _about_rows("add", after, range(len(before), len(after))),
         )
         return [example.id for example in after.examples[-len(first) :]]
 
     def relabel(self, ids: Ids, labels: Labels) -> None:
-        if not self.readout.reads_labels:
-            raise UsageError(f"{_BLIND}, so relabelling would change nothing. Train again with the defaults.")
+        self.check_reads_labels()
         given = as_list(ids, "ids")
-        names = one_each(labels, len(given), "labels")
+        names = self._labels_each(labels, len(given), ids)
         if given:
-            self._edit(
+            self.edit(
                 lambda memory: relabel(memory, given, names),
                 lambda _, after: _about_rows("relabel", after, rows_of(after, given)),
             )
 
-    def remove_examples(self, ids: Ids, *, purge: bool) -> None:
+    def check_reads_labels(self) -> None:
+        if not self.readout.reads_labels:
+            raise UsageError(f"{_BLIND}, so relabelling would change nothing. Train again with the defaults.")
+
+    def remove_examples(self, ids: Ids, *, purge: bool = False) -> None:
         given = as_list(ids, "ids")
         if not given:
             return
         if not purge:
-            self._edit(
+            self.edit(
                 lambda memory: remove(memory, given),
                 lambda before, _: _about_rows("remove", before, rows_of(before, given)),
             )
@@ -125,11 +190,11 @@ class Classifier:
 
     def rename_class(self, old: Label, new: Label) -> None:
         names = {"old": plain_value(old), "new": required_label(new, "The new name")}
-        self._edit(lambda memory: rename_class(memory, old, new), lambda *_: {"action": "rename-class", **names})
+        self.edit(lambda memory: rename_class(memory, old, new), lambda *_: {"action": "rename-class", **names})
 
     def merge_classes(self, labels: Labels, into: Label) -> None:
         sources, target = as_list(labels, "labels"), required_label(into, "into")
-        self._edit(
+        self.edit(
             lambda memory: merge_classes(memory, sources, target),
             lambda *_: {"action": "merge-classes", "labels": sources, "into": target},
         )
@@ -143,30 +208,25 @@ class Classifier:
                 "examples": len(before.own_examples) - len(after.own_examples),
             }
 
-        self._edit(lambda memory: drop_class(memory, label), summarize)
+        self.edit(lambda memory: drop_class(memory, label), summarize)
 
-    def describe_classes(self, descriptions: Descriptions) -> None:
-        described = described_classes(descriptions, self.store.memory.labels)
+    def describe_classes(self, label_descriptions: Descriptions) -> None:
+        described = described_classes(label_descriptions, self.store.memory.labels)
         labels = [label for label, texts in described.items() for _ in texts]
         if labels:
             encoded = self.encoder.encode(
                 [text for texts in described.values() for text in texts], [None] * len(labels)
             )
-            self._edit(
+            self.edit(
                 lambda memory: describe(revised(memory), encoded, labels),
                 lambda *_: {"action": "describe", "labels": list(described)},
             )
 
-    def set_threshold(self, threshold: float | None, abstain_unfamiliar: bool = False) -> None:
-        self._edit(
+    def set_threshold(self, threshold: float | None, *, abstain_unfamiliar: bool = False) -> None:
+        self.edit(
             lambda memory: set_threshold(memory, threshold, abstain_unfamiliar),
             lambda _, after: {"action": "threshold", "threshold": after.threshold and after.threshold.score},
         )
-
-    def estimate(self) -> JsonObject | None:
-        memory = self.store.memory
-        estimate = copy.deepcopy(memory.report.get("estimate"))
-        return estimate and {"stale": estimate.pop("revision") != memory.revision, **estimate}
 
     def history(self) -> list[JsonObject]:
         return [copy.deepcopy(entry.summary) for entry in self.store.snapshot()[1]]
@@ -178,13 +238,48 @@ class Classifier:
             logger.warning("Purged examples cannot be brought back, so only the purge's entry left the history.")
         return copy.deepcopy(summary)
 
-    def _edit(self, change: Change, summarize: Callable[[Memory, Memory], JsonObject]) -> Memory:
+    def edit(self, change: Change, summarize: Callable[[Memory, Memory], JsonObject]) -> Memory:
         before, after = self.store.edit(change, summarize)
         self.after_edit()
         _note_new_classes(before.labels, after.labels[len(before.labels) :])
         if stale_threshold(after) and not stale_threshold(before):
             logger.warning("%s", stale_threshold(after))
         return after
+
+    def _predict(
+        self,
+        texts: Texts,
+        pairs: Texts | None,
+        batch_size: int,
+        progress: bool,
+        at_least_one: bool | None,
+        *,
+        explain: bool,
+    ) -> list[Prediction]:
+        first, second = text_lists(texts, pairs)
+        batch_size, predictions = _checked_batch_size(batch_size), []
+        # Over the memory of this moment, whatever is edited meanwhile.
+        now = Classifier(self.encoder, self.readout, MemoryStore(self.store.memory))
+        with progress_bar("Predicting", len(first), progress) as advance:
+            for start in range(0, len(first), _WINDOW):
+                window = slice(start, start + _WINDOW)
+                encoded = self.encoder.encode(first[window], second[window], batch_size, advance)
+                predictions += now.answer(encoded, explain=explain, at_least_one=at_least_one)
+        return predictions
+
+    def _labels_each(self, labels: Labels, count: int, examples: object) -> list[object]:
+        if self.store.memory.multi_label:
+            return tags_each(labels, count, is_single(examples))
+        return one_each(labels, count, "labels")
+
+
+class Model(Protocol):
+    """What the Hugging Face classes and an exported model have in common."""
+
+    @property
+    def classifier(self) -> Classifier: ...
+
+    def save_pretrained(self, save_directory: str | PathLike[str]) -> None: ...
 
 
 def stale_threshold(memory: Memory) -> str | None:

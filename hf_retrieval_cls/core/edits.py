@@ -2,15 +2,16 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
-from itertools import count
+from itertools import count, islice
 
 import numpy as np
 
 from .errors import UsageError, listed, shown
-from .inputs import check_characters, plain_value
+from .focus import with_focus
+from .inputs import as_list, check_characters, plain_value
 from .interfaces import Encoded
 from .labels import ClassIndex, Label, check_class_count, class_indices, distinct_label, label_key, required_label
-from .memory import Example, ExampleId, Kind, LabelClass, Memory, Rows, Threshold
+from .memory import Example, ExampleId, Kind, LabelClass, Memory, Threshold
 
 
 def add(
@@ -18,25 +19,24 @@ def add(
 ) -> Memory:
     """An id of None is given out here. A correction decides for its own text; a training example does not."""
     new_ids, next_id = assign_ids(memory, ids)
-    memory, names = _with_classes(memory, labels)
+    memory, label_sets = _with_label_sets(memory, labels)
     if correction:
         memory = revised(memory)
     examples = tuple(
-        Example(example_id, text, pair, (name,), memory.revision if correction else 0)
-        for example_id, text, pair, name in zip(new_ids, encoded.texts, encoded.text_pairs, names, strict=True)
+        Example(example_id, text, pair, names, memory.revision if correction else 0)
+        for example_id, text, pair, names in zip(new_ids, encoded.texts, encoded.text_pairs, label_sets, strict=True)
     )
-    added = Rows(examples, encoded.keys, encoded.static_keys, encoded.fingerprints)
-    return replace(memory, rows=memory.rows + added, next_id=next_id)
+    return with_focus(replace(memory, rows=memory.rows + encoded.rows_of(examples), next_id=next_id), len(memory))
 
 
 def relabel(memory: Memory, ids: Sequence[object], labels: Sequence[object]) -> Memory:
     rows = rows_of(memory, ids)
-    memory, names = _with_classes(revised(memory), labels)
+    memory, label_sets = _with_label_sets(revised(memory), labels)
     examples = list(memory.examples)
-    for row, name in zip(rows, names, strict=True):
+    for row, names in zip(rows, label_sets, strict=True):
         if examples[row].kind != "example":
             raise UsageError(f"{shown(examples[row].id)} is no labelled example. Remove it, or add its text as one.")
-        examples[row] = replace(examples[row], labels=(name,), correction=memory.revision)
+        examples[row] = replace(examples[row], labels=names, correction=memory.revision)
     return memory.with_examples(examples)
 
 
@@ -73,10 +73,16 @@ def merge_classes(memory: Memory, sources: Sequence[object], into: object) -> Me
 
 
 def drop_class(memory: Memory, label: object) -> Memory:
-    """An example goes with its class unless it has another label too."""
+    """Examples go with their class. Those that had it as a tag only lose it."""
     (index,) = class_indices([label], memory.labels, "drop_class")
     name = memory.classes[index].name
-    kept = memory.with_rows([row for row, example in enumerate(memory.examples) if example.labels != (name,)])
+    kept = memory.with_rows(
+        [
+            row
+            for row, example in enumerate(memory.examples)
+            if example.labels != (name,) or (memory.multi_label and example.kind == "example")
+        ]
+    )
     return _without_classes(_with_labels_moved(kept, {name}, None), {name}, "drop_class")
 
 
@@ -89,7 +95,7 @@ def describe(memory: Memory, encoded: Encoded, labels: Sequence[object], kind: K
     examples = tuple(
         Example(next(ids), text, None, (name,), kind=kind) for text, name in zip(encoded.texts, names, strict=True)
     )
-    added = Rows(examples, encoded.keys, encoded.static_keys, encoded.fingerprints)
+    added = encoded.rows_of(examples)
     if kind == "name":
         described = {old.labels for old in memory.examples if old.kind == "description"}
         added = added.take([row for row, example in enumerate(examples) if example.labels not in described])
@@ -151,6 +157,15 @@ def _checked_id(example_id: object) -> ExampleId:
         raise UsageError(f"The id {shown(example_id)} is not valid. Give a name or a whole number.")
     check_characters(str(example_id), f"The id {shown(example_id)}")
     return example_id
+
+
+def _with_label_sets(memory: Memory, labels: Sequence[object]) -> tuple[Memory, list[tuple[Label, ...]]]:
+    """For tags, each of `labels` may be a list."""
+    given = [as_list(own, "labels") if memory.multi_label else [own] for own in labels]
+    flat = [required_label(label, f"labels[{index}]") for index, own in enumerate(given) for label in own]
+    memory, names = _with_classes(memory, flat)
+    spelled = iter(names)
+    return memory, [tuple(dict.fromkeys(islice(spelled, len(own)))) for own in given]
 
 
 def _with_classes(memory: Memory, labels: Sequence[object]) -> tuple[Memory, list[Label]]:

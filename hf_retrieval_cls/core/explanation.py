@@ -1,9 +1,8 @@
 """From a readout's evidence to the neighbors of one prediction."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
-
-import numpy as np
 
 from .interfaces import Evidence
 from .memory import Memory
@@ -19,74 +18,94 @@ class _Part(NamedTuple):
     contribution: float = 0.0
 
 
-def explained(
-    prediction: Prediction,
-    memory: Memory,
-    evidence: Evidence,
-    index: int,
-    classes: tuple[int, int],
-    correction: int | None,
-) -> Prediction:
-    """`index` is the text's place in the evidence, `classes` the best and the runner-up, and `correction` a row."""
-    (best, second), retrieved = classes, evidence.rows[index] >= 0
-    weights = dict(
-        zip(evidence.rows[index][retrieved].tolist(), evidence.weights[index][retrieved].tolist(), strict=True)
-    )
-    if not weights and correction is None:
-        return prediction
+@dataclass(frozen=True)
+class Explainer:
+    memory: Memory
+    evidence: Evidence
+    index: int  # the text's place in the evidence
+    correction: int | None  # the row that decided outright
 
-    def strongest(label: int, count: int) -> list[int]:
-        """Of a class's examples, or else of its descriptions: by their part in its score, then by closeness."""
-        rows = np.flatnonzero(memory.label_indices == label).tolist()
-        rows = [row for row in rows if memory.examples[row].kind == "example"] or [
-            row for row in rows if memory.examples[row].kind != "unlabelled"
-        ]
-        parts = weights if evidence.votes is None else {}
-        return sorted(rows, key=lambda row: (row not in parts, -parts.get(row, evidence.closeness[index, row])))[:count]
-
-    unlisted = dict.fromkeys(_UNLISTED.values(), 0.0)
-    if correction is not None:
-        parts = {correction: _Part(1.0, 1.0, 1.0)}
-    elif evidence.votes is not None:
-        votes = evidence.votes[index, retrieved, best].tolist()
-        parts = {row: _Part(weights[row], vote, weights[row] * vote) for row, vote in zip(weights, votes, strict=True)}
-    else:
-        ranked = strongest(best, evidence.listed)
-        parts = _shares_of_support([row for row in ranked if row in weights] or ranked[:1], weights, prediction.score)
-        for row, weight in weights.items():
-            if row not in parts and memory.label_indices[row] == best:
-                unlisted[_UNLISTED[memory.examples[row].kind]] += weight
-
-    def neighbor(row: int) -> Neighbor:
-        example = memory.examples[row]
-        part = parts.get(row, _Part(contribution=weights.get(row, 0.0) if evidence.votes is None else 0.0))
-        similarity = float(evidence.similarities[index, row])
-        kind = "example" if example.kind == "example" else "description"
-        return Neighbor(
-            example.id,
-            example.text,
-            example.labels[0],
-            part.weight,
-            part.score,
-            similarity,
-            example.text_pair,
-            part.contribution,
-            kind,
+    def explained(self, prediction: Prediction, best: int, second: int, given: list[int]) -> Prediction:
+        if not self._weights and self.correction is None:
+            return prediction
+        labels, scores = self.memory.labels, list(prediction.scores.values())
+        parts, rivals = self._parts(best, prediction.score), self._contributions(second)
+        unlisted = dict.fromkeys(_UNLISTED.values(), 0.0)
+        if self.correction is None:
+            for row, contribution in self._contributions(best).items():
+                if row not in parts:
+                    unlisted[_UNLISTED[self.memory.examples[row].kind]] += contribution
+        voters = {} if self.evidence.votes is None else parts
+        runners_up = {
+            row: voters.get(row, _Part(contribution=rivals.get(row, 0.0)))
+            for row in self._strongest(second, _RUNNER_UP_NEIGHBORS)
+        }
+        tags = given if self.memory.multi_label else []
+        return replace(
+            prediction,
+            neighbors=self._neighbors(parts, best),
+            runner_up_neighbors=self._neighbors(runners_up, second),
+            tag_neighbors={labels[tag]: self._neighbors(self._parts(tag, scores[tag]), tag) for tag in tags},
+            class_score=sum(part.contribution for part in parts.values()) + sum(unlisted.values()),
+            unlisted=unlisted,
         )
 
-    return replace(
-        prediction,
-        neighbors=[neighbor(row) for row in sorted(parts, key=lambda row: -parts[row].weight)],
-        runner_up_neighbors=[neighbor(row) for row in strongest(second, _RUNNER_UP_NEIGHBORS)],
-        class_score=sum(part.contribution for part in parts.values()) + sum(unlisted.values()),
-        unlisted=unlisted,
-    )
+    @cached_property
+    def _weights(self) -> dict[int, float]:
+        rows, weights = self.evidence.rows[self.index].tolist(), self.evidence.weights[self.index].tolist()
+        return {row: weight for row, weight in zip(rows, weights, strict=True) if row >= 0}
 
+    def _contributions(self, label: int) -> dict[int, float]:
+        """Under the kernel, the exact part of each retrieved example that has this label."""
+        if self.evidence.scales is None:
+            return {}
+        name, scale = self.memory.classes[label].name, float(self.evidence.scales[self.index, label])
+        return {
+            row: weight * scale for row, weight in self._weights.items() if name in self.memory.examples[row].labels
+        }
 
-def _shares_of_support(rows: list[int], contributions: dict[int, float], score: float) -> dict[int, _Part]:
-    """Weights that sum to 1, so that the score is the sum of `weight * score` under either readout."""
-    support = {row: max(contributions.get(row, 0.0), 0.0) for row in rows}
-    total = sum(support.values())
-    return {
-        row: _Part(support[row] / total if total else 1 / len(rows), score, contributions.get(row, 0.0)) for row in rows
-    }
+    def _strongest(self, label: int, count: int) -> list[int]:
+        """Of a class's examples, or else of its descriptions: by their part in its score, then by closeness."""
+        kinds = {row: self.memory.examples[row].kind for row in self.memory.members[label].tolist()}
+        rows = [row for row in kinds if kinds[row] == "example"] or [row for row in kinds if kinds[row] != "unlabelled"]
+        parts, closeness = self._contributions(label), self.evidence.closeness[self.index]
+        return sorted(rows, key=lambda row: (row not in parts, -parts.get(row, closeness[row])))[:count]
+
+    def _parts(self, label: int, score: float) -> dict[int, _Part]:
+        """Their weights sum to 1, so that the score is the sum of `weight * score` under either readout."""
+        if self.correction is not None:
+            return {self.correction: _Part(1.0, score, score)}
+        if self.evidence.votes is not None:
+            votes = self.evidence.votes[self.index, self.evidence.rows[self.index] >= 0, label].tolist()
+            return {
+                row: _Part(weight, vote, weight * vote)
+                for (row, weight), vote in zip(self._weights.items(), votes, strict=True)
+            }
+        ranked, contributions = self._strongest(label, self.evidence.listed), self._contributions(label)
+        parts = {row: contributions[row] for row in ranked if row in contributions} or dict.fromkeys(ranked[:1], 0.0)
+        support = sum(max(part, 0.0) for part in parts.values())
+        return {
+            row: _Part(max(part, 0.0) / support if support else 1 / len(parts), score, part)
+            for row, part in parts.items()
+        }
+
+    def _neighbors(self, parts: dict[int, _Part], label: int) -> list[Neighbor]:
+        neighbors, name = [], self.memory.classes[label].name
+        for row, part in parts.items():
+            example, chunks = self.memory.examples[row], self.memory.rows.chunks[row]
+            neighbors.append(
+                Neighbor(
+                    id=example.id,
+                    text=example.text,
+                    label=name if name in example.labels else next(iter(example.labels), None),
+                    similarity=float(self.evidence.similarities[self.index, row]),
+                    text_pair=example.text_pair,
+                    kind="example" if example.kind == "example" else "description",
+                    labels=list(example.labels),
+                    passage=chunks.passage(example.text) if chunks and example.text else None,
+                    weight=part.weight,
+                    score=part.score,
+                    contribution=part.contribution,
+                )
+            )
+        return neighbors

@@ -29,7 +29,7 @@ def memory_of(facts: JsonObject, records: JsonObject, arrays: Arrays) -> Memory:
     calibration = dict(facts["calibration"])
     score = calibration.pop("threshold", None)
     return Memory(
-        rows=Rows(examples, arrays["keys"], arrays["static_keys"], arrays["fingerprints"]),
+        rows=Rows(examples, arrays["keys"], arrays["static_keys"], arrays["fingerprints"], (None,) * len(examples)),
         classes=tuple(map(LabelClass, names, map(tuple, facts["outputs"]), arrays["name_keys"])),
         key_settings=facts["key_settings"],
         next_id=facts["next_id"],

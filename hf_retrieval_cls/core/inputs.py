@@ -42,6 +42,16 @@ def one_each(values: object, count: int, name: str) -> list[object]:
     return given
 
 
+def tags_each(values: object, count: int, is_one_example: bool) -> list[object]:
+    """Like `one_each`, where an example takes a list. A flat list for a lone text or id is its tags."""
+    given = as_list(values, "labels")
+    return (
+        [given]
+        if is_one_example and all(map(is_single, given))
+        else one_each(values if is_single(values) else given, count, "labels")
+    )
+
+
 def text_lists(texts: Texts, text_pairs: Texts | None) -> tuple[list[str], list[str | None]]:
     """Both arguments as lists of equal length. A missing text is empty, and a missing pair None."""
     first = as_list(texts, "texts")

@@ -7,11 +7,12 @@ from typing import Protocol
 
 import numpy as np
 
-from .memory import Memory, Rows
+from .memory import Chunks, Example, Memory, Rows
 
 BATCH_SIZE = 32
 # Stands for log(0) without making anything NaN.
 IMPOSSIBLE = -1e9
+_LISTS = ("texts", "text_pairs", "chunks")
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,7 @@ class Encoded:
 
     texts: list[str]
     text_pairs: list[str | None]
+    chunks: list[Chunks | None]
     keys: np.ndarray  # [texts, hidden]
     static_keys: np.ndarray  # [texts, query width or 0]
     fingerprints: np.ndarray  # [texts] hashes of the tokens that were read
@@ -30,19 +32,23 @@ class Encoded:
     @staticmethod
     def joined(parts: Sequence["Encoded"]) -> "Encoded":
         columns = {name: [getattr(part, name) for part in parts] for name in vars(parts[0])}
-        texts, pairs = (list(chain.from_iterable(columns.pop(name))) for name in ("texts", "text_pairs"))
-        return Encoded(texts, pairs, **{name: np.concatenate(arrays) for name, arrays in columns.items()})
+        texts, pairs, chunks = (list(chain.from_iterable(columns.pop(name))) for name in _LISTS)
+        return Encoded(texts, pairs, chunks, **{name: np.concatenate(arrays) for name, arrays in columns.items()})
 
     @staticmethod
     def of_rows(rows: Rows) -> "Encoded":
         """Without encoding them again. What the memory does not keep of a text is filled in as ordinary."""
         texts, pairs = [item.text or "" for item in rows.examples], [item.text_pair for item in rows.examples]
         flags = np.zeros(len(rows), bool), np.ones(len(rows), bool), np.zeros(len(rows))
-        return Encoded(texts, pairs, rows.keys, rows.static_keys, rows.fingerprints, *flags)
+        return Encoded(texts, pairs, list(rows.chunks), rows.keys, rows.static_keys, rows.fingerprints, *flags)
 
     def take(self, rows: np.ndarray) -> "Encoded":
         arrays = {name: values[rows] for name, values in vars(self).items() if isinstance(values, np.ndarray)}
-        return Encoded([self.texts[row] for row in rows], [self.text_pairs[row] for row in rows], **arrays)
+        texts, pairs, chunks = ([getattr(self, name)[row] for row in rows] for name in _LISTS)
+        return Encoded(texts, pairs, chunks, **arrays)
+
+    def rows_of(self, examples: Sequence[Example]) -> Rows:
+        return Rows(tuple(examples), self.keys, self.static_keys, self.fingerprints, tuple(self.chunks))
 
     def __getitem__(self, rows: slice) -> "Encoded":
         return Encoded(**{name: values[rows] for name, values in vars(self).items()})
@@ -54,11 +60,12 @@ class Evidence:
 
     rows: np.ndarray  # [texts, m] the retrieved examples; -1 where there is none
     weights: np.ndarray  # [texts, m]
-    # [texts, m, classes], whose weighted sum is the probabilities. Without any, a weight goes to its example's class.
+    # [texts, m, classes], whose weighted sum is the probabilities. Without any, a weight goes to its example's labels.
     votes: np.ndarray | None
     similarities: np.ndarray  # [texts, examples] cosines
     closeness: np.ndarray  # [texts, examples] what retrieval ranks by
     listed: int  # how many of them an explanation lists
+    scales: np.ndarray | None = None  # [texts, classes] without votes, the factor of a weight in each class's score
 
 
 @dataclass(frozen=True)
@@ -72,7 +79,7 @@ class Logits:
 
 @dataclass(frozen=True)
 class Reading:
-    probabilities: np.ndarray  # [texts, classes], calibrated
+    probabilities: np.ndarray  # [texts, classes], calibrated; for tags each stands alone
     familiarity: np.ndarray  # [texts], NaN where the memory was not consulted
     evidence: Evidence | None
 
@@ -86,6 +93,9 @@ class Encoder(Protocol):
         advance: Callable[[int], object] | None = None,
     ) -> Encoded:
         """In the order given. `advance` is told the size of each finished batch."""
+
+    def fingerprints(self, texts: Sequence[str], text_pairs: Sequence[str | None]) -> np.ndarray:
+        """Those of `encode`, without running the network."""
 
 
 class Readout(Protocol):

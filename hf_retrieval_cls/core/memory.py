@@ -34,7 +34,6 @@ class Example:
     text_pair: str | None
     labels: tuple[Label, ...]
     correction: int = 0  # the number of the edit that gave the labels; 0 for a training example
-    chunks: tuple[tuple[int, int], ...] = ()  # spans of characters with a key each; without any, the text has one key
     saved_digest: str | None = None  # stands in for the text in a copy without texts
     kind: Kind = "example"
 
@@ -46,7 +45,6 @@ class Example:
             text_pair=record.get("text_pair"),
             labels=tuple(record["labels"]),
             correction=record.get("correction", 0),
-            chunks=tuple((start, end) for start, end in record.get("chunks", ())),
             saved_digest=record.get("digest"),
             kind=record.get("kind", "example"),
         )
@@ -55,7 +53,6 @@ class Example:
         optional = {
             "text_pair": self.text_pair,
             "correction": self.correction,
-            "chunks": self.chunks,
             "digest": self.saved_digest,
             "kind": None if self.kind == "example" else self.kind,
         }
@@ -69,13 +66,23 @@ class Example:
         return f"{json_text(self.to_record())}\n".encode()
 
     @property
-    def key_count(self) -> int:
-        return len(self.chunks) or 1
-
-    @property
     def digest(self) -> str | None:
         """None only in a format-1 copy without texts."""
         return self.saved_digest if self.text is None else text_digest(self.text, self.text_pair)
+
+
+@dataclass(frozen=True, eq=False)
+class Chunks:
+    """The parts of a text that is longer than the encoder reads at once."""
+
+    spans: tuple[tuple[int, int], ...]  # of characters
+    weights: tuple[float, ...]  # their shares in the text's key
+    keys: np.ndarray  # [chunks, hidden]
+
+    def passage(self, text: str) -> str:
+        """The one that counts most."""
+        start, end = self.spans[int(np.argmax(self.weights))]
+        return text[start:end].strip()
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,9 +90,10 @@ class Rows:
     """Examples, with what the encoder made of them."""
 
     examples: tuple[Example, ...]
-    keys: np.ndarray  # [keys, hidden] the trained encoder's vectors, example after example
+    keys: np.ndarray  # [examples, hidden] the trained encoder's vectors
     static_keys: np.ndarray  # [examples, query width or 0] the frozen encoder's vectors
     fingerprints: np.ndarray  # [examples] hashes of the tokens that the encoder read
+    chunks: tuple[Chunks | None, ...]
 
     def __len__(self) -> int:
         return len(self.examples)
@@ -96,15 +104,13 @@ class Rows:
             np.concatenate([self.keys, other.keys]),
             np.concatenate([self.static_keys, other.static_keys]),
             np.concatenate([self.fingerprints, other.fingerprints]),
+            self.chunks + other.chunks,
         )
 
     def take(self, rows: Sequence[int]) -> "Rows":
-        chosen = key_rows = list(rows)
-        if len(self.keys) > len(self):
-            starts = np.cumsum([0, *(example.key_count for example in self.examples)])
-            key_rows = [key_row for row in chosen for key_row in range(starts[row], starts[row + 1])]
-        examples = tuple(self.examples[row] for row in chosen)
-        return Rows(examples, self.keys[key_rows], self.static_keys[chosen], self.fingerprints[chosen])
+        chosen = list(rows)
+        examples, chunks = tuple(self.examples[row] for row in chosen), tuple(self.chunks[row] for row in chosen)
+        return Rows(examples, self.keys[chosen], self.static_keys[chosen], self.fingerprints[chosen], chunks)
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,6 +126,8 @@ class Calibration:
     rows: int = 0  # how many set it; 0 if scores are not calibrated
     familiarity_threshold: float | None = None
     readout: str = "mixture"  # the one that it was fitted to
+    offset: float = 0.0  # joins a tag's logit
+    tag_threshold: float = 0.5  # the probability from which a tag is given
 
 
 @dataclass(frozen=True)
@@ -136,6 +144,14 @@ class KernelSettings:
     balance: float = 0.5  # the power of a class's size that divides its score
     center: Sequence[float] = ()  # is taken from every key. It stays as it is under edits, so far examples have no say.
 
+    def units(self, keys: np.ndarray) -> np.ndarray:
+        return normalized(keys - np.array(self.center, np.float32) if self.center else keys)
+
+
+def normalized(vectors: np.ndarray) -> np.ndarray:
+    # What rounding leaves of an empty sum stays short.
+    return vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-4)
+
 
 @dataclass(frozen=True, eq=False)
 class Memory:
@@ -144,6 +160,7 @@ class Memory:
     rows: Rows
     classes: tuple[LabelClass, ...]
     key_settings: JsonObject  # the config's values under which the keys are valid
+    multi_label: bool = False
     next_id: int = 0
     edits: int = 0  # how many were ever made
     revision: int = 0  # the number of the last edit in force that can change a score
@@ -154,14 +171,23 @@ class Memory:
     report: JsonObject = field(default_factory=dict)  # training settings and measured results, for the model card
 
     @classmethod
-    def empty(cls, labels: Sequence[Label], outputs: int, widths: tuple[int, int], key_settings: JsonObject) -> Self:
+    def empty(
+        cls,
+        labels: Sequence[Label],
+        outputs: int,
+        widths: tuple[int, int],
+        key_settings: JsonObject,
+        multi_label: bool = False,
+    ) -> Self:
         """The first `outputs` classes have a head output each. `widths` are those of keys and static keys."""
         keys, static_keys = (np.zeros((0, width), np.float32) for width in widths)
         classes = tuple(
             LabelClass(label, (index,) if index < outputs else (), np.zeros(widths[0], np.float32))
             for index, label in enumerate(labels)
         )
-        return cls(Rows((), keys, static_keys, np.zeros(0, np.int64)), classes, key_settings)
+        return cls(
+            Rows((), keys, static_keys, np.zeros(0, np.int64), ()), classes, key_settings, multi_label
+        ).unmeasured()
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -189,12 +215,49 @@ class Memory:
         return np.stack([label_class.name_key for label_class in self.classes])
 
     @cached_property
-    def label_indices(self) -> np.ndarray:
-        """[examples] each one's class, for code that takes one label and one key per example."""
-        if len(self.rows.keys) != len(self) or any(len(example.labels) != 1 for example in self.examples):
-            raise UsageError("This memory has tags or texts in chunks, which this code cannot score. Upgrade it.")
+    def memberships(self) -> tuple[np.ndarray, np.ndarray]:
+        """The row and the class of every label that an example has."""
         index = {label: position for position, label in enumerate(self.labels)}
-        return np.array([index[example.labels[0]] for example in self.examples], np.int64)
+        rows = np.repeat(np.arange(len(self)), [len(example.labels) for example in self.examples])
+        return rows, np.array([index[label] for example in self.examples for label in example.labels], np.int64)
+
+    @cached_property
+    def members(self) -> list[np.ndarray]:
+        """Each class's rows."""
+        rows, classes = self.memberships
+        ends = np.bincount(classes, minlength=len(self.classes)).cumsum()
+        return np.split(rows[np.argsort(classes, kind="stable")], ends)[:-1]
+
+    @cached_property
+    def label_matrix(self) -> np.ndarray:
+        """[examples, classes]."""
+        matrix = np.zeros((len(self), len(self.classes)), bool)
+        matrix[self.memberships] = True
+        return matrix
+
+    @property
+    def targets(self) -> np.ndarray:
+        """[examples] each one's class, or for tags the `label_matrix`."""
+        return self.label_matrix if self.multi_label else self.memberships[1]
+
+    @cached_property
+    def passage_units(self) -> tuple[np.ndarray, np.ndarray]:
+        """The unit keys of every short example and of every chunk of a long one, and where each example's start."""
+        groups = [
+            found.keys if found else key[None] for key, found in zip(self.rows.keys, self.rows.chunks, strict=True)
+        ]
+        return self.kernel.units(np.concatenate(groups)), np.cumsum([0, *map(len, groups[:-1])])
+
+    @cached_property
+    def is_always_tagged(self) -> bool:
+        return all(example.labels for example in self.examples)
+
+    @property
+    def least_score(self) -> float:
+        """What a label or a tag needs to be given."""
+        if self.threshold and self.threshold.score:
+            return self.threshold.score
+        return self.calibration.tag_threshold if self.multi_label else 0.0
 
     @cached_property
     def corrections(self) -> list[int]:
@@ -226,8 +289,8 @@ class Memory:
         """The same rows, described anew."""
         return replace(self, rows=replace(self.rows, examples=tuple(examples)))
 
-    def with_keys(self, keys: np.ndarray) -> Self:
-        return replace(self, rows=replace(self.rows, keys=keys))
+    def with_keys(self, keys: np.ndarray, chunks: Sequence[Chunks | None] | None = None) -> Self:
+        return replace(self, rows=replace(self.rows, keys=keys, chunks=tuple(chunks or self.rows.chunks)))
 
     def with_name_keys(self, name_keys: np.ndarray) -> Self:
         classes = (replace(old, name_key=key) for old, key in zip(self.classes, name_keys, strict=True))
@@ -243,10 +306,15 @@ class Memory:
         """Only these rows, in this order."""
         return replace(self, rows=self.rows.take(rows))
 
+    def with_readout(self, readout: str) -> Self:
+        return replace(self, calibration=replace(self.calibration, readout=readout))
+
     def unmeasured(self) -> Self:
         """Without all that was set or measured for other scores."""
         report = {name: value for name, value in self.report.items() if name not in ("estimate", "results")}
-        return replace(self, calibration=Calibration(), threshold=None, kernel=KernelSettings(), report=report)
+        # Tags do not compete, so a rare one needs less help.
+        kernel = KernelSettings(balance=0.25) if self.multi_label else KernelSettings()
+        return replace(self, calibration=Calibration(), threshold=None, kernel=kernel, report=report)
 
     def without_kinds(self, *kinds: Kind) -> Self:
         kept = [row for row, example in enumerate(self.examples) if example.kind not in kinds]

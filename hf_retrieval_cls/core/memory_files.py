@@ -11,13 +11,12 @@ from safetensors.numpy import load, save_file
 
 from .formats import FORMAT_VERSION, JsonObject, check_format, json_text
 from .history import Edit, Entry, History
-from .memory import USES, Calibration, Example, KernelSettings, LabelClass, Memory, Rows, Threshold
+from .memory import USES, Calibration, Chunks, Example, KernelSettings, LabelClass, Memory, Rows, Threshold
 
 FACTS, EXAMPLES, KEYS = "memory_config.json", "memory_examples.jsonl", "memory_keys.safetensors"
 HISTORY, HISTORY_KEYS = "memory_history.jsonl", "memory_history.safetensors"
 MEMORY_FILES, HISTORY_FILES = (FACTS, EXAMPLES, KEYS), (HISTORY, HISTORY_KEYS)
 Arrays = dict[str, np.ndarray]
-_ROW_ARRAYS = ("keys", "static_keys", "fingerprints")
 
 
 @dataclass(frozen=True)
@@ -78,7 +77,7 @@ def write_history(folder: Path, history: History) -> None:
         undo = entry.undo
         readable = {
             "threshold": undo.threshold and asdict(undo.threshold),
-            "inserted": [example.to_record() for example in undo.inserted.examples],
+            "inserted": list(map(_record, undo.inserted.examples, undo.inserted.chunks)),
             "inserted_classes": [_class_record(label_class) for label_class in undo.inserted_classes],
         }
         records.append({**entry.summary, "undo": {**vars(undo), **readable}})
@@ -113,7 +112,7 @@ def read_history(locate: Callable[[str], Path], memory: Memory) -> History:
 
 
 def _facts(memory: Memory) -> JsonObject:
-    plain = ("next_id", "edits", "revision", "report", "key_settings")
+    plain = ("multi_label", "next_id", "edits", "revision", "report", "key_settings")
     return {
         "format_version": FORMAT_VERSION,
         "classes": [_class_record(label_class) for label_class in memory.classes],
@@ -140,15 +139,37 @@ def _classes(records: Iterable[JsonObject], name_keys: np.ndarray) -> tuple[Labe
 
 
 def _row_arrays(rows: Rows) -> Arrays:
-    return {name: getattr(rows, name) for name in _ROW_ARRAYS}
+    """The keys of the chunks follow those of the examples."""
+    of_chunks = [found.keys for found in rows.chunks if found]
+    keys = np.concatenate([rows.keys, *of_chunks]) if of_chunks else rows.keys
+    return {"keys": keys, "static_keys": rows.static_keys, "fingerprints": rows.fingerprints}
 
 
-def _rows(records: Iterable[JsonObject], arrays: Arrays) -> Rows:
-    return Rows(tuple(map(Example.from_record, records)), *(arrays[name] for name in _ROW_ARRAYS))
+def _rows(lines: Iterable[JsonObject], arrays: Arrays) -> Rows:
+    records, keys = list(lines), arrays["keys"]
+    chunks: list[Chunks | None] = [None] * len(records)
+    start = len(records)
+    for row, record in enumerate(records):
+        if found := record.get("chunks"):
+            spans, weights = tuple((chunk[0], chunk[1]) for chunk in found), tuple(chunk[2] for chunk in found)
+            chunks[row], start = Chunks(spans, weights, keys[start : start + len(found)]), start + len(found)
+    examples = tuple(map(Example.from_record, records))
+    return Rows(examples, keys[: len(records)], arrays["static_keys"], arrays["fingerprints"], tuple(chunks))
+
+
+def _record(example: Example, chunks: Chunks | None) -> JsonObject:
+    if chunks is None:
+        return example.to_record()
+    return example.to_record() | {
+        "chunks": [[*span, weight] for span, weight in zip(chunks.spans, chunks.weights, strict=True)]
+    }
 
 
 def _example_lines(memory: Memory) -> bytes:
-    return b"".join([example.json_line for example in memory.examples])
+    rows = zip(memory.examples, memory.rows.chunks, strict=True)
+    return b"".join(
+        [f"{json_text(_record(one, chunks))}\n".encode() if chunks else one.json_line for one, chunks in rows]
+    )
 
 
 def _save_arrays(arrays: Arrays, path: Path) -> None:

@@ -10,6 +10,7 @@ DEFAULT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 OBJECTIVES = ("none", "static", "joint", "em-l", "r-l")
 FUSIONS = ("none", "reranker", "ordered-mask", "search", "concat")
 READOUTS = ("kernel", "mixture")
+POOLINGS = ("mean", "first", "mask", "max", "mean-sqrt", "weighted-mean", "last")
 HEADS = ("cls", "prompt", "prototype")
 CANDIDATES = ("none", "reranker", "ordered-mask")
 PROJECTIONS = ("query", "key", "value")
@@ -24,8 +25,12 @@ class ModelOptions:
     template: str | None = option(None, str, "a prompt with {text}, {mask} and, for pairs, {text_pair}")
     blend_pairs: bool = option(False, bool, "drop the first text's full stop and the second's opening capital")
     label_words: dict[str, str] | None = option(None, dict, "each class's word for the mask; by default its name")
-    pooling: str | None = option(None, str, "how tokens become one vector", choices=("mean", "first", "mask"))
-    max_length: int = option(256, int, "tokens per input, template included", least=8)
+    pooling: str | None = option(None, str, "how tokens become one vector", choices=POOLINGS)
+    prefix: str | None = option(None, str, "put before every text, as 'query: ' for e5; by default the encoder's own")
+    long_texts: str | None = option(
+        None, str, "by default chunk: read 8 times max_length", choices=("chunk", "truncate")
+    )
+    max_length: int = option(256, int, "tokens per input or chunk, template included", least=8)
 
     num_neighbors: int = option(5, int, "m, the examples in the mixture, and those that an explanation lists", least=1)
     use_memory_labels: bool = option(True, bool, "let the memory's labels vote; off is the paper's setting")
@@ -56,6 +61,7 @@ class ModelOptions:
     concat_max_length: int = option(512, int, "tokens per input with concatenated neighbors", least=8)
     query_encoder: str | None = option(None, str, "the frozen encoder; by default the corpus's or the model's own")
     query_layers: int | None = option(None, int, "first layers that it keeps; by default a third", least=1)
+    multi_label: bool = False  # its flag is among the reading options
 
     def check_options(self) -> None:
         check_fields(self, ModelOptions)

@@ -15,7 +15,7 @@ class Neighbor:
     Attributes:
         id: The example's id, which `relabel` and `remove_examples` take.
         text: Its text, or None in a copy without texts.
-        label: Its label.
+        label: Its label. Of several tags, the one that it speaks for here.
         weight: Its share among `Prediction.neighbors`, which sum to 1. In the mixture it is P(z | x).
         score: In the mixture P(predicted label | x, z), and under the kernel the prediction's own score. None for an
             example that is not among `neighbors`.
@@ -24,6 +24,8 @@ class Neighbor:
         contribution: Its exact, signed part in `Prediction.class_score`. Under the kernel, an example of the runner-up
             has its part in that class's score.
         kind: "example", or "description" where a class has only descriptions to show.
+        labels: All its labels.
+        passage: Of a text in chunks, the one that counts most.
 
     Example:
         >>> neighbor = model.explain("I was charged twice").neighbors[0]
@@ -33,13 +35,15 @@ class Neighbor:
 
     id: ExampleId
     text: str | None
-    label: Label
+    label: Label | None
     weight: float
     score: float | None
     similarity: float
     text_pair: str | None = None
     contribution: float = 0.0
     kind: str = "example"
+    labels: list[Label] = field(default_factory=list)
+    passage: str | None = None
 
 
 @dataclass(frozen=True)
@@ -47,7 +51,7 @@ class Prediction:
     """The answer for one text.
 
     Attributes:
-        label: The predicted class. It is None where the model's threshold abstains, or the text is blank.
+        label: The predicted class, or the likeliest tag that is given. It is None where there is none.
         score: The probability of `best_label`.
         scores: The probability of each class.
         best_label: The likeliest class, whatever the threshold.
@@ -59,8 +63,12 @@ class Prediction:
         runner_up_neighbors: From `explain`: the strongest examples of the runner-up.
         blank: Whether the text was empty or missing. The other fields then describe an empty input.
         class_score: From `explain`: the sum of the neighbors' `contribution` and of `unlisted`. In the mixture that is
-            `score`; under the kernel, `scores` is a softmax of such sums.
+            `score`; under the kernel, `scores` is a softmax of such sums, or for tags a sigmoid.
         unlisted: From `explain`: the part of the other `examples`, of `descriptions` and of `unlabelled` texts.
+        labels: The tags that are given, likeliest first. For a model of one label, that label if there is one.
+        passage: Of a text in chunks, the one that counted most.
+        tag_neighbors: From `explain`: for each tag that is given, the examples behind its score.
+        words: From `explain(words=True)`: each word, with how far the score falls when it is left out.
 
     Example:
         >>> prediction = model.predict("I was charged twice")[0]
@@ -81,6 +89,10 @@ class Prediction:
     blank: bool = False
     class_score: float | None = None
     unlisted: dict[str, float] = field(default_factory=dict)
+    labels: list[Label] = field(default_factory=list)
+    passage: str | None = None
+    tag_neighbors: dict[Label, list[Neighbor]] = field(default_factory=dict)
+    words: list[tuple[str, float]] = field(default_factory=list)
 
     @property
     def abstained(self) -> bool:
@@ -105,6 +117,8 @@ class Prediction:
         """
         values = {**vars(self), "scores": dict(self.scores), "unlisted": dict(self.unlisted)}
         values |= {name: [asdict(item) for item in values[name]] for name in ("neighbors", "runner_up_neighbors")}
+        values["tag_neighbors"] = {tag: list(map(asdict, own)) for tag, own in self.tag_neighbors.items()}
+        values |= {"labels": list(self.labels), "words": list(map(list, self.words))}
         if self.blank:
             values = dict.fromkeys(values)
         return {**values, "blank": self.blank, "abstained": self.abstained}
@@ -113,6 +127,8 @@ class Prediction:
         if self.blank:
             return "Prediction(label=None, blank=True)"
         parts = [f"label={shown(self.label)}", f"score={self.score:.3f}"]
+        if len(self.labels) > 1:
+            parts[0] = f"labels={self.labels}"
         if self.abstained:
             parts.append(f"best_label={shown(self.best_label)}")
         parts.append(f"runner_up={shown(self.runner_up)}")

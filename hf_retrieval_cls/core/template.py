@@ -37,7 +37,10 @@ def parse_template(template: str) -> list[tuple[str, str | None]]:
     for _, name, spec, conversion in parts:
         if name is not None and (name not in _FIELDS or spec or conversion):
             raise UsageError(f"template={shown(template)} has the unknown field {{{name}}}. {fix}")
-    parsed = [(literal, _FIELDS[name] if name else None) for literal, name, _, _ in parts]
+    parsed: list[tuple[str, str | None]] = []
+    for literal, name, _, _ in parts:
+        before = parsed.pop()[0] if parsed and parsed[-1][1] is None else ""  # a doubled brace parts a literal
+        parsed.append((before + literal, _FIELDS[name] if name else None))
     names = [name for _, name in parsed]
     if names.count("text") != 1 or names.count("mask") > 1 or names.count("text_pair") > 1:
         raise UsageError(f"template={shown(template)} needs {{text}} once, and no field twice. {fix}")

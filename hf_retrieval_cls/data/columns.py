@@ -27,13 +27,14 @@ _LABEL = (
     "tag",
     "department",
 )
+_TAGS = ("labels", "tags", "categories", "classes", "intents", "topics")
 _PAIR = ("textpair", "aspect")
 _ID = ("id", "ticketid", "exampleid", "uid", "uuid")
 _PAIRED = (
     *(("sentence1", "sentence2"), ("premise", "hypothesis"), ("question1", "question2"), ("text1", "text2")),
     *(("texta", "textb"), ("question", "sentence")),
 )
-_KNOWN = {*_TEXT, *_LABEL, *_PAIR, *_ID, *(name for pair in _PAIRED for name in pair)}
+_KNOWN = {*_TEXT, *_LABEL, "tags", *_PAIR, *_ID, *(name for pair in _PAIRED for name in pair)}
 # These also start the lines that describe an export, above its table.
 _DETAILS = {"title", "subject", "description", "comment", "query", "document", "ticket", "review"}
 
@@ -49,6 +50,7 @@ class Columns:
     pair: Column | None
     label: list[Column]  # several are one row's tags
     id: Column | None
+    others: list[Column]
 
 
 @lru_cache(maxsize=4096)
@@ -74,7 +76,9 @@ def _keys(asked: Sequence[str | None]) -> set[str]:
 
 def choose_columns(source: str, names: list[str], options: ReadOptions, *, labelled: bool) -> Columns:
     finder = _Finder(source, names)
-    label = finder.asked(options.label_column, "--label-column")
+    several = options.multi_label and options.label_column and options.label_column not in names
+    asked = str(options.label_column).split(",") if several else [options.label_column]
+    label = [column for name in asked for column in finder.asked(name, "--label-column")]
     pair = finder.asked(options.pair_column, "--pair-column")
     identifier = finder.asked(options.id_column, "--id-column")
     parts = [part for name in options.text_column or [] for part in ([name] if name in names else name.split(","))]
@@ -83,11 +87,27 @@ def choose_columns(source: str, names: list[str], options: ReadOptions, *, label
         text, pair = _usual_text(finder, pair)
     pair = pair or finder.usual(_PAIR, "--pair-column")
     identifier = identifier or finder.usual(_ID, "--id-column")
-    if labelled:
-        label = label or finder.usual(_LABEL, "--label-column") or finder.fail("label", "--label-column")
+    if labelled and not label:
+        label = _usual_tags(finder, _TAGS + _LABEL) if options.multi_label else []
+        label = label or finder.usual(_LABEL, "--label-column") or _usual_tags(finder, _TAGS)
+        if not label and not options.multi_label:
+            finder.fail("label", "--label-column", " For a column per tag, give --multi-label.")
     return Columns(
-        text, finder.only(pair, "--pair-column"), label if labelled else [], finder.only(identifier, "--id-column")
+        text,
+        finder.only(pair, "--pair-column"),
+        label if labelled else [],
+        finder.only(identifier, "--id-column"),
+        finder.free,
     )
+
+
+def _usual_tags(finder: "_Finder", names: Sequence[str]) -> list[Column]:
+    """The columns of the first of these names, also where they are numbered, as "Tag 2" or pandas' "Labels.1"."""
+    keys = {column.name: column_key(column.name) for column in finder.free}
+    for usual in names:
+        if found := [name for name in keys if re.fullmatch(rf"{usual}(\.?\d+)?", keys[name])]:
+            return [column for name in found for column in finder.asked(name, "--label-column")]
+    return []
 
 
 def _usual_text(finder: "_Finder", pair: list[Column]) -> tuple[list[Column], list[Column]]:
@@ -154,11 +174,12 @@ class _Finder:
             )
         return columns[0] if columns else None
 
-    def fail(self, role: str, flag: str) -> NoReturn:
+    def fail(self, role: str, flag: str, hint: str = "") -> NoReturn:
         keyword = flag.removeprefix("--").replace("-", "_")
         raise UsageError(
             f"{self.source} has no {role} column. Its columns are {listed(self.names, 30)}. Name one with {flag} "
             f"({keyword}= in Python). If those are not the column names, give --header-row (0 for none) or --separator."
+            + hint
         )
 
 

@@ -1,39 +1,29 @@
 """From a table's rows to validated examples."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from ..core.errors import UsageError, listed, logger, shown
-from ..core.inputs import checked_text
-from ..core.labels import MAX_CLASSES, Label, label_key
-from .columns import Column, Columns, choose_columns
+from ..core.labels import Label, label_key
 from .options import ReadOptions, read_options
-from .sources import DataSource, open_table
-from .table import Table, is_blank
-from .tags import only_tag
+from .rows import Row, open_rows
+from .sources import DataSource
+from .tags import check_class_limit, note_likely_tags, with_labels
 
 if TYPE_CHECKING:
     from datasets import Dataset
 
 
-@dataclass(frozen=True, slots=True)
-class Row:
-    number: int  # its line or row in the source
-    text: str  # empty when blank
-    text_pair: str | None
-    label: Any
-    id: str | int | None
-
-
 @dataclass(frozen=True)
 class Examples:
-    """Labelled rows, none of them blank."""
+    """Rows with a text each, and one label or any number of tags."""
 
     name: str
     unit: str
     rows: list[Row]
+    multi_label: bool = False
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -47,18 +37,30 @@ class Examples:
         return [row.text_pair for row in self.rows]
 
     @property
-    def labels(self) -> list[Label]:
-        return [row.label for row in self.rows]
+    def labels(self) -> list[Label | list[Label]]:
+        """As `add_examples` takes them."""
+        return [list(row.labels) if self.multi_label else row.labels[0] for row in self.rows]
 
     @property
     def classes(self) -> list[Label]:
-        return sorted(set(self.labels))
+        return sorted({label for row in self.rows for label in row.labels})
+
+    @property
+    def strata(self) -> list[Label]:
+        """What a sample keeps in proportion: each row's label, or its rarest tag."""
+        counts = Counter(label for row in self.rows for label in row.labels)
+        return [min(row.labels, key=counts.__getitem__, default="") for row in self.rows]
 
     def select(self, indices: list[int]) -> "Examples":
         return replace(self, rows=[self.rows[index] for index in indices])
 
+    def with_one_label(self) -> "Examples":
+        """Under their rarest tags, and without the rows that have none."""
+        rows = [replace(row, labels=(label,)) for row, label in zip(self.rows, self.strata, strict=True) if row.labels]
+        return Examples(self.name, self.unit, rows)
 
-def read_examples(source: DataSource, **options: str | int | list[str] | None) -> "Dataset":
+
+def read_examples(source: DataSource, **options: str | int | bool | list[str] | None) -> "Dataset":
     """Read labelled examples. Rows with a blank text or label are reported and left out.
 
     Args:
@@ -66,7 +68,7 @@ def read_examples(source: DataSource, **options: str | int | list[str] | None) -
         **options: The reading options of docs/options.md, such as `text_column`, `label_column` or `encoding`.
 
     Returns:
-        A `datasets.Dataset` with `text`, `label` and, where the source has them, `text_pair` and `id`.
+        A `datasets.Dataset` with `text`, `label` or `labels` and, where the source has them, `text_pair` and `id`.
 
     Example:
         >>> read_examples([{"Message": "Locked out", "Team": "Login"}], label_column="Team")[0]
@@ -78,7 +80,7 @@ def read_examples(source: DataSource, **options: str | int | list[str] | None) -
     columns: dict[str, Sequence[object]] = {"text": examples.texts}
     if any(examples.text_pairs):
         columns["text_pair"] = examples.text_pairs
-    columns["label"] = examples.labels
+    columns["labels" if examples.multi_label else "label"] = examples.labels
     if any(row.id is not None for row in examples.rows):
         columns["id"] = [row.id for row in examples.rows]
     return Dataset.from_dict(columns)
@@ -87,21 +89,21 @@ def read_examples(source: DataSource, **options: str | int | list[str] | None) -
 def load_examples(source: DataSource | Examples, options: ReadOptions | None = None, split: str = "train") -> Examples:
     if isinstance(source, Examples):
         return source
-    table, _, rows = open_rows(source, options or ReadOptions(), labelled=True, split=split)
+    options = options or ReadOptions()
+    table, columns, unread = open_rows(source, options, labelled=True, split=split)
+    rows, multi_label = with_labels(table, columns, unread, options)
     kept: list[Row] = []
     blank: dict[str, list[int]] = {"text": [], "label": []}
     spellings: dict[str, Counter[Label]] = {}
     for row in rows:
-        if not row.text or row.label is None:
+        if not row.text or not (row.labels or multi_label):
             blank["label" if row.text else "text"].append(row.number)
             continue
         kept.append(row)
-        spellings.setdefault(label_key(row.label), Counter())[row.label] += 1
-        if len(spellings) > MAX_CLASSES:
-            raise UsageError(
-                f"{table.place(row.number)}: the label {shown(row.label)} is past the limit of {MAX_CLASSES:,} "
-                "classes. Check that --label-column names the right column."
-            )
+        for label in row.labels:
+            spellings.setdefault(label_key(label), Counter())[label] += 1
+        check_class_limit(len(spellings), table, row)
+
     for what, numbers in blank.items():
         if numbers:
             unit = f"{table.unit}s" if len(numbers) > 1 else table.unit
@@ -114,17 +116,17 @@ def load_examples(source: DataSource | Examples, options: ReadOptions | None = N
     # By type too, since True equals 1.
     respelled = {(type(a), a): names[key] for key, counts in spellings.items() for a in counts if a is not names[key]}
     if respelled:
-        kept = [replace(row, label=respelled.get((type(row.label), row.label), row.label)) for row in kept]
-    return Examples(table.name, table.unit, _with_one_id_type(kept))
+        kept = [replace(row, labels=tuple(respelled.get((type(a), a), a) for a in row.labels)) for row in kept]
+    if not multi_label and options.multi_label is None:
+        note_likely_tags(table.name, kept)
+    return Examples(table.name, table.unit, _with_one_id_type(kept), multi_label)
 
 
-def open_rows(
-    source: DataSource, options: ReadOptions, *, labelled: bool, split: str
-) -> tuple[Table, Columns, Iterator[Row]]:
-    """Every row of the source, blank ones too, as a stream. The columns are checked at once."""
-    table = open_table(source, options, labelled=labelled, split=split)
-    columns = choose_columns(table.name, table.columns, options, labelled=labelled)
-    return table, columns, (_row(table.place(number), number, cells, columns) for number, cells in table.rows)
+def examples_for(
+    multi_label: bool, source: DataSource | Examples, options: ReadOptions | None = None, split: str = "train"
+) -> Examples:
+    """Read as a model of one kind or the other needs them."""
+    return load_examples(source, replace(options or ReadOptions(), multi_label=multi_label), split)
 
 
 def check_unique_ids(examples: Examples) -> None:
@@ -135,33 +137,6 @@ def check_unique_ids(examples: Examples) -> None:
                 f"{examples.name}, {examples.unit} {row.number} has the id {shown(row.id)} of {examples.unit} "
                 f"{seen[str(row.id)]}. Make the ids unique, or choose another --id-column."
             )
-
-
-def _row(place: str, number: int, cells: Sequence[object], columns: Columns) -> Row:
-    def cell(column: Column | None) -> object:
-        value = cells[column.position] if column and column.position < len(cells) else None
-        return value.tolist() if hasattr(value, "tolist") else value  # NumPy's scalars and arrays
-
-    parts = [_text(cell(column), place, column.name) for column in columns.text]
-    identifier = cell(columns.id)
-    if not isinstance(identifier, int) or isinstance(identifier, bool):
-        identifier = _text(identifier, place, "id") or None
-    return Row(
-        number=number,
-        text=_text("\n".join(filter(None, parts)), place, "text") if len(parts) > 1 else parts[0],
-        text_pair=(_text(cell(columns.pair), place, columns.pair.name) or None) if columns.pair else None,
-        label=only_tag(list(map(cell, columns.label)), place, columns.label[0].name) if columns.label else None,
-        id=identifier,
-    )
-
-
-def _text(value: object, place: str, column: str) -> str:
-    if is_blank(value):
-        return ""
-    if isinstance(value, list | tuple | dict | set | bytes):
-        raise UsageError(f"{place}: {column!r} is {shown(value)}. Give plain text, or choose another column.")
-    text = str(int(value)) if isinstance(value, float) and value.is_integer() else str(value)
-    return checked_text(text, f"{place}: {column!r}")
 
 
 def _class_names(source: str, spellings: dict[str, Counter[Label]]) -> dict[str, Label]:

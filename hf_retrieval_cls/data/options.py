@@ -12,6 +12,7 @@ class ReadOptions:
     text_column: list[str] | None = option(None, str, "the text; several columns are joined", many=True)
     pair_column: str | None = option(None, str, "the second text of a pair, or the aspect")
     label_column: str | None = option(None, str, "the label")
+    multi_label: bool | None = option(None, bool, "rows have any number of tags; by default only if labels are lists")
     id_column: str | None = option(None, str, "your own ids")
     separator: str | None = option(None, str, "the character between cells, or 'tab'")
     encoding: str | None = option(None, str, "the file's encoding, such as cp1250; by default it is detected")

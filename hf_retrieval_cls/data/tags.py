@@ -1,21 +1,81 @@
-"""Labels that come as tags: in repeated columns, as Jira writes them, or in lists, as labelling tools do."""
+"""Labels that come as tags: in lists, in one cell with separators, in repeated columns or in one-hot columns."""
 
-from collections.abc import Sequence
+import ast
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
-from ..core.errors import UsageError, listed
-from ..core.labels import Label, clean_label, label_key
+from ..core.errors import UsageError, listed, logger
+from ..core.labels import MAX_CLASSES, Label, clean_label, label_key, required_label
+from .columns import Columns, column_key
+from .options import ReadOptions
+from .rows import Row
+from .table import Table, is_blank
+
+_SEPARATORS = "|;,\n"
+# How pandas and NumPy print a list into a cell. NumPy leaves out the commas.
+_QUOTED = r"""'(?:[^'\\\n]|\\.)*'|"(?:[^"\\\n]|\\.)*\""""
+_PRINTED_LIST = re.compile(rf"[\[({{]\s*((?:(?:{_QUOTED}|-?\d+\b)\s*(?:,\s*)?)*)[\])}}]")
+# A few texts with two labels are slips. From this share on, they look like a row per tag.
+_REPEATED_SHARE = 0.1
+_YES, _NO = {"1", "true", "yes", "y", "x", "✓"}, {"0", "false", "no", "n"}
 
 
-def only_tag(cells: Sequence[object], place: str, column: str) -> Label | None:
-    """The one label in a row's cells of the label column, or None when they are blank."""
-    tags = row_tags(cells, place)
-    if len(tags) > 1:
-        fix = f"give --label-column {column + '#1'!r} for the first" if len(cells) > 1 else "change --label-column"
-        raise UsageError(f"{place} has {len(tags)} labels: {listed(tags)}. Keep one label per example, or {fix}.")
-    return tags[0] if tags else None
+def with_labels(table: Table, columns: Columns, rows: Iterable[Row], options: ReadOptions) -> tuple[list[Row], bool]:
+    """The rows with their labels, and whether those are tags."""
+    if options.multi_label:
+        return _with_tags(table, columns, list(rows), is_asked=options.label_column is not None), True
+    found, names = [], set[str]()
+    is_plural, has_lists = column_key(columns.label[0].name) in ("labels", "tags"), False
+    for row in rows:
+        cells = list(map(row.cell, columns.label))
+        found.append(replace(row, labels=row_tags(cells, table.place(row.number)), cells=()))
+        has_lists |= isinstance(cells[0], list | tuple | set)
+        names.update(map(label_key, found[-1].labels))
+        check_class_limit(len(names), table, found[-1])
+    several = next((row for row in found if len(row.labels) > 1), None)
+    if several is None:
+        return found, is_plural and has_lists and options.multi_label is None
+    name = columns.label[0].name
+    fix = f"--label-column {name + '#1'!r} for the first" if len(columns.label) > 1 else "another --label-column"
+    has = f"{table.place(several.number)} has {len(several.labels)} labels: {listed(several.labels)}."
+    if options.multi_label is False:
+        raise UsageError(f"{has} Keep one label per example, give {fix}, or train a model with --multi-label.")
+    logger.warning("%s So all labels are read as tags. For one label each, give %s.", has, fix)
+    return found, True
 
 
-def row_tags(cells: Sequence[object], place: str) -> list[Label]:
+def check_class_limit(count: int, table: Table, row: Row) -> None:
+    if count > MAX_CLASSES:
+        raise UsageError(
+            f"{table.place(row.number)}: the label {listed(row.labels)} is past the limit of {MAX_CLASSES:,} "
+            "classes. Check that --label-column names the right column."
+        )
+
+
+def note_likely_tags(source: str, rows: Sequence[Row]) -> None:
+    """For rows of one label each."""
+    classes = list(dict.fromkeys(row.labels[0] for row in rows))
+    separator = separator_of(classes)
+    parts = {label: row_tags([split_cell(label, separator)], source) for label in classes}
+    uses = Counter(label_key(tag) for tags in parts.values() for tag in tags)
+    combined = [
+        label for label, tags in parts.items() if len(tags) > 1 and all(uses[label_key(tag)] > 1 for tag in tags)
+    ]
+    lists = [label for label in classes if _PRINTED_LIST.fullmatch(str(label))]
+    labels_of = Counter(text for text, _ in {((row.text, row.text_pair), row.labels) for row in rows})
+    fix = "If they are tags, give --multi-label (multi_label=True in Python)."
+    if combined or lists:
+        logger.warning(
+            "%s: labels such as %s are each read as one class. %s", source, listed(combined or lists, 2), fix
+        )
+    elif (repeated := sum(count > 1 for count in labels_of.values())) >= max(2, _REPEATED_SHARE * len(labels_of)):
+        logger.warning("%s: %d texts occur with several labels. %s", source, repeated, fix)
+
+
+def row_tags(cells: Sequence[object], place: str) -> tuple[Label, ...]:
+    """Each cell is one tag, or a list of them."""
     tags: dict[str, Label] = {}
     for cell in cells:
         # Label Studio's JSON-MIN wraps a multiple choice.
@@ -23,4 +83,72 @@ def row_tags(cells: Sequence[object], place: str) -> list[Label]:
         for value in values if isinstance(values, list | tuple | set) else [values]:
             if (tag := clean_label(value, place)) is not None:
                 tags.setdefault(label_key(tag), tag)
-    return list(tags.values())
+    return tuple(tags.values())
+
+
+def separator_of(cells: Sequence[object]) -> str | None:
+    """One for the whole column: beside "a|b", the comma of "Shipping, abroad" is part of a name."""
+    texts = [cell for cell in cells if isinstance(cell, str) and not _PRINTED_LIST.fullmatch(cell.strip())]
+    return next((mark for mark in _SEPARATORS if any(mark in text.strip() for text in texts)), None)
+
+
+def split_cell(cell: object, separator: str | None) -> object:
+    """The list that a cell's text stands for."""
+    if not isinstance(cell, str):
+        return cell
+    if printed := _PRINTED_LIST.fullmatch(cell.strip()):
+        try:
+            return [ast.literal_eval(item) for item in re.findall(rf"{_QUOTED}|-?\d+", printed[1])]
+        except (SyntaxError, ValueError):
+            return cell
+    bare = cell.strip()
+    bare = bare[1:-1] if re.fullmatch(r"\[[^][]*]", bare) else bare
+    return bare.split(separator) if separator else bare
+
+
+def _with_tags(table: Table, columns: Columns, rows: list[Row], *, is_asked: bool) -> list[Row]:
+    candidates = columns.label if is_asked else sorted(columns.label + columns.others, key=lambda one: one.position)
+    ticked = [column for column in candidates if all(_is_ticked(row.cell(column)) is not None for row in rows)]
+    if len(ticked) > 1 and set(columns.label) <= set(ticked):
+        if rest := [column.name for column in candidates if column not in ticked]:
+            logger.warning(
+                "%s: the columns %s hold more than yes and no, so they are no tags.", table.name, listed(rest)
+            )
+        names = {column: required_label(column.name, table.name) for column in ticked}
+        return [
+            replace(row, labels=tuple(names[one] for one in ticked if _is_ticked(row.cell(one))), cells=())
+            for row in rows
+        ]
+    if not columns.label:
+        raise UsageError(
+            f"{table.name} has no column of tags, and not several columns of 1 and 0. Its columns are "
+            f"{listed(table.columns, 30)}. Name one with --label-column (label_column= in Python)."
+        )
+    # Beside one another, columns hold a tag each.
+    separator = separator_of([row.cell(columns.label[0]) for row in rows]) if len(columns.label) == 1 else None
+    tagged = [
+        replace(
+            row,
+            labels=row_tags([split_cell(row.cell(one), separator) for one in columns.label], table.place(row.number)),
+            cells=(),
+        )
+        for row in rows
+    ]
+    return tagged if any(len(row.labels) > 1 for row in tagged) else _one_row_per_text(table.name, tagged)
+
+
+def _one_row_per_text(source: str, rows: list[Row]) -> list[Row]:
+    merged: dict[object, Row] = {}
+    for row in rows:
+        key = (row.text, row.text_pair) if row.text else row.number
+        first = merged.setdefault(key, row)
+        merged[key] = replace(first, labels=row_tags([first.labels, row.labels], source))
+    if len(merged) < len(rows):
+        logger.warning("%s: its %d rows are the tags of %d texts.", source, len(rows), len(merged))
+    return list(merged.values())
+
+
+def _is_ticked(cell: object) -> bool | None:
+    """What a cell of a one-hot column says, or None if it is no such cell."""
+    word = "0" if is_blank(cell) else label_key(cell)
+    return word in _YES if word in _YES | _NO else None

@@ -1,9 +1,9 @@
-"""Where each encoder family keeps its layers, attention projections and masked-word head."""
+"""What prompts, fusion and packing must know of an encoder's family. Embedding needs none of it."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.functional import gelu
 from transformers import PreTrainedConfig, PreTrainedModel
 
@@ -65,13 +65,31 @@ _FAMILIES = {
 }
 
 
+def known_family(config: PreTrainedConfig) -> Family | None:
+    return _FAMILIES.get(config.model_type)
+
+
 def family_of(config: PreTrainedConfig) -> Family:
     if config.model_type not in _FAMILIES:
         raise UsageError(
-            f"The encoder {config.name_or_path!r} is of type {config.model_type!r}. Use one of: {listed(_FAMILIES)}."
+            f"The encoder {config.name_or_path!r} is of type {config.model_type!r}, which serves only to embed. "
+            f"Prompts, fusion and a frozen query encoder need one of: {listed(_FAMILIES)}."
         )
     return _FAMILIES[config.model_type]
 
 
 def position_limit(config: PreTrainedConfig) -> int:
-    return int(config.max_position_embeddings) - family_of(config).position_offset
+    family = known_family(config)
+    # Two positions are the most that any encoder spends on its padding offset.
+    return int(getattr(config, "max_position_embeddings", 514)) - (family.position_offset if family else 2)
+
+
+def reads_token_types(config: PreTrainedConfig) -> bool:
+    family = known_family(config)
+    return (family is None or family.token_types) and getattr(config, "type_vocab_size", 0) > 1
+
+
+def layers_of(encoder: PreTrainedModel) -> nn.ModuleList:
+    """The longest list of modules, which is empty or shorter where the layers share their weights."""
+    lists = (module for module in encoder.modules() if isinstance(module, nn.ModuleList))
+    return max(lists, key=len, default=nn.ModuleList())

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from transformers import PreTrainedModel
 
-from .families import family_of
+from .families import family_of, known_family
 
 # Attention costs the square of a row's width, so rows are not made longer than this for packing's sake.
 _ROW_TOKENS = 96
@@ -50,7 +50,8 @@ class Packing:
 
 def plan_packing(encoder: PreTrainedModel, attention_mask: Tensor) -> Packing | None:
     """None where packing would gain little, as on an accelerator, where small batches do not fill the device."""
-    if len(attention_mask) < 3 or attention_mask.device.type != "cpu" or not family_of(encoder.config).takes_own_mask:
+    family = known_family(encoder.config)
+    if len(attention_mask) < 3 or attention_mask.device.type != "cpu" or not (family and family.takes_own_mask):
         return None
     keep = attention_mask.bool()
     lengths = keep.sum(1).tolist()

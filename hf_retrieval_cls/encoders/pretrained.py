@@ -1,25 +1,24 @@
-"""Reading a pretrained encoder, its tokenizer and its pooling from a folder or the Hub."""
+"""Reading a pretrained encoder from a folder or the Hub."""
 
-import json
 import logging
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 import torch
 from transformers import (
+    MODEL_FOR_MASKED_LM_MAPPING,
+    MODEL_FOR_TEXT_ENCODING_MAPPING,
     AutoConfig,
+    AutoModel,
     AutoModelForMaskedLM,
-    AutoTokenizer,
+    AutoModelForTextEncoding,
     PreTrainedConfig,
     PreTrainedModel,
-    PreTrainedTokenizerBase,
 )
 from transformers.utils import cached_file
 
 from ..core.errors import UsageError, listed
-from .families import family_of
 
 # What `from_pretrained` takes to find files on the Hub: `revision`, `token`, `cache_dir` and the like.
 HubOptions = Mapping[str, object]
@@ -33,7 +32,9 @@ def load_encoder_config(name: str, hub: HubOptions) -> PreTrainedConfig:
         raise UsageError(
             f"Cannot load the encoder {name!r}. Give a Hub name with its owner, or an encoder's folder. ({reason})"
         ) from error
-    family_of(config)
+    is_half = config.is_encoder_decoder and type(config) not in MODEL_FOR_TEXT_ENCODING_MAPPING
+    if is_half or not (hasattr(config, "vocab_size") and hasattr(config, "hidden_size")):
+        raise UsageError(f"{name!r} is a {config.model_type!r} model, which is no encoder of text alone. Use another.")
     return config
 
 
@@ -61,48 +62,27 @@ def load_encoder(
             config.layer_types = config.layer_types[:layers]
     # On a GPU, transformers would download kernels from the Hub, and fail where it cannot.
     with _without_load_report():
-        model, info = AutoModelForMaskedLM.from_pretrained(
+        model, info = _auto_class(config).from_pretrained(
             name, config=config, dtype=torch.float32, use_kernels=False, output_loading_info=True, **hub
         )
-    if missing := [key for key in info["missing_keys"] if key.startswith(model.base_model_prefix + ".")]:
+    own = "" if model.base_model is model else f"{model.base_model_prefix}."
+    if missing := [key for key in info["missing_keys"] if key.startswith(own) and "pooler" not in key]:
         raise UsageError(f"The encoder {name!r} lacks the weights {listed(missing, 3)}. Use a complete checkpoint.")
     if word_head and info["missing_keys"]:
         raise UsageError(f"head='prompt' needs a masked-word head, and {name!r} has none. Use head='prototype'.")
     return model if word_head else model.base_model
 
 
-def load_tokenizer(name: str, hub: HubOptions, **options: object) -> PreTrainedTokenizerBase:
-    # A "<mask>" that a user typed is text. The setting is saved, so it holds in the pipeline too.
-    return AutoTokenizer.from_pretrained(name, split_special_tokens=True, **hub, **options)
+def encoder_from_config(config: PreTrainedConfig, *, word_head: bool) -> PreTrainedModel:
+    model = _auto_class(config).from_config(config)
+    return model if word_head else model.base_model
 
 
-def sentence_pooling(name: str) -> str | None:
-    """How a sentence-transformers checkpoint pools; None for other encoders."""
-    try:
-        path = cached_file(name, "1_Pooling/config.json")
-    except OSError:
-        return None
-    settings = json.loads(Path(path).read_text(encoding="utf-8"))
-    return "first" if settings.get("pooling_mode_cls_token") or settings.get("pooling_mode") == "cls" else "mean"
-
-
-def special_ids(tokenizer: PreTrainedTokenizerBase) -> dict[str, Any]:
-    word = tokenizer("a", add_special_tokens=False)["input_ids"]
-    single, pair = tokenizer("a")["input_ids"], tokenizer("a", "a")["input_ids"]
-    between = pair[1 + len(word) : -1 - len(word)]
-    if single[1:-1] != word or not between or tokenizer.pad_token_id is None or tokenizer.unk_token_id is None:
-        raise UsageError(
-            f"The tokenizer of {tokenizer.name_or_path!r} lacks start, separator, padding or unknown tokens. "
-            "Use an encoder with its original tokenizer files."
-        )
-    return {
-        "start": single[0],
-        "end": single[-1],
-        "between": between,
-        "pad": tokenizer.pad_token_id,
-        "mask": tokenizer.mask_token_id,
-        "unknown": tokenizer.unk_token_id,
-    }
+def _auto_class(config: PreTrainedConfig) -> type[AutoModel]:
+    # A masked language model's encoder has no pooler, whose weights many checkpoints lack.
+    if type(config) in MODEL_FOR_MASKED_LM_MAPPING and not config.is_encoder_decoder:
+        return AutoModelForMaskedLM
+    return AutoModelForTextEncoding if type(config) in MODEL_FOR_TEXT_ENCODING_MAPPING else AutoModel
 
 
 @contextmanager

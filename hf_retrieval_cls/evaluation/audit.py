@@ -1,28 +1,27 @@
 """Likely faults in labelled data."""
 
 import difflib
-import math
 import re
 from collections import Counter
 from os import PathLike
 from typing import Any
 
-import torch
-from torch import Tensor
-from torch.nn.functional import normalize
-from tqdm.auto import tqdm
-
+from ..core.classifier import Classifier
+from ..core.edits import add
 from ..core.errors import UsageError
+from ..core.formats import JsonObject
 from ..core.labels import Label, check_classes, label_key
 from ..core.model_options import DEFAULT_ENCODER
-from ..data.examples import Examples, Row, load_examples
+from ..core.progress import progress_bar
+from ..data.examples import Examples, load_examples
 from ..data.options import read_options
+from ..data.rows import Row
 from ..data.sources import DataSource
 from ..model.modeling import EncoderForRetrievalAugmentedClassification
+from .reading_faults import reading_faults
+from .suspects import suspects_of
 
 _TINY_CLASS = 5
-_BLOCK = 512
-_NEIGHBORS = 3
 
 
 def audit(
@@ -44,7 +43,8 @@ def audit(
         **reading: The options of `read_examples`.
 
     Returns:
-        What `retrieval-cls audit --json` prints: `conflicts`, `similar_labels`, `tiny_classes` and `suspects`.
+        What `retrieval-cls audit --json` prints: `conflicts`, `similar_labels`, `tiny_classes`, `suspects`,
+        `truncated_rows`, and the rows that are `indistinguishable` to the encoder.
 
     Example:
         >>> audit(rows, encoder=encoder)["conflicts"]
@@ -54,7 +54,11 @@ def audit(
         raise UsageError(f"top={top} is not valid. Give 0 or more.")
     examples = load_examples(data, read_options(reading))
     check_classes(examples.classes, examples.name)
-    counts = Counter(examples.labels)
+    counts = Counter(label for row in examples.rows for label in row.labels)
+    model = EncoderForRetrievalAugmentedClassification.from_encoder(
+        encoder, examples.classes, head="prototype", objective="none", multi_label=examples.multi_label
+    )
+    faults = reading_faults(model.parts.encoder.segmenter, examples)
     return {
         "rows": len(examples),
         "classes": len(counts),
@@ -65,7 +69,9 @@ def audit(
             for label, count in reversed(counts.most_common())
             if count < _TINY_CLASS
         ],
-        "suspects": _suspects(examples, str(encoder), top, progress),
+        "truncated_rows": sum(faults.truncated),
+        "indistinguishable": [[_described(examples, row) for row in rows] for rows in faults.alike],
+        "suspects": _suspects(model.classifier, examples, top, progress),
     }
 
 
@@ -96,60 +102,18 @@ def _one_slip_apart(matcher: difflib.SequenceMatcher, first: str, second: str) -
     return longer - sum(block.size for block in matcher.get_matching_blocks()) <= 1
 
 
-def label_margins(keys: Tensor, labels: Tensor, classes: int) -> tuple[Tensor, Tensor, Tensor]:
-    """Per row, without itself: its own class's lead over the best other, that other class, and its nearest rows.
-
-    A class scores by its mean and by its three nearest members. One wrong label cannot move either much.
-    """
-    units = normalize(keys - keys.mean(0), dim=1)
-    sums = torch.zeros(classes, units.shape[1]).index_add(0, labels, units)
-    members = [(labels == label).nonzero().flatten() for label in range(classes)]
-    sizes = torch.bincount(labels, minlength=classes)
-    results = []
-    for rows in torch.arange(len(units)).split(_BLOCK):
-        block, own, here = units[rows], labels[rows], torch.arange(len(rows))
-        cosines = block @ units.T
-        cosines[here, rows] = -math.inf
-        to_means = block @ normalize(sums, dim=1).T
-        to_means[here, own] = (block * normalize(sums[own] - block, dim=1)).sum(1)
-        nearest = [cosines[:, group].topk(min(_NEIGHBORS, len(group))).values for group in members]
-        to_members = torch.stack([top.masked_fill(top.isinf(), math.nan).nanmean(1) for top in nearest], dim=1)
-        scores = (to_means + to_members) / 2
-        own_scores = scores[here, own]
-        rival_scores, rivals = scores.index_put((here, own), torch.tensor(-math.inf)).max(1)
-        # A class of one has no evidence for its example; it is listed as tiny instead.
-        margins = torch.where(sizes[own] > 1, own_scores - rival_scores, math.inf)
-        results.append((margins, rivals, cosines.topk(min(_NEIGHBORS, len(units) - 1)).indices))
-    margins, rivals, neighbors = (torch.cat(column) for column in zip(*results, strict=True))
-    return margins, rivals, neighbors
-
-
-def _suspects(examples: Examples, encoder: str, top: int | None, progress: bool) -> list[dict[str, Any]]:
-    classes = examples.classes
-    model = EncoderForRetrievalAugmentedClassification.from_encoder(
-        encoder, classes, head="prototype", objective="none"
-    )
-    with tqdm(
-        total=len(examples), desc="Encoding", unit="text", disable=None if progress else True, leave=False
-    ) as bar:
-        keys = torch.from_numpy(
-            model.parts.encoder.encode(examples.texts, examples.text_pairs, advance=bar.update).keys
-        )
-    index = {label: position for position, label in enumerate(classes)}
-    margins, rivals, neighbors = label_margins(
-        keys, torch.tensor([index[label] for label in examples.labels]), len(classes)
-    )
-    if top is None:
-        top = min(int((margins < 0).sum()), math.ceil(len(examples) / 10))
+def _suspects(classifier: Classifier, examples: Examples, top: int | None, progress: bool) -> list[JsonObject]:
+    with progress_bar("Encoding", len(examples), progress) as advance:
+        encoded = classifier.encoder.encode(examples.texts, examples.text_pairs, advance=advance)
+    memory = add(classifier.store.memory, encoded, examples.labels, [None] * len(examples), correction=False)
     return [
         {
-            **_described(examples.rows[row]),
-            "suggested": classes[int(rivals[row])],
-            "margin": margins[row].item(),
-            "neighbors": [_described(examples.rows[other]) for other in neighbors[row].tolist()],
+            **_described(examples, examples.rows[suspect.row]),
+            "suggested": suspect.suggested if examples.multi_label else suspect.suggested[0],
+            "margin": suspect.margin,
+            "neighbors": [_described(examples, examples.rows[other]) for other in suspect.neighbors],
         }
-        for row in margins.argsort(stable=True)[:top].tolist()
-        if margins[row].isfinite()
+        for suspect in suspects_of(memory, top)
     ]
 
 
@@ -158,12 +122,13 @@ def _conflicts(examples: Examples) -> list[dict[str, Any]]:
     for row in examples.rows:
         groups.setdefault((label_key(row.text), label_key(row.text_pair or "")), []).append(row)
     return [
-        {"text": rows[0].text, "rows": [_described(row) for row in rows]}
+        {"text": rows[0].text, "rows": [_described(examples, row) for row in rows]}
         for rows in groups.values()
-        if len({row.label for row in rows}) > 1
+        if len({frozenset(row.labels) for row in rows}) > 1
     ]
 
 
-def _described(row: Row) -> dict[str, Any]:
-    values = {"line": row.number, "id": row.id, "text": row.text, "text_pair": row.text_pair, "label": row.label}
+def _described(examples: Examples, row: Row) -> dict[str, Any]:
+    values: JsonObject = {"line": row.number, "id": row.id, "text": row.text, "text_pair": row.text_pair}
+    values |= {"labels": list(row.labels)} if examples.multi_label else {"label": row.labels[0]}
     return {name: value for name, value in values.items() if value is not None}

@@ -6,17 +6,18 @@ from typing import Any
 
 import numpy as np
 
+from ..core.classifier import Model
 from ..core.errors import logger
-from ..data.examples import load_examples
+from ..data.examples import examples_for
 from ..data.options import read_options
 from ..data.sources import DataSource
-from ..model.modeling import EncoderForRetrievalAugmentedClassification
+from .outcomes import threshold_of
 from .scoring import score_examples, summary
-from .trust import check_target, find_threshold
+from .trust import check_target
 
 
 def evaluate_model(
-    model: EncoderForRetrievalAugmentedClassification,
+    model: Model,
     data: DataSource,
     *,
     target_precision: float | None = None,
@@ -42,9 +43,11 @@ def evaluate_model(
         1
     """
     check_target(target_precision)
-    scored = score_examples(model, load_examples(data, read_options(reading), split="test"), progress)
-    unseen, correct = scored.unseen, scored.correct
-    result, threshold = summary(scored), model.parts.store.memory.threshold
+    classifier = model.classifier
+    examples = examples_for(classifier.store.memory.multi_label, data, read_options(reading), split="test")
+    scored = score_examples(classifier, examples, progress)
+    unseen, outcomes = scored.unseen, scored.outcomes
+    result, threshold = summary(scored), classifier.store.memory.threshold
     answered = ~scored.unfamiliar if threshold and threshold.abstain_unfamiliar else np.ones_like(unseen)
     if result["seen_rows"]:
         logger.warning(
@@ -52,27 +55,29 @@ def evaluate_model(
             "the figures marked 'unseen' leave them out.",
             *(scored.examples.name, result["seen_rows"], len(unseen)),
         )
-    if model.threshold is not None and unseen.any():
-        kept = unseen & answered & (scored.scores >= model.threshold)
+    if threshold is not None and unseen.any():
+        kept = unseen & answered & (outcomes.scores >= classifier.store.memory.least_score)
         result["saved_threshold"] = {
-            "threshold": model.threshold,
-            "stale": model.threshold_is_stale,
-            "precision": float(correct[kept].mean()) if kept.any() else None,
+            "threshold": classifier.threshold,
+            "stale": classifier.threshold_is_stale,
+            "precision": float((outcomes.wrong_scores[kept] < classifier.store.memory.least_score).mean())
+            if kept.any()
+            else None,
             "coverage": float(kept.sum() / unseen.sum()),
         }
     if target_precision is not None:
-        result["target"] = find_threshold(scored.scores[unseen], correct[unseen], target_precision, answered[unseen])
+        result["target"] = threshold_of(outcomes.take(unseen), target_precision, answered[unseen])
     if report is not None:
         from .html_report import write_report
 
-        write_report(Path(report), model, scored, result, lambda row: model.explain(row.text, row.text_pair).neighbors)
+        write_report(Path(report), model, scored, result, lambda row: classifier.store.memory)
     return result
 
 
-def record_results(
-    model: EncoderForRetrievalAugmentedClassification, result: dict[str, Any], note: str | None = None
-) -> None:
+def record_results(model: Model, result: dict[str, Any], note: str | None = None) -> None:
     """Keep the figures of the unseen rows for the model card."""
     if result["unseen"]:
         results = {**result["unseen"], "data": result["data"], "note": note}
-        model.parts.store.annotate(lambda memory: memory.with_report(results={**results, "edits": memory.revision}))
+        model.classifier.store.annotate(
+            lambda memory: memory.with_report(results={**results, "edits": memory.revision})
+        )

@@ -2,14 +2,17 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.optimize import minimize_scalar
 from scipy.special import logsumexp, stdtrit
 
+from ..core.focus import focused
 from ..core.interfaces import IMPOSSIBLE, Encoded, Logits, Readout
 from ..core.memory import Calibration, Memory
+from .held_out_tags import HeldOutTags
+from .outcomes import LabelOutcomes
 
 BLOCK = 128
 _UNFAMILIAR_SHARE = 0.05
@@ -20,22 +23,13 @@ _EXACT_CLASSES, _GROUPS = 160, 32
 
 
 @dataclass(frozen=True)
-class HeldOut:
+class HeldOutLabels:
     rows: np.ndarray  # [n] which of the caller's rows these are
     classes: np.ndarray  # [n, exact] the class of each of the first columns; column 0 is the gold class
     logits: np.ndarray  # [n, m, columns]
     log_sizes: np.ndarray  # [columns] of how many classes each stands for
     log_weights: np.ndarray  # [n, m]
     familiarity: np.ndarray  # [n]
-
-    @staticmethod
-    def joined(parts: Sequence["HeldOut"]) -> "HeldOut":
-        arrays = {name: [getattr(part, name) for part in parts] for name in vars(parts[0]) if name != "log_sizes"}
-        # A memory of very few examples gives fewer neighbors.
-        width = max(part.log_weights.shape[1] for part in parts)
-        for name, fill in (("logits", 0.0), ("log_weights", IMPOSSIBLE)):
-            arrays[name] = [_widened(array, width, fill) for array in arrays[name]]
-        return HeldOut(log_sizes=parts[0].log_sizes, **{name: np.concatenate(each) for name, each in arrays.items()})
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -49,20 +43,41 @@ class HeldOut:
         scaled = self.logits / temperature + self.log_sizes
         return logsumexp(self.log_weights[..., None] + scaled - logsumexp(scaled, -1, keepdims=True), 1)
 
-    def predictions(self, temperature: float) -> tuple[np.ndarray, np.ndarray]:
-        """Each row's likeliest class and its probability. A tie goes against the gold class."""
-        exact = self.log_probabilities(temperature)[:, : self.classes.shape[1]]
+    def outcomes(self, calibration: Calibration) -> LabelOutcomes:
+        """A tie goes against the gold class."""
+        exact = self.log_probabilities(calibration.temperature)[:, : self.classes.shape[1]]
         best = exact.shape[1] - 1 - exact[:, ::-1].argmax(1)
-        return self.classes[np.arange(len(self)), best], np.exp(exact.max(1))
+        return LabelOutcomes(self.gold, self.classes[np.arange(len(self)), best], np.exp(exact.max(1)))
+
+    def calibration(self) -> Calibration:
+        return Calibration(fit_temperature(self))
+
+
+HeldOut = HeldOutLabels | HeldOutTags
 
 
 def score_held_out(readout: Readout, memory: Memory, encoded: Encoded, gold: np.ndarray, rows: np.ndarray) -> HeldOut:
     """Texts that are in the memory are scored without themselves and their copies."""
-    blocks = [slice(start, start + BLOCK) for start in range(0, len(gold), BLOCK)]
-    return HeldOut.joined([compact(readout.logits_without_own(memory, encoded[b]), gold[b], rows[b]) for b in blocks])
+    parts: list[HeldOut] = []
+    for block in (slice(start, start + BLOCK) for start in range(0, len(gold), BLOCK)):
+        found = readout.logits_without_own(memory, focused(memory, encoded[block], without_own=True))
+        if memory.multi_label:
+            parts.append(HeldOutTags(rows[block], gold[block], found.logits, found.log_weights, found.familiarity))
+        else:
+            parts.append(compact(found, gold[block], rows[block]))
+    return joined(parts)
 
 
-def compact(found: Logits, gold: np.ndarray, rows: np.ndarray) -> HeldOut:
+def joined(parts: Sequence[HeldOut]) -> HeldOut:
+    arrays = {name: [getattr(part, name) for part in parts] for name in vars(parts[0]) if name != "log_sizes"}
+    # A memory of very few examples gives fewer neighbors.
+    width = max(part.log_weights.shape[1] for part in parts)
+    for name, fill in (("logits", 0.0), ("log_weights", IMPOSSIBLE)):
+        arrays[name] = [_widened(array, width, fill) for array in arrays[name]]
+    return type(parts[0])(**vars(parts[0]) | {name: np.concatenate(each) for name, each in arrays.items()})
+
+
+def compact(found: Logits, gold: np.ndarray, rows: np.ndarray) -> HeldOutLabels:
     rank = found.logits.mean(1)
     rank[np.arange(len(gold)), gold] = np.inf
     order = np.argsort(-rank, axis=1)
@@ -71,15 +86,15 @@ def compact(found: Logits, gold: np.ndarray, rows: np.ndarray) -> HeldOut:
     starts = np.unique(np.concatenate([np.arange(exact), np.linspace(exact, order.shape[1], _GROUPS + 1).astype(int)]))
     sizes = np.diff(starts)
     means = np.add.reduceat(logits, starts[:-1], axis=2) / sizes
-    return HeldOut(rows, order[:, :exact], means, np.log(sizes), found.log_weights, found.familiarity)
+    return HeldOutLabels(rows, order[:, :exact], means, np.log(sizes), found.log_weights, found.familiarity)
 
 
 def calibration_of(held: HeldOut, readout: str) -> Calibration:
     level = familiarity_threshold(held.familiarity) if np.isfinite(held.familiarity).all() else None
-    return Calibration(fit_temperature(held), len(held), level, readout)
+    return replace(held.calibration(), rows=len(held), familiarity_threshold=level, readout=readout)
 
 
-def fit_temperature(held: HeldOut) -> float:
+def fit_temperature(held: HeldOutLabels) -> float:
     """The most probable T."""
     # The rule of succession: n rows that are all right still leave this chance that the next is wrong.
     doubt = 1 / (len(held) + 2)

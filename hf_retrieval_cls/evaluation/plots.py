@@ -15,7 +15,7 @@ _INK, _ACCENT, _FAINT = "#2b6cb0", "#c05621", "#a0aec0"
 
 def reliability_plot(scores: np.ndarray, correct: np.ndarray) -> str:
     figure, axes = _axes("Score", "Share correct")
-    rows, mean_scores, accuracies = np.array(reliability(scores, correct)).T
+    rows, mean_scores, accuracies = np.array(reliability(scores, correct)).reshape(-1, 3).T
     axes.plot([0, 1], [0, 1], color=_FAINT, linestyle="--", linewidth=1, label="calibrated")
     solid = rows >= 10  # a line through bins of a few rows would draw noise
     axes.plot(mean_scores[solid], accuracies[solid], color=_INK, linewidth=1)
@@ -33,9 +33,9 @@ def reliability_plot(scores: np.ndarray, correct: np.ndarray) -> str:
     return _svg(figure)
 
 
-def coverage_plot(scores: np.ndarray, correct: np.ndarray, target: dict[str, Any] | None) -> str:
+def coverage_plot(scores: np.ndarray, wrong_scores: np.ndarray, target: dict[str, Any] | None) -> str:
     figure, axes = _axes("Coverage: share of rows kept", "Precision")
-    curve = precision_curve(scores, correct)
+    curve = precision_curve(scores, wrong_scores)
     coverage = curve.kept / len(scores)
     axes.fill_between(
         coverage,

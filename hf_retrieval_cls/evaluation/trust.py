@@ -41,14 +41,19 @@ def reliability(scores: np.ndarray, correct: np.ndarray) -> list[tuple[int, floa
 
 
 def calibration_error(scores: np.ndarray, correct: np.ndarray) -> float:
-    return sum(rows * abs(score - accuracy) for rows, score, accuracy in reliability(scores, correct)) / len(scores)
+    return sum(rows * abs(score - accuracy) for rows, score, accuracy in reliability(scores, correct)) / max(
+        1, len(scores)
+    )
 
 
-def precision_curve(scores: np.ndarray, correct: np.ndarray) -> Curve:
+def precision_curve(scores: np.ndarray, wrong_scores: np.ndarray) -> Curve:
+    """A row is kept from its score down, and is wrong from its `wrong_scores` down."""
     order = np.argsort(-scores, kind="stable")
     # A threshold cannot part rows that have the same score.
     ends = np.flatnonzero(np.append(np.diff(scores[order]) != 0, True))
-    return Curve(scores[order][ends], ends + 1, np.cumsum(correct[order])[ends])
+    thresholds = scores[order][ends]
+    wrong = len(scores) - np.searchsorted(np.sort(wrong_scores), thresholds)
+    return Curve(thresholds, ends + 1, ends + 1 - wrong)
 
 
 def check_target(target_precision: float | None) -> None:
@@ -59,7 +64,7 @@ def check_target(target_precision: float | None) -> None:
 
 
 def find_threshold(
-    scores: np.ndarray, correct: np.ndarray, target: float, answered: np.ndarray | None = None
+    scores: np.ndarray, wrong_scores: np.ndarray, target: float, answered: np.ndarray | None = None
 ) -> JsonObject:
     """The lowest of a few thresholds whose precision is at least `target`, with a confidence that covers the search.
 
@@ -68,11 +73,11 @@ def find_threshold(
     """
     total, none = len(scores), {"target_precision": target, "threshold": None}
     if answered is not None:
-        scores, correct = scores[answered], correct[answered]
+        scores, wrong_scores = scores[answered], wrong_scores[answered]
     if len(scores) < (needed := _rows_needed(target, 1)):
         reason = f"Showing {target:.1%} precision takes at least {needed} unseen rows, and there are {len(scores)}."
         return {**none, "reason": reason}
-    curve = precision_curve(scores, correct)
+    curve = precision_curve(scores, wrong_scores)
     tests = 1 if len(scores) < _rows_needed(target, 2) else int(np.clip(len(scores) // needed, 2, _MOST_TESTS))
     sizes = np.linspace(_rows_needed(target, tests), len(scores), tests) if tests > 1 else [len(scores)]
     best, error, supported = None, 0.0, 0.0
@@ -88,7 +93,9 @@ def find_threshold(
         reason = f"These rows show a precision of about {supported:.1%} at best. Add examples, or lower the target."
         return {**none, "reason": reason}
     # Halfway to the next score, so that rounding in another batch does not flip the row at the edge.
-    below = curve.thresholds[best + 1] if best + 1 < len(curve.kept) else curve.thresholds[best] - 1e-6
+    others = np.concatenate([scores, wrong_scores[wrong_scores >= 0]])
+    lower = others[others < curve.thresholds[best]]
+    below = lower.max() if len(lower) else max(0.0, curve.thresholds[best] - 1e-6)
     return {
         "target_precision": target,
         "threshold": float(curve.thresholds[best] + below) / 2,
@@ -102,9 +109,10 @@ def find_threshold(
 def describe_target(target: JsonObject) -> str:
     if target["threshold"] is None:
         return f"No threshold gives {target['target_precision']:.1%} precision. {target['reason']}"
+    meaning = " A text counts as right if it gets no wrong tag." if target.get("multi_label") else ""
     return (
         f"Threshold {target['threshold']:.3f} keeps {target['coverage']:.1%} of rows, at {target['precision']:.1%} "
-        f"precision (at least {target['precision_lower_bound']:.1%} with {CONFIDENCE:.0%} confidence)."
+        f"precision (at least {target['precision_lower_bound']:.1%} with {CONFIDENCE:.0%} confidence).{meaning}"
     )
 
 

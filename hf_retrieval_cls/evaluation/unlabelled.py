@@ -4,20 +4,21 @@ from dataclasses import replace
 
 import numpy as np
 
+from ..core.focus import focused
 from ..core.interfaces import Encoded
 from ..core.kernel import Kernel
 from ..core.memory import Example, Memory, Rows
-from .held_out import BLOCK, HeldOut, score_held_out
+from .held_out import BLOCK, HeldOut, joined, score_held_out
 
 # Of each predicted class, so that an easy class does not take over.
 SUREST_SHARE = 0.6
 _FOLDS = 5
 
 
-def pool_of(encoded: Encoded) -> Rows:
+def pool_of(memory: Memory, encoded: Encoded) -> Rows:
     """Without their texts, which are no examples, and which a shared model should not give away."""
     examples = tuple(Example(f"unlabelled {n}", None, None, (), kind="unlabelled") for n in range(len(encoded.texts)))
-    return Rows(examples, encoded.keys, encoded.static_keys, encoded.fingerprints)
+    return replace(focused(memory, encoded).rows_of(examples), chunks=(None,) * len(examples))
 
 
 def with_guesses(kernel: Kernel, memory: Memory, pool: Rows, share: float) -> Memory:
@@ -46,4 +47,4 @@ def score_with_guesses(
         others = np.flatnonzero(~np.isin(memory.rows.fingerprints, encoded.fingerprints[tested]))
         enlarged = with_guesses(kernel, memory.with_rows(others.tolist()), pool, share)
         parts.append(score_held_out(kernel, enlarged, encoded.take(tested), gold[tested], rows[tested]))
-    return HeldOut.joined(parts)
+    return joined(parts)

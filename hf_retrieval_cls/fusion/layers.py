@@ -28,7 +28,7 @@ class Fusion(nn.Module):
         self.candidates: list[str] = list(config.fusion_candidates) if config.fusion == "search" else [config.fusion]
         self.factor = config.fusion_scale / config.fusion_k
         self.temperature = config.gumbel_temperature
-        sites, k, width = len(self.sites), config.fusion_k, config.hidden_size
+        sites, k, width = len(self.sites), config.fusion_k, config.encoder_config.hidden_size
         corpus_width = config.query_encoder_config.hidden_size
         # No bias: a missing neighbor is a zero vector and must stay one.
         self.widen = nn.Linear(corpus_width, width, bias=False) if corpus_width != width else None

@@ -8,11 +8,14 @@ from tokenizers import Tokenizer
 from torch import Tensor, nn
 from transformers import AutoModelForMaskedLM, PreTrainedConfig, PreTrainedModel
 
+from ..core.layout import padded
+from ..core.segmenter import by_length
 from ..encoders.checksums import weights_checksum
 from ..encoders.families import family_of, position_limit
-from ..encoders.pretrained import HubOptions, load_encoder, load_tokenizer
-from ..encoders.sequences import by_length, masked_mean, pad
+from ..encoders.pooling import pooled
+from ..encoders.pretrained import HubOptions, load_encoder
 from ..encoders.slots import Slot, empty, pack_bytes
+from ..encoders.tokenizing import load_tokenizer
 
 _MAX_LENGTH = 128
 
@@ -49,10 +52,11 @@ class QueryEncoder(nn.Module):
         config, device = self.network.config, self.network.device
         vectors = torch.empty(len(rows), config.hidden_size, device=device)
         with torch.autocast(device.type, enabled=False):
-            for batch in by_length(rows, batch_size):
-                ids, keep = pad([rows[index] for index in batch], config.pad_token_id or 0, device)
-                hidden = self.network(input_ids=ids, attention_mask=keep.long()).last_hidden_state
-                vectors[batch] = masked_mean(hidden, keep)
+            for batch in by_length(list(map(len, rows)), batch_size):
+                ids = torch.from_numpy(padded([rows[index] for index in batch], config.pad_token_id or 0)).to(device)
+                keep = torch.from_numpy(padded([[1] * len(rows[index]) for index in batch], 0)).to(device)
+                hidden = self.network(input_ids=ids, attention_mask=keep).last_hidden_state
+                vectors[batch] = pooled(hidden, keep, "mean")
         return vectors
 
     def _own_tokenizer(self) -> Tokenizer:

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..encoders.segmenter import Segmenter
-from ..encoders.sequences import Segments, Span, pad
+from ..core.layout import Segment
+from ..core.segmenter import Segmenter
 from .corpus import Corpus
 from .corpus_format import signatures
 from .query_encoder import QueryEncoder
@@ -23,9 +23,9 @@ class Queries:
     size: int
 
     @classmethod
-    def of(cls, segments: Segments, segmenter: Segmenter) -> Self:
+    def of(cls, segments: list[Segment], segmenter: Segmenter) -> Self:
         """The pipeline hands over token ids, and the query encoder may have another vocabulary, so go back to text."""
-        first, second = segments.first.rows(), segments.second.rows()
+        first, second = [one.first for one in segments], [one.second for one in segments]
         paired = [index for index, tokens in enumerate(second) if tokens]
         texts = segmenter.decode(first + [second[index] for index in paired])
         return cls(texts, np.array([*range(len(first)), *paired]), len(first))
@@ -52,30 +52,25 @@ class CorpusRetrieval:
         vectors = self.query_encoder(queries.texts).cpu().numpy()
         return self.corpus.searcher().nearest(vectors, self.k, banned[queries.owners])
 
-    def neighbor_vectors(self, segments: Segments) -> Tensor:
+    def neighbor_vectors(self, segments: list[Segment]) -> Tensor:
         """[batch, k, corpus width]. A pair's two lists are averaged rank by rank."""
         queries = Queries.of(segments, self.segmenter)
         vectors = self.corpus.searcher().vectors(self.nearest_rows(queries))
-        return queries.mean_by_input(torch.from_numpy(vectors)).to(segments.first.ids.device)
+        return queries.mean_by_input(torch.from_numpy(vectors))
 
-    def neighbor_tokens(self, segments: Segments, max_length: int) -> Span:
+    def neighbor_tokens(self, segments: list[Segment], max_length: int) -> list[list[int]]:
         """Whole neighbors, nearest first and each closed by a separator, for as long as they fit beside the prompt."""
         queries, searcher, layout = Queries.of(segments, self.segmenter), self.corpus.searcher(), self.segmenter.layout
         found = self.nearest_rows(queries)
-        rooms = (max_length - layout.assemble(segments).attention_mask.sum(1)).tolist()
-        contexts, separators = [], []
-        for index, room in enumerate(rooms):
+        contexts = []
+        for index, segment in enumerate(segments):
+            room = max_length - len(layout.assemble(segment).ids)
             # A pair's two lists take turns.
             rows = [row for row in dict.fromkeys(found[queries.owners == index].T.flatten().tolist()) if row >= 0]
             context: list[int] = []
-            ends: list[int] = []
             for tokens in self.segmenter.token_ids([searcher.text(row) for row in rows[: self.k]]):
                 if len(context) + len(tokens) + 1 > room:
                     break
-                context += [*tokens, layout.special["end"]]
-                ends += [0] * len(tokens) + [1]
+                context += [*layout.own_tokens(tokens), layout.special["end"]]
             contexts.append(context)
-            separators.append(ends)
-        device = segments.first.ids.device
-        ids, keep = pad(contexts, layout.special["pad"], device)
-        return Span(torch.where(pad(separators, 0, device).ids.bool(), ids, layout.without_specials(ids)), keep)
+        return contexts

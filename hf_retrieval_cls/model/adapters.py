@@ -1,28 +1,33 @@
 """LoRA through PEFT: the right config, and adapters that carry their own memory."""
 
 import copy
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from safetensors.torch import save_file
-from torch import Tensor
+from torch import Tensor, nn
 from transformers import PreTrainedModel
 
 from ..core.errors import UsageError, listed, require
 from ..encoders.checksums import weights_checksum
-from ..encoders.families import family_of
+from ..encoders.families import known_family, layers_of
 
 ADAPTER_CONFIG, ADAPTER_WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
-_OWN_MODULES = ("memory", "retriever", "label_head", "fusion", "corpus")
+_OWN_MODULES = ("memory", "retriever", "label_head", "projection", "fusion", "corpus")
 # For an adapter on the Hub, the Auto classes open whatever its config names as the base, before our code has a say.
 # A folder does not know where it will be uploaded, so it names this, which their error then shows.
 _NO_ADDRESS = "This adapter was uploaded as a folder. Open it with hf_retrieval_cls.load, or upload it with push_to_hub"
 
 
 def lora_settings(model: PreTrainedModel, options: Mapping[str, Any]) -> dict[str, Any]:
-    family = family_of(model.config.encoder_config)
-    names = "|".join(sorted({family.projections[name].replace(".", r"\.") for name in ("query", "value")}))
+    if family := known_family(model.config.encoder_config):
+        targets = {family.projections[name] for name in ("query", "value")}
+    else:
+        modules = layers_of(model.backbone).named_modules()
+        targets = {name.rpartition(".")[2] for name, module in modules if isinstance(module, nn.Linear)}
+    names = "|".join(sorted(map(re.escape, targets)))
     # A pattern, because a list of names would also match inside the frozen query encoder.
     settings = {"r": 8, "lora_alpha": 16, "target_modules": rf"backbone\..*\.({names})", **options}
     return {**settings, "modules_to_save": [*_own_modules(model), *(options.get("modules_to_save") or [])]}
@@ -75,4 +80,8 @@ def attach_adapter(model: PreTrainedModel, folder: Path, name: str) -> None:
 
 
 def _own_modules(model: PreTrainedModel) -> list[str]:
-    return [name for name in _OWN_MODULES if hasattr(model, name)]
+    return [
+        name
+        for name in _OWN_MODULES
+        if hasattr(model, name) and (name != "projection" or model.projection.state_dict())
+    ]

@@ -1,12 +1,14 @@
 """From an encoder's name and a few flags to a complete config and pretrained parts."""
 
 from copy import deepcopy
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from typing import Any
 
+from torch import Tensor
 from transformers import PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerBase
 
 from ..core.errors import UsageError
+from ..core.formats import JsonObject
 from ..core.labels import Label, check_classes, class_indices
 from ..core.model_options import CANDIDATES, ModelOptions
 from ..core.options import field_names, reject_unknown
@@ -20,16 +22,10 @@ from ..core.template import (
     spaces_a_text,
 )
 from ..encoders.checksums import tokenizer_checksum, vocabulary_checksum
-from ..encoders.families import position_limit
-from ..encoders.pretrained import (
-    load_encoder,
-    load_encoder_config,
-    load_tokenizer,
-    pinned_revision,
-    sentence_pooling,
-    special_ids,
-)
-from ..encoders.sequences import Layout
+from ..encoders.families import family_of, known_family, position_limit
+from ..encoders.pretrained import HubOptions, load_encoder, load_encoder_config, pinned_revision
+from ..encoders.sentence_folders import SentenceFolder, read_sentence_folder
+from ..encoders.tokenizing import line_break_ids, load_tokenizer, mark_line_breaks, plain_ids, special_ids
 from ..fusion.query_encoder import QueryEncoder
 from .configuration import RetrievalAugmentedConfig, RobertaRetrievalAugmentedConfig
 
@@ -48,21 +44,28 @@ def checked_options(given: dict[str, Any], classes: list[Label]) -> ModelOptions
     return options
 
 
-def encoder_parts(
-    name: str, classes: list[Label], pairs: bool, given: dict[str, Any]
-) -> tuple[RetrievalAugmentedConfig, PreTrainedTokenizerBase, PreTrainedModel, QueryEncoder | None]:
-    """The config, the tokenizer, the backbone and the query encoder."""
+@dataclass(frozen=True)
+class EncoderParts:
+    config: RetrievalAugmentedConfig
+    tokenizer: PreTrainedTokenizerBase
+    backbone: PreTrainedModel
+    query_encoder: QueryEncoder | None
+    projection_weights: dict[str, Tensor]
+
+
+def encoder_parts(name: str, classes: list[Label], pairs: bool, given: dict[str, Any]) -> EncoderParts:
     options = checked_options(given, classes)
     hub = {"revision": pinned_revision(name)}
     encoder_config = load_encoder_config(name, hub)
-    _choose_head(options, name, encoder_config, pairs)
+    folder = _choose_head(options, name, hub["revision"], encoder_config, pairs)
     _choose_fusion(options, encoder_config)
-    options.max_length = min(options.max_length, position_limit(encoder_config))
+    if folder and folder.max_length and "max_length" not in given:
+        options.max_length = min(options.max_length, folder.max_length)
+    options.long_texts = options.long_texts or "chunk"
     options.check_options()
-
-    plain = load_tokenizer(name, hub)
-    tokenizer = load_tokenizer(name, hub, add_prefix_space=True) if spaces_a_text(options.template) else plain
-    label_word_ids = compile_label_words(classes, options.label_words, plain) if options.head == "prompt" else None
+    tokenizer, tokenizer_facts = _tokenizer(name, hub, options, classes, folder)
+    limits = position_limit(encoder_config), tokenizer.model_max_length if folder else options.max_length
+    options.max_length = min(options.max_length, *limits)
     backbone = load_encoder(name, hub, word_head=options.head == "prompt")
     query_encoder, query_facts = None, {}
     if options.has_query_encoder:
@@ -77,43 +80,93 @@ def encoder_parts(
             "query_encoder_revision": query_revision,
             "query_encoder_checksum": query_encoder.checksum(),
         }
+
     is_roberta = encoder_config.model_type == "roberta"
     config_class: type[PreTrainedConfig] = RobertaRetrievalAugmentedConfig if is_roberta else RetrievalAugmentedConfig
     config = config_class(
         **asdict(options),
         **query_facts,
+        **tokenizer_facts,
         id2label={index: str(label) for index, label in enumerate(classes)},
         label2id={str(label): index for index, label in enumerate(classes)},
-        **{name: getattr(tokenizer, name) for name in ("pad_token_id", "bos_token_id", "eos_token_id")},
+        problem_type="multi_label_classification" if options.multi_label else None,
         encoder_name=name,
         encoder_revision=hub["revision"],
         encoder_config=deepcopy(backbone.config),  # the outer config resets attention settings in what it is given
-        special_ids=special_ids(tokenizer),
-        template_ids=compile_template(options.template, plain),
-        label_word_ids=label_word_ids,
-        blend_ids=compile_blend(plain) if options.blend_pairs else None,
-        tokenizer_checksum=tokenizer_checksum(tokenizer),
-        vocabulary_checksum=vocabulary_checksum(tokenizer),
         head_outputs=0 if options.head == "prototype" else len(classes),
+        poolings=folder and folder.poolings,
+        projection_steps=folder and folder.steps,
     )
-    if Layout(config).pair_budget < _LEAST_TEXT_TOKENS:
+    if config.layout.pair_budget < _LEAST_TEXT_TOKENS:
         raise UsageError(f"max_length={config.max_length} leaves no room for text. Raise it, or shorten the template.")
-    return config, tokenizer, backbone, query_encoder
+    return EncoderParts(config, tokenizer, backbone, query_encoder, folder.weights if folder else {})
 
 
-def _choose_head(options: ModelOptions, name: str, encoder_config: PreTrainedConfig, pairs: bool) -> None:
-    pooling = sentence_pooling(name)
+def _choose_head(
+    options: ModelOptions, name: str, revision: str | None, encoder_config: PreTrainedConfig, pairs: bool
+) -> SentenceFolder | None:
+    """Returns what the checkpoint says of its vectors, where the flags leave that to it."""
+    architectures = encoder_config.architectures or []
+    if options.head is None and (options.label_words or has_field(options.template, "mask")):
+        options.head = "prompt"
+    folder = None
+    if options.head in (None, "prototype") and options.pooling is None:
+        folder = read_sentence_folder(name, revision, is_bare=all(kind.endswith("Model") for kind in architectures))
     if options.head is None:
-        predicts_words = any("MaskedLM" in architecture for architecture in encoder_config.architectures or [])
-        asked = bool(options.label_words) or has_field(options.template, "mask")
-        options.head = "prompt" if asked or (predicts_words and pooling is None) else "prototype"
+        predicts_words = any("MaskedLM" in kind for kind in architectures) and known_family(encoder_config)
+        options.head = "prompt" if predicts_words and not folder and options.pooling in (None, "mask") else "prototype"
+    if options.head == "prompt" or options.fusion != "none":
+        family_of(encoder_config)
     if options.pooling is None:
-        options.pooling = {"prompt": "mask", "cls": "first", "prototype": pooling or "mean"}[options.head]
+        options.pooling = folder.poolings[0] if folder else {"prompt": "mask", "cls": "first"}.get(options.head, "mean")
     if options.pooling == "mask" and options.template is None:
         options.template = PAIR_TEMPLATE if pairs else SINGLE_TEMPLATE
+    if options.prefix is None and folder:
+        options.prefix = folder.prefix
     if options.class_mean_weight is None:
         # Centred cosines spread from -1 to 1, twice as far as those of a sentence encoder.
         options.class_mean_weight = 10.0 if options.head == "prototype" else 5.0
+    return folder
+
+
+def _tokenizer(
+    name: str, hub: HubOptions, options: ModelOptions, classes: list[Label], folder: SentenceFolder | None
+) -> tuple[PreTrainedTokenizerBase, JsonObject]:
+    """And the config's fields that are derived from it."""
+    prefix = options.prefix or ""
+    template = prefix.replace("{", "{{").replace("}", "}}") + (options.template or "{text}")
+    plain = load_tokenizer(name, hub)
+    tokenizer = load_tokenizer(name, hub, add_prefix_space=True) if spaces_a_text(template) else plain
+    if folder and folder.lowers_case and plain_ids(plain, "Some Words") != plain_ids(plain, "some words"):
+        raise UsageError(f"{name!r} has texts lower-cased outside its tokenizer. Do that yourself, and give `pooling`.")
+    start = [token for piece in compile_template(template, plain) if isinstance(piece, list) for token in piece]
+    if (
+        prefix
+        and options.template is None
+        and [*start, *plain_ids(tokenizer, "some")] != plain_ids(plain, f"{prefix}some")
+    ):
+        raise UsageError(f"prefix={prefix!r} runs into the text's first word. End it with a space.")
+    special = special_ids(tokenizer)
+    if options.pooling == "mask" and special["mask"] is None:
+        raise UsageError(f"The tokenizer of {name!r} has no mask token. Choose another pooling.")
+    skips_prefix = prefix and folder and not folder.pools_prefix
+    facts = {
+        "template_ids": compile_template(template, plain),
+        "label_word_ids": compile_label_words(classes, options.label_words, plain)
+        if options.head == "prompt"
+        else None,
+        "blend_ids": compile_blend(plain) if options.blend_pairs else None,
+        "unpooled_tokens": len(plain_ids(plain, prefix)) + (special["start"] is not None) if skips_prefix else 0,
+        **{field: getattr(tokenizer, field) for field in ("pad_token_id", "bos_token_id", "eos_token_id")},
+    }
+    if options.long_texts == "chunk":
+        special["line_break"] = mark_line_breaks(tokenizer)
+        facts["line_break_ids"] = line_break_ids(tokenizer, special["line_break"])
+    checksums = {
+        "tokenizer_checksum": tokenizer_checksum(tokenizer),
+        "vocabulary_checksum": vocabulary_checksum(tokenizer),
+    }
+    return tokenizer, {"special_ids": special, **facts, **checksums}
 
 
 def _choose_fusion(options: ModelOptions, encoder_config: PreTrainedConfig) -> None:

@@ -19,7 +19,7 @@ from .network import RetrievalPreTrainedModel
 
 _MARK = "<!-- Generated on every save, until you edit it. {checksum} -->"
 _FORMAT_1_MARK = "<!-- Generated on every save. Delete this line to keep your own changes. -->"
-_METRICS = {"accuracy": "Accuracy", "macro_f1": "Macro F1", "ece": "Expected calibration error"}
+_METRICS = {"accuracy": "Accuracy", "micro_f1": "Micro F1", "macro_f1": "Macro F1", "ece": "Expected calibration error"}
 _TEMPLATE = """\
 # {{ title }}
 
@@ -50,8 +50,10 @@ for neighbor in classifier.model.explain("Your text").neighbors:
 ## Results
 
 {% if estimate %}
-The expected accuracy is {{ estimate.accuracy | percent }}, with a 95% interval of \
-{{ estimate.accuracy_interval | map("percent") | join(" to ") }}. That is from {{ estimate.rows | number }} rows, by \
+{% set figure = "micro_f1" if memory.multi_label else "accuracy" %}
+The expected {{ "micro F1" if memory.multi_label else "accuracy" }} is {{ estimate[figure] | percent }}, \
+with a 95% interval of {{ estimate[figure ~ "_interval"] | map("percent") | join(" to ") }}. \
+That is from {{ estimate.rows | number }} rows, by \
 {{ estimate.method }}.{% if estimate.revision != memory.revision %} The memory has been edited since.{% endif +%}
 
 {% endif %}
@@ -96,7 +98,14 @@ The encoder was chosen from the data. {{ memory.report.choice }}
 
 ## Limits
 
-- It reads the first {{ config.max_length }} tokens of an input, and gives exactly one of its classes.
+- It reads {{ config.layout.text_limit | number }} tokens of a text at most\
+{{ ", in chunks" if config.long_texts == "chunk" else "" }}, and gives \
+{% if memory.multi_label %}
+the tags that score {{ "%.3f" | format(memory.least_score) }} or more. The pipeline gives each tag's score, with \
+top\\_k=None.
+{% else %}
+exactly one of its classes.
+{% endif %}
 {% if not memory.calibration.rows %}
 - Scores are not calibrated.
 {% elif "calibrated_by" in memory.report %}

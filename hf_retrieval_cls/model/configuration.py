@@ -6,6 +6,7 @@ from transformers import AutoConfig, PreTrainedConfig
 from transformers.utils.versions import require_version
 
 from ..core.formats import FORMAT_VERSION, check_format
+from ..core.layout import Layout
 from ..core.model_options import ModelOptions
 
 # The Auto classes import this file first, so an old transformers gets this message and not a failed import.
@@ -45,9 +46,15 @@ class RetrievalAugmentedConfig(PreTrainedConfig, ModelOptions):
     template_ids: Any = None
     label_word_ids: Any = None
     blend_ids: Any = None
+    line_break_ids: Any = None
     tokenizer_checksum: str | None = None
     vocabulary_checksum: str | None = None
     head_outputs: int = 0
+
+    # From a sentence-transformers checkpoint: its poolings, side by side, and its Dense and Normalize modules.
+    poolings: list[str] | None = None
+    projection_steps: Any = None
+    unpooled_tokens: int = 0
 
     # Written on save. The first three repeat what the other files hold.
     memory_size: int = 0
@@ -62,7 +69,14 @@ class RetrievalAugmentedConfig(PreTrainedConfig, ModelOptions):
 
     @property
     def hidden_size(self) -> int:
-        return int(self.encoder_config.hidden_size)
+        widths = [step["out_features"] for step in self.projection_steps or [] if step["type"] == "Dense"]
+        return int(widths[-1] if widths else self.encoder_config.hidden_size * len(self.poolings or [self.pooling]))
+
+    @property
+    def layout(self) -> Layout:
+        line_breaks = self.line_break_ids or [] if self.long_texts == "chunk" else None
+        pieces = self.special_ids, self.template_ids, self.blend_ids
+        return Layout(*pieces, self.max_length, self.pooling == "mask", self.unpooled_tokens, line_breaks)
 
     @property
     def key_widths(self) -> tuple[int, int]:
@@ -82,6 +96,7 @@ class RetrievalAugmentedConfig(PreTrainedConfig, ModelOptions):
         """What a memory's keys and a head's weights depend on. They are invalid under other values."""
         names = ["objective", "head", "fusion", "pooling", "template", "blend_pairs"]
         names += ["tokenizer_checksum", "query_encoder_checksum", "template_ids", "special_ids"]
+        names += [name for name in ("multi_label", "poolings", "projection_steps") if getattr(self, name)]
         if self.fusion != "none":
             names += ["fusion_k", "fusion_scale", "fusion_layers", "fusion_projections", "fusion_candidates"]
         return {name: getattr(self, name) for name in names}

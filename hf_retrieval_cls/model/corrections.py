@@ -5,32 +5,33 @@ import unicodedata
 from dataclasses import replace
 
 import torch
-from torch.nn.functional import one_hot
 
 from ..core.answers import DOUBT
 from ..core.interfaces import IMPOSSIBLE
+from ..core.layout import Input
 from ..core.memory import Example
-from ..encoders.segmenter import Segmenter
-from ..encoders.sequences import Segments
+from ..core.segmenter import Segmenter
 from .decision import Decision
 from .memory_module import MemoryTensors
 
 
-def with_corrections(decision: Decision, tensors: MemoryTensors, segments: Segments, segmenter: Segmenter) -> Decision:
+def with_corrections(decision: Decision, tensors: MemoryTensors, inputs: list[Input], segmenter: Segmenter) -> Decision:
     """Where the tokens spell a text that was added or relabelled, its latest correction takes all the weight."""
     memory, device = tensors.memory, decision.rows.device
     if not memory.corrections:
         return decision
     candidates = torch.tensor(memory.corrections, device=device)
-    matches = segments.fingerprints()[:, None] == tensors.fingerprints[candidates]
-    matches &= segmenter.layout.is_complete(segments)[:, None]
+    matches = (
+        candidates.new_tensor([one.whole.fingerprint() for one in inputs])[:, None] == tensors.fingerprints[candidates]
+    )
+    matches &= matches.new_tensor([one.complete for one in inputs])[:, None]
     found = [-1] * len(matches)
     for index, candidate in matches.nonzero().tolist():
         if _is_spelled_out(memory.examples[memory.corrections[candidate]], segmenter):
             found[index] = memory.corrections[candidate]
     row = torch.tensor(found, device=device)
     corrected, first = row >= 0, torch.arange(decision.rows.shape[1], device=device) == 0
-    vote = (1 - one_hot(tensors.labels[row], len(memory.classes))) * math.log(DOUBT)
+    vote = torch.where(tensors.label_rows(row), -1.0 if memory.multi_label else 0.0, 1.0) * math.log(DOUBT)
     return replace(
         decision,
         rows=torch.where(corrected[:, None], torch.where(first, row[:, None], -1), decision.rows),

@@ -2,18 +2,21 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from transformers import PreTrainedModel
 
+from ..core.focus import chunk_weights
 from ..core.interfaces import BATCH_SIZE, Encoded
-from ..encoders.families import family_of
+from ..core.layout import Input, Segment, network_inputs
+from ..core.memory import Memory
+from ..core.segmenter import Segmenter
+from ..encoders.families import reads_token_types
 from ..encoders.packing import plan_packing
-from ..encoders.segmenter import Segmenter
-from ..encoders.sequences import Segments, masked_mean
+from ..encoders.pooling import pooled
 from ..fusion.layers import Fusion
 from ..fusion.query_encoder import QueryEncoder
 from ..fusion.retrieval import CorpusRetrieval, Queries
@@ -39,9 +42,11 @@ class TorchEncoder:
     config: RetrievalAugmentedConfig
     segmenter: Segmenter
     backbone: PreTrainedModel
+    projection: nn.Module | None
     query_encoder: QueryEncoder | None
     retrieval: CorpusRetrieval | None
     fusion: Fusion | None
+    device: torch.device
     evaluating: Callable[[], AbstractContextManager[None]]
 
     def encode(
@@ -51,51 +56,58 @@ class TorchEncoder:
         batch_size: int = BATCH_SIZE,
         advance: Callable[[int], object] | None = None,
     ) -> Encoded:
-        size = len(texts)
-        keys, static_keys = (np.empty((size, width), np.float32) for width in self.config.key_widths)
-        fingerprints, truncated, complete = np.empty(size, np.int64), np.empty(size, bool), np.empty(size, bool)
+        def embed(segments: list[Segment]) -> np.ndarray:
+            return self.embed(segments).cpu().numpy()
+
         with self.evaluating():
-            for batch in self.segmenter.batches(texts, text_pairs, batch_size):
-                keys[batch.rows] = self.embed(batch.segments).cpu().numpy()
-                static_keys[batch.rows] = self.static_keys(batch.segments).cpu().numpy()
-                fingerprints[batch.rows] = batch.segments.fingerprints().cpu().numpy()
-                complete[batch.rows] = self.segmenter.layout.is_complete(batch.segments).cpu().numpy()
-                truncated[batch.rows] = batch.truncated
-                if advance:
-                    advance(len(batch.rows))
-        unknown_share = np.zeros(size)
-        # Enough characters for all the tokens that are read.
-        read = 8 * self.config.max_length
-        for row in np.flatnonzero(~complete).tolist():
-            both = f"{texts[row][:read]} {(text_pairs[row] or '')[:read]}"
-            unknown_share[row] = self.segmenter.unknown_share(both.strip())
-        return Encoded(
-            list(texts), list(text_pairs), keys, static_keys, fingerprints, truncated, complete, unknown_share
+            encoded = self.segmenter.encode(texts, text_pairs, embed, self.config.hidden_size, batch_size, advance)
+            if not self.config.has_static_keys:
+                return encoded
+            return replace(
+                encoded, static_keys=self.static_keys(self.segmenter.segments(texts, text_pairs)).cpu().numpy()
+            )
+
+    def fingerprints(self, texts: Sequence[str], text_pairs: Sequence[str | None]) -> np.ndarray:
+        return self.segmenter.fingerprints(texts, text_pairs)
+
+    def vectors(self, inputs: list[Input], memory: Memory, own: np.ndarray | None) -> Tensor:
+        """[batch, hidden] x of Eq. 1: the keys that `encode` and `focused` would give, with their gradient."""
+        keys = self.embed([chunk for found in inputs for chunk in found.chunks])
+        if len(keys) == len(inputs):
+            return keys
+        groups = keys.split([len(found.chunks) for found in inputs])
+        weights = chunk_weights(memory, [group.detach().cpu().numpy() for group in groups], own)
+        return torch.stack(
+            [(group.new_tensor(shares)[:, None] * group).sum(0) for shares, group in zip(weights, groups, strict=True)]
         )
 
-    def embed(self, segments: Segments) -> Tensor:
-        """[batch, hidden] in float32: x of Eq. 1, and the key under which an example is remembered."""
-        encoder, context = self.backbone.base_model, None
+    def embed(self, segments: list[Segment]) -> Tensor:
+        """[batch, hidden] in float32."""
+        encoder, layout = self.backbone.base_model, self.segmenter.layout
+        contexts: list[list[int]] = [[] for _ in segments]
         if self.retrieval and self.config.fusion == "concat":
-            context = self.retrieval.neighbor_tokens(segments, self.config.concat_max_length)
-        inputs = self.segmenter.layout.assemble(segments, context)
-        tokens = {"input_ids": inputs.input_ids, "attention_mask": inputs.attention_mask}
-        if family_of(encoder.config).token_types and encoder.config.type_vocab_size > 1:
-            tokens["token_type_ids"] = inputs.token_type_ids
-        packing = plan_packing(encoder, inputs.attention_mask)
+            contexts = self.retrieval.neighbor_tokens(segments, self.config.concat_max_length)
+        arrays = network_inputs(list(map(layout.assemble, segments, contexts)), layout.special["pad"])
+        tokens = {name: torch.from_numpy(array).to(self.device) for name, array in arrays.items()}
+        keep = tokens.pop("pooled")
+        if not reads_token_types(encoder.config):
+            del tokens["token_type_ids"]
+        packing = plan_packing(encoder, tokens["attention_mask"])
         fusing: AbstractContextManager[None] = nullcontext()
         if self.retrieval and self.fusion is not None:
-            fused = self.fusion(self.retrieval.neighbor_vectors(segments))
+            fused = self.fusion(self.retrieval.neighbor_vectors(segments).to(self.device))
             fusing = self.fusion.adding(fused, encoder, packing.starts() if packing else None)
         with fusing:
             hidden = packing.unpack(encoder(**packing.pack(encoder, tokens))[0]) if packing else encoder(**tokens)[0]
-        if self.config.pooling == "mean":
-            return masked_mean(hidden, inputs.own)
-        return (hidden[inputs.mask] if self.config.pooling == "mask" else hidden[:, 0]).float()
+        return self.keys_of(hidden, keep)
 
-    def static_keys(self, segments: Segments) -> Tensor:
+    def keys_of(self, hidden: Tensor, keep: Tensor) -> Tensor:
+        keys = torch.cat([pooled(hidden, keep, mode) for mode in self.config.poolings or [str(self.config.pooling)]], 1)
+        return keys if self.projection is None else self.projection(keys)
+
+    def static_keys(self, segments: list[Segment]) -> Tensor:
         """[batch, query width] the frozen encoder's vectors, or [batch, 0] where the retriever has no use for them."""
         if self.query_encoder is None or not self.config.has_static_keys:
-            return torch.zeros(len(segments.first.ids), 0)
+            return torch.zeros(len(segments), 0)
         queries = Queries.of(segments, self.segmenter)
         return queries.mean_by_input(self.query_encoder(queries.texts))

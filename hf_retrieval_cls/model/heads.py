@@ -34,7 +34,7 @@ class PromptHead(nn.Module):
 
     def __init__(self, config: RetrievalAugmentedConfig) -> None:
         super().__init__()
-        width = config.hidden_size
+        width, self.is_centered = config.hidden_size, config.multi_label
         self.residual = nn.Parameter(torch.zeros(width, width)) if config.objective != "none" else None
         # In the state dict, so that each adapter has words of its own.
         self.words = Slot(pack_json(config.label_word_ids))
@@ -51,7 +51,9 @@ class PromptHead(nn.Module):
         logits = linear(features, decoder.weight[tokens], None if decoder.bias is None else decoder.bias[tokens])
         # A word of several tokens scores their mean, so long words are at no disadvantage.
         totals = logits.new_zeros(*logits.shape[:2], len(words), dtype=torch.float32)
-        return totals.index_add(2, torch.repeat_interleave(lengths), logits.float()) / lengths
+        means = totals.index_add(2, torch.repeat_interleave(lengths), logits.float()) / lengths
+        # Only their differences mean anything, which a softmax respects by itself and a sigmoid does not.
+        return means - means.mean(-1, keepdim=True) if self.is_centered else means
 
 
 class PrototypeHead(nn.Module):
@@ -84,6 +86,14 @@ def combine(head: Tensor, memory: Tensor, outputs: list[list[int]]) -> Tensor:
     joint = shares.clamp(min=1e-30).log() + memory
     shift = memory[..., learned].logsumexp(-1, keepdim=True) - joint[..., learned].logsumexp(-1, keepdim=True)
     return torch.where(learned, joint + shift, memory)
+
+
+def combine_tags(head: Tensor, memory: Tensor, outputs: list[list[int]]) -> Tensor:
+    """The same for tags. A merged one takes the highest of its outputs, and one without any the memory's alone."""
+    if not any(outputs):
+        return memory
+    own = [head[..., group].amax(-1) if group else torch.zeros_like(head[..., 0]) for group in outputs]
+    return torch.stack(own, -1) + memory
 
 
 def _take_saved_shape(layer: nn.Linear, state_dict: dict[str, Tensor], prefix: str, *_: object) -> None:

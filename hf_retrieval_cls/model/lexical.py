@@ -7,8 +7,6 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from ..encoders.sequences import Span
-
 _K1, _B = 1.5, 0.75
 
 
@@ -33,10 +31,11 @@ class LexicalIndex:
             torch.stack([rows, tokens]), weights.float(), (size, vocabulary), check_invariants=True
         ).coalesce()
 
-    def scores(self, queries: Span) -> Tensor:
+    def scores(self, queries: Sequence[list[int]]) -> Tensor:
         """[batch, documents], never negative."""
-        counts = torch.zeros(len(queries.ids), self.matrix.shape[1])
-        counts.scatter_add_(1, queries.ids.cpu(), queries.keep.cpu().float())
+        counts = torch.zeros(len(queries), self.matrix.shape[1])
+        for row, tokens in zip(counts, queries, strict=True):
+            row.index_add_(0, torch.tensor(tokens, dtype=torch.long), torch.ones(len(tokens)))
         if self.idf is not None:
             counts = normalize(counts * self.idf, dim=1)
-        return torch.sparse.mm(self.matrix, counts.T).T.to(queries.ids.device)
+        return torch.sparse.mm(self.matrix, counts.T).T

@@ -10,14 +10,14 @@ from transformers import AutoTokenizer, PreTrainedTokenizerBase
 from ..core.checksums import verify_file
 from ..core.errors import UsageError, listed, logger
 from ..core.formats import JsonObject
+from ..core.layout import token_hashes
 from ..core.manifest import CONFIG, RESTORE, Manifest
 from ..core.memory import Memory
 from ..core.memory_files import HISTORY_FILES, read_history, read_memory, stamp
 from ..core.provenance import Provenance
+from ..core.segmenter import Segmenter
 from ..encoders.checksums import tokenizer_checksum, vocabulary_checksum
 from ..encoders.pretrained import load_encoder
-from ..encoders.segmenter import Segmenter
-from ..encoders.sequences import prefix_fingerprints
 from ..fusion.query_encoder import QueryEncoder
 from .adapters import ADAPTER_CONFIG, ADAPTER_WEIGHTS, attach_adapter, base_checksum
 from .configuration import RetrievalAugmentedConfig
@@ -135,7 +135,7 @@ def _load_the_rest(model: RetrievalPreTrainedModel, source: Source, manifest: Ma
         logger.warning(
             "The calibration, the threshold and the estimate were those of another readout, and are dropped."
         )
-        store.rebuild(lambda old: with_center(old.unmeasured(), config))
+        store.rebuild(lambda old: with_center(old.unmeasured().with_readout(config.readout), config))
     if (size := len(memory.own_examples)) != config.memory_size:
         raise UsageError(
             f"{source.name} should have {config.memory_size} examples in memory, and {size} were loaded. "
@@ -188,9 +188,9 @@ def _gives_the_keys_tokens(segmenter: Segmenter, memory: Memory) -> bool:
     texts = [text for text in singles if text]
     # Any start of a text will do, since `max_length` may have been another when its key was made.
     return all(
-        singles[text] in prefix_fingerprints(tokens)
+        singles[text] in token_hashes(tokens, 1).cumsum()
         for text, tokens in zip(texts, segmenter.token_ids(texts), strict=True)
-        if tokens and not set(tokens) & set(segmenter.layout.reserved)
+        if tokens and not set(tokens) & segmenter.layout.reserved
     )
 
 

@@ -7,10 +7,13 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import one_hot
 
 from ..core.caching import LastValue
+from ..core.focus import with_focus
 from ..core.format_1 import memory_of
 from ..core.formats import check_format
+from ..core.interfaces import Encoded
 from ..core.kernel import KernelSpace
 from ..core.labels import Label
 from ..core.locks import OwnLock
@@ -33,8 +36,13 @@ class MemoryTensors:
     keys: Tensor
     static_keys: Tensor
     fingerprints: Tensor
-    labels: Tensor
+    labels: Tensor  # [n], or for tags [n, classes]
     name_keys: Tensor
+
+    def label_rows(self, rows: Tensor) -> Tensor:
+        """[..., classes] true for the labels of these rows."""
+        labels = self.labels[rows]
+        return labels if self.memory.multi_label else one_hot(labels, len(self.name_keys)).bool()
 
 
 class MemoryModule(nn.Module):
@@ -45,7 +53,9 @@ class MemoryModule(nn.Module):
         self._slots = {name: Slot(empty(0)) for name in SLOTS}
         for name, slot in self._slots.items():
             self.add_module(name, slot)
-        self._store = MemoryStore(Memory.empty(labels, config.head_outputs, config.key_widths, config.key_settings()))
+        self._store = MemoryStore(
+            Memory.empty(labels, config.head_outputs, config.key_widths, config.key_settings(), config.multi_label)
+        )
         self._lock = OwnLock()
         self._packed: LastValue[dict[str, Tensor]] = LastValue()
         self._tensors: LastValue[MemoryTensors] = LastValue()
@@ -63,7 +73,7 @@ class MemoryModule(nn.Module):
     def tensors_of(self, memory: Memory, device: torch.device) -> MemoryTensors:
         def build() -> MemoryTensors:
             rows = memory.rows
-            arrays = rows.keys, rows.static_keys, rows.fingerprints, memory.label_indices, memory.name_keys
+            arrays = rows.keys, rows.static_keys, rows.fingerprints, memory.targets, memory.name_keys
             # Or training could not use what a prediction has cached.
             with torch.inference_mode(False):
                 return MemoryTensors(memory, *(torch.from_numpy(array).to(device) for array in arrays))
@@ -108,7 +118,12 @@ def with_center(memory: Memory, config: RetrievalAugmentedConfig) -> Memory:
     """With the mean of its keys as the kernel's center, where they need one."""
     if not (config.readout == "kernel" and config.has_common_direction and len(memory)):
         return memory
-    return replace(memory, kernel=replace(memory.kernel, center=memory.rows.keys.mean(0).tolist()))
+    return with_focus(replace(memory, kernel=replace(memory.kernel, center=memory.rows.keys.mean(0).tolist())))
+
+
+def with_encoding(memory: Memory, encoded: Encoded, config: RetrievalAugmentedConfig) -> Memory:
+    """After the encoder has changed."""
+    return with_center(with_focus(memory.with_keys(encoded.keys, encoded.chunks)), config)
 
 
 def slot_key(name: str) -> str:

@@ -7,20 +7,20 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import normalize, one_hot
+from torch.nn.functional import normalize
 from transformers import PreTrainedModel
 
 from ..core.errors import UsageError
 from ..core.interfaces import IMPOSSIBLE, Encoded, Evidence, Logits, Reading
+from ..core.layout import Segment
 from ..core.memory import Memory
-from ..encoders.segmenter import Segmenter
-from ..encoders.sequences import Span
+from ..core.segmenter import Segmenter
 from .configuration import RetrievalAugmentedConfig
 from .decision import Decision
-from .heads import combine
+from .heads import combine, combine_tags
 from .lexical import LexicalIndex
 from .memory_module import MemoryModule, MemoryTensors
-from .objectives import em_loss, hinge_loss, listwise_loss, pairwise_loss, textbook_em_loss
+from .objectives import em_loss, hinge_loss, listwise_loss, pairwise_loss, relevance, textbook_em_loss
 from .retriever import KeySpace, Retriever, class_cosines
 
 
@@ -30,7 +30,7 @@ class Inputs:
 
     vectors: Tensor  # [batch, hidden]
     static_keys: Tensor  # [batch, query width or 0]
-    tokens: Callable[[], Span]
+    segments: Callable[[], list[Segment]]
 
 
 @dataclass(frozen=True)
@@ -41,6 +41,7 @@ class Mixture:
     backbone: PreTrainedModel  # for its masked-word head
     segmenter: Segmenter  # for lexical scores
     memory_module: MemoryModule
+    device: torch.device
     evaluating: Callable[[], AbstractContextManager[None]]
 
     @property
@@ -49,17 +50,14 @@ class Mixture:
 
     def read(self, memory: Memory, encoded: Encoded, *, explain: bool) -> Reading:
         with self.evaluating():
-            decision, temperature = (
-                self.decide(self.tensors(memory), self.inputs(encoded)),
-                memory.calibration.temperature,
-            )
-            evidence = None
+            decision, evidence = self.decide(self.tensors(memory), self.inputs(encoded)), None
             if explain:
-                log_votes = decision.neighbor_log_probabilities(temperature)
+                log_votes = decision.neighbor_log_probabilities(memory.calibration)
                 parts = decision.rows, decision.log_weights.exp(), log_votes.exp(), decision.cosines, decision.scores
                 rows, weights, votes, cosines, closeness = (part.cpu().numpy() for part in parts)
                 evidence = Evidence(rows, weights, votes, cosines, closeness, self.config.num_neighbors)
-            probabilities = decision.log_probabilities(temperature).softmax(1)
+            logits = decision.output_logits(memory.calibration)
+            probabilities = logits.sigmoid() if memory.multi_label else logits.softmax(1)
         return Reading(probabilities.cpu().numpy(), decision.familiarity.cpu().numpy(), evidence)
 
     def logits_without_own(self, memory: Memory, encoded: Encoded) -> Logits:
@@ -74,13 +72,11 @@ class Mixture:
             return self.decide(tensors, self.inputs(encoded), own)
 
     def tensors(self, memory: Memory) -> MemoryTensors:
-        return self.memory_module.tensors_of(memory, self.segmenter.device)
+        return self.memory_module.tensors_of(memory, self.device)
 
     def inputs(self, encoded: Encoded) -> Inputs:
-        vectors, static_keys = (
-            torch.from_numpy(keys).to(self.segmenter.device) for keys in (encoded.keys, encoded.static_keys)
-        )
-        return Inputs(vectors, static_keys, lambda: self.segmenter.segments(encoded.texts, encoded.text_pairs).joined())
+        vectors, static_keys = (torch.from_numpy(keys).to(self.device) for keys in (encoded.keys, encoded.static_keys))
+        return Inputs(vectors, static_keys, lambda: self.segmenter.segments(encoded.texts, encoded.text_pairs))
 
     def decide(
         self,
@@ -123,14 +119,15 @@ class Mixture:
                 scores = scores.scatter(1, rows, top)
 
         head = self.head_logits(vectors, neighbors * valid[..., None])
-        evidence = self._memory_evidence(memory, space, to_classes, rows, valid)
+        evidence = self._memory_evidence(tensors, space, to_classes, rows, valid)
         return Decision(
             rows=rows.masked_fill(~valid, -1),
             log_weights=top.log_softmax(1),
-            neighbor_logits=combine(head, evidence, _outputs(memory)),
+            neighbor_logits=_combined(memory, head, evidence),
             scores=scores,
             cosines=cosines,
             familiarity=(cosines.amax(1) + to_classes.amax(1)).detach() / 2,
+            multi_label=memory.multi_label,
         )
 
     def head_logits(self, vectors: Tensor, neighbors: Tensor) -> Tensor:
@@ -152,7 +149,7 @@ class Mixture:
                     queries, lengths = self.retriever.project(vectors.detach(), space.center)
                     scores = self.retriever.scores(queries @ space.units.T, lengths, space.lengths)
                 scores = scores.masked_fill(~visible, IMPOSSIBLE)
-            return listwise_loss(scores, (tensors.labels == labels[:, None]) & visible)
+            return listwise_loss(scores, relevance(labels, tensors.labels) * visible)
         loss = hinge_loss if config.ranking_form == "hinge" else pairwise_loss
         return loss(log_r, log_p, decision.rows >= 0, config.margin)
 
@@ -175,25 +172,28 @@ class Mixture:
         return Decision(
             rows=vectors.new_full((size, 1), -1, dtype=torch.long),
             log_weights=vectors.new_zeros(size, 1),
-            neighbor_logits=combine(head, evidence, outputs),
+            neighbor_logits=_combined(memory, head, evidence),
             scores=vectors.new_zeros(size, len(memory)),
             cosines=vectors.new_zeros(size, len(memory)),
             familiarity=vectors.new_full((size,), math.nan),
+            multi_label=memory.multi_label,
         )
 
     def _memory_evidence(
-        self, memory: Memory, space: KeySpace, to_classes: Tensor, rows: Tensor, valid: Tensor
+        self, tensors: MemoryTensors, space: KeySpace, to_classes: Tensor, rows: Tensor, valid: Tensor
     ) -> Tensor:
         """[batch, m, classes] what the memory's labels add to the logits."""
-        config = self.config
+        config, memory = self.config, tensors.memory
         if not config.reads_labels:
             return to_classes.new_zeros(*rows.shape, len(memory.classes))
         unlearned = torch.tensor([not group for group in _outputs(memory)], device=rows.device)
         evidence = (to_classes * (config.class_mean_weight or 0.0)).masked_fill(
             unlearned & (space.counts == 0), IMPOSSIBLE
         )
+        if memory.multi_label:
+            evidence = evidence + ((space.counts + 1) / (len(memory) + 2)).logit()
         bonus = config.label_bonus if config.use_memory_labels else 0.0
-        return evidence[:, None] + bonus * one_hot(space.labels[rows], len(memory.classes)) * valid[..., None]
+        return evidence[:, None] + bonus * tensors.label_rows(rows) * valid[..., None]
 
     def _static_scores(self, tensors: MemoryTensors, inputs: Inputs) -> Tensor:
         """Eq. 3. As logs, so that the softmax over the top m is each similarity's share of their sum."""
@@ -201,14 +201,23 @@ class Mixture:
 
         def build_index() -> LexicalIndex:
             documents = self.segmenter.segments(memory.required_texts(config.static_metric), memory.text_pairs)
-            return LexicalIndex(documents.joined().rows(), config.encoder_config.vocab_size, config.static_metric)
+            return LexicalIndex(_tokens(documents), config.encoder_config.vocab_size, config.static_metric)
 
         if config.has_static_keys:
             similarity = normalize(inputs.static_keys, dim=1) @ normalize(tensors.static_keys, dim=1).T
         else:
             # By the examples, which stay the same while training changes their keys.
-            similarity = self.memory_module.lexical_index.get(memory.examples, build_index).scores(inputs.tokens())
+            index = self.memory_module.lexical_index.get(memory.examples, build_index)
+            similarity = index.scores(_tokens(inputs.segments())).to(self.device)
         return similarity.clamp(min=1e-6).log()
+
+
+def _tokens(segments: list[Segment]) -> list[list[int]]:
+    return [first + second for first, second in segments]
+
+
+def _combined(memory: Memory, head: Tensor, evidence: Tensor) -> Tensor:
+    return (combine_tags if memory.multi_label else combine)(head, evidence, _outputs(memory))
 
 
 def _outputs(memory: Memory) -> list[list[int]]:

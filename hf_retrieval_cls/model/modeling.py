@@ -8,7 +8,7 @@ from typing import Any, Self, overload
 import numpy as np
 from huggingface_hub import CommitInfo
 
-from ..core.classifier import Ids, Labels, stale_threshold
+from ..core.classifier import Ids, Labels
 from ..core.descriptions import Descriptions
 from ..core.errors import UsageError, logger
 from ..core.formats import JsonObject
@@ -21,7 +21,7 @@ from .building import encoder_parts
 from .configuration import RobertaRetrievalAugmentedConfig
 from .hub import open_target, push
 from .loading import load_model
-from .memory_module import MemoryModule, with_center
+from .memory_module import MemoryModule, with_encoding
 from .network import RetrievalPreTrainedModel
 from .saving import check_textless, save
 
@@ -62,15 +62,23 @@ class EncoderForRetrievalAugmentedClassification(RetrievalPreTrainedModel):
             >>> fresh = EncoderForRetrievalAugmentedClassification.from_encoder(encoder, ["calm", "angry"])
         """
         classes = distinct_labels([required_label(label, f"labels[{index}]") for index, label in enumerate(labels)])
-        config, tokenizer, backbone, query_encoder = encoder_parts(str(encoder), classes, pairs, options)
-        model_class = model_class_for(config.model_type) if cls in MODEL_CLASSES else cls
-        model = model_class(config, backbone=backbone, query_encoder=query_encoder)
-        model.tokenizer = tokenizer
-        model.memory = MemoryModule(config, classes)  # the config has the classes as strings only
+        parts = encoder_parts(str(encoder), classes, pairs, options)
+        model_class = model_class_for(parts.config.model_type) if cls in MODEL_CLASSES else cls
+        model = model_class(parts.config, backbone=parts.backbone, query_encoder=parts.query_encoder)
+        model.tokenizer = parts.tokenizer
+        if parts.projection_weights:
+            model.projection.load_state_dict(parts.projection_weights)
+        model.memory = MemoryModule(parts.config, classes)  # the config has the classes as strings only
         return model.eval()
 
     def predict(
-        self, texts: Texts, text_pairs: Texts | None = None, *, batch_size: int = BATCH_SIZE, progress: bool = False
+        self,
+        texts: Texts,
+        text_pairs: Texts | None = None,
+        *,
+        batch_size: int = BATCH_SIZE,
+        progress: bool = False,
+        at_least_one: bool | None = None,
     ) -> list[Prediction]:
         """Classify texts.
 
@@ -79,6 +87,8 @@ class EncoderForRetrievalAugmentedClassification(RetrievalPreTrainedModel):
             text_pairs: The second text of each.
             batch_size: Texts per pass through the encoder.
             progress: Show a bar on a terminal.
+            at_least_one: Give a text its likeliest tag where none reaches the threshold. By default that is done if
+                every example has a tag and no threshold was set.
 
         Returns:
             One prediction per text, in the order given.
@@ -87,11 +97,20 @@ class EncoderForRetrievalAugmentedClassification(RetrievalPreTrainedModel):
             >>> [prediction.label for prediction in model.predict(["I was charged twice", ""])]
             ['Billing', None]
         """
-        return self._classifier().predict(texts, text_pairs, batch_size, explain=False, progress=progress)
+        return self.classifier.predict(
+            texts, text_pairs, batch_size=batch_size, progress=progress, at_least_one=at_least_one
+        )
 
     @overload
     def explain(  # type: ignore[overload-overlap]
-        self, texts: str, text_pairs: str | None = None, *, batch_size: int = ..., progress: bool = ...
+        self,
+        texts: str,
+        text_pairs: str | None = None,
+        *,
+        batch_size: int = ...,
+        progress: bool = ...,
+        at_least_one: bool | None = ...,
+        words: bool = ...,
     ) -> Prediction: ...
 
     @overload
@@ -102,10 +121,19 @@ class EncoderForRetrievalAugmentedClassification(RetrievalPreTrainedModel):
         *,
         batch_size: int = ...,
         progress: bool = ...,
+        at_least_one: bool | None = ...,
+        words: bool = ...,
     ) -> list[Prediction]: ...
 
     def explain(
-        self, texts: Texts, text_pairs: Texts | None = None, *, batch_size: int = BATCH_SIZE, progress: bool = False
+        self,
+        texts: Texts,
+        text_pairs: Texts | None = None,
+        *,
+        batch_size: int = BATCH_SIZE,
+        progress: bool = False,
+        at_least_one: bool | None = None,
+        words: bool = False,
     ) -> Prediction | list[Prediction]:
         """Classify texts, and show the examples behind each score.
 
@@ -114,6 +142,9 @@ class EncoderForRetrievalAugmentedClassification(RetrievalPreTrainedModel):
             text_pairs: The second text of each.
             batch_size: Texts per pass through the encoder.
             progress: Show a bar on a terminal.
+            at_least_one: As for `predict`.
+            words: Also find each word's effect, by leaving it out. That takes up to 65 passes per text. A long text's
+                passage is taken alone, and of over 64 words, neighbors are left out together.
 
         Returns:
             A prediction with its `neighbors`, or a list of them if `texts` is not one string.
@@ -122,8 +153,9 @@ class EncoderForRetrievalAugmentedClassification(RetrievalPreTrainedModel):
             >>> model.explain("I was charged twice").neighbors[0].text
             'I was charged twice'
         """
-        predictions = self._classifier().predict(texts, text_pairs, batch_size, explain=True, progress=progress)
-        return predictions[0] if isinstance(texts, str) else predictions
+        return self.classifier.explain(
+            texts, text_pairs, batch_size=batch_size, progress=progress, at_least_one=at_least_one, words=words
+        )
 
     def encode(self, texts: Texts, text_pairs: Texts | None = None, *, batch_size: int = BATCH_SIZE) -> np.ndarray:
         """Compute the keys under which the memory would hold these texts.
@@ -134,13 +166,13 @@ class EncoderForRetrievalAugmentedClassification(RetrievalPreTrainedModel):
             batch_size: Texts per pass through the encoder.
 
         Returns:
-            A float32 array with a row per text. The rows are not normalised.
+            A float32 array with a row per text. They have length 1 only if the encoder normalises them.
 
         Example:
             >>> model.encode(["a text", "another"]).shape == (2, model.config.hidden_size)
             True
         """
-        return self._classifier().encode(texts, text_pairs, batch_size)
+        return self.classifier.encode(texts, text_pairs, batch_size=batch_size)
 
     @property
     def labels(self) -> list[Label]:
@@ -154,14 +186,13 @@ class EncoderForRetrievalAugmentedClassification(RetrievalPreTrainedModel):
 
     @property
     def threshold(self) -> float | None:
-        """The score under which `predict` abstains.
+        """The score under which `predict` abstains, or withholds a tag.
 
         Example:
             >>> model.threshold is None
             True
         """
-        threshold = self._store_in_force().memory.threshold
-        return None if threshold is None else threshold.score
+        return self.classifier.threshold
 
     @property
     def threshold_is_stale(self) -> bool:
@@ -173,33 +204,34 @@ class EncoderForRetrievalAugmentedClassification(RetrievalPreTrainedModel):
             >>> model.threshold_is_stale
             True
         """
-        return stale_threshold(self._store_in_force().memory) is not None
+        return self.classifier.threshold_is_stale
 
     @property
     def estimate(self) -> JsonObject | None:
         """The accuracy to expect on texts like the examples, or None if it was not measured.
 
         It has `accuracy`, its 95% `accuracy_interval`, `macro_f1`, `ece` (None where these were not the calibrated
-        scores), the `rows` and the `method` that it comes from, and whether edits have made it `stale`.
+        scores), the `rows` and the `method` that it comes from, and whether edits have made it `stale`. For tags,
+        `accuracy` is the share of texts with exactly their tags, and `micro_f1` has a `micro_f1_interval`.
 
         Example:
             >>> low, high = model.estimate["accuracy_interval"]
             >>> low <= model.estimate["accuracy"] <= high
             True
         """
-        return self._classifier().estimate()
+        return self.classifier.estimate
 
     def examples(self) -> list[JsonObject]:
         """List the memory.
 
         Returns:
-            Rows that `fit` can train on, with `id`, `text`, `label` and, where there are pairs, `text_pair`.
+            Rows that `fit` can train on, with `id`, `text`, `label` or `labels`, and any `text_pair`.
 
         Example:
             >>> model.examples()[0]
             {'id': 0, 'text': 'I was charged twice', 'label': 'Billing'}
         """
-        return self._classifier().examples()
+        return self.classifier.examples()
 
     def add_examples(
         self, texts: Texts, labels: Labels, text_pairs: Texts | None = None, *, ids: Ids | None = None
@@ -208,7 +240,7 @@ class EncoderForRetrievalAugmentedClassification(RetrievalPreTrainedModel):
 
         Args:
             texts: One text or several.
-            labels: One each, or one for all. A new label is a new class.
+            labels: One each, or one for all; for tags, a list each. A new label is a new class.
             text_pairs: The second text of each.
             ids: Your own ids; by default the next free numbers.
 
@@ -219,19 +251,19 @@ class EncoderForRetrievalAugmentedClassification(RetrievalPreTrainedModel):
             >>> model.add_examples("Can we book a demo?", "Sales", ids="T-1")
             ['T-1']
         """
-        return self._classifier().add_examples(texts, labels, text_pairs, ids)
+        return self.classifier.add_examples(texts, labels, text_pairs, ids=ids)
 
     def relabel(self, ids: Ids, labels: Labels) -> None:
         """Give examples other labels.
 
         Args:
             ids: One id or several.
-            labels: One each, or one for all. A new label is a new class.
+            labels: One each, or one for all; for tags, a list each. A new label is a new class.
 
         Example:
             >>> model.relabel([0, 1], "Refunds")
         """
-        self._classifier().relabel(ids, labels)
+        self.classifier.relabel(ids, labels)
 
     def remove_examples(self, ids: Ids, *, purge: bool = False) -> None:
         """Forget examples. What the encoder learned from them stays in its weights.
@@ -243,7 +275,7 @@ class EncoderForRetrievalAugmentedClassification(RetrievalPreTrainedModel):
         Example:
             >>> model.remove_examples(0, purge=True)
         """
-        self._classifier().remove_examples(ids, purge=purge)
+        self.classifier.remove_examples(ids, purge=purge)
         if purge and hasattr(self, "corpus"):
             logger.warning("The corpus may hold the same texts. `set_corpus` replaces it.")
 
@@ -257,7 +289,7 @@ class EncoderForRetrievalAugmentedClassification(RetrievalPreTrainedModel):
         Example:
             >>> model.rename_class("Login", "Account")
         """
-        self._classifier().rename_class(old, new)
+        self.classifier.rename_class(old, new)
 
     def merge_classes(self, labels: Labels, into: Label) -> None:
         """Fold classes into one.
@@ -270,10 +302,10 @@ class EncoderForRetrievalAugmentedClassification(RetrievalPreTrainedModel):
             >>> model.relabel(0, "Refunds")
             >>> model.merge_classes(["Billing", "Refunds"], into="Money")
         """
-        self._classifier().merge_classes(labels, into)
+        self.classifier.merge_classes(labels, into)
 
     def drop_class(self, label: Label) -> None:
-        """Remove a class with all its examples.
+        """Remove a class with all its examples, or take a tag off its examples.
 
         Args:
             label: The class. At least two others must remain.
@@ -282,7 +314,7 @@ class EncoderForRetrievalAugmentedClassification(RetrievalPreTrainedModel):
             >>> model.relabel(0, "Spam")
             >>> model.drop_class("Spam")
         """
-        self._classifier().drop_class(label)
+        self.classifier.drop_class(label)
 
     def describe_classes(self, label_descriptions: Descriptions) -> None:
         """Say in words what classes mean, in place of what was said before. It needs the kernel readout.
@@ -297,7 +329,7 @@ class EncoderForRetrievalAugmentedClassification(RetrievalPreTrainedModel):
         """
         if self.config.readout != "kernel":
             raise UsageError("Descriptions need readout='kernel'. Load the model with it, or add examples instead.")
-        self._classifier().describe_classes(label_descriptions)
+        self.classifier.describe_classes(label_descriptions)
 
     def set_threshold(self, threshold: float | None, *, abstain_unfamiliar: bool = False) -> None:
         """Make `predict` abstain on low scores.
@@ -309,7 +341,7 @@ class EncoderForRetrievalAugmentedClassification(RetrievalPreTrainedModel):
         Example:
             >>> model.set_threshold(0.6)
         """
-        self._classifier().set_threshold(threshold, abstain_unfamiliar)
+        self.classifier.set_threshold(threshold, abstain_unfamiliar=abstain_unfamiliar)
 
     def history(self) -> list[JsonObject]:
         """List the edits that `undo` can take back: the last 1,000, or fewer if they hold over 20,000 examples.
@@ -322,7 +354,7 @@ class EncoderForRetrievalAugmentedClassification(RetrievalPreTrainedModel):
             >>> model.history()
             [{'time': '...', 'action': 'relabel', 'ids': [0], 'labels': ['Login']}]
         """
-        return self._classifier().history()
+        return self.classifier.history()
 
     def undo(self) -> JsonObject:
         """Take back the last edit. Removed examples return with their ids, in their places.
@@ -335,7 +367,7 @@ class EncoderForRetrievalAugmentedClassification(RetrievalPreTrainedModel):
             >>> model.undo()["action"]
             'remove'
         """
-        return self._classifier().undo()
+        return self.classifier.undo()
 
     def set_corpus(self, corpus: str | os.PathLike[str] | Sequence[str]) -> None:
         """Give fusion its corpus. That changes every key, so the history starts anew and unlabelled texts go.
@@ -354,8 +386,7 @@ class EncoderForRetrievalAugmentedClassification(RetrievalPreTrainedModel):
 
         def with_new_keys(old: Memory) -> Memory:
             kept = old.without_kinds("unlabelled")
-            keys = parts.encoder.encode(kept.required_texts("This"), kept.text_pairs).keys
-            return with_center(kept.with_keys(keys), self.config)
+            return with_encoding(kept, parts.encoder.encode(kept.required_texts("This"), kept.text_pairs), self.config)
 
         with self.corpus.restored_on_error():
             if isinstance(corpus, str | os.PathLike):

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from functools import partial
 from typing import ClassVar
 
+import numpy as np
 import torch
 from torch import Tensor, nn
-from transformers import AutoModelForMaskedLM, PreTrainedModel, PreTrainedTokenizerBase, initialization
+from transformers import PreTrainedModel, PreTrainedTokenizerBase, initialization
 from transformers.utils import ModelOutput
 
 from ..core.classifier import Classifier
@@ -15,20 +16,21 @@ from ..core.errors import UsageError
 from ..core.interfaces import Readout
 from ..core.kernel import Kernel
 from ..core.labels import Label
-from ..core.memory import Memory
+from ..core.memory import Calibration, Memory
 from ..core.provenance import Provenance
 from ..core.store import MemoryStore
-from ..encoders.segmenter import Segmenter
-from ..encoders.sequences import Layout
+from ..encoders.pooling import projection_of
+from ..encoders.pretrained import encoder_from_config
+from ..encoders.tokenizing import segmenter_of
 from ..fusion.corpus import Corpus
 from ..fusion.hooks import checkpoint_contexts
 from ..fusion.layers import Fusion
 from ..fusion.query_encoder import QueryEncoder
 from ..fusion.retrieval import CorpusRetrieval
-from .adapters import check_adapters
+from .adapters import check_adapters, has_adapter
 from .configuration import RetrievalAugmentedConfig
 from .corrections import with_corrections
-from .decision import Decision
+from .decision import UNCALIBRATED, Decision
 from .encoder import TorchEncoder, evaluating
 from .heads import HEAD_CLASSES, PromptHead
 from .memory_module import SLOTS, MemoryModule, slot_key
@@ -82,9 +84,10 @@ class RetrievalPreTrainedModel(PreTrainedModel):
         if config.head is None or config.special_ids is None:
             raise UsageError("This config was not derived from an encoder. Build the model with `from_encoder`.")
         if backbone is None:
-            backbone = AutoModelForMaskedLM.from_config(config.encoder_config)
-            backbone = backbone if config.head == "prompt" else backbone.base_model
+            backbone = encoder_from_config(config.encoder_config, word_head=config.head == "prompt")
         self.backbone: PreTrainedModel = backbone
+        if config.projection_steps:
+            self.projection = projection_of(config.projection_steps)
         self.memory = MemoryModule(config, list(config.id2label.values()))
         self.retriever = Retriever(config)
         self.label_head = HEAD_CLASSES[config.head](config)
@@ -96,7 +99,7 @@ class RetrievalPreTrainedModel(PreTrainedModel):
             self.fusion = Fusion(config)
         self.tokenizer: PreTrainedTokenizerBase = None
         self.provenance = Provenance()
-        self._layout = Layout(config)
+        self._layout = config.layout
         self._labels_in_config: Sequence[Label] = ()
         self.post_init()
 
@@ -104,18 +107,31 @@ class RetrievalPreTrainedModel(PreTrainedModel):
     def parts(self) -> Parts:
         """Private to this package. Put together on each use, since PEFT swaps the modules."""
         store = self._store_in_force()
-        segmenter = Segmenter(self.tokenizer, self._layout, self.device)
-        query_encoder, fusion = getattr(self, "query_encoder", None), getattr(self, "fusion", None)
+        segmenter, device = segmenter_of(self.tokenizer, self._layout), self.device
+        projection, query_encoder, fusion = (
+            getattr(self, name, None) for name in ("projection", "query_encoder", "fusion")
+        )
         retrieval = None
         if hasattr(self, "corpus"):
             retrieval = CorpusRetrieval(self.corpus, self.query_encoder, segmenter, self.config.fusion_k)
-        no_training = partial(evaluating, self, segmenter.device)
-        encoder = TorchEncoder(self.config, segmenter, self.backbone, query_encoder, retrieval, fusion, no_training)
+        no_training = partial(evaluating, self, device)
+        encoder = TorchEncoder(
+            self.config, segmenter, self.backbone, projection, query_encoder, retrieval, fusion, device, no_training
+        )
         mixture = Mixture(
-            self.config, self.retriever, self.label_head, self.backbone, segmenter, self.memory, no_training
+            self.config, self.retriever, self.label_head, self.backbone, segmenter, self.memory, device, no_training
         )
         kernel = Kernel(self.config.num_neighbors, self.memory.kernel_space)
-        return Parts(encoder, mixture, kernel if self.config.readout == "kernel" else mixture, store)
+        # A trained adapter brings its own, since PEFT loads none of its config.
+        is_adapted = has_adapter(self) and "training" in store.memory.report
+        readout = store.memory.calibration.readout if is_adapted else self.config.readout
+        return Parts(encoder, mixture, kernel if readout == "kernel" else mixture, store)
+
+    @property
+    def classifier(self) -> Classifier:
+        """Private to this package. An exported model has one too."""
+        parts = self.parts
+        return Classifier(parts.encoder, parts.readout, parts.store, after_edit=self._store_in_force)
 
     def forward(
         self,
@@ -135,7 +151,7 @@ class RetrievalPreTrainedModel(PreTrainedModel):
             input_ids: Token ids, `[batch, length]`, padded on either side.
             attention_mask: 1 for the real tokens.
             token_type_ids: Accepted and not read; they are rebuilt.
-            labels: Class indices, which give a `loss`.
+            labels: Class indices, or for tags a 1 or 0 per class. They give a `loss`.
             example_ids: The inputs' own rows in the memory, or -1. In training an input sees neither that row nor a
                 copy of its text.
             row_weights: A factor for each input's loss.
@@ -144,38 +160,44 @@ class RetrievalPreTrainedModel(PreTrainedModel):
             return_dict: False gives a tuple.
 
         Returns:
-            An output whose `logits` are log-probabilities. Training mode gives the mixture's, whatever the readout;
-            the kernel's carry no gradient.
+            An output whose `logits` are log-probabilities, or for tags log-odds. Training mode gives the mixture's,
+            whatever the readout; the kernel's carry no gradient.
 
         Example:
             >>> output = model(**model.tokenizer(["I was charged twice"], return_tensors="pt"))
             >>> round(output.logits.exp().sum().item(), 3)
             1.0
         """
-        parts, segments = self.parts, self._layout.split(input_ids, attention_mask)
+        parts, real = self.parts, input_ids != self._layout.special["pad"] if attention_mask is None else attention_mask
         encoder, mixture, memory = parts.encoder, parts.mixture, parts.store.memory
-        tensors, vectors = mixture.tensors(memory), encoder.embed(segments)
-        inputs = Inputs(vectors, encoder.static_keys(segments), segments.joined)
+        read = [
+            self._layout.read(ids[keep].tolist()) for ids, keep in zip(input_ids.cpu(), real.cpu().bool(), strict=True)
+        ]
+        segments = [found.whole for found in read]
+        fingerprints = np.array([segment.fingerprint() for segment in segments]) if self.training else None
+        tensors, vectors = mixture.tensors(memory), encoder.vectors(read, memory, fingerprints)
+        inputs = Inputs(vectors, encoder.static_keys(segments), lambda: segments)
         if self.training:
-            own = segments.fingerprints()[:, None] == tensors.fingerprints
+            own = tensors.fingerprints.new_tensor(fingerprints)[:, None] == tensors.fingerprints
             if example_ids is not None:
                 own |= example_ids[:, None] == torch.arange(len(memory), device=own.device)
             encode_again = partial(_encode_rows, encoder, memory) if self.config.reencode_neighbors else None
-            decision, temperature = mixture.decide(tensors, inputs, own, encode_again), 1.0
+            decision, calibration = mixture.decide(tensors, inputs, own, encode_again), UNCALIBRATED
         else:
-            temperature = memory.calibration.temperature
+            calibration = memory.calibration
             if isinstance(parts.readout, Kernel):
                 logits = parts.readout.logits(memory, vectors.detach().cpu().numpy())
-                decision = Decision.of_logits(torch.from_numpy(logits).to(vectors))
+                decision = Decision.of_logits(torch.from_numpy(logits).to(vectors), memory.multi_label)
             else:
                 decision = mixture.decide(tensors, inputs)
             if parts.readout.reads_labels:
-                decision = with_corrections(decision, tensors, segments, encoder.segmenter)
-        fields = {"logits": decision.log_probabilities(temperature)}
+                decision = with_corrections(decision, tensors, read, encoder.segmenter)
+
+        fields = {"logits": decision.output_logits(calibration)}
         if labels is not None:
             has_term = add_term and self.config.has_term and (self.training or parts.readout is mixture)
             term = mixture.retrieval_term(tensors, decision, vectors, labels) if has_term else None
-            fields |= self._losses(decision, labels, 1.0 if row_weights is None else row_weights, temperature, term)
+            fields |= self._losses(decision, labels, 1.0 if row_weights is None else row_weights, calibration, term)
         if output_details:
             fields |= {
                 "vectors": vectors.detach(),
@@ -214,10 +236,6 @@ class RetrievalPreTrainedModel(PreTrainedModel):
         else:
             super()._init_weights(module)
 
-    def _classifier(self) -> Classifier:
-        parts = self.parts
-        return Classifier(parts.encoder, parts.readout, parts.store, after_edit=self._store_in_force)
-
     def _store_in_force(self) -> MemoryStore:
         """Edits and adapters change the classes, and the pipeline reads those from the config."""
         check_adapters(self)
@@ -237,15 +255,17 @@ class RetrievalPreTrainedModel(PreTrainedModel):
         return store
 
     def _losses(
-        self, decision: Decision, labels: Tensor, weights: Tensor | float, temperature: float, term: Tensor | None
+        self, decision: Decision, labels: Tensor, weights: Tensor | float, calibration: Calibration, term: Tensor | None
     ) -> dict[str, Tensor]:
         """Eq. 9."""
-        log_p = decision.gold_log_probabilities(labels, temperature)
+        log_p = decision.gold_log_probabilities(labels, calibration)
         likelihood = (weights * likelihood_loss(decision.log_weights, log_p)).mean()
         losses = {
             "loss": likelihood * (self.config.likelihood_weight if self.training else 1.0),
             "likelihood_loss": likelihood.detach(),
-            "gold_log_odds": gold_log_odds(decision.neighbor_logits.detach() / temperature, labels),
+            "gold_log_odds": log_p.detach()
+            if decision.multi_label
+            else gold_log_odds(decision.neighbor_logits.detach() / calibration.temperature, labels),
         }
         if term is not None:
             term = (weights * term).mean()
@@ -258,4 +278,5 @@ def _encode_rows(encoder: TorchEncoder, memory: Memory, rows: Tensor) -> Tensor:
     distinct, place = rows.unique(return_inverse=True)
     chosen = distinct.tolist()
     pairs = [memory.examples[row].text_pair for row in chosen]
-    return encoder.embed(encoder.segmenter.segments([texts[row] for row in chosen], pairs))[place]
+    inputs = encoder.segmenter.read([texts[row] for row in chosen], pairs)
+    return encoder.vectors(inputs, memory, memory.rows.fingerprints[chosen])[place]

@@ -47,9 +47,18 @@ def pairwise_loss(log_r: Tensor, log_p: Tensor, valid: Tensor, margin: float) ->
 
 
 def listwise_loss(scores: Tensor, relevant: Tensor) -> Tensor:
-    """Cross-entropy of the softmax over the whole memory, [batch, n], against its relevant examples in equal parts."""
-    log_shares = scores.log_softmax(1).masked_fill(~relevant, 0)
-    return -log_shares.sum(1) / relevant.sum(1).clamp(min=1)
+    """Cross-entropy of the softmax over the memory, [batch, n], against its examples in proportion to relevance."""
+    log_shares = scores.log_softmax(1).masked_fill(relevant == 0, 0)
+    return -(log_shares * relevant).sum(1) / relevant.sum(1).clamp(min=1e-9)
+
+
+def relevance(labels: Tensor, others: Tensor) -> Tensor:
+    """[batch, n] 1 for the same label. For tags it is the Jaccard index, and 1 between two texts without any."""
+    if labels.ndim == 1:
+        return (labels[:, None] == others).float()
+    shared = labels.float() @ others.float().T
+    either = labels.sum(1, keepdim=True) + others.sum(1) - shared
+    return torch.where(either > 0, shared / either.clamp(min=1), 1.0)
 
 
 def gold_log_odds(logits: Tensor, labels: Tensor) -> Tensor:

@@ -16,7 +16,7 @@ class KeySpace:
     center: Tensor  # [hidden]
     units: Tensor  # [n, hidden] projected keys of length 1
     lengths: Tensor  # [n] their lengths before that
-    labels: Tensor  # [n]
+    labels: Tensor  # [n], or for tags [n, classes]
     sums: Tensor  # [classes, hidden] of the units
     counts: Tensor  # [classes]
 
@@ -27,7 +27,7 @@ class Retriever(nn.Module):
         learned = config.objective in ("joint", "em-l", "r-l")
         # Added to the identity and zero at first, so training starts from the encoder's own geometry.
         self.residual = nn.Parameter(torch.zeros(config.hidden_size, config.hidden_size)) if learned else None
-        self.centered = config.similarity == "cosine" and config.has_common_direction
+        self.centered = config.similarity == "cosine" and (config.has_common_direction or config.multi_label)
         self.dot = config.similarity == "dot"
         self.temperature = config.retriever_temperature
         self._cache: WeightCache[KeySpace] = WeightCache()
@@ -41,6 +41,8 @@ class Retriever(nn.Module):
         sums, named = torch.zeros_like(name_keys), name_keys.any(1, keepdim=True)
         if named.any():
             sums = self.project(name_keys, center)[0] * named
+        if labels.ndim == 2:
+            return KeySpace(center, units, lengths, labels, sums + labels.T.float() @ units, labels.sum(0))
         sums = sums.index_add(0, labels, units)
         return KeySpace(center, units, lengths, labels, sums, torch.bincount(labels, minlength=len(name_keys)))
 
@@ -62,8 +64,11 @@ def class_cosines(queries: Tensor, space: KeySpace, excluded: Tensor | None) -> 
     if excluded is None:
         return cosines
     rows, examples = excluded.nonzero().T
-    classes = len(space.counts)
-    cells, cell_of, removed = (rows * classes + space.labels[examples]).unique(return_inverse=True, return_counts=True)
+    classes, labels = len(space.counts), space.labels[examples]
+    if labels.ndim == 2:
+        pairs, labels = labels.nonzero().T
+        rows, examples = rows[pairs], examples[pairs]
+    cells, cell_of, removed = (rows * classes + labels).unique(return_inverse=True, return_counts=True)
     row, label = cells // classes, cells % classes
     remaining = space.sums[label].index_add(0, cell_of, space.units[examples], alpha=-1)
     remaining = remaining * (space.counts[label] > removed)[:, None]

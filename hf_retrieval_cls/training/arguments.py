@@ -79,15 +79,15 @@ def lora_factor(config: RetrievalAugmentedConfig) -> int:
 def fill_defaults(
     args: RetrievalTrainingArguments, config: RetrievalAugmentedConfig, examples: int, *, lora: bool
 ) -> None:
-    sentence_encoder = config.head == "prototype"
+    sentence_encoder, width = config.head == "prototype", config.encoder_config.hidden_size
     if args.per_device_train_batch_size is None:
         args.per_device_train_batch_size = max(1, (16 if sentence_encoder else 8) // args.world_size)
     if args.learning_rate is None:
         # Wider encoders are thrown further by the same rate.
         if sentence_encoder:
-            rate = 1e-4 * _SMALL_WIDTH / max(_SMALL_WIDTH, config.hidden_size)
+            rate = 1e-4 * _SMALL_WIDTH / max(_SMALL_WIDTH, width)
         else:
-            rate = 3e-5 if config.hidden_size < 1024 else 1e-5
+            rate = 3e-5 if width < 1024 else 1e-5
         args.learning_rate = rate * (lora_factor(config) if lora else 1)
     if args.head_learning_rate is None:
         args.head_learning_rate = max(1e-3, args.learning_rate) if config.head == "cls" else args.learning_rate
@@ -96,7 +96,7 @@ def fill_defaults(
             batch = args.train_batch_size * args.world_size * args.gradient_accumulation_steps
             per_epoch = math.ceil(examples / batch)
             if sentence_encoder:
-                epochs, least = (3, 24) if config.hidden_size <= _SMALL_WIDTH else (5, 40)
+                epochs, least = (3, 24) if width <= _SMALL_WIDTH else (5, 40)
                 if lora:
                     epochs, least = 2 * epochs, 2 * least
             else:

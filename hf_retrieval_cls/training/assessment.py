@@ -12,17 +12,19 @@ from ..core.edits import add
 from ..core.errors import UsageError, logger
 from ..core.interfaces import Encoded
 from ..core.kernel import Kernel
-from ..data.examples import Examples, open_rows
+from ..data.examples import Examples
 from ..data.options import ReadOptions
+from ..data.rows import open_rows
 from ..data.sources import DataSource
+from ..data.targets import targets_of
 from ..evaluation.estimate import LEAST_ROWS, describe_estimate, sample_of, threshold_for, with_estimate, with_threshold
-from ..evaluation.held_out import HeldOut, score_held_out
+from ..evaluation.held_out import HeldOut, joined, score_held_out
+from ..evaluation.reading_faults import reading_faults
 from ..evaluation.trust import describe_target
 from ..evaluation.unlabelled import SUREST_SHARE, pool_of, score_with_guesses, with_guesses
 from ..model.memory_module import with_center
 from ..model.modeling import EncoderForRetrievalAugmentedClassification as Model
 from ..model.network import Parts
-from .batching import label_indices
 from .calibration import Unseen, calibrate, measure, unseen_rows
 from .keys import encode_across_processes
 from .plan import TrainingPlan
@@ -61,9 +63,8 @@ def score_before_training(model: Model, examples: Examples, encoded: Encoded) ->
     """Leave-one-out on untrained keys, for a run that holds no rows out."""
     if len(examples) < LEAST_ROWS:
         return None
-    gold, memory = np.array(label_indices(model.labels, examples)), model.parts.store.memory
-    labels = [memory.labels[index] for index in gold]
-    memory = with_center(add(memory, encoded, labels, [None] * len(gold), correction=False), model.config)
+    gold, memory = targets_of(model.labels, examples), model.parts.store.memory
+    memory = with_center(add(memory, encoded, examples.labels, [None] * len(gold), correction=False), model.config)
     rows = sample_of(np.arange(len(gold)))
     return score_held_out(Kernel(1, LastValue()), memory, encoded.take(rows), gold[rows], rows)
 
@@ -77,7 +78,7 @@ def score_in_folds(plan: TrainingPlan, train: Callable[[TrainingPlan], Model]) -
         if len(unseen.rows):
             rows = np.array(fold.tested)[unseen.rows]
             parts.append(score_held_out(trained.readout, trained.store.memory, unseen.encoded, unseen.gold, rows))
-    return HeldOut.joined(parts) if sum(map(len, parts)) >= LEAST_ROWS else None
+    return joined(parts) if sum(map(len, parts)) >= LEAST_ROWS else None
 
 
 def assess(
@@ -112,7 +113,10 @@ def assess(
     elif held and wishes.report and is_main_process():
         from ..evaluation.html_report import write_held_out_report  # slow to import
 
-        write_held_out_report(Path(wishes.report), model, plan.calibrating, held, target, explained=not plan.folds)
+        truncated = np.array(reading_faults(parts.encoder.segmenter, plan.calibrating).truncated)
+        write_held_out_report(
+            Path(wishes.report), model, plan.calibrating, truncated, held, target, explained=not plan.folds
+        )
 
 
 def _learn_from_unlabelled(
@@ -131,7 +135,9 @@ def _learn_from_unlabelled(
             return held
     known = {(example.text, example.text_pair) for example in memory.examples}
     new = [both for both in texts if both not in known]
-    pool = pool_of(encode_across_processes(parts.encoder, [text for text, _ in new], [pair for _, pair in new], True))
+    pool = pool_of(
+        memory, encode_across_processes(parts.encoder, [text for text, _ in new], [pair for _, pair in new], True)
+    )
     if held and unseen:
         held = score_with_guesses(kernel, memory, pool, SUREST_SHARE, unseen.encoded, unseen.gold, unseen.rows)
         calibrate(parts, held, "testing them in five folds, with the unlabelled texts", is_estimate=False)

@@ -2,17 +2,21 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from ..core.errors import UsageError, listed, shown
-from ..core.labels import ClassIndex, Label
-from ..data.examples import Examples, Row
-from ..encoders.sequences import pad
+from ..core.layout import padded
+from ..core.memory import Memory
+from ..data.examples import Examples
+from ..data.rows import Row
+from ..data.targets import targets_of
 from ..model.network import Parts
+
+_EXCERPT_CHARACTERS = 500
 
 
 @dataclass(frozen=True)
@@ -20,9 +24,10 @@ class Collator:
     pad_id: int
 
     def __call__(self, items: Sequence[dict[str, Any]]) -> dict[str, Tensor]:
-        ids, keep = pad([item["input_ids"] for item in items], self.pad_id)
+        rows = [item["input_ids"] for item in items]
+        ids, keep = padded(rows, self.pad_id), padded([[1] * len(row) for row in rows], 0)
         others = {name: torch.tensor([item[name] for item in items]) for name in items[0] if name != "input_ids"}
-        return {"input_ids": ids, "attention_mask": keep.long(), **others}
+        return {"input_ids": torch.from_numpy(ids), "attention_mask": torch.from_numpy(keep), **others}
 
 
 class Tokenized(list[dict[str, Any]]):
@@ -31,8 +36,8 @@ class Tokenized(list[dict[str, Any]]):
 
 def tokenized(parts: Parts, examples: Examples, memory_rows: list[int] | None = None) -> Tokenized:
     columns: dict[str, Sequence[object]] = {
-        "input_ids": parts.encoder.segmenter.input_ids(examples.texts, examples.text_pairs)[0],
-        "labels": label_indices(parts.store.memory.labels, examples),
+        "input_ids": parts.encoder.segmenter.input_ids(examples.texts, examples.text_pairs),
+        "labels": targets_of(parts.store.memory.labels, examples).astype(int).tolist(),
     }
     if memory_rows is not None:
         columns["example_ids"] = memory_rows
@@ -43,8 +48,8 @@ def tokenized_descriptions(parts: Parts) -> Tokenized:
     """They train like examples."""
     memory = parts.store.memory
     rows = [row for row, example in enumerate(memory.examples) if example.kind in ("name", "description")]
-    described = [Row(row, memory.examples[row].text or "", None, memory.examples[row].labels[0], None) for row in rows]
-    return tokenized(parts, Examples("The descriptions", "row", described), rows)
+    described = [Row(row, memory.examples[row].text or "", None, memory.examples[row].labels, None) for row in rows]
+    return tokenized(parts, Examples("The descriptions", "row", described, memory.multi_label), rows)
 
 
 def balance(rows: Tokenized) -> None:
@@ -54,17 +59,14 @@ def balance(rows: Tokenized) -> None:
         row["row_weights"] = len(rows) / (len(counts) * counts[row["labels"]])
 
 
-def label_indices(classes: Sequence[Label], examples: Examples) -> list[int]:
-    """Labels go by name. Numbers that name no class are positions, as is usual in transformers."""
-    index, found = ClassIndex(classes), []
-    if examples and all(type(label) is int and index.find(label) is None for label in examples.classes):
-        index = ClassIndex(range(len(classes)))
-    for row in examples.rows:
-        position = index.find(row.label)
-        if position is None:
-            raise UsageError(
-                f"{examples.name}, {examples.unit} {row.number}: the model has no class {shown(row.label)}. "
-                f"Use one of {listed(classes)}, or give the model examples of that class."
-            )
-        found.append(position)
-    return found
+def excerpts(memory: Memory, examples: Examples, rows: list[int]) -> Examples:
+    """A long text trains on the chunks that count most in it, so that a step costs no more than on a cut text."""
+    shortened = []
+    for example, row in zip(examples.rows, rows, strict=True):
+        if chunks := memory.rows.chunks[row]:
+            order = np.argsort(-np.array(chunks.weights), kind="stable")
+            lengths = np.cumsum([chunks.spans[chunk][1] - chunks.spans[chunk][0] for chunk in order])
+            chosen = sorted(order[: max(1, (lengths <= _EXCERPT_CHARACTERS).sum())])
+            example = replace(example, text="\n".join(example.text[slice(*chunks.spans[chunk])] for chunk in chosen))
+        shortened.append(example)
+    return replace(examples, rows=shortened)

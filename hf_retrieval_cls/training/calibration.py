@@ -8,11 +8,11 @@ from ..core.errors import logger
 from ..core.interfaces import Encoded
 from ..core.kernel import Kernel
 from ..data.examples import Examples
+from ..data.targets import targets_of
 from ..evaluation.estimate import LEAST_ROWS, sample_of, with_estimate
 from ..evaluation.held_out import HeldOut, calibration_of, score_held_out
 from ..evaluation.kernel_tuning import tuned_settings
 from ..model.network import Parts
-from .batching import label_indices
 from .keys import encode_across_processes
 
 
@@ -39,7 +39,7 @@ def unseen_rows(parts: Parts, examples: Examples) -> Unseen:
     encoded = encode_across_processes(
         parts.encoder, sample.texts, sample.text_pairs, False, Encoded.of_rows(memory.rows)
     )
-    return Unseen(rows, encoded, np.array(label_indices(memory.labels, sample), int))
+    return Unseen(rows, encoded, targets_of(memory.labels, sample))
 
 
 def measure(parts: Parts, unseen: Unseen) -> HeldOut | None:
@@ -61,4 +61,4 @@ def calibrate(parts: Parts, held: HeldOut, method: str, *, is_estimate: bool = T
     calibration = calibration_of(held, parts.mixture.config.readout)
     parts.store.annotate(lambda memory: replace(memory, calibration=calibration).with_report(calibrated_by=method))
     if is_estimate:
-        parts.store.annotate(lambda memory: with_estimate(memory, held, method, calibration.temperature))
+        parts.store.annotate(lambda memory: with_estimate(memory, held, method, calibration))

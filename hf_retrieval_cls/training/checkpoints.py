@@ -68,7 +68,7 @@ def _checked_memory(folder: Path, args: TrainingArguments, config: RetrievalAugm
         raise UsageError(f"{folder} was trained with other flags or classes. Resume with the same command as before.")
     found = _saved_memory(folder, manifest)
     same_texts = np.array_equal(found.rows.fingerprints, memory.rows.fingerprints)
-    if not (same_texts and np.array_equal(found.label_indices, memory.label_indices)):
+    if not (same_texts and np.array_equal(found.targets, memory.targets)):
         raise UsageError(f"{folder} was trained on other examples. Resume with the same data and seed as before.")
     return found
 

@@ -8,6 +8,7 @@ from typing import Any
 from ..core.descriptions import Descriptions
 from ..core.errors import logger
 from ..data.sources import DataSource
+from ..evaluation.reading_faults import reading_faults
 from ..evaluation.trust import check_target
 from ..model.modeling import EncoderForRetrievalAugmentedClassification
 from .assessment import Wishes, assess, read_unlabelled, score_in_folds
@@ -54,7 +55,7 @@ def fit(
         target_precision: Set the threshold that gives this precision, such as 0.95, if the rows can show one.
         abstain_unfamiliar: Give no label to `unfamiliar` texts.
         report: An HTML page to write on the held-out rows.
-        **options: The flags of docs/options.md, and those of `TrainingArguments`.
+        **options: The flags of docs/options.md, such as `multi_label`, and those of `TrainingArguments`.
 
     Returns:
         The model, with every example in its memory.
@@ -91,6 +92,9 @@ def fit(
         if run.recipe.reason:
             logger.warning("Chose %s. %s", run.recipe.encoder, run.recipe.reason)
         plan.announce()
+        segmenter = model.parts.encoder.segmenter
+        for note in reading_faults(segmenter, request.examples).notes(request.examples, segmenter.layout.text_limit):
+            logger.warning("%s: %s", request.examples.name, note)
         untrained = None if plan.calibrating else run.score_before_training()
         trainer = run.train()
         in_folds = score_in_folds(plan, run.trained_fold) if folds else None

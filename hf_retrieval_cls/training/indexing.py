@@ -14,8 +14,8 @@ from tqdm.auto import tqdm
 from ..core.errors import UsageError, logger
 from ..core.formats import JsonObject
 from ..core.model_options import DEFAULT_ENCODER
-from ..data.examples import open_rows
 from ..data.options import ReadOptions, read_options
+from ..data.rows import open_rows
 from ..data.sources import DataSource
 from ..fusion.corpus_format import read_manifest
 from ..fusion.corpus_writer import EXACT_ROWS, CorpusWriter

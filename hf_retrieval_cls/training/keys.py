@@ -6,15 +6,15 @@ from dataclasses import replace
 import numpy as np
 from accelerate.utils import gather_object
 from torch import Tensor
-from tqdm.auto import tqdm
 
 from ..core.edits import add, assign_ids
 from ..core.interfaces import Encoded, Encoder
 from ..core.memory import Memory
+from ..core.progress import progress_bar
 from ..data.examples import Examples
-from ..model.memory_module import with_center
+from ..data.targets import class_numbers
+from ..model.memory_module import with_encoding
 from ..model.network import Parts, RetrievalPreTrainedModel
-from .batching import label_indices
 from .processes import is_main_process, map_across_processes
 
 
@@ -29,9 +29,8 @@ def encode_across_processes(
     missing = [both for both in dict.fromkeys(wanted) if both not in place]
 
     def encode(share: Sequence[tuple[str, str | None]]) -> Encoded:
-        hidden = None if progress and is_main_process() else True
-        with tqdm(total=len(share), desc="Encoding", unit="text", disable=hidden, leave=False) as bar:
-            return encoder.encode([text for text, _ in share], [pair for _, pair in share], advance=bar.update)
+        with progress_bar("Encoding", len(share), progress and is_main_process()) as advance:
+            return encoder.encode([text for text, _ in share], [pair for _, pair in share], advance=advance)
 
     shares = map_across_processes(encode, missing)
     place |= {both: row for row, both in enumerate(missing, len(known.texts) if known else 0)}
@@ -41,14 +40,14 @@ def encode_across_processes(
 def remember(parts: Parts, examples: Examples, progress: bool, known: Encoded | None = None) -> list[int]:
     """Add the examples that the memory lacks, and return each example's row in it."""
     memory = parts.store.memory
-    labels = [memory.classes[index].name for index in label_indices(memory.labels, examples)]
+    labels = [[memory.classes[index].name for index in own] for own in class_numbers(memory.labels, examples)]
     present: dict[tuple[object, ...], list[int]] = {}
     for row, example in enumerate(memory.examples):
         if example.kind == "example":
-            present.setdefault((example.text, example.text_pair, *example.labels), []).append(row)
+            present.setdefault((example.text, example.text_pair, frozenset(example.labels)), []).append(row)
     rows: list[int] = []
     new: list[int] = []
-    for index, key in enumerate(zip(examples.texts, examples.text_pairs, labels, strict=True)):
+    for index, key in enumerate(zip(examples.texts, examples.text_pairs, map(frozenset, labels), strict=True)):
         if present.get(key):
             rows.append(present[key].pop(0))
         else:
@@ -57,7 +56,8 @@ def remember(parts: Parts, examples: Examples, progress: bool, known: Encoded | 
     if new:
         fresh = examples.select(new)
         encoded = encode_across_processes(parts.encoder, fresh.texts, fresh.text_pairs, progress, known)
-        names, ids = [labels[index] for index in new], [row.id for row in fresh.rows]
+        names = [labels[index] if memory.multi_label else labels[index][0] for index in new]
+        ids = [row.id for row in fresh.rows]
         parts.store.rebuild(lambda old: add(old, encoded, names, ids, correction=False))
     return rows
 
@@ -104,6 +104,6 @@ class KeyKeeper:
         if self.stale:
             parts = self.model.parts
             texts, pairs = parts.store.memory.required_texts("Training"), parts.store.memory.text_pairs
-            keys = encode_across_processes(parts.encoder, texts, pairs, self.progress).keys
-            parts.store.rebuild(lambda memory: with_center(memory.with_keys(keys), self.model.config))
+            encoded = encode_across_processes(parts.encoder, texts, pairs, self.progress)
+            parts.store.rebuild(lambda memory: with_encoding(memory, encoded, self.model.config))
             self.stale = False

@@ -8,7 +8,7 @@ from ..core.descriptions import name_in_words
 from ..core.errors import logger
 from ..core.interfaces import Encoded, Encoder
 from ..core.labels import Label
-from ..core.memory import Memory
+from ..core.memory import Memory, normalized
 from .meanings import MOOD_PHRASES, moods_of
 
 _EMPTY_WORDS = {"label", "class", "cluster", "category", "cat", "group", "type", "topic", "queue", "true", "false"}
@@ -44,9 +44,9 @@ def helpful_names(encoder: Encoder, memory: Memory) -> tuple[Encoded, list[Label
         owners = np.repeat(list(texts), [len(group) for group in texts.values()])
         encoded = encoder.encode([text for group in texts.values() for text in group], [None] * len(owners))
         means = np.zeros((len(memory.classes), encoded.keys.shape[1]), np.float32)
-        np.add.at(means, owners, _units(encoded.keys))
-        cosines = _units(memory.rows.keys) @ _units(means[list(texts)]).T
-        if agreement(cosines, memory.label_indices[:, None] == list(texts)) > least:
+        np.add.at(means, owners, normalized(encoded.keys))
+        cosines = normalized(memory.rows.keys) @ normalized(means[list(texts)]).T
+        if agreement(cosines, memory.label_matrix[:, list(texts)]) > least:
             logger.info("%s serve as extra examples.", note)
             return encoded, [memory.classes[owner].name for owner in owners]
     return None
@@ -65,7 +65,3 @@ def agreement(scores: np.ndarray, is_own: np.ndarray) -> float:
     scores = scores - scores.mean(0)
     leads = (scores - scores.mean(1, keepdims=True))[is_own]
     return float(leads.mean() * len(leads) ** 0.5 / max(leads.std(ddof=1), 1e-9))
-
-
-def _units(vectors: np.ndarray) -> np.ndarray:
-    return vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)

@@ -5,14 +5,14 @@ from collections.abc import Collection
 from torch import nn
 
 from ..core.errors import UsageError
-from ..encoders.families import family_of
+from ..encoders.families import layers_of
 from ..model.adapters import has_adapter
 from ..model.network import RetrievalPreTrainedModel
 from .arguments import RetrievalTrainingArguments, lora_factor
 
 
 def check_frozen_layers(model: RetrievalPreTrainedModel, args: RetrievalTrainingArguments) -> None:
-    layers = model.config.encoder_config.num_hidden_layers
+    layers = len(layers_of(model.backbone))
     if args.freeze_layers > layers:
         raise UsageError(f"freeze_layers={args.freeze_layers} is more than the encoder has. Give {layers} or less.")
 
@@ -20,8 +20,8 @@ def check_frozen_layers(model: RetrievalPreTrainedModel, args: RetrievalTraining
 def freeze(model: RetrievalPreTrainedModel, args: RetrievalTrainingArguments) -> None:
     encoder = model.backbone.base_model
     if args.freeze_embeddings or args.freeze_layers:
-        encoder.embeddings.requires_grad_(False)
-    encoder.get_submodule(family_of(encoder.config).layers)[: args.freeze_layers].requires_grad_(False)
+        getattr(encoder, "embeddings", encoder.get_input_embeddings()).requires_grad_(False)
+    layers_of(encoder)[: args.freeze_layers].requires_grad_(False)
     if args.max_steps != 0 and not any(weight.requires_grad for weight in model.parameters()):
         raise UsageError("Every parameter is frozen, so there is nothing to train. Unfreeze some, or use max_steps=0.")
 

@@ -113,7 +113,7 @@ def _with_evaluation(
         return replace(plan, calibrating=evaluation, method=method) if args.calibrate else plan
     if not args.calibrate or len(evaluation) < 2 * LEAST_ROWS:
         return replace(plan, searching=evaluation)
-    searching, calibrating = map(evaluation.select, halves(evaluation.labels, args.seed))
+    searching, calibrating = map(evaluation.select, halves(evaluation.strata, args.seed))
     return replace(plan, searching=searching, calibrating=calibrating, method=method)
 
 
@@ -121,7 +121,7 @@ def _with_folds(plan: TrainingPlan, count: int, seed: int) -> TrainingPlan:
     """The kept model trains on every row. Each fold's model is tested on rows that it has not trained on."""
     examples, free = plan.examples, sorted(set(range(len(plan.examples))) - set(plan.held_out))
     rest = examples.select(free)
-    groups = [[free[row] for row in fold] for fold in in_folds(rest.labels, _text_keys(rest), count, seed)]
+    groups = [[free[row] for row in fold] for fold in in_folds(rest.strata, _text_keys(rest), count, seed)]
     if not all(groups):
         raise UsageError(f"folds={count} is more than {examples.name} has different texts for. Give fewer.")
     folds = tuple(
@@ -136,7 +136,7 @@ def _spare_rows(examples: Examples, taken: list[int], share: float, seed: int) -
     """Rows that can stand in for evaluation data, beside those that are `taken` already."""
     free = sorted(set(range(len(examples))) - set(taken))
     rest = examples.select(free)
-    return [free[row] for row in hold_out(rest.labels, _text_keys(rest), min(share, _MOST_HELD_OUT / len(rest)), seed)]
+    return [free[row] for row in hold_out(rest.strata, _text_keys(rest), min(share, _MOST_HELD_OUT / len(rest)), seed)]
 
 
 def _text_keys(examples: Examples) -> list[tuple[str, str]]:

@@ -6,12 +6,12 @@ import numpy as np
 
 from ..core.edits import describe
 from ..core.errors import logger
-from ..core.memory import KernelSettings, Memory
+from ..core.memory import Memory
 from ..model.memory_module import with_center
 from ..model.modeling import EncoderForRetrievalAugmentedClassification
 from ..model.network import Parts
 from .arguments import RetrievalTrainingArguments
-from .batching import Tokenized, balance, tokenized, tokenized_descriptions
+from .batching import Tokenized, balance, excerpts, tokenized, tokenized_descriptions
 from .calibration import calibrate, measure, unseen_rows
 from .keys import remember, remember_in_order, with_ids
 from .label_names import helpful_names
@@ -32,7 +32,8 @@ def fill_memory(
     give_default_corpus(model, plan)
     if plan.held_out and not len(parts.store.memory):
         plan = replace(plan, examples=with_ids(plan.examples, parts.store.memory))
-    rows = tokenized(parts, plan.training, remember(parts, plan.training, not args.disable_tqdm, plan.encoded))
+    places = remember(parts, plan.training, not args.disable_tqdm, plan.encoded)
+    rows = tokenized(parts, excerpts(parts.store.memory, plan.training, places), places)
     uses_names = args.use_label_names and model.config.head == "prototype"
     if uses_names and (names := helpful_names(parts.encoder, parts.store.memory)):
         parts.store.rebuild(lambda memory: describe(memory, *names, kind="name"))
@@ -42,7 +43,7 @@ def fill_memory(
         parts.store.rebuild(lambda memory: describe(memory, encoded, labels))
     parts.store.annotate(lambda memory: with_center(memory, model.config))
     rows += tokenized_descriptions(parts)
-    if args.balance_classes:
+    if args.balance_classes and not model.config.multi_label:
         balance(rows)
     return plan, rows
 
@@ -61,8 +62,8 @@ def record_uses(parts: Parts, plan: TrainingPlan, *, trains: bool) -> None:
         return memory
 
     def unmeasured(memory: Memory) -> Memory:
-        memory = memory.with_name_keys(np.zeros_like(memory.name_keys))
-        return replace(memory.unmeasured(), report={}, kernel=KernelSettings(center=memory.kernel.center))
+        fresh = memory.with_name_keys(np.zeros_like(memory.name_keys)).unmeasured()
+        return replace(fresh, report={}, kernel=replace(fresh.kernel, center=memory.kernel.center))
 
     parts.store.annotate(recorded)
     if trains:
@@ -85,7 +86,7 @@ def finish_memory(parts: Parts, plan: TrainingPlan, args: RetrievalTrainingArgum
         "seed": args.seed,
         "frozen layers": args.freeze_layers,
     }
-    parts.store.annotate(lambda memory: memory.with_report(training=settings))
+    parts.store.annotate(lambda memory: memory.with_report(training=settings).with_readout(config.readout))
 
 
 def _without_descriptions(memory: Memory, anchors: bool) -> Memory:
@@ -94,6 +95,6 @@ def _without_descriptions(memory: Memory, anchors: bool) -> Memory:
     if not anchors or len(examples) == len(memory):
         return examples
     rows = [row for row, example in enumerate(memory.examples) if example.kind != "example"]
-    labels, sums = memory.label_indices[rows], np.zeros_like(memory.name_keys)
+    labels, sums = memory.label_matrix[rows].argmax(1), np.zeros_like(memory.name_keys)
     np.add.at(sums, labels, memory.rows.keys[rows] / np.bincount(labels)[labels, None])
     return examples.with_name_keys(sums)

@@ -1,7 +1,6 @@
 """Choosing the encoder and the head from the data, by leave-one-out accuracy before any training."""
 
 import copy
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from itertools import combinations_with_replacement, count
@@ -11,18 +10,20 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..core.edits import add
 from ..core.errors import UsageError, logger
 from ..core.interfaces import Encoded
 from ..core.labels import Label
 from ..core.model_options import DEFAULT_ENCODER, ModelOptions
 from ..core.template import has_field
 from ..data.examples import Examples
+from ..data.targets import targets_of
 from ..model.modeling import EncoderForRetrievalAugmentedClassification
 from ..model.retriever import class_cosines
 from .arguments import RetrievalTrainingArguments
-from .batching import label_indices
 from .keys import encode_across_processes
 from .label_words import choose_label_words, set_label_words, word_logits, words_of_names
+from .languages import languages_of
 from .meanings import mood_template, moods_of
 from .plan import TrainingPlan
 from .sampling import k_shot
@@ -51,12 +52,11 @@ QUALITIES = ("instant", *ENCODERS)
 # Untrained accuracy is a biased guide to trained accuracy. The pair encoder, and a prompt whose words come from the
 # class names, end up ahead from this far behind a sentence encoder. Any other prompt needs that lead to keep level.
 _ALLOWANCE, _NEEDED_LEAD = 0.1, 0.15
-_COMPARED_ROWS = 300
+_READ_CHARACTERS = 8000
+_COMPARED_ROWS, _COMPARED_CHARACTERS = 300, 50_000
 _WORKING_PROMPT = 0.7
-_ENGLISH = re.compile(
-    "the|and|of|to|you|that|it|for|with|this|have|from|not|what|how|my|your|be|can|are|is|i|we|has|been|would|there|"
-    "they|but|at|or|if|when|why|who|where|which|does|did|please"
-)
+# From these shares of rows in other languages, the multilingual encoder is tried, and is taken without a trial.
+_TRIED_FOREIGN_SHARE, _TAKEN_FOREIGN_SHARE = 0.04, 0.1
 
 
 @dataclass(frozen=True)
@@ -92,15 +92,17 @@ def choose_recipe(
     kind: str | None = None,
 ) -> Recipe:
     """`flags` are the user's own, which narrow the candidates, as a `kind` does to one."""
-    examples, choosable, given = plan.examples, plan.choosable, ModelOptions(**flags)
+    examples, choosable, given = plan.examples, plan.choosable.with_one_label(), ModelOptions(**flags)
     encoders, note = _encoders(examples, quality, args.device)
     if given.head in ("prompt", "cls") or given.label_words or has_field(given.template, "mask"):
         return Recipe(encoders["prompt"], f"The flags ask for a masked language model.{note}")
-    kinds, why = _candidates(examples, given, may_prompt=quality != "instant" and len(classes) == len(examples.classes))
+    may_prompt = quality != "instant" and len(classes) == len(examples.classes) and not examples.multi_label
+    kinds, why = _candidates(examples, given, may_prompt=may_prompt)
     if len(kinds) == 1:
         return Recipe(encoders[kinds[0]], f"No other encoder was tried, since {why}.{note}")
 
-    sample = choosable.select(k_shot(choosable.labels, max(3, _COMPARED_ROWS // len(classes)), seed=0))
+    rows = min(_COMPARED_ROWS, _COMPARED_CHARACTERS * len(examples) // _characters(examples))
+    sample = choosable.select(k_shot(choosable.strata, max(3, rows // len(classes)), seed=0))
     trials: list[_Trial] = []
     for candidate in [kind] if kind else kinds:
         try:
@@ -111,17 +113,23 @@ def choose_recipe(
             logger.warning("Passing over a candidate: %s", error)
     winner = max(trials, key=lambda trial: trial.accuracy + trial.handicap)
     reason = f"Accuracy before training, and the points allowed for what training adds: {', '.join(map(str, trials))}."
+    if "multilingual" in kinds:
+        reason += f" {why}."
     recipe = replace(winner.recipe, reason=reason + note, chosen_on=sample)
     if recipe.kind == "prompt" and recipe.model and recipe.encoded:
-        keys, labels = torch.from_numpy(recipe.encoded.keys), torch.tensor(label_indices(classes, sample))
+        keys, labels = torch.from_numpy(recipe.encoded.keys), torch.tensor(targets_of(classes, sample))
         words = winner.words or choose_label_words(recipe.model, keys, labels, any(sample.text_pairs))
         set_label_words(recipe.model, words)
         return replace(recipe, flags=recipe.flags | {"label_words": words})
     return recipe
 
 
+def _characters(examples: Examples) -> int:
+    return sum(min(len(row.text) + len(row.text_pair or ""), _READ_CHARACTERS) for row in examples.rows)
+
+
 def _encoders(examples: Examples, quality: str | None, device: torch.device) -> tuple[dict[str, str], str]:
-    characters = sum(min(len(row.text) + len(row.text_pair or ""), 1000) for row in examples.rows)
+    characters = _characters(examples)
     if quality in ENCODERS:
         return ENCODERS[quality], ""
     if device.type == "cpu" and characters > (_MOST_INSTANT_CHARACTERS if quality == "instant" else _MOST_CHARACTERS):
@@ -147,25 +155,22 @@ def layers_to_freeze(
     """Half under a prompt that already works, where training them costs time and accuracy; and the rows seen."""
     if model.config.head != "prompt" or model.config.fusion != "none":
         return 0, examples.select([])
-    sample = examples.select(k_shot(examples.labels, max(2, 100 // len(examples.classes)), seed=0))
+    sample = examples.select(k_shot(examples.strata, max(2, 100 // len(examples.classes)), seed=0))
     keys = encode_across_processes(model.parts.encoder, sample.texts, sample.text_pairs, False, known).keys
-    accuracy = (word_logits(model, torch.from_numpy(keys)).argmax(1) == label_indices(model.labels, sample)).mean()
+    accuracy = (word_logits(model, torch.from_numpy(keys)).argmax(1) == targets_of(model.labels, sample)).mean()
     return model.config.encoder_config.num_hidden_layers // 2 if accuracy >= _WORKING_PROMPT else 0, sample
 
 
 def _candidates(examples: Examples, given: ModelOptions, *, may_prompt: bool) -> tuple[list[str], str]:
     if not examples:
         return ["sentence"], "there are no examples to compare on"
-    words = re.findall(r"[^\W\d_]+", " ".join(text[:300] for text in examples.texts[:2000]).casefold())
-    letters = "".join(words)
-    if sum(ord(letter) > 0x24F for letter in letters) > len(letters) / 3:
-        return ["multilingual"], "the texts are not in the Latin alphabet"
-    if sum(bool(_ENGLISH.fullmatch(word)) for word in words) < 0.1 * len(words):
-        return ["sentence", "multilingual"], ""
+    languages = languages_of(examples.texts)
+    if languages.foreign_share >= _TAKEN_FOREIGN_SHARE:
+        return ["multilingual"], str(languages)
+    kinds = ["sentence", "multilingual"] if languages.foreign_share >= _TRIED_FOREIGN_SHARE else ["sentence"]
     if given.head or given.pooling or given.template:
-        return ["sentence"], "the flags ask for a sentence encoder and the texts are English"
-    kinds = ["sentence", "pair"] if any(examples.text_pairs) else ["sentence"]
-    return [*kinds, "prompt"] if may_prompt else kinds, "the texts are English"
+        return kinds, f"the flags ask for a sentence encoder and {languages}"
+    return kinds + ["pair"] * any(examples.text_pairs) + ["prompt"] * may_prompt, str(languages)
 
 
 def _trials(
@@ -185,7 +190,8 @@ def _trials(
         args.device
     )
     encoded = model.parts.encoder.encode(sample.texts, sample.text_pairs)
-    keys, labels = torch.from_numpy(encoded.keys), torch.tensor(label_indices(classes, sample))
+    memory = add(model.parts.store.memory, encoded, sample.labels, [None] * len(sample), correction=False)
+    keys, labels = torch.from_numpy(memory.rows.keys), torch.from_numpy(memory.targets)
     recipe = Recipe(encoder, "", flags, kind, model=model, encoded=encoded)
     handicap = {"pair": _ALLOWANCE, "prompt": -_NEEDED_LEAD}.get(kind, 0.0)
     trials = [_Trial(recipe, leave_one_out(model, keys, labels), handicap)]

@@ -1,7 +1,7 @@
 """What `fit` was asked for, read and checked before any model is downloaded."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -66,11 +66,19 @@ def read_request(
         raise UsageError("There is nothing to learn from. Give labelled examples, or label_descriptions.")
     examples = Examples("The data", "row", []) if data is None else load_examples(data, ReadOptions(**reading))
     check_unique_ids(examples)
+    if examples.multi_label or flags.pop("multi_label", False):
+        examples, flags["multi_label"] = replace(examples, multi_label=True), True
+        if needs_kernel:
+            raise UsageError("Unlabelled texts are not used with tags. Leave `unlabelled` out.")
     descriptions = described_classes(label_descriptions or {}, examples.classes)
     classes = distinct_labels([*examples.classes, *(label for label in descriptions if label not in examples.classes)])
     check_classes(classes, examples.name)
     columns = {name: value for name, value in reading.items() if name.endswith("_column") and name != "id_column"}
-    evaluation = None if eval_file is None else _evaluation_examples(eval_file, ReadOptions(**columns), classes)
+    evaluation = (
+        None
+        if eval_file is None
+        else _evaluation_examples(eval_file, ReadOptions(**columns, multi_label=examples.multi_label), classes)
+    )
 
     _check_quality(quality, encoder)
     quality = quality if examples else "instant"
@@ -136,7 +144,10 @@ def training_arguments(request: Request, folder: Path) -> RetrievalTrainingArgum
     if patience or given.get("load_best_model_at_end"):
         strategy = given.get("eval_strategy", settings.get("eval_strategy", "epoch"))
         settings |= {"eval_strategy": strategy, "save_strategy": strategy, "load_best_model_at_end": True}
-        settings |= {"save_total_limit": 1, "metric_for_best_model": "accuracy"}
+        settings |= {
+            "save_total_limit": 1,
+            "metric_for_best_model": "micro_f1" if request.examples.multi_label else "accuracy",
+        }
         if "eval_steps" in given:
             settings["save_steps"] = given["eval_steps"]
     settings |= given
@@ -164,9 +175,10 @@ def _check_quality(quality: str | None, encoder: str | PathLike[str] | None) -> 
 def _evaluation_examples(source: DataSource, options: ReadOptions, classes: list[Label]) -> Examples:
     examples = load_examples(source, options, split="validation")
     known = {label_key(label) for label in classes}
-    if unknown := [row for row in examples.rows if label_key(row.label) not in known]:
+    if unknown := [row for row in examples.rows if not known.issuperset(map(label_key, row.labels))]:
         raise UsageError(
             f"{examples.name}, {examples.unit} {unknown[0].number}: the training data has no class "
-            f"{listed(dict.fromkeys(row.label for row in unknown))}. Add examples of it, or remove these rows."
+            f"{listed(label for label in examples.classes if label_key(label) not in known)}. "
+            "Add examples of it, or remove these rows."
         )
     return examples

@@ -36,7 +36,7 @@ class Run:
         plan = replace(plan, descriptions=request.descriptions, encoded=encoded)
         self.plan = plan.after_choosing_on(self.recipe.chosen_on) if self.recipe.chosen_on else plan
         if "freeze_layers" not in request.schedule and args.max_steps != 0:
-            self.args.freeze_layers, looked_at = layers_to_freeze(self.model, plan.choosable, encoded)
+            self.args.freeze_layers, looked_at = layers_to_freeze(self.model, plan.choosable.with_one_label(), encoded)
             self.plan = self.plan.after_choosing_on(looked_at)
 
     def score_before_training(self) -> HeldOut | None:

@@ -26,7 +26,7 @@ class EvaluationScores:
         self._batches: dict[str, list[np.ndarray]] = {"predicted": [], "gold": [], "taus": []}
 
     def __call__(self, evaluation: EvalPrediction, compute_result: bool = True) -> dict[str, float]:
-        from ..evaluation.metrics import classification_metrics  # scikit-learn takes two seconds to import
+        from ..evaluation.metrics import classification_metrics, tag_metrics  # scikit-learn takes two seconds to import
 
         is_listed = not (self._args.eval_do_concat_batches or self._args.batch_eval_metrics)
         outputs = evaluation.predictions if is_listed else [evaluation.predictions]
@@ -39,14 +39,16 @@ class EvaluationScores:
             options = {"compute_result": compute_result} if self._args.batch_eval_metrics else {}
             metrics = self._user_metrics(evaluation, **options)
         else:
-            self._batches["predicted"] += [_array(logits).argmax(-1) for logits in outputs]
             self._batches["gold"] += map(_array, evaluation.label_ids if is_listed else [evaluation.label_ids])
+            are_tags = self._batches["gold"][0].ndim == 2
+            self._batches["predicted"] += [_array(one) > 0 if are_tags else _array(one).argmax(-1) for one in outputs]
         if not compute_result:
             return metrics
         whole = {name: np.concatenate(batches) for name, batches in self._batches.items() if batches}
         self._batches = {name: [] for name in self._batches}
         if self._user_metrics is None:
-            metrics = classification_metrics(whole["predicted"], whole["gold"])
+            predicted, gold = whole["predicted"], whole["gold"]
+            metrics = tag_metrics(predicted, gold > 0) if gold.ndim == 2 else classification_metrics(predicted, gold)
         return {**metrics, "kendall_tau_prime": float((whole["taus"] > 0).mean())} if "taus" in whole else metrics
 
 

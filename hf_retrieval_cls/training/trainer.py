@@ -14,13 +14,14 @@ from transformers.trainer_utils import EvalLoopOutput, TrainOutput
 
 from ..core.errors import UsageError
 from ..core.folder import write_errors
-from ..data.examples import Examples, check_unique_ids, load_examples
+from ..data.examples import Examples, check_unique_ids, examples_for
 from ..data.sources import DataSource
+from ..data.targets import class_numbers
 from ..model.adapters import has_adapter
 from ..model.hub import check_pushable
 from ..model.modeling import EncoderForRetrievalAugmentedClassification
 from .arguments import RetrievalTrainingArguments, fill_defaults
-from .batching import Collator, Tokenized, label_indices, tokenized
+from .batching import Collator, Tokenized, tokenized
 from .checkpoints import check_checkpoint_folder, resolve_checkpoint
 from .events import StepEvents
 from .keys import KeyKeeper
@@ -42,7 +43,7 @@ class RetrievalTrainer(Trainer):
         args: The arguments. Those left at None follow the model and the data.
         train_dataset: Anything that `read_examples` reads.
         eval_dataset: The same, or a dict of such. The first also serves the search and the calibration.
-        compute_metrics: By default accuracy, macro F1 and Matthews correlation.
+        compute_metrics: By default accuracy, macro F1 and Matthews correlation, or for tags micro F1.
         callbacks: As for the Trainer.
         **options: The Trainer's other arguments.
 
@@ -70,7 +71,7 @@ class RetrievalTrainer(Trainer):
             raise UsageError(f"args is a {type(args).__name__}. Use RetrievalTrainingArguments, which takes the same.")
         # A copy, since defaults that suit this data set are written into it.
         args = copy.copy(args) if args is not None else RetrievalTrainingArguments()
-        eval_sets = _evaluation_sets(eval_dataset)
+        eval_sets = _evaluation_sets(eval_dataset, classifier.config.multi_label)
         self._plan = None if train_dataset is None else self._planned(train_dataset, eval_sets, args, callbacks or [])
         fill_defaults(
             args, classifier.config, len(self._plan.training) if self._plan else 0, lora=has_adapter(classifier)
@@ -262,10 +263,16 @@ class RetrievalTrainer(Trainer):
         else:
             evaluation = None if first is None else eval_sets[first]
             searches = model.config.fusion == "search"
-            plan = make_plan(load_examples(data), evaluation, args, searches=searches, stops_early=stops_early)
+            plan = make_plan(
+                examples_for(model.config.multi_label, data),
+                evaluation,
+                args,
+                searches=searches,
+                stops_early=stops_early,
+            )
             plan.announce()
         check_unique_ids(plan.examples)
-        label_indices(model.labels, plan.examples)
+        class_numbers(model.labels, plan.examples)
         model.parts.store.memory.without_kinds("unlabelled").required_texts("Training")
         if first is not None and plan.searching and (stops_early or args.load_best_model_at_end):
             eval_sets[first] = plan.searching
@@ -302,7 +309,9 @@ class RetrievalTrainer(Trainer):
         return (
             data
             if isinstance(data, Tokenized)
-            else tokenized(self._classifier.parts, load_examples(data, split="test"))
+            else tokenized(
+                self._classifier.parts, examples_for(self._classifier.config.multi_label, data, split="test")
+            )
         )
 
 
@@ -314,11 +323,14 @@ def unwrapped(model: Any) -> EncoderForRetrievalAugmentedClassification:
     return classifier
 
 
-def _evaluation_sets(data: Any) -> dict[str, Examples]:
+def _evaluation_sets(data: Any, multi_label: bool) -> dict[str, Examples]:
     """The Trainer takes a dict of sets. Any other data, a dict of columns too, is one set with an empty name."""
     if data is None:
         return {}
     is_named = isinstance(data, dict) and all(
         not isinstance(part, list) or (part and isinstance(part[0], dict)) for part in data.values()
     )
-    return {name: load_examples(part, split="validation") for name, part in (data if is_named else {"": data}).items()}
+    return {
+        name: examples_for(multi_label, part, split="validation")
+        for name, part in (data if is_named else {"": data}).items()
+    }

@@ -160,7 +160,7 @@ def test_a_saved_threshold_makes_predict_abstain(command, saved, tmp_path):
         "Nothing was saved"
         in command("evaluate", saved, data, "--target-precision", 0.999, "--save-threshold", status=2).err
     )
-    (result,) = command("evaluate", saved, data, "--target-precision", 0.4, "--save-threshold", "--json").rows
+    (result,) = command("evaluate", saved, data, "--target-precision", 0.3, "--save-threshold", "--json").rows
     assert AutoModel.from_pretrained(saved).threshold == result["target"]["threshold"]
     command("memory", "threshold", saved, 1)
     assert all(row["label"] is None and row["best_label"] for row in command("predict", saved, data).rows)

@@ -20,14 +20,16 @@ class LetterEncoder:
         keys = np.array([[text.count(chr(97 + n)) for n in range(26)] for text in texts], np.float32).reshape(size, 26)
         fingerprints = np.array([zlib.crc32(text.encode()) for text in texts], np.int64)
         flags = np.zeros(size, bool), np.ones(size, bool), np.zeros(size)
-        return Encoded(list(texts), list(text_pairs), keys, np.zeros((size, 0), np.float32), fingerprints, *flags)
+        return Encoded(
+            list(texts), list(text_pairs), [None] * size, keys, np.zeros((size, 0), np.float32), fingerprints, *flags
+        )
 
 
 class VotingReadout:
     reads_labels = True
 
     def read(self, memory, encoded, *, explain):
-        votes = 0.01 + encoded.keys @ memory.rows.keys.T @ np.eye(len(memory.classes))[memory.label_indices]
+        votes = 0.01 + encoded.keys @ memory.rows.keys.T @ np.eye(len(memory.classes))[memory.targets]
         return Reading(votes / votes.sum(1, keepdims=True), np.zeros(len(votes)), None)
 
 

@@ -14,7 +14,7 @@ ODD_VALUES = ["", " ", "Bug \ud83d", "x" * 1001, None, pandas.NA, 1.5, True, b"a
 
 
 def predict(classifier, texts, pairs=None):
-    return classifier.predict(texts, pairs, 32, explain=False, progress=False)
+    return classifier.predict(texts, pairs)
 
 
 @pytest.mark.parametrize("seed", range(10))
@@ -26,7 +26,7 @@ def test_an_edit_fails_with_a_usage_error_and_changes_nothing_or_can_be_saved(se
 
     edits = {
         "add": lambda: classifier.add_examples(
-            generator.choice([["a", "b"], odd()]), odd(), None, generator.choice([None, odd()])
+            generator.choice([["a", "b"], odd()]), odd(), ids=generator.choice([None, odd()])
         ),
         "relabel": lambda: classifier.relabel(odd(), odd()),
         "remove": lambda: classifier.remove_examples(odd(), purge=False),
@@ -58,13 +58,13 @@ def test_blank_and_missing_texts_get_no_label():
         assert [(p.label, p.blank) for p in found] == [("food", False)] + [(None, True)] * 5
     assert {name for name, value in found[1].to_dict().items() if value is not None} == {"blank", "abstained"}
     with pytest.raises(UsageError, match=r"texts\[0\] is blank"):
-        new_classifier().add_examples([pandas.NA], "food", None, None)
+        new_classifier().add_examples([pandas.NA], "food")
 
 
 def test_numpy_values_are_taken_as_plain_ones():
     classifier = new_classifier()
     classifier.relabel(np.int64(0), np.int64(2))
-    assert classifier.add_examples(np.array(["tea"]), np.array([2.0]), None, np.array([40])) == [40]
+    assert classifier.add_examples(np.array(["tea"]), np.array([2.0]), ids=np.array([40])) == [40]
     classifier.set_threshold(np.float32(0.5))
     classifier.remove_examples(np.int32(1), purge=False)
     classifier.rename_class(np.int64(2), np.str_("two"))
@@ -80,21 +80,21 @@ def test_numpy_values_are_taken_as_plain_ones():
 @pytest.mark.parametrize(("first", "second", "stored"), [(True, 1, "1"), (0, False, "False")])
 def test_a_number_and_a_truth_value_are_two_classes(first, second, stored):
     classifier = new_classifier()
-    classifier.add_examples(["tea", "sun"], [first, second], None, None)
+    classifier.add_examples(["tea", "sun"], [first, second])
     assert [repr(p.label) for p in predict(classifier, ["tea", "sun"])] == [repr(first), repr(stored)]
     assert len(predict(classifier, "tea")[0].scores) == 5
 
 
 def test_a_whole_number_is_one_class_with_or_without_its_decimal():
     classifier = new_classifier()
-    classifier.add_examples(["a", "b", "c", "d"], ["1.0", 1, "1", "01"], None, None)
+    classifier.add_examples(["a", "b", "c", "d"], ["1.0", 1, "1", "01"])
     assert classifier.store.memory.labels[3:] == ["1.0", "01"]
     assert label_key("1.10") != label_key("1.1") and label_key("v1.0") != label_key("v1")
 
 
 def test_a_new_class_that_looks_like_a_slip_is_named(caplog):
     classifier = new_classifier()
-    classifier.add_examples(["a", "b"], ["Card arrival", "music"], None, None)
+    classifier.add_examples(["a", "b"], ["Card arrival", "music"])
     assert not caplog.text
     classifier.relabel(0, "card arival")
     assert "New class: 'card arival'. Did you mean 'Card arrival'?" in caplog.text
@@ -102,7 +102,7 @@ def test_a_new_class_that_looks_like_a_slip_is_named(caplog):
 
 def test_a_text_is_read_as_a_file_would_give_it():
     classifier = new_classifier()
-    classifier.add_examples(" cafe\u0301\r\nsoup ", "music", None, None)
+    classifier.add_examples(" cafe\u0301\r\nsoup ", "music")
     assert classifier.examples()[-1]["text"] == "café\nsoup"
     assert [p.score for p in predict(classifier, ["café\nsoup\n", "cafe\u0301\rsoup"])] == [1, 1]
 

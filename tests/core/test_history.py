@@ -1,13 +1,10 @@
 import random
-from dataclasses import replace
 from datetime import UTC, datetime
 
-import numpy as np
 import pytest
 
 from hf_retrieval_cls import UsageError
-from hf_retrieval_cls.core import edits, history
-from hf_retrieval_cls.core.memory import Example, Rows
+from hf_retrieval_cls.core import history
 from hf_retrieval_cls.core.memory_files import read_history, read_memory, write_history, write_memory
 from tests.core.support import contents, new_classifier, random_edit
 
@@ -42,7 +39,7 @@ def test_each_undo_gives_the_version_before_its_edit(tmp_path, seed):
 
 def test_the_entries():
     classifier, start = new_classifier(), datetime.now(UTC).replace(microsecond=0)
-    classifier.add_examples(["piano", "drum"], "music", None, ["a", None])
+    classifier.add_examples(["piano", "drum"], "music", ids=["a", None])
     classifier.relabel("0", "MUSIC")
     classifier.remove_examples([1], purge=False)
     classifier.rename_class("music", "arts")
@@ -65,7 +62,7 @@ def test_the_entries():
 
 def test_a_text_that_looks_like_a_record_stays_on_its_line(tmp_path):
     classifier, text = new_classifier(), 'a"}, {"id": 1}\n\u2028\x85'
-    classifier.add_examples(text + "b", text + "c", text + "d", text + "e")
+    classifier.add_examples(text + "b", text + "c", text + "d", ids=text + "e")
     before = contents(classifier.store.memory)
     through_files(classifier, tmp_path)
     assert contents(classifier.store.memory) == before
@@ -74,9 +71,9 @@ def test_a_text_that_looks_like_a_record_stays_on_its_line(tmp_path):
 
 def test_an_undone_id_is_not_given_out_again():
     classifier = new_classifier()
-    assert classifier.add_examples("tea", "food", None, None) == [6]
+    assert classifier.add_examples("tea", "food") == [6]
     classifier.undo()
-    assert classifier.add_examples("sun", "weather", None, None) == [7]
+    assert classifier.add_examples("sun", "weather") == [7]
 
 
 def test_the_bounds(monkeypatch):
@@ -108,32 +105,10 @@ def test_a_purged_text_is_in_no_file_and_no_earlier_version(tmp_path, seed):
 
 def test_a_purge_takes_removed_copies_of_the_text_and_names_those_that_stay(caplog):
     classifier = new_classifier()
-    classifier.add_examples(["soup", "soup"], "food", None, ["gone", "stays"])
+    classifier.add_examples(["soup", "soup"], "food", ids=["gone", "stays"])
     classifier.remove_examples("gone", purge=False)
     classifier.remove_examples(0, purge=True)
     assert not history.removed_examples(classifier.store.snapshot()[1])
     assert "same text under the id 'stays'" in caplog.text
     with pytest.raises(UsageError, match="nor its history has the id '0'"):
         classifier.remove_examples(0, purge=True)
-
-
-def test_label_sets_and_chunks_survive_edits_and_files(tmp_path):
-    classifier = new_classifier()
-    examples = (
-        Example("a", "soup. goal", None, ("food", "sport"), chunks=((0, 5), (6, 10))),
-        Example("b", "x", None, ()),
-    )
-    keys = np.arange(78, dtype=np.float32).reshape(3, 26)
-    rows = Rows(examples, keys, np.zeros((2, 0), np.float32), np.array([1, 2]))
-    classifier.store.rebuild(lambda memory: replace(memory, rows=rows + memory.rows))
-    before = contents(classifier.store.memory)
-    assert edits.drop_class(classifier.store.memory, "food").examples[0].labels == ("sport",)
-    assert edits.merge_classes(classifier.store.memory, ["food"], "sport").examples[0].labels == ("sport",)
-    with pytest.raises(UsageError, match="tags or texts in chunks"):
-        classifier.examples()
-
-    classifier.remove_examples("a", purge=False)
-    assert classifier.store.memory.rows.keys[0].tolist() == keys[2].tolist()
-    through_files(classifier, tmp_path)
-    classifier.undo()
-    assert contents(classifier.store.memory) == before

@@ -27,7 +27,7 @@ def encoded(texts):
 
 def explain(memory, text):
     classifier = Classifier(LetterEncoder(), Kernel(3, LastValue()), MemoryStore(memory))
-    return classifier.predict(text, None, 1, explain=True, progress=False)[0]
+    return classifier.explain(text)
 
 
 def random_rows(count, seed=0):
@@ -57,10 +57,8 @@ def test_the_scores_are_those_of_scikit_learn_on_the_nearest(balance):
     units = normalize(memory.rows.keys)
     nearest = np.argsort(-units @ query[0])[:RETRIEVED]
     # Between unit vectors, exp(a.b - 1) is the RBF kernel with gamma 1/2.
-    ridge = KernelRidge(alpha=0.2, kernel="rbf", gamma=0.5).fit(
-        units[nearest], np.eye(3)[memory.label_indices[nearest]]
-    )
-    counts = np.bincount(memory.label_indices)
+    ridge = KernelRidge(alpha=0.2, kernel="rbf", gamma=0.5).fit(units[nearest], np.eye(3)[memory.targets[nearest]])
+    counts = np.bincount(memory.targets)
     expected = ridge.predict(normalize(query))[0] * (counts.mean() / counts) ** balance
     assert Kernel(3, LastValue()).logits(memory, query)[0] / 10 == pytest.approx(expected, abs=1e-4)
 

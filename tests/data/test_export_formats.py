@@ -88,7 +88,7 @@ def test_xls_ods_and_strict_xlsx(tmp_path):
     write_ods(tmp_path / "a.ods")
     write_strict_xlsx(tmp_path / "a.xlsx")
     for path in (Path(__file__).with_name("tickets.xls"), tmp_path / "a.ods", tmp_path / "a.xlsx"):
-        rows = [(row.number, row.text, row.label) for row in load_examples(path).rows]
+        rows = [(row.number, row.text, *row.labels) for row in load_examples(path).rows]
         assert rows == [(3, "null", "N/A"), (5, "Le café", "1")]
 
 
@@ -108,14 +108,14 @@ def test_label_studio(tmp_path, caplog):
     two_questions = json.dumps([task("No sound", annotation(team="audio", mood="sad"))])
     assert pairs(path, two_questions, label_column="team") == PAIRS[:1]
     with pytest.raises(UsageError, match="item 1 has 2 labels: 'audio', 'sad'"):
-        pairs(path, two_questions)
+        pairs(path, two_questions, multi_label=False)
 
 
 @pytest.mark.parametrize("name", ["a.txt", "a.train"])
 def test_fasttext(tmp_path, name):
     assert pairs(tmp_path / name, FASTTEXT) == PAIRS
     with pytest.raises(UsageError, match="line 3 has 2 labels: 'a', 'b'"):
-        pairs(tmp_path / name, FASTTEXT + "__label__a __label__b Both\n")
+        pairs(tmp_path / name, FASTTEXT + "__label__a __label__b Both\n", multi_label=False)
 
 
 @pytest.mark.parametrize(
@@ -146,4 +146,4 @@ def test_a_list_of_class_labels_gives_their_names(tmp_path):
     kinds = {"text": datasets.Value("string"), "labels": datasets.List(datasets.ClassLabel(names=["audio", "video"]))}
     dataset = datasets.Dataset.from_dict({"text": ["No image"], "labels": [[1]]}, datasets.Features(kinds))
     dataset.to_parquet(tmp_path / "a.parquet")
-    assert pairs(dataset) == pairs(tmp_path / "a.parquet") == [("No image", "video")]
+    assert pairs(dataset) == pairs(tmp_path / "a.parquet") == [("No image", ["video"])]

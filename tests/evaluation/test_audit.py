@@ -1,6 +1,12 @@
-import torch
+from dataclasses import replace
 
-from hf_retrieval_cls.evaluation.audit import label_margins, similar_labels
+import numpy as np
+
+from hf_retrieval_cls.core.edits import add
+from hf_retrieval_cls.core.memory import Memory
+from hf_retrieval_cls.evaluation.audit import similar_labels
+from hf_retrieval_cls.evaluation.suspects import suspects_of
+from tests.core.support import LetterEncoder
 
 
 def test_similar_label_names():
@@ -9,11 +15,10 @@ def test_similar_label_names():
 
 
 def test_only_the_wrong_labels_have_negative_margins():
-    torch.manual_seed(0)
-    truth = torch.arange(600) % 4  # more rows than one block
-    keys, labels = torch.eye(8)[truth] + 0.1 * torch.randn(600, 8), truth.clone()
+    truth = np.arange(600) % 4  # more rows than one block
+    keys, labels = np.eye(26)[truth] + 0.05 * np.random.default_rng(0).normal(size=(600, 26)), truth.copy()
     labels[[3, 590]] = (labels[[3, 590]] + 1) % 4
-    margins, rivals, neighbors = label_margins(keys, labels, 4)
-    assert (margins < 0).nonzero().flatten().tolist() == [3, 590]
-    assert torch.equal(rivals[[3, 590]], truth[[3, 590]])
-    assert (truth[neighbors] == truth[:, None]).all() and (neighbors != torch.arange(600)[:, None]).all()
+    encoded = replace(LetterEncoder().encode([str(n) for n in range(600)], [None] * 600), keys=keys)
+    found = suspects_of(add(Memory.empty(range(4), 0, (26, 0), {}), encoded, labels, [None] * 600, correction=False))
+    assert {suspect.row: suspect.suggested for suspect in found} == {3: [3], 590: [2]}
+    assert all((truth[one.neighbors] == truth[one.row]).all() and one.row not in one.neighbors for one in found)

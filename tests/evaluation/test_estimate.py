@@ -6,13 +6,17 @@ import pytest
 from hf_retrieval_cls import UsageError, fit, load, reestimate
 from hf_retrieval_cls.core.interfaces import Logits
 from hf_retrieval_cls.evaluation.held_out import compact, fit_temperature
-from hf_retrieval_cls.evaluation.trust import find_threshold
+from hf_retrieval_cls.evaluation.outcomes import LabelOutcomes, threshold_of
 from hf_retrieval_cls.training import assessment
 from scripts.thresholds import false_promises
 from tests.support import toy_rows, write_lines
 
 ROWS = toy_rows(10)
 PLAIN = {"head": "prototype", "quality": "instant", "use_label_names": False}
+
+
+def find_threshold(scores, correct, target):
+    return threshold_of(LabelOutcomes(correct, np.ones_like(correct), scores), target, None)
 
 
 def held_out(logits, gold):

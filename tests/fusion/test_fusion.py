@@ -123,9 +123,9 @@ def test_concat_drops_the_farthest_first_and_keeps_the_prompt(encoders):
         flags = {"head": "prompt", "template": "{text} was{mask}", "concat_max_length": limit}
         model = with_corpus(encoders("bert"), fusion="concat", **flags)
         segments = segments_of(model, ["good cake"], [None])
-        ids = model.parts.encoder.segmenter.layout.assemble(
-            segments, model.parts.encoder.retrieval.neighbor_tokens(segments, limit)
-        ).input_ids[0]
+        ids = model.config.layout.assemble(
+            *segments, *model.parts.encoder.retrieval.neighbor_tokens(segments, limit)
+        ).ids
         nearest = [CORPUS[row] for row in nearest_rows(model, segments)[0]]
         return " ".join(model.tokenizer.convert_ids_to_tokens(ids)), nearest
 

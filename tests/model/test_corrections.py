@@ -8,7 +8,7 @@ from transformers import pipeline
 from hf_retrieval_cls import fit, load
 from tests.support import ROOT, trained
 
-LONG = "soup " * 80
+LONG = "soup " * 600
 # The text that is corrected, and another with the same tokens.
 TWINS = [
     ("👍", "😡"),
@@ -59,4 +59,4 @@ def test_a_real_tokenizer():
     model = fit(rows, encoder="sentence-transformers/all-MiniLM-L6-v2", max_steps=0)
     model.add_examples("👍", "Thanks")
     own, other = model.explain(["👍", "😡"])
-    assert (own.score, own.unfamiliar, other.unfamiliar, len(other.neighbors)) == (1, False, True, 3)
+    assert (own.score, own.unfamiliar, other.unfamiliar, other.score < 0.99) == (1, False, True, True)

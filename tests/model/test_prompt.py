@@ -3,15 +3,13 @@ import torch
 from transformers import AutoModelForMaskedLM, AutoTokenizer
 
 from hf_retrieval_cls import UsageError
-from hf_retrieval_cls.encoders.sequences import Segments, pad
+from hf_retrieval_cls.core.layout import Segment
 from tests.support import FAMILIES, LABELS, new_model, scores, trained
 
 
 def encoder_input(model, text, pair=None):
-    inputs = model.tokenizer(text, pair, return_tensors="pt")
-    return model.parts.encoder.segmenter.layout.assemble(
-        model.parts.encoder.segmenter.layout.split(inputs["input_ids"], inputs["attention_mask"])
-    )
+    layout = model.config.layout
+    return layout.assemble(layout.read(model.tokenizer(text, pair)["input_ids"]).whole)
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -44,7 +42,7 @@ def test_the_mask_goes_before_between_or_after(encoder, tmp_path, template, pair
     model = new_model(encoder, head="prompt", template=template)
     model.save_pretrained(tmp_path)
     model = type(model).from_pretrained(tmp_path)
-    assert model.tokenizer.decode(encoder_input(model, "good soup", pair).input_ids[0]) == expected
+    assert model.tokenizer.decode(encoder_input(model, "good soup", pair).ids) == expected
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -52,16 +50,22 @@ def test_without_a_template_the_encoder_gets_the_tokenizers_own_layout(encoders,
     model = new_model(encoders(family))
     for texts in (["good soup"], ["good soup", "no rain today"]):
         ours, stock = encoder_input(model, *texts), model.tokenizer(*texts)
-        assert ours.input_ids[0].tolist() == stock["input_ids"]
+        assert ours.ids == stock["input_ids"]
         if family == "bert":
-            assert ours.token_type_ids[0].tolist() == stock["token_type_ids"]
+            assert ours.types == stock["token_type_ids"]
 
 
 def test_truncation_cuts_the_longer_text_and_never_the_template(encoders):
-    model = new_model(encoders("bert"), head="prompt", template="{text}?{mask}, {text_pair} today", max_length=12)
+    model = new_model(
+        encoders("bert"),
+        head="prompt",
+        template="{text}?{mask}, {text_pair} today",
+        max_length=12,
+        long_texts="truncate",
+    )
 
     def tokens(text, pair):
-        return " ".join(model.tokenizer.convert_ids_to_tokens(encoder_input(model, text, pair).input_ids[0]))
+        return " ".join(model.tokenizer.convert_ids_to_tokens(encoder_input(model, text, pair).ids))
 
     assert tokens("tea " * 99, "sun") == "[CLS] tea tea tea tea tea ? [MASK] , sun today [SEP]"
     assert tokens("tea", "sun " * 99) == "[CLS] tea ? [MASK] , sun sun sun sun sun today [SEP]"
@@ -74,11 +78,11 @@ def test_special_tokens_in_a_text_stay_text(encoders, family):
     model = new_model(encoders(family), head="prompt")
     tokenizer = model.tokenizer
     inputs = encoder_input(model, f"a {tokenizer.mask_token} b {tokenizer.sep_token} c {tokenizer.pad_token}")
-    ids = inputs.input_ids[0].tolist()
+    ids = inputs.ids
     assert [
         ids.count(token) for token in (tokenizer.mask_token_id, tokenizer.sep_token_id, tokenizer.pad_token_id)
     ] == [1, 1, 0]
-    assert inputs.mask[0].nonzero().item() == ids.index(tokenizer.mask_token_id) == len(ids) - 3
+    assert inputs.pooled.index(1) == ids.index(tokenizer.mask_token_id) == len(ids) - 3
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -92,7 +96,7 @@ def test_forward_on_tokenizer_output_matches_predict(encoders, tmp_path, family,
 
 def test_fingerprints_tell_order_and_boundary_apart():
     first, second = [[5, 6], [6, 5], [5], [5, 6], [5, 6, 0]], [[], [], [6], [], []]
-    values = Segments(pad(first, 9), pad(second, 9)).fingerprints().tolist()
+    values = [Segment(*both).fingerprint() for both in zip(first, second, strict=True)]
     assert values[0] == values[3]
     assert len(set(values)) == 4
 

@@ -9,7 +9,6 @@ from pytest import approx
 from scipy.special import softmax
 from sklearn.feature_extraction.text import TfidfVectorizer
 
-from hf_retrieval_cls.encoders.sequences import pad
 from hf_retrieval_cls.model.heads import combine
 from hf_retrieval_cls.model.lexical import LexicalIndex
 from tests.support import batch_of, filled, keys_of, new_model, scores, toy_rows, trained
@@ -26,7 +25,7 @@ def test_the_prototype_model_is_eq1_written_as_a_loop(model, training):
     projection = np.eye(16) + model.retriever.residual.detach().numpy()
     others = [index for index, text in enumerate(state.required_texts("This")) if not training or text != row["text"]]
     x = unit(projection @ output.vectors[0].numpy())
-    keys, labels = unit(state.rows.keys @ projection.T)[others], state.label_indices[others]
+    keys, labels = unit(state.rows.keys @ projection.T)[others], state.targets[others]
     top = np.argsort(-keys @ x)[:5]
     to_means = np.array([unit(keys[labels == label].mean(0)) @ x for label in range(3)])
     expected = sum(
@@ -57,7 +56,7 @@ def test_bm25():
     index = LexicalIndex([[1, 1, 2], [1, 3], [4]], vocabulary=6, metric="bm25")
     common, rare = log(1 + 1.5 / 2.5), log(1 + 2.5 / 1.5)
     expected = [common * 2 * 2.5 / (2 + 1.5 * (0.25 + 0.75 * 1.5)), common + rare, 0]
-    assert index.scores(pad([[1, 3, 5], []], 0)).tolist() == [approx(expected), [0, 0, 0]]
+    assert index.scores([[1, 3, 5], []]).tolist() == [approx(expected), [0, 0, 0]]
 
 
 def test_training_retrieves_neither_the_example_nor_a_copy_of_it(encoder, tmp_path):

@@ -13,7 +13,7 @@ import hf_retrieval_cls
 from hf_retrieval_cls.cli.main import main
 
 HERE = Path(__file__).parent
-PRIVATE = ("parts", "key_widths", "has_common_direction")
+PRIVATE = ("parts", "key_widths", "has_common_direction", "layout", "classifier")
 
 
 def _is_ours(thing):

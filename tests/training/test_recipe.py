@@ -33,8 +33,13 @@ def local(encoders, monkeypatch):
         (rows_of("Where is my card?", classes=6), {}, ["sentence", "prompt"]),
         (rows_of("Where is my card?"), {"head": "prototype"}, ["sentence"]),
         (rows_of("Where is my card?", text_pair="It is lost"), {}, ["sentence", "pair", "prompt"]),
-        (rows_of("Wo bleibt meine Karte?"), {}, ["sentence", "multilingual"]),
-        (rows_of("Wo bleibt meine Karte?", text_pair="Sie fehlt"), {}, ["sentence", "multilingual"]),
+        (rows_of("Wo bleibt meine Karte?"), {}, ["multilingual"]),
+        (rows_of("Where is my card?", per_class=8) + rows_of("¿Dónde está mi tarjeta?"), {}, ["multilingual"]),
+        (
+            rows_of("Where is my card?", per_class=38) + rows_of("我的卡在哪里"),
+            {},
+            ["sentence", "multilingual", "prompt"],
+        ),
         (rows_of("Где моя карта?"), {}, ["multilingual"]),
         (rows_of("我的卡在哪里"), {}, ["multilingual"]),
     ],
@@ -144,15 +149,13 @@ def test_words_from_the_data_favour_their_own_class(encoders):
 def test_blended_pairs_read_as_one_sentence(encoder):
     model = new_model(encoder, head="prompt", pairs=True, blend_pairs=True)
     stop, upper, lower = model.config.blend_ids["stops"][0], *model.parts.encoder.segmenter.token_ids(["tea", "sun"])
-    model.parts.encoder.segmenter.layout.blend |= {"upper": upper, "lower": lower}
-    inputs = model.parts.encoder.segmenter.layout.assemble(
-        model.parts.encoder.segmenter.segments(["no. rain.", "rain."], ["tea tea.", None])
-    )
-    decoded = [
-        model.tokenizer.decode(ids[keep.bool()])
-        for ids, keep in zip(inputs.input_ids, inputs.attention_mask, strict=True)
+    segmenter = model.parts.encoder.segmenter
+    segmenter.layout.blend.update(upper=upper, lower=lower)
+    rows = [
+        segmenter.layout.assemble(one).ids for one in segmenter.segments(["no. rain.", "rain."], ["tea tea.", None])
     ]
-    assert stop in inputs.input_ids[0]
+    decoded = [model.tokenizer.decode(ids) for ids in rows]
+    assert stop in rows[0]
     assert decoded == ["<s> no. rain?<mask>, sun tea.</s>", "<s> rain.?<mask>,</s>"]
 
 

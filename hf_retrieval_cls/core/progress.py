@@ -1,0 +1,15 @@
+"""A bar on a terminal, for work that goes through many texts."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+
+@contextmanager
+def progress_bar(title: str, total: int | None, shown: bool) -> Iterator[Callable[[int], object] | None]:
+    if not shown:
+        yield None
+        return
+    from tqdm.auto import tqdm  # slow to import, beside an exported model's start
+
+    with tqdm(total=total, desc=title, unit="text", disable=None, leave=False) as bar:
+        yield bar.update

@@ -1,0 +1,50 @@
+"""From an encoder's token vectors to one key: the poolings and later modules of sentence-transformers."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import normalize
+
+from ..core.formats import JsonObject
+
+
+def pooled(hidden: Tensor, keep: Tensor, mode: str) -> Tensor:
+    """[batch, hidden] in float32, from the tokens that `keep` marks."""
+    hidden, weights = hidden.float(), keep.unsqueeze(-1).float()
+    places = torch.ones_like(weights).cumsum(1)
+    if mode == "max":
+        return hidden.masked_fill(weights == 0, torch.finfo(hidden.dtype).min).amax(1)
+    if mode == "weighted-mean":
+        weights = weights * places
+    elif mode == "last":
+        weights = (places == (weights * places).amax(1, keepdim=True)).float()
+    elif mode == "first":
+        weights = (weights.cumsum(1) == 1) * weights
+    total = weights.sum(1).clamp(min=1)
+    return (hidden * weights).sum(1) / (total.sqrt() if mode == "mean-sqrt" else total)
+
+
+class Dense(nn.Module):
+    def __init__(self, step: JsonObject) -> None:
+        super().__init__()
+        sizes = step["in_features"], step["out_features"]
+        self.linear = nn.Linear(*sizes, bias=step["bias"])
+        self.activation = getattr(nn, step["activation"])()
+        self.residual: nn.Module | None = None
+        if step["use_residual"]:
+            self.residual = nn.Identity() if sizes[0] == sizes[1] else nn.Linear(*sizes, bias=False)
+
+    def forward(self, vectors: Tensor) -> Tensor:
+        vectors = vectors.to(self.linear.weight.dtype)
+        output = self.activation(self.linear(vectors))
+        return (output if self.residual is None else output + self.residual(vectors)).float()
+
+
+class Normalize(nn.Module):
+    def forward(self, vectors: Tensor) -> Tensor:
+        return normalize(vectors, dim=-1)
+
+
+def projection_of(steps: Sequence[JsonObject]) -> nn.Sequential:
+    return nn.Sequential(*(Dense(step) if step["type"] == "Dense" else Normalize() for step in steps))

@@ -1,0 +1,81 @@
+"""Texts that are longer than the encoder reads at once."""
+
+import random
+from itertools import pairwise
+
+import pytest
+import torch
+from transformers import pipeline
+
+from hf_retrieval_cls import audit, fit, load
+from hf_retrieval_cls.core.chunks import MOST_CHUNKS, chunk_spans
+from tests.support import FAMILIES, FILLERS, TEXTS, TOPICS, new_model, scores, toy_rows
+
+GREETING = " ".join(FILLERS * 3)
+SMALL = {"head": "prototype", "readout": "kernel", "max_length": 24}
+
+
+def ticket(request):
+    return f"{GREETING}\n\n{request}\n\nmy good day"
+
+
+TICKETS = [{"text": ticket(f"{a} {b}"), "label": label} for label, words in TOPICS.items() for a, b in pairwise(words)]
+
+
+def test_paragraphs_part_a_text_and_wrapped_lines_do_not():
+    word, newline = [7], [0]
+    assert chunk_spans(word * 5 + newline + word * 5 + newline * 2 + word * 3, {0: 1}, 20) == [(0, 11), (13, 16)]
+    assert chunk_spans(word * 50 + newline + word * 3, {0: 1}, 30) == [(0, 25), (25, 50), (51, 54)]
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_every_word_is_in_one_chunk_that_fits(seed):
+    generator = random.Random(seed)
+    tokens = [int(generator.random() > seed / 20) for _ in range(800)]
+    spans = chunk_spans(tokens, {0: 1}, 100)
+    assert len(spans) <= MOST_CHUNKS and all(0 < end - start <= 100 for start, end in spans)
+    assert sum(sum(tokens[start:end]) for start, end in spans) == sum(tokens)
+    assert all(before[1] <= after[0] for before, after in pairwise(spans))
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_the_request_decides_and_is_shown_also_through_the_pipeline(encoders, tmp_path, family):
+    fit(TICKETS, encoder=encoders(family), max_steps=1, output_dir=tmp_path, **SMALL)
+    model, text = load(tmp_path), ticket("ball goal") + " today"
+    found = model.explain(text, words=True)
+    assert (found.label, found.passage, found.truncated) == ("sport", "ball goal", False)
+    assert [word for word, _ in found.words] == ["ball", "goal"]
+    piped = pipeline("text-classification", model=str(tmp_path), top_k=None)([text, "rain"], batch_size=2)
+    for items, prediction in zip(piped, model.predict([text, "rain"]), strict=True):
+        assert {item["label"]: item["score"] for item in items} == pytest.approx(prediction.scores, abs=1e-4)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_short_texts_have_the_same_keys_either_way(encoders, family):
+    texts = [*TEXTS, "soup\n\nand tea.\r\n no rain"]
+    chunked, cut = (new_model(encoders(family), long_texts=way).encode(texts) for way in ("chunk", "truncate"))
+    assert (chunked == cut).all()
+
+
+def test_cut_rows_are_counted_and_those_that_read_alike_named(encoder, caplog):
+    model = fit(TICKETS, encoder=encoder, max_steps=0, long_texts="truncate", **SMALL)
+    assert "12 of 12 rows are longer" in caplog.text and "cannot tell apart 12 rows" in caplog.text
+    assert model.predict(ticket("soup"))[0].truncated
+    rows = [{"text": "tea " * 600 + word, "label": word} for word in ("soup", "rain")]
+    found = audit(rows + toy_rows(), encoder=encoder)
+    assert found["truncated_rows"] == 2 and [[row["line"] for row in rows] for rows in found["indistinguishable"]] == [
+        [1, 2]
+    ]
+
+
+def test_long_examples_survive_edits_a_save_and_undo(encoder, tmp_path):
+    model, texts = fit(toy_rows() + TICKETS, encoder=encoder, max_steps=0, **SMALL), [ticket("sun rain"), "tea"]
+    before = scores(model, texts)
+    model.remove_examples([0, 12, 20])
+    model.add_examples(ticket("piano song"), "music")
+    model.save_pretrained(tmp_path)
+    again = load(tmp_path)
+    assert torch.equal(scores(again, texts), scores(model, texts))
+    assert again.explain(ticket("piano song")).neighbors[0].passage == "piano song"
+    again.undo(), again.undo()
+    assert torch.equal(scores(again, texts), before)
