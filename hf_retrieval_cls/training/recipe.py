@@ -49,8 +49,8 @@ _MOST_CHARACTERS = 80_000
 # About a minute of encoding.
 _MOST_INSTANT_CHARACTERS = 250_000
 QUALITIES = ("instant", *ENCODERS)
-# Untrained accuracy is a biased guide to trained accuracy. The pair encoder, and a prompt whose words come from the
-# class names, end up ahead from this far behind a sentence encoder. Any other prompt needs that lead to keep level.
+# Untrained accuracy is a biased guide to trained accuracy. The pair encoder, and a prompt with built-in words, end up
+# ahead from this far behind a sentence encoder. A prompt with words from the examples needs that lead to keep level.
 _ALLOWANCE, _NEEDED_LEAD = 0.1, 0.15
 _READ_CHARACTERS = 8000
 _COMPARED_ROWS, _COMPARED_CHARACTERS = 300, 50_000
@@ -196,7 +196,8 @@ def _trials(
     handicap = {"pair": _ALLOWANCE, "prompt": -_NEEDED_LEAD}.get(kind, 0.0)
     trials = [_Trial(recipe, leave_one_out(model, keys, labels), handicap)]
     if kind == "prompt" and args.use_label_names and (named := words_of_names(model, keys, labels, pairs)):
-        trials.append(_Trial(recipe, named[1], _ALLOWANCE, named[0]))
+        is_built_in = pairs or bool(moods_of(classes))
+        trials.append(_Trial(recipe, named[1], _ALLOWANCE if is_built_in else 0.0, named[0]))
     return trials
 
 

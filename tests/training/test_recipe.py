@@ -49,7 +49,7 @@ def test_only_candidates_that_can_win_are_tried(rows, flags, kinds):
 
 
 @pytest.mark.parametrize(
-    ("sentence", "with_names", "winner"), [(0.55, 0.3, "prompt"), (0.65, 0.5, "sentence"), (0.65, 0.6, "prompt")]
+    ("sentence", "with_names", "winner"), [(0.55, 0.3, "prompt"), (0.65, 0.6, "sentence"), (0.65, 0.7, "prompt")]
 )
 def test_the_choice_is_printed_and_recorded(local, monkeypatch, caplog, tmp_path, sentence, with_names, winner):
     remaining, words = iter([sentence, 0.75]), {label: label for label in LABELS}
@@ -58,7 +58,7 @@ def test_the_choice_is_printed_and_recorded(local, monkeypatch, caplog, tmp_path
     model = fit(toy_rows(), max_steps=1, output_dir=tmp_path)
     assert model.config.encoder_name == local[winner]
     assert model.config.head == {"prompt": "prompt", "sentence": "prototype"}[winner]
-    assert (model.config.label_words == words) == (with_names == 0.6)
+    assert (model.config.label_words == words) == (with_names == 0.7)
     assert "Accuracy before training" in caplog.text and "75%" in (tmp_path / "README.md").read_text()
 
 
