@@ -19,12 +19,14 @@ if TYPE_CHECKING:
     from .evaluation.estimate import reestimate as reestimate
     from .evaluation.evaluation import evaluate_model as evaluate_model
     from .evaluation.offline_metrics import load_metric as load_metric
-    from .model.auto import load as load
+    from .loading import load as load
     from .model.configuration import RetrievalAugmentedConfig as RetrievalAugmentedConfig
     from .model.configuration import RobertaRetrievalAugmentedConfig as RobertaRetrievalAugmentedConfig
     from .model.lora import lora_config as lora_config
     from .model.modeling import EncoderForRetrievalAugmentedClassification as EncoderForRetrievalAugmentedClassification
     from .model.modeling import RobertaForRetrievalAugmentedClassification as RobertaForRetrievalAugmentedClassification
+    from .review.suggestions import suggest as suggest
+    from .review.topics import discover as discover
     from .training.arguments import RetrievalTrainingArguments as RetrievalTrainingArguments
     from .training.fit import fit as fit
     from .training.indexing import build_corpus as build_corpus
@@ -33,7 +35,7 @@ if TYPE_CHECKING:
 # In the order of the API reference.
 _MODULES = {
     "fit": "training.fit",
-    "load": "model.auto",
+    "load": "loading",
     "EncoderForRetrievalAugmentedClassification": "model.modeling",
     "RobertaForRetrievalAugmentedClassification": "model.modeling",
     "Prediction": "core.prediction",
@@ -43,6 +45,8 @@ _MODULES = {
     "evaluate_model": "evaluation.evaluation",
     "reestimate": "evaluation.estimate",
     "audit": "evaluation.audit",
+    "suggest": "review.suggestions",
+    "discover": "review.topics",
     "load_metric": "evaluation.offline_metrics",
     "RetrievalTrainer": "training.trainer",
     "RetrievalTrainingArguments": "training.arguments",

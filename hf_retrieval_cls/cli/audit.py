@@ -7,9 +7,9 @@ from ..core.formats import json_text
 from ..core.model_options import DEFAULT_ENCODER
 from ..data.examples import load_examples
 from ..data.options import ReadOptions
+from ..data.writing import printable
 from .flags import Commands, add_command, add_reading, given
 from .models import start_transformers
-from .output import printable
 
 
 def register(commands: Commands) -> None:

@@ -35,25 +35,28 @@ def run(args: argparse.Namespace) -> None:
         check_writable_file(args.report, args.data)
     examples = examples_for(has_tags(args.model), args.data, ReadOptions(**given(args)), split="test")
 
+    from ..core.launch import is_launched, is_main_process
     from ..evaluation.estimate import save_threshold
     from ..evaluation.evaluation import evaluate_model, record_results
     from ..evaluation.trust import check_target
-    from ..training.processes import is_main_process, join_processes
 
     check_target(args.target_precision)
-    device = join_processes().device
+    if is_launched():
+        from ..training.processes import join_processes
+
+        join_processes()
     if not is_main_process():
         return
     saves = args.save_threshold or args.save_results
-    with editing(args.model) if saves else nullcontext(load_model(args.model)) as model:
+    with editing(args.model, on_device=True) if saves else nullcontext(load_model(args.model, on_device=True)) as model:
         result = evaluate_model(
-            model.to(device), examples, target_precision=args.target_precision, report=args.report, progress=True
+            model, examples, target_precision=args.target_precision, report=args.report, progress=True
         )
         print(json_text(result, ascii_only=True) if args.json else _summary(result), file=args.stdout)
         if args.save_results:
             record_results(model, result)
         if args.save_threshold:
-            old = model.parts.store.memory.threshold
+            old = model.classifier.store.memory.threshold
             save_threshold(model, result["target"], old is not None and old.abstain_unfamiliar)
     if args.save_threshold:
         logger.info("Saved the threshold in %s.", args.model)

@@ -65,6 +65,10 @@ def add_options(parser: argparse.ArgumentParser, title: str, options: type) -> N
             group.add_argument(*alias, help=argparse.SUPPRESS, **settings)
 
 
+def add_output(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--output", metavar="F", help="a .jsonl, .json, .csv, .tsv or .xlsx file instead of stdout")
+
+
 def add_reading(parser: argparse.ArgumentParser) -> None:
     add_options(parser, "reading the data", ReadOptions)
 

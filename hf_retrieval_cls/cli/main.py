@@ -8,14 +8,14 @@ from collections.abc import Sequence
 from contextlib import redirect_stdout
 
 from ..core.errors import UsageError, logger
-from . import audit, evaluate, index, memory, predict, push, train
+from . import audit, evaluate, export, index, memory, predict, push, review, serve, train
 from .flags import Parser
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = Parser(prog="retrieval-cls", description="Few-shot text classification with an editable memory.")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    for command in (train, predict, evaluate, memory, audit, index, push):
+    for command in (train, predict, evaluate, memory, review, audit, export, serve, index, push):
         command.register(commands)
 
     handler = logging.StreamHandler(sys.stderr)
@@ -39,6 +39,12 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except (UsageError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
+        return 2
+    except ModuleNotFoundError as error:  # in an install for an exported model, or without an extra
+        print(
+            f"error: this needs {error.name}. Install hf_retrieval_cls with its dependencies and extras.",
+            file=sys.stderr,
+        )
         return 2
     except KeyboardInterrupt:
         return 130

@@ -9,9 +9,12 @@ from ..core.errors import UsageError, listed, logger
 from ..core.labels import class_indices
 from ..data.examples import check_unique_ids, examples_for
 from ..data.options import ReadOptions
-from .flags import Commands, add_command, add_reading, given
+from ..data.sources import open_table
+from ..data.writing import check_output, write_rows
+from ..review.sheets import looks_reviewed
+from . import apply
+from .flags import Commands, add_command, add_output, add_reading, given
 from .models import editing, has_tags, load_model
-from .output import check_output, write_rows
 
 _TAGS_HELP = "for tags, once for each, or '' for none"
 
@@ -28,7 +31,7 @@ def register(commands: Commands) -> None:
 
     parser = action("list", "print the examples as JSON lines", _list)
     parser.add_argument("--label", help="only this class")
-    parser.add_argument("--output", metavar="F", help="a .jsonl, .json, .csv, .tsv or .xlsx file instead of stdout")
+    add_output(parser)
     parser = action("export", "write the examples to a file that `train` reads", _list)
     parser.add_argument("output", metavar="FILE")
     parser.set_defaults(label=None)
@@ -39,6 +42,10 @@ def register(commands: Commands) -> None:
     for flag in ("--text", "--text-pair", "--id"):
         parser.add_argument(flag)
     parser.add_argument("--label", action="append", help=_TAGS_HELP)
+    add_reading(parser)
+    parser = action("apply", "make a reviewed sheet's corrections, as one edit", apply.run)
+    parser.add_argument("sheet", metavar="SHEET", help="as `predict --keep-columns` writes it, or any labelled table")
+    parser.add_argument("--dry-run", action="store_true", help="only show what would change")
     add_reading(parser)
     parser = action("remove", "remove examples", _remove)
     parser.add_argument("ids", metavar="ID", nargs="+")
@@ -68,9 +75,9 @@ def register(commands: Commands) -> None:
 
 def _list(args: argparse.Namespace) -> None:
     check_output(args.output)
-    model = load_model(args.model)
+    model = load_model(args.model).classifier
     if args.output:
-        model.parts.store.memory.without_kinds("unlabelled").required_texts("An export")
+        model.store.memory.without_kinds("unlabelled").required_texts("An export")
     rows = model.examples()
     columns = list(rows[0]) if rows else ["id", "text", "label"]
     if args.label is not None:
@@ -80,8 +87,8 @@ def _list(args: argparse.Namespace) -> None:
 
 
 def _classes(args: argparse.Namespace) -> None:
-    model = load_model(args.model)
-    counts = Counter(label for example in model.classifier.store.memory.own_examples for label in example.labels)
+    model = load_model(args.model).classifier
+    counts = Counter(label for example in model.store.memory.own_examples for label in example.labels)
     write_rows(({"label": label, "examples": counts[label]} for label in model.labels), [], None, args.stdout)
 
 
@@ -90,16 +97,26 @@ def _add(args: argparse.Namespace) -> None:
     multi_label = has_tags(args.model)
     if args.data is not None and not any(single.values()):
         examples = examples_for(multi_label, args.data, ReadOptions(**given(args)))
+        _note_reviewed_sheet(args.data, ReadOptions(**given(args)))
     elif args.data is None and args.text and args.label:
         examples = examples_for(multi_label, [single | {"label": _labels(args.label, multi_label)}])
     else:
         raise UsageError("Give either a DATA file, or --text with --label.")
     check_unique_ids(examples)
     with editing(args.model) as model:
-        ids = model.add_examples(
+        ids = model.classifier.add_examples(
             examples.texts, examples.labels, examples.text_pairs, ids=[r.id for r in examples.rows]
         )
     write_rows(({"id": name} for name in ids), [], None, args.stdout)
+
+
+def _note_reviewed_sheet(path: str, options: ReadOptions) -> None:
+    if options.label_column is None and looks_reviewed(open_table(path, options, labelled=True, split="train").columns):
+        logger.warning(
+            "%s looks like a reviewed sheet, whose label column holds the model's own predictions. If so, run "
+            "`memory undo`, and then `memory apply`, which takes the corrections alone.",
+            path,
+        )
 
 
 def _labels(given: list[str], multi_label: bool) -> str | list[str]:
@@ -108,33 +125,33 @@ def _labels(given: list[str], multi_label: bool) -> str | list[str]:
 
 def _remove(args: argparse.Namespace) -> None:
     with editing(args.model) as model:
-        model.remove_examples(args.ids, purge=args.purge)
+        model.classifier.remove_examples(args.ids, purge=args.purge)
     logger.info("Removed %d. What the encoder learned from them stays until you train again.", len(args.ids))
 
 
 def _relabel(args: argparse.Namespace) -> None:
     with editing(args.model) as model:
-        model.relabel(args.ids, [_labels(args.label, has_tags(args.model))] * len(args.ids))
+        model.classifier.relabel(args.ids, [_labels(args.label, has_tags(args.model))] * len(args.ids))
     logger.info("Relabelled %d.", len(args.ids))
 
 
 def _rename(args: argparse.Namespace) -> None:
     with editing(args.model) as model:
-        model.rename_class(args.old, args.new)
+        model.classifier.rename_class(args.old, args.new)
     logger.info("Renamed %r to %r.", args.old, args.new)
 
 
 def _merge(args: argparse.Namespace) -> None:
     with editing(args.model) as model:
-        model.merge_classes(args.labels, args.into)
+        model.classifier.merge_classes(args.labels, args.into)
     logger.info("Merged %s into %r.", listed(args.labels), args.into)
 
 
 def _drop(args: argparse.Namespace) -> None:
     with editing(args.model) as model:
-        before = len(model.examples())
-        model.drop_class(args.label)
-    logger.info("Dropped %r and its %d examples.", args.label, before - len(model.examples()))
+        before = len(model.classifier.examples())
+        model.classifier.drop_class(args.label)
+    logger.info("Dropped %r and its %d examples.", args.label, before - len(model.classifier.examples()))
 
 
 def _threshold(args: argparse.Namespace) -> None:
@@ -142,7 +159,7 @@ def _threshold(args: argparse.Namespace) -> None:
         raise UsageError("Give either a SCORE, which may be `none`, or --target-precision.")
     with editing(args.model) as model:
         if args.target_precision is None:
-            model.set_threshold(args.value, abstain_unfamiliar=args.abstain_unfamiliar)
+            model.classifier.set_threshold(args.value, abstain_unfamiliar=args.abstain_unfamiliar)
             return
         from ..evaluation.estimate import describe_estimate, reestimate
         from ..evaluation.trust import describe_target
@@ -159,14 +176,14 @@ def _score(value: str) -> float | None:
 
 def _describe(args: argparse.Namespace) -> None:
     with editing(args.model) as model:
-        model.describe_classes({args.label: args.texts})
+        model.classifier.describe_classes({args.label: args.texts})
 
 
 def _history(args: argparse.Namespace) -> None:
-    write_rows(load_model(args.model).history(), [], None, args.stdout)
+    write_rows(load_model(args.model).classifier.history(), [], None, args.stdout)
 
 
 def _undo(args: argparse.Namespace) -> None:
     with editing(args.model) as model:
-        entry = model.undo()
+        entry = model.classifier.undo()
     write_rows([entry], [], None, args.stdout)

@@ -2,28 +2,37 @@
 
 import argparse
 from collections import Counter, deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import chain, islice
+from typing import cast
 
 from ..core.errors import logger
 from ..core.formats import JsonObject
+from ..core.launch import is_launched, is_main_process
+from ..core.prediction import Prediction
+from ..core.progress import progress_bar
 from ..data.columns import Columns
 from ..data.options import ReadOptions
 from ..data.rows import Row, open_rows
-from .flags import Commands, add_command, add_reading, given
+from ..data.table import Table
+from ..data.writing import check_output, write_rows
+from ..review.sheets import PREDICTION_COLUMNS, WiderTable, prediction_cells
+from .flags import Commands, add_command, add_output, add_reading, given
 from .models import load_model
-from .output import check_output, write_rows
 
 _CHUNK = 2048
+Classify = Callable[[Sequence[Row]], list[Prediction]]
 
 
 def register(commands: Commands) -> None:
     parser = add_command(commands, "predict", "classify texts: one JSON line per row", run)
     parser.add_argument("model", metavar="MODEL")
     parser.add_argument("data", metavar="DATA", help="a data file, a .txt file with one text per line, or a folder")
-    parser.add_argument("--explain", action="store_true", help="add the neighbors, and those of the runner-up")
+    shape = parser.add_mutually_exclusive_group()
+    shape.add_argument("--explain", action="store_true", help="add the neighbors, and those of the runner-up")
+    shape.add_argument("--keep-columns", action="store_true", help="write your own table back, as a sheet to review")
     parser.add_argument("--at-least-one", action=argparse.BooleanOptionalAction, help="give every text a tag")
-    parser.add_argument("--output", metavar="F", help="a .jsonl, .json, .csv, .tsv or .xlsx file instead of stdout")
+    add_output(parser)
     parser.add_argument("--batch-size", type=int, default=32, metavar="N")
     add_reading(parser)
 
@@ -31,48 +40,57 @@ def register(commands: Commands) -> None:
 def run(args: argparse.Namespace) -> None:
     check_output(args.output, args.data)
     table, columns, rows = open_rows(args.data, ReadOptions(**given(args)), labelled=False, split="test")
-
-    from tqdm.auto import tqdm
-
     from ..core.classifier import stale_threshold
-    from ..training.processes import is_main_process, join_processes, map_across_processes
 
-    model = load_model(args.model).to(join_processes().device)
-    if columns.pair is None and any(model.parts.store.memory.text_pairs):
+    classifier = load_model(args.model, on_device=True).classifier
+    memory, counts = classifier.store.memory, Counter[str]()
+    if columns.pair is None and any(memory.text_pairs):
         logger.warning("The model was trained on pairs, and %s has no pair column. See --pair-column.", table.name)
-    if note := stale_threshold(model.parts.store.memory):
+    if note := stale_threshold(memory):
         logger.warning("%s", note)
-    names = _field_names(columns, args.explain, model.config.multi_label)
-    counts: Counter[str] = Counter()
 
-    def classify(share: Sequence[Row]) -> list[JsonObject]:
-        method = model.explain if args.explain else model.predict
-        found = method(
-            [row.text for row in share],
-            [row.text_pair for row in share],
-            batch_size=args.batch_size,
-            at_least_one=args.at_least_one,
-        )
-        return [_record(row, prediction.to_dict(), names) for row, prediction in zip(share, found, strict=True)]
+    def classify(share: Sequence[Row]) -> list[Prediction]:
+        method = classifier.explain if args.explain or args.keep_columns else classifier.predict
+        texts, pairs = [row.text for row in share], [row.text_pair for row in share]
+        return cast(list[Prediction], method(texts, pairs, batch_size=args.batch_size, at_least_one=args.at_least_one))
 
-    def records() -> Iterator[JsonObject]:
-        with tqdm(desc="Predicting", unit="row", disable=None if is_main_process() else True, leave=False) as bar:
-            while chunk := list(islice(rows, _CHUNK)):
-                shares = map_across_processes(classify, chunk)
-                for row, record in zip(chunk, chain.from_iterable(shares), strict=True):
-                    _count(counts, record, table.place(row.number))
-                    yield record
-                bar.update(len(chunk))
-
-    if is_main_process():
-        write_rows(records(), names, args.output, args.stdout)
+    answers = _answers(table, rows, classify, counts)
+    if not is_main_process():
+        deque(answers, maxlen=0)
+    elif args.keep_columns:
+        wider = WiderTable.of(table, PREDICTION_COLUMNS)
+        records = (wider.record(row, prediction_cells(memory, found)) for row, found in answers)
+        write_rows(records, wider.keys, args.output, args.stdout, wider.headers)
     else:
-        deque(records(), maxlen=0)
+        names = _field_names(columns, args.explain, memory.multi_label)
+        write_rows((_record(row, found, names) for row, found in answers), names, args.output, args.stdout)
     logger.info(
-        "%d rows: %d truncated to %d tokens, %d unfamiliar, %d abstained on, %d blank.",
-        *(counts["rows"], counts["truncated"], model.config.layout.text_limit),
-        *(counts[name] for name in ("unfamiliar", "abstained", "blank")),
+        "%d rows: %d truncated, %d unfamiliar, %d abstained on, %d blank.",
+        *(counts[name] for name in ("rows", "truncated", "unfamiliar", "abstained", "blank")),
     )
+
+
+def _answers(
+    table: Table, rows: Iterator[Row], classify: Classify, counts: Counter[str]
+) -> Iterator[tuple[Row, Prediction]]:
+    with progress_bar("Predicting", None, is_main_process()) as advance:
+        while chunk := list(islice(rows, _CHUNK)):
+            if is_launched():
+                from ..training.processes import join_processes, map_across_processes
+
+                join_processes()
+                predictions = list(chain.from_iterable(map_across_processes(classify, chunk)))
+            else:
+                predictions = classify(chunk)
+            for row, found in zip(chunk, predictions, strict=True):
+                counts.update(rows=1, blank=found.blank)
+                if not found.blank:
+                    counts.update(abstained=found.abstained, truncated=found.truncated, unfamiliar=found.unfamiliar)
+                elif counts["blank"] <= 20:
+                    logger.warning("%s has a blank text, so its label is null.", table.place(row.number))
+                yield row, found
+            if advance:
+                advance(len(chunk))
 
 
 def _field_names(columns: Columns, explain: bool, multi_label: bool) -> list[str]:
@@ -86,22 +104,9 @@ def _field_names(columns: Columns, explain: bool, multi_label: bool) -> list[str
     return names
 
 
-def _record(row: Row, prediction: JsonObject, names: list[str]) -> JsonObject:
-    values: JsonObject = {**prediction, "id": row.id, "text": row.text, "text_pair": row.text_pair}
+def _record(row: Row, prediction: Prediction, names: list[str]) -> JsonObject:
+    values: JsonObject = {**prediction.to_dict(), "id": row.id, "text": row.text, "text_pair": row.text_pair}
     for neighbor in (values["neighbors"] or []) + (values["runner_up_neighbors"] or []):
         if neighbor["text_pair"] is None:
             del neighbor["text_pair"]
     return {name: values[name] for name in names}
-
-
-def _count(counts: Counter[str], record: JsonObject, place: str) -> None:
-    blank = not record["text"]
-    counts.update(
-        rows=1,
-        blank=blank,
-        abstained=record["label"] is None and not blank,
-        truncated=bool(record["truncated"]),
-        unfamiliar=bool(record["unfamiliar"]),
-    )
-    if blank and counts["blank"] <= 20:
-        logger.warning("%s has a blank text, so its label is null.", place)

@@ -4,7 +4,7 @@ import argparse
 
 from ..core.errors import UsageError
 from .flags import Commands, add_command
-from .models import load_model
+from .models import load_torch_model
 
 
 def register(commands: Commands) -> None:
@@ -19,7 +19,7 @@ def register(commands: Commands) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    model = load_model(args.model)
+    model = load_torch_model(args.model)
     # Without texts, a repository that is public already gives nothing away.
     private = False if args.public else None if args.no_texts else True
     try:

@@ -27,10 +27,12 @@ from .focus import focused
 from .formats import JsonObject
 from .inputs import Texts, as_list, is_single, one_each, plain_value, tags_each, text_lists
 from .interfaces import BATCH_SIZE, Encoded, Encoder, Reading, Readout
+from .kernel import Kernel
 from .labels import Label, class_indices, required_label
 from .memory import ExampleId, Memory
 from .prediction import Prediction
 from .progress import progress_bar
+from .provenance import Provenance
 from .store import Change, MemoryStore
 from .words import word_effects
 
@@ -100,6 +102,10 @@ class Classifier:
         encoded = self.encoder.encode(*text_lists(texts, text_pairs), _checked_batch_size(batch_size))
         return focused(self.store.memory, encoded).keys
 
+    def over(self, memory: Memory) -> "Classifier":
+        """Another classifier, which no edit of this one reaches, and whose edits stay with it."""
+        return Classifier(self.encoder, self.readout, MemoryStore(memory))
+
     def answer(self, encoded: Encoded, *, explain: bool = False, at_least_one: bool | None = None) -> list[Prediction]:
         """For texts that are encoded already, as when the same ones are asked about after each edit."""
         memory, corrects = self.store.memory, self.readout.reads_labels
@@ -114,6 +120,16 @@ class Classifier:
         for start in range(0, len(encoded.texts), size):
             block = focused(memory, encoded[start : start + size])
             yield block, self.readout.read(memory, block, explain=explain)
+
+    def scores_without_own(self, memory: Memory, encoded: Encoded) -> np.ndarray:
+        """[texts, classes] probabilities, where no text sees itself or a copy of itself."""
+        scores = [np.zeros((0, len(memory.classes)))]
+        for start in range(0, len(encoded.texts), _SEARCH_ROWS):
+            found = self.readout.logits_without_own(
+                memory, focused(memory, encoded[start : start + _SEARCH_ROWS], without_own=True)
+            )
+            scores.append(np.einsum("nm,nmc->nc", np.exp(found.log_weights), memory.probabilities(found.logits)))
+        return np.concatenate(scores)
 
     def with_words(self, prediction: Prediction, text: str, text_pair: str | None) -> Prediction:
         memory = self.store.memory
@@ -211,6 +227,8 @@ class Classifier:
         self.edit(lambda memory: drop_class(memory, label), summarize)
 
     def describe_classes(self, label_descriptions: Descriptions) -> None:
+        if not isinstance(self.readout, Kernel):
+            raise UsageError("Descriptions need readout='kernel'. Load the model with it, or add examples instead.")
         described = described_classes(label_descriptions, self.store.memory.labels)
         labels = [label for label, texts in described.items() for _ in texts]
         if labels:
@@ -238,10 +256,13 @@ class Classifier:
             logger.warning("Purged examples cannot be brought back, so only the purge's entry left the history.")
         return copy.deepcopy(summary)
 
-    def edit(self, change: Change, summarize: Callable[[Memory, Memory], JsonObject]) -> Memory:
+    def edit(
+        self, change: Change, summarize: Callable[[Memory, Memory], JsonObject], *, note_classes: bool = True
+    ) -> Memory:
         before, after = self.store.edit(change, summarize)
         self.after_edit()
-        _note_new_classes(before.labels, after.labels[len(before.labels) :])
+        if note_classes:
+            _note_new_classes(before.labels, after.labels[len(before.labels) :])
         if stale_threshold(after) and not stale_threshold(before):
             logger.warning("%s", stale_threshold(after))
         return after
@@ -258,8 +279,7 @@ class Classifier:
     ) -> list[Prediction]:
         first, second = text_lists(texts, pairs)
         batch_size, predictions = _checked_batch_size(batch_size), []
-        # Over the memory of this moment, whatever is edited meanwhile.
-        now = Classifier(self.encoder, self.readout, MemoryStore(self.store.memory))
+        now = self.over(self.store.memory)
         with progress_bar("Predicting", len(first), progress) as advance:
             for start in range(0, len(first), _WINDOW):
                 window = slice(start, start + _WINDOW)
@@ -278,6 +298,9 @@ class Model(Protocol):
 
     @property
     def classifier(self) -> Classifier: ...
+
+    @property
+    def provenance(self) -> Provenance: ...
 
     def save_pretrained(self, save_directory: str | PathLike[str]) -> None: ...
 

@@ -1,6 +1,6 @@
 """Edits to a memory, as functions from one version to the next."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from itertools import count, islice
 
@@ -110,6 +110,14 @@ def set_threshold(memory: Memory, threshold: object, abstain_unfamiliar: bool) -
     if not (isinstance(score, int | float) and 0 <= score <= 1):
         raise UsageError(f"threshold={shown(threshold)} is not valid. Give a number from 0 to 1, or None.")
     return replace(memory, threshold=Threshold(float(score), bool(abstain_unfamiliar), None, memory.revision))
+
+
+def with_corrections(memory: Memory, numbers: Mapping[str, int]) -> Memory:
+    """After training on another memory's examples: by id, those that were corrections there."""
+    if not numbers:
+        return memory
+    examples = [replace(old, correction=numbers.get(str(old.id), 0)) for old in memory.examples]
+    return replace(memory.with_examples(examples), edits=max(memory.edits, *numbers.values()))
 
 
 def revised(memory: Memory) -> Memory:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from safetensors import SafetensorError
 
-from .atomic import commit, reading
+from .atomic import commit, reading, staging_folder
 from .errors import UsageError, logger
 from .format_1 import was_edited
 from .manifest import MANIFEST, RESERVED, Manifest, check_only_ours, read_manifest
@@ -49,6 +49,20 @@ def check_writable_file(path: str, *inputs: str) -> None:
         raise UsageError(f"The output {path!r} is the input file. Give another name.")
     if Path(path).name in RESERVED and Path(path).with_name(MANIFEST).exists():
         raise UsageError(f"The output {path!r} is a file of a saved model. Give another name.")
+
+
+@contextmanager
+def replacing(folder: Path, provenance: Provenance) -> Iterator[tuple[Path, Manifest | None]]:
+    """Locks `folder`. Yields a place to write for `publish`, and the manifest of the model that is there now."""
+    check_writable_folder(folder)
+    with write_errors(folder), staging_folder(folder) as staging:
+        previous = folder_manifest(folder)
+        if previous and provenance.has_changed(folder.resolve(), previous):
+            raise UsageError(
+                f"{folder} has changed since this model was loaded from it or saved to it, and saving would undo that "
+                "change. Load it again and repeat your edit, or save to another folder."
+            )
+        yield staging, previous
 
 
 def publish(folder: Path, staging: Path, new: Manifest, previous: Manifest | None, provenance: Provenance) -> None:

@@ -8,7 +8,7 @@ from .errors import UsageError
 
 FORMAT_VERSION = 2
 JsonObject = dict[str, Any]
-_ENCODERS = {ascii_only: json.JSONEncoder(ensure_ascii=ascii_only) for ascii_only in (False, True)}
+_ENCODERS = {ascii_only: json.JSONEncoder(ensure_ascii=ascii_only, default=str) for ascii_only in (False, True)}
 # Beyond the C0 controls that json escapes: DEL and C1, which terminals act on, two characters at which some readers
 # end a line, and surrogates, which UTF-8 cannot hold.
 _UNSAFE = re.compile("[\x7f-\x9f\u2028\u2029\ud800-\udfff]")

@@ -73,12 +73,7 @@ class Kernel:
     def read(self, memory: Memory, encoded: Encoded, *, explain: bool) -> Reading:
         found, balance = self.retrieve(memory, encoded.keys, None), memory.kernel.balance
         weights = found.weights(memory.kernel.ridge)
-        logits = found.logits(weights, balance) / memory.calibration.temperature
-        if memory.multi_label:
-            probabilities = np.exp(-np.logaddexp(0, -logits - memory.calibration.offset))
-        else:
-            probabilities = np.exp(logits - logits.max(1, keepdims=True))
-            probabilities /= probabilities.sum(1, keepdims=True)
+        probabilities = memory.probabilities(found.logits(weights, balance))
         evidence = None
         if explain:
             evidence = Evidence(

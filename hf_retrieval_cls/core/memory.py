@@ -65,7 +65,7 @@ class Example:
         """Kept, since every save writes every example, and an edit changes few."""
         return f"{json_text(self.to_record())}\n".encode()
 
-    @property
+    @cached_property
     def digest(self) -> str | None:
         """None only in a format-1 copy without texts."""
         return self.saved_digest if self.text is None else text_digest(self.text, self.text_pair)
@@ -266,9 +266,25 @@ class Memory:
         return sorted(rows, key=lambda row: self.examples[row].correction)
 
     @cached_property
+    def by_digest(self) -> dict[str | None, list[Example]]:
+        """The user's examples of each text, the one that was corrected last at the end."""
+        found: dict[str | None, list[Example]] = {}
+        for example in sorted(self.own_examples, key=lambda example: example.correction):
+            found.setdefault(example.digest, []).append(example)
+        return found
+
+    @cached_property
     def corrected_rows(self) -> dict[str | int, int]:
         """Each text's latest correction, by its digest, or by its fingerprint where it has none."""
         return {self.examples[row].digest or int(self.rows.fingerprints[row]): row for row in self.corrections}
+
+    def probabilities(self, logits: np.ndarray) -> np.ndarray:
+        """Calibrated, from [..., classes] logits."""
+        logits = logits / self.calibration.temperature + self.calibration.offset
+        if self.multi_label:
+            return np.exp(-np.logaddexp(0, -logits))
+        odds = np.exp(logits - logits.max(-1, keepdims=True))
+        return odds / odds.sum(-1, keepdims=True)
 
     def has_seen(self, fingerprints: np.ndarray) -> np.ndarray:
         """True for texts that shaped the model or are in its memory with their label."""

@@ -9,7 +9,7 @@ def progress_bar(title: str, total: int | None, shown: bool) -> Iterator[Callabl
     if not shown:
         yield None
         return
-    from tqdm.auto import tqdm  # slow to import, beside an exported model's start
+    from tqdm.auto import tqdm  # an exported model predicts without it
 
     with tqdm(total=total, desc=title, unit="text", disable=None, leave=False) as bar:
         yield bar.update

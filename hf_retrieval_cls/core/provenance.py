@@ -27,6 +27,11 @@ class Provenance:
         self.places[place] = manifest
         self.versions = self.versions_up_to(stamp)
 
+    def take_over(self, place: Place, manifest: Manifest, stamp: str) -> None:
+        """After loading from there."""
+        self.origin, self.versions = manifest.origin, list(manifest.versions)
+        self.visit(place, manifest, stamp)
+
     def has_changed(self, place: Place, found: Manifest) -> bool:
         """Whether someone else has written to `place` since this model was there."""
         return place in self.places and self.places[place].checksums != found.checksums

@@ -9,8 +9,8 @@ import numpy as np
 # A text of more words loses several neighbors at a time, and one of very many is looked at only so far.
 MOST_TRIALS, MOST_WORDS = 64, 256
 # Thai, kana and Han are written without spaces, so each character stands for a word.
-_UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
-_WORD = re.compile(f"[{_UNSPACED}]|[^\\s{_UNSPACED}]{{1,100}}")
+UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
+_WORD = re.compile(f"[{UNSPACED}]|[^\\s{UNSPACED}]{{1,100}}")
 
 
 def word_effects(text: str, scores_of: Callable[[list[str]], np.ndarray]) -> list[tuple[str, float]]:

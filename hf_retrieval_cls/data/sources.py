@@ -19,6 +19,7 @@ from .in_memory import from_columns, from_dataset, from_frame, from_records
 from .json_files import read_json
 from .options import ReadOptions
 from .parquet import read_parquet
+from .saved_models import is_saved_model, read_saved_model
 from .table import Table
 from .workbooks import read_workbook
 
@@ -64,6 +65,8 @@ def _open_name(name: str, options: ReadOptions, labelled: bool, split: str) -> T
         from datasets import load_from_disk
 
         return open_table(load_from_disk(str(path)), options, labelled=labelled, split=split)
+    if is_saved_model(path):
+        return read_saved_model(path)
     if name and path.is_dir():
         if folders := split_folders(path):
             path = folders[_choose_split(name, folders, options.split, split)]

@@ -27,5 +27,18 @@ class Sheet:
     rows: Callable[[], Iterable[Sequence[object]]]  # the values, from the first row on
 
 
+class SheetText(str):
+    """A cell's text, with the value and the format that writing it back unchanged takes."""
+
+    value: object
+    number_format: str | None
+
+    @staticmethod
+    def of(text: str, value: object, number_format: str | None = None) -> "SheetText":
+        cell = SheetText(text)
+        cell.value, cell.number_format = value, number_format
+        return cell
+
+
 def is_blank(value: object) -> bool:
     return not value.strip() if isinstance(value, str) else plain_value(value) is None

@@ -13,7 +13,7 @@ from .calamine import calamine_sheets, needs_calamine
 from .columns import header_score
 from .grid import HEADER_SEARCH_ROWS, GridRow, from_grid
 from .options import ReadOptions
-from .table import Sheet, Table
+from .table import Sheet, SheetText, Table
 
 if TYPE_CHECKING:
     from openpyxl.cell.read_only import ReadOnlyCell
@@ -61,12 +61,13 @@ def _xlsx_value(cell: "ReadOnlyCell") -> object:
     from openpyxl.utils.escape import unescape
 
     value = cell.value
-    if cell.data_type == "e" and value != "#N/A":
+    if value is None:
         return None
+    if isinstance(value, str):
+        return SheetText.of("", value) if cell.data_type == "e" and value != "#N/A" else unescape(value)
     # A format of zeros is how a sheet shows 1 as "01".
-    if cell.data_type == "n" and value is not None and value == int(value) and set(cell.number_format or "") == {"0"}:
-        return str(int(value)).zfill(len(cell.number_format))
-    return unescape(value) if isinstance(value, str) else value
+    is_padded = cell.data_type == "n" and value == int(value) and set(cell.number_format or "") == {"0"}
+    return SheetText.of(_as_text(value).zfill(len(cell.number_format) if is_padded else 0), value, cell.number_format)
 
 
 def _choose_sheet(path: Path, sheets: list[Sheet], options: ReadOptions) -> Sheet:
@@ -98,15 +99,19 @@ def _choose_sheet(path: Path, sheets: list[Sheet], options: ReadOptions) -> Shee
 def _grid(path: Path, sheet: Sheet) -> Iterator[GridRow]:
     try:
         for number, values in enumerate(sheet.rows(), 1):
-            cells = [_as_text(value) for value in values]
+            cells = [_as_cell(value) for value in values]
             yield number, cells if any(cells) else []
     except Exception as error:
         raise UsageError(f"{path}: the sheet {sheet.title!r} cannot be read ({error}). Save it as CSV.") from error
 
 
+def _as_cell(value: object) -> str:
+    if value is None:
+        return ""
+    return value if isinstance(value, str) else SheetText.of(_as_text(value), value)
+
+
 def _as_text(value: object) -> str:
-    if value is None or isinstance(value, str):
-        return value or ""
     if isinstance(value, bool):
         return str(value).upper()
     if isinstance(value, float) and value.is_integer():

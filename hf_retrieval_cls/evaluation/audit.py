@@ -18,8 +18,8 @@ from ..data.options import read_options
 from ..data.rows import Row
 from ..data.sources import DataSource
 from ..model.modeling import EncoderForRetrievalAugmentedClassification
+from ..review.suspects import suspects_of
 from .reading_faults import reading_faults
-from .suspects import suspects_of
 
 _TINY_CLASS = 5
 

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from importlib.resources import files
 from pathlib import Path
 
@@ -15,7 +14,6 @@ from ..core.formats import JsonObject
 from ..core.labels import Label
 from ..core.memory import Memory
 from ..core.prediction import Neighbor
-from ..core.store import MemoryStore
 from ..data.examples import Examples
 from ..data.rows import Row
 from .held_out import HeldOut
@@ -103,7 +101,7 @@ def _worst_mistakes(
         row, neighbors = scored.examples.rows[number], []
         if memory_of:
             encoded = classifier.encoder.encode([row.text], [row.text_pair])
-            (found,) = replace(classifier, store=MemoryStore(memory_of(row))).answer(encoded, explain=True)
+            (found,) = classifier.over(memory_of(row)).answer(encoded, explain=True)
             neighbors = next(
                 (own for tag, own in found.tag_neighbors.items() if tag not in row.labels), found.neighbors
             )

@@ -145,7 +145,7 @@ def card_text(model: RetrievalPreTrainedModel, memory: Memory, address: str, ear
     counts = Counter(label for example in memory.own_examples for label in example.labels)
     body = _template().render(
         title=Path(address).name or "Classifier",
-        encoder=_public_name(config.encoder_name),
+        encoder=public_name(config.encoder_name),
         config=config,
         memory=memory,
         counts=[(label, counts[label]) for label in memory.labels],
@@ -212,7 +212,7 @@ def _metadata(model: RetrievalPreTrainedModel, memory: Memory, address: str, ear
     ours: JsonObject = {
         "library_name": "transformers",
         "pipeline_tag": "text-classification",
-        "base_model": encoder if _public_name(encoder) == encoder and not Path(encoder).exists() else None,
+        "base_model": encoder if public_name(encoder) == encoder and not Path(encoder).exists() else None,
         "tags": ["few-shot", "retrieval-augmented", "hf_retrieval_cls", *(model.model_tags or []), *added_tags],
         "model_name": _visible(Path(address).name) or "classifier",
         "eval_results": measured or None,
@@ -228,7 +228,7 @@ def _settings(model: RetrievalPreTrainedModel, memory: Memory) -> JsonObject:
     if config.fusion != "none":
         settings |= {
             "fusion_k": config.fusion_k,
-            "query_encoder": f"{_public_name(config.query_encoder)}, first {config.query_layers} layers",
+            "query_encoder": f"{public_name(config.query_encoder)}, first {config.query_layers} layers",
             "corpus rows": model.corpus.manifest().get("rows"),
         }
     if config.fusion == "search":
@@ -237,7 +237,7 @@ def _settings(model: RetrievalPreTrainedModel, memory: Memory) -> JsonObject:
     return settings | memory.report.get("training", {})
 
 
-def _public_name(encoder: str) -> str:
+def public_name(encoder: str) -> str:
     """A local folder's path says something about the machine and nothing to a reader."""
     return encoder if re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", encoder) else Path(encoder).name
 

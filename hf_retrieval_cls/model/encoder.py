@@ -37,6 +37,11 @@ def evaluating(module: nn.Module, device: torch.device) -> Iterator[None]:
             module.train()
 
 
+def keys_of(hidden: Tensor, keep: Tensor, config: RetrievalAugmentedConfig, projection: nn.Module | None) -> Tensor:
+    keys = torch.cat([pooled(hidden, keep, mode) for mode in config.poolings or [str(config.pooling)]], 1)
+    return keys if projection is None else projection(keys)
+
+
 @dataclass(frozen=True)
 class TorchEncoder:
     config: RetrievalAugmentedConfig
@@ -99,11 +104,7 @@ class TorchEncoder:
             fusing = self.fusion.adding(fused, encoder, packing.starts() if packing else None)
         with fusing:
             hidden = packing.unpack(encoder(**packing.pack(encoder, tokens))[0]) if packing else encoder(**tokens)[0]
-        return self.keys_of(hidden, keep)
-
-    def keys_of(self, hidden: Tensor, keep: Tensor) -> Tensor:
-        keys = torch.cat([pooled(hidden, keep, mode) for mode in self.config.poolings or [str(self.config.pooling)]], 1)
-        return keys if self.projection is None else self.projection(keys)
+        return keys_of(hidden, keep, self.config, self.projection)
 
     def static_keys(self, segments: list[Segment]) -> Tensor:
         """[batch, query width] the frozen encoder's vectors, or [batch, 0] where the retriever has no use for them."""

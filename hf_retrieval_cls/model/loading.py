@@ -13,8 +13,9 @@ from ..core.formats import JsonObject
 from ..core.layout import token_hashes
 from ..core.manifest import CONFIG, RESTORE, Manifest
 from ..core.memory import Memory
-from ..core.memory_files import HISTORY_FILES, read_history, read_memory, stamp
+from ..core.memory_files import HISTORY_FILES, read_memory, stamp
 from ..core.provenance import Provenance
+from ..core.reloading import saved_history
 from ..core.segmenter import Segmenter
 from ..encoders.checksums import tokenizer_checksum, vocabulary_checksum
 from ..encoders.pretrained import load_encoder
@@ -64,8 +65,7 @@ def load_model(
         model.provenance = Provenance(base=model.provenance.base)
     memory = model.parts.store.memory
     if peft_adapter is None:
-        model.provenance.origin, model.provenance.versions = manifest.origin, list(manifest.versions)
-        model.provenance.visit(source.place, manifest, stamp(memory))
+        model.provenance.take_over(source.place, manifest, stamp(memory))
     return model, info
 
 
@@ -130,7 +130,7 @@ def _load_the_rest(model: RetrievalPreTrainedModel, source: Source, manifest: Ma
     config, store = model.config, model.memory.current_store()
     # Format 1 has its memory among the weights, which are loaded by now.
     memory = store.memory if manifest.format_version == 1 else read_memory(source.file)
-    store.restore(memory, read_history(source.file, memory) if _has_history(source, manifest) else ())
+    store.restore(memory, saved_history(source.file, source.has, manifest, memory))
     if config.readout != (memory.calibration.readout if memory.calibration.rows else saved_readout):
         logger.warning(
             "The calibration, the threshold and the estimate were those of another readout, and are dropped."
@@ -153,18 +153,6 @@ def _load_the_rest(model: RetrievalPreTrainedModel, source: Source, manifest: Ma
         model.corpus.open_files(source.file)
     if hasattr(model, "query_encoder"):
         model.query_encoder.requires_grad_(False)
-
-
-def _has_history(source: Source, manifest: Manifest) -> bool:
-    """Deleting its files is a fair way to be rid of it."""
-    if HISTORY_FILES[0] not in manifest.checksums:
-        return False
-    if not all(source.has(name) for name in HISTORY_FILES):
-        logger.warning("The history of %s is gone, so its earlier edits cannot be undone.", source.name)
-        return False
-    for name in HISTORY_FILES:
-        verify_file(source.file(name), manifest.checksums[name], "Restore it, or delete it to go on without a history.")
-    return True
 
 
 def _tokenizer(config: RetrievalAugmentedConfig, source: Source) -> PreTrainedTokenizerBase:

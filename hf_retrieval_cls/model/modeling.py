@@ -19,6 +19,7 @@ from ..core.memory import ExampleId, Memory
 from ..core.prediction import Prediction
 from .building import encoder_parts
 from .configuration import RobertaRetrievalAugmentedConfig
+from .exporting import export
 from .hub import open_target, push
 from .loading import load_model
 from .memory_module import MemoryModule, with_encoding
@@ -327,8 +328,6 @@ class EncoderForRetrievalAugmentedClassification(RetrievalPreTrainedModel):
             >>> router = fit(rows, encoder=encoder, quality="instant")
             >>> router.describe_classes({"Sales": "demos, quotes and trials"})
         """
-        if self.config.readout != "kernel":
-            raise UsageError("Descriptions need readout='kernel'. Load the model with it, or add examples instead.")
         self.classifier.describe_classes(label_descriptions)
 
     def set_threshold(self, threshold: float | None, *, abstain_unfamiliar: bool = False) -> None:
@@ -397,6 +396,22 @@ class EncoderForRetrievalAugmentedClassification(RetrievalPreTrainedModel):
                     raise UsageError("The corpus has no text. Give at least one that is not blank.")
                 self.corpus.fill(texts, self.query_encoder(texts).cpu().numpy())
             parts.store.rebuild(with_new_keys)
+
+    def export(self, output_dir: str | os.PathLike[str], *, int8: bool = False) -> JsonObject:
+        """Write a folder that `load` opens without torch. It takes the kernel readout and no fusion.
+
+        Args:
+            output_dir: The folder. Its history starts anew.
+            int8: Store the encoder in a quarter of the size, and run it faster. Scores then differ a little.
+
+        Returns:
+            The check against this model: how many `texts`, the share of `same_answers`, and the `largest_difference`.
+
+        Example:
+            >>> fit(rows, encoder=encoder, quality="instant").export("router-onnx")["same_answers"]  # doctest: +SKIP
+            1.0
+        """
+        return export(self, Path(output_dir), int8=int8)
 
     def save_pretrained(
         self,

@@ -10,10 +10,9 @@ from torch import Tensor
 from transformers import PreTrainedModel
 from transformers.dynamic_module_utils import custom_object_save
 
-from ..core.atomic import staging_folder
 from ..core.checksums import file_checksum
 from ..core.errors import UsageError
-from ..core.folder import check_writable_folder, folder_manifest, link_or_copy, publish, write_errors
+from ..core.folder import link_or_copy, publish, replacing
 from ..core.formats import FORMAT_VERSION, JsonObject
 from ..core.history import History
 from ..core.manifest import CARD, MANIFEST, Manifest
@@ -53,18 +52,11 @@ def save(
     options: Mapping[str, object],
 ) -> None:
     place, provenance = folder.resolve(), model.provenance
-    check_writable_folder(folder)
     if not include_texts:
         check_textless(model.config)
     if has_adapter(model) and place in {Path(name).resolve() for name in _base_of(model).values()}:
         raise UsageError(f"{folder} holds the base of this adapter, which needs it to load. Save to another folder.")
-    with write_errors(folder), staging_folder(folder) as staging:
-        previous = folder_manifest(folder)
-        if previous and provenance.has_changed(place, previous):
-            raise UsageError(
-                f"{folder} has changed since this model was loaded from it or saved to it, and saving would undo that "
-                "change. Load it again and repeat your edit, or save to another folder."
-            )
+    with replacing(folder, provenance) as (staging, previous):
         snapshot = take_snapshot(model, include_texts, state_dict, options)
         config, manifest = write_model(snapshot, staging, on_disk=(folder, previous) if previous else None)
         files = dict(manifest.files)

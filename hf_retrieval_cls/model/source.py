@@ -70,6 +70,8 @@ class Source:
             raise UsageError(
                 f"{self.name!r} is not a retrieval classifier. To start from an encoder, use `from_encoder`."
             )
+        if "runtime" in values:
+            raise UsageError(f"{self.name!r} is an exported model, which has no torch weights. Open it with `load`.")
         return values
 
     def manifest(self) -> Manifest:

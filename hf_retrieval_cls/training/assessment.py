@@ -12,6 +12,7 @@ from ..core.edits import add
 from ..core.errors import UsageError, logger
 from ..core.interfaces import Encoded
 from ..core.kernel import Kernel
+from ..core.launch import is_main_process
 from ..data.examples import Examples
 from ..data.options import ReadOptions
 from ..data.rows import open_rows
@@ -28,7 +29,6 @@ from ..model.network import Parts
 from .calibration import Unseen, calibrate, measure, unseen_rows
 from .keys import encode_across_processes
 from .plan import TrainingPlan
-from .processes import is_main_process
 
 MOST_UNLABELLED = 20_000
 # How far from chance to all right the examples must get. Under it, similar texts too often differ in class.

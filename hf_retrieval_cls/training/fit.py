@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ..core.descriptions import Descriptions
+from ..core.edits import with_corrections
 from ..core.errors import logger
 from ..data.sources import DataSource
 from ..evaluation.reading_faults import reading_faults
@@ -41,7 +42,8 @@ def fit(
     """Make a classifier, and estimate its accuracy. Whatever can be refused is refused before training starts.
 
     Args:
-        data: The labelled examples, in any form that `read_examples` reads. `label_descriptions` needs none.
+        data: The labelled examples, in any form that `read_examples` reads. `label_descriptions` needs none. A saved
+            or exported model gives its memory, whose corrections stay corrections.
         output_dir: A folder to save the model in.
         eval_file: Rows for the estimate, the calibration and the architecture search.
         encoder: A Hub name or folder; by default one is chosen from the data.
@@ -99,6 +101,7 @@ def fit(
         trainer = run.train()
         in_folds = score_in_folds(plan, run.trained_fold) if folds else None
         assess(model, run.plan, wishes, in_folds, untrained)
+        model.parts.store.annotate(lambda memory: with_corrections(memory, request.corrections))
         _add_notes(model, request, run.recipe.reason)
         if output_dir is not None:
             trainer.save_model()

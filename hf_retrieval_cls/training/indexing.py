@@ -13,6 +13,7 @@ from tqdm.auto import tqdm
 
 from ..core.errors import UsageError, logger
 from ..core.formats import JsonObject
+from ..core.launch import is_main_process
 from ..core.model_options import DEFAULT_ENCODER
 from ..data.options import ReadOptions, read_options
 from ..data.rows import open_rows
@@ -20,7 +21,7 @@ from ..data.sources import DataSource
 from ..fusion.corpus_format import read_manifest
 from ..fusion.corpus_writer import EXACT_ROWS, CorpusWriter
 from ..fusion.query_encoder import QueryEncoder
-from .processes import is_main_process, join_processes, map_across_processes
+from .processes import join_processes, map_across_processes
 
 _CHUNK = 2048
 

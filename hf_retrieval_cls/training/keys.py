@@ -9,13 +9,14 @@ from torch import Tensor
 
 from ..core.edits import add, assign_ids
 from ..core.interfaces import Encoded, Encoder
+from ..core.launch import is_main_process
 from ..core.memory import Memory
 from ..core.progress import progress_bar
 from ..data.examples import Examples
 from ..data.targets import class_numbers
 from ..model.memory_module import with_encoding
 from ..model.network import Parts, RetrievalPreTrainedModel
-from .processes import is_main_process, map_across_processes
+from .processes import map_across_processes
 
 
 def encode_across_processes(

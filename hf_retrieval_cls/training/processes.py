@@ -1,6 +1,5 @@
 """Dividing work among the processes of an `accelerate launch`."""
 
-import os
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
@@ -15,10 +14,6 @@ Result = TypeVar("Result")
 def join_processes() -> PartialState:
     """Connect to the other processes, if this one was launched with any."""
     return PartialState(cpu=not torch.accelerator.is_available())
-
-
-def is_main_process() -> bool:
-    return int(os.environ.get("RANK", "0")) == 0
 
 
 def map_across_processes(work: Callable[[Sequence[Item]], Result], items: Sequence[Item]) -> list[Result]:

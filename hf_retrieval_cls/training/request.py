@@ -16,6 +16,7 @@ from ..core.model_options import ModelOptions
 from ..core.options import field_names, reject_unknown
 from ..data.examples import Examples, check_unique_ids, load_examples
 from ..data.options import ReadOptions
+from ..data.saved_models import is_saved_model, saved_examples
 from ..data.sources import DataSource
 from ..model.building import checked_options
 from ..model.remote_code import shipped_files
@@ -36,6 +37,7 @@ class Request:
     evaluation: Examples | None
     classes: list[Label]
     descriptions: dict[Label, list[str]]
+    corrections: dict[str, int]  # where the data is a saved model: by id, the number of the edit that gave the label
     reading: ReadOptions  # the column names, which other files share
     flags: dict[str, Any]  # the model's
     schedule: dict[str, Any]  # the training arguments
@@ -70,7 +72,12 @@ def read_request(
         examples, flags["multi_label"] = replace(examples, multi_label=True), True
         if needs_kernel:
             raise UsageError("Unlabelled texts are not used with tags. Leave `unlabelled` out.")
-    descriptions = described_classes(label_descriptions or {}, examples.classes)
+    saved = saved_examples(Path(examples.name)) if is_saved_model(examples.name) else []
+    kept: dict[Label, list[str]] = {}
+    for example in saved:
+        if example.kind == "description" and example.text:
+            kept.setdefault(example.labels[0], []).append(example.text)
+    descriptions = kept | described_classes(label_descriptions or {}, examples.classes)
     classes = distinct_labels([*examples.classes, *(label for label in descriptions if label not in examples.classes)])
     check_classes(classes, examples.name)
     columns = {name: value for name, value in reading.items() if name.endswith("_column") and name != "id_column"}
@@ -101,6 +108,7 @@ def read_request(
         evaluation=evaluation,
         classes=classes,
         descriptions=descriptions,
+        corrections={str(example.id): example.correction for example in saved if example.correction},
         reading=ReadOptions(**{name: value for name, value in columns.items() if name != "label_column"}),
         corpus=None if corpus is None else corpus_source(corpus, flags),
         flags=flags,

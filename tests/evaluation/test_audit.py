@@ -5,7 +5,7 @@ import numpy as np
 from hf_retrieval_cls.core.edits import add
 from hf_retrieval_cls.core.memory import Memory
 from hf_retrieval_cls.evaluation.audit import similar_labels
-from hf_retrieval_cls.evaluation.suspects import suspects_of
+from hf_retrieval_cls.review.suspects import suspects_of
 from tests.core.support import LetterEncoder
 
 

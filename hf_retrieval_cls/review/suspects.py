@@ -1,4 +1,4 @@
-"""Labels that the other examples speak against. It needs NumPy alone, so it serves an exported model too."""
+"""Labels that the other examples speak against."""
 
 import math
 from dataclasses import dataclass

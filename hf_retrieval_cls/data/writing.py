@@ -12,9 +12,12 @@ from ..core.atomic_file import atomic_file
 from ..core.errors import UsageError, listed, logger
 from ..core.folder import check_writable_file
 from ..core.formats import json_text
-from ..data.delimited import FORMULA
+from .delimited import FORMULA
+from .table import SheetText
 
 Rows = Iterable[Mapping[str, object]]
+Headers = dict[str, str]  # by the key of each column
+_NUMBER = re.compile(r"[+-][0-9]+([.,][0-9]+)?")
 _SHEET_ROWS, _SHEET_CELL, _SHEET_DIGITS = 1_048_575, 32_767, 15
 
 
@@ -26,14 +29,20 @@ def check_output(path: str | None, *inputs: str) -> None:
     check_writable_file(path, *inputs)
 
 
-def write_rows(rows: Rows, columns: list[str], path: str | None, stdout: TextIO) -> None:
+def write_rows(
+    rows: Rows, columns: list[str], path: str | None, stdout: TextIO, headers: list[str] | None = None
+) -> None:
     """To stdout as JSON Lines, or to a file that appears only when it is complete."""
     if path is None:
         ascii_only = codecs.lookup(stdout.encoding or "utf-8").name != "utf-8"
         stdout.writelines(json_text(row, ascii_only=ascii_only) + "\n" for row in rows)
         return
     with atomic_file(path) as file:
-        _WRITERS[Path(path).suffix.lower()](rows, columns, file)
+        write_table(rows, dict(zip(columns, headers or columns, strict=True)), Path(path).suffix, file)
+
+
+def write_table(rows: Rows, headers: Headers, suffix: str, file: BinaryIO) -> None:
+    _WRITERS[suffix.lower()](rows, headers, file)
 
 
 def printable(value: object) -> str:
@@ -41,11 +50,11 @@ def printable(value: object) -> str:
     return re.sub(r"[\x00-\x1f\x7f-\x9f]+", " ", str(value))
 
 
-def _json_lines(rows: Rows, columns: list[str], file: BinaryIO) -> None:
+def _json_lines(rows: Rows, columns: Headers, file: BinaryIO) -> None:
     file.writelines(f"{json_text(row)}\n".encode() for row in rows)
 
 
-def _json(rows: Rows, columns: list[str], file: BinaryIO) -> None:
+def _json(rows: Rows, columns: Headers, file: BinaryIO) -> None:
     file.write(b"[")
     for index, row in enumerate(rows):
         file.write(b",\n" if index else b"\n")
@@ -57,17 +66,19 @@ def _flat(value: object) -> object:
     return json_text(value) if isinstance(value, list | dict) else value
 
 
-def _delimited(rows: Rows, columns: list[str], file: BinaryIO, separator: str) -> None:
+def _delimited(rows: Rows, columns: Headers, file: BinaryIO, separator: str) -> None:
     def inert(value: object) -> object:
-        return "'" + value if isinstance(value, str) and FORMULA.match(value) else value
+        return (
+            "'" + value if isinstance(value, str) and FORMULA.match(value) and not _NUMBER.fullmatch(value) else value
+        )
 
     # Excel needs the byte-order mark to read UTF-8. Quotes keep a text whole under any other separator.
     writer = csv.writer(codecs.getwriter("utf-8-sig")(file), delimiter=separator, quoting=csv.QUOTE_NONNUMERIC)
-    writer.writerow(map(inert, columns))
+    writer.writerow(map(inert, columns.values()))
     writer.writerows([inert(_flat(row.get(column))) for column in columns] for row in rows)
 
 
-def _workbook(rows: Rows, columns: list[str], file: BinaryIO) -> None:
+def _workbook(rows: Rows, columns: Headers, file: BinaryIO) -> None:
     from openpyxl import Workbook
     from openpyxl.cell import WriteOnlyCell
 
@@ -75,6 +86,12 @@ def _workbook(rows: Rows, columns: list[str], file: BinaryIO) -> None:
     sheet = workbook.create_sheet("rows")
 
     def cell(value: object, number: int) -> object:
+        if isinstance(value, SheetText):
+            kept = WriteOnlyCell(sheet, value.value)
+            kept.number_format = value.number_format or kept.number_format
+            return kept
+        if value == "":
+            return None
         if isinstance(value, int) and abs(value) >= 10**_SHEET_DIGITS:
             value = str(value)  # a spreadsheet would round it
         if not isinstance(value, str):
@@ -90,7 +107,7 @@ def _workbook(rows: Rows, columns: list[str], file: BinaryIO) -> None:
         return text
 
     try:
-        sheet.append([cell(column, 0) for column in columns])
+        sheet.append([cell(column, 0) for column in columns.values()])
         for number, row in enumerate(rows, 1):
             if number > _SHEET_ROWS:
                 raise UsageError(f"A sheet holds {_SHEET_ROWS:,} rows. Write CSV or JSON Lines instead.")
@@ -100,7 +117,7 @@ def _workbook(rows: Rows, columns: list[str], file: BinaryIO) -> None:
     workbook.save(file)
 
 
-_WRITERS: dict[str, Callable[[Rows, list[str], BinaryIO], None]] = {
+_WRITERS: dict[str, Callable[[Rows, Headers, BinaryIO], None]] = {
     ".jsonl": _json_lines,
     ".ndjson": _json_lines,
     ".json": _json,

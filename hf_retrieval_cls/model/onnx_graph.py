@@ -1,0 +1,82 @@
+"""A model's encoder, with its pooling, as an ONNX graph."""
+
+import copy
+import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+from ..core.errors import UsageError, require
+from ..core.layout import network_inputs
+from ..encoders.families import reads_token_types
+from .encoder import TorchEncoder, keys_of
+
+# The first to have Attention, which runs as one kernel.
+_OPSET = 23
+_EXTRA = "'hf-retrieval-cls[export]'"
+
+
+class _KeyNetwork(nn.Module):
+    def __init__(self, encoder: TorchEncoder) -> None:
+        super().__init__()
+        self.config = encoder.config
+        self.backbone, self.projection = copy.deepcopy((encoder.backbone.base_model, encoder.projection))
+        for module in self.to("cpu", torch.float32).eval().modules():
+            if hasattr(module, "lora_A"):
+                module.merge()  # type: ignore[operator]
+
+    def forward(self, input_ids: Tensor, attention_mask: Tensor, token_type_ids: Tensor, pooled: Tensor) -> Tensor:
+        types = {"token_type_ids": token_type_ids} if reads_token_types(self.backbone.config) else {}
+        hidden = self.backbone(input_ids=input_ids, attention_mask=attention_mask, **types)[0]
+        return keys_of(hidden, pooled, self.config, self.projection)
+
+
+def write_graph(encoder: TorchEncoder, path: Path, *, int8: bool) -> None:
+    for module in ("onnxscript", "onnxruntime"):
+        require(module, _EXTRA, "Exporting")
+    layout, network = encoder.segmenter.layout, _KeyNetwork(encoder)
+    if sum(weight.numel() for weight in network.parameters()) >= 500_000_000:
+        raise UsageError("This encoder is over ONNX's limit of 2 GB for one file. Train on a smaller one.")
+    rows = list(map(layout.assemble, encoder.segmenter.segments(["a", "a b", "a b c d"], [None] * 3)))
+    inputs = {name: torch.from_numpy(array) for name, array in network_inputs(rows, layout.special["pad"]).items()}
+    shapes = {name: {0: torch.export.Dim.DYNAMIC, 1: torch.export.Dim.DYNAMIC} for name in inputs}
+    with _quietly(), torch.no_grad():
+        try:
+            program = torch.onnx.export(
+                network,
+                kwargs=inputs,
+                dynamic_shapes=shapes,
+                output_names=["keys"],
+                opset_version=_OPSET,
+                verbose=False,
+            )
+        except torch.onnx.OnnxExporterError as error:
+            kind = encoder.config.encoder_config.model_type
+            raise UsageError(f"torch cannot export an encoder of type {kind!r}. Train on another one.") from error
+        assert program is not None
+        graph = program.model_proto
+        for node in graph.graph.node:
+            del node.metadata_props[:]  # stack traces, with the paths of this machine
+        if not int8:
+            path.write_bytes(graph.SerializeToString())
+            return
+        del graph.graph.value_info[:]  # the quantiser infers the shapes again, and stops at any that differ
+        quantization = require("onnxruntime.quantization", _EXTRA, "Exporting")
+        # Seven bits for the weights, since a CPU without VNNI overflows on eight.
+        quantization.quantize_dynamic(graph, path, ["MatMul", "Gather"], per_channel=True, reduce_range=True)
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """The exporter warns of its own internals. What matters is checked on the result."""
+    level = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logging.disable(level)

@@ -1,0 +1,1 @@
+"""Private. The daily loop: what to label, new topics, doubtful labels and reviewed sheets. It needs no torch."""

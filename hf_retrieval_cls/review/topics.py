@@ -1,0 +1,124 @@
+"""New topics: groups of texts that are like each other and unlike the memory."""
+
+import math
+import re
+from collections import Counter
+
+import numpy as np
+
+from ..core.classifier import Model
+from ..core.formats import JsonObject
+from ..core.memory import Memory
+from ..core.words import UNSPACED
+from ..data.options import read_options
+from ..data.sources import DataSource
+from .pool import Pool, encoded_pool, read_pool
+
+_NEIGHBORS, _NEAREST_EXAMPLES = 10, 3
+_LEAST_TEXTS, _MOST_GROUPS = 5, 10
+# In cosines: how much nearer a group's texts must be to each other than to the examples.
+_LEAST_NOVELTY = 0.1
+_BLOCK_CELLS = 1 << 23
+_WORD = re.compile(rf"[{UNSPACED}]{{2}}|[^\W\d_{UNSPACED}]{{2,30}}")
+
+
+def discover(model: Model, data: DataSource, *, progress: bool = False, **reading: object) -> list[JsonObject]:
+    """Find groups of texts that may be a class that the model lacks.
+
+    Args:
+        model: A model, or an exported one.
+        data: Up to 50,000 texts, in any form that `read_examples` reads. Labels are not needed.
+        progress: Show a bar on a terminal.
+        **reading: The options of `read_examples`.
+
+    Returns:
+        Up to ten dicts, the likeliest first: its `rows` (from 0, the most typical first), their `size`, telling
+        `words`, typical `texts`, and its `novelty`, by which cosines within it exceed those to the examples.
+
+    Example:
+        >>> discover(model, ["Locked out", "No invoice"])
+        []
+    """
+    classifier = model.classifier
+    return topics(
+        classifier.store.memory, encoded_pool(classifier, read_pool(data, read_options(reading))[1], progress)
+    )
+
+
+def topics(memory: Memory, pool: Pool) -> list[JsonObject]:
+    rows = pool.open_rows(memory)
+    # Copies count once, or one form letter would be a topic.
+    _, firsts, copy_of = np.unique(pool.encoded.fingerprints[rows], return_index=True, return_inverse=True)
+    if len(firsts) < _LEAST_TEXTS:
+        return []
+    units, known = pool.units(memory, rows[firsts])
+    neighbors, among = _nearest(units, units, min(_NEIGHBORS, max(_LEAST_TEXTS, len(units) // 10)), skip_own=True)
+    to_examples = _nearest(units, known, _NEAREST_EXAMPLES)[1] if len(known) else np.zeros(len(units))
+    words = [set(_WORD.findall(pool.rows[row].text[:2000].casefold())) for row in rows[firsts]]
+    everywhere, found = Counter(word for own in words for word in own), []
+    for members in _groups(units, neighbors, among - to_examples):
+        places = {member: place for place, member in enumerate(members)}
+        inside = np.flatnonzero(np.isin(copy_of, members))
+        found.append(
+            {
+                "size": len(inside),
+                "novelty": float((among - to_examples)[members].mean()),
+                "words": _telling_words([words[member] for member in members], everywhere, len(words)),
+                "texts": [pool.rows[row].text for row in rows[firsts[members[:3]]]],
+                "rows": [int(rows[one]) for one in sorted(inside, key=lambda one: places[copy_of[one]])],
+            }
+        )
+    return sorted(found, key=lambda group: -group["novelty"] * math.log(group["size"]))
+
+
+def _nearest(
+    units: np.ndarray, others: np.ndarray, count: int, *, skip_own: bool = False
+) -> tuple[np.ndarray, np.ndarray]:
+    """[texts, count] the nearest of `others`, and [texts] the mean cosine to them."""
+    count, block = min(count, len(others) - skip_own), max(1, _BLOCK_CELLS // len(others))
+    rows, means = [], []
+    for start in range(0, len(units), block):
+        cosines = units[start : start + block] @ others.T
+        if skip_own:
+            np.fill_diagonal(cosines[:, start:], -np.inf)
+        rows.append(np.argpartition(cosines, -count, axis=1)[:, -count:].copy())
+        means.append(np.take_along_axis(cosines, rows[-1], 1).mean(1))
+    return np.concatenate(rows), np.concatenate(means)
+
+
+def _groups(units: np.ndarray, neighbors: np.ndarray, novelty: np.ndarray) -> list[list[int]]:
+    """Each grows from the most novel neighborhood that is left, along its neighbors, for as long as they are half as novel."""
+    smooth = (novelty + novelty[neighbors].sum(1)) / (1 + neighbors.shape[1])
+    is_free, groups = np.ones(len(units), bool), list[list[int]]()
+    for seed in np.argsort(-smooth).tolist():
+        if smooth[seed] < _LEAST_NOVELTY or len(groups) == _MOST_GROUPS:
+            break
+        if not is_free[seed]:
+            continue
+        may_join, members = is_free & (smooth >= smooth[seed] / 2) & (novelty > 0), np.array([seed])
+        while True:
+            center = units[members].mean(0)
+            is_linked = np.isin(neighbors, members).sum(1) >= neighbors.shape[1] / 2
+            is_linked[neighbors[members]] = True
+            # Or a chain of neighbors would lead from one topic into the next.
+            joining = np.setdiff1d(
+                np.flatnonzero(is_linked & may_join & (units @ center >= 0.6 * center @ center)), members
+            )
+            if not len(joining):
+                break
+            members = np.concatenate([members, joining])
+        is_free[members] = False
+        if len(members) >= _LEAST_TEXTS:
+            groups.append(members[np.argsort(-units[members] @ center, kind="stable")].tolist())
+    return groups
+
+
+def _telling_words(group: list[set[str]], everywhere: Counter[str], total: int) -> list[str]:
+    """Common inside the group, and rarer outside it."""
+    inside = Counter(word for own in group for word in sorted(own))
+
+    def merit(word: str) -> float:
+        outside = (everywhere[word] - inside[word] + 0.5) / (total - len(group) + 1)
+        return inside[word] * math.log(inside[word] / len(group) / outside)
+
+    return sorted((word for word in inside if inside[word] > 1 and merit(word) > 0), key=merit, reverse=True)[:5]
