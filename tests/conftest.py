@@ -2,6 +2,7 @@ import copy
 import functools
 import gc
 import json
+import shutil
 
 import pytest
 import torch
@@ -9,7 +10,7 @@ import transformers
 
 from hf_retrieval_cls.cli.main import main
 from tests.hub import local_hub, point_client_at
-from tests.support import build_encoder, trained
+from tests.support import build_encoder, instant, trained
 
 torch.set_num_threads(1)
 transformers.logging.disable_progress_bar()
@@ -48,6 +49,17 @@ def model(trained_once):
 def saved(model, tmp_path):
     model.save_pretrained(tmp_path / "saved")
     return tmp_path / "saved"
+
+
+@pytest.fixture(scope="session")
+def exported_once(encoder, tmp_path_factory):
+    instant(encoder).export(folder := tmp_path_factory.mktemp("exported"))
+    return folder
+
+
+@pytest.fixture
+def exported(exported_once, tmp_path):
+    return shutil.copytree(exported_once, tmp_path / "router")
 
 
 @pytest.fixture

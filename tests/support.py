@@ -12,7 +12,12 @@ import torch
 import transformers
 from tokenizers import pre_tokenizers
 
-from hf_retrieval_cls import EncoderForRetrievalAugmentedClassification, RetrievalTrainer, RetrievalTrainingArguments
+from hf_retrieval_cls import (
+    EncoderForRetrievalAugmentedClassification,
+    RetrievalTrainer,
+    RetrievalTrainingArguments,
+    fit,
+)
 
 ROOT = Path(__file__).parent.parent
 FAMILIES = ("roberta", "bert", "mpnet", "xlm-roberta", "distilbert", "modernbert")
@@ -114,6 +119,10 @@ def trained(encoder, folder, rows=None, steps=4, **flags):
     eval_rows = toy_rows(2, seed=9) if flags.get("fusion") == "search" else None
     new_trainer(model, folder, rows, eval_rows, max_steps=steps).train()
     return model
+
+
+def instant(encoder, rows=None, **options):
+    return fit(rows or toy_rows(), encoder=encoder, disable_tqdm=True, **{"quality": "instant", **options})
 
 
 def scores(model, texts=TEXTS, pairs=None, **options):

@@ -20,4 +20,4 @@ def run(args: argparse.Namespace) -> None:
     from ..server.running import serve
     from ..server.settings import Settings
 
-    serve(Settings(args.model, args.host, args.inbox, given(args), args.read_only), args.port, args.workers)
+    serve(Settings(args.model, args.inbox, given(args), args.read_only), args.host, args.port, args.workers)

@@ -36,7 +36,7 @@ tqdm
 fastapi>=0.132
 jinja2>=3.1
 prometheus-client>=0.21
-uvicorn>=0.32
+uvicorn>=0.58
 """
 _CHECKED_TEXTS = 500
 _MOST_DIFFERENCE = 1e-3
@@ -46,7 +46,8 @@ def export(model: RetrievalPreTrainedModel, folder: Path, *, int8: bool) -> Json
     parts, config, memory = model.parts, model.config, model.parts.store.memory
     if config.fusion != "none":
         raise UsageError(
-            f"fusion={config.fusion!r} searches a corpus inside the encoder, which cannot be exported. Train with fusion='none'."
+            f"fusion={config.fusion!r} searches a corpus inside the encoder, which cannot be exported. "
+            "Train with fusion='none'."
         )
     if not isinstance(parts.readout, Kernel):
         raise UsageError(
@@ -79,7 +80,8 @@ def export(model: RetrievalPreTrainedModel, folder: Path, *, int8: bool) -> Json
         agreement = _agreement(model.classifier, exported)
         if not int8 and model.dtype.itemsize >= 4 and not agreement["largest_difference"] <= _MOST_DIFFERENCE:
             raise UsageError(
-                f"The export does not score as the model does: {agreement}. Nothing was written. Train on another encoder."
+                f"The export does not score as the model does: {agreement}. "
+                "Nothing was written. Train on another encoder."
             )
         exported.save_pretrained(folder)
     logger.warning(

@@ -36,7 +36,7 @@ class Pool:
         return np.array([n for n, row in enumerate(self.rows) if row.text and self.digests[n] not in known], int)
 
     def units(self, memory: Memory, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Of these rows and of the memory, about their common mean, so that cosines mean much the same for any encoder."""
+        """Of these rows and of the memory, about their common mean, so that cosines are alike for any encoder."""
         keys, known = (
             focused(memory, self.encoded.take(rows)).keys,
             memory.without_kinds("unlabelled", "name").rows.keys,

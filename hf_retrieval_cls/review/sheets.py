@@ -1,10 +1,11 @@
 """The user's own table with our columns beside it, and the corrections that come back in it."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import count
 
+from ..core.classifier import Classifier
 from ..core.errors import UsageError, listed
 from ..core.formats import JsonObject
 from ..core.labels import ClassIndex, Label
@@ -16,8 +17,9 @@ from ..data.rows import Row, open_rows
 from ..data.sources import DataSource
 from ..data.table import Table
 from ..data.tags import row_tags, separator_of, split_cell
+from .pool import Pool
 
-_NEAREST = 3
+_NEAREST, _BLOCK = 3, 1024
 PREDICTION_COLUMNS = (
     *("predicted_label", "predicted_score", "abstain_reason"),
     *(f"nearest_example_{place + 1}" for place in range(_NEAREST)),
@@ -62,6 +64,15 @@ def prediction_cells(memory: Memory, found: Prediction) -> list[object]:
     nearest = [_readable(one) for one in sorted(examples.values(), key=lambda one: -one.similarity)]
     label = label_cell(memory, found.labels) if found.labels else None
     return [label, round(found.score, 4), reason, *[*nearest, *[None] * _NEAREST][:_NEAREST], None]
+
+
+def reviewed_cells(classifier: Classifier, pool: Pool) -> Iterator[list[object]]:
+    """As `prediction_cells`, with the label that the memory has for a text as its correction."""
+    classifier = classifier.over(memory := classifier.store.memory)
+    for start in range(0, len(pool.rows), _BLOCK):
+        for row, found in enumerate(classifier.answer(pool.encoded[start : start + _BLOCK], explain=True), start):
+            known = memory.by_digest.get(pool.digests[row])
+            yield [*prediction_cells(memory, found)[:-1], label_cell(memory, known[-1].labels) if known else None]
 
 
 def label_cell(memory: Memory, labels: Sequence[Label]) -> Label:

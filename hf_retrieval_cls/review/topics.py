@@ -65,7 +65,7 @@ def topics(memory: Memory, pool: Pool) -> list[JsonObject]:
                 "novelty": float((among - to_examples)[members].mean()),
                 "words": _telling_words([words[member] for member in members], everywhere, len(words)),
                 "texts": [pool.rows[row].text for row in rows[firsts[members[:3]]]],
-                "rows": [int(rows[one]) for one in sorted(inside, key=lambda one: places[copy_of[one]])],
+                "rows": [int(rows[one]) for one in sorted(inside, key=lambda one: places[int(copy_of[one])])],
             }
         )
     return sorted(found, key=lambda group: -group["novelty"] * math.log(group["size"]))
@@ -87,7 +87,7 @@ def _nearest(
 
 
 def _groups(units: np.ndarray, neighbors: np.ndarray, novelty: np.ndarray) -> list[list[int]]:
-    """Each grows from the most novel neighborhood that is left, along its neighbors, for as long as they are half as novel."""
+    """Each grows from the most novel neighborhood that is left, along neighbors that are at least half as novel."""
     smooth = (novelty + novelty[neighbors].sum(1)) / (1 + neighbors.shape[1])
     is_free, groups = np.ones(len(units), bool), list[list[int]]()
     for seed in np.argsort(-smooth).tolist():

@@ -1,1 +1,1 @@
-"""Private. An exported model: its encoder in ONNX, under the same `Classifier`. It needs neither torch nor transformers."""
+"""Private. An exported model: its encoder in ONNX, under the same `Classifier`. It needs no torch."""

@@ -1,0 +1,101 @@
+"""One worker's application, put together."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import cast
+
+from fastapi import APIRouter, FastAPI, Response
+from prometheus_client import CONTENT_TYPE_LATEST
+
+from ..core.formats import JsonObject
+from ..core.prediction import Prediction
+from .batching import Batcher, Wishes
+from .bodies import Refusal
+from .errors import handle_errors
+from .guard import Guard
+from .inbox import Inbox
+from .memory_routes import example_routes, model_routes
+from .metrics import Metrics, Timing
+from .pages import add_pages
+from .prediction_routes import prediction_routes
+from .review_routes import correction_routes, inbox_routes
+from .served import ServedModel
+from .settings import MOST_BODY_BYTES, MOST_TEXTS, TOKEN_VARIABLE, Settings, token
+
+_ABOUT = (
+    f"A request takes up to {MOST_TEXTS:,} texts in {MOST_BODY_BYTES:,} bytes of JSON. An edit is on disk before it is "
+    f"answered. If the server has a {TOKEN_VARIABLE}, send it as `Authorization: Bearer TOKEN`."
+)
+
+
+def new_app(settings: Settings) -> FastAPI:
+    # The inbox goes first, since a fault in it shows at once.
+    inbox = None if settings.inbox is None else Inbox(settings.inbox, settings.reading, Path(settings.model))
+    served, metrics = ServedModel(settings.model, read_only=settings.read_only), Metrics()
+
+    def classify(texts: list[str], pairs: list[str | None], wishes: Wishes) -> list[Prediction]:
+        if wishes.explain:
+            explained = served.classifier.explain(texts, pairs, at_least_one=wishes.at_least_one, words=wishes.words)
+            found = cast(list[Prediction], explained)
+        else:
+            found = served.classifier.predict(texts, pairs, at_least_one=wishes.at_least_one)
+        # The page asks for words, and the texts that it reviews are the doubtful ones, which would look like drift.
+        if not wishes.words:
+            metrics.count(found)
+        return found
+
+    batcher = Batcher(classify)
+
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        tasks = [asyncio.create_task(batcher.run()), asyncio.create_task(served.follow())]
+        if inbox:
+            inbox.pool(served.model)
+        yield
+        for task in tasks:
+            task.cancel()
+        if inbox:
+            inbox.close()
+        served.close()
+
+    app = FastAPI(
+        title="retrieval-cls",
+        description=_ABOUT,
+        version="1",
+        lifespan=lifespan,
+        docs_url=None,
+        redoc_url=None,
+        responses={"4XX": {"model": Refusal, "description": "Refused"}, 503: {"model": Refusal}},
+    )
+    for router in (
+        prediction_routes(batcher),
+        example_routes(served),
+        correction_routes(served),
+        model_routes(served, inbox is not None),
+        inbox_routes(served, inbox),
+        _monitoring_routes(metrics),
+    ):
+        app.include_router(router)
+    add_pages(app)
+    handle_errors(app)
+    app.add_middleware(Guard, token=token())
+    app.add_middleware(Timing, metrics=metrics)
+    return app
+
+
+def _monitoring_routes(metrics: Metrics) -> APIRouter:
+    router = APIRouter(tags=["Monitoring"])
+
+    @router.get("/health")
+    async def health() -> JsonObject:
+        """Answers once the model is loaded. It needs no token."""
+        return {"status": "ok"}
+
+    @router.get("/metrics", response_class=Response)
+    def prometheus_metrics() -> Response:
+        """Gives latency, labels, and the counts of abstained and unfamiliar texts."""
+        return Response(metrics.exposition(), media_type=CONTENT_TYPE_LATEST)
+
+    return router

@@ -1,0 +1,83 @@
+"""What the routes take. A misspelt field is an error, and nothing is converted."""
+
+from typing import Annotated, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from .settings import MOST_TEXTS
+
+Item = TypeVar("Item")
+Batch = Annotated[list[Item], Field(max_length=MOST_TEXTS, fail_fast=True)]
+# A number must fit the 64 bits that other programs read it into.
+Name = str | Annotated[int, Field(gt=-(2**63), lt=2**63)] | bool
+Labelling = Name | Batch[Name]
+_LABELS = "One for each; for tags, a list for each. A new label is a new class."
+
+
+class Body(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+
+class Texts(Body):
+    texts: Batch[str | None] = Field(description=f"Up to {MOST_TEXTS:,}.", examples=[["I was charged twice"]])
+    text_pairs: Batch[str | None] | None = Field(None, description="The second text of each.")
+
+
+class Question(Texts):
+    explain: bool = Field(False, description="Add the examples behind each score.")
+    words: bool = Field(False, description="Also add each word's effect.")
+    at_least_one: bool | None = Field(None, description="Give a text its likeliest tag where none is sure enough.")
+
+
+class Pair(Body):
+    text: str
+    text_pair: str | None = None
+
+
+class Parameters(BaseModel):
+    top_k: int | None = Field(None, ge=1, le=2**31)
+
+
+class HubQuestion(BaseModel):
+    """Clients add fields of their own, which are passed over."""
+
+    inputs: str | Pair | Batch[str | Pair] = Field(description="A text, a pair, or a list of them.")
+    parameters: Parameters | None = Field(None, description="`top_k` keeps only the likeliest classes.")
+
+
+class NewExamples(Texts):
+    labels: Batch[Labelling] = Field(description=_LABELS, examples=[["Billing"]])
+    ids: Batch[Name | None] | None = Field(None, description="Your own; by default the next free numbers.")
+
+
+class NewLabel(Body):
+    label: Name | None = Field(None, description="The example's class.")
+    labels: Batch[Name] | None = Field(None, description="Or else its tags.")
+
+
+class Renaming(Body):
+    old: Name
+    new: Name
+
+
+class Merging(Body):
+    labels: Batch[Name] = Field(description="The classes to fold.")
+    into: Name = Field(description="One of them, another class, or a new name.")
+
+
+class Measuring(Body):
+    target_precision: float | None = Field(
+        None, gt=0, lt=1, description="Set the threshold for it; by default the one that it was set for, if any."
+    )
+
+
+class InboxRows(Body):
+    rows: list[int] = Field(description="Rows of the inbox, from 0.", fail_fast=True)
+
+
+class InboxLabels(InboxRows):
+    labels: Batch[Name] = Field(description="The label that they all get, or their tags.")
+
+
+class Refusal(BaseModel):
+    error: str = Field(description="The field, what is wrong with it, and the fix.")

@@ -1,0 +1,139 @@
+"""The texts that the page reviews.
+
+A row is done when the memory has its text, so progress needs no record of its own. Only skips have one, by digest.
+"""
+
+import threading
+from collections.abc import Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from ..core.atomic_file import atomic_file
+from ..core.caching import LastValue
+from ..core.classifier import Classifier, Model
+from ..core.errors import UsageError
+from ..core.formats import JsonObject
+from ..core.interfaces import Encoded
+from ..core.memory import Memory, text_digest
+from ..data.options import read_options
+from ..data.rows import Row
+from ..review.pool import Pool, read_pool
+from ..review.suggestions import by_doubt, suggestions
+from ..review.topics import topics
+
+SKIPS = "review_skips.txt"
+_ENCODED_AT_ONCE = 256
+# After an edit, so many of the most doubtful rows are ranked at once. All the rest follow in the background.
+_FRONT, _EDITS_BETWEEN_RANKINGS = 300, 10
+
+
+@dataclass
+class _Preparation:
+    """What one version of the weights has made of the inbox."""
+
+    pool: Future[Pool] = field(default_factory=Future)
+    encoded: int = 0
+    order: np.ndarray = field(default_factory=lambda: np.zeros(0, int))
+    ordered_at: int = 0  # the memory's count of edits
+
+
+class Inbox:
+    def __init__(self, path: str, reading: JsonObject, folder: Path) -> None:
+        self.name = Path(path).name
+        self.table, self.rows = read_pool(path, read_options(reading))
+        self.digests = [text_digest(row.text, row.text_pair) for row in self.rows]
+        self._skips = folder / SKIPS
+        self._preparation, self._topics = LastValue[_Preparation](), LastValue[list[JsonObject]]()
+        self._lock, self._ranking = threading.Lock(), threading.Lock()
+        self._is_closed = False
+
+    def pool(self, model: Model) -> Pool | None:
+        """None while the texts are being encoded."""
+        pool = self._prepared(model).pool
+        return pool.result() if pool.done() else None
+
+    def progress(self, model: Model) -> JsonObject:
+        known, skipped = model.classifier.store.memory.by_digest, self._skipped()
+        digests = [digest for digest, row in zip(self.digests, self.rows, strict=True) if row.text]
+        return {
+            "name": self.name,
+            "rows": len(self.rows),
+            "encoded": self._prepared(model).encoded,
+            "blank": len(self.rows) - len(digests),
+            "labelled": sum(digest in known for digest in digests),
+            "skipped": sum(digest in skipped and digest not in known for digest in digests),
+        }
+
+    def next_rows(self, model: Model, pool: Pool, count: int) -> list[JsonObject]:
+        prepared, skipped = self._prepared(model), self._skipped()
+        classifier = model.classifier.over(memory := model.classifier.store.memory)
+        rows = np.array([row for row in pool.open_rows(memory) if self.digests[row] not in skipped], int)
+        if memory.edits - prepared.ordered_at >= _EDITS_BETWEEN_RANKINGS and self._ranking.acquire(blocking=False):
+            threading.Thread(target=self._rank_again, args=(prepared, classifier, pool)).start()
+        # An undo or a removal opens rows that the last ranking did not have.
+        order = prepared.order
+        front = np.concatenate([np.setdiff1d(rows, order), order[np.isin(order, rows)][:_FRONT]])
+        return suggestions(classifier, pool, by_doubt(classifier, pool, front), count)
+
+    def topics(self, memory: Memory, pool: Pool) -> list[JsonObject]:
+        return self._topics.get(memory, lambda: topics(memory, pool))
+
+    def chosen(self, numbers: Sequence[int]) -> list[Row]:
+        for index, number in enumerate(numbers):
+            if not (0 <= number < len(self.rows) and self.rows[number].text):
+                raise UsageError(f"rows[{index}]: the inbox has no text in that row. GET /inbox shows rows.")
+        return [self.rows[number] for number in numbers]
+
+    def skip(self, numbers: Sequence[int]) -> None:
+        """With the model's folder locked."""
+        self._save_skips(self._skipped() | {text_digest(row.text, row.text_pair) for row in self.chosen(numbers)})
+
+    def unskip(self) -> None:
+        self._save_skips(self._skipped().difference(self.digests))
+
+    def close(self) -> None:
+        self._is_closed = True
+
+    def _skipped(self) -> set[str]:
+        return set(self._skips.read_text("ascii", "replace").split()) if self._skips.exists() else set()
+
+    def _save_skips(self, digests: set[str]) -> None:
+        with atomic_file(self._skips) as file:
+            file.write("".join(f"{digest}\n" for digest in sorted(digests)).encode())
+
+    def _prepared(self, model: Model) -> _Preparation:
+        def start() -> _Preparation:
+            threading.Thread(target=self._prepare, args=(prepared := _Preparation(), model.classifier)).start()
+            return prepared
+
+        with self._lock:
+            return self._preparation.get(model, start)
+
+    def _prepare(self, prepared: _Preparation, classifier: Classifier) -> None:
+        try:
+            parts = [classifier.encoder.encode([], [])]
+            for start in range(0, len(self.rows), _ENCODED_AT_ONCE):
+                if self._is_closed:
+                    return
+                rows = self.rows[start : start + _ENCODED_AT_ONCE]
+                parts.append(classifier.encoder.encode([row.text for row in rows], [row.text_pair for row in rows]))
+                prepared.encoded += len(rows)
+            pool = Pool(self.rows, Encoded.joined(parts), self.digests)
+            _rank(prepared, classifier, pool)
+            prepared.pool.set_result(pool)
+        except Exception as error:  # whoever asks for the pool reports it
+            prepared.pool.set_exception(error)
+
+    def _rank_again(self, prepared: _Preparation, classifier: Classifier, pool: Pool) -> None:
+        try:
+            _rank(prepared, classifier, pool)
+        finally:
+            self._ranking.release()
+
+
+def _rank(prepared: _Preparation, classifier: Classifier, pool: Pool) -> None:
+    memory = classifier.store.memory
+    prepared.order, prepared.ordered_at = by_doubt(classifier, pool, pool.open_rows(memory)), memory.edits

@@ -1,0 +1,80 @@
+// One prediction: its answer, the words that mattered, the scores, and the examples for and against.
+
+import { chips, el, percent, userText } from "./dom.js";
+import { model } from "./model.js";
+
+const SCORES_SHOWN = 5;
+// A word is marked if leaving it out moves the score by this much, and by a fifth of the most that any word does.
+const LEAST_EFFECT = 0.01;
+
+/** What accepting a prediction means. Under the threshold, a single label is still the best guess. */
+export const proposed = (found) => (model.multi_label ? found.labels : [found.best_label]);
+
+export function verdict(found) {
+  const flag = (text) => el("span.chip.warning", text);
+  return el(
+    "div.verdict",
+    chips(proposed(found)),
+    !model.multi_label && el("b", percent(found.score)),
+    found.abstained && !model.multi_label && flag("abstains"),
+    found.unfamiliar && flag("unlike the examples"),
+    found.truncated && flag("too long to read in full"),
+  );
+}
+
+export function markedText(text, pair, found) {
+  const strongest = Math.max(...found.words.map(([, effect]) => Math.abs(effect)));
+  const parts = [];
+  let done = 0;
+  let next = found.passage ? Math.max(0, text.indexOf(found.passage)) : 0;
+  for (const [word, effect] of found.words) {
+    const start = text.indexOf(word, next);
+    if (start < 0) continue;
+    next = start + word.length;
+    if (Math.abs(effect) < Math.max(LEAST_EFFECT, strongest / 5)) continue;
+    const title = `Without it, ${found.best_label} scores ${percent(Math.abs(effect))} ${effect > 0 ? "less" : "more"}`;
+    const mark = el(effect > 0 ? "mark.for" : "mark.against", { title }, word);
+    mark.style.setProperty("--strength", `${Math.round(15 + (25 * Math.abs(effect)) / strongest)}%`);
+    parts.push(text.slice(done, start), mark);
+    done = next;
+  }
+  const legend = [el("mark.for", "For"), " and ", el("mark.against", "against"), ` ${found.best_label}`];
+  return [
+    el("blockquote", { tabIndex: 0 }, userText([...parts, text.slice(done)], pair)),
+    parts.length > 0 && el("p.muted.small.text", legend),
+  ];
+}
+
+export function evidence(found) {
+  const tags = Object.entries(found.tag_neighbors);
+  const reasons = tags.length ? tags : [[found.best_label, found.neighbors]];
+  const hasRival = !reasons.some(([label]) => String(label) === String(found.runner_up));
+  const rival = model.multi_label ? "Not given" : "Against";
+  return el(
+    "div.columns",
+    scores(found),
+    el(
+      "section.card",
+      reasons.map(([label, neighbors]) => examples(`For: ${label}`, neighbors)),
+      hasRival && examples(`${rival}: ${found.runner_up}`, found.runner_up_neighbors),
+    ),
+  );
+}
+
+function scores(found) {
+  const ranked = Object.entries(found.scores).sort((a, b) => b[1] - a[1]);
+  const rows = ranked.slice(0, Math.max(SCORES_SHOWN, found.labels.length + 2)).map(([label, score]) => {
+    const bar = el("progress", { value: score, "aria-label": label });
+    return el("li", el("span.text", label), el("span.muted", percent(score)), bar);
+  });
+  return el("section.card", el("h3", "Scores"), el("ul.scores", rows));
+}
+
+function examples(title, neighbors) {
+  const rows = neighbors.slice(0, 3).map((one) => {
+    const source = one.kind === "example" ? `id ${one.id}` : "the class's description";
+    const about = `${source} · similarity ${one.similarity.toFixed(2)}`;
+    return el("li", el("div.clamped", userText(one.passage ?? one.text, one.text_pair)), el("div.muted.small.text", about));
+  });
+  return [el("h3.text", title), rows.length ? el("ul.rows", rows) : el("p.muted", "It has no example to show.")];
+}

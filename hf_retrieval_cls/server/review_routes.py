@@ -1,0 +1,130 @@
+"""The routes behind the page's daily loop: corrections, suspects, the inbox and its topics."""
+
+import io
+from dataclasses import replace
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, Depends, HTTPException, Query, Response
+
+from ..core.caching import LastValue
+from ..core.classifier import Classifier
+from ..core.errors import UsageError
+from ..core.formats import JsonObject
+from ..core.inputs import as_list, one_each, text_lists
+from ..core.labels import Label, required_label
+from ..core.memory import Memory
+from ..data.rows import Row
+from ..data.writing import write_table
+from ..review.applying import apply_changes, changes_for
+from ..review.pool import Pool
+from ..review.sheets import PREDICTION_COLUMNS, WiderTable, reviewed_cells
+from ..review.suspects import suspects_of
+from .bodies import InboxLabels, InboxRows, NewExamples
+from .inbox import Inbox
+from .served import ServedModel
+
+_MOST_SUSPECTS = 100
+_MEDIA_TYPES = {"csv": "text/csv", "xlsx": "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet"}
+
+
+def correction_routes(served: ServedModel) -> APIRouter:
+    router, last = APIRouter(tags=["Examples"], dependencies=[Depends(served.refresh)]), LastValue[list[JsonObject]]()
+
+    @router.post("/corrections")
+    async def correct(body: NewExamples) -> JsonObject:
+        """Adds new texts and relabels known ones, as one edit. Sending it twice changes nothing. Gives the counts."""
+        texts, pairs = text_lists(body.texts, body.text_pairs)
+        labels = one_each(body.labels, len(texts), "labels")
+        ids = body.ids if body.ids is not None else [None] * len(texts)
+        one_each(ids, len(texts), "ids")
+        rows = [
+            Row(index, texts[index], pairs[index], _label_set(served.classifier, own, f"labels[{index}]"), ids[index])
+            for index, own in enumerate(labels)
+        ]
+        return await served.edit(lambda model: _apply(model, rows, "texts"))
+
+    @router.get("/suspects")
+    def suspects() -> JsonObject:
+        """Gives the `suspects`: examples whose label the others speak against, each with the `suggested` labels."""
+        memory = served.classifier.store.memory
+        return {"suspects": last.get(memory, lambda: _suspects(memory))}
+
+    return router
+
+
+def inbox_routes(served: ServedModel, given: Inbox | None) -> APIRouter:
+    router = APIRouter(tags=["The inbox"], prefix="/inbox", dependencies=[Depends(served.refresh)])
+
+    def inbox() -> Inbox:
+        if given is None:
+            raise HTTPException(404, "This server has no inbox. Start it with --inbox FILE.")
+        return given
+
+    def pool() -> Pool:
+        if (found := inbox().pool(served.model)) is None:
+            raise HTTPException(409, "The inbox is still being encoded. GET /inbox shows how far that is.")
+        return found
+
+    @router.get("")
+    def review(limit: Annotated[int, Query(ge=0, le=100)] = 10) -> JsonObject:
+        """Gives the progress, and the `next` rows as `suggest` does. That is null until all rows are `encoded`."""
+        model = served.model
+        ready = inbox().pool(model)
+        return inbox().progress(model) | {"next": ready and inbox().next_rows(model, ready, limit)}
+
+    @router.post("/labels")
+    async def label_rows(body: InboxLabels) -> JsonObject:
+        """Makes rows examples, as one edit. Gives the counts."""
+        labels = _label_set(served.classifier, body.labels, "labels")
+        rows = [replace(row, labels=labels) for row in inbox().chosen(body.rows)]
+        return await served.edit(lambda model: _apply(model, rows, "rows"))
+
+    @router.post("/skips", status_code=204)
+    async def skip_rows(body: InboxRows) -> None:
+        """Leaves rows out of `next`."""
+        await served.edit(lambda _: inbox().skip(body.rows))
+
+    @router.delete("/skips", status_code=204)
+    async def bring_back_skipped_rows() -> None:
+        """Puts all skipped rows back."""
+        await served.edit(lambda _: inbox().unskip())
+
+    @router.get("/topics")
+    def topics() -> JsonObject:
+        """Gives the `topics` as `discover` does, each with all its `members`."""
+        ready = pool()
+        found = inbox().topics(served.classifier.store.memory, ready)
+        return {"topics": [group | {"members": list(map(ready.described, group["rows"]))} for group in found]}
+
+    @router.get("/table.{suffix}")
+    def download(suffix: Literal["xlsx", "csv"]) -> Response:
+        """Gives the inbox as `predict --keep-columns` writes it, with the labels given so far under `correction`."""
+        wider, ready, file = WiderTable.of(inbox().table, PREDICTION_COLUMNS), pool(), io.BytesIO()
+        records = map(wider.record, ready.rows, reviewed_cells(served.classifier, ready))
+        write_table(records, dict(zip(wider.keys, wider.headers, strict=True)), f".{suffix}", file)
+        headers = {"Content-Disposition": f'attachment; filename="labelled.{suffix}"'}
+        return Response(file.getvalue(), headers=headers, media_type=_MEDIA_TYPES[suffix])
+
+    return router
+
+
+def _label_set(model: Classifier, given: object, place: str) -> tuple[Label, ...]:
+    labels = tuple(required_label(label, place) for label in as_list(given, place))
+    if len(labels) != 1 and not model.store.memory.multi_label:
+        raise UsageError(f"{place} has {len(labels)} labels. This model takes one.")
+    return labels
+
+
+def _apply(model: Classifier, rows: list[Row], field: str) -> JsonObject:
+    changes = changes_for(model.store.memory, rows, lambda number: f"{field}[{number}]")
+    apply_changes(model, changes)
+    return {"added": len(changes.added), "relabelled": len(changes.relabelled), "unchanged": changes.unchanged}
+
+
+def _suspects(memory: Memory) -> list[JsonObject]:
+    own = memory.without_kinds("description", "name", "unlabelled")
+    return [
+        own.examples[found.row].to_record()
+        | {"suggested": found.suggested, "neighbors": [own.examples[row].to_record() for row in found.neighbors]}
+        for found in suspects_of(own)[:_MOST_SUSPECTS]
+    ]

@@ -1,0 +1,74 @@
+"""Starting uvicorn, with one worker or several."""
+
+import json
+import logging
+import os
+import socket
+import sys
+import tempfile
+from dataclasses import asdict
+from typing import TYPE_CHECKING
+
+from ..core.errors import UsageError, logger, require, shown
+from ..core.locating import saved_config
+from .settings import TOKEN_VARIABLE, Settings, is_loopback, token
+
+if TYPE_CHECKING:
+    from fastapi import FastAPI
+
+# Workers are new processes, which get nothing from this one but its environment.
+_SETTINGS_VARIABLE = "_RETRIEVAL_CLS_SETTINGS"
+# An access log would hold what users search for.
+_OPTIONS = {"access_log": False, "server_header": False, "ws": "none", "timeout_graceful_shutdown": 60}
+
+
+def serve(settings: Settings, host: str, port: int, workers: int) -> None:
+    _check(host, port, workers)
+    for module in ("fastapi", "prometheus_client"):
+        require(module, "'hf-retrieval-cls[serve]'", "Serving")
+    uvicorn = require("uvicorn", "'hf-retrieval-cls[serve]'", "Serving")
+    saved_config(settings.model, {})
+    logger.setLevel(logging.WARNING)  # the notes of an edit are for whoever makes it
+    if workers == 1:
+        from .app import new_app
+
+        uvicorn.run(new_app(settings), host=host, port=port, **_OPTIONS)
+        return
+    with tempfile.TemporaryDirectory() as shared_metrics:
+        os.environ[_SETTINGS_VARIABLE] = json.dumps(asdict(settings))
+        os.environ.setdefault("PROMETHEUS_MULTIPROC_DIR", shared_metrics)
+        os.environ.setdefault("OMP_NUM_THREADS", str(max(1, (os.cpu_count() or 1) // workers)))
+        # Importing torch can keep a worker from answering uvicorn's ping.
+        patience = {"timeout_worker_healthcheck": 120}
+        uvicorn.run(
+            f"{__name__}:worker_app", factory=True, host=host, port=port, workers=workers, **patience, **_OPTIONS
+        )
+
+
+def worker_app() -> "FastAPI":
+    from uvicorn.config import STARTUP_FAILURE
+
+    from .app import new_app
+
+    try:
+        return new_app(Settings(**json.loads(os.environ[_SETTINGS_VARIABLE])))
+    except (UsageError, OSError) as error:
+        logger.error("error: %s", error)
+        sys.exit(STARTUP_FAILURE)  # uvicorn would restart it for ever after any other status
+
+
+def _check(host: str, port: int, workers: int) -> None:
+    if workers < 1:
+        raise UsageError(f"--workers {workers} is not valid. Give a whole number from 1.")
+    if not 0 <= port < 2**16:
+        raise UsageError(f"--port {port} is not valid. Give a number up to 65535, or 0 for any free one.")
+    if not is_loopback(host) and token() is None:
+        raise UsageError(
+            f"--host {shown(host)} lets other machines read and edit the memory. Set {TOKEN_VARIABLE} to a long secret."
+        )
+    if not (token() or "").isascii():
+        raise UsageError(f"{TOKEN_VARIABLE} has characters that an HTTP header cannot hold. Use ASCII.")
+    try:
+        socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET).close()
+    except OSError as error:
+        raise UsageError(f"Cannot listen on {host}:{port}: {error.strerror}. Give another --host or --port.") from error

@@ -1,0 +1,32 @@
+"""What a server is started with, and its limits."""
+
+import ipaddress
+import os
+from dataclasses import dataclass, field
+
+from ..core.formats import JsonObject
+
+TOKEN_VARIABLE = "RETRIEVAL_CLS_TOKEN"
+MOST_BODY_BYTES = 5_000_000
+MOST_TEXTS = 1_000
+# Finding a text's words takes up to 65 passes.
+MOST_TEXTS_WITH_WORDS = 16
+
+
+@dataclass(frozen=True)
+class Settings:
+    model: str
+    inbox: str | None = None
+    reading: JsonObject = field(default_factory=dict)  # the options that the inbox is read with
+    read_only: bool = False
+
+
+def token() -> str | None:
+    return os.environ.get(TOKEN_VARIABLE, "").strip() or None
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"

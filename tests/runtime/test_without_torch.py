@@ -1,0 +1,29 @@
+"""An exported folder's `requirements.txt` is all that it needs."""
+
+import json
+
+from tests.serving import only_requirements, running
+from tests.support import run_python
+
+
+def test_it_predicts_explains_takes_a_correction_and_serves(exported, tmp_path):
+    env, sheet, inbox = only_requirements(exported, tmp_path), tmp_path / "sheet.xlsx", tmp_path / "inbox.csv"
+    inbox.write_text("text\npiano song\nno rain\n")
+
+    def command(*words, **options):
+        return run_python("-m", "hf_retrieval_cls", *words, env=env, **options)
+
+    assert all(run_python("-c", f"import {name}", env=env, check=False).returncode for name in ("torch", "scipy"))
+    command("predict", exported, inbox, "--keep-columns", "--output", sheet)
+    assert "2 blank" in command("memory", "apply", exported, sheet, "--dry-run").stdout
+    assert len(command("suggest", exported, inbox).stdout.splitlines()) == 2
+    command("memory", "add", exported, "--text", "piano song", "--label", "music")
+    first = json.loads(command("predict", exported, inbox, "--explain").stdout.splitlines()[0])
+    assert first["label"] == first["neighbors"][0]["label"] == "music"
+    with running(exported, "--inbox", inbox, env=env) as server:
+        server.wait_for_inbox()
+        assert server.post("/examples", json={"texts": ["drum band"], "labels": ["music"]}).is_success
+        assert server.label("drum band") == "music"
+        for path in ("/", "/docs", "/suspects", "/inbox/topics", "/inbox/table.xlsx", "/metrics"):
+            assert server.get(path).is_success, path
+        assert "pip install scipy" in server.post("/estimate", json={}).json()["error"]

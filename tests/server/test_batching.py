@@ -1,0 +1,49 @@
+import asyncio
+import threading
+
+import pytest
+from starlette.exceptions import HTTPException
+
+from hf_retrieval_cls.server.batching import BATCH_COST, MOST_WAITING_COST, Batcher, Wishes
+
+
+def test_waiting_requests_share_a_pass_each_gets_its_own_answer_and_the_queue_is_bounded():
+    batches, started, gate = [], threading.Event(), threading.Event()
+
+    def classify(texts, pairs, wishes):
+        started.set()
+        gate.wait()
+        batches.append(len(texts))
+        return [f"answer {text}" for text in texts]
+
+    async def crowd():
+        batcher = Batcher(classify)
+        worker = asyncio.create_task(batcher.run())
+
+        def ask(number):
+            return asyncio.create_task(batcher.classify([str(number)], [None], Wishes()))
+
+        asked = [ask(0)]
+        await asyncio.to_thread(started.wait)
+        asked += map(ask, range(1, MOST_WAITING_COST + 1))
+        with pytest.raises(HTTPException) as refused:
+            await ask("one too many")
+        gate.set()
+        answers = await asyncio.gather(*asked)
+        worker.cancel()
+        return refused.value.status_code, answers
+
+    assert asyncio.run(crowd()) == (503, [[f"answer {number}"] for number in range(MOST_WAITING_COST + 1)])
+    assert batches == [1] + [BATCH_COST] * (MOST_WAITING_COST // BATCH_COST)
+
+
+def test_a_failed_batch_does_not_stop_the_next():
+    async def twice():
+        batcher = Batcher(lambda texts, *_: [1 / int(text) for text in texts])
+        worker = asyncio.create_task(batcher.run())
+        with pytest.raises(ZeroDivisionError):
+            await batcher.classify(["0"], [None], Wishes())
+        assert await batcher.classify(["2"], [None], Wishes()) == [0.5]
+        worker.cancel()
+
+    asyncio.run(twice())

@@ -1,0 +1,85 @@
+"""Running `retrieval-cls serve` on loopback."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import contextmanager, suppress
+from importlib import metadata
+
+import httpx2
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from tests.support import ROOT
+
+
+def eventually(check):
+    """What `check` gives once that is true."""
+    deadline = time.monotonic() + 180
+    while not (found := check()):
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+    return found
+
+
+class Server(httpx2.Client):
+    def __init__(self, process, port, log):
+        super().__init__(base_url=f"http://127.0.0.1:{port}", timeout=120, trust_env=False)
+        self.process, self.port, self.url, self._log = process, port, f"http://127.0.0.1:{port}", log
+
+    def output(self):
+        self._log.seek(0)
+        return self._log.read().decode()
+
+    def is_up(self):
+        assert self.process.poll() is None, self.output()
+        with suppress(httpx2.TransportError):
+            return self.get("/health").is_success
+
+    def label(self, text):
+        return self.post("/predict", json={"texts": [text]}).json()["predictions"][0]["label"]
+
+    def wait_for_inbox(self):
+        eventually(lambda: self.get("/inbox").json()["next"] is not None)
+
+    def kill(self):
+        with suppress(ProcessLookupError):
+            os.killpg(self.process.pid, signal.SIGKILL)
+        self.process.wait()
+
+
+@contextmanager
+def running(model, *flags, env=None, port=None):
+    with socket.create_server(("127.0.0.1", port or 0)) as probe:
+        port = probe.getsockname()[1]
+    words = [sys.executable, "-m", "hf_retrieval_cls", "serve", *map(str, (model, "--port", port, *flags))]
+    with tempfile.TemporaryDirectory() as scratch, tempfile.TemporaryFile("a+b") as log:
+        env = {**os.environ, "OMP_NUM_THREADS": "1", "PYTHONPATH": str(ROOT), "TMPDIR": scratch, **(env or {})}
+        process = subprocess.Popen(words, env=env, stdout=log, stderr=log, start_new_session=True)
+        with Server(process, port, log) as server:
+            try:
+                eventually(server.is_up)
+                yield server
+            finally:
+                server.kill()
+
+
+def only_requirements(exported, folder):
+    """An environment in which Python can import no package but the folder's requirements and theirs."""
+    waiting = [line for line in (exported / "requirements.txt").read_text().splitlines() if not line.startswith("#")]
+    allowed = {"hf-retrieval-cls"}
+    while waiting:
+        wanted = Requirement(waiting.pop())
+        name = canonicalize_name(wanted.name)
+        if name not in allowed and (wanted.marker is None or wanted.marker.evaluate({"extra": ""})):
+            allowed.add(name)
+            waiting += metadata.requires(name) or []
+    owners = metadata.packages_distributions()
+    blocked = [module for module, own in owners.items() if allowed.isdisjoint(map(canonicalize_name, own))]
+    blocked = sorted(set(blocked) - sys.stdlib_module_names)
+    (folder / "sitecustomize.py").write_text(f"import sys\nsys.modules.update(dict.fromkeys({blocked}))\n")
+    return {"PYTHONPATH": f"{folder}{os.pathsep}{ROOT}"}
