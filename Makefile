@@ -22,7 +22,7 @@ demo: $(VENV)/.installed
 	$(BIN)/python examples/demo.py
 
 test: install
-	OMP_NUM_THREADS=1 $(BIN)/pytest --quiet --numprocesses auto --maxprocesses 4 --dist loadfile
+	OMP_NUM_THREADS=1 $(BIN)/pytest --quiet -rsfE --numprocesses auto --maxprocesses 4 --dist loadfile
 
 test-cuda: install
 	TEST_CUDA=1 $(BIN)/pytest --quiet tests/test_cuda.py

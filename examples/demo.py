@@ -1,4 +1,4 @@
-"""Train a ticket router, measure it, explain a prediction and correct it.
+"""Make a ticket router, measure it, explain a prediction and correct it.
 
 The tickets and their queues are model-written. Like a real export, tickets.csv has a blank message, a queue in two
 spellings and a wrong label.
@@ -12,7 +12,7 @@ HERE = Path(__file__).parent
 
 
 def main() -> None:
-    model = fit(HERE / "tickets.csv", quality="fast")
+    model = fit(HERE / "tickets.csv", quality="instant")
     result = evaluate_model(model, HERE / "held_out.csv")
     print(f"\nHeld-out accuracy: {result['accuracy']:.1%} on {result['rows']} tickets\n")
 

@@ -20,7 +20,7 @@ def run(args: argparse.Namespace) -> None:
 
     with nullcontext(load_model(args.model)) if args.dry_run else editing(args.model) as model:
         before = model.classifier.store.memory
-        table, rows, blank = read_corrections(args.sheet, ReadOptions(**given(args)), before)
+        table, rows, blank = read_corrections(args.data, ReadOptions(**given(args)), before)
         changes = changes_for(before, rows, table.place)
         apply_changes(model.classifier, changes)
         after = model.classifier.store.memory

@@ -44,7 +44,7 @@ def register(commands: Commands) -> None:
     parser.add_argument("--label", action="append", help=_TAGS_HELP)
     add_reading(parser)
     parser = action("apply", "make a reviewed sheet's corrections, as one edit", apply.run)
-    parser.add_argument("sheet", metavar="SHEET", help="as `predict --keep-columns` writes it, or any labelled table")
+    parser.add_argument("data", metavar="SHEET", help="as `predict --keep-columns` writes it, or any labelled table")
     parser.add_argument("--dry-run", action="store_true", help="only show what would change")
     add_reading(parser)
     parser = action("remove", "remove examples", _remove)

@@ -30,8 +30,10 @@ class _KeyNetwork(nn.Module):
                 module.merge()  # type: ignore[operator]
 
     def forward(self, input_ids: Tensor, attention_mask: Tensor, token_type_ids: Tensor, pooled: Tensor) -> Tensor:
-        types = {"token_type_ids": token_type_ids} if reads_token_types(self.backbone.config) else {}
-        hidden = self.backbone(input_ids=input_ids, attention_mask=attention_mask, **types)[0]
+        more = {"token_type_ids": token_type_ids} if reads_token_types(self.backbone.config) else {}
+        if hasattr(self.backbone, "rotary_emb"):  # ONNX's fused rotation takes no positions that rows share
+            more["position_ids"] = torch.ones_like(input_ids).cumsum(1) - 1
+        hidden = self.backbone(input_ids=input_ids, attention_mask=attention_mask, **more)[0]
         return keys_of(hidden, pooled, self.config, self.projection)
 
 
@@ -73,10 +75,12 @@ def write_graph(encoder: TorchEncoder, path: Path, *, int8: bool) -> None:
 @contextmanager
 def _quietly() -> Iterator[None]:
     """The exporter warns of its own internals. What matters is checked on the result."""
-    level = logging.root.manager.disable
+    level, handler = logging.root.manager.disable, logging.NullHandler()
+    logging.root.addHandler(handler)  # or the quantiser's `logging.warning` would install one that stays
     logging.disable(logging.WARNING)
     try:
         with warnings.catch_warnings(action="ignore"):
             yield
     finally:
         logging.disable(level)
+        logging.root.removeHandler(handler)

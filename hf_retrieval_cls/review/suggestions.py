@@ -65,7 +65,7 @@ def suggestions(classifier: Classifier, pool: Pool, ranked: np.ndarray, count: i
         is_free &= (units @ units[place] < _NEAR_COPY) & (
             pool.encoded.fingerprints[ranked] != pool.encoded.fingerprints[chosen[-1]]
         )
-    predictions = classifier.over(memory).answer(pool.encoded.take(np.array(chosen)))
+    predictions = classifier.over(memory).answer(pool.encoded.take(np.array(chosen, int)))
     return [
         pool.described(row) | {"best_label": found.best_label, "score": found.score, "reason": _reason(memory, found)}
         for row, found in zip(chosen, predictions, strict=True)

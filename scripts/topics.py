@@ -1,0 +1,82 @@
+"""Whether `discover` finds a class that the model lacks, with `quality="instant"` and all-MiniLM-L6-v2."""
+
+import random
+from collections import Counter
+from pathlib import Path
+
+from hf_retrieval_cls import discover, fit
+
+from .harness import SMALL, column, run_benchmark, select, timed
+from .key_cache import KeyCache, reusing_keys
+from .records import Record, spread, table
+from .tasks import SEEDS, Rows, load_splits
+
+TASKS = ("banking77",)
+TEXTS, PLANTED, PURE = 2000, 100, 0.7
+KEYS: KeyCache = {}
+
+
+def planted(data_dir: Path | None, task: str, trial: int) -> Record:
+    splits, generator = load_splits(task, data_dir, 5, trial), random.Random(trial)
+    everything = splits.pool + splits.test
+    sizes = Counter(row["label"] for row in everything)
+    new = generator.choice(sorted(label for label in sizes if sizes[label] >= PLANTED))
+    train = [row for row in splits.train if row["label"] != new]
+    usual = [row for row in random.Random(0).sample(splits.pool, 4000) if row["label"] != new and row not in train]
+    inbox = generator.sample(usual, TEXTS)
+    with_new = inbox[PLANTED:] + generator.sample([row for row in everything if row["label"] == new], PLANTED)
+
+    def groups_of(rows: Rows) -> list[Record]:
+        found = discover(model, [row["text"] for row in rows])
+        return [group | {"labels": Counter(rows[row]["label"] for row in group["rows"])} for group in found]
+
+    with reusing_keys(KEYS):
+        model = fit(train, encoder=SMALL, quality="instant")
+        groups, others = groups_of(with_new), groups_of(inbox)
+    hit = next((group for group in groups[:3] if group["labels"][new] >= PURE * group["size"]), None)
+    return {
+        "class": new,
+        "place": hit and groups.index(hit) + 1,
+        "purity": hit and hit["labels"][new] / hit["size"],
+        "recall": hit and hit["labels"][new] / PLANTED,
+        "groups_without": len(others),
+        "first_size_without": others[0]["size"] if others else 0,
+    }
+
+
+def growth(data_dir: Path | None) -> Record:
+    splits = load_splits(TASKS[0], data_dir, 5, SEEDS[0])
+    model, texts = fit(splits.train, encoder=SMALL, quality="instant"), [row["text"] for row in splits.pool]
+    small, large = (random.Random(0).sample(texts, size) for size in (1000, 10_000))
+    return {"small": timed(lambda: discover(model, small))[1], "large": timed(lambda: discover(model, large))[1]}
+
+
+def measure(data_dir: Path | None, task: str, trial: int | None = None) -> Record:
+    return growth(data_dir) if trial is None else planted(data_dir, task, trial)
+
+
+def report(records: list[Record]) -> str:
+    def span(task: str, name: str) -> str:
+        return f"{min(column(records, name, task=task))} to {max(column(records, name, task=task))}"
+
+    rows = [
+        [
+            task,
+            f"{len(column(records, 'place', task=task))} of {len(select(records, task=task))}",
+            *(spread(column(records, name, task=task)) for name in ("purity", "recall")),
+            f"{span(task, 'groups_without')}, the first of {span(task, 'first_size_without')} texts",
+        ]
+        for task in TASKS
+    ]
+    notes = [
+        f"10,000 texts take {run['large']:.0f} s, which is {run['large'] / run['small']:.1f} times as long as 1,000."
+        for run in select(records, task="growth")
+    ]
+    return "\n\n".join(
+        [table(["Task", "Found", "Purity", "Share of it found", "Groups with nothing planted"], rows), *notes]
+    )
+
+
+if __name__ == "__main__":
+    cases = [{"task": task, "trial": trial} for task in TASKS for trial in range(10)]
+    run_benchmark("topics", __doc__, [*cases, {"task": "growth"}], measure, report)
