@@ -7,7 +7,7 @@ import shutil
 
 import pytest
 
-from hf_retrieval_cls import evaluate_model
+from hf_retrieval_cls import discover, evaluate_model
 from scripts.option_tables import GROUPS, option_table
 from tests.support import ROOT
 
@@ -33,6 +33,9 @@ def test_the_readme_s_python_on_a_real_encoder(checkout, capsys):
         exec(block, names)
     assert names["prediction"].label == "Billing" and "'label': 'Sales'" in capsys.readouterr().out
     assert evaluate_model(names["model"], "examples/held_out.csv")["accuracy"] > 0.8
+    names["model"].undo()
+    (topic,) = discover(names["model"], "examples/inbox.csv")
+    assert (topic["size"], topic["words"][0]) == (10, "demo")
 
 
 @pytest.mark.download

@@ -95,7 +95,8 @@ def _groups(units: np.ndarray, neighbors: np.ndarray, novelty: np.ndarray) -> li
             break
         if not is_free[seed]:
             continue
-        may_join, members = is_free & (smooth >= smooth[seed] / 2) & (novelty > 0), np.array([seed])
+        may_join = is_free & (smooth >= smooth[seed] / 2) & (novelty > 0)
+        members = np.append(seed, neighbors[seed][may_join[neighbors[seed]]])
         while True:
             center = units[members].mean(0)
             is_linked = np.isin(neighbors, members).sum(1) >= neighbors.shape[1] / 2
