@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor, nn
@@ -15,8 +16,13 @@ from ..core.layout import network_inputs
 from ..encoders.families import reads_token_types
 from .encoder import TorchEncoder, keys_of
 
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
 # The first to have Attention, which runs as one kernel.
 _OPSET = 23
+_BLOCK = 128
+_IN_INT8, _FLOAT = 4, 1  # onnxruntime's code for how to multiply, and ONNX's for a type
 _EXTRA = "'hf-retrieval-cls[export]'"
 
 
@@ -63,13 +69,21 @@ def write_graph(encoder: TorchEncoder, path: Path, *, int8: bool) -> None:
         graph = program.model_proto
         for node in graph.graph.node:
             del node.metadata_props[:]  # stack traces, with the paths of this machine
-        if not int8:
+        if int8:
+            _write_quantised(graph, path)
+        else:
             path.write_bytes(graph.SerializeToString())
-            return
-        del graph.graph.value_info[:]  # the quantiser infers the shapes again, and stops at any that differ
-        quantization = require("onnxruntime.quantization", _EXTRA, "Exporting")
-        # Seven bits for the weights, since a CPU without VNNI overflows on eight.
-        quantization.quantize_dynamic(graph, path, ["MatMul", "Gather"], per_channel=True, reduce_range=True)
+
+
+def _write_quantised(graph: "ModelProto", path: Path) -> None:
+    """Weights and activations get a scale per block. One scale for a whole pass is faster, at twice the error."""
+    quantization = require("onnxruntime.quantization", _EXTRA, "Exporting")
+    blockwise = require("onnxruntime.quantization.matmul_nbits_quantizer", _EXTRA, "Exporting")
+    del graph.graph.value_info[:]  # the quantiser infers the shapes again, and stops at any that differ
+    settings = blockwise.DefaultWeightOnlyQuantConfig(_BLOCK, is_symmetric=True, accuracy_level=_IN_INT8, bits=8)
+    products = blockwise.MatMulNBitsQuantizer(graph, bits=8, algo_config=settings)
+    products.process()
+    quantization.quantize_dynamic(products.model.model, path, ["Gather"], extra_options={"DefaultTensorType": _FLOAT})
 
 
 @contextmanager

@@ -39,7 +39,7 @@ def suspects_of(memory: Memory, top: int | None = None) -> list[Suspect]:
         if np.isfinite(margins[row]):
             rival, own = memory.classes[rivals[row]].name, memory.examples[row].labels if memory.multi_label else ()
             suggested = [tag for tag in own if tag != rival] if rival in own else [*own, rival]
-            nearest = [other for other in np.argsort(-units @ units[row])[: _NEIGHBORS + 1].tolist() if other != row]
+            nearest = [other for other in np.argsort(units @ -units[row])[: _NEIGHBORS + 1].tolist() if other != row]
             suspects.append(Suspect(row, float(margins[row]), suggested, nearest[:_NEIGHBORS]))
     return suspects
 
@@ -57,6 +57,7 @@ def _margins(memory: Memory, units: np.ndarray, rows: np.ndarray) -> tuple[np.nd
     scores = (to_means + np.stack([mean_of_top(cosines[:, members], _NEIGHBORS) for members in memory.members], 1)) / 2
     own_scores = scores[here, own]
     scores[here, own] = -np.inf
+    scores[:, [len(members) < 2 for members in memory.members]] = -np.inf  # one example is too little to speak against
     # A class of one has no evidence for its example; it is listed as tiny instead.
     return np.where(np.isfinite(own_scores), own_scores, np.inf) - scores.max(1), scores.argmax(1)
 

@@ -53,7 +53,7 @@ class OnnxEncoder:
         layout = self.segmenter.layout
         rows, keys = list(map(layout.assemble, segments)), []
         while rows:
-            # int8 scales a pass by its largest value, so each text goes alone and no other can change its answer.
+            # Under int8 even padding can tip a rounding, so each text goes alone and no other can change its answer.
             width = len(rows[0].ids)
             alike = sum(len(row.ids) >= 0.9 * width for row in rows)
             size = 1 if self._int8 else max(1, min(alike, _PASS_TOKENS // max(1, width)))

@@ -91,8 +91,9 @@ class Inbox:
         """With the model's folder locked."""
         self._save_skips(self._skipped() | {text_digest(row.text, row.text_pair) for row in self.chosen(numbers)})
 
-    def unskip(self) -> None:
-        self._save_skips(self._skipped().difference(self.digests))
+    def unskip(self, number: int | None) -> None:
+        """One row, or all."""
+        self._save_skips(self._skipped().difference(self.digests if number is None else self.digests[number:][:1]))
 
     def close(self) -> None:
         self._is_closed = True

@@ -85,9 +85,9 @@ def inbox_routes(served: ServedModel, given: Inbox | None) -> APIRouter:
         await served.edit(lambda _: inbox().skip(body.rows))
 
     @router.delete("/skips", status_code=204)
-    async def bring_back_skipped_rows() -> None:
-        """Puts all skipped rows back."""
-        await served.edit(lambda _: inbox().unskip())
+    async def bring_back_skipped_rows(row: Annotated[int | None, Query(ge=0)] = None) -> None:
+        """Puts a skipped row back, or all of them."""
+        await served.edit(lambda _: inbox().unskip(row))
 
     @router.get("/topics")
     def topics() -> JsonObject:

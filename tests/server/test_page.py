@@ -105,6 +105,11 @@ def test_review_works_from_the_keyboard_and_survives_a_restart(exported, inbox, 
         third = expected()
         page.keyboard.press("s")
         expect(page.locator(".progress")).to_contain_text("1 skipped")
+        settled(page)
+        page.keyboard.press("u")
+        assert expected() == third
+        page.keyboard.press("s")
+        expect(page.locator(".progress")).to_contain_text("1 skipped")
         page.reload()
         expect(page.locator(".progress")).to_contain_text("2 of 54 labelled · 1 skipped")
     with opened(exported, "#review", "--inbox", inbox) as (page, _):

@@ -74,7 +74,11 @@ function examples(title, neighbors) {
   const rows = neighbors.slice(0, 3).map((one) => {
     const source = one.kind === "example" ? `id ${one.id}` : "the class's description";
     const about = `${source} · similarity ${one.similarity.toFixed(2)}`;
-    return el("li", el("div.clamped", userText(one.passage ?? one.text, one.text_pair)), el("div.muted.small.text", about));
+    return el(
+      "li",
+      el("div.clamped", userText(one.passage ?? one.text, one.text_pair)),
+      el("div.muted.small.text", about),
+    );
   });
   return [el("h3.text", title), rows.length ? el("ul.rows", rows) : el("p.muted", "It has no example to show.")];
 }

@@ -1,24 +1,11 @@
 // History: the edits, newest first, with undo.
 
 import { api } from "./api.js";
-import { button, counted, el, empty, loader, named, percent, userText } from "./dom.js";
+import { button, counted, el, empty, loader, userText } from "./dom.js";
+import { idsOf, worded } from "./entries.js";
 import { model, undo } from "./model.js";
 
 const MOST_SHOWN = 100;
-const size = (ids) => counted(ids.length, "example");
-const idsOf = (entry) => entry.ids ?? [...(entry.added ?? []), ...(entry.relabelled ?? [])];
-const WORDING = {
-  add: (entry) => `Added ${size(entry.ids)}: ${named(entry.labels)}`,
-  apply: (entry) => `Labelled ${counted(idsOf(entry).length, "text")}: ${named(entry.labels)}`,
-  relabel: (entry) => `Relabelled ${size(entry.ids)}: ${named(entry.labels)}`,
-  remove: (entry) => `Removed ${size(entry.ids)} of ${named(entry.labels)}`,
-  purge: (entry) => `Erased ${size(entry.ids)} for good`,
-  describe: (entry) => `Described ${named(entry.labels)}`,
-  threshold: (entry) => (entry.threshold ? `Set the threshold to ${percent(entry.threshold)}` : "Took the threshold away"),
-  "rename-class": (entry) => `Renamed ${entry.old} to ${entry.new}`,
-  "merge-classes": (entry) => `Merged ${named(entry.labels)} into ${entry.into}`,
-  "drop-class": (entry) => `Dropped ${entry.label}`,
-};
 
 export function historyScreen() {
   const element = el("div.stack");
@@ -29,10 +16,18 @@ export function historyScreen() {
     const ids = latest.flatMap((entry) => idsOf(entry).slice(0, 1)).map((id) => ["id", id]);
     const found = ids.length ? (await api("GET", `examples?${new URLSearchParams(ids)}`)).examples : [];
     const examples = new Map(found.map((example) => [String(example.id), example]));
-    const count = counted(history.length, "edit") + (history.length > MOST_SHOWN ? `; these are the last ${MOST_SHOWN}` : "");
+    const count =
+      counted(history.length, "edit") + (history.length > MOST_SHOWN ? `; these are the last ${MOST_SHOWN}` : "");
     return [
-      el("div.actions.apart", el("span.muted", count), !model.read_only && button("button", "Undo the last edit", undo)),
-      el("ol.rows.card", latest.map((entry) => row(entry, examples.get(String(idsOf(entry)[0]))))),
+      el(
+        "div.actions.apart",
+        el("span.muted", count),
+        !model.read_only && button("button", "Undo the last edit", undo),
+      ),
+      el(
+        "ol.rows.card",
+        latest.map((entry) => row(entry, examples.get(String(idsOf(entry)[0])))),
+      ),
     ];
   });
   return { element, refresh };
@@ -40,7 +35,7 @@ export function historyScreen() {
 
 function row(entry, example) {
   const when = new Date(entry.time).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
-  const what = el("div.clamped.text", WORDING[entry.action]?.(entry) ?? entry.action);
+  const what = el("div.clamped.text", worded(entry));
   const text = example && el("div.muted.small.clamped", userText(example.text, example.text_pair));
   return el("li.row", el("div", what, text), el("time.muted.small", { dateTime: entry.time }, when));
 }

@@ -26,7 +26,11 @@ export function memoryScreen() {
   function refresh() {
     const names = model.classes.map((one) => String(one.label)).sort((a, b) => a.localeCompare(b));
     if (!names.includes(shown.label)) shown.label = "";
-    fill(filter, el("option", { value: "" }, "All classes"), names.map((value) => el("option", { value }, value)));
+    fill(
+      filter,
+      el("option", { value: "" }, "All classes"),
+      names.map((value) => el("option", { value }, value)),
+    );
     Object.assign(filter, { value: shown.label, hidden: shown.view !== "Examples" });
     Object.assign(search, { value: shown.search, hidden: shown.view === "Suspects" });
     for (const tab of tabs) tab.ariaPressed = tab.textContent === shown.view;
@@ -40,13 +44,25 @@ async function examples(change) {
   const { search, label, offset } = shown;
   const query = new URLSearchParams({ search, offset, limit: PAGE, newest_first: true, ...(label && { label }) });
   const found = await api("GET", `examples?${query}`);
-  if (!found.total) return empty("No example", el("p", search || label ? "None matches this search." : "Add some under Try or Review."));
+  if (!found.total)
+    return empty(
+      "No example",
+      el("p", search || label ? "None matches this search." : "Add some under Try or Review."),
+    );
   if (!found.examples.length) return change({ offset: offset - PAGE });
-  const turn = (name, to) => button("button.quiet", name, () => change({ offset: to }), { disabled: to < 0 || to >= found.total });
+  const turn = (name, to) =>
+    button("button.quiet", name, () => change({ offset: to }), { disabled: to < 0 || to >= found.total });
   const range = `${number(offset + 1)}–${number(offset + found.examples.length)} of ${counted(found.total, "example")}, newest first`;
   return [
-    el("div.actions.apart", el("span.muted", range), el("div.actions", turn("Previous", offset - PAGE), turn("Next", offset + PAGE))),
-    el("ul.rows.card", found.examples.map((example) => exampleRow(example))),
+    el(
+      "div.actions.apart",
+      el("span.muted", range),
+      el("div.actions", turn("Previous", offset - PAGE), turn("Next", offset + PAGE)),
+    ),
+    el(
+      "ul.rows.card",
+      found.examples.map((example) => exampleRow(example)),
+    ),
   ];
 }
 
@@ -54,20 +70,40 @@ async function suspects() {
   const found = (await api("GET", "suspects")).suspects;
   if (!found.length) return empty("No suspect", el("p", "The examples speak against none of each other's labels."));
   const rows = found.map((suspect) => {
-    const nearest = suspect.neighbors.map((one) => el("div.clamped", `${named(one.labels)}: `, userText(one.text, one.text_pair)));
+    const nearest = suspect.neighbors.map((one) =>
+      el("div.clamped", `${named(one.labels)}: `, userText(one.text, one.text_pair)),
+    );
     const take = button("button.quiet", "Take suggestion", () => relabel(suspect, suspect.suggested));
-    return exampleRow(suspect, [el("span.muted", "Suggested:"), chips(suspect.suggested)], el("div.muted.small.nearest", nearest), take);
+    return exampleRow(
+      suspect,
+      [el("span.muted", "Suggested:"), chips(suspect.suggested)],
+      el("div.muted.small.nearest", nearest),
+      take,
+    );
   });
-  return [el("p.muted", "The nearest examples speak against these labels. Many will still be right."), el("ul.rows.card", rows)];
+  return [
+    el("p.muted", "The nearest examples speak against these labels. Many will still be right."),
+    el("ul.rows.card", rows),
+  ];
 }
 
 function exampleRow(example, suggestion, nearest, take) {
   const labels = example.labels ?? [example.label];
-  const pick = () => pickLabels("The right label", { current: labels }).then((chosen) => chosen && relabel(example, chosen));
+  const pick = () =>
+    pickLabels("The right label", { current: labels }).then((chosen) => chosen && relabel(example, chosen));
   const remove = () => edit("DELETE", pathOf(example), undefined, "The example was removed.");
   const about = el("div.actions.small", chips(labels), suggestion, el("span.muted.text", `id ${example.id}`));
-  const actions = el("div.actions", take, button("button.quiet", "Relabel", pick), button("button.quiet.danger", "Remove", remove));
-  return el("li.row", el("div", el("div.clamped", userText(example.text, example.text_pair)), about, nearest), !model.read_only && actions);
+  const actions = el(
+    "div.actions",
+    take,
+    button("button.quiet", "Relabel", pick),
+    button("button.quiet.danger", "Remove", remove),
+  );
+  return el(
+    "li.row",
+    el("div", el("div.clamped", userText(example.text, example.text_pair)), about, nearest),
+    !model.read_only && actions,
+  );
 }
 
 const pathOf = (example) => `examples/${encodeURIComponent(example.id)}`;
@@ -81,11 +117,18 @@ async function classes(change) {
   const all = model.classes.map((one) => ({ name: String(one.label), size: one.examples }));
   const found = all.filter(({ name }) => name.toLowerCase().includes(shown.search.trim().toLowerCase()));
   if (!found.length) return empty("No class", el("p", "None matches this search."));
-  const rows = found.sort((a, b) => a.name.localeCompare(b.name)).map(({ name, size }) => {
-    const open = button("button.quiet", counted(size, "example"), () => change({ view: "Examples", label: name, search: "" }));
-    const edits = [button("button.quiet", "Rename", () => rename(name)), button("button.quiet", "Merge", () => merge(name))];
-    return el("li.row", el("b.text", name), el("div.actions", open, !model.read_only && edits));
-  });
+  const rows = found
+    .sort((a, b) => a.name.localeCompare(b.name))
+    .map(({ name, size }) => {
+      const open = button("button.quiet", counted(size, "example"), () =>
+        change({ view: "Examples", label: name, search: "" }),
+      );
+      const edits = [
+        button("button.quiet", "Rename", () => rename(name)),
+        button("button.quiet", "Merge", () => merge(name)),
+      ];
+      return el("li.row", el("b.text", name), el("div.actions", open, !model.read_only && edits));
+    });
   return [el("p.muted", counted(found.length, "class", "classes")), el("ul.rows.card", rows)];
 }
 

@@ -2,6 +2,7 @@
 
 import { api } from "./api.js";
 import { ask, button, counted, el, fill, percent, toast } from "./dom.js";
+import { worded } from "./entries.js";
 
 /** The answer of GET /status. */
 export const model = {};
@@ -26,9 +27,9 @@ export async function edit(method, path, body, message) {
 }
 
 export async function undo() {
-  await api("POST", "undo");
+  const entry = await api("POST", "undo");
   await afterEdit();
-  toast("The last edit was taken back.");
+  toast(`Taken back: ${worded(entry)}`);
 }
 
 async function afterEdit() {
@@ -64,9 +65,13 @@ async function measureAgain() {
     el("p", "Each example that the encoder did not train on is scored without itself."),
     el("label.field", "Answer only where this percentage is right" + (value ? "" : " (optional)"), input),
   ];
-  const body = await ask("Measure the model", fields, "Measure", () => ({ target_precision: input.value / 100 || null }));
+  const body = await ask("Measure the model", fields, "Measure", () => ({
+    target_precision: input.value / 100 || null,
+  }));
   if (!body) return;
   const { target } = await api("POST", "estimate", body);
   await afterEdit();
-  toast(target ? `The new threshold answers ${percent(target.coverage)} of such texts.` : "The estimate is up to date.");
+  toast(
+    target ? `The new threshold answers ${percent(target.coverage)} of such texts.` : "The estimate is up to date.",
+  );
 }

@@ -30,7 +30,11 @@ export function pickLabels(title, { scores = {}, current = [], several = model.m
 
   function filter() {
     const typed = input.value.trim();
-    const holds = (name) => typed.toLowerCase().split(/\s+/).every((word) => name.toLowerCase().includes(word));
+    const holds = (name) =>
+      typed
+        .toLowerCase()
+        .split(/\s+/)
+        .every((word) => name.toLowerCase().includes(word));
     const exact = names.find((name) => name.toLowerCase() === typed.toLowerCase());
     const others = names.filter((name) => name !== exact && holds(name)).slice(0, MOST_SHOWN);
     options = exact ? [exact, ...others] : [...others, ...(typed ? [typed] : [])];
@@ -78,7 +82,10 @@ export function pickLabels(title, { scores = {}, current = [], several = model.m
 
   filter();
   if (several) list.setAttribute("aria-multiselectable", "true");
-  const hint = el("p.muted.keys", several ? "Enter ticks a tag, and Ctrl+Enter saves." : "Enter picks the marked class.");
+  const hint = el(
+    "p.muted.keys",
+    several ? "Enter ticks a tag, and Ctrl+Enter saves." : "Enter picks the marked class.",
+  );
   const read = () => (several ? [...chosen] : options.length ? [options[place]] : null);
   return ask(title, [input, list, summary, hint], "Save", read);
 }

@@ -4,8 +4,12 @@ import { api, download, explain } from "./api.js";
 import { button, counted, el, empty, loader, named, number, userText } from "./dom.js";
 import { evidence, markedText, proposed, verdict } from "./evidence.js";
 import { noInbox, stillReading } from "./inbox.js";
-import { edit, model, undo } from "./model.js";
+import { changes, edit, model, undo } from "./model.js";
 import { pickLabels } from "./picker.js";
+
+// The rows that were skipped since the last edit. Undo takes those back first.
+const skipped = [];
+changes.addEventListener("edited", () => skipped.splice(0));
 
 export function reviewScreen() {
   const element = el("div.stack");
@@ -16,7 +20,12 @@ export function reviewScreen() {
     const [item, ...later] = inbox.next;
     if (!item) return [progress(inbox, refresh), finished(inbox)];
     const found = await explain(item.text, item.text_pair);
-    return [progress(inbox, refresh), current(item, found, refresh), evidence(found), later.length > 0 && upNext(later)];
+    return [
+      progress(inbox, refresh),
+      current(item, found, refresh),
+      evidence(found),
+      later.length > 0 && upNext(later),
+    ];
   });
   return { element, refresh };
 }
@@ -28,7 +37,8 @@ function progress(inbox, refresh) {
     inbox.skipped && `${number(inbox.skipped)} skipped`,
     inbox.blank && `${number(inbox.blank)} blank`,
   ];
-  const save = (suffix) => () => download(`inbox/table.${suffix}`, inbox.name.replace(/(\.\w+)?$/, `-labelled.${suffix}`));
+  const save = (suffix) => () =>
+    download(`inbox/table.${suffix}`, inbox.name.replace(/(\.\w+)?$/, `-labelled.${suffix}`));
   const bringBack = () => api("DELETE", "inbox/skips").then(refresh);
   return el(
     "section.progress",
@@ -44,15 +54,22 @@ function progress(inbox, refresh) {
 }
 
 function current(item, found, refresh) {
-  const label = (labels) => labels && edit("POST", "inbox/labels", { rows: [item.row], labels }, `Saved as ${named(labels)}.`);
+  const label = (labels) =>
+    labels && edit("POST", "inbox/labels", { rows: [item.row], labels }, `Saved as ${named(labels)}.`);
   const pick = () => pickLabels("The right label", { scores: found.scores, current: found.labels });
-  const key = (kind, name, letter, work) => button(kind, [name, el("kbd", { "aria-hidden": "true" }, letter)], work, { "aria-keyshortcuts": letter });
+  const skip = () =>
+    api("POST", "inbox/skips", { rows: [item.row] })
+      .then(() => skipped.push(item.row))
+      .then(refresh);
+  const takeBack = () => (skipped.length ? api("DELETE", `inbox/skips?row=${skipped.pop()}`).then(refresh) : undo());
+  const key = (kind, name, letter, work) =>
+    button(kind, [name, el("kbd", { "aria-hidden": "true" }, letter)], work, { "aria-keyshortcuts": letter });
   const actions = el(
     "div.actions",
     key("button.primary", "Accept", "A", () => label(proposed(found))),
     key("button", "Change", "C", () => pick().then(label)),
-    key("button", "Skip", "S", () => api("POST", "inbox/skips", { rows: [item.row] }).then(refresh)),
-    key("button.quiet", "Undo", "U", undo),
+    key("button", "Skip", "S", skip),
+    key("button.quiet", "Undo", "U", takeBack),
   );
   return el(
     "section.card.stack",

@@ -15,9 +15,15 @@ export function topicsScreen() {
     const inbox = await api("GET", "inbox?limit=0");
     if (!inbox.next) return stillReading(inbox, refresh);
     const { topics } = await api("GET", "inbox/topics");
-    if (!topics.length) return empty("No new topic", el("p", "No group of texts is nearer to itself than to the examples."));
-    const about = "These texts are like each other and unlike the examples. A group may be a new class, or a new way to ask for an old one.";
-    const names = el("datalist", { id: "classes" }, model.classes.map((one) => el("option", { value: one.label })));
+    if (!topics.length)
+      return empty("No new topic", el("p", "No group of texts is nearer to itself than to the examples."));
+    const about =
+      "These texts are like each other and unlike the examples. A group may be a new class, or a new way to ask for an old one.";
+    const names = el(
+      "datalist",
+      { id: "classes" },
+      model.classes.map((one) => el("option", { value: one.label })),
+    );
     return [el("p.muted", about), names, topics.map(group)];
   });
   return { element, refresh };
@@ -25,11 +31,20 @@ export function topicsScreen() {
 
 function group(topic, index) {
   const ticked = () => topic.rows.filter((row) => !strays.has(row));
-  const name = el("input", { placeholder: "A new class, or an old one", "aria-label": "Class name", autocomplete: "off" });
+  const name = el("input", {
+    placeholder: "A new class, or an old one",
+    "aria-label": "Class name",
+    autocomplete: "off",
+  });
   name.setAttribute("list", "classes");
   const make = button("button.primary", "", () => {
     const labels = [name.value.trim()];
-    return edit("POST", "inbox/labels", { rows: ticked(), labels }, `Saved ${counted(ticked().length, "text")} as ${named(labels)}.`);
+    return edit(
+      "POST",
+      "inbox/labels",
+      { rows: ticked(), labels },
+      `Saved ${counted(ticked().length, "text")} as ${named(labels)}.`,
+    );
   });
 
   function update() {
@@ -52,7 +67,12 @@ function group(topic, index) {
   return el(
     "details.card",
     { open: index === 0 },
-    el("summary", el("b.text", topic.words.join(", ") || topic.texts[0].slice(0, 60)), " ", el("span.muted", counted(topic.size, "text"))),
+    el(
+      "summary",
+      el("b.text", topic.words.join(", ") || topic.texts[0].slice(0, 60)),
+      " ",
+      el("span.muted", counted(topic.size, "text")),
+    ),
     el("p.muted.small", "The most typical come first. Untick those that do not belong."),
     el("ul.rows.scrolling", topic.members.map(member)),
     !model.read_only && el("div.actions", name, make),

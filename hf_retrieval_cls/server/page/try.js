@@ -23,7 +23,8 @@ export function tryScreen() {
   const refresh = loader(result, "Classifying…", async () => {
     const [text, pair] = [first.value.trim().normalize(), model.pairs ? second.value.trim() : ""];
     const found = text && (await explain(text, pair));
-    if (!found || found.blank) return empty("Try a text", el("p", "You will see its label, and the examples behind it."));
+    if (!found || found.blank)
+      return empty("Try a text", el("p", "You will see its label, and the examples behind it."));
 
     async function remember(labels) {
       if (!labels) return;
@@ -37,10 +38,18 @@ export function tryScreen() {
       button("button.primary", "Correct it", () => pick().then(remember)),
       button("button", "It is right: remember it", () => remember(proposed(found))),
     );
-    return [el("section.card.stack", verdict(found), markedText(text, pair, found), !model.read_only && actions), evidence(found)];
+    return [
+      el("section.card.stack", verdict(found), markedText(text, pair, found), !model.read_only && actions),
+      evidence(found),
+    ];
   });
 
   const hint = el("span.muted.keys", "Enter classifies, and Shift+Enter starts a line.");
-  const form = el("section.card.stack", first, model.pairs && second, el("div.actions", button("button.primary", "Classify", refresh), hint));
+  const form = el(
+    "section.card.stack",
+    first,
+    model.pairs && second,
+    el("div.actions", button("button.primary", "Classify", refresh), hint),
+  );
   return { element: el("div.stack", form, result), refresh, focus: first };
 }
