@@ -5,7 +5,7 @@ from pathlib import Path
 from hf_retrieval_cls import evaluate_model, fit
 
 from .harness import column, run_benchmark, select, timed
-from .records import RESULTS, Record, read_records, spread, table
+from .records import Record, spread, table
 from .tasks import SEEDS, load_splits
 
 SHOTS = {
@@ -34,15 +34,14 @@ def measure(data_dir: Path | None, task: str, seed: int) -> Record:
 
 
 def report(records: list[Record]) -> str:
-    rows, released = [], read_records(RESULTS / "released.jsonl")
+    rows = []
     for task, shots in SHOTS.items():
         if runs := select(records, task=task):
             encoders = ", ".join(dict.fromkeys(name.partition("/")[2] for name in column(runs, "encoder")))
             accuracy, ece = (spread(column(runs, name)) for name in ("accuracy", "ece"))
             errors = spread([run["estimate"] - run["accuracy"] for run in runs], signed=True)
             (seconds,) = column(runs, "seconds", seed=SEEDS[0])
-            speed_up = "".join(f"{before / seconds:.1f}" for before in column(released, "seconds", task=task))
-            rows.append([task, shots, encoders, accuracy, errors, ece, f"{seconds:.0f}", speed_up])
+            rows.append([task, shots, encoders, accuracy, errors, ece, f"{seconds:.0f}", len(runs)])
     header = [
         "Task",
         "Shots",
@@ -51,7 +50,7 @@ def report(records: list[Record]) -> str:
         "Estimate less accuracy",
         "Calibration error",
         "Seconds",
-        "Speed-up",
+        "Seeds",
     ]
     return table(header, rows)
 

@@ -56,14 +56,18 @@ def test_the_other_pages_python(checkout, encoder, capsys):
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/walkthrough.md", "docs/fusion.md"])
-def test_the_commands(checkout, encoder, command, page):
+def test_the_commands(checkout, encoder, command, monkeypatch, page):
     script = "\n".join(blocks(page, "sh")).replace("\\\n", "")
-    script = script.replace("--quality fast", f"--encoder {SMALL}").replace("audit ", f"audit --encoder {SMALL} ")
-    lines = [shlex.split(line) for line in script.replace(SMALL, encoder).splitlines() if line.startswith("retrieval-")]
+    script = script.replace("--quality fast", f"--encoder {SMALL}")
+    script = re.sub("audit |--quality instant ", rf"\g<0>--encoder {SMALL} ", script).replace(SMALL, encoder)
+    # A random encoder reaches no high precision.
+    script = script.replace("--target-precision 0.9", "--target-precision 0.01")
+    lines = [shlex.split(line, comments=True) for line in script.splitlines() if line.startswith("retrieval-")]
+    monkeypatch.setattr("uvicorn.run", lambda app, **_: app.openapi())
     assert len(lines) > 1
     for _, *words in lines:
-        # A random encoder reaches no threshold that could be saved.
-        command(*(word for word in words if word != "--save-threshold"), *["--max-steps", 1] * (words[0] == "train"))
+        trains = words[0] == "train" and "instant" not in words
+        command(*words, *["--max-steps", 1] * trains, *["--port", 0] * (words[0] == "serve"))
 
 
 @pytest.mark.parametrize("name", GROUPS)
