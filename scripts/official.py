@@ -4,7 +4,7 @@ from pathlib import Path
 
 from hf_retrieval_cls import fit
 
-from .harness import accuracy, column, predicted_labels, run_benchmark, timed
+from .harness import accuracy, column, predicted_labels, run_benchmark, select, timed
 from .instant import UNTRAINED_KEYS, unlabelled_texts
 from .key_cache import reusing_keys
 from .records import ROOT, Record, fill_in, spread, table
@@ -42,10 +42,10 @@ def report(records: list[Record]) -> str:
         seconds = "".join(f" ({value:.0f} s)" for value in column(records, "seconds", **wanted))
         return spread(column(records, "accuracy", **wanted)) + seconds
 
-    rows = [[title, *(cell(method, *split) for split in SPLITS)] for method, title in METHODS.items()]
+    rows = [[title, *(cell(method, *split) for split in SPLITS)] for method, title in METHODS.items() if select(records, method=method)]
     rows += [[title, *map(str, figures)] for title, figures in PUBLISHED.items()]
     header = ["Accuracy", *(f"{task}, {shots} shots" for task, shots in SPLITS)]
-    fill_in(ROOT / "README.md", "headline", table(header, [*rows[:3], rows[-1]]))
+    fill_in(ROOT / "README.md", "headline", table(header, [*rows[: -len(PUBLISHED)], rows[-1]]))
     return table(header, rows)
 
 

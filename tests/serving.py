@@ -76,6 +76,7 @@ def only_requirements(exported, folder):
         wanted = Requirement(waiting.pop())
         name = canonicalize_name(wanted.name)
         if name not in allowed and (wanted.marker is None or wanted.marker.evaluate({"extra": ""})):
+            assert wanted.specifier.contains(metadata.version(name))
             allowed.add(name)
             waiting += metadata.requires(name) or []
     owners = metadata.packages_distributions()

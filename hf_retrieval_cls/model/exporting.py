@@ -5,6 +5,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 import numpy as np
+import tokenizers
 
 from ..core.checksums import file_checksum
 from ..core.classifier import Classifier
@@ -22,9 +23,9 @@ _REQUIREMENTS = """\
 # With `pip install --no-deps` of hf_retrieval_cls itself, this is a complete install.
 filelock>=3.16
 numpy>=2
-onnxruntime>=1.24
+onnxruntime>=1.24,<2
 safetensors>=0.8
-tokenizers>=0.22
+tokenizers~={tokenizers}
 wrapt>=1.17
 # For the commands, which read and write tables.
 boltons>=26
@@ -69,7 +70,9 @@ def export(model: RetrievalPreTrainedModel, folder: Path, *, int8: bool) -> Json
         scratch = Path(name)
         write_graph(parts.encoder, scratch / GRAPH, int8=int8)
         model.tokenizer.backend_tokenizer.save(str(scratch / TOKENIZER))
-        (scratch / REQUIREMENTS).write_text(_REQUIREMENTS, encoding="utf-8")
+        # The version that made the memory's tokens.
+        requirements = _REQUIREMENTS.format(tokenizers=tokenizers.__version__)
+        (scratch / REQUIREMENTS).write_text(requirements, encoding="utf-8")
         fixed = {
             GRAPH: file_checksum(scratch / GRAPH),
             TOKENIZER: file_checksum(scratch / TOKENIZER),
