@@ -7,8 +7,9 @@ import pytest
 import torch
 from transformers import AutoModel
 
+from hf_retrieval_cls import load
 from hf_retrieval_cls.core.formats import FORMAT_VERSION
-from tests.fixtures.make import COPIES, MODELS, observed
+from tests.fixtures.make import COPIES, KERNELS, MODELS, observed
 from tests.support import ROOT, TEXTS
 
 
@@ -29,3 +30,13 @@ def test_a_saved_model_gives_its_recorded_scores(tmp_path, monkeypatch, version,
         # A blank text has no label, whatever an earlier release gave it.
         expected["facts"][TEXTS.index("")][0] = None
         assert (found["facts"], found["examples"]) == (expected["facts"], expected["examples"])
+
+
+@pytest.mark.parametrize("name", KERNELS)
+@pytest.mark.parametrize("version", range(2, FORMAT_VERSION + 1))
+def test_tags_chunks_and_an_export_give_their_recorded_scores(tmp_path, version, name):
+    fixtures = ROOT / "tests" / "fixtures" / f"format-{version}"
+    expected = json.loads((fixtures / "expected.json").read_text())[name]
+    found = observed(load(shutil.copytree(fixtures / name, tmp_path / name)))
+    torch.testing.assert_close(found["scores"], expected["scores"], atol=1e-4, rtol=0)
+    assert (found["facts"], found["examples"]) == (expected["facts"], expected["examples"])
