@@ -82,7 +82,7 @@ class ServedModel:
         try:
             with self._in_step():
                 self._seen = self._signature()
-        except (UsageError, OSError) as error:
+        except Exception as error:  # whatever is wrong there, this worker must go on following
             self._seen = signature
             logger.warning("The model's folder changed and cannot be read, so the last good version serves. %s", error)
 

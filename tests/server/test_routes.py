@@ -134,6 +134,12 @@ def test_read_only_refuses_edits_and_still_follows_the_folder(exported, command)
         assert client.get("/examples/0").status_code == 404
 
 
+def test_a_damaged_folder_leaves_the_last_good_version_serving(client, exported):
+    (exported / "saved_files.json").write_text("{")
+    assert client.get("/examples").json()["total"] == 12
+    assert "damaged" in client.delete("/examples/0").json()["error"]
+
+
 def test_an_edit_that_cannot_be_saved_is_not_made(client, monkeypatch):
     def full(*_):
         raise OSError(errno.ENOSPC, "No space left on device")
