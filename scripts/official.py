@@ -42,7 +42,11 @@ def report(records: list[Record]) -> str:
         seconds = "".join(f" ({value:.0f} s)" for value in column(records, "seconds", **wanted))
         return spread(column(records, "accuracy", **wanted)) + seconds
 
-    rows = [[title, *(cell(method, *split) for split in SPLITS)] for method, title in METHODS.items() if select(records, method=method)]
+    rows = [
+        [title, *(cell(method, *split) for split in SPLITS)]
+        for method, title in METHODS.items()
+        if select(records, method=method)
+    ]
     rows += [[title, *map(str, figures)] for title, figures in PUBLISHED.items()]
     header = ["Accuracy", *(f"{task}, {shots} shots" for task, shots in SPLITS)]
     fill_in(ROOT / "README.md", "headline", table(header, [*rows[: -len(PUBLISHED)], rows[-1]]))

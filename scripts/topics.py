@@ -57,7 +57,8 @@ def measure(data_dir: Path | None, task: str, trial: int | None = None) -> Recor
 
 def report(records: list[Record]) -> str:
     def span(task: str, name: str) -> str:
-        return f"{min(column(records, name, task=task))} to {max(column(records, name, task=task))}"
+        values = column(records, name, task=task)
+        return " to ".join(map(str, sorted({min(values), max(values)})))
 
     rows = [
         [

@@ -40,7 +40,7 @@ Ids = ExampleId | Iterable[ExampleId | None]
 Labels = Label | Iterable[Label | Iterable[Label]]
 # Texts are encoded this many at a time, and searched in blocks of at most so many rows and cells, to bound memory use.
 _WINDOW = 4096
-_SEARCH_ROWS, _SEARCH_CELLS = 256, 1 << 23
+_SEARCH_ROWS, _SEARCH_CELLS = 64, 1 << 23
 _NEW_CLASSES_NAMED = 12
 _BLIND = "This model's predictions do not read the memory's labels (objective='none' or use_memory_labels=False)"
 

@@ -13,7 +13,8 @@ from .errors import UsageError
 from .interfaces import IMPOSSIBLE, Encoded, Evidence, Logits, Reading
 from .memory import Memory, normalized
 
-RETRIEVED = 64
+# A text with several tags lies between as many neighborhoods.
+RETRIEVED, RETRIEVED_FOR_TAGS = 64, 256
 # Class scores lie between about 0 and 1. As logits they take this factor, so that a temperature of 1 is a fair start.
 _SHARPNESS = 10.0
 # The score at which a tag is as likely as not, before calibration.
@@ -106,7 +107,7 @@ class Kernel:
             cosines[is_own] = -np.inf
             for text in np.flatnonzero(is_own.any(1)):
                 _leave_out(memory, space, is_own[text], queries[text], counts[text], to_classes[text])
-        size = min(RETRIEVED, len(memory))
+        size = min(RETRIEVED_FOR_TAGS if memory.multi_label else RETRIEVED, len(memory))
         rows = np.argpartition(cosines, -size, axis=1)[:, -size:]
         nearest = np.take_along_axis(cosines, rows, 1)
         # An example that may not be seen is cut off from the text and from the others, so its weight is 0.

@@ -40,7 +40,7 @@ prometheus-client>=0.21
 uvicorn>=0.58
 """
 _CHECKED_TEXTS = 500
-_MOST_DIFFERENCE = 1e-3
+_MOST_KEY_ERROR = 1e-3
 
 
 def export(model: RetrievalPreTrainedModel, folder: Path, *, int8: bool) -> JsonObject:
@@ -80,10 +80,11 @@ def export(model: RetrievalPreTrainedModel, folder: Path, *, int8: bool) -> Json
         }
         memory = replace(memory, rows=replace(memory.rows, static_keys=memory.rows.static_keys[:, :0]))
         exported = classifier_from(scratch, settings, MemoryStore(memory), fixed)
-        agreement = _agreement(model.classifier, exported)
-        if not int8 and model.dtype.itemsize >= 4 and not agreement["largest_difference"] <= _MOST_DIFFERENCE:
+        agreement, key_error = _agreement(model.classifier, exported)
+        # Not by the scores: where two examples tie for the last place among those retrieved, rounding picks one.
+        if not int8 and model.dtype.itemsize >= 4 and not key_error <= _MOST_KEY_ERROR:
             raise UsageError(
-                f"The export does not score as the model does: {agreement}. "
+                f"The export's keys differ from the model's by up to {key_error:.1%}. "
                 "Nothing was written. Train on another encoder."
             )
         exported.save_pretrained(folder)
@@ -95,8 +96,8 @@ def export(model: RetrievalPreTrainedModel, folder: Path, *, int8: bool) -> Json
     return agreement
 
 
-def _agreement(original: Classifier, exported: Classifier) -> JsonObject:
-    """A text that saw itself would get its own label from any encoder."""
+def _agreement(original: Classifier, exported: Classifier) -> tuple[JsonObject, float]:
+    """Of the answers, and the largest relative error of a key. No text sees itself, or any encoder would agree."""
     memory = original.store.memory
     examples = [example for example in memory.examples if example.text]
     sample = examples[:: 1 + len(examples) // _CHECKED_TEXTS]
@@ -104,13 +105,16 @@ def _agreement(original: Classifier, exported: Classifier) -> JsonObject:
     if not sample:
         logger.warning("This copy has no texts, so its class names stand in for them in the check.")
         texts, pairs = list(map(str, memory.labels[:_CHECKED_TEXTS])), [None for _ in memory.labels[:_CHECKED_TEXTS]]
-    first, second = (one.scores_without_own(memory, one.encoder.encode(texts, pairs)) for one in (original, exported))
+    ours, theirs = (one.encoder.encode(texts, pairs) for one in (original, exported))
+    first, second = original.scores_without_own(memory, ours), exported.scores_without_own(memory, theirs)
+    key_errors = np.linalg.norm(ours.keys - theirs.keys, axis=1) / np.linalg.norm(ours.keys, axis=1).clip(1e-9)
     if memory.multi_label:
         same = ((first >= memory.least_score) == (second >= memory.least_score)).all(1)
     else:
         same = first.argmax(1) == second.argmax(1)
-    return {
+    agreement = {
         "texts": len(texts),
         "same_answers": float(same.mean()),
         "largest_difference": float(np.abs(first - second).max()),
     }
+    return agreement, float(key_errors.max())

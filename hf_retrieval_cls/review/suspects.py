@@ -12,7 +12,7 @@ from ..core.kernel import Kernel
 from ..core.labels import Label
 from ..core.memory import Memory, normalized
 
-_BLOCK = 512
+_BLOCK = 128
 _NEIGHBORS = 3
 
 

@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 
 from hf_retrieval_cls import UsageError, fit, load, reestimate
+from hf_retrieval_cls.runtime.encoder import OnnxEncoder
+from hf_retrieval_cls.runtime.exported import ExportedClassifier
 from tests.support import TEXTS, instant, scores, tagged_rows, toy_rows, trained
 
 LONG = "the a some more " * 12 + "\n\nrain snow wind\n\n" + "it was my " * 10
@@ -55,6 +57,16 @@ def test_what_cannot_be_exported_says_what_to_change(model, encoder, tmp_path):
     (router := instant(encoder)).save_pretrained(tmp_path / "own")
     with pytest.raises(UsageError, match="holds a torch model"):
         router.export(tmp_path / "own")
+
+
+def test_an_export_is_refused_for_wrong_keys_and_not_for_a_tie_among_neighbors(encoder, tmp_path, monkeypatch):
+    model, embed, score = instant(encoder), OnnxEncoder._embed, ExportedClassifier.scores_without_own
+    monkeypatch.setattr(ExportedClassifier, "scores_without_own", lambda *given: score(*given) + 0.01)
+    assert model.export(tmp_path / "tie")["largest_difference"] == pytest.approx(0.01, abs=1e-4)
+    monkeypatch.setattr(OnnxEncoder, "_embed", lambda *given: embed(*given) * 1.01)
+    with pytest.raises(UsageError, match=r"differ from the model's by up to 1\.0%"):
+        model.export(tmp_path / "wrong")
+    assert not (tmp_path / "wrong").exists()
 
 
 def test_edits_are_saved_and_undone_and_the_graph_is_left_alone(exported, tmp_path):
