@@ -27,7 +27,7 @@ def measure(data_dir: Path | None, task: str, seed: int) -> Record:
         "torch": accuracy([one.best_label for one in original], splits.test),
         "int8": accuracy(labels, splits.test),
         "changed": float(np.mean([one.best_label != label for one, label in zip(original, labels, strict=True)])),
-        "float32_difference": float(np.abs(np.subtract(*scores)).max()),
+        "float32_difference": float(np.abs(np.subtract(scores[0], scores[1])).max()),
         "other_alone": sum(small.predict(texts[row])[0].best_label != labels[row] for row in range(300)),
         "test_rows": len(texts),
     }
