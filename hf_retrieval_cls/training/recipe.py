@@ -46,6 +46,8 @@ ENCODERS = {
 }
 # About eight minutes of training a base-size encoder on two cores.
 _MOST_CHARACTERS = 80_000
+# A prompt takes four times as long to train as a small sentence encoder.
+_MOST_PROMPT_CHARACTERS = 2 * _MOST_CHARACTERS
 # About a minute of encoding.
 _MOST_INSTANT_CHARACTERS = 250_000
 QUALITIES = ("instant", *ENCODERS)
@@ -97,6 +99,8 @@ def choose_recipe(
     if given.head in ("prompt", "cls") or given.label_words or has_field(given.template, "mask"):
         return Recipe(encoders["prompt"], f"The flags ask for a masked language model.{note}")
     may_prompt = quality != "instant" and len(classes) == len(examples.classes) and not examples.multi_label
+    if may_prompt and quality is None and args.device.type == "cpu" and _characters(examples) > _MOST_PROMPT_CHARACTERS:
+        may_prompt, note = False, f"{note} With any --quality but instant, a prompt is tried too."
     kinds, why = _candidates(examples, given, may_prompt=may_prompt)
     if len(kinds) == 1:
         return Recipe(encoders[kinds[0]], f"No other encoder was tried, since {why}.{note}")
