@@ -7,10 +7,13 @@ import socket
 import sys
 import tempfile
 from dataclasses import asdict
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..core.errors import UsageError, logger, require, shown
 from ..core.locating import saved_config
+from ..data.options import read_options
+from ..review.pool import read_pool
 from .settings import TOKEN_VARIABLE, Settings, is_loopback, token
 
 if TYPE_CHECKING:
@@ -18,6 +21,7 @@ if TYPE_CHECKING:
 
 # Workers are new processes, which get nothing from this one but its environment.
 _SETTINGS_VARIABLE = "_RETRIEVAL_CLS_SETTINGS"
+_FAILURE = "failure.txt"
 # An access log would hold what users search for.
 _OPTIONS = {"access_log": False, "server_header": False, "ws": "none", "timeout_graceful_shutdown": 60}
 
@@ -34,15 +38,17 @@ def serve(settings: Settings, host: str, port: int, workers: int) -> None:
 
         uvicorn.run(new_app(settings), host=host, port=port, **_OPTIONS)
         return
-    with tempfile.TemporaryDirectory() as shared_metrics:
-        os.environ[_SETTINGS_VARIABLE] = json.dumps(asdict(settings))
-        os.environ.setdefault("PROMETHEUS_MULTIPROC_DIR", shared_metrics)
+    if settings.inbox is not None:
+        read_pool(settings.inbox, read_options(settings.reading))  # a worker is slow to say what is wrong with it
+    with tempfile.TemporaryDirectory() as shared:
+        os.environ[_SETTINGS_VARIABLE] = json.dumps([asdict(settings), shared])
+        os.environ.setdefault("PROMETHEUS_MULTIPROC_DIR", shared)
         os.environ.setdefault("OMP_NUM_THREADS", str(max(1, (os.cpu_count() or 1) // workers)))
         # Importing torch can keep a worker from answering uvicorn's ping.
-        patience = {"timeout_worker_healthcheck": 120}
-        uvicorn.run(
-            f"{__name__}:worker_app", factory=True, host=host, port=port, workers=workers, **patience, **_OPTIONS
-        )
+        options = {"workers": workers, "timeout_worker_healthcheck": 30, **_OPTIONS}
+        uvicorn.run(f"{__name__}:worker_app", factory=True, host=host, port=port, **options)
+        if (failure := Path(shared, _FAILURE)).exists():
+            raise UsageError(failure.read_text(encoding="utf-8"))
 
 
 def worker_app() -> "FastAPI":
@@ -50,10 +56,11 @@ def worker_app() -> "FastAPI":
 
     from .app import new_app
 
+    settings, shared = json.loads(os.environ[_SETTINGS_VARIABLE])
     try:
-        return new_app(Settings(**json.loads(os.environ[_SETTINGS_VARIABLE])))
+        return new_app(Settings(**settings))
     except (UsageError, OSError) as error:
-        logger.error("error: %s", error)
+        Path(shared, _FAILURE).write_text(str(error), encoding="utf-8")
         sys.exit(STARTUP_FAILURE)  # uvicorn would restart it for ever after any other status
 
 

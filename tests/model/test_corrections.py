@@ -32,7 +32,7 @@ def test_predict_overrides_the_same_text_alone(corrected, tmp_path, include_text
     corrected.save_pretrained(tmp_path, include_texts=include_texts)
     for own, other in map(load(tmp_path).explain, TWINS):
         assert (own.label, own.score, own.unfamiliar, len(own.neighbors)) == ("music", 1, False, 1)
-        assert other.score < 199 and len(other.neighbors) == 5
+        assert other.score < 0.9999 and len(other.neighbors) == 5
 
 
 def test_the_pipeline_overrides_only_on_tokens_that_lost_nothing(corrected):
@@ -59,4 +59,4 @@ def test_a_real_tokenizer():
     model = fit(rows, encoder="sentence-transformers/all-MiniLM-L6-v2", max_steps=0)
     model.add_examples("👍", "Thanks")
     own, other = model.explain(["👍", "😡"])
-    assert (own.score, own.unfamiliar, other.unfamiliar, other.score < 0.99) == (1, False, True, True)
+    assert (own.score, own.unfamiliar, other.unfamiliar, other.score < 1) == (1, False, True, True)

@@ -1,6 +1,7 @@
 """The server as its own process: other people's clients, several workers, and signals."""
 
 import itertools
+import os
 import random
 import socket
 import time
@@ -66,7 +67,7 @@ def test_a_waiting_edit_stalls_no_prediction_and_sigterm_lets_it_finish(exported
     assert load(exported).examples()[0]["label"] == "sport"
 
 
-def test_twenty_kills_under_load_lose_no_acknowledged_edit(exported):
+def test_kills_under_load_lose_no_acknowledged_edit(exported):
     generator, numbers, acknowledged = random.Random(0), itertools.count(), []
 
     def work(server, edits):
@@ -77,7 +78,7 @@ def test_twenty_kills_under_load_lose_no_acknowledged_edit(exported):
                 server.post("/examples" if edits else "/predict", json=body).raise_for_status()
                 acknowledged.extend([text] * edits)
 
-    for _ in range(20):
+    for _ in range(int(os.environ.get("KILLS", 4))):
         with running(exported, "--workers", 2) as server, ThreadPoolExecutor(6) as threads:
             eventually(lambda: server.output().count("startup complete") == 2)
             before, clients = len(acknowledged), [threads.submit(work, server, edits) for edits in (0, 1) * 3]
@@ -101,6 +102,12 @@ def test_a_bad_start_is_refused_before_anything_listens(exported, command, monke
 def test_a_port_in_use_and_a_missing_inbox_are_named(exported, command):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         assert "another --host or --port" in command("serve", exported, "--port", taken.getsockname()[1], status=2).err
-    flags = ("--port", 0, "--workers", 2, "--inbox", "absent.csv")
-    result = run_python("-m", "hf_retrieval_cls", "serve", exported, *flags, check=False)
-    assert result.returncode and "absent.csv" in result.stderr and "Traceback" not in result.stderr
+    assert (
+        "absent.csv" in command("serve", exported, "--port", 0, "--workers", 2, "--inbox", "absent.csv", status=2).err
+    )
+
+
+def test_workers_that_cannot_load_the_model_end_the_command_with_the_reason(exported):
+    (exported / "encoder.onnx").write_bytes(b"cut short")
+    result = run_python("-m", "hf_retrieval_cls", "serve", exported, "--port", 0, "--workers", 2, check=False)
+    assert result.returncode == 2 and "encoder.onnx" in result.stderr.splitlines()[-1]

@@ -26,6 +26,14 @@ def local(encoders, monkeypatch):
     return names
 
 
+def test_much_text_on_a_cpu_gets_no_prompt_unless_a_quality_is_named(local, monkeypatch, caplog):
+    monkeypatch.setattr(recipe, "_MOST_PROMPT_CHARACTERS", 10)
+    for quality in (None, "best"):
+        caplog.clear()
+        fit(toy_rows(), quality=quality, max_steps=1, use_cpu=True, disable_tqdm=True)
+        assert (local["prompt"] in caplog.text) == (quality == "best")
+
+
 @pytest.mark.parametrize(
     ("rows", "flags", "kinds"),
     [
