@@ -68,6 +68,7 @@ def report(records: list[Record]) -> str:
     rows = [
         [
             run["precision"],
+            run["threads"],
             one["clients"],
             f"{one['texts_per_second']:.0f}",
             f"{one['texts_per_second'] / run['batched']:.0%}",
@@ -76,7 +77,7 @@ def report(records: list[Record]) -> str:
         for run in records
         for one in run["loads"]
     ]
-    return table(["Export", "Clients", "Texts/s", "Of the runtime's batches", "p50, ms", "p99, ms"], rows)
+    return table(["Export", "Threads", "Clients", "Texts/s", "Of the runtime's batches", "p50, ms", "p99, ms"], rows)
 
 
 if __name__ == "__main__":

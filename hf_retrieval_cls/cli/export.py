@@ -12,7 +12,7 @@ def register(commands: Commands) -> None:
     parser = add_command(commands, "export", "write a folder that runs without torch", run)
     parser.add_argument("model", metavar="MODEL")
     parser.add_argument(*spellings("output_dir"), required=True, metavar="DIR")
-    parser.add_argument("--int8", action="store_true", help="a quarter of the size, and faster")
+    parser.add_argument("--int8", action="store_true", help="a quarter of the size, and faster on single texts")
 
 
 def run(args: argparse.Namespace) -> None:

@@ -402,7 +402,7 @@ class EncoderForRetrievalAugmentedClassification(RetrievalPreTrainedModel):
 
         Args:
             output_dir: The folder. Its history starts anew.
-            int8: Store the encoder in a quarter of the size, and run it faster. Scores then differ a little.
+            int8: Store the encoder in a quarter of the size. Scores then differ a little.
 
         Returns:
             The check against this model: how many `texts`, the share of `same_answers`, and the `largest_difference`.
