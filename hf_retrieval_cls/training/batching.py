@@ -5,18 +5,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from ..core.layout import padded
-from ..core.memory import Memory
+from ..core.memory import Chunks, Memory
 from ..data.examples import Examples
 from ..data.rows import Row
 from ..data.targets import targets_of
 from ..model.network import Parts
 
-_EXCERPT_CHARACTERS = 500
+_EXCERPT_CHARACTERS = 250
 
 
 @dataclass(frozen=True)
@@ -60,13 +59,21 @@ def balance(rows: Tokenized) -> None:
 
 
 def excerpts(memory: Memory, examples: Examples, rows: list[int]) -> Examples:
-    """A long text trains on the chunks that count most in it, so that a step costs no more than on a cut text."""
-    shortened = []
-    for example, row in zip(examples.rows, rows, strict=True):
-        if chunks := memory.rows.chunks[row]:
-            order = np.argsort(-np.array(chunks.weights), kind="stable")
-            lengths = np.cumsum([chunks.spans[chunk][1] - chunks.spans[chunk][0] for chunk in order])
-            chosen = sorted(order[: max(1, (lengths <= _EXCERPT_CHARACTERS).sum())])
-            example = replace(example, text="\n".join(example.text[slice(*chunks.spans[chunk])] for chunk in chosen))
-        shortened.append(example)
+    """A long text trains on a part of it, so that a step costs no more than on a cut text."""
+    shortened = [
+        replace(example, text=excerpt(example.text, chunks)) if (chunks := memory.rows.chunks[row]) else example
+        for example, row in zip(examples.rows, rows, strict=True)
+    ]
     return replace(examples, rows=shortened)
+
+
+def excerpt(text: str, chunks: Chunks) -> str:
+    """Its opening, where most writers name their subject, and a later chunk if that outweighs all the others together.
+
+    Where no chunk stands out so, an untrained encoder's favourite is often a form's stock phrase.
+    """
+    opening = text[:_EXCERPT_CHARACTERS]
+    for weight, (start, end) in zip(chunks.weights, chunks.spans, strict=True):
+        if weight > 0.5 and end > len(opening):
+            return f"{opening}\n{text[max(start, len(opening)) : end][:_EXCERPT_CHARACTERS]}"
+    return opening

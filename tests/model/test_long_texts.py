@@ -3,12 +3,15 @@
 import random
 from itertools import pairwise
 
+import numpy as np
 import pytest
 import torch
 from transformers import pipeline
 
 from hf_retrieval_cls import audit, fit, load
 from hf_retrieval_cls.core.chunks import MOST_CHUNKS, chunk_spans
+from hf_retrieval_cls.core.memory import Chunks
+from hf_retrieval_cls.training.batching import excerpt
 from tests.support import FAMILIES, FILLERS, TEXTS, TOPICS, new_model, scores, toy_rows
 
 GREETING = " ".join(FILLERS * 3)
@@ -36,6 +39,21 @@ def test_every_word_is_in_one_chunk_that_fits(seed):
     assert len(spans) <= MOST_CHUNKS and all(0 < end - start <= 100 for start, end in spans)
     assert sum(sum(tokens[start:end]) for start, end in spans) == sum(tokens)
     assert all(before[1] <= after[0] for before, after in pairwise(spans))
+
+
+@pytest.mark.parametrize(
+    ("weights", "expected"),
+    [
+        ((0.3, 0.3, 0.4), "a" * 200 + "b" * 50),
+        ((0.8, 0.1, 0.1), "a" * 200 + "b" * 50),
+        ((0.1, 0.8, 0.1), "a" * 200 + "b" * 50 + "\n" + "b" * 50),
+        ((0.1, 0.1, 0.8), "a" * 200 + "b" * 50 + "\n" + "c" * 250),
+    ],
+    ids=["level", "first", "overlapping", "late"],
+)
+def test_training_reads_the_opening_and_a_chunk_that_stands_out(weights, expected):
+    chunks = Chunks(((0, 200), (200, 300), (300, 700)), weights, np.zeros((3, 2)))
+    assert excerpt("a" * 200 + "b" * 100 + "c" * 400, chunks) == expected
 
 
 @pytest.mark.parametrize("family", FAMILIES)
