@@ -1,6 +1,7 @@
 """Choosing the encoder and the head from the data, by leave-one-out accuracy before any training."""
 
 import copy
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from itertools import combinations_with_replacement, count
@@ -116,7 +117,7 @@ def choose_recipe(
                 raise
             logger.warning("Passing over a candidate: %s", error)
     winner = max(trials, key=lambda trial: trial.accuracy + trial.handicap)
-    reason = f"Accuracy before training, and the points allowed for what training adds: {', '.join(map(str, trials))}."
+    reason = f"Accuracy before training, and the points allowed for training and luck: {', '.join(map(str, trials))}."
     if "multilingual" in kinds:
         reason += f" {why}."
     recipe = replace(winner.recipe, reason=reason + note, chosen_on=sample)
@@ -197,11 +198,13 @@ def _trials(
     memory = add(model.parts.store.memory, encoded, sample.labels, [None] * len(sample), correction=False)
     keys, labels = torch.from_numpy(memory.rows.keys), torch.from_numpy(memory.targets)
     recipe = Recipe(encoder, "", flags, kind, model=model, encoded=encoded)
-    handicap = {"pair": _ALLOWANCE, "prompt": -_NEEDED_LEAD}.get(kind, 0.0)
+    # So that luck does not overturn what is expected: the standard error of a gap between two accuracies near a half.
+    luck = math.sqrt(0.5 / len(sample))
+    handicap = {"pair": _ALLOWANCE + luck, "prompt": -_NEEDED_LEAD - luck}.get(kind, 0.0)
     trials = [_Trial(recipe, leave_one_out(model, keys, labels), handicap)]
     if kind == "prompt" and args.use_label_names and (named := words_of_names(model, keys, labels, pairs)):
         is_built_in = pairs or bool(moods_of(classes))
-        trials.append(_Trial(recipe, named[1], _ALLOWANCE if is_built_in else 0.0, named[0]))
+        trials.append(_Trial(recipe, named[1], _ALLOWANCE + luck if is_built_in else 0.0, named[0]))
     return trials
 
 

@@ -56,8 +56,9 @@ def test_only_candidates_that_can_win_are_tried(rows, flags, kinds):
     assert recipe._candidates(load_examples(rows), ModelOptions(**flags), may_prompt=True)[0] == kinds
 
 
+# On the 7 rows that are not held out, luck is worth √(0.5 / 7) = 26.7 points, so the prompt's 75% counts as 33.3%.
 @pytest.mark.parametrize(
-    ("sentence", "with_names", "winner"), [(0.55, 0.3, "prompt"), (0.65, 0.6, "sentence"), (0.65, 0.7, "prompt")]
+    ("sentence", "with_names", "winner"), [(0.33, 0.3, "prompt"), (0.34, 0.3, "sentence"), (0.65, 0.7, "prompt")]
 )
 def test_the_choice_is_printed_and_recorded(local, monkeypatch, caplog, tmp_path, sentence, with_names, winner):
     remaining, words = iter([sentence, 0.75]), {label: label for label in LABELS}
@@ -72,7 +73,7 @@ def test_the_choice_is_printed_and_recorded(local, monkeypatch, caplog, tmp_path
 
 @pytest.mark.parametrize(
     ("accuracies", "winner", "pooling"),
-    [((0.7, 0.65, 0.6), "pair", "first"), ((0.7, 0.6, 0.9), "prompt", "mask"), ((0.8, 0.65, 0.6), "sentence", "mean")],
+    [((0.7, 0.34, 0.6), "pair", "first"), ((0.4, 0, 0.9), "prompt", "mask"), ((0.7, 0.33, 0.6), "sentence", "mean")],
 )
 def test_the_choice_for_pairs(local, monkeypatch, accuracies, winner, pooling):
     remaining = iter(accuracies)
