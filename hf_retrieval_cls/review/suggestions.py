@@ -58,13 +58,13 @@ def suggestions(classifier: Classifier, pool: Pool, ranked: np.ndarray, count: i
         return []
     memory = classifier.store.memory
     units, chosen = pool.units(memory, ranked)[0], list[int]()
-    is_free = np.ones(len(ranked), bool)
+    is_free, fingerprints = np.ones(len(ranked), bool), pool.encoded.fingerprints[ranked]
     while len(chosen) < count and is_free.any():
         place = int(is_free.argmax())
-        chosen.append(int(ranked[place]))
-        is_free &= (units @ units[place] < _NEAR_COPY) & (
-            pool.encoded.fingerprints[ranked] != pool.encoded.fingerprints[chosen[-1]]
-        )
+        is_copy = fingerprints == fingerprints[place]
+        # The first of its copies, since their own order is one of rounding, which differs between processors.
+        chosen.append(int(ranked[is_copy].min()))
+        is_free &= (units @ units[place] < _NEAR_COPY) & ~is_copy
     predictions = classifier.over(memory).answer(pool.encoded.take(np.array(chosen, int)))
     return [
         pool.described(row) | {"best_label": found.best_label, "score": found.score, "reason": _reason(memory, found)}

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from hf_retrieval_cls import UsageError, discover, load, suggest
+from hf_retrieval_cls.review import suggestions
 from hf_retrieval_cls.review.suspects import suspects_of
 from tests.support import FILLERS, NEW_TOPIC, toy_rows, write_lines
 
@@ -21,6 +22,11 @@ def test_the_least_decided_come_first_without_copies_examples_or_blanks(exported
     margins = [one.score - one.scores[one.runner_up] for one in model.predict([item["text"] for item in found])]
     assert len(found) > 10 and np.diff(margins).min() > -1e-5
     assert found[0]["best_label"] in found[0]["reason"] and suggest(model, texts, 3) == found[:3]
+
+
+def test_the_first_copy_is_picked_however_rounding_orders_them(exported, monkeypatch):
+    monkeypatch.setattr(suggestions, "by_doubt", lambda classifier, pool, rows: rows[::-1])
+    assert [item["row"] for item in suggest(load(exported), [NEW[0]] * 3)] == [0]
 
 
 def test_near_copies_are_picked_once(exported):
