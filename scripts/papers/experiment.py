@@ -45,7 +45,7 @@ def perform(run: Run, data_dir: Path | None, cache_dir: Path, corpus: Path | Non
     flags = {name: settings.pop(name) for name in field_names(ModelOptions) if name in settings}
     train, validation, test = splits.train, splits.validation, splits.test
     if flags["head"] == "prompt":
-        flags |= {"template": task.template, "label_words": task.words}
+        flags = {"template": task.template, "label_words": task.words} | flags
         train, validation, test = (for_prompt(run.task, rows) for rows in (train, validation, test))
     fusion = flags.get("fusion", "none")
     if fusion != "none":
@@ -121,6 +121,7 @@ def _scores(run: Run, trainer: Any, model: Any, test: Rows) -> Record:
         "tau_prime": output.metrics["test_kendall_tau_prime"] if retrieves else None,
         "gradient_share": shares[-1] if retrieves else None,
         "steps": trainer.state.global_step,
+        "losses": [round(line["likelihood_loss"], 4) for line in trainer.state.log_history if "likelihood_loss" in line],
         **({"architecture": model.config.fusion_architecture} if model.config.fusion == "search" else {}),
     }
 

@@ -36,6 +36,12 @@ FUSION_METHODS: dict[str, dict[str, Any]] = {
     "Ordered mask, random neighbors": {"fusion": "ordered-mask", "control": "random-neighbors"},
     "Concat": {"fusion": "concat"},
 }
+# Table 6 of Yu et al. Its label words for trec and snli name none of their classes, so those stay LM-BFF's.
+YU_PROMPTS: dict[str, dict[str, Any]] = {
+    "sst2": {"template": "{text}, it was{mask}.", "label_words": {"negative": "terrible", "positive": "good"}},
+    "trec": {"template": "{text}, it was{mask}."},
+    "snli": {"template": "{text},{mask}, {text_pair}"},
+}
 _SEARCH_SUBSETS: dict[str, dict[str, Any]] = {
     "Search, reranker only": {"fusion": "search", "fusion_candidates": ["none", "reranker"]},
     "Search, mask only": {"fusion": "search", "fusion_candidates": ["none", "ordered-mask"]},
@@ -91,6 +97,29 @@ def cpu_runs() -> Iterator[Run]:
         yield run("fusion", task, method, DISTILLED, seed)
 
 
+def large_runs() -> Iterator[Run]:
+    """The papers' own encoder for ten epochs, under one setting from the grid of Yu et al., fixed beforehand."""
+
+    def run(experiment: str, task: str, method: str, seed: int, flags: dict[str, Any]) -> Run:
+        steps_per_epoch = 16 * len(TASKS[task].words) // 8
+        schedule = {
+            "head": "prompt",
+            "learning_rate": 2e-5,
+            "per_device_train_batch_size": 8,
+            "max_steps": 10 * steps_per_epoch,
+            "logging_steps": steps_per_epoch,
+            "freeze_layers": 0,
+        }
+        return Run(experiment, task, method, LARGE, seed, 16, schedule | flags, test_sample=500)
+
+    for seed in SEEDS[:3]:
+        for task, method in product(YU_PROMPTS, ("Vanilla", "EM-L", "R-L hinge")):
+            interval = {"term_interval": 10} if method == "R-L hinge" else {}
+            yield run("large", task, method, seed, RETRIEVAL_METHODS[method] | YU_PROMPTS[task] | interval)
+        for method in ("Plain", "Search", "Plain, train + validation"):
+            yield run("large-fusion", "trec", method, seed, {"objective": "none", **FUSION_METHODS[method]})
+
+
 def paper_runs() -> Iterator[Run]:
     for task, head, seed, method in product(YU_TASKS, ("prompt", "cls"), SEEDS, RETRIEVAL_METHODS):
         yield from _grid("table1", task, method, seed, 16, head)
@@ -133,4 +162,4 @@ def _grid(experiment: str, task: str, method: str, seed: int, shots: int | None,
         yield Run(experiment, task, method, LARGE, seed, shots, fixed | dict(zip(axes, values, strict=True)))
 
 
-BUDGETS = {"cpu": cpu_runs, "paper": paper_runs}
+BUDGETS = {"cpu": cpu_runs, "large": large_runs, "paper": paper_runs}
