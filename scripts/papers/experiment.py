@@ -121,7 +121,9 @@ def _scores(run: Run, trainer: Any, model: Any, test: Rows) -> Record:
         "tau_prime": output.metrics["test_kendall_tau_prime"] if retrieves else None,
         "gradient_share": shares[-1] if retrieves else None,
         "steps": trainer.state.global_step,
-        "losses": [round(line["likelihood_loss"], 4) for line in trainer.state.log_history if "likelihood_loss" in line],
+        "losses": [
+            round(line["likelihood_loss"], 4) for line in trainer.state.log_history if "likelihood_loss" in line
+        ],
         **({"architecture": model.config.fusion_architecture} if model.config.fusion == "search" else {}),
     }
 

@@ -6,13 +6,22 @@ import inspect
 import io
 import json
 import re
+import shutil
 import sys
+import tempfile
 from pathlib import Path
 
 import hf_retrieval_cls
 from hf_retrieval_cls.cli.main import main
+from hf_retrieval_cls.server.app import new_app
+from hf_retrieval_cls.server.settings import Settings
 
 HERE = Path(__file__).parent
+EXPORT = HERE.parent / "fixtures" / "format-2" / "exported"
+EXPORT_METHODS = (
+    "predict explain encode labels threshold threshold_is_stale estimate examples add_examples relabel remove_examples "
+    "rename_class merge_classes drop_class describe_classes set_threshold history undo save_pretrained"
+)
 PRIVATE = ("parts", "key_widths", "has_common_direction", "layout", "classifier")
 
 
@@ -61,9 +70,51 @@ def _command(*words):
     return facts
 
 
+def _shapes(name, schema, schemas):
+    """Each type, limit and default that a schema allows, with those of its fields."""
+    if "$ref" in schema:
+        return _shapes(name, schemas[schema["$ref"].rpartition("/")[2]], schemas)
+    facts = [fact for option in schema.get("anyOf", []) for fact in _shapes(name, option, schemas)]
+    facts += [
+        f"{name} {rule}={schema[rule]!r}" for rule in ("type", "default", "maxItems", "maximum") if rule in schema
+    ]
+    facts += [f"{name} may be {value!r}" for value in schema.get("enum", [])]
+    if "items" in schema:
+        facts += _shapes(f"{name}[]", schema["items"], schemas)
+    if "properties" in schema:
+        facts.append(f"{name} requires {sorted(schema.get('required', []))}")
+        for field, own in schema["properties"].items():
+            facts += _shapes(f"{name}.{field}", own, schemas)
+    return facts
+
+
+def _routes(folder):
+    api = new_app(Settings(str(folder))).openapi()
+    schemas = api["components"]["schemas"]
+    facts = []
+    for path, methods in api["paths"].items():
+        for method, route in methods.items():
+            name = f"{method.upper()} {path}"
+            facts += [f"{name} answers {status}" for status in route["responses"]]
+            for parameter in route.get("parameters", []):
+                facts += _shapes(f"{name} ?{parameter['name']}", parameter["schema"], schemas)
+            if "requestBody" in route:
+                facts += _shapes(f"{name} body", route["requestBody"]["content"]["application/json"]["schema"], schemas)
+    return facts
+
+
+def _export():
+    """The methods of a loaded export, and the routes of a server on it."""
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = shutil.copytree(EXPORT, Path(scratch, "export"))
+        members = _members("An export", type(hf_retrieval_cls.load(folder)))
+        documented = [fact for fact in members if re.match(r"An export\.(\w+)", fact)[1] in EXPORT_METHODS.split()]
+        return [fact for fact in documented if "(" in fact or "=" not in fact] + _routes(folder)
+
+
 def surface():
-    """One line per name, argument, default, field, command and flag."""
-    facts = _command()
+    """One line per name, argument, default, field, command, flag, route and field of a body."""
+    facts = _command() + _export()
     for name in hf_retrieval_cls.__all__:
         thing = getattr(hf_retrieval_cls, name)
         facts += [name, *(_members(name, thing) if inspect.isclass(thing) else _parameters(name, thing))]

@@ -9,7 +9,7 @@ from transformers import AutoModel
 
 from hf_retrieval_cls import load
 from hf_retrieval_cls.core.formats import FORMAT_VERSION
-from tests.fixtures.make import COPIES, KERNELS, MODELS, observed
+from tests.fixtures.make import COPIES, EDITED, KERNELS, MODELS, observed, undone
 from tests.support import ROOT, TEXTS
 
 
@@ -32,7 +32,7 @@ def test_a_saved_model_gives_its_recorded_scores(tmp_path, monkeypatch, version,
         assert (found["facts"], found["examples"]) == (expected["facts"], expected["examples"])
 
 
-@pytest.mark.parametrize("name", KERNELS)
+@pytest.mark.parametrize("name", [*KERNELS, *EDITED])
 @pytest.mark.parametrize("version", range(2, FORMAT_VERSION + 1))
 def test_tags_chunks_and_an_export_give_their_recorded_scores(tmp_path, version, name):
     fixtures = ROOT / "tests" / "fixtures" / f"format-{version}"
@@ -40,3 +40,20 @@ def test_tags_chunks_and_an_export_give_their_recorded_scores(tmp_path, version,
     found = observed(load(shutil.copytree(fixtures / name, tmp_path / name)))
     torch.testing.assert_close(found["scores"], expected["scores"], atol=1e-4, rtol=0)
     assert (found["facts"], found["examples"]) == (expected["facts"], expected["examples"])
+
+
+@pytest.mark.parametrize("name", [*MODELS, *EDITED])
+@pytest.mark.parametrize("version", range(2, FORMAT_VERSION + 1))
+def test_a_saved_history_undoes_to_its_recorded_scores(tmp_path, monkeypatch, version, name):
+    folder = shutil.copytree(ROOT / "tests" / "fixtures" / f"format-{version}", tmp_path / "copy")
+    monkeypatch.chdir(folder)
+    expected = json.loads((folder / "expected.json").read_text())[name]["undone"]
+    opened = load(name)
+    opened.save_pretrained(name)
+    for model in (opened, load(name)):
+        for found, wanted in zip(undone(model), expected, strict=True):
+            torch.testing.assert_close(found["scores"], wanted["scores"], atol=1e-4, rtol=0)
+            assert found["entry"].items() >= wanted["entry"].items()
+            for field in ("labels", "threshold", "facts", "examples"):
+                assert found[field] == wanted[field]
+    assert len(expected) >= 5
