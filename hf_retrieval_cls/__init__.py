@@ -10,36 +10,36 @@ from typing import TYPE_CHECKING
 from wrapt import register_post_import_hook
 
 if TYPE_CHECKING:
-    from .core.errors import UsageError as UsageError
-    from .core.prediction import Neighbor as Neighbor
-    from .core.prediction import Prediction as Prediction
     from .data.examples import read_examples as read_examples
     from .estimator import RetrievalClassifier as RetrievalClassifier
     from .evaluation.audit import audit as audit
     from .evaluation.estimate import reestimate as reestimate
     from .evaluation.evaluation import evaluate_model as evaluate_model
     from .evaluation.offline_metrics import load_metric as load_metric
+    from .fitting.fit import fit as fit
+    from .fitting.indexing import build_corpus as build_corpus
+    from .inference.prediction import Neighbor as Neighbor
+    from .inference.prediction import Prediction as Prediction
     from .loading import load as load
     from .model.configuration import RetrievalAugmentedConfig as RetrievalAugmentedConfig
     from .model.configuration import RobertaRetrievalAugmentedConfig as RobertaRetrievalAugmentedConfig
     from .model.lora import lora_config as lora_config
     from .model.modeling import EncoderForRetrievalAugmentedClassification as EncoderForRetrievalAugmentedClassification
     from .model.modeling import RobertaForRetrievalAugmentedClassification as RobertaForRetrievalAugmentedClassification
+    from .preparation.arguments import RetrievalTrainingArguments as RetrievalTrainingArguments
     from .review.suggestions import suggest as suggest
     from .review.topics import discover as discover
-    from .training.arguments import RetrievalTrainingArguments as RetrievalTrainingArguments
-    from .training.fit import fit as fit
-    from .training.indexing import build_corpus as build_corpus
+    from .support.errors import UsageError as UsageError
     from .training.trainer import RetrievalTrainer as RetrievalTrainer
 
 # In the order of the API reference.
 _MODULES = {
-    "fit": "training.fit",
+    "fit": "fitting.fit",
     "load": "loading",
     "EncoderForRetrievalAugmentedClassification": "model.modeling",
     "RobertaForRetrievalAugmentedClassification": "model.modeling",
-    "Prediction": "core.prediction",
-    "Neighbor": "core.prediction",
+    "Prediction": "inference.prediction",
+    "Neighbor": "inference.prediction",
     "RetrievalClassifier": "estimator",
     "read_examples": "data.examples",
     "evaluate_model": "evaluation.evaluation",
@@ -49,12 +49,12 @@ _MODULES = {
     "discover": "review.topics",
     "load_metric": "evaluation.offline_metrics",
     "RetrievalTrainer": "training.trainer",
-    "RetrievalTrainingArguments": "training.arguments",
+    "RetrievalTrainingArguments": "preparation.arguments",
     "RetrievalAugmentedConfig": "model.configuration",
     "RobertaRetrievalAugmentedConfig": "model.configuration",
     "lora_config": "model.lora",
-    "build_corpus": "training.indexing",
-    "UsageError": "core.errors",
+    "build_corpus": "fitting.indexing",
+    "UsageError": "support.errors",
 }
 __all__ = list(_MODULES)
 
@@ -71,7 +71,7 @@ def __dir__() -> list[str]:
 
 def _register_auto_classes(transformers: ModuleType) -> None:
     if transformers.is_torch_available():
-        import_module(".model.auto", __name__).register_auto_classes()
+        import_module(".model.modeling", __name__).register_auto_classes()
 
 
 # Registering loads torch, which takes seconds, so it waits until a program imports transformers.

@@ -12,12 +12,12 @@ from sklearn.utils import Tags, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets, type_of_target
 from sklearn.utils.validation import check_consistent_length, check_is_fitted
 
-from .core.errors import UsageError, shown
-from .core.formats import JsonObject
-from .core.inputs import text_lists
-from .core.labels import ClassIndex, Label, clean_label, label_key
-from .core.prediction import Prediction
-from .training.fit import fit
+from .fitting.fit import fit
+from .inference.prediction import Prediction
+from .memory.inputs import text_lists
+from .memory.labels import ClassIndex, Label, clean_label, label_key
+from .support.errors import UsageError, quote_value
+from .support.formats import JsonObject
 
 
 class RetrievalClassifier(ClassifierMixin, BaseEstimator):
@@ -74,7 +74,8 @@ class RetrievalClassifier(ClassifierMixin, BaseEstimator):
         is_matrix = type_of_target(y) == "multilabel-indicator"
         if is_matrix:
             matrix = y.toarray() if issparse(y) else np.asarray(y)  # type: ignore[union-attr]
-            classes, numbers = np.arange(matrix.shape[1]), [np.flatnonzero(line).tolist() for line in matrix]
+            classes = np.arange(matrix.shape[1])
+            numbers = [np.flatnonzero(line).tolist() for line in matrix]
         else:
             classes, inverse = np.unique(column_or_1d(y, warn=True), return_inverse=True)
             numbers = inverse[:, None].tolist()
@@ -136,14 +137,18 @@ class RetrievalClassifier(ClassifierMixin, BaseEstimator):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.string, tags.input_tags.one_d_array, tags.input_tags.two_d_array = True, True, False
+        tags.input_tags.string = True
+        tags.input_tags.one_d_array = True
+        tags.input_tags.two_d_array = False
         tags.classifier_tags.multi_label = True
         return tags
 
     def _descriptions(self, classes: np.ndarray, names: list[Label]) -> dict[Label, str | Sequence[str]] | None:
         name_of = dict(zip(classes.tolist(), names, strict=True))
         if unknown := [label for label in self.label_descriptions or {} if label not in name_of]:
-            raise UsageError(f"label_descriptions has the class {shown(unknown[0])}, and y does not. Add it to y.")
+            raise UsageError(
+                f"label_descriptions has the class {quote_value(unknown[0])}, and y does not. Add it to y."
+            )
         return {name_of[label]: texts for label, texts in (self.label_descriptions or {}).items()} or None
 
     def _predictions(self, X: ArrayLike) -> list[Prediction]:

@@ -4,8 +4,8 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from .core.errors import UsageError, listed
-from .core.locating import HUB_OPTIONS, saved_config
+from .storage.reader import HUB_OPTIONS, saved_config
+from .support.errors import UsageError, quote_values
 
 if TYPE_CHECKING:
     from .model.modeling import EncoderForRetrievalAugmentedClassification
@@ -37,7 +37,9 @@ def load(
     from .runtime.exported import load_exported
 
     if unknown := sorted(options.keys() - {*HUB_OPTIONS}):
-        raise UsageError(f"An exported model takes no {listed(unknown)}. Its options are {listed(HUB_OPTIONS)}.")
+        raise UsageError(
+            f"An exported model takes no {quote_values(unknown)}. Its options are {quote_values(HUB_OPTIONS)}."
+        )
     if Path(name).is_dir():
         return load_exported(Path(name))
     from huggingface_hub import snapshot_download

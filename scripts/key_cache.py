@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from unittest.mock import patch
 
-from hf_retrieval_cls.core.interfaces import Encoded
+from hf_retrieval_cls.inference.readout import Encoded
 from hf_retrieval_cls.model.encoder import TorchEncoder
 
 KeyCache = dict[tuple[str | None, str, str | None], Encoded]

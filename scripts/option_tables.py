@@ -2,10 +2,10 @@
 
 from dataclasses import fields
 
-from hf_retrieval_cls.core.model_options import ModelOptions
-from hf_retrieval_cls.core.options import RULES
-from hf_retrieval_cls.data.options import ReadOptions
-from hf_retrieval_cls.training.options import ScheduleOptions
+from hf_retrieval_cls.data.table import ReadOptions
+from hf_retrieval_cls.inference.options import ModelOptions
+from hf_retrieval_cls.preparation.options import ScheduleOptions
+from hf_retrieval_cls.support.options import RULES
 
 from .records import ROOT, fill_in, table
 

@@ -5,7 +5,7 @@ import torch
 from transformers import AutoModel, pipeline
 
 from hf_retrieval_cls import build_corpus, evaluate_model, fit
-from hf_retrieval_cls.training import recipe
+from hf_retrieval_cls.fitting import recipe
 from tests.support import FAMILIES, ROOT, TEXTS, assert_same_state, run_python, scores, toy_rows, write_lines
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU and TEST_CUDA=1")

@@ -47,16 +47,14 @@ def test_under_3_percent_of_parameters_are_any():
 
 def test_the_core_predicts_edits_and_saves_without_torch(tmp_path):
     code = """
-import sys, pathlib, pkgutil, importlib
+import sys, pathlib
 sys.modules["torch"] = sys.modules["transformers"] = None
-import hf_retrieval_cls.core as core
+from hf_retrieval_cls.storage.memory_files import write_memory
 from hf_retrieval_cls import Prediction, UsageError
-for module in pkgutil.iter_modules(core.__path__, "hf_retrieval_cls.core."):
-    importlib.import_module(module.name)
-from tests.core.support import new_classifier
+from tests.memory.support import new_classifier
 classifier = new_classifier()
 classifier.add_examples("piano", "music")
-core.memory_files.write_memory(pathlib.Path(sys.argv[1]), classifier.store.memory)
+write_memory(pathlib.Path(sys.argv[1]), classifier.store.memory)
 print(classifier.predict("piano")[0].label)
 """
     assert run_python("-c", code, tmp_path).stdout == "music\n" and len(os.listdir(tmp_path)) == 3

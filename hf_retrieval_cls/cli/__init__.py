@@ -1,1 +1,1 @@
-"""Private. One module per command; the only code that prints."""
+"""The `retrieval-cls` commands, which are the only code that prints. Read `main.py` first."""

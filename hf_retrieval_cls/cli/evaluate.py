@@ -4,18 +4,20 @@ import argparse
 from contextlib import nullcontext
 from typing import Any
 
-from ..core.errors import UsageError, logger
-from ..core.formats import json_text
-from ..data.examples import examples_for
-from ..data.options import ReadOptions
-from .flags import Commands, add_command, add_reading, given
-from .models import editing, has_tags, load_model
+from ..data.examples import examples_for, load_examples
+from ..data.table import ReadOptions
+from ..data.writing import printable
+from ..inference.options import DEFAULT_ENCODER
+from ..support.errors import UsageError, logger
+from ..support.formats import json_text
+from .flags import Commands, add_command, add_reading, given_options
+from .models import editing, has_tags, load_model, start_transformers
 
 _FIGURES = ("accuracy", "micro_f1", "macro_f1", "matthews_correlation", "ece")
 
 
-def register(commands: Commands) -> None:
-    parser = add_command(commands, "evaluate", "measure a model on labelled rows", run)
+def register_evaluate(commands: Commands) -> None:
+    parser = add_command(commands, "evaluate", "measure a model on labelled rows", _evaluate)
     parser.add_argument("model", metavar="MODEL")
     parser.add_argument("data", metavar="DATA")
     parser.add_argument("--json", action="store_true", help="print every figure as JSON, in fractions")
@@ -26,23 +28,23 @@ def register(commands: Commands) -> None:
     add_reading(parser)
 
 
-def run(args: argparse.Namespace) -> None:
+def _evaluate(args: argparse.Namespace) -> None:
     if args.save_threshold and args.target_precision is None:
         raise UsageError("--save-threshold has no threshold to save. Add --target-precision, as in 0.95.")
     if args.report:
-        from ..core.folder import check_writable_file
+        from ..storage.writer import check_writable_file
 
         check_writable_file(args.report, args.data)
-    examples = examples_for(has_tags(args.model), args.data, ReadOptions(**given(args)), split="test")
+    examples = examples_for(has_tags(args.model), args.data, ReadOptions(**given_options(args)), split="test")
 
-    from ..core.launch import is_launched, is_main_process
     from ..evaluation.estimate import save_threshold
     from ..evaluation.evaluation import evaluate_model, record_results
-    from ..evaluation.trust import check_target
+    from ..evaluation.thresholds import check_target
+    from ..support.progress import is_launched, is_main_process
 
     check_target(args.target_precision)
     if is_launched():
-        from ..training.processes import join_processes
+        from ..preparation.processes import join_processes
 
         join_processes()
     if not is_main_process():
@@ -63,7 +65,7 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _summary(result: dict[str, Any]) -> str:
-    from ..evaluation.trust import describe_target
+    from ..evaluation.thresholds import describe_target
 
     lines = [f"{name:<22}{result[name]:.4f}" for name in _FIGURES if name in result]
     lines.append(f"{'rows':<22}{result['rows']}")
@@ -79,3 +81,53 @@ def _summary(result: dict[str, Any]) -> str:
     if target := result.get("target"):
         lines.append(describe_target(target))
     return "\n".join(lines)
+
+
+def register_audit(commands: Commands) -> None:
+    parser = add_command(commands, "audit", "list likely faults in labelled data; changes nothing", _audit)
+    parser.add_argument("data", metavar="DATA")
+    parser.add_argument("--encoder", default=DEFAULT_ENCODER, metavar="NAME", help="(default: %(default)s)")
+    parser.add_argument("--top", type=int, metavar="N", help="suspect labels to list (default: up to 10%% of rows)")
+    parser.add_argument("--json", action="store_true", help="print the findings as JSON")
+    add_reading(parser)
+
+
+def _audit(args: argparse.Namespace) -> None:
+    examples = load_examples(args.data, ReadOptions(**given_options(args)))
+    start_transformers()
+    from ..evaluation.audit import audit
+
+    found = audit(examples, encoder=args.encoder, top=args.top, progress=True)
+    print(json_text(found, ascii_only=True) if args.json else _audit_summary(found, examples.unit), file=args.stdout)
+
+
+def _audit_summary(found: dict[str, Any], unit: str) -> str:
+    sections = {
+        "Same text, different labels": [
+            f"{item['text'][:80]!r}: " + ", ".join(f"{_labels(row)} ({_place(row, unit)})" for row in item["rows"])
+            for item in found["conflicts"]
+        ],
+        "Near-identical label names": [f"{first!r} and {second!r}" for first, second in found["similar_labels"]],
+        "Tiny classes": [f"{item['label']}: {item['examples']}" for item in found["tiny_classes"]],
+        "Different labels, and the same to the encoder": [
+            "; ".join(_place(row, unit) for row in rows) for rows in found["indistinguishable"]
+        ],
+        "Likely wrong labels, most likely first": [
+            f"{_place(item, unit)}: {_labels(item)} -> {item['suggested']}? {item['text'][:80]!r}"
+            for item in found["suspects"]
+        ],
+    }
+    lines = [
+        f"{found['rows']} examples in {found['classes']} classes, {found['truncated_rows']} too long to read whole"
+    ]
+    for title, items in sections.items():
+        lines += ["", f"{title}: {len(items) or 'none'}", *(f"  {printable(item)}" for item in items)]
+    return "\n".join(lines)
+
+
+def _place(row: dict[str, Any], unit: str) -> str:
+    return f"{unit} {row['line']}" + (f", id {row['id']}" if "id" in row else "")
+
+
+def _labels(row: dict[str, Any]) -> object:
+    return row.get("labels", row.get("label"))

@@ -6,9 +6,9 @@ from collections.abc import Callable
 from dataclasses import fields
 from typing import Any, NoReturn, Protocol
 
-from ..core.errors import UsageError
-from ..core.options import RULES, field_names
-from ..data.options import ReadOptions
+from ..data.table import ReadOptions
+from ..support.errors import UsageError
+from ..support.options import RULES, field_names
 
 
 class Commands(Protocol):
@@ -42,7 +42,8 @@ def spellings(name: str) -> list[str]:
 def add_options(parser: argparse.ArgumentParser, title: str, options: type) -> None:
     group = parser.add_argument_group(title)
     for item in filter(RULES.__contains__, fields(options)):
-        rules, kind = RULES[item], RULES[item]["kind"]
+        rules = RULES[item]
+        kind = RULES[item]["kind"]
         flag, *alias = spellings(item.name)
         about = rules["help"] + ("" if item.default is None else f" (default: {item.default})")
         settings: dict[str, Any] = {"dest": item.name, "default": argparse.SUPPRESS}
@@ -73,7 +74,7 @@ def add_reading(parser: argparse.ArgumentParser) -> None:
     add_options(parser, "reading the data", ReadOptions)
 
 
-def given(args: argparse.Namespace, options: type = ReadOptions) -> dict[str, Any]:
+def given_options(args: argparse.Namespace, options: type = ReadOptions) -> dict[str, Any]:
     return {name: getattr(args, name) for name in field_names(options) if hasattr(args, name)}
 
 

@@ -7,19 +7,38 @@ import sys
 from collections.abc import Sequence
 from contextlib import redirect_stdout
 
-from ..core.errors import UsageError, logger
-from . import audit, evaluate, export, index, memory, predict, push, review, serve, train
+from ..support.errors import UsageError, logger
+from .deploy import register_export, register_push, register_serve
+from .evaluate import register_audit, register_evaluate
 from .flags import Parser
+from .memory import register_memory
+from .predict import register_predict
+from .review import register_review
+from .train import register_index, register_train
+
+_COMMANDS = (
+    register_train,
+    register_predict,
+    register_evaluate,
+    register_memory,
+    register_review,
+    register_audit,
+    register_export,
+    register_serve,
+    register_index,
+    register_push,
+)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = Parser(prog="retrieval-cls", description="Few-shot text classification with an editable memory.")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    for command in (train, predict, evaluate, memory, review, audit, export, serve, index, push):
-        command.register(commands)
+    for register in _COMMANDS:
+        register(commands)
 
     handler = logging.StreamHandler(sys.stderr)
-    level, propagate = logger.level, logger.propagate
+    level = logger.level
+    propagate = logger.propagate
     logger.addHandler(handler)
     logger.propagate = False
     logger.setLevel(logging.INFO if os.environ.get("RANK", "0") == "0" else logging.ERROR)

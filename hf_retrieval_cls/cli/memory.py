@@ -4,22 +4,24 @@ import argparse
 import math
 from collections import Counter
 from collections.abc import Callable
+from contextlib import nullcontext
 
-from ..core.errors import UsageError, listed, logger
-from ..core.labels import class_indices
 from ..data.examples import check_unique_ids, examples_for
-from ..data.options import ReadOptions
 from ..data.sources import open_table
-from ..data.writing import check_output, write_rows
+from ..data.table import ReadOptions
+from ..data.writing import check_output, printable, write_rows
+from ..memory.labels import Label, class_indices
 from ..review.sheets import looks_reviewed
-from . import apply
-from .flags import Commands, add_command, add_output, add_reading, given
+from ..support.errors import UsageError, logger, quote_values, spelling_hint
+from ..support.formats import JsonObject
+from .flags import Commands, add_command, add_output, add_reading, given_options
 from .models import editing, has_tags, load_model
 
 _TAGS_HELP = "for tags, once for each, or '' for none"
+_LISTED = 20
 
 
-def register(commands: Commands) -> None:
+def register_memory(commands: Commands) -> None:
     actions = add_command(commands, "memory", "list and edit a model's examples and classes", None).add_subparsers(
         dest="action", required=True, metavar="ACTION"
     )
@@ -43,7 +45,7 @@ def register(commands: Commands) -> None:
         parser.add_argument(flag)
     parser.add_argument("--label", action="append", help=_TAGS_HELP)
     add_reading(parser)
-    parser = action("apply", "make a reviewed sheet's corrections, as one edit", apply.run)
+    parser = action("apply", "make a reviewed sheet's corrections, as one edit", _apply)
     parser.add_argument("data", metavar="SHEET", help="as `predict --keep-columns` writes it, or any labelled table")
     parser.add_argument("--dry-run", action="store_true", help="only show what would change")
     add_reading(parser)
@@ -96,8 +98,8 @@ def _add(args: argparse.Namespace) -> None:
     single = {"text": args.text, "text_pair": args.text_pair, "label": args.label, "id": args.id}
     multi_label = has_tags(args.model)
     if args.data is not None and not any(single.values()):
-        examples = examples_for(multi_label, args.data, ReadOptions(**given(args)))
-        _note_reviewed_sheet(args.data, ReadOptions(**given(args)))
+        examples = examples_for(multi_label, args.data, ReadOptions(**given_options(args)))
+        _note_reviewed_sheet(args.data, ReadOptions(**given_options(args)))
     elif args.data is None and args.text and args.label:
         examples = examples_for(multi_label, [single | {"label": _labels(args.label, multi_label)}])
     else:
@@ -144,7 +146,7 @@ def _rename(args: argparse.Namespace) -> None:
 def _merge(args: argparse.Namespace) -> None:
     with editing(args.model) as model:
         model.classifier.merge_classes(args.labels, args.into)
-    logger.info("Merged %s into %r.", listed(args.labels), args.into)
+    logger.info("Merged %s into %r.", quote_values(args.labels), args.into)
 
 
 def _drop(args: argparse.Namespace) -> None:
@@ -162,7 +164,7 @@ def _threshold(args: argparse.Namespace) -> None:
             model.classifier.set_threshold(args.value, abstain_unfamiliar=args.abstain_unfamiliar)
             return
         from ..evaluation.estimate import describe_estimate, reestimate
-        from ..evaluation.trust import describe_target
+        from ..evaluation.thresholds import describe_target
 
         found = reestimate(
             model, target_precision=args.target_precision, abstain_unfamiliar=args.abstain_unfamiliar or None
@@ -187,3 +189,38 @@ def _undo(args: argparse.Namespace) -> None:
     with editing(args.model) as model:
         entry = model.classifier.undo()
     write_rows([entry], [], None, args.stdout)
+
+
+def _apply(args: argparse.Namespace) -> None:
+    from ..review.applying import apply_changes, changes_for, side_effects
+    from ..review.sheets import read_corrections
+
+    with nullcontext(load_model(args.model)) if args.dry_run else editing(args.model) as model:
+        before = model.classifier.store.memory
+        table, rows, blank = read_corrections(args.data, ReadOptions(**given_options(args)), before)
+        changes = changes_for(before, rows, table.place)
+        apply_changes(model.classifier, changes)
+        after = model.classifier.store.memory
+    counts = f"{len(changes.added)} added, {len(changes.relabelled)} relabelled, {changes.unchanged} already so"
+    lines = [f"{counts}, {blank} blank and skipped."]
+    if changes.taken_ids:
+        lines.append(f"The ids {quote_values(changes.taken_ids)} belong to other texts, so their rows get new ones.")
+    lines += [_new_class(label, after.labels) for label in after.labels[len(before.labels) :]]
+    if args.dry_run:
+        compared, turned = side_effects(model.classifier, before, after, changes)
+        lines.append(
+            f"Of {compared} other examples, each scored without itself, {len(turned)} would get another answer."
+        )
+        lines += [*map(_turned, turned[:_LISTED]), "This was a dry run, and nothing was saved."]
+    elif after is not before:
+        logger.info("Saved as one edit, which `memory undo` takes back.")
+    print("\n".join(map(printable, lines)), file=args.stdout)
+
+
+def _new_class(label: Label, classes: list[Label]) -> str:
+    return f"New class: {label!r}.{spelling_hint(label, classes[: classes.index(label)], cutoff=0.8)}"
+
+
+def _turned(example: JsonObject) -> str:
+    own, before, after = (quote_values(example[name]) or "no tag" for name in ("labels", "before", "after"))
+    return f"  id {example['id']}, labelled {own}: {before} -> {after}  {(example['text'] or '')[:80]}"

@@ -5,10 +5,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
-from ..core.errors import UsageError
+from ..support.errors import UsageError
 
 if TYPE_CHECKING:
-    from ..core.classifier import Model
+    from ..inference.classifier import Model
     from ..model.modeling import EncoderForRetrievalAugmentedClassification as TorchModel
 
 
@@ -23,13 +23,13 @@ def start_transformers() -> None:
 
 def has_tags(name: str) -> bool:
     """Known before torch loads, so that a fault in the data comes back at once."""
-    from ..core.locating import saved_config
+    from ..storage.reader import saved_config
 
     return bool(saved_config(name, {}).get("multi_label"))
 
 
 def is_exported(name: str) -> bool:
-    from ..core.locating import saved_config
+    from ..storage.reader import saved_config
 
     return "runtime" in saved_config(name, {})
 
@@ -52,7 +52,7 @@ def load_model(name: str, *, on_device: bool = False) -> "Model":
     model = load_torch_model(name)
     if not on_device:
         return model
-    from ..training.processes import join_processes
+    from ..preparation.processes import join_processes
 
     return model.to(join_processes().device)
 
@@ -60,8 +60,8 @@ def load_model(name: str, *, on_device: bool = False) -> "Model":
 @contextmanager
 def editing(name: str, *, on_device: bool = False) -> Iterator["Model"]:
     """The folder stays locked from load to save, so edits made at the same time queue up."""
-    from ..core.atomic import folder_lock
-    from ..core.folder import check_writable_folder
+    from ..storage.atomic import folder_lock
+    from ..storage.writer import check_writable_folder
 
     if not (Path(name) / "config.json").is_file():
         raise UsageError(f"{name!r} is not a model folder. To edit a Hub model, save it to a folder first.")

@@ -6,26 +6,24 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import chain, islice
 from typing import cast
 
-from ..core.errors import logger
-from ..core.formats import JsonObject
-from ..core.launch import is_launched, is_main_process
-from ..core.prediction import Prediction
-from ..core.progress import progress_bar
 from ..data.columns import Columns
-from ..data.options import ReadOptions
-from ..data.rows import Row, open_rows
-from ..data.table import Table
+from ..data.sources import Row, open_rows
+from ..data.table import ReadOptions, Table
 from ..data.writing import check_output, write_rows
+from ..inference.prediction import Prediction
 from ..review.sheets import PREDICTION_COLUMNS, WiderTable, prediction_cells
-from .flags import Commands, add_command, add_output, add_reading, given
+from ..support.errors import logger
+from ..support.formats import JsonObject
+from ..support.progress import is_launched, is_main_process, progress_bar
+from .flags import Commands, add_command, add_output, add_reading, given_options
 from .models import load_model
 
 _CHUNK = 2048
 Classify = Callable[[Sequence[Row]], list[Prediction]]
 
 
-def register(commands: Commands) -> None:
-    parser = add_command(commands, "predict", "classify texts: one JSON line per row", run)
+def register_predict(commands: Commands) -> None:
+    parser = add_command(commands, "predict", "classify texts: one JSON line per row", _predict)
     parser.add_argument("model", metavar="MODEL")
     parser.add_argument("data", metavar="DATA", help="a data file, a .txt file with one text per line, or a folder")
     shape = parser.add_mutually_exclusive_group()
@@ -37,13 +35,14 @@ def register(commands: Commands) -> None:
     add_reading(parser)
 
 
-def run(args: argparse.Namespace) -> None:
+def _predict(args: argparse.Namespace) -> None:
     check_output(args.output, args.data)
-    table, columns, rows = open_rows(args.data, ReadOptions(**given(args)), labelled=False, split="test")
-    from ..core.classifier import stale_threshold
+    table, columns, rows = open_rows(args.data, ReadOptions(**given_options(args)), labelled=False, split="test")
+    from ..inference.classifier import stale_threshold
 
     classifier = load_model(args.model, on_device=True).classifier
-    memory, counts = classifier.store.memory, Counter[str]()
+    memory = classifier.store.memory
+    counts = Counter[str]()
     if columns.pair is None and any(memory.text_pairs):
         logger.warning("The model was trained on pairs, and %s has no pair column. See --pair-column.", table.name)
     if note := stale_threshold(memory):
@@ -51,7 +50,8 @@ def run(args: argparse.Namespace) -> None:
 
     def classify(share: Sequence[Row]) -> list[Prediction]:
         method = classifier.explain if args.explain or args.keep_columns else classifier.predict
-        texts, pairs = [row.text for row in share], [row.text_pair for row in share]
+        texts = [row.text for row in share]
+        pairs = [row.text_pair for row in share]
         return cast(list[Prediction], method(texts, pairs, batch_size=args.batch_size, at_least_one=args.at_least_one))
 
     answers = _answers(table, rows, classify, counts)
@@ -76,7 +76,7 @@ def _answers(
     with progress_bar("Predicting", None, is_main_process()) as advance:
         while chunk := list(islice(rows, _CHUNK)):
             if is_launched():
-                from ..training.processes import join_processes, map_across_processes
+                from ..preparation.processes import join_processes, map_across_processes
 
                 join_processes()
                 predictions = list(chain.from_iterable(map_across_processes(classify, chunk)))

@@ -2,15 +2,15 @@
 
 import argparse
 
-from ..core.errors import logger
-from ..data.options import ReadOptions
-from ..data.rows import open_rows
+from ..data.sources import open_rows
+from ..data.table import ReadOptions
 from ..data.writing import check_output, write_rows
-from .flags import Commands, add_command, add_output, add_reading, given
+from ..support.errors import logger
+from .flags import Commands, add_command, add_output, add_reading, given_options
 from .models import load_model
 
 
-def register(commands: Commands) -> None:
+def register_review(commands: Commands) -> None:
     suggest = add_command(commands, "suggest", "pick the texts that are most worth labelling", _suggest)
     discover = add_command(commands, "discover", "find groups of texts that may be new classes", _discover)
     suggest.add_argument("-n", "--n", type=int, default=50, metavar="N", help="how many (default: %(default)s)")
@@ -25,8 +25,8 @@ def _suggest(args: argparse.Namespace) -> None:
     from ..review.suggestions import suggest
 
     check_output(args.output, args.data)
-    _, columns, _ = open_rows(args.data, ReadOptions(**given(args)), labelled=False, split="test")
-    found = suggest(load_model(args.model, on_device=True), args.data, args.n, progress=True, **given(args))
+    _, columns, _ = open_rows(args.data, ReadOptions(**given_options(args)), labelled=False, split="test")
+    found = suggest(load_model(args.model, on_device=True), args.data, args.n, progress=True, **given_options(args))
     # With its empty last column, a sheet of these is ready for `memory apply`.
     names = ["row", *["id"] * bool(columns.id), "text", *["text_pair"] * bool(columns.pair)]
     write_rows(found, [*names, "best_label", "score", "reason", "correction"], args.output, args.stdout)
@@ -36,7 +36,7 @@ def _discover(args: argparse.Namespace) -> None:
     from ..review.topics import discover
 
     check_output(args.output, args.data)
-    found = discover(load_model(args.model, on_device=True), args.data, progress=True, **given(args))
+    found = discover(load_model(args.model, on_device=True), args.data, progress=True, **given_options(args))
     write_rows(found, ["size", "novelty", "words", "texts", "rows"], args.output, args.stdout)
     if not found:
         logger.info("No group of these texts is nearer to itself than to the examples.")

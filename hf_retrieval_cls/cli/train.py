@@ -3,21 +3,21 @@
 import argparse
 from typing import Any
 
-from ..core.errors import UsageError, logger, suggestion
-from ..core.labels import Label, check_classes
-from ..core.model_options import ModelOptions
-from ..core.options import check_fields, field_names
 from ..data.examples import load_examples
-from ..data.options import ReadOptions
-from ..data.rows import open_rows
+from ..data.sources import open_rows
+from ..data.table import ReadOptions
 from ..data.tags import row_tags
-from ..training.options import ScheduleOptions
-from .flags import Commands, add_command, add_options, add_reading, given, spellings
+from ..inference.options import DEFAULT_ENCODER, ModelOptions
+from ..memory.labels import Label, check_classes
+from ..preparation.options import ScheduleOptions
+from ..support.errors import UsageError, logger, spelling_hint
+from ..support.options import check_fields, field_names
+from .flags import Commands, add_command, add_options, add_reading, given_options, spellings
 from .models import start_transformers
 
 
-def register(commands: Commands) -> None:
-    parser = add_command(commands, "train", "train a classifier on labelled examples", run)
+def register_train(commands: Commands) -> None:
+    parser = add_command(commands, "train", "train a classifier on labelled examples", _train)
     parser.usage = "%(prog)s DATA --output-dir DIR [options]"
     parser.epilog = "Every flag of transformers' TrainingArguments works too, such as --learning-rate and --save-steps."
     parser.add_argument("data", metavar="DATA", nargs="?", help="a file of examples, or a Hub data set")
@@ -52,18 +52,18 @@ def register(commands: Commands) -> None:
     add_reading(parser)
 
 
-def run(args: argparse.Namespace) -> None:
-    ModelOptions(**given(args, ModelOptions)).check_options()
-    check_fields(ScheduleOptions(**given(args, ScheduleOptions)), ScheduleOptions)
+def _train(args: argparse.Namespace) -> None:
+    ModelOptions(**given_options(args, ModelOptions)).check_options()
+    check_fields(ScheduleOptions(**given_options(args, ScheduleOptions)), ScheduleOptions)
     descriptions = None if args.label_descriptions is None else _read_descriptions(args.label_descriptions)
     if args.data is None and descriptions is None:
         raise UsageError("There is nothing to learn from. Give DATA, or --label-descriptions.")
-    examples = None if args.data is None else load_examples(args.data, ReadOptions(**given(args)))
+    examples = None if args.data is None else load_examples(args.data, ReadOptions(**given_options(args)))
     if examples and not descriptions:
         check_classes(examples.classes, examples.name)
 
     start_transformers()
-    from ..training.fit import fit
+    from ..fitting.fit import fit
 
     if str(args.resume_from_checkpoint).lower() == "true":
         args.resume_from_checkpoint = True
@@ -78,7 +78,12 @@ def run(args: argparse.Namespace) -> None:
         "report",
     )
     options = {name: getattr(args, name) for name in (*names, *more) if getattr(args, name) is not None}
-    options |= given(args) | given(args, ModelOptions) | given(args, ScheduleOptions) | _trainer_flags(args.extra)
+    options |= (
+        given_options(args)
+        | given_options(args, ModelOptions)
+        | given_options(args, ScheduleOptions)
+        | _trainer_flags(args.extra)
+    )
     model = fit(examples, label_descriptions=descriptions, **options)
     logger.info("Saved to %s, with %d examples in memory.", args.output_dir, len(model.examples()))
 
@@ -100,18 +105,46 @@ def _trainer_flags(words: list[str]) -> dict[str, Any]:
     """Only the flags that were given, so that `fit` can choose the rest."""
     from transformers import HfArgumentParser
 
-    from ..training.arguments import RetrievalTrainingArguments
+    from ..preparation.arguments import RetrievalTrainingArguments
 
     class TrainerParser(HfArgumentParser):
         def error(self, message: str) -> None:
             raise UsageError(f"{message}. See the documentation of TrainingArguments.")
 
     parser = TrainerParser(RetrievalTrainingArguments, allow_abbrev=False)
-    known, unset = field_names(RetrievalTrainingArguments), object()
+    known = field_names(RetrievalTrainingArguments)
+    unset = object()
     values, unknown = parser.parse_known_args(words, argparse.Namespace(**dict.fromkeys(known, unset)))
     if unknown:
         flags = [spellings(name)[0] for name in (*known, *field_names(ModelOptions), *field_names(ReadOptions))]
         raise UsageError(
-            f"unknown argument {unknown[0]!r}.{suggestion(unknown[0], flags)} See `retrieval-cls train --help`."
+            f"unknown argument {unknown[0]!r}.{spelling_hint(unknown[0], flags)} See `retrieval-cls train --help`."
         )
     return {name: value for name, value in vars(values).items() if value is not unset and name in known}
+
+
+def register_index(commands: Commands) -> None:
+    parser = add_command(commands, "index", "build a corpus for fusion; run again to resume", _index)
+    parser.add_argument("texts", metavar="TEXTS", help="a .txt file with one text per line, or any data file")
+    parser.add_argument("--encoder", default=DEFAULT_ENCODER, metavar="NAME", help="(default: %(default)s)")
+    parser.add_argument(*spellings("output_dir"), required=True, metavar="DIR")
+    parser.add_argument("--query-layers", type=int, metavar="N", help="first layers to use (default: a third)")
+    parser.add_argument("--exact-rows", type=int, metavar="N", help="above this, use FAISS (default: 50000)")
+    add_reading(parser)
+
+
+def _index(args: argparse.Namespace) -> None:
+    start_transformers()
+    from ..fitting.indexing import build_corpus
+
+    limit = {} if args.exact_rows is None else {"exact_rows": args.exact_rows}
+    manifest = build_corpus(
+        args.texts,
+        args.output_dir,
+        encoder=args.encoder,
+        query_layers=args.query_layers,
+        **limit,
+        **given_options(args),
+    )
+    if manifest:
+        logger.info("Saved %d texts to %s.", manifest["rows"], args.output_dir)

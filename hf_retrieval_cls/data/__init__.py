@@ -1,1 +1,4 @@
-"""Private. Files to validated examples."""
+"""Turning the user's files and tables into examples, and results back into files.
+
+Read `sources.py` first, which picks a reader, and then `examples.py`.
+"""

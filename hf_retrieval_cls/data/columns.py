@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple, NoReturn
 
-from ..core.errors import UsageError, listed, logger, suggestion
-from .options import ReadOptions
+from ..support.errors import UsageError, logger, quote_values, spelling_hint
+from .table import ReadOptions
 
 # The first name of each list wins outright. Between the others there is no telling, so two of them are an error.
 _TEXT = (
@@ -118,7 +118,8 @@ def _usual_text(finder: "_Finder", pair: list[Column]) -> tuple[list[Column], li
         for first, second in _PAIRED:
             if not pair and first in keys and second in keys:
                 return finder.asked(first, "--text-column"), finder.asked(second, "--pair-column")
-        heading, body = set(usual) & {"subject", "title"}, set(usual) - {"subject", "title", "ticket"}
+        heading = set(usual) & {"subject", "title"}
+        body = set(usual) - {"subject", "title", "ticket"}
         if len(heading) == len(body) == 1:
             joined = [column for name in (*heading, *body) for column in finder.asked(name, "--text-column")]
             names = [column.name for column in joined]
@@ -126,7 +127,7 @@ def _usual_text(finder: "_Finder", pair: list[Column]) -> tuple[list[Column], li
             return joined, pair
     if len(finder.names) == 1 and finder.free and _KNOWN.isdisjoint(keys):
         raise UsageError(
-            f"{finder.source} has one column, headed {listed(finder.names)}. If that is its name, give it with "
+            f"{finder.source} has one column, headed {quote_values(finder.names)}. If that is its name, give it with "
             "--text-column. If it is the first text, add --header-row 0 --text-column 1. If the file has more "
             "columns, give --separator."
         )
@@ -139,7 +140,8 @@ class _Finder:
     """Hands out each column once."""
 
     def __init__(self, source: str, names: list[str]) -> None:
-        self.source, self.names = source, [name for name in names if name]
+        self.source = source
+        self.names = [name for name in names if name]
         self.all = [Column(name, position) for position, name in enumerate(names) if name]
         self.free = list(self.all)
 
@@ -152,8 +154,8 @@ class _Finder:
             matches = _named(self.all, nth[1])[int(nth[2]) - 1 : int(nth[2])]
         if not matches:
             raise UsageError(
-                f"{self.source} has no unused column {name!r}.{suggestion(name, [free.name for free in self.free])} "
-                f"Its columns are {listed(self.names, 30)}. Correct {flag}."
+                f"{self.source} has no unused column {name!r}.{spelling_hint(name, [free.name for free in self.free])} "
+                f"Its columns are {quote_values(self.names, 30)}. Correct {flag}."
             )
         self.free = sorted(set(self.free) - set(matches), key=lambda column: column.position)
         return matches
@@ -162,7 +164,9 @@ class _Finder:
         found = [name for name in candidates if _named(self.free, name)]
         if len(found) > 1 and found[0] not in (_TEXT[0], _LABEL[0], _PAIR[0], _ID[0]):
             spelled = dict.fromkeys(column.name for column in self.free if column_key(column.name) in found)
-            raise UsageError(f"{self.source}: any of the columns {listed(spelled)} could be meant. Choose with {flag}.")
+            raise UsageError(
+                f"{self.source}: any of the columns {quote_values(spelled)} could be meant. Choose with {flag}."
+            )
         return self.asked(found[0], flag) if found else []
 
     def only(self, columns: list[Column], flag: str) -> Column | None:
@@ -177,7 +181,7 @@ class _Finder:
     def fail(self, role: str, flag: str, hint: str = "") -> NoReturn:
         keyword = flag.removeprefix("--").replace("-", "_")
         raise UsageError(
-            f"{self.source} has no {role} column. Its columns are {listed(self.names, 30)}. Name one with {flag} "
+            f"{self.source} has no {role} column. Its columns are {quote_values(self.names, 30)}. Name one with {flag} "
             f"({keyword}= in Python). If those are not the column names, give --header-row (0 for none) or --separator."
             + hint
         )

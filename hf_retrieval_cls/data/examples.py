@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from ..core.errors import UsageError, listed, logger, shown
-from ..core.labels import Label, label_key
-from .options import ReadOptions, read_options
-from .rows import Row, open_rows
-from .sources import DataSource
+import numpy as np
+
+from ..memory.labels import ClassIndex, Label, label_key
+from ..support.errors import UsageError, logger, quote_value, quote_values
+from .sources import DataSource, Row, open_rows
+from .table import ReadOptions, read_options
 from .tags import check_class_limit, note_likely_tags, with_labels
 
 if TYPE_CHECKING:
@@ -108,7 +109,12 @@ def load_examples(source: DataSource | Examples, options: ReadOptions | None = N
         if numbers:
             unit = f"{table.unit}s" if len(numbers) > 1 else table.unit
             logger.warning(
-                "%s: left out %d with a blank %s: %s %s.", table.name, len(numbers), what, unit, listed(numbers, 50)
+                "%s: left out %d with a blank %s: %s %s.",
+                table.name,
+                len(numbers),
+                what,
+                unit,
+                quote_values(numbers, 50),
             )
     if not kept:
         raise UsageError(f"{table.name} has no row with both a text and a label. Add examples, or check the columns.")
@@ -134,7 +140,7 @@ def check_unique_ids(examples: Examples) -> None:
     for row in examples.rows:
         if row.id is not None and seen.setdefault(str(row.id), row.number) != row.number:
             raise UsageError(
-                f"{examples.name}, {examples.unit} {row.number} has the id {shown(row.id)} of {examples.unit} "
+                f"{examples.name}, {examples.unit} {row.number} has the id {quote_value(row.id)} of {examples.unit} "
                 f"{seen[str(row.id)]}. Make the ids unique, or choose another --id-column."
             )
 
@@ -144,7 +150,7 @@ def _class_names(source: str, spellings: dict[str, Counter[Label]]) -> dict[str,
     names = {key: counts.most_common(1)[0][0] for key, counts in spellings.items()}
     for key, counts in spellings.items():
         if len(counts) > 1:
-            logger.warning("%s: the labels %s were read as one class, %r.", source, listed(counts), names[key])
+            logger.warning("%s: the labels %s were read as one class, %r.", source, quote_values(counts), names[key])
     if len({type(name) for name in names.values()}) > 1:
         return {key: str(name) for key, name in names.items()}
     return names
@@ -154,3 +160,31 @@ def _with_one_id_type(rows: list[Row]) -> list[Row]:
     if all(row.id is None or (isinstance(row.id, int) and abs(row.id) < 1 << 63) for row in rows):
         return rows
     return [replace(row, id=str(row.id)) if isinstance(row.id, int) else row for row in rows]
+
+
+def class_numbers(classes: Sequence[Label], examples: Examples) -> list[list[int]]:
+    """Each row's. Labels go by name. Numbers that name no class are positions, as is usual in transformers."""
+    index = ClassIndex(classes)
+    if examples and all(type(label) is int and index.find(label) is None for label in examples.classes):
+        index = ClassIndex(range(len(classes)))
+    found: list[list[int]] = [[] for _ in examples.rows]
+    for row, numbers in zip(examples.rows, found, strict=True):
+        for label in row.labels:
+            if (position := index.find(label)) is None:
+                raise UsageError(
+                    f"{examples.name}, {examples.unit} {row.number}: the model has no class {quote_value(label)}. "
+                    f"Use one of {quote_values(classes)}, or give the model examples of that class."
+                )
+            numbers.append(position)
+    return found
+
+
+def targets_of(classes: Sequence[Label], examples: Examples) -> np.ndarray:
+    """[rows] class numbers, or for tags a [rows, classes] matrix."""
+    numbers = class_numbers(classes, examples)
+    if not examples.multi_label:
+        return np.array([own[0] for own in numbers], np.int64)
+    matrix = np.zeros((len(examples), len(classes)), bool)
+    for line, own in zip(matrix, numbers, strict=True):
+        line[own] = True
+    return matrix

@@ -1,37 +1,38 @@
 """Opening whatever a user hands over as a table."""
 
+import json
 import re
 import sys
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias, Union
 
-from ..core.errors import UsageError, listed, logger, shown
-from .calamine import OLD_OFFICE_MARK
-from .class_folders import read_class_folders, split_folders
-from .columns import header_score
-from .compression import check_unpacks, format_suffix
-from .decoding import TextFile
-from .delimited import read_delimited
-from .fasttext import is_fasttext, read_fasttext
-from .in_memory import from_columns, from_dataset, from_frame, from_records
-from .json_files import read_json
-from .options import ReadOptions
-from .parquet import read_parquet
-from .saved_models import is_saved_model, read_saved_model
-from .table import Table
-from .workbooks import read_workbook
+from ..memory.inputs import checked_text
+from ..memory.labels import Label
+from ..memory.memory import Example
+from ..storage.atomic import locked_for_reading
+from ..storage.memory_files import EXAMPLES, FACTS
+from ..support.errors import UsageError, logger, quote_value, quote_values
+from .columns import Column, Columns, choose_columns, header_score
+from .readers.class_folders import read_class_folders, split_folders
+from .readers.delimited import read_delimited
+from .readers.fasttext import is_fasttext, read_fasttext
+from .readers.json_files import read_json
+from .readers.parquet import read_parquet
+from .readers.records import from_columns, from_dataset, from_frame, from_records
+from .readers.text_files import TextFile, check_unpacks, format_suffix
+from .readers.workbooks import OLD_OFFICE_MARK, read_workbook
+from .table import ReadOptions, Table, is_blank
 
 if TYPE_CHECKING:
     from datasets import Dataset, DatasetDict
     from pandas import DataFrame
-
 # A path or a Hub name, a dict of columns, or rows that are dicts or texts.
 DataSource: TypeAlias = Union[
     str, PathLike[str], "Dataset", "DatasetDict", "DataFrame", Mapping[str, Collection[object]], Iterable[object]
 ]
-
 _DELIMITED = (".csv", ".tsv", ".tab", ".psv")
 _JSON = (".json", ".jsonl", ".ndjson")
 _PARQUET = (".parquet", ".pq")
@@ -43,7 +44,8 @@ def open_table(source: DataSource, options: ReadOptions, *, labelled: bool, spli
     if isinstance(source, str | PathLike):
         return _open_name(str(source), options, labelled, split)
     # Only a library that is already imported can have made the object.
-    datasets, pandas = sys.modules.get("datasets"), sys.modules.get("pandas")
+    datasets = sys.modules.get("datasets")
+    pandas = sys.modules.get("pandas")
     if datasets and isinstance(source, datasets.DatasetDict | datasets.IterableDatasetDict):
         return _open_split("The DatasetDict", source, options.split, split)
     if datasets and isinstance(source, datasets.Dataset | datasets.IterableDataset):
@@ -54,7 +56,9 @@ def open_table(source: DataSource, options: ReadOptions, *, labelled: bool, spli
         return from_columns("The data", source)
     if isinstance(source, Iterable) and not isinstance(source, bytes):
         return from_records("The data", enumerate(source, 1), "row")
-    raise UsageError(f"Cannot read examples from {shown(source)}. Give a path, Dataset, DataFrame or list of dicts.")
+    raise UsageError(
+        f"Cannot read examples from {quote_value(source)}. Give a path, Dataset, DataFrame or list of dicts."
+    )
 
 
 def _open_name(name: str, options: ReadOptions, labelled: bool, split: str) -> Table:
@@ -96,7 +100,9 @@ def _open_split(name: str, splits: "DatasetDict", asked: str | None, usual: str)
 def _choose_split(name: str, splits: Collection[str], asked: str | None, usual: str) -> str:
     chosen = asked or (next(iter(splits)) if len(splits) == 1 else usual)
     if chosen not in splits:
-        raise UsageError(f"{name} has no split {chosen!r}. Give --split (split= in Python) one of: {listed(splits)}.")
+        raise UsageError(
+            f"{name} has no split {chosen!r}. Give --split (split= in Python) one of: {quote_values(splits)}."
+        )
     if asked is None and len(splits) > 1:
         logger.warning("%s: reading the split %r. --split picks another.", name, chosen)
     return chosen
@@ -132,3 +138,73 @@ def _open_text(file: TextFile, suffix: str, options: ReadOptions, labelled: bool
         return read_delimited(file, options)
     # A blank line is a row too, so that output lines match input lines.
     return Table(str(file.path), ["text"], enumerate(([line] for line in file.lines()), 1))
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    number: int  # its line or row in the source
+    text: str  # empty when blank
+    text_pair: str | None
+    labels: tuple[Label, ...]
+    id: str | int | None
+    cells: Sequence[object] = field(default=(), compare=False, repr=False)
+
+    def cell(self, column: Column | None) -> object:
+        return cell_value(self.cells, column)
+
+
+def open_rows(
+    source: DataSource, options: ReadOptions, *, labelled: bool, split: str
+) -> tuple[Table, Columns, Iterator[Row]]:
+    """Every row of the source, blank ones too, as a stream. The columns are checked at once; labels are left unread."""
+    table = open_table(source, options, labelled=labelled, split=split)
+    columns = choose_columns(table.name, table.columns, options, labelled=labelled)
+    return table, columns, (_row(table.place(number), number, cells, columns) for number, cells in table.rows)
+
+
+def cell_value(cells: Sequence[object], column: Column | None) -> object:
+    value = cells[column.position] if column and column.position < len(cells) else None
+    return value.tolist() if hasattr(value, "tolist") else value  # NumPy's scalars and arrays
+
+
+def _row(place: str, number: int, cells: Sequence[object], columns: Columns) -> Row:
+    parts = [_text(cell_value(cells, column), place, column.name) for column in columns.text]
+    identifier = cell_value(cells, columns.id)
+    if not isinstance(identifier, int) or isinstance(identifier, bool):
+        identifier = _text(identifier, place, "id") or None
+    return Row(
+        number=number,
+        text=_text("\n".join(filter(None, parts)), place, "text") if len(parts) > 1 else parts[0],
+        text_pair=(_text(cell_value(cells, columns.pair), place, columns.pair.name) or None) if columns.pair else None,
+        labels=(),
+        id=identifier,
+        cells=cells,
+    )
+
+
+def _text(value: object, place: str, column: str) -> str:
+    if is_blank(value):
+        return ""
+    if isinstance(value, list | tuple | dict | set | bytes):
+        raise UsageError(f"{place}: {column!r} is {quote_value(value)}. Give plain text, or choose another column.")
+    text = str(int(value)) if isinstance(value, float) and value.is_integer() else str(value)
+    return checked_text(text, f"{place}: {column!r}")
+
+
+def is_saved_model(source: object) -> bool:
+    return isinstance(source, str | Path) and Path(source).is_dir() and Path(source, EXAMPLES).is_file()
+
+
+def saved_examples(folder: Path) -> list[Example]:
+    with locked_for_reading(folder):
+        examples = [Example.from_record(json.loads(line)) for line in (folder / EXAMPLES).read_bytes().splitlines()]
+    if any(example.text is None and example.kind == "example" for example in examples):
+        raise UsageError(f"{folder} was saved without its texts. Use a full copy.")
+    return examples
+
+
+def read_saved_model(folder: Path) -> Table:
+    column = "labels" if json.loads((folder / FACTS).read_bytes())["multi_label"] else "label"
+    own = (example for example in saved_examples(folder) if example.kind == "example")
+    records = ({"id": one.id, "text": one.text, "text_pair": one.text_pair, column: one.labels} for one in own)
+    return from_records(str(folder), enumerate(records, 1), "example")

@@ -1,9 +1,11 @@
 """What every format is read into: named columns and numbered rows."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
-from ..core.inputs import plain_value
+from ..memory.inputs import plain_value
+from ..support.options import check_fields, field_names, option, reject_unknown
 
 NumberedCells = tuple[int, Sequence[object]]
 
@@ -36,9 +38,36 @@ class SheetText(str):
     @staticmethod
     def of(text: str, value: object, number_format: str | None = None) -> "SheetText":
         cell = SheetText(text)
-        cell.value, cell.number_format = value, number_format
+        cell.value = value
+        cell.number_format = number_format
         return cell
 
 
 def is_blank(value: object) -> bool:
     return not value.strip() if isinstance(value, str) else plain_value(value) is None
+
+
+@dataclass(kw_only=True)
+class ReadOptions:
+    text_column: list[str] | None = option(None, str, "the text; several columns are joined", many=True)
+    pair_column: str | None = option(None, str, "the second text of a pair, or the aspect")
+    label_column: str | None = option(None, str, "the label")
+    multi_label: bool | None = option(None, bool, "rows have any number of tags; by default only if labels are lists")
+    id_column: str | None = option(None, str, "your own ids")
+    separator: str | None = option(None, str, "the character between cells, or 'tab'")
+    encoding: str | None = option(None, str, "the file's encoding, such as cp1250; by default it is detected")
+    header_row: int | None = option(None, int, "the line of the column names; 0 if there is none", least=0)
+    quoting: bool | None = option(None, bool, "whether double quotes enclose cells; off reads them as text")
+    sheet: str | None = option(None, str, "the sheet of a workbook")
+    split: str | None = option(None, str, "the split of a DatasetDict, a Hub data set or a folder")
+
+    def __post_init__(self) -> None:
+        given: object = self.text_column
+        if isinstance(given, str):
+            self.text_column = [given]
+        check_fields(self, ReadOptions)
+
+
+def read_options(given: Mapping[str, Any]) -> ReadOptions:
+    reject_unknown(given, field_names(ReadOptions))
+    return ReadOptions(**given)

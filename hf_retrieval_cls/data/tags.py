@@ -6,12 +6,11 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from ..core.errors import UsageError, listed, logger
-from ..core.labels import MAX_CLASSES, Label, clean_label, label_key, required_label
+from ..memory.labels import MAX_CLASSES, Label, clean_label, label_key, required_label
+from ..support.errors import UsageError, logger, quote_values
 from .columns import Columns, column_key
-from .options import ReadOptions
-from .rows import Row
-from .table import Table, is_blank
+from .sources import Row
+from .table import ReadOptions, Table, is_blank
 
 _SEPARATORS = "|;,\n"
 # How pandas and NumPy print a list into a cell. NumPy leaves out the commas.
@@ -19,15 +18,18 @@ _QUOTED = r"""'(?:[^'\\\n]|\\.)*'|"(?:[^"\\\n]|\\.)*\""""
 _PRINTED_LIST = re.compile(rf"[\[({{]\s*((?:(?:{_QUOTED}|-?\d+\b)\s*(?:,\s*)?)*)[\])}}]")
 # A few texts with two labels are slips. From this share on, they look like a row per tag.
 _REPEATED_SHARE = 0.1
-_YES, _NO = {"1", "true", "yes", "y", "x", "✓"}, {"0", "false", "no", "n"}
+_YES = {"1", "true", "yes", "y", "x", "✓"}
+_NO = {"0", "false", "no", "n"}
 
 
 def with_labels(table: Table, columns: Columns, rows: Iterable[Row], options: ReadOptions) -> tuple[list[Row], bool]:
     """The rows with their labels, and whether those are tags."""
     if options.multi_label:
         return _with_tags(table, columns, list(rows), is_asked=options.label_column is not None), True
-    found, names = [], set[str]()
-    is_plural, has_lists = column_key(columns.label[0].name) in ("labels", "tags"), False
+    found = []
+    names = set[str]()
+    is_plural = column_key(columns.label[0].name) in ("labels", "tags")
+    has_lists = False
     for row in rows:
         cells = list(map(row.cell, columns.label))
         found.append(replace(row, labels=row_tags(cells, table.place(row.number)), cells=()))
@@ -39,7 +41,7 @@ def with_labels(table: Table, columns: Columns, rows: Iterable[Row], options: Re
         return found, is_plural and has_lists and options.multi_label is None
     name = columns.label[0].name
     fix = f"--label-column {name + '#1'!r} for the first" if len(columns.label) > 1 else "another --label-column"
-    has = f"{table.place(several.number)} has {len(several.labels)} labels: {listed(several.labels)}."
+    has = f"{table.place(several.number)} has {len(several.labels)} labels: {quote_values(several.labels)}."
     if options.multi_label is False:
         raise UsageError(f"{has} Keep one label per example, give {fix}, or train a model with --multi-label.")
     logger.warning("%s So all labels are read as tags. For one label each, give %s.", has, fix)
@@ -49,7 +51,7 @@ def with_labels(table: Table, columns: Columns, rows: Iterable[Row], options: Re
 def check_class_limit(count: int, table: Table, row: Row) -> None:
     if count > MAX_CLASSES:
         raise UsageError(
-            f"{table.place(row.number)}: the label {listed(row.labels)} is past the limit of {MAX_CLASSES:,} "
+            f"{table.place(row.number)}: the label {quote_values(row.labels)} is past the limit of {MAX_CLASSES:,} "
             "classes. Check that --label-column names the right column."
         )
 
@@ -68,7 +70,7 @@ def note_likely_tags(source: str, rows: Sequence[Row]) -> None:
     fix = "If they are tags, give --multi-label (multi_label=True in Python)."
     if combined or lists:
         logger.warning(
-            "%s: labels such as %s are each read as one class. %s", source, listed(combined or lists, 2), fix
+            "%s: labels such as %s are each read as one class. %s", source, quote_values(combined or lists, 2), fix
         )
     elif (repeated := sum(count > 1 for count in labels_of.values())) >= max(2, _REPEATED_SHARE * len(labels_of)):
         logger.warning("%s: %d texts occur with several labels. %s", source, repeated, fix)
@@ -112,7 +114,7 @@ def _with_tags(table: Table, columns: Columns, rows: list[Row], *, is_asked: boo
     if len(ticked) > 1 and set(columns.label) <= set(ticked):
         if rest := [column.name for column in candidates if column not in ticked]:
             logger.warning(
-                "%s: the columns %s hold more than yes and no, so they are no tags.", table.name, listed(rest)
+                "%s: the columns %s hold more than yes and no, so they are no tags.", table.name, quote_values(rest)
             )
         names = {column: required_label(column.name, table.name) for column in ticked}
         return [
@@ -122,7 +124,7 @@ def _with_tags(table: Table, columns: Columns, rows: list[Row], *, is_asked: boo
     if not columns.label:
         raise UsageError(
             f"{table.name} has no column of tags, and not several columns of 1 and 0. Its columns are "
-            f"{listed(table.columns, 30)}. Name one with --label-column (label_column= in Python)."
+            f"{quote_values(table.columns, 30)}. Name one with --label-column (label_column= in Python)."
         )
     # Beside one another, columns hold a tag each.
     separator = separator_of([row.cell(columns.label[0]) for row in rows]) if len(columns.label) == 1 else None

@@ -8,24 +8,28 @@ from functools import partial
 from pathlib import Path
 from typing import BinaryIO, TextIO
 
-from ..core.atomic_file import atomic_file
-from ..core.errors import UsageError, listed, logger
-from ..core.folder import check_writable_file
-from ..core.formats import json_text
-from .delimited import FORMULA
+from ..storage.files import atomic_file
+from ..storage.writer import check_writable_file
+from ..support.errors import UsageError, logger, quote_values
+from ..support.formats import json_text
+from .readers.delimited import FORMULA
 from .table import SheetText
 
 Rows = Iterable[Mapping[str, object]]
 Headers = dict[str, str]  # by the key of each column
 _NUMBER = re.compile(r"[+-][0-9]+([.,][0-9]+)?")
-_SHEET_ROWS, _SHEET_CELL, _SHEET_DIGITS = 1_048_575, 32_767, 15
+_SHEET_ROWS = 1_048_575
+_SHEET_CELL = 32_767
+_SHEET_DIGITS = 15
 
 
 def check_output(path: str | None, *inputs: str) -> None:
     if path is None:
         return
     if Path(path).suffix.lower() not in _WRITERS:
-        raise UsageError(f"Cannot tell the format of the output {path!r}. End its name in one of: {listed(_WRITERS)}.")
+        raise UsageError(
+            f"Cannot tell the format of the output {path!r}. End its name in one of: {quote_values(_WRITERS)}."
+        )
     check_writable_file(path, *inputs)
 
 

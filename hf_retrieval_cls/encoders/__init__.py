@@ -1,4 +1,7 @@
-"""Private. Pretrained encoders in torch: loading them, their families, and the token sequences that they read."""
+"""Pretrained encoders in torch: loading them, what differs between their families, and pooling.
 
-# Importing it registers the models, which must not happen while one of this folder's modules is half imported.
+Read `pretrained.py` first.
+"""
+
+# Importing transformers registers our models, which must not happen while a module of this folder is half imported.
 import transformers  # noqa: F401

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn.functional import gelu
 from transformers import PreTrainedConfig, PreTrainedModel
 
-from ..core.errors import UsageError, listed
+from ..support.errors import UsageError, quote_values
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,7 @@ def family_of(config: PreTrainedConfig) -> Family:
     if config.model_type not in _FAMILIES:
         raise UsageError(
             f"The encoder {config.name_or_path!r} is of type {config.model_type!r}, which serves only to embed. "
-            f"Prompts, fusion and a frozen query encoder need one of: {listed(_FAMILIES)}."
+            f"Prompts, fusion and a frozen query encoder need one of: {quote_values(_FAMILIES)}."
         )
     return _FAMILIES[config.model_type]
 

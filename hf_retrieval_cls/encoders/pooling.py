@@ -6,12 +6,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
-from ..core.formats import JsonObject
+from ..support.formats import JsonObject
 
 
-def pooled(hidden: Tensor, keep: Tensor, mode: str) -> Tensor:
+def pool_tokens(hidden: Tensor, keep: Tensor, mode: str) -> Tensor:
     """[batch, hidden] in float32, from the tokens that `keep` marks."""
-    hidden, weights = hidden.float(), keep.unsqueeze(-1).float()
+    hidden = hidden.float()
+    weights = keep.unsqueeze(-1).float()
     places = torch.ones_like(weights).cumsum(1)
     if mode == "max":
         return hidden.masked_fill(weights == 0, torch.finfo(hidden.dtype).min).amax(1)

@@ -10,8 +10,8 @@ from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError, Remo
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from ..core.errors import UsageError, logger
-from ..core.formats import JsonObject
+from ..support.errors import UsageError, logger
+from ..support.formats import JsonObject
 
 # Their name, their older flag, and our name, in the order in which the flags are concatenated.
 _POOLINGS = (
@@ -87,12 +87,14 @@ def _read(files: _Files) -> SentenceFolder | None:
         raise UsageError(f"{files.name!r} has the modules {kinds}. Only Dense and Normalize may follow Pooling. {_FIX}")
     if not (pooling := files.settings(f"{modules[1][1]}/config.json")):
         raise UsageError(f"{files.name!r} lacks {modules[1][1]}/config.json, which says how it pools. {_FIX}")
-    steps, weights = [], dict[str, Tensor]()
+    steps = []
+    weights = dict[str, Tensor]()
     for index, (kind, path) in enumerate(modules[2:]):
         steps.append({"type": kind} | (_dense(files, path) if kind == "Dense" else {}))
         if kind == "Dense":
             weights |= {f"{index}.{key}": tensor for key, tensor in _dense_weights(files, path).items()}
-    prompts, reading = files.settings("config_sentence_transformers.json"), files.settings("sentence_bert_config.json")
+    prompts = files.settings("config_sentence_transformers.json")
+    reading = files.settings("sentence_bert_config.json")
     return SentenceFolder(
         poolings=_poolings(pooling, files.name),
         steps=steps,
@@ -106,7 +108,8 @@ def _read(files: _Files) -> SentenceFolder | None:
 
 def _poolings(settings: JsonObject, name: str) -> list[str]:
     flagged = [theirs for theirs, flag, _ in _POOLINGS if settings.get(f"pooling_mode_{flag}")]
-    modes, known = settings.get("pooling_mode") or flagged or "mean", {theirs: ours for theirs, _, ours in _POOLINGS}
+    modes = settings.get("pooling_mode") or flagged or "mean"
+    known = {theirs: ours for theirs, _, ours in _POOLINGS}
     modes = [modes] if isinstance(modes, str) else modes
     if not set(modes) <= known.keys():
         raise UsageError(f"{name!r} pools by {modes}, which is not known here. {_FIX}")

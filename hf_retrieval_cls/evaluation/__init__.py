@@ -1,1 +1,4 @@
-"""Private. Metrics, thresholds, the audit and the HTML report."""
+"""Measuring a model: its estimate, its calibration, its threshold, the report and the audit of labelled data.
+
+Read `estimate.py` first.
+"""

@@ -3,25 +3,26 @@
 import difflib
 import re
 from collections import Counter
+from dataclasses import dataclass
 from os import PathLike
 from typing import Any
 
-from ..core.classifier import Classifier
-from ..core.edits import add
-from ..core.errors import UsageError
-from ..core.formats import JsonObject
-from ..core.labels import Label, check_classes, label_key
-from ..core.model_options import DEFAULT_ENCODER
-from ..core.progress import progress_bar
 from ..data.examples import Examples, load_examples
-from ..data.options import read_options
-from ..data.rows import Row
-from ..data.sources import DataSource
+from ..data.sources import DataSource, Row
+from ..data.table import read_options
+from ..inference.classifier import Classifier
+from ..inference.options import DEFAULT_ENCODER
+from ..memory.edits import add
+from ..memory.labels import Label, check_classes, label_key
 from ..model.modeling import EncoderForRetrievalAugmentedClassification
 from ..review.suspects import suspects_of
-from .reading_faults import reading_faults
+from ..support.errors import UsageError, quote_values
+from ..support.formats import JsonObject
+from ..support.progress import progress_bar
+from ..tokens.segmenter import Segmenter
 
 _TINY_CLASS = 5
+_BLOCK = 1024
 
 
 def audit(
@@ -132,3 +133,42 @@ def _described(examples: Examples, row: Row) -> dict[str, Any]:
     values: JsonObject = {"line": row.number, "id": row.id, "text": row.text, "text_pair": row.text_pair}
     values |= {"labels": list(row.labels)} if examples.multi_label else {"label": row.labels[0]}
     return {name: value for name, value in values.items() if value is not None}
+
+
+@dataclass(frozen=True)
+class ReadingFaults:
+    truncated: list[bool]
+    alike: list[list[Row]]  # different texts with different labels, which come to the same tokens
+
+    def notes(self, examples: Examples, limit: int) -> list[str]:
+        notes = []
+        if cut := [row.number for row, is_cut in zip(examples.rows, self.truncated, strict=True) if is_cut]:
+            notes.append(
+                f"{len(cut):,} of {len(examples):,} rows are longer than the model reads ({limit:,} tokens at most), "
+                f"and were cut: {examples.unit} {quote_values(cut)}."
+            )
+        if self.alike:
+            groups = "; ".join(quote_values((row.number for row in rows), 6) for rows in self.alike[:5])
+            notes.append(
+                f"The model cannot tell apart {sum(map(len, self.alike)):,} rows that have different labels, since "
+                f"they differ only in what it cuts off or has no tokens for: {examples.unit} {groups}."
+            )
+        return notes
+
+
+def reading_faults(segmenter: Segmenter, examples: Examples) -> ReadingFaults:
+    truncated: list[bool] = []
+    groups: dict[int, list[Row]] = {}
+    for start in range(0, len(examples), _BLOCK):
+        rows = examples.rows[start : start + _BLOCK]
+        for row, found in zip(rows, segmenter.read([r.text for r in rows], [r.text_pair for r in rows]), strict=True):
+            truncated.append(found.truncated)
+            groups.setdefault(found.whole.fingerprint(), []).append(row)
+    return ReadingFaults(truncated, list(filter(_differ, groups.values())))
+
+
+def _differ(rows: list[Row]) -> bool:
+    return (
+        len({frozenset(row.labels) for row in rows}) > 1
+        and len({label_key((row.text, row.text_pair)) for row in rows}) > 1
+    )

@@ -5,21 +5,23 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.optimize import minimize_scalar
-from scipy.special import logsumexp, stdtrit
+from scipy.optimize import minimize, minimize_scalar
+from scipy.special import expit, logsumexp, stdtrit
 
-from ..core.focus import focused
-from ..core.interfaces import IMPOSSIBLE, Encoded, Logits, Readout
-from ..core.memory import Calibration, Memory
-from .held_out_tags import HeldOutTags
-from .outcomes import LabelOutcomes
+from ..inference.readout import IMPOSSIBLE, Encoded, Logits, Readout
+from ..memory.chunk_weights import pool_chunks
+from ..memory.memory import Calibration, Memory
+from .outcomes import LabelOutcomes, TagOutcomes
 
 BLOCK = 128
 _UNFAMILIAR_SHARE = 0.05
 # Spread of a normal prior on log T. A trained prompt needs a T of about 6, and an untrained sentence encoder 0.5.
 _PRIOR_SPREAD = 1.0
 # With more classes, only a row's likeliest keep a logit each. The rest share so many, so cost does not follow classes.
-_EXACT_CLASSES, _GROUPS = 160, 32
+_EXACT_CLASSES = 160
+_GROUPS = 32
+# The best threshold of a few rows is a lucky one, so the mean of those within this much F1 of it is taken.
+_AS_GOOD = 0.01
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,49 @@ class HeldOutLabels:
         return Calibration(fit_temperature(self))
 
 
+@dataclass(frozen=True)
+class HeldOutTags:
+    rows: np.ndarray  # [n] which of the caller's rows these are
+    gold: np.ndarray  # [n, classes]
+    logits: np.ndarray  # [n, m, classes]
+    log_weights: np.ndarray  # [n, m]
+    familiarity: np.ndarray  # [n]
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def probabilities(self, temperature: float, offset: float) -> np.ndarray:
+        return np.einsum("nm,nmc->nc", np.exp(self.log_weights), expit(self.logits / temperature + offset))
+
+    def outcomes(self, calibration: Calibration) -> TagOutcomes:
+        """Each fifth of the rows is tagged at the threshold that the others give, so that it flatters no figure."""
+        probabilities = self.probabilities(calibration.temperature, calibration.offset)
+        predicted = np.zeros_like(self.gold)
+        folds = np.arange(len(self)) % 5
+        for fold in np.unique(folds):
+            threshold = best_threshold(self._ranked(probabilities)[folds != fold], self.gold[folds != fold])
+            predicted[folds == fold] = self._ranked(probabilities)[folds == fold] >= threshold
+        return TagOutcomes(self.gold, predicted, probabilities)
+
+    def calibration(self) -> Calibration:
+        """Platt's method, with his smoothed targets and a normal prior on log T."""
+        possible = self.logits.max(1) > IMPOSSIBLE / 2
+        hits = self.gold.sum()
+        targets = np.where(self.gold, (hits + 1) / (hits + 2), 1 / (self.gold.size - hits + 2))[possible]
+
+        def cost(settings: Sequence[float]) -> float:
+            found = self.probabilities(np.exp(settings[0]), settings[1])[possible].clip(1e-12, 1 - 1e-12)
+            return float(settings[0] ** 2 / 2 - (targets * np.log(found) + (1 - targets) * np.log1p(-found)).sum())
+
+        log_temperature, offset = minimize(cost, [0.0, 0.0], bounds=[(-3, 3), (-20, 20)]).x.tolist()
+        temperature = float(np.exp(log_temperature))
+        threshold = best_threshold(self._ranked(self.probabilities(temperature, offset)), self.gold)
+        return Calibration(temperature, offset=offset, tag_threshold=threshold)
+
+    def _ranked(self, probabilities: np.ndarray) -> np.ndarray:
+        return with_one_sure(probabilities) if self.gold.any(1).all() else probabilities
+
+
 HeldOut = HeldOutLabels | HeldOutTags
 
 
@@ -60,7 +105,7 @@ def score_held_out(readout: Readout, memory: Memory, encoded: Encoded, gold: np.
     """Texts that are in the memory are scored without themselves and their copies."""
     parts: list[HeldOut] = []
     for block in (slice(start, start + BLOCK) for start in range(0, len(gold), BLOCK)):
-        found = readout.logits_without_own(memory, focused(memory, encoded[block], without_own=True))
+        found = readout.logits_without_own(memory, pool_chunks(memory, encoded[block], without_own=True))
         if memory.multi_label:
             parts.append(HeldOutTags(rows[block], gold[block], found.logits, found.log_weights, found.familiarity))
         else:
@@ -121,3 +166,20 @@ def familiarity_threshold(familiarity: np.ndarray) -> float:
 def _widened(array: np.ndarray, width: int, fill: float) -> np.ndarray:
     padding = [(0, width - size if axis == 1 else 0) for axis, size in enumerate(array.shape)]
     return np.pad(array, padding, constant_values=fill)
+
+
+def with_one_sure(scores: np.ndarray) -> np.ndarray:
+    """Where every text has a tag, its likeliest is given at any threshold."""
+    return np.where(np.arange(scores.shape[1]) == scores.argmax(1)[:, None], np.inf, scores)
+
+
+def best_threshold(probabilities: np.ndarray, gold: np.ndarray) -> float:
+    """For micro F1."""
+    candidates = np.linspace(0.02, 0.98, 49)
+    f1 = micro_f1_at(candidates, probabilities, gold)
+    return float(candidates[f1 >= f1.max() - _AS_GOOD].mean())
+
+
+def micro_f1_at(thresholds: np.ndarray, scores: np.ndarray, gold: np.ndarray) -> np.ndarray:
+    given, hits = (some.size - np.searchsorted(np.sort(some, axis=None), thresholds) for some in (scores, scores[gold]))
+    return 2 * hits / np.maximum(1, given + gold.sum())

@@ -7,9 +7,9 @@ import datasets
 import evaluate
 import torch
 
-from ..core.errors import UsageError, listed
-from ..model.objectives import kendall_tau
-from .metrics import accuracy, f1, matthews_correlation
+from ..model.mixture.objectives import kendall_tau
+from ..support.errors import UsageError, quote_values
+from .outcomes import accuracy, f1, matthews_correlation
 
 
 def _tau_prime(predictions: list[list[float]], references: list[list[float]]) -> float:
@@ -62,5 +62,5 @@ def load_metric(name: str) -> evaluate.Metric:
         {'accuracy': 0.5}
     """
     if name not in _METRICS:
-        raise UsageError(f"There is no metric {name!r}. Use one of: {listed(_METRICS)}.")
+        raise UsageError(f"There is no metric {name!r}. Use one of: {quote_values(_METRICS)}.")
     return _OfflineMetric(name)

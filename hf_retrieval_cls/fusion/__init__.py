@@ -1,4 +1,4 @@
-"""Private. ReFusion (Wu et al. 2024): its layers, its query encoder and its corpus."""
+"""ReFusion (Wu et al. 2024): a corpus of unlabelled texts, whose nearest vectors enter the encoder's layers.
 
-# Importing it registers the models, which must not happen while one of this folder's modules is half imported.
-import transformers  # noqa: F401
+Read `layers.py` first.
+"""

@@ -10,9 +10,9 @@ import numpy as np
 import torch
 from torch import nn
 
-from ..core.errors import UsageError, require
-from ..core.formats import JsonObject, check_format
-from ..encoders.slots import Slot, empty, pack_json, unpack_json
+from ..encoders.state import Slot, empty, pack_json, unpack_json
+from ..support.errors import UsageError, require
+from ..support.formats import JsonObject, check_format
 from .corpus_format import (
     CORPUS_FORMAT,
     DTYPES,
@@ -42,7 +42,8 @@ class Searcher:
     """Nearest neighbors by Euclidean distance: exact, or through an index."""
 
     def __init__(self, arrays: Arrays, index: Index | None = None) -> None:
-        self.arrays, self.index = arrays, index
+        self.arrays = arrays
+        self.index = index
         if index is None:
             self._vectors = torch.from_numpy(centered_vectors(arrays, slice(None)))
             self._half_norms = self._vectors.square().sum(1) / 2
@@ -169,13 +170,15 @@ class Corpus(nn.Module):
     @contextmanager
     def restored_on_error(self) -> Iterator[None]:
         tensors = {name: self._slot(name).tensor for name in (*DTYPES, "manifest_json")}
-        files, ready = self._files, self._ready
+        files = self._files
+        ready = self._ready
         try:
             yield
         except BaseException:
             for name, tensor in tensors.items():
                 self._slot(name).tensor = tensor
-            self._files, self._ready = files, ready
+            self._files = files
+            self._ready = ready
             raise
 
     def _open(self) -> _OpenFiles:

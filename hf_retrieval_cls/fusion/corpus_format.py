@@ -8,9 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
-from ..core.checksums import verify_file
-from ..core.errors import UsageError
-from ..core.formats import JsonObject, check_format
+from ..storage.manifest import verify_file
+from ..support.errors import UsageError
+from ..support.formats import JsonObject, check_format
 
 # A corpus has not changed its format since the first.
 CORPUS_FORMAT = 1

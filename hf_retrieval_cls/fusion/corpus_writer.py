@@ -11,10 +11,10 @@ import numpy as np
 from filelock import FileLock, Timeout
 from tqdm.auto import tqdm
 
-from ..core.atomic_file import atomic_file
-from ..core.checksums import file_checksum
-from ..core.errors import UsageError, listed, require
-from ..core.formats import JsonObject, check_format
+from ..storage.files import atomic_file
+from ..storage.manifest import file_checksum
+from ..support.errors import UsageError, quote_values, require
+from ..support.formats import JsonObject, check_format
 from .corpus_format import (
     CORPUS_FORMAT,
     DTYPES,
@@ -41,7 +41,8 @@ class CorpusWriter:
         if folder.is_file():
             raise UsageError(f"{folder} is a file. Give a folder for the corpus.")
         folder.mkdir(parents=True, exist_ok=True)
-        self.folder, self.exact_rows = folder, max(exact_rows, _LEAST_INDEXED_ROWS)
+        self.folder = folder
+        self.exact_rows = max(exact_rows, _LEAST_INDEXED_ROWS)
         self._lock = FileLock(folder / ".index.lock")
         try:
             self._lock.acquire(timeout=0)
@@ -53,7 +54,7 @@ class CorpusWriter:
             self._resume(identity)
         elif taken := [name for name in (MANIFEST, INDEX, *map(file_name, DTYPES)) if (folder / name).exists()]:
             raise UsageError(
-                f"{folder} holds {listed(taken, 3)}, and no corpus to go on with. Use an empty --output-dir."
+                f"{folder} holds {quote_values(taken, 3)}, and no corpus to go on with. Use an empty --output-dir."
             )
         else:
             self._write_json(_PROGRESS, self.state)
@@ -70,7 +71,8 @@ class CorpusWriter:
         if self.rows + len(texts) > self.exact_rows:
             require("faiss", "faiss-cpu", f"A corpus of over {self.exact_rows:,} texts")
         (self.folder / MANIFEST).unlink(missing_ok=True)
-        sizes, arrays = self.state["sizes"], {}
+        sizes = self.state["sizes"]
+        arrays = {}
         if self.rows:
             basis = np.fromfile(self._path("basis"), DTYPES["basis"]).reshape(2, -1)
         else:

@@ -1,16 +1,23 @@
 """ReFusion's rankers (Wu et al. 2024), computed for all sites at once."""
 
-from contextlib import AbstractContextManager
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import ContextVar
+from functools import partial
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import gumbel_softmax
 from transformers import PreTrainedConfig, PreTrainedModel
 
-from ..core.locks import OwnLock
-from ..encoders.caching import WeightCache
-from ..encoders.slots import Slot, empty
-from .hooks import fusing
+from ..encoders.families import family_of
+from ..encoders.state import Slot, WeightCache, empty
+from ..inference.options import PROJECTIONS
+from ..support.caching import OwnLock
+
+# Per module path: where in its output to add, and [batch, hidden] vectors. A ContextVar keeps concurrent calls apart.
+Additions = dict[str, list[tuple[tuple[Tensor | slice | int, ...], Tensor]]]
+_ADDITIONS: ContextVar[Additions | None] = ContextVar("fused_vectors", default=None)
 
 
 def ordered_mask(cutoff: Tensor) -> Tensor:
@@ -28,7 +35,9 @@ class Fusion(nn.Module):
         self.candidates: list[str] = list(config.fusion_candidates) if config.fusion == "search" else [config.fusion]
         self.factor = config.fusion_scale / config.fusion_k
         self.temperature = config.gumbel_temperature
-        sites, k, width = len(self.sites), config.fusion_k, config.encoder_config.hidden_size
+        sites = len(self.sites)
+        k = config.fusion_k
+        width = config.encoder_config.hidden_size
         corpus_width = config.query_encoder_config.hidden_size
         # No bias: a missing neighbor is a zero vector and must stay one.
         self.widen = nn.Linear(corpus_width, width, bias=False) if corpus_width != width else None
@@ -76,8 +85,60 @@ class Fusion(nn.Module):
 
     def _share(self, candidate: str, like: Tensor) -> Tensor | None:
         """[sites, 1]: the softmax of alpha in training, its winner at inference. None if no site chose it."""
-        alpha, index = self.alpha.tensor.to(like.device), self.candidates.index(candidate)
+        alpha = self.alpha.tensor.to(like.device)
+        index = self.candidates.index(candidate)
         if self.training:
             return alpha.softmax(1)[:, index, None]
         chosen = alpha.argmax(1) == index
         return chosen.float()[:, None] if chosen.any() else None
+
+
+def fusing(
+    encoder: PreTrainedModel,
+    sites: Sequence[tuple[int, str]],
+    fused: Tensor,
+    starts: tuple[Tensor, Tensor] | None = None,
+) -> AbstractContextManager[None]:
+    """Inside this context, `encoder` adds `fused[:, s]` at site s, at each input's first position.
+
+    `starts` are the rows and columns of those positions in a packed batch.
+    """
+    family = family_of(encoder.config)
+    additions: Additions = {}
+    for (layer, projection), vector in zip(sites, fused.unbind(1), strict=True):
+        start = PROJECTIONS.index(projection) * vector.shape[1] if family.packed else 0
+        place = (*(starts or (slice(None), 0)), slice(start, start + vector.shape[1]))
+        additions.setdefault(family.path(layer, projection), []).append((place, vector))
+    for path in additions:
+        _hook_outermost(encoder.get_submodule(path), path)
+    return _using(additions)
+
+
+def checkpoint_contexts() -> tuple[AbstractContextManager[None], AbstractContextManager[None]]:
+    """For `torch.utils.checkpoint`: a layer is recomputed after `fusing` has ended, and needs the same vectors."""
+    return nullcontext(), _using(_ADDITIONS.get())
+
+
+@contextmanager
+def _using(additions: Additions | None) -> Iterator[None]:
+    token = _ADDITIONS.set(additions)
+    try:
+        yield
+    finally:
+        _ADDITIONS.reset(token)
+
+
+def _hook_outermost(module: nn.Module, path: str) -> None:
+    """PEFT wraps and unwraps projections; under DoRA a hook on the inner layer would be rescaled."""
+    if "fusion_hook" in vars(module):
+        return
+    for inner in module.modules():
+        if (handle := vars(inner).pop("fusion_hook", None)) is not None:
+            handle.remove()
+    vars(module)["fusion_hook"] = module.register_forward_hook(partial(_add, path))
+
+
+def _add(path: str, module: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> Tensor:
+    for place, vector in (_ADDITIONS.get() or {}).get(path, []):
+        output[place] += vector.to(output.dtype)
+    return output

@@ -1,4 +1,7 @@
-"""Private. The Hugging Face model: config, heads, retriever, objectives, adapters, saving and the Hub."""
+"""The Hugging Face classes, and how they are built, saved, pushed and exported.
 
-# Importing it registers the models, which must not happen while one of this folder's modules is half imported.
+Read `modeling.py` first, and then `network.py`.
+"""
+
+# Importing transformers registers our models, which must not happen while a module of this folder is half imported.
 import transformers  # noqa: F401

@@ -10,11 +10,12 @@ from safetensors.torch import save_file
 from torch import Tensor, nn
 from transformers import PreTrainedModel
 
-from ..core.errors import UsageError, listed, require
-from ..encoders.checksums import weights_checksum
 from ..encoders.families import known_family, layers_of
+from ..encoders.state import weights_checksum
+from ..support.errors import UsageError, quote_values, require
 
-ADAPTER_CONFIG, ADAPTER_WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
+ADAPTER_CONFIG = "adapter_config.json"
+ADAPTER_WEIGHTS = "adapter_model.safetensors"
 _OWN_MODULES = ("memory", "retriever", "label_head", "projection", "fusion", "corpus")
 # For an adapter on the Hub, the Auto classes open whatever its config names as the base, before our code has a say.
 # A folder does not know where it will be uploaded, so it names this, which their error then shows.
@@ -41,7 +42,7 @@ def check_adapters(model: PreTrainedModel) -> None:
     for name, config in getattr(model, "peft_config", {}).items():
         if missing := [module for module in _own_modules(model) if module not in (config.modules_to_save or [])]:
             raise UsageError(
-                f"The adapter {name!r} does not carry {listed(missing)}, so it would use the base model's, which do "
+                f"The adapter {name!r} does not carry {quote_values(missing)}, so it would use the base model's, which do "
                 "not match its weights. Build its config with `hf_retrieval_cls.lora_config(model)`."
             )
         if hasattr(model, "query_encoder") and any("lora_" in path for path, _ in model.query_encoder.named_modules()):

@@ -7,12 +7,27 @@ from typing import Any
 from torch import Tensor
 from transformers import PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerBase
 
-from ..core.errors import UsageError
-from ..core.formats import JsonObject
-from ..core.labels import Label, check_classes, class_indices
-from ..core.model_options import CANDIDATES, ModelOptions
-from ..core.options import field_names, reject_unknown
-from ..core.template import (
+from ..encoders.families import family_of, known_family, position_limit
+from ..encoders.pretrained import (
+    HubOptions,
+    line_break_ids,
+    load_encoder,
+    load_encoder_config,
+    load_tokenizer,
+    mark_line_breaks,
+    pinned_revision,
+    plain_ids,
+    special_ids,
+)
+from ..encoders.sentence_folders import SentenceFolder, read_sentence_folder
+from ..encoders.state import tokenizer_checksum, vocabulary_checksum
+from ..fusion.retrieval import QueryEncoder
+from ..inference.options import CANDIDATES, ModelOptions
+from ..memory.labels import Label, check_classes, class_indices
+from ..support.errors import UsageError
+from ..support.formats import JsonObject
+from ..support.options import field_names, reject_unknown
+from ..tokens.template import (
     PAIR_TEMPLATE,
     SINGLE_TEMPLATE,
     compile_blend,
@@ -21,12 +36,6 @@ from ..core.template import (
     has_field,
     spaces_a_text,
 )
-from ..encoders.checksums import tokenizer_checksum, vocabulary_checksum
-from ..encoders.families import family_of, known_family, position_limit
-from ..encoders.pretrained import HubOptions, load_encoder, load_encoder_config, pinned_revision
-from ..encoders.sentence_folders import SentenceFolder, read_sentence_folder
-from ..encoders.tokenizing import line_break_ids, load_tokenizer, mark_line_breaks, plain_ids, special_ids
-from ..fusion.query_encoder import QueryEncoder
 from .configuration import RetrievalAugmentedConfig, RobertaRetrievalAugmentedConfig
 
 _LEAST_TEXT_TOKENS = 4
@@ -67,7 +76,8 @@ def encoder_parts(name: str, classes: list[Label], pairs: bool, given: dict[str,
     limits = position_limit(encoder_config), tokenizer.model_max_length if folder else options.max_length
     options.max_length = min(options.max_length, *limits)
     backbone = load_encoder(name, hub, word_head=options.head == "prompt")
-    query_encoder, query_facts = None, {}
+    query_encoder = None
+    query_facts = {}
     if options.has_query_encoder:
         options.query_encoder = str(options.query_encoder or name)
         query_revision = pinned_revision(options.query_encoder)

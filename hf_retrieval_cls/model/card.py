@@ -12,8 +12,8 @@ from huggingface_hub import EvalResult, ModelCardData
 from huggingface_hub.repocard import REGEX_YAML_BLOCK
 from jinja2 import Environment, StrictUndefined, Template
 
-from ..core.formats import JsonObject
-from ..core.memory import Memory
+from ..memory.memory import Memory
+from ..support.formats import JsonObject
 from .configuration import LEAST_TRANSFORMERS
 from .network import RetrievalPreTrainedModel
 
@@ -195,7 +195,8 @@ def _template() -> Template:
 
 
 def _metadata(model: RetrievalPreTrainedModel, memory: Memory, address: str, earlier: JsonObject) -> ModelCardData:
-    results, encoder = memory.report.get("results", {}), model.config.encoder_name
+    results = memory.report.get("results", {})
+    encoder = model.config.encoder_name
     measured = [
         EvalResult(
             task_type="text-classification",

@@ -5,9 +5,9 @@ from typing import Any, ClassVar
 from transformers import AutoConfig, PreTrainedConfig
 from transformers.utils.versions import require_version
 
-from ..core.formats import FORMAT_VERSION, check_format
-from ..core.layout import Layout
-from ..core.model_options import ModelOptions
+from ..inference.options import ModelOptions
+from ..support.formats import FORMAT_VERSION, check_format
+from ..tokens.layout import Layout
 
 # The Auto classes import this file first, so an old transformers gets this message and not a failed import.
 LEAST_TRANSFORMERS = "5.20"

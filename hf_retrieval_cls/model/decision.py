@@ -1,13 +1,20 @@
 """The mixture's outcome for a batch: its neighbors and their votes."""
 
-from dataclasses import dataclass
+import math
+import unicodedata
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 from torch.nn.functional import logsigmoid
 
-from ..core.memory import Calibration
-from .objectives import mixture
+from ..inference.readout import IMPOSSIBLE
+from ..inference.scorer import DOUBT
+from ..memory.memory import Calibration, Example
+from ..tokens.layout import Input
+from ..tokens.segmenter import Segmenter
+from .memory_module import MemoryTensors
+from .mixture.objectives import mixture
 
 UNCALIBRATED = Calibration()
 
@@ -57,3 +64,41 @@ class Decision:
         if self.corrected is None:
             return logits
         return torch.where(self.corrected[:, None, None], self.neighbor_logits, logits)
+
+
+def with_corrections(decision: Decision, tensors: MemoryTensors, inputs: list[Input], segmenter: Segmenter) -> Decision:
+    """Where the tokens spell a text that was added or relabelled, its latest correction takes all the weight."""
+    memory = tensors.memory
+    device = decision.rows.device
+    if not memory.corrections:
+        return decision
+    candidates = torch.tensor(memory.corrections, device=device)
+    matches = (
+        candidates.new_tensor([one.whole.fingerprint() for one in inputs])[:, None] == tensors.fingerprints[candidates]
+    )
+    matches &= matches.new_tensor([one.complete for one in inputs])[:, None]
+    found = [-1] * len(matches)
+    for index, candidate in matches.nonzero().tolist():
+        if _is_spelled_out(memory.examples[memory.corrections[candidate]], segmenter):
+            found[index] = memory.corrections[candidate]
+    row = torch.tensor(found, device=device)
+    corrected = row >= 0
+    first = torch.arange(decision.rows.shape[1], device=device) == 0
+    vote = torch.where(tensors.label_rows(row), -1.0 if memory.multi_label else 0.0, 1.0) * math.log(DOUBT)
+    return replace(
+        decision,
+        rows=torch.where(corrected[:, None], torch.where(first, row[:, None], -1), decision.rows),
+        log_weights=torch.where(corrected[:, None], torch.where(first, 0.0, IMPOSSIBLE), decision.log_weights),
+        neighbor_logits=torch.where(corrected[:, None, None], vote[:, None], decision.neighbor_logits),
+        corrected=corrected,
+    )
+
+
+def _is_spelled_out(example: Example, segmenter: Segmenter) -> bool:
+    """Whether its tokens keep all but case and spacing. Some tokenizers drop accents and tone marks."""
+    texts = [text for text in (example.text, example.text_pair) if text]
+    return list(map(_letters, segmenter.decode(segmenter.token_ids(texts)))) == list(map(_letters, texts))
+
+
+def _letters(text: str) -> str:
+    return "".join(unicodedata.normalize("NFKC", text).casefold().split())

@@ -9,17 +9,16 @@ import torch
 from torch import Tensor, nn
 from transformers import PreTrainedModel
 
-from ..core.focus import chunk_weights
-from ..core.interfaces import BATCH_SIZE, Encoded
-from ..core.layout import Input, Segment, network_inputs
-from ..core.memory import Memory
-from ..core.segmenter import Segmenter
 from ..encoders.families import reads_token_types
 from ..encoders.packing import plan_packing
-from ..encoders.pooling import pooled
+from ..encoders.pooling import pool_tokens
 from ..fusion.layers import Fusion
-from ..fusion.query_encoder import QueryEncoder
-from ..fusion.retrieval import CorpusRetrieval, Queries
+from ..fusion.retrieval import CorpusRetrieval, Queries, QueryEncoder
+from ..inference.readout import BATCH_SIZE, Encoded
+from ..memory.chunk_weights import chunk_weights
+from ..memory.memory import Memory
+from ..tokens.layout import Input, Segment, network_inputs
+from ..tokens.segmenter import Segmenter
 from .configuration import RetrievalAugmentedConfig
 
 
@@ -38,7 +37,7 @@ def evaluating(module: nn.Module, device: torch.device) -> Iterator[None]:
 
 
 def keys_of(hidden: Tensor, keep: Tensor, config: RetrievalAugmentedConfig, projection: nn.Module | None) -> Tensor:
-    keys = torch.cat([pooled(hidden, keep, mode) for mode in config.poolings or [str(config.pooling)]], 1)
+    keys = torch.cat([pool_tokens(hidden, keep, mode) for mode in config.poolings or [str(config.pooling)]], 1)
     return keys if projection is None else projection(keys)
 
 
@@ -88,7 +87,8 @@ class TorchEncoder:
 
     def embed(self, segments: list[Segment]) -> Tensor:
         """[batch, hidden] in float32."""
-        encoder, layout = self.backbone.base_model, self.segmenter.layout
+        encoder = self.backbone.base_model
+        layout = self.segmenter.layout
         contexts: list[list[int]] = [[] for _ in segments]
         if self.retrieval and self.config.fusion == "concat":
             contexts = self.retrieval.neighbor_tokens(segments, self.config.concat_max_length)

@@ -10,11 +10,10 @@ from pathlib import Path
 from huggingface_hub import CommitInfo, CommitOperationAdd, CommitOperationDelete, HfApi
 from huggingface_hub.errors import HfHubHTTPError
 
-from ..core.errors import UsageError, logger
-from ..core.folder import write_errors
-from ..core.manifest import CARD, Manifest, check_only_ours, read_manifest
-from ..core.memory import Memory
-from ..core.provenance import Provenance
+from ..memory.memory import Memory
+from ..storage.manifest import CARD, Manifest, Provenance, check_only_ours, read_manifest
+from ..storage.writer import write_errors
+from ..support.errors import UsageError, logger
 from .card import card_text, is_generated
 from .network import RetrievalPreTrainedModel
 from .remote_code import shipped_files
@@ -92,7 +91,8 @@ def push(
     parent_commit: str | None,
     options: Mapping[str, object],
 ) -> CommitInfo:
-    provenance, previous = model.provenance, target.manifest()
+    provenance = model.provenance
+    previous = target.manifest()
     if parent_commit is not None and not target.commit.startswith(parent_commit):
         raise _conflict(target)
     if previous and parent_commit is None and not create_pr and _would_lose_edits(provenance, target, previous):

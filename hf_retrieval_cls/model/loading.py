@@ -7,19 +7,17 @@ from typing import Any, TypeVar
 import torch
 from transformers import AutoTokenizer, PreTrainedTokenizerBase
 
-from ..core.checksums import verify_file
-from ..core.errors import UsageError, listed, logger
-from ..core.formats import JsonObject
-from ..core.layout import token_hashes
-from ..core.manifest import CONFIG, RESTORE, Manifest
-from ..core.memory import Memory
-from ..core.memory_files import HISTORY_FILES, read_memory, stamp
-from ..core.provenance import Provenance
-from ..core.reloading import saved_history
-from ..core.segmenter import Segmenter
-from ..encoders.checksums import tokenizer_checksum, vocabulary_checksum
 from ..encoders.pretrained import load_encoder
-from ..fusion.query_encoder import QueryEncoder
+from ..encoders.state import tokenizer_checksum, vocabulary_checksum
+from ..fusion.retrieval import QueryEncoder
+from ..memory.memory import Memory
+from ..storage.manifest import CONFIG, RESTORE, Manifest, Provenance, verify_file
+from ..storage.memory_files import HISTORY_FILES, read_memory, version_stamp
+from ..storage.reader import saved_history
+from ..support.errors import UsageError, logger, quote_values
+from ..support.formats import JsonObject
+from ..tokens.layout import token_hashes
+from ..tokens.segmenter import Segmenter
 from .adapters import ADAPTER_CONFIG, ADAPTER_WEIGHTS, attach_adapter, base_checksum
 from .configuration import RetrievalAugmentedConfig
 from .memory_module import with_center
@@ -40,7 +38,8 @@ def load_model(
     adapter_name = options.pop("adapter_name", "default")
     source, peft_adapter = _sources(name, options)
     with source.locked():
-        saved, manifest = model_class.config_class.from_dict(source.config()), source.manifest()
+        saved = model_class.config_class.from_dict(source.config())
+        manifest = source.manifest()
         for file_name, checksum in manifest.checksums.items():
             if file_name not in HISTORY_FILES:
                 verify_file(source.file(file_name), checksum, RESTORE)
@@ -65,7 +64,7 @@ def load_model(
         model.provenance = Provenance(base=model.provenance.base)
     memory = model.parts.store.memory
     if peft_adapter is None:
-        model.provenance.take_over(source.place, manifest, stamp(memory))
+        model.provenance.take_over(source.place, manifest, version_stamp(memory))
     return model, info
 
 
@@ -92,7 +91,9 @@ def _attach(model: RetrievalPreTrainedModel, source: Source, name: str) -> None:
 def _check_weights(info: JsonObject, source: Source) -> None:
     for kind in ("missing", "unexpected", "mismatched"):
         if keys := info[f"{kind}_keys"]:
-            raise UsageError(f"{source.name} has {kind} weights for its config: {listed(sorted(keys), 3)}. {RESTORE}")
+            raise UsageError(
+                f"{source.name} has {kind} weights for its config: {quote_values(sorted(keys), 3)}. {RESTORE}"
+            )
 
 
 def _adapter_base(
@@ -101,10 +102,12 @@ def _adapter_base(
     base = config.adapter_base or {}
     if "model" in base:
         loaded = model_class.from_pretrained(base["model"], revision=base.get("revision"), **source.access)
-        backbone, query_encoder = loaded.backbone, getattr(loaded, "query_encoder", None)
+        backbone = loaded.backbone
+        query_encoder = getattr(loaded, "query_encoder", None)
     else:
         hub = {**source.access, "revision": config.encoder_revision}
-        backbone, query_encoder = load_encoder(base["encoder"], hub, word_head=config.head == "prompt"), None
+        backbone = load_encoder(base["encoder"], hub, word_head=config.head == "prompt")
+        query_encoder = None
         if config.has_query_encoder:
             hub["revision"] = config.query_encoder_revision
             query_encoder = QueryEncoder.from_name(str(config.query_encoder), config.query_layers, hub)
@@ -116,7 +119,8 @@ def _adapter_base(
             "has now. Restore that base, or point `adapter_base` in config.json at a copy of it."
         )
     model.provenance.base = {key: value for key, value in base.items() if key != "checksum"}
-    dtype, device = options.get("dtype") or "auto", options.get("device_map")
+    dtype = options.get("dtype") or "auto"
+    device = options.get("device_map")
     if dtype != "auto":
         model.to(getattr(torch, dtype) if isinstance(dtype, str) else dtype)
     if isinstance(device, dict) and set(device) == {""}:
@@ -127,7 +131,8 @@ def _adapter_base(
 
 
 def _load_the_rest(model: RetrievalPreTrainedModel, source: Source, manifest: Manifest, saved_readout: str) -> None:
-    config, store = model.config, model.memory.current_store()
+    config = model.config
+    store = model.memory.current_store()
     # Format 1 has its memory among the weights, which are loaded by now.
     memory = store.memory if manifest.format_version == 1 else read_memory(source.file)
     store.restore(memory, saved_history(source.file, source.has, manifest, memory))
@@ -143,8 +148,8 @@ def _load_the_rest(model: RetrievalPreTrainedModel, source: Source, manifest: Ma
         )
     if [str(label) for label in memory.labels] != list(config.id2label.values()):
         raise UsageError(
-            f"id2label of {source.name} is {listed(config.id2label.values())}, but the memory's classes are "
-            f"{listed(memory.labels)}. Undo that change, and use `rename_class`."
+            f"id2label of {source.name} is {quote_values(config.id2label.values())}, but the memory's classes are "
+            f"{quote_values(memory.labels)}. Undo that change, and use `rename_class`."
         )
     model.tokenizer = _tokenizer(config, source)
     if not _gives_the_keys_tokens(model.parts.encoder.segmenter, memory):
@@ -159,7 +164,8 @@ def _tokenizer(config: RetrievalAugmentedConfig, source: Source) -> PreTrainedTo
     try:
         # Given the encoder's config, the Auto class has no custom code to ask about.
         tokenizer = AutoTokenizer.from_pretrained(source.name, config=config.encoder_config, **source.options)
-        behaviour, vocabulary = tokenizer_checksum(tokenizer), vocabulary_checksum(tokenizer)
+        behaviour = tokenizer_checksum(tokenizer)
+        vocabulary = vocabulary_checksum(tokenizer)
     except Exception as error:  # the tokenizers library raises bare Exceptions
         raise _wrong_tokenizer(source) from error
     if behaviour != config.tokenizer_checksum or config.vocabulary_checksum not in (None, vocabulary):

@@ -9,20 +9,18 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import one_hot
 
-from ..core.caching import LastValue
-from ..core.focus import with_focus
-from ..core.format_1 import memory_of
-from ..core.formats import check_format
-from ..core.interfaces import Encoded
-from ..core.kernel import KernelSpace
-from ..core.labels import Label
-from ..core.locks import OwnLock
-from ..core.memory import Memory
-from ..core.memory_files import Packed, pack, unpack
-from ..core.store import MemoryStore
-from ..encoders.slots import Slot, empty, pack_bytes, unpack_json
+from ..encoders.state import Slot, empty, pack_bytes, unpack_json
+from ..inference.kernel import KernelSpace
+from ..inference.readout import Encoded
+from ..memory.chunk_weights import with_chunk_weights
+from ..memory.history import MemoryStore
+from ..memory.labels import Label
+from ..memory.memory import Memory
+from ..storage.memory_files import Packed, pack, unpack
+from ..storage.older_formats import memory_of
+from ..support.caching import LastValue, OwnLock
+from ..support.formats import check_format
 from .configuration import RetrievalAugmentedConfig
-from .lexical import LexicalIndex
 
 # PEFT loads only the entries that a module already has, so these stay the ones of format 1, which fills them all.
 SLOTS = ("labels", "keys", "static_keys", "fingerprints", "corrections", "trained", "name_keys", "records", "facts")
@@ -59,7 +57,6 @@ class MemoryModule(nn.Module):
         self._lock = OwnLock()
         self._packed: LastValue[dict[str, Tensor]] = LastValue()
         self._tensors: LastValue[MemoryTensors] = LastValue()
-        self.lexical_index: LastValue[LexicalIndex] = LastValue()
         self.kernel_space: LastValue[KernelSpace] = LastValue()
 
     def current_store(self) -> MemoryStore:
@@ -107,7 +104,8 @@ def slots_of(memory: Memory) -> dict[str, Tensor]:
 
 
 def memory_from_slots(slots: Mapping[str, Tensor]) -> Memory:
-    facts, arrays = unpack_json(slots["facts"]), {name: tensor.cpu().numpy() for name, tensor in slots.items()}
+    facts = unpack_json(slots["facts"])
+    arrays = {name: tensor.cpu().numpy() for name, tensor in slots.items()}
     check_format(facts["format_version"], "This memory")
     if facts["format_version"] == 1:
         return memory_of(facts, unpack_json(slots["records"]), arrays)
@@ -118,12 +116,12 @@ def with_center(memory: Memory, config: RetrievalAugmentedConfig) -> Memory:
     """With the mean of its keys as the kernel's center, where they need one."""
     if not (config.readout == "kernel" and config.has_common_direction and len(memory)):
         return memory
-    return with_focus(replace(memory, kernel=replace(memory.kernel, center=memory.rows.keys.mean(0).tolist())))
+    return with_chunk_weights(replace(memory, kernel=replace(memory.kernel, center=memory.rows.keys.mean(0).tolist())))
 
 
 def with_encoding(memory: Memory, encoded: Encoded, config: RetrievalAugmentedConfig) -> Memory:
     """After the encoder has changed."""
-    return with_center(with_focus(memory.with_keys(encoded.keys, encoded.chunks)), config)
+    return with_center(with_chunk_weights(memory.with_keys(encoded.keys, encoded.chunks)), config)
 
 
 def slot_key(name: str) -> str:

@@ -7,16 +7,16 @@ from typing import Any, Self, overload
 
 import numpy as np
 from huggingface_hub import CommitInfo
+from transformers import AutoConfig, AutoModel, AutoModelForSequenceClassification
 
-from ..core.classifier import Ids, Labels
-from ..core.descriptions import Descriptions
-from ..core.errors import UsageError, logger
-from ..core.formats import JsonObject
-from ..core.inputs import Texts, text_lists
-from ..core.interfaces import BATCH_SIZE
-from ..core.labels import Label, distinct_labels, required_label
-from ..core.memory import ExampleId, Memory
-from ..core.prediction import Prediction
+from ..inference.classifier import Ids, Labels
+from ..inference.prediction import Prediction
+from ..inference.readout import BATCH_SIZE
+from ..memory.inputs import Texts, text_lists
+from ..memory.labels import Descriptions, Label, distinct_labels, required_label
+from ..memory.memory import ExampleId, Memory
+from ..support.errors import UsageError, logger
+from ..support.formats import JsonObject
 from .building import encoder_parts
 from .configuration import RobertaRetrievalAugmentedConfig
 from .exporting import export
@@ -441,7 +441,8 @@ class EncoderForRetrievalAugmentedClassification(RetrievalPreTrainedModel):
             return
         folder = Path(save_directory)
         push_options = {name: options.pop(name) for name in _PUSH_OPTIONS if name in options}
-        repo_id, state_dict = options.pop("repo_id", folder.resolve().name), options.pop("state_dict", None)
+        repo_id = options.pop("repo_id", folder.resolve().name)
+        state_dict = options.pop("state_dict", None)
         save(self, folder, include_texts=include_texts, state_dict=state_dict, options=options)
         if push_to_hub:
             self.push_to_hub(repo_id, include_texts=include_texts, **push_options)
@@ -519,7 +520,8 @@ class EncoderForRetrievalAugmentedClassification(RetrievalPreTrainedModel):
         )
 
     def __repr__(self) -> str:
-        config, memory = self.config, self.memory.current_store().memory
+        config = self.config
+        memory = self.memory.current_store().memory
         flags = ", ".join(f"{name}={getattr(config, name)!r}" for name in ("readout", "head", "objective", "fusion"))
         size = f"{len(memory.classes):,} classes, {len(memory.own_examples):,} examples"
         return f"{type(self).__name__}({config.encoder_name!r}, {size}, {flags})"
@@ -541,3 +543,12 @@ MODEL_CLASSES = (EncoderForRetrievalAugmentedClassification, RobertaForRetrieval
 def model_class_for(model_type: object) -> type[EncoderForRetrievalAugmentedClassification]:
     is_roberta = model_type == RobertaRetrievalAugmentedConfig.model_type
     return RobertaForRetrievalAugmentedClassification if is_roberta else EncoderForRetrievalAugmentedClassification
+
+
+def register_auto_classes() -> None:
+    """So that they load our models without `trust_remote_code`."""
+    for model_class in MODEL_CLASSES:
+        config_class = model_class.config_class
+        AutoConfig.register(config_class.model_type, config_class, exist_ok=True)
+        AutoModel.register(config_class, model_class, exist_ok=True)
+        AutoModelForSequenceClassification.register(config_class, model_class, exist_ok=True)

@@ -11,32 +11,28 @@ from torch import Tensor, nn
 from transformers import PreTrainedModel, PreTrainedTokenizerBase, initialization
 from transformers.utils import ModelOutput
 
-from ..core.classifier import Classifier
-from ..core.errors import UsageError
-from ..core.interfaces import Readout
-from ..core.kernel import Kernel
-from ..core.labels import Label
-from ..core.memory import Calibration, Memory
-from ..core.provenance import Provenance
-from ..core.store import MemoryStore
 from ..encoders.pooling import projection_of
-from ..encoders.pretrained import encoder_from_config
-from ..encoders.tokenizing import segmenter_of
+from ..encoders.pretrained import encoder_from_config, segmenter_of
 from ..fusion.corpus import Corpus
-from ..fusion.hooks import checkpoint_contexts
-from ..fusion.layers import Fusion
-from ..fusion.query_encoder import QueryEncoder
-from ..fusion.retrieval import CorpusRetrieval
+from ..fusion.layers import Fusion, checkpoint_contexts
+from ..fusion.retrieval import CorpusRetrieval, QueryEncoder
+from ..inference.classifier import Classifier
+from ..inference.kernel import Kernel
+from ..inference.readout import Readout
+from ..memory.history import MemoryStore
+from ..memory.labels import Label
+from ..memory.memory import Calibration, Memory
+from ..storage.manifest import Provenance
+from ..support.errors import UsageError
 from .adapters import check_adapters, has_adapter
 from .configuration import RetrievalAugmentedConfig
-from .corrections import with_corrections
-from .decision import UNCALIBRATED, Decision
+from .decision import UNCALIBRATED, Decision, with_corrections
 from .encoder import TorchEncoder, evaluating
-from .heads import HEAD_CLASSES, PromptHead
 from .memory_module import SLOTS, MemoryModule, slot_key
-from .mixture import Inputs, Mixture
-from .objectives import gold_log_odds, likelihood_loss
-from .retriever import Retriever
+from .mixture.heads import HEAD_CLASSES, PromptHead
+from .mixture.objectives import gold_log_odds, likelihood_loss
+from .mixture.readout import Inputs, Mixture
+from .mixture.retriever import Retriever
 
 
 @dataclass
@@ -107,7 +103,8 @@ class RetrievalPreTrainedModel(PreTrainedModel):
     def parts(self) -> Parts:
         """Private to this package. Put together on each use, since PEFT swaps the modules."""
         store = self._store_in_force()
-        segmenter, device = segmenter_of(self.tokenizer, self._layout), self.device
+        segmenter = segmenter_of(self.tokenizer, self._layout)
+        device = self.device
         projection, query_encoder, fusion = (
             getattr(self, name, None) for name in ("projection", "query_encoder", "fusion")
         )
@@ -168,21 +165,26 @@ class RetrievalPreTrainedModel(PreTrainedModel):
             >>> round(output.logits.exp().sum().item(), 3)
             1.0
         """
-        parts, real = self.parts, input_ids != self._layout.special["pad"] if attention_mask is None else attention_mask
-        encoder, mixture, memory = parts.encoder, parts.mixture, parts.store.memory
+        parts = self.parts
+        real = input_ids != self._layout.special["pad"] if attention_mask is None else attention_mask
+        encoder = parts.encoder
+        mixture = parts.mixture
+        memory = parts.store.memory
         read = [
             self._layout.read(ids[keep].tolist()) for ids, keep in zip(input_ids.cpu(), real.cpu().bool(), strict=True)
         ]
         segments = [found.whole for found in read]
         fingerprints = np.array([segment.fingerprint() for segment in segments]) if self.training else None
-        tensors, vectors = mixture.tensors(memory), encoder.vectors(read, memory, fingerprints)
+        tensors = mixture.tensors(memory)
+        vectors = encoder.vectors(read, memory, fingerprints)
         inputs = Inputs(vectors, encoder.static_keys(segments), lambda: segments)
         if self.training:
             own = tensors.fingerprints.new_tensor(fingerprints)[:, None] == tensors.fingerprints
             if example_ids is not None:
                 own |= example_ids[:, None] == torch.arange(len(memory), device=own.device)
             encode_again = partial(_encode_rows, encoder, memory) if self.config.reencode_neighbors else None
-            decision, calibration = mixture.decide(tensors, inputs, own, encode_again), UNCALIBRATED
+            decision = mixture.decide(tensors, inputs, own, encode_again)
+            calibration = UNCALIBRATED
         else:
             calibration = memory.calibration
             if isinstance(parts.readout, Kernel):

@@ -9,7 +9,8 @@ import re
 from functools import cache
 from pathlib import Path
 
-ENTRY_MODULE, CONFIG_MODULE = "model_modeling", "model_configuration"
+ENTRY_MODULE = "model_modeling"
+CONFIG_MODULE = "model_configuration"
 _RELATIVE_IMPORT = re.compile(r"^( *)from (\.+)([\w.]+) import", re.MULTILINE)
 _HERE = Path(__file__)
 _IS_FLAT = _HERE.stem != "remote_code"

@@ -10,16 +10,15 @@ from torch import Tensor
 from transformers import PreTrainedModel
 from transformers.dynamic_module_utils import custom_object_save
 
-from ..core.checksums import file_checksum
-from ..core.errors import UsageError
-from ..core.folder import link_or_copy, publish, replacing
-from ..core.formats import FORMAT_VERSION, JsonObject
-from ..core.history import History
-from ..core.manifest import CARD, MANIFEST, Manifest
-from ..core.memory import Memory
-from ..core.memory_files import HISTORY_FILES, MEMORY_FILES, stamp, write_history, write_memory
-from ..encoders.checksums import exact_checksum
+from ..encoders.state import exact_checksum
 from ..fusion.corpus_format import MANIFEST as CORPUS_MANIFEST
+from ..memory.history import History
+from ..memory.memory import Memory
+from ..storage.manifest import CARD, MANIFEST, Manifest, file_checksum
+from ..storage.memory_files import HISTORY_FILES, MEMORY_FILES, version_stamp, write_history, write_memory
+from ..storage.writer import link_or_copy, publish, replacing
+from ..support.errors import UsageError
+from ..support.formats import FORMAT_VERSION, JsonObject
 from .adapters import adapter_tensors, base_checksum, has_adapter, save_adapter
 from .card import card_text, is_generated
 from .configuration import RetrievalAugmentedConfig
@@ -51,7 +50,8 @@ def save(
     state_dict: Mapping[str, Tensor] | None,
     options: Mapping[str, object],
 ) -> None:
-    place, provenance = folder.resolve(), model.provenance
+    place = folder.resolve()
+    provenance = model.provenance
     if not include_texts:
         check_textless(model.config)
     if has_adapter(model) and place in {Path(name).resolve() for name in _base_of(model).values()}:
@@ -100,10 +100,11 @@ def take_snapshot(
         tensors = {key: value for key, value in state_dict.items() if not key.startswith("memory.")}
         if slot_key("facts") in state_dict:
             given = memory_from_slots({name: state_dict[slot_key(name)] for name in SLOTS})
-            memory, history = (memory, history) if stamp(given) == stamp(memory) else (given, ())
-    version = stamp(memory)
+            memory, history = (memory, history) if version_stamp(given) == version_stamp(memory) else (given, ())
+    version = version_stamp(memory)
     if not include_texts:
-        memory, history = memory.without_texts(), ()
+        memory = memory.without_texts()
+        history = ()
         if hasattr(model, "corpus"):
             tensors |= {f"corpus.{key}": value for key, value in model.corpus.state_without_texts().items()}
     if has_adapter(model):
@@ -116,7 +117,8 @@ def write_model(
     snapshot: Snapshot, staging: Path, *, on_disk: tuple[Path, Manifest] | None = None, repo_id: str | None = None
 ) -> tuple[RetrievalAugmentedConfig, Manifest]:
     """All but the card and the manifest. Weights that are `on_disk` already are not written again."""
-    model, memory = snapshot.model, snapshot.memory
+    model = snapshot.model
+    memory = snapshot.memory
     is_offloaded = any(tensor.is_meta for tensor in snapshot.tensors.values())
     weights = None if is_offloaded else exact_checksum(snapshot.tensors)
     checksums: dict[str, str] = {}
@@ -177,7 +179,8 @@ def _base_of(model: RetrievalPreTrainedModel) -> JsonObject:
 
 def _weights_in_place(weights: str | None, folder: Path, previous: Manifest, is_verified: bool) -> dict[str, str]:
     """The folder's weights file with its checksum, if it is intact and holds these very tensors."""
-    path, expected = folder / "model.safetensors", previous.files.get("model.safetensors")
+    path = folder / "model.safetensors"
+    expected = previous.files.get("model.safetensors")
     if weights is None or weights != previous.weights or expected is None or not path.is_file():
         return {}
     # A file that this model loaded or wrote, and that nothing has touched since the last save, is not read again.

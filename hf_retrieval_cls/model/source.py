@@ -9,12 +9,11 @@ from typing import Any
 
 from transformers.utils import cached_file
 
-from ..core.atomic import reading
-from ..core.errors import UsageError
-from ..core.folder import folder_manifest
-from ..core.formats import JsonObject
-from ..core.manifest import CONFIG, MANIFEST, RESTORE, Manifest, read_manifest
-from ..core.provenance import Place
+from ..storage.atomic import locked_for_reading
+from ..storage.manifest import CONFIG, MANIFEST, RESTORE, Manifest, Place, read_manifest
+from ..storage.writer import folder_manifest
+from ..support.errors import UsageError
+from ..support.formats import JsonObject
 
 # How to reach the Hub, as opposed to where in one repository to look.
 ACCESS_OPTIONS = ("cache_dir", "force_download", "local_files_only", "proxies", "token")
@@ -24,7 +23,8 @@ class Source:
     def __init__(self, name: str | os.PathLike[str], options: Mapping[str, Any], first_file: str = CONFIG) -> None:
         self.name = str(name)
         self.access = {key: options[key] for key in ACCESS_OPTIONS if options.get(key) is not None}
-        self.subfolder, self.revision = options.get("subfolder") or "", options.get("revision") or "main"
+        self.subfolder = options.get("subfolder") or ""
+        self.revision = options.get("revision") or "main"
         folder = Path(self.name, self.subfolder)
         self.folder = folder if folder.is_dir() else None
         self.commit: str | None = None
@@ -42,7 +42,7 @@ class Source:
         return self.folder.resolve() if self.folder else (self.name, str(self.revision))
 
     def locked(self) -> AbstractContextManager[None]:
-        return reading(self.folder) if self.folder else nullcontext()
+        return locked_for_reading(self.folder) if self.folder else nullcontext()
 
     def file(self, name: str) -> Path:
         if Path(name).name != name:

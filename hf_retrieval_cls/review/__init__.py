@@ -1,1 +1,1 @@
-"""Private. The daily loop: what to label, new topics, doubtful labels and reviewed sheets. It needs no torch."""
+"""The daily loop: what to label next, new topics, doubtful labels and reviewed sheets. It needs no torch."""

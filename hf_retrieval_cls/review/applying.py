@@ -5,14 +5,14 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from ..core.classifier import Classifier
-from ..core.edits import add, relabel
-from ..core.errors import UsageError, listed
-from ..core.formats import JsonObject
-from ..core.interfaces import Encoded
-from ..core.labels import Label, label_key
-from ..core.memory import Example, ExampleId, Memory, text_digest
-from ..data.rows import Row
+from ..data.sources import Row
+from ..inference.classifier import Classifier
+from ..inference.readout import Encoded
+from ..memory.edits import add, relabel
+from ..memory.labels import Label, label_key
+from ..memory.memory import Example, ExampleId, Memory, text_digest
+from ..support.errors import UsageError, quote_values
+from ..support.formats import JsonObject
 
 # Enough to show the effect, and quick with any memory.
 _MOST_COMPARED = 5000
@@ -29,7 +29,9 @@ class Changes:
 def changes_for(memory: Memory, rows: Sequence[Row], place: Callable[[int], str]) -> Changes:
     """A row means the examples that have its text, or else the one that has its id if it gives no text."""
     by_id = {str(example.id): example for example in memory.examples}
-    changes, decided, new_ids = Changes(), dict[str | None, Row](), set[str]()
+    changes = Changes()
+    decided = dict[str | None, Row]()
+    new_ids = set[str]()
     for row in rows:
         named = None if row.id is None else by_id.get(str(row.id))
         if not row.text and named is None:
@@ -39,8 +41,8 @@ def changes_for(memory: Memory, rows: Sequence[Row], place: Callable[[int], str]
         if (first := decided.setdefault(digest, row)) is not row:
             if _keys(first.labels) != _keys(row.labels):
                 raise UsageError(
-                    f"{place(row.number)} gives the label {listed(row.labels)} to the text that {place(first.number)} "
-                    f"labels {listed(first.labels)}. Make them agree."
+                    f"{place(row.number)} gives the label {quote_values(row.labels)} to the text that {place(first.number)} "
+                    f"labels {quote_values(first.labels)}. Make them agree."
                 )
             changes.unchanged += 1
         elif copies := memory.by_digest.get(digest):
@@ -60,7 +62,8 @@ def apply_changes(classifier: Classifier, changes: Changes) -> None:
     if not (changes.added or changes.relabelled):
         return
     classifier.check_reads_labels()
-    rows, multi_label = changes.added, classifier.store.memory.multi_label
+    rows = changes.added
+    multi_label = classifier.store.memory.multi_label
     encoded = classifier.encoder.encode([row.text for row in rows], [row.text_pair for row in rows])
 
     def given(label_sets: Sequence[tuple[Label, ...]]) -> list[object]:

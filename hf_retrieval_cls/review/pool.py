@@ -5,17 +5,15 @@ from itertools import islice
 
 import numpy as np
 
-from ..core.classifier import Classifier
-from ..core.errors import UsageError, logger
-from ..core.focus import focused
-from ..core.formats import JsonObject
-from ..core.interfaces import Encoded
-from ..core.memory import Memory, normalized, text_digest
-from ..core.progress import progress_bar
-from ..data.options import ReadOptions
-from ..data.rows import Row, open_rows
-from ..data.sources import DataSource
-from ..data.table import Table
+from ..data.sources import DataSource, Row, open_rows
+from ..data.table import ReadOptions, Table
+from ..inference.classifier import Classifier
+from ..inference.readout import Encoded
+from ..memory.chunk_weights import pool_chunks
+from ..memory.memory import Memory, text_digest, unit_vectors
+from ..support.errors import UsageError, logger
+from ..support.formats import JsonObject
+from ..support.progress import progress_bar
 
 MOST_ROWS = 50_000
 
@@ -37,12 +35,10 @@ class Pool:
 
     def units(self, memory: Memory, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Of these rows and of the memory, about their common mean, so that cosines are alike for any encoder."""
-        keys, known = (
-            focused(memory, self.encoded.take(rows)).keys,
-            memory.without_kinds("unlabelled", "name").rows.keys,
-        )
+        keys = pool_chunks(memory, self.encoded.take(rows)).keys
+        known = memory.without_kinds("unlabelled", "name").rows.keys
         center = np.concatenate([keys, known]).mean(0)
-        return normalized(keys - center), normalized(known - center)
+        return unit_vectors(keys - center), unit_vectors(known - center)
 
     def described(self, number: int) -> JsonObject:
         row = self.rows[number]

@@ -5,21 +5,20 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import count
 
-from ..core.classifier import Classifier
-from ..core.errors import UsageError, listed
-from ..core.formats import JsonObject
-from ..core.labels import ClassIndex, Label
-from ..core.memory import Memory
-from ..core.prediction import Neighbor, Prediction
 from ..data.columns import Column, choose_columns, column_key
-from ..data.options import ReadOptions
-from ..data.rows import Row, open_rows
-from ..data.sources import DataSource
-from ..data.table import Table
+from ..data.sources import DataSource, Row, open_rows
+from ..data.table import ReadOptions, Table
 from ..data.tags import row_tags, separator_of, split_cell
+from ..inference.classifier import Classifier
+from ..inference.prediction import Neighbor, Prediction
+from ..memory.labels import ClassIndex, Label
+from ..memory.memory import Memory
+from ..support.errors import UsageError, quote_values
+from ..support.formats import JsonObject
 from .pool import Pool
 
-_NEAREST, _BLOCK = 3, 1024
+_NEAREST = 3
+_BLOCK = 1024
 PREDICTION_COLUMNS = (
     *("predicted_label", "predicted_score", "abstain_reason"),
     *(f"nearest_example_{place + 1}" for place in range(_NEAREST)),
@@ -87,17 +86,21 @@ def looks_reviewed(names: Iterable[str]) -> bool:
 def read_corrections(source: DataSource, options: ReadOptions, memory: Memory) -> tuple[Table, list[Row], int]:
     """The rows that have a label, and how many have none."""
     table, _, rows = open_rows(source, options, labelled=False, split="train")
-    columns, everything = _correction_columns(table, options), list(rows)
+    columns = _correction_columns(table, options)
+    everything = list(rows)
     known = ClassIndex(memory.labels)
     cells = [row.cell(column) for row in everything for column in columns]
-    separator, filled = separator_of([cell for cell in cells if known.find(cell) is None]), []
+    separator = separator_of([cell for cell in cells if known.find(cell) is None])
+    filled = []
     for row in everything:
         own = [row.cell(column) for column in columns]
         if memory.multi_label:
             own = [split_cell(cell, separator) if known.find(cell) is None else cell for cell in own]
         if labels := row_tags(own, table.place(row.number)):
             if len(labels) > 1 and not memory.multi_label:
-                raise UsageError(f"{table.place(row.number)} has the labels {listed(labels)}. This model takes one.")
+                raise UsageError(
+                    f"{table.place(row.number)} has the labels {quote_values(labels)}. This model takes one."
+                )
             filled.append(replace(row, labels=() if memory.multi_label and labels == (NO_TAGS,) else labels))
     return table, filled, len(everything) - len(filled)
 
@@ -112,7 +115,7 @@ def _correction_columns(table: Table, options: ReadOptions) -> list[Column]:
             return found
         if found or any(_PREDICTED.fullmatch(column_key(name)) for name in table.columns):
             raise UsageError(
-                f"{table.name} has the columns {listed(table.columns, 30)}, and its labels may be the model's own. "
+                f"{table.name} has the columns {quote_values(table.columns, 30)}, and its labels may be the model's own. "
                 "Name the column of your corrections with --label-column."
             )
     return choose_columns(table.name, table.columns, options, labelled=True).label

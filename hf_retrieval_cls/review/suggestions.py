@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from ..core.classifier import Classifier, Model
-from ..core.errors import UsageError, shown
-from ..core.formats import JsonObject
-from ..core.inputs import plain_value
-from ..core.memory import Memory
-from ..core.prediction import Prediction
-from ..data.options import read_options
 from ..data.sources import DataSource
+from ..data.table import read_options
+from ..inference.classifier import Classifier, Model
+from ..inference.prediction import Prediction
+from ..memory.inputs import plain_value
+from ..memory.memory import Memory
+from ..support.errors import UsageError, quote_value
+from ..support.formats import JsonObject
 from .pool import Pool, encoded_pool, read_pool
 
 _NEAR_COPY = 0.9
@@ -36,7 +36,7 @@ def suggest(
         [1]
     """
     if not isinstance(count := plain_value(n), int) or count < 1:
-        raise UsageError(f"n={shown(n)} is not valid. Give a whole number from 1.")
+        raise UsageError(f"n={quote_value(n)} is not valid. Give a whole number from 1.")
     classifier = model.classifier
     pool = encoded_pool(classifier, read_pool(data, read_options(reading))[1], progress)
     return suggestions(classifier, pool, by_doubt(classifier, pool, pool.open_rows(classifier.store.memory)), count)
@@ -44,7 +44,8 @@ def suggest(
 
 def by_doubt(classifier: Classifier, pool: Pool, rows: np.ndarray) -> np.ndarray:
     """By the lead of the best class over the second, or by how near a tag is to its threshold."""
-    memory, margins = classifier.store.memory, [np.zeros(0)]
+    memory = classifier.store.memory
+    margins = [np.zeros(0)]
     for _, reading in classifier.readings(memory, pool.encoded.take(rows)):
         if memory.multi_label:
             margins.append(np.abs(reading.probabilities - memory.least_score).min(1))
@@ -57,8 +58,10 @@ def suggestions(classifier: Classifier, pool: Pool, ranked: np.ndarray, count: i
     if not len(ranked):
         return []
     memory = classifier.store.memory
-    units, chosen = pool.units(memory, ranked)[0], list[int]()
-    is_free, fingerprints = np.ones(len(ranked), bool), pool.encoded.fingerprints[ranked]
+    units = pool.units(memory, ranked)[0]
+    chosen = list[int]()
+    is_free = np.ones(len(ranked), bool)
+    fingerprints = pool.encoded.fingerprints[ranked]
     while len(chosen) < count and is_free.any():
         place = int(is_free.argmax())
         is_copy = fingerprints == fingerprints[place]
@@ -77,9 +80,7 @@ def _reason(memory: Memory, found: Prediction) -> str:
     if memory.multi_label:
         tag = min(found.scores, key=lambda tag: abs(found.scores[tag] - memory.least_score))
         return f"{unlike}{tag} scores {found.scores[tag]:.0%}, and a tag needs {memory.least_score:.0%}."
-    first, second = (
-        f"{found.best_label} ({found.score:.0%})",
-        f"{found.runner_up} ({found.scores[found.runner_up]:.0%})",
-    )
+    first = f"{found.best_label} ({found.score:.0%})"
+    second = f"{found.runner_up} ({found.scores[found.runner_up]:.0%})"
     is_close = found.score - found.scores[found.runner_up] < _CLOSE
     return f"{unlike}Close between {first} and {second}." if is_close else f"{unlike}{first} leads {second}."

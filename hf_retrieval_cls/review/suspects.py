@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..core.caching import LastValue
-from ..core.focus import mean_of_top
-from ..core.interfaces import IMPOSSIBLE, Encoded
-from ..core.kernel import Kernel
-from ..core.labels import Label
-from ..core.memory import Memory, normalized
+from ..inference.kernel import Kernel
+from ..inference.readout import IMPOSSIBLE, Encoded
+from ..memory.chunk_weights import mean_of_top
+from ..memory.labels import Label
+from ..memory.memory import Memory, unit_vectors
+from ..support.caching import LastValue
 
 _BLOCK = 128
 _NEIGHBORS = 3
@@ -28,7 +28,7 @@ def suspects_of(memory: Memory, top: int | None = None) -> list[Suspect]:
     """The likeliest first. By default those with a margin under 0, and a tenth of the rows at most."""
     if len(memory) < 2:
         return []
-    units = normalized(memory.rows.keys - memory.rows.keys.mean(0))
+    units = unit_vectors(memory.rows.keys - memory.rows.keys.mean(0))
     blocks = [np.arange(start, min(len(memory), start + _BLOCK)) for start in range(0, len(memory), _BLOCK)]
     found = [_tag_margins(memory, rows) if memory.multi_label else _margins(memory, units, rows) for rows in blocks]
     margins, rivals = map(np.concatenate, zip(*found, strict=True))
@@ -37,7 +37,8 @@ def suspects_of(memory: Memory, top: int | None = None) -> list[Suspect]:
     suspects = []
     for row in np.argsort(margins, kind="stable")[:top].tolist():
         if np.isfinite(margins[row]):
-            rival, own = memory.classes[rivals[row]].name, memory.examples[row].labels if memory.multi_label else ()
+            rival = memory.classes[rivals[row]].name
+            own = memory.examples[row].labels if memory.multi_label else ()
             suggested = [tag for tag in own if tag != rival] if rival in own else [*own, rival]
             nearest = [other for other in np.argsort(units @ -units[row])[: _NEIGHBORS + 1].tolist() if other != row]
             suspects.append(Suspect(row, float(margins[row]), suggested, nearest[:_NEIGHBORS]))
@@ -49,11 +50,14 @@ def _margins(memory: Memory, units: np.ndarray, rows: np.ndarray) -> tuple[np.nd
 
     A class scores by its mean and by its three nearest members. One wrong label cannot move either much.
     """
-    block, own, here = units[rows], memory.targets[rows], np.arange(len(rows))
-    sums, cosines = np.stack([units[members].sum(0) for members in memory.members]), block @ units.T
+    block = units[rows]
+    own = memory.targets[rows]
+    here = np.arange(len(rows))
+    sums = np.stack([units[members].sum(0) for members in memory.members])
+    cosines = block @ units.T
     cosines[here, rows] = -np.inf
-    to_means = block @ normalized(sums).T
-    to_means[here, own] = (block * normalized(sums[own] - block)).sum(1)
+    to_means = block @ unit_vectors(sums).T
+    to_means[here, own] = (block * unit_vectors(sums[own] - block)).sum(1)
     scores = (to_means + np.stack([mean_of_top(cosines[:, members], _NEIGHBORS) for members in memory.members], 1)) / 2
     own_scores = scores[here, own]
     scores[here, own] = -np.inf

@@ -6,16 +6,18 @@ from collections import Counter
 
 import numpy as np
 
-from ..core.classifier import Model
-from ..core.formats import JsonObject
-from ..core.memory import Memory
-from ..core.words import UNSPACED
-from ..data.options import read_options
 from ..data.sources import DataSource
+from ..data.table import read_options
+from ..inference.classifier import Model
+from ..inference.explanation import UNSPACED
+from ..memory.memory import Memory
+from ..support.formats import JsonObject
 from .pool import Pool, encoded_pool, read_pool
 
-_NEIGHBORS, _NEAREST_EXAMPLES = 10, 3
-_LEAST_TEXTS, _MOST_GROUPS = 5, 10
+_NEIGHBORS = 10
+_NEAREST_EXAMPLES = 3
+_LEAST_TEXTS = 5
+_MOST_GROUPS = 10
 # In cosines: how much nearer a group's texts must be to each other than to the examples.
 _LEAST_NOVELTY = 0.1
 _BLOCK_CELLS = 1 << 23
@@ -55,7 +57,8 @@ def topics(memory: Memory, pool: Pool) -> list[JsonObject]:
     neighbors, among = _nearest(units, units, min(_NEIGHBORS, max(_LEAST_TEXTS, len(units) // 10)), skip_own=True)
     to_examples = _nearest(units, known, _NEAREST_EXAMPLES)[1] if len(known) else np.zeros(len(units))
     words = [set(_WORD.findall(pool.rows[row].text[:2000].casefold())) for row in rows[firsts]]
-    everywhere, found = Counter(word for own in words for word in own), []
+    everywhere = Counter(word for own in words for word in own)
+    found = []
     for members in _groups(units, neighbors, among - to_examples):
         places = {member: place for place, member in enumerate(members)}
         inside = np.flatnonzero(np.isin(copy_of, members))
@@ -75,8 +78,10 @@ def _nearest(
     units: np.ndarray, others: np.ndarray, count: int, *, skip_own: bool = False
 ) -> tuple[np.ndarray, np.ndarray]:
     """[texts, count] the nearest of `others`, and [texts] the mean cosine to them."""
-    count, block = min(count, len(others) - skip_own), max(1, _BLOCK_CELLS // len(others))
-    rows, means = [], []
+    count = min(count, len(others) - skip_own)
+    block = max(1, _BLOCK_CELLS // len(others))
+    rows = []
+    means = []
     for start in range(0, len(units), block):
         cosines = units[start : start + block] @ others.T
         if skip_own:
@@ -89,7 +94,8 @@ def _nearest(
 def _groups(units: np.ndarray, neighbors: np.ndarray, novelty: np.ndarray) -> list[list[int]]:
     """Each grows from the most novel neighborhood that is left, along neighbors that are at least half as novel."""
     smooth = (novelty + novelty[neighbors].sum(1)) / (1 + neighbors.shape[1])
-    is_free, groups = np.ones(len(units), bool), list[list[int]]()
+    is_free = np.ones(len(units), bool)
+    groups = list[list[int]]()
     for seed in np.argsort(-smooth).tolist():
         if smooth[seed] < _LEAST_NOVELTY or len(groups) == _MOST_GROUPS:
             break

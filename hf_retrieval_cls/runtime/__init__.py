@@ -1,1 +1,1 @@
-"""Private. An exported model: its encoder in ONNX, under the same `Classifier`. It needs no torch."""
+"""An exported model, which runs its encoder in ONNX and needs no torch."""

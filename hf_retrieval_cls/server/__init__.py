@@ -1,1 +1,1 @@
-"""Private. `retrieval-cls serve`: the routes and the review page, over either kind of model."""
+"""The HTTP server and the review page. Read `app.py` first."""

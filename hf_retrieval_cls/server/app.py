@@ -7,19 +7,19 @@ from pathlib import Path
 from typing import cast
 
 from fastapi import APIRouter, FastAPI, Response
+from fastapi.responses import HTMLResponse
+from fastapi.staticfiles import StaticFiles
+from jinja2 import Environment, FileSystemLoader
 from prometheus_client import CONTENT_TYPE_LATEST
 
-from ..core.formats import JsonObject
-from ..core.prediction import Prediction
-from .batching import Batcher, Wishes
+from ..inference.prediction import Prediction
+from ..support.formats import JsonObject
 from .bodies import Refusal
-from .errors import handle_errors
-from .guard import Guard
+from .guard import Guard, handle_errors
 from .inbox import Inbox
 from .memory_routes import example_routes, model_routes
 from .metrics import Metrics, Timing
-from .pages import add_pages
-from .prediction_routes import prediction_routes
+from .prediction_routes import AnswerOptions, Batcher, prediction_routes
 from .review_routes import correction_routes, inbox_routes
 from .served import ServedModel
 from .settings import MOST_BODY_BYTES, MOST_TEXTS, TOKEN_VARIABLE, Settings, token
@@ -28,21 +28,23 @@ _ABOUT = (
     f"A request takes up to {MOST_TEXTS:,} texts in {MOST_BODY_BYTES:,} bytes of JSON. An edit is on disk before it is "
     f"answered. If the server has a {TOKEN_VARIABLE}, send it as `Authorization: Bearer TOKEN`."
 )
+_HERE = Path(__file__).parent
 
 
 def new_app(settings: Settings) -> FastAPI:
     # The inbox goes first, since a fault in it shows at once.
     inbox = None if settings.inbox is None else Inbox(settings.inbox, settings.reading, Path(settings.model))
-    served, metrics = ServedModel(settings.model, read_only=settings.read_only), Metrics()
+    served = ServedModel(settings.model, read_only=settings.read_only)
+    metrics = Metrics()
 
-    def classify(texts: list[str], pairs: list[str | None], wishes: Wishes) -> list[Prediction]:
-        if wishes.explain:
-            explained = served.classifier.explain(texts, pairs, at_least_one=wishes.at_least_one, words=wishes.words)
+    def classify(texts: list[str], pairs: list[str | None], options: AnswerOptions) -> list[Prediction]:
+        if options.explain:
+            explained = served.classifier.explain(texts, pairs, at_least_one=options.at_least_one, words=options.words)
             found = cast(list[Prediction], explained)
         else:
-            found = served.classifier.predict(texts, pairs, at_least_one=wishes.at_least_one)
+            found = served.classifier.predict(texts, pairs, at_least_one=options.at_least_one)
         # The page asks for words, and the texts that it reviews are the doubtful ones, which would look like drift.
-        if not wishes.words:
+        if not options.words:
             metrics.count(found)
         return found
 
@@ -99,3 +101,16 @@ def _monitoring_routes(metrics: Metrics) -> APIRouter:
         return Response(metrics.exposition(), media_type=CONTENT_TYPE_LATEST)
 
     return router
+
+
+def add_pages(app: FastAPI) -> None:
+    templates = Environment(loader=FileSystemLoader(_HERE / "templates"), autoescape=True)
+    app.mount("/page", StaticFiles(directory=_HERE / "page"))
+
+    @app.get("/", include_in_schema=False)
+    async def review_page() -> HTMLResponse:
+        return HTMLResponse(templates.get_template("review.html").render())
+
+    @app.get("/docs", include_in_schema=False)
+    async def reference() -> HTMLResponse:
+        return HTMLResponse(templates.get_template("routes.html").render(api=app.openapi()))

@@ -1,15 +1,17 @@
-"""Who may ask: Host, Origin and the token. And how much: the size of a body."""
+"""Every refusal as `{"error": ...}`, the form of Hugging Face's own servers."""
 
 import re
 import secrets
+from collections.abc import Mapping
 
-from fastapi import Response
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from ..core.errors import shown
-from .errors import refusal
+from ..support.errors import UsageError, logger, quote_value
+from ..support.formats import JsonObject, json_text
 from .settings import MOST_BODY_BYTES, TOKEN_VARIABLE, is_loopback
 
 # They hold nothing of the model's. The page asks for the token itself.
@@ -28,9 +30,53 @@ _HEADERS = {
 }
 
 
+def json_response(content: object, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
+    return Response(json_text(content), status, headers, "application/json")
+
+
+def refusal(status: int, message: str, headers: Mapping[str, str] | None = None) -> Response:
+    return json_response({"error": message}, status, headers)
+
+
+def overloaded(what: str) -> HTTPException:
+    return HTTPException(503, f"Too many {what} are waiting. Try again in a moment.", {"Retry-After": "1"})
+
+
+def handle_errors(app: FastAPI) -> None:
+    @app.exception_handler(HTTPException)
+    async def refused(_: Request, error: HTTPException) -> Response:
+        return refusal(error.status_code, error.detail, error.headers)
+
+    @app.exception_handler(UsageError)
+    async def misused(_: Request, error: UsageError) -> Response:
+        return refusal(422, str(error))
+
+    @app.exception_handler(RequestValidationError)
+    async def malformed(_: Request, error: RequestValidationError) -> Response:
+        if isinstance(error.body, bytes):
+            return refusal(415, "body: send JSON, with the header Content-Type: application/json.")
+        return refusal(422, " ".join(dict.fromkeys(map(_worded, error.errors()[:3]))))
+
+    @app.exception_handler(OSError)
+    async def unsaved(_: Request, error: OSError) -> Response:
+        logger.error("%s", error)
+        return refusal(503, f"The edit could not be saved, and was not made: {error.strerror or error}")
+
+
+def _worded(fault: JsonObject) -> str:
+    if fault["type"] == "json_invalid":
+        return f"body: this is not valid JSON at character {fault['loc'][-1]}. {fault['ctx']['error']}."
+    part, *steps = fault["loc"]
+    # After the field and its positions come the names of a union's members.
+    field = f"{steps[0]}{''.join(f'[{step}]' for step in steps if isinstance(step, int))}" if steps else part
+    value = "" if fault["type"] in ("missing", "too_long") else f" (got {quote_value(fault['input'])})"
+    return f"{field[:100]}: {fault['msg']}{value}."
+
+
 class Guard:
     def __init__(self, app: ASGIApp, token: str | None) -> None:
-        self.app, self.token = app, token
+        self.app = app
+        self.token = token
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -54,12 +100,17 @@ class Guard:
 
     def _refusal(self, scope: Scope) -> Response | None:
         headers = Headers(scope=scope)
-        host, origin = headers.get("host", ""), headers.get("origin")
+        host = headers.get("host", "")
+        origin = headers.get("origin")
         # A page elsewhere can point its own name at this machine, but cannot know the token.
         if self.token is None and not ((name := _HOST.fullmatch(host)) and is_loopback(name[1])):
-            return refusal(403, f"Host: {shown(host)} is not this machine. Use localhost, or set {TOKEN_VARIABLE}.")
+            return refusal(
+                403, f"Host: {quote_value(host)} is not this machine. Use localhost, or set {TOKEN_VARIABLE}."
+            )
         if origin is not None and origin.partition("://")[2].lower() != host.lower():
-            return refusal(403, f"Origin: {shown(origin)} is another site. Only this server's own page may call it.")
+            return refusal(
+                403, f"Origin: {quote_value(origin)} is another site. Only this server's own page may call it."
+            )
         is_open = scope["method"] in ("GET", "HEAD") and _OPEN.fullmatch(scope["path"])
         if not (is_open or self._has_token(headers.get("authorization", ""))):
             message = f"Authorization: send the server's {TOKEN_VARIABLE}, as `Bearer TOKEN`."

@@ -11,23 +11,24 @@ from pathlib import Path
 
 import numpy as np
 
-from ..core.atomic_file import atomic_file
-from ..core.caching import LastValue
-from ..core.classifier import Classifier, Model
-from ..core.errors import UsageError
-from ..core.formats import JsonObject
-from ..core.interfaces import Encoded
-from ..core.memory import Memory, text_digest
-from ..data.options import read_options
-from ..data.rows import Row
+from ..data.sources import Row
+from ..data.table import read_options
+from ..inference.classifier import Classifier, Model
+from ..inference.readout import Encoded
+from ..memory.memory import Memory, text_digest
 from ..review.pool import Pool, read_pool
 from ..review.suggestions import by_doubt, suggestions
 from ..review.topics import topics
+from ..storage.files import atomic_file
+from ..support.caching import LastValue
+from ..support.errors import UsageError
+from ..support.formats import JsonObject
 
 SKIPS = "review_skips.txt"
 _ENCODED_AT_ONCE = 256
 # After an edit, so many of the most doubtful rows are ranked at once. All the rest follow in the background.
-_FRONT, _EDITS_BETWEEN_RANKINGS = 300, 10
+_FRONT = 300
+_EDITS_BETWEEN_RANKINGS = 10
 
 
 @dataclass
@@ -46,8 +47,10 @@ class Inbox:
         self.table, self.rows = read_pool(path, read_options(reading))
         self.digests = [text_digest(row.text, row.text_pair) for row in self.rows]
         self._skips = folder / SKIPS
-        self._preparation, self._topics = LastValue[_Preparation](), LastValue[list[JsonObject]]()
-        self._lock, self._ranking = threading.Lock(), threading.Lock()
+        self._preparation = LastValue[_Preparation]()
+        self._topics = LastValue[list[JsonObject]]()
+        self._lock = threading.Lock()
+        self._ranking = threading.Lock()
         self._is_closed = False
 
     def pool(self, model: Model) -> Pool | None:
@@ -56,7 +59,8 @@ class Inbox:
         return pool.result() if pool.done() else None
 
     def progress(self, model: Model) -> JsonObject:
-        known, skipped = model.classifier.store.memory.by_digest, self._skipped()
+        known = model.classifier.store.memory.by_digest
+        skipped = self._skipped()
         digests = [digest for digest, row in zip(self.digests, self.rows, strict=True) if row.text]
         return {
             "name": self.name,
@@ -68,7 +72,8 @@ class Inbox:
         }
 
     def next_rows(self, model: Model, pool: Pool, count: int) -> list[JsonObject]:
-        prepared, skipped = self._prepared(model), self._skipped()
+        prepared = self._prepared(model)
+        skipped = self._skipped()
         classifier = model.classifier.over(memory := model.classifier.store.memory)
         rows = np.array([row for row in pool.open_rows(memory) if self.digests[row] not in skipped], int)
         if memory.edits - prepared.ordered_at >= _EDITS_BETWEEN_RANKINGS and self._ranking.acquire(blocking=False):
@@ -137,4 +142,5 @@ class Inbox:
 
 def _rank(prepared: _Preparation, classifier: Classifier, pool: Pool) -> None:
     memory = classifier.store.memory
-    prepared.order, prepared.ordered_at = by_doubt(classifier, pool, pool.open_rows(memory)), memory.edits
+    prepared.order = by_doubt(classifier, pool, pool.open_rows(memory))
+    prepared.ordered_at = memory.edits

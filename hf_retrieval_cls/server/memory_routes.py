@@ -6,10 +6,10 @@ from typing import Annotated
 
 from fastapi import APIRouter, Depends, HTTPException, Query
 
-from ..core.classifier import Classifier
-from ..core.errors import UsageError, require, shown
-from ..core.formats import JsonObject
-from ..core.labels import label_key
+from ..inference.classifier import Classifier
+from ..memory.labels import label_key
+from ..support.errors import UsageError, quote_value, require
+from ..support.formats import JsonObject
 from .bodies import Measuring, Merging, NewExamples, NewLabel, Renaming
 from .served import ServedModel
 
@@ -29,7 +29,9 @@ def example_routes(served: ServedModel) -> APIRouter:
         limit: Count = 2**31,
     ) -> JsonObject:
         """Gives the `examples` whose text or id holds every word of `search`, and their `total`."""
-        found, words, wanted = served.classifier.examples(), search.casefold().split()[:20], set(ids or ())
+        found = served.classifier.examples()
+        words = search.casefold().split()[:20]
+        wanted = set(ids or ())
         if label is not None:
             key = label_key(label)
             found = [one for one in found if key in map(label_key, one.get("labels", [one.get("label")]))]
@@ -146,4 +148,4 @@ def _example(model: Classifier, name: str) -> JsonObject:
     for example in model.examples():
         if str(example["id"]) == name:
             return example
-    raise HTTPException(404, f"The memory has no example with the id {shown(name)}. GET /examples shows the ids.")
+    raise HTTPException(404, f"The memory has no example with the id {quote_value(name)}. GET /examples shows the ids.")

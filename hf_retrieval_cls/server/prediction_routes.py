@@ -1,15 +1,103 @@
-"""The routes that classify."""
+"""Requests that arrive while the model is busy share its next pass. A lone request waits for nothing."""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from itertools import islice
+from typing import NamedTuple
 
 from fastapi import APIRouter, Response
 
-from ..core.errors import UsageError
-from ..core.formats import JsonObject
-from ..core.inputs import checked_text, text_lists
-from ..core.prediction import Prediction
-from .batching import Batcher, Wishes
+from ..inference.explanation import MOST_TRIALS
+from ..inference.prediction import Prediction
+from ..memory.inputs import checked_text, text_lists
+from ..support.errors import UsageError
+from ..support.formats import JsonObject
 from .bodies import HubQuestion, Pair, Question
-from .errors import json_response
+from .guard import json_response, overloaded
 from .settings import MOST_TEXTS_WITH_WORDS
+
+# In short texts.
+BATCH_COST = 64
+MOST_WAITING_COST = 1024
+_SHORT_TEXT = 250
+_READ_CHARACTERS = 8000
+
+
+class AnswerOptions(NamedTuple):
+    explain: bool = False
+    words: bool = False
+    at_least_one: bool | None = None
+
+
+Classify = Callable[[list[str], list[str | None], AnswerOptions], list[Prediction]]
+
+
+@dataclass(frozen=True)
+class _Job:
+    texts: list[str]
+    pairs: list[str | None]
+    options: AnswerOptions
+    cost: int
+    answer: asyncio.Future[list[Prediction]]
+
+
+class Batcher:
+    def __init__(self, classify: Classify) -> None:
+        self._classify = classify
+        self._thread = ThreadPoolExecutor(1, "predictions")
+        self._waiting = deque[_Job]()
+        self._cost = 0
+        self._has_work = asyncio.Event()
+
+    async def classify(self, texts: list[str], pairs: list[str | None], options: AnswerOptions) -> list[Prediction]:
+        """The texts must have been checked, or one request's fault would fail its whole batch."""
+        cost = sum(1 + min(len(text), _READ_CHARACTERS) // _SHORT_TEXT for text in texts) or 1
+        cost += MOST_TRIALS * len(texts) * options.words
+        if self._waiting and self._cost + cost > MOST_WAITING_COST:
+            raise overloaded("texts")
+        job = _Job(texts, pairs, options, cost, asyncio.get_running_loop().create_future())
+        self._waiting.append(job)
+        self._cost += cost
+        self._has_work.set()
+        return await job.answer
+
+    async def run(self) -> None:
+        with self._thread:
+            while await self._has_work.wait():
+                while self._waiting:
+                    await self._answer(self._next_batch())
+                self._has_work.clear()
+
+    def _next_batch(self) -> list[_Job]:
+        batch = [self._waiting.popleft()]
+        cost = batch[0].cost
+        while (
+            self._waiting
+            and self._waiting[0].options == batch[0].options
+            and cost + self._waiting[0].cost <= BATCH_COST
+        ):
+            batch.append(self._waiting.popleft())
+            cost += batch[-1].cost
+        self._cost -= cost
+        return batch
+
+    async def _answer(self, batch: list[_Job]) -> None:
+        texts = [text for job in batch for text in job.texts]
+        pairs = [pair for job in batch for pair in job.pairs]
+        try:
+            found = iter(await asyncio.wrap_future(self._thread.submit(self._classify, texts, pairs, batch[0].options)))
+        except Exception as error:  # each request reports it as its own
+            for job in batch:
+                if not job.answer.done():
+                    job.answer.set_exception(error)
+            return
+        for job in batch:
+            own = list(islice(found, len(job.texts)))
+            if not job.answer.done():
+                job.answer.set_result(own)
 
 
 def prediction_routes(batcher: Batcher) -> APIRouter:
@@ -20,21 +108,24 @@ def prediction_routes(batcher: Batcher) -> APIRouter:
         """Gives `predictions`, one for each text, as `Prediction.to_dict()` does."""
         if body.words and len(body.texts) > MOST_TEXTS_WITH_WORDS:
             raise UsageError(f"texts: with `words`, the limit is {MOST_TEXTS_WITH_WORDS}. Send fewer at a time.")
-        wishes = Wishes(body.explain or body.words, body.words, body.at_least_one)
-        found = await batcher.classify(*text_lists(body.texts, body.text_pairs), wishes)
+        options = AnswerOptions(body.explain or body.words, body.words, body.at_least_one)
+        found = await batcher.classify(*text_lists(body.texts, body.text_pairs), options)
         return json_response({"predictions": [prediction.to_dict() for prediction in found]})
 
     @router.post("/")
     async def classify_as_on_the_hub(body: HubQuestion) -> Response:
         """Gives each input's list of `label` and `score`, the likeliest first. It applies no threshold."""
         given = body.inputs if isinstance(body.inputs, list) else [body.inputs]
-        texts, pairs = [], []
+        texts = []
+        pairs = []
         for index, item in enumerate(given):
             text, pair = (item.text, item.text_pair) if isinstance(item, Pair) else (item, None)
             texts.append(checked_text(text, f"inputs[{index}]"))
             pairs.append(checked_text(pair, f"inputs[{index}].text_pair") or None)
         top_k = body.parameters.top_k if body.parameters else None
-        return json_response([_ranking(found)[:top_k] for found in await batcher.classify(texts, pairs, Wishes())])
+        return json_response(
+            [_ranking(found)[:top_k] for found in await batcher.classify(texts, pairs, AnswerOptions())]
+        )
 
     return router
 

@@ -6,19 +6,19 @@ from typing import Annotated, Literal
 
 from fastapi import APIRouter, Depends, HTTPException, Query, Response
 
-from ..core.caching import LastValue
-from ..core.classifier import Classifier
-from ..core.errors import UsageError
-from ..core.formats import JsonObject
-from ..core.inputs import as_list, one_each, text_lists
-from ..core.labels import Label, required_label
-from ..core.memory import Memory
-from ..data.rows import Row
+from ..data.sources import Row
 from ..data.writing import write_table
+from ..inference.classifier import Classifier
+from ..memory.inputs import as_list, one_each, text_lists
+from ..memory.labels import Label, required_label
+from ..memory.memory import Memory
 from ..review.applying import apply_changes, changes_for
 from ..review.pool import Pool
 from ..review.sheets import PREDICTION_COLUMNS, WiderTable, reviewed_cells
 from ..review.suspects import suspects_of
+from ..support.caching import LastValue
+from ..support.errors import UsageError
+from ..support.formats import JsonObject
 from .bodies import InboxLabels, InboxRows, NewExamples
 from .inbox import Inbox
 from .served import ServedModel
@@ -28,7 +28,8 @@ _MEDIA_TYPES = {"csv": "text/csv", "xlsx": "application/vnd.openxmlformats-offic
 
 
 def correction_routes(served: ServedModel) -> APIRouter:
-    router, last = APIRouter(tags=["Examples"], dependencies=[Depends(served.refresh)]), LastValue[list[JsonObject]]()
+    router = APIRouter(tags=["Examples"], dependencies=[Depends(served.refresh)])
+    last = LastValue[list[JsonObject]]()
 
     @router.post("/corrections")
     async def correct(body: NewExamples) -> JsonObject:
@@ -99,7 +100,9 @@ def inbox_routes(served: ServedModel, given: Inbox | None) -> APIRouter:
     @router.get("/table.{suffix}")
     def download(suffix: Literal["xlsx", "csv"]) -> Response:
         """Gives the inbox as `predict --keep-columns` writes it, with the labels given so far under `correction`."""
-        wider, ready, file = WiderTable.of(inbox().table, PREDICTION_COLUMNS), pool(), io.BytesIO()
+        wider = WiderTable.of(inbox().table, PREDICTION_COLUMNS)
+        ready = pool()
+        file = io.BytesIO()
         records = map(wider.record, ready.rows, reviewed_cells(served.classifier, ready))
         write_table(records, dict(zip(wider.keys, wider.headers, strict=True)), f".{suffix}", file)
         headers = {"Content-Disposition": f'attachment; filename="labelled.{suffix}"'}

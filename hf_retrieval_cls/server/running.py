@@ -10,10 +10,10 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ..core.errors import UsageError, logger, require, shown
-from ..core.locating import saved_config
-from ..data.options import read_options
+from ..data.table import read_options
 from ..review.pool import read_pool
+from ..storage.reader import saved_config
+from ..support.errors import UsageError, logger, quote_value, require
 from .settings import TOKEN_VARIABLE, Settings, is_loopback, token
 
 if TYPE_CHECKING:
@@ -71,7 +71,7 @@ def _check(host: str, port: int, workers: int) -> None:
         raise UsageError(f"--port {port} is not valid. Give a number up to 65535, or 0 for any free one.")
     if not is_loopback(host) and token() is None:
         raise UsageError(
-            f"--host {shown(host)} lets other machines read and edit the memory. Set {TOKEN_VARIABLE} to a long secret."
+            f"--host {quote_value(host)} lets other machines read and edit the memory. Set {TOKEN_VARIABLE} to a long secret."
         )
     if not (token() or "").isascii():
         raise UsageError(f"{TOKEN_VARIABLE} has characters that an HTTP header cannot hold. Use ASCII.")

@@ -9,14 +9,14 @@ from typing import TypeVar
 
 from fastapi import HTTPException
 
-from ..core.atomic import folder_lock, reading
-from ..core.classifier import Classifier, Model
-from ..core.errors import UsageError, logger
-from ..core.folder import check_writable_folder
-from ..core.manifest import CONFIG, MANIFEST
-from ..core.reloading import catch_up
+from ..inference.classifier import Classifier, Model
 from ..loading import load
-from .errors import overloaded
+from ..storage.atomic import folder_lock, locked_for_reading
+from ..storage.manifest import CONFIG, MANIFEST
+from ..storage.reader import catch_up
+from ..storage.writer import check_writable_folder
+from ..support.errors import UsageError, logger
+from .guard import overloaded
 
 Result = TypeVar("Result")
 _FOLLOW_SECONDS = 0.2
@@ -32,7 +32,8 @@ class ServedModel:
         self.read_only = "The server was started with --read-only." if read_only else _why_not_editable(self.folder)
         self._seen = self._signature()
         self.model = _loaded(name)
-        self._writer, self._waiting = ThreadPoolExecutor(1, "edits"), 0
+        self._writer = ThreadPoolExecutor(1, "edits")
+        self._waiting = 0
 
     @property
     def classifier(self) -> Classifier:
@@ -91,8 +92,10 @@ class ServedModel:
         """Locks the folder, and takes over what other processes have saved there."""
         assert self.folder is not None
         # Tried often, or a worker that edits without pause would keep the others out.
-        lock = reading(self.folder) if self.read_only else folder_lock(self.folder).acquire(poll_interval=0.002)
-        with lock, reading(self.folder):
+        lock = (
+            locked_for_reading(self.folder) if self.read_only else folder_lock(self.folder).acquire(poll_interval=0.002)
+        )
+        with lock, locked_for_reading(self.folder):
             if not catch_up(self.folder, self.classifier.store, self.model.provenance):
                 self.model = _loaded(self.name)
             yield self.folder

@@ -4,7 +4,7 @@ import ipaddress
 import os
 from dataclasses import dataclass, field
 
-from ..core.formats import JsonObject
+from ..support.formats import JsonObject
 
 TOKEN_VARIABLE = "RETRIEVAL_CLS_TOKEN"
 MOST_BODY_BYTES = 5_000_000

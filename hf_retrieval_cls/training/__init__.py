@@ -1,1 +1,1 @@
-"""Private. The trainer and what it needs."""
+"""The Trainer subclass and what only it needs. Read `trainer.py` first."""

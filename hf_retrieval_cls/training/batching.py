@@ -8,12 +8,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..core.layout import padded
-from ..core.memory import Chunks, Memory
-from ..data.examples import Examples
-from ..data.rows import Row
-from ..data.targets import targets_of
+from ..data.examples import Examples, targets_of
+from ..data.sources import Row
+from ..memory.memory import Chunks, Memory
 from ..model.network import Parts
+from ..tokens.layout import pad_rows
 
 _EXCERPT_CHARACTERS = 250
 
@@ -24,7 +23,8 @@ class Collator:
 
     def __call__(self, items: Sequence[dict[str, Any]]) -> dict[str, Tensor]:
         rows = [item["input_ids"] for item in items]
-        ids, keep = padded(rows, self.pad_id), padded([[1] * len(row) for row in rows], 0)
+        ids = pad_rows(rows, self.pad_id)
+        keep = pad_rows([[1] * len(row) for row in rows], 0)
         others = {name: torch.tensor([item[name] for item in items]) for name in items[0] if name != "input_ids"}
         return {"input_ids": torch.from_numpy(ids), "attention_mask": torch.from_numpy(keep), **others}
 
@@ -33,7 +33,7 @@ class Tokenized(list[dict[str, Any]]):
     """Examples that are ready for the collator."""
 
 
-def tokenized(parts: Parts, examples: Examples, memory_rows: list[int] | None = None) -> Tokenized:
+def tokenize_examples(parts: Parts, examples: Examples, memory_rows: list[int] | None = None) -> Tokenized:
     columns: dict[str, Sequence[object]] = {
         "input_ids": parts.encoder.segmenter.input_ids(examples.texts, examples.text_pairs),
         "labels": targets_of(parts.store.memory.labels, examples).astype(int).tolist(),
@@ -48,7 +48,7 @@ def tokenized_descriptions(parts: Parts) -> Tokenized:
     memory = parts.store.memory
     rows = [row for row, example in enumerate(memory.examples) if example.kind in ("name", "description")]
     described = [Row(row, memory.examples[row].text or "", None, memory.examples[row].labels, None) for row in rows]
-    return tokenized(parts, Examples("The descriptions", "row", described, memory.multi_label), rows)
+    return tokenize_examples(parts, Examples("The descriptions", "row", described, memory.multi_label), rows)
 
 
 def balance(rows: Tokenized) -> None:

@@ -9,14 +9,13 @@ from safetensors import safe_open
 from torch import Tensor
 from transformers import TrainingArguments
 
-from ..core.checksums import verify_file
-from ..core.errors import UsageError, logger
-from ..core.folder import check_writable_folder, folder_manifest
-from ..core.manifest import Manifest
-from ..core.memory import Memory
-from ..core.memory_files import read_memory
+from ..memory.memory import Memory
 from ..model.configuration import RetrievalAugmentedConfig
 from ..model.memory_module import memory_from_slots
+from ..storage.manifest import Manifest, verify_file
+from ..storage.memory_files import read_memory
+from ..storage.writer import check_writable_folder, folder_manifest
+from ..support.errors import UsageError, logger
 
 _FIX = "Resume from an earlier checkpoint."
 

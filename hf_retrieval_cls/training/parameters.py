@@ -4,11 +4,11 @@ from collections.abc import Collection
 
 from torch import nn
 
-from ..core.errors import UsageError
 from ..encoders.families import layers_of
 from ..model.adapters import has_adapter
 from ..model.network import RetrievalPreTrainedModel
-from .arguments import RetrievalTrainingArguments, lora_factor
+from ..preparation.arguments import RetrievalTrainingArguments, lora_factor
+from ..support.errors import UsageError
 
 
 def check_frozen_layers(model: RetrievalPreTrainedModel, args: RetrievalTrainingArguments) -> None:

@@ -7,9 +7,9 @@ import torch
 from accelerate import Accelerator
 from safetensors.torch import load_file, save_file
 
-from ..core.errors import UsageError
 from ..model.network import RetrievalPreTrainedModel
-from .arguments import RetrievalTrainingArguments
+from ..preparation.arguments import RetrievalTrainingArguments
+from ..support.errors import UsageError
 from .batching import Collator, Tokenized
 
 STATE_FILE = "architecture_optimizer.safetensors"
@@ -23,7 +23,10 @@ class ArchitectureSearch:
         args: RetrievalTrainingArguments,
         accelerator: Accelerator,
     ) -> None:
-        self.model, self.validation, self.args, self.accelerator = model, validation, args, accelerator
+        self.model = model
+        self.validation = validation
+        self.args = args
+        self.accelerator = accelerator
         self.collate = Collator(model.config.special_ids["pad"])
         self.alpha = torch.zeros_like(model.fusion.alpha.tensor, requires_grad=True)
         # These gradients can be tiny, and the usual epsilon would then damp the update.
@@ -38,7 +41,8 @@ class ArchitectureSearch:
         slot.tensor = self.alpha
         self.model.train()
         batches = self._batches(global_step)
-        gradient, total = torch.zeros_like(self.alpha), 0.0
+        gradient = torch.zeros_like(self.alpha)
+        total = 0.0
         try:
             for batch in batches:
                 with self.accelerator.autocast():
@@ -65,9 +69,11 @@ class ArchitectureSearch:
 
     def _batches(self, global_step: int) -> list[dict[str, torch.Tensor]]:
         """This process's share of a draw that depends on the step alone, so that a resumed run repeats it."""
-        args, size = self.args, self.args.train_batch_size
+        args = self.args
+        size = self.args.train_batch_size
         total = size * args.world_size * args.gradient_accumulation_steps
-        generator, count = random.Random(f"{args.seed}/{global_step}"), len(self.validation)
+        generator = random.Random(f"{args.seed}/{global_step}")
+        count = len(self.validation)
         rows: list[int] = []
         while len(rows) < total:
             rows += generator.sample(range(count), min(count, total - len(rows)))

@@ -12,24 +12,21 @@ from torch.utils.data import DataLoader
 from transformers import EarlyStoppingCallback, PrinterCallback, ProgressCallback, Trainer, TrainerCallback
 from transformers.trainer_utils import EvalLoopOutput, TrainOutput
 
-from ..core.errors import UsageError
-from ..core.folder import write_errors
-from ..data.examples import Examples, check_unique_ids, examples_for
+from ..data.examples import Examples, check_unique_ids, class_numbers, examples_for
 from ..data.sources import DataSource
-from ..data.targets import class_numbers
 from ..model.adapters import has_adapter
 from ..model.hub import check_pushable
 from ..model.modeling import EncoderForRetrievalAugmentedClassification
-from .arguments import RetrievalTrainingArguments, fill_defaults
-from .batching import Collator, Tokenized, tokenized
+from ..preparation.arguments import RetrievalTrainingArguments, fill_defaults
+from ..preparation.filling import fill_memory, finish_memory, record_uses
+from ..preparation.plan import TrainingPlan, make_plan
+from ..storage.writer import write_errors
+from ..support.errors import UsageError
+from .batching import Collator, Tokenized, tokenize_examples
+from .callbacks import KeyKeeper, StepEvents
 from .checkpoints import check_checkpoint_folder, resolve_checkpoint
-from .events import StepEvents
-from .keys import KeyKeeper
-from .logs import ProgressBar, TermLog, row_taus
+from .logs import ComputeMetrics, EvaluationScores, ProgressBar, TermLog, row_taus
 from .parameters import check_frozen_layers, freeze, parameter_groups
-from .plan import TrainingPlan, make_plan
-from .preparation import fill_memory, finish_memory, record_uses
-from .scores import ComputeMetrics, EvaluationScores
 from .search import ArchitectureSearch
 
 
@@ -83,13 +80,13 @@ class RetrievalTrainer(Trainer):
         self._events = StepEvents(classifier, self._keys, self._terms)
         self._rows_in_update = 0
         self._is_prepared = self._is_finished = False
-        ready = {name: tokenized(classifier.parts, examples) for name, examples in eval_sets.items()}
+        ready = {name: tokenize_examples(classifier.parts, examples) for name, examples in eval_sets.items()}
         options.setdefault("processing_class", classifier.tokenizer)
         options.setdefault("data_collator", Collator(classifier.config.special_ids["pad"]))
         super().__init__(
             model=model,
             args=args,
-            train_dataset=self._plan and tokenized(classifier.parts, self._plan.training),
+            train_dataset=self._plan and tokenize_examples(classifier.parts, self._plan.training),
             eval_dataset=ready.get("", ready or None),
             compute_metrics=EvaluationScores(args, compute_metrics),
             callbacks=[self._events, *(callbacks or [])],
@@ -116,7 +113,9 @@ class RetrievalTrainer(Trainer):
         """
         if self._plan is None:
             raise UsageError("There is nothing to train on. Give the trainer a train_dataset.")
-        args, parts, trains = self.args, self._classifier.parts, self.args.max_steps != 0
+        args = self.args
+        parts = self._classifier.parts
+        trains = self.args.max_steps != 0
         self._check_destinations()
         if self._is_finished:
             self._is_prepared = self._is_finished = False  # finishing moved the memory's rows
@@ -256,7 +255,8 @@ class RetrievalTrainer(Trainer):
         callbacks: list[TrainerCallback],
     ) -> TrainingPlan:
         """Also leaves in `eval_sets` only the rows that may choose a checkpoint."""
-        first, model = next(iter(eval_sets), None), self._classifier
+        first = next(iter(eval_sets), None)
+        model = self._classifier
         stops_early = any(isinstance(callback, EarlyStoppingCallback) for callback in callbacks)
         if isinstance(data, TrainingPlan):
             plan = data
@@ -285,7 +285,7 @@ class RetrievalTrainer(Trainer):
         if self._plan is not None:
             self._plan, self.train_dataset = fill_memory(self._classifier, self._plan, self.args)
             if self._classifier.config.fusion == "search" and self.args.max_steps != 0:
-                validation = tokenized(self._classifier.parts, self._plan.searching)
+                validation = tokenize_examples(self._classifier.parts, self._plan.searching)
                 self._events.search = ArchitectureSearch(self._classifier, validation, self.args, self.accelerator)
         self._is_prepared = True
 
@@ -309,7 +309,7 @@ class RetrievalTrainer(Trainer):
         return (
             data
             if isinstance(data, Tokenized)
-            else tokenized(
+            else tokenize_examples(
                 self._classifier.parts, examples_for(self._classifier.config.multi_label, data, split="test")
             )
         )

@@ -13,12 +13,12 @@ from filelock import FileLock
 from transformers import EarlyStoppingCallback, set_seed
 
 import hf_retrieval_cls as library
-from hf_retrieval_cls.core.interfaces import BATCH_SIZE
-from hf_retrieval_cls.core.model_options import ModelOptions
-from hf_retrieval_cls.core.options import field_names
 from hf_retrieval_cls.fusion.corpus import Searcher
 from hf_retrieval_cls.fusion.corpus_format import MANIFEST, read_manifest
-from hf_retrieval_cls.model.objectives import gold_log_odds, kendall_tau
+from hf_retrieval_cls.inference.options import ModelOptions
+from hf_retrieval_cls.inference.readout import BATCH_SIZE
+from hf_retrieval_cls.model.mixture.objectives import gold_log_odds, kendall_tau
+from hf_retrieval_cls.support.options import field_names
 
 from ..records import Record
 from ..tasks import SEEDS, TASKS, Rows, for_prompt, load_splits

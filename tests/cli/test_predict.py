@@ -6,10 +6,10 @@ import pytest
 from openpyxl import load_workbook
 
 from hf_retrieval_cls import UsageError
-from hf_retrieval_cls.core.formats import json_text
-from hf_retrieval_cls.data.options import ReadOptions
-from hf_retrieval_cls.data.rows import open_rows
+from hf_retrieval_cls.data.sources import open_rows
+from hf_retrieval_cls.data.table import ReadOptions
 from hf_retrieval_cls.data.writing import write_rows
+from hf_retrieval_cls.support.formats import json_text
 
 CONTROLS = "a\x00\x1b[2J\x7f\x85\x9b\u2028é"
 

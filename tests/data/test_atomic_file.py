@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from hf_retrieval_cls.core.atomic_file import atomic_file
+from hf_retrieval_cls.storage.files import atomic_file
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="POSIX modes and links")

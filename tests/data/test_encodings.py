@@ -3,9 +3,9 @@ import json
 import pytest
 
 from hf_retrieval_cls import UsageError
-from hf_retrieval_cls.data import decoding
 from hf_retrieval_cls.data.examples import load_examples
-from hf_retrieval_cls.data.options import ReadOptions
+from hf_retrieval_cls.data.readers import text_files as decoding
+from hf_retrieval_cls.data.table import ReadOptions
 
 JAPANESE = "荷物がまだ届いていません。確認してください"
 

@@ -10,9 +10,9 @@ import pytest
 from openpyxl import Workbook
 
 from hf_retrieval_cls import UsageError
-from hf_retrieval_cls.data import compression
 from hf_retrieval_cls.data.examples import load_examples
-from hf_retrieval_cls.data.options import ReadOptions
+from hf_retrieval_cls.data.readers import text_files as compression
+from hf_retrieval_cls.data.table import ReadOptions
 
 PAIRS = [("No sound", "audio"), ("No image, at all", "video")]
 CSV = 'text,label\nNo sound,audio\n"No image, at all",video\n'

@@ -9,8 +9,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from openpyxl import Workbook
 
-from hf_retrieval_cls.data.options import ReadOptions
-from hf_retrieval_cls.data.rows import open_rows
+from hf_retrieval_cls.data.sources import open_rows
+from hf_retrieval_cls.data.table import ReadOptions
 
 
 def texts(source):

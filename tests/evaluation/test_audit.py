@@ -2,11 +2,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from hf_retrieval_cls.core.edits import add
-from hf_retrieval_cls.core.memory import Memory
 from hf_retrieval_cls.evaluation.audit import similar_labels
+from hf_retrieval_cls.memory.edits import add
+from hf_retrieval_cls.memory.memory import Memory
 from hf_retrieval_cls.review.suspects import suspects_of
-from tests.core.support import LetterEncoder
+from tests.memory.support import LetterEncoder
 
 
 def test_similar_label_names():

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from hf_retrieval_cls import UsageError, fit, load, reestimate
-from hf_retrieval_cls.core.interfaces import Logits
 from hf_retrieval_cls.evaluation.held_out import compact, fit_temperature
 from hf_retrieval_cls.evaluation.outcomes import LabelOutcomes, threshold_of
-from hf_retrieval_cls.training import assessment
+from hf_retrieval_cls.fitting import assessment
+from hf_retrieval_cls.inference.readout import Logits
 from scripts.thresholds import false_promises
 from tests.support import toy_rows, write_lines
 

@@ -6,7 +6,7 @@ import pytest
 import torch
 from transformers import AutoModel
 
-from hf_retrieval_cls.core.model_options import FUSIONS, HEADS, OBJECTIVES
+from hf_retrieval_cls.inference.options import FUSIONS, HEADS, OBJECTIVES
 from tests.support import (
     FAMILIES,
     assert_same_state,

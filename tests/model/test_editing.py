@@ -8,8 +8,8 @@ from pytest import approx
 from transformers import AutoModel, pipeline
 
 from hf_retrieval_cls import UsageError
-from hf_retrieval_cls.core.memory import Calibration
-from hf_retrieval_cls.core.model_options import HEADS
+from hf_retrieval_cls.inference.options import HEADS
+from hf_retrieval_cls.memory.memory import Calibration
 from tests.support import LABELS, TEXTS, WORDS, fresh_keys, keys_of, new_model, scores, toy_rows, trained
 
 every_head = pytest.mark.parametrize("head", HEADS)

@@ -13,8 +13,8 @@ from safetensors import SafetensorError
 from transformers import PreTrainedModel
 
 from hf_retrieval_cls import RetrievalTrainer, UsageError, build_corpus, fit, load, lora_config
-from hf_retrieval_cls.core import atomic
 from hf_retrieval_cls.model import saving
+from hf_retrieval_cls.storage import atomic
 from tests.support import ROOT, WORDS, scores, toy_rows
 
 FORMAT_1 = ROOT / "tests" / "fixtures" / "format-1"

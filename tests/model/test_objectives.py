@@ -7,8 +7,8 @@ import torch
 from pytest import approx
 from scipy.stats import kendalltau
 
-from hf_retrieval_cls.model import objectives
-from hf_retrieval_cls.model.objectives import gold_log_odds, kendall_tau
+from hf_retrieval_cls.model.mixture import objectives
+from hf_retrieval_cls.model.mixture.objectives import gold_log_odds, kendall_tau
 
 R, P = torch.tensor([[0.5, 0.3, 0.2]]), torch.tensor([[0.2, 0.9, 0.1]])
 ALL = torch.ones(1, 3, dtype=torch.bool)

@@ -3,7 +3,7 @@ import torch
 from transformers import AutoModelForMaskedLM, AutoTokenizer
 
 from hf_retrieval_cls import UsageError
-from hf_retrieval_cls.core.layout import Segment
+from hf_retrieval_cls.tokens.layout import Segment
 from tests.support import FAMILIES, LABELS, new_model, scores, trained
 
 

@@ -101,5 +101,5 @@ def test_from_the_hub_into_an_empty_cache(outcome, name):
 
 def test_only_what_a_loaded_model_needs_is_shipped(outcome):
     assert {path.name.partition("_")[0] for path in (outcome[2] / "bert").glob("*.py")} == {
-        *("core", "encoders", "fusion", "model", "runtime")
+        *("support", "memory", "tokens", "inference", "storage", "encoders", "fusion", "model", "runtime")
     }

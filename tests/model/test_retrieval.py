@@ -9,8 +9,8 @@ from pytest import approx
 from scipy.special import softmax
 from sklearn.feature_extraction.text import TfidfVectorizer
 
-from hf_retrieval_cls.model.heads import combine
-from hf_retrieval_cls.model.lexical import LexicalIndex
+from hf_retrieval_cls.model.mixture.heads import combine
+from hf_retrieval_cls.model.mixture.retriever import LexicalIndex
 from tests.support import batch_of, filled, keys_of, new_model, scores, toy_rows, trained
 
 

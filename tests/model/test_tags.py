@@ -12,7 +12,7 @@ from transformers import pipeline
 from hf_retrieval_cls import UsageError, audit, evaluate_model, fit, load, reestimate
 from hf_retrieval_cls.evaluation.outcomes import TagOutcomes, threshold_of
 from hf_retrieval_cls.model.decision import Decision
-from hf_retrieval_cls.model.objectives import likelihood_loss, listwise_loss, relevance
+from hf_retrieval_cls.model.mixture.objectives import likelihood_loss, listwise_loss, relevance
 from tests.support import LABELS, new_model, new_trainer, scores, tagged_rows, write_lines
 
 ROWS = tagged_rows()

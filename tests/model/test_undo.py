@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from hf_retrieval_cls import UsageError, fit, load
-from tests.core.support import random_edit
+from tests.memory.support import random_edit
 from tests.support import new_trainer, scores, toy_rows
 
 SECRET = "SECRET soup"

@@ -8,7 +8,7 @@ import torch
 from transformers import AutoModel
 
 from hf_retrieval_cls import load
-from hf_retrieval_cls.core.formats import FORMAT_VERSION
+from hf_retrieval_cls.support.formats import FORMAT_VERSION
 from tests.fixtures.make import COPIES, EDITED, KERNELS, MODELS, observed, undone
 from tests.support import ROOT, TEXTS
 

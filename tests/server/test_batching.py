@@ -4,13 +4,13 @@ import threading
 import pytest
 from starlette.exceptions import HTTPException
 
-from hf_retrieval_cls.server.batching import BATCH_COST, MOST_WAITING_COST, Batcher, Wishes
+from hf_retrieval_cls.server.prediction_routes import BATCH_COST, MOST_WAITING_COST, AnswerOptions, Batcher
 
 
 def test_waiting_requests_share_a_pass_each_gets_its_own_answer_and_the_queue_is_bounded():
     batches, started, gate = [], threading.Event(), threading.Event()
 
-    def classify(texts, pairs, wishes):
+    def classify(texts, pairs, options):
         started.set()
         gate.wait()
         batches.append(len(texts))
@@ -21,7 +21,7 @@ def test_waiting_requests_share_a_pass_each_gets_its_own_answer_and_the_queue_is
         worker = asyncio.create_task(batcher.run())
 
         def ask(number):
-            return asyncio.create_task(batcher.classify([str(number)], [None], Wishes()))
+            return asyncio.create_task(batcher.classify([str(number)], [None], AnswerOptions()))
 
         asked = [ask(0)]
         await asyncio.to_thread(started.wait)
@@ -42,8 +42,8 @@ def test_a_failed_batch_does_not_stop_the_next():
         batcher = Batcher(lambda texts, *_: [1 / int(text) for text in texts])
         worker = asyncio.create_task(batcher.run())
         with pytest.raises(ZeroDivisionError):
-            await batcher.classify(["0"], [None], Wishes())
-        assert await batcher.classify(["2"], [None], Wishes()) == [0.5]
+            await batcher.classify(["0"], [None], AnswerOptions())
+        assert await batcher.classify(["2"], [None], AnswerOptions()) == [0.5]
         worker.cancel()
 
     asyncio.run(twice())

@@ -13,7 +13,7 @@ import pytest
 from huggingface_hub import InferenceClient
 
 from hf_retrieval_cls import load
-from hf_retrieval_cls.core.atomic import folder_lock
+from hf_retrieval_cls.storage.atomic import folder_lock
 from tests.serving import eventually, running
 from tests.support import run_python, toy_rows, write_lines
 

@@ -12,7 +12,7 @@ from safetensors.torch import save_file
 
 from hf_retrieval_cls import lora_config
 from hf_retrieval_cls.cli.main import main
-from hf_retrieval_cls.training import indexing
+from hf_retrieval_cls.fitting import indexing
 from tests.support import new_model, new_trainer, toy_rows
 
 CASES = {

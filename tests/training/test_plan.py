@@ -9,8 +9,8 @@ from transformers import TrainingArguments
 
 from hf_retrieval_cls import RetrievalTrainer, RetrievalTrainingArguments, evaluate_model, fit, load
 from hf_retrieval_cls.data.examples import load_examples
-from hf_retrieval_cls.training import recipe
-from hf_retrieval_cls.training.plan import make_plan
+from hf_retrieval_cls.fitting import recipe
+from hf_retrieval_cls.preparation.plan import make_plan
 from tests.support import assert_same_state, new_model, new_trainer, toy_rows
 
 ROWS = toy_rows(10)

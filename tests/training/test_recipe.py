@@ -2,13 +2,13 @@ import pytest
 import torch
 
 from hf_retrieval_cls import UsageError, fit
-from hf_retrieval_cls.core.model_options import DEFAULT_ENCODER, ModelOptions
-from hf_retrieval_cls.core.template import SINGLE_TEMPLATE
 from hf_retrieval_cls.data.examples import load_examples
-from hf_retrieval_cls.training import label_names, recipe
-from hf_retrieval_cls.training.label_names import descriptive_names
-from hf_retrieval_cls.training.label_words import choose_label_words, words_of_names
-from hf_retrieval_cls.training.meanings import MOOD_WORDS
+from hf_retrieval_cls.fitting import recipe
+from hf_retrieval_cls.fitting.label_words import choose_label_words, words_of_names
+from hf_retrieval_cls.inference.options import DEFAULT_ENCODER, ModelOptions
+from hf_retrieval_cls.preparation import class_names as label_names
+from hf_retrieval_cls.preparation.class_names import SENTIMENT_WORDS, descriptive_names
+from hf_retrieval_cls.tokens.template import SINGLE_TEMPLATE
 from tests.support import LABELS, batch_of, filled, new_model, scores, toy_rows
 
 CPU = torch.device("cpu")
@@ -130,7 +130,7 @@ def test_leave_one_out(encoder):
         (["duplicate", "not_duplicate"], True, ["Yes", "No"]),
         (["Contradiction", "Entailment", "Neutral"], True, ["No", "Yes", "Maybe"]),
         (["Soup", "rain_storm"], False, ["soup", "rain storm"]),
-        (["NEG", "POS"], False, [MOOD_WORDS["negative"], MOOD_WORDS["positive"]]),
+        (["NEG", "POS"], False, [SENTIMENT_WORDS["negative"], SENTIMENT_WORDS["positive"]]),
     ],
 )
 def test_names_with_a_known_meaning_count_only_where_the_examples_agree(encoder, labels, pairs, words):
@@ -199,7 +199,7 @@ def test_names_are_examples_only_where_they_fit_and_never_stay(encoder, tmp_path
 @pytest.mark.parametrize(("names", "used"), [(["neg", "pos"], 4), (["pos", "neg"], 0)])
 def test_mood_phrases_are_examples_only_where_they_fit(encoder, tmp_path, monkeypatch, names, used):
     phrases = {"negative": ("rain", "rain storm"), "positive": ("cake", "cake tea")}
-    monkeypatch.setattr(label_names, "MOOD_PHRASES", phrases)
+    monkeypatch.setattr(label_names, "SENTIMENT_PHRASES", phrases)
     monkeypatch.setattr(label_names, "descriptive_names", lambda _: {})
     rows = [
         {"text": f"{word} {word}{' the' * n}", "label": name}

@@ -1,0 +1,124 @@
+"""Finding the header and the rows in a grid of cells."""
+
+import re
+from collections.abc import Iterator, Sequence
+from itertools import islice, tee
+from statistics import multimode
+
+from ...support.errors import UsageError, logger, quote_value
+from ..columns import column_key, header_score, names_text
+from ..table import ReadOptions, Table
+
+HEADER_SEARCH_ROWS = 30
+# An empty line of a file, or an empty row of a sheet, has no cells.
+GridRow = tuple[int, Sequence[str]]
+_IMPORT_ID = re.compile(r"""\{\s*["']ImportId["']\s*:""")
+_ANSWER_KINDS = {"Response", "Open-Ended Response"}
+
+
+def from_grid(name: str, grid: Iterator[GridRow], options: ReadOptions, unit: str = "line") -> Table:
+    """Find the header, passing over titles and empty rows above it."""
+    ahead, rest = tee(grid)
+    filled = (row for row in ahead if _width(row[1]))
+    head = list(islice(filled, max(HEADER_SEARCH_ROWS, options.header_row or 0)))
+    if not head:
+        raise UsageError(f"{name} is empty. Give a file with a header and at least one row.")
+    if options.header_row == 0:
+        number = 0
+        columns = [str(index + 1) for index in range(max(len(cells) for _, cells in head))]
+    else:
+        number, cells = _header(name, head, options, unit)
+        columns = [cell.strip() for cell in cells]
+        if number != head[0][0] and options.header_row is None:
+            logger.warning("%s: the header is in %s %d; what is above it was skipped.", name, unit, number)
+    table = Table(name, columns, iter(()), unit, number)
+    table.rows = _data_rows(table, without_survey_headers(table, (row for row in rest if row[0] > number)))
+    return table
+
+
+def _width(cells: Sequence[str]) -> int:
+    return sum(1 for cell in cells if cell.strip())
+
+
+def _header(name: str, head: list[GridRow], options: ReadOptions, unit: str) -> GridRow:
+    if options.header_row is None:
+        return head[_header_position([cells for _, cells in head], options)]
+    if options.header_row not in dict(head):
+        raise UsageError(f"{name}: {unit} {options.header_row} is empty or past the end. Correct --header-row.")
+    return options.header_row, dict(head)[options.header_row]
+
+
+def _header_position(rows: list[Sequence[str]], options: ReadOptions) -> int:
+    widths = [_width(cells) for cells in rows]
+    usual = max(multimode(widths))
+    # A title fills fewer cells than the data, so a header is no lower than the first row that looks like data.
+    first_full = next(position for position, width in enumerate(widths) if width >= usual)
+    scores = [header_score(cells, options) for cells in rows]
+    for position in range(first_full + 1, len(rows)):
+        if _names_recur(rows[position], rows, options):
+            scores[position] = 0
+    if max(scores) < 2 and not scores[first_full]:
+        named = [position for position, score in enumerate(scores) if score and (usual == 1 or widths[position] > 1)]
+        return named[0] if named and named[0] <= first_full + 3 else first_full
+    best = next((position for position, score in enumerate(scores) if score >= 2), first_full)
+    # Values can be column names by chance, so an earlier row that is a valid header wins.
+    only_names = 1 < scores[best] == widths[best]
+    for position, cells in enumerate(rows[:best]):
+        # pandas leaves the first column unnamed.
+        if _width(cells[1:]) >= _width(rows[best][1:]) and names_text(cells, options, surely=only_names):
+            return position
+    return best
+
+
+def _names_recur(cells: Sequence[str], rows: list[Sequence[str]], options: ReadOptions) -> bool:
+    """A word such as "question" that comes again in its column is a value."""
+    repeated = [a for other in rows if other != cells for a, b in zip(cells, other, strict=False) if a == b]
+    return 0 < header_score(cells, options) <= header_score(repeated, options)
+
+
+def _data_rows(table: Table, rows: Iterator[GridRow]) -> Iterator[GridRow]:
+    width = max(index for index, column in enumerate(table.columns) if column) + 1
+    # Between lines of several cells an empty line is only spacing; an empty row is written with its separators.
+    keeps_gaps = width == 1 or table.unit == "row"
+    gap = 0  # held back until a row follows, since nobody sees empty rows at the end
+    for number, cells in rows:
+        if not cells or (not keeps_gaps and len(cells) == 1 and not cells[0].strip()):
+            gap += 1
+            continue
+        if keeps_gaps:
+            yield from ((empty, []) for empty in range(number - gap, number))
+        gap = 0
+        if extra := [cell for cell in cells[width:] if cell.strip()]:
+            raise UsageError(
+                f"{table.place(number)} has more cells than the header has names, starting with {quote_value(extra[0])}. "
+                "Put quotes around a text that contains the separator, or name the column."
+            )
+        if width > 1 and table.header_number and [cell.strip() for cell in cells[:width]] == table.columns[:width]:
+            logger.warning("%s repeats the header and was skipped.", table.place(number))
+        else:
+            yield number, cells
+
+
+def without_survey_headers(
+    table: Table, rows: Iterator[tuple[int, Sequence[str]]]
+) -> Iterator[tuple[int, Sequence[str]]]:
+    first = list(islice(rows, 4))
+    filled = [(number, cells) for number, cells in first if cells]
+    last_header = 0
+    if filled and _is_second_header(table.columns, filled[0][1]):
+        last_header = filled[0][0]
+    for number, cells in filled[:2]:
+        if any(cells) and all(_IMPORT_ID.match(cell) for cell in cells if cell):
+            last_header = number
+    if last_header:
+        logger.warning("%s ends a survey's header rows, which were skipped.", table.place(last_header))
+    yield from (row for row in first if row[0] > last_header)
+    yield from rows
+
+
+def _is_second_header(columns: list[str], cells: Sequence[str]) -> bool:
+    # Qualtrics' workbooks have no row of import ids. The row of questions spells out the names of its own columns.
+    spelled_out = [name for name, cell in zip(columns, cells, strict=False) if column_key(name) == column_key(cell)]
+    if {"StartDate", "EndDate"} <= set(spelled_out):
+        return True
+    return "Respondent ID" in columns and not _ANSWER_KINDS.isdisjoint(cells)

@@ -1,0 +1,96 @@
+"""JSON and JSON Lines."""
+
+import json
+import re
+from collections.abc import Iterator
+from itertools import chain, islice
+from pathlib import Path
+
+from ...support.errors import UsageError, quote_value, quote_values
+from ..columns import header_score
+from ..table import ReadOptions, Table
+from .records import from_frame, from_records, is_task, merge_repeated_keys
+from .text_files import TextFile
+
+_MAX_DOCUMENT_BYTES = 1 << 30
+_DECODER = json.JSONDecoder(strict=False, object_pairs_hook=merge_repeated_keys)
+_VALUE_START = re.compile(r"[^ \t\r\n,\x1a]")
+_FIX = 'Write one object per example, like {"text": "...", "label": "..."}.'
+
+
+def read_json(file: TextFile, options: ReadOptions) -> Table:
+    """The content tells JSON from JSON Lines, since either turns up under either name."""
+    path = file.path
+    if not file.start.startswith("[") and _is_json_lines(file):
+        records = chain.from_iterable(_values(path, line, number) for number, line in enumerate(file.lines(), 1))
+        return from_records(str(path), records, "line")
+    if path.stat().st_size > _MAX_DOCUMENT_BYTES:
+        raise UsageError(f"{path} is one JSON document of over 1 GB. Save it as JSON Lines, which is read in a stream.")
+    values = list(_values(path, "".join(file.lines(_MAX_DOCUMENT_BYTES)), 1))
+    if len(values) != 1:
+        return from_records(str(path), iter(values), "line")
+    return _from_document(str(path), values[0][1], options)
+
+
+def _is_json_lines(file: TextFile) -> bool:
+    """Whether there are two lines or more, and the first is complete."""
+    try:
+        first, _ = islice(filter(str.strip, file.lines()), 2)
+        json.loads(first, strict=False)
+    except (ValueError, RecursionError):
+        return False
+    return True
+
+
+def _values(path: Path, text: str, line: int) -> Iterator[tuple[int, object]]:
+    """Each JSON value in `text`, with the line on which it starts."""
+    first_line = line
+    position = 0
+    while found := _VALUE_START.search(text, position):
+        start = found.start()
+        line += text.count("\n", position, start)
+        try:
+            value, position = _DECODER.raw_decode(text, start)
+        except json.JSONDecodeError as error:
+            where = first_line + min(error.lineno - 1, text.rstrip().count("\n"))
+            near = quote_value(text[error.pos : error.pos + 20].rstrip())
+            raise UsageError(f"{path}, line {where}: not valid JSON ({error.msg}, at {near}). {_FIX}") from error
+        except (ValueError, RecursionError) as error:
+            raise UsageError(f"{path}, line {line}: {error}. {_FIX}") from error
+        yield line, value
+        line += text.count("\n", start, position)
+
+
+def _from_document(name: str, document: object, options: ReadOptions) -> Table:
+    if isinstance(document, list):
+        return from_records(name, enumerate(document, 1), "item")
+    if not isinstance(document, dict):
+        raise UsageError(f"{name} holds only {quote_value(document)}. {_FIX}")
+    nested = [
+        key for key, value in document.items() if isinstance(value, list) and value and isinstance(value[0], dict)
+    ]
+    if is_task(document) or isinstance(document.get("text"), str):
+        return _from_document(name, [document], options)
+    if options.split in nested or len(nested) == 1:
+        return _from_document(name, document[options.split if options.split in nested else nested[0]], options)
+    if nested:
+        raise UsageError(f"{name} has several lists of examples: {quote_values(nested)}. Choose with --split.")
+    return _from_frame_layout(name, document, options)
+
+
+def _from_frame_layout(name: str, document: dict[str, object], options: ReadOptions) -> Table:
+    """The layouts of pandas' `to_json`, a dict of columns, or a single example."""
+    from pandas import DataFrame
+
+    inner = [value for value in document.values() if isinstance(value, dict)]
+    is_keyed_by_row = header_score(chain.from_iterable(inner), options) > header_score(document, options)
+    if is_keyed_by_row and len(inner) == len(document):
+        return _from_document(name, list(document.values()), options)
+    try:
+        if {"columns", "data"} <= document.keys():
+            return from_frame(name, DataFrame(document["data"], columns=document["columns"], dtype=object), "item")
+        if all(isinstance(value, list | dict) for value in document.values()):
+            return from_frame(name, DataFrame(document, dtype=object), "item")
+    except (ValueError, TypeError) as error:
+        raise UsageError(f"{name} is not a table ({error}). {_FIX}") from error
+    return _from_document(name, [document], options)

@@ -1,0 +1,146 @@
+"""Lists, dicts of columns, DataFrames and Datasets."""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from itertools import chain, islice
+from typing import TYPE_CHECKING, Any
+
+from ...support.errors import UsageError, quote_value, quote_values
+from ..columns import column_key
+from ..table import Table, is_blank
+
+if TYPE_CHECKING:
+    from datasets import Dataset, IterableDataset
+    from pandas import DataFrame
+# Records name their own fields; this many are looked at to learn the columns.
+_LOOKAHEAD = 10_000
+_UNLABELLED_TASK_KEYS = {"id", "data", "meta", "predictions"}
+
+
+def from_records(name: str, numbered: Iterator[tuple[int, object]], unit: str) -> Table:
+    def fields(number: int, record: object) -> Mapping[str, object]:
+        if isinstance(record, Mapping):
+            return plain_record(record)
+        if isinstance(record, str) or is_blank(record):
+            return {"text": record}
+        raise UsageError(f"{name}, {unit} {number} is {quote_value(record)}. Give an object with a text and a label.")
+
+    def cells(number: int, record: Mapping[str, object]) -> list[object]:
+        row = merge_repeated_keys([(column_key(str(key)), value) for key, value in record.items()])
+        if "textpair" not in spelling and not is_blank(row.get("textpair")):
+            raise UsageError(f"{name}, {unit} {number} has a text_pair, and the first rows have none. Give them one.")
+        values: list[object] = [None] * len(positions)
+        for key in row.keys() & positions.keys():
+            values[positions[key]] = row[key]
+        return values
+
+    records = ((number, fields(number, record)) for number, record in numbered)
+    head = list(islice(records, _LOOKAHEAD))
+    if not head:
+        raise UsageError(f"{name} is empty. Give at least one example.")
+    spelling: dict[str, str] = {}
+    for key in dict.fromkeys(str(key) for _, record in head for key in record):
+        spelling.setdefault(column_key(key), key)
+    positions = {key: position for position, key in enumerate(spelling)}
+    rows = ((number, cells(number, record)) for number, record in chain(head, records))
+    return Table(name, list(spelling.values()), rows, unit)
+
+
+def merge_repeated_keys(pairs: list[tuple[str, object]]) -> dict[str, object]:
+    """A repeated key gets the list of its different values, which matters only if its column is used."""
+    record = dict(pairs)
+    if len(record) == len(pairs):
+        return record
+    values: dict[str, dict[str, object]] = {}
+    for key, value in pairs:
+        values.setdefault(key, {})[repr(value)] = value
+    return record | {key: list(different.values()) for key, different in values.items() if len(different) > 1}
+
+
+def from_columns(name: str, columns: Mapping[str, Collection[object]]) -> Table:
+    are_lists = all(hasattr(values, "__len__") and not isinstance(values, str) for values in columns.values())
+    if not are_lists or len({len(values) for values in columns.values()}) != 1:
+        raise UsageError(
+            f"{name}: the columns {quote_values(columns)} are not lists of one length. Give one value per row."
+        )
+    return Table(name, [str(key) for key in columns], enumerate(zip(*columns.values(), strict=True), 1), "row")
+
+
+def from_frame(name: str, frame: "DataFrame", unit: str = "row") -> Table:
+    rows = frame.itertuples(index=False, name=None)
+    return Table(name, [str(column) for column in frame.columns], enumerate(rows, 1), unit)
+
+
+def from_dataset(name: str, dataset: "Dataset | IterableDataset") -> Table:
+    if dataset.features is None:
+        return from_records(name, enumerate(dataset, 1), "row")
+    rows = ([row.get(column) for column in dataset.features] for row in dataset.with_format(None))
+    return from_features(name, list(dataset.features), rows, dataset.features.to_dict())
+
+
+def from_features(
+    name: str, columns: list[str], rows: Iterable[Sequence[object]], features: Mapping[str, object]
+) -> Table:
+    """`features` describes the columns as the datasets library does."""
+    kinds = [features.get(column) for column in columns]
+    return Table(name, columns, enumerate((list(map(_class_name, row, kinds)) for row in rows), 1), "row")
+
+
+def _class_name(value: object, feature: object) -> object:
+    """A ClassLabel column stores numbers, and -1 for an unlabelled row."""
+    if isinstance(feature, dict) and isinstance(value, list):
+        return [_class_name(item, feature.get("feature")) for item in value]
+    if isinstance(feature, dict) and isinstance(value, int) and "names" in feature and value < len(feature["names"]):
+        return feature["names"][value] if value >= 0 else None
+    return value
+
+
+def is_task(record: Mapping[str, object]) -> bool:
+    """Whether this is a task of Label Studio, which keeps the text under "data"."""
+    data = record.get("data")
+    if not isinstance(data, Mapping) or "text" in record:
+        return False
+    if "annotations" in record or "completions" in record:
+        return True
+    return record.keys() <= _UNLABELLED_TASK_KEYS and any(isinstance(value, str) for value in data.values())
+
+
+def plain_record(record: Mapping[str, Any]) -> Mapping[str, object]:
+    if is_task(record):
+        return _task_record(record)
+    # Some versions of doccano call the text "data".
+    if record.keys() == {"id", "data", "label"} and isinstance(record["label"], list):
+        return {"text": record["data"], **record}
+    return record
+
+
+def _task_record(task: Mapping[str, Any]) -> dict[str, object]:
+    """The label holds every choice. Each question is a column too, for a project that asks several."""
+    questions: dict[str, list[object]] = {}
+    for annotation in _objects(task.get("annotations") or task.get("completions")):
+        if annotation.get("was_cancelled") or annotation.get("skipped"):
+            continue
+        for result in _objects(annotation.get("result")):
+            if choices := _choices(result.get("value")):
+                questions.setdefault(str(result.get("from_name", "label")), []).extend(choices)
+    record = {"id": task["id"]} if "id" in task else {}
+    record |= task["data"]
+    if questions or "label" not in record:
+        record["label"] = [choice for choices in questions.values() for choice in choices]
+    # A question may have the name of the field that it asks about.
+    return record | {name: choices for name, choices in questions.items() if name not in record}
+
+
+def _choices(value: object) -> list[object]:
+    if not isinstance(value, Mapping):
+        return []
+    if isinstance(value.get("taxonomy"), list):
+        return [" > ".join(map(str, path)) if isinstance(path, list) else path for path in value["taxonomy"]]
+    choices = value.get("choices", value.get("rating"))
+    if choices is None:
+        return []
+    return choices if isinstance(choices, list) else [choices]
+
+
+def _objects(values: object) -> Iterator[Mapping[str, object]]:
+    if isinstance(values, list):
+        yield from (value for value in values if isinstance(value, Mapping))

@@ -1,0 +1,105 @@
+"""From a text file's bytes to its lines."""
+
+import bz2
+import gzip
+import io
+import lzma
+import re
+import zlib
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import BinaryIO, cast
+
+from ...support.errors import UsageError, logger
+
+MAX_LINE_LENGTH = 10_000_000
+_SAMPLE_BYTES = 64 << 20
+_UNDECODED = re.compile("[\udc80-\udcff]")
+_FIX = "Save the file as UTF-8, or give its --encoding."
+COMPRESSED_SUFFIXES = (".gz", ".gzip", ".bz2", ".xz")
+MAX_UNPACKED_BYTES = 1 << 30
+_UNPACKERS: dict[bytes, Callable[[Path, str], object]] = {
+    b"\x1f\x8b": gzip.open,
+    b"BZh[1-9](1AY&SY|\x17rE8P\x90)": bz2.open,
+    b"\xfd7zXZ\0": lzma.open,
+}
+
+
+class TextFile:
+    def __init__(self, path: Path, encoding: str | None) -> None:
+        with open_unpacked(path) as file:
+            sample = file.read(_SAMPLE_BYTES)
+        self.path = path
+        self.encoding = encoding or _detect_encoding(path, sample)
+        try:
+            self.start = sample[:65_536].decode(self.encoding, errors="ignore").lstrip("\ufeff \r\n")
+        except (LookupError, UnicodeError) as error:
+            raise UsageError(f"There is no text encoding {encoding!r}. Give one like utf-8 or cp1252.") from error
+
+    def lines(self, limit: int = MAX_LINE_LENGTH) -> Iterator[str]:
+        """Lines with their endings, whichever kind those are."""
+        number = 0
+        try:
+            with io.TextIOWrapper(open_unpacked(self.path), self.encoding, "surrogateescape", newline="") as file:
+                while line := file.readline(limit + 1):
+                    number += 1
+                    if len(line) > limit:
+                        raise UsageError(
+                            f"{self.path}, line {number} is over the limit of {limit:,} characters. Shorten it."
+                        )
+                    if not line.isascii() and (bad := _UNDECODED.search(line)):
+                        fault = f"the byte 0x{ord(bad[0]) - 0xDC00:02x} is not valid {self.encoding}"
+                        raise UsageError(f"{self.path}, line {number}: {fault}. {_FIX}")
+                    # Files that were joined carry a mark at each seam.
+                    yield line.removeprefix("\ufeff")
+        except UnicodeError as error:
+            raise UsageError(f"{self.path} is not valid {self.encoding} after line {number}. {_FIX}") from error
+
+
+def _detect_encoding(path: Path, sample: bytes) -> str:
+    import chardet
+
+    # Rarer encodings are left out, as they win over cp1252 on a few accents. Shift JIS proper has no backslash.
+    encoding = chardet.detect(
+        sample,
+        max_bytes=_SAMPLE_BYTES,
+        encoding_era=chardet.EncodingEra.MODERN_WEB,
+        exclude_encodings=["shift_jis_2004"],
+        compat_names=False,
+    )["encoding"]
+    # UTF-8 is the superset of ASCII, for which chardet has no name when it holds control characters.
+    if encoding is None or encoding == "ascii":
+        return "utf-8"
+    if not encoding.startswith("utf"):
+        logger.warning("%s is not UTF-8 and was read as %s. If it looks wrong, give its --encoding.", path, encoding)
+    return encoding
+
+
+def open_unpacked(path: Path) -> BinaryIO:
+    return cast(BinaryIO, (_unpacker(path) or open)(path, "rb"))
+
+
+def check_unpacks(path: Path) -> None:
+    """Refuse a damaged or oversized archive before any of its rows is used."""
+    if _unpacker(path) is None:
+        return
+    try:
+        with open_unpacked(path) as file:
+            while file.read(1 << 20):
+                if file.tell() > MAX_UNPACKED_BYTES:
+                    raise UsageError(f"{path} unpacks to over 1 GB. Unpack it, and give the unpacked file.")
+    except (EOFError, OSError, zlib.error, lzma.LZMAError) as error:
+        raise UsageError(f"{path} is a damaged archive ({error}). Download or compress it again.") from error
+
+
+def _unpacker(path: Path) -> Callable[[Path, str], object] | None:
+    """The content decides, since a browser may unpack a download and keep its name."""
+    with path.open("rb") as file:
+        start = file.read(10)
+    return next((unpacker for mark, unpacker in _UNPACKERS.items() if re.match(mark, start)), None)
+
+
+def format_suffix(path: Path) -> str:
+    """The suffix that names the format: .csv for both a.csv and a.csv.gz."""
+    name = path.stem if path.suffix.lower() in COMPRESSED_SUFFIXES else path.name
+    return Path(name).suffix.lower()

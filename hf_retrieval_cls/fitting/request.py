@@ -1,0 +1,192 @@
+"""What `fit` was asked for, read and checked before any model is downloaded."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from ..data.examples import Examples, check_unique_ids, load_examples
+from ..data.sources import DataSource, is_saved_model, saved_examples
+from ..data.table import ReadOptions
+from ..inference.options import ModelOptions
+from ..memory.labels import Descriptions, Label, check_classes, described_classes, distinct_labels, label_key
+from ..model.building import checked_options
+from ..model.remote_code import shipped_files
+from ..preparation.arguments import RetrievalTrainingArguments
+from ..storage.writer import check_destination, check_writable_file
+from ..support.errors import UsageError, quote_value, quote_values
+from ..support.options import field_names, reject_unknown
+from .indexing import corpus_source
+from .recipe import QUALITIES
+
+# Whoever names one of these is asking for the papers' model, and gets their readout.
+_MIXTURE_FLAGS = {
+    *("objective", "head", "fusion", "use_memory_labels", "label_bonus", "class_mean_weight"),
+    *("similarity", "retriever_temperature", "static_metric", "label_words", "template"),
+}
+
+
+@dataclass(frozen=True)
+class Request:
+    examples: Examples
+    evaluation: Examples | None
+    classes: list[Label]
+    descriptions: dict[Label, list[str]]
+    corrections: dict[str, int]  # where the data is a saved model: by id, the number of the edit that gave the label
+    reading: ReadOptions  # the column names, which other files share
+    flags: dict[str, Any]  # the model's
+    schedule: dict[str, Any]  # the training arguments
+    encoder: str | None
+    quality: str | None
+    corpus: Path | list[str] | None
+    lora: bool
+    patience: int | None
+
+
+def read_request(
+    data: DataSource | None,
+    options: Mapping[str, Any],
+    *,
+    eval_file: DataSource | None,
+    label_descriptions: Descriptions | None,
+    needs_kernel: bool,
+    encoder: str | PathLike[str] | None,
+    quality: str | None,
+    corpus: DataSource | None,
+    lora: bool,
+    patience: int | None,
+) -> Request:
+    groups = (ReadOptions, ModelOptions, RetrievalTrainingArguments)
+    reject_unknown(options, [name for group in groups for name in field_names(group)])
+    reading, flags, schedule = ({name: options[name] for name in field_names(g) if name in options} for g in groups)
+    if data is None and not label_descriptions:
+        raise UsageError("There is nothing to learn from. Give labelled examples, or label_descriptions.")
+    examples = Examples("The data", "row", []) if data is None else load_examples(data, ReadOptions(**reading))
+    check_unique_ids(examples)
+    if examples.multi_label or flags.pop("multi_label", False):
+        examples = replace(examples, multi_label=True)
+        flags["multi_label"] = True
+        if needs_kernel:
+            raise UsageError("Unlabelled texts are not used with tags. Leave `unlabelled` out.")
+    saved = saved_examples(Path(examples.name)) if is_saved_model(examples.name) else []
+    kept: dict[Label, list[str]] = {}
+    for example in saved:
+        if example.kind == "description" and example.text:
+            kept.setdefault(example.labels[0], []).append(example.text)
+    descriptions = kept | described_classes(label_descriptions or {}, examples.classes)
+    classes = distinct_labels([*examples.classes, *(label for label in descriptions if label not in examples.classes)])
+    check_classes(classes, examples.name)
+    columns = {name: value for name, value in reading.items() if name.endswith("_column") and name != "id_column"}
+    evaluation = (
+        None
+        if eval_file is None
+        else _evaluation_examples(eval_file, ReadOptions(**columns, multi_label=examples.multi_label), classes)
+    )
+
+    _check_quality(quality, encoder)
+    quality = quality if examples else "instant"
+    if quality == "instant":
+        if lora or patience or schedule.get("max_steps", 0) != 0 or "num_train_epochs" in schedule:
+            raise UsageError(
+                "With quality='instant', or without examples, nothing is trained. Leave out what asks for it."
+            )
+        schedule["max_steps"] = 0
+    lacks_examples = len(classes) > len(examples.classes)
+    if flags.get("readout") == "mixture" and (needs_kernel or lacks_examples):
+        raise UsageError("Unlabelled texts, and classes that have only a description, need readout='kernel'.")
+    if needs_kernel or lacks_examples or quality == "instant":
+        flags.setdefault("readout", "kernel")
+    elif _MIXTURE_FLAGS & {name for name, value in flags.items() if value is not None}:
+        flags.setdefault("readout", "mixture")
+    checked_options(flags, classes)
+    return Request(
+        examples=examples,
+        evaluation=evaluation,
+        classes=classes,
+        descriptions=descriptions,
+        corrections={str(example.id): example.correction for example in saved if example.correction},
+        reading=ReadOptions(**{name: value for name, value in columns.items() if name != "label_column"}),
+        corpus=None if corpus is None else corpus_source(corpus, flags),
+        flags=flags,
+        schedule=schedule,
+        encoder=None if encoder is None else str(encoder),
+        quality=quality,
+        lora=lora,
+        patience=patience,
+    )
+
+
+def check_outputs(request: Request, output_dir: str | PathLike[str] | None, report: str | PathLike[str] | None) -> None:
+    if output_dir is not None:
+        check_destination(Path(output_dir), shipped_files())
+    elif request.schedule.get("push_to_hub") and not request.schedule.get("hub_model_id"):
+        raise UsageError("push_to_hub=True needs a name for the repository. Give hub_model_id='owner/name'.")
+    if report is not None:
+        check_writable_file(str(report), request.examples.name)
+
+
+def check_folds(request: Request, folds: int | None) -> None:
+    if folds is None:
+        return
+    if not isinstance(folds, int) or not 2 <= folds <= 20:
+        raise UsageError(f"folds={quote_value(folds)} is not valid. Give a whole number from 2 to 20.")
+    if request.schedule.get("max_steps") == 0 or request.evaluation is not None:
+        raise UsageError("Without training, or with an evaluation file, the estimate needs no folds. Leave folds out.")
+
+
+def training_arguments(request: Request, folder: Path) -> RetrievalTrainingArguments:
+    given = request.schedule
+    patience = request.patience
+    settings: dict[str, Any] = {"calibrate": True, "balance_classes": True, "use_label_names": True}
+    if request.encoder is None and "fp16" not in given and _has_bfloat16_cpu():
+        settings["bf16"] = True
+    if "save_steps" in given:
+        settings |= {"save_strategy": "steps"}
+    if "eval_steps" in given:
+        settings |= {"eval_strategy": "steps"}
+    if patience is not None and patience < 1:
+        raise UsageError(f"early_stopping_patience={patience} is not valid. Give at least 1.")
+    if patience or given.get("load_best_model_at_end"):
+        strategy = given.get("eval_strategy", settings.get("eval_strategy", "epoch"))
+        settings |= {"eval_strategy": strategy, "save_strategy": strategy, "load_best_model_at_end": True}
+        settings |= {
+            "save_total_limit": 1,
+            "metric_for_best_model": "micro_f1" if request.examples.multi_label else "accuracy",
+        }
+        if "eval_steps" in given:
+            settings["save_steps"] = given["eval_steps"]
+    settings |= given
+    if settings.get("eval_strategy", "no") != "no" and request.evaluation is None:
+        raise UsageError("Evaluating during training, as early stopping does, needs evaluation data. Give --eval-file.")
+    try:
+        return RetrievalTrainingArguments(output_dir=str(folder), **settings)
+    except ValueError as error:
+        raise UsageError(str(error)) from error
+
+
+def _has_bfloat16_cpu() -> bool:
+    """Such a CPU multiplies twice as fast in it. Any other would be far slower."""
+    features = torch.cpu.get_capabilities()
+    return not torch.accelerator.is_available() and any(features.get(name) for name in ("avx512_bf16", "amx_bf16"))
+
+
+def _check_quality(quality: str | None, encoder: str | PathLike[str] | None) -> None:
+    if quality not in (None, *QUALITIES):
+        raise UsageError(f"quality={quality!r} is not valid. Use one of: {quote_values(QUALITIES)}.")
+    if encoder and quality not in (None, "instant"):
+        raise UsageError(f"quality={quality!r} chooses an encoder, and {str(encoder)!r} was given. Leave one out.")
+
+
+def _evaluation_examples(source: DataSource, options: ReadOptions, classes: list[Label]) -> Examples:
+    examples = load_examples(source, options, split="validation")
+    known = {label_key(label) for label in classes}
+    if unknown := [row for row in examples.rows if not known.issuperset(map(label_key, row.labels))]:
+        raise UsageError(
+            f"{examples.name}, {examples.unit} {unknown[0].number}: the training data has no class "
+            f"{quote_values(label for label in examples.classes if label_key(label) not in known)}. "
+            "Add examples of it, or remove these rows."
+        )
+    return examples

@@ -1,0 +1,98 @@
+"""The model's flags. They are here so that they can be listed and checked before torch loads."""
+
+from dataclasses import dataclass
+
+from ..support.errors import UsageError, quote_value
+from ..support.options import check_fields, option
+from ..tokens.template import has_field, parse_template
+
+DEFAULT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
+OBJECTIVES = ("none", "static", "joint", "em-l", "r-l")
+FUSIONS = ("none", "reranker", "ordered-mask", "search", "concat")
+READOUTS = ("kernel", "mixture")
+POOLINGS = ("mean", "first", "mask", "max", "mean-sqrt", "weighted-mean", "last")
+HEADS = ("cls", "prompt", "prototype")
+CANDIDATES = ("none", "reranker", "ordered-mask")
+PROJECTIONS = ("query", "key", "value")
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class ModelOptions:
+    objective: str = option("r-l", str, "how the retriever is trained", choices=OBJECTIVES)
+    fusion: str = option("none", str, "how corpus neighbors enter the encoder", choices=FUSIONS)
+    readout: str = option("mixture", str, "how scores are read from the memory; fit and train choose", choices=READOUTS)
+    head: str | None = option(None, str, "the classifier; by default it follows the encoder", choices=HEADS)
+    template: str | None = option(None, str, "a prompt with {text}, {mask} and, for pairs, {text_pair}")
+    blend_pairs: bool = option(False, bool, "drop the first text's full stop and the second's opening capital")
+    label_words: dict[str, str] | None = option(None, dict, "each class's word for the mask; by default its name")
+    pooling: str | None = option(None, str, "how tokens become one vector", choices=POOLINGS)
+    prefix: str | None = option(None, str, "put before every text, as 'query: ' for e5; by default the encoder's own")
+    long_texts: str | None = option(
+        None, str, "by default chunk: read 8 times max_length", choices=("chunk", "truncate")
+    )
+    max_length: int = option(256, int, "tokens per input or chunk, template included", least=8)
+
+    num_neighbors: int = option(5, int, "m, the examples in the mixture, and those that an explanation lists", least=1)
+    use_memory_labels: bool = option(True, bool, "let the memory's labels vote; off is the paper's setting")
+    label_bonus: float = option(1.0, float, "what a neighbor adds to the logit of its label", least=0)
+    class_mean_weight: float | None = option(None, float, "factor of the class-mean cosine in the logits", above=0)
+    similarity: str = option("cosine", str, "the learned retriever's score", choices=("cosine", "dot"))
+    retriever_temperature: float = option(0.1, float, "divides the retriever's cosine", above=0)
+    static_metric: str = option("bm25", str, "the static retriever's score", choices=("tf-idf", "bm25", "encoder"))
+    reencode_neighbors: bool = option(False, bool, "encode the m neighbors again in training, with gradient")
+
+    ranking_form: str = option("listwise", str, "the R-L term", choices=("listwise", "hinge", "pairwise"))
+    listwise_reach: str = option("encoder", str, "what the listwise term trains", choices=("encoder", "retriever"))
+    em_form: str = option("paper", str, "the EM-L term", choices=("paper", "textbook"))
+    margin: float = option(0.1, float, "delta of the hinge and pairwise terms", least=0)
+    term_weight: float = option(1.0, float, "lambda, the weight of the EM-L or R-L term", least=0)
+    likelihood_weight: float = option(1.0, float, "the weight of the cross-entropy (Eq. 2) in training", least=0)
+
+    fusion_k: int | None = option(None, int, "corpus neighbors per text: 64, or 8 for concat", least=1, below=1025)
+    fusion_scale: float = option(1.0, float, "factor of the fused vector", least=0)
+    fusion_layers: list[int] | None = option(None, int, "layers to fuse in, from 0; by default all", many=True, least=0)
+    fusion_projections: list[str] | None = option(
+        None, str, "projections to fuse in; by default key,value", many=True, choices=PROJECTIONS
+    )
+    fusion_candidates: list[str] | None = option(
+        None, str, "what search chooses among; by default all", many=True, choices=CANDIDATES
+    )
+    gumbel_temperature: float = option(1.0, float, "tau of the ordered mask", above=0)
+    concat_max_length: int = option(512, int, "tokens per input with concatenated neighbors", least=8)
+    query_encoder: str | None = option(None, str, "the frozen encoder; by default the corpus's or the model's own")
+    query_layers: int | None = option(None, int, "first layers that it keeps; by default a third", least=1)
+    multi_label: bool = False  # its flag is among the reading options
+
+    def check_options(self) -> None:
+        check_fields(self, ModelOptions)
+        if self.template is not None:
+            parse_template(self.template)
+            if (self.head == "prompt" or self.pooling == "mask") and not has_field(self.template, "mask"):
+                raise UsageError(
+                    f"template={quote_value(self.template)} has no {{mask}}, which the head reads. Add one."
+                )
+        if self.head == "prompt" and self.pooling not in (None, "mask"):
+            raise UsageError(f"pooling={self.pooling!r} cannot feed the prompt head. Leave pooling out.")
+        if self.label_words and self.head not in (None, "prompt"):
+            raise UsageError(f"label_words has no use with head={self.head!r}. Leave it out, or use head='prompt'.")
+        if self.fusion_candidates is not None and len(self.fusion_candidates) < 2:
+            raise UsageError(f"fusion_candidates={self.fusion_candidates} leaves nothing to search. Give two or three.")
+        if self.likelihood_weight == 0 and not (self.has_term and self.term_weight):
+            raise UsageError("likelihood_weight=0 leaves no loss. Use objective 'em-l' or 'r-l' with a term_weight.")
+
+    @property
+    def has_term(self) -> bool:
+        return self.objective in ("em-l", "r-l")
+
+    @property
+    def reads_labels(self) -> bool:
+        """Whether the memory's labels take part in a prediction."""
+        return self.head == "prototype" or (self.use_memory_labels and self.objective != "none")
+
+    @property
+    def has_static_keys(self) -> bool:
+        return self.objective == "static" and self.static_metric == "encoder"
+
+    @property
+    def has_query_encoder(self) -> bool:
+        return self.fusion != "none" or self.has_static_keys

@@ -1,0 +1,225 @@
+"""Edits to a memory, as functions from one version to the next."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from itertools import count, islice
+
+import numpy as np
+
+from ..inference.readout import Encoded
+from ..support.errors import UsageError, quote_value, quote_values
+from .chunk_weights import with_chunk_weights
+from .inputs import as_list, check_characters, plain_value
+from .labels import ClassIndex, Label, check_class_count, class_indices, distinct_label, label_key, required_label
+from .memory import Example, ExampleId, Kind, LabelClass, Memory, Threshold
+
+
+def add(
+    memory: Memory, encoded: Encoded, labels: Sequence[object], ids: Sequence[object], *, correction: bool
+) -> Memory:
+    """An id of None is given out here. A correction decides for its own text; a training example does not."""
+    new_ids, next_id = assign_ids(memory, ids)
+    memory, label_sets = _with_label_sets(memory, labels)
+    if correction:
+        memory = with_next_revision(memory)
+    examples = tuple(
+        Example(example_id, text, pair, names, memory.revision if correction else 0)
+        for example_id, text, pair, names in zip(new_ids, encoded.texts, encoded.text_pairs, label_sets, strict=True)
+    )
+    return with_chunk_weights(
+        replace(memory, rows=memory.rows + encoded.rows_of(examples), next_id=next_id), len(memory)
+    )
+
+
+def relabel(memory: Memory, ids: Sequence[object], labels: Sequence[object]) -> Memory:
+    rows = rows_of(memory, ids)
+    memory, label_sets = _with_label_sets(with_next_revision(memory), labels)
+    examples = list(memory.examples)
+    for row, names in zip(rows, label_sets, strict=True):
+        if examples[row].kind != "example":
+            raise UsageError(
+                f"{quote_value(examples[row].id)} is no labelled example. Remove it, or add its text as one."
+            )
+        examples[row] = replace(examples[row], labels=names, correction=memory.revision)
+    return memory.with_examples(examples)
+
+
+def remove(memory: Memory, ids: Sequence[object]) -> Memory:
+    gone = set(rows_of(memory, ids))
+    return with_next_revision(memory).with_rows([row for row in range(len(memory)) if row not in gone])
+
+
+def rename_class(memory: Memory, old: object, new: object) -> Memory:
+    (index,) = class_indices([old], memory.labels, "rename_class")
+    others = memory.labels[:index] + memory.labels[index + 1 :]
+    name = required_label(new, "The new name")
+    if ClassIndex(others).find(name) is not None:
+        raise UsageError(
+            f"rename_class: the class {quote_value(new)} exists. Merge the two classes, or pick another name."
+        )
+    name = distinct_label(name, others)
+    before = memory.classes[index]
+    classes = list(memory.classes)
+    # The old name would go on describing the class.
+    classes[index] = LabelClass(name, before.outputs, np.zeros_like(before.name_key))
+    unnamed = _without_descriptions(memory, {before.name}, {"name"})
+    if len(unnamed) < len(memory):
+        memory = with_next_revision(unnamed)
+    return replace(_with_labels_moved(memory, {before.name}, name), classes=tuple(classes))
+
+
+def merge_classes(memory: Memory, sources: Sequence[object], into: object) -> Memory:
+    merged = {memory.classes[index].name for index in class_indices(sources, memory.labels, "merge_classes")}
+    if not merged:
+        raise UsageError("merge_classes: no class was given. Name at least one.")
+    memory, (target,) = _with_classes(memory, [into])
+    outputs = sorted(output for old in memory.classes if old.name in {*merged, target} for output in old.outputs)
+    classes = tuple(replace(old, outputs=tuple(outputs)) if old.name == target else old for old in memory.classes)
+    memory = replace(_with_labels_moved(memory, merged, target), classes=classes)
+    return _without_classes(memory, merged - {target}, "merge_classes")
+
+
+def drop_class(memory: Memory, label: object) -> Memory:
+    """Examples go with their class. Those that had it as a tag only lose it."""
+    (index,) = class_indices([label], memory.labels, "drop_class")
+    name = memory.classes[index].name
+    kept = memory.with_rows(
+        [
+            row
+            for row, example in enumerate(memory.examples)
+            if example.labels != (name,) or (memory.multi_label and example.kind == "example")
+        ]
+    )
+    return _without_classes(_with_labels_moved(kept, {name}, None), {name}, "drop_class")
+
+
+def describe(memory: Memory, encoded: Encoded, labels: Sequence[object], kind: Kind = "description") -> Memory:
+    """These texts become the descriptions of their classes, in place of earlier ones. A name gives way to any other."""
+    memory, names = _with_classes(memory, labels)
+    # New ids, so that an id never means two texts in neighboring versions.
+    taken = {str(example.id) for example in memory.examples}
+    ids = (name for number in count() if (name := f"{kind} {number}") not in taken)
+    examples = tuple(
+        Example(next(ids), text, None, (name,), kind=kind) for text, name in zip(encoded.texts, names, strict=True)
+    )
+    added = encoded.rows_of(examples)
+    if kind == "name":
+        described = {old.labels for old in memory.examples if old.kind == "description"}
+        added = added.take([row for row, example in enumerate(examples) if example.labels not in described])
+    kept = _without_descriptions(memory, set(names), {"name", kind})
+    return replace(kept, rows=kept.rows + added)
+
+
+def set_threshold(memory: Memory, threshold: object, abstain_unfamiliar: bool) -> Memory:
+    if threshold is None and not abstain_unfamiliar:
+        return replace(memory, threshold=None)
+    score = 0.0 if threshold is None else plain_value(threshold)
+    if not (isinstance(score, int | float) and 0 <= score <= 1):
+        raise UsageError(f"threshold={quote_value(threshold)} is not valid. Give a number from 0 to 1, or None.")
+    return replace(memory, threshold=Threshold(float(score), bool(abstain_unfamiliar), None, memory.revision))
+
+
+def with_corrections(memory: Memory, numbers: Mapping[str, int]) -> Memory:
+    """After training on another memory's examples: by id, those that were corrections there."""
+    if not numbers:
+        return memory
+    examples = [replace(old, correction=numbers.get(str(old.id), 0)) for old in memory.examples]
+    return replace(memory.with_examples(examples), edits=max(memory.edits, *numbers.values()))
+
+
+def with_next_revision(memory: Memory) -> Memory:
+    """Under a new revision, so that figures measured on the old one count as stale."""
+    return replace(memory, edits=memory.edits + 1, revision=memory.edits + 1)
+
+
+def rows_of(memory: Memory, ids: Sequence[object]) -> list[int]:
+    """Ids compare as text, because a command line cannot tell 7 from "7"."""
+    row_of = {str(example.id): row for row, example in enumerate(memory.examples)}
+    if missing := [example_id for example_id in ids if str(example_id) not in row_of]:
+        raise UsageError(
+            f"The memory has no example with id {quote_values(missing)}. `examples()` and `memory list` show the ids."
+        )
+    rows = [row_of[str(example_id)] for example_id in ids]
+    if len(set(rows)) < len(rows):
+        raise UsageError(f"The ids {quote_values(ids)} name an example twice. Give each once.")
+    return rows
+
+
+def assign_ids(memory: Memory, given: Sequence[object]) -> tuple[list[ExampleId], int]:
+    """An id for each of `given`, and the next free number."""
+    checked = [None if example_id is None else _checked_id(example_id) for example_id in given]
+    taken = {str(example.id) for example in memory.examples}
+    next_id = memory.next_id
+    for example_id in checked:
+        if example_id is None:
+            continue
+        name = str(example_id)
+        if name in taken:
+            raise UsageError(f"The id {quote_value(example_id)} is taken. Give another, or relabel that example.")
+        taken.add(name)
+        # Generated ids stay above every number ever used, so an old id never comes to mean another example.
+        if name.isascii() and name.isdigit() and len(name) < 100:
+            next_id = max(next_id, int(name) + 1)
+    ids: list[ExampleId] = []
+    for example_id in checked:
+        if example_id is None:
+            example_id = next_id
+            next_id = next_id + 1
+        ids.append(example_id)
+    return ids, next_id
+
+
+def _checked_id(example_id: object) -> ExampleId:
+    if isinstance(example_id, bool) or not isinstance(example_id, str | int) or not str(example_id).strip():
+        raise UsageError(f"The id {quote_value(example_id)} is not valid. Give a name or a whole number.")
+    check_characters(str(example_id), f"The id {quote_value(example_id)}")
+    return example_id
+
+
+def _with_label_sets(memory: Memory, labels: Sequence[object]) -> tuple[Memory, list[tuple[Label, ...]]]:
+    """For tags, each of `labels` may be a list."""
+    given = [as_list(own, "labels") if memory.multi_label else [own] for own in labels]
+    flat = [required_label(label, f"labels[{index}]") for index, own in enumerate(given) for label in own]
+    memory, names = _with_classes(memory, flat)
+    spelled = iter(names)
+    return memory, [tuple(dict.fromkeys(islice(spelled, len(own)))) for own in given]
+
+
+def _with_classes(memory: Memory, labels: Sequence[object]) -> tuple[Memory, list[Label]]:
+    """The memory with a class for each label, and the labels as those classes spell them."""
+    cleaned = [required_label(label, f"labels[{index}]") for index, label in enumerate(labels)]
+    known = ClassIndex(memory.labels)
+    names = memory.labels
+    unknown: dict[str, Label] = {}
+    for label in cleaned:
+        if known.find(label) is None:
+            unknown.setdefault(label_key(label), label)
+    check_class_count([*names, *unknown.values()], "labels")
+    for label in unknown.values():
+        names.append(distinct_label(label, names))
+    if unknown:
+        no_key = np.zeros_like(memory.classes[0].name_key)
+        added = tuple(LabelClass(name, (), no_key) for name in names[len(memory.classes) :])
+        memory = replace(memory, classes=memory.classes + added)
+    return memory, [names[index] for index in class_indices(cleaned, names, "labels")]
+
+
+def _without_descriptions(memory: Memory, labels: Collection[Label], kinds: Collection[Kind]) -> Memory:
+    gone = {row for row, old in enumerate(memory.examples) if old.kind in kinds and old.labels[0] in labels}
+    return memory.with_rows([row for row in range(len(memory)) if row not in gone]) if gone else memory
+
+
+def _with_labels_moved(memory: Memory, sources: Collection[Label], target: Label | None) -> Memory:
+    def moved(example: Example) -> Example:
+        if not any(label in sources for label in example.labels):
+            return example
+        labels = dict.fromkeys(target if label in sources else label for label in example.labels)
+        return replace(example, labels=tuple(label for label in labels if label is not None))
+
+    return memory.with_examples([moved(example) for example in memory.examples])
+
+
+def _without_classes(memory: Memory, gone: Collection[Label], place: str) -> Memory:
+    memory = replace(with_next_revision(memory), classes=tuple(old for old in memory.classes if old.name not in gone))
+    check_class_count(memory.labels, place)
+    return memory

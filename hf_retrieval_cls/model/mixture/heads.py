@@ -1,0 +1,106 @@
+"""The heads: logits for an input and each of its neighbors, [batch, m, outputs]."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import linear
+from transformers import PreTrainedModel
+
+from ...encoders.families import family_of
+from ...encoders.state import Slot, pack_json, unpack_json
+from ..configuration import RetrievalAugmentedConfig
+
+_MLP_WIDTH = 256
+
+
+class ClsHead(nn.Module):
+    """An MLP on [x; z]: a linear layer would let the two add up but never interact."""
+
+    def __init__(self, config: RetrievalAugmentedConfig) -> None:
+        super().__init__()
+        self.reads_neighbors = config.objective != "none"
+        self.hidden_layer = nn.Linear(config.hidden_size * (1 + self.reads_neighbors), _MLP_WIDTH)
+        self.output_layer = nn.Linear(_MLP_WIDTH, config.head_outputs)
+        self.output_layer.register_load_state_dict_pre_hook(_take_saved_shape)
+
+    def forward(self, vectors: Tensor, neighbors: Tensor, backbone: PreTrainedModel) -> Tensor:
+        features = vectors[:, None].expand_as(neighbors)
+        if self.reads_neighbors:
+            features = torch.cat([features, neighbors], dim=-1)
+        return self.output_layer(torch.tanh(self.hidden_layer(features)))
+
+
+class PromptHead(nn.Module):
+    """The encoder's masked-word head on x + Uz, for the label words only (Eq. 5)."""
+
+    def __init__(self, config: RetrievalAugmentedConfig) -> None:
+        super().__init__()
+        width = config.hidden_size
+        self.is_centered = config.multi_label
+        self.residual = nn.Parameter(torch.zeros(width, width)) if config.objective != "none" else None
+        # In the state dict, so that each adapter has words of its own.
+        self.words = Slot(pack_json(config.label_word_ids))
+
+    def forward(self, vectors: Tensor, neighbors: Tensor, backbone: PreTrainedModel) -> Tensor:
+        hidden = vectors[:, None].expand_as(neighbors)
+        if self.residual is not None:
+            hidden = hidden + linear(neighbors, self.residual)
+        words = unpack_json(self.words.tensor)
+        tokens = torch.tensor([token for word in words for token in word], device=hidden.device)
+        lengths = torch.tensor([len(word) for word in words], device=hidden.device)
+        decoder = backbone.get_output_embeddings()
+        features = family_of(backbone.config).word_features(backbone, hidden)
+        logits = linear(features, decoder.weight[tokens], None if decoder.bias is None else decoder.bias[tokens])
+        # A word of several tokens scores their mean, so long words are at no disadvantage.
+        totals = logits.new_zeros(*logits.shape[:2], len(words), dtype=torch.float32)
+        means = totals.index_add(2, torch.repeat_interleave(lengths), logits.float()) / lengths
+        # Only their differences mean anything, which a softmax respects by itself and a sigmoid does not.
+        return means - means.mean(-1, keepdim=True) if self.is_centered else means
+
+
+class PrototypeHead(nn.Module):
+    """No outputs of its own: every class is scored from the memory."""
+
+    def __init__(self, config: RetrievalAugmentedConfig) -> None:
+        super().__init__()
+
+    def forward(self, vectors: Tensor, neighbors: Tensor, backbone: PreTrainedModel) -> Tensor:
+        return neighbors[..., :0]
+
+
+HEAD_CLASSES = {"cls": ClsHead, "prompt": PromptHead, "prototype": PrototypeHead}
+
+
+def combine(head: Tensor, memory: Tensor, outputs: list[list[int]]) -> Tensor:
+    """Class logits from the head's outputs and the memory's evidence, [batch, m, classes].
+
+    A merged class has the summed probability of its outputs. A class that the head never learned keeps the share that
+    the memory alone gives it, and the head divides the rest.
+    """
+    if not any(outputs):
+        return memory
+    if outputs == [[index] for index in range(head.shape[-1])]:
+        return head + memory
+    columns = torch.tensor([output for group in outputs for output in group], device=head.device)
+    sizes = torch.tensor([len(group) for group in outputs], device=head.device)
+    shares = torch.zeros_like(memory).index_add(2, torch.repeat_interleave(sizes), head[..., columns].softmax(-1))
+    learned = sizes > 0
+    joint = shares.clamp(min=1e-30).log() + memory
+    shift = memory[..., learned].logsumexp(-1, keepdim=True) - joint[..., learned].logsumexp(-1, keepdim=True)
+    return torch.where(learned, joint + shift, memory)
+
+
+def combine_tags(head: Tensor, memory: Tensor, outputs: list[list[int]]) -> Tensor:
+    """The same for tags. A merged one takes the highest of its outputs, and one without any the memory's alone."""
+    if not any(outputs):
+        return memory
+    own = [head[..., group].amax(-1) if group else torch.zeros_like(head[..., 0]) for group in outputs]
+    return torch.stack(own, -1) + memory
+
+
+def _take_saved_shape(layer: nn.Linear, state_dict: dict[str, Tensor], prefix: str, *_: object) -> None:
+    """An adapter may have more or fewer classes than the model that it is loaded into."""
+    saved = state_dict.get(prefix + "weight")
+    if saved is not None and len(saved) != layer.out_features:
+        layer.out_features = len(saved)
+        layer.weight.data = layer.weight.new_zeros(len(saved), layer.in_features)
+        layer.bias.data = layer.bias.new_zeros(len(saved))

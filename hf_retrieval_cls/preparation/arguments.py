@@ -1,0 +1,108 @@
+"""Training arguments whose defaults follow the model and the size of the data."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from transformers import TrainingArguments
+
+from ..model.configuration import RetrievalAugmentedConfig
+from ..support.errors import UsageError, logger
+from ..support.options import check_fields
+from .options import ScheduleOptions
+
+# Past this many steps, more data means fewer epochs, down to one.
+_ENOUGH_STEPS = 1000
+_SMALL_WIDTH = 384
+
+
+@dataclass
+class RetrievalTrainingArguments(ScheduleOptions, TrainingArguments):
+    """`TrainingArguments` with the flags of this package. The trainer fills in what is left at None.
+
+    Args:
+        output_dir: Where checkpoints go, and where `save_model` saves.
+        **options: Those of `TrainingArguments`, and the training flags of docs/options.md.
+
+    Example:
+        >>> args = RetrievalTrainingArguments("out", term_interval=5, calibrate=True)
+    """
+
+    learning_rate: float | None = None
+    per_device_train_batch_size: int | None = None
+    num_train_epochs: float | None = None
+    per_device_eval_batch_size: int = 32
+    warmup_steps: float = 0.1
+    weight_decay: float = 0.01
+    logging_steps: float = 10
+    save_strategy: str = "no"
+    hub_strategy: str = "end"
+    hub_private_repo: bool | None = True
+    # The masked-word matrix is used in part only, and some fusions leave whole parameters out.
+    ddp_find_unused_parameters: bool | None = True
+
+    def __post_init__(self) -> None:
+        check_fields(self, ScheduleOptions)
+        for name in ("learning_rate", "per_device_train_batch_size", "num_train_epochs", "gradient_accumulation_steps"):
+            value = getattr(self, name)
+            if value is not None and not (0 < value < math.inf or (value == 0 and name == "learning_rate")):
+                raise UsageError(f"{name}={value!r} is not valid. Give a number above 0.")
+        if not isinstance(self.max_steps, int) or self.max_steps < -1:
+            raise UsageError(f"max_steps={self.max_steps!r} is not valid. Give 0 or more, or leave it out.")
+        if self.hub_strategy != "end":
+            raise UsageError(f"hub_strategy={self.hub_strategy!r} would upload incomplete models. Use 'end'.")
+        for name in ("fsdp", "deepspeed", "label_smoothing_factor"):
+            if getattr(self, name):
+                raise UsageError(f"{name} is not supported by this trainer. Leave it out.")
+        if not torch.accelerator.is_available():
+            # Unless the CPU is asked for, several launched processes train as unconnected copies.
+            self.use_cpu = True
+            self.dataloader_pin_memory = False
+        super().__post_init__()
+        if super().n_gpu > 1:
+            logger.warning(
+                "Training on one of %d GPUs. To use them all, start it with `accelerate launch --multi_gpu train.py`.",
+                super().n_gpu,
+            )
+
+    @property
+    def n_gpu(self) -> int:
+        # With more, the Trainer would use `nn.DataParallel`, whose replicas have no memory or corpus of their own.
+        return min(1, super().n_gpu)
+
+
+def lora_factor(config: RetrievalAugmentedConfig) -> int:
+    """How many times the usual learning rate LoRA takes."""
+    return 20 if config.head == "prototype" else 10
+
+
+def fill_defaults(
+    args: RetrievalTrainingArguments, config: RetrievalAugmentedConfig, examples: int, *, lora: bool
+) -> None:
+    sentence_encoder = config.head == "prototype"
+    width = config.encoder_config.hidden_size
+    if args.per_device_train_batch_size is None:
+        args.per_device_train_batch_size = max(1, (16 if sentence_encoder else 8) // args.world_size)
+    if args.learning_rate is None:
+        # Wider encoders are thrown further by the same rate.
+        if sentence_encoder:
+            rate = 1e-4 * _SMALL_WIDTH / max(_SMALL_WIDTH, width)
+        else:
+            rate = 3e-5 if width < 1024 else 1e-5
+        args.learning_rate = rate * (lora_factor(config) if lora else 1)
+    if args.head_learning_rate is None:
+        args.head_learning_rate = max(1e-3, args.learning_rate) if config.head == "cls" else args.learning_rate
+    if args.num_train_epochs is None:
+        if args.max_steps < 0:
+            batch = args.train_batch_size * args.world_size * args.gradient_accumulation_steps
+            per_epoch = math.ceil(examples / batch)
+            if sentence_encoder:
+                epochs, least = (3, 24) if width <= _SMALL_WIDTH else (5, 40)
+                if lora:
+                    epochs = 2 * epochs
+                    least = 2 * least
+            else:
+                epochs = 10
+                least = 60
+            args.max_steps = max(least, per_epoch, min(epochs * per_epoch, _ENOUGH_STEPS))
+        args.num_train_epochs = 1.0  # not used beside max_steps, but it must be a number

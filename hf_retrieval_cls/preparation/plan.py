@@ -1,0 +1,199 @@
+"""Which rows a run uses for what. The split is made here, once, and the memory records it."""
+
+import random
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+from ..data.examples import Examples
+from ..evaluation.estimate import LEAST_ROWS
+from ..inference.readout import Encoded
+from ..memory.labels import Label, label_key
+from ..memory.memory import Use
+from ..support.errors import UsageError, logger
+from .arguments import RetrievalTrainingArguments
+
+# More than this would cost training data and hardly improve one temperature.
+_MOST_HELD_OUT = 500
+# A small file gives up more than its fifth to reach `LEAST_ROWS`, but no more than this share.
+_LARGEST_SHARE = 0.4
+
+
+@dataclass(frozen=True)
+class TrainingPlan:
+    examples: Examples  # all of them end up in the memory
+    held_out: list[int]  # the rows of `examples` that take no gradient step
+    choosable: Examples  # what the choice of encoder, label words and frozen layers may look at
+    choosing: Examples  # what it did look at
+    searching: Examples  # guides the architecture search, or the choice of a checkpoint
+    calibrating: Examples  # gives the estimate, the calibration and the threshold
+    method: str = ""  # how, in words; empty for a run that is not calibrated
+    folds: tuple["TrainingPlan", ...] = ()  # runs that are measured in this one's place, and thrown away
+    tested: list[int] = field(default_factory=list)  # in a fold, the rows of `examples` that it is measured on
+    descriptions: Mapping[Label, list[str]] = field(default_factory=dict)
+    encoded: Encoded | None = None  # what the untrained model has encoded already
+
+    @property
+    def training(self) -> Examples:
+        return _without(self.examples, self.held_out)
+
+    @property
+    def calibrates(self) -> bool:
+        return bool(self.method)
+
+    def uses(self, *, trains: bool) -> dict[Use, Examples]:
+        uses: dict[Use, Examples] = {"choosing": self.choosing, "calibrating": self.calibrating}
+        return uses | {"training": self.training, "searching": self.searching} if trains else uses
+
+    def announce(self) -> None:
+        """Say what a user would not expect of the split."""
+        if self.held_out:
+            calibrates = bool(self.calibrating) and not self.folds
+            purposes = {
+                "the architecture search": not calibrates or len(self.held_out) > len(self.calibrating),
+                "calibration": calibrates,
+            }
+            logger.warning(
+                "%d of the %d training rows are held out for %s. They join the memory afterwards.",
+                *(len(self.held_out), len(self.examples), " and ".join(name for name in purposes if purposes[name])),
+            )
+        elif self.searching and self.calibrating:
+            logger.warning(
+                "%d evaluation rows guide the training, and the other %d calibrate.",
+                *(len(self.searching), len(self.calibrating)),
+            )
+
+    def after_choosing_on(self, seen: Examples) -> Self:
+        return replace(self, choosing=replace(seen, rows=self.choosing.rows + seen.rows))
+
+
+def make_plan(
+    examples: Examples,
+    evaluation: Examples | None,
+    args: RetrievalTrainingArguments,
+    *,
+    searches: bool,
+    stops_early: bool = False,
+    folds: int | None = None,
+) -> TrainingPlan:
+    """No row that calibrates has chosen, trained or searched before."""
+    trains = args.max_steps != 0
+    nothing = examples.select([])
+    plan = TrainingPlan(examples, [], examples, nothing, nothing, nothing)
+    if evaluation is not None:
+        plan = _with_evaluation(
+            plan, evaluation, args, trains and (searches or stops_early or args.load_best_model_at_end)
+        )
+    elif trains and searches:
+        rows = _spare_rows(examples, [], args.holdout_fraction, args.seed)
+        if not rows:
+            raise UsageError(f"{examples.name} is too small to split for fusion='search'. Give an evaluation file.")
+        plan = replace(plan, held_out=rows, searching=examples.select(rows))
+    if folds:
+        return _with_folds(plan, folds, args.seed)
+    if not args.calibrate or plan.calibrates or not examples:
+        return plan
+
+    share = max(args.holdout_fraction, min(_LARGEST_SHARE, (LEAST_ROWS + 0.5) / (len(examples) - len(plan.held_out))))
+    spare = _spare_rows(examples, plan.held_out, share, args.seed)
+    if len(spare) < LEAST_ROWS:
+        spare = []
+    plan = replace(plan, choosable=_without(examples, spare))
+    if not trains:
+        # Each row is scored without itself, and the calibration passes over those that a choice looked at.
+        return replace(plan, calibrating=examples, method="leave-one-out")
+    method = "holding them out of training"
+    return replace(plan, held_out=sorted(plan.held_out + spare), calibrating=examples.select(spare), method=method)
+
+
+def _with_evaluation(
+    plan: TrainingPlan, evaluation: Examples, args: RetrievalTrainingArguments, guides: bool
+) -> TrainingPlan:
+    method = "scoring the evaluation file"
+    if not guides:
+        return replace(plan, calibrating=evaluation, method=method) if args.calibrate else plan
+    if not args.calibrate or len(evaluation) < 2 * LEAST_ROWS:
+        return replace(plan, searching=evaluation)
+    searching, calibrating = map(evaluation.select, halves(evaluation.strata, args.seed))
+    return replace(plan, searching=searching, calibrating=calibrating, method=method)
+
+
+def _with_folds(plan: TrainingPlan, count: int, seed: int) -> TrainingPlan:
+    """The kept model trains on every row. Each fold's model is tested on rows that it has not trained on."""
+    examples = plan.examples
+    free = sorted(set(range(len(plan.examples))) - set(plan.held_out))
+    rest = examples.select(free)
+    groups = [[free[row] for row in fold] for fold in in_folds(rest.strata, _text_keys(rest), count, seed)]
+    if not all(groups):
+        raise UsageError(f"folds={count} is more than {examples.name} has different texts for. Give fewer.")
+    folds = tuple(
+        replace(plan, held_out=sorted(plan.held_out + rows), choosable=_without(examples, rows), tested=rows)
+        for rows in groups
+    )
+    method = f"{count}-fold cross-validation: {count} other runs, each tested on the rows that it did not train on"
+    return replace(plan, folds=folds, calibrating=examples, method=method)
+
+
+def _spare_rows(examples: Examples, taken: list[int], share: float, seed: int) -> list[int]:
+    """Rows that can stand in for evaluation data, beside those that are `taken` already."""
+    free = sorted(set(range(len(examples))) - set(taken))
+    rest = examples.select(free)
+    return [free[row] for row in hold_out(rest.strata, _text_keys(rest), min(share, _MOST_HELD_OUT / len(rest)), seed)]
+
+
+def _text_keys(examples: Examples) -> list[tuple[str, str]]:
+    return [(label_key(row.text), label_key(row.text_pair)) for row in examples.rows]
+
+
+def _without(examples: Examples, rows: list[int]) -> Examples:
+    return examples.select(sorted(set(range(len(examples))) - set(rows)))
+
+
+def shuffled_by_class(labels: Sequence[Label], seed: int) -> dict[Label, list[int]]:
+    order = list(range(len(labels)))
+    random.Random(seed).shuffle(order)
+    groups: dict[Label, list[int]] = {}
+    for index in order:
+        groups.setdefault(labels[index], []).append(index)
+    return groups
+
+
+def k_shot(labels: Sequence[Label], k: int, seed: int, skip: int = 0) -> list[int]:
+    """k rows of each class, or all that it has. With `skip=k`, the next k: a disjoint validation set."""
+    return sorted(index for rows in shuffled_by_class(labels, seed).values() for index in rows[skip : skip + k])
+
+
+def halves(labels: Sequence[Label], seed: int) -> tuple[list[int], list[int]]:
+    """Two sets of rows with about the same classes."""
+    order = [index for rows in shuffled_by_class(labels, seed).values() for index in rows]
+    return sorted(order[::2]), sorted(order[1::2])
+
+
+def in_folds(labels: Sequence[Label], texts: Sequence[object], count: int, seed: int) -> list[list[int]]:
+    """Every row in one of `count` folds, each with about the same classes. Copies of a text stay together."""
+    folds: list[list[int]] = [[] for _ in range(count)]
+    fold_of: dict[object, int] = {}
+    for rows in shuffled_by_class(labels, seed).values():
+        for row in rows:
+            folds[fold_of.setdefault(texts[row], len(fold_of) % count)].append(row)
+    return [sorted(fold) for fold in folds]
+
+
+def hold_out(labels: Sequence[Label], texts: Sequence[object], fraction: float, seed: int) -> list[int]:
+    """About `fraction` of each class, leaving each at least two rows.
+
+    A text that occurs twice is never held out, since the encoder would have seen it anyway.
+    """
+    copies: dict[object, int] = {}
+    for text in texts:
+        copies[text] = copies.get(text, 0) + 1
+    held: list[int] = []
+    owed = 0.0
+    for rows in shuffled_by_class(labels, seed).values():
+        # What rounding takes from one class is passed on, so that many small classes still add up.
+        owed += fraction * len(rows)
+        count = max(0, min(int(owed + 0.5), len(rows) - 2, int(fraction * len(rows)) + 1))
+        chosen = [index for index in rows if copies[texts[index]] == 1][:count]
+        held += chosen
+        owed -= len(chosen)
+    return sorted(held)

@@ -1,0 +1,146 @@
+"""The list of a saved model's own files, and the rule that a save or a push touches no others."""
+
+import json
+import uuid
+import zlib
+from collections.abc import Callable, Collection
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+from ..support.errors import UsageError, quote_values
+from ..support.formats import FORMAT_VERSION, JsonObject, check_format
+from .memory_files import HISTORY_FILES, MEMORY_FILES
+from .older_formats import own_files
+
+MANIFEST = "saved_files.json"
+CONFIG = "config.json"
+CARD = "README.md"
+# Loading would read these, so they are in the way even where a save does not write them.
+RESERVED = (
+    *(CONFIG, MANIFEST, "tokenizer.json", "tokenizer_config.json", *MEMORY_FILES, *HISTORY_FILES),
+    *("model.safetensors", "model.safetensors.index.json", "adapter_config.json", "adapter_model.safetensors"),
+)
+RESTORE = "Restore the model from a copy, or download it again."
+_MAX_VERSIONS = 1_000
+# A folder, or a Hub repository with its branch.
+Place = Path | tuple[str, str]
+
+
+@dataclass(frozen=True)
+class Manifest:
+    files: dict[str, str | None]  # with a checksum where loading verifies the file
+    origin: str  # shared by every version that descends from one model
+    versions: list[str] = field(default_factory=list)  # stamps of the memories that led here; this one's is last
+    weights: str | None = None  # a checksum of the tensors, by which a save knows that it need not write them
+    edited: bool = False
+    format_version: int = FORMAT_VERSION
+
+    @property
+    def checksums(self) -> dict[str, str]:
+        return {name: checksum for name, checksum in self.files.items() if checksum}
+
+    def write(self, folder: Path) -> None:
+        (folder / MANIFEST).write_text(json.dumps(asdict(self), indent=2) + "\n", encoding="utf-8")
+
+
+def read_manifest(place: str, present: Collection[str], locate: Callable[[str], Path]) -> Manifest | None:
+    """None where `place`, which has the files `present`, holds no model of ours."""
+    try:
+        config = json.loads(locate(CONFIG).read_bytes()) if CONFIG in present else None
+    except ValueError:
+        config = None
+    if config is not None:
+        if not isinstance(config, dict) or "file_checksums" not in config:
+            return None
+        check_format(config.get("format_version"), f"The model in {place}")
+        if config["format_version"] == 1:
+            checksums = config["file_checksums"] or {}
+            origin = f"{zlib.crc32(json.dumps(checksums).encode()):08x}"
+            files = {**dict.fromkeys(own_files(config, present)), **checksums}
+            return _checked(Manifest(files, origin, format_version=1), place)
+    if MANIFEST not in present:
+        return None
+    content = locate(MANIFEST).read_bytes()
+    try:
+        return _checked(Manifest(**json.loads(content)), place)
+    except (json.JSONDecodeError, UnicodeError, TypeError) as error:
+        raise UsageError(f"{MANIFEST} of {place} is damaged. {RESTORE}") from error
+
+
+def check_only_ours(
+    place: str,
+    present: Collection[str],
+    previous: Manifest | None,
+    written: Collection[str],
+    is_same: Callable[[str], bool] = lambda name: False,
+) -> None:
+    """Refuse to write where someone else's file is in the way, unless it `is_same` as the one that we would write."""
+    ours = previous.files if previous else {}
+    taken = [name for name in sorted({*RESERVED, *written} - {CARD}) if name in present and name not in ours]
+    if in_the_way := [name for name in taken if not (name in written and is_same(name))]:
+        raise UsageError(
+            f"{place} holds {quote_values(in_the_way, 4)}, which no save of a classifier wrote and a model needs for itself. "
+            "Choose another place, or move what is in the way."
+        )
+
+
+def _checked(manifest: Manifest, place: str) -> Manifest:
+    for name in manifest.files:
+        if Path(name).name != name or name == "..":
+            raise UsageError(f"{place} lists the file {name!r}, which is outside it. {RESTORE}")
+    return manifest
+
+
+def file_checksum(path: Path) -> str:
+    """The size and the CRC-32. JSON counts without carriage returns, which git adds on Windows."""
+    is_text = path.suffix in (".json", ".jsonl")
+    size = 0
+    crc = 0
+    with path.open("rb") as file:
+        while block := file.read(1 << 20):
+            if is_text:
+                block = block.replace(b"\r", b"")
+            size = size + len(block)
+            crc = zlib.crc32(block, crc)
+    return f"{size}:{crc:08x}"
+
+
+def verify_file(path: Path, expected: str, fix: str) -> None:
+    if not path.is_file():
+        raise UsageError(f"{path} is missing. {fix}")
+    size = path.stat().st_size
+    wanted = int(expected.split(":")[0])
+    if size < wanted:
+        raise UsageError(f"{path} is cut off or replaced: it has {size:,} bytes, not {wanted:,}. {fix}")
+    if file_checksum(path) != expected:
+        raise UsageError(f"{path} is damaged or replaced: its checksum is not the one it was saved with. {fix}")
+
+
+@dataclass
+class Provenance:
+    origin: str = field(default_factory=lambda: uuid.uuid4().hex)
+    versions: list[str] = field(default_factory=list)
+    places: dict[Place, Manifest] = field(default_factory=dict)  # as this model last left or found each, latest last
+    base: JsonObject | None = None  # where an adapter on these weights can load them from
+
+    def versions_up_to(self, stamp: str) -> list[str]:
+        return [*(version for version in self.versions if version != stamp), stamp][-_MAX_VERSIONS:]
+
+    def visit(self, place: Place, manifest: Manifest, stamp: str) -> None:
+        self.places.pop(place, None)
+        self.places[place] = manifest
+        self.versions = self.versions_up_to(stamp)
+
+    def take_over(self, place: Place, manifest: Manifest, stamp: str) -> None:
+        """After loading from there."""
+        self.origin = manifest.origin
+        self.versions = list(manifest.versions)
+        self.visit(place, manifest, stamp)
+
+    def has_changed(self, place: Place, found: Manifest) -> bool:
+        """Whether someone else has written to `place` since this model was there."""
+        return place in self.places and self.places[place].checksums != found.checksums
+
+    def descends_from(self, found: Manifest) -> bool:
+        """Whether this model has every edit of the saved one."""
+        return found.origin == self.origin and (not found.versions or found.versions[-1] in self.versions)

@@ -1,0 +1,48 @@
+"""The error for a user's mistake, and helpers that word it."""
+
+import difflib
+import importlib
+import logging
+from collections.abc import Iterable
+from types import ModuleType
+
+# Named outright, because this module's own name changes when it is loaded as remote code.
+logger = logging.getLogger("hf_retrieval_cls")
+
+
+class UsageError(ValueError):
+    """Bad input. The message names the place, the value and the fix.
+
+    Example:
+        >>> try:
+        ...     model.set_threshold(95)
+        ... except UsageError as error:
+        ...     print(error)
+        threshold=95 is not valid. Give a number from 0 to 1, or None.
+    """
+
+
+def quote_value(value: object, limit: int = 60) -> str:
+    """A value as a message quotes it: escaped, and cut when long."""
+    text = repr(value)
+    return text if len(text) <= limit else text[: limit - 3] + "..."
+
+
+def quote_values(values: Iterable[object], limit: int = 12) -> str:
+    items = list(values)
+    text = ", ".join(quote_value(item) for item in items[:limit])
+    return text if len(items) <= limit else f"{text} and {len(items) - limit:,} more"
+
+
+def spelling_hint(value: object, known: Iterable[object], cutoff: float = 0.6) -> str:
+    spellings = {str(item).casefold(): str(item) for item in known}
+    close = difflib.get_close_matches(str(value)[:200].casefold(), spellings, n=1, cutoff=cutoff)
+    return f" Did you mean {spellings[close[0]]!r}?" if close else ""
+
+
+def require(module: str, package: str, purpose: str) -> ModuleType:
+    """Import an optional library. A plain import would make it a requirement of every saved model."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise UsageError(f"{purpose} needs {package}. Install it with: pip install {package}") from error

@@ -1,0 +1,211 @@
+"""From a stock tokenizer's output to the encoder's input: part the texts, cut or chunk them, splice in the template."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from ..support.formats import JsonObject
+from .template import Piece
+
+Span = tuple[int, int]
+# A text is read up to this many times `max_length`, in at most so many chunks.
+WINDOWS = 8
+MOST_CHUNKS = 32
+# A mail program breaks its lines sooner than this, so the break after a longer line is the writer's own.
+_LONG_LINE = 40
+
+
+class Segment(NamedTuple):
+    """The user's own tokens."""
+
+    first: list[int]
+    second: list[int]
+
+    def fingerprint(self) -> int:
+        """A 64-bit hash. It is saved with the memory, so changing it changes the format."""
+        return int(np.concatenate([token_hashes(self.first, 1), token_hashes(self.second, 2)]).sum())
+
+
+class Input(NamedTuple):
+    """A text or a pair, as far as the model reads it."""
+
+    whole: Segment
+    chunks: list[Segment]  # each takes a pass through the encoder; a short text is its own
+    spans: list[Span]  # for a text in chunks, their places among the tokenizer's tokens of it
+    truncated: bool
+    complete: bool  # there are tokens, none is unknown, and they are too few to have been cut
+
+
+class Assembled(NamedTuple):
+    ids: list[int]
+    types: list[int]
+    pooled: list[int]  # 1 for the tokens that the key is made of
+
+
+@dataclass(frozen=True)
+class Layout:
+    special: JsonObject  # token ids, or None, by role
+    pieces: list[Piece]
+    blend: dict[str, list[int]] | None
+    max_length: int
+    pools_mask: bool
+    unpooled: int  # tokens at the start that take no part in the key
+    line_breaks: list[list[int]] | None  # tokens of white space, each with its line breaks; None to truncate
+
+    @cached_property
+    def text_budget(self) -> int:
+        template = sum(len(piece) for piece in self.pieces if isinstance(piece, list)) + self.pieces.count("mask")
+        return self.max_length - len(self._role("start") + self._role("end")) - template
+
+    @cached_property
+    def pair_budget(self) -> int:
+        return self.text_budget - (0 if "text_pair" in self.pieces else len(self.special["between"]))
+
+    @property
+    def text_limit(self) -> int:
+        """How many tokens of a single text are read."""
+        return self.text_budget * (1 if self.line_breaks is None else WINDOWS)
+
+    @cached_property
+    def reserved(self) -> frozenset[int]:
+        return frozenset(token for name in ("start", "end", "pad", "mask") for token in self._role(name))
+
+    def wrap(self, first: list[int], second: list[int]) -> list[int]:
+        """What the tokenizer gives for these tokens."""
+        return self._role("start") + first + (self.special["between"] + second if second else []) + self._role("end")
+
+    def read(self, ids: list[int]) -> Input:
+        """`ids` are the tokenizer's, without padding."""
+        marked, second = self._parted(ids[len(self._role("start")) : len(ids) - len(self._role("end"))])
+        first = self.own_tokens(marked)
+        second = self.own_tokens(second)
+        if self.line_breaks is not None and not second and len(first) > self.text_budget:
+            read = marked[: self.text_limit]
+            if spans := chunk_spans(read, self._blanks, self.text_budget):
+                whole = Segment(self.own_tokens(read), [])
+                chunks = [Segment(self.own_tokens(read[start:end]), []) for start, end in spans]
+                is_cut = len(marked) > len(read) or any(token not in self._blanks for token in read[spans[-1][1] :])
+                return Input(whole, chunks, spans, is_cut, not is_cut and self._is_complete(whole, self.text_limit))
+        budget = self.pair_budget if second else self.text_budget
+        # The longer text gives way first.
+        kept = min(len(first), max(budget - len(second), (budget + 1) // 2))
+        whole = Segment(first[:kept], second[: budget - kept])
+        return Input(whole, [whole], [], len(first) + len(second) > budget, self._is_complete(whole, budget))
+
+    def own_tokens(self, ids: list[int]) -> list[int]:
+        """Without our mark for a line break. Some tokenizers turn a typed "<mask>" into that token, whatever we say."""
+        unknown = self.special["unknown"]
+        mark = self.special.get("line_break")
+        if unknown is None:
+            return [token for token in ids if token != mark and token not in self.reserved]
+        return [unknown if token in self.reserved else token for token in ids if token != mark]
+
+    def assemble(self, segment: Segment, context: Sequence[int] = ()) -> Assembled:
+        """`context` holds the tokens of concatenated neighbors."""
+        first, second = _blended(segment, self.blend) if self.blend and segment.second else segment
+        ids = [*self._role("start"), *context]
+        mask = None
+        second_at = None
+        borrowed = range(len(ids) - len(context), len(ids))
+        for piece in self.pieces:
+            if isinstance(piece, list):
+                ids += piece
+            elif piece == "mask":
+                ids, mask = ids + self._role("mask"), len(ids)
+            else:
+                ids += first if piece == "text" else second
+                if second and "text_pair" not in self.pieces:
+                    ids += self.special["between"]
+                    ids, second_at = ids + second, len(ids)
+        ids += self._role("end")
+        places = range(len(ids))
+        return Assembled(
+            ids,
+            [int(second_at is not None and place >= second_at) for place in places],
+            [
+                int(place == mask if self.pools_mask else place >= self.unpooled and place not in borrowed)
+                for place in places
+            ],
+        )
+
+    def _role(self, name: str) -> list[int]:
+        return [] if self.special[name] is None else [self.special[name]]
+
+    @cached_property
+    def _blanks(self) -> dict[int, int]:
+        return {pair[0]: pair[1] for pair in self.line_breaks or []}
+
+    def _parted(self, ids: list[int]) -> tuple[list[int], list[int]]:
+        between = self.special["between"]
+        if between and between[0] in ids:
+            for place in range(ids.index(between[0]), len(ids)):
+                if ids[place : place + len(between)] == between:
+                    return ids[:place], ids[place + len(between) :]
+        return ids, []
+
+    def _is_complete(self, segment: Segment, budget: int) -> bool:
+        tokens = segment.first + segment.second
+        return 0 < len(tokens) < budget and self.special["unknown"] not in tokens
+
+
+def token_hashes(tokens: Sequence[int], salt: int) -> np.ndarray:
+    mixed = np.array(tokens, np.int64) + (np.arange(len(tokens), dtype=np.int64) << 24) + (salt << 56)
+    for multiplier in (0x2545F4914F6CDD1D, 0x5851F42D4C957F2D, 0x369DEA0F31A53F85):
+        mixed = (mixed ^ (mixed >> 29)) * multiplier  # wraps around at 64 bits
+    return mixed
+
+
+def pad_rows(rows: Sequence[Sequence[int]], fill: int) -> np.ndarray:
+    array = np.full((len(rows), max(map(len, rows))), fill, np.int64)
+    for line, row in zip(array, rows, strict=True):
+        line[: len(row)] = row
+    return array
+
+
+def network_inputs(rows: Sequence[Assembled], pad_id: int) -> dict[str, np.ndarray]:
+    return {
+        "input_ids": pad_rows([row.ids for row in rows], pad_id),
+        "attention_mask": pad_rows([[1] * len(row.ids) for row in rows], 0),
+        "token_type_ids": pad_rows([row.types for row in rows], 0),
+        "pooled": pad_rows([row.pooled for row in rows], 0),
+    }
+
+
+def _blended(segment: Segment, blend: dict[str, list[int]]) -> Segment:
+    """So that "It rains." and "The road is wet." read as one sentence around the mask."""
+    first, (opener, *rest) = segment
+    lower = dict(zip(blend["upper"], blend["lower"], strict=True))
+    return Segment(first[:-1] if first and first[-1] in blend["stops"] else first, [lower.get(opener, opener), *rest])
+
+
+def chunk_spans(tokens: Sequence[int], line_breaks: Mapping[int, int], budget: int) -> list[Span]:
+    """Spans of `budget` tokens at most. `line_breaks` says how many each token of white space holds."""
+    spans: list[Span] = []
+    for start, end in _paragraphs(tokens, line_breaks):
+        count = -((start - end) // budget)
+        spans += pairwise(start + (end - start) * part // count for part in range(count + 1))
+    while len(spans) > MOST_CHUNKS:
+        size, first = min((after[1] - before[0], index) for index, (before, after) in enumerate(pairwise(spans)))
+        if size > budget:
+            return spans[:MOST_CHUNKS]
+        spans[first : first + 2] = [(spans[first][0], spans[first + 1][1])]
+    return spans
+
+
+def _paragraphs(tokens: Sequence[int], line_breaks: Mapping[int, int]) -> list[Span]:
+    spans: list[Span] = []
+    breaks = 0
+    line = 0
+    for position, token in enumerate(tokens):
+        if token in line_breaks:
+            breaks += line_breaks[token]
+            continue
+        if not spans or breaks > 1 or (breaks and line > _LONG_LINE):
+            spans.append((position, position))
+        spans[-1] = (spans[-1][0], position + 1)
+        breaks, line = 0, 1 if breaks else line + 1
+    return spans

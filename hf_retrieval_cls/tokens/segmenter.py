@@ -1,0 +1,137 @@
+"""From texts to the tokens that a model reads, and through any network to their keys."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from ..inference.readout import Encoded
+from ..memory.memory import Chunks
+from ..support.errors import UsageError
+from .layout import Input, Layout, Segment
+
+# Inputs are tokenized and sorted this many at a time, which bounds memory use.
+_WINDOW = 4096
+
+
+class Tokens(Protocol):
+    @property
+    def ids(self) -> list[int]: ...
+
+    @property
+    def offsets(self) -> list[tuple[int, int]]: ...
+
+
+Embed = Callable[[list[Segment]], np.ndarray]
+
+
+@dataclass(frozen=True)
+class Segmenter:
+    layout: Layout
+    tokenize: Callable[[list[str]], Sequence[Tokens]]  # without special tokens, padding or truncation
+    decode: Callable[[list[list[int]]], list[str]]
+
+    def token_ids(self, texts: Sequence[str]) -> list[list[int]]:
+        mark = self.layout.special.get("line_break")
+        return [[token for token in tokens.ids if token != mark] for tokens in self._tokens(texts)]
+
+    def read(self, texts: Sequence[str], pairs: Sequence[str | None]) -> list[Input]:
+        return [self.layout.read(ids) for ids in self._input_ids(self._tokens(texts), pairs)]
+
+    def segments(self, texts: Sequence[str], pairs: Sequence[str | None]) -> list[Segment]:
+        return [found.whole for found in self.read(texts, pairs)]
+
+    def input_ids(self, texts: Sequence[str], pairs: Sequence[str | None]) -> list[list[int]]:
+        """What `forward` takes for each input, less the tokens that it would not read."""
+        return self._input_ids(self._tokens(texts), pairs, self.layout.text_limit)
+
+    def fingerprints(self, texts: Sequence[str], pairs: Sequence[str | None]) -> np.ndarray:
+        windows = (slice(start, start + _WINDOW) for start in range(0, len(texts), _WINDOW))
+        return np.array([one.fingerprint() for w in windows for one in self.segments(texts[w], pairs[w])], np.int64)
+
+    def encode(
+        self,
+        texts: Sequence[str],
+        pairs: Sequence[str | None],
+        embed: Embed,
+        width: int,
+        batch_size: int,
+        advance: Callable[[int], object] | None,
+    ) -> Encoded:
+        """A text in chunks gets their plain mean, until `focused` weighs them against a memory."""
+        parts = []
+        for start in range(0, len(texts) or 1, _WINDOW):
+            first = list(texts[start : start + _WINDOW])
+            second = list(pairs[start : start + _WINDOW])
+            tokens = self._tokens(first)
+            inputs = [self.layout.read(ids) for ids in self._input_ids(tokens, second)]
+            keys = _embedded(inputs, embed, width, batch_size, advance)
+            parts.append(
+                Encoded(
+                    texts=first,
+                    text_pairs=second,
+                    chunks=list(map(_chunks, inputs, tokens, keys)),
+                    keys=np.array([own.mean(0) for own in keys], np.float32).reshape(len(inputs), width),
+                    static_keys=np.zeros((len(inputs), 0), np.float32),
+                    fingerprints=np.array([found.whole.fingerprint() for found in inputs], np.int64),
+                    truncated=np.array([found.truncated for found in inputs], bool),
+                    complete=np.array([found.complete for found in inputs], bool),
+                    unknown_share=np.array(list(map(self._unknown_share, inputs, first, second))),
+                )
+            )
+        return Encoded.joined(parts)
+
+    def _tokens(self, texts: Sequence[str]) -> Sequence[Tokens]:
+        return self.tokenize(list(texts)) if texts else []
+
+    def _input_ids(
+        self, first: Sequence[Tokens], pairs: Sequence[str | None], limit: int | None = None
+    ) -> list[list[int]]:
+        if any(pairs) and not self.layout.special["between"]:
+            raise UsageError("This encoder's tokenizer has no separator, so it cannot read pairs. Join the two texts.")
+        second = self.token_ids([pair or "" for pair in pairs]) if any(pairs) else [[] for _ in first]
+        return [self.layout.wrap(tokens.ids[:limit], more[:limit]) for tokens, more in zip(first, second, strict=True)]
+
+    def _unknown_share(self, found: Input, text: str, pair: str | None) -> float:
+        """By tokens or by characters, whichever is more: one unknown token can stand for a whole Thai sentence."""
+        if found.complete:
+            return 0.0
+        read = 8 * self.layout.max_length  # enough characters for a chunk's tokens
+        both = f"{text[:read]} {(pair or '')[:read]}".strip()
+        (tokens,) = self.tokenize([both])
+        if not tokens.ids:
+            return float(bool(both))
+        lengths = np.array([end - start for start, end in tokens.offsets])
+        unknown = np.array(tokens.ids) == self.layout.special["unknown"]
+        return float(max(unknown.mean(), lengths[unknown].sum() / max(1, lengths.sum())))
+
+
+def batches_by_length(lengths: Sequence[int], batch_size: int) -> list[list[int]]:
+    """Row numbers in batches of similar length, so that little is padded."""
+    order = sorted(range(len(lengths)), key=lambda index: -lengths[index])
+    return [order[start : start + batch_size] for start in range(0, len(order), batch_size)]
+
+
+def _embedded(
+    inputs: list[Input], embed: Embed, width: int, batch_size: int, advance: Callable[[int], object] | None
+) -> list[np.ndarray]:
+    """[chunks, width] for each input."""
+    chunks = [chunk for found in inputs for chunk in found.chunks]
+    ends = np.cumsum([len(found.chunks) for found in inputs], dtype=int)
+    keys = np.empty((len(chunks), width), np.float32)
+    is_last = np.zeros(len(chunks), bool)
+    is_last[ends - 1] = True
+    for rows in batches_by_length([len(first) + len(second) for first, second in chunks], batch_size):
+        keys[rows] = embed([chunks[row] for row in rows])
+        if advance:
+            advance(int(is_last[rows].sum()))
+    return np.split(keys, ends)[:-1]
+
+
+def _chunks(found: Input, tokens: Tokens, keys: np.ndarray) -> Chunks | None:
+    if not found.spans:
+        return None
+    offsets = tokens.offsets
+    spans = tuple((offsets[start][0], offsets[end - 1][1]) for start, end in found.spans)
+    return Chunks(spans, (1 / len(spans),) * len(spans), keys)
