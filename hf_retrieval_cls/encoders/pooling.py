@@ -1,4 +1,4 @@
-"""From an encoder's token vectors to one key: the poolings and later modules of sentence-transformers."""
+"""Turns an encoder's token vectors into one key, with the poolings and later modules of sentence-transformers."""
 
 from collections.abc import Sequence
 
@@ -10,16 +10,16 @@ from ..support.formats import JsonObject
 
 
 def pool_tokens(hidden: Tensor, keep: Tensor, mode: str) -> Tensor:
-    """[batch, hidden] in float32, from the tokens that `keep` marks."""
+    """Return [batch, hidden] vectors in float32, pooled from the tokens that `keep` marks."""
     hidden = hidden.float()
     weights = keep.unsqueeze(-1).float()
-    places = torch.ones_like(weights).cumsum(1)
+    positions = torch.ones_like(weights).cumsum(1)
     if mode == "max":
         return hidden.masked_fill(weights == 0, torch.finfo(hidden.dtype).min).amax(1)
     if mode == "weighted-mean":
-        weights = weights * places
+        weights = weights * positions
     elif mode == "last":
-        weights = (places == (weights * places).amax(1, keepdim=True)).float()
+        weights = (positions == (weights * positions).amax(1, keepdim=True)).float()
     elif mode == "first":
         weights = (weights.cumsum(1) == 1) * weights
     total = weights.sum(1).clamp(min=1)
@@ -29,12 +29,12 @@ def pool_tokens(hidden: Tensor, keep: Tensor, mode: str) -> Tensor:
 class Dense(nn.Module):
     def __init__(self, step: JsonObject) -> None:
         super().__init__()
-        sizes = step["in_features"], step["out_features"]
-        self.linear = nn.Linear(*sizes, bias=step["bias"])
+        inputs, outputs = step["in_features"], step["out_features"]
+        self.linear = nn.Linear(inputs, outputs, bias=step["bias"])
         self.activation = getattr(nn, step["activation"])()
         self.residual: nn.Module | None = None
         if step["use_residual"]:
-            self.residual = nn.Identity() if sizes[0] == sizes[1] else nn.Linear(*sizes, bias=False)
+            self.residual = nn.Identity() if inputs == outputs else nn.Linear(inputs, outputs, bias=False)
 
     def forward(self, vectors: Tensor) -> Tensor:
         vectors = vectors.to(self.linear.weight.dtype)
@@ -47,5 +47,15 @@ class Normalize(nn.Module):
         return normalize(vectors, dim=-1)
 
 
+class Truncate(nn.Module):
+    def __init__(self, step: JsonObject) -> None:
+        super().__init__()
+        self.width = step["out_features"]
+
+    def forward(self, vectors: Tensor) -> Tensor:
+        return vectors[..., : self.width].contiguous()
+
+
 def projection_of(steps: Sequence[JsonObject]) -> nn.Sequential:
-    return nn.Sequential(*(Dense(step) if step["type"] == "Dense" else Normalize() for step in steps))
+    builders = {"Dense": Dense, "Normalize": lambda _: Normalize(), "Truncate": Truncate}
+    return nn.Sequential(*(builders[step["type"]](step) for step in steps))

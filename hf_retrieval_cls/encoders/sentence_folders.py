@@ -1,6 +1,10 @@
-"""Reading what a sentence-transformers checkpoint does around its encoder."""
+"""Reads what a sentence-transformers checkpoint does around its encoder.
+
+Each saved setting that changes the vectors is either followed or refused, so that they never differ in silence.
+"""
 
 import json
+import posixpath
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -10,7 +14,7 @@ from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError, Remo
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from ..support.errors import UsageError, logger
+from ..support.errors import UsageError, logger, quote_value
 from ..support.formats import JsonObject
 
 # Their name, their older flag, and our name, in the order in which the flags are concatenated.
@@ -22,13 +26,32 @@ _POOLINGS = (
     ("weightedmean", "weightedmean_tokens", "weighted-mean"),
     ("lasttoken", "lasttoken", "last"),
 )
+# The first of these that has any content holds the Transformer module's settings. All but "bert" are older names.
+_TRANSFORMER_FILES = [
+    f"sentence_{family}_config.json"
+    for family in ("bert", "roberta", "distilbert", "camembert", "albert", "xlm-roberta", "xlnet")
+]
+_MODEL_FILE = "config_sentence_transformers.json"
+# The values under which the Transformer module passes on the last layer's token vectors of the plain text.
+_TRANSFORMER_DEFAULTS = {
+    "transformer_task": "feature-extraction",
+    "modality_config": {"text": {"method": "forward", "method_output_name": "last_hidden_state"}},
+    "module_output_name": "token_embeddings",
+}
+_FOLLOWED_SETTINGS = {"max_seq_length", "do_lower_case"}
+# The first two change only the speed. The others serve `encode_query` and `encode_document`, but not `encode`.
+_HARMLESS_SETTINGS = {"backend", "unpad_inputs", "query_length", "document_length", "query_expansion"}
+# sentence-transformers overwrites these in a saved `model_kwargs`, `processor_kwargs` or `config_kwargs`.
+_LOADING_ARGUMENTS = {"subfolder", "token", "cache_dir", "revision", "local_files_only", "trust_remote_code"}
 _FIX = "Use another encoder, or give `pooling` to read its token vectors alone."
 
 
 @dataclass(frozen=True)
 class SentenceFolder:
+    """The settings and weights with which a checkpoint turns a text into its vector."""
+
     poolings: list[str]
-    steps: list[JsonObject] = field(default_factory=list)  # Dense and Normalize, in order
+    steps: list[JsonObject] = field(default_factory=list)  # Dense, Normalize and Truncate, in order
     weights: dict[str, Tensor] = field(default_factory=dict)  # of those steps
     prefix: str | None = None
     pools_prefix: bool = True
@@ -38,13 +61,16 @@ class SentenceFolder:
 
 @dataclass(frozen=True)
 class _Files:
+    """The files of a checkpoint, in a folder or on the Hub."""
+
     name: str
     revision: str | None
 
     def find(self, file: str) -> Path | None:
-        """None if the checkpoint has no such file. Offline, not knowing that raises LocalEntryNotFoundError."""
+        """Return None if there is no such file. Raise LocalEntryNotFoundError if that cannot be known offline."""
         if Path(self.name).is_dir():
-            return path if (path := Path(self.name, file)).is_file() else None
+            path = Path(self.name, file)
+            return path if path.is_file() else None
         try:
             return Path(str(hf_hub_download(self.name, file, revision=self.revision)))
         except RemoteEntryNotFoundError:
@@ -60,14 +86,31 @@ class _Files:
         path = self.find(file)
         return json.loads(path.read_bytes()) if path else {}
 
+    def optional_settings(self, file: str) -> JsonObject:
+        """Read a file that most checkpoints lack. Offline, one that is not in the cache counts as absent."""
+        try:
+            return self.settings(file)
+        except LocalEntryNotFoundError:
+            return {}
+
+    def refusal(self, file: str, setting: str, value: object) -> UsageError:
+        return UsageError(
+            f"{file} of {self.name!r} sets {setting}={quote_value(value, 200)}, which is not followed here, "
+            f"so the vectors could differ from those of sentence-transformers. {_FIX}"
+        )
+
 
 def read_sentence_folder(name: str, revision: str | None, *, is_bare: bool) -> SentenceFolder | None:
-    """None for other encoders. A checkpoint that `is_bare` of any head is likely to be one."""
+    """Return the settings of a sentence-transformers checkpoint, or None for any other encoder.
+
+    A checkpoint that `is_bare` of any head is likely to be one, so it is refused where that cannot be told offline.
+    """
     files = _Files(name, revision)
     try:
-        return _read(files)
+        return _read_folder(files)
     except LocalEntryNotFoundError as error:
-        if isinstance(cached := try_to_load_from_cache(name, "1_Pooling/config.json", revision=revision), str):
+        cached = try_to_load_from_cache(name, "1_Pooling/config.json", revision=revision)
+        if isinstance(cached, str):
             logger.warning("Offline, only the pooling of %s is known. Any module after that is left out.", name)
             return SentenceFolder(_poolings(json.loads(Path(cached).read_bytes()), name))
         if is_bare:
@@ -75,59 +118,144 @@ def read_sentence_folder(name: str, revision: str | None, *, is_bare: bool) -> S
         return None
 
 
-def _read(files: _Files) -> SentenceFolder | None:
-    if (listing := files.find("modules.json")) is None:
+def _read_folder(files: _Files) -> SentenceFolder | None:
+    listing = files.find("modules.json")
+    if listing is None:
         pooling = files.settings("1_Pooling/config.json")
         return SentenceFolder(_poolings(pooling, files.name)) if pooling else None
-    modules = [(module["type"].rpartition(".")[2], module["path"]) for module in json.loads(listing.read_bytes())]
-    kinds = [kind for kind, _ in modules]
-    if kinds == ["Transformer"]:  # a cross-encoder
+    modules = json.loads(listing.read_bytes())
+    if [_kind(module) for module in modules] == ["Transformer"]:
+        _check_lone_transformer(files)
         return None
-    if kinds[:2] != ["Transformer", "Pooling"] or not set(kinds[2:]) <= {"Dense", "Normalize"}:
-        raise UsageError(f"{files.name!r} has the modules {kinds}. Only Dense and Normalize may follow Pooling. {_FIX}")
-    if not (pooling := files.settings(f"{modules[1][1]}/config.json")):
-        raise UsageError(f"{files.name!r} lacks {modules[1][1]}/config.json, which says how it pools. {_FIX}")
-    steps = []
-    weights = dict[str, Tensor]()
-    for index, (kind, path) in enumerate(modules[2:]):
-        steps.append({"type": kind} | (_dense(files, path) if kind == "Dense" else {}))
-        if kind == "Dense":
-            weights |= {f"{index}.{key}": tensor for key, tensor in _dense_weights(files, path).items()}
-    prompts = files.settings("config_sentence_transformers.json")
-    reading = files.settings("sentence_bert_config.json")
+    _check_modules(files, modules)
+
+    pooling_file = _config_file(modules[1])
+    pooling = files.settings(pooling_file)
+    if not pooling:
+        raise UsageError(f"{files.name!r} lacks {pooling_file}, which says how it pools. {_FIX}")
+    poolings = _poolings(pooling, files.name)
+    steps, weights = _steps_after_pooling(files, modules[2:])
+
+    transformer_file, transformer = _transformer_settings(files)
+    _check_transformer(files, transformer_file, transformer)
+
+    model = files.settings(_MODEL_FILE)
+    # sentence-transformers sets aside the saved modules of any other type of model.
+    if model.get("model_type", "SentenceTransformer") != "SentenceTransformer":
+        raise files.refusal(_MODEL_FILE, "model_type", model["model_type"])
+    steps += _truncation_steps(files, model.get("truncate_dim"), _output_width(pooling, len(poolings), steps))
+    prompts = model.get("prompts") or {}
     return SentenceFolder(
-        poolings=_poolings(pooling, files.name),
+        poolings=poolings,
         steps=steps,
         weights=weights,
-        prefix=(prompts.get("prompts") or {}).get(prompts.get("default_prompt_name")),
+        prefix=prompts.get(model.get("default_prompt_name")),
         pools_prefix=pooling.get("include_prompt", True),
-        max_length=reading.get("max_seq_length"),
-        lowers_case=reading.get("do_lower_case", False),
+        max_length=transformer.get("max_seq_length"),
+        lowers_case=transformer.get("do_lower_case", False),
     )
 
 
+def _kind(module: JsonObject) -> str:
+    return module["type"].rpartition(".")[2]
+
+
+def _config_file(module: JsonObject) -> str:
+    return posixpath.join(module["path"], "config.json")
+
+
+def _check_modules(files: _Files, modules: list[JsonObject]) -> None:
+    kinds = [_kind(module) for module in modules]
+    if kinds[:2] != ["Transformer", "Pooling"] or not set(kinds[2:]) <= {"Dense", "Normalize"}:
+        raise UsageError(f"{files.name!r} has the modules {kinds}. Only Dense and Normalize may follow Pooling. {_FIX}")
+    for module in modules:
+        # A checkpoint's own class may have a known name and yet compute something else.
+        if not module["type"].startswith("sentence_transformers."):
+            raise files.refusal("modules.json", "type", module["type"])
+    # The encoder is loaded from the top of the checkpoint.
+    if modules[0]["path"] not in ("", "."):
+        raise files.refusal("modules.json", "path", modules[0]["path"])
+
+
+def _transformer_settings(files: _Files) -> tuple[str, JsonObject]:
+    """Return the name of the Transformer module's file, and the settings in it."""
+    usual_file, *older_files = _TRANSFORMER_FILES
+    if settings := files.settings(usual_file):
+        return usual_file, settings
+    for file in older_files:
+        if settings := files.optional_settings(file):
+            return file, settings
+    return usual_file, {}
+
+
+def _check_lone_transformer(files: _Files) -> None:
+    """Refuse a Transformer module that makes the text's vector itself. A cross-encoder's, which scores, may pass."""
+    file = _TRANSFORMER_FILES[0]
+    output_name = files.optional_settings(file).get("module_output_name")
+    if output_name == "sentence_embedding":
+        raise files.refusal(file, "module_output_name", output_name)
+
+
+def _check_transformer(files: _Files, file: str, settings: JsonObject) -> None:
+    """Refuse each setting that is not known to be safe, which includes those that later releases may add."""
+    for setting, value in settings.items():
+        if setting in _FOLLOWED_SETTINGS or setting in _HARMLESS_SETTINGS:
+            continue
+        is_default = value is None or value == _TRANSFORMER_DEFAULTS.get(setting)
+        has_no_arguments = isinstance(value, dict) and value.keys() <= _LOADING_ARGUMENTS
+        if not (is_default or has_no_arguments):
+            raise files.refusal(file, setting, value)
+
+
 def _poolings(settings: JsonObject, name: str) -> list[str]:
+    """Return our names for the poolings that a Pooling module's settings ask for."""
     flagged = [theirs for theirs, flag, _ in _POOLINGS if settings.get(f"pooling_mode_{flag}")]
     modes = settings.get("pooling_mode") or flagged or "mean"
-    known = {theirs: ours for theirs, _, ours in _POOLINGS}
-    modes = [modes] if isinstance(modes, str) else modes
-    if not set(modes) <= known.keys():
+    if isinstance(modes, str):
+        modes = [modes]
+    our_names = {theirs: ours for theirs, _, ours in _POOLINGS}
+    if not set(modes) <= our_names.keys():
         raise UsageError(f"{name!r} pools by {modes}, which is not known here. {_FIX}")
-    return [known[mode] for mode in modes]
+    return [our_names[mode] for mode in modes]
 
 
-def _dense(files: _Files, path: str) -> JsonObject:
-    settings = files.settings(f"{path}/config.json")
-    module, _, activation = settings.get("activation_function", "torch.nn.Tanh").rpartition(".")
-    features = {settings.get(f"module_{end}_name") or "sentence_embedding" for end in ("input", "output")}
-    if (
-        "in_features" not in settings
-        or features != {"sentence_embedding"}
-        or not (module.startswith("torch.nn") and hasattr(nn, activation))
-    ):
+def _steps_after_pooling(files: _Files, modules: list[JsonObject]) -> tuple[list[JsonObject], dict[str, Tensor]]:
+    """Return a step for each Dense or Normalize module, and the weights of those steps."""
+    steps: list[JsonObject] = []
+    weights: dict[str, Tensor] = {}
+    for index, module in enumerate(modules):
+        file = _config_file(module)
+        if _kind(module) == "Normalize":
+            _check_acts_on_pooled_vector(files, file, files.optional_settings(file))
+            steps.append({"type": "Normalize"})
+            continue
+        settings = files.settings(file)
+        _check_acts_on_pooled_vector(files, file, settings)
+        steps.append(_dense_step(files, module["path"], settings))
+        for key, tensor in _dense_weights(files, module["path"]).items():
+            weights[f"{index}.{key}"] = tensor
+    return steps, weights
+
+
+def _check_acts_on_pooled_vector(files: _Files, file: str, settings: JsonObject) -> None:
+    for setting in ("module_input_name", "module_output_name"):
+        if settings.get(setting) not in (None, "sentence_embedding"):
+            raise files.refusal(file, setting, settings[setting])
+
+
+def _dense_step(files: _Files, path: str, settings: JsonObject) -> JsonObject:
+    package, _, activation = settings.get("activation_function", "torch.nn.Tanh").rpartition(".")
+    is_torch_activation = package.startswith("torch.nn") and hasattr(nn, activation)
+    if "in_features" not in settings or not is_torch_activation:
         raise UsageError(f"The module {path} of {files.name!r} is missing, or no plain Dense: {settings}. {_FIX}")
-    options = {"bias": settings.get("bias", True), "use_residual": settings.get("use_residual", False)}
-    return {name: settings[name] for name in ("in_features", "out_features")} | {"activation": activation, **options}
+    return {
+        "type": "Dense",
+        "in_features": settings["in_features"],
+        "out_features": settings["out_features"],
+        "activation": activation,
+        "bias": settings.get("bias", True),
+        "use_residual": settings.get("use_residual", False),
+    }
 
 
 def _dense_weights(files: _Files, path: str) -> dict[str, Tensor]:
@@ -138,3 +266,26 @@ def _dense_weights(files: _Files, path: str) -> dict[str, Tensor]:
     else:
         raise UsageError(f"The module {path} of {files.name!r} has no weights. {_FIX}")
     return {key.replace("activation_function.", "activation."): tensor for key, tensor in tensors.items()}
+
+
+def _output_width(pooling: JsonObject, pooling_count: int, steps: list[JsonObject]) -> int | None:
+    """Return the width of the last module's vectors, or None if the settings do not give it."""
+    for step in reversed(steps):
+        if "out_features" in step:
+            return step["out_features"]
+    token_width = pooling.get("embedding_dimension") or pooling.get("word_embedding_dimension")
+    return token_width * pooling_count if token_width else None
+
+
+def _truncation_steps(files: _Files, truncate_dim: object, width: int | None) -> list[JsonObject]:
+    """Return the step that keeps the first `truncate_dim` dimensions, or no step if the vectors have no more.
+
+    It comes after Normalize, as in sentence-transformers, so the cut vectors are not of unit length.
+    """
+    if truncate_dim is None:
+        return []
+    if not isinstance(truncate_dim, int) or truncate_dim < 1 or width is None:
+        raise files.refusal(_MODEL_FILE, "truncate_dim", truncate_dim)
+    if truncate_dim >= width:
+        return []
+    return [{"type": "Truncate", "out_features": truncate_dim}]

@@ -69,7 +69,7 @@ class RetrievalAugmentedConfig(PreTrainedConfig, ModelOptions):
 
     @property
     def hidden_size(self) -> int:
-        widths = [step["out_features"] for step in self.projection_steps or [] if step["type"] == "Dense"]
+        widths = [step["out_features"] for step in self.projection_steps or [] if "out_features" in step]
         return int(widths[-1] if widths else self.encoder_config.hidden_size * len(self.poolings or [self.pooling]))
 
     @property
