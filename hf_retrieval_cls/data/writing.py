@@ -1,4 +1,4 @@
-"""Writing result rows as JSON Lines, JSON, CSV, TSV or xlsx."""
+"""Writes result rows as JSON Lines, JSON, CSV, TSV or xlsx."""
 
 import codecs
 import csv
@@ -17,13 +17,18 @@ from .table import SheetText
 
 Rows = Iterable[Mapping[str, object]]
 Headers = dict[str, str]  # by the key of each column
-_NUMBER = re.compile(r"[+-][0-9]+([.,][0-9]+)?")
-_SHEET_ROWS = 1_048_575
-_SHEET_CELL = 32_767
-_SHEET_DIGITS = 15
+# A signed number starts like a formula, but is harmless.
+_SIGNED_NUMBER = re.compile(r"[+-][0-9]+([.,][0-9]+)?")
+# These are xlsx's limits: the rows below a header, the characters in a cell, and the digits that a number keeps.
+_MAX_SHEET_ROWS = 1_048_575
+_MAX_CELL_LENGTH = 32_767
+_MAX_EXACT_DIGITS = 15
+# xlsx escapes the characters that XML cannot hold as _xHHHH_, and so too an underscore that looks like such an escape.
+_NEEDS_XLSX_ESCAPE = re.compile(r"[\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
 
 
 def check_output(path: str | None, *inputs: str) -> None:
+    """Refuse an output path whose format is unknown, that cannot be written, or that is one of the inputs."""
     if path is None:
         return
     if Path(path).suffix.lower() not in _WRITERS:
@@ -36,13 +41,14 @@ def check_output(path: str | None, *inputs: str) -> None:
 def write_rows(
     rows: Rows, columns: list[str], path: str | None, stdout: TextIO, headers: list[str] | None = None
 ) -> None:
-    """To stdout as JSON Lines, or to a file that appears only when it is complete."""
+    """Write to stdout as JSON Lines, or to a file that appears only when it is complete."""
     if path is None:
         ascii_only = codecs.lookup(stdout.encoding or "utf-8").name != "utf-8"
         stdout.writelines(json_text(row, ascii_only=ascii_only) + "\n" for row in rows)
         return
     with atomic_file(path) as file:
-        write_table(rows, dict(zip(columns, headers or columns, strict=True)), Path(path).suffix, file)
+        header_of_column = dict(zip(columns, headers or columns, strict=True))
+        write_table(rows, header_of_column, Path(path).suffix, file)
 
 
 def write_table(rows: Rows, headers: Headers, suffix: str, file: BinaryIO) -> None:
@@ -50,15 +56,15 @@ def write_table(rows: Rows, headers: Headers, suffix: str, file: BinaryIO) -> No
 
 
 def printable(value: object) -> str:
-    """For a terminal: one line, with no escape sequences."""
+    """Return a value as one line without escape sequences, which is safe to show in a terminal."""
     return re.sub(r"[\x00-\x1f\x7f-\x9f]+", " ", str(value))
 
 
-def _json_lines(rows: Rows, columns: Headers, file: BinaryIO) -> None:
+def _write_json_lines(rows: Rows, columns: Headers, file: BinaryIO) -> None:
     file.writelines(f"{json_text(row)}\n".encode() for row in rows)
 
 
-def _json(rows: Rows, columns: Headers, file: BinaryIO) -> None:
+def _write_json(rows: Rows, columns: Headers, file: BinaryIO) -> None:
     file.write(b"[")
     for index, row in enumerate(rows):
         file.write(b",\n" if index else b"\n")
@@ -66,66 +72,65 @@ def _json(rows: Rows, columns: Headers, file: BinaryIO) -> None:
     file.write(b"\n]\n")
 
 
-def _flat(value: object) -> object:
+def _cell_value(value: object) -> object:
     return json_text(value) if isinstance(value, list | dict) else value
 
 
-def _delimited(rows: Rows, columns: Headers, file: BinaryIO, separator: str) -> None:
-    def inert(value: object) -> object:
-        return (
-            "'" + value if isinstance(value, str) and FORMULA.match(value) and not _NUMBER.fullmatch(value) else value
-        )
+def _escape_formula(value: object) -> object:
+    """Put an apostrophe before a text that a spreadsheet would run."""
+    if isinstance(value, str) and FORMULA.match(value) and not _SIGNED_NUMBER.fullmatch(value):
+        return "'" + value
+    return value
 
+
+def _write_delimited(rows: Rows, columns: Headers, file: BinaryIO, separator: str) -> None:
     # Excel needs the byte-order mark to read UTF-8. Quotes keep a text whole under any other separator.
     writer = csv.writer(codecs.getwriter("utf-8-sig")(file), delimiter=separator, quoting=csv.QUOTE_NONNUMERIC)
-    writer.writerow(map(inert, columns.values()))
-    writer.writerows([inert(_flat(row.get(column))) for column in columns] for row in rows)
+    writer.writerow(map(_escape_formula, columns.values()))
+    writer.writerows([_escape_formula(_cell_value(row.get(column))) for column in columns] for row in rows)
 
 
-def _workbook(rows: Rows, columns: Headers, file: BinaryIO) -> None:
+def _write_workbook(rows: Rows, columns: Headers, file: BinaryIO) -> None:
     from openpyxl import Workbook
     from openpyxl.cell import WriteOnlyCell
 
     workbook = Workbook(write_only=True)
     sheet = workbook.create_sheet("rows")
 
-    def cell(value: object, number: int) -> object:
+    def cell(value: object, row_number: int) -> object:
         if isinstance(value, SheetText):
             kept = WriteOnlyCell(sheet, value.value)
             kept.number_format = value.number_format or kept.number_format
             return kept
         if value == "":
             return None
-        if isinstance(value, int) and abs(value) >= 10**_SHEET_DIGITS:
+        if isinstance(value, int) and abs(value) >= 10**_MAX_EXACT_DIGITS:
             value = str(value)  # a spreadsheet would round it
         if not isinstance(value, str):
             return value
-        # The format's own escapes, for characters that XML cannot hold.
-        value = re.sub(
-            r"[\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)", lambda m: f"_x{ord(m[0]):04X}_", value
-        )
-        if len(value) > _SHEET_CELL:
-            logger.warning("Row %d: a cell was cut to xlsx's limit of %d characters.", number, _SHEET_CELL)
-        text = WriteOnlyCell(sheet, value[:_SHEET_CELL])
+        value = _NEEDS_XLSX_ESCAPE.sub(lambda match: f"_x{ord(match[0]):04X}_", value)
+        if len(value) > _MAX_CELL_LENGTH:
+            logger.warning("Row %d: a cell was cut to xlsx's limit of %d characters.", row_number, _MAX_CELL_LENGTH)
+        text = WriteOnlyCell(sheet, value[:_MAX_CELL_LENGTH])
         text.data_type = "s"  # openpyxl takes a leading "=" for a formula
         return text
 
     try:
-        sheet.append([cell(column, 0) for column in columns.values()])
+        sheet.append([cell(header, 0) for header in columns.values()])
         for number, row in enumerate(rows, 1):
-            if number > _SHEET_ROWS:
-                raise UsageError(f"A sheet holds {_SHEET_ROWS:,} rows. Write CSV or JSON Lines instead.")
-            sheet.append([cell(_flat(row.get(column)), number) for column in columns])
+            if number > _MAX_SHEET_ROWS:
+                raise UsageError(f"A sheet holds {_MAX_SHEET_ROWS:,} rows. Write CSV or JSON Lines instead.")
+            sheet.append([cell(_cell_value(row.get(column)), number) for column in columns])
     finally:
         sheet.close()  # left open, it prints a traceback when it is collected
     workbook.save(file)
 
 
 _WRITERS: dict[str, Callable[[Rows, Headers, BinaryIO], None]] = {
-    ".jsonl": _json_lines,
-    ".ndjson": _json_lines,
-    ".json": _json,
-    ".csv": partial(_delimited, separator=","),
-    ".tsv": partial(_delimited, separator="\t"),
-    ".xlsx": _workbook,
+    ".jsonl": _write_json_lines,
+    ".ndjson": _write_json_lines,
+    ".json": _write_json,
+    ".csv": partial(_write_delimited, separator=","),
+    ".tsv": partial(_write_delimited, separator="\t"),
+    ".xlsx": _write_workbook,
 }

@@ -1,1 +1,1 @@
-"""The readers, one for each format. Each gives a `Table`, and `data/sources.py` chooses among them."""
+"""Holds one reader for each format. Each gives a `Table`, and `data/sources.py` chooses among them."""

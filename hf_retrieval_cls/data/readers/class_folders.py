@@ -1,4 +1,4 @@
-"""A folder per class, with one text per file."""
+"""Reads a folder that has a subfolder for each class, with one text in each file."""
 
 import os
 from collections.abc import Iterator
@@ -13,23 +13,16 @@ _TEXT_SUFFIXES = ("", ".txt", ".text", ".md", ".eml")
 _SPLITS = {"train", "test", "validation", "valid", "val", "dev"}
 
 
-def split_folders(folder: Path) -> dict[str, Path]:
-    """The subfolders, where they are splits that hold a folder per class."""
-    inner = _subfolders(folder)
-    if all(path.name in _SPLITS and _subfolders(path) for path in inner):
-        return {path.name: path for path in inner}
-    return {}
-
-
 def read_class_folders(folder: Path, options: ReadOptions) -> Table:
-    """A file's path within the folder is its id. Without subfolders, the files are texts with no label."""
+    """Read each file as a row whose id is its path within the folder. Without subfolders, rows have no label."""
     has_classes = bool(_subfolders(folder))
     texts: list[Path] = []
     others: list[str] = []
-    for path in sorted(_files(folder)):
+    for path in sorted(_visible_files(folder)):
         name = path.relative_to(folder)
         is_text = path.suffix.lower() in _TEXT_SUFFIXES or path.suffix[1:].isdigit()
-        if is_text and path.is_file() and (len(name.parts) > 1 or not has_classes):
+        is_in_place = len(name.parts) > 1 or not has_classes
+        if is_text and is_in_place and path.is_file():
             texts.append(name)
         else:
             others.append(name.as_posix())
@@ -37,8 +30,17 @@ def read_class_folders(folder: Path, options: ReadOptions) -> Table:
         raise UsageError(f"{folder} is a folder. Give one file in it, or put .txt files in one subfolder per class.")
     if others:
         logger.warning("%s: left out what is not a text file of a class: %s.", folder, quote_values(others))
-    rows = ((name.as_posix(), _text(folder / name, options), name.parts[0]) for name in texts)
-    return Table(str(folder), ["id", "text", "label"] if has_classes else ["id", "text"], enumerate(rows, 1), "file")
+    rows = ((name.as_posix(), _read_text(folder / name, options), name.parts[0]) for name in texts)
+    columns = ["id", "text", "label"] if has_classes else ["id", "text"]
+    return Table(str(folder), columns, enumerate(rows, 1), "file")
+
+
+def split_folders(folder: Path) -> dict[str, Path]:
+    """Return the subfolders by name if they are splits that hold a folder per class, or else an empty dict."""
+    subfolders = _subfolders(folder)
+    if all(path.name in _SPLITS and _subfolders(path) for path in subfolders):
+        return {path.name: path for path in subfolders}
+    return {}
 
 
 def _is_hidden(name: str) -> bool:
@@ -49,7 +51,7 @@ def _subfolders(folder: Path) -> list[Path]:
     return [path for path in sorted(folder.iterdir()) if path.is_dir() and not _is_hidden(path.name)]
 
 
-def _files(folder: Path) -> Iterator[Path]:
+def _visible_files(folder: Path) -> Iterator[Path]:
     def fail(error: OSError) -> None:
         raise error
 
@@ -62,7 +64,7 @@ def _files(folder: Path) -> Iterator[Path]:
             yield from (Path(parent, name) for name in names + links if not _is_hidden(name))
 
 
-def _text(path: Path, options: ReadOptions) -> str:
+def _read_text(path: Path, options: ReadOptions) -> str:
     check_unpacks(path)
     lines = []
     length = 0

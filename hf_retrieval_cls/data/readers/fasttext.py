@@ -1,4 +1,4 @@
-"""fastText's format: one example per line, with its labels written as __label__name."""
+"""Reads fastText's format, which has one example per line, with its labels written as __label__name."""
 
 import re
 

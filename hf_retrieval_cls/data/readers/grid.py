@@ -1,4 +1,4 @@
-"""Finding the header and the rows in a grid of cells."""
+"""Finds the header and the rows in a grid of cells, and skips the extra header rows of survey exports."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -10,69 +10,84 @@ from ..columns import column_key, header_score, names_text
 from ..table import ReadOptions, Table
 
 HEADER_SEARCH_ROWS = 30
-# An empty line of a file, or an empty row of a sheet, has no cells.
+# A row's number and its cells. An empty line of a file, or an empty row of a sheet, has no cells.
 GridRow = tuple[int, Sequence[str]]
+# Qualtrics writes a header row of import ids.
 _IMPORT_ID = re.compile(r"""\{\s*["']ImportId["']\s*:""")
+# SurveyMonkey writes a header row that says what kind of answer each column holds.
 _ANSWER_KINDS = {"Response", "Open-Ended Response"}
 
 
 def from_grid(name: str, grid: Iterator[GridRow], options: ReadOptions, unit: str = "line") -> Table:
-    """Find the header, passing over titles and empty rows above it."""
+    """Return the table in a grid, passing over titles and empty rows above its header."""
     ahead, rest = tee(grid)
-    filled = (row for row in ahead if _width(row[1]))
+    filled = ((number, cells) for number, cells in ahead if _count_filled(cells))
     head = list(islice(filled, max(HEADER_SEARCH_ROWS, options.header_row or 0)))
     if not head:
         raise UsageError(f"{name} is empty. Give a file with a header and at least one row.")
     if options.header_row == 0:
-        number = 0
-        columns = [str(index + 1) for index in range(max(len(cells) for _, cells in head))]
+        header_number = 0
+        width = max(len(cells) for _, cells in head)
+        columns = [str(index + 1) for index in range(width)]
     else:
-        number, cells = _header(name, head, options, unit)
-        columns = [cell.strip() for cell in cells]
-        if number != head[0][0] and options.header_row is None:
-            logger.warning("%s: the header is in %s %d; what is above it was skipped.", name, unit, number)
-    table = Table(name, columns, iter(()), unit, number)
-    table.rows = _data_rows(table, without_survey_headers(table, (row for row in rest if row[0] > number)))
+        header_number, header = _find_header(name, head, options, unit)
+        columns = [cell.strip() for cell in header]
+        first_number, _ = head[0]
+        if header_number != first_number and options.header_row is None:
+            logger.warning("%s: the header is in %s %d; what is above it was skipped.", name, unit, header_number)
+    table = Table(name, columns, iter(()), unit, header_number)
+    below_header = ((number, cells) for number, cells in rest if number > header_number)
+    table.rows = _data_rows(table, without_survey_headers(table, below_header))
     return table
 
 
-def _width(cells: Sequence[str]) -> int:
+def _count_filled(cells: Sequence[str]) -> int:
     return sum(1 for cell in cells if cell.strip())
 
 
-def _header(name: str, head: list[GridRow], options: ReadOptions, unit: str) -> GridRow:
+def _find_header(name: str, head: list[GridRow], options: ReadOptions, unit: str) -> GridRow:
     if options.header_row is None:
         return head[_header_position([cells for _, cells in head], options)]
-    if options.header_row not in dict(head):
+    cells_by_number = dict(head)
+    if options.header_row not in cells_by_number:
         raise UsageError(f"{name}: {unit} {options.header_row} is empty or past the end. Correct --header-row.")
-    return options.header_row, dict(head)[options.header_row]
+    return options.header_row, cells_by_number[options.header_row]
 
 
 def _header_position(rows: list[Sequence[str]], options: ReadOptions) -> int:
-    widths = [_width(cells) for cells in rows]
-    usual = max(multimode(widths))
+    """Return the position of the row that looks most like a header."""
+    widths = [_count_filled(cells) for cells in rows]
+    usual_width = max(multimode(widths))
     # A title fills fewer cells than the data, so a header is no lower than the first row that looks like data.
-    first_full = next(position for position, width in enumerate(widths) if width >= usual)
+    first_full = next(position for position, width in enumerate(widths) if width >= usual_width)
     scores = [header_score(cells, options) for cells in rows]
     for position in range(first_full + 1, len(rows)):
         if _names_recur(rows[position], rows, options):
             scores[position] = 0
     if max(scores) < 2 and not scores[first_full]:
-        named = [position for position, score in enumerate(scores) if score and (usual == 1 or widths[position] > 1)]
-        return named[0] if named and named[0] <= first_full + 3 else first_full
+        named = [
+            position for position, score in enumerate(scores) if score and (usual_width == 1 or widths[position] > 1)
+        ]
+        if named and named[0] <= first_full + 3:
+            return named[0]
+        return first_full
     best = next((position for position, score in enumerate(scores) if score >= 2), first_full)
     # Values can be column names by chance, so an earlier row that is a valid header wins.
-    only_names = 1 < scores[best] == widths[best]
+    only_names = scores[best] > 1 and scores[best] == widths[best]
     for position, cells in enumerate(rows[:best]):
         # pandas leaves the first column unnamed.
-        if _width(cells[1:]) >= _width(rows[best][1:]) and names_text(cells, options, surely=only_names):
+        is_as_wide = _count_filled(cells[1:]) >= _count_filled(rows[best][1:])
+        if is_as_wide and names_text(cells, options, surely=only_names):
             return position
     return best
 
 
 def _names_recur(cells: Sequence[str], rows: list[Sequence[str]], options: ReadOptions) -> bool:
-    """A word such as "question" that comes again in its column is a value."""
-    repeated = [a for other in rows if other != cells for a, b in zip(cells, other, strict=False) if a == b]
+    """Tell whether a row's column names are values, as a word such as "question" is if it recurs in its column."""
+    repeated = []
+    for other_row in rows:
+        if other_row != cells:
+            repeated += [cell for cell, other in zip(cells, other_row, strict=False) if cell == other]
     return 0 < header_score(cells, options) <= header_score(repeated, options)
 
 
@@ -82,7 +97,8 @@ def _data_rows(table: Table, rows: Iterator[GridRow]) -> Iterator[GridRow]:
     keeps_gaps = width == 1 or table.unit == "row"
     gap = 0  # held back until a row follows, since nobody sees empty rows at the end
     for number, cells in rows:
-        if not cells or (not keeps_gaps and len(cells) == 1 and not cells[0].strip()):
+        is_blank_line = len(cells) == 1 and not cells[0].strip()
+        if not cells or (is_blank_line and not keeps_gaps):
             gap += 1
             continue
         if keeps_gaps:
@@ -90,7 +106,8 @@ def _data_rows(table: Table, rows: Iterator[GridRow]) -> Iterator[GridRow]:
         gap = 0
         if extra := [cell for cell in cells[width:] if cell.strip()]:
             raise UsageError(
-                f"{table.place(number)} has more cells than the header has names, starting with {quote_value(extra[0])}. "
+                f"{table.place(number)} has more cells than the header has names, "
+                f"starting with {quote_value(extra[0])}. "
                 "Put quotes around a text that contains the separator, or name the column."
             )
         if width > 1 and table.header_number and [cell.strip() for cell in cells[:width]] == table.columns[:width]:
@@ -99,9 +116,8 @@ def _data_rows(table: Table, rows: Iterator[GridRow]) -> Iterator[GridRow]:
             yield number, cells
 
 
-def without_survey_headers(
-    table: Table, rows: Iterator[tuple[int, Sequence[str]]]
-) -> Iterator[tuple[int, Sequence[str]]]:
+def without_survey_headers(table: Table, rows: Iterator[GridRow]) -> Iterator[GridRow]:
+    """Yield the rows that follow the second and third header rows, which survey tools write."""
     first = list(islice(rows, 4))
     filled = [(number, cells) for number, cells in first if cells]
     last_header = 0
@@ -112,7 +128,7 @@ def without_survey_headers(
             last_header = number
     if last_header:
         logger.warning("%s ends a survey's header rows, which were skipped.", table.place(last_header))
-    yield from (row for row in first if row[0] > last_header)
+    yield from ((number, cells) for number, cells in first if number > last_header)
     yield from rows
 
 

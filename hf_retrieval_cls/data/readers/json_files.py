@@ -1,4 +1,4 @@
-"""JSON and JSON Lines."""
+"""Reads JSON and JSON Lines, in the layouts that people and pandas write."""
 
 import json
 import re
@@ -19,21 +19,25 @@ _FIX = 'Write one object per example, like {"text": "...", "label": "..."}.'
 
 
 def read_json(file: TextFile, options: ReadOptions) -> Table:
-    """The content tells JSON from JSON Lines, since either turns up under either name."""
+    """Read JSON or JSON Lines. The content tells which it is, since either turns up under either name."""
     path = file.path
     if not file.start.startswith("[") and _is_json_lines(file):
-        records = chain.from_iterable(_values(path, line, number) for number, line in enumerate(file.lines(), 1))
+        records = chain.from_iterable(
+            _numbered_values(path, line, number) for number, line in enumerate(file.lines(), 1)
+        )
         return from_records(str(path), records, "line")
     if path.stat().st_size > _MAX_DOCUMENT_BYTES:
         raise UsageError(f"{path} is one JSON document of over 1 GB. Save it as JSON Lines, which is read in a stream.")
-    values = list(_values(path, "".join(file.lines(_MAX_DOCUMENT_BYTES)), 1))
+    text = "".join(file.lines(_MAX_DOCUMENT_BYTES))
+    values = list(_numbered_values(path, text, 1))
     if len(values) != 1:
         return from_records(str(path), iter(values), "line")
-    return _from_document(str(path), values[0][1], options)
+    _, document = values[0]
+    return _from_document(str(path), document, options)
 
 
 def _is_json_lines(file: TextFile) -> bool:
-    """Whether there are two lines or more, and the first is complete."""
+    """Tell whether there are two lines or more, and the first is a complete value."""
     try:
         first, _ = islice(filter(str.strip, file.lines()), 2)
         json.loads(first, strict=False)
@@ -42,8 +46,8 @@ def _is_json_lines(file: TextFile) -> bool:
     return True
 
 
-def _values(path: Path, text: str, line: int) -> Iterator[tuple[int, object]]:
-    """Each JSON value in `text`, with the line on which it starts."""
+def _numbered_values(path: Path, text: str, line: int) -> Iterator[tuple[int, object]]:
+    """Yield each JSON value in `text`, with the line on which it starts. The text itself starts on `line`."""
     first_line = line
     position = 0
     while found := _VALUE_START.search(text, position):
@@ -52,9 +56,9 @@ def _values(path: Path, text: str, line: int) -> Iterator[tuple[int, object]]:
         try:
             value, position = _DECODER.raw_decode(text, start)
         except json.JSONDecodeError as error:
-            where = first_line + min(error.lineno - 1, text.rstrip().count("\n"))
+            error_line = first_line + min(error.lineno - 1, text.rstrip().count("\n"))
             near = quote_value(text[error.pos : error.pos + 20].rstrip())
-            raise UsageError(f"{path}, line {where}: not valid JSON ({error.msg}, at {near}). {_FIX}") from error
+            raise UsageError(f"{path}, line {error_line}: not valid JSON ({error.msg}, at {near}). {_FIX}") from error
         except (ValueError, RecursionError) as error:
             raise UsageError(f"{path}, line {line}: {error}. {_FIX}") from error
         yield line, value
@@ -66,20 +70,24 @@ def _from_document(name: str, document: object, options: ReadOptions) -> Table:
         return from_records(name, enumerate(document, 1), "item")
     if not isinstance(document, dict):
         raise UsageError(f"{name} holds only {quote_value(document)}. {_FIX}")
-    nested = [
-        key for key, value in document.items() if isinstance(value, list) and value and isinstance(value[0], dict)
-    ]
     if is_task(document) or isinstance(document.get("text"), str):
         return _from_document(name, [document], options)
-    if options.split in nested or len(nested) == 1:
-        return _from_document(name, document[options.split if options.split in nested else nested[0]], options)
-    if nested:
-        raise UsageError(f"{name} has several lists of examples: {quote_values(nested)}. Choose with --split.")
+    splits = [key for key, value in document.items() if _is_list_of_records(value)]
+    if options.split in splits:
+        return _from_document(name, document[options.split], options)
+    if len(splits) == 1:
+        return _from_document(name, document[splits[0]], options)
+    if splits:
+        raise UsageError(f"{name} has several lists of examples: {quote_values(splits)}. Choose with --split.")
     return _from_frame_layout(name, document, options)
 
 
+def _is_list_of_records(value: object) -> bool:
+    return isinstance(value, list) and len(value) > 0 and isinstance(value[0], dict)
+
+
 def _from_frame_layout(name: str, document: dict[str, object], options: ReadOptions) -> Table:
-    """The layouts of pandas' `to_json`, a dict of columns, or a single example."""
+    """Read one of the layouts of pandas' `to_json`, a dict of columns, or a single example."""
     from pandas import DataFrame
 
     inner = [value for value in document.values() if isinstance(value, dict)]

@@ -1,4 +1,4 @@
-"""Parquet files."""
+"""Reads Parquet files in a stream."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -25,8 +25,9 @@ def read_parquet(path: Path) -> Table:
 
     try:
         file = ParquetFile(path)
-        # Where the datasets library keeps the names of a ClassLabel.
-        info = json.loads((file.schema_arrow.metadata or {}).get(b"huggingface", b"{}")).get("info", {})
+        metadata = file.schema_arrow.metadata or {}
+        # This is where the datasets library keeps the names of a ClassLabel.
+        info = json.loads(metadata.get(b"huggingface", b"{}")).get("info", {})
     except (ArrowException, OSError, ValueError) as error:
         raise damaged(error) from error
     return from_features(str(path), file.schema_arrow.names, rows(), info.get("features", {}))

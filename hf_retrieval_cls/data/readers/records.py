@@ -1,4 +1,4 @@
-"""Lists, dicts of columns, DataFrames and Datasets."""
+"""Reads records, dicts of columns, DataFrames and Datasets, and the exports of Label Studio and doccano."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import chain, islice
@@ -11,12 +11,16 @@ from ..table import Table, is_blank
 if TYPE_CHECKING:
     from datasets import Dataset, IterableDataset
     from pandas import DataFrame
+
 # Records name their own fields; this many are looked at to learn the columns.
 _LOOKAHEAD = 10_000
+# A Label Studio task that nobody has labelled has no other keys than these.
 _UNLABELLED_TASK_KEYS = {"id", "data", "meta", "predictions"}
 
 
 def from_records(name: str, numbered: Iterator[tuple[int, object]], unit: str) -> Table:
+    """Return a table of numbered records. Each is a mapping of fields, or a bare text."""
+
     def fields(number: int, record: object) -> Mapping[str, object]:
         if isinstance(record, Mapping):
             return plain_record(record)
@@ -37,23 +41,12 @@ def from_records(name: str, numbered: Iterator[tuple[int, object]], unit: str) -
     head = list(islice(records, _LOOKAHEAD))
     if not head:
         raise UsageError(f"{name} is empty. Give at least one example.")
-    spelling: dict[str, str] = {}
+    spelling: dict[str, str] = {}  # the first spelling of each column's key
     for key in dict.fromkeys(str(key) for _, record in head for key in record):
         spelling.setdefault(column_key(key), key)
     positions = {key: position for position, key in enumerate(spelling)}
     rows = ((number, cells(number, record)) for number, record in chain(head, records))
     return Table(name, list(spelling.values()), rows, unit)
-
-
-def merge_repeated_keys(pairs: list[tuple[str, object]]) -> dict[str, object]:
-    """A repeated key gets the list of its different values, which matters only if its column is used."""
-    record = dict(pairs)
-    if len(record) == len(pairs):
-        return record
-    values: dict[str, dict[str, object]] = {}
-    for key, value in pairs:
-        values.setdefault(key, {})[repr(value)] = value
-    return record | {key: list(different.values()) for key, different in values.items() if len(different) > 1}
 
 
 def from_columns(name: str, columns: Mapping[str, Collection[object]]) -> Table:
@@ -80,22 +73,39 @@ def from_dataset(name: str, dataset: "Dataset | IterableDataset") -> Table:
 def from_features(
     name: str, columns: list[str], rows: Iterable[Sequence[object]], features: Mapping[str, object]
 ) -> Table:
-    """`features` describes the columns as the datasets library does."""
-    kinds = [features.get(column) for column in columns]
-    return Table(name, columns, enumerate((list(map(_class_name, row, kinds)) for row in rows), 1), "row")
+    """Return a table with class names for class numbers. `features` describes the columns as datasets does."""
+    column_features = [features.get(column) for column in columns]
+    named_rows = (list(map(_class_name, row, column_features)) for row in rows)
+    return Table(name, columns, enumerate(named_rows, 1), "row")
 
 
 def _class_name(value: object, feature: object) -> object:
-    """A ClassLabel column stores numbers, and -1 for an unlabelled row."""
-    if isinstance(feature, dict) and isinstance(value, list):
+    """Return the name for a number of a ClassLabel column, where -1 is no label. Leave other values as they are."""
+    if not isinstance(feature, dict):
+        return value
+    if isinstance(value, list):
         return [_class_name(item, feature.get("feature")) for item in value]
-    if isinstance(feature, dict) and isinstance(value, int) and "names" in feature and value < len(feature["names"]):
+    if isinstance(value, int) and "names" in feature and value < len(feature["names"]):
         return feature["names"][value] if value >= 0 else None
     return value
 
 
+def merge_repeated_keys(pairs: list[tuple[str, object]]) -> dict[str, object]:
+    """Return a dict in which a repeated key has the list of its different values.
+
+    A repeat is no error here, because it matters only if its column is used.
+    """
+    record = dict(pairs)
+    if len(record) == len(pairs):
+        return record
+    values: dict[str, dict[str, object]] = {}
+    for key, value in pairs:
+        values.setdefault(key, {})[repr(value)] = value
+    return record | {key: list(different.values()) for key, different in values.items() if len(different) > 1}
+
+
 def is_task(record: Mapping[str, object]) -> bool:
-    """Whether this is a task of Label Studio, which keeps the text under "data"."""
+    """Tell whether this is a task of Label Studio, which keeps the text under "data"."""
     data = record.get("data")
     if not isinstance(data, Mapping) or "text" in record:
         return False
@@ -105,6 +115,7 @@ def is_task(record: Mapping[str, object]) -> bool:
 
 
 def plain_record(record: Mapping[str, Any]) -> Mapping[str, object]:
+    """Turn a labelling tool's record into one with a text and a label. Leave any other as it is."""
     if is_task(record):
         return _task_record(record)
     # Some versions of doccano call the text "data".
@@ -114,14 +125,15 @@ def plain_record(record: Mapping[str, Any]) -> Mapping[str, object]:
 
 
 def _task_record(task: Mapping[str, Any]) -> dict[str, object]:
-    """The label holds every choice. Each question is a column too, for a project that asks several."""
+    """Flatten a task. The label holds every choice, and each question is a column too, in case there are several."""
     questions: dict[str, list[object]] = {}
-    for annotation in _objects(task.get("annotations") or task.get("completions")):
+    for annotation in _mappings_in(task.get("annotations") or task.get("completions")):
         if annotation.get("was_cancelled") or annotation.get("skipped"):
             continue
-        for result in _objects(annotation.get("result")):
+        for result in _mappings_in(annotation.get("result")):
             if choices := _choices(result.get("value")):
-                questions.setdefault(str(result.get("from_name", "label")), []).extend(choices)
+                question = str(result.get("from_name", "label"))
+                questions.setdefault(question, []).extend(choices)
     record = {"id": task["id"]} if "id" in task else {}
     record |= task["data"]
     if questions or "label" not in record:
@@ -131,6 +143,7 @@ def _task_record(task: Mapping[str, Any]) -> dict[str, object]:
 
 
 def _choices(value: object) -> list[object]:
+    """Return what was chosen in one answer: its taxonomy paths, its choices or its rating."""
     if not isinstance(value, Mapping):
         return []
     if isinstance(value.get("taxonomy"), list):
@@ -141,6 +154,6 @@ def _choices(value: object) -> list[object]:
     return choices if isinstance(choices, list) else [choices]
 
 
-def _objects(values: object) -> Iterator[Mapping[str, object]]:
+def _mappings_in(values: object) -> Iterator[Mapping[str, object]]:
     if isinstance(values, list):
         yield from (value for value in values if isinstance(value, Mapping))

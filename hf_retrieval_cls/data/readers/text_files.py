@@ -1,4 +1,4 @@
-"""From a text file's bytes to its lines."""
+"""Turns a text file's bytes into lines: it unpacks a compressed file, and detects the encoding."""
 
 import bz2
 import gzip
@@ -13,11 +13,14 @@ from typing import BinaryIO, cast
 from ...support.errors import UsageError, logger
 
 MAX_LINE_LENGTH = 10_000_000
+MAX_UNPACKED_BYTES = 1 << 30
+COMPRESSED_SUFFIXES = (".gz", ".gzip", ".bz2", ".xz")
+# The encoding is detected from this much of a file.
 _SAMPLE_BYTES = 64 << 20
+# "surrogateescape" turns each byte that it cannot decode into one of these characters.
 _UNDECODED = re.compile("[\udc80-\udcff]")
 _FIX = "Save the file as UTF-8, or give its --encoding."
-COMPRESSED_SUFFIXES = (".gz", ".gzip", ".bz2", ".xz")
-MAX_UNPACKED_BYTES = 1 << 30
+# Each key is a regular expression for the first bytes of a compressed file.
 _UNPACKERS: dict[bytes, Callable[[Path, str], object]] = {
     b"\x1f\x8b": gzip.open,
     b"BZh[1-9](1AY&SY|\x17rE8P\x90)": bz2.open,
@@ -26,6 +29,8 @@ _UNPACKERS: dict[bytes, Callable[[Path, str], object]] = {
 
 
 class TextFile:
+    """A text file, compressed or not, whose lines can be read any number of times."""
+
     def __init__(self, path: Path, encoding: str | None) -> None:
         with open_unpacked(path) as file:
             sample = file.read(_SAMPLE_BYTES)
@@ -37,7 +42,7 @@ class TextFile:
             raise UsageError(f"There is no text encoding {encoding!r}. Give one like utf-8 or cp1252.") from error
 
     def lines(self, limit: int = MAX_LINE_LENGTH) -> Iterator[str]:
-        """Lines with their endings, whichever kind those are."""
+        """Yield the lines with their endings, whichever kind those are."""
         number = 0
         try:
             with io.TextIOWrapper(open_unpacked(self.path), self.encoding, "surrogateescape", newline="") as file:
@@ -47,10 +52,12 @@ class TextFile:
                         raise UsageError(
                             f"{self.path}, line {number} is over the limit of {limit:,} characters. Shorten it."
                         )
-                    if not line.isascii() and (bad := _UNDECODED.search(line)):
-                        fault = f"the byte 0x{ord(bad[0]) - 0xDC00:02x} is not valid {self.encoding}"
+                    undecoded = None if line.isascii() else _UNDECODED.search(line)
+                    if undecoded:
+                        byte = ord(undecoded[0]) - 0xDC00
+                        fault = f"the byte 0x{byte:02x} is not valid {self.encoding}"
                         raise UsageError(f"{self.path}, line {number}: {fault}. {_FIX}")
-                    # Files that were joined carry a mark at each seam.
+                    # Files that were joined carry a byte-order mark at each seam.
                     yield line.removeprefix("\ufeff")
         except UnicodeError as error:
             raise UsageError(f"{self.path} is not valid {self.encoding} after line {number}. {_FIX}") from error
@@ -76,7 +83,8 @@ def _detect_encoding(path: Path, sample: bytes) -> str:
 
 
 def open_unpacked(path: Path) -> BinaryIO:
-    return cast(BinaryIO, (_unpacker(path) or open)(path, "rb"))
+    opener = _unpacker(path) or open
+    return cast(BinaryIO, opener(path, "rb"))
 
 
 def check_unpacks(path: Path) -> None:
@@ -93,13 +101,19 @@ def check_unpacks(path: Path) -> None:
 
 
 def _unpacker(path: Path) -> Callable[[Path, str], object] | None:
-    """The content decides, since a browser may unpack a download and keep its name."""
+    """Return the function that opens a compressed file, or None for a plain one.
+
+    The content decides, since a browser may unpack a download and keep its name.
+    """
     with path.open("rb") as file:
         start = file.read(10)
-    return next((unpacker for mark, unpacker in _UNPACKERS.items() if re.match(mark, start)), None)
+    for pattern, unpacker in _UNPACKERS.items():
+        if re.match(pattern, start):
+            return unpacker
+    return None
 
 
 def format_suffix(path: Path) -> str:
-    """The suffix that names the format: .csv for both a.csv and a.csv.gz."""
+    """Return the suffix that names the format, which is .csv for both a.csv and a.csv.gz."""
     name = path.stem if path.suffix.lower() in COMPRESSED_SUFFIXES else path.name
     return Path(name).suffix.lower()

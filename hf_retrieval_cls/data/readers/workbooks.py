@@ -1,4 +1,4 @@
-"""Workbooks: choosing the sheet, and turning its cells into text."""
+"""Reads workbooks: it opens one with openpyxl or calamine, chooses the sheet, and turns its cells into text."""
 
 import io
 import zipfile
@@ -17,14 +17,17 @@ from .grid import HEADER_SEARCH_ROWS, GridRow, from_grid
 if TYPE_CHECKING:
     from openpyxl.cell.read_only import ReadOnlyCell
     from openpyxl.worksheet.worksheet import Worksheet
+
 _MAX_UNPACKED_BYTES = 2 << 30
+# An xls file starts with these bytes.
 OLD_OFFICE_MARK = b"\xd0\xcf\x11\xe0"
+# This marks the "Strict Open XML" kind of xlsx, which openpyxl cannot read.
 _STRICT_NAMESPACE = b"//purl.oclc.org/ooxml/"
 
 
 def read_workbook(path: Path, options: ReadOptions) -> Table:
     try:
-        sheets = _sheets(path)
+        sheets = _open_sheets(path)
     except UsageError:
         raise
     except Exception as error:  # the libraries pass on whatever their parsers raise
@@ -33,44 +36,11 @@ def read_workbook(path: Path, options: ReadOptions) -> Table:
         ) from error
     sheet = _choose_sheet(path, sheets, options)
     name = f"{path}, sheet {sheet.title!r}" if len(sheets) > 1 else str(path)
-    return from_grid(name, _grid(path, sheet), options, "row")
-
-
-def _sheets(path: Path) -> list[Sheet]:
-    if zipfile.is_zipfile(path):
-        with zipfile.ZipFile(path) as archive:
-            if sum(member.file_size for member in archive.infolist()) > _MAX_UNPACKED_BYTES:
-                raise UsageError(f"{path} unpacks to over 2 GB. Save it as CSV, which is read in a stream.")
-    if needs_calamine(path):
-        return calamine_sheets(path)
-    # Unlike calamine, openpyxl streams, and gives each cell's number format.
-    from openpyxl import load_workbook
-
-    # Not the path, whose extension openpyxl would go by.
-    workbook = load_workbook(io.BytesIO(path.read_bytes()), read_only=True, data_only=True)
-    return [Sheet(page.title, page.sheet_state == "visible", partial(_xlsx_rows, page)) for page in workbook.worksheets]
-
-
-def _xlsx_rows(sheet: "Worksheet") -> Iterator[list[object]]:
-    # Some writers state a wrong size, which would hide rows.
-    sheet.reset_dimensions()
-    return ([_xlsx_value(cell) for cell in cells] for cells in sheet.iter_rows())
-
-
-def _xlsx_value(cell: "ReadOnlyCell") -> object:
-    from openpyxl.utils.escape import unescape
-
-    value = cell.value
-    if value is None:
-        return None
-    if isinstance(value, str):
-        return SheetText.of("", value) if cell.data_type == "e" and value != "#N/A" else unescape(value)
-    # A format of zeros is how a sheet shows 1 as "01".
-    is_padded = cell.data_type == "n" and value == int(value) and set(cell.number_format or "") == {"0"}
-    return SheetText.of(_as_text(value).zfill(len(cell.number_format) if is_padded else 0), value, cell.number_format)
+    return from_grid(name, _sheet_grid(path, sheet), options, "row")
 
 
 def _choose_sheet(path: Path, sheets: list[Sheet], options: ReadOptions) -> Sheet:
+    """Return the sheet that the options name, or else the visible one that has the best header."""
     if not sheets:
         raise UsageError(f"{path} has no sheet of cells. Save it again as xlsx or CSV.")
     if options.sheet is not None:
@@ -84,7 +54,8 @@ def _choose_sheet(path: Path, sheets: list[Sheet], options: ReadOptions) -> Shee
         return visible[0]
 
     def merit(sheet: Sheet) -> int:
-        head = [cells for _, cells in islice(_grid(path, sheet), HEADER_SEARCH_ROWS) if cells]
+        """Score the sheet's best header from 0 to 2. An empty sheet gets -1."""
+        head = [cells for _, cells in islice(_sheet_grid(path, sheet), HEADER_SEARCH_ROWS) if cells]
         return max((min(header_score(cells, options), 2) for cells in head), default=-1)
 
     merits = [merit(sheet) for sheet in visible]
@@ -96,7 +67,7 @@ def _choose_sheet(path: Path, sheets: list[Sheet], options: ReadOptions) -> Shee
     return best[0]
 
 
-def _grid(path: Path, sheet: Sheet) -> Iterator[GridRow]:
+def _sheet_grid(path: Path, sheet: Sheet) -> Iterator[GridRow]:
     try:
         for number, values in enumerate(sheet.rows(), 1):
             cells = [_as_cell(value) for value in values]
@@ -119,7 +90,23 @@ def _as_text(value: object) -> str:
     return str(value).removesuffix(" 00:00:00")
 
 
+def _open_sheets(path: Path) -> list[Sheet]:
+    if zipfile.is_zipfile(path):
+        with zipfile.ZipFile(path) as archive:
+            if sum(member.file_size for member in archive.infolist()) > _MAX_UNPACKED_BYTES:
+                raise UsageError(f"{path} unpacks to over 2 GB. Save it as CSV, which is read in a stream.")
+    if needs_calamine(path):
+        return calamine_sheets(path)
+    # Unlike calamine, openpyxl streams, and gives each cell's number format.
+    from openpyxl import load_workbook
+
+    # Given the path, openpyxl would go by its extension.
+    workbook = load_workbook(io.BytesIO(path.read_bytes()), read_only=True, data_only=True)
+    return [Sheet(page.title, page.sheet_state == "visible", partial(_xlsx_rows, page)) for page in workbook.worksheets]
+
+
 def needs_calamine(path: Path) -> bool:
+    """Tell whether openpyxl cannot read this kind of workbook: xls, ods, xlsb or strict xlsx."""
     with path.open("rb") as file:
         if file.read(4) == OLD_OFFICE_MARK:
             return True
@@ -131,6 +118,28 @@ def needs_calamine(path: Path) -> bool:
             return _STRICT_NAMESPACE in workbook.read(4096)
 
 
+def _xlsx_rows(sheet: "Worksheet") -> Iterator[list[object]]:
+    # Some writers state a wrong size, which would hide rows.
+    sheet.reset_dimensions()
+    return ([_xlsx_value(cell) for cell in cells] for cells in sheet.iter_rows())
+
+
+def _xlsx_value(cell: "ReadOnlyCell") -> object:
+    from openpyxl.utils.escape import unescape
+
+    value = cell.value
+    if value is None:
+        return None
+    if isinstance(value, str):
+        is_error = cell.data_type == "e" and value != "#N/A"
+        return SheetText.of("", value) if is_error else unescape(value)
+    text = _as_text(value)
+    # A format of zeros is how a sheet shows 1 as "01".
+    if cell.data_type == "n" and value == int(value) and set(cell.number_format or "") == {"0"}:
+        text = text.zfill(len(cell.number_format))
+    return SheetText.of(text, value, cell.number_format)
+
+
 def calamine_sheets(path: Path) -> list[Sheet]:
     from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
@@ -138,7 +147,7 @@ def calamine_sheets(path: Path) -> list[Sheet]:
         with _panics_as_errors():
             return workbook.get_sheet_by_name(title).to_python(skip_empty_area=False)
 
-    # Not the path, whose extension calamine would go by.
+    # Given the path, calamine would go by its extension.
     with path.open("rb") as file, _panics_as_errors():
         workbook = CalamineWorkbook.from_filelike(file)
     return [
@@ -150,7 +159,10 @@ def calamine_sheets(path: Path) -> list[Sheet]:
 
 @contextmanager
 def _panics_as_errors() -> Iterator[None]:
-    """A damaged file can make the Rust code panic, which Python sees as a BaseException that it cannot import."""
+    """Turn a panic of calamine's Rust code, which a damaged file can cause, into a ValueError.
+
+    Python sees a panic as a BaseException whose class it cannot import.
+    """
     try:
         yield
     except BaseException as error:
