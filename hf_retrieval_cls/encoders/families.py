@@ -1,4 +1,4 @@
-"""What prompts, fusion and packing must know of an encoder's family. Embedding needs none of it."""
+"""Describes what prompts, fusion and packing must know of an encoder's family. Embedding needs none of it."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -24,7 +24,7 @@ class Family:
 
     @property
     def packed(self) -> bool:
-        """Whether one module computes query, key and value side by side."""
+        """Tell whether one module computes query, key and value side by side."""
         return len(set(self.projections.values())) == 1
 
     def path(self, layer: int, projection: str) -> str:
@@ -90,6 +90,6 @@ def reads_token_types(config: PreTrainedConfig) -> bool:
 
 
 def layers_of(encoder: PreTrainedModel) -> nn.ModuleList:
-    """The longest list of modules, which is empty or shorter where the layers share their weights."""
+    """Return the longest list of modules, which is empty or shorter where the layers share their weights."""
     lists = (module for module in encoder.modules() if isinstance(module, nn.ModuleList))
     return max(lists, key=len, default=nn.ModuleList())

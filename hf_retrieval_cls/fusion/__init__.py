@@ -1,4 +1,4 @@
-"""ReFusion (Wu et al. 2024): a corpus of unlabelled texts, whose nearest vectors enter the encoder's layers.
+"""Implements ReFusion (Wu et al. 2024), which adds the vectors of the nearest unlabelled texts to encoder layers.
 
 Read `layers.py` first.
 """

@@ -1,4 +1,4 @@
-"""A corpus on disk: flat arrays, a manifest, and for a large one a FAISS index."""
+"""Defines how a corpus lies on disk: as flat arrays, a manifest, and for a large one a FAISS index."""
 
 import hashlib
 import json
@@ -33,7 +33,10 @@ def file_name(array: str) -> str:
 
 
 def signatures(texts: Sequence[str]) -> np.ndarray:
-    """Hashes that find a text's own copy. Letters and digits only, so they survive tokenising and decoding."""
+    """Return the hashes that find a text's own copy.
+
+    They cover only letters and digits, so they survive tokenising and decoding.
+    """
     digests = []
     for text in texts:
         letters = "".join(filter(str.isalnum, unicodedata.normalize("NFKD", text[:4000]).casefold()))
@@ -42,17 +45,23 @@ def signatures(texts: Sequence[str]) -> np.ndarray:
 
 
 def fit_basis(vectors: np.ndarray) -> np.ndarray:
-    """Encoders have a few huge dimensions, which would use up the range of a byte if left unscaled."""
+    """Return [2, width], the mean and the spread of each dimension.
+
+    Encoders have a few huge dimensions, which would use up the range of a byte if left unscaled.
+    """
     spread = vectors.std(0)
-    return np.stack([vectors.mean(0), np.maximum(spread, max(0.1 * float(spread.mean()), 1e-4))]).astype("<f4")
+    least_spread = max(0.1 * float(spread.mean()), 1e-4)
+    return np.stack([vectors.mean(0), np.maximum(spread, least_spread)]).astype("<f4")
 
 
 def encode_rows(texts: Sequence[str], vectors: np.ndarray, basis: np.ndarray, text_offset: int) -> Arrays:
-    standard = (vectors - basis[0]) / basis[1]
-    scales = np.maximum(np.abs(standard).max(1), 1e-12) / 127
+    """Return the arrays for new rows, with a byte for each dimension. Their texts start at byte `text_offset`."""
+    mean, spread = basis
+    standardized = (vectors - mean) / spread
+    scales = np.maximum(np.abs(standardized).max(1), 1e-12) / 127
     encoded = [text.encode() for text in texts]
     return {
-        "codes": np.rint(standard / scales[:, None]).astype(DTYPES["codes"]),
+        "codes": np.rint(standardized / scales[:, None]).astype(DTYPES["codes"]),
         "scales": scales.astype(DTYPES["scales"]),
         "signatures": signatures(texts),
         "text_ends": (text_offset + np.cumsum([len(text) for text in encoded])).astype(DTYPES["text_ends"]),
@@ -61,7 +70,7 @@ def encode_rows(texts: Sequence[str], vectors: np.ndarray, basis: np.ndarray, te
 
 
 def centered_vectors(arrays: Arrays, rows: np.ndarray | slice) -> np.ndarray:
-    """The stored vectors less their mean. Distances are the same, and lose less to rounding."""
+    """Return the stored vectors less their mean. Their distances are the same, and lose less to rounding."""
     vectors = np.asarray(arrays["codes"][rows]).astype(np.float32)
     vectors *= arrays["scales"][rows][..., None]
     vectors *= arrays["basis"][1]
@@ -89,6 +98,7 @@ def verified_files(manifest: JsonObject, locate: Callable[[str], Path]) -> dict[
 
 
 def map_arrays(paths: dict[str, Path], width: int) -> Arrays:
+    """Map the arrays' files into memory. A missing or empty file gives an empty array."""
     arrays: Arrays = {}
     for name, dtype in DTYPES.items():
         path = paths.get(file_name(name))

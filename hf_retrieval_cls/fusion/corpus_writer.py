@@ -1,4 +1,4 @@
-"""Appending to a corpus folder so that a kill loses one chunk at most, and indexing it at the end."""
+"""Appends to a corpus folder so that a kill loses one chunk at most, and indexes the corpus at the end."""
 
 import json
 import math
@@ -28,36 +28,50 @@ from .corpus_format import (
     map_arrays,
 )
 
+# A corpus of up to this many rows is searched exactly, and gets no index.
 EXACT_ROWS = 50_000
-_PROGRESS = "progress.json"
+_PROGRESS_FILE = "progress.json"
 # Product quantisation learns 256 codes, and needs at least as many vectors.
-_LEAST_INDEXED_ROWS = 256
-_CODE_BYTES = 96
+_MIN_INDEXED_ROWS = 256
+# The index stores a vector in at most this many bytes.
+_MAX_CODE_BYTES = 96
+# A search looks into this many of the index's lists.
 _PROBED_LISTS = 32
+_BLOCK_ROWS = 16_384
 
 
 class CorpusWriter:
+    """The one writer of a corpus folder. It goes on from where an earlier one stopped."""
+
     def __init__(self, folder: Path, width: int, identity: JsonObject, exact_rows: int = EXACT_ROWS) -> None:
         if folder.is_file():
             raise UsageError(f"{folder} is a file. Give a folder for the corpus.")
         folder.mkdir(parents=True, exist_ok=True)
         self.folder = folder
-        self.exact_rows = max(exact_rows, _LEAST_INDEXED_ROWS)
+        self.exact_rows = max(exact_rows, _MIN_INDEXED_ROWS)
         self._lock = FileLock(folder / ".index.lock")
         try:
             self._lock.acquire(timeout=0)
         except Timeout as error:
             raise UsageError(f"Another process is building {folder}. Wait for it, or use another folder.") from error
-        self.state: JsonObject = {"format_version": CORPUS_FORMAT, **identity, "width": width, "rows": 0}
-        self.state |= {"source_digest": None, "sizes": dict.fromkeys(DTYPES, 0)}
-        if (folder / _PROGRESS).exists():
+        self.state: JsonObject = {
+            "format_version": CORPUS_FORMAT,
+            **identity,
+            "width": width,
+            "rows": 0,
+            "source_digest": None,
+            "sizes": dict.fromkeys(DTYPES, 0),
+        }
+        if (folder / _PROGRESS_FILE).exists():
             self._resume(identity)
-        elif taken := [name for name in (MANIFEST, INDEX, *map(file_name, DTYPES)) if (folder / name).exists()]:
+            return
+        corpus_files = [MANIFEST, INDEX, *map(file_name, DTYPES)]
+        taken = [name for name in corpus_files if (folder / name).exists()]
+        if taken:
             raise UsageError(
                 f"{folder} holds {quote_values(taken, 3)}, and no corpus to go on with. Use an empty --output-dir."
             )
-        else:
-            self._write_json(_PROGRESS, self.state)
+        self._write_json(_PROGRESS_FILE, self.state)
 
     @property
     def rows(self) -> int:
@@ -76,8 +90,10 @@ class CorpusWriter:
         if self.rows:
             basis = np.fromfile(self._path("basis"), DTYPES["basis"]).reshape(2, -1)
         else:
-            basis = arrays["basis"] = fit_basis(vectors)
-        for name, array in (arrays | encode_rows(texts, vectors, basis, sizes["texts"])).items():
+            basis = fit_basis(vectors)
+            arrays["basis"] = basis
+        arrays |= encode_rows(texts, vectors, basis, sizes["texts"])
+        for name, array in arrays.items():
             self._unshare(self._path(name))
             with self._path(name).open("ab") as file:
                 # Whatever lies past the recorded size is from a chunk that was cut short.
@@ -87,9 +103,10 @@ class CorpusWriter:
                 os.fsync(file.fileno())
             sizes[name] += array.nbytes
         self.state |= {"rows": self.rows + len(texts), "source_digest": source_digest}
-        self._write_json(_PROGRESS, self.state)
+        self._write_json(_PROGRESS_FILE, self.state)
 
     def finish(self, progress: bool) -> JsonObject:
+        """Index the corpus if it is large, then write its manifest and return it."""
         if not self.rows:
             raise UsageError("The corpus has no text. Give a file with at least one line that is not blank.")
         paths = {file_name(name): self._path(name) for name in DTYPES}
@@ -108,10 +125,12 @@ class CorpusWriter:
     def _resume(self, identity: JsonObject) -> None:
         fix = "Use an empty --output-dir."
         try:
-            self.state = json.loads((self.folder / _PROGRESS).read_text(encoding="utf-8"))
-            version, checksum, sizes = (self.state[name] for name in ("format_version", "encoder_checksum", "sizes"))
+            self.state = json.loads((self.folder / _PROGRESS_FILE).read_text(encoding="utf-8"))
+            version = self.state["format_version"]
+            checksum = self.state["encoder_checksum"]
+            sizes = self.state["sizes"]
         except (ValueError, KeyError, TypeError) as error:
-            raise UsageError(f"{self.folder / _PROGRESS} is damaged. {fix}") from error
+            raise UsageError(f"{self.folder / _PROGRESS_FILE} is damaged. {fix}") from error
         check_format(version, f"The corpus {self.folder}", CORPUS_FORMAT)
         if checksum != identity["encoder_checksum"]:
             raise UsageError(
@@ -130,7 +149,7 @@ class CorpusWriter:
             file.write(json.dumps(value, indent=2).encode())
 
     def _unshare(self, path: Path) -> None:
-        """Saved models hard-link these files, and must not see them grow."""
+        """Replace a hard-linked file with a copy. Saved models link to these files, and must not see them grow."""
         if path.exists() and path.stat().st_nlink > 1:
             with atomic_file(path) as own, path.open("rb") as shared:
                 shutil.copyfileobj(shared, own)
@@ -140,14 +159,15 @@ def _build_index(arrays: Arrays, path: Path, progress: bool) -> None:
     faiss = require("faiss", "faiss-cpu", "An indexed corpus")
     rows, width = arrays["codes"].shape
     lists = max(1, min(int(math.sqrt(rows)), rows // 64))
-    code_bytes = max(size for size in range(1, min(_CODE_BYTES, width // 2) + 1) if width % size == 0)
+    code_bytes = max(size for size in range(1, min(_MAX_CODE_BYTES, width // 2) + 1) if width % size == 0)
     index = faiss.index_factory(width, f"IVF{lists},PQ{code_bytes}np")
     index.pq.cp.niter = 10
     index.pq.cp.min_points_per_centroid = 1
-    sample = np.sort(np.random.default_rng(0).choice(rows, min(rows, max(64 * lists, 20_000)), replace=False))
+    sample_size = min(rows, max(64 * lists, 20_000))
+    sample = np.sort(np.random.default_rng(0).choice(rows, sample_size, replace=False))
     index.train(centered_vectors(arrays, sample))
-    for start in tqdm(range(0, rows, 16_384), desc="Indexing the corpus", unit="block", disable=not progress):
-        index.add(centered_vectors(arrays, slice(start, start + 16_384)))
+    for start in tqdm(range(0, rows, _BLOCK_ROWS), desc="Indexing the corpus", unit="block", disable=not progress):
+        index.add(centered_vectors(arrays, slice(start, start + _BLOCK_ROWS)))
     index.nprobe = min(lists, _PROBED_LISTS)
     with atomic_file(path) as file:
         faiss.write_index(index, faiss.PyCallbackIOWriter(file.write))
