@@ -1,8 +1,8 @@
-"""Command-line flags, generated from the option dataclasses."""
+"""Generates command-line flags from the option dataclasses."""
 
 import argparse
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import fields
 from typing import Any, NoReturn, Protocol
 
@@ -12,12 +12,14 @@ from ..support.options import RULES, field_names
 
 
 class Commands(Protocol):
-    """What `add_subparsers` returns."""
+    """The object that `add_subparsers` returns."""
 
     def add_parser(self, name: str, *, help: str, description: str) -> argparse.ArgumentParser: ...
 
 
 class Parser(argparse.ArgumentParser):
+    """A parser that raises UsageError for a wrong flag, where argparse would exit."""
+
     def __init__(self, **options: Any) -> None:
         # An abbreviation that works today would break when a flag is added.
         super().__init__(allow_abbrev=False, **options)
@@ -35,35 +37,27 @@ def add_command(
 
 
 def spellings(name: str) -> list[str]:
-    """Both spellings, as TrainingArguments' flags have."""
+    """Return a flag with hyphens and with underscores, the two spellings that TrainingArguments' flags have."""
     return list(dict.fromkeys([f"--{name.replace('_', '-')}", f"--{name}"]))
 
 
 def add_options(parser: argparse.ArgumentParser, title: str, options: type) -> None:
+    """Add a flag for each option of a dataclass. A flag that is not given leaves no attribute behind."""
     group = parser.add_argument_group(title)
-    for item in filter(RULES.__contains__, fields(options)):
-        rules = RULES[item]
-        kind = RULES[item]["kind"]
-        flag, *alias = spellings(item.name)
-        about = rules["help"] + ("" if item.default is None else f" (default: {item.default})")
-        settings: dict[str, Any] = {"dest": item.name, "default": argparse.SUPPRESS}
-        if kind is bool:
-            settings |= {"nargs": "?", "const": True, "type": _boolean, "metavar": "true|false"}
-            group.add_argument(f"--no-{flag[2:]}", dest=item.name, action="store_false", default=argparse.SUPPRESS)
-        elif kind is dict:
-            settings |= {"type": _mapping, "metavar": "LABEL=WORD,..."}
-        elif item.name == "text_column":
-            settings |= {"action": "append", "metavar": "NAME[,NAME]"}
-        else:
-            name = "|".join(rules["choices"]) if "choices" in rules else kind.__name__.upper()
-            settings |= (
-                {"type": _list_of(kind), "metavar": f"{name},..."}
-                if rules.get("many")
-                else {"type": kind, "metavar": name}
-            )
+    for option in fields(options):
+        if option not in RULES:
+            continue
+        rules = RULES[option]
+        flag, *aliases = spellings(option.name)
+        about = rules["help"]
+        if option.default is not None:
+            about += f" (default: {option.default})"
+        if rules["kind"] is bool:
+            group.add_argument(f"--no-{flag[2:]}", dest=option.name, action="store_false", default=argparse.SUPPRESS)
+        settings = {"dest": option.name, "default": argparse.SUPPRESS, **_value_settings(option.name, rules)}
         group.add_argument(flag, help=about, **settings)
-        if alias:
-            group.add_argument(*alias, help=argparse.SUPPRESS, **settings)
+        for alias in aliases:
+            group.add_argument(alias, help=argparse.SUPPRESS, **settings)
 
 
 def add_output(parser: argparse.ArgumentParser) -> None:
@@ -75,7 +69,23 @@ def add_reading(parser: argparse.ArgumentParser) -> None:
 
 
 def given_options(args: argparse.Namespace, options: type = ReadOptions) -> dict[str, Any]:
+    """Return those of a dataclass's options that the command line gave."""
     return {name: getattr(args, name) for name in field_names(options) if hasattr(args, name)}
+
+
+def _value_settings(name: str, rules: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the arguments of `add_argument` that say how an option's value is read and shown."""
+    kind = rules["kind"]
+    if kind is bool:
+        return {"nargs": "?", "const": True, "type": _boolean, "metavar": "true|false"}
+    if kind is dict:
+        return {"type": _mapping, "metavar": "LABEL=WORD,..."}
+    if name == "text_column":
+        return {"action": "append", "metavar": "NAME[,NAME]"}
+    metavar = "|".join(rules["choices"]) if "choices" in rules else kind.__name__.upper()
+    if rules.get("many"):
+        return {"type": _list_of(kind), "metavar": f"{metavar},..."}
+    return {"type": kind, "metavar": metavar}
 
 
 def _boolean(value: str) -> bool:
@@ -84,8 +94,8 @@ def _boolean(value: str) -> bool:
     return value.lower() in ("true", "yes", "1")
 
 
-def _list_of(kind: type) -> Callable[[str], list[Any]]:
-    def comma_list(value: str) -> list[Any]:
+def _list_of(kind: type) -> Callable[[str], list[object]]:
+    def comma_list(value: str) -> list[object]:
         return [kind(part.strip()) for part in value.split(",")]
 
     return comma_list

@@ -1,11 +1,11 @@
-"""The `retrieval-cls` command. Heavy libraries load inside each command, so help and errors come back at once."""
+"""Runs the `retrieval-cls` command. Heavy libraries load inside each command, so help and errors come at once."""
 
 import io
 import logging
 import os
 import sys
-from collections.abc import Sequence
-from contextlib import redirect_stdout
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout
 
 from ..support.errors import UsageError, logger
 from .deploy import register_export, register_push, register_serve
@@ -31,30 +31,17 @@ _COMMANDS = (
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run one command and return the exit status. A user's mistake gives a message, and no traceback."""
     parser = Parser(prog="retrieval-cls", description="Few-shot text classification with an editable memory.")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for register in _COMMANDS:
         register(commands)
 
-    handler = logging.StreamHandler(sys.stderr)
-    level = logger.level
-    propagate = logger.propagate
-    logger.addHandler(handler)
-    logger.propagate = False
-    logger.setLevel(logging.INFO if os.environ.get("RANK", "0") == "0" else logging.ERROR)
     try:
-        args, extra = parser.parse_known_args(argv)
-        args.extra = extra
-        if args.extra and args.command != "train":
-            parser.error(f"unknown arguments: {' '.join(args.extra)}")
-        # Libraries print now and then. Only what a command writes to `args.stdout` is a result.
-        args.stdout = sys.stdout
-        if isinstance(sys.stdout, io.TextIOWrapper):
-            sys.stdout.reconfigure(errors="backslashreplace")  # a terminal may lack some of a text's characters
-        with redirect_stdout(sys.stderr):
-            args.run(args)
-        sys.stdout.flush()
+        with _logging_to_stderr():
+            _run_command(parser, argv)
     except BrokenPipeError:
+        # The reader has left, as `head` does. Python would otherwise fail again when it flushes stdout at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except (UsageError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
@@ -67,8 +54,35 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 2
     except KeyboardInterrupt:
         return 130
+    return 0
+
+
+def _run_command(parser: Parser, argv: Sequence[str] | None) -> None:
+    args, extra = parser.parse_known_args(argv)
+    args.extra = extra
+    if args.extra and args.command != "train":
+        parser.error(f"unknown arguments: {' '.join(args.extra)}")
+    # Libraries print now and then. Only what a command writes to `args.stdout` is a result.
+    args.stdout = sys.stdout
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a terminal may lack some of a text's characters
+    with redirect_stdout(sys.stderr):
+        args.run(args)
+    sys.stdout.flush()
+
+
+@contextmanager
+def _logging_to_stderr() -> Iterator[None]:
+    """Show the package's log on stderr. Of several processes, all but the first show only errors."""
+    handler = logging.StreamHandler(sys.stderr)
+    level = logger.level
+    propagate = logger.propagate
+    logger.addHandler(handler)
+    logger.propagate = False
+    logger.setLevel(logging.INFO if os.environ.get("RANK", "0") == "0" else logging.ERROR)
+    try:
+        yield
     finally:
         logger.removeHandler(handler)
         logger.setLevel(level)
         logger.propagate = propagate
-    return 0

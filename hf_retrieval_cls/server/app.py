@@ -1,4 +1,4 @@
-"""One worker's application, put together."""
+"""Puts one worker's application together from its routes, pages and middleware."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -24,11 +24,11 @@ from .review_routes import correction_routes, inbox_routes
 from .served import ServedModel
 from .settings import MOST_BODY_BYTES, MOST_TEXTS, TOKEN_VARIABLE, Settings, token
 
-_ABOUT = (
+_API_DESCRIPTION = (
     f"A request takes up to {MOST_TEXTS:,} texts in {MOST_BODY_BYTES:,} bytes of JSON. An edit is on disk before it is "
     f"answered. If the server has a {TOKEN_VARIABLE}, send it as `Authorization: Bearer TOKEN`."
 )
-_HERE = Path(__file__).parent
+_SERVER_FOLDER = Path(__file__).parent
 
 
 def new_app(settings: Settings) -> FastAPI:
@@ -40,13 +40,13 @@ def new_app(settings: Settings) -> FastAPI:
     def classify(texts: list[str], pairs: list[str | None], options: AnswerOptions) -> list[Prediction]:
         if options.explain:
             explained = served.classifier.explain(texts, pairs, at_least_one=options.at_least_one, words=options.words)
-            found = cast(list[Prediction], explained)
+            predictions = cast(list[Prediction], explained)
         else:
-            found = served.classifier.predict(texts, pairs, at_least_one=options.at_least_one)
+            predictions = served.classifier.predict(texts, pairs, at_least_one=options.at_least_one)
         # The page asks for words, and the texts that it reviews are the doubtful ones, which would look like drift.
         if not options.words:
-            metrics.count(found)
-        return found
+            metrics.count(predictions)
+        return predictions
 
     batcher = Batcher(classify)
 
@@ -64,21 +64,22 @@ def new_app(settings: Settings) -> FastAPI:
 
     app = FastAPI(
         title="retrieval-cls",
-        description=_ABOUT,
+        description=_API_DESCRIPTION,
         version="1",
         lifespan=lifespan,
         docs_url=None,
         redoc_url=None,
         responses={"4XX": {"model": Refusal, "description": "Refused"}, 503: {"model": Refusal}},
     )
-    for router in (
+    routers = (
         prediction_routes(batcher),
         example_routes(served),
         correction_routes(served),
         model_routes(served, inbox is not None),
         inbox_routes(served, inbox),
         _monitoring_routes(metrics),
-    ):
+    )
+    for router in routers:
         app.include_router(router)
     add_pages(app)
     handle_errors(app)
@@ -104,8 +105,9 @@ def _monitoring_routes(metrics: Metrics) -> APIRouter:
 
 
 def add_pages(app: FastAPI) -> None:
-    templates = Environment(loader=FileSystemLoader(_HERE / "templates"), autoescape=True)
-    app.mount("/page", StaticFiles(directory=_HERE / "page"))
+    """Add the review page, its static files, and the reference of the routes."""
+    templates = Environment(loader=FileSystemLoader(_SERVER_FOLDER / "templates"), autoescape=True)
+    app.mount("/page", StaticFiles(directory=_SERVER_FOLDER / "page"))
 
     @app.get("/", include_in_schema=False)
     async def review_page() -> HTMLResponse:

@@ -1,4 +1,4 @@
-"""What the routes take. A misspelt field is an error, and nothing is converted."""
+"""Defines the bodies that the routes take. A misspelt field is an error, and no value is converted."""
 
 from typing import Annotated, TypeVar
 
@@ -11,7 +11,7 @@ Batch = Annotated[list[Item], Field(max_length=MOST_TEXTS, fail_fast=True)]
 # A number must fit the 64 bits that other programs read it into.
 Name = str | Annotated[int, Field(gt=-(2**63), lt=2**63)] | bool
 Labelling = Name | Batch[Name]
-_LABELS = "One for each; for tags, a list for each. A new label is a new class."
+_LABELS_DESCRIPTION = "One for each; for tags, a list for each. A new label is a new class."
 
 
 class Body(BaseModel):
@@ -46,7 +46,7 @@ class HubQuestion(BaseModel):
 
 
 class NewExamples(Texts):
-    labels: Batch[Labelling] = Field(description=_LABELS, examples=[["Billing"]])
+    labels: Batch[Labelling] = Field(description=_LABELS_DESCRIPTION, examples=[["Billing"]])
     ids: Batch[Name | None] | None = Field(None, description="Your own; by default the next free numbers.")
 
 

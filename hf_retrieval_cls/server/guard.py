@@ -1,4 +1,7 @@
-"""Every refusal as `{"error": ...}`, the form of Hugging Face's own servers."""
+"""Checks each request's host, origin, token and size, and turns errors into refusals.
+
+Every refusal has the form `{"error": ...}`, as on Hugging Face's own servers.
+"""
 
 import re
 import secrets
@@ -14,11 +17,12 @@ from ..support.errors import UsageError, logger, quote_value
 from ..support.formats import JsonObject, json_text
 from .settings import MOST_BODY_BYTES, TOKEN_VARIABLE, is_loopback
 
-# They hold nothing of the model's. The page asks for the token itself.
-_OPEN = re.compile(r"/(health|docs|openapi\.json|page/.*)?")
+# These paths need no token, since they hold nothing of the model's. The page asks for the token itself.
+_OPEN_PATHS = re.compile(r"/(health|docs|openapi\.json|page/.*)?")
+# The first group is a Host header's name, without the port or the brackets of an IPv6 address.
 _HOST = re.compile(r"\[?(.*?)\]?(:\d+)?")
 _TOO_LARGE = f"body: the limit is {MOST_BODY_BYTES:,} bytes. Send fewer texts at a time."
-_HEADERS = {
+_SECURITY_HEADERS = {
     "Content-Security-Policy": (
         "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
         "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'"
@@ -28,6 +32,68 @@ _HEADERS = {
     "Referrer-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
 }
+
+
+class Guard:
+    """Middleware that refuses the requests which may not pass, and adds security headers to every response."""
+
+    def __init__(self, app: ASGIApp, token: str | None) -> None:
+        self.app = app
+        self.token = token
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self.app(scope, receive, send)
+        size = 0
+
+        async def receive_within_limit() -> Message:
+            nonlocal size
+            message = await receive()
+            size += len(message.get("body", b""))
+            if size > MOST_BODY_BYTES:
+                raise HTTPException(413, _TOO_LARGE)
+            return message
+
+        async def send_with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                MutableHeaders(scope=message).update(_SECURITY_HEADERS)
+            await send(message)
+
+        responder = self._refusal(scope) or self.app
+        await responder(scope, receive_within_limit, send_with_headers)
+
+    def _refusal(self, scope: Scope) -> Response | None:
+        """Return the response that refuses a request, or None if it may pass."""
+        headers = Headers(scope=scope)
+        host = headers.get("host", "")
+        origin = headers.get("origin")
+        # A page elsewhere can point its own name at this machine, but cannot know the token.
+        if self.token is None and not _names_this_machine(host):
+            return refusal(
+                403, f"Host: {quote_value(host)} is not this machine. Use localhost, or set {TOKEN_VARIABLE}."
+            )
+        if origin is not None and origin.partition("://")[2].lower() != host.lower():
+            return refusal(
+                403, f"Origin: {quote_value(origin)} is another site. Only this server's own page may call it."
+            )
+        is_open = scope["method"] in ("GET", "HEAD") and _OPEN_PATHS.fullmatch(scope["path"]) is not None
+        if not (is_open or self._has_token(headers.get("authorization", ""))):
+            message = f"Authorization: send the server's {TOKEN_VARIABLE}, as `Bearer TOKEN`."
+            return refusal(401, message, {"WWW-Authenticate": "Bearer"})
+        if int(headers.get("content-length", "0")) > MOST_BODY_BYTES:
+            return refusal(413, _TOO_LARGE)
+        return None
+
+    def _has_token(self, authorization: str) -> bool:
+        if self.token is None:
+            return True
+        scheme, _, given = authorization.partition(" ")
+        return scheme.lower() == "bearer" and secrets.compare_digest(given.strip().encode(), self.token.encode())
+
+
+def _names_this_machine(host: str) -> bool:
+    match = _HOST.fullmatch(host)
+    return match is not None and is_loopback(match[1])
 
 
 def json_response(content: object, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
@@ -43,6 +109,8 @@ def overloaded(what: str) -> HTTPException:
 
 
 def handle_errors(app: FastAPI) -> None:
+    """Make the app answer each kind of error with a refusal of the right status."""
+
     @app.exception_handler(HTTPException)
     async def refused(_: Request, error: HTTPException) -> Response:
         return refusal(error.status_code, error.detail, error.headers)
@@ -55,7 +123,8 @@ def handle_errors(app: FastAPI) -> None:
     async def malformed(_: Request, error: RequestValidationError) -> Response:
         if isinstance(error.body, bytes):
             return refusal(415, "body: send JSON, with the header Content-Type: application/json.")
-        return refusal(422, " ".join(dict.fromkeys(map(_worded, error.errors()[:3]))))
+        messages = [_describe_fault(fault) for fault in error.errors()[:3]]
+        return refusal(422, " ".join(dict.fromkeys(messages)))
 
     @app.exception_handler(OSError)
     async def unsaved(_: Request, error: OSError) -> Response:
@@ -63,64 +132,15 @@ def handle_errors(app: FastAPI) -> None:
         return refusal(503, f"The edit could not be saved, and was not made: {error.strerror or error}")
 
 
-def _worded(fault: JsonObject) -> str:
+def _describe_fault(fault: JsonObject) -> str:
+    """Word one of pydantic's errors as the field, what is wrong with it, and the value."""
     if fault["type"] == "json_invalid":
         return f"body: this is not valid JSON at character {fault['loc'][-1]}. {fault['ctx']['error']}."
     part, *steps = fault["loc"]
-    # After the field and its positions come the names of a union's members.
-    field = f"{steps[0]}{''.join(f'[{step}]' for step in steps if isinstance(step, int))}" if steps else part
+    field = part
+    if steps:
+        # After the field and its positions come the names of a union's members, which are left out.
+        positions = "".join(f"[{step}]" for step in steps if isinstance(step, int))
+        field = f"{steps[0]}{positions}"
     value = "" if fault["type"] in ("missing", "too_long") else f" (got {quote_value(fault['input'])})"
     return f"{field[:100]}: {fault['msg']}{value}."
-
-
-class Guard:
-    def __init__(self, app: ASGIApp, token: str | None) -> None:
-        self.app = app
-        self.token = token
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http":
-            return await self.app(scope, receive, send)
-        size = 0
-
-        async def counted() -> Message:
-            nonlocal size
-            message = await receive()
-            size += len(message.get("body", b""))
-            if size > MOST_BODY_BYTES:
-                raise HTTPException(413, _TOO_LARGE)
-            return message
-
-        async def with_headers(message: Message) -> None:
-            if message["type"] == "http.response.start":
-                MutableHeaders(scope=message).update(_HEADERS)
-            await send(message)
-
-        await (self._refusal(scope) or self.app)(scope, counted, with_headers)
-
-    def _refusal(self, scope: Scope) -> Response | None:
-        headers = Headers(scope=scope)
-        host = headers.get("host", "")
-        origin = headers.get("origin")
-        # A page elsewhere can point its own name at this machine, but cannot know the token.
-        if self.token is None and not ((name := _HOST.fullmatch(host)) and is_loopback(name[1])):
-            return refusal(
-                403, f"Host: {quote_value(host)} is not this machine. Use localhost, or set {TOKEN_VARIABLE}."
-            )
-        if origin is not None and origin.partition("://")[2].lower() != host.lower():
-            return refusal(
-                403, f"Origin: {quote_value(origin)} is another site. Only this server's own page may call it."
-            )
-        is_open = scope["method"] in ("GET", "HEAD") and _OPEN.fullmatch(scope["path"])
-        if not (is_open or self._has_token(headers.get("authorization", ""))):
-            message = f"Authorization: send the server's {TOKEN_VARIABLE}, as `Bearer TOKEN`."
-            return refusal(401, message, {"WWW-Authenticate": "Bearer"})
-        if int(headers.get("content-length", "0")) > MOST_BODY_BYTES:
-            return refusal(413, _TOO_LARGE)
-        return None
-
-    def _has_token(self, authorization: str) -> bool:
-        scheme, _, given = authorization.partition(" ")
-        return self.token is None or (
-            scheme.lower() == "bearer" and secrets.compare_digest(given.strip().encode(), self.token.encode())
-        )

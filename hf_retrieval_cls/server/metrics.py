@@ -1,4 +1,4 @@
-"""Prometheus metrics. They hold class names and no text."""
+"""Collects Prometheus metrics. They hold class names and no text."""
 
 import os
 import time
@@ -13,7 +13,8 @@ from ..inference.prediction import Prediction
 
 class Metrics:
     def __init__(self) -> None:
-        self._registry = registry = CollectorRegistry()
+        registry = CollectorRegistry()
+        self._registry = registry
 
         def counter(name: str, about: str, *labels: str) -> Counter:
             return Counter(f"retrieval_cls_{name}", about, labels, registry=registry)
@@ -30,23 +31,27 @@ class Metrics:
         self._labels = counter("labels", "Labels given", "label")
 
     def count(self, predictions: Sequence[Prediction]) -> None:
-        answered = [found for found in predictions if not found.blank]
+        answered = [prediction for prediction in predictions if not prediction.blank]
         self._batches.observe(len(predictions))
         self._texts.inc(len(answered))
-        self._abstained.inc(sum(found.abstained for found in answered))
-        self._unfamiliar.inc(sum(found.unfamiliar for found in answered))
-        for label in (label for found in answered for label in found.labels):
-            self._labels.labels(label).inc()
+        self._abstained.inc(sum(prediction.abstained for prediction in answered))
+        self._unfamiliar.inc(sum(prediction.unfamiliar for prediction in answered))
+        for prediction in answered:
+            for label in prediction.labels:
+                self._labels.labels(label).inc()
 
     def exposition(self) -> bytes:
-        """Of all workers together."""
+        """Return the metrics of all workers together, in Prometheus' text format."""
         if "PROMETHEUS_MULTIPROC_DIR" not in os.environ:
             return generate_latest(self._registry)
-        MultiProcessCollector(registry := CollectorRegistry())
+        registry = CollectorRegistry()
+        MultiProcessCollector(registry)
         return generate_latest(registry)
 
 
 class Timing:
+    """Middleware that records how long each request waits for its response to start."""
+
     def __init__(self, app: ASGIApp, metrics: Metrics) -> None:
         self.app = app
         self.metrics = metrics
@@ -54,12 +59,13 @@ class Timing:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         started = time.perf_counter()
 
-        async def timed(message: Message) -> None:
+        async def send_and_time(message: Message) -> None:
             if message["type"] == "http.response.start":
-                # The route's pattern, since the path itself is the client's text.
-                route = f"{scope['method']} {scope['route'].path}" if "route" in scope else "other"
-                route = route if message["status"] != 405 else "other"
+                route = "other"
+                if "route" in scope and message["status"] != 405:
+                    # This is the route's pattern, since the path itself is the client's text.
+                    route = f"{scope['method']} {scope['route'].path}"
                 self.metrics.seconds.labels(route, message["status"]).observe(time.perf_counter() - started)
             await send(message)
 
-        await self.app(scope, receive, timed)
+        await self.app(scope, receive, send_and_time)

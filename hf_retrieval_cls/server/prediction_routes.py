@@ -1,4 +1,7 @@
-"""Requests that arrive while the model is busy share its next pass. A lone request waits for nothing."""
+"""Defines the routes that predict, and the queue that batches their requests.
+
+Requests that arrive while the model is busy share its next pass. A lone request waits for nothing.
+"""
 
 import asyncio
 from collections import deque
@@ -19,11 +22,12 @@ from .bodies import HubQuestion, Pair, Question
 from .guard import json_response, overloaded
 from .settings import MOST_TEXTS_WITH_WORDS
 
-# In short texts.
+# Work is counted in short texts. These are the most that requests share in a batch, and the most that may wait.
 BATCH_COST = 64
 MOST_WAITING_COST = 1024
-_SHORT_TEXT = 250
-_READ_CHARACTERS = 8000
+# A text counts once more for each 250 characters, up to the 8,000th.
+_SHORT_TEXT_LENGTH = 250
+_MAX_COUNTED_LENGTH = 8000
 
 
 class AnswerOptions(NamedTuple):
@@ -45,22 +49,26 @@ class _Job:
 
 
 class Batcher:
+    """A queue of requests, which one thread answers a batch at a time."""
+
     def __init__(self, classify: Classify) -> None:
         self._classify = classify
         self._thread = ThreadPoolExecutor(1, "predictions")
-        self._waiting = deque[_Job]()
-        self._cost = 0
+        self._waiting: deque[_Job] = deque()
+        self._waiting_cost = 0
         self._has_work = asyncio.Event()
 
     async def classify(self, texts: list[str], pairs: list[str | None], options: AnswerOptions) -> list[Prediction]:
-        """The texts must have been checked, or one request's fault would fail its whole batch."""
-        cost = sum(1 + min(len(text), _READ_CHARACTERS) // _SHORT_TEXT for text in texts) or 1
-        cost += MOST_TRIALS * len(texts) * options.words
-        if self._waiting and self._cost + cost > MOST_WAITING_COST:
+        """Wait for the texts' predictions.
+
+        The texts must have been checked, or one request's fault would fail its whole batch.
+        """
+        cost = _cost_of(texts, options)
+        if self._waiting and self._waiting_cost + cost > MOST_WAITING_COST:
             raise overloaded("texts")
         job = _Job(texts, pairs, options, cost, asyncio.get_running_loop().create_future())
         self._waiting.append(job)
-        self._cost += cost
+        self._waiting_cost += cost
         self._has_work.set()
         return await job.answer
 
@@ -72,32 +80,40 @@ class Batcher:
                 self._has_work.clear()
 
     def _next_batch(self) -> list[_Job]:
+        """Take the oldest job, and those right after it that have the same options and fit beside it."""
         batch = [self._waiting.popleft()]
         cost = batch[0].cost
-        while (
-            self._waiting
-            and self._waiting[0].options == batch[0].options
-            and cost + self._waiting[0].cost <= BATCH_COST
-        ):
+        while self._waiting:
+            job = self._waiting[0]
+            if job.options != batch[0].options or cost + job.cost > BATCH_COST:
+                break
             batch.append(self._waiting.popleft())
-            cost += batch[-1].cost
-        self._cost -= cost
+            cost += job.cost
+        self._waiting_cost -= cost
         return batch
 
     async def _answer(self, batch: list[_Job]) -> None:
         texts = [text for job in batch for text in job.texts]
         pairs = [pair for job in batch for pair in job.pairs]
         try:
-            found = iter(await asyncio.wrap_future(self._thread.submit(self._classify, texts, pairs, batch[0].options)))
+            work = self._thread.submit(self._classify, texts, pairs, batch[0].options)
+            predictions = iter(await asyncio.wrap_future(work))
         except Exception as error:  # each request reports it as its own
             for job in batch:
                 if not job.answer.done():
                     job.answer.set_exception(error)
             return
         for job in batch:
-            own = list(islice(found, len(job.texts)))
+            own = list(islice(predictions, len(job.texts)))
             if not job.answer.done():
                 job.answer.set_result(own)
+
+
+def _cost_of(texts: list[str], options: AnswerOptions) -> int:
+    cost = sum(1 + min(len(text), _MAX_COUNTED_LENGTH) // _SHORT_TEXT_LENGTH for text in texts)
+    if options.words:
+        cost += MOST_TRIALS * len(texts)
+    return max(cost, 1)
 
 
 def prediction_routes(batcher: Batcher) -> APIRouter:
@@ -108,28 +124,31 @@ def prediction_routes(batcher: Batcher) -> APIRouter:
         """Gives `predictions`, one for each text, as `Prediction.to_dict()` does."""
         if body.words and len(body.texts) > MOST_TEXTS_WITH_WORDS:
             raise UsageError(f"texts: with `words`, the limit is {MOST_TEXTS_WITH_WORDS}. Send fewer at a time.")
-        options = AnswerOptions(body.explain or body.words, body.words, body.at_least_one)
-        found = await batcher.classify(*text_lists(body.texts, body.text_pairs), options)
-        return json_response({"predictions": [prediction.to_dict() for prediction in found]})
+        options = AnswerOptions(explain=body.explain or body.words, words=body.words, at_least_one=body.at_least_one)
+        texts, pairs = text_lists(body.texts, body.text_pairs)
+        predictions = await batcher.classify(texts, pairs, options)
+        return json_response({"predictions": [prediction.to_dict() for prediction in predictions]})
 
     @router.post("/")
     async def classify_as_on_the_hub(body: HubQuestion) -> Response:
         """Gives each input's list of `label` and `score`, the likeliest first. It applies no threshold."""
-        given = body.inputs if isinstance(body.inputs, list) else [body.inputs]
+        inputs = body.inputs if isinstance(body.inputs, list) else [body.inputs]
         texts = []
         pairs = []
-        for index, item in enumerate(given):
-            text, pair = (item.text, item.text_pair) if isinstance(item, Pair) else (item, None)
+        for index, item in enumerate(inputs):
+            text = item.text if isinstance(item, Pair) else item
+            pair = item.text_pair if isinstance(item, Pair) else None
             texts.append(checked_text(text, f"inputs[{index}]"))
             pairs.append(checked_text(pair, f"inputs[{index}].text_pair") or None)
         top_k = body.parameters.top_k if body.parameters else None
-        return json_response(
-            [_ranking(found)[:top_k] for found in await batcher.classify(texts, pairs, AnswerOptions())]
-        )
+        predictions = await batcher.classify(texts, pairs, AnswerOptions())
+        return json_response([_ranking(prediction)[:top_k] for prediction in predictions])
 
     return router
 
 
-def _ranking(found: Prediction) -> list[JsonObject]:
-    ranked = [] if found.blank else sorted(found.scores.items(), key=lambda item: -item[1])
+def _ranking(prediction: Prediction) -> list[JsonObject]:
+    if prediction.blank:
+        return []
+    ranked = sorted(prediction.scores.items(), key=lambda item: -item[1])
     return [{"label": str(label), "score": score} for label, score in ranked]

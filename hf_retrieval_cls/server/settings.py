@@ -1,4 +1,4 @@
-"""What a server is started with, and its limits."""
+"""Holds the settings that a server is started with, and its limits."""
 
 import ipaddress
 import os
