@@ -1,4 +1,4 @@
-"""Building a corpus from a text file, in a stream and resumably."""
+"""Builds a corpus from a file of texts, in a stream, so that a build that was cut short can resume."""
 
 import hashlib
 from collections.abc import Iterator, Sequence
@@ -22,6 +22,7 @@ from ..support.errors import UsageError, logger
 from ..support.formats import JsonObject
 from ..support.progress import is_main_process
 
+# This many texts are encoded and saved at a time.
 _CHUNK = 2048
 
 
@@ -55,19 +56,21 @@ def build_corpus(
     """
     if query_layers is not None and query_layers < 1:
         raise UsageError(f"query_layers={query_layers} is not valid. Give at least 1.")
-    stream = _texts(texts, read_options(reading))
+    stream = _stream_texts(texts, read_options(reading))
     processes = join_processes()
     folder = Path(output_dir)
     model = QueryEncoder.from_name(str(encoder), query_layers, {}).to(processes.device)
     config = model.network.config
     identity = {"encoder": str(encoder), "layers": config.num_hidden_layers, "encoder_checksum": model.checksum()}
     writer = CorpusWriter(folder, config.hidden_size, identity, exact_rows) if is_main_process() else None
-    done, expected = gather_object([(writer.rows, writer.source_digest) if writer else None])[0]
+    # Only the main process writes, so it tells the others how far an earlier run got.
+    earlier_run = (writer.rows, writer.source_digest) if writer else None
+    done, expected_digest = gather_object([earlier_run])[0]
 
     digest = hashlib.sha256()
     for text in islice(stream, done):
         digest.update(text.encode() + b"\0")
-    if done and digest.hexdigest() != expected:
+    if done and digest.hexdigest() != expected_digest:
         raise UsageError(f"{folder} was started from other texts. Give those, or use an empty --output-dir.")
     if done:
         logger.warning("%s: resuming after %d texts.", folder, done)
@@ -75,7 +78,8 @@ def build_corpus(
     def encode(share: Sequence[str]) -> np.ndarray:
         return model(share).cpu().numpy()
 
-    with tqdm(desc="Encoding the corpus", unit="text", initial=done, disable=not (progress and writer)) as bar:
+    shows_bar = progress and writer is not None
+    with tqdm(desc="Encoding the corpus", unit="text", initial=done, disable=not shows_bar) as bar:
         while chunk := list(islice(stream, _CHUNK)):
             vectors = np.concatenate(map_across_processes(encode, chunk))
             digest.update(b"".join(text.encode() + b"\0" for text in chunk))
@@ -87,7 +91,10 @@ def build_corpus(
 
 
 def corpus_source(corpus: DataSource, flags: dict[str, Any]) -> Path | list[str]:
-    """What `set_corpus` takes. A built corpus also says which query encoder to use, unless `flags` do."""
+    """Return the folder or the texts that `set_corpus` takes.
+
+    A built corpus also says which query encoder to use. That is written into `flags`, unless they name one.
+    """
     if flags.get("fusion", "none") == "none":
         raise UsageError("A corpus has no use with fusion='none'. Choose a --fusion, or leave --corpus out.")
     if isinstance(corpus, str | PathLike) and Path(corpus).is_dir():
@@ -96,21 +103,25 @@ def corpus_source(corpus: DataSource, flags: dict[str, Any]) -> Path | list[str]
         if flags["query_encoder"] == manifest["encoder"]:
             flags["query_layers"] = flags.get("query_layers") or manifest["layers"]
         return Path(corpus)
-    texts = list(islice(_texts(corpus, ReadOptions()), EXACT_ROWS + 1))
+    texts = list(islice(_stream_texts(corpus, ReadOptions()), EXACT_ROWS + 1))
     if len(texts) > EXACT_ROWS:
         raise UsageError(f"The corpus has over {EXACT_ROWS:,} texts. Run `retrieval-cls index`, and give its folder.")
     return texts
 
 
-def _texts(source: DataSource, options: ReadOptions) -> Iterator[str]:
-    """Each text of a pair is a row of its own."""
+def _stream_texts(source: DataSource, options: ReadOptions) -> Iterator[str]:
+    """Open the source at once, and return a stream of its texts. Each text of a pair is a row of its own."""
     table, _, rows = open_rows(source, options, labelled=False, split="train")
 
     def stream() -> Iterator[str]:
         blank = 0
         for row in rows:
-            blank += not row.text
-            yield from filter(None, (row.text, row.text_pair))
+            if row.text:
+                yield row.text
+            else:
+                blank += 1
+            if row.text_pair:
+                yield row.text_pair
         if blank:
             logger.warning("%s: left out %d blank texts.", table.name, blank)
 

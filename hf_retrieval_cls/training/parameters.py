@@ -1,4 +1,4 @@
-"""Which parameters train, and at what rate."""
+"""Decides which parameters train, and at what rate."""
 
 from collections.abc import Collection
 
@@ -20,7 +20,8 @@ def check_frozen_layers(model: RetrievalPreTrainedModel, args: RetrievalTraining
 def freeze(model: RetrievalPreTrainedModel, args: RetrievalTrainingArguments) -> None:
     encoder = model.backbone.base_model
     if args.freeze_embeddings or args.freeze_layers:
-        getattr(encoder, "embeddings", encoder.get_input_embeddings()).requires_grad_(False)
+        embeddings = getattr(encoder, "embeddings", encoder.get_input_embeddings())
+        embeddings.requires_grad_(False)
     layers_of(encoder)[: args.freeze_layers].requires_grad_(False)
     if args.max_steps != 0 and not any(weight.requires_grad for weight in model.parameters()):
         raise UsageError("Every parameter is frozen, so there is nothing to train. Unfreeze some, or use max_steps=0.")
@@ -29,17 +30,22 @@ def freeze(model: RetrievalPreTrainedModel, args: RetrievalTrainingArguments) ->
 def parameter_groups(
     model: RetrievalPreTrainedModel, args: RetrievalTrainingArguments, decayed: Collection[str]
 ) -> list[dict[str, object]]:
+    """Group the trainable parameters by learning rate and weight decay. `decayed` names those that may decay."""
     groups: dict[tuple[float, float], list[nn.Parameter]] = {}
     for name, weight in model.named_parameters():
         if weight.requires_grad:
             is_ranker = name.endswith(("rank_logits", "cutoff_logits"))
             decay = args.weight_decay if name in decayed and not is_ranker else 0.0
-            rate = args.fusion_learning_rate if is_ranker else _rate(model, args, name)
+            rate = args.fusion_learning_rate if is_ranker else _learning_rate(model, args, name)
             groups.setdefault((rate, decay), []).append(weight)
     return [{"params": weights, "lr": rate, "weight_decay": decay} for (rate, decay), weights in groups.items()]
 
 
-def _rate(model: RetrievalPreTrainedModel, args: RetrievalTrainingArguments, name: str) -> float:
-    rate = (args.head_learning_rate if name.startswith("label_head.") else args.learning_rate) or 0.0
+def _learning_rate(model: RetrievalPreTrainedModel, args: RetrievalTrainingArguments, name: str) -> float:
+    rate = args.head_learning_rate if name.startswith("label_head.") else args.learning_rate
+    if rate is None:
+        return 0.0
     # LoRA's factors take a far higher rate than usual. Our square residuals are whole matrices, and do not.
-    return rate / lora_factor(model.config) if has_adapter(model) and name.endswith(".residual") else rate
+    if has_adapter(model) and name.endswith(".residual"):
+        return rate / lora_factor(model.config)
+    return rate

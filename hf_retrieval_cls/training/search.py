@@ -1,4 +1,4 @@
-"""The upper level of ReFusion's bi-level search: alpha learns from validation batches, and from nothing else."""
+"""Runs the upper level of ReFusion's bi-level search, in which alpha learns from validation batches alone."""
 
 import random
 from pathlib import Path
@@ -16,6 +16,8 @@ STATE_FILE = "architecture_optimizer.safetensors"
 
 
 class ArchitectureSearch:
+    """The optimiser of alpha, which weighs the candidate rankers at each site."""
+
     def __init__(
         self,
         model: RetrievalPreTrainedModel,
@@ -35,27 +37,27 @@ class ArchitectureSearch:
         )
 
     def step(self, global_step: int) -> float:
-        """One first-order DARTS update. Returns the validation loss."""
+        """Make one first-order DARTS update, and return the validation loss."""
         slot = self.model.fusion.alpha
         self.alpha.data.copy_(slot.tensor)
         slot.tensor = self.alpha
         self.model.train()
-        batches = self._batches(global_step)
+        batches = self._validation_batches(global_step)
         gradient = torch.zeros_like(self.alpha)
-        total = 0.0
+        mean_loss = 0.0
         try:
             for batch in batches:
                 with self.accelerator.autocast():
                     loss = self.model(**batch).loss / len(batches)
                 # Unlike backward(), this leaves the .grad of every model weight alone.
                 gradient += torch.autograd.grad(loss, self.alpha)[0]
-                total += loss.item()
+                mean_loss += loss.item()
             self.alpha.grad = self.accelerator.reduce(gradient.to(self.accelerator.device), "mean").cpu()
             if self.alpha.grad.isfinite().all():
                 self.optimizer.step()
         finally:
             slot.tensor = self.alpha.detach().clone()
-        return total
+        return mean_loss
 
     def save(self, folder: Path) -> None:
         save_file(dict(self.optimizer.state[self.alpha]), folder / STATE_FILE)
@@ -63,20 +65,19 @@ class ArchitectureSearch:
     def load(self, folder: Path) -> None:
         if not (folder / STATE_FILE).is_file():
             raise UsageError(f"{folder} lacks {STATE_FILE}, so the search cannot resume. Use another checkpoint.")
-        self.optimizer.state[self.alpha] = {
-            name: value.clone() for name, value in load_file(folder / STATE_FILE).items()
-        }
+        state = load_file(folder / STATE_FILE)
+        self.optimizer.state[self.alpha] = {name: value.clone() for name, value in state.items()}
 
-    def _batches(self, global_step: int) -> list[dict[str, torch.Tensor]]:
-        """This process's share of a draw that depends on the step alone, so that a resumed run repeats it."""
+    def _validation_batches(self, global_step: int) -> list[dict[str, torch.Tensor]]:
+        """Return this process's share of a draw that depends on the step alone, so that a resumed run repeats it."""
         args = self.args
-        size = self.args.train_batch_size
-        total = size * args.world_size * args.gradient_accumulation_steps
+        batch_size = args.train_batch_size
+        total = batch_size * args.world_size * args.gradient_accumulation_steps
         generator = random.Random(f"{args.seed}/{global_step}")
         count = len(self.validation)
         rows: list[int] = []
         while len(rows) < total:
             rows += generator.sample(range(count), min(count, total - len(rows)))
-        starts = range(args.process_index * size, total, size * args.world_size)
-        batches = (self.collate([self.validation[row] for row in rows[start : start + size]]) for start in starts)
+        starts = range(args.process_index * batch_size, total, batch_size * args.world_size)
+        batches = (self.collate([self.validation[row] for row in rows[start : start + batch_size]]) for start in starts)
         return [{name: tensor.to(args.device) for name, tensor in batch.items()} for batch in batches]
