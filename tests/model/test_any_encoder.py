@@ -141,6 +141,12 @@ def test_a_truncated_encoder_trains_and_is_saved(encoders, tmp_path, lora):
     torch.testing.assert_close(scores(loaded), scores(model))
 
 
+def test_a_truncated_encoder_is_exported(encoders, tmp_path):
+    sentence_folder(encoders("bert"), tmp_path / "e", "mean", Normalize(), truncate_dim=6)
+    model = fit(toy_rows(), encoder=tmp_path / "e", max_steps=0)
+    assert model.export(tmp_path / "exported")["largest_difference"] < 1e-4
+
+
 @pytest.mark.parametrize(
     ("file", "setting", "value"),
     [
