@@ -3,6 +3,7 @@
 The names in `__all__` are the public interface. Every submodule is private, and is imported only when it is needed.
 """
 
+import warnings
 from importlib import import_module
 from types import ModuleType
 from typing import TYPE_CHECKING
@@ -21,9 +22,9 @@ if TYPE_CHECKING:
     from .inference.prediction import Neighbor as Neighbor
     from .inference.prediction import Prediction as Prediction
     from .loading import load as load
+    from .model.adapters import lora_config as lora_config
     from .model.configuration import RetrievalAugmentedConfig as RetrievalAugmentedConfig
     from .model.configuration import RobertaRetrievalAugmentedConfig as RobertaRetrievalAugmentedConfig
-    from .model.lora import lora_config as lora_config
     from .model.modeling import EncoderForRetrievalAugmentedClassification as EncoderForRetrievalAugmentedClassification
     from .model.modeling import RobertaForRetrievalAugmentedClassification as RobertaForRetrievalAugmentedClassification
     from .preparation.arguments import RetrievalTrainingArguments as RetrievalTrainingArguments
@@ -52,7 +53,7 @@ _MODULES = {
     "RetrievalTrainingArguments": "preparation.arguments",
     "RetrievalAugmentedConfig": "model.configuration",
     "RobertaRetrievalAugmentedConfig": "model.configuration",
-    "lora_config": "model.lora",
+    "lora_config": "model.adapters",
     "build_corpus": "fitting.indexing",
     "UsageError": "support.errors",
 }
@@ -69,9 +70,22 @@ def __dir__() -> list[str]:
     return __all__
 
 
-def _register_auto_classes(transformers: ModuleType) -> None:
-    if transformers.is_torch_available():
-        import_module(".model.modeling", __name__).register_auto_classes()
+def _register_auto_classes(_: ModuleType) -> None:
+    """Run inside someone else's `import transformers`, which a version that we cannot use must not break."""
+    try:
+        import_module(".support.errors", __name__).require_transformers()
+    except ImportError as error:
+        warnings.warn(f"hf_retrieval_cls cannot open its models. {error}", stacklevel=2)
+        return
+    transformers = import_module("transformers")  # it has replaced the module that the hook is given
+    if not transformers.is_torch_available():
+        return
+    # The Auto classes then open our models with the installed code, without `trust_remote_code`.
+    for model_class in import_module(".model.modeling", __name__).MODEL_CLASSES:
+        config_class = model_class.config_class
+        transformers.AutoConfig.register(config_class.model_type, config_class, exist_ok=True)
+        transformers.AutoModel.register(config_class, model_class, exist_ok=True)
+        transformers.AutoModelForSequenceClassification.register(config_class, model_class, exist_ok=True)
 
 
 # Registering loads torch, which takes seconds, so it waits until a program imports transformers.

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.sparse import issparse
 from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.preprocessing import LabelBinarizer
 from sklearn.utils import Tags, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets, type_of_target
 from sklearn.utils.validation import check_consistent_length, check_is_fitted
@@ -27,7 +28,7 @@ class RetrievalClassifier(ClassifierMixin, BaseEstimator):
         quality: As for `fit`: "instant", "fast", "best" or None.
         encoder: A Hub name or folder; by default one is chosen from the data.
         label_descriptions: By class, what it means. For an indicator matrix, the classes are the column numbers.
-        random_state: The seed.
+        random_state: The seed, or a `RandomState` to draw one from.
         options: More keywords for `fit`, such as `{"max_steps": 50}`.
 
     Example:
@@ -42,7 +43,7 @@ class RetrievalClassifier(ClassifierMixin, BaseEstimator):
         *,
         encoder: str | PathLike[str] | None = None,
         label_descriptions: Mapping[Label, str | Sequence[str]] | None = None,
-        random_state: int | None = None,
+        random_state: int | np.random.RandomState | None = None,
         options: JsonObject | None = None,
     ) -> None:
         self.quality = quality
@@ -84,19 +85,18 @@ class RetrievalClassifier(ClassifierMixin, BaseEstimator):
             {"text": text, "text_pair": pair, "label": [names[number] for number in own]}
             for text, pair, own in zip(texts, pairs, numbers, strict=True)
         ]
+        seed = 42 if self.random_state is None else self.random_state
+        options: JsonObject = {"disable_tqdm": True, "seed": seed, **(self.options or {})}
         self.model_ = fit(
             rows,
             quality=self.quality,
             encoder=self.encoder,
             label_descriptions=self._descriptions(classes, names),
             multi_label=is_matrix,
-            **{
-                "disable_tqdm": True,
-                "seed": 42 if self.random_state is None else self.random_state,
-                **(self.options or {}),
-            },
+            **options,
         )
         self.classes_ = classes
+        self._binarizer = LabelBinarizer().fit(y.toarray() if issparse(y) else y)  # type: ignore[union-attr]
         return self
 
     def predict_proba(self, X: ArrayLike) -> np.ndarray:
@@ -128,12 +128,11 @@ class RetrievalClassifier(ClassifierMixin, BaseEstimator):
             >>> RetrievalClassifier("instant", encoder=encoder).fit(["soup", "ball"], [7, 9]).predict(["ball"])
             array([9])
         """
-        check_is_fitted(self)
-        if not self.model_.config.multi_label:
-            return self.classes_[self.predict_proba(X).argmax(1)]
-        return self._in_class_order(
-            [[tag in found.labels for tag in found.scores] for found in self._predictions(X)], int
-        )
+        given = []
+        for found in self._predictions(X):
+            labels = found.labels if self.model_.config.space.allows(found.labels) else [found.best_label]
+            given.append([label in labels for label in found.scores])
+        return self._binarizer.inverse_transform(self._in_class_order(given, int))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -156,10 +155,9 @@ class RetrievalClassifier(ClassifierMixin, BaseEstimator):
         return self.model_.predict(*_columns(X))
 
     def _in_class_order(self, rows: Sequence[Sequence[float]], dtype: type) -> np.ndarray:
-        """A class that had no example, such as a tag in a small fold, gets zeros."""
-        values: np.ndarray = np.array([[*row, 0] for row in rows], dtype).reshape(
-            len(rows), len(self.model_.labels) + 1
-        )
+        """Reorder the columns. A class that had no example, such as a tag in a small fold, gets zeros."""
+        shape = (len(rows), len(self.model_.labels) + 1)
+        values: np.ndarray = np.array([[*row, 0] for row in rows], dtype).reshape(shape)
         places = map(ClassIndex(self.model_.labels).find, _names(self.classes_))
         return values[:, [-1 if place is None else place for place in places]]
 
@@ -174,6 +172,6 @@ def _columns(X: ArrayLike) -> tuple[list[str], list[str | None]]:
 
 
 def _names(classes: np.ndarray) -> list[Label]:
-    """Their own, which say what they mean, unless the model would take two of them for one."""
+    """Keep the classes' own names, which say what they mean, unless the model would take two of them for one."""
     names = [name for label in classes.tolist() if (name := clean_label(str(label), "y")) is not None]
     return names if len(set(map(label_key, names))) == len(classes) else list(range(len(classes)))

@@ -1,20 +1,21 @@
 """Opening either kind of saved model."""
 
 from os import PathLike
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, TypeAlias
 
-from .storage.reader import HUB_OPTIONS, saved_config
+from .storage.reader import ACCESS_OPTIONS, Source
 from .support.errors import UsageError, quote_values
 
 if TYPE_CHECKING:
     from .model.modeling import EncoderForRetrievalAugmentedClassification
     from .runtime.exported import ExportedClassifier
 
+_EXPORT_OPTIONS = ("revision", "subfolder", *ACCESS_OPTIONS)
+# Either kind of model. Both can predict, explain, edit and save.
+Model: TypeAlias = "EncoderForRetrievalAugmentedClassification | ExportedClassifier"
 
-def load(
-    name: str | PathLike[str], **options: Any
-) -> "EncoderForRetrievalAugmentedClassification | ExportedClassifier":
+
+def load(name: str | PathLike[str], **options: object) -> Model:
     """Open a saved model, an adapter or an exported model. It runs none of the code that came with the model.
 
     Args:
@@ -29,19 +30,16 @@ def load(
         >>> load("router").labels
         ['Billing', 'Login']
     """
-    config = saved_config(name, options)
+    source = Source(name, options)
+    config = source.config()
     if "runtime" not in config:
         from .model.modeling import model_class_for
 
         return model_class_for(config.get("model_type")).from_pretrained(name, **options)
     from .runtime.exported import load_exported
 
-    if unknown := sorted(options.keys() - {*HUB_OPTIONS}):
+    if unknown := sorted(options.keys() - set(_EXPORT_OPTIONS)):
         raise UsageError(
-            f"An exported model takes no {quote_values(unknown)}. Its options are {quote_values(HUB_OPTIONS)}."
+            f"An exported model takes no {quote_values(unknown)}. Its options are {quote_values(_EXPORT_OPTIONS)}."
         )
-    if Path(name).is_dir():
-        return load_exported(Path(name))
-    from huggingface_hub import snapshot_download
-
-    return load_exported(Path(str(snapshot_download(str(name), **options))))
+    return load_exported(source)

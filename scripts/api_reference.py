@@ -23,7 +23,7 @@ _PRIVATE = (
     "key_widths",
     "has_common_direction",
     "layout",
-    "classifier",
+    "space",
     "key_settings",
     "register_for_auto_class",
 )

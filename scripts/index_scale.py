@@ -9,8 +9,7 @@ import faiss
 import numpy as np
 import torch
 
-from hf_retrieval_cls.fusion.corpus import Searcher
-from hf_retrieval_cls.fusion.corpus_format import INDEX, map_arrays, read_manifest, verified_files
+from hf_retrieval_cls.fusion.corpus import INDEX, Searcher, map_arrays, read_corpus_manifest, verified_files
 from hf_retrieval_cls.fusion.corpus_writer import CorpusWriter
 
 from .harness import in_new_process, median_seconds, run_benchmark, timed
@@ -45,7 +44,7 @@ def build(folder: Path, rows: int) -> Record:
 
 
 def search(folder: Path) -> Record:
-    paths = verified_files(read_manifest(folder), lambda name: folder / name)
+    paths = verified_files(read_corpus_manifest(folder), lambda name: folder / name)
     searcher = Searcher(map_arrays(paths, _WIDTH), faiss.read_index(str(paths[INDEX])))
     batches = np.split(next(vectors(_QUERIES, seed=2)).numpy(), _QUERIES // 32)
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from unittest.mock import patch
 
-from hf_retrieval_cls.inference.readout import Encoded
+from hf_retrieval_cls.memory.rows import Encoded
 from hf_retrieval_cls.model.encoder import TorchEncoder
 
 KeyCache = dict[tuple[str | None, str, str | None], Encoded]
@@ -21,8 +21,8 @@ def reusing_keys(cache: KeyCache) -> Iterator[None]:
         names = [(encoder.config.encoder_name, text, pair) for text, pair in zip(texts, pairs, strict=True)]
         missing = [name for name in dict.fromkeys(names) if name not in cache]
         encoded = encode(encoder, [name[1] for name in missing], [name[2] for name in missing])
-        cache.update({name: encoded[row : row + 1] for row, name in enumerate(missing)})
-        return Encoded.joined([encoded[:0], *(cache[name] for name in names)])
+        cache.update({name: encoded.take([row]) for row, name in enumerate(missing)})
+        return Encoded.joined([encoded.take([]), *(cache[name] for name in names)])
 
     with patch.object(TorchEncoder, "encode", cached):
         yield

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
-from sklearn.model_selection import GridSearchCV, cross_val_score
+from sklearn.model_selection import GridSearchCV, ShuffleSplit, cross_val_score, cross_validate
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, MultiLabelBinarizer
 from sklearn.utils import estimator_checks
@@ -98,3 +98,13 @@ def test_an_indicator_matrix_with_a_tag_that_no_row_has(estimator):
     )
     predicted = estimator.fit(texts, matrix).predict(texts)
     assert (predicted == matrix).mean() > 0.85 and not estimator.predict_proba(texts)[:, 1].any()
+
+
+def test_fitting_leaves_the_splits_of_a_shuffle_alone(encoder):
+    rows = toy_rows(6)
+    texts, y = [row["text"] for row in rows], [row["label"] for row in rows]
+    estimator = RetrievalClassifier("instant", encoder=encoder, random_state=np.random.RandomState(0))
+    found = cross_validate(
+        estimator, texts, y, cv=ShuffleSplit(6, test_size=5), return_indices=True, error_score="raise"
+    )
+    assert len({tuple(split) for split in found["indices"]["test"]}) == 6

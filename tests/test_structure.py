@@ -4,8 +4,14 @@ import ast
 import graphlib
 import json
 import os
+import re
+import sys
+import tomllib
+from collections import Counter
+from importlib import metadata
 
-import pytest
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 from tests.support import ROOT, run_python
 
@@ -72,11 +78,76 @@ print(json.dumps([light, type(AutoModel.from_pretrained(sys.argv[1])).__module__
     assert json.loads(run_python("-c", code, saved).stdout) == [True, "hf_retrieval_cls.model.modeling"]
 
 
-def test_an_old_transformers_is_named_with_the_one_that_is_needed(saved, monkeypatch):
-    source = (saved / "model_configuration.py").read_text()
-    before_the_first_new_name = source[source.index("LEAST_TRANSFORMERS =") : source.index("import SubConfigSpec")]
-    from transformers.utils.versions import require_version
+def asking(is_question):
+    """The functions that branch on something, or the modules and classes where that stands outside one."""
+    places = set()
 
-    monkeypatch.setattr("importlib.metadata.version", lambda _: "5.19.0")
-    with pytest.raises(ImportError, match=r"transformers>=5\.20 is required.*found transformers==5\.19\.0"):
-        exec(before_the_first_new_name.rpartition("\n")[0], {"require_version": require_version})
+    def visit(node, path, owner):
+        owner = node.name if isinstance(node, ast.FunctionDef) else owner
+        tests = [node.test] if isinstance(node, ast.If | ast.IfExp | ast.While) else []
+        tests += node.ifs if isinstance(node, ast.comprehension) else []
+        tests += [node] if isinstance(node, ast.BoolOp | ast.Compare | ast.BinOp) else []
+        if any(is_question(ast.unparse(test)) for test in tests):
+            places.add(f"{path.stem}.{owner}")
+        for child in ast.iter_child_nodes(node):
+            visit(child, path, owner)
+
+    for path, tree in TREES.items():
+        visit(tree, path, "")
+    return places
+
+
+def test_one_place_chooses_a_readout_and_no_other_asks_which_it_holds():
+    by_name = asking(lambda test: re.search(r"(==|!=| in) \(?'(kernel|mixture)'|isinstance\(.*(Kernel|Mixture)", test))
+    assert by_name == set()
+    assert asking(lambda test: re.search(r"READOUTS|readout_class", test)) == {
+        "request._choose_readout",
+        "network.parts",
+        "exported.__init__",
+    }
+
+
+def test_at_most_ten_places_ask_whether_there_are_tags():
+    question = r"multi_label(?!['\"]: |=|\))|is_matrix|ndim == 2|isinstance\(.*(Tag|OneLabel|LabelOutcomes)"
+    places = asking(lambda test: re.search(question, test))
+    assert "label_space.label_space" in places and len(places) <= 10, places
+    assert not any("multi_label" in path.read_text() for path in PACKAGE.rglob("*.html"))
+
+
+def test_the_package_stays_small_enough_to_find_one_s_way():
+    assert len(TREES) <= 150 and max(Counter(path.parent for path in TREES).values()) <= 20
+    assert all(ast.get_docstring(tree) for path, tree in TREES.items() if path.name != "__main__.py")
+
+
+def test_every_library_that_we_import_is_declared():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    lines = project["dependencies"] + [
+        line for extra in ("export", "serve") for line in project["optional-dependencies"][extra]
+    ]
+    declared = {canonicalize_name(Requirement(line).name) for line in lines}
+    imported = {alias.name for _, node in nodes(ast.Import) for alias in node.names}
+    imported |= {node.module for _, node in nodes(ast.ImportFrom) if not node.level}
+    owners = metadata.packages_distributions()
+    modules = {name.partition(".")[0] for name in imported} - sys.stdlib_module_names
+    assert [module for module in modules if declared.isdisjoint(map(canonicalize_name, owners[module]))] == []
+
+
+def test_an_old_transformers_gets_a_warning_or_a_message_and_never_a_broken_import(saved):
+    code = """
+import importlib.metadata, importlib.util, json, sys, warnings
+version = importlib.metadata.version
+importlib.metadata.version = lambda name: "4.57.0" if name == "transformers" else version(name)
+import hf_retrieval_cls
+with warnings.catch_warnings(record=True) as caught:
+    import transformers
+messages = [str(warning.message) for warning in caught if "hf_retrieval_cls" in str(warning.message)]
+remote = lambda: transformers.AutoConfig.from_pretrained(sys.argv[1], trust_remote_code=True)
+for attempt in (lambda: hf_retrieval_cls.fit, remote):
+    try:
+        attempt()
+    except ImportError as error:
+        messages.append(str(error))
+print(json.dumps(messages))
+"""
+    messages = json.loads(run_python("-c", code, saved, env={"HF_MODULES_CACHE": str(saved.parent / "modules")}).stdout)
+    assert len(messages) == 3 and all(re.search(r"transformers>=5\.20 is required.*==4\.57", one) for one in messages)

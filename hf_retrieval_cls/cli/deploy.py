@@ -1,4 +1,4 @@
-"""`retrieval-cls export`."""
+"""`retrieval-cls export`, `push` and `serve`, which put a model to work."""
 
 import argparse
 

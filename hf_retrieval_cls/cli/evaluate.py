@@ -1,17 +1,23 @@
-"""`retrieval-cls evaluate`."""
+"""`retrieval-cls evaluate` and `audit`, which measure a model and check labelled data."""
 
 import argparse
 from contextlib import nullcontext
-from typing import Any
+from typing import TYPE_CHECKING
 
 from ..data.examples import examples_for, load_examples
 from ..data.table import ReadOptions
 from ..data.writing import printable
 from ..inference.options import DEFAULT_ENCODER
+from ..preparation.processes import is_launched, is_main_process, join_processes
+from ..storage.files import check_writable_file
 from ..support.errors import UsageError, logger
 from ..support.formats import json_text
 from .flags import Commands, add_command, add_reading, given_options
 from .models import editing, has_tags, load_model, start_transformers
+
+if TYPE_CHECKING:
+    from ..evaluation.audit import Audit, AuditRow
+    from ..evaluation.outcomes import Evaluation
 
 _FIGURES = ("accuracy", "micro_f1", "macro_f1", "matthews_correlation", "ece")
 
@@ -32,20 +38,15 @@ def _evaluate(args: argparse.Namespace) -> None:
     if args.save_threshold and args.target_precision is None:
         raise UsageError("--save-threshold has no threshold to save. Add --target-precision, as in 0.95.")
     if args.report:
-        from ..storage.writer import check_writable_file
-
         check_writable_file(args.report, args.data)
     examples = examples_for(has_tags(args.model), args.data, ReadOptions(**given_options(args)), split="test")
 
     from ..evaluation.estimate import save_threshold
     from ..evaluation.evaluation import evaluate_model, record_results
     from ..evaluation.thresholds import check_target
-    from ..support.progress import is_launched, is_main_process
 
     check_target(args.target_precision)
     if is_launched():
-        from ..preparation.processes import join_processes
-
         join_processes()
     if not is_main_process():
         return
@@ -58,16 +59,17 @@ def _evaluate(args: argparse.Namespace) -> None:
         if args.save_results:
             record_results(model, result)
         if args.save_threshold:
-            old = model.classifier.store.memory.threshold
-            save_threshold(model, result["target"], old is not None and old.abstain_unfamiliar)
+            memory = model.parts.store.memory
+            abstains = memory.threshold is not None and memory.threshold.abstain_unfamiliar
+            save_threshold(model.parts.store, result["target"], abstains, memory.revision)
     if args.save_threshold:
         logger.info("Saved the threshold in %s.", args.model)
 
 
-def _summary(result: dict[str, Any]) -> str:
+def _summary(result: "Evaluation") -> str:
     from ..evaluation.thresholds import describe_target
 
-    lines = [f"{name:<22}{result[name]:.4f}" for name in _FIGURES if name in result]
+    lines = [f"{name:<22}{value:.4f}" for name, value in result.items() if name in _FIGURES]
     lines.append(f"{'rows':<22}{result['rows']}")
     if result["seen_rows"] and result["unseen"]:
         lines.append(f"{'unseen accuracy':<22}{result['unseen']['accuracy']:.4f} on {result['unseen']['rows']} rows")
@@ -101,7 +103,7 @@ def _audit(args: argparse.Namespace) -> None:
     print(json_text(found, ascii_only=True) if args.json else _audit_summary(found, examples.unit), file=args.stdout)
 
 
-def _audit_summary(found: dict[str, Any], unit: str) -> str:
+def _audit_summary(found: "Audit", unit: str) -> str:
     sections = {
         "Same text, different labels": [
             f"{item['text'][:80]!r}: " + ", ".join(f"{_labels(row)} ({_place(row, unit)})" for row in item["rows"])
@@ -125,9 +127,9 @@ def _audit_summary(found: dict[str, Any], unit: str) -> str:
     return "\n".join(lines)
 
 
-def _place(row: dict[str, Any], unit: str) -> str:
+def _place(row: "AuditRow", unit: str) -> str:
     return f"{unit} {row['line']}" + (f", id {row['id']}" if "id" in row else "")
 
 
-def _labels(row: dict[str, Any]) -> object:
+def _labels(row: "AuditRow") -> object:
     return row.get("labels", row.get("label"))

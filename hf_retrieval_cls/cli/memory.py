@@ -1,8 +1,7 @@
-"""`retrieval-cls memory`: see and edit a saved model's memory."""
+"""`retrieval-cls memory`, which shows and edits a saved model's examples and classes."""
 
 import argparse
 import math
-from collections import Counter
 from collections.abc import Callable
 from contextlib import nullcontext
 
@@ -10,10 +9,12 @@ from ..data.examples import check_unique_ids, examples_for
 from ..data.sources import open_table
 from ..data.table import ReadOptions
 from ..data.writing import check_output, printable, write_rows
+from ..inference.classifier import example_records
+from ..memory.label_space import LabelSpace, label_space
 from ..memory.labels import Label, class_indices
-from ..review.sheets import looks_reviewed
+from ..review.applying import Turned, apply_changes, changes_for, side_effects
+from ..review.sheets import looks_reviewed, read_corrections
 from ..support.errors import UsageError, logger, quote_values, spelling_hint
-from ..support.formats import JsonObject
 from .flags import Commands, add_command, add_output, add_reading, given_options
 from .models import editing, has_tags, load_model
 
@@ -66,7 +67,11 @@ def register_memory(commands: Commands) -> None:
     parser = action("threshold", "set the score under which `predict` abstains", _threshold)
     parser.add_argument("value", metavar="SCORE|none", nargs="?", type=_score, default=math.nan)
     parser.add_argument("--target-precision", type=float, metavar="P", help="find it from the memory instead, as 0.95")
-    parser.add_argument("--abstain-unfamiliar", action="store_true", help="also abstain on unfamiliar texts")
+    parser.add_argument(
+        "--abstain-unfamiliar",
+        action=argparse.BooleanOptionalAction,
+        help="on unfamiliar texts too (default: as before)",
+    )
     parser = action("describe", "say in words what a class means; a new label is a new class", _describe)
     parser.add_argument("label", metavar="LABEL")
     parser.add_argument("texts", metavar="TEXT", nargs="*", help="by default its name")
@@ -77,20 +82,21 @@ def register_memory(commands: Commands) -> None:
 
 def _list(args: argparse.Namespace) -> None:
     check_output(args.output)
-    model = load_model(args.model).classifier
+    memory = load_model(args.model).parts.store.memory
     if args.output:
-        model.store.memory.without_kinds("unlabelled").required_texts("An export")
-    rows = model.examples()
-    columns = list(rows[0]) if rows else ["id", "text", "label"]
+        memory.without_kinds("unlabelled").required_texts("An export")
+    examples = memory.own_examples
+    first = example_records(memory, examples[:1])
     if args.label is not None:
-        label = model.labels[class_indices([args.label], model.labels, "--label")[0]]
-        rows = [row for row in rows if label in row.get("labels", [row.get("label")])]
-    write_rows(rows, columns, args.output, args.stdout)
+        (index,) = class_indices([args.label], memory.labels, "--label")
+        examples = [example for example in examples if memory.classes[index].name in example.labels]
+    columns = list(first[0]) if first else ["id", "text", memory.space.field]
+    write_rows(example_records(memory, examples), columns, args.output, args.stdout)
 
 
 def _classes(args: argparse.Namespace) -> None:
-    model = load_model(args.model).classifier
-    counts = Counter(label for example in model.store.memory.own_examples for label in example.labels)
+    model = load_model(args.model)
+    counts = model.parts.store.memory.class_sizes
     write_rows(({"label": label, "examples": counts[label]} for label in model.labels), [], None, args.stdout)
 
 
@@ -101,14 +107,13 @@ def _add(args: argparse.Namespace) -> None:
         examples = examples_for(multi_label, args.data, ReadOptions(**given_options(args)))
         _note_reviewed_sheet(args.data, ReadOptions(**given_options(args)))
     elif args.data is None and args.text and args.label:
-        examples = examples_for(multi_label, [single | {"label": _labels(args.label, multi_label)}])
+        examples = examples_for(multi_label, [single | {"label": _labels(args.label, label_space(multi_label))}])
     else:
         raise UsageError("Give either a DATA file, or --text with --label.")
     check_unique_ids(examples)
+    labels = list(map(examples.space.as_field, examples.labels))
     with editing(args.model) as model:
-        ids = model.classifier.add_examples(
-            examples.texts, examples.labels, examples.text_pairs, ids=[r.id for r in examples.rows]
-        )
+        ids = model.add_examples(examples.texts, labels, examples.text_pairs, ids=[row.id for row in examples.rows])
     write_rows(({"id": name} for name in ids), [], None, args.stdout)
 
 
@@ -121,39 +126,40 @@ def _note_reviewed_sheet(path: str, options: ReadOptions) -> None:
         )
 
 
-def _labels(given: list[str], multi_label: bool) -> str | list[str]:
-    return list(filter(str.strip, given)) if multi_label else given[-1]
+def _labels(given: list[str], space: LabelSpace) -> Label | list[Label]:
+    labels: list[Label] = [label for label in dict.fromkeys(given) if label.strip()]
+    return space.as_field(space.checked(labels, "--label"))
 
 
 def _remove(args: argparse.Namespace) -> None:
     with editing(args.model) as model:
-        model.classifier.remove_examples(args.ids, purge=args.purge)
+        model.remove_examples(args.ids, purge=args.purge)
     logger.info("Removed %d. What the encoder learned from them stays until you train again.", len(args.ids))
 
 
 def _relabel(args: argparse.Namespace) -> None:
     with editing(args.model) as model:
-        model.classifier.relabel(args.ids, [_labels(args.label, has_tags(args.model))] * len(args.ids))
+        model.relabel(args.ids, [_labels(args.label, model.parts.store.memory.space)] * len(args.ids))
     logger.info("Relabelled %d.", len(args.ids))
 
 
 def _rename(args: argparse.Namespace) -> None:
     with editing(args.model) as model:
-        model.classifier.rename_class(args.old, args.new)
+        model.rename_class(args.old, args.new)
     logger.info("Renamed %r to %r.", args.old, args.new)
 
 
 def _merge(args: argparse.Namespace) -> None:
     with editing(args.model) as model:
-        model.classifier.merge_classes(args.labels, args.into)
+        model.merge_classes(args.labels, args.into)
     logger.info("Merged %s into %r.", quote_values(args.labels), args.into)
 
 
 def _drop(args: argparse.Namespace) -> None:
     with editing(args.model) as model:
-        before = len(model.classifier.examples())
-        model.classifier.drop_class(args.label)
-    logger.info("Dropped %r and its %d examples.", args.label, before - len(model.classifier.examples()))
+        before = len(model.examples())
+        model.drop_class(args.label)
+    logger.info("Dropped %r and its %d examples.", args.label, before - len(model.examples()))
 
 
 def _threshold(args: argparse.Namespace) -> None:
@@ -161,15 +167,22 @@ def _threshold(args: argparse.Namespace) -> None:
         raise UsageError("Give either a SCORE, which may be `none`, or --target-precision.")
     with editing(args.model) as model:
         if args.target_precision is None:
-            model.classifier.set_threshold(args.value, abstain_unfamiliar=args.abstain_unfamiliar)
+            abstains = args.abstain_unfamiliar
+            if abstains is None:  # a new score leaves it as it is, and `none` takes all abstaining away
+                old = model.parts.store.memory.threshold
+                abstains = old is not None and old.abstain_unfamiliar and args.value is not None
+            model.set_threshold(args.value, abstain_unfamiliar=abstains)
             return
         from ..evaluation.estimate import describe_estimate, reestimate
         from ..evaluation.thresholds import describe_target
 
-        found = reestimate(
-            model, target_precision=args.target_precision, abstain_unfamiliar=args.abstain_unfamiliar or None
-        )
-    print(describe_estimate(found), describe_target(found["target"]), sep="\n", file=args.stdout)
+        found = reestimate(model, target_precision=args.target_precision, abstain_unfamiliar=args.abstain_unfamiliar)
+    print(
+        describe_estimate(found, model.parts.store.memory.space),
+        describe_target(found["target"]),
+        sep="\n",
+        file=args.stdout,
+    )
 
 
 def _score(value: str) -> float | None:
@@ -178,36 +191,34 @@ def _score(value: str) -> float | None:
 
 def _describe(args: argparse.Namespace) -> None:
     with editing(args.model) as model:
-        model.classifier.describe_classes({args.label: args.texts})
+        model.describe_classes({args.label: args.texts})
 
 
 def _history(args: argparse.Namespace) -> None:
-    write_rows(load_model(args.model).classifier.history(), [], None, args.stdout)
+    write_rows(load_model(args.model).history(), [], None, args.stdout)
 
 
 def _undo(args: argparse.Namespace) -> None:
     with editing(args.model) as model:
-        entry = model.classifier.undo()
+        entry = model.undo()
     write_rows([entry], [], None, args.stdout)
 
 
 def _apply(args: argparse.Namespace) -> None:
-    from ..review.applying import apply_changes, changes_for, side_effects
-    from ..review.sheets import read_corrections
 
     with nullcontext(load_model(args.model)) if args.dry_run else editing(args.model) as model:
-        before = model.classifier.store.memory
+        before = model.parts.store.memory
         table, rows, blank = read_corrections(args.data, ReadOptions(**given_options(args)), before)
-        changes = changes_for(before, rows, table.place)
-        apply_changes(model.classifier, changes)
-        after = model.classifier.store.memory
+        changes = changes_for(model.parts, rows, table.place)
+        apply_changes(model.parts, changes)
+        after = model.parts.store.memory
     counts = f"{len(changes.added)} added, {len(changes.relabelled)} relabelled, {changes.unchanged} already so"
     lines = [f"{counts}, {blank} blank and skipped."]
     if changes.taken_ids:
         lines.append(f"The ids {quote_values(changes.taken_ids)} belong to other texts, so their rows get new ones.")
     lines += [_new_class(label, after.labels) for label in after.labels[len(before.labels) :]]
     if args.dry_run:
-        compared, turned = side_effects(model.classifier, before, after, changes)
+        compared, turned = side_effects(model.parts.readout, before, after, changes)
         lines.append(
             f"Of {compared} other examples, each scored without itself, {len(turned)} would get another answer."
         )
@@ -221,6 +232,9 @@ def _new_class(label: Label, classes: list[Label]) -> str:
     return f"New class: {label!r}.{spelling_hint(label, classes[: classes.index(label)], cutoff=0.8)}"
 
 
-def _turned(example: JsonObject) -> str:
-    own, before, after = (quote_values(example[name]) or "no tag" for name in ("labels", "before", "after"))
-    return f"  id {example['id']}, labelled {own}: {before} -> {after}  {(example['text'] or '')[:80]}"
+def _turned(turned: Turned) -> str:
+    example = turned.example
+    own, before, after = (
+        quote_values(labels) or "no label" for labels in (example.labels, turned.before, turned.after)
+    )
+    return f"  id {example.id}, labelled {own}: {before} -> {after}  {(example.text or '')[:80]}"

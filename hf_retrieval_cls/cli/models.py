@@ -5,11 +5,16 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
+from ..loading import Model, load
+from ..preparation.processes import join_processes
+from ..storage.atomic import folder_lock
+from ..storage.manifest import CONFIG
+from ..storage.reader import Source
+from ..storage.writer import check_writable_folder
 from ..support.errors import UsageError
 
 if TYPE_CHECKING:
-    from ..inference.classifier import Model
-    from ..model.modeling import EncoderForRetrievalAugmentedClassification as TorchModel
+    from ..model.modeling import EncoderForRetrievalAugmentedClassification
 
 
 def start_transformers() -> None:
@@ -22,55 +27,42 @@ def start_transformers() -> None:
 
 
 def has_tags(name: str) -> bool:
-    """Known before torch loads, so that a fault in the data comes back at once."""
-    from ..storage.reader import saved_config
-
-    return bool(saved_config(name, {}).get("multi_label"))
+    """Read this from the config before torch loads, so that a fault in the data comes back at once."""
+    return bool(Source(name).config().get("multi_label"))
 
 
 def is_exported(name: str) -> bool:
-    from ..storage.reader import saved_config
-
-    return "runtime" in saved_config(name, {})
+    return "runtime" in Source(name).config()
 
 
-def load_torch_model(name: str) -> "TorchModel":
+def load_torch_model(name: str) -> "EncoderForRetrievalAugmentedClassification":
     if is_exported(name):
         raise UsageError(f"{name!r} is an exported model. Give the one that it was exported from.")
     start_transformers()
-    from ..loading import load
-
-    return cast("TorchModel", load(name))
+    return cast("EncoderForRetrievalAugmentedClassification", load(name))
 
 
-def load_model(name: str, *, on_device: bool = False) -> "Model":
-    """`on_device` joins the other processes of a launch, and moves a torch model to this one's accelerator."""
+def load_model(name: str, *, on_device: bool = False) -> Model:
+    """Load either kind. `on_device` joins the other processes of a launch, and moves a torch model to its device."""
     if is_exported(name):
-        from ..loading import load
-
         return load(name)
     model = load_torch_model(name)
     if not on_device:
         return model
-    from ..preparation.processes import join_processes
-
     return model.to(join_processes().device)
 
 
 @contextmanager
-def editing(name: str, *, on_device: bool = False) -> Iterator["Model"]:
-    """The folder stays locked from load to save, so edits made at the same time queue up."""
-    from ..storage.atomic import folder_lock
-    from ..storage.writer import check_writable_folder
-
-    if not (Path(name) / "config.json").is_file():
+def editing(name: str, *, on_device: bool = False) -> Iterator[Model]:
+    """Keep the folder locked from load to save, so that edits made at the same time queue up."""
+    if not (Path(name) / CONFIG).is_file():
         raise UsageError(f"{name!r} is not a model folder. To edit a Hub model, save it to a folder first.")
     check_writable_folder(Path(name))
     if not is_exported(name):
         start_transformers()  # seconds, for which the folder need not be locked
     with folder_lock(Path(name)):
         model = load_model(name, on_device=on_device)
-        before = model.classifier.store.snapshot()
+        before = model.parts.store.snapshot()
         yield model
-        if model.classifier.store.snapshot() is not before:
+        if model.parts.store.snapshot() is not before:
             model.save_pretrained(name)

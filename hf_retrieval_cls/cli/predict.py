@@ -11,10 +11,13 @@ from ..data.sources import Row, open_rows
 from ..data.table import ReadOptions, Table
 from ..data.writing import check_output, write_rows
 from ..inference.prediction import Prediction
+from ..memory.history import stale_threshold
+from ..memory.label_space import LabelSpace
+from ..preparation.processes import is_launched, is_main_process, join_processes, map_across_processes
 from ..review.sheets import PREDICTION_COLUMNS, WiderTable, prediction_cells
 from ..support.errors import logger
 from ..support.formats import JsonObject
-from ..support.progress import is_launched, is_main_process, progress_bar
+from ..support.progress import progress_bar
 from .flags import Commands, add_command, add_output, add_reading, given_options
 from .models import load_model
 
@@ -38,18 +41,17 @@ def register_predict(commands: Commands) -> None:
 def _predict(args: argparse.Namespace) -> None:
     check_output(args.output, args.data)
     table, columns, rows = open_rows(args.data, ReadOptions(**given_options(args)), labelled=False, split="test")
-    from ..inference.classifier import stale_threshold
 
-    classifier = load_model(args.model, on_device=True).classifier
-    memory = classifier.store.memory
-    counts = Counter[str]()
+    model = load_model(args.model, on_device=True)
+    memory = model.parts.store.memory
+    counts: Counter[str] = Counter()
     if columns.pair is None and any(memory.text_pairs):
         logger.warning("The model was trained on pairs, and %s has no pair column. See --pair-column.", table.name)
     if note := stale_threshold(memory):
         logger.warning("%s", note)
 
     def classify(share: Sequence[Row]) -> list[Prediction]:
-        method = classifier.explain if args.explain or args.keep_columns else classifier.predict
+        method = model.explain if args.explain or args.keep_columns else model.predict
         texts = [row.text for row in share]
         pairs = [row.text_pair for row in share]
         return cast(list[Prediction], method(texts, pairs, batch_size=args.batch_size, at_least_one=args.at_least_one))
@@ -62,11 +64,11 @@ def _predict(args: argparse.Namespace) -> None:
         records = (wider.record(row, prediction_cells(memory, found)) for row, found in answers)
         write_rows(records, wider.keys, args.output, args.stdout, wider.headers)
     else:
-        names = _field_names(columns, args.explain, memory.multi_label)
+        names = _field_names(columns, args.explain, memory.space)
         write_rows((_record(row, found, names) for row, found in answers), names, args.output, args.stdout)
     logger.info(
-        "%d rows: %d truncated, %d unfamiliar, %d abstained on, %d blank.",
-        *(counts[name] for name in ("rows", "truncated", "unfamiliar", "abstained", "blank")),
+        f"{counts['rows']} rows: {counts['truncated']} truncated, {counts['unfamiliar']} unfamiliar, "
+        f"{counts['abstained']} abstained on, {counts['blank']} blank."
     )
 
 
@@ -76,8 +78,6 @@ def _answers(
     with progress_bar("Predicting", None, is_main_process()) as advance:
         while chunk := list(islice(rows, _CHUNK)):
             if is_launched():
-                from ..preparation.processes import join_processes, map_across_processes
-
                 join_processes()
                 predictions = list(chain.from_iterable(map_across_processes(classify, chunk)))
             else:
@@ -93,14 +93,12 @@ def _answers(
                 advance(len(chunk))
 
 
-def _field_names(columns: Columns, explain: bool, multi_label: bool) -> list[str]:
-    names = ["id", "text"] if columns.id else ["text"]
-    if columns.pair:
-        names.append("text_pair")
-    names += ["labels"] * multi_label + ["label", "score", "best_label", "unfamiliar", "truncated"]
+def _field_names(columns: Columns, explain: bool, space: LabelSpace) -> list[str]:
+    names = columns.text_fields
+    names += [*dict.fromkeys([space.field, "label"]), "score", "best_label", "unfamiliar", "truncated"]
     if explain:
         names += ["neighbors", "runner_up", "runner_up_neighbors", "class_score", "unlisted", "passage"]
-        names += ["tag_neighbors"] * multi_label
+        names += space.explanation_fields
     return names
 
 

@@ -28,8 +28,9 @@ def _suggest(args: argparse.Namespace) -> None:
     _, columns, _ = open_rows(args.data, ReadOptions(**given_options(args)), labelled=False, split="test")
     found = suggest(load_model(args.model, on_device=True), args.data, args.n, progress=True, **given_options(args))
     # With its empty last column, a sheet of these is ready for `memory apply`.
-    names = ["row", *["id"] * bool(columns.id), "text", *["text_pair"] * bool(columns.pair)]
-    write_rows(found, [*names, "best_label", "score", "reason", "correction"], args.output, args.stdout)
+    write_rows(
+        found, ["row", *columns.text_fields, "best_label", "score", "reason", "correction"], args.output, args.stdout
+    )
 
 
 def _discover(args: argparse.Namespace) -> None:

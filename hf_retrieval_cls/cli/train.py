@@ -1,7 +1,6 @@
-"""`retrieval-cls train`."""
+"""`retrieval-cls train` and `index`, which make a model and a corpus."""
 
 import argparse
-from typing import Any
 
 from ..data.examples import load_examples
 from ..data.sources import open_rows
@@ -11,9 +10,28 @@ from ..inference.options import DEFAULT_ENCODER, ModelOptions
 from ..memory.labels import Label, check_classes
 from ..preparation.options import ScheduleOptions
 from ..support.errors import UsageError, logger, spelling_hint
+from ..support.formats import JsonObject
 from ..support.options import check_fields, field_names
 from .flags import Commands, add_command, add_options, add_reading, given_options, spellings
 from .models import start_transformers
+
+_ARGUMENTS_OF_FIT = (
+    "output_dir",
+    "eval_file",
+    "encoder",
+    "quality",
+    "corpus",
+    "lora",
+    "max_steps",
+    "seed",
+    "early_stopping_patience",
+    "resume_from_checkpoint",
+    "unlabelled",
+    "folds",
+    "target_precision",
+    "abstain_unfamiliar",
+    "report",
+)
 
 
 def register_train(commands: Commands) -> None:
@@ -67,29 +85,16 @@ def _train(args: argparse.Namespace) -> None:
 
     if str(args.resume_from_checkpoint).lower() == "true":
         args.resume_from_checkpoint = True
-    names = ("output_dir", "eval_file", "encoder", "corpus", "lora", "max_steps", "seed", "early_stopping_patience")
-    more = (
-        "quality",
-        "resume_from_checkpoint",
-        "unlabelled",
-        "folds",
-        "target_precision",
-        "abstain_unfamiliar",
-        "report",
-    )
-    options = {name: getattr(args, name) for name in (*names, *more) if getattr(args, name) is not None}
-    options |= (
-        given_options(args)
-        | given_options(args, ModelOptions)
-        | given_options(args, ScheduleOptions)
-        | _trainer_flags(args.extra)
-    )
+    options = {name: getattr(args, name) for name in _ARGUMENTS_OF_FIT if getattr(args, name) is not None}
+    for group in (ReadOptions, ModelOptions, ScheduleOptions):
+        options |= given_options(args, group)
+    options |= _trainer_flags(args.extra)
     model = fit(examples, label_descriptions=descriptions, **options)
     logger.info("Saved to %s, with %d examples in memory.", args.output_dir, len(model.examples()))
 
 
 def _read_descriptions(path: str) -> dict[Label, list[str]]:
-    """A row with a blank text gives its class the name as its description."""
+    """Read a table of descriptions. A row with a blank text gives its class the name as its description."""
     table, columns, rows = open_rows(path, ReadOptions(), labelled=True, split="train")
     descriptions: dict[Label, list[str]] = {}
     for row in rows:
@@ -101,8 +106,8 @@ def _read_descriptions(path: str) -> dict[Label, list[str]]:
     return descriptions
 
 
-def _trainer_flags(words: list[str]) -> dict[str, Any]:
-    """Only the flags that were given, so that `fit` can choose the rest."""
+def _trainer_flags(words: list[str]) -> JsonObject:
+    """Parse only the flags that were given, so that `fit` can choose the rest."""
     from transformers import HfArgumentParser
 
     from ..preparation.arguments import RetrievalTrainingArguments

@@ -34,6 +34,7 @@ _PAIRED = (
     *(("sentence1", "sentence2"), ("premise", "hypothesis"), ("question1", "question2"), ("text1", "text2")),
     *(("texta", "textb"), ("question", "sentence")),
 )
+LABEL_NAMES = {*_LABEL, *_TAGS}
 _KNOWN = {*_TEXT, *_LABEL, "tags", *_PAIR, *_ID, *(name for pair in _PAIRED for name in pair)}
 # These also start the lines that describe an export, above its table.
 _DETAILS = {"title", "subject", "description", "comment", "query", "document", "ticket", "review"}
@@ -52,6 +53,12 @@ class Columns:
     id: Column | None
     others: list[Column]
 
+    @property
+    def text_fields(self) -> list[str]:
+        """The fields that say, in a file of results, which text a row is about."""
+        names = ["id", "text"] if self.id else ["text"]
+        return [*names, "text_pair"] if self.pair else names
+
 
 @lru_cache(maxsize=4096)
 def column_key(name: str) -> str:
@@ -59,13 +66,13 @@ def column_key(name: str) -> str:
 
 
 def header_score(cells: Iterable[str], options: ReadOptions) -> int:
-    """How many different column names, usual or asked for, a row has."""
+    """Count the different column names, usual or asked for, that a row has."""
     asked = [*(options.text_column or []), options.pair_column, options.label_column, options.id_column]
     return len({column_key(cell) for cell in cells if cell} & (_KNOWN | _keys(asked)))
 
 
 def names_text(cells: Iterable[str], options: ReadOptions, *, surely: bool) -> bool:
-    """Whether a row names the text column; `surely` leaves out the names that a title could have."""
+    """Say whether a row names the text column. `surely` leaves out the names that a title could have."""
     usual = set(_TEXT) - _DETAILS if surely else set(_TEXT)
     return any(column_key(cell) in (_keys(options.text_column or []) or usual) for cell in cells if cell)
 
@@ -76,9 +83,8 @@ def _keys(asked: Sequence[str | None]) -> set[str]:
 
 def choose_columns(source: str, names: list[str], options: ReadOptions, *, labelled: bool) -> Columns:
     finder = _Finder(source, names)
-    several = options.multi_label and options.label_column and options.label_column not in names
-    asked = str(options.label_column).split(",") if several else [options.label_column]
-    label = [column for name in asked for column in finder.asked(name, "--label-column")]
+    label_columns = _TagColumns(finder) if options.multi_label else _LabelColumn(finder)
+    label = label_columns.asked(options.label_column)
     pair = finder.asked(options.pair_column, "--pair-column")
     identifier = finder.asked(options.id_column, "--id-column")
     parts = [part for name in options.text_column or [] for part in ([name] if name in names else name.split(","))]
@@ -88,10 +94,7 @@ def choose_columns(source: str, names: list[str], options: ReadOptions, *, label
     pair = pair or finder.usual(_PAIR, "--pair-column")
     identifier = identifier or finder.usual(_ID, "--id-column")
     if labelled and not label:
-        label = _usual_tags(finder, _TAGS + _LABEL) if options.multi_label else []
-        label = label or finder.usual(_LABEL, "--label-column") or _usual_tags(finder, _TAGS)
-        if not label and not options.multi_label:
-            finder.fail("label", "--label-column", " For a column per tag, give --multi-label.")
+        label = label_columns.usual()
     return Columns(
         text,
         finder.only(pair, "--pair-column"),
@@ -101,8 +104,33 @@ def choose_columns(source: str, names: list[str], options: ReadOptions, *, label
     )
 
 
+class _LabelColumn:
+    """Finds the labels in a table that was not said to have tags. It may still turn out to have them."""
+
+    def __init__(self, finder: "_Finder") -> None:
+        self.finder = finder
+
+    def asked(self, name: str | None) -> list[Column]:
+        return self.finder.asked(name, "--label-column")
+
+    def usual(self) -> list[Column]:
+        found = self.finder.usual(_LABEL, "--label-column") or _usual_tags(self.finder, _TAGS)
+        return found or self.finder.fail("label", "--label-column", " For a column per tag, give --multi-label.")
+
+
+class _TagColumns(_LabelColumn):
+    """Finds the tags, which may be in several columns, or in none but one-hot ones."""
+
+    def asked(self, name: str | None) -> list[Column]:
+        names = name.split(",") if name and name not in self.finder.names else [name]
+        return [column for part in names for column in self.finder.asked(part, "--label-column")]
+
+    def usual(self) -> list[Column]:
+        return _usual_tags(self.finder, _TAGS + _LABEL)
+
+
 def _usual_tags(finder: "_Finder", names: Sequence[str]) -> list[Column]:
-    """The columns of the first of these names, also where they are numbered, as "Tag 2" or pandas' "Labels.1"."""
+    """Find the columns of the first of these names, also where they are numbered, as "Tag 2" or "Labels.1"."""
     keys = {column.name: column_key(column.name) for column in finder.free}
     for usual in names:
         if found := [name for name in keys if re.fullmatch(rf"{usual}(\.?\d+)?", keys[name])]:
@@ -146,7 +174,7 @@ class _Finder:
         self.free = list(self.all)
 
     def asked(self, name: str | None, flag: str) -> list[Column]:
-        """Every column of that name, or with "name#2" the second of them."""
+        """Take every column of that name, or with "name#2" the second of them."""
         if name is None:
             return []
         matches = _named(self.free, name)

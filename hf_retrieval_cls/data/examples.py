@@ -1,17 +1,20 @@
-"""From a table's rows to validated examples."""
+"""From a table's rows to validated examples, and from their labels to a model's class numbers."""
 
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..memory.labels import ClassIndex, Label, label_key
+from ..memory.label_space import LabelSpace, label_space
+from ..memory.labels import ClassIndex, Label, LabelSet, label_key
+from ..memory.memory import Memory
 from ..support.errors import UsageError, logger, quote_value, quote_values
 from .sources import DataSource, Row, open_rows
 from .table import ReadOptions, read_options
-from .tags import check_class_limit, note_likely_tags, with_labels
+from .tags import check_class_limit, with_labels
 
 if TYPE_CHECKING:
     from datasets import Dataset
@@ -25,9 +28,14 @@ class Examples:
     unit: str
     rows: list[Row]
     multi_label: bool = False
+    saved: Memory | None = None  # where the source is a saved model
 
     def __len__(self) -> int:
         return len(self.rows)
+
+    @property
+    def space(self) -> LabelSpace:
+        return label_space(self.multi_label)
 
     @property
     def texts(self) -> list[str]:
@@ -38,9 +46,8 @@ class Examples:
         return [row.text_pair for row in self.rows]
 
     @property
-    def labels(self) -> list[Label | list[Label]]:
-        """As `add_examples` takes them."""
-        return [list(row.labels) if self.multi_label else row.labels[0] for row in self.rows]
+    def labels(self) -> list[LabelSet]:
+        return [row.labels for row in self.rows]
 
     @property
     def classes(self) -> list[Label]:
@@ -56,7 +63,7 @@ class Examples:
         return replace(self, rows=[self.rows[index] for index in indices])
 
     def with_one_label(self) -> "Examples":
-        """Under their rarest tags, and without the rows that have none."""
+        """Put each row under its rarest tag, and leave out the rows that have none."""
         rows = [replace(row, labels=(label,)) for row, label in zip(self.rows, self.strata, strict=True) if row.labels]
         return Examples(self.name, self.unit, rows)
 
@@ -81,7 +88,7 @@ def read_examples(source: DataSource, **options: str | int | bool | list[str] | 
     columns: dict[str, Sequence[object]] = {"text": examples.texts}
     if any(examples.text_pairs):
         columns["text_pair"] = examples.text_pairs
-    columns["labels" if examples.multi_label else "label"] = examples.labels
+    columns[examples.space.field] = [examples.space.as_field(labels) for labels in examples.labels]
     if any(row.id is not None for row in examples.rows):
         columns["id"] = [row.id for row in examples.rows]
     return Dataset.from_dict(columns)
@@ -93,11 +100,12 @@ def load_examples(source: DataSource | Examples, options: ReadOptions | None = N
     options = options or ReadOptions()
     table, columns, unread = open_rows(source, options, labelled=True, split=split)
     rows, multi_label = with_labels(table, columns, unread, options)
+    space = label_space(multi_label)
     kept: list[Row] = []
     blank: dict[str, list[int]] = {"text": [], "label": []}
     spellings: dict[str, Counter[Label]] = {}
     for row in rows:
-        if not row.text or not (row.labels or multi_label):
+        if not row.text or not space.allows(row.labels):
             blank["label" if row.text else "text"].append(row.number)
             continue
         kept.append(row)
@@ -120,18 +128,24 @@ def load_examples(source: DataSource | Examples, options: ReadOptions | None = N
         raise UsageError(f"{table.name} has no row with both a text and a label. Add examples, or check the columns.")
     names = _class_names(table.name, spellings)
     # By type too, since True equals 1.
-    respelled = {(type(a), a): names[key] for key, counts in spellings.items() for a in counts if a is not names[key]}
+    respelled = {
+        (type(label), label): names[key]
+        for key, counts in spellings.items()
+        for label in counts
+        if label is not names[key]
+    }
     if respelled:
-        kept = [replace(row, labels=tuple(respelled.get((type(a), a), a) for a in row.labels)) for row in kept]
-    if not multi_label and options.multi_label is None:
-        note_likely_tags(table.name, kept)
-    return Examples(table.name, table.unit, _with_one_id_type(kept), multi_label)
+        kept = [
+            replace(row, labels=tuple(respelled.get((type(label), label), label) for label in row.labels))
+            for row in kept
+        ]
+    return Examples(table.name, table.unit, _with_one_id_type(kept), multi_label, table.memory)
 
 
 def examples_for(
     multi_label: bool, source: DataSource | Examples, options: ReadOptions | None = None, split: str = "train"
 ) -> Examples:
-    """Read as a model of one kind or the other needs them."""
+    """Read examples as a model for one label, or for tags, needs them."""
     return load_examples(source, replace(options or ReadOptions(), multi_label=multi_label), split)
 
 
@@ -146,7 +160,7 @@ def check_unique_ids(examples: Examples) -> None:
 
 
 def _class_names(source: str, spellings: dict[str, Counter[Label]]) -> dict[str, Label]:
-    """Each class under its most common spelling. Numbers stay numbers only if every label is one."""
+    """Name each class by its most common spelling. Numbers stay numbers only if every label is one."""
     names = {key: counts.most_common(1)[0][0] for key, counts in spellings.items()}
     for key, counts in spellings.items():
         if len(counts) > 1:
@@ -163,7 +177,7 @@ def _with_one_id_type(rows: list[Row]) -> list[Row]:
 
 
 def class_numbers(classes: Sequence[Label], examples: Examples) -> list[list[int]]:
-    """Each row's. Labels go by name. Numbers that name no class are positions, as is usual in transformers."""
+    """Number each row's labels by name. Numbers that name no class are positions, as is usual in transformers."""
     index = ClassIndex(classes)
     if examples and all(type(label) is int and index.find(label) is None for label in examples.classes):
         index = ClassIndex(range(len(classes)))
@@ -180,11 +194,7 @@ def class_numbers(classes: Sequence[Label], examples: Examples) -> list[list[int
 
 
 def targets_of(classes: Sequence[Label], examples: Examples) -> np.ndarray:
-    """[rows] class numbers, or for tags a [rows, classes] matrix."""
+    """Return [rows] class numbers, or for tags a [rows, classes] matrix."""
     numbers = class_numbers(classes, examples)
-    if not examples.multi_label:
-        return np.array([own[0] for own in numbers], np.int64)
-    matrix = np.zeros((len(examples), len(classes)), bool)
-    for line, own in zip(matrix, numbers, strict=True):
-        line[own] = True
-    return matrix
+    rows = np.repeat(np.arange(len(numbers)), list(map(len, numbers)))
+    return examples.space.targets(rows, np.array(list(chain(*numbers)), np.int64), (len(examples), len(classes)))

@@ -1,28 +1,26 @@
-"""Opening whatever a user hands over as a table."""
+"""Opening whatever a user hands over as a table, and reading its cells as rows with texts and ids."""
 
-import json
 import re
 import sys
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias, Union
 
-from ..memory.inputs import checked_text
-from ..memory.labels import Label
-from ..memory.memory import Example
-from ..storage.atomic import locked_for_reading
-from ..storage.memory_files import EXAMPLES, FACTS
+from ..inference.classifier import example_records
+from ..memory.inputs import checked_text, text_digest
+from ..memory.labels import Label, label_key
+from ..storage.manifest import MANIFEST
+from ..storage.memory_files import EXAMPLES
+from ..storage.reader import Source
 from ..support.errors import UsageError, logger, quote_value, quote_values
 from .columns import Column, Columns, choose_columns, header_score
 from .readers.class_folders import read_class_folders, split_folders
 from .readers.delimited import read_delimited
-from .readers.fasttext import is_fasttext, read_fasttext
 from .readers.json_files import read_json
-from .readers.parquet import read_parquet
-from .readers.records import from_columns, from_dataset, from_frame, from_records
-from .readers.text_files import TextFile, check_unpacks, format_suffix
+from .readers.records import from_columns, from_dataset, from_frame, from_records, read_parquet
+from .readers.text_files import TextFile, check_unpacks, format_suffix, is_fasttext, read_fasttext
 from .readers.workbooks import OLD_OFFICE_MARK, read_workbook
 from .table import ReadOptions, Table, is_blank
 
@@ -40,7 +38,7 @@ _SUFFIXES = (*_DELIMITED, *_JSON, *_PARQUET, ".txt", ".xlsx", ".xlsm", ".xlsb", 
 
 
 def open_table(source: DataSource, options: ReadOptions, *, labelled: bool, split: str) -> Table:
-    """`split` is the one to take from a data set that has several, unless the options name another."""
+    """Pick the reader. `split` is the one to take from a data set that has several, unless the options name one."""
     if isinstance(source, str | PathLike):
         return _open_name(str(source), options, labelled, split)
     # Only a library that is already imported can have made the object.
@@ -69,8 +67,8 @@ def _open_name(name: str, options: ReadOptions, labelled: bool, split: str) -> T
         from datasets import load_from_disk
 
         return open_table(load_from_disk(str(path)), options, labelled=labelled, split=split)
-    if is_saved_model(path):
-        return read_saved_model(path)
+    if _is_saved_model(path):
+        return _read_saved_model(path)
     if name and path.is_dir():
         if folders := split_folders(path):
             path = folders[_choose_split(name, folders, options.split, split)]
@@ -148,6 +146,16 @@ class Row:
     labels: tuple[Label, ...]
     id: str | int | None
     cells: Sequence[object] = field(default=(), compare=False, repr=False)
+    is_numbered: bool = False  # its id is not the user's, but was given out ahead of joining the memory
+
+    @property
+    def digest(self) -> str:
+        return text_digest(self.text, self.text_pair)
+
+    @property
+    def loose_text(self) -> tuple[str, str]:
+        """What it shares with near-copies, which differ only in case or spacing. It never decides a prediction."""
+        return label_key(self.text), label_key(self.text_pair or "")
 
     def cell(self, column: Column | None) -> object:
         return cell_value(self.cells, column)
@@ -156,7 +164,7 @@ class Row:
 def open_rows(
     source: DataSource, options: ReadOptions, *, labelled: bool, split: str
 ) -> tuple[Table, Columns, Iterator[Row]]:
-    """Every row of the source, blank ones too, as a stream. The columns are checked at once; labels are left unread."""
+    """Stream every row, blank ones too. The columns are checked at once, and the labels are left unread."""
     table = open_table(source, options, labelled=labelled, split=split)
     columns = choose_columns(table.name, table.columns, options, labelled=labelled)
     return table, columns, (_row(table.place(number), number, cells, columns) for number, cells in table.rows)
@@ -191,20 +199,16 @@ def _text(value: object, place: str, column: str) -> str:
     return checked_text(text, f"{place}: {column!r}")
 
 
-def is_saved_model(source: object) -> bool:
-    return isinstance(source, str | Path) and Path(source).is_dir() and Path(source, EXAMPLES).is_file()
+def _is_saved_model(path: Path) -> bool:
+    return path.is_dir() and any((path / name).is_file() for name in (MANIFEST, EXAMPLES))
 
 
-def saved_examples(folder: Path) -> list[Example]:
-    with locked_for_reading(folder):
-        examples = [Example.from_record(json.loads(line)) for line in (folder / EXAMPLES).read_bytes().splitlines()]
-    if any(example.text is None and example.kind == "example" for example in examples):
+def _read_saved_model(folder: Path) -> Table:
+    """Read a saved or exported model's examples, to train on again. Its encoder need not be intact for that."""
+    source = Source(folder)
+    source.config()
+    memory = source.read(verify_encoder=False).memory
+    if any(example.text is None for example in memory.own_examples):
         raise UsageError(f"{folder} was saved without its texts. Use a full copy.")
-    return examples
-
-
-def read_saved_model(folder: Path) -> Table:
-    column = "labels" if json.loads((folder / FACTS).read_bytes())["multi_label"] else "label"
-    own = (example for example in saved_examples(folder) if example.kind == "example")
-    records = ({"id": one.id, "text": one.text, "text_pair": one.text_pair, column: one.labels} for one in own)
-    return from_records(str(folder), enumerate(records, 1), "example")
+    records = example_records(memory, memory.own_examples)
+    return replace(from_records(str(folder), enumerate(records, 1), "example"), memory=memory)

@@ -1,10 +1,11 @@
-"""What every format is read into: named columns and numbered rows."""
+"""How to read a data source, and what every format is read into: named columns and numbered rows."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from ..memory.inputs import plain_value
+from ..memory.memory import Memory
+from ..support.formats import JsonObject
 from ..support.options import check_fields, field_names, option, reject_unknown
 
 NumberedCells = tuple[int, Sequence[object]]
@@ -17,6 +18,7 @@ class Table:
     rows: Iterator[NumberedCells]  # a row may stop short of the last columns
     unit: str = "line"
     header_number: int = 0
+    memory: Memory | None = None  # where the source is a saved model
 
     def place(self, number: int) -> str:
         return f"{self.name}, {self.unit} {number}"
@@ -49,6 +51,8 @@ def is_blank(value: object) -> bool:
 
 @dataclass(kw_only=True)
 class ReadOptions:
+    """The reading options, which every reader, every command and `fit` take."""
+
     text_column: list[str] | None = option(None, str, "the text; several columns are joined", many=True)
     pair_column: str | None = option(None, str, "the second text of a pair, or the aspect")
     label_column: str | None = option(None, str, "the label")
@@ -68,6 +72,6 @@ class ReadOptions:
         check_fields(self, ReadOptions)
 
 
-def read_options(given: Mapping[str, Any]) -> ReadOptions:
+def read_options(given: JsonObject) -> ReadOptions:
     reject_unknown(given, field_names(ReadOptions))
     return ReadOptions(**given)

@@ -23,7 +23,7 @@ _NO = {"0", "false", "no", "n"}
 
 
 def with_labels(table: Table, columns: Columns, rows: Iterable[Row], options: ReadOptions) -> tuple[list[Row], bool]:
-    """The rows with their labels, and whether those are tags."""
+    """Return the rows with their labels, and whether those are tags."""
     if options.multi_label:
         return _with_tags(table, columns, list(rows), is_asked=options.label_column is not None), True
     found = []
@@ -38,7 +38,11 @@ def with_labels(table: Table, columns: Columns, rows: Iterable[Row], options: Re
         check_class_limit(len(names), table, found[-1])
     several = next((row for row in found if len(row.labels) > 1), None)
     if several is None:
-        return found, is_plural and has_lists and options.multi_label is None
+        if options.multi_label is None:
+            if is_plural and has_lists:
+                return found, True
+            _note_likely_tags(table.name, [row for row in found if row.text and row.labels])
+        return found, False
     name = columns.label[0].name
     fix = f"--label-column {name + '#1'!r} for the first" if len(columns.label) > 1 else "another --label-column"
     has = f"{table.place(several.number)} has {len(several.labels)} labels: {quote_values(several.labels)}."
@@ -56,8 +60,8 @@ def check_class_limit(count: int, table: Table, row: Row) -> None:
         )
 
 
-def note_likely_tags(source: str, rows: Sequence[Row]) -> None:
-    """For rows of one label each."""
+def _note_likely_tags(source: str, rows: Sequence[Row]) -> None:
+    """Warn where rows of one label each look as if they were meant as tags."""
     classes = list(dict.fromkeys(row.labels[0] for row in rows))
     separator = separator_of(classes)
     parts = {label: row_tags([split_cell(label, separator)], source) for label in classes}
@@ -66,7 +70,7 @@ def note_likely_tags(source: str, rows: Sequence[Row]) -> None:
         label for label, tags in parts.items() if len(tags) > 1 and all(uses[label_key(tag)] > 1 for tag in tags)
     ]
     lists = [label for label in classes if _PRINTED_LIST.fullmatch(str(label))]
-    labels_of = Counter(text for text, _ in {((row.text, row.text_pair), row.labels) for row in rows})
+    labels_of = Counter(text for text, _ in {(row.digest, label_key(row.labels[0])) for row in rows})
     fix = "If they are tags, give --multi-label (multi_label=True in Python)."
     if combined or lists:
         logger.warning(
@@ -77,7 +81,7 @@ def note_likely_tags(source: str, rows: Sequence[Row]) -> None:
 
 
 def row_tags(cells: Sequence[object], place: str) -> tuple[Label, ...]:
-    """Each cell is one tag, or a list of them."""
+    """Read cells that each hold one tag, or a list of them."""
     tags: dict[str, Label] = {}
     for cell in cells:
         # Label Studio's JSON-MIN wraps a multiple choice.
@@ -89,13 +93,13 @@ def row_tags(cells: Sequence[object], place: str) -> tuple[Label, ...]:
 
 
 def separator_of(cells: Sequence[object]) -> str | None:
-    """One for the whole column: beside "a|b", the comma of "Shipping, abroad" is part of a name."""
+    """Find one separator for a whole column. Beside "a|b", the comma of "Shipping, abroad" is part of a name."""
     texts = [cell for cell in cells if isinstance(cell, str) and not _PRINTED_LIST.fullmatch(cell.strip())]
     return next((mark for mark in _SEPARATORS if any(mark in text.strip() for text in texts)), None)
 
 
 def split_cell(cell: object, separator: str | None) -> object:
-    """The list that a cell's text stands for."""
+    """Return the list that a cell's text stands for."""
     if not isinstance(cell, str):
         return cell
     if printed := _PRINTED_LIST.fullmatch(cell.strip()):
@@ -142,7 +146,7 @@ def _with_tags(table: Table, columns: Columns, rows: list[Row], *, is_asked: boo
 def _one_row_per_text(source: str, rows: list[Row]) -> list[Row]:
     merged: dict[object, Row] = {}
     for row in rows:
-        key = (row.text, row.text_pair) if row.text else row.number
+        key = row.digest if row.text else row.number
         first = merged.setdefault(key, row)
         merged[key] = replace(first, labels=row_tags([first.labels, row.labels], source))
     if len(merged) < len(rows):
@@ -151,6 +155,6 @@ def _one_row_per_text(source: str, rows: list[Row]) -> list[Row]:
 
 
 def _is_ticked(cell: object) -> bool | None:
-    """What a cell of a one-hot column says, or None if it is no such cell."""
+    """Read a cell of a one-hot column, or return None if it is no such cell."""
     word = "0" if is_blank(cell) else label_key(cell)
     return word in _YES if word in _YES | _NO else None

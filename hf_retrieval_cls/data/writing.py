@@ -8,14 +8,13 @@ from functools import partial
 from pathlib import Path
 from typing import BinaryIO, TextIO
 
-from ..storage.files import atomic_file
-from ..storage.writer import check_writable_file
+from ..storage.files import atomic_file, check_writable_file
 from ..support.errors import UsageError, logger, quote_values
 from ..support.formats import json_text
 from .readers.delimited import FORMULA
 from .table import SheetText
 
-Rows = Iterable[Mapping[str, object]]
+Records = Iterable[Mapping[str, object]]
 Headers = dict[str, str]  # by the key of each column
 # A signed number starts like a formula, but is harmless.
 _SIGNED_NUMBER = re.compile(r"[+-][0-9]+([.,][0-9]+)?")
@@ -39,7 +38,7 @@ def check_output(path: str | None, *inputs: str) -> None:
 
 
 def write_rows(
-    rows: Rows, columns: list[str], path: str | None, stdout: TextIO, headers: list[str] | None = None
+    rows: Records, columns: list[str], path: str | None, stdout: TextIO, headers: list[str] | None = None
 ) -> None:
     """Write to stdout as JSON Lines, or to a file that appears only when it is complete."""
     if path is None:
@@ -51,7 +50,7 @@ def write_rows(
         write_table(rows, header_of_column, Path(path).suffix, file)
 
 
-def write_table(rows: Rows, headers: Headers, suffix: str, file: BinaryIO) -> None:
+def write_table(rows: Records, headers: Headers, suffix: str, file: BinaryIO) -> None:
     _WRITERS[suffix.lower()](rows, headers, file)
 
 
@@ -60,11 +59,11 @@ def printable(value: object) -> str:
     return re.sub(r"[\x00-\x1f\x7f-\x9f]+", " ", str(value))
 
 
-def _write_json_lines(rows: Rows, columns: Headers, file: BinaryIO) -> None:
+def _write_json_lines(rows: Records, columns: Headers, file: BinaryIO) -> None:
     file.writelines(f"{json_text(row)}\n".encode() for row in rows)
 
 
-def _write_json(rows: Rows, columns: Headers, file: BinaryIO) -> None:
+def _write_json(rows: Records, columns: Headers, file: BinaryIO) -> None:
     file.write(b"[")
     for index, row in enumerate(rows):
         file.write(b",\n" if index else b"\n")
@@ -83,14 +82,14 @@ def _escape_formula(value: object) -> object:
     return value
 
 
-def _write_delimited(rows: Rows, columns: Headers, file: BinaryIO, separator: str) -> None:
+def _write_delimited(rows: Records, columns: Headers, file: BinaryIO, separator: str) -> None:
     # Excel needs the byte-order mark to read UTF-8. Quotes keep a text whole under any other separator.
     writer = csv.writer(codecs.getwriter("utf-8-sig")(file), delimiter=separator, quoting=csv.QUOTE_NONNUMERIC)
     writer.writerow(map(_escape_formula, columns.values()))
     writer.writerows([_escape_formula(_cell_value(row.get(column))) for column in columns] for row in rows)
 
 
-def _write_workbook(rows: Rows, columns: Headers, file: BinaryIO) -> None:
+def _write_workbook(rows: Records, columns: Headers, file: BinaryIO) -> None:
     from openpyxl import Workbook
     from openpyxl.cell import WriteOnlyCell
 
@@ -126,7 +125,7 @@ def _write_workbook(rows: Rows, columns: Headers, file: BinaryIO) -> None:
     workbook.save(file)
 
 
-_WRITERS: dict[str, Callable[[Rows, Headers, BinaryIO], None]] = {
+_WRITERS: dict[str, Callable[[Records, Headers, BinaryIO], None]] = {
     ".jsonl": _write_json_lines,
     ".ndjson": _write_json_lines,
     ".json": _write_json,

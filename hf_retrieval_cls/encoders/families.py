@@ -5,7 +5,10 @@ from dataclasses import dataclass
 
 from torch import Tensor, nn
 from torch.nn.functional import gelu
-from transformers import PreTrainedConfig, PreTrainedModel
+from transformers import (
+    PreTrainedConfig,
+    PreTrainedModel,
+)
 
 from ..support.errors import UsageError, quote_values
 
@@ -18,7 +21,6 @@ class Family:
     word_features: Callable[[PreTrainedModel, Tensor], Tensor]
     # Positions that the model spends on its padding offset.
     position_offset: int = 0
-    token_types: bool = False
     # False where a ready-made attention mask would override the layers' own sliding windows.
     takes_own_mask: bool = True
 
@@ -48,7 +50,6 @@ _FAMILIES = {
         "encoder.layer",
         _BERT_PROJECTIONS,
         lambda model, hidden: model.cls.predictions.transform(hidden),
-        token_types=True,
     ),
     "mpnet": Family("encoder.layer", _projections("attention.attn", "q", "k", "v"), _lm_head, position_offset=2),
     "distilbert": Family(
@@ -82,11 +83,6 @@ def position_limit(config: PreTrainedConfig) -> int:
     family = known_family(config)
     # Two positions are the most that any encoder spends on its padding offset.
     return int(getattr(config, "max_position_embeddings", 514)) - (family.position_offset if family else 2)
-
-
-def reads_token_types(config: PreTrainedConfig) -> bool:
-    family = known_family(config)
-    return (family is None or family.token_types) and getattr(config, "type_vocab_size", 0) > 1
 
 
 def layers_of(encoder: PreTrainedModel) -> nn.ModuleList:

@@ -1,19 +1,20 @@
-"""Likely faults in labelled data."""
+"""Likely faults in labelled data, and the rows of which a model does not read enough."""
 
 import difflib
 import re
 from collections import Counter
 from dataclasses import dataclass
 from os import PathLike
-from typing import Any
+from typing import TypedDict, cast
 
 from ..data.examples import Examples, load_examples
 from ..data.sources import DataSource, Row
 from ..data.table import read_options
-from ..inference.classifier import Classifier
+from ..inference.classifier import Parts
 from ..inference.options import DEFAULT_ENCODER
 from ..memory.edits import add
 from ..memory.labels import Label, check_classes, label_key
+from ..memory.rows import ExampleId
 from ..model.modeling import EncoderForRetrievalAugmentedClassification
 from ..review.suspects import suspects_of
 from ..support.errors import UsageError, quote_values
@@ -25,6 +26,42 @@ _TINY_CLASS = 5
 _BLOCK = 1024
 
 
+class AuditRow(TypedDict, total=False):
+    line: int
+    id: ExampleId
+    text: str
+    text_pair: str
+    label: Label
+    labels: list[Label]
+
+
+class AuditSuspect(AuditRow):
+    suggested: Label | list[Label]
+    margin: float
+    neighbors: list[AuditRow]
+
+
+class Conflict(TypedDict):
+    text: str
+    rows: list[AuditRow]
+
+
+class TinyClass(TypedDict):
+    label: Label
+    examples: int
+
+
+class Audit(TypedDict):
+    rows: int
+    classes: int
+    conflicts: list[Conflict]
+    similar_labels: list[list[Label]]
+    tiny_classes: list[TinyClass]
+    truncated_rows: int
+    indistinguishable: list[list[AuditRow]]
+    suspects: list[AuditSuspect]
+
+
 def audit(
     data: DataSource,
     *,
@@ -32,7 +69,7 @@ def audit(
     top: int | None = None,
     progress: bool = False,
     **reading: object,
-) -> dict[str, Any]:
+) -> Audit:
     """List likely faults in labelled data. It changes nothing.
 
     Args:
@@ -72,12 +109,12 @@ def audit(
         ],
         "truncated_rows": sum(faults.truncated),
         "indistinguishable": [[_described(examples, row) for row in rows] for rows in faults.alike],
-        "suspects": _suspects(model.classifier, examples, top, progress),
+        "suspects": _suspects(model.parts, examples, top, progress),
     }
 
 
 def similar_labels(classes: list[Label]) -> list[list[Label]]:
-    """Names that differ by punctuation, word order, a plural or a slip. Different numbers are different classes."""
+    """Pair the names that differ by punctuation, word order, a plural or a slip, but not by a number."""
     groups: dict[tuple[int, ...], list[tuple[Label, str, list[str]]]] = {}
     for label in classes:
         words = re.findall(r"[^\W_]+", label_key(label))
@@ -103,14 +140,14 @@ def _one_slip_apart(matcher: difflib.SequenceMatcher, first: str, second: str) -
     return longer - sum(block.size for block in matcher.get_matching_blocks()) <= 1
 
 
-def _suspects(classifier: Classifier, examples: Examples, top: int | None, progress: bool) -> list[JsonObject]:
+def _suspects(parts: Parts, examples: Examples, top: int | None, progress: bool) -> list[AuditSuspect]:
     with progress_bar("Encoding", len(examples), progress) as advance:
-        encoded = classifier.encoder.encode(examples.texts, examples.text_pairs, advance=advance)
-    memory = add(classifier.store.memory, encoded, examples.labels, [None] * len(examples), correction=False)
+        encoded = parts.encoder.encode(examples.texts, examples.text_pairs, advance=advance)
+    memory = add(parts.store.memory, encoded, examples.labels, [None] * len(examples), correction=False)
     return [
         {
             **_described(examples, examples.rows[suspect.row]),
-            "suggested": suspect.suggested if examples.multi_label else suspect.suggested[0],
+            "suggested": examples.space.as_field(suspect.suggested),
             "margin": suspect.margin,
             "neighbors": [_described(examples, examples.rows[other]) for other in suspect.neighbors],
         }
@@ -118,10 +155,10 @@ def _suspects(classifier: Classifier, examples: Examples, top: int | None, progr
     ]
 
 
-def _conflicts(examples: Examples) -> list[dict[str, Any]]:
+def _conflicts(examples: Examples) -> list[Conflict]:
     groups: dict[tuple[str, str], list[Row]] = {}
     for row in examples.rows:
-        groups.setdefault((label_key(row.text), label_key(row.text_pair or "")), []).append(row)
+        groups.setdefault(row.loose_text, []).append(row)
     return [
         {"text": rows[0].text, "rows": [_described(examples, row) for row in rows]}
         for rows in groups.values()
@@ -129,10 +166,10 @@ def _conflicts(examples: Examples) -> list[dict[str, Any]]:
     ]
 
 
-def _described(examples: Examples, row: Row) -> dict[str, Any]:
-    values: JsonObject = {"line": row.number, "id": row.id, "text": row.text, "text_pair": row.text_pair}
-    values |= {"labels": list(row.labels)} if examples.multi_label else {"label": row.labels[0]}
-    return {name: value for name, value in values.items() if value is not None}
+def _described(examples: Examples, row: Row) -> AuditRow:
+    values = {"line": row.number, "id": row.id, "text": row.text, "text_pair": row.text_pair}
+    present: JsonObject = {name: value for name, value in values.items() if value is not None}
+    return cast(AuditRow, present | {examples.space.field: examples.space.as_field(row.labels)})
 
 
 @dataclass(frozen=True)
@@ -161,14 +198,13 @@ def reading_faults(segmenter: Segmenter, examples: Examples) -> ReadingFaults:
     groups: dict[int, list[Row]] = {}
     for start in range(0, len(examples), _BLOCK):
         rows = examples.rows[start : start + _BLOCK]
-        for row, found in zip(rows, segmenter.read([r.text for r in rows], [r.text_pair for r in rows]), strict=True):
+        for row, found in zip(
+            rows, segmenter.read([row.text for row in rows], [row.text_pair for row in rows]), strict=True
+        ):
             truncated.append(found.truncated)
             groups.setdefault(found.whole.fingerprint(), []).append(row)
     return ReadingFaults(truncated, list(filter(_differ, groups.values())))
 
 
 def _differ(rows: list[Row]) -> bool:
-    return (
-        len({frozenset(row.labels) for row in rows}) > 1
-        and len({label_key((row.text, row.text_pair)) for row in rows}) > 1
-    )
+    return len({frozenset(row.labels) for row in rows}) > 1 and len({row.loose_text for row in rows}) > 1

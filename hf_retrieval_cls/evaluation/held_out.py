@@ -1,86 +1,151 @@
 """Scores of labelled rows that the model has not learned from, in a form that serves any temperature."""
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import ClassVar, Self
 
 import numpy as np
 from scipy.optimize import minimize, minimize_scalar
 from scipy.special import expit, logsumexp, stdtrit
 
-from ..inference.readout import IMPOSSIBLE, Encoded, Logits, Readout
-from ..memory.chunk_weights import pool_chunks
+from ..inference.readout import IMPOSSIBLE, Logits
+from ..inference.scorer import Scorer
+from ..memory.label_space import Tags
 from ..memory.memory import Calibration, Memory
-from .outcomes import LabelOutcomes, TagOutcomes
+from ..memory.rows import Encoded
+from .outcomes import LabelOutcomes, Outcomes, TagOutcomes
 
-BLOCK = 128
 _UNFAMILIAR_SHARE = 0.05
 # Spread of a normal prior on log T. A trained prompt needs a T of about 6, and an untrained sentence encoder 0.5.
 _PRIOR_SPREAD = 1.0
 # With more classes, only a row's likeliest keep a logit each. The rest share so many, so cost does not follow classes.
 _EXACT_CLASSES = 160
 _GROUPS = 32
-# The best threshold of a few rows is a lucky one, so the mean of those within this much F1 of it is taken.
+# The best tag threshold of a few rows is a lucky one, so the mean of those within this much F1 of it is taken.
 _AS_GOOD = 0.01
 
 
 @dataclass(frozen=True)
-class HeldOutLabels:
+class HeldOut(ABC):
     rows: np.ndarray  # [n] which of the caller's rows these are
-    classes: np.ndarray  # [n, exact] the class of each of the first columns; column 0 is the gold class
+    gold: np.ndarray  # [n] class numbers, or for tags [n, classes]
     logits: np.ndarray  # [n, m, columns]
-    log_sizes: np.ndarray  # [columns] of how many classes each stands for
     log_weights: np.ndarray  # [n, m]
     familiarity: np.ndarray  # [n]
+
+    outcomes_type: ClassVar[type[Outcomes]]
 
     def __len__(self) -> int:
         return len(self.rows)
 
-    @property
-    def gold(self) -> np.ndarray:
-        return self.classes[:, 0]
+    @classmethod
+    @abstractmethod
+    def of(cls, memory: Memory, found: Logits, gold: np.ndarray, rows: np.ndarray) -> Self: ...
+
+    @staticmethod
+    @abstractmethod
+    def answers(logits: np.ndarray) -> np.ndarray:
+        """Reduce [texts, classes] logits to what `merits` needs."""
+
+    @staticmethod
+    @abstractmethod
+    def merits(answers: np.ndarray, gold: np.ndarray) -> np.ndarray:
+        """Return each row's share in the figure by which a readout's settings are compared."""
+
+    @abstractmethod
+    def outcomes(self, calibration: Calibration) -> Outcomes: ...
+
+    @abstractmethod
+    def _fitted(self) -> Calibration: ...
+
+    def calibration(self) -> Calibration:
+        level = familiarity_threshold(self.familiarity) if np.isfinite(self.familiarity).all() else None
+        return replace(self._fitted(), rows=len(self), familiarity_threshold=level)
+
+
+@dataclass(frozen=True)
+class HeldOutLabels(HeldOut):
+    classes: np.ndarray  # [n, exact] the class of each of the first columns; column 0 is the gold class
+    log_sizes: tuple[float, ...]  # of how many classes each column stands for
+
+    outcomes_type = LabelOutcomes
+
+    @classmethod
+    def of(cls, memory: Memory, found: Logits, gold: np.ndarray, rows: np.ndarray) -> Self:
+        rank = found.logits.mean(1)
+        rank[np.arange(len(gold)), gold] = np.inf
+        order = np.argsort(-rank, axis=1)
+        logits = np.take_along_axis(found.logits, order[:, None], 2).astype(np.float64)
+        exact = min(_EXACT_CLASSES, order.shape[1])
+        group_starts = np.linspace(exact, order.shape[1], _GROUPS + 1).astype(int)
+        starts = np.unique(np.concatenate([np.arange(exact), group_starts]))
+        sizes = np.diff(starts)
+        means = np.add.reduceat(logits, starts[:-1], axis=2) / sizes
+        return cls(rows, gold, means, found.log_weights, found.familiarity, order[:, :exact], tuple(np.log(sizes)))
+
+    @staticmethod
+    def answers(logits: np.ndarray) -> np.ndarray:
+        return logits.argmax(1)
+
+    @staticmethod
+    def merits(answers: np.ndarray, gold: np.ndarray) -> np.ndarray:
+        """Share out the mean of accuracy and mean recall, so that neither large nor small classes decide alone."""
+        counts = np.bincount(gold)
+        return (answers == gold) * (1 / len(gold) + 1 / (counts[gold] * np.count_nonzero(counts))) / 2
 
     def log_probabilities(self, temperature: float) -> np.ndarray:
-        """[n, columns]. T acts inside the mixture, so that a score stays the weighted sum of the votes."""
-        scaled = self.logits / temperature + self.log_sizes
+        """Return [n, columns]. T acts inside the mixture, so that a score stays the weighted sum of the votes."""
+        scaled = self.logits / temperature + np.array(self.log_sizes)
         return logsumexp(self.log_weights[..., None] + scaled - logsumexp(scaled, -1, keepdims=True), 1)
 
     def outcomes(self, calibration: Calibration) -> LabelOutcomes:
-        """A tie goes against the gold class."""
         exact = self.log_probabilities(calibration.temperature)[:, : self.classes.shape[1]]
-        best = exact.shape[1] - 1 - exact[:, ::-1].argmax(1)
+        best = exact.shape[1] - 1 - exact[:, ::-1].argmax(1)  # a tie goes against the gold class
         return LabelOutcomes(self.gold, self.classes[np.arange(len(self)), best], np.exp(exact.max(1)))
 
-    def calibration(self) -> Calibration:
+    def _fitted(self) -> Calibration:
         return Calibration(fit_temperature(self))
 
 
 @dataclass(frozen=True)
-class HeldOutTags:
-    rows: np.ndarray  # [n] which of the caller's rows these are
-    gold: np.ndarray  # [n, classes]
-    logits: np.ndarray  # [n, m, classes]
-    log_weights: np.ndarray  # [n, m]
-    familiarity: np.ndarray  # [n]
+class HeldOutTags(HeldOut):
+    at_least_one: bool
 
-    def __len__(self) -> int:
-        return len(self.rows)
+    outcomes_type = TagOutcomes
+
+    @classmethod
+    def of(cls, memory: Memory, found: Logits, gold: np.ndarray, rows: np.ndarray) -> Self:
+        return cls(rows, gold, found.logits, found.log_weights, found.familiarity, memory.is_always_tagged)
+
+    @staticmethod
+    def answers(logits: np.ndarray) -> np.ndarray:
+        return logits.astype(np.float32)
+
+    @staticmethod
+    def merits(answers: np.ndarray, gold: np.ndarray) -> np.ndarray:
+        """Return each row's own F1, at the threshold that suits these logits."""
+        thresholds = np.linspace(-4, 4, 81)
+        predicted = answers >= thresholds[micro_f1_at(thresholds, answers, gold).argmax()]
+        return 2 * (predicted & gold).sum(1) / np.maximum(1, predicted.sum(1) + gold.sum(1))
 
     def probabilities(self, temperature: float, offset: float) -> np.ndarray:
         return np.einsum("nm,nmc->nc", np.exp(self.log_weights), expit(self.logits / temperature + offset))
 
     def outcomes(self, calibration: Calibration) -> TagOutcomes:
-        """Each fifth of the rows is tagged at the threshold that the others give, so that it flatters no figure."""
+        """Tag each fifth of the rows at the threshold that the others give, so that it flatters no figure."""
         probabilities = self.probabilities(calibration.temperature, calibration.offset)
         predicted = np.zeros_like(self.gold)
         folds = np.arange(len(self)) % 5
         for fold in np.unique(folds):
-            threshold = best_threshold(self._ranked(probabilities)[folds != fold], self.gold[folds != fold])
-            predicted[folds == fold] = self._ranked(probabilities)[folds == fold] >= threshold
+            tested = folds == fold
+            threshold = best_threshold(self._ranked(probabilities[~tested]), self.gold[~tested])
+            predicted[tested] = Tags().given(probabilities[tested], threshold, self.at_least_one)
         return TagOutcomes(self.gold, predicted, probabilities)
 
-    def calibration(self) -> Calibration:
-        """Platt's method, with his smoothed targets and a normal prior on log T."""
+    def _fitted(self) -> Calibration:
+        """Use Platt's method, with his smoothed targets and a normal prior on log T."""
         possible = self.logits.max(1) > IMPOSSIBLE / 2
         hits = self.gold.sum()
         targets = np.where(self.gold, (hits + 1) / (hits + 2), 1 / (self.gold.size - hits + 2))[possible]
@@ -95,52 +160,38 @@ class HeldOutTags:
         return Calibration(temperature, offset=offset, tag_threshold=threshold)
 
     def _ranked(self, probabilities: np.ndarray) -> np.ndarray:
-        return with_one_sure(probabilities) if self.gold.any(1).all() else probabilities
+        """Put the tags that are given at any threshold above all others."""
+        return np.where(Tags().given(probabilities, np.inf, self.at_least_one), np.inf, probabilities)
 
 
-HeldOut = HeldOutLabels | HeldOutTags
+def held_out_type(multi_label: bool) -> type[HeldOut]:
+    return HeldOutTags if multi_label else HeldOutLabels
 
 
-def score_held_out(readout: Readout, memory: Memory, encoded: Encoded, gold: np.ndarray, rows: np.ndarray) -> HeldOut:
-    """Texts that are in the memory are scored without themselves and their copies."""
-    parts: list[HeldOut] = []
-    for block in (slice(start, start + BLOCK) for start in range(0, len(gold), BLOCK)):
-        found = readout.logits_without_own(memory, pool_chunks(memory, encoded[block], without_own=True))
-        if memory.multi_label:
-            parts.append(HeldOutTags(rows[block], gold[block], found.logits, found.log_weights, found.familiarity))
-        else:
-            parts.append(compact(found, gold[block], rows[block]))
-    return joined(parts)
+def score_held_out(scorer: Scorer, encoded: Encoded, gold: np.ndarray, rows: np.ndarray) -> HeldOut:
+    """Score labelled texts. Any that is in the memory is left out of it meanwhile."""
+    kind = held_out_type(scorer.memory.multi_label)
+    parts = []
+    start = 0
+    for texts, logits in scorer.logits(encoded, leave_out=True):
+        block = slice(start, start + len(texts))
+        parts.append(kind.of(scorer.memory, logits, gold[block], rows[block]))
+        start = block.stop
+    return join_held_out(parts)
 
 
-def joined(parts: Sequence[HeldOut]) -> HeldOut:
-    arrays = {name: [getattr(part, name) for part in parts] for name in vars(parts[0]) if name != "log_sizes"}
+def join_held_out(parts: Sequence[HeldOut]) -> HeldOut:
+    names = [name for name, value in vars(parts[0]).items() if isinstance(value, np.ndarray)]
+    arrays = {name: [getattr(part, name) for part in parts] for name in names}
     # A memory of very few examples gives fewer neighbors.
     width = max(part.log_weights.shape[1] for part in parts)
     for name, fill in (("logits", 0.0), ("log_weights", IMPOSSIBLE)):
         arrays[name] = [_widened(array, width, fill) for array in arrays[name]]
-    return type(parts[0])(**vars(parts[0]) | {name: np.concatenate(each) for name, each in arrays.items()})
-
-
-def compact(found: Logits, gold: np.ndarray, rows: np.ndarray) -> HeldOutLabels:
-    rank = found.logits.mean(1)
-    rank[np.arange(len(gold)), gold] = np.inf
-    order = np.argsort(-rank, axis=1)
-    logits = np.take_along_axis(found.logits, order[:, None], 2).astype(np.float64)
-    exact = min(_EXACT_CLASSES, order.shape[1])
-    starts = np.unique(np.concatenate([np.arange(exact), np.linspace(exact, order.shape[1], _GROUPS + 1).astype(int)]))
-    sizes = np.diff(starts)
-    means = np.add.reduceat(logits, starts[:-1], axis=2) / sizes
-    return HeldOutLabels(rows, order[:, :exact], means, np.log(sizes), found.log_weights, found.familiarity)
-
-
-def calibration_of(held: HeldOut, readout: str) -> Calibration:
-    level = familiarity_threshold(held.familiarity) if np.isfinite(held.familiarity).all() else None
-    return replace(held.calibration(), rows=len(held), familiarity_threshold=level, readout=readout)
+    return replace(parts[0], **{name: np.concatenate(each) for name, each in arrays.items()})
 
 
 def fit_temperature(held: HeldOutLabels) -> float:
-    """The most probable T."""
+    """Find the most probable temperature."""
     # The rule of succession: n rows that are all right still leave this chance that the next is wrong.
     doubt = 1 / (len(held) + 2)
 
@@ -154,7 +205,7 @@ def fit_temperature(held: HeldOutLabels) -> float:
 
 
 def familiarity_threshold(familiarity: np.ndarray) -> float:
-    """The value that one familiar text in twenty falls under."""
+    """Find the value that one familiar text in twenty falls under."""
     rows = len(familiarity)
     if rows * _UNFAMILIAR_SHARE >= 2:
         return float(np.quantile(familiarity, _UNFAMILIAR_SHARE, method="lower"))
@@ -163,18 +214,8 @@ def familiarity_threshold(familiarity: np.ndarray) -> float:
     return float(familiarity.mean() + stdtrit(rows - 1, _UNFAMILIAR_SHARE) * spread)
 
 
-def _widened(array: np.ndarray, width: int, fill: float) -> np.ndarray:
-    padding = [(0, width - size if axis == 1 else 0) for axis, size in enumerate(array.shape)]
-    return np.pad(array, padding, constant_values=fill)
-
-
-def with_one_sure(scores: np.ndarray) -> np.ndarray:
-    """Where every text has a tag, its likeliest is given at any threshold."""
-    return np.where(np.arange(scores.shape[1]) == scores.argmax(1)[:, None], np.inf, scores)
-
-
 def best_threshold(probabilities: np.ndarray, gold: np.ndarray) -> float:
-    """For micro F1."""
+    """Find the tag threshold with the best micro F1."""
     candidates = np.linspace(0.02, 0.98, 49)
     f1 = micro_f1_at(candidates, probabilities, gold)
     return float(candidates[f1 >= f1.max() - _AS_GOOD].mean())
@@ -183,3 +224,19 @@ def best_threshold(probabilities: np.ndarray, gold: np.ndarray) -> float:
 def micro_f1_at(thresholds: np.ndarray, scores: np.ndarray, gold: np.ndarray) -> np.ndarray:
     given, hits = (some.size - np.searchsorted(np.sort(some, axis=None), thresholds) for some in (scores, scores[gold]))
     return 2 * hits / np.maximum(1, given + gold.sum())
+
+
+def _widened(array: np.ndarray, width: int, fill: float) -> np.ndarray:
+    padding = [(0, width - size if axis == 1 else 0) for axis, size in enumerate(array.shape)]
+    return np.pad(array, padding, constant_values=fill)
+
+
+def without_copies(memory: Memory, fingerprints: np.ndarray) -> Memory:
+    """Leave these texts out for good, where one text's scores are not all that depends on it."""
+    return memory.with_rows(np.flatnonzero(~memory.copies_of(fingerprints).any(0)))
+
+
+def was_shaped_by(memory: Memory, fingerprints: np.ndarray) -> np.ndarray:
+    """Mark the texts that chose, trained or searched the model."""
+    shaping = [known for use, known in memory.used.items() if use != "calibrating"]
+    return np.isin(fingerprints, np.concatenate([fingerprints[:0], *shaping]))

@@ -4,51 +4,51 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..inference.kernel import Kernel
-from ..inference.readout import Encoded
+from ..inference.readout import Readout
+from ..inference.scorer import Scorer
 from ..memory.chunk_weights import pool_chunks
-from ..memory.memory import Example, Memory, Rows
-from .held_out import BLOCK, HeldOut, joined, score_held_out
+from ..memory.memory import Memory
+from ..memory.rows import Encoded, Example, Rows
+from .held_out import HeldOut, join_held_out, score_held_out, without_copies
 
 # Of each predicted class, so that an easy class does not take over.
 SUREST_SHARE = 0.6
 _FOLDS = 5
 
 
-def pool_of(memory: Memory, encoded: Encoded) -> Rows:
-    """Without their texts, which are no examples, and which a shared model should not give away."""
-    examples = tuple(Example(f"unlabelled {n}", None, None, (), kind="unlabelled") for n in range(len(encoded.texts)))
-    return replace(pool_chunks(memory, encoded).rows_of(examples), chunks=(None,) * len(examples))
+def unlabelled_rows(memory: Memory, encoded: Encoded) -> Rows:
+    """Keep the keys of unlabelled texts alone. The texts are no examples, and a shared model should not show them."""
+    examples = (Example(f"unlabelled {number}", None, None, (), kind="unlabelled") for number in range(len(encoded)))
+    return replace(pool_chunks(memory, encoded).rows_of(examples), chunks=(None,) * len(encoded))
 
 
-def with_pseudo_labels(kernel: Kernel, memory: Memory, pool: Rows, share: float) -> Memory:
-    guesses = np.empty(len(pool), int)
-    leads = np.empty(len(pool))
-    for start in range(0, len(pool), BLOCK):
-        block = slice(start, start + BLOCK)
-        logits = kernel.logits(memory, pool.keys[block])
-        second, best = np.partition(logits, -2, axis=1)[:, -2:].T
-        guesses[block] = logits.argmax(1)
-        leads[block] = best - second
+def with_pseudo_labels(readout: Readout, memory: Memory, pool: Rows, share: float) -> Memory:
+    """Add that share of the pool, class by class, whose best class leads the most."""
+    guesses = np.zeros(0, int)
+    leads = np.zeros(0)
+    for _, found in Scorer(readout, memory).logits(Encoded.of_rows(pool)):
+        logits = found.logits.mean(1)
+        guesses = np.append(guesses, logits.argmax(1))
+        leads = np.append(leads, memory.space.margins(logits, 0.0))
     chosen: list[int] = []
     for label in np.unique(guesses):
         rows = np.flatnonzero(guesses == label)
         chosen += rows[np.argsort(-leads[rows], kind="stable")][: int(share * len(rows) + 0.5)].tolist()
-    surest = pool.take(chosen)
     labels = memory.labels
-    examples = (replace(old, labels=(labels[guesses[row]],)) for old, row in zip(surest.examples, chosen, strict=True))
-    return replace(memory, rows=memory.rows + replace(surest, examples=tuple(examples)))
+    examples = tuple(replace(pool.examples[row], labels=(labels[guesses[row]],)) for row in chosen)
+    return replace(memory, rows=memory.rows + replace(pool.take(chosen), examples=examples))
 
 
 def score_with_pseudo_labels(
-    kernel: Kernel, memory: Memory, pool: Rows, share: float, encoded: Encoded, gold: np.ndarray, rows: np.ndarray
+    scorer: Scorer, pool: Rows, share: float, encoded: Encoded, gold: np.ndarray, rows: np.ndarray
 ) -> HeldOut:
-    """In folds, since a row that helped to label the pool would find its own label there."""
-    parts = []
+    """Score in folds, since a row that helped to label the pool would find its own label there."""
+    memory = scorer.memory
     folds = np.unique(encoded.fingerprints, return_inverse=True)[1] % _FOLDS
+    parts = []
     for fold in np.unique(folds):
         tested = np.flatnonzero(folds == fold)
-        others = np.flatnonzero(~np.isin(memory.rows.fingerprints, encoded.fingerprints[tested]))
-        enlarged = with_pseudo_labels(kernel, memory.with_rows(others.tolist()), pool, share)
-        parts.append(score_held_out(kernel, enlarged, encoded.take(tested), gold[tested], rows[tested]))
-    return joined(parts)
+        others = without_copies(memory, encoded.fingerprints[tested])
+        enlarged = Scorer(scorer.readout, with_pseudo_labels(scorer.readout, others, pool, share))
+        parts.append(score_held_out(enlarged, encoded.take(tested), gold[tested], rows[tested]))
+    return join_held_out(parts)

@@ -1,11 +1,10 @@
 """The evaluation as one HTML page with no scripts and no outside files."""
 
 import io
-from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from importlib.resources import files
 from pathlib import Path
-from typing import Any
+from typing import Literal
 
 import numpy as np
 from jinja2 import Environment, StrictUndefined
@@ -13,111 +12,74 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from ..data.examples import Examples
 from ..data.sources import Row
-from ..inference.classifier import Classifier, Model
+from ..inference.classifier import Classifier, Parts
 from ..inference.prediction import Neighbor
+from ..inference.scorer import Scorer
 from ..memory.labels import Label
-from ..memory.memory import Memory
 from ..storage.files import atomic_file
-from ..support.formats import JsonObject
-from .evaluation import Scored, summary
-from .held_out import HeldOut
-from .thresholds import precision_curve, reliability
+from .held_out import without_copies
+from .outcomes import Evaluation, Scored
+from .thresholds import Target, precision_curve, reliability
 
 _MISTAKES = 20
 _CONFUSIONS = 15
 # Past this a matrix is unreadable, and the list of confusions says the same.
 _MATRIX_CLASSES = 12
-# The memory that a row was scored against, where it is still at hand.
-MemoryOf = Callable[[Row], Memory] | None
+# What a row was scored against: the whole memory, the memory without that row, or None for another run's memory.
+Explained = Literal["whole", "left out"] | None
 _INK = "#2b6cb0"
 _ACCENT = "#c05621"
 _FAINT = "#a0aec0"
 
 
-def write_report(
-    path: Path,
-    model: Model,
-    scored: Scored,
-    result: JsonObject,
-    memory_of: MemoryOf,
-) -> None:
+def write_report(path: Path, model: Classifier, scored: Scored, result: Evaluation, *, explained: Explained) -> None:
     environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
     environment.filters["percent"] = lambda value: f"{value:.1%}"
     template = environment.from_string(files(__package__).joinpath("report.html").read_text(encoding="utf-8"))
-    rows = scored.unseen if scored.unseen.any() else ~scored.unseen
-    outcomes = scored.outcomes.take(rows)
-    memory = model.classifier.store.memory
-    cells = Counter(
-        []
-        if memory.multi_label
-        else zip(scored.outcomes.gold.tolist(), scored.outcomes.predicted.tolist(), strict=True)
-    )
+    plotted = scored.outcomes.take(scored.unseen) if scored.unseen.any() else scored.outcomes
+    memory = model.parts.store.memory
+    cells = scored.outcomes.confusions()
     page = template.render(
         result=result,
         model_name=Path(getattr(model, "name_or_path", "")).name,
-        multi_label=memory.multi_label,
+        outcomes=scored.outcomes,
         memory_size=len(memory.own_examples),
         calibrated=memory.calibration.rows > 0,
-        reliability=reliability_plot(*outcomes.claims),
-        coverage=coverage_plot(outcomes.scores, outcomes.wrong_scores, result.get("target")),
+        reliability=reliability_plot(*plotted.claims),
+        coverage=coverage_plot(plotted.scores, plotted.wrong_scores, result.get("target")),
         labels=scored.classes,
         cells=cells,
         show_matrix=len(scored.classes) <= _MATRIX_CLASSES,
         confusions=[(pair, count) for pair, count in cells.most_common() if pair[0] != pair[1]][:_CONFUSIONS],
-        mistakes=list(_worst_mistakes(model.classifier, scored, memory_of)),
+        mistakes=list(_worst_mistakes(model.parts, scored, explained)),
         unit=scored.examples.unit,
     )
     with atomic_file(path) as file:
         file.write(page.encode())
 
 
-def write_held_out_report(
-    path: Path,
-    model: Model,
-    examples: Examples,
-    truncated: np.ndarray,
-    held: HeldOut,
-    target: JsonObject | None,
-    *,
-    explained: bool,
-) -> None:
-    """On the rows that `fit` measured. Where other runs scored them, their mistakes cannot be `explained`."""
-    classifier = model.classifier
-    rows = held.rows.tolist()
-    memory = classifier.store.memory
-    unfamiliar = held.familiarity < (memory.calibration.familiarity_threshold or -np.inf)
-    outcomes = held.outcomes(memory.calibration)
-    scored = Scored(
-        examples.select(rows), memory.labels, outcomes, truncated[rows], unfamiliar, np.ones(len(held), bool)
-    )
-
-    def memory_without(row: Row) -> Memory:
-        others = memory.rows.fingerprints != classifier.encoder.fingerprints([row.text], [row.text_pair])
-        return memory.with_rows(np.flatnonzero(others).tolist())
-
-    result = summary(scored) | {"method": memory.report["calibrated_by"]} | ({"target": target} if target else {})
-    write_report(path, model, scored, result, memory_without if explained else None)
-
-
 def _worst_mistakes(
-    classifier: Classifier, scored: Scored, memory_of: MemoryOf
+    parts: Parts, scored: Scored, explained: Explained
 ) -> Iterator[tuple[Row, list[Label], float, list[Neighbor]]]:
-    """The wrong predictions with the highest scores, each with the examples behind its likeliest wrong label."""
+    """Yield the wrong predictions with the highest scores, each with the examples behind its likeliest wrong label."""
     outcomes = scored.outcomes
     wrong = np.flatnonzero(~outcomes.correct)
     scores = outcomes.wrong_scores
     for number in wrong[np.argsort(-scores[wrong], kind="stable")][:_MISTAKES].tolist():
         row = scored.examples.rows[number]
-        neighbors = []
-        if memory_of:
-            encoded = classifier.encoder.encode([row.text], [row.text_pair])
-            (found,) = classifier.over(memory_of(row)).answer(encoded, explain=True)
-            neighbors = next(
-                (own for tag, own in found.tag_neighbors.items() if tag not in row.labels), found.neighbors
-            )
-        yield row, [scored.classes[index] for index in outcomes.classes_of(number)[1]], scores[number], neighbors
+        predicted = [scored.classes[index] for index in outcomes.predicted_classes(number)]
+        yield row, predicted, scores[number], _behind_mistake(parts, row, explained) if explained else []
+
+
+def _behind_mistake(parts: Parts, row: Row, explained: Explained) -> list[Neighbor]:
+    encoded = parts.encoder.encode([row.text], [row.text_pair])
+    memory = parts.store.memory
+    if explained == "left out":
+        memory = without_copies(memory, encoded.fingerprints)
+    (found,) = Scorer(parts.readout, memory).predictions(encoded, explain=True)
+    of_wrong_tags = (neighbors for tag, neighbors in found.tag_neighbors.items() if tag not in row.labels)
+    return next(of_wrong_tags, found.neighbors)
 
 
 def reliability_plot(scores: np.ndarray, correct: np.ndarray) -> str:
@@ -140,7 +102,7 @@ def reliability_plot(scores: np.ndarray, correct: np.ndarray) -> str:
     return _svg(figure)
 
 
-def coverage_plot(scores: np.ndarray, wrong_scores: np.ndarray, target: dict[str, Any] | None) -> str:
+def coverage_plot(scores: np.ndarray, wrong_scores: np.ndarray, target: Target | None) -> str:
     figure, axes = _axes("Coverage: share of rows kept", "Precision")
     curve = precision_curve(scores, wrong_scores)
     coverage = curve.kept / len(scores)

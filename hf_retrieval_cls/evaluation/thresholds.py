@@ -1,16 +1,30 @@
-"""How far scores can be trusted: calibration error, and precision against coverage."""
+"""How far scores can be trusted: the calibration error, and the threshold that gives a precision."""
 
 from dataclasses import dataclass
+from typing import Required, TypedDict
 
 import numpy as np
 from scipy.stats import beta
 
 from ..support.errors import UsageError, quote_value
-from ..support.formats import JsonObject
 
 BINS = 10
 CONFIDENCE = 0.9
 _MOST_TESTS = 16
+
+
+class Target(TypedDict, total=False):
+    """The threshold that was found for a precision, or the `reason` why there is none."""
+
+    target_precision: Required[float]
+    threshold: Required[float | None]
+    reason: str
+    precision: float
+    precision_lower_bound: float
+    coverage: float
+    rows: int
+    multi_label: bool
+    meaning: str  # of "right", where that needs saying
 
 
 @dataclass(frozen=True)
@@ -26,13 +40,13 @@ class Curve:
         return self.right / self.kept
 
     def lower_bounds(self, error: float = 1 - CONFIDENCE) -> np.ndarray:
-        """One-sided Clopper-Pearson, each for its own threshold alone."""
+        """Return one-sided Clopper-Pearson bounds, each for its own threshold alone."""
         bound = beta.ppf(error, np.maximum(self.right, 1), self.kept - self.right + 1)
         return np.where(self.right > 0, bound, 0.0)
 
 
 def reliability(scores: np.ndarray, correct: np.ndarray) -> list[tuple[int, float, float]]:
-    """Rows, mean score and accuracy of each non-empty bin of equal width."""
+    """Return the rows, the mean score and the accuracy of each non-empty bin of equal width."""
     bins = np.clip(np.ceil(scores * BINS).astype(int) - 1, 0, BINS - 1)
     return [
         (int((bins == b).sum()), float(scores[bins == b].mean()), float(correct[bins == b].mean()))
@@ -41,13 +55,12 @@ def reliability(scores: np.ndarray, correct: np.ndarray) -> list[tuple[int, floa
 
 
 def calibration_error(scores: np.ndarray, correct: np.ndarray) -> float:
-    return sum(rows * abs(score - accuracy) for rows, score, accuracy in reliability(scores, correct)) / max(
-        1, len(scores)
-    )
+    gaps = [rows * abs(score - accuracy) for rows, score, accuracy in reliability(scores, correct)]
+    return sum(gaps) / max(1, len(scores))
 
 
 def precision_curve(scores: np.ndarray, wrong_scores: np.ndarray) -> Curve:
-    """A row is kept from its score down, and is wrong from its `wrong_scores` down."""
+    """Trace the curve, where a row is kept from its score down, and is wrong from its `wrong_scores` down."""
     order = np.argsort(-scores, kind="stable")
     # A threshold cannot part rows that have the same score.
     ends = np.flatnonzero(np.append(np.diff(scores[order]) != 0, True))
@@ -57,7 +70,9 @@ def precision_curve(scores: np.ndarray, wrong_scores: np.ndarray) -> Curve:
 
 
 def check_target(target_precision: float | None) -> None:
-    if target_precision is not None and not (isinstance(target_precision, float) and 0 < target_precision < 1):
+    if target_precision is not None and not (
+        isinstance(target_precision, float | np.floating) and 0 < target_precision < 1
+    ):
         raise UsageError(
             f"target_precision={quote_value(target_precision)} is not valid. Give a fraction under 1, like 0.95."
         )
@@ -65,14 +80,14 @@ def check_target(target_precision: float | None) -> None:
 
 def find_threshold(
     scores: np.ndarray, wrong_scores: np.ndarray, target: float, answered: np.ndarray | None = None
-) -> JsonObject:
-    """The lowest of a few thresholds whose precision is at least `target`, with a confidence that covers the search.
+) -> Target:
+    """Find the lowest of a few thresholds whose precision reaches `target`, with a confidence that covers the search.
 
     It is the fallback procedure: evenly spaced coverages are tested from the smallest up, each at an equal share of
     the allowed error, and one that passes hands its share on to the next. Only the `answered` rows can be kept.
     """
     total = len(scores)
-    none = {"target_precision": target, "threshold": None}
+    none: Target = {"target_precision": target, "threshold": None}
     if answered is not None:
         scores = scores[answered]
         wrong_scores = wrong_scores[answered]
@@ -110,16 +125,16 @@ def find_threshold(
     }
 
 
-def describe_target(target: JsonObject) -> str:
+def describe_target(target: Target) -> str:
     if target["threshold"] is None:
         return f"No threshold gives {target['target_precision']:.1%} precision. {target['reason']}"
-    meaning = " A text counts as right if it gets no wrong tag." if target.get("multi_label") else ""
     return (
         f"Threshold {target['threshold']:.3f} keeps {target['coverage']:.1%} of rows, at {target['precision']:.1%} "
-        f"precision (at least {target['precision_lower_bound']:.1%} with {CONFIDENCE:.0%} confidence).{meaning}"
-    )
+        f"precision (at least {target['precision_lower_bound']:.1%} with {CONFIDENCE:.0%} confidence). "
+        + target.get("meaning", "")
+    ).strip()
 
 
 def _rows_needed(target: float, tests: int) -> int:
-    """Without a mistake, for one of that many tests to pass."""
+    """Count the rows without a mistake that it takes for one of so many tests to pass."""
     return int(np.ceil(np.log((1 - CONFIDENCE) / tests) / np.log(target)))

@@ -13,14 +13,13 @@ from tqdm.auto import tqdm
 
 from ..data.sources import DataSource, open_rows
 from ..data.table import ReadOptions, read_options
-from ..fusion.corpus_format import read_manifest
+from ..fusion.corpus import read_corpus_manifest
 from ..fusion.corpus_writer import EXACT_ROWS, CorpusWriter
 from ..fusion.retrieval import QueryEncoder
 from ..inference.options import DEFAULT_ENCODER
-from ..preparation.processes import join_processes, map_across_processes
+from ..preparation.processes import is_main_process, join_processes, map_across_processes
 from ..support.errors import UsageError, logger
 from ..support.formats import JsonObject
-from ..support.progress import is_main_process
 
 # This many texts are encoded and saved at a time.
 _CHUNK = 2048
@@ -98,7 +97,7 @@ def corpus_source(corpus: DataSource, flags: dict[str, Any]) -> Path | list[str]
     if flags.get("fusion", "none") == "none":
         raise UsageError("A corpus has no use with fusion='none'. Choose a --fusion, or leave --corpus out.")
     if isinstance(corpus, str | PathLike) and Path(corpus).is_dir():
-        manifest = read_manifest(Path(corpus))
+        manifest = read_corpus_manifest(Path(corpus))
         flags["query_encoder"] = flags.get("query_encoder") or manifest["encoder"]
         if flags["query_encoder"] == manifest["encoder"]:
             flags["query_layers"] = flags.get("query_layers") or manifest["layers"]

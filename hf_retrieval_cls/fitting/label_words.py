@@ -9,6 +9,8 @@ from torch.nn.functional import linear, one_hot
 
 from ..encoders.families import family_of
 from ..encoders.state import pack_json
+from ..encoders.tokenizing import compile_label_words
+from ..model.mixture.readout import mixture_of
 from ..model.modeling import EncoderForRetrievalAugmentedClassification
 from ..preparation.class_names import (
     SENTIMENT_WORDS,
@@ -19,7 +21,6 @@ from ..preparation.class_names import (
     sentiments_of,
 )
 from ..support.errors import UsageError
-from ..tokens.template import compile_label_words
 
 # Only words that the encoder finds likely here compete. Among all words, a few examples would pick by chance.
 _CANDIDATE_WORDS = 200
@@ -101,7 +102,7 @@ def set_label_words(model: EncoderForRetrievalAugmentedClassification, words: di
 def word_logits(model: EncoderForRetrievalAugmentedClassification, keys: Tensor) -> np.ndarray:
     """Return [rows, classes] logits, centred, since an encoder favours some words whatever the text."""
     keys = keys.to(model.device)
-    logits = model.parts.mixture.head_logits(keys, torch.zeros_like(keys[:, None]))[:, 0].cpu().numpy()
+    logits = mixture_of(model).head_logits(keys, torch.zeros_like(keys[:, None]))[:, 0].cpu().numpy()
     return logits - logits.mean(0)
 
 

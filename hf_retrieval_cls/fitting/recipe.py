@@ -1,6 +1,5 @@
 """Choosing the encoder and the head from the data, by leave-one-out accuracy before any training."""
 
-import copy
 import math
 import random
 from collections import Counter
@@ -9,25 +8,25 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 from itertools import combinations_with_replacement, count
 from string import ascii_lowercase
-from typing import Any
 
 import torch
 from py3langid.langid import MODEL_FILE, LanguageIdentifier
-from torch import Tensor
 
 from ..data.examples import Examples, targets_of
 from ..inference.options import DEFAULT_ENCODER, ModelOptions
-from ..inference.readout import Encoded
 from ..memory.edits import add
 from ..memory.labels import Label
-from ..model.mixture.retriever import class_cosines
+from ..memory.memory import Memory
+from ..memory.rows import Encoded
+from ..model.mixture.readout import mixture_of
 from ..model.modeling import EncoderForRetrievalAugmentedClassification
 from ..preparation.arguments import RetrievalTrainingArguments
 from ..preparation.class_names import sentiment_template, sentiments_of
 from ..preparation.plan import TrainingPlan, k_shot
 from ..preparation.processes import encode_across_processes
 from ..support.errors import UsageError, logger
-from ..tokens.template import has_field
+from ..support.formats import JsonObject
+from ..tokens.layout import has_field
 from .label_words import choose_label_words, set_label_words, word_logits, words_of_names
 
 # Trained on SNLI and MNLI to read two texts together, which a few examples cannot teach.
@@ -74,7 +73,7 @@ _ODDS = 30
 class Recipe:
     encoder: str
     reason: str = ""
-    flags: dict[str, Any] = field(default_factory=dict)
+    flags: JsonObject = field(default_factory=dict)
     kind: str | None = None
     # Where candidates were tried: the rows whose labels had a say, the winner, and its keys of those rows.
     chosen_on: Examples | None = None
@@ -90,26 +89,28 @@ class _Trial:
     words: dict[str, str] | None = None
 
     def __str__(self) -> str:
-        name = self.recipe.encoder + (" with the class names' words" if self.words else "")
-        return f"{name} {self.accuracy:.0%}" + (f" ({100 * self.handicap:+.0f})" if self.handicap else "")
+        words = " with the class names' words" if self.words else ""
+        handicap = f" ({100 * self.handicap:+.0f})" if self.handicap else ""
+        return f"{self.recipe.encoder}{words} {self.accuracy:.0%}{handicap}"
 
 
 def choose_recipe(
     plan: TrainingPlan,
     classes: list[Label],
     quality: str | None,
-    flags: dict[str, Any],
+    flags: JsonObject,
     args: RetrievalTrainingArguments,
     kind: str | None = None,
+    *,
+    may_prompt: bool = True,
 ) -> Recipe:
-    """`flags` are the user's own, which narrow the candidates, as a `kind` does to one."""
+    """Try the candidates that the user's `flags` leave open, or only the one of a given `kind`."""
     examples = plan.examples
     choosable = plan.choosable.with_one_label()
     given = ModelOptions(**flags)
     encoders, note = _encoders(examples, quality, args.device)
     if given.head in ("prompt", "cls") or given.label_words or has_field(given.template, "mask"):
         return Recipe(encoders["prompt"], f"The flags ask for a masked language model.{note}")
-    may_prompt = quality != "instant" and len(classes) == len(examples.classes) and not examples.multi_label
     if may_prompt and quality is None and args.device.type == "cpu" and _characters(examples) > _MOST_PROMPT_CHARACTERS:
         may_prompt = False
         note = f"{note} With any --quality but instant, a prompt is tried too."
@@ -155,21 +156,20 @@ def _encoders(examples: Examples, quality: str | None, device: torch.device) -> 
     return ENCODERS["best"], ""
 
 
-def leave_one_out(model: EncoderForRetrievalAugmentedClassification, keys: Tensor, labels: Tensor) -> float:
-    """The mean recall of the nearest class mean, with each row left out of its own."""
-    with torch.no_grad():
-        space = (
-            copy.deepcopy(model.retriever).cpu().space(keys, labels, keys.new_zeros(len(model.labels), keys.shape[1]))
-        )
-        cosines = class_cosines(space.units, space, torch.eye(len(keys), dtype=torch.bool))
-    right = torch.bincount(labels[cosines.argmax(1) == labels], minlength=len(space.counts))
-    return (right / space.counts).nanmean().item()
+@torch.no_grad()
+def leave_one_out(model: EncoderForRetrievalAugmentedClassification, memory: Memory) -> float:
+    """Return the mean recall of the nearest class mean, with each row left out of the memory."""
+    space = mixture_of(model).retriever.space(memory)
+    hidden = torch.from_numpy(memory.copies_of(memory.rows.fingerprints)).to(model.device)
+    labels = space.tensors.targets
+    is_right = space.class_cosines(space.units, hidden).argmax(1) == labels
+    return (torch.bincount(labels[is_right], minlength=len(space.counts)) / space.counts).nanmean().item()
 
 
 def layers_to_freeze(
     model: EncoderForRetrievalAugmentedClassification, examples: Examples, known: Encoded | None
 ) -> tuple[int, Examples]:
-    """Half under a prompt that already works, where training them costs time and accuracy; and the rows seen."""
+    """Freeze half under a prompt that already works, where training them does harm. Also return the rows seen."""
     if model.config.head != "prompt" or model.config.fusion != "none":
         return 0, examples.select([])
     sample = examples.select(k_shot(examples.strata, max(2, 100 // len(examples.classes)), seed=0))
@@ -187,14 +187,18 @@ def _candidates(examples: Examples, given: ModelOptions, *, may_prompt: bool) ->
     kinds = ["sentence", "multilingual"] if languages.foreign_share >= _TRIED_FOREIGN_SHARE else ["sentence"]
     if given.head or given.pooling or given.template:
         return kinds, f"the flags ask for a sentence encoder and {languages}"
-    return kinds + ["pair"] * any(examples.text_pairs) + ["prompt"] * may_prompt, str(languages)
+    if any(examples.text_pairs):
+        kinds.append("pair")
+    if may_prompt:
+        kinds.append("prompt")
+    return kinds, str(languages)
 
 
 def _trials(
     kind: str, encoder: str, classes: list[Label], sample: Examples, args: RetrievalTrainingArguments
 ) -> list[_Trial]:
     pairs = any(sample.text_pairs)
-    flags: dict[str, Any] = {"head": "prototype"}
+    flags: JsonObject = {"head": "prototype"}
     if kind == "pair":
         flags["pooling"] = "first"
     elif kind == "prompt":
@@ -214,7 +218,7 @@ def _trials(
     # So that luck does not overturn what is expected: the standard error of a gap between two accuracies near a half.
     luck = math.sqrt(0.5 / len(sample))
     handicap = {"pair": _ALLOWANCE + luck, "prompt": -_NEEDED_LEAD - luck}.get(kind, 0.0)
-    trials = [_Trial(recipe, leave_one_out(model, keys, labels), handicap)]
+    trials = [_Trial(recipe, leave_one_out(model, memory), handicap)]
     if kind == "prompt" and args.use_label_names and (named := words_of_names(model, keys, labels, pairs)):
         is_built_in = pairs or bool(sentiments_of(classes))
         trials.append(_Trial(recipe, named[1], _ALLOWANCE + luck if is_built_in else 0.0, named[0]))
@@ -243,7 +247,7 @@ class Languages:
 
 def languages_of(texts: Sequence[str]) -> Languages:
     sample = random.Random(0).sample(texts, min(len(texts), _SAMPLE))
-    counts = Counter[str]()
+    counts: Counter[str] = Counter()
     for text in sample:
         ranked = _identifier().rank(text[:_CHARACTERS].lower())
         if ranked[0][1] > _ODDS * dict(ranked)["en"] and ranked[0][0] != "zxx":  # the code for no language

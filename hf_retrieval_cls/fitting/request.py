@@ -1,32 +1,42 @@
 """What `fit` was asked for, read and checked before any model is downloaded."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from itertools import chain
 from os import PathLike
 from pathlib import Path
-from typing import Any
 
+import numpy as np
 import torch
 
 from ..data.examples import Examples, check_unique_ids, load_examples
-from ..data.sources import DataSource, is_saved_model, saved_examples
+from ..data.sources import DataSource
 from ..data.table import ReadOptions
-from ..inference.options import ModelOptions
+from ..inference.options import READOUTS, ModelOptions
 from ..memory.labels import Descriptions, Label, check_classes, described_classes, distinct_labels, label_key
 from ..model.building import checked_options
 from ..model.remote_code import shipped_files
 from ..preparation.arguments import RetrievalTrainingArguments
-from ..storage.writer import check_destination, check_writable_file
-from ..support.errors import UsageError, quote_value, quote_values
+from ..storage.files import check_destination, check_writable_file
+from ..support.errors import UsageError, logger, quote_value, quote_values
+from ..support.formats import JsonObject
 from ..support.options import field_names, reject_unknown
 from .indexing import corpus_source
 from .recipe import QUALITIES
 
 # Whoever names one of these is asking for the papers' model, and gets their readout.
-_MIXTURE_FLAGS = {
-    *("objective", "head", "fusion", "use_memory_labels", "label_bonus", "class_mean_weight"),
-    *("similarity", "retriever_temperature", "static_metric", "label_words", "template"),
-}
+_MIXTURE_FLAGS = (
+    "objective",
+    "head",
+    "fusion",
+    "use_memory_labels",
+    "label_bonus",
+    "class_mean_weight",
+    "similarity",
+    "retriever_temperature",
+    "static_metric",
+    "label_words",
+    "template",
+)
 
 
 @dataclass(frozen=True)
@@ -35,12 +45,12 @@ class Request:
     evaluation: Examples | None
     classes: list[Label]
     descriptions: dict[Label, list[str]]
-    corrections: dict[str, int]  # where the data is a saved model: by id, the number of the edit that gave the label
     reading: ReadOptions  # the column names, which other files share
-    flags: dict[str, Any]  # the model's
-    schedule: dict[str, Any]  # the training arguments
+    flags: JsonObject  # the model's
+    schedule: JsonObject  # the training arguments
     encoder: str | None
     quality: str | None
+    may_prompt: bool  # whether a prompt is among the candidates
     corpus: Path | list[str] | None
     lora: bool
     patience: int | None
@@ -48,43 +58,36 @@ class Request:
 
 def read_request(
     data: DataSource | None,
-    options: Mapping[str, Any],
+    options: JsonObject,
     *,
     eval_file: DataSource | None,
     label_descriptions: Descriptions | None,
-    needs_kernel: bool,
+    has_unlabelled: bool,
     encoder: str | PathLike[str] | None,
     quality: str | None,
     corpus: DataSource | None,
     lora: bool,
     patience: int | None,
 ) -> Request:
-    groups = (ReadOptions, ModelOptions, RetrievalTrainingArguments)
-    reject_unknown(options, [name for group in groups for name in field_names(group)])
-    reading, flags, schedule = ({name: options[name] for name in field_names(g) if name in options} for g in groups)
+    reading, flags, schedule = _sorted_options(options)
     if data is None and not label_descriptions:
         raise UsageError("There is nothing to learn from. Give labelled examples, or label_descriptions.")
     examples = Examples("The data", "row", []) if data is None else load_examples(data, ReadOptions(**reading))
     check_unique_ids(examples)
-    if examples.multi_label or flags.pop("multi_label", False):
+    may_prompt = True
+    if flags.pop("multi_label", False) or examples.multi_label:
+        if has_unlabelled:
+            raise UsageError("Unlabelled texts are not used with tags. Leave `unlabelled` out.")
         examples = replace(examples, multi_label=True)
         flags["multi_label"] = True
-        if needs_kernel:
-            raise UsageError("Unlabelled texts are not used with tags. Leave `unlabelled` out.")
-    saved = saved_examples(Path(examples.name)) if is_saved_model(examples.name) else []
-    kept: dict[Label, list[str]] = {}
-    for example in saved:
-        if example.kind == "description" and example.text:
-            kept.setdefault(example.labels[0], []).append(example.text)
-    descriptions = kept | described_classes(label_descriptions or {}, examples.classes)
+        may_prompt = False
+    descriptions = _saved_descriptions(examples) | described_classes(label_descriptions or {}, examples.classes)
     classes = distinct_labels([*examples.classes, *(label for label in descriptions if label not in examples.classes)])
     check_classes(classes, examples.name)
     columns = {name: value for name, value in reading.items() if name.endswith("_column") and name != "id_column"}
-    evaluation = (
-        None
-        if eval_file is None
-        else _evaluation_examples(eval_file, ReadOptions(**columns, multi_label=examples.multi_label), classes)
-    )
+    evaluation = None
+    if eval_file is not None:
+        evaluation = _evaluation_examples(eval_file, ReadOptions(**columns, multi_label=examples.multi_label), classes)
 
     _check_quality(quality, encoder)
     quality = quality if examples else "instant"
@@ -95,28 +98,58 @@ def read_request(
             )
         schedule["max_steps"] = 0
     lacks_examples = len(classes) > len(examples.classes)
-    if flags.get("readout") == "mixture" and (needs_kernel or lacks_examples):
-        raise UsageError("Unlabelled texts, and classes that have only a description, need readout='kernel'.")
-    if needs_kernel or lacks_examples or quality == "instant":
-        flags.setdefault("readout", "kernel")
-    elif _MIXTURE_FLAGS & {name for name, value in flags.items() if value is not None}:
-        flags.setdefault("readout", "mixture")
-    checked_options(flags, classes)
+    readout = _choose_readout(flags, quality, needs_more_than_examples=has_unlabelled or lacks_examples)
+    checked_options(flags | {"readout": readout}, classes)
     return Request(
         examples=examples,
         evaluation=evaluation,
         classes=classes,
         descriptions=descriptions,
-        corrections={str(example.id): example.correction for example in saved if example.correction},
         reading=ReadOptions(**{name: value for name, value in columns.items() if name != "label_column"}),
         corpus=None if corpus is None else corpus_source(corpus, flags),
-        flags=flags,
+        flags=flags | {"readout": readout},
         schedule=schedule,
         encoder=None if encoder is None else str(encoder),
         quality=quality,
+        may_prompt=may_prompt and quality != "instant" and not lacks_examples,
         lora=lora,
         patience=patience,
     )
+
+
+def _sorted_options(options: JsonObject) -> list[JsonObject]:
+    """Sort keywords into reading options, the model's flags and training arguments."""
+    groups = [field_names(group) for group in (ReadOptions, ModelOptions, RetrievalTrainingArguments)]
+    reject_unknown(options, list(chain(*groups)))
+    plain = {name: value.item() if isinstance(value, np.generic) else value for name, value in options.items()}
+    if isinstance(plain.get("seed"), np.random.RandomState):
+        plain["seed"] = int(plain["seed"].randint(2**31))
+    elif isinstance(plain.get("seed"), np.random.Generator):
+        plain["seed"] = int(plain["seed"].integers(2**31))
+    return [{name: plain[name] for name in names if name in plain} for names in groups]
+
+
+def _saved_descriptions(examples: Examples) -> dict[Label, list[str]]:
+    descriptions: dict[Label, list[str]] = {}
+    for example in examples.saved.examples if examples.saved else ():
+        if example.kind == "description" and example.text:
+            descriptions.setdefault(example.labels[0], []).append(example.text)
+    return descriptions
+
+
+def _choose_readout(flags: JsonObject, quality: str | None, *, needs_more_than_examples: bool) -> str:
+    if asked := flags.get("readout"):
+        if needs_more_than_examples and asked in READOUTS and READOUTS[asked] is None:
+            raise UsageError("Unlabelled texts, and classes that have only a description, need readout='kernel'.")
+        return asked
+    named = [name for name in _MIXTURE_FLAGS if flags.get(name) is not None]
+    if needs_more_than_examples or quality == "instant" or not named:
+        return "kernel"
+    logger.warning(
+        f"Naming {quote_values(named)} asks for the papers' model, so it gets their readout, the mixture, which cannot "
+        "be exported. For the usual one, add readout='kernel' (--readout kernel)."
+    )
+    return "mixture"
 
 
 def check_outputs(request: Request, output_dir: str | PathLike[str] | None, report: str | PathLike[str] | None) -> None:
@@ -131,7 +164,7 @@ def check_outputs(request: Request, output_dir: str | PathLike[str] | None, repo
 def check_folds(request: Request, folds: int | None) -> None:
     if folds is None:
         return
-    if not isinstance(folds, int) or not 2 <= folds <= 20:
+    if not isinstance(folds, int | np.integer) or not 2 <= folds <= 20:
         raise UsageError(f"folds={quote_value(folds)} is not valid. Give a whole number from 2 to 20.")
     if request.schedule.get("max_steps") == 0 or request.evaluation is not None:
         raise UsageError("Without training, or with an evaluation file, the estimate needs no folds. Leave folds out.")
@@ -140,7 +173,7 @@ def check_folds(request: Request, folds: int | None) -> None:
 def training_arguments(request: Request, folder: Path) -> RetrievalTrainingArguments:
     given = request.schedule
     patience = request.patience
-    settings: dict[str, Any] = {"calibrate": True, "balance_classes": True, "use_label_names": True}
+    settings: JsonObject = {"calibrate": True, "balance_classes": True, "use_label_names": True}
     if request.encoder is None and "fp16" not in given and _has_bfloat16_cpu():
         settings["bf16"] = True
     if "save_steps" in given:
@@ -154,7 +187,7 @@ def training_arguments(request: Request, folder: Path) -> RetrievalTrainingArgum
         settings |= {"eval_strategy": strategy, "save_strategy": strategy, "load_best_model_at_end": True}
         settings |= {
             "save_total_limit": 1,
-            "metric_for_best_model": "micro_f1" if request.examples.multi_label else "accuracy",
+            "metric_for_best_model": request.examples.space.figure,
         }
         if "eval_steps" in given:
             settings["save_steps"] = given["eval_steps"]
@@ -168,7 +201,7 @@ def training_arguments(request: Request, folder: Path) -> RetrievalTrainingArgum
 
 
 def _has_bfloat16_cpu() -> bool:
-    """Such a CPU multiplies twice as fast in it. Any other would be far slower."""
+    """Say whether the CPU multiplies twice as fast in bfloat16. Any other would be far slower in it."""
     features = torch.cpu.get_capabilities()
     return not torch.accelerator.is_available() and any(features.get(name) for name in ("avx512_bf16", "amx_bf16"))
 

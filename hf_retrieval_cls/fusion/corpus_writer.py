@@ -15,12 +15,12 @@ from ..storage.files import atomic_file
 from ..storage.manifest import file_checksum
 from ..support.errors import UsageError, quote_values, require
 from ..support.formats import JsonObject, check_format
-from .corpus_format import (
+from .corpus import (
     CORPUS_FORMAT,
+    CORPUS_MANIFEST,
     DTYPES,
     INDEX,
-    MANIFEST,
-    Arrays,
+    CorpusArrays,
     centered_vectors,
     encode_rows,
     file_name,
@@ -65,7 +65,7 @@ class CorpusWriter:
         if (folder / _PROGRESS_FILE).exists():
             self._resume(identity)
             return
-        corpus_files = [MANIFEST, INDEX, *map(file_name, DTYPES)]
+        corpus_files = [CORPUS_MANIFEST, INDEX, *map(file_name, DTYPES)]
         taken = [name for name in corpus_files if (folder / name).exists()]
         if taken:
             raise UsageError(
@@ -84,7 +84,7 @@ class CorpusWriter:
     def append(self, texts: Sequence[str], vectors: np.ndarray, source_digest: str) -> None:
         if self.rows + len(texts) > self.exact_rows:
             require("faiss", "faiss-cpu", f"A corpus of over {self.exact_rows:,} texts")
-        (self.folder / MANIFEST).unlink(missing_ok=True)
+        (self.folder / CORPUS_MANIFEST).unlink(missing_ok=True)
         sizes = self.state["sizes"]
         arrays = {}
         if self.rows:
@@ -118,7 +118,7 @@ class CorpusWriter:
             paths[INDEX] = self.folder / INDEX
         manifest = {name: value for name, value in self.state.items() if name not in ("sizes", "source_digest")}
         manifest["files"] = {name: file_checksum(path) for name, path in paths.items()}
-        self._write_json(MANIFEST, manifest)
+        self._write_json(CORPUS_MANIFEST, manifest)
         self._lock.release()
         return manifest
 
@@ -155,7 +155,7 @@ class CorpusWriter:
                 shutil.copyfileobj(shared, own)
 
 
-def _build_index(arrays: Arrays, path: Path, progress: bool) -> None:
+def _build_index(arrays: CorpusArrays, path: Path, progress: bool) -> None:
     faiss = require("faiss", "faiss-cpu", "An indexed corpus")
     rows, width = arrays["codes"].shape
     lists = max(1, min(int(math.sqrt(rows)), rows // 64))

@@ -10,8 +10,9 @@ from torch import Tensor, nn
 from torch.nn.functional import gumbel_softmax
 from transformers import PreTrainedConfig, PreTrainedModel
 
+from ..encoders.caching import WeightCache
 from ..encoders.families import family_of
-from ..encoders.state import Slot, WeightCache, empty
+from ..encoders.state import Slot, empty
 from ..inference.options import PROJECTIONS
 from ..support.caching import OwnLock
 

@@ -10,14 +10,14 @@ from tokenizers import Tokenizer
 from torch import Tensor, nn
 from transformers import AutoModelForMaskedLM, PreTrainedConfig, PreTrainedModel
 
+from ..encoders.embedding import pool_tokens
 from ..encoders.families import family_of, position_limit
-from ..encoders.pooling import pool_tokens
-from ..encoders.pretrained import HubOptions, load_encoder, load_tokenizer
-from ..encoders.state import Slot, empty, pack_bytes, weights_checksum
+from ..encoders.pretrained import HubOptions, load_encoder, weights_checksum
+from ..encoders.state import Slot, empty, pack_bytes
+from ..encoders.tokenizing import load_tokenizer
 from ..tokens.layout import Segment, pad_rows
 from ..tokens.segmenter import Segmenter, batches_by_length
-from .corpus import Corpus
-from .corpus_format import signatures
+from .corpus import Corpus, signatures
 
 _MAX_LENGTH = 128
 

@@ -1,10 +1,11 @@
-"""Predicting, explaining and editing, over any encoder and readout. The model's own methods document the arguments."""
+"""The methods that users call to predict, explain and edit. The Hugging Face classes and an export inherit them."""
 
 import copy
-from collections.abc import Callable, Iterable, Iterator
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from os import PathLike
-from typing import Protocol
+from itertools import chain
+from typing import TYPE_CHECKING, overload
 
 import numpy as np
 
@@ -21,55 +22,64 @@ from ..memory.edits import (
     set_threshold,
     with_next_revision,
 )
-from ..memory.history import Change, MemoryStore
-from ..memory.inputs import Texts, as_list, is_single, one_each, plain_value, tags_each, text_lists
+from ..memory.history import Action, ActionName, Change, HistoryEntry, MemoryStore, Summarize, stale_threshold
+from ..memory.inputs import Texts, as_list, is_single, one_each, plain_value, text_lists
 from ..memory.labels import Descriptions, Label, class_indices, described_classes, required_label
-from ..memory.memory import ExampleId, Memory
-from ..storage.manifest import Provenance
+from ..memory.memory import Memory
+from ..memory.rows import Example, ExampleId
 from ..support.errors import UsageError, logger, quote_value, quote_values, spelling_hint
 from ..support.formats import JsonObject
 from ..support.progress import progress_bar
+from ..tokens.segmenter import BATCH_SIZE, WINDOW, Encoder
 from .explanation import word_effects
-from .kernel import Kernel
 from .prediction import Prediction
-from .readout import BATCH_SIZE, Encoded, Encoder, Reading, Readout
-from .scorer import answers
+from .readout import Readout
+from .scorer import Scorer
+
+if TYPE_CHECKING:
+    from ..memory.report import Estimate
 
 Ids = ExampleId | Iterable[ExampleId | None]
 Labels = Label | Iterable[Label | Iterable[Label]]
-# Texts are encoded this many at a time, and searched in blocks of at most so many rows and cells, to bound memory use.
-_WINDOW = 4096
-_SEARCH_ROWS = 64
-_SEARCH_CELLS = 1 << 23
 _NEW_CLASSES_NAMED = 12
 _BLIND = "This model's predictions do not read the memory's labels (objective='none' or use_memory_labels=False)"
 
 
 @dataclass(frozen=True)
-class Classifier:
+class Parts:
+    """A model as the rest of the package works with it."""
+
     encoder: Encoder
     readout: Readout
     store: MemoryStore
-    after_edit: Callable[[], object] = lambda: None
+    has_corpus: bool
+
+    def scorer(self) -> Scorer:
+        return Scorer(self.readout, self.store.memory)
+
+    def check_reads_labels(self) -> None:
+        if not self.readout.reads_labels:
+            raise UsageError(f"{_BLIND}, so relabelling would change nothing. Train again with the defaults.")
+
+    def purge(self, ids: Sequence[object]) -> list[str]:
+        """Erase examples for good. Log, and return, a note on each place that may still hold their texts."""
+        notes = []
+        if copies := self.store.purge(ids):
+            notes.append(f"The memory has the same text under the id {quote_values(other.id for other in copies)} too.")
+        if self.has_corpus:
+            notes.append("The corpus may hold the same texts. `set_corpus` replaces it.")
+        for note in notes:
+            logger.warning("%s", note)
+        return notes
+
+
+class Classifier(ABC):
+    """A text classifier that decides from the nearest examples in its memory."""
 
     @property
-    def labels(self) -> list[Label]:
-        return self.store.memory.labels
-
-    @property
-    def threshold(self) -> float | None:
-        memory = self.store.memory
-        return None if memory.threshold is None and not memory.multi_label else memory.least_score
-
-    @property
-    def threshold_is_stale(self) -> bool:
-        return stale_threshold(self.store.memory) is not None
-
-    @property
-    def estimate(self) -> JsonObject | None:
-        memory = self.store.memory
-        estimate = copy.deepcopy(memory.report.get("estimate"))
-        return estimate and {"stale": estimate.pop("revision") != memory.revision, **estimate}
+    @abstractmethod
+    def parts(self) -> Parts:
+        """Private to this package: the encoder, the readout and the store."""
 
     def predict(
         self,
@@ -80,7 +90,48 @@ class Classifier:
         progress: bool = False,
         at_least_one: bool | None = None,
     ) -> list[Prediction]:
+        """Classify texts.
+
+        Args:
+            texts: One text, or a list, array or Series of them. A blank or missing one gets no label.
+            text_pairs: The second text of each.
+            batch_size: Texts per pass through the encoder.
+            progress: Show a bar on a terminal.
+            at_least_one: Give a text its likeliest tag where none reaches the threshold. By default that is done if
+                every example has a tag and no threshold was set.
+
+        Returns:
+            One prediction per text, in the order given.
+
+        Example:
+            >>> [prediction.label for prediction in model.predict(["I was charged twice", ""])]
+            ['Billing', None]
+        """
         return self._predict(texts, text_pairs, batch_size, progress, at_least_one, explain=False)
+
+    @overload
+    def explain(  # type: ignore[overload-overlap]
+        self,
+        texts: str,
+        text_pairs: str | None = None,
+        *,
+        batch_size: int = ...,
+        progress: bool = ...,
+        at_least_one: bool | None = ...,
+        words: bool = ...,
+    ) -> Prediction: ...
+
+    @overload
+    def explain(
+        self,
+        texts: Iterable[str | None],
+        text_pairs: Texts | None = None,
+        *,
+        batch_size: int = ...,
+        progress: bool = ...,
+        at_least_one: bool | None = ...,
+        words: bool = ...,
+    ) -> list[Prediction]: ...
 
     def explain(
         self,
@@ -92,181 +143,323 @@ class Classifier:
         at_least_one: bool | None = None,
         words: bool = False,
     ) -> Prediction | list[Prediction]:
+        """Classify texts, and show the examples behind each score.
+
+        Args:
+            texts: As for `predict`.
+            text_pairs: The second text of each.
+            batch_size: Texts per pass through the encoder.
+            progress: Show a bar on a terminal.
+            at_least_one: As for `predict`.
+            words: Also find each word's effect, by leaving it out. That takes up to 65 passes per text. A long text's
+                passage is taken alone, and of over 64 words, neighbors are left out together.
+
+        Returns:
+            A prediction with its `neighbors`, or a list of them if `texts` is not one string.
+
+        Example:
+            >>> model.explain("I was charged twice").neighbors[0].text
+            'I was charged twice'
+        """
         first, second = text_lists(texts, text_pairs)
         found = self._predict(first, second, batch_size, progress, at_least_one, explain=True)
         if words:
-            found = list(map(self.with_words, found, first, second))
+            found = list(map(self._with_words, found, first, second))
         return found[0] if isinstance(texts, str) else found
 
     def encode(self, texts: Texts, text_pairs: Texts | None = None, *, batch_size: int = BATCH_SIZE) -> np.ndarray:
-        encoded = self.encoder.encode(*text_lists(texts, text_pairs), _checked_batch_size(batch_size))
-        return pool_chunks(self.store.memory, encoded).keys
+        """Compute the keys under which the memory would hold these texts.
 
-    def over(self, memory: Memory) -> "Classifier":
-        """Another classifier, which no edit of this one reaches, and whose edits stay with it."""
-        return Classifier(self.encoder, self.readout, MemoryStore(memory))
+        Args:
+            texts: As for `predict`.
+            text_pairs: The second text of each.
+            batch_size: Texts per pass through the encoder.
 
-    def answer(self, encoded: Encoded, *, explain: bool = False, at_least_one: bool | None = None) -> list[Prediction]:
-        """For texts that are encoded already, as when the same ones are asked about after each edit."""
-        memory = self.store.memory
-        corrects = self.readout.reads_labels
-        return [
-            prediction
-            for block, reading in self.readings(memory, encoded, explain=explain)
-            for prediction in answers(memory, block, reading, apply_corrections=corrects, at_least_one=at_least_one)
-        ]
+        Returns:
+            A float32 array with a row per text. They have length 1 only if the encoder normalises them.
 
-    def readings(self, memory: Memory, encoded: Encoded, *, explain: bool = False) -> Iterator[tuple[Encoded, Reading]]:
-        size = max(1, min(_SEARCH_ROWS, _SEARCH_CELLS // max(1, len(memory))))
-        for start in range(0, len(encoded.texts), size):
-            block = pool_chunks(memory, encoded[start : start + size])
-            yield block, self.readout.read(memory, block, explain=explain)
+        Example:
+            >>> model.encode(["a text", "another"]).shape == (2, model.config.hidden_size)
+            True
+        """
+        parts = self.parts
+        encoded = parts.encoder.encode(*text_lists(texts, text_pairs), _checked_batch_size(batch_size))
+        return pool_chunks(parts.scorer().memory, encoded).keys
 
-    def scores_without_own(self, memory: Memory, encoded: Encoded) -> np.ndarray:
-        """[texts, classes] probabilities, where no text sees itself or a copy of itself."""
-        scores = [np.zeros((0, len(memory.classes)))]
-        for start in range(0, len(encoded.texts), _SEARCH_ROWS):
-            found = self.readout.logits_without_own(
-                memory, pool_chunks(memory, encoded[start : start + _SEARCH_ROWS], without_own=True)
-            )
-            scores.append(np.einsum("nm,nmc->nc", np.exp(found.log_weights), memory.probabilities(found.logits)))
-        return np.concatenate(scores)
+    @property
+    def labels(self) -> list[Label]:
+        """The classes, in the order of the logits.
 
-    def with_words(self, prediction: Prediction, text: str, text_pair: str | None) -> Prediction:
-        memory = self.store.memory
-        if prediction.best_label not in memory.labels:  # another thread has dropped it since
-            return prediction
+        Example:
+            >>> model.labels
+            ['Billing', 'Login']
+        """
+        return self._memory.labels
 
-        def scores_of(texts: list[str]) -> np.ndarray:
-            readings = self.readings(memory, self.encoder.encode(texts, [text_pair] * len(texts)))
-            return np.concatenate(
-                [found.probabilities[:, memory.labels.index(prediction.best_label)] for _, found in readings]
-            )
+    @property
+    def threshold(self) -> float | None:
+        """The score under which `predict` abstains, or withholds a tag.
 
-        return replace(prediction, words=word_effects(prediction.passage or text, scores_of))
+        Example:
+            >>> model.threshold is None
+            True
+        """
+        memory = self._memory
+        return memory.least_score if memory.threshold else memory.space.default_threshold(memory.least_score)
+
+    @property
+    def threshold_is_stale(self) -> bool:
+        """Whether the memory has been edited since the threshold was set. `reestimate` sets it again.
+
+        Example:
+            >>> model.set_threshold(0.6)
+            >>> model.relabel(0, "Login")
+            >>> model.threshold_is_stale
+            True
+        """
+        return stale_threshold(self._memory) is not None
+
+    @property
+    def estimate(self) -> "Estimate | None":
+        """The accuracy to expect on texts like the examples, or None if it was not measured.
+
+        It has `accuracy`, its 95% `accuracy_interval`, `macro_f1`, `ece` (None where these were not the calibrated
+        scores), the `rows` and the `method` that it comes from, and whether edits have made it `stale`. For tags,
+        `accuracy` is the share of texts with exactly their tags, and `micro_f1` has a `micro_f1_interval`.
+
+        Example:
+            >>> low, high = model.estimate["accuracy_interval"]
+            >>> low <= model.estimate["accuracy"] <= high
+            True
+        """
+        memory = self._memory
+        if "estimate" not in memory.report:
+            return None
+        estimate = copy.deepcopy(memory.report["estimate"])
+        return {"stale": estimate.pop("revision") != memory.revision, **estimate}
 
     def examples(self) -> list[JsonObject]:
-        memory = self.store.memory
-        has_pairs = any(memory.text_pairs)
-        return [
-            {
-                "id": example.id,
-                "text": example.text,
-                **({"text_pair": example.text_pair} if has_pairs else {}),
-                **({"labels": list(example.labels)} if memory.multi_label else {"label": example.labels[0]}),
-            }
-            for example in memory.own_examples
-        ]
+        """List the memory.
+
+        Returns:
+            Rows that `fit` can train on, with `id`, `text`, `label` or `labels`, and any `text_pair`.
+
+        Example:
+            >>> model.examples()[0]
+            {'id': 0, 'text': 'I was charged twice', 'label': 'Billing'}
+        """
+        memory = self._memory
+        return example_records(memory, memory.own_examples)
 
     def add_examples(
         self, texts: Texts, labels: Labels, text_pairs: Texts | None = None, *, ids: Ids | None = None
     ) -> list[ExampleId]:
+        """Remember examples. Each text gets its label outright, and similar texts move towards it.
+
+        Args:
+            texts: One text or several.
+            labels: One each, or one for all; for tags, a list each. A new label is a new class.
+            text_pairs: The second text of each.
+            ids: Your own ids; by default the next free numbers.
+
+        Returns:
+            The examples' ids.
+
+        Example:
+            >>> model.add_examples("Can we book a demo?", "Sales", ids="T-1")
+            ['T-1']
+        """
+        parts = self.parts
         first, second = text_lists(texts, text_pairs)
-        names = self._labels_each(labels, len(first), texts)
+        label_sets = self._memory.space.label_sets(labels, len(first), is_single(texts))
         given = [None] * len(first) if ids is None else one_each(as_list(ids, "ids"), len(first), "ids")
         if "" in first:
             raise UsageError(f"texts[{first.index('')}] is blank. Give a text, or leave the example out.")
-        if not self.readout.reads_labels:
-            flat = [label for own in names for label in as_list(own, "labels")]
-            class_indices(flat, self.labels, f"{_BLIND}, so it cannot gain a class")
+        if not parts.readout.reads_labels:
+            class_indices(list(chain(*label_sets)), self.labels, f"{_BLIND}, so it cannot gain a class")
             logger.warning("%s, so the labels of these examples correct nothing.", _BLIND)
         if not first:
             return []
-        encoded = self.encoder.encode(first, second)
-        after = self.edit(
-            lambda memory: add(memory, encoded, names, given, correction=True),
+        encoded = parts.encoder.encode(first, second)
+        after = self._edit(
+            lambda memory: add(memory, encoded, label_sets, given, correction=True),
             lambda before, after: _about_rows("add", after, range(len(before), len(after))),
         )
         return [example.id for example in after.examples[-len(first) :]]
 
     def relabel(self, ids: Ids, labels: Labels) -> None:
-        self.check_reads_labels()
+        """Give examples other labels.
+
+        Args:
+            ids: One id or several.
+            labels: One each, or one for all; for tags, a list each. A new label is a new class.
+
+        Example:
+            >>> model.relabel([0, 1], "Refunds")
+        """
+        self.parts.check_reads_labels()
         given = as_list(ids, "ids")
-        names = self._labels_each(labels, len(given), ids)
+        label_sets = self._memory.space.label_sets(labels, len(given), is_single(ids))
         if given:
-            self.edit(
-                lambda memory: relabel(memory, given, names),
+            self._edit(
+                lambda memory: relabel(memory, given, label_sets),
                 lambda _, after: _about_rows("relabel", after, rows_of(after, given)),
             )
 
-    def check_reads_labels(self) -> None:
-        if not self.readout.reads_labels:
-            raise UsageError(f"{_BLIND}, so relabelling would change nothing. Train again with the defaults.")
-
     def remove_examples(self, ids: Ids, *, purge: bool = False) -> None:
+        """Forget examples. What the encoder learned from them stays in its weights.
+
+        A class that loses its last example is no longer predicted, unless you have described it.
+
+        Args:
+            ids: One id or several.
+            purge: Erase their texts from the history too, for good. The ids may then be of examples removed earlier.
+
+        Example:
+            >>> model.remove_examples(0, purge=True)
+        """
         given = as_list(ids, "ids")
-        if not given:
-            return
-        if not purge:
-            self.edit(
+        if given and purge:
+            self.parts.purge(given)
+        elif given:
+            self._edit(
                 lambda memory: remove(memory, given),
                 lambda before, _: _about_rows("remove", before, rows_of(before, given)),
             )
-        elif copies := self.store.purge(given):
-            logger.warning("The memory has the same text under the id %s too.", quote_values(old.id for old in copies))
 
     def rename_class(self, old: Label, new: Label) -> None:
-        names = {"old": plain_value(old), "new": required_label(new, "The new name")}
-        self.edit(lambda memory: rename_class(memory, old, new), lambda *_: {"action": "rename-class", **names})
+        """Rename a class. That changes no score.
+
+        Args:
+            old: Its name now.
+            new: A name that no other class has.
+
+        Example:
+            >>> model.rename_class("Login", "Account")
+        """
+        action: Action = {
+            "action": "rename-class",
+            "old": required_label(old, "The old name"),
+            "new": required_label(new, "The new name"),
+        }
+        self._edit(lambda memory: rename_class(memory, old, new), lambda *_: action)
 
     def merge_classes(self, labels: Labels, into: Label) -> None:
-        sources = as_list(labels, "labels")
+        """Fold classes into one.
+
+        Args:
+            labels: The classes to fold.
+            into: One of them, another class, or a new name.
+
+        Example:
+            >>> model.relabel(0, "Refunds")
+            >>> model.merge_classes(["Billing", "Refunds"], into="Money")
+        """
+        sources = [required_label(label, "labels") for label in as_list(labels, "labels")]
         target = required_label(into, "into")
-        self.edit(
-            lambda memory: merge_classes(memory, sources, target),
-            lambda *_: {"action": "merge-classes", "labels": sources, "into": target},
-        )
+        action: Action = {"action": "merge-classes", "labels": sources, "into": target}
+        self._edit(lambda memory: merge_classes(memory, sources, target), lambda *_: action)
 
     def drop_class(self, label: Label) -> None:
-        def summarize(before: Memory, after: Memory) -> JsonObject:
-            (name,) = set(before.labels) - set(after.labels)
-            return {
-                "action": "drop-class",
-                "label": name,
-                "examples": len(before.own_examples) - len(after.own_examples),
-            }
+        """Remove a class with all its examples, or take a tag off its examples.
 
-        self.edit(lambda memory: drop_class(memory, label), summarize)
+        Args:
+            label: The class. At least two others must remain.
+
+        Example:
+            >>> model.relabel(0, "Spam")
+            >>> model.drop_class("Spam")
+        """
+
+        def summarize(before: Memory, after: Memory) -> Action:
+            (name,) = set(before.labels) - set(after.labels)
+            dropped = len(before.own_examples) - len(after.own_examples)
+            return {"action": "drop-class", "label": name, "examples": dropped}
+
+        self._edit(lambda memory: drop_class(memory, label), summarize)
 
     def describe_classes(self, label_descriptions: Descriptions) -> None:
-        if not isinstance(self.readout, Kernel):
+        """Say in words what classes mean, in place of what was said before. It needs the kernel readout.
+
+        Args:
+            label_descriptions: By class, a text or several; an empty one stands for the name. A new label is a new
+                class, which needs no example.
+
+        Example:
+            >>> router = fit(rows, encoder=encoder, quality="instant")
+            >>> router.describe_classes({"Sales": "demos, quotes and trials"})
+        """
+        parts = self.parts
+        if parts.readout.needs_weights:
             raise UsageError("Descriptions need readout='kernel'. Load the model with it, or add examples instead.")
-        described = described_classes(label_descriptions, self.store.memory.labels)
+        described = described_classes(label_descriptions, self.labels)
         labels = [label for label, texts in described.items() for _ in texts]
         if labels:
-            encoded = self.encoder.encode(
-                [text for texts in described.values() for text in texts], [None] * len(labels)
-            )
-            self.edit(
-                lambda memory: describe(with_next_revision(memory), encoded, labels),
-                lambda *_: {"action": "describe", "labels": list(described)},
-            )
+            encoded = parts.encoder.encode(list(chain(*described.values())), [None] * len(labels))
+            action: Action = {"action": "describe", "labels": list(described)}
+            self._edit(lambda memory: describe(with_next_revision(memory), encoded, labels), lambda *_: action)
 
     def set_threshold(self, threshold: float | None, *, abstain_unfamiliar: bool = False) -> None:
-        self.edit(
+        """Make `predict` abstain on low scores.
+
+        Args:
+            threshold: The lowest score that gets a label, from 0 to 1, or None for any score.
+            abstain_unfamiliar: Also give no label to `unfamiliar` texts.
+
+        Example:
+            >>> model.set_threshold(0.6)
+        """
+        old = self._memory.threshold
+        self._edit(
             lambda memory: set_threshold(memory, threshold, abstain_unfamiliar),
-            lambda _, after: {"action": "threshold", "threshold": after.threshold and after.threshold.score},
+            lambda _, after: Action(action="threshold", threshold=after.threshold.score if after.threshold else None),
         )
+        if old and old.abstain_unfamiliar and not abstain_unfamiliar:
+            logger.warning("Unfamiliar texts get a label again. abstain_unfamiliar=True keeps them without one.")
 
-    def history(self) -> list[JsonObject]:
-        return [copy.deepcopy(entry.summary) for entry in self.store.snapshot()[1]]
+    def history(self) -> list[HistoryEntry]:
+        """List the edits that `undo` can take back: the last 1,000, or fewer if they hold over 20,000 examples.
 
-    def undo(self) -> JsonObject:
-        summary = self.store.undo()
-        self.after_edit()
+        Returns:
+            A dict per edit, oldest first, with an `id` that no other edit ever gets, its `time` in UTC, its `action`
+            and that action's arguments.
+
+        Example:
+            >>> model.relabel(0, "Login")
+            >>> model.history()
+            [{'id': 1, 'time': '...', 'action': 'relabel', 'ids': [0], 'labels': ['Login']}]
+        """
+        _, history = self.parts.store.snapshot()
+        return [copy.deepcopy(entry.summary) for entry in history]
+
+    def undo(self) -> HistoryEntry:
+        """Take back the last edit. Removed examples return with their ids, in their places.
+
+        Returns:
+            That edit's entry, which leaves the history.
+
+        Example:
+            >>> model.remove_examples(0)
+            >>> model.undo()["action"]
+            'remove'
+        """
+        summary = self.parts.store.undo()
+        self._after_edit()
         if summary["action"] == "purge":
             logger.warning("Purged examples cannot be brought back, so only the purge's entry left the history.")
         return copy.deepcopy(summary)
 
-    def edit(
-        self, change: Change, summarize: Callable[[Memory, Memory], JsonObject], *, note_classes: bool = True
-    ) -> Memory:
-        before, after = self.store.edit(change, summarize)
-        self.after_edit()
-        if note_classes:
-            _note_new_classes(before.labels, after.labels[len(before.labels) :])
-        if stale_threshold(after) and not stale_threshold(before):
-            logger.warning("%s", stale_threshold(after))
+    @property
+    def _memory(self) -> Memory:
+        return self.parts.store.memory
+
+    def _after_edit(self) -> None:  # noqa: B027
+        """Let a subclass follow a change of the classes."""
+
+    def _edit(self, change: Change, summarize: Summarize) -> Memory:
+        before, after = self.parts.store.edit(change, summarize)
+        self._after_edit()
+        _note_new_classes(before.labels, after.labels[len(before.labels) :])
         return after
 
     def _predict(
@@ -281,52 +474,49 @@ class Classifier:
     ) -> list[Prediction]:
         first, second = text_lists(texts, pairs)
         batch_size = _checked_batch_size(batch_size)
+        parts = self.parts
+        scorer = parts.scorer()
         predictions = []
-        now = self.over(self.store.memory)
         with progress_bar("Predicting", len(first), progress) as advance:
-            for start in range(0, len(first), _WINDOW):
-                window = slice(start, start + _WINDOW)
-                encoded = self.encoder.encode(first[window], second[window], batch_size, advance)
-                predictions += now.answer(encoded, explain=explain, at_least_one=at_least_one)
+            for start in range(0, len(first), WINDOW):
+                window = slice(start, start + WINDOW)
+                encoded = parts.encoder.encode(first[window], second[window], batch_size, advance)
+                predictions += scorer.predictions(encoded, explain=explain, at_least_one=at_least_one)
         return predictions
 
-    def _labels_each(self, labels: Labels, count: int, examples: object) -> list[object]:
-        if self.store.memory.multi_label:
-            return tags_each(labels, count, is_single(examples))
-        return one_each(labels, count, "labels")
+    def _with_words(self, prediction: Prediction, text: str, text_pair: str | None) -> Prediction:
+        parts = self.parts
+        scorer = parts.scorer()
+        if prediction.best_label not in scorer.memory.labels:  # another thread has dropped it since
+            return prediction
+        label = scorer.memory.labels.index(prediction.best_label)
+
+        def scores_of(texts: list[str]) -> list[float]:
+            blocks = scorer.answers(parts.encoder.encode(texts, [text_pair] * len(texts)))
+            return [score for answers in blocks for score in answers.probabilities[:, label].tolist()]
+
+        return replace(prediction, words=word_effects(prediction.passage or text, scores_of))
 
 
-class Model(Protocol):
-    """What the Hugging Face classes and an exported model have in common."""
-
-    @property
-    def classifier(self) -> Classifier: ...
-
-    @property
-    def provenance(self) -> Provenance: ...
-
-    def save_pretrained(self, save_directory: str | PathLike[str]) -> None: ...
-
-
-def stale_threshold(memory: Memory) -> str | None:
-    """A note, if the memory has been edited since its threshold was set."""
-    if memory.threshold is None or not memory.threshold.score or memory.threshold.revision == memory.revision:
-        return None
-    return (
-        "The threshold was set before the memory was edited, so it may no longer give its precision. Set it again with "
-        f"`retrieval-cls memory threshold MODEL --target-precision {memory.threshold.target_precision or 'P'}`, or "
-        "`reestimate` in Python."
-    )
+def example_records(memory: Memory, examples: Iterable[Example]) -> list[JsonObject]:
+    """Return examples as users see them."""
+    space = memory.space
+    has_pairs = any(memory.text_pairs)
+    records = []
+    for example in examples:
+        pair = {"text_pair": example.text_pair} if has_pairs else {}
+        records.append({"id": example.id, "text": example.text, **pair, space.field: space.as_field(example.labels)})
+    return records
 
 
-def _about_rows(action: str, memory: Memory, rows: Iterable[int]) -> JsonObject:
+def _about_rows(action: ActionName, memory: Memory, rows: Iterable[int]) -> Action:
     examples = [memory.examples[row] for row in rows]
     labels = dict.fromkeys(label for example in examples for label in example.labels)
     return {"action": action, "ids": [example.id for example in examples], "labels": list(labels)}
 
 
 def _note_new_classes(known: list[Label], new: list[Label]) -> None:
-    """A typing slip makes a class too."""
+    """Name each new class, since a typing slip makes one too."""
     for index, label in enumerate(new[:_NEW_CLASSES_NAMED]):
         if hint := spelling_hint(label, [*known, *new[:index]], cutoff=0.8):
             logger.warning("New class: %s.%s If so, undo this edit.", quote_value(label), hint)

@@ -1,17 +1,13 @@
-"""From a readout's evidence to the neighbors of one prediction."""
+"""Explaining one prediction: the examples behind it, and the words that mattered."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
-from itertools import pairwise
-from typing import NamedTuple
-
-import numpy as np
+from itertools import islice, pairwise
 
 from ..memory.memory import Memory
 from .prediction import Neighbor, Prediction
-from .readout import Evidence
+from .readout import Evidence, Part
 
 _RUNNER_UP_NEIGHBORS = 3
 _UNLISTED = {"example": "examples", "description": "descriptions", "name": "descriptions", "unlabelled": "unlabelled"}
@@ -23,90 +19,54 @@ UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
 _WORD = re.compile(f"[{UNSPACED}]|[^\\s{UNSPACED}]{{1,100}}")
 
 
-class _Part(NamedTuple):
-    weight: float = 0.0
-    score: float | None = None
-    contribution: float = 0.0
-
-
 @dataclass(frozen=True)
 class Explainer:
     memory: Memory
     evidence: Evidence
-    index: int  # the text's place in the evidence
+    text: int  # its place in the evidence
     correction: int | None  # the row that decided outright
 
-    def explained(self, prediction: Prediction, best: int, second: int, given: list[int]) -> Prediction:
-        if not self._weights and self.correction is None:
-            return prediction
+    def explain(self, prediction: Prediction) -> Prediction:
         labels = self.memory.labels
-        scores = list(prediction.scores.values())
+        best = labels.index(prediction.best_label)
+        second = labels.index(prediction.runner_up)
         parts = self._parts(best, prediction.score)
-        rivals = self._contributions(second)
-        unlisted = dict.fromkeys(_UNLISTED.values(), 0.0)
-        if self.correction is None:
-            for row, contribution in self._contributions(best).items():
-                if row not in parts:
-                    unlisted[_UNLISTED[self.memory.examples[row].kind]] += contribution
-        voters = {} if self.evidence.votes is None else parts
-        runners_up = {
-            row: voters.get(row, _Part(contribution=rivals.get(row, 0.0)))
-            for row in self._strongest(second, _RUNNER_UP_NEIGHBORS)
-        }
-        tags = given if self.memory.multi_label else []
+        if not parts:
+            return prediction
+        unlisted = self._unlisted(best, parts)
+        tags = {tag: labels.index(tag) for tag in self.memory.space.tags_among(prediction.labels)}
         return replace(
             prediction,
             neighbors=self._neighbors(parts, best),
-            runner_up_neighbors=self._neighbors(runners_up, second),
-            tag_neighbors={labels[tag]: self._neighbors(self._parts(tag, scores[tag]), tag) for tag in tags},
+            runner_up_neighbors=self._neighbors(self._rivals(second, parts), second),
+            tag_neighbors={
+                tag: self._neighbors(self._parts(label, prediction.scores[tag]), label) for tag, label in tags.items()
+            },
             class_score=sum(part.contribution for part in parts.values()) + sum(unlisted.values()),
             unlisted=unlisted,
         )
 
-    @cached_property
-    def _weights(self) -> dict[int, float]:
-        rows = self.evidence.rows[self.index].tolist()
-        weights = self.evidence.weights[self.index].tolist()
-        return {row: weight for row, weight in zip(rows, weights, strict=True) if row >= 0}
-
-    def _contributions(self, label: int) -> dict[int, float]:
-        """Under the kernel, the exact part of each retrieved example that has this label."""
-        if self.evidence.scales is None:
-            return {}
-        name = self.memory.classes[label].name
-        scale = float(self.evidence.scales[self.index, label])
-        return {
-            row: weight * scale for row, weight in self._weights.items() if name in self.memory.examples[row].labels
-        }
-
-    def _strongest(self, label: int, count: int) -> list[int]:
-        """Of a class's examples, or else of its descriptions: by their part in its score, then by closeness."""
-        kinds = {row: self.memory.examples[row].kind for row in self.memory.members[label].tolist()}
-        rows = [row for row in kinds if kinds[row] == "example"] or [row for row in kinds if kinds[row] != "unlabelled"]
-        parts = self._contributions(label)
-        closeness = self.evidence.closeness[self.index]
-        return sorted(rows, key=lambda row: (row not in parts, -parts.get(row, closeness[row])))[:count]
-
-    def _parts(self, label: int, score: float) -> dict[int, _Part]:
-        """Their weights sum to 1, so that the score is the sum of `weight * score` under either readout."""
+    def _parts(self, label: int, score: float) -> dict[int, Part]:
         if self.correction is not None:
-            return {self.correction: _Part(1.0, score, score)}
-        if self.evidence.votes is not None:
-            votes = self.evidence.votes[self.index, self.evidence.rows[self.index] >= 0, label].tolist()
-            return {
-                row: _Part(weight, vote, weight * vote)
-                for (row, weight), vote in zip(self._weights.items(), votes, strict=True)
-            }
-        ranked = self._strongest(label, self.evidence.listed)
-        contributions = self._contributions(label)
-        parts = {row: contributions[row] for row in ranked if row in contributions} or dict.fromkeys(ranked[:1], 0.0)
-        support = sum(max(part, 0.0) for part in parts.values())
-        return {
-            row: _Part(max(part, 0.0) / support if support else 1 / len(parts), score, part)
-            for row, part in parts.items()
-        }
+            return {self.correction: Part(1.0, score, score)}
+        return self.evidence.parts(self.text, label, score)
 
-    def _neighbors(self, parts: dict[int, _Part], label: int) -> list[Neighbor]:
+    def _unlisted(self, label: int, listed: Collection[int]) -> dict[str, float]:
+        """Add up, by kind, the contributions of the rows that the explanation does not list."""
+        unlisted = dict.fromkeys(_UNLISTED.values(), 0.0)
+        if self.correction is None:
+            for row, contribution in self.evidence.contributions(self.text, label).items():
+                if row not in listed:
+                    unlisted[_UNLISTED[self.memory.examples[row].kind]] += contribution
+        return unlisted
+
+    def _rivals(self, label: int, listed: Mapping[int, Part]) -> dict[int, Part]:
+        """Return the runner-up's strongest rows, each with its part in that class, or else with its listed part."""
+        terms = self.evidence.contributions(self.text, label)
+        rows = self.evidence.strongest(self.memory, self.text, label, _RUNNER_UP_NEIGHBORS)
+        return {row: Part(contribution=terms[row]) if row in terms else listed.get(row, Part()) for row in rows}
+
+    def _neighbors(self, parts: dict[int, Part], label: int) -> list[Neighbor]:
         neighbors = []
         name = self.memory.classes[label].name
         for row, part in parts.items():
@@ -117,7 +77,7 @@ class Explainer:
                     id=example.id,
                     text=example.text,
                     label=name if name in example.labels else next(iter(example.labels), None),
-                    similarity=float(self.evidence.similarities[self.index, row]),
+                    similarity=float(self.evidence.similarities[self.text, row]),
                     text_pair=example.text_pair,
                     kind="example" if example.kind == "example" else "description",
                     labels=list(example.labels),
@@ -130,15 +90,15 @@ class Explainer:
         return neighbors
 
 
-def word_effects(text: str, scores_of: Callable[[list[str]], np.ndarray]) -> list[tuple[str, float]]:
-    words = [match.span() for match, _ in zip(_WORD.finditer(text), range(MOST_WORDS), strict=False)]
+def word_effects(text: str, scores_of: Callable[[list[str]], list[float]]) -> list[tuple[str, float]]:
+    """Return each word with the fall in the score when it is left out."""
+    words = [match.span() for match in islice(_WORD.finditer(text), MOST_WORDS)]
     if not words:
         return []
     text = text[: words[-1][1]]
     trials = min(len(words), MOST_TRIALS)
     groups = pairwise(len(words) * trial // trials for trial in range(trials + 1))
     spans = [(words[first][0], words[after - 1][1]) for first, after in groups]
-    whole, *others = scores_of(
-        [text, *((text[:start] + text[end:].lstrip(" ")).strip() for start, end in spans)]
-    ).tolist()
+    shortened = [(text[:start] + text[end:].lstrip(" ")).strip() for start, end in spans]
+    whole, *others = scores_of([text, *shortened])
     return [(text[start:end], whole - score) for (start, end), score in zip(spans, others, strict=True)]

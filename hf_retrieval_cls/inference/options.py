@@ -2,14 +2,18 @@
 
 from dataclasses import dataclass
 
+from ..memory.label_space import LabelSpace, label_space
 from ..support.errors import UsageError, quote_value
 from ..support.options import check_fields, option
-from ..tokens.template import has_field, parse_template
+from ..tokens.layout import has_field, parse_template
+from .kernel import Kernel
+from .readout import Readout
 
 DEFAULT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 OBJECTIVES = ("none", "static", "joint", "em-l", "r-l")
 FUSIONS = ("none", "reranker", "ordered-mask", "search", "concat")
-READOUTS = ("kernel", "mixture")
+# Every readout, by its name in the config. The mixture needs torch weights, so `model/network.py` builds it.
+READOUTS: dict[str, type[Readout] | None] = {"kernel": Kernel, "mixture": None}
 POOLINGS = ("mean", "first", "mask", "max", "mean-sqrt", "weighted-mean", "last")
 HEADS = ("cls", "prompt", "prototype")
 CANDIDATES = ("none", "reranker", "ordered-mask")
@@ -79,6 +83,10 @@ class ModelOptions:
             raise UsageError(f"fusion_candidates={self.fusion_candidates} leaves nothing to search. Give two or three.")
         if self.likelihood_weight == 0 and not (self.has_term and self.term_weight):
             raise UsageError("likelihood_weight=0 leaves no loss. Use objective 'em-l' or 'r-l' with a term_weight.")
+
+    @property
+    def space(self) -> LabelSpace:
+        return label_space(self.multi_label)
 
     @property
     def has_term(self) -> bool:

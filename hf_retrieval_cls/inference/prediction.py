@@ -3,7 +3,7 @@
 from dataclasses import asdict, dataclass, field
 
 from ..memory.labels import Label
-from ..memory.memory import ExampleId
+from ..memory.rows import ExampleId
 from ..support.errors import quote_value
 from ..support.formats import JsonObject
 
@@ -105,7 +105,7 @@ class Prediction:
         return self.label is None
 
     def to_dict(self) -> JsonObject:
-        """The fields and `abstained`, as plain values that `json.dumps` takes.
+        """Give the fields and `abstained` as plain values that `json.dumps` takes.
 
         Returns:
             A dict in which each neighbor is a dict too. For a blank text all but `blank` and `abstained` are None,

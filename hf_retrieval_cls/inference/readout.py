@@ -1,72 +1,49 @@
-"""What a classifier asks of its two parts. Arrays are NumPy's, whatever computed them."""
+"""What a classifier asks of a readout, the part that turns keys and a memory into class scores."""
 
-from collections.abc import Callable, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from itertools import chain
-from typing import Protocol
+from typing import ClassVar, NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
 
-from ..memory.memory import Chunks, Example, Memory, Rows
+from ..memory.memory import Memory
+from ..memory.rows import Encoded
+from ..support.errors import UsageError
 
-BATCH_SIZE = 32
 # Stands for log(0) without making anything NaN.
 IMPOSSIBLE = -1e9
-_LISTS = ("texts", "text_pairs", "chunks")
+Setting = TypeVar("Setting")
 
 
-@dataclass(frozen=True)
-class Encoded:
-    """Texts, and what the encoder made of them."""
+class Part(NamedTuple):
+    """One example's part in a prediction. `Neighbor` says what the fields mean."""
 
-    texts: list[str]
-    text_pairs: list[str | None]
-    chunks: list[Chunks | None]
-    keys: np.ndarray  # [texts, hidden]
-    static_keys: np.ndarray  # [texts, query width or 0]
-    fingerprints: np.ndarray  # [texts] hashes of the tokens that were read
-    truncated: np.ndarray  # [texts]
-    complete: np.ndarray  # [texts] true where no token can have been cut, and none is unknown
-    unknown_share: np.ndarray  # [texts] how much of the text the tokenizer does not know, from 0 to 1
-
-    @staticmethod
-    def joined(parts: Sequence["Encoded"]) -> "Encoded":
-        columns = {name: [getattr(part, name) for part in parts] for name in vars(parts[0])}
-        texts, pairs, chunks = (list(chain.from_iterable(columns.pop(name))) for name in _LISTS)
-        return Encoded(texts, pairs, chunks, **{name: np.concatenate(arrays) for name, arrays in columns.items()})
-
-    @staticmethod
-    def of_rows(rows: Rows) -> "Encoded":
-        """Without encoding them again. What the memory does not keep of a text is filled in as ordinary."""
-        texts = [item.text or "" for item in rows.examples]
-        pairs = [item.text_pair for item in rows.examples]
-        flags = np.zeros(len(rows), bool), np.ones(len(rows), bool), np.zeros(len(rows))
-        return Encoded(texts, pairs, list(rows.chunks), rows.keys, rows.static_keys, rows.fingerprints, *flags)
-
-    def take(self, rows: np.ndarray) -> "Encoded":
-        arrays = {name: values[rows] for name, values in vars(self).items() if isinstance(values, np.ndarray)}
-        texts, pairs, chunks = ([getattr(self, name)[row] for row in rows] for name in _LISTS)
-        return Encoded(texts, pairs, chunks, **arrays)
-
-    def rows_of(self, examples: Sequence[Example]) -> Rows:
-        return Rows(tuple(examples), self.keys, self.static_keys, self.fingerprints, tuple(self.chunks))
-
-    def __getitem__(self, rows: slice) -> "Encoded":
-        return Encoded(**{name: values[rows] for name, values in vars(self).items()})
+    weight: float = 0.0
+    score: float | None = None
+    contribution: float = 0.0
 
 
-@dataclass(frozen=True)
-class Evidence:
-    """Each example's part in the scores."""
+class Evidence(ABC):
+    """A readout's account of its scores for a block of texts. Texts, rows and classes go by their numbers."""
 
-    rows: np.ndarray  # [texts, m] the retrieved examples; -1 where there is none
-    weights: np.ndarray  # [texts, m]
-    # [texts, m, classes], whose weighted sum is the probabilities. Without any, a weight goes to its example's labels.
-    votes: np.ndarray | None
-    similarities: np.ndarray  # [texts, examples] cosines
-    closeness: np.ndarray  # [texts, examples] what retrieval ranks by
-    listed: int  # how many of them an explanation lists
-    scales: np.ndarray | None = None  # [texts, classes] without votes, the factor of a weight in each class's score
+    similarities: np.ndarray  # [texts, rows] cosines
+    closeness: np.ndarray  # [texts, rows] what retrieval ranks by
+
+    @abstractmethod
+    def parts(self, text: int, label: int, score: float) -> dict[int, Part]:
+        """Return the rows to list for a class. Their weights sum to 1, and their `weight * score` to `score`."""
+
+    def contributions(self, text: int, label: int) -> dict[int, float]:
+        """Return each row's exact term, where a class's score is a sum over its own rows."""
+        return {}
+
+    def strongest(self, memory: Memory, text: int, label: int, count: int) -> list[int]:
+        """Rank a class's examples, or else its descriptions, by their contribution and then by closeness."""
+        kinds = {row: memory.examples[row].kind for row in memory.members[label].tolist()}
+        rows = [row for row in kinds if kinds[row] == "example"] or [row for row in kinds if kinds[row] != "unlabelled"]
+        terms = self.contributions(text, label)
+        return sorted(rows, key=lambda row: (row not in terms, -terms.get(row, self.closeness[text, row])))[:count]
 
 
 @dataclass(frozen=True)
@@ -75,39 +52,60 @@ class Logits:
 
     log_weights: np.ndarray  # [texts, m]
     logits: np.ndarray  # [texts, m, classes]
-    familiarity: np.ndarray  # [texts]
+    familiarity: np.ndarray  # [texts], NaN where the memory was not consulted
+    evidence: Evidence | None = None
+
+    @classmethod
+    def of_one_vote(cls, logits: np.ndarray, familiarity: np.ndarray, evidence: Evidence | None = None) -> Self:
+        return cls(np.zeros((len(logits), 1)), logits[:, None], familiarity, evidence)
+
+    def probabilities(self, memory: Memory) -> np.ndarray:
+        return np.einsum("tm,tmc->tc", np.exp(self.log_weights), memory.probabilities(self.logits))
+
+
+class Block(NamedTuple):
+    """A few texts that are scored together."""
+
+    encoded: Encoded
+    hidden: np.ndarray | None = None  # [texts, rows] the rows that each text must not see
+
+
+class Judge(Protocol):
+    """Compares a readout's settings on labelled texts."""
+
+    def answers(self, logits: np.ndarray) -> np.ndarray:
+        """Reduce a block's [texts, classes] logits to what `best` needs."""
+
+    def best(self, answers: Mapping[Setting, list[np.ndarray]], default: Setting) -> Setting: ...
 
 
 @dataclass(frozen=True)
-class Reading:
-    probabilities: np.ndarray  # [texts, classes], calibrated; for tags each stands alone
-    familiarity: np.ndarray  # [texts], NaN where the memory was not consulted
-    evidence: Evidence | None
+class Readout(ABC):
+    """The whole interface. A readout never runs the encoder, and keeps nothing outside the memory."""
 
+    listed: int  # how many examples an explanation lists
+    has_common_direction: bool = False  # the keys share one large direction, which puts every cosine near 1
 
-class Encoder(Protocol):
-    def encode(
-        self,
-        texts: Sequence[str],
-        text_pairs: Sequence[str | None],
-        batch_size: int = BATCH_SIZE,
-        advance: Callable[[int], object] | None = None,
-    ) -> Encoded:
-        """In the order given. `advance` is told the size of each finished batch."""
-
-    def fingerprints(self, texts: Sequence[str], text_pairs: Sequence[str | None]) -> np.ndarray:
-        """Those of `encode`, without running the network."""
-
-
-class Readout(Protocol):
-    """From keys and a memory to class scores. It never runs the encoder."""
+    # True where scores need trained torch weights. Such a readout cannot be exported, and reads examples alone.
+    needs_weights: ClassVar[bool] = False
 
     @property
     def reads_labels(self) -> bool:
         """Whether the memory's labels take part, so that editing them has an effect."""
+        return True
 
-    def read(self, memory: Memory, encoded: Encoded, *, explain: bool) -> Reading:
-        """The evidence is needed only to `explain`."""
+    @abstractmethod
+    def logits(self, memory: Memory, block: Block) -> Logits:
+        """Score a block. A class without any row that the text may see gets `IMPOSSIBLE`."""
 
-    def logits_without_own(self, memory: Memory, encoded: Encoded) -> Logits:
-        """For texts that may be in the memory: none sees itself or a copy of itself."""
+    def prepared(self, memory: Memory) -> Memory:
+        """Derive what this readout needs from the keys. It is called whenever all of them are new."""
+        return memory
+
+    def tuned(self, memory: Memory, blocks: Iterable[Block], judge: Judge) -> Memory:
+        """Choose this readout's settings on texts that the encoder did not train on."""
+        return memory
+
+
+def empty_memory() -> UsageError:
+    return UsageError("The memory is empty, and this model classifies from it. Train the model, or add examples.")

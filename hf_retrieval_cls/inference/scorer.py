@@ -1,75 +1,122 @@
-"""From a readout's scores to predictions: corrections, the threshold and the flags."""
+"""The way from keys to predictions: the readout, the calibration, corrections and the threshold."""
 
 import math
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
-from ..memory.memory import Memory, Threshold, text_digest
+from ..memory.chunk_weights import pool_chunks
+from ..memory.inputs import text_digest
+from ..memory.memory import Memory
+from ..memory.rows import Encoded
 from .explanation import Explainer
 from .prediction import Prediction
-from .readout import Encoded, Reading
+from .readout import Block, Logits, Readout
 
-# What a corrected text leaves to each other class; above zero, so that its logarithm is finite.
+# What a corrected text leaves to each other class. It is above zero, so that its logarithm is finite.
 DOUBT = 1e-9
+# Texts are searched in blocks of at most so many rows and cells, which bounds memory use.
+_BLOCK_ROWS = 64
+_BLOCK_CELLS = 1 << 23
 
 
-def answers(
-    memory: Memory, encoded: Encoded, reading: Reading, *, apply_corrections: bool, at_least_one: bool | None = None
-) -> list[Prediction]:
-    labels = memory.labels
-    lowest_familiar = memory.calibration.familiarity_threshold
-    predictions = []
-    threshold = memory.threshold or Threshold(0.0)
-    if at_least_one is None:
-        at_least_one = memory.is_always_tagged and not threshold.score
-    for index, probabilities in enumerate(reading.probabilities):
+class Answers(NamedTuple):
+    """What a model says of some texts, before any correction."""
+
+    probabilities: np.ndarray  # [texts, classes]
+    given: np.ndarray  # [texts, classes] the labels that each text gets
+    unfamiliar: np.ndarray  # [texts]
+
+
+class Scorer:
+    """A readout over one version of a memory, which no later edit reaches."""
+
+    def __init__(self, readout: Readout, memory: Memory) -> None:
+        self.readout = readout
+        self.memory = memory.answering()
+
+    def blocks(self, encoded: Encoded, *, leave_out: bool = False) -> Iterator[Block]:
+        """Ready texts for the readout. With `leave_out`, each is scored as if the memory had no copy of it."""
+        size = max(1, min(_BLOCK_ROWS, _BLOCK_CELLS // max(1, len(self.memory))))
+        for start in range(0, len(encoded), size):
+            texts = encoded.take(range(start, min(start + size, len(encoded))))
+            hidden = self.memory.copies_of(texts.fingerprints) if leave_out else None
+            yield Block(pool_chunks(self.memory, texts, leave_out=leave_out), hidden)
+
+    def logits(self, encoded: Encoded, *, leave_out: bool = False) -> Iterator[tuple[Encoded, Logits]]:
+        for block in self.blocks(encoded, leave_out=leave_out):
+            yield block.encoded, self.readout.logits(self.memory, block)
+
+    def answers(self, encoded: Encoded, *, leave_out: bool = False) -> Iterator[Answers]:
+        for texts, logits in self.logits(encoded, leave_out=leave_out):
+            yield self._answers(texts, logits, None)
+
+    def predictions(
+        self, encoded: Encoded, *, explain: bool = False, at_least_one: bool | None = None
+    ) -> list[Prediction]:
+        predictions = []
+        for texts, logits in self.logits(encoded):
+            answers = self._answers(texts, logits, at_least_one)
+            for index in range(len(texts)):
+                correction = self._correction(texts, index)
+                prediction = self._prediction(texts, index, answers, float(logits.familiarity[index]), correction)
+                if explain and logits.evidence is not None:
+                    prediction = Explainer(self.memory, logits.evidence, index, correction).explain(prediction)
+                predictions.append(prediction)
+        return predictions
+
+    def _answers(self, texts: Encoded, logits: Logits, at_least_one: bool | None) -> Answers:
+        memory = self.memory
+        probabilities = logits.probabilities(memory).astype(np.float64)
+        given = labels_given(memory, probabilities, at_least_one)
+        unfamiliar = np.array([coverage.unknown_share > 0.5 for coverage in texts.coverage])
+        if memory.calibration.familiarity_threshold is not None:
+            unfamiliar |= logits.familiarity.astype(np.float64) < memory.calibration.familiarity_threshold
+        if memory.threshold and memory.threshold.abstain_unfamiliar:
+            given[unfamiliar] = False
+        return Answers(probabilities, given, unfamiliar)
+
+    def _correction(self, texts: Encoded, index: int) -> int | None:
+        """Find the row of this very text's latest correction."""
+        if not (self.memory.corrections and self.readout.reads_labels):
+            return None
+        row = self.memory.corrected_rows.get(text_digest(texts.texts[index], texts.text_pairs[index]))
+        if row is None and texts.coverage[index].complete:
+            return self.memory.corrected_rows.get(int(texts.fingerprints[index]))
+        return row
+
+    def _prediction(
+        self, texts: Encoded, index: int, answers: Answers, familiarity: float, correction: int | None
+    ) -> Prediction:
+        labels = self.memory.labels
+        text = texts.texts[index]
+        chunks = texts.chunks[index]
+        probabilities = answers.probabilities[index]
+        is_given = answers.given[index]
         order = np.argsort(-probabilities, kind="stable")
-        correction = _correction(memory, encoded, index) if apply_corrections else None
         if correction is not None:
-            is_given = np.array([label in memory.examples[correction].labels for label in labels])
+            is_given = np.array([label in self.memory.examples[correction].labels for label in labels])
             probabilities = np.where(is_given, 1.0, DOUBT)
             order = order[np.argsort(~is_given[order], kind="stable")]
-        (best, second) = order[:2].tolist()
-        scores = probabilities.tolist()
-        familiarity = float(reading.familiarity[index])
-        chunks = encoded.chunks[index]
-        text = encoded.texts[index]
-        is_far = lowest_familiar is not None and familiarity < lowest_familiar
-        unfamiliar = correction is None and (is_far or bool(encoded.unknown_share[index] > 0.5))
-        count = int((probabilities >= memory.least_score).sum())
-        if not text or (unfamiliar and threshold.abstain_unfamiliar):
-            count = 0
-        elif not memory.multi_label:
-            count = min(count, 1)
-        elif at_least_one and correction is None:
-            count = max(count, 1)
-        given = order[:count].tolist()
-        prediction = Prediction(
-            label=labels[best] if given else None,
-            labels=[labels[position] for position in given],
-            score=scores[best],
-            scores=dict(zip(labels, scores, strict=True)),
-            best_label=labels[best],
-            runner_up=labels[second],
+        given = [labels[position] for position in order[is_given[order]]] if text else []
+        return Prediction(
+            label=given[0] if given else None,
+            labels=given,
+            score=float(probabilities[order[0]]),
+            scores=dict(zip(labels, probabilities.tolist(), strict=True)),
+            best_label=labels[order[0]],
+            runner_up=labels[order[1]],
             familiarity=None if math.isnan(familiarity) else familiarity,
-            unfamiliar=unfamiliar,
-            truncated=bool(encoded.truncated[index]),
+            unfamiliar=correction is None and bool(answers.unfamiliar[index]),
+            truncated=texts.coverage[index].truncated,
             blank=not text,
             passage=chunks.passage(text) if chunks else None,
         )
-        if reading.evidence is not None:
-            prediction = Explainer(memory, reading.evidence, index, correction).explained(
-                prediction, best, second, given
-            )
-        predictions.append(prediction)
-    return predictions
 
 
-def _correction(memory: Memory, encoded: Encoded, index: int) -> int | None:
-    """The row of this very text's latest correction."""
-    if not memory.corrections:
-        return None
-    row = memory.corrected_rows.get(text_digest(encoded.texts[index], encoded.text_pairs[index]))
-    if row is None and encoded.complete[index]:
-        return memory.corrected_rows.get(int(encoded.fingerprints[index]))
-    return row
+def labels_given(memory: Memory, probabilities: np.ndarray, at_least_one: bool | None = None) -> np.ndarray:
+    """Mark, in [texts, classes], the labels that each text gets. Whatever shows or measures an answer uses this."""
+    if at_least_one is None:
+        at_least_one = memory.is_always_tagged and not (memory.threshold and memory.threshold.score)
+    return memory.space.given(probabilities, memory.least_score, at_least_one)

@@ -1,37 +1,47 @@
 """Edits to a memory, as functions from one version to the next."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from itertools import count, islice
 
 import numpy as np
 
-from ..inference.readout import Encoded
 from ..support.errors import UsageError, quote_value, quote_values
 from .chunk_weights import with_chunk_weights
-from .inputs import as_list, check_characters, plain_value
-from .labels import ClassIndex, Label, check_class_count, class_indices, distinct_label, label_key, required_label
-from .memory import Example, ExampleId, Kind, LabelClass, Memory, Threshold
+from .inputs import check_characters, plain_value
+from .labels import (
+    ClassIndex,
+    Label,
+    LabelSet,
+    check_class_count,
+    class_indices,
+    distinct_label,
+    label_key,
+    required_label,
+)
+from .memory import LabelClass, Memory, Threshold
+from .rows import Encoded, Example, ExampleId, Kind
 
 
 def add(
-    memory: Memory, encoded: Encoded, labels: Sequence[object], ids: Sequence[object], *, correction: bool
+    memory: Memory, encoded: Encoded, labels: Sequence[LabelSet], ids: Sequence[object], *, correction: bool
 ) -> Memory:
-    """An id of None is given out here. A correction decides for its own text; a training example does not."""
+    """Add examples, and number those whose id is None. A correction decides for its own text; others do not."""
     new_ids, next_id = assign_ids(memory, ids)
     memory, label_sets = _with_label_sets(memory, labels)
     if correction:
         memory = with_next_revision(memory)
-    examples = tuple(
-        Example(example_id, text, pair, names, memory.revision if correction else 0)
-        for example_id, text, pair, names in zip(new_ids, encoded.texts, encoded.text_pairs, label_sets, strict=True)
+    number = memory.revision if correction else 0
+    columns = zip(new_ids, encoded.texts, encoded.text_pairs, label_sets, ids, strict=True)
+    examples = (
+        Example(example_id, text, pair, names, number, own_number=isinstance(given_id, int))
+        for example_id, text, pair, names, given_id in columns
     )
-    return with_chunk_weights(
-        replace(memory, rows=memory.rows + encoded.rows_of(examples), next_id=next_id), len(memory)
-    )
+    enlarged = replace(memory, rows=memory.rows + encoded.rows_of(examples), next_id=next_id)
+    return with_chunk_weights(enlarged, first_row=len(memory))
 
 
-def relabel(memory: Memory, ids: Sequence[object], labels: Sequence[object]) -> Memory:
+def relabel(memory: Memory, ids: Sequence[object], labels: Sequence[LabelSet]) -> Memory:
     rows = rows_of(memory, ids)
     memory, label_sets = _with_label_sets(with_next_revision(memory), labels)
     examples = list(memory.examples)
@@ -50,6 +60,7 @@ def remove(memory: Memory, ids: Sequence[object]) -> Memory:
 
 
 def rename_class(memory: Memory, old: object, new: object) -> Memory:
+    """Change a name and no score. Where the old name served as a description, it goes on doing so."""
     (index,) = class_indices([old], memory.labels, "rename_class")
     others = memory.labels[:index] + memory.labels[index + 1 :]
     name = required_label(new, "The new name")
@@ -58,14 +69,9 @@ def rename_class(memory: Memory, old: object, new: object) -> Memory:
             f"rename_class: the class {quote_value(new)} exists. Merge the two classes, or pick another name."
         )
     name = distinct_label(name, others)
-    before = memory.classes[index]
     classes = list(memory.classes)
-    # The old name would go on describing the class.
-    classes[index] = LabelClass(name, before.outputs, np.zeros_like(before.name_key))
-    unnamed = _without_descriptions(memory, {before.name}, {"name"})
-    if len(unnamed) < len(memory):
-        memory = with_next_revision(unnamed)
-    return replace(_with_labels_moved(memory, {before.name}, name), classes=tuple(classes))
+    classes[index] = replace(classes[index], name=name)
+    return replace(_with_labels_moved(memory, {memory.labels[index]}, name), classes=tuple(classes))
 
 
 def merge_classes(memory: Memory, sources: Sequence[object], into: object) -> Memory:
@@ -80,21 +86,16 @@ def merge_classes(memory: Memory, sources: Sequence[object], into: object) -> Me
 
 
 def drop_class(memory: Memory, label: object) -> Memory:
-    """Examples go with their class. Those that had it as a tag only lose it."""
+    """Remove a class with its examples. Those that had it as a tag only lose it."""
     (index,) = class_indices([label], memory.labels, "drop_class")
     name = memory.classes[index].name
-    kept = memory.with_rows(
-        [
-            row
-            for row, example in enumerate(memory.examples)
-            if example.labels != (name,) or (memory.multi_label and example.kind == "example")
-        ]
-    )
+    may_be_bare = memory.space.allows(())
+    kept = memory.keeping(lambda example: example.labels != (name,) or (may_be_bare and example.kind == "example"))
     return _without_classes(_with_labels_moved(kept, {name}, None), {name}, "drop_class")
 
 
 def describe(memory: Memory, encoded: Encoded, labels: Sequence[object], kind: Kind = "description") -> Memory:
-    """These texts become the descriptions of their classes, in place of earlier ones. A name gives way to any other."""
+    """Make these texts the descriptions of their classes, in place of earlier ones. A name gives way to any other."""
     memory, names = _with_classes(memory, labels)
     # New ids, so that an id never means two texts in neighboring versions.
     taken = {str(example.id) for example in memory.examples}
@@ -106,7 +107,8 @@ def describe(memory: Memory, encoded: Encoded, labels: Sequence[object], kind: K
     if kind == "name":
         described = {old.labels for old in memory.examples if old.kind == "description"}
         added = added.take([row for row, example in enumerate(examples) if example.labels not in described])
-    kept = _without_descriptions(memory, set(names), {"name", kind})
+    replaced = {(name,) for name in names}
+    kept = memory.keeping(lambda old: old.kind not in ("name", kind) or old.labels not in replaced)
     return replace(kept, rows=kept.rows + added)
 
 
@@ -119,21 +121,20 @@ def set_threshold(memory: Memory, threshold: object, abstain_unfamiliar: bool) -
     return replace(memory, threshold=Threshold(float(score), bool(abstain_unfamiliar), None, memory.revision))
 
 
-def with_corrections(memory: Memory, numbers: Mapping[str, int]) -> Memory:
-    """After training on another memory's examples: by id, those that were corrections there."""
-    if not numbers:
-        return memory
-    examples = [replace(old, correction=numbers.get(str(old.id), 0)) for old in memory.examples]
-    return replace(memory.with_examples(examples), edits=max(memory.edits, *numbers.values()))
+def with_emptied_classes(before: Memory, after: Memory) -> Memory:
+    """Mark the classes whose last example has just gone."""
+    emptied = before.class_sizes.keys() - after.class_sizes.keys()
+    classes = (replace(old, was_emptied=True) if old.name in emptied else old for old in after.classes)
+    return replace(after, classes=tuple(classes))
 
 
 def with_next_revision(memory: Memory) -> Memory:
-    """Under a new revision, so that figures measured on the old one count as stale."""
+    """Give the memory a new revision, so that figures measured on the old one count as stale."""
     return replace(memory, edits=memory.edits + 1, revision=memory.edits + 1)
 
 
 def rows_of(memory: Memory, ids: Sequence[object]) -> list[int]:
-    """Ids compare as text, because a command line cannot tell 7 from "7"."""
+    """Find the rows of these ids. They compare as text, because a command line cannot tell 7 from "7"."""
     row_of = {str(example.id): row for row, example in enumerate(memory.examples)}
     if missing := [example_id for example_id in ids if str(example_id) not in row_of]:
         raise UsageError(
@@ -146,7 +147,7 @@ def rows_of(memory: Memory, ids: Sequence[object]) -> list[int]:
 
 
 def assign_ids(memory: Memory, given: Sequence[object]) -> tuple[list[ExampleId], int]:
-    """An id for each of `given`, and the next free number."""
+    """Return an id for each of `given`, and the next free number."""
     checked = [None if example_id is None else _checked_id(example_id) for example_id in given]
     taken = {str(example.id) for example in memory.examples}
     next_id = memory.next_id
@@ -176,17 +177,14 @@ def _checked_id(example_id: object) -> ExampleId:
     return example_id
 
 
-def _with_label_sets(memory: Memory, labels: Sequence[object]) -> tuple[Memory, list[tuple[Label, ...]]]:
-    """For tags, each of `labels` may be a list."""
-    given = [as_list(own, "labels") if memory.multi_label else [own] for own in labels]
-    flat = [required_label(label, f"labels[{index}]") for index, own in enumerate(given) for label in own]
-    memory, names = _with_classes(memory, flat)
+def _with_label_sets(memory: Memory, label_sets: Sequence[LabelSet]) -> tuple[Memory, list[LabelSet]]:
+    memory, names = _with_classes(memory, [label for labels in label_sets for label in labels])
     spelled = iter(names)
-    return memory, [tuple(dict.fromkeys(islice(spelled, len(own)))) for own in given]
+    return memory, [tuple(dict.fromkeys(islice(spelled, len(labels)))) for labels in label_sets]
 
 
 def _with_classes(memory: Memory, labels: Sequence[object]) -> tuple[Memory, list[Label]]:
-    """The memory with a class for each label, and the labels as those classes spell them."""
+    """Return the memory with a class for each label, and the labels as those classes spell them."""
     cleaned = [required_label(label, f"labels[{index}]") for index, label in enumerate(labels)]
     known = ClassIndex(memory.labels)
     names = memory.labels
@@ -202,11 +200,6 @@ def _with_classes(memory: Memory, labels: Sequence[object]) -> tuple[Memory, lis
         added = tuple(LabelClass(name, (), no_key) for name in names[len(memory.classes) :])
         memory = replace(memory, classes=memory.classes + added)
     return memory, [names[index] for index in class_indices(cleaned, names, "labels")]
-
-
-def _without_descriptions(memory: Memory, labels: Collection[Label], kinds: Collection[Kind]) -> Memory:
-    gone = {row for row, old in enumerate(memory.examples) if old.kind in kinds and old.labels[0] in labels}
-    return memory.with_rows([row for row in range(len(memory)) if row not in gone]) if gone else memory
 
 
 def _with_labels_moved(memory: Memory, sources: Collection[Label], target: Label | None) -> Memory:

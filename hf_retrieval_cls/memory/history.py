@@ -1,21 +1,23 @@
-"""The record of a memory's edits, each with what it takes to undo it."""
+"""The record of a memory's edits, and the store that says which version is in force."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from typing import Self, TypeVar
+from typing import Literal, Required, Self, TypedDict, TypeVar
 
 from ..support.caching import OwnLock
-from ..support.errors import UsageError, quote_values
-from ..support.formats import JsonObject
-from .edits import with_next_revision
-from .labels import Label
-from .memory import Example, ExampleId, LabelClass, Memory, Rows, Threshold
+from ..support.errors import UsageError, logger, quote_values
+from .edits import with_emptied_classes
+from .labels import Label, LabelSet
+from .memory import LabelClass, Memory, Threshold
+from .rows import Example, ExampleId, Rows
 
 MAX_ENTRIES = 1_000
 MAX_HELD_EXAMPLES = 20_000
 Item = TypeVar("Item")
-Change = Callable[[Memory], Memory]
+ActionName = Literal[
+    "add", "relabel", "apply", "remove", "purge", "describe", "threshold", "rename-class", "merge-classes", "drop-class"
+]
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,7 +27,7 @@ class Edit:
     removed: tuple[ExampleId, ...]
     inserted: Rows
     positions: tuple[int, ...]  # of the inserted rows, in the result
-    relabelled: tuple[tuple[ExampleId, tuple[Label, ...], int], ...]  # id, labels and correction number
+    relabelled: tuple[tuple[ExampleId, LabelSet, int], ...]  # id, labels and correction number
     removed_classes: tuple[Label, ...]
     inserted_classes: tuple[LabelClass, ...]
     class_positions: tuple[int, ...]
@@ -34,7 +36,7 @@ class Edit:
 
     @classmethod
     def between(cls, source: Memory, target: Memory) -> Self:
-        """What both have must be in the same order, and an id must mean the same text in both."""
+        """Take the difference. What both have must be in the same order, and an id must mean the same text in both."""
         unmatched = {example.id: example for example in source.examples}
         positions = []
         relabelled = []
@@ -59,8 +61,12 @@ class Edit:
             revision=target.revision,
         )
 
+    @property
+    def size(self) -> int:
+        return len(self.inserted) + len(self.relabelled)
+
     def apply(self, memory: Memory) -> Memory:
-        """The counters stay, so no id and no edit number is given out twice."""
+        """Make the change. The memory's counters stay, so no number is given out twice."""
         changes = {name: (labels, correction) for name, labels, correction in self.relabelled}
         examples = list(memory.examples)
         for row, example in enumerate(examples):
@@ -78,39 +84,64 @@ class Edit:
         return replace(memory, rows=rows, classes=tuple(classes), threshold=self.threshold, revision=self.revision)
 
 
+class Action(TypedDict, total=False):
+    """What an edit did, with the arguments of that kind of edit. It never holds a text."""
+
+    action: Required[ActionName]
+    ids: list[ExampleId]
+    added: list[ExampleId]
+    relabelled: list[ExampleId]
+    labels: list[Label]
+    label: Label
+    old: Label
+    new: Label
+    into: Label
+    examples: int
+    threshold: float | None
+    target_precision: float
+
+
+class HistoryEntry(Action):
+    """An entry as users see it."""
+
+    id: int
+    time: str
+
+
 @dataclass(frozen=True)
 class Entry:
-    summary: JsonObject  # its time, its action and that action's arguments; never a text
+    summary: HistoryEntry
     undo: Edit
 
 
 History = tuple[Entry, ...]
 
 
-def append_entry(history: History, before: Memory, after: Memory, summary: JsonObject) -> History:
-    """With one more entry, and without the oldest ones past the bounds. The newest stays whatever its size."""
-    time = datetime.now(UTC).isoformat(timespec="seconds")
-    entries = (*history, Entry({"time": time, **summary}, Edit.between(after, before)))[-MAX_ENTRIES:]
-    sizes = [len(entry.undo.inserted) + len(entry.undo.relabelled) for entry in entries]
-    first = 0
-    held = sum(sizes)
-    while held > MAX_HELD_EXAMPLES and first < len(entries) - 1:
-        first, held = first + 1, held - sizes[first]
-    return entries[first:]
+def append_entry(history: History, before: Memory, after: Memory, action: Action) -> tuple[Memory, History]:
+    """Record an edit under the next id, and drop the oldest entries past the bounds. The newest always stays."""
+    after = replace(after, entries=after.entries + 1)
+    summary: HistoryEntry = {"id": after.entries, "time": datetime.now(UTC).isoformat(timespec="seconds"), **action}
+    entries = [*history, Entry(summary, Edit.between(after, before))][-MAX_ENTRIES:]
+    held = sum(entry.undo.size for entry in entries)
+    while held > MAX_HELD_EXAMPLES and len(entries) > 1:
+        held -= entries.pop(0).undo.size
+    return after, tuple(entries)
 
 
 def removed_examples(history: History) -> list[Example]:
-    """Those that undoing would bring back."""
+    """Return the examples that undoing would bring back."""
     return [example for entry in history for example in entry.undo.inserted.examples]
 
 
 def purged(memory: Memory, history: History, is_doomed: Callable[[Example], bool]) -> tuple[Memory, History]:
-    """The memory and its history, as if the doomed examples had never been there."""
+    """Rewrite the memory and its history as if the doomed examples had never been there."""
+    # Each version changes, so each gets a revision of its own that no figure was ever measured on.
+    old_revisions = dict.fromkeys([*(entry.undo.revision for entry in history), memory.revision])
+    revisions = {old: new for new, old in enumerate(old_revisions, memory.edits + 1)}
 
     def cleaned(version: Memory) -> Memory:
-        kept = [row for row, example in enumerate(version.examples) if not is_doomed(example)]
-        # No undo leads back to a version that figures were measured on.
-        return replace(version.with_rows(kept), revision=memory.revision)
+        kept = with_emptied_classes(version, version.keeping(lambda example: not is_doomed(example)))
+        return replace(kept, revision=revisions[version.revision], edits=memory.edits + len(revisions))
 
     newest = later = cleaned(memory)
     version = memory
@@ -123,14 +154,29 @@ def purged(memory: Memory, history: History, is_doomed: Callable[[Example], bool
     return newest, tuple(reversed(entries))
 
 
+def stale_threshold(memory: Memory) -> str | None:
+    """Return a note if the memory has been edited since its threshold was set."""
+    if memory.threshold is None or not memory.threshold.score or memory.threshold.revision == memory.revision:
+        return None
+    return (
+        "The threshold was set before the memory was edited, so it may no longer give its precision. Set it again with "
+        f"`retrieval-cls memory threshold MODEL --target-precision {memory.threshold.target_precision or 'P'}`, or "
+        "`reestimate` in Python."
+    )
+
+
 def _interleaved(kept: Sequence[Item], new: Sequence[Item], positions: Sequence[int]) -> list[Item]:
     placed = dict(zip(positions, new, strict=True))
     rest = iter(kept)
     return [placed[index] if index in placed else next(rest) for index in range(len(kept) + len(new))]
 
 
+Change = Callable[[Memory], Memory]
+Summarize = Callable[[Memory, Memory], Action]
+
+
 class MemoryStore:
-    """Writers take turns, and readers never wait. A change that raises leaves everything as it was."""
+    """The one place that changes. Writers take turns, readers never wait, and a change that raises has no effect."""
 
     def __init__(self, memory: Memory) -> None:
         self._lock = OwnLock()
@@ -141,18 +187,18 @@ class MemoryStore:
         return self._current[0]
 
     def snapshot(self) -> tuple[Memory, History]:
-        """The memory and the history of one moment."""
+        """Return the memory and the history of one moment."""
         return self._current
 
-    def edit(self, change: Change, summarize: Callable[[Memory, Memory], JsonObject]) -> tuple[Memory, Memory]:
+    def edit(self, change: Change, summarize: Summarize) -> tuple[Memory, Memory]:
         """Apply and record a user's edit. `summarize` takes, and this returns, the versions before and after it."""
         with self._lock:
             before, history = self._current
-            after = change(before)
-            self._current = (after, append_entry(history, before, after, summarize(before, after)))
-            return before, after
+            changed = with_emptied_classes(before, change(before))
+            self._commit(*append_entry(history, before, changed, summarize(before, changed)))
+            return before, self.memory
 
-    def undo(self) -> JsonObject:
+    def undo(self) -> HistoryEntry:
         with self._lock:
             memory, history = self._current
             if not history:
@@ -161,7 +207,7 @@ class MemoryStore:
             return history[-1].summary
 
     def purge(self, ids: Sequence[object]) -> list[Example]:
-        """Erase examples from the memory and the history. Returns those that stay and have one of the same texts."""
+        """Erase examples from the memory and the history. Return those that stay and have one of the same texts."""
         with self._lock:
             memory, history = self._current
             names = {str(example_id) for example_id in ids}
@@ -175,25 +221,35 @@ class MemoryStore:
             def is_doomed(example: Example) -> bool:
                 return str(example.id) in names or (example.text in texts and (example.id, example.text) not in spared)
 
-            memory, history = purged(with_next_revision(memory), history, is_doomed)
-            summary = {"action": "purge", "ids": list(dict.fromkeys(example.id for example in found))}
-            self._current = (memory, append_entry(history, memory, memory, summary))
+            memory, history = purged(memory, history, is_doomed)
+            action: Action = {"action": "purge", "ids": list(dict.fromkeys(example.id for example in found))}
+            self._commit(*append_entry(history, memory, memory, action))
             return copies
 
     def annotate(self, change: Change) -> None:
-        """For a change that no undo depends on, such as the calibration or the report."""
+        """Make a change that no undo depends on, such as the calibration or the report."""
         with self._lock:
             memory, history = self._current
             self._current = (change(memory), history)
 
     def rebuild(self, change: Change) -> None:
-        """For a change to the rows or keys that is no edit, as in training. The history would no longer fit."""
+        """Make a change to the rows or keys that is no edit, as training does. The history would no longer fit."""
         with self._lock:
-            before = self.memory
-            after = change(self.memory)
-            if after is not before:
-                self._current = (after, ())
+            before, history = self._current
+            after = change(before)
+            if after is before:
+                return
+            self._current = (after, ())
+        if history:
+            logger.warning(
+                "The history starts anew. Its %d edits stay in force, and can no longer be undone.", len(history)
+            )
 
     def restore(self, memory: Memory, history: History = ()) -> None:
         with self._lock:
             self._current = (memory, history)
+
+    def _commit(self, memory: Memory, history: History) -> None:
+        if stale_threshold(memory) and not stale_threshold(self.memory):
+            logger.warning("%s", stale_threshold(memory))
+        self._current = (memory, history)

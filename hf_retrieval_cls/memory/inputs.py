@@ -1,5 +1,6 @@
-"""From what a caller passes as texts, labels or ids to plain, checked lists."""
+"""Checking the texts and lists that a caller passes, and saying when two texts are the same."""
 
+import hashlib
 import unicodedata
 from collections.abc import Iterable
 from numbers import Number
@@ -11,7 +12,7 @@ Texts = str | Iterable[str | None]
 
 
 def plain_value(value: object) -> object:
-    """A NumPy or torch scalar as Python's own, and None for the ways in which tables mark a missing value."""
+    """Turn a NumPy or torch scalar into Python's own, and a table's mark for a missing value into None."""
     if hasattr(value, "item") and getattr(value, "ndim", 0) == 0:
         value = value.item()
     if type(value).__name__ in ("NAType", "NaTType") or (isinstance(value, Number) and value != value):
@@ -33,7 +34,7 @@ def as_list(values: object, name: str) -> list[object]:
 
 
 def one_each(values: object, count: int, name: str) -> list[object]:
-    """A single value serves all `count` examples."""
+    """Return `count` values. A single value serves all examples."""
     given = as_list(values, name)
     if is_single(values):
         return given * count
@@ -42,18 +43,8 @@ def one_each(values: object, count: int, name: str) -> list[object]:
     return given
 
 
-def tags_each(values: object, count: int, is_one_example: bool) -> list[object]:
-    """Like `one_each`, where an example takes a list. A flat list for a lone text or id is its tags."""
-    given = as_list(values, "labels")
-    return (
-        [given]
-        if is_one_example and all(map(is_single, given))
-        else one_each(values if is_single(values) else given, count, "labels")
-    )
-
-
 def text_lists(texts: Texts, text_pairs: Texts | None) -> tuple[list[str], list[str | None]]:
-    """Both arguments as lists of equal length. A missing text is empty, and a missing pair None."""
+    """Return both arguments as lists of equal length. A missing text is empty, and a missing pair is None."""
     first = as_list(texts, "texts")
     second = [None] * len(first) if text_pairs is None else as_list(text_pairs, "text_pairs")
     if len(first) != len(second):
@@ -65,12 +56,19 @@ def text_lists(texts: Texts, text_pairs: Texts | None) -> tuple[list[str], list[
 
 
 def normalized_text(text: str) -> str:
-    """The one spelling of a text, whether it came from a file or from Python."""
+    """Return the one spelling of a text, whether it came from a file or from Python."""
     return unicodedata.normalize("NFC", text).replace("\r\n", "\n").replace("\r", "\n").strip()
 
 
+def text_digest(text: str, text_pair: str | None) -> str:
+    """Return what defines "the same text": a hash of its one spelling. It is saved, so it is part of the format."""
+    first = normalized_text(text)
+    second = normalized_text(text_pair or "")
+    return hashlib.blake2b(f"{len(first)}:{first}{second}".encode(), digest_size=12).hexdigest()
+
+
 def check_characters(text: str, place: str) -> None:
-    """Half of a surrogate pair can be neither tokenized nor saved."""
+    """Refuse half of a surrogate pair, which can be neither tokenized nor saved."""
     try:
         text.encode()
     except UnicodeEncodeError as error:

@@ -1,4 +1,4 @@
-"""What counts as a label, and when two spellings are one class."""
+"""What counts as a label, when two spellings are one class, and what a class means in words."""
 
 import numbers
 import re
@@ -9,6 +9,7 @@ from ..support.errors import UsageError, quote_value, quote_values, spelling_hin
 from .inputs import as_list, check_characters, checked_text, plain_value
 
 Label = str | int
+LabelSet = tuple[Label, ...]
 MAX_CLASSES = 5_000
 MAX_LABEL_LENGTH = 1_000
 # pandas writes a column of whole numbers this way as soon as one cell is blank.
@@ -17,14 +18,14 @@ Descriptions = Mapping[Label, str | Sequence[str]]
 
 
 def label_key(label: object) -> str:
-    """Case, width, spacing and a whole number's ".0" do not tell classes apart. Anything else does: "01" is not "1"."""
+    """Return what two spellings of one class share. Case, width, spacing and a ".0" do not count; "01" is not "1"."""
     key = " ".join(unicodedata.normalize("NFKC", str(label)).split()).casefold()
     whole = _WHOLE_FLOAT.fullmatch(key)
     return whole[1] if whole else key
 
 
 def clean_label(value: object, place: str) -> Label | None:
-    """The label as it is stored, or None when it is blank."""
+    """Return the label as it is stored, or None when it is blank."""
     value = plain_value(value)
     if value is None or isinstance(value, int):
         return value
@@ -52,7 +53,7 @@ def required_label(value: object, place: str) -> Label:
 
 
 def distinct_label(label: Label, others: Sequence[Label]) -> Label:
-    """Python takes 1 and True for one key, so the later of the two becomes a string."""
+    """Turn the later of 1 and True into a string, since Python takes the two for one key."""
     return str(label) if isinstance(label, int) and label in others else label
 
 
@@ -104,12 +105,12 @@ def class_indices(labels: Sequence[object], classes: Sequence[Label], place: str
 
 
 def name_in_words(label: Label) -> str:
-    """ "card_lost" and "CardLost" give "card lost"."""
+    """Turn "card_lost" or "CardLost" into "card lost"."""
     return " ".join(re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", str(label)).casefold()))
 
 
 def described_classes(given: object, classes: Sequence[Label]) -> dict[Label, list[str]]:
-    """By class, spelled as in `classes` if it is one of them, its texts. An empty one stands for the name."""
+    """Return each class's texts, under its spelling in `classes`. An empty text stands for the name."""
     if not isinstance(given, Mapping):
         raise UsageError(
             f"label_descriptions={quote_value(given)} is not valid. Give a dict from each class to its meaning."

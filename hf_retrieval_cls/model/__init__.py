@@ -3,5 +3,7 @@
 Read `modeling.py` first, and then `network.py`.
 """
 
-# Importing transformers registers our models, which must not happen while a module of this folder is half imported.
-import transformers  # noqa: F401
+from ..support.errors import require_transformers
+
+# That imports transformers, which registers our models. It must not happen while a module here is half imported.
+require_transformers()

@@ -4,25 +4,48 @@ import copy
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+import torch
 from safetensors.torch import save_file
 from torch import Tensor, nn
 from transformers import PreTrainedModel
 
 from ..encoders.families import known_family, layers_of
-from ..encoders.state import weights_checksum
+from ..encoders.pretrained import load_encoder, weights_checksum
+from ..storage.manifest import ADAPTER_CONFIG, ADAPTER_WEIGHTS
+from ..storage.reader import Source
 from ..support.errors import UsageError, quote_values, require
+from ..support.formats import JsonObject
+from .configuration import RetrievalAugmentedConfig
 
-ADAPTER_CONFIG = "adapter_config.json"
-ADAPTER_WEIGHTS = "adapter_model.safetensors"
+if TYPE_CHECKING:
+    from peft import LoraConfig
+
+# The modules of which an adapter needs its own copy.
 _OWN_MODULES = ("memory", "retriever", "label_head", "projection", "fusion", "corpus")
 # For an adapter on the Hub, the Auto classes open whatever its config names as the base, before our code has a say.
 # A folder does not know where it will be uploaded, so it names this, which their error then shows.
 _NO_ADDRESS = "This adapter was uploaded as a folder. Open it with hf_retrieval_cls.load, or upload it with push_to_hub"
 
 
-def lora_settings(model: PreTrainedModel, options: Mapping[str, Any]) -> dict[str, Any]:
+def lora_config(model: PreTrainedModel, **options: Any) -> "LoraConfig":
+    """The config for `peft.get_peft_model`.
+
+    It puts LoRA on the encoder's query and value projections, and gives the adapter its own copy of the head, the
+    retriever, the fusion, the memory and the corpus.
+
+    Args:
+        model: The model that the adapter is for.
+        **options: Those of `LoraConfig`. The defaults are `r=8` and `lora_alpha=16`.
+
+    Returns:
+        The config.
+
+    Example:
+        >>> from peft import get_peft_model
+        >>> adapted = get_peft_model(model, lora_config(model, r=4))
+    """
     if family := known_family(model.config.encoder_config):
         targets = {family.projections[name] for name in ("query", "value")}
     else:
@@ -31,25 +54,45 @@ def lora_settings(model: PreTrainedModel, options: Mapping[str, Any]) -> dict[st
     names = "|".join(sorted(map(re.escape, targets)))
     # A pattern, because a list of names would also match inside the frozen query encoder.
     settings = {"r": 8, "lora_alpha": 16, "target_modules": rf"backbone\..*\.({names})", **options}
-    return {**settings, "modules_to_save": [*_own_modules(model), *(options.get("modules_to_save") or [])]}
+    settings["modules_to_save"] = [*_own_modules(model), *(options.get("modules_to_save") or [])]
+    return require("peft", "peft", "An adapter").LoraConfig(**settings)
 
 
-def has_adapter(model: PreTrainedModel) -> bool:
-    return hasattr(model.memory, "modules_to_save")
+def load_adapter_base(
+    model_class: type[PreTrainedModel], config: RetrievalAugmentedConfig, source: Source, options: JsonObject
+) -> PreTrainedModel:
+    """Build the model that an adapter of ours goes on, and check that its weights are still the same."""
+    base = config.adapter_base or {}
+    if "model" in base:
+        loaded = model_class.from_pretrained(base["model"], revision=base.get("revision"), **source.access)
+        backbone = loaded.backbone
+        query_encoder = getattr(loaded, "query_encoder", None)
+    else:
+        hub = {**source.access, "revision": config.encoder_revision}
+        backbone = load_encoder(base["encoder"], hub, word_head=config.head == "prompt")
+        query_encoder = None
+        if config.has_query_encoder:
+            hub["revision"] = config.query_encoder_revision
+            from ..fusion.retrieval import QueryEncoder
 
-
-def check_adapters(model: PreTrainedModel) -> None:
-    for name, config in getattr(model, "peft_config", {}).items():
-        if missing := [module for module in _own_modules(model) if module not in (config.modules_to_save or [])]:
-            raise UsageError(
-                f"The adapter {name!r} does not carry {quote_values(missing)}, so it would use the base model's, which do "
-                "not match its weights. Build its config with `hf_retrieval_cls.lora_config(model)`."
-            )
-        if hasattr(model, "query_encoder") and any("lora_" in path for path, _ in model.query_encoder.named_modules()):
-            raise UsageError(
-                f"The adapter {name!r} changes the frozen query encoder, which would no longer match the corpus. "
-                "Build its config with `hf_retrieval_cls.lora_config(model)`."
-            )
+            query_encoder = QueryEncoder.from_name(str(config.query_encoder), config.query_layers, hub)
+    model = model_class(config, backbone=backbone, query_encoder=query_encoder)
+    changed_query = query_encoder is not None and query_encoder.checksum() != config.query_encoder_checksum
+    if changed_query or base_checksum(backbone) != base["checksum"]:
+        raise UsageError(
+            f"The adapter {source.name} was trained on other weights than {base.get('model') or base['encoder']!r} "
+            "has now. Restore that base, or point `adapter_base` in config.json at a copy of it."
+        )
+    model.provenance.base = {key: value for key, value in base.items() if key != "checksum"}
+    dtype = options.get("dtype") or "auto"
+    device = options.get("device_map")
+    if dtype != "auto":
+        model.to(getattr(torch, dtype) if isinstance(dtype, str) else dtype)
+    if isinstance(device, dict) and set(device) == {""}:
+        device = device[""]
+    if device is not None and device != "auto" and not isinstance(device, dict):
+        model.to(device)
+    return model
 
 
 def base_checksum(backbone: PreTrainedModel) -> str:
@@ -58,14 +101,14 @@ def base_checksum(backbone: PreTrainedModel) -> str:
 
 
 def adapter_tensors(model: PreTrainedModel) -> dict[str, Tensor]:
-    """The active adapter's part of the state dict."""
+    """Return the active adapter's part of the state dict."""
     peft = require("peft", "peft", "An adapter")
     name = model.memory.active_adapters[0]
     return peft.get_peft_model_state_dict(model, adapter_name=name, save_embedding_layers=False)
 
 
 def save_adapter(model: PreTrainedModel, tensors: Mapping[str, Tensor], folder: Path, repo_id: str | None) -> None:
-    """In PEFT's format."""
+    """Write the adapter in PEFT's format."""
     named = {f"base_model.model.{key}": tensor.contiguous() for key, tensor in tensors.items()}
     save_file(named, folder / ADAPTER_WEIGHTS, metadata={"format": "pt"})
     config = copy.deepcopy(model.peft_config[model.memory.active_adapters[0]])
@@ -75,9 +118,18 @@ def save_adapter(model: PreTrainedModel, tensors: Mapping[str, Tensor], folder: 
     config.save_pretrained(str(folder))
 
 
-def attach_adapter(model: PreTrainedModel, folder: Path, name: str) -> None:
-    require("peft", "peft", "An adapter").PeftModel.from_pretrained(model, str(folder), adapter_name=name)
-    model.eval()
+def check_adapters(model: PreTrainedModel) -> None:
+    for name, config in model.peft_config.items():
+        if missing := [module for module in _own_modules(model) if module not in (config.modules_to_save or [])]:
+            raise UsageError(
+                f"The adapter {name!r} does not carry {quote_values(missing)}, so it would use the base model's, which "
+                "do not match its weights. Build its config with `hf_retrieval_cls.lora_config(model)`."
+            )
+        if hasattr(model, "query_encoder") and any("lora_" in path for path, _ in model.query_encoder.named_modules()):
+            raise UsageError(
+                f"The adapter {name!r} changes the frozen query encoder, which would no longer match the corpus. "
+                "Build its config with `hf_retrieval_cls.lora_config(model)`."
+            )
 
 
 def _own_modules(model: PreTrainedModel) -> list[str]:
@@ -86,3 +138,10 @@ def _own_modules(model: PreTrainedModel) -> list[str]:
         for name in _OWN_MODULES
         if hasattr(model, name) and (name != "projection" or model.projection.state_dict())
     ]
+
+
+def attach_adapter(model: PreTrainedModel, source: Source, name: str) -> None:
+    source.file(ADAPTER_CONFIG)
+    folder = source.file(ADAPTER_WEIGHTS).parent
+    require("peft", "peft", "An adapter").PeftModel.from_pretrained(model, str(folder), adapter_name=name)
+    model.eval()

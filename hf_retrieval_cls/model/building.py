@@ -1,48 +1,51 @@
-"""From an encoder's name and a few flags to a complete config and pretrained parts."""
+"""Building a model from an encoder's name and a few flags, and giving it a corpus."""
 
+from collections.abc import Callable, Sequence
 from copy import deepcopy
-from dataclasses import asdict, dataclass
-from typing import Any
+from dataclasses import asdict, replace
+from os import PathLike
+from pathlib import Path
 
-from torch import Tensor
-from transformers import PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerBase
+from transformers import PreTrainedConfig, PreTrainedTokenizerBase
 
 from ..encoders.families import family_of, known_family, position_limit
-from ..encoders.pretrained import (
-    HubOptions,
-    line_break_ids,
-    load_encoder,
-    load_encoder_config,
-    load_tokenizer,
-    mark_line_breaks,
-    pinned_revision,
-    plain_ids,
-    special_ids,
-)
+from ..encoders.pretrained import HubOptions, load_encoder, load_encoder_config, pinned_revision
 from ..encoders.sentence_folders import SentenceFolder, read_sentence_folder
 from ..encoders.state import tokenizer_checksum, vocabulary_checksum
-from ..fusion.retrieval import QueryEncoder
-from ..inference.options import CANDIDATES, ModelOptions
-from ..memory.labels import Label, check_classes, class_indices
-from ..support.errors import UsageError
-from ..support.formats import JsonObject
-from ..support.options import field_names, reject_unknown
-from ..tokens.template import (
-    PAIR_TEMPLATE,
-    SINGLE_TEMPLATE,
+from ..encoders.tokenizing import (
     compile_blend,
     compile_label_words,
     compile_template,
-    has_field,
+    line_break_ids,
+    load_tokenizer,
+    mark_line_breaks,
+    plain_ids,
     spaces_a_text,
+    special_ids,
 )
+from ..fusion.retrieval import QueryEncoder
+from ..inference.options import CANDIDATES, ModelOptions
+from ..inference.readout import Readout
+from ..memory.chunk_weights import with_chunk_weights
+from ..memory.edits import with_next_revision
+from ..memory.inputs import text_lists
+from ..memory.labels import Label, check_classes, class_indices, distinct_labels, required_label
+from ..memory.memory import Memory
+from ..memory.rows import Encoded
+from ..support.errors import UsageError
+from ..support.formats import JsonObject
+from ..support.options import field_names, reject_unknown
+from ..tokens.layout import PAIR_TEMPLATE, SINGLE_TEMPLATE, has_field
 from .configuration import RetrievalAugmentedConfig, RobertaRetrievalAugmentedConfig
+from .loading import TorchModel
+from .memory_module import MemoryModule
+from .network import RetrievalPreTrainedModel
 
 _LEAST_TEXT_TOKENS = 4
 
 
-def checked_options(given: dict[str, Any], classes: list[Label]) -> ModelOptions:
-    """Everything that can be checked without a download."""
+def checked_options(given: JsonObject, classes: list[Label]) -> ModelOptions:
+    """Check everything that can be checked without a download."""
     reject_unknown(given, field_names(ModelOptions))
     options = ModelOptions(**given)
     options.check_options()
@@ -53,16 +56,16 @@ def checked_options(given: dict[str, Any], classes: list[Label]) -> ModelOptions
     return options
 
 
-@dataclass(frozen=True)
-class EncoderParts:
-    config: RetrievalAugmentedConfig
-    tokenizer: PreTrainedTokenizerBase
-    backbone: PreTrainedModel
-    query_encoder: QueryEncoder | None
-    projection_weights: dict[str, Tensor]
-
-
-def encoder_parts(name: str, classes: list[Label], pairs: bool, given: dict[str, Any]) -> EncoderParts:
+def build_model(
+    class_for: Callable[[str], type[TorchModel]],
+    encoder: str | PathLike[str],
+    labels: Sequence[Label],
+    pairs: bool,
+    given: JsonObject,
+) -> TorchModel:
+    """Build an untrained model with an empty memory. `class_for` picks its class by its config's model type."""
+    name = str(encoder)
+    classes = distinct_labels([required_label(label, f"labels[{index}]") for index, label in enumerate(labels)])
     options = checked_options(given, classes)
     hub = {"revision": pinned_revision(name)}
     encoder_config = load_encoder_config(name, hub)
@@ -99,23 +102,61 @@ def encoder_parts(name: str, classes: list[Label], pairs: bool, given: dict[str,
         **tokenizer_facts,
         id2label={index: str(label) for index, label in enumerate(classes)},
         label2id={str(label): index for index, label in enumerate(classes)},
-        problem_type="multi_label_classification" if options.multi_label else None,
+        problem_type=options.space.problem_type,
         encoder_name=name,
         encoder_revision=hub["revision"],
         encoder_config=deepcopy(backbone.config),  # the outer config resets attention settings in what it is given
         head_outputs=0 if options.head == "prototype" else len(classes),
-        poolings=folder and folder.poolings,
-        projection_steps=folder and folder.steps,
+        poolings=folder.poolings if folder else None,
+        projection_steps=folder.steps if folder else None,
     )
     if config.layout.pair_budget < _LEAST_TEXT_TOKENS:
         raise UsageError(f"max_length={config.max_length} leaves no room for text. Raise it, or shorten the template.")
-    return EncoderParts(config, tokenizer, backbone, query_encoder, folder.weights if folder else {})
+    model = class_for(config.model_type)(config, backbone=backbone, query_encoder=query_encoder)
+    model.tokenizer = tokenizer
+    if folder and folder.weights:
+        model.projection.load_state_dict(folder.weights)
+    model.memory = MemoryModule(config, classes)  # the config has the classes as strings only
+    return model.eval()
+
+
+def set_corpus(model: RetrievalPreTrainedModel, corpus: str | PathLike[str] | Sequence[str]) -> None:
+    if model.config.fusion == "none":
+        raise UsageError("A corpus has no use with fusion='none'. Choose a fusion, or leave the corpus out.")
+    parts = model.parts
+    parts.store.memory.without_kinds("unlabelled").required_texts("Changing the corpus")
+
+    def encoded_again(old: Memory) -> Memory:
+        kept = outdated(old.without_kinds("unlabelled"))
+        return with_new_keys(kept, parts.encoder.encode(kept.required_texts("This"), kept.text_pairs), parts.readout)
+
+    with model.corpus.restored_on_error():
+        if isinstance(corpus, str | PathLike):
+            model.corpus.attach(Path(corpus))
+        else:
+            texts = list(dict.fromkeys(filter(None, text_lists(corpus, None)[0])))
+            if not texts:
+                raise UsageError("The corpus has no text. Give at least one that is not blank.")
+            model.corpus.fill(texts, model.query_encoder(texts).cpu().numpy())
+        parts.store.rebuild(encoded_again)
+
+
+def with_new_keys(memory: Memory, encoded: Encoded, readout: Readout) -> Memory:
+    """Take the keys that a changed encoder gives for the memory's texts."""
+    rows = replace(memory.rows.with_arrays(keys=encoded.keys), chunks=encoded.chunks)
+    return readout.prepared(with_chunk_weights(replace(memory, rows=rows)))
+
+
+def outdated(memory: Memory) -> Memory:
+    """Make what was measured stale, before a change of the scores that is no edit."""
+    is_measured = memory.threshold is not None or "estimate" in memory.report or "results" in memory.report
+    return with_next_revision(memory) if is_measured else memory
 
 
 def _choose_head(
     options: ModelOptions, name: str, revision: str | None, encoder_config: PreTrainedConfig, pairs: bool
 ) -> SentenceFolder | None:
-    """Returns what the checkpoint says of its vectors, where the flags leave that to it."""
+    """Fill in the head and its pooling. Return what the checkpoint says of its vectors, if the flags allow that."""
     architectures = encoder_config.architectures or []
     if options.head is None and (options.label_words or has_field(options.template, "mask")):
         options.head = "prompt"
@@ -142,7 +183,7 @@ def _choose_head(
 def _tokenizer(
     name: str, hub: HubOptions, options: ModelOptions, classes: list[Label], folder: SentenceFolder | None
 ) -> tuple[PreTrainedTokenizerBase, JsonObject]:
-    """And the config's fields that are derived from it."""
+    """Load the tokenizer, and derive the config's fields that depend on it."""
     prefix = options.prefix or ""
     template = prefix.replace("{", "{{").replace("}", "}}") + (options.template or "{text}")
     plain = load_tokenizer(name, hub)

@@ -3,7 +3,6 @@
 import html
 import re
 import zlib
-from collections import Counter
 from functools import cache
 from pathlib import Path
 
@@ -13,8 +12,9 @@ from huggingface_hub.repocard import REGEX_YAML_BLOCK
 from jinja2 import Environment, StrictUndefined, Template
 
 from ..memory.memory import Memory
+from ..storage.manifest import CARD_IS_OLD
+from ..support.errors import LEAST_TRANSFORMERS
 from ..support.formats import JsonObject
-from .configuration import LEAST_TRANSFORMERS
 from .network import RetrievalPreTrainedModel
 
 _MARK = "<!-- Generated on every save, until you edit it. {checksum} -->"
@@ -50,9 +50,8 @@ for neighbor in classifier.model.explain("Your text").neighbors:
 ## Results
 
 {% if estimate %}
-{% set figure = "micro_f1" if memory.multi_label else "accuracy" %}
-The expected {{ "micro F1" if memory.multi_label else "accuracy" }} is {{ estimate[figure] | percent }}, \
-with a 95% interval of {{ estimate[figure ~ "_interval"] | map("percent") | join(" to ") }}. \
+The expected {{ space.figure_title }} is {{ estimate[space.figure] | percent }}, \
+with a 95% interval of {{ estimate[space.figure ~ "_interval"] | map("percent") | join(" to ") }}. \
 That is from {{ estimate.rows | number }} rows, by \
 {{ estimate.method }}.{% if estimate.revision != memory.revision %} The memory has been edited since.{% endif +%}
 
@@ -100,12 +99,7 @@ The encoder was chosen from the data. {{ memory.report.choice }}
 
 - It reads {{ config.layout.text_limit | number }} tokens of a text at most\
 {{ ", in chunks" if config.long_texts == "chunk" else "" }}, and gives \
-{% if memory.multi_label %}
-the tags that score {{ "%.3f" | format(memory.least_score) }} or more. The pipeline gives each tag's score, with \
-top\\_k=None.
-{% else %}
-exactly one of its classes.
-{% endif %}
+{{ space.describe_rule(memory.least_score) }}
 {% if not memory.calibration.rows %}
 - Scores are not calibrated.
 {% elif "calibrated_by" in memory.report %}
@@ -136,19 +130,19 @@ Fusion*. arXiv:2401.02993.
 
 
 class _Code(str):
-    """Goes into the card as it is."""
+    """Text that goes into the card as it is."""
 
 
 def card_text(model: RetrievalPreTrainedModel, memory: Memory, address: str, earlier: str | None = None) -> str:
-    """`address` is the name that the model loads by. Metadata that was added to the `earlier` card is kept."""
+    """Write the card of a model that loads by `address`. Metadata that was added to the `earlier` card is kept."""
     config = model.config
-    counts = Counter(label for example in memory.own_examples for label in example.labels)
     body = _template().render(
         title=Path(address).name or "Classifier",
         encoder=public_name(config.encoder_name),
         config=config,
         memory=memory,
-        counts=[(label, counts[label]) for label in memory.labels],
+        space=memory.space,
+        counts=[(label, memory.class_sizes[label]) for label in memory.labels],
         has_texts=all(example.text is not None for example in memory.own_examples),
         has_pairs=any(memory.text_pairs) or "text_pair" in config.template_ids,
         least_transformers=LEAST_TRANSFORMERS,
@@ -164,14 +158,14 @@ def card_text(model: RetrievalPreTrainedModel, memory: Memory, address: str, ear
 
 
 def is_generated(card: str) -> bool:
-    """Whether writing it again would lose nobody's words."""
-    metadata, body = _split(card)
+    """Say whether writing the card again would lose nobody's words."""
+    metadata, body = _split(card.replace(CARD_IS_OLD, ""))
     first_line, _, rest = body.strip().partition("\n")
     return metadata is not None and (not first_line or first_line.strip() in (_mark(rest), _FORMAT_1_MARK))
 
 
 def _split(card: str) -> tuple[JsonObject | None, str]:
-    """The metadata, or None where it is not valid, and the text."""
+    """Return the card's metadata, or None where that is not valid, and its text."""
     match = REGEX_YAML_BLOCK.search(card)
     if not match:
         return {}, card
@@ -195,7 +189,7 @@ def _template() -> Template:
 
 
 def _metadata(model: RetrievalPreTrainedModel, memory: Memory, address: str, earlier: JsonObject) -> ModelCardData:
-    results = memory.report.get("results", {})
+    results: JsonObject = dict(memory.report.get("results", {}))
     encoder = model.config.encoder_name
     measured = [
         EvalResult(
@@ -239,7 +233,7 @@ def _settings(model: RetrievalPreTrainedModel, memory: Memory) -> JsonObject:
 
 
 def public_name(encoder: str) -> str:
-    """A local folder's path says something about the machine and nothing to a reader."""
+    """Drop a local folder's path, which says something about the machine and nothing to a reader."""
     return encoder if re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", encoder) else Path(encoder).name
 
 
@@ -250,12 +244,12 @@ def _literal(address: str) -> _Code:
 
 
 def _visible(text: str) -> str:
-    """Control characters, and those that reverse the direction of a line, as escapes."""
+    """Escape control characters, and those that reverse the direction of a line."""
     return re.sub("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]", lambda m: ascii(m[0])[1:-1], text)
 
 
 def _inert(value: object) -> str:
-    """Users' words, with no effect as Markdown, as HTML or on a terminal."""
+    """Escape users' words, so that they have no effect as Markdown, as HTML or on a terminal."""
     if isinstance(value, _Code):
         return value
     flat = html.escape(_visible(" ".join(str(value).split())), quote=False)

@@ -1,19 +1,19 @@
 """The model's config: its flags, its encoder, and what was derived from the tokenizer."""
 
+# ruff: noqa: E402
+from ..support.errors import require_transformers
+
+# The Auto classes import this file first, so an old transformers gets a clear message and not a failed import.
+require_transformers()
+
 from typing import Any, ClassVar
 
 from transformers import AutoConfig, PreTrainedConfig
-from transformers.utils.versions import require_version
+from transformers.configuration_utils import SubConfigSpec
 
 from ..inference.options import ModelOptions
-from ..support.formats import FORMAT_VERSION, check_format
+from ..support.formats import FORMAT_VERSION, JsonObject, check_format
 from ..tokens.layout import Layout
-
-# The Auto classes import this file first, so an old transformers gets this message and not a failed import.
-LEAST_TRANSFORMERS = "5.20"
-require_version(f"transformers>={LEAST_TRANSFORMERS}", "Upgrade it with: pip install --upgrade transformers")
-
-from transformers.configuration_utils import SubConfigSpec  # noqa: E402
 
 
 class RetrievalAugmentedConfig(PreTrainedConfig, ModelOptions):
@@ -60,7 +60,7 @@ class RetrievalAugmentedConfig(PreTrainedConfig, ModelOptions):
     memory_size: int = 0
     fusion_architecture: dict[str, str] | None = None
     file_checksums: dict[str, str] | None = None
-    adapter_base: dict[str, Any] | None = None
+    adapter_base: JsonObject | None = None
 
     def __post_init__(self, **kwargs: object) -> None:
         check_format(self.format_version, "This model")
@@ -74,14 +74,20 @@ class RetrievalAugmentedConfig(PreTrainedConfig, ModelOptions):
 
     @property
     def layout(self) -> Layout:
-        line_breaks = self.line_break_ids or [] if self.long_texts == "chunk" else None
-        pieces = self.special_ids, self.template_ids, self.blend_ids
-        return Layout(*pieces, self.max_length, self.pooling == "mask", self.unpooled_tokens, line_breaks)
+        return Layout(
+            special=self.special_ids,
+            pieces=self.template_ids,
+            blend=self.blend_ids,
+            max_length=self.max_length,
+            pools_mask=self.pooling == "mask",
+            unpooled=self.unpooled_tokens,
+            line_breaks=(self.line_break_ids or []) if self.long_texts == "chunk" else None,
+        )
 
     @property
-    def key_widths(self) -> tuple[int, int]:
-        """Of the memory's keys, and of its static keys."""
-        return self.hidden_size, self.query_encoder_config.hidden_size if self.has_static_keys else 0
+    def key_widths(self) -> dict[str, int]:
+        static = self.query_encoder_config.hidden_size if self.has_static_keys else 0
+        return {"keys": self.hidden_size, "static_keys": static}
 
     @property
     def has_common_direction(self) -> bool:
@@ -90,10 +96,10 @@ class RetrievalAugmentedConfig(PreTrainedConfig, ModelOptions):
 
     @classmethod
     def register_for_auto_class(cls, auto_class: str | type = "AutoConfig") -> None:
-        """Nothing to do: every save of a model ships the config's code."""
+        """Do nothing, since every save of a model ships the config's code."""
 
-    def key_settings(self) -> dict[str, Any]:
-        """What a memory's keys and a head's weights depend on. They are invalid under other values."""
+    def key_settings(self) -> JsonObject:
+        """Return what a memory's keys and a head's weights depend on. They are invalid under other values."""
         names = ["objective", "head", "fusion", "pooling", "template", "blend_pairs"]
         names += ["tokenizer_checksum", "query_encoder_checksum", "template_ids", "special_ids"]
         names += [name for name in ("multi_label", "poolings", "projection_steps") if getattr(self, name)]

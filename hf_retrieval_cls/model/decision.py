@@ -1,101 +1,127 @@
-"""The mixture's outcome for a batch: its neighbors and their votes."""
+"""What `forward` makes of a readout's votes: its logits, its loss, and the corrections that override them."""
 
 import math
 import unicodedata
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Protocol, Self
 
 import torch
 from torch import Tensor
-from torch.nn.functional import logsigmoid
+from torch.nn.functional import logsigmoid, one_hot
 
-from ..inference.readout import IMPOSSIBLE
+from ..inference.readout import IMPOSSIBLE, Block, Readout
 from ..inference.scorer import DOUBT
-from ..memory.memory import Calibration, Example
+from ..memory.memory import Calibration, Memory
+from ..memory.rows import Coverage, Encoded, Example
 from ..tokens.layout import Input
-from ..tokens.segmenter import Segmenter
-from .memory_module import MemoryTensors
-from .mixture.objectives import mixture
+from ..tokens.segmenter import Segmenter, fingerprints_of
 
-UNCALIBRATED = Calibration()
+
+def mixture(log_r: Tensor, log_probabilities: Tensor) -> Tensor:
+    """Compute Eq. 1 of Yu et al. in logs: [batch, m] and [batch, m, classes] give [batch, classes]."""
+    return (log_r.unsqueeze(-1) + log_probabilities).logsumexp(1)
+
+
+def likelihood_loss(log_r: Tensor, log_p: Tensor) -> Tensor:
+    """Compute their Eq. 2 from log P(z_j | x) and log P(gold | x, z_j)."""
+    return -(log_r + log_p).logsumexp(1)
+
+
+class TorchSpace(Protocol):
+    """A label space in torch. Votes are [batch, m, classes] logits, and `log_weights` are [batch, m]."""
+
+    def output_logits(self, log_weights: Tensor, votes: Tensor) -> Tensor:
+        """Mix the votes (Eq. 1) into what the pipeline's softmax or sigmoid turns into the probabilities."""
+
+    def gold_log_probabilities(self, votes: Tensor, labels: Tensor) -> Tensor:
+        """Return log P(gold | x, z_j) for each vote."""
+
+    def gold_log_odds(self, votes: Tensor, labels: Tensor) -> Tensor:
+        """Return values in the same order. The probabilities themselves round to 1 for a sure model, and would tie."""
+
+    def sure_logits(self, is_given: Tensor) -> Tensor: ...
+
+
+class _OneLabel(TorchSpace):
+    def output_logits(self, log_weights: Tensor, votes: Tensor) -> Tensor:
+        return mixture(log_weights, votes.log_softmax(-1))
+
+    def gold_log_probabilities(self, votes: Tensor, labels: Tensor) -> Tensor:
+        return votes.log_softmax(-1)[torch.arange(len(labels)), :, labels]
+
+    def gold_log_odds(self, votes: Tensor, labels: Tensor) -> Tensor:
+        is_gold = one_hot(labels, votes.shape[2]).bool()[:, None]
+        return (votes * is_gold).sum(2) - votes.masked_fill(is_gold, -torch.inf).logsumexp(2)
+
+    def sure_logits(self, is_given: Tensor) -> Tensor:
+        return torch.where(is_given, 0.0, math.log(DOUBT))
+
+
+class _Tags(TorchSpace):
+    """Given a neighbor, each tag is a choice of its own."""
+
+    def output_logits(self, log_weights: Tensor, votes: Tensor) -> Tensor:
+        return mixture(log_weights, logsigmoid(votes)) - mixture(log_weights, logsigmoid(-votes))
+
+    def gold_log_probabilities(self, votes: Tensor, labels: Tensor) -> Tensor:
+        return logsigmoid(votes * (2 * labels[:, None] - 1)).sum(-1)
+
+    def gold_log_odds(self, votes: Tensor, labels: Tensor) -> Tensor:
+        return self.gold_log_probabilities(votes, labels)
+
+    def sure_logits(self, is_given: Tensor) -> Tensor:
+        return torch.where(is_given, -math.log(DOUBT), math.log(DOUBT))
+
+
+def torch_space(multi_label: bool) -> TorchSpace:
+    return _Tags() if multi_label else _OneLabel()
 
 
 @dataclass(frozen=True)
 class Decision:
+    """The neighbors of a batch, and their votes."""
+
     rows: Tensor  # [batch, m] memory rows; -1 where there is no neighbor
     log_weights: Tensor  # [batch, m] log P(z_j | x)
-    neighbor_logits: Tensor  # [batch, m, classes], before calibration
-    scores: Tensor  # [batch, n] the retriever's scores
-    cosines: Tensor  # [batch, n]
-    familiarity: Tensor  # [batch]
-    multi_label: bool
-    corrected: Tensor | None = None  # [batch] true where a correction of this very text decided
+    votes: Tensor  # [batch, m, classes] logits
+    term: Callable[[Tensor], Tensor] | None = None  # gives each input's EM-L or R-L term from the labels
 
-    @staticmethod
-    def of_logits(logits: Tensor, multi_label: bool) -> "Decision":
-        """[batch, classes] from another readout, as a mixture of one vote."""
-        zeros = logits.new_zeros(len(logits), 1)
-        return Decision(
-            (zeros - 1).long(), zeros, logits[:, None], zeros[:, :0], zeros[:, :0], zeros[:, 0], multi_label
-        )
-
-    def neighbor_log_probabilities(self, calibration: Calibration) -> Tensor:
-        logits = self._calibrated(calibration)
-        return logsigmoid(logits) if self.multi_label else logits.log_softmax(-1)
-
-    def log_probabilities(self, calibration: Calibration) -> Tensor:
-        return mixture(self.log_weights, self.neighbor_log_probabilities(calibration))
-
-    def output_logits(self, calibration: Calibration) -> Tensor:
-        """What the pipeline's softmax, or for tags its sigmoid, turns into the probabilities."""
-        if not self.multi_label:
-            return self.log_probabilities(calibration)
-        return self.log_probabilities(calibration) - mixture(
-            self.log_weights, logsigmoid(-self._calibrated(calibration))
-        )
-
-    def gold_log_probabilities(self, labels: Tensor, calibration: Calibration = UNCALIBRATED) -> Tensor:
-        """[batch, m] log P(gold | x, z_j). Given a neighbor, each tag is a choice of its own."""
-        if self.multi_label:
-            return logsigmoid(self._calibrated(calibration) * (2 * labels[:, None] - 1)).sum(-1)
-        return self.neighbor_log_probabilities(calibration)[torch.arange(len(labels)), :, labels]
-
-    def _calibrated(self, calibration: Calibration) -> Tensor:
-        logits = self.neighbor_logits / calibration.temperature + calibration.offset
-        if self.corrected is None:
-            return logits
-        return torch.where(self.corrected[:, None, None], self.neighbor_logits, logits)
+    def calibrated(self, calibration: Calibration) -> Self:
+        return replace(self, votes=self.votes / calibration.temperature + calibration.offset)
 
 
-def with_corrections(decision: Decision, tensors: MemoryTensors, inputs: list[Input], segmenter: Segmenter) -> Decision:
-    """Where the tokens spell a text that was added or relabelled, its latest correction takes all the weight."""
-    memory = tensors.memory
-    device = decision.rows.device
+def decide_in_numpy(readout: Readout, memory: Memory, vectors: Tensor, inputs: list[Input]) -> Decision:
+    """Ask a readout that needs no torch. Its votes carry no gradient."""
+    arrays = {"keys": vectors.detach().cpu().numpy(), "fingerprints": fingerprints_of(inputs)}
+    size = len(inputs)
+    encoded = Encoded(arrays, (None,) * size, ("",) * size, (None,) * size, (Coverage(),) * size)
+    found = readout.logits(memory, Block(encoded))
+    log_weights = torch.from_numpy(found.log_weights).to(vectors)
+    return Decision(torch.full_like(log_weights, -1).long(), log_weights, torch.from_numpy(found.logits).to(vectors))
+
+
+def with_corrections(decision: Decision, memory: Memory, inputs: list[Input], segmenter: Segmenter) -> Decision:
+    """Let the latest correction take all the weight where the tokens spell its text. `predict` compares the texts."""
     if not memory.corrections:
         return decision
-    candidates = torch.tensor(memory.corrections, device=device)
-    matches = (
-        candidates.new_tensor([one.whole.fingerprint() for one in inputs])[:, None] == tensors.fingerprints[candidates]
-    )
-    matches &= matches.new_tensor([one.complete for one in inputs])[:, None]
-    found = [-1] * len(matches)
-    for index, candidate in matches.nonzero().tolist():
-        if _is_spelled_out(memory.examples[memory.corrections[candidate]], segmenter):
-            found[index] = memory.corrections[candidate]
-    row = torch.tensor(found, device=device)
-    corrected = row >= 0
-    first = torch.arange(decision.rows.shape[1], device=device) == 0
-    vote = torch.where(tensors.label_rows(row), -1.0 if memory.multi_label else 0.0, 1.0) * math.log(DOUBT)
-    return replace(
-        decision,
-        rows=torch.where(corrected[:, None], torch.where(first, row[:, None], -1), decision.rows),
-        log_weights=torch.where(corrected[:, None], torch.where(first, 0.0, IMPOSSIBLE), decision.log_weights),
-        neighbor_logits=torch.where(corrected[:, None, None], vote[:, None], decision.neighbor_logits),
-        corrected=corrected,
-    )
+    rows = decision.rows.clone()
+    log_weights = decision.log_weights.clone()
+    votes = decision.votes.clone()
+    is_copy = memory.copies_of(fingerprints_of(inputs))[:, memory.corrections]
+    for index, position in zip(*is_copy.nonzero(), strict=True):
+        row = memory.corrections[position]
+        if inputs[index].complete and _is_spelled_out(memory.examples[row], segmenter):
+            is_first = torch.arange(rows.shape[1]) == 0
+            is_given = torch.tensor([label in memory.examples[row].labels for label in memory.labels])
+            rows[index] = torch.where(is_first, row, -1)
+            log_weights[index] = torch.where(is_first, 0.0, IMPOSSIBLE)
+            votes[index] = torch_space(memory.multi_label).sure_logits(is_given)
+    return replace(decision, rows=rows, log_weights=log_weights, votes=votes)
 
 
 def _is_spelled_out(example: Example, segmenter: Segmenter) -> bool:
-    """Whether its tokens keep all but case and spacing. Some tokenizers drop accents and tone marks."""
+    """Say whether its tokens keep all but case and spacing. Some tokenizers drop accents and tone marks."""
     texts = [text for text in (example.text, example.text_pair) if text]
     return list(map(_letters, segmenter.decode(segmenter.token_ids(texts)))) == list(map(_letters, texts))
 

@@ -2,29 +2,31 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from transformers import PreTrainedModel
+from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
-from ..encoders.families import reads_token_types
-from ..encoders.packing import plan_packing
-from ..encoders.pooling import pool_tokens
-from ..fusion.layers import Fusion
-from ..fusion.retrieval import CorpusRetrieval, Queries, QueryEncoder
-from ..inference.readout import BATCH_SIZE, Encoded
+from ..encoders.embedding import pool_tokens, reads_token_types
 from ..memory.chunk_weights import chunk_weights
 from ..memory.memory import Memory
-from ..tokens.layout import Input, Segment, network_inputs
-from ..tokens.segmenter import Segmenter
+from ..memory.rows import Encoded
+from ..tokens.layout import Input, Layout, Segment, network_inputs
+from ..tokens.segmenter import BATCH_SIZE, Segmenter, fingerprints_of
 from .configuration import RetrievalAugmentedConfig
+from .remote_code import IS_SHIPPED_COPY
+
+if TYPE_CHECKING:
+    from ..fusion.layers import Fusion
+    from ..fusion.retrieval import CorpusRetrieval, QueryEncoder
 
 
 @contextmanager
 def evaluating(module: nn.Module, device: torch.device) -> Iterator[None]:
-    """No dropout, no gradient and no autocast, also in the middle of training."""
+    """Switch off dropout, gradients and autocast, also in the middle of training."""
     was_training = module.training
     if was_training:
         module.eval()
@@ -47,9 +49,9 @@ class TorchEncoder:
     segmenter: Segmenter
     backbone: PreTrainedModel
     projection: nn.Module | None
-    query_encoder: QueryEncoder | None
-    retrieval: CorpusRetrieval | None
-    fusion: Fusion | None
+    query_encoder: "QueryEncoder | None"
+    retrieval: "CorpusRetrieval | None"
+    fusion: "Fusion | None"
     device: torch.device
     evaluating: Callable[[], AbstractContextManager[None]]
 
@@ -67,26 +69,23 @@ class TorchEncoder:
             encoded = self.segmenter.encode(texts, text_pairs, embed, self.config.hidden_size, batch_size, advance)
             if not self.config.has_static_keys:
                 return encoded
-            return replace(
-                encoded, static_keys=self.static_keys(self.segmenter.segments(texts, text_pairs)).cpu().numpy()
-            )
+            static_keys = self.static_keys(self.segmenter.segments(texts, text_pairs))
+            return encoded.with_arrays(static_keys=static_keys.cpu().numpy())
 
-    def fingerprints(self, texts: Sequence[str], text_pairs: Sequence[str | None]) -> np.ndarray:
-        return self.segmenter.fingerprints(texts, text_pairs)
-
-    def vectors(self, inputs: list[Input], memory: Memory, own: np.ndarray | None) -> Tensor:
-        """[batch, hidden] x of Eq. 1: the keys that `encode` and `focused` would give, with their gradient."""
+    def vectors(self, inputs: list[Input], memory: Memory, *, leave_out: bool) -> Tensor:
+        """Return x of Eq. 1: the [batch, width] keys that `encode` and `pool_chunks` give, with their gradient."""
         keys = self.embed([chunk for found in inputs for chunk in found.chunks])
         if len(keys) == len(inputs):
             return keys
         groups = keys.split([len(found.chunks) for found in inputs])
-        weights = chunk_weights(memory, [group.detach().cpu().numpy() for group in groups], own)
+        left_out = fingerprints_of(inputs) if leave_out else None
+        weights = chunk_weights(memory, [group.detach().cpu().numpy() for group in groups], left_out)
         return torch.stack(
             [(group.new_tensor(shares)[:, None] * group).sum(0) for shares, group in zip(weights, groups, strict=True)]
         )
 
     def embed(self, segments: list[Segment]) -> Tensor:
-        """[batch, hidden] in float32."""
+        """Return the [batch, width] keys of segments, in float32."""
         encoder = self.backbone.base_model
         layout = self.segmenter.layout
         contexts: list[list[int]] = [[] for _ in segments]
@@ -97,7 +96,11 @@ class TorchEncoder:
         keep = tokens.pop("pooled")
         if not reads_token_types(encoder.config):
             del tokens["token_type_ids"]
-        packing = plan_packing(encoder, tokens["attention_mask"])
+        packing = None
+        if not IS_SHIPPED_COPY:  # packing only saves time, so a saved model does without that code
+            from ..encoders.packing import plan_packing
+
+            packing = plan_packing(encoder, tokens["attention_mask"])
         fusing: AbstractContextManager[None] = nullcontext()
         if self.retrieval and self.fusion is not None:
             fused = self.fusion(self.retrieval.neighbor_vectors(segments).to(self.device))
@@ -107,8 +110,19 @@ class TorchEncoder:
         return keys_of(hidden, keep, self.config, self.projection)
 
     def static_keys(self, segments: list[Segment]) -> Tensor:
-        """[batch, query width] the frozen encoder's vectors, or [batch, 0] where the retriever has no use for them."""
+        """Return the frozen encoder's vectors, or [batch, 0] where the retriever has no use for them."""
         if self.query_encoder is None or not self.config.has_static_keys:
             return torch.zeros(len(segments), 0)
+        from ..fusion.retrieval import Queries
+
         queries = Queries.of(segments, self.segmenter)
         return queries.mean_by_input(self.query_encoder(queries.texts))
+
+
+def segmenter_of(tokenizer: PreTrainedTokenizerBase, layout: Layout) -> Segmenter:
+    return Segmenter(
+        layout,
+        # Never with padding or truncation: switching those on a shared tokenizer is not thread-safe.
+        lambda texts: tokenizer(texts, add_special_tokens=False, verbose=False).encodings,
+        lambda rows: tokenizer.backend_tokenizer.decode_batch(rows),
+    )

@@ -1,36 +1,36 @@
-"""Writing a folder that runs without torch, and checking it against the model."""
+"""Exporting a model: its encoder becomes an ONNX graph, which is checked against the model before it is saved."""
 
 import copy
+import io
 import logging
 import tempfile
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypedDict
 
 import numpy as np
 import tokenizers
 import torch
 from torch import Tensor, nn
 
-from ..encoders.families import reads_token_types
-from ..inference.classifier import Classifier
-from ..inference.kernel import Kernel
-from ..memory.history import MemoryStore
-from ..runtime.exported import FIXED_FILES, GRAPH, REQUIREMENTS, TOKENIZER, classifier_from
-from ..storage.manifest import file_checksum
-from ..storage.writer import check_destination, folder_manifest
+from ..encoders.embedding import reads_token_types
+from ..inference.classifier import Parts
+from ..runtime.exported import FIXED_FILES, REQUIREMENTS, TOKENIZER, ExportedClassifier, FixedFiles, import_onnxruntime
+from ..storage.files import check_destination
+from ..storage.manifest import GRAPH, Provenance, file_checksum
+from ..storage.memory_files import version_stamp
 from ..support.errors import UsageError, logger, require
-from ..support.formats import FORMAT_VERSION, JsonObject
+from ..support.formats import FORMAT_VERSION
 from ..tokens.layout import network_inputs
 from .card import public_name
 from .encoder import TorchEncoder, keys_of
-from .network import RetrievalPreTrainedModel
+from .network import RetrievalPreTrainedModel, readout_name
 
 _REQUIREMENTS = """\
-# With `pip install --no-deps` of hf_retrieval_cls itself, this is a complete install.
+# Install these first, and then hf_retrieval_cls itself with `pip install --no-deps`. That is a complete install.
 filelock>=3.16
 numpy>=2
 onnxruntime>=1.24,<2
@@ -38,7 +38,6 @@ safetensors>=0.8
 tokenizers~={tokenizers}
 wrapt>=1.17
 # For the commands, which read and write tables.
-boltons>=26
 chardet>=7.8,<8
 openpyxl>=3.1
 python-calamine>=0.11
@@ -50,7 +49,9 @@ prometheus-client>=0.21
 uvicorn>=0.58
 """
 _CHECKED_TEXTS = 500
+# How far a key may be off, relative to its length: in float32, and where either side has fewer bits.
 _MOST_KEY_ERROR = 1e-3
+_MOST_ROUNDED_KEY_ERROR = 0.1
 if TYPE_CHECKING:
     from onnx import ModelProto
 # The first to have Attention, which runs as one kernel.
@@ -61,86 +62,102 @@ _FLOAT = 1  # onnxruntime's code for how to multiply, and ONNX's for a type
 _EXTRA = "'hf-retrieval-cls[export]'"
 
 
-def export(model: RetrievalPreTrainedModel, folder: Path, *, int8: bool) -> JsonObject:
-    parts = model.parts
-    config = model.config
-    memory = model.parts.store.memory
-    if config.fusion != "none":
-        raise UsageError(
-            f"fusion={config.fusion!r} searches a corpus inside the encoder, which cannot be exported. "
-            "Train with fusion='none'."
-        )
-    if not isinstance(parts.readout, Kernel):
-        raise UsageError(
-            "The mixture readout runs only in torch. Train with readout='kernel' (--readout kernel), or load this "
-            "model with readout='kernel' and export that, which drops its calibration."
-        )
+class Agreement(TypedDict):
+    """How an export compares with its model."""
+
+    texts: int
+    same_answers: float
+    largest_difference: float
+    largest_key_error: float
+
+
+def export(model: RetrievalPreTrainedModel, folder: Path, *, int8: bool) -> Agreement:
+    _check_exportable(model)
     check_destination(folder, FIXED_FILES)
-    if (previous := folder_manifest(folder)) and GRAPH not in previous.files:
-        raise UsageError(f"{folder} holds a torch model, which the export would replace. Give another folder.")
-    settings = {
+    parts = model.parts
+    memory = parts.store.memory
+    config = {
         "format_version": FORMAT_VERSION,
         "runtime": "onnx",
         "int8": int8,
-        "encoder_name": public_name(config.encoder_name),
-        **{name: getattr(config, name) for name in ("hidden_size", "num_neighbors", "multi_label")},
+        "readout": readout_name(model, memory),
+        "encoder_name": public_name(model.config.encoder_name),
+        **{name: getattr(model.config, name) for name in ("hidden_size", "num_neighbors", "multi_label")},
         "layout": asdict(parts.encoder.segmenter.layout),
     }
-    with tempfile.TemporaryDirectory() as name:
-        scratch = Path(name)
-        write_graph(parts.encoder, scratch / GRAPH, int8=int8)
-        model.tokenizer.backend_tokenizer.save(str(scratch / TOKENIZER))
-        # The version that made the memory's tokens.
-        requirements = _REQUIREMENTS.format(tokenizers=tokenizers.__version__)
-        (scratch / REQUIREMENTS).write_text(requirements, encoding="utf-8")
-        fixed = {
-            GRAPH: file_checksum(scratch / GRAPH),
-            TOKENIZER: file_checksum(scratch / TOKENIZER),
-            REQUIREMENTS: None,
-        }
-        memory = replace(memory, rows=replace(memory.rows, static_keys=memory.rows.static_keys[:, :0]))
-        exported = classifier_from(scratch, settings, MemoryStore(memory), fixed)
-        agreement, key_error = _agreement(model.classifier, exported)
-        # Not by the scores: where two examples tie for the last place among those retrieved, rounding picks one.
-        if not int8 and model.dtype.itemsize >= 4 and not key_error <= _MOST_KEY_ERROR:
+    # Only the mixture reads static keys.
+    rows = memory.rows.with_arrays(static_keys=np.zeros((len(memory), 0), np.float32))
+    with tempfile.TemporaryDirectory() as scratch:
+        with _one_message(model.config.encoder_config.model_type):
+            files = _write_fixed_files(model, Path(scratch), int8)
+            exported = ExportedClassifier(config, files, replace(memory, rows=rows))
+        agreement = _agreement(parts, exported.parts)
+        # The keys decide, since rounding picks between two examples that tie for the last place among those retrieved.
+        bound = _MOST_ROUNDED_KEY_ERROR if int8 or model.dtype.itemsize < 4 else _MOST_KEY_ERROR
+        if not agreement["largest_key_error"] <= bound:
+            fix = "Export it without int8." if int8 else "Train on another encoder."
             raise UsageError(
-                f"The export's keys differ from the model's by up to {key_error:.1%}. "
-                "Nothing was written. Train on another encoder."
+                f"The export's keys differ from the model's by up to {agreement['largest_key_error']:.1%}, and the "
+                f"limit is {bound:.1%}. Nothing was written. {fix}"
             )
+        # The export is a version of this model, so exporting again over it loses no edit.
+        model.provenance.versions = model.provenance.versions_up_to(version_stamp(memory))
+        exported.provenance = Provenance(model.provenance.origin, list(model.provenance.versions))
         exported.save_pretrained(folder)
     logger.warning(
-        "On %d texts of the memory, each scored without itself, the export gives the same answer for %.1f%%. "
-        "Scores differ by %.2g at most.",
-        *(agreement["texts"], 100 * agreement["same_answers"], agreement["largest_difference"]),
+        f"On {agreement['texts']} texts of the memory, each scored without itself, the export gives the same answer "
+        f"for {agreement['same_answers']:.1%}. Scores differ by {agreement['largest_difference']:.2g} at most."
     )
     return agreement
 
 
-def _agreement(original: Classifier, exported: Classifier) -> tuple[JsonObject, float]:
-    """Of the answers, and the largest relative error of a key. No text sees itself, or any encoder would agree."""
-    memory = original.store.memory
-    examples = [example for example in memory.examples if example.text]
+def _check_exportable(model: RetrievalPreTrainedModel) -> None:
+    if model.config.fusion != "none":
+        raise UsageError(
+            f"fusion={model.config.fusion!r} searches a corpus inside the encoder, which cannot be exported. "
+            "Train with fusion='none'."
+        )
+    if model.parts.readout.needs_weights:
+        raise UsageError(
+            "The mixture readout runs only in torch. Train with readout='kernel' (--readout kernel), or load this "
+            "model with readout='kernel' and export that, which drops its calibration."
+        )
+    import_onnxruntime(_EXTRA, "Exporting")
+    require("onnxscript", _EXTRA, "Exporting")
+
+
+def _write_fixed_files(model: RetrievalPreTrainedModel, folder: Path, int8: bool) -> FixedFiles:
+    write_graph(model.parts.encoder, folder / GRAPH, int8=int8)
+    model.tokenizer.backend_tokenizer.save(str(folder / TOKENIZER))
+    # The version of tokenizers is the one that made the memory's tokens.
+    (folder / REQUIREMENTS).write_text(_REQUIREMENTS.format(tokenizers=tokenizers.__version__), encoding="utf-8")
+    checksums = {name: file_checksum(folder / name) for name in (GRAPH, TOKENIZER)}
+    return FixedFiles(folder, {**checksums, REQUIREMENTS: None})
+
+
+def _agreement(original: Parts, exported: Parts) -> Agreement:
+    """Compare the two on the memory's texts. No text sees itself, or any encoder would agree."""
+    scorer = exported.scorer()
+    examples = [example for example in scorer.memory.examples if example.text]
     sample = examples[:: 1 + len(examples) // _CHECKED_TEXTS]
     texts = [example.text or "" for example in sample]
     pairs = [example.text_pair for example in sample]
     if not sample:
         logger.warning("This copy has no texts, so its class names stand in for them in the check.")
-        texts = list(map(str, memory.labels[:_CHECKED_TEXTS]))
-        pairs = [None for _ in memory.labels[:_CHECKED_TEXTS]]
-    ours, theirs = (one.encoder.encode(texts, pairs) for one in (original, exported))
-    first = original.scores_without_own(memory, ours)
-    second = exported.scores_without_own(memory, theirs)
+        texts = [str(label) for label in scorer.memory.labels[:_CHECKED_TEXTS]]
+        pairs = [None] * len(texts)
+    ours = original.encoder.encode(texts, pairs)
+    theirs = exported.encoder.encode(texts, pairs)
     key_errors = np.linalg.norm(ours.keys - theirs.keys, axis=1) / np.linalg.norm(ours.keys, axis=1).clip(1e-9)
-    if memory.multi_label:
-        same = ((first >= memory.least_score) == (second >= memory.least_score)).all(1)
-    else:
-        same = first.argmax(1) == second.argmax(1)
-    agreement = {
+    blocks = list(zip(scorer.answers(ours, leave_out=True), scorer.answers(theirs, leave_out=True), strict=True))
+    same = np.concatenate([(first.given == second.given).all(1) for first, second in blocks])
+    differences = [np.abs(first.probabilities - second.probabilities).max() for first, second in blocks]
+    return {
         "texts": len(texts),
         "same_answers": float(same.mean()),
-        "largest_difference": float(np.abs(first - second).max()),
+        "largest_difference": float(max(differences)),
+        "largest_key_error": float(key_errors.max()),
     }
-    return agreement, float(key_errors.max())
 
 
 class _KeyNetwork(nn.Module):
@@ -161,8 +178,6 @@ class _KeyNetwork(nn.Module):
 
 
 def write_graph(encoder: TorchEncoder, path: Path, *, int8: bool) -> None:
-    for module in ("onnxscript", "onnxruntime"):
-        require(module, _EXTRA, "Exporting")
     layout = encoder.segmenter.layout
     network = _KeyNetwork(encoder)
     if sum(weight.numel() for weight in network.parameters()) >= 500_000_000:
@@ -170,31 +185,22 @@ def write_graph(encoder: TorchEncoder, path: Path, *, int8: bool) -> None:
     rows = list(map(layout.assemble, encoder.segmenter.segments(["a", "a b", "a b c d"], [None] * 3)))
     inputs = {name: torch.from_numpy(array) for name, array in network_inputs(rows, layout.special["pad"]).items()}
     shapes = {name: {0: torch.export.Dim.DYNAMIC, 1: torch.export.Dim.DYNAMIC} for name in inputs}
-    with _quietly(), torch.no_grad():
-        try:
-            program = torch.onnx.export(
-                network,
-                kwargs=inputs,
-                dynamic_shapes=shapes,
-                output_names=["keys"],
-                opset_version=_OPSET,
-                verbose=False,
-            )
-        except torch.onnx.OnnxExporterError as error:
-            kind = encoder.config.encoder_config.model_type
-            raise UsageError(f"torch cannot export an encoder of type {kind!r}. Train on another one.") from error
-        assert program is not None
-        graph = program.model_proto
-        for node in graph.graph.node:
-            del node.metadata_props[:]  # stack traces, with the paths of this machine
-        if int8:
-            _write_quantised(graph, path)
-        else:
-            path.write_bytes(graph.SerializeToString())
+    with torch.no_grad():
+        program = torch.onnx.export(
+            network, kwargs=inputs, dynamic_shapes=shapes, output_names=["keys"], opset_version=_OPSET, verbose=False
+        )
+    assert program is not None
+    graph = program.model_proto
+    for node in graph.graph.node:
+        del node.metadata_props[:]  # stack traces, with the paths of this machine
+    if int8:
+        _write_quantised(graph, path)
+    else:
+        path.write_bytes(graph.SerializeToString())
 
 
 def _write_quantised(graph: "ModelProto", path: Path) -> None:
-    """Weights and activations get a scale per block. One scale for a whole pass is faster, at twice the error."""
+    """Give weights and activations a scale per block. One scale for a whole pass is faster, at twice the error."""
     quantization = require("onnxruntime.quantization", _EXTRA, "Exporting")
     blockwise = require("onnxruntime.quantization.matmul_nbits_quantizer", _EXTRA, "Exporting")
     del graph.graph.value_info[:]  # the quantiser infers the shapes again, and stops at any that differ
@@ -205,15 +211,24 @@ def _write_quantised(graph: "ModelProto", path: Path) -> None:
 
 
 @contextmanager
-def _quietly() -> Iterator[None]:
-    """The exporter warns of its own internals. What matters is checked on the result."""
+def _one_message(model_type: str) -> Iterator[None]:
+    """Silence the exporter, which warns of its own internals and prints whole graphs, and word its failure."""
     level = logging.root.manager.disable
     handler = logging.NullHandler()
     logging.root.addHandler(handler)  # or the quantiser's `logging.warning` would install one that stays
-    logging.disable(logging.WARNING)
+    logging.disable(logging.CRITICAL)
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with warnings.catch_warnings(action="ignore"), redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
             yield
+    except (UsageError, OSError):
+        raise
+    except Exception as error:  # the exporter, the quantiser and the runtime share no base class
+        cause = error.__cause__ or error
+        reason = str(cause).strip().partition("\n")[0][:200]
+        raise UsageError(
+            f"torch cannot export an encoder of type {model_type!r} ({type(cause).__name__}: {reason}). "
+            "Nothing was written. Train on another encoder."
+        ) from None
     finally:
         logging.disable(level)
         logging.root.removeHandler(handler)

@@ -3,25 +3,23 @@
 import filecmp
 import os
 import tempfile
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from huggingface_hub import CommitInfo, CommitOperationAdd, CommitOperationDelete, HfApi
 from huggingface_hub.errors import HfHubHTTPError
 
-from ..memory.memory import Memory
-from ..storage.manifest import CARD, Manifest, Provenance, check_only_ours, read_manifest
-from ..storage.writer import write_errors
+from ..storage.manifest import CARD, TOKENIZER_FILES, Manifest, Provenance, check_only_ours, read_manifest
+from ..storage.writer import read_card, stage, with_card, write_errors
 from ..support.errors import UsageError, logger
-from .card import card_text, is_generated
+from .card import is_generated
 from .network import RetrievalPreTrainedModel
 from .remote_code import shipped_files
-from .saving import take_snapshot, write_model
+from .saving import TorchContents
 
 
 @dataclass(frozen=True)
-class Target:
+class Branch:
     """A branch of a repository, as it is at one commit."""
 
     api: HfApi
@@ -42,10 +40,10 @@ class Target:
         return read_manifest(self.name, self.files, self.download)
 
 
-def open_target(
+def open_branch(
     repo_id: str, *, private: bool | None, token: str | bool | None, revision: str | None, create_pr: bool = False
-) -> Target:
-    """Makes the repository and the branch if they do not exist."""
+) -> Branch:
+    """Look at a branch, after making it and its repository if they do not exist."""
     api = HfApi(token=token)
     repo_id = api.create_repo(repo_id, private=private is not False, exist_ok=True).repo_id
     info = api.model_info(repo_id)
@@ -60,7 +58,7 @@ def open_target(
             api.create_branch(repo_id, branch=revision, exist_ok=True)
         info = api.model_info(repo_id, revision=revision)
     files = frozenset(sibling.rfilename for sibling in info.siblings or [])
-    return Target(api, repo_id, revision or "main", str(info.sha), is_private, files)
+    return Branch(api, repo_id, revision or "main", str(info.sha), is_private, files)
 
 
 def check_pushable(
@@ -72,26 +70,24 @@ def check_pushable(
     revision: str | None,
 ) -> None:
     """Raise now what a push would raise after training."""
-    target = open_target(repo_id, private=private, token=token, revision=revision)
+    target = open_branch(repo_id, private=private, token=token, revision=revision)
     previous = target.manifest()
     if previous and _would_lose_edits(model.provenance, target, previous):
         raise _conflict(target)
-    written = [*shipped_files(), "tokenizer.json", "tokenizer_config.json"]
+    written = [*shipped_files(), *TOKENIZER_FILES]
     check_only_ours(target.name, target.files, previous, written, lambda name: name.startswith("tokenizer"))
 
 
 def push(
-    model: RetrievalPreTrainedModel,
-    target: Target,
-    *,
-    include_texts: bool,
-    message: str,
+    contents: TorchContents,
+    target: Branch,
+    message: str | None,
     description: str | None,
     create_pr: bool,
     parent_commit: str | None,
-    options: Mapping[str, object],
 ) -> CommitInfo:
-    provenance = model.provenance
+    contents = replace(contents, history=(), repo_id=target.repo_id)  # the history holds removed texts
+    provenance = contents.provenance
     previous = target.manifest()
     if parent_commit is not None and not target.commit.startswith(parent_commit):
         raise _conflict(target)
@@ -99,12 +95,8 @@ def push(
         raise _conflict(target)
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        snapshot = replace(take_snapshot(model, include_texts, None, options), history=())
         with write_errors(folder):
-            _, manifest = write_model(snapshot, folder, repo_id=target.repo_id)
-            if card := _card(model, snapshot.memory, target):
-                (folder / CARD).write_bytes(card.encode())
-            manifest = replace(manifest, files={**manifest.files, CARD: None})
+            manifest = with_card(stage(contents, folder), folder, _card(contents, target))
             manifest.write(folder)
         written = sorted(os.listdir(folder))
 
@@ -114,7 +106,7 @@ def push(
 
         check_only_ours(target.name, target.files, previous, written, is_same)
         obsolete = [name for name in previous.files if name not in manifest.files] if previous else []
-        _announce(model, snapshot.memory, target, include_texts)
+        _announce(contents, target)
         try:
             # Not `upload_folder`, which splits a commit that the Hub rejects.
             commit = target.api.create_commit(
@@ -123,7 +115,7 @@ def push(
                     *(CommitOperationAdd(name, folder / name) for name in written),
                     *(CommitOperationDelete(name) for name in obsolete if name in target.files),
                 ],
-                commit_message=message,
+                commit_message=message or "Upload the classifier with its memory",
                 commit_description=description,
                 revision=target.branch,
                 create_pr=create_pr,
@@ -134,11 +126,11 @@ def push(
                 raise _conflict(replace(target, commit="COMMIT")) from error
             raise
     if not create_pr:
-        provenance.visit((target.repo_id, target.branch), manifest, manifest.versions[-1])
+        provenance.visit((target.repo_id, target.branch), manifest, contents.stamp)
     return commit
 
 
-def _would_lose_edits(provenance: Provenance, target: Target, found: Manifest) -> bool:
+def _would_lose_edits(provenance: Provenance, target: Branch, found: Manifest) -> bool:
     if provenance.descends_from(found) and found.versions:
         return False
     return provenance.has_changed((target.repo_id, target.branch), found) or (
@@ -146,7 +138,7 @@ def _would_lose_edits(provenance: Provenance, target: Target, found: Manifest) -
     )
 
 
-def _conflict(target: Target) -> UsageError:
+def _conflict(target: Branch) -> UsageError:
     return UsageError(
         f"{target.repo_id} has changed since this model was loaded from it or pushed to it, and pushing would undo "
         "that change. Load it again and repeat your edit, or push with create_pr=True. To replace it anyway, give its "
@@ -154,26 +146,24 @@ def _conflict(target: Target) -> UsageError:
     )
 
 
-def _card(model: RetrievalPreTrainedModel, memory: Memory, target: Target) -> str | None:
-    """The card that the user edited in the model's folder, else a new one, unless the repository has its own."""
-    for place, manifest in reversed(model.provenance.places.items()):
+def _card(contents: TorchContents, target: Branch) -> str | None:
+    """Return the card that the user edited in the model's folder, or else a new one, unless the Hub's was edited."""
+    for place, manifest in reversed(contents.provenance.places.items()):
         if isinstance(place, Path) and CARD in manifest.files and (place / CARD).is_file():
-            local = (place / CARD).read_text(encoding="utf-8", errors="replace")
+            local = read_card(place / CARD)
             if not is_generated(local):
                 return local
-    remote = target.download(CARD).read_text(encoding="utf-8", errors="replace") if CARD in target.files else ""
-    return card_text(model, memory, target.repo_id, remote) if is_generated(remote) else None
+    return contents.card(target.repo_id, read_card(target.download(CARD)) if CARD in target.files else None)
 
 
-def _announce(model: RetrievalPreTrainedModel, memory: Memory, target: Target, include_texts: bool) -> None:
+def _announce(contents: TorchContents, target: Branch) -> None:
     place = f"the {'private' if target.private else 'PUBLIC'} repository {target.repo_id}"
-    if not include_texts:
+    if not contents.include_texts:
         logger.warning("Uploading to %s without texts. Any that an earlier push held stay in its history.", place)
         return
-    texts = sum(example.text is not None for example in memory.own_examples)
-    corpus = " and the corpus" if hasattr(model, "corpus") else ""
+    texts = sum(example.text is not None for example in contents.memory.own_examples)
+    corpus = " and the corpus" if contents.model.parts.has_corpus else ""
     logger.warning(
-        "Uploading to %s. The model holds your own text: %d memory examples%s, readable by anyone with access. "
-        "include_texts=False (--no-texts) leaves the texts out.",
-        *(place, texts, corpus),
+        f"Uploading to {place}. The model holds your own text: {texts} memory examples{corpus}, readable by anyone "
+        "with access. include_texts=False (--no-texts) leaves the texts out."
     )

@@ -1,38 +1,33 @@
-"""The network: its modules, and its forward pass."""
+"""The network: its modules, the parts that they make up, and its forward pass."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from transformers import PreTrainedModel, PreTrainedTokenizerBase, initialization
 from transformers.utils import ModelOutput
 
-from ..encoders.pooling import projection_of
-from ..encoders.pretrained import encoder_from_config, segmenter_of
-from ..fusion.corpus import Corpus
-from ..fusion.layers import Fusion, checkpoint_contexts
-from ..fusion.retrieval import CorpusRetrieval, QueryEncoder
-from ..inference.classifier import Classifier
-from ..inference.kernel import Kernel
-from ..inference.readout import Readout
+from ..encoders.embedding import encoder_from_config, projection_of
+from ..inference.classifier import Classifier, Parts
+from ..inference.options import READOUTS
 from ..memory.history import MemoryStore
 from ..memory.labels import Label
-from ..memory.memory import Calibration, Memory
+from ..memory.memory import Memory
 from ..storage.manifest import Provenance
+from ..support.caching import LastValue
 from ..support.errors import UsageError
-from .adapters import check_adapters, has_adapter
+from ..tokens.layout import Input
 from .configuration import RetrievalAugmentedConfig
-from .decision import UNCALIBRATED, Decision, with_corrections
-from .encoder import TorchEncoder, evaluating
+from .decision import Decision, decide_in_numpy, likelihood_loss, torch_space, with_corrections
+from .encoder import TorchEncoder, evaluating, segmenter_of
 from .memory_module import SLOTS, MemoryModule, slot_key
-from .mixture.heads import HEAD_CLASSES, PromptHead
-from .mixture.objectives import gold_log_odds, likelihood_loss
-from .mixture.readout import Inputs, Mixture
-from .mixture.retriever import Retriever
+
+if TYPE_CHECKING:
+    from ..fusion.retrieval import QueryEncoder
+    from .mixture.readout import Mixture
 
 
 @dataclass
@@ -50,16 +45,23 @@ class RetrievalClassifierOutput(ModelOutput):
 
 
 @dataclass(frozen=True)
-class Parts:
-    """A model as the rest of the package works with it."""
-
+class TorchParts(Parts):
     encoder: TorchEncoder
-    mixture: Mixture  # training always goes through it
-    readout: Readout
-    store: MemoryStore
+    decide: Callable[[Memory, Tensor, list[Input]], Decision]  # the readout, as `forward` asks it
 
 
-class RetrievalPreTrainedModel(PreTrainedModel):
+class RetrieverWeights(nn.Module):
+    """What the mixture's retriever learns and caches. Every model has it, since any may be trained further."""
+
+    def __init__(self, config: RetrievalAugmentedConfig) -> None:
+        super().__init__()
+        is_learned = config.objective in ("joint", "em-l", "r-l")
+        # Added to the identity and zero at first, so training starts from the encoder's own geometry.
+        self.residual = nn.Parameter(torch.zeros(config.hidden_size, config.hidden_size)) if is_learned else None
+        self.caches: dict[str, LastValue] = {}
+
+
+class RetrievalPreTrainedModel(Classifier, PreTrainedModel):
     config_class: ClassVar[type[RetrievalAugmentedConfig]] = RetrievalAugmentedConfig
     base_model_prefix = "backbone"
     supports_gradient_checkpointing = True
@@ -73,7 +75,7 @@ class RetrievalPreTrainedModel(PreTrainedModel):
         self,
         config: RetrievalAugmentedConfig,
         backbone: PreTrainedModel | None = None,
-        query_encoder: QueryEncoder | None = None,
+        query_encoder: "QueryEncoder | None" = None,
     ) -> None:
         super().__init__(config)
         config.check_options()
@@ -85,14 +87,22 @@ class RetrievalPreTrainedModel(PreTrainedModel):
         if config.projection_steps:
             self.projection = projection_of(config.projection_steps)
         self.memory = MemoryModule(config, list(config.id2label.values()))
-        self.retriever = Retriever(config)
-        self.label_head = HEAD_CLASSES[config.head](config)
+        self.retriever = RetrieverWeights(config)
+        self.label_head = nn.Module()  # the prototype head has no weights
+        if config.head != "prototype":
+            from .mixture.heads import HEAD_CLASSES
+
+            self.label_head = HEAD_CLASSES[config.head](config)
         if config.has_query_encoder:
+            from ..fusion.corpus import Corpus
+            from ..fusion.layers import Fusion
+            from ..fusion.retrieval import QueryEncoder
+
             self.query_encoder = query_encoder or QueryEncoder(config.query_encoder_config)
-        if config.fusion != "none":
-            self.corpus = Corpus(config.query_encoder, config.query_encoder_checksum)
-        if config.fusion not in ("none", "concat"):
-            self.fusion = Fusion(config)
+            if config.fusion != "none":
+                self.corpus = Corpus(config.query_encoder, config.query_encoder_checksum)
+            if config.fusion not in ("none", "concat"):
+                self.fusion = Fusion(config)
         self.tokenizer: PreTrainedTokenizerBase = None
         self.provenance = Provenance()
         self._layout = config.layout
@@ -100,35 +110,17 @@ class RetrievalPreTrainedModel(PreTrainedModel):
         self.post_init()
 
     @property
-    def parts(self) -> Parts:
-        """Private to this package. Put together on each use, since PEFT swaps the modules."""
+    def parts(self) -> TorchParts:
+        """Private to this package. They are put together on each use, since PEFT swaps the modules."""
         store = self._store_in_force()
-        segmenter = segmenter_of(self.tokenizer, self._layout)
-        device = self.device
-        projection, query_encoder, fusion = (
-            getattr(self, name, None) for name in ("projection", "query_encoder", "fusion")
-        )
-        retrieval = None
-        if hasattr(self, "corpus"):
-            retrieval = CorpusRetrieval(self.corpus, self.query_encoder, segmenter, self.config.fusion_k)
-        no_training = partial(evaluating, self, device)
-        encoder = TorchEncoder(
-            self.config, segmenter, self.backbone, projection, query_encoder, retrieval, fusion, device, no_training
-        )
-        mixture = Mixture(
-            self.config, self.retriever, self.label_head, self.backbone, segmenter, self.memory, device, no_training
-        )
-        kernel = Kernel(self.config.num_neighbors, self.memory.kernel_space)
-        # A trained adapter brings its own, since PEFT loads none of its config.
-        is_adapted = has_adapter(self) and "training" in store.memory.report
-        readout = store.memory.calibration.readout if is_adapted else self.config.readout
-        return Parts(encoder, mixture, kernel if readout == "kernel" else mixture, store)
-
-    @property
-    def classifier(self) -> Classifier:
-        """Private to this package. An exported model has one too."""
-        parts = self.parts
-        return Classifier(parts.encoder, parts.readout, parts.store, after_edit=self._store_in_force)
+        encoder = self._encoder()
+        has_corpus = hasattr(self, "corpus")
+        readout_class = READOUTS[readout_name(self, store.memory)]
+        if readout_class is None:
+            mixture = self._mixture(encoder)
+            return TorchParts(encoder, mixture, store, has_corpus, mixture.decide_on_tokens)
+        readout = readout_class(self.config.num_neighbors, self.config.has_common_direction)
+        return TorchParts(encoder, readout, store, has_corpus, partial(decide_in_numpy, readout))
 
     def forward(
         self,
@@ -167,45 +159,24 @@ class RetrievalPreTrainedModel(PreTrainedModel):
         """
         parts = self.parts
         real = input_ids != self._layout.special["pad"] if attention_mask is None else attention_mask
-        encoder = parts.encoder
-        mixture = parts.mixture
-        memory = parts.store.memory
-        read = [
-            self._layout.read(ids[keep].tolist()) for ids, keep in zip(input_ids.cpu(), real.cpu().bool(), strict=True)
-        ]
-        segments = [found.whole for found in read]
-        fingerprints = np.array([segment.fingerprint() for segment in segments]) if self.training else None
-        tensors = mixture.tensors(memory)
-        vectors = encoder.vectors(read, memory, fingerprints)
-        inputs = Inputs(vectors, encoder.static_keys(segments), lambda: segments)
+        rows = zip(input_ids.cpu(), real.cpu().bool(), strict=True)
+        inputs = [self._layout.read(ids[keep].tolist()) for ids, keep in rows]
+        memory = parts.store.memory if self.training else parts.scorer().memory
+        vectors = parts.encoder.vectors(inputs, memory, leave_out=self.training)
         if self.training:
-            own = tensors.fingerprints.new_tensor(fingerprints)[:, None] == tensors.fingerprints
-            if example_ids is not None:
-                own |= example_ids[:, None] == torch.arange(len(memory), device=own.device)
-            encode_again = partial(_encode_rows, encoder, memory) if self.config.reencode_neighbors else None
-            decision = mixture.decide(tensors, inputs, own, encode_again)
-            calibration = UNCALIBRATED
+            decision = self._mixture(parts.encoder).decide_in_training(memory, vectors, inputs, example_ids)
         else:
-            calibration = memory.calibration
-            if isinstance(parts.readout, Kernel):
-                logits = parts.readout.logits(memory, vectors.detach().cpu().numpy())
-                decision = Decision.of_logits(torch.from_numpy(logits).to(vectors), memory.multi_label)
-            else:
-                decision = mixture.decide(tensors, inputs)
+            decision = parts.decide(memory, vectors, inputs).calibrated(memory.calibration)
             if parts.readout.reads_labels:
-                decision = with_corrections(decision, tensors, read, encoder.segmenter)
+                decision = with_corrections(decision, memory, inputs, parts.encoder.segmenter)
 
-        fields = {"logits": decision.output_logits(calibration)}
+        fields = {"logits": torch_space(memory.multi_label).output_logits(decision.log_weights, decision.votes)}
         if labels is not None:
-            has_term = add_term and self.config.has_term and (self.training or parts.readout is mixture)
-            term = mixture.retrieval_term(tensors, decision, vectors, labels) if has_term else None
-            fields |= self._losses(decision, labels, 1.0 if row_weights is None else row_weights, calibration, term)
+            fields |= self._losses(decision, labels, 1.0 if row_weights is None else row_weights, add_term)
         if output_details:
-            fields |= {
-                "vectors": vectors.detach(),
-                "neighbor_rows": decision.rows,
-                "neighbor_weights": decision.log_weights.detach().exp(),
-            }
+            fields["vectors"] = vectors.detach()
+            fields["neighbor_rows"] = decision.rows
+            fields["neighbor_weights"] = decision.log_weights.detach().exp()
         else:
             # The pipeline indexes every field by row, and the Trainer would take them for predictions.
             fields = {name: fields[name] for name in ("loss", "logits") if name in fields}
@@ -221,6 +192,8 @@ class RetrievalPreTrainedModel(PreTrainedModel):
         if hasattr(self, "fusion"):
             if settings["use_reentrant"]:
                 raise UsageError("use_reentrant=True would cut the gradient to the fusion. Leave it out.")
+            from ..fusion.layers import checkpoint_contexts
+
             settings["context_fn"] = checkpoint_contexts
         self.backbone.activation_checkpointing_enable(settings, **options)
 
@@ -229,26 +202,56 @@ class RetrievalPreTrainedModel(PreTrainedModel):
 
     @classmethod
     def register_for_auto_class(cls, auto_class: str | type = "AutoModel") -> None:
-        """Nothing to do: every save ships the code for both Auto classes."""
+        """Do nothing, since every save ships the code for both Auto classes."""
 
     def _init_weights(self, module: nn.Module) -> None:
-        if isinstance(module, Retriever | PromptHead | Fusion):
+        if isinstance(module, nn.Linear):
+            super()._init_weights(module)
+        else:
             for weight in module.parameters(recurse=False):
                 initialization.zeros_(weight)
-        else:
-            super()._init_weights(module)
+
+    def _encoder(self) -> TorchEncoder:
+        segmenter = segmenter_of(self.tokenizer, self._layout)
+        retrieval = None
+        if hasattr(self, "corpus"):
+            from ..fusion.retrieval import CorpusRetrieval
+
+            retrieval = CorpusRetrieval(self.corpus, self.query_encoder, segmenter, self.config.fusion_k)
+        return TorchEncoder(
+            config=self.config,
+            segmenter=segmenter,
+            backbone=self.backbone,
+            projection=getattr(self, "projection", None),
+            query_encoder=getattr(self, "query_encoder", None),
+            retrieval=retrieval,
+            fusion=getattr(self, "fusion", None),
+            device=self.device,
+            evaluating=partial(evaluating, self, self.device),
+        )
+
+    def _mixture(self, encoder: TorchEncoder) -> "Mixture":
+        from .mixture.readout import Mixture
+
+        return Mixture.of(encoder, self.retriever, self.label_head)
+
+    def _after_edit(self) -> None:
+        self._store_in_force()
 
     def _store_in_force(self) -> MemoryStore:
-        """Edits and adapters change the classes, and the pipeline reads those from the config."""
-        check_adapters(self)
+        """Return the active store. Edits and adapters change the classes, which the pipeline reads from the config."""
+        if hasattr(self, "peft_config"):
+            from .adapters import check_adapters
+
+            check_adapters(self)
         store = self.memory.current_store()
-        memory = store.memory
-        if (names := [str(label) for label in memory.labels]) != self._labels_in_config:
+        names = [str(label) for label in store.memory.labels]
+        if names != self._labels_in_config:
             self.config.id2label = dict(enumerate(names))
             self.config.label2id = {name: index for index, name in enumerate(names)}
             self._labels_in_config = names
         settings = self.config.key_settings()
-        for name, value in memory.key_settings.items():
+        for name, value in store.memory.key_settings.items():
             if settings.get(name) != value:
                 raise UsageError(
                     f"The memory was built with {name}={value!r}, but this model has {settings.get(name)!r}. "
@@ -256,29 +259,28 @@ class RetrievalPreTrainedModel(PreTrainedModel):
                 )
         return store
 
-    def _losses(
-        self, decision: Decision, labels: Tensor, weights: Tensor | float, calibration: Calibration, term: Tensor | None
-    ) -> dict[str, Tensor]:
-        """Eq. 9."""
-        log_p = decision.gold_log_probabilities(labels, calibration)
+    def _losses(self, decision: Decision, labels: Tensor, weights: Tensor | float, add_term: bool) -> dict[str, Tensor]:
+        """Compute Eq. 9, with its parts."""
+        space = torch_space(self.config.multi_label)
+        log_p = space.gold_log_probabilities(decision.votes, labels)
         likelihood = (weights * likelihood_loss(decision.log_weights, log_p)).mean()
         losses = {
             "loss": likelihood * (self.config.likelihood_weight if self.training else 1.0),
             "likelihood_loss": likelihood.detach(),
-            "gold_log_odds": log_p.detach()
-            if decision.multi_label
-            else gold_log_odds(decision.neighbor_logits.detach() / calibration.temperature, labels),
+            "gold_log_odds": space.gold_log_odds(decision.votes.detach(), labels),
         }
-        if term is not None:
-            term = (weights * term).mean()
-            losses |= {"loss": losses["loss"] + self.config.term_weight * term, "term_loss": term.detach()}
+        if add_term and decision.term is not None:
+            term = (weights * decision.term(labels)).mean()
+            losses["loss"] = losses["loss"] + self.config.term_weight * term
+            losses["term_loss"] = term.detach()
         return losses
 
 
-def _encode_rows(encoder: TorchEncoder, memory: Memory, rows: Tensor) -> Tensor:
-    texts = memory.required_texts("reencode_neighbors")
-    distinct, place = rows.unique(return_inverse=True)
-    chosen = distinct.tolist()
-    pairs = [memory.examples[row].text_pair for row in chosen]
-    inputs = encoder.segmenter.read([texts[row] for row in chosen], pairs)
-    return encoder.vectors(inputs, memory, memory.rows.fingerprints[chosen])[place]
+def readout_name(model: PreTrainedModel, memory: Memory) -> str:
+    """Name the readout in force. A trained adapter brings its own, since PEFT loads none of its config."""
+    is_adapted = has_adapter(model) and "training" in memory.report
+    return memory.calibration.readout if is_adapted else model.config.readout
+
+
+def has_adapter(model: PreTrainedModel) -> bool:
+    return hasattr(model.memory, "modules_to_save")

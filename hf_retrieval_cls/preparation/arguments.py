@@ -2,12 +2,15 @@
 
 import math
 from dataclasses import dataclass
+from pathlib import Path
 
+import numpy as np
 import torch
 from transformers import TrainingArguments
 
 from ..model.configuration import RetrievalAugmentedConfig
 from ..support.errors import UsageError, logger
+from ..support.formats import JsonObject
 from ..support.options import check_fields
 from .options import ScheduleOptions
 
@@ -42,6 +45,9 @@ class RetrievalTrainingArguments(ScheduleOptions, TrainingArguments):
     ddp_find_unused_parameters: bool | None = True
 
     def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            if isinstance(value, np.generic):  # as scikit-learn's searches hand them over
+                setattr(self, name, value.item())
         check_fields(self, ScheduleOptions)
         for name in ("learning_rate", "per_device_train_batch_size", "num_train_epochs", "gradient_accumulation_steps"):
             value = getattr(self, name)
@@ -72,7 +78,7 @@ class RetrievalTrainingArguments(ScheduleOptions, TrainingArguments):
 
 
 def lora_factor(config: RetrievalAugmentedConfig) -> int:
-    """How many times the usual learning rate LoRA takes."""
+    """Say how many times the usual learning rate LoRA takes."""
     return 20 if config.head == "prototype" else 10
 
 
@@ -106,3 +112,13 @@ def fill_defaults(
                 least = 60
             args.max_steps = max(least, per_epoch, min(epochs * per_epoch, _ENOUGH_STEPS))
         args.num_train_epochs = 1.0  # not used beside max_steps, but it must be a number
+
+
+def hub_destination(args: RetrievalTrainingArguments) -> JsonObject:
+    """Return the keywords of `push_to_hub` that say where these arguments push to."""
+    return {
+        "repo_id": args.hub_model_id or Path(args.output_dir).resolve().name,
+        "private": args.hub_private_repo,
+        "token": args.hub_token,
+        "revision": args.hub_revision,
+    }

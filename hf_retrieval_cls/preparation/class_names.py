@@ -1,4 +1,4 @@
-"""Class names whose meaning is known, and the words and phrases that stand for it. All are model-written."""
+"""What class names mean, and whether the examples bear that out. The built-in words and phrases are model-written."""
 
 import re
 from collections import Counter
@@ -6,10 +6,11 @@ from statistics import median
 
 import numpy as np
 
-from ..inference.readout import Encoded, Encoder
 from ..memory.labels import Label, name_in_words
 from ..memory.memory import Memory, unit_vectors
+from ..memory.rows import Encoded
 from ..support.errors import logger
+from ..tokens.segmenter import Encoder
 
 _AGREEING = "(entail|duplic|equiv|paraphr|simil|match|relat|relev|same|support).*"
 _ANSWERS = {
@@ -25,7 +26,7 @@ SENTIMENT_WORDS = {
     "neutral": "okay fine average ordinary mixed normal",
     "positive": "great good excellent wonderful amazing fantastic perfect beautiful",
 }
-# A sentence encoder sorts by topic. Each line keeps one topic and varies the mood, so that only the mood explains it.
+# A sentence encoder sorts by topic. Each line keeps one topic and varies the sentiment, so only that explains it.
 _CONTRASTS = (
     ("I hate it", "I have seen it", "I love it"),
     ("this is terrible", "this is okay", "this is wonderful"),
@@ -64,16 +65,16 @@ SENTIMENT_PHRASES = dict(zip(_SENTIMENTS, zip(*_CONTRASTS, strict=True), strict=
 _EMPTY_WORDS = {"label", "class", "cluster", "category", "cat", "group", "type", "topic", "queue", "true", "false"}
 # Fewer rows than this cannot show a fit beyond chance, and they are the ones that gain most from the phrases.
 _TELLING_ROWS = 20
-Texts = dict[int, tuple[str, ...]]  # by class index
+PhrasesByClass = dict[int, tuple[str, ...]]  # by class index
 
 
 def sentiments_of(classes: list[Label]) -> list[str]:
-    """Each class's mood, or nothing unless every name means a different one."""
+    """Return each class's sentiment, or nothing unless every name means a different one."""
     return _meanings(classes, _SENTIMENTS)
 
 
 def sentiment_template(text_pairs: list[str | None]) -> str:
-    """The quotes keep the mask from continuing the text. A short second text names what the mood is about."""
+    """Write the prompt. Quotes keep the mask from continuing the text, and a short second text names the aspect."""
     lengths = [len(text.split()) for text in text_pairs if text]
     if not lengths:
         return '"{text}" In short: it is{mask}.'
@@ -83,7 +84,7 @@ def sentiment_template(text_pairs: list[str | None]) -> str:
 
 
 def answers_of(classes: list[Label]) -> list[str]:
-    """Likewise Yes, No or Maybe, as the answer to whether one text follows from another."""
+    """Return each class's Yes, No or Maybe to whether one text follows from another, or nothing if one has none."""
     return _meanings(classes, _ANSWERS)
 
 
@@ -96,7 +97,7 @@ def _meanings(classes: list[Label], patterns: dict[str, str]) -> list[str]:
 
 
 def descriptive_names(classes: list[Label]) -> dict[int, str]:
-    """By class index, the names that say something: "card_lost" gives "card lost", and "LABEL_3" nothing."""
+    """Return, by class, the names that say something: "card_lost" gives "card lost", and "LABEL_3" nothing."""
     phrases = {}
     for index, label in enumerate(classes):
         words = name_in_words(label).split()
@@ -107,14 +108,18 @@ def descriptive_names(classes: list[Label]) -> dict[int, str]:
 
 
 def helpful_names(encoder: Encoder, memory: Memory) -> tuple[Encoded, list[Label]] | None:
-    """Phrases for the classes' moods, or else their descriptive names, if the memory's examples bear them out."""
+    """Encode phrases for the classes' sentiments, or else their names, if the memory's examples bear them out."""
     memory = memory.without_kinds("name", "description", "unlabelled")
     if any(memory.text_pairs):
         return None
-    phrases: Texts = {index: SENTIMENT_PHRASES[mood] for index, mood in enumerate(sentiments_of(memory.labels))}
-    names: Texts = {index: (name,) for index, name in descriptive_names(memory.labels).items()}
+    has_label = np.zeros((len(memory), len(memory.classes)), bool)
+    has_label[memory.memberships] = True
+    phrases: PhrasesByClass = {
+        index: SENTIMENT_PHRASES[sentiment] for index, sentiment in enumerate(sentiments_of(memory.labels))
+    }
+    names: PhrasesByClass = {index: (name,) for index, name in descriptive_names(memory.labels).items()}
     for texts, least, note in (
-        (phrases, least_agreement(len(memory)), "The class names are moods, so built-in phrases for them"),
+        (phrases, least_agreement(len(memory)), "The class names are sentiments, so built-in phrases for them"),
         (names, 0, f"{len(names)} class names"),
     ):
         if len(texts) < 2:
@@ -124,19 +129,19 @@ def helpful_names(encoder: Encoder, memory: Memory) -> tuple[Encoded, list[Label
         means = np.zeros((len(memory.classes), encoded.keys.shape[1]), np.float32)
         np.add.at(means, owners, unit_vectors(encoded.keys))
         cosines = unit_vectors(memory.rows.keys) @ unit_vectors(means[list(texts)]).T
-        if agreement(cosines, memory.label_matrix[:, list(texts)]) > least:
+        if agreement(cosines, has_label[:, list(texts)]) > least:
             logger.info("%s serve as extra examples.", note)
             return encoded, [memory.classes[owner].name for owner in owners]
     return None
 
 
 def least_agreement(rows: int) -> float:
-    """For a mood. "Positive" may be a test's result, and its many words would outweigh the examples."""
+    """Return what a sentiment needs. "Positive" may be a test's result, and its phrases would outweigh the examples."""
     return 1.0 if rows >= _TELLING_ROWS else 0.0
 
 
 def agreement(scores: np.ndarray, is_own: np.ndarray) -> float:
-    """In standard errors, how much higher the examples score their own class's words than all examples do."""
+    """Measure, in standard errors, how much higher examples score their own class's words than all examples do."""
     if is_own.sum() < 2:
         return 0.0
     # Centred both ways, since some words are near to every text, and some texts to every word.

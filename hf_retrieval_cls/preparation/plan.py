@@ -1,15 +1,16 @@
 """Which rows a run uses for what. The split is made here, once, and the memory records it."""
 
 import random
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Self
 
 from ..data.examples import Examples
 from ..evaluation.estimate import LEAST_ROWS
-from ..inference.readout import Encoded
-from ..memory.labels import Label, label_key
+from ..memory.labels import Label
 from ..memory.memory import Use
+from ..memory.rows import Encoded
 from ..support.errors import UsageError, logger
 from .arguments import RetrievalTrainingArguments
 
@@ -53,14 +54,16 @@ class TrainingPlan:
                 "the architecture search": not calibrates or len(self.held_out) > len(self.calibrating),
                 "calibration": calibrates,
             }
+            purpose = " and ".join(name for name in purposes if purposes[name])
             logger.warning(
-                "%d of the %d training rows are held out for %s. They join the memory afterwards.",
-                *(len(self.held_out), len(self.examples), " and ".join(name for name in purposes if purposes[name])),
+                f"{len(self.held_out)} of the {len(self.examples)} training rows are held out for {purpose}. "
+                "They join the memory afterwards."
             )
         elif self.searching and self.calibrating:
             logger.warning(
                 "%d evaluation rows guide the training, and the other %d calibrate.",
-                *(len(self.searching), len(self.calibrating)),
+                len(self.searching),
+                len(self.calibrating),
             )
 
     def after_choosing_on(self, seen: Examples) -> Self:
@@ -76,7 +79,7 @@ def make_plan(
     stops_early: bool = False,
     folds: int | None = None,
 ) -> TrainingPlan:
-    """No row that calibrates has chosen, trained or searched before."""
+    """Split the rows, so that none that calibrates has chosen, trained or searched before."""
     trains = args.max_steps != 0
     nothing = examples.select([])
     plan = TrainingPlan(examples, [], examples, nothing, nothing, nothing)
@@ -119,7 +122,7 @@ def _with_evaluation(
 
 
 def _with_folds(plan: TrainingPlan, count: int, seed: int) -> TrainingPlan:
-    """The kept model trains on every row. Each fold's model is tested on rows that it has not trained on."""
+    """Let the kept model train on every row, and test each fold's model on rows that it has not trained on."""
     examples = plan.examples
     free = sorted(set(range(len(plan.examples))) - set(plan.held_out))
     rest = examples.select(free)
@@ -135,14 +138,14 @@ def _with_folds(plan: TrainingPlan, count: int, seed: int) -> TrainingPlan:
 
 
 def _spare_rows(examples: Examples, taken: list[int], share: float, seed: int) -> list[int]:
-    """Rows that can stand in for evaluation data, beside those that are `taken` already."""
+    """Pick rows that can stand in for evaluation data, beside those that are `taken` already."""
     free = sorted(set(range(len(examples))) - set(taken))
     rest = examples.select(free)
     return [free[row] for row in hold_out(rest.strata, _text_keys(rest), min(share, _MOST_HELD_OUT / len(rest)), seed)]
 
 
 def _text_keys(examples: Examples) -> list[tuple[str, str]]:
-    return [(label_key(row.text), label_key(row.text_pair)) for row in examples.rows]
+    return [row.loose_text for row in examples.rows]
 
 
 def _without(examples: Examples, rows: list[int]) -> Examples:
@@ -159,18 +162,18 @@ def shuffled_by_class(labels: Sequence[Label], seed: int) -> dict[Label, list[in
 
 
 def k_shot(labels: Sequence[Label], k: int, seed: int, skip: int = 0) -> list[int]:
-    """k rows of each class, or all that it has. With `skip=k`, the next k: a disjoint validation set."""
+    """Pick k rows of each class, or all that it has. With `skip=k`, pick the next k, as a validation set."""
     return sorted(index for rows in shuffled_by_class(labels, seed).values() for index in rows[skip : skip + k])
 
 
 def halves(labels: Sequence[Label], seed: int) -> tuple[list[int], list[int]]:
-    """Two sets of rows with about the same classes."""
+    """Split the rows into two sets with about the same classes."""
     order = [index for rows in shuffled_by_class(labels, seed).values() for index in rows]
     return sorted(order[::2]), sorted(order[1::2])
 
 
 def in_folds(labels: Sequence[Label], texts: Sequence[object], count: int, seed: int) -> list[list[int]]:
-    """Every row in one of `count` folds, each with about the same classes. Copies of a text stay together."""
+    """Put every row in one of `count` folds, each with about the same classes. Copies of a text stay together."""
     folds: list[list[int]] = [[] for _ in range(count)]
     fold_of: dict[object, int] = {}
     for rows in shuffled_by_class(labels, seed).values():
@@ -180,13 +183,11 @@ def in_folds(labels: Sequence[Label], texts: Sequence[object], count: int, seed:
 
 
 def hold_out(labels: Sequence[Label], texts: Sequence[object], fraction: float, seed: int) -> list[int]:
-    """About `fraction` of each class, leaving each at least two rows.
+    """Pick about `fraction` of each class, and leave each at least two rows.
 
     A text that occurs twice is never held out, since the encoder would have seen it anyway.
     """
-    copies: dict[object, int] = {}
-    for text in texts:
-        copies[text] = copies.get(text, 0) + 1
+    copies = Counter(texts)
     held: list[int] = []
     owed = 0.0
     for rows in shuffled_by_class(labels, seed).values():

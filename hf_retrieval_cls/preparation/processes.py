@@ -1,27 +1,41 @@
-"""Dividing work among the processes of an `accelerate launch`."""
+"""Dividing work among the processes of an `accelerate launch`. Importing this loads no torch."""
 
+import os
 from collections.abc import Callable, Sequence
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
-import numpy as np
-import torch
-from accelerate import PartialState
-from accelerate.utils import gather_object
+from ..memory.rows import Encoded
+from ..support.progress import progress_bar
+from ..tokens.segmenter import Encoder
 
-from ..inference.readout import Encoded, Encoder
-from ..support.progress import is_main_process, progress_bar
+if TYPE_CHECKING:
+    from accelerate import PartialState
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
-def join_processes() -> PartialState:
+def is_main_process() -> bool:
+    return int(os.environ.get("RANK", "0")) == 0
+
+
+def is_launched() -> bool:
+    return int(os.environ.get("WORLD_SIZE", "1")) > 1
+
+
+def join_processes() -> "PartialState":
     """Connect to the other processes, if this one was launched with any."""
+    import torch
+    from accelerate import PartialState
+
     return PartialState(cpu=not torch.accelerator.is_available())
 
 
 def map_across_processes(work: Callable[[Sequence[Item]], Result], items: Sequence[Item]) -> list[Result]:
-    """`work` on one consecutive share of `items` per process. Every process gets all results, in order."""
+    """Do `work` on one consecutive share of `items` per process. Every process gets all results, in order."""
+    import torch
+    from accelerate.utils import gather_object
+
     if not (torch.distributed.is_available() and torch.distributed.is_initialized()):
         return [work(items)]
     rank = torch.distributed.get_rank()
@@ -32,17 +46,17 @@ def map_across_processes(work: Callable[[Sequence[Item]], Result], items: Sequen
 def encode_across_processes(
     encoder: Encoder, texts: Sequence[str], pairs: Sequence[str | None], progress: bool, known: Encoded | None = None
 ) -> Encoded:
-    """Each text once, and none that is `known` already."""
-    place = (
-        {} if known is None else {both: row for row, both in enumerate(zip(known.texts, known.text_pairs, strict=True))}
-    )
+    """Encode each text once, and none that is `known` already."""
+    parts = [] if known is None else [known]
+    done = [both for part in parts for both in zip(part.texts, part.text_pairs, strict=True)]
     wanted = list(zip(texts, pairs, strict=True))
-    missing = [both for both in dict.fromkeys(wanted) if both not in place]
+    is_done = set(done)
+    missing = [both for both in dict.fromkeys(wanted) if both not in is_done]
 
     def encode(share: Sequence[tuple[str, str | None]]) -> Encoded:
         with progress_bar("Encoding", len(share), progress and is_main_process()) as advance:
             return encoder.encode([text for text, _ in share], [pair for _, pair in share], advance=advance)
 
-    shares = map_across_processes(encode, missing)
-    place |= {both: row for row, both in enumerate(missing, len(known.texts) if known else 0)}
-    return Encoded.joined([known, *shares] if known else shares).take(np.array([place[both] for both in wanted], int))
+    parts += map_across_processes(encode, missing)
+    row_of = {both: row for row, both in enumerate(done + missing)}
+    return Encoded.joined(parts).take([row_of[both] for both in wanted])

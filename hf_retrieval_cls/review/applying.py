@@ -2,17 +2,22 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
 
 from ..data.sources import Row
-from ..inference.classifier import Classifier
-from ..inference.readout import Encoded
+from ..inference.classifier import Parts
+from ..inference.readout import Readout
+from ..inference.scorer import Scorer
 from ..memory.edits import add, relabel
-from ..memory.labels import Label, label_key
-from ..memory.memory import Example, ExampleId, Memory, text_digest
+from ..memory.history import Action
+from ..memory.labels import Label, LabelSet, label_key
+from ..memory.memory import Memory
+from ..memory.rows import Encoded, Example, ExampleId, Rows
 from ..support.errors import UsageError, quote_values
-from ..support.formats import JsonObject
+from .pool import rows_by_digest
 
 # Enough to show the effect, and quick with any memory.
 _MOST_COMPARED = 5000
@@ -21,101 +26,122 @@ _MOST_COMPARED = 5000
 @dataclass
 class Changes:
     added: list[Row] = field(default_factory=list)
-    relabelled: dict[ExampleId, tuple[Label, ...]] = field(default_factory=dict)
+    relabelled: dict[ExampleId, LabelSet] = field(default_factory=dict)
     unchanged: int = 0
     taken_ids: list[ExampleId] = field(default_factory=list)  # they name other texts, so their rows get new ones
 
 
-def changes_for(memory: Memory, rows: Sequence[Row], place: Callable[[int], str]) -> Changes:
-    """A row means the examples that have its text, or else the one that has its id if it gives no text."""
+class Turned(NamedTuple):
+    """An example that would get another answer."""
+
+    example: Example
+    before: list[Label]
+    after: list[Label]
+
+
+def changes_for(parts: Parts, rows: Sequence[Row], place: Callable[[int], str]) -> Changes:
+    """Work out what rows ask for. Each means the examples with its text, or without a text the one with its id."""
+    memory = parts.store.memory
+    known = rows_by_digest(memory)
     by_id = {str(example.id): example for example in memory.examples}
     changes = Changes()
-    decided = dict[str | None, Row]()
-    new_ids = set[str]()
+    decided: dict[str | None, Row] = {}
+    new_ids: set[str] = set()
+    confirmed: list[int] = []
     for row in rows:
         named = None if row.id is None else by_id.get(str(row.id))
-        if not row.text and named is None:
-            raise UsageError(f"{place(row.number)} has a label, but no text and no known id. Give one, or clear it.")
-        is_named = named is not None and (not row.text or _is_same_text(named, row))
-        digest = named.digest if named and is_named else text_digest(row.text, row.text_pair)
-        if (first := decided.setdefault(digest, row)) is not row:
+        digest = _digest_meant(row, named, place(row.number))
+        first = decided.setdefault(digest, row)
+        if first is not row:
             if _keys(first.labels) != _keys(row.labels):
                 raise UsageError(
-                    f"{place(row.number)} gives the label {quote_values(row.labels)} to the text that {place(first.number)} "
-                    f"labels {quote_values(first.labels)}. Make them agree."
+                    f"{place(row.number)} gives the label {quote_values(row.labels)} to the text that "
+                    f"{place(first.number)} labels {quote_values(first.labels)}. Make them agree."
                 )
             changes.unchanged += 1
-        elif copies := memory.by_digest.get(digest):
-            differing = {one.id: row.labels for one in copies if _keys(one.labels) != _keys(row.labels)}
+        elif digest in known:
+            copies = [memory.examples[number] for number in known[digest]]
+            differing = {old.id: row.labels for old in copies if _keys(old.labels) != _keys(row.labels)}
             changes.relabelled |= differing
-            changes.unchanged += not differing
+            if not differing:
+                confirmed.append(known[digest][-1])
         elif row.id is not None and (named or str(row.id) in new_ids):
             changes.taken_ids.append(row.id)
             changes.added.append(replace(row, id=None))
         else:
             new_ids.add(str(row.id))
             changes.added.append(row)
+    # A training example does not decide for its own text, so where the model gets it wrong, its label is news.
+    mistaken = _mistaken(parts, memory, confirmed)
+    changes.relabelled |= {example.id: example.labels for example in mistaken}
+    changes.unchanged += len(confirmed) - len(mistaken)
     return changes
 
 
-def apply_changes(classifier: Classifier, changes: Changes) -> None:
+def apply_changes(parts: Parts, changes: Changes) -> None:
     if not (changes.added or changes.relabelled):
         return
-    classifier.check_reads_labels()
+    parts.check_reads_labels()
     rows = changes.added
-    multi_label = classifier.store.memory.multi_label
-    encoded = classifier.encoder.encode([row.text for row in rows], [row.text_pair for row in rows])
-
-    def given(label_sets: Sequence[tuple[Label, ...]]) -> list[object]:
-        return [labels if multi_label else labels[0] for labels in label_sets]
+    encoded = parts.encoder.encode([row.text for row in rows], [row.text_pair for row in rows])
 
     def change(memory: Memory) -> Memory:
-        memory = relabel(memory, list(changes.relabelled), given(list(changes.relabelled.values())))
-        return add(memory, encoded, given([row.labels for row in rows]), [row.id for row in rows], correction=True)
+        memory = relabel(memory, list(changes.relabelled), list(changes.relabelled.values()))
+        return add(memory, encoded, [row.labels for row in rows], [row.id for row in rows], correction=True)
 
-    def summarize(before: Memory, after: Memory) -> JsonObject:
-        labels = [label for own in (*(row.labels for row in rows), *changes.relabelled.values()) for label in own]
-        added = [example.id for example in after.examples[len(before) :]]
+    def summarize(before: Memory, after: Memory) -> Action:
+        labels = chain(*(row.labels for row in rows), *changes.relabelled.values())
         return {
             "action": "apply",
-            "added": added,
+            "added": [example.id for example in after.examples[len(before) :]],
             "relabelled": list(changes.relabelled),
             "labels": list(dict.fromkeys(labels)),
         }
 
-    classifier.edit(change, summarize, note_classes=False)
+    parts.store.edit(change, summarize)
 
 
-def side_effects(
-    classifier: Classifier, before: Memory, after: Memory, changes: Changes
-) -> tuple[int, list[JsonObject]]:
-    """How many other examples were scored, each without itself, and those whose answer the changes turn."""
-    others = [
-        row for row, one in enumerate(before.examples) if one.kind == "example" and one.id not in changes.relabelled
+def side_effects(readout: Readout, before: Memory, after: Memory, changes: Changes) -> tuple[int, list[Turned]]:
+    """Score the other examples, each without itself. Return how many, and those whose answer the changes turn."""
+    others = before.keeping(lambda example: example.kind == "example" and example.id not in changes.relabelled)
+    rows = others.rows.take(range(0, len(others), 1 + len(others) // _MOST_COMPARED))
+    old = _answers(Scorer(readout, before), rows, leave_out=True)
+    new = _answers(Scorer(readout, after), rows, leave_out=True)
+    compared = map(Turned, rows.examples, old, new)
+    return len(rows), [turned for turned in compared if turned.before != turned.after]
+
+
+def _digest_meant(row: Row, named: Example | None, place: str) -> str | None:
+    """Return the digest of the text that a row means. `named` is the example that has the row's id."""
+    if named is not None and named.kind == "example":
+        if not row.text and (isinstance(named.id, str) or named.own_number):
+            return named.digest
+        # A spreadsheet may have changed the text's spacing.
+        if row.text and named.text and label_key(named.text) == row.loose_text[0]:
+            return named.digest
+    if not row.text:
+        raise UsageError(
+            f"{place} has a label, but no text and no known id. Only ids that you gave the model count, not the "
+            "numbers that it gave out. Give the row its text, or clear its label."
+        )
+    return row.digest
+
+
+def _mistaken(parts: Parts, memory: Memory, rows: list[int]) -> list[Example]:
+    """Return those of these rows that are no corrections, and whose own text does not get their labels."""
+    if not parts.readout.reads_labels:
+        return []
+    asked = memory.rows.take([row for row in rows if not memory.examples[row].correction])
+    answers = _answers(Scorer(parts.readout, memory), asked, leave_out=False)
+    return [
+        example for example, given in zip(asked.examples, answers, strict=True) if set(given) != set(example.labels)
     ]
-    rows = before.rows.take(others[:: 1 + len(others) // _MOST_COMPARED])
-    old, new = (
-        _answers(memory, classifier.scores_without_own(memory, Encoded.of_rows(rows))) for memory in (before, after)
-    )
-    return len(rows), [
-        {"id": example.id, "text": example.text, "labels": list(example.labels), "before": first, "after": second}
-        for example, first, second in zip(rows.examples, old, new, strict=True)
-        if first != second
-    ]
 
 
-def _answers(memory: Memory, scores: np.ndarray) -> list[list[Label]]:
-    labels = memory.labels
-    if memory.multi_label:
-        return [[labels[tag] for tag in np.flatnonzero(line >= memory.least_score)] for line in scores]
-    return [[labels[best]] for best in scores.argmax(1)]
-
-
-def _is_same_text(example: Example, row: Row) -> bool:
-    """A spreadsheet may have changed its spacing."""
-    if example.text is None:
-        return example.digest == text_digest(row.text, row.text_pair)
-    return example.kind == "example" and label_key(example.text) == label_key(row.text)
+def _answers(scorer: Scorer, rows: Rows, *, leave_out: bool) -> list[list[Label]]:
+    labels = scorer.memory.labels
+    blocks = scorer.answers(Encoded.of_rows(rows), leave_out=leave_out)
+    return [[labels[index] for index in np.flatnonzero(line)] for block in blocks for line in block.given]
 
 
 def _keys(labels: Sequence[Label]) -> set[str]:

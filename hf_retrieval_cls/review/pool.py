@@ -2,20 +2,29 @@
 
 from dataclasses import dataclass
 from itertools import islice
+from typing import NotRequired, TypedDict
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from ..data.sources import DataSource, Row, open_rows
 from ..data.table import ReadOptions, Table
-from ..inference.classifier import Classifier
-from ..inference.readout import Encoded
 from ..memory.chunk_weights import pool_chunks
-from ..memory.memory import Memory, text_digest, unit_vectors
+from ..memory.memory import Memory, unit_vectors
+from ..memory.rows import Encoded, ExampleId
 from ..support.errors import UsageError, logger
-from ..support.formats import JsonObject
 from ..support.progress import progress_bar
+from ..tokens.segmenter import Encoder
 
 MOST_ROWS = 50_000
+_ROWS_BY_DIGEST: WeakKeyDictionary[Memory, dict[str | None, list[int]]] = WeakKeyDictionary()
+
+
+class PoolRow(TypedDict):
+    row: int
+    text: str
+    id: NotRequired[ExampleId]
+    text_pair: NotRequired[str]
 
 
 @dataclass(frozen=True)
@@ -26,26 +35,39 @@ class Pool:
 
     @staticmethod
     def of(rows: list[Row], encoded: Encoded) -> "Pool":
-        return Pool(rows, encoded, [text_digest(row.text, row.text_pair) for row in rows])
+        return Pool(rows, encoded, [row.digest for row in rows])
 
     def open_rows(self, memory: Memory) -> np.ndarray:
-        """Those that have a text, and are no example yet."""
-        known = memory.by_digest
+        """Return the rows that have a text, and are no example yet."""
+        known = rows_by_digest(memory)
         return np.array([n for n, row in enumerate(self.rows) if row.text and self.digests[n] not in known], int)
 
     def units(self, memory: Memory, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Of these rows and of the memory, about their common mean, so that cosines are alike for any encoder."""
+        """Return the keys of these rows and of the memory about their common mean, so that any encoder's are alike."""
         keys = pool_chunks(memory, self.encoded.take(rows)).keys
         known = memory.without_kinds("unlabelled", "name").rows.keys
         center = np.concatenate([keys, known]).mean(0)
         return unit_vectors(keys - center), unit_vectors(known - center)
 
-    def described(self, number: int) -> JsonObject:
+    def described(self, number: int) -> PoolRow:
         row = self.rows[number]
-        optional = {"id": row.id, "text_pair": row.text_pair}
-        return {"row": number, "text": row.text} | {
-            name: value for name, value in optional.items() if value is not None
-        }
+        described: PoolRow = {"row": number, "text": row.text}
+        if row.id is not None:
+            described["id"] = row.id
+        if row.text_pair is not None:
+            described["text_pair"] = row.text_pair
+        return described
+
+
+def rows_by_digest(memory: Memory) -> dict[str | None, list[int]]:
+    """Return the rows of the user's examples of each text, with the one that was corrected last at the end."""
+    if memory not in _ROWS_BY_DIGEST:
+        found: dict[str | None, list[int]] = {}
+        for row in sorted(range(len(memory)), key=lambda row: memory.examples[row].correction):
+            if memory.examples[row].kind == "example":
+                found.setdefault(memory.examples[row].digest, []).append(row)
+        _ROWS_BY_DIGEST[memory] = found
+    return _ROWS_BY_DIGEST[memory]
 
 
 def read_pool(data: DataSource, options: ReadOptions) -> tuple[Table, list[Row]]:
@@ -58,8 +80,8 @@ def read_pool(data: DataSource, options: ReadOptions) -> tuple[Table, list[Row]]
     return table, rows
 
 
-def encoded_pool(classifier: Classifier, rows: list[Row], progress: bool) -> Pool:
+def encoded_pool(encoder: Encoder, rows: list[Row], progress: bool) -> Pool:
     with progress_bar("Encoding", len(rows), progress) as advance:
         return Pool.of(
-            rows, classifier.encoder.encode([r.text for r in rows], [r.text_pair for r in rows], advance=advance)
+            rows, encoder.encode([row.text for row in rows], [row.text_pair for row in rows], advance=advance)
         )

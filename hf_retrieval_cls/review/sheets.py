@@ -1,21 +1,25 @@
 """The user's own table with our columns beside it, and the corrections that come back in it."""
 
+import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import count
+from functools import partial
+from itertools import chain, count
+from typing import Self
 
-from ..data.columns import Column, choose_columns, column_key
+from ..data.columns import LABEL_NAMES, Column, choose_columns, column_key
 from ..data.sources import DataSource, Row, open_rows
-from ..data.table import ReadOptions, Table
+from ..data.table import ReadOptions, Table, is_blank
 from ..data.tags import row_tags, separator_of, split_cell
-from ..inference.classifier import Classifier
 from ..inference.prediction import Neighbor, Prediction
-from ..memory.labels import ClassIndex, Label
+from ..inference.scorer import Scorer
+from ..memory.label_space import LabelSpace
+from ..memory.labels import ClassIndex, Label, LabelSet, label_key
 from ..memory.memory import Memory
 from ..support.errors import UsageError, quote_values
 from ..support.formats import JsonObject
-from .pool import Pool
+from .pool import Pool, rows_by_digest
 
 _NEAREST = 3
 _BLOCK = 1024
@@ -24,7 +28,13 @@ PREDICTION_COLUMNS = (
     *(f"nearest_example_{place + 1}" for place in range(_NEAREST)),
     "correction",
 )
-_CORRECTION = re.compile(r"correct(ion|ed)?\w*")
+# Ours, also from a second `predict`; a user's own name for it, such as "Corrected queue"; and what only starts alike.
+_OUR_CORRECTION = re.compile(r"correction\d*")
+_SURE_CORRECTION = re.compile(rf"corrections?\d*|correct(ion|ed)?({'|'.join(sorted(LABEL_NAMES))})\d*")
+_CORRECTION = re.compile(r"correct\w*")
+# These say who corrected a row, or whether it was right, even where a cell happens to spell a class.
+_ABOUT_A_CORRECTION = re.compile(r"correct|correct\w*by")
+_MOST_PIECES = 8  # of one tag's name
 _PREDICTED = re.compile(r"(predicted)?score\d*|bestlabel")
 # An empty cell means "leave it", so a text without any tag needs a word.
 NO_TAGS = "(none)"
@@ -32,50 +42,60 @@ NO_TAGS = "(none)"
 
 @dataclass(frozen=True)
 class WiderTable:
-    """Columns are keyed apart from their headers, which may repeat or be empty."""
+    """A table with columns added. Each has a key apart from its header, which may repeat or be empty."""
 
     keys: list[str]
     headers: list[str]
 
-    @staticmethod
-    def of(table: Table, added: Sequence[str]) -> "WiderTable":
+    @classmethod
+    def of(cls, table: Table, added: Sequence[str]) -> Self:
         keys: list[str] = []
         for name in (*table.columns, *added):
             taken = {*keys, *(other for other in table.columns if other != name)}
-            keys.append(next(key for n in count(1) if (key := f"{name}_{n}" if n > 1 else name) not in taken))
-        return WiderTable(keys, [*table.columns, *keys[len(table.columns) :]])
+            candidates = chain([name], (f"{name}_{number}" for number in count(2)))
+            keys.append(next(key for key in candidates if key not in taken))
+        return cls(keys, [*table.columns, *keys[len(table.columns) :]])
 
     def record(self, row: Row, added: Sequence[object]) -> JsonObject:
         own = [row.cell(Column("", position)) for position in range(len(self.keys) - len(added))]
         return dict(zip(self.keys, [*own, *added], strict=True))
 
 
-def prediction_cells(memory: Memory, found: Prediction) -> list[object]:
-    """For `PREDICTION_COLUMNS`."""
+def prediction_cells(memory: Memory, found: Prediction, correction: Label | None = None) -> list[object]:
+    """Fill in `PREDICTION_COLUMNS` for one text."""
+    nearest: list[str | None] = [None] * _NEAREST
     if found.blank:
-        return [None, None, "The text is blank", *[None] * (_NEAREST + 1)]
+        return [None, None, "The text is blank", *nearest, correction]
     reason = None
     if found.abstained and found.unfamiliar and memory.threshold and memory.threshold.abstain_unfamiliar:
         reason = "Unlike the examples"
     elif found.abstained:
         reason = f"{found.best_label} is under the threshold of {memory.least_score:.2f}"
-    examples = {neighbor.id: neighbor for neighbor in found.neighbors + found.runner_up_neighbors}
-    nearest = [_readable(one) for one in sorted(examples.values(), key=lambda one: -one.similarity)]
+    neighbors = {neighbor.id: neighbor for neighbor in found.neighbors + found.runner_up_neighbors}
+    for place, neighbor in enumerate(sorted(neighbors.values(), key=lambda one: -one.similarity)[:_NEAREST]):
+        nearest[place] = _readable(neighbor)
     label = label_cell(memory, found.labels) if found.labels else None
-    return [label, round(found.score, 4), reason, *[*nearest, *[None] * _NEAREST][:_NEAREST], None]
+    return [label, round(found.score, 4), reason, *nearest, correction]
 
 
-def reviewed_cells(classifier: Classifier, pool: Pool) -> Iterator[list[object]]:
-    """As `prediction_cells`, with the label that the memory has for a text as its correction."""
-    classifier = classifier.over(memory := classifier.store.memory)
+def reviewed_cells(scorer: Scorer, pool: Pool) -> Iterator[list[object]]:
+    """Fill in each row's cells, with the label that the memory has for its text as the correction."""
+    memory = scorer.memory
     for start in range(0, len(pool.rows), _BLOCK):
-        for row, found in enumerate(classifier.answer(pool.encoded[start : start + _BLOCK], explain=True), start):
-            known = memory.by_digest.get(pool.digests[row])
-            yield [*prediction_cells(memory, found)[:-1], label_cell(memory, known[-1].labels) if known else None]
+        rows = range(start, min(start + _BLOCK, len(pool.rows)))
+        for row, found in zip(rows, scorer.predictions(pool.encoded.take(rows), explain=True), strict=True):
+            known = rows_by_digest(memory).get(pool.digests[row])
+            correction = label_cell(memory, memory.examples[known[-1]].labels) if known else None
+            yield prediction_cells(memory, found, correction)
 
 
 def label_cell(memory: Memory, labels: Sequence[Label]) -> Label:
-    return ("|".join(map(str, labels)) or NO_TAGS) if memory.multi_label else labels[0]
+    """Write labels so that `read_corrections` reads the same ones back."""
+    if len(labels) == 1:
+        return labels[0]
+    if labels and any("|" in str(label) for label in memory.labels):
+        return json.dumps(list(labels), ensure_ascii=False)
+    return "|".join(map(str, labels)) or NO_TAGS
 
 
 def looks_reviewed(names: Iterable[str]) -> bool:
@@ -84,43 +104,96 @@ def looks_reviewed(names: Iterable[str]) -> bool:
 
 
 def read_corrections(source: DataSource, options: ReadOptions, memory: Memory) -> tuple[Table, list[Row], int]:
-    """The rows that have a label, and how many have none."""
-    table, _, rows = open_rows(source, options, labelled=False, split="train")
-    columns = _correction_columns(table, options)
-    everything = list(rows)
+    """Return the rows that have a correction, and how many have none."""
+    table, _, stream = open_rows(source, options, labelled=False, split="train")
+    rows = list(stream)
     known = ClassIndex(memory.labels)
-    cells = [row.cell(column) for row in everything for column in columns]
+    groups = _correction_columns(table, rows, options, known)
+    cells = [row.cell(column) for row in rows for column in chain(*groups)]
     separator = separator_of([cell for cell in cells if known.find(cell) is None])
+    read_cell = partial(_tags_in, separator=separator, known=known) if memory.multi_label else lambda cell: cell
+
     filled = []
-    for row in everything:
-        own = [row.cell(column) for column in columns]
-        if memory.multi_label:
-            own = [split_cell(cell, separator) if known.find(cell) is None else cell for cell in own]
-        if labels := row_tags(own, table.place(row.number)):
-            if len(labels) > 1 and not memory.multi_label:
-                raise UsageError(
-                    f"{table.place(row.number)} has the labels {quote_values(labels)}. This model takes one."
-                )
-            filled.append(replace(row, labels=() if memory.multi_label and labels == (NO_TAGS,) else labels))
-    return table, filled, len(everything) - len(filled)
+    for row in rows:
+        place = table.place(row.number)
+        answers = {
+            group[0].name: row_tags([read_cell(row.cell(column)) for column in group], place) for group in groups
+        }
+        if labels := _agreed({name: own for name, own in answers.items() if own}, place):
+            filled.append(replace(row, labels=_without_no_tags(labels, memory.space, known, place)))
+    return table, filled, len(rows) - len(filled)
 
 
-def _correction_columns(table: Table, options: ReadOptions) -> list[Column]:
+def _tags_in(cell: object, separator: str | None, known: ClassIndex) -> object:
+    """Split a cell into tags, and keep a known tag whole where its name has the separator in it."""
+    if known.find(cell) is not None:
+        return cell
+    pieces = split_cell(cell, separator)
+    if not (isinstance(pieces, list) and separator and separator.join(map(str, pieces)) in str(cell)):
+        return pieces
+    tags = []
+    while pieces:
+        sizes = range(min(len(pieces), _MOST_PIECES), 1, -1)
+        size = next((size for size in sizes if known.find(separator.join(map(str, pieces[:size]))) is not None), 1)
+        tags.append(separator.join(map(str, pieces[:size])))
+        del pieces[:size]
+    return tags
+
+
+def _agreed(answers: dict[str, LabelSet], place: str) -> LabelSet:
+    """Take one answer from the filled columns. Of ours the latest wins, since it came from a later `predict`."""
+    ours = [name for name in answers if _OUR_CORRECTION.fullmatch(column_key(name))]
+    counted = {name: labels for name, labels in answers.items() if name not in ours[:-1]}
+    if len({frozenset(map(label_key, labels)) for labels in counted.values()}) > 1:
+        raise UsageError(
+            f"{place} has different corrections in the columns {quote_values(counted)}. "
+            "Make them agree, or name one with --label-column."
+        )
+    return next(iter(counted.values()), ())
+
+
+def _without_no_tags(labels: LabelSet, space: LabelSpace, known: ClassIndex, place: str) -> LabelSet:
+    if known.find(NO_TAGS) is not None or NO_TAGS not in map(label_key, labels):
+        return space.checked(labels, place)
+    if len(labels) > 1 or not space.allows(()):
+        raise UsageError(
+            f"{place} has {quote_values(labels)}. {NO_TAGS!r} stands alone, for a text without any tag, in a model "
+            "of tags. Give the classes that you mean, or clear the cell."
+        )
+    return ()
+
+
+def _correction_columns(table: Table, rows: list[Row], options: ReadOptions, known: ClassIndex) -> list[list[Column]]:
+    """Find the columns that hold corrections. Those in one group hold one answer together, as a column per tag does."""
     if options.label_column is None:
-        found = [Column(name, n) for n, name in enumerate(table.columns) if _CORRECTION.fullmatch(column_key(name))]
-        # A sheet that went through `predict` twice has ours twice, and the later one is the one that was filled in.
-        if ours := [column for column in found if re.fullmatch(r"correction(_\d+)?", column.name)]:
-            return ours[-1:]
-        if len(found) == 1:
-            return found
-        if found or any(_PREDICTED.fullmatch(column_key(name)) for name in table.columns):
+        columns = [Column(name, position) for position, name in enumerate(table.columns)]
+        alike = [column for column in columns if _CORRECTION.fullmatch(column_key(column.name))]
+        found = [
+            column
+            for column in alike
+            if _SURE_CORRECTION.fullmatch(column_key(column.name)) or _holds_classes(column, rows, known)
+        ]
+        if found:
+            return [[column] for column in found]
+        if alike or any(_PREDICTED.fullmatch(column_key(name)) for name in table.columns):
             raise UsageError(
-                f"{table.name} has the columns {quote_values(table.columns, 30)}, and its labels may be the model's own. "
-                "Name the column of your corrections with --label-column."
+                f"{table.name} has the columns {quote_values(table.columns, 30)}, and none surely holds corrections: "
+                "its labels may be the model's own. Name the column of your corrections with --label-column."
             )
-    return choose_columns(table.name, table.columns, options, labelled=True).label
+    return [choose_columns(table.name, table.columns, options, labelled=True).label]
+
+
+def _holds_classes(column: Column, rows: list[Row], known: ClassIndex) -> bool:
+    """Say whether at least half of a column's filled cells name a class, as a column of notes would not."""
+    if _ABOUT_A_CORRECTION.fullmatch(column_key(column.name)):
+        return False
+    cells = [str(row.cell(column)) for row in rows if not is_blank(row.cell(column))]
+    naming = sum(any(known.find(part) is not None for part in [cell, *re.split("[|;,]", cell)]) for cell in cells)
+    return naming > 0 and 2 * naming >= len(cells)
 
 
 def _readable(neighbor: Neighbor) -> str:
     text = " ".join((neighbor.passage or neighbor.text or f"example {neighbor.id}").split())
-    return f"{', '.join(map(str, neighbor.labels)) or NO_TAGS}: {text[:200]}{'…' * (len(text) > 200)}"
+    if len(text) > 200:
+        text = f"{text[:200]}…"
+    return f"{', '.join(map(str, neighbor.labels)) or NO_TAGS}: {text}"

@@ -5,15 +5,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..inference.kernel import Kernel
-from ..inference.readout import IMPOSSIBLE, Encoded
+from ..inference.kernel import SHARPNESS, Kernel
+from ..inference.readout import IMPOSSIBLE
+from ..inference.scorer import Scorer
 from ..memory.chunk_weights import mean_of_top
 from ..memory.labels import Label
 from ..memory.memory import Memory, unit_vectors
-from ..support.caching import LastValue
+from ..memory.rows import Encoded
 
 _BLOCK = 128
 _NEIGHBORS = 3
+# With few examples a true tag often scores low, so only a logit under this speaks against one.
+_DENIED_TAG = -3.5
 
 
 @dataclass(frozen=True)
@@ -25,52 +28,74 @@ class Suspect:
 
 
 def suspects_of(memory: Memory, top: int | None = None) -> list[Suspect]:
-    """The likeliest first. By default those with a margin under 0, and a tenth of the rows at most."""
-    if len(memory) < 2:
+    """List the likeliest first: by default those with a margin under 0, and a tenth of the texts at most.
+
+    Copies of a row count once, so that they neither vouch for each other nor outvote the rest, and are listed together.
+    """
+    copies: dict[tuple[int, frozenset[Label]], list[int]] = {}
+    for row, example in enumerate(memory.examples):
+        copies.setdefault((int(memory.rows.fingerprints[row]), frozenset(example.labels)), []).append(row)
+    groups = list(copies.values())
+    if len(groups) < 2:
         return []
-    units = unit_vectors(memory.rows.keys - memory.rows.keys.mean(0))
-    blocks = [np.arange(start, min(len(memory), start + _BLOCK)) for start in range(0, len(memory), _BLOCK)]
-    found = [_tag_margins(memory, rows) if memory.multi_label else _margins(memory, units, rows) for rows in blocks]
-    margins, rivals = map(np.concatenate, zip(*found, strict=True))
-    if top is None:
-        top = min(int((margins < 0).sum()), math.ceil(len(memory) / 10))
+    distinct = memory.with_rows([rows[0] for rows in groups])
+    units = unit_vectors(distinct.rows.keys - distinct.rows.keys.mean(0))
+    margins, rivals = _tag_margins(distinct) if memory.multi_label else _label_margins(distinct, units)
+    count = min(int((margins < 0).sum()), math.ceil(len(distinct) / 10)) if top is None else top
     suspects = []
-    for row in np.argsort(margins, kind="stable")[:top].tolist():
-        if np.isfinite(margins[row]):
-            rival = memory.classes[rivals[row]].name
-            own = memory.examples[row].labels if memory.multi_label else ()
-            suggested = [tag for tag in own if tag != rival] if rival in own else [*own, rival]
-            nearest = [other for other in np.argsort(units @ -units[row])[: _NEIGHBORS + 1].tolist() if other != row]
-            suspects.append(Suspect(row, float(margins[row]), suggested, nearest[:_NEIGHBORS]))
-    return suspects
+    for index in np.argsort(margins, kind="stable")[:count].tolist():
+        if np.isfinite(margins[index]):
+            suggested = _suggestion(distinct, index, rivals[index])
+            neighbors = [groups[other][0] for other in _nearest_others(distinct, units, index)]
+            suspects += [Suspect(row, float(margins[index]), suggested, neighbors) for row in groups[index]]
+    return suspects[:top]
 
 
-def _margins(memory: Memory, units: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Per row, without itself: its own class's lead over the best other, and that other class.
+def _suggestion(memory: Memory, row: int, rival: int) -> list[Label]:
+    name = memory.classes[rival].name
+    kept = memory.space.tags_among(memory.examples[row].labels)
+    return [tag for tag in kept if tag != name] if name in kept else [*kept, name]
+
+
+def _nearest_others(memory: Memory, units: np.ndarray, row: int) -> list[int]:
+    others = np.flatnonzero(~memory.copies_of(memory.rows.fingerprints[[row]])[0])
+    return others[np.argsort(-(units @ units[row])[others])[:_NEIGHBORS]].tolist()
+
+
+def _label_margins(memory: Memory, units: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return, for each row without itself, its own class's lead over the best other, and that other class.
 
     A class scores by its mean and by its three nearest members. One wrong label cannot move either much.
     """
-    block = units[rows]
-    own = memory.targets[rows]
-    here = np.arange(len(rows))
     sums = np.stack([units[members].sum(0) for members in memory.members])
-    cosines = block @ units.T
-    cosines[here, rows] = -np.inf
-    to_means = block @ unit_vectors(sums).T
-    to_means[here, own] = (block * unit_vectors(sums[own] - block)).sum(1)
-    scores = (to_means + np.stack([mean_of_top(cosines[:, members], _NEIGHBORS) for members in memory.members], 1)) / 2
-    own_scores = scores[here, own]
-    scores[here, own] = -np.inf
-    scores[:, [len(members) < 2 for members in memory.members]] = -np.inf  # one example is too little to speak against
-    # A class of one has no evidence for its example; it is listed as tiny instead.
-    return np.where(np.isfinite(own_scores), own_scores, np.inf) - scores.max(1), scores.argmax(1)
+    is_tiny = [len(members) < 2 for members in memory.members]
+    margins = np.empty(len(memory))
+    rivals = np.empty(len(memory), int)
+    for start in range(0, len(memory), _BLOCK):
+        rows = slice(start, start + _BLOCK)
+        block = units[rows]
+        hidden = memory.copies_of(memory.rows.fingerprints[rows])
+        cosines = np.where(hidden, -np.inf, block @ units.T)
+        to_means = block @ unit_vectors(sums).T
+        for text, copy_row in zip(*hidden.nonzero(), strict=True):
+            label = memory.targets[copy_row]
+            to_means[text, label] = block[text] @ unit_vectors(sums[label] - units[copy_row])
+        to_nearest = np.stack([mean_of_top(cosines[:, members], _NEIGHBORS) for members in memory.members], 1)
+        scores = (to_means + to_nearest) / 2
+        own = (np.arange(len(block)), memory.targets[rows])
+        # A class of one has no evidence for its example, and is listed as tiny instead.
+        own_scores = np.where(np.isfinite(scores[own]), scores[own], np.inf)
+        scores[own] = -np.inf
+        scores[:, is_tiny] = -np.inf  # one example is too little to speak against another
+        margins[rows] = own_scores - scores.max(1)
+        rivals[rows] = scores.argmax(1)
+    return margins, rivals
 
 
-def _tag_margins(memory: Memory, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Per row, without itself: the tag that the others most surely give or deny against its word."""
-    encoded = Encoded.of_rows(memory.rows.take(rows.tolist()))
-    logits = Kernel(1, LastValue()).logits_without_own(memory, encoded).logits[:, 0]
-    # With few examples a true tag often scores low, so only a score near zero speaks against one.
-    margins = np.where(memory.label_matrix[rows], logits + 3.5, -logits) / 10
+def _tag_margins(memory: Memory) -> tuple[np.ndarray, np.ndarray]:
+    """Return, for each row without itself, how surely the others go against one of its tags, and which one."""
+    blocks = Scorer(Kernel(_NEIGHBORS), memory).logits(Encoded.of_rows(memory.rows), leave_out=True)
+    logits = np.concatenate([found.logits[:, 0] for _, found in blocks])
+    margins = np.where(memory.targets, logits - _DENIED_TAG, -logits) / SHARPNESS
     margins[logits <= IMPOSSIBLE] = np.inf
     return margins.min(1), margins.argmin(1)

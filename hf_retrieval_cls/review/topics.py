@@ -3,15 +3,15 @@
 import math
 import re
 from collections import Counter
+from typing import TypedDict
 
 import numpy as np
 
 from ..data.sources import DataSource
 from ..data.table import read_options
-from ..inference.classifier import Model
+from ..inference.classifier import Classifier
 from ..inference.explanation import UNSPACED
 from ..memory.memory import Memory
-from ..support.formats import JsonObject
 from .pool import Pool, encoded_pool, read_pool
 
 _NEIGHBORS = 10
@@ -24,7 +24,15 @@ _BLOCK_CELLS = 1 << 23
 _WORD = re.compile(rf"[{UNSPACED}]{{2}}|[^\W\d_{UNSPACED}]{{2,30}}")
 
 
-def discover(model: Model, data: DataSource, *, progress: bool = False, **reading: object) -> list[JsonObject]:
+class Topic(TypedDict):
+    size: int
+    novelty: float
+    words: list[str]
+    texts: list[str]
+    rows: list[int]
+
+
+def discover(model: Classifier, data: DataSource, *, progress: bool = False, **reading: object) -> list[Topic]:
     """Find groups of texts that may be a class that the model lacks.
 
     Args:
@@ -41,13 +49,11 @@ def discover(model: Model, data: DataSource, *, progress: bool = False, **readin
         >>> discover(model, ["Locked out", "No invoice"])
         []
     """
-    classifier = model.classifier
-    return topics(
-        classifier.store.memory, encoded_pool(classifier, read_pool(data, read_options(reading))[1], progress)
-    )
+    _, rows = read_pool(data, read_options(reading))
+    return topics(model.parts.store.memory, encoded_pool(model.parts.encoder, rows, progress))
 
 
-def topics(memory: Memory, pool: Pool) -> list[JsonObject]:
+def topics(memory: Memory, pool: Pool) -> list[Topic]:
     rows = pool.open_rows(memory)
     # Copies count once, or one form letter would be a topic.
     _, firsts, copy_of = np.unique(pool.encoded.fingerprints[rows], return_index=True, return_inverse=True)
@@ -58,7 +64,7 @@ def topics(memory: Memory, pool: Pool) -> list[JsonObject]:
     to_examples = _nearest(units, known, _NEAREST_EXAMPLES)[1] if len(known) else np.zeros(len(units))
     words = [set(_WORD.findall(pool.rows[row].text[:2000].casefold())) for row in rows[firsts]]
     everywhere = Counter(word for own in words for word in own)
-    found = []
+    found: list[Topic] = []
     for members in _groups(units, neighbors, among - to_examples):
         places = {member: place for place, member in enumerate(members)}
         inside = np.flatnonzero(np.isin(copy_of, members))
@@ -77,7 +83,7 @@ def topics(memory: Memory, pool: Pool) -> list[JsonObject]:
 def _nearest(
     units: np.ndarray, others: np.ndarray, count: int, *, skip_own: bool = False
 ) -> tuple[np.ndarray, np.ndarray]:
-    """[texts, count] the nearest of `others`, and [texts] the mean cosine to them."""
+    """Return each text's `count` nearest of `others`, and its mean cosine to them."""
     count = min(count, len(others) - skip_own)
     block = max(1, _BLOCK_CELLS // len(others))
     rows = []
@@ -92,10 +98,10 @@ def _nearest(
 
 
 def _groups(units: np.ndarray, neighbors: np.ndarray, novelty: np.ndarray) -> list[list[int]]:
-    """Each grows from the most novel neighborhood that is left, along neighbors that are at least half as novel."""
+    """Grow each group from the most novel neighborhood that is left, along neighbors at least half as novel."""
     smooth = (novelty + novelty[neighbors].sum(1)) / (1 + neighbors.shape[1])
     is_free = np.ones(len(units), bool)
-    groups = list[list[int]]()
+    groups: list[list[int]] = []
     for seed in np.argsort(-smooth).tolist():
         if smooth[seed] < _LEAST_NOVELTY or len(groups) == _MOST_GROUPS:
             break
@@ -121,7 +127,7 @@ def _groups(units: np.ndarray, neighbors: np.ndarray, novelty: np.ndarray) -> li
 
 
 def _telling_words(group: list[set[str]], everywhere: Counter[str], total: int) -> list[str]:
-    """Common inside the group, and rarer outside it."""
+    """Pick the words that are common inside the group, and rarer outside it."""
     inside = Counter(word for own in group for word in sorted(own))
 
     def merit(word: str) -> float:

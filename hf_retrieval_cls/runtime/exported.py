@@ -1,58 +1,169 @@
-"""The ONNX `Encoder`."""
+"""An exported model: the same `Classifier`, over an encoder that runs in ONNX."""
 
 import json
 import os
+import shutil
+import tempfile
+import weakref
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
+from functools import partial
 from os import PathLike
 from pathlib import Path
+from types import ModuleType
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 from tokenizers import Tokenizer
 
-from ..inference.classifier import Classifier
-from ..inference.kernel import Kernel
-from ..inference.readout import BATCH_SIZE, Encoded
+from ..inference.classifier import Classifier, Parts
+from ..inference.options import READOUTS
 from ..memory.history import MemoryStore
-from ..storage.atomic import locked_for_reading
-from ..storage.manifest import CONFIG, MANIFEST, RESTORE, Manifest, Provenance, file_checksum, verify_file
-from ..storage.memory_files import HISTORY_FILES, version_stamp, write_history, write_memory
-from ..storage.reader import saved_state
-from ..storage.writer import folder_manifest, link_or_copy, publish, replacing
-from ..support.caching import LastValue
+from ..memory.memory import Memory
+from ..memory.rows import Encoded
+from ..storage.manifest import CONFIG, GRAPH, Manifest, Provenance, file_checksum, verify_file
+from ..storage.memory_files import version_stamp
+from ..storage.reader import Source
+from ..storage.writer import Contents, link_or_copy, save_folder
 from ..support.errors import UsageError, require
-from ..support.formats import JsonObject
+from ..support.formats import FORMAT_VERSION, JsonObject
 from ..tokens.layout import Layout, Segment, network_inputs
-from ..tokens.segmenter import Segmenter
+from ..tokens.segmenter import BATCH_SIZE, Segmenter
 
-# More tokens than this in one pass no longer fit a CPU's cache, and take memory for nothing.
-_PASS_TOKENS = 512
-GRAPH = "encoder.onnx"
+if TYPE_CHECKING:
+    from onnxruntime import InferenceSession
+
 TOKENIZER = "tokenizer.json"
 REQUIREMENTS = "requirements.txt"
 FIXED_FILES = (GRAPH, TOKENIZER, REQUIREMENTS)
+# More tokens than this in one pass no longer fit a CPU's cache, and take memory for nothing.
+_PASS_TOKENS = 512
+
+
+class ExportedClassifier(Classifier):
+    """A classifier that runs without torch. `load` opens one, and `export` of a torch model writes one."""
+
+    def __init__(self, config: JsonObject, files: "FixedFiles", memory: Memory) -> None:
+        readout_class = READOUTS.get(config.get("readout", "kernel"))
+        if readout_class is None:
+            raise UsageError(f"This export has the readout {config['readout']!r}. Upgrade hf_retrieval_cls.")
+        self.provenance = Provenance()
+        self._config = config
+        self._files = files
+        self._parts = Parts(
+            OnnxEncoder(config, files), readout_class(config["num_neighbors"]), MemoryStore(memory), False
+        )
+
+    @property
+    def parts(self) -> Parts:
+        return self._parts
+
+    def save_pretrained(self, save_directory: str | PathLike[str]) -> None:
+        """Save the encoder, the memory and the history as one atomic step. An edit leaves the encoder's file alone.
+
+        Args:
+            save_directory: The folder. It may hold an earlier export, but not a torch model.
+        """
+        memory, history = self.parts.store.snapshot()
+        contents = _ExportContents(
+            self.provenance, memory, history, version_stamp(memory), True, self._config, self._files
+        )
+        save_folder(contents, Path(save_directory))
+        self._files.note_copy(Path(save_directory))
+
+    def __repr__(self) -> str:
+        memory = self.parts.store.memory
+        size = f"{len(memory.classes):,} classes, {len(memory.own_examples):,} examples"
+        precision = "int8" if self._config["int8"] else "float32"
+        return f"ExportedClassifier({self._config['encoder_name']!r}, {size}, {precision})"
+
+
+def load_exported(source: Source) -> ExportedClassifier:
+    with source.locked():
+        saved = source.read()
+        source.file(REQUIREMENTS)  # from the Hub, that fetches it to where the other files are
+        files = FixedFiles(source.file(GRAPH).parent, {name: saved.manifest.files[name] for name in FIXED_FILES})
+        model = ExportedClassifier(source.config(), files, saved.memory)
+    saved.restore(model.parts.store, model.provenance)
+    return model
+
+
+def import_onnxruntime(package: str = "onnxruntime", purpose: str = "An exported model") -> ModuleType:
+    # It reads this on import, and would otherwise write a device id and queue events for its maker.
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    return require("onnxruntime", package, purpose)
+
+
+class FixedFiles:
+    """The files that no edit changes. They stay on disk, and a pickle carries them with it."""
+
+    def __init__(self, folder: Path, checksums: Mapping[str, str | None]) -> None:
+        self.checksums = dict(checksums)
+        self._folders = [folder.resolve()]  # each held them at some time, the latest last
+
+    def note_copy(self, folder: Path) -> None:
+        self._folders = [*(other for other in self._folders if other != folder.resolve()), folder.resolve()]
+
+    def latest(self, name: str) -> Path:
+        return self._folders[-1] / name
+
+    def intact_folder(self) -> Path:
+        """Find a folder that still has these very files."""
+        faults = []
+        for folder in reversed(self._folders):
+            try:
+                for name, checksum in self.checksums.items():
+                    if checksum or not (folder / name).exists():
+                        verify_file(folder / name, checksum or "", "Put it back, then try again.")
+            except UsageError as error:
+                faults.append(error)
+            else:
+                return folder
+        raise faults[0]
+
+    def __getstate__(self) -> tuple[dict[str, str | None], dict[str, bytes]]:
+        folder = self.intact_folder()
+        return self.checksums, {name: (folder / name).read_bytes() for name in self.checksums}
+
+    def __setstate__(self, state: tuple[dict[str, str | None], dict[str, bytes]]) -> None:
+        self.checksums, contents = state
+        self._folders = [Path(tempfile.mkdtemp())]
+        weakref.finalize(self, shutil.rmtree, self._folders[0], ignore_errors=True)
+        for name, content in contents.items():
+            self.latest(name).write_bytes(content)
+
+
+@dataclass(frozen=True)
+class _ExportContents(Contents):
+    config: JsonObject
+    files: FixedFiles
+
+    is_export = True
+
+    def write_encoder(self, staging: Path, manifest: Manifest, on_disk: tuple[Path, Manifest] | None) -> Manifest:
+        fixed = self.files.checksums
+        if not (on_disk and on_disk[0].resolve() in self.provenance.places):
+            folder = self.files.intact_folder()
+            for name in fixed:
+                link_or_copy(folder / name, staging / name)
+        checksums = {name: fixed[name] for name in (GRAPH, TOKENIZER)}
+        config = self.config | {"format_version": FORMAT_VERSION, "file_checksums": checksums}
+        (staging / CONFIG).write_text(json.dumps(config, indent=2) + "\n", encoding="utf-8")
+        return replace(manifest, files=manifest.files | fixed | {CONFIG: file_checksum(staging / CONFIG)})
 
 
 class OnnxEncoder:
-    def __init__(self, graph: Path, tokenizer: Path, layout: Layout, width: int, *, int8: bool) -> None:
-        onnxruntime = require("onnxruntime", "onnxruntime", "An exported model")
-        options = onnxruntime.SessionOptions()
-        # torch and NumPy take their number of threads from here, and onnxruntime does not.
-        threads = os.environ.get("OMP_NUM_THREADS", "")
-        options.intra_op_num_threads = int(threads) if threads.isdecimal() else 0
-        # Between passes, NumPy and a server's own threads need the cores.
-        options.add_session_config_entry("session.force_spinning_stop", "1")
-        self._session = onnxruntime.InferenceSession(str(graph), options, providers=["CPUExecutionProvider"])
+    def __init__(self, config: JsonObject, files: FixedFiles) -> None:
+        self._config = config
+        self._files = files
+        self._session = _session_of(files.latest(GRAPH))
         self._inputs = [graph_input.name for graph_input in self._session.get_inputs()]
-        self._width = width
-        self._int8 = int8
-        backend = Tokenizer.from_file(str(tokenizer))
-        backend.no_padding()
-        backend.no_truncation()
-        backend.encode_special_tokens = True
-        self.segmenter = Segmenter(
-            layout, lambda texts: backend.encode_batch(texts, add_special_tokens=False), backend.decode_batch
-        )
+        tokenizer = Tokenizer.from_file(str(files.latest(TOKENIZER)))
+        tokenizer.no_padding()
+        tokenizer.no_truncation()
+        tokenizer.encode_special_tokens = True
+        tokenize = partial(tokenizer.encode_batch, add_special_tokens=False)
+        self.segmenter = Segmenter(Layout(**config["layout"]), tokenize, tokenizer.decode_batch)
 
     def encode(
         self,
@@ -61,13 +172,13 @@ class OnnxEncoder:
         batch_size: int = BATCH_SIZE,
         advance: Callable[[int], object] | None = None,
     ) -> Encoded:
-        return self.segmenter.encode(texts, text_pairs, self._embed, self._width, batch_size, advance)
+        return self.segmenter.encode(texts, text_pairs, self._embed, self._config["hidden_size"], batch_size, advance)
 
-    def fingerprints(self, texts: Sequence[str], text_pairs: Sequence[str | None]) -> np.ndarray:
-        return self.segmenter.fingerprints(texts, text_pairs)
+    def __reduce__(self) -> tuple[type[Self], tuple[JsonObject, FixedFiles]]:
+        return type(self), (self._config, self._files)
 
     def _embed(self, segments: list[Segment]) -> np.ndarray:
-        """`segments` come longest first."""
+        """Run the graph on segments, which come longest first."""
         layout = self.segmenter.layout
         rows = list(map(layout.assemble, segments))
         keys = []
@@ -75,81 +186,19 @@ class OnnxEncoder:
             # Under int8 even padding can tip a rounding, so each text goes alone and no other can change its answer.
             width = len(rows[0].ids)
             alike = sum(len(row.ids) >= 0.9 * width for row in rows)
-            size = 1 if self._int8 else max(1, min(alike, _PASS_TOKENS // max(1, width)))
+            size = 1 if self._config["int8"] else max(1, min(alike, _PASS_TOKENS // max(1, width)))
             arrays = network_inputs(rows[:size], layout.special["pad"])
             keys += self._session.run(None, {name: arrays[name] for name in self._inputs})
             rows = rows[size:]
         return np.concatenate(keys)
 
 
-@dataclass(frozen=True, repr=False, eq=False)
-class ExportedClassifier(Classifier):
-    """It has the predicting and editing methods of the model that it was exported from."""
-
-    settings: JsonObject = field(default_factory=dict)
-    # The checksums of the files that never change, and the folders that may hold them, the latest last.
-    fixed: Mapping[str, str | None] = field(default_factory=dict)
-    provenance: Provenance = field(default_factory=Provenance)
-    sources: list[Path] = field(default_factory=list)
-
-    @property
-    def classifier(self) -> Classifier:
-        return self
-
-    def save_pretrained(self, save_directory: str | PathLike[str]) -> None:
-        folder = Path(save_directory)
-        with replacing(folder, self.provenance) as (staging, previous):
-            memory, history = self.store.snapshot()
-            write_memory(staging, memory)
-            if history:
-                write_history(staging, history)
-            files = {path.name: file_checksum(path) for path in staging.iterdir()} | dict(self.fixed)
-            if not (previous and folder.resolve() in self.provenance.places):
-                self._copy_fixed_files(staging)
-            config = self.settings | {"file_checksums": {name: files[name] for name in (GRAPH, TOKENIZER)}}
-            (staging / CONFIG).write_text(json.dumps(config, indent=2) + "\n", encoding="utf-8")
-            versions = self.provenance.versions_up_to(version_stamp(memory))
-            files |= {CONFIG: file_checksum(staging / CONFIG), MANIFEST: None}
-            manifest = Manifest(files, self.provenance.origin, versions, edited=bool(history))
-            manifest.write(staging)
-            publish(folder, staging, manifest, previous, self.provenance)
-            self.provenance.visit(folder.resolve(), manifest, versions[-1])
-        if folder.resolve() not in self.sources:
-            self.sources.append(folder.resolve())
-
-    def _copy_fixed_files(self, staging: Path) -> None:
-        source = next((folder for folder in reversed(self.sources) if (folder / GRAPH).exists()), self.sources[0])
-        for name, checksum in self.fixed.items():
-            if checksum:
-                verify_file(source / name, checksum, "Put it back, then save again.")
-            link_or_copy(source / name, staging / name)
-
-    def __repr__(self) -> str:
-        memory = self.store.memory
-        precision = "int8" if self.settings["int8"] else "float32"
-        size = f"{len(memory.classes):,} classes, {len(memory.own_examples):,} examples"
-        return f"ExportedClassifier({self.settings['encoder_name']!r}, {size}, {precision})"
-
-
-def classifier_from(
-    folder: Path, settings: JsonObject, store: MemoryStore, fixed: Mapping[str, str | None]
-) -> ExportedClassifier:
-    layout = Layout(**settings["layout"])
-    encoder = OnnxEncoder(folder / GRAPH, folder / TOKENIZER, layout, settings["hidden_size"], int8=settings["int8"])
-    readout = Kernel(settings["num_neighbors"], LastValue())
-    return ExportedClassifier(encoder, readout, store, settings=settings, fixed=fixed, sources=[folder.resolve()])
-
-
-def load_exported(folder: Path) -> ExportedClassifier:
-    with locked_for_reading(folder):
-        if (manifest := folder_manifest(folder)) is None:
-            raise UsageError(f"{folder / MANIFEST} is missing. {RESTORE}")
-        for name, checksum in manifest.checksums.items():
-            if name not in HISTORY_FILES:
-                verify_file(folder / name, checksum, RESTORE)
-        memory, history = saved_state(folder, manifest)
-        fixed = {name: manifest.files[name] for name in FIXED_FILES}
-        model = classifier_from(folder, json.loads((folder / CONFIG).read_bytes()), MemoryStore(memory), fixed)
-    model.store.restore(memory, history)
-    model.provenance.take_over(folder.resolve(), manifest, version_stamp(memory))
-    return model
+def _session_of(graph: Path) -> "InferenceSession":
+    onnxruntime = import_onnxruntime()
+    options = onnxruntime.SessionOptions()
+    # torch and NumPy take their number of threads from here, and onnxruntime does not.
+    threads = os.environ.get("OMP_NUM_THREADS", "")
+    options.intra_op_num_threads = int(threads) if threads.isdecimal() else 0
+    # Between passes, NumPy and a server's own threads need the cores.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    return onnxruntime.InferenceSession(str(graph), options, providers=["CPUExecutionProvider"])

@@ -39,10 +39,10 @@ def new_app(settings: Settings) -> FastAPI:
 
     def classify(texts: list[str], pairs: list[str | None], options: AnswerOptions) -> list[Prediction]:
         if options.explain:
-            explained = served.classifier.explain(texts, pairs, at_least_one=options.at_least_one, words=options.words)
+            explained = served.model.explain(texts, pairs, at_least_one=options.at_least_one, words=options.words)
             predictions = cast(list[Prediction], explained)
         else:
-            predictions = served.classifier.predict(texts, pairs, at_least_one=options.at_least_one)
+            predictions = served.model.predict(texts, pairs, at_least_one=options.at_least_one)
         # The page asks for words, and the texts that it reviews are the doubtful ones, which would look like drift.
         if not options.words:
             metrics.count(predictions)

@@ -18,12 +18,12 @@ class Body(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True)
 
 
-class Texts(Body):
+class WithTexts(Body):
     texts: Batch[str | None] = Field(description=f"Up to {MOST_TEXTS:,}.", examples=[["I was charged twice"]])
     text_pairs: Batch[str | None] | None = Field(None, description="The second text of each.")
 
 
-class Question(Texts):
+class Question(WithTexts):
     explain: bool = Field(False, description="Add the examples behind each score.")
     words: bool = Field(False, description="Also add each word's effect.")
     at_least_one: bool | None = Field(None, description="Give a text its likeliest tag where none is sure enough.")
@@ -45,7 +45,7 @@ class HubQuestion(BaseModel):
     parameters: Parameters | None = Field(None, description="`top_k` keeps only the likeliest classes.")
 
 
-class NewExamples(Texts):
+class NewExamples(WithTexts):
     labels: Batch[Labelling] = Field(description=_LABELS_DESCRIPTION, examples=[["Billing"]])
     ids: Batch[Name | None] | None = Field(None, description="Your own; by default the next free numbers.")
 

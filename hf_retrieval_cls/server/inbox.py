@@ -13,12 +13,13 @@ import numpy as np
 
 from ..data.sources import Row
 from ..data.table import read_options
-from ..inference.classifier import Classifier, Model
-from ..inference.readout import Encoded
-from ..memory.memory import Memory, text_digest
-from ..review.pool import Pool, read_pool
-from ..review.suggestions import by_doubt, suggestions
-from ..review.topics import topics
+from ..inference.classifier import Classifier, Parts
+from ..inference.scorer import Scorer
+from ..memory.memory import Memory
+from ..memory.rows import Encoded
+from ..review.pool import Pool, read_pool, rows_by_digest
+from ..review.suggestions import Suggestion, by_doubt, suggestions
+from ..review.topics import Topic, topics
 from ..storage.files import atomic_file
 from ..support.caching import LastValue
 from ..support.errors import UsageError
@@ -45,21 +46,21 @@ class Inbox:
     def __init__(self, path: str, reading: JsonObject, folder: Path) -> None:
         self.name = Path(path).name
         self.table, self.rows = read_pool(path, read_options(reading))
-        self.digests = [text_digest(row.text, row.text_pair) for row in self.rows]
+        self.digests = [row.digest for row in self.rows]
         self._skips = folder / SKIPS
         self._preparation = LastValue[_Preparation]()
-        self._topics = LastValue[list[JsonObject]]()
+        self._topics = LastValue[list[Topic]]()
         self._lock = threading.Lock()
         self._ranking = threading.Lock()
         self._is_closed = False
 
-    def pool(self, model: Model) -> Pool | None:
-        """None while the texts are being encoded."""
+    def pool(self, model: Classifier) -> Pool | None:
+        """Return the encoded texts, or None while they are being encoded."""
         pool = self._prepared(model).pool
         return pool.result() if pool.done() else None
 
-    def progress(self, model: Model) -> JsonObject:
-        known = model.classifier.store.memory.by_digest
+    def progress(self, model: Classifier) -> JsonObject:
+        known = rows_by_digest(model.parts.store.memory)
         skipped = self._skipped()
         digests = [digest for digest, row in zip(self.digests, self.rows, strict=True) if row.text]
         return {
@@ -71,19 +72,20 @@ class Inbox:
             "skipped": sum(digest in skipped and digest not in known for digest in digests),
         }
 
-    def next_rows(self, model: Model, pool: Pool, count: int) -> list[JsonObject]:
+    def next_rows(self, model: Classifier, pool: Pool, count: int) -> list[Suggestion]:
         prepared = self._prepared(model)
         skipped = self._skipped()
-        classifier = model.classifier.over(memory := model.classifier.store.memory)
+        scorer = model.parts.scorer()
+        memory = scorer.memory
         rows = np.array([row for row in pool.open_rows(memory) if self.digests[row] not in skipped], int)
         if memory.edits - prepared.ordered_at >= _EDITS_BETWEEN_RANKINGS and self._ranking.acquire(blocking=False):
-            threading.Thread(target=self._rank_again, args=(prepared, classifier, pool)).start()
+            threading.Thread(target=self._rank_again, args=(prepared, scorer, pool)).start()
         # An undo or a removal opens rows that the last ranking did not have.
         order = prepared.order
         front = np.concatenate([np.setdiff1d(rows, order), order[np.isin(order, rows)][:_FRONT]])
-        return suggestions(classifier, pool, by_doubt(classifier, pool, front), count)
+        return suggestions(scorer, pool, by_doubt(scorer, pool, front), count)
 
-    def topics(self, memory: Memory, pool: Pool) -> list[JsonObject]:
+    def topics(self, memory: Memory, pool: Pool) -> list[Topic]:
         return self._topics.get(memory, lambda: topics(memory, pool))
 
     def chosen(self, numbers: Sequence[int]) -> list[Row]:
@@ -93,11 +95,11 @@ class Inbox:
         return [self.rows[number] for number in numbers]
 
     def skip(self, numbers: Sequence[int]) -> None:
-        """With the model's folder locked."""
-        self._save_skips(self._skipped() | {text_digest(row.text, row.text_pair) for row in self.chosen(numbers)})
+        """Note that rows are skipped. The caller holds the lock of the model's folder."""
+        self._save_skips(self._skipped() | {row.digest for row in self.chosen(numbers)})
 
     def unskip(self, number: int | None) -> None:
-        """One row, or all."""
+        """Bring back one skipped row, or all."""
         self._save_skips(self._skipped().difference(self.digests if number is None else self.digests[number:][:1]))
 
     def close(self) -> None:
@@ -110,37 +112,38 @@ class Inbox:
         with atomic_file(self._skips) as file:
             file.write("".join(f"{digest}\n" for digest in sorted(digests)).encode())
 
-    def _prepared(self, model: Model) -> _Preparation:
+    def _prepared(self, model: Classifier) -> _Preparation:
         def start() -> _Preparation:
-            threading.Thread(target=self._prepare, args=(prepared := _Preparation(), model.classifier)).start()
+            prepared = _Preparation()
+            threading.Thread(target=self._prepare, args=(prepared, model.parts)).start()
             return prepared
 
         with self._lock:
             return self._preparation.get(model, start)
 
-    def _prepare(self, prepared: _Preparation, classifier: Classifier) -> None:
+    def _prepare(self, prepared: _Preparation, parts: Parts) -> None:
         try:
-            parts = [classifier.encoder.encode([], [])]
+            blocks = [parts.encoder.encode([], [])]
             for start in range(0, len(self.rows), _ENCODED_AT_ONCE):
                 if self._is_closed:
                     return
                 rows = self.rows[start : start + _ENCODED_AT_ONCE]
-                parts.append(classifier.encoder.encode([row.text for row in rows], [row.text_pair for row in rows]))
+                blocks.append(parts.encoder.encode([row.text for row in rows], [row.text_pair for row in rows]))
                 prepared.encoded += len(rows)
-            pool = Pool(self.rows, Encoded.joined(parts), self.digests)
-            _rank(prepared, classifier, pool)
+            pool = Pool(self.rows, Encoded.joined(blocks), self.digests)
+            _rank(prepared, parts.scorer(), pool)
             prepared.pool.set_result(pool)
         except Exception as error:  # whoever asks for the pool reports it
             prepared.pool.set_exception(error)
 
-    def _rank_again(self, prepared: _Preparation, classifier: Classifier, pool: Pool) -> None:
+    def _rank_again(self, prepared: _Preparation, scorer: Scorer, pool: Pool) -> None:
         try:
-            _rank(prepared, classifier, pool)
+            _rank(prepared, scorer, pool)
         finally:
             self._ranking.release()
 
 
-def _rank(prepared: _Preparation, classifier: Classifier, pool: Pool) -> None:
-    memory = classifier.store.memory
-    prepared.order = by_doubt(classifier, pool, pool.open_rows(memory))
+def _rank(prepared: _Preparation, scorer: Scorer, pool: Pool) -> None:
+    memory = scorer.memory
+    prepared.order = by_doubt(scorer, pool, pool.open_rows(memory))
     prepared.ordered_at = memory.edits

@@ -1,13 +1,14 @@
 """The routes that show and edit the memory."""
 
-from collections import Counter
 from pathlib import Path
 from typing import Annotated
 
 from fastapi import APIRouter, Depends, HTTPException, Query
 
-from ..inference.classifier import Classifier
+from ..inference.classifier import Classifier, example_records
+from ..memory.history import removed_examples
 from ..memory.labels import label_key
+from ..memory.rows import Example
 from ..support.errors import UsageError, quote_value, require
 from ..support.formats import JsonObject
 from .bodies import Measuring, Merging, NewExamples, NewLabel, Renaming
@@ -29,14 +30,11 @@ def example_routes(served: ServedModel) -> APIRouter:
         limit: Count = 2**31,
     ) -> JsonObject:
         """Gives the `examples` whose text or id holds every word of `search`, and their `total`."""
-        found = served.classifier.examples()
-        words = search.casefold().split()[:20]
-        wanted = set(ids or ())
-        if label is not None:
-            key = label_key(label)
-            found = [one for one in found if key in map(label_key, one.get("labels", [one.get("label")]))]
-        found = [one for one in found if (not wanted or str(one["id"]) in wanted) and _holds(one, words)]
-        return {"examples": found[:: -1 if newest_first else 1][offset : offset + limit], "total": len(found)}
+        memory = served.model.parts.store.memory
+        examples = _matching(memory.own_examples, search, label, set(ids or ()))
+        if newest_first:
+            examples.reverse()
+        return {"examples": example_records(memory, examples[offset : offset + limit]), "total": len(examples)}
 
     @router.post("/examples")
     async def add_examples(body: NewExamples) -> JsonObject:
@@ -49,7 +47,7 @@ def example_routes(served: ServedModel) -> APIRouter:
     @router.get("/examples/{example_id:path}")
     def get_example(example_id: str) -> JsonObject:
         """Gives one example."""
-        return _example(served.classifier, example_id)
+        return _example(served.model, example_id)
 
     @router.patch("/examples/{example_id:path}")
     async def relabel_example(example_id: str, body: NewLabel) -> JsonObject:
@@ -66,11 +64,17 @@ def example_routes(served: ServedModel) -> APIRouter:
 
     @router.delete("/examples/{example_id:path}")
     async def remove_example(example_id: str, purge: bool = False) -> JsonObject:
-        """Forgets an example, and answers with it. `purge` erases its text from the history too, for good."""
+        """Forgets an example, and answers with it.
+
+        `purge` erases its text from the history too, for good, also where it was removed earlier. The answer then has
+        `notes`, one for each place that may still hold the text.
+        """
 
         def remove(model: Classifier) -> JsonObject:
-            example = _example(model, example_id)
-            model.remove_examples(example["id"], purge=purge)
+            example = _example(model, example_id, also_removed=purge)
+            if purge:
+                return example | {"notes": model.parts.purge([example["id"]])}
+            model.remove_examples(example["id"])
             return example
 
         return await served.edit(remove)
@@ -84,18 +88,17 @@ def model_routes(served: ServedModel, has_inbox: bool) -> APIRouter:
     @router.get("/status")
     def status() -> JsonObject:
         """Gives the `classes` with their sizes, the `estimate`, the `threshold`, and whether those are stale."""
-        model = served.classifier.over(served.classifier.store.memory)
-        memory = model.store.memory
-        counts = Counter(label for example in memory.own_examples for label in example.labels)
+        model = served.model
+        memory = model.parts.store.memory
         return {
             "name": Path(served.name).resolve().name,
-            "classes": [{"label": label, "examples": counts[label]} for label in model.labels],
+            "classes": [{"label": label, "examples": memory.class_sizes[label]} for label in memory.labels],
             "examples": len(memory.own_examples),
             "multi_label": memory.multi_label,
             "pairs": any(memory.text_pairs),
             "estimate": model.estimate,
             "threshold": model.threshold,
-            "target_precision": memory.threshold and memory.threshold.target_precision,
+            "target_precision": memory.threshold.target_precision if memory.threshold else None,
             "threshold_is_stale": model.threshold_is_stale,
             "read_only": served.read_only,
             "inbox": has_inbox,
@@ -105,47 +108,60 @@ def model_routes(served: ServedModel, has_inbox: bool) -> APIRouter:
     async def rename_class(body: Renaming) -> JsonObject:
         """Renames a class, and gives the `labels`."""
         await served.edit(lambda model: model.rename_class(body.old, body.new))
-        return {"labels": served.classifier.labels}
+        return {"labels": served.model.labels}
 
     @router.post("/classes/merge")
     async def merge_classes(body: Merging) -> JsonObject:
         """Folds classes into one, and gives the `labels`."""
         await served.edit(lambda model: model.merge_classes(body.labels, body.into))
-        return {"labels": served.classifier.labels}
+        return {"labels": served.model.labels}
 
     @router.post("/estimate")
     async def measure_again(body: Measuring) -> JsonObject:
         """Measures the model and sets its threshold again, as `reestimate` does, and gives the new estimate."""
 
-        def measure(_: Classifier) -> JsonObject:
+        def measure(model: Classifier) -> JsonObject:
             for module, package in (("scipy", "scipy"), ("sklearn", "scikit-learn")):
                 require(module, package, "Measuring again")
             from ..evaluation.estimate import reestimate
 
-            return reestimate(served.model, target_precision=body.target_precision)
+            return dict(reestimate(model, target_precision=body.target_precision))
 
         return await served.edit(measure)
 
     @router.get("/history")
     def history() -> JsonObject:
         """Gives the `history`: the edits that can be undone, oldest first."""
-        return {"history": served.classifier.history()}
+        return {"history": served.model.history()}
 
     @router.post("/undo")
     async def undo() -> JsonObject:
         """Takes back the last edit, whoever made it, and gives its entry."""
-        return await served.edit(Classifier.undo)
+        return dict(await served.edit(Classifier.undo))
 
     return router
 
 
-def _holds(example: JsonObject, words: list[str]) -> bool:
-    content = f"{example['id']} {example['text'] or ''} {example.get('text_pair') or ''}".casefold() if words else ""
+def _matching(examples: list[Example], search: str, label: str | None, ids: set[str]) -> list[Example]:
+    if label is not None:
+        key = label_key(label)
+        examples = [example for example in examples if key in map(label_key, example.labels)]
+    if ids:
+        examples = [example for example in examples if str(example.id) in ids]
+    if words := search.casefold().split()[:20]:
+        examples = [example for example in examples if _holds(example, words)]
+    return examples
+
+
+def _holds(example: Example, words: list[str]) -> bool:
+    content = f"{example.id} {example.text or ''} {example.text_pair or ''}".casefold()
     return all(word in content for word in words)
 
 
-def _example(model: Classifier, name: str) -> JsonObject:
-    for example in model.examples():
-        if str(example["id"]) == name:
-            return example
+def _example(model: Classifier, name: str, *, also_removed: bool = False) -> JsonObject:
+    memory, history = model.parts.store.snapshot()
+    examples = [*memory.examples, *removed_examples(history)] if also_removed else memory.own_examples
+    for example in examples:
+        if str(example.id) == name:
+            return example_records(memory, [example])[0]
     raise HTTPException(404, f"The memory has no example with the id {quote_value(name)}. GET /examples shows the ids.")

@@ -10,14 +10,13 @@ from ..data.sources import Row
 from ..data.writing import write_table
 from ..inference.classifier import Classifier
 from ..memory.inputs import as_list, one_each, text_lists
-from ..memory.labels import Label, required_label
+from ..memory.labels import LabelSet, required_label
 from ..memory.memory import Memory
 from ..review.applying import apply_changes, changes_for
 from ..review.pool import Pool
 from ..review.sheets import PREDICTION_COLUMNS, WiderTable, reviewed_cells
 from ..review.suspects import suspects_of
 from ..support.caching import LastValue
-from ..support.errors import UsageError
 from ..support.formats import JsonObject
 from .bodies import InboxLabels, InboxRows, NewExamples
 from .inbox import Inbox
@@ -39,7 +38,7 @@ def correction_routes(served: ServedModel) -> APIRouter:
         ids = body.ids if body.ids is not None else [None] * len(texts)
         one_each(ids, len(texts), "ids")
         rows = [
-            Row(index, texts[index], pairs[index], _label_set(served.classifier, own, f"labels[{index}]"), ids[index])
+            Row(index, texts[index], pairs[index], _label_set(served.model, own, f"labels[{index}]"), ids[index])
             for index, own in enumerate(labels)
         ]
         return await served.edit(lambda model: _apply(model, rows, "texts"))
@@ -47,7 +46,7 @@ def correction_routes(served: ServedModel) -> APIRouter:
     @router.get("/suspects")
     def suspects() -> JsonObject:
         """Gives the `suspects`: examples whose label the others speak against, each with the `suggested` labels."""
-        memory = served.classifier.store.memory
+        memory = served.model.parts.store.memory
         return {"suspects": last.get(memory, lambda: _suspects(memory))}
 
     return router
@@ -71,12 +70,12 @@ def inbox_routes(served: ServedModel, given: Inbox | None) -> APIRouter:
         """Gives the progress, and the `next` rows as `suggest` does. That is null until all rows are `encoded`."""
         model = served.model
         ready = inbox().pool(model)
-        return inbox().progress(model) | {"next": ready and inbox().next_rows(model, ready, limit)}
+        return inbox().progress(model) | {"next": inbox().next_rows(model, ready, limit) if ready else None}
 
     @router.post("/labels")
     async def label_rows(body: InboxLabels) -> JsonObject:
         """Makes rows examples, as one edit. Gives the counts."""
-        labels = _label_set(served.classifier, body.labels, "labels")
+        labels = _label_set(served.model, body.labels, "labels")
         rows = [replace(row, labels=labels) for row in inbox().chosen(body.rows)]
         return await served.edit(lambda model: _apply(model, rows, "rows"))
 
@@ -94,8 +93,8 @@ def inbox_routes(served: ServedModel, given: Inbox | None) -> APIRouter:
     def topics() -> JsonObject:
         """Gives the `topics` as `discover` does, each with all its `members`."""
         ready = pool()
-        found = inbox().topics(served.classifier.store.memory, ready)
-        return {"topics": [group | {"members": list(map(ready.described, group["rows"]))} for group in found]}
+        found = inbox().topics(served.model.parts.store.memory, ready)
+        return {"topics": [{**group, "members": list(map(ready.described, group["rows"]))} for group in found]}
 
     @router.get("/table.{suffix}")
     def download(suffix: Literal["xlsx", "csv"]) -> Response:
@@ -103,7 +102,7 @@ def inbox_routes(served: ServedModel, given: Inbox | None) -> APIRouter:
         wider = WiderTable.of(inbox().table, PREDICTION_COLUMNS)
         ready = pool()
         file = io.BytesIO()
-        records = map(wider.record, ready.rows, reviewed_cells(served.classifier, ready))
+        records = map(wider.record, ready.rows, reviewed_cells(served.model.parts.scorer(), ready))
         write_table(records, dict(zip(wider.keys, wider.headers, strict=True)), f".{suffix}", file)
         headers = {"Content-Disposition": f'attachment; filename="labelled.{suffix}"'}
         return Response(file.getvalue(), headers=headers, media_type=_MEDIA_TYPES[suffix])
@@ -111,16 +110,14 @@ def inbox_routes(served: ServedModel, given: Inbox | None) -> APIRouter:
     return router
 
 
-def _label_set(model: Classifier, given: object, place: str) -> tuple[Label, ...]:
-    labels = tuple(required_label(label, place) for label in as_list(given, place))
-    if len(labels) != 1 and not model.store.memory.multi_label:
-        raise UsageError(f"{place} has {len(labels)} labels. This model takes one.")
-    return labels
+def _label_set(model: Classifier, given: object, place: str) -> LabelSet:
+    labels = [required_label(label, place) for label in as_list(given, place)]
+    return model.parts.store.memory.space.checked(labels, place)
 
 
 def _apply(model: Classifier, rows: list[Row], field: str) -> JsonObject:
-    changes = changes_for(model.store.memory, rows, lambda number: f"{field}[{number}]")
-    apply_changes(model, changes)
+    changes = changes_for(model.parts, rows, lambda number: f"{field}[{number}]")
+    apply_changes(model.parts, changes)
     return {"added": len(changes.added), "relabelled": len(changes.relabelled), "unchanged": changes.unchanged}
 
 

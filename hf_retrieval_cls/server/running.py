@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from ..data.table import read_options
 from ..review.pool import read_pool
-from ..storage.reader import saved_config
+from ..storage.reader import Source
 from ..support.errors import UsageError, logger, quote_value, require
 from .settings import TOKEN_VARIABLE, Settings, is_loopback, token
 
@@ -32,7 +32,7 @@ def serve(settings: Settings, host: str, port: int, workers: int) -> None:
     for module in ("fastapi", "prometheus_client"):
         require(module, "'hf-retrieval-cls[serve]'", "Serving")
     uvicorn = require("uvicorn", "'hf-retrieval-cls[serve]'", "Serving")
-    saved_config(settings.model, {})  # this refuses what is no saved model
+    Source(settings.model).config()  # this refuses what is no saved model
     logger.setLevel(logging.WARNING)  # the notes of an edit are for whoever makes it
     if workers == 1:
         from .app import new_app

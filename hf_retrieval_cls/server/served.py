@@ -9,11 +9,11 @@ from typing import TypeVar
 
 from fastapi import HTTPException
 
-from ..inference.classifier import Classifier, Model
-from ..loading import load
+from ..loading import Model, load
 from ..storage.atomic import folder_lock, locked_for_reading
-from ..storage.manifest import CONFIG, MANIFEST
-from ..storage.reader import catch_up
+from ..storage.manifest import CONFIG, MANIFEST, Manifest
+from ..storage.memory_files import HISTORY_FILES, MEMORY_FILES
+from ..storage.reader import Source, folder_manifest
 from ..storage.writer import check_writable_folder
 from ..support.errors import UsageError, logger
 from .guard import overloaded
@@ -24,7 +24,7 @@ _MOST_WAITING_EDITS = 256
 
 
 class ServedModel:
-    """One thread edits, saves and catches up. Predictions never wait for it, since a memory does not change."""
+    """A model in step with its folder. One thread edits, saves and catches up, and predictions never wait for it."""
 
     def __init__(self, name: str, *, read_only: bool) -> None:
         self.name = name
@@ -35,12 +35,8 @@ class ServedModel:
         self._writer = ThreadPoolExecutor(1, "edits")
         self._waiting = 0
 
-    @property
-    def classifier(self) -> Classifier:
-        return self.model.classifier
-
-    async def edit(self, change: Callable[[Classifier], Result]) -> Result:
-        """It returns once the edit is on disk."""
+    async def edit(self, change: Callable[[Model], Result]) -> Result:
+        """Make a change, and return once it is on disk."""
         if self.read_only:
             raise HTTPException(403, f"This server takes no edits. {self.read_only}")
         if self._waiting >= _MOST_WAITING_EDITS:
@@ -63,12 +59,12 @@ class ServedModel:
     def close(self) -> None:
         self._writer.shutdown()
 
-    def _edit(self, change: Callable[[Classifier], Result]) -> Result:
+    def _edit(self, change: Callable[[Model], Result]) -> Result:
         with self._in_step() as folder:
-            store = self.classifier.store
+            store = self.model.parts.store
             before = store.snapshot()
             try:
-                result = change(self.classifier)
+                result = change(self.model)
                 if store.snapshot() is not before:
                     self.model.save_pretrained(folder)
             except BaseException:
@@ -89,19 +85,19 @@ class ServedModel:
 
     @contextmanager
     def _in_step(self) -> Iterator[Path]:
-        """Locks the folder, and takes over what other processes have saved there."""
+        """Lock the folder, and take over what other processes have saved there."""
         assert self.folder is not None
         # Tried often, or a worker that edits without pause would keep the others out.
         lock = (
             locked_for_reading(self.folder) if self.read_only else folder_lock(self.folder).acquire(poll_interval=0.002)
         )
         with lock, locked_for_reading(self.folder):
-            if not catch_up(self.folder, self.classifier.store, self.model.provenance):
+            if not _catch_up(self.model, self.folder):
                 self.model = _loaded(self.name)
             yield self.folder
 
     def _signature(self) -> list[tuple[int, int]] | None:
-        """It changes with every save. The first format has no manifest."""
+        """Return something that changes with every save. The first format has no manifest."""
         if self.folder is None:
             return None
         try:
@@ -109,6 +105,22 @@ class ServedModel:
         except OSError:
             return None
         return [(status.st_ino, status.st_mtime_ns) for status in found]
+
+
+def _catch_up(model: Model, folder: Path) -> bool:
+    """Take over the edits in a locked folder. Return False if more has changed, so that the model must load anew."""
+    found = folder_manifest(folder)
+    known = model.provenance.places.get(folder.resolve())
+    if found is None or known is None or _beside_memory(found) != _beside_memory(known):
+        return False
+    if found.checksums != known.checksums:
+        Source(folder).read(verify_encoder=False).restore(model.parts.store, model.provenance)
+    return True
+
+
+def _beside_memory(manifest: Manifest) -> tuple[str, dict[str, str]]:
+    changing = MEMORY_FILES + HISTORY_FILES
+    return manifest.origin, {name: checksum for name, checksum in manifest.checksums.items() if name not in changing}
 
 
 def _loaded(name: str) -> Model:

@@ -22,13 +22,13 @@ _OBSOLETE = ".obsolete"
 
 
 def folder_lock(folder: Path) -> BaseFileLock:
-    """Held while a folder is saved or loaded. The thread that holds it may take it again."""
+    """Return the lock that is held while a folder is saved or loaded. Its thread may take it again."""
     return FileLock(folder.resolve() / _LOCK, is_singleton=True)
 
 
 @contextmanager
 def staging_folder(folder: Path) -> Iterator[Path]:
-    """Locks `folder`, and yields a place to write into. Without a `commit`, what is written there is thrown away."""
+    """Lock `folder`, and yield a place to write into. Without a `commit`, what is written there is thrown away."""
     folder.mkdir(parents=True, exist_ok=True)
     with folder_lock(folder):
         _finish(folder)
@@ -60,7 +60,7 @@ def commit(folder: Path, obsolete: list[str]) -> None:
 
 @contextmanager
 def locked_for_reading(folder: Path) -> Iterator[None]:
-    """Keeps saves out, after finishing one that was cut short. A read-only folder cannot be locked."""
+    """Keep saves out, after finishing one that was cut short. A read-only folder cannot be locked."""
     lock = folder / _LOCK
     # The lock file is no sign of a model, since on Windows it exists only while it is held.
     is_saved_to = any((folder / name).exists() for name in (MANIFEST, _LOCK))

@@ -1,4 +1,7 @@
-"""The list of a saved model's own files, and the rule that a save or a push touches no others."""
+"""The list of a saved model's own files, their checksums, and the versions that it descends from.
+
+A save or a push touches no file that is not on the list. Checksums catch damage and mix-ups, not tampering.
+"""
 
 import json
 import uuid
@@ -10,16 +13,19 @@ from pathlib import Path
 from ..support.errors import UsageError, quote_values
 from ..support.formats import FORMAT_VERSION, JsonObject, check_format
 from .memory_files import HISTORY_FILES, MEMORY_FILES
-from .older_formats import own_files
 
 MANIFEST = "saved_files.json"
 CONFIG = "config.json"
 CARD = "README.md"
+CARD_IS_OLD = "\nThe model has been saved again since this card was written, so its figures may no longer hold.\n"
+GRAPH = "encoder.onnx"
+WEIGHTS = "model.safetensors"
+ADAPTER_CONFIG = "adapter_config.json"
+ADAPTER_WEIGHTS = "adapter_model.safetensors"
+TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json")
+_MAIN_FILES = (CONFIG, MANIFEST, WEIGHTS, f"{WEIGHTS}.index.json", ADAPTER_CONFIG, ADAPTER_WEIGHTS)
 # Loading would read these, so they are in the way even where a save does not write them.
-RESERVED = (
-    *(CONFIG, MANIFEST, "tokenizer.json", "tokenizer_config.json", *MEMORY_FILES, *HISTORY_FILES),
-    *("model.safetensors", "model.safetensors.index.json", "adapter_config.json", "adapter_model.safetensors"),
-)
+RESERVED = _MAIN_FILES + TOKENIZER_FILES + MEMORY_FILES + HISTORY_FILES
 RESTORE = "Restore the model from a copy, or download it again."
 _MAX_VERSIONS = 1_000
 # A folder, or a Hub repository with its branch.
@@ -39,12 +45,16 @@ class Manifest:
     def checksums(self) -> dict[str, str]:
         return {name: checksum for name, checksum in self.files.items() if checksum}
 
+    @property
+    def is_export(self) -> bool:
+        return GRAPH in self.files
+
     def write(self, folder: Path) -> None:
         (folder / MANIFEST).write_text(json.dumps(asdict(self), indent=2) + "\n", encoding="utf-8")
 
 
 def read_manifest(place: str, present: Collection[str], locate: Callable[[str], Path]) -> Manifest | None:
-    """None where `place`, which has the files `present`, holds no model of ours."""
+    """Read the manifest of `place`, which has the files `present`. Return None if it holds no model of ours."""
     try:
         config = json.loads(locate(CONFIG).read_bytes()) if CONFIG in present else None
     except ValueError:
@@ -54,10 +64,9 @@ def read_manifest(place: str, present: Collection[str], locate: Callable[[str], 
             return None
         check_format(config.get("format_version"), f"The model in {place}")
         if config["format_version"] == 1:
-            checksums = config["file_checksums"] or {}
-            origin = f"{zlib.crc32(json.dumps(checksums).encode()):08x}"
-            files = {**dict.fromkeys(own_files(config, present)), **checksums}
-            return _checked(Manifest(files, origin, format_version=1), place)
+            from .format_1 import manifest_fields
+
+            return _checked(Manifest(**manifest_fields(config, present)), place)
     if MANIFEST not in present:
         return None
     content = locate(MANIFEST).read_bytes()
@@ -79,8 +88,8 @@ def check_only_ours(
     taken = [name for name in sorted({*RESERVED, *written} - {CARD}) if name in present and name not in ours]
     if in_the_way := [name for name in taken if not (name in written and is_same(name))]:
         raise UsageError(
-            f"{place} holds {quote_values(in_the_way, 4)}, which no save of a classifier wrote and a model needs for itself. "
-            "Choose another place, or move what is in the way."
+            f"{place} holds {quote_values(in_the_way, 4)}, which no save of a classifier wrote and a model needs for "
+            "itself. Choose another place, or move what is in the way."
         )
 
 
@@ -92,7 +101,7 @@ def _checked(manifest: Manifest, place: str) -> Manifest:
 
 
 def file_checksum(path: Path) -> str:
-    """The size and the CRC-32. JSON counts without carriage returns, which git adds on Windows."""
+    """Return the size and the CRC-32. JSON counts without carriage returns, which git adds on Windows."""
     is_text = path.suffix in (".json", ".jsonl")
     size = 0
     crc = 0
@@ -118,6 +127,8 @@ def verify_file(path: Path, expected: str, fix: str) -> None:
 
 @dataclass
 class Provenance:
+    """Where a model has been, by which a save or a push knows whether it would overwrite someone else's edit."""
+
     origin: str = field(default_factory=lambda: uuid.uuid4().hex)
     versions: list[str] = field(default_factory=list)
     places: dict[Place, Manifest] = field(default_factory=dict)  # as this model last left or found each, latest last
@@ -132,15 +143,15 @@ class Provenance:
         self.versions = self.versions_up_to(stamp)
 
     def take_over(self, place: Place, manifest: Manifest, stamp: str) -> None:
-        """After loading from there."""
+        """Become the model that was just loaded from `place`."""
         self.origin = manifest.origin
         self.versions = list(manifest.versions)
         self.visit(place, manifest, stamp)
 
     def has_changed(self, place: Place, found: Manifest) -> bool:
-        """Whether someone else has written to `place` since this model was there."""
+        """Say whether someone else has written to `place` since this model was there."""
         return place in self.places and self.places[place].checksums != found.checksums
 
     def descends_from(self, found: Manifest) -> bool:
-        """Whether this model has every edit of the saved one."""
+        """Say whether this model has every edit of the saved one."""
         return found.origin == self.origin and (not found.versions or found.versions[-1] in self.versions)

@@ -3,14 +3,15 @@
 import json
 import zlib
 from collections.abc import Callable, Iterable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
 from safetensors.numpy import load, save_file
 
 from ..memory.history import Edit, Entry, History
-from ..memory.memory import USES, Calibration, Chunks, Example, KernelSettings, LabelClass, Memory, Rows, Threshold
+from ..memory.memory import USES, Calibration, KernelSettings, LabelClass, Memory, Threshold
+from ..memory.rows import Arrays, Chunks, Example, Rows
 from ..support.formats import FORMAT_VERSION, JsonObject, check_format, json_text
 
 FACTS = "memory_config.json"
@@ -20,34 +21,58 @@ HISTORY = "memory_history.jsonl"
 HISTORY_KEYS = "memory_history.safetensors"
 MEMORY_FILES = (FACTS, EXAMPLES, KEYS)
 HISTORY_FILES = (HISTORY, HISTORY_KEYS)
-Arrays = dict[str, np.ndarray]
+Locate = Callable[[str], Path]
 
 
-@dataclass(frozen=True)
-class Packed:
-    """The contents of a memory's three files."""
-
-    facts: bytes
-    examples: bytes
-    arrays: Arrays
+def write_memory(folder: Path, memory: Memory) -> None:
+    facts, examples, arrays = pack(memory)
+    (folder / FACTS).write_bytes(facts)
+    (folder / EXAMPLES).write_bytes(examples)
+    _save_arrays(arrays, folder / KEYS)
 
 
-def pack(memory: Memory) -> Packed:
+def read_memory(locate: Locate) -> Memory:
+    # The arrays are read and not mapped, since Windows cannot replace a file that is mapped.
+    facts, examples, arrays = (locate(name).read_bytes() for name in MEMORY_FILES)
+    return _unpack(facts, examples, load(arrays))
+
+
+def memory_from_slots(slots: Arrays) -> Memory:
+    """Read a memory from the tensors that carry it in a state dict."""
+    facts = slots["facts"].tobytes()
+    records = slots["records"].tobytes()
+    if json.loads(facts)["format_version"] == 1:
+        from .format_1 import memory_of
+
+        return memory_of(json.loads(facts), json.loads(records), slots)
+    arrays = {name: slots[name] for name in ("keys", "static_keys", "fingerprints", "name_keys")}
+    return _unpack(facts, records, arrays | {"used": slots["trained"]})
+
+
+def pack(memory: Memory) -> tuple[bytes, bytes, Arrays]:
+    """Return the contents of the memory's three files."""
+    plain = ("multi_label", "next_id", "edits", "entries", "revision", "report", "key_settings")
+    facts = {
+        "format_version": FORMAT_VERSION,
+        "classes": list(map(_class_record, memory.classes)),
+        "calibration": asdict(memory.calibration),
+        "threshold": asdict(memory.threshold) if memory.threshold else None,
+        "kernel": vars(memory.kernel),
+        **{name: getattr(memory, name) for name in plain},
+    }
     used = [np.column_stack([known, np.full_like(known, USES.index(use))]) for use, known in memory.used.items()]
-    arrays = {**_row_arrays(memory.rows), "name_keys": memory.name_keys}
-    arrays["used"] = np.concatenate([np.zeros((0, 2), np.int64), *used])
-    facts = json.dumps(_facts(memory), indent=2) + "\n"
-    return Packed(facts.encode(), _example_lines(memory), arrays)
+    arrays = _row_arrays(memory.rows)
+    arrays |= {"name_keys": memory.name_keys, "used": np.concatenate([np.zeros((0, 2), np.int64), *used])}
+    return f"{json.dumps(facts, indent=2)}\n".encode(), _example_lines(memory), arrays
 
 
-def unpack(packed: Packed) -> Memory:
-    facts = json.loads(packed.facts)
-    arrays = packed.arrays
+def _unpack(facts_json: bytes, examples: bytes, arrays: Arrays) -> Memory:
+    facts = json.loads(facts_json)
     check_format(facts.pop("format_version"), "This memory")
-    fingerprints, uses = arrays["used"].T
+    fingerprints, uses = arrays.pop("used").T
     return Memory(
-        rows=_rows(map(json.loads, packed.examples.splitlines()), arrays),
-        classes=_classes(facts.pop("classes"), arrays["name_keys"]),
+        classes=_classes(facts.pop("classes"), arrays.pop("name_keys")),
+        rows=_rows(list(map(json.loads, examples.splitlines())), arrays),
         calibration=Calibration(**facts.pop("calibration")),
         threshold=_threshold(facts.pop("threshold")),
         kernel=KernelSettings(**facts.pop("kernel")),
@@ -57,58 +82,45 @@ def unpack(packed: Packed) -> Memory:
 
 
 def version_stamp(memory: Memory) -> str:
-    """A name for this version of the memory."""
+    """Return a name for this version of the memory."""
     described = _example_lines(memory) + f"{memory.labels}{memory.threshold} {memory.edits}".encode()
     return f"{zlib.crc32(described):08x}{zlib.crc32(np.ascontiguousarray(memory.rows.keys).view(np.uint8).data):08x}"
 
 
-def write_memory(folder: Path, memory: Memory) -> None:
-    packed = pack(memory)
-    (folder / FACTS).write_bytes(packed.facts)
-    (folder / EXAMPLES).write_bytes(packed.examples)
-    _save_arrays(packed.arrays, folder / KEYS)
-
-
-def read_memory(locate: Callable[[str], Path]) -> Memory:
-    # Read, not mapped: Windows cannot replace a file that is mapped.
-    facts, examples, arrays = (locate(name).read_bytes() for name in MEMORY_FILES)
-    return unpack(Packed(facts, examples, load(arrays)))
-
-
 def write_history(folder: Path, history: History) -> None:
-    records: list[JsonObject] = []
+    lines = []
     arrays: Arrays = {}
     for number, entry in enumerate(history):
         undo = entry.undo
         readable = {
-            "threshold": undo.threshold and asdict(undo.threshold),
+            "threshold": asdict(undo.threshold) if undo.threshold else None,
             "inserted": list(map(_record, undo.inserted.examples, undo.inserted.chunks)),
-            "inserted_classes": [_class_record(label_class) for label_class in undo.inserted_classes],
+            "inserted_classes": list(map(_class_record, undo.inserted_classes)),
         }
-        records.append({**entry.summary, "undo": {**vars(undo), **readable}})
+        lines.append(json_text({**entry.summary, "undo": vars(undo) | readable}) + "\n")
         if undo.positions:
             arrays |= {f"{number}.{name}": array for name, array in _row_arrays(undo.inserted).items()}
         if undo.class_positions:
             arrays[f"{number}.name_keys"] = np.stack([label_class.name_key for label_class in undo.inserted_classes])
-    (folder / HISTORY).write_bytes("".join(f"{json_text(record)}\n" for record in records).encode())
+    (folder / HISTORY).write_bytes("".join(lines).encode())
     _save_arrays(arrays, folder / HISTORY_KEYS)
 
 
-def read_history(locate: Callable[[str], Path], memory: Memory) -> History:
+def read_history(locate: Locate, memory: Memory) -> History:
     arrays = load(locate(HISTORY_KEYS).read_bytes())
     entries = []
-    nothing = {**_row_arrays(memory.rows.take([])), "name_keys": memory.name_keys[:0]}
     for number, line in enumerate(locate(HISTORY).read_bytes().splitlines()):
         summary = json.loads(line)
+        summary.setdefault("id", number + 1)  # format 2 has no ids
         saved = summary.pop("undo")
-        own = {name: arrays.get(f"{number}.{name}", empty) for name, empty in nothing.items()}
+        row_arrays = {name: arrays.get(f"{number}.{name}", like[:0]) for name, like in memory.rows.arrays.items()}
         undo = Edit(
             removed=tuple(saved["removed"]),
-            inserted=_rows(saved["inserted"], own),
+            inserted=_rows(saved["inserted"], row_arrays),
             positions=tuple(saved["positions"]),
             relabelled=tuple((name, tuple(labels), correction) for name, labels, correction in saved["relabelled"]),
             removed_classes=tuple(saved["removed_classes"]),
-            inserted_classes=_classes(saved["inserted_classes"], own["name_keys"]),
+            inserted_classes=_classes(saved["inserted_classes"], arrays.get(f"{number}.name_keys", [])),
             class_positions=tuple(saved["class_positions"]),
             threshold=_threshold(saved["threshold"]),
             revision=saved["revision"],
@@ -117,67 +129,50 @@ def read_history(locate: Callable[[str], Path], memory: Memory) -> History:
     return tuple(entries)
 
 
-def _facts(memory: Memory) -> JsonObject:
-    plain = ("multi_label", "next_id", "edits", "revision", "report", "key_settings")
-    return {
-        "format_version": FORMAT_VERSION,
-        "classes": [_class_record(label_class) for label_class in memory.classes],
-        "calibration": asdict(memory.calibration),
-        "threshold": memory.threshold and asdict(memory.threshold),
-        "kernel": vars(memory.kernel),
-        **{name: getattr(memory, name) for name in plain},
-    }
-
-
 def _threshold(record: JsonObject | None) -> Threshold | None:
     return None if record is None else Threshold(**record)
 
 
 def _class_record(label_class: LabelClass) -> JsonObject:
-    return {"name": label_class.name, "outputs": label_class.outputs}
+    return {"name": label_class.name, "outputs": label_class.outputs, "was_emptied": label_class.was_emptied}
 
 
-def _classes(records: Iterable[JsonObject], name_keys: np.ndarray) -> tuple[LabelClass, ...]:
+def _classes(records: Iterable[JsonObject], name_keys: Iterable[np.ndarray]) -> tuple[LabelClass, ...]:
     return tuple(
-        LabelClass(record["name"], tuple(record["outputs"]), key)
+        LabelClass(record["name"], tuple(record["outputs"]), key, record.get("was_emptied", False))
         for record, key in zip(records, name_keys, strict=True)
     )
 
 
 def _row_arrays(rows: Rows) -> Arrays:
-    """The keys of the chunks follow those of the examples."""
-    of_chunks = [found.keys for found in rows.chunks if found]
-    keys = np.concatenate([rows.keys, *of_chunks]) if of_chunks else rows.keys
-    return {"keys": keys, "static_keys": rows.static_keys, "fingerprints": rows.fingerprints}
+    """Return the arrays to save, where the keys of the chunks follow those of the examples."""
+    of_chunks = [chunks.keys for chunks in rows.chunks if chunks]
+    return rows.arrays | {"keys": np.concatenate([rows.keys, *of_chunks]) if of_chunks else rows.keys}
 
 
-def _rows(lines: Iterable[JsonObject], arrays: Arrays) -> Rows:
-    records = list(lines)
+def _rows(records: list[JsonObject], arrays: Arrays) -> Rows:
     keys = arrays["keys"]
     chunks: list[Chunks | None] = [None] * len(records)
-    start = len(records)
+    next_key = len(records)
     for row, record in enumerate(records):
-        if found := record.get("chunks"):
-            spans = tuple((chunk[0], chunk[1]) for chunk in found)
-            weights = tuple(chunk[2] for chunk in found)
-            chunks[row] = Chunks(spans, weights, keys[start : start + len(found)])
-            start = start + len(found)
-    examples = tuple(map(Example.from_record, records))
-    return Rows(examples, keys[: len(records)], arrays["static_keys"], arrays["fingerprints"], tuple(chunks))
+        if "chunks" in record:
+            starts, ends, weights = zip(*record["chunks"], strict=True)
+            chunks[row] = Chunks(tuple(zip(starts, ends, strict=True)), weights, keys[next_key:][: len(weights)])
+            next_key += len(weights)
+    return Rows(arrays | {"keys": keys[: len(records)]}, tuple(chunks), tuple(map(Example.from_record, records)))
 
 
 def _record(example: Example, chunks: Chunks | None) -> JsonObject:
-    if chunks is None:
-        return example.to_record()
-    return example.to_record() | {
-        "chunks": [[*span, weight] for span, weight in zip(chunks.spans, chunks.weights, strict=True)]
-    }
+    record = example.to_record()
+    if chunks:
+        record["chunks"] = [[*span, weight] for span, weight in zip(chunks.spans, chunks.weights, strict=True)]
+    return record
 
 
 def _example_lines(memory: Memory) -> bytes:
-    rows = zip(memory.examples, memory.rows.chunks, strict=True)
     return b"".join(
-        [f"{json_text(_record(one, chunks))}\n".encode() if chunks else one.json_line for one, chunks in rows]
+        f"{json_text(_record(example, chunks))}\n".encode() if chunks else example.json_line
+        for example, chunks in zip(memory.examples, memory.rows.chunks, strict=True)
     )
 
 

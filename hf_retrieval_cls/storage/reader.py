@@ -1,81 +1,149 @@
-"""A first look at a saved model, in a folder or on the Hub, without torch."""
+"""The one reader of a saved model: torch or exported, of any format, in a folder or on the Hub. It needs no torch."""
 
 import json
-from collections.abc import Callable, Mapping
+import os
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
-from typing import Any
 
 from ..memory.history import History, MemoryStore
 from ..memory.memory import Memory
 from ..support.errors import UsageError, logger
-from ..support.formats import JsonObject
+from ..support.formats import JsonObject, check_format
 from .atomic import locked_for_reading
-from .manifest import CONFIG, RESTORE, Manifest, Provenance, verify_file
-from .memory_files import HISTORY_FILES, MEMORY_FILES, read_history, read_memory, version_stamp
-from .writer import folder_manifest
+from .manifest import CONFIG, MANIFEST, RESTORE, Manifest, Place, Provenance, read_manifest, verify_file
+from .memory_files import (
+    HISTORY,
+    HISTORY_FILES,
+    MEMORY_FILES,
+    memory_from_slots,
+    read_history,
+    read_memory,
+    version_stamp,
+)
 
-HUB_OPTIONS = ("revision", "token", "cache_dir", "local_files_only")
+# How to reach the Hub, as opposed to where in one repository to look.
+ACCESS_OPTIONS = ("cache_dir", "force_download", "local_files_only", "token")
+_GIVE_A_MODEL = "Give the folder that `train` or `export` wrote, or the Hub name of a model that you can read."
 
 
-def saved_config(name: str | PathLike[str], options: Mapping[str, Any]) -> JsonObject:
-    fix = "Give the folder that `train` or `export` wrote, or the Hub name of a model that you can read."
-    if (folder := Path(name, options.get("subfolder") or "")).is_dir():
-        with locked_for_reading(folder):
-            path = folder / CONFIG
-    else:
+@dataclass(frozen=True)
+class Saved:
+    """What every kind of saved model has."""
+
+    place: Place
+    manifest: Manifest
+    memory: Memory
+    history: History
+
+    def restore(self, store: MemoryStore, provenance: Provenance) -> None:
+        store.restore(self.memory, self.history)
+        provenance.take_over(self.place, self.manifest, version_stamp(self.memory))
+
+
+class Source:
+    """The files of a saved model."""
+
+    def __init__(self, name: str | PathLike[str], options: JsonObject | None = None, first_file: str = CONFIG) -> None:
+        options = options or {}
+        self.name = str(name)
+        self.access = {key: options[key] for key in ACCESS_OPTIONS if options.get(key) is not None}
+        self.subfolder = options.get("subfolder") or ""
+        self.revision = options.get("revision") or "main"
+        folder = Path(self.name, self.subfolder)
+        self.folder = folder if folder.is_dir() else None
+        self.commit: str | None = None
+        if self.folder is None:
+            try:
+                # The cache keeps a file under its commit. All other files must come from the same one.
+                self.commit = self.file(first_file).parents[len(Path(self.subfolder).parts)].name
+            except UsageError as error:
+                raise UsageError(f"{self.name!r} is not a saved model. {_GIVE_A_MODEL} ({error})") from error
+
+    @property
+    def options(self) -> JsonObject:
+        """The keywords with which a Hugging Face loader finds these same files."""
+        return {**self.access, "subfolder": self.subfolder, "revision": self.commit or self.revision}
+
+    @property
+    def place(self) -> Place:
+        return self.folder.resolve() if self.folder else (self.name, str(self.revision))
+
+    def locked(self) -> AbstractContextManager[None]:
+        return locked_for_reading(self.folder) if self.folder else nullcontext()
+
+    def file(self, name: str) -> Path:
+        if Path(name).name != name:
+            raise UsageError(f"{self.name} lists the file {name!r}, which is outside it. {RESTORE}")
+        if self.folder is not None:
+            return self.folder / name
         from huggingface_hub import hf_hub_download
 
         try:
-            hub = {key: options[key] for key in (*HUB_OPTIONS, "subfolder") if key in options}
-            path = Path(str(hf_hub_download(str(name), CONFIG, **hub)))
+            return Path(str(hf_hub_download(self.name, name, **self.options)))
         except Exception as error:  # the Hub client's and its HTTP library's errors share no base class
-            reason = str(error).strip().splitlines()[0]
-            raise UsageError(f"{str(name)!r} is not a saved model. {fix} ({reason})") from error
-    try:
-        config = json.loads(path.read_bytes())
-    except (OSError, ValueError) as error:
-        raise UsageError(
-            f"{str(name)!r} is not a saved model. {fix} ({path} is missing or damaged. {RESTORE})"
-        ) from error
-    if not isinstance(config, dict) or "format_version" not in config:
-        raise UsageError(f"{str(name)!r} is not a saved model. {fix} To start from an encoder, use `from_encoder`.")
-    return config
+            reason = str(error).strip().partition("\n")[0]
+            raise UsageError(f"Cannot get {name} of {self.name!r}: {reason}") from error
+
+    def has(self, name: str) -> bool:
+        try:
+            return self.file(name).is_file()
+        except UsageError:
+            return False
+
+    def config(self) -> JsonObject:
+        fault = f"{self.name!r} is not a saved model. {_GIVE_A_MODEL}"
+        try:
+            with self.locked():
+                config = json.loads(self.file(CONFIG).read_bytes())
+        except (OSError, ValueError) as error:
+            raise UsageError(f"{fault} ({self.file(CONFIG)} is missing or damaged. {RESTORE})") from error
+        if not isinstance(config, dict) or "format_version" not in config:
+            raise UsageError(f"{fault} To start from an encoder, use `from_encoder`.")
+        check_format(config["format_version"], f"The model in {self.name}")
+        return config
+
+    def read(self, *, verify_encoder: bool = True) -> Saved:
+        """Verify the files, and read the memory and the history. Hold `locked` to read others of the same version."""
+        with self.locked():
+            manifest = self._manifest()
+            is_format_1 = manifest.format_version == 1
+            for name, checksum in manifest.checksums.items():
+                if name in MEMORY_FILES or ((verify_encoder or is_format_1) and name not in HISTORY_FILES):
+                    verify_file(self.file(name), checksum, RESTORE)
+            if is_format_1:
+                from .format_1 import slots_among_weights
+
+                memory = memory_from_slots(slots_among_weights(map(self.file, manifest.checksums)))
+            else:
+                memory = read_memory(self.file)
+            history = self._history(manifest, memory)
+        # Format 2 did not count its entries.
+        return Saved(self.place, manifest, replace(memory, entries=max(memory.entries, len(history))), history)
+
+    def _manifest(self) -> Manifest:
+        found = folder_manifest(self.folder) if self.folder else read_manifest(self.name, (CONFIG, MANIFEST), self.file)
+        if found is None:
+            raise UsageError(f"{self.file(MANIFEST)} is missing. {RESTORE}")
+        return found
+
+    def _history(self, manifest: Manifest, memory: Memory) -> History:
+        if HISTORY not in manifest.checksums:
+            return ()
+        if not all(map(self.has, HISTORY_FILES)):  # deleting its files is a fair way to be rid of it
+            logger.warning("The model's history is gone, so its earlier edits cannot be undone.")
+            return ()
+        for name in HISTORY_FILES:
+            verify_file(
+                self.file(name), manifest.checksums[name], "Restore it, or delete it to go on without a history."
+            )
+        return read_history(self.file, memory)
 
 
-def saved_history(
-    locate: Callable[[str], Path], has: Callable[[str], bool], manifest: Manifest, memory: Memory
-) -> History:
-    """Deleting its files is a fair way to be rid of it."""
-    if HISTORY_FILES[0] not in manifest.checksums:
-        return ()
-    if not all(map(has, HISTORY_FILES)):
-        logger.warning("The model's history is gone, so its earlier edits cannot be undone.")
-        return ()
-    for name in HISTORY_FILES:
-        verify_file(locate(name), manifest.checksums[name], "Restore it, or delete it to go on without a history.")
-    return read_history(locate, memory)
+def folder_manifest(folder: Path) -> Manifest | None:
+    return read_manifest(str(folder), file_names(folder), folder.joinpath)
 
 
-def saved_state(folder: Path, manifest: Manifest) -> tuple[Memory, History]:
-    memory = read_memory(folder.joinpath)
-    return memory, saved_history(folder.joinpath, lambda name: (folder / name).is_file(), manifest, memory)
-
-
-def catch_up(folder: Path, store: MemoryStore, provenance: Provenance) -> bool:
-    """With the folder locked. False if more than the memory has changed there, so that the model must load anew."""
-    found = folder_manifest(folder)
-    known = provenance.places.get(folder.resolve())
-    if found is None or known is None or _beside_memory(found) != _beside_memory(known):
-        return False
-    if found.checksums != known.checksums:
-        for name in MEMORY_FILES:
-            verify_file(folder / name, found.checksums[name], RESTORE)
-        store.restore(*saved_state(folder, found))
-        provenance.take_over(folder.resolve(), found, version_stamp(store.memory))
-    return True
-
-
-def _beside_memory(manifest: Manifest) -> tuple[str, dict[str, str]]:
-    changing = (*MEMORY_FILES, *HISTORY_FILES)
-    return manifest.origin, {name: checksum for name, checksum in manifest.checksums.items() if name not in changing}
+def file_names(folder: Path) -> set[str]:
+    return set(os.listdir(folder)) if folder.is_dir() else set()

@@ -1,35 +1,167 @@
-"""Replacing the model in a folder, beside whatever else the folder holds."""
+"""The one writer of a saved model. A torch model, an export and a push differ only in their `Contents`."""
 
 import filecmp
 import os
 import shutil
 import tempfile
-from collections.abc import Collection, Iterator
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
+from typing import ClassVar
 
 from safetensors import SafetensorError
 
-from ..support.errors import UsageError, logger
-from .atomic import commit, locked_for_reading, staging_folder
-from .manifest import MANIFEST, RESERVED, Manifest, Provenance, check_only_ours, read_manifest
-from .older_formats import was_edited
+from ..memory.history import History
+from ..memory.memory import Memory, Threshold
+from ..support.errors import UsageError, logger, quote_values
+from .atomic import commit, staging_folder
+from .manifest import CARD, CONFIG, MANIFEST, Manifest, Provenance, check_only_ours, file_checksum
+from .memory_files import HISTORY, write_history, write_memory
+from .reader import Source, file_names, folder_manifest
 
 
-def folder_manifest(folder: Path) -> Manifest | None:
-    return read_manifest(str(folder), _names(folder), lambda name: folder / name)
+@dataclass(frozen=True)
+class Contents(ABC):
+    """What one save or push writes. Edits that are made meanwhile are not part of it."""
+
+    provenance: Provenance
+    memory: Memory
+    history: History
+    stamp: str  # of the memory with its texts
+    include_texts: bool
+
+    is_export: ClassVar[bool] = False
+
+    @abstractmethod
+    def write_encoder(self, staging: Path, manifest: Manifest, on_disk: tuple[Path, Manifest] | None) -> Manifest:
+        """Write the config and the encoder's files, and add their checksums to the manifest.
+
+        Files of the model that is `on_disk` may be listed and not written, and then stay as they are.
+        """
+
+    def card(self, address: str, earlier: str | None) -> str | None:
+        """Return the model card, or None to leave the `earlier` one as it is."""
+        return None
 
 
-def check_destination(folder: Path, written: Collection[str]) -> None:
-    """Raise now what a save of the files `written` would raise after the work is done."""
+def save_folder(contents: Contents, folder: Path) -> None:
+    """Replace the model in a folder as one step, beside whatever else the folder holds."""
+    provenance = contents.provenance
     check_writable_folder(folder)
-    with locked_for_reading(folder):
-        check_only_ours(str(folder), _names(folder), folder_manifest(folder), written)
+    with write_errors(folder), staging_folder(folder) as staging:
+        previous = folder_manifest(folder)
+        check_kind(folder, previous, contents.is_export)
+        if previous and provenance.has_changed(folder.resolve(), previous):
+            raise UsageError(
+                f"{folder} has changed since this model was loaded from it or saved to it, and saving would undo that "
+                "change. Load it again and repeat your edit, or save to another folder."
+            )
+        manifest = stage(contents, staging, (folder, previous) if previous else None)
+        if (folder / "corpus.json").exists():  # a corpus that was built into this very folder stays the user's
+            ours = {name: checksum for name, checksum in manifest.files.items() if not name.startswith("corpus-")}
+            manifest = replace(manifest, files=ours)
+        earlier = read_card(folder / CARD) if (folder / CARD).exists() else None
+        if not contents.is_export and (earlier is None or (previous and CARD in previous.files)):
+            manifest = with_card(manifest, staging, contents.card(str(folder), earlier))
+        manifest.write(staging)
+        _publish(folder, staging, manifest, previous, provenance)
+        provenance.visit(folder.resolve(), manifest, contents.stamp)
+    if previous and not contents.include_texts:
+        _note_textless_save(folder, previous)
+
+
+def stage(contents: Contents, staging: Path, on_disk: tuple[Path, Manifest] | None = None) -> Manifest:
+    """Write all files but the card and the manifest into an empty folder."""
+    write_memory(staging, contents.memory)
+    if contents.history:
+        write_history(staging, contents.history)
+    manifest = Manifest(
+        files={name: file_checksum(staging / name) for name in sorted(file_names(staging))},
+        origin=contents.provenance.origin,
+        versions=contents.provenance.versions_up_to(contents.stamp),
+        edited=_is_edited(contents.memory),
+    )
+    manifest = contents.write_encoder(staging, manifest, on_disk)
+    names = sorted({*file_names(staging), *manifest.files, MANIFEST})
+    return replace(manifest, files={name: manifest.files.get(name) for name in names})
+
+
+def with_card(manifest: Manifest, staging: Path, card: str | None) -> Manifest:
+    if card is not None:
+        (staging / CARD).write_bytes(card.encode())
+    return replace(manifest, files=manifest.files | {CARD: None})
+
+
+def read_card(path: Path) -> str:
+    return path.read_text(encoding="utf-8", errors="replace")
+
+
+def link_or_copy(source: Path, target: Path) -> None:
+    try:
+        os.link(source.resolve(), target)
+    except OSError:
+        shutil.copyfile(source, target)  # without its mode, which may be read-only
+
+
+def check_kind(folder: Path, previous: Manifest | None, is_export: bool) -> None:
+    if is_export and previous and not previous.is_export:
+        raise UsageError(f"{folder} holds a torch model, which the export would replace. Give another folder.")
+
+
+def _publish(folder: Path, staging: Path, new: Manifest, previous: Manifest | None, provenance: Provenance) -> None:
+    """Make the staged files the folder's model. Those that `new` lists and `staging` lacks stay as they are."""
+    present = file_names(folder)
+    staged = file_names(staging)
+    unchanged = {name for name in staged & present if _is_same(staging / name, folder / name)}
+    check_only_ours(str(folder), present, previous, staged, unchanged.__contains__)
+    for name in unchanged:
+        (staging / name).unlink()
+    backup = None
+    if previous and not provenance.descends_from(previous) and _holds_edits(folder, previous):
+        backup = next(name for number in count(1) if (name := f"replaced-{number}") not in present)
+        (staging / backup).mkdir()
+        for name in present & previous.files.keys():
+            link_or_copy(folder / name, staging / backup / name)
+    commit(folder, obsolete=[name for name in previous.files if name not in new.files] if previous else [])
+    if backup:
+        logger.warning(
+            f"{folder} held a model with edits or a threshold that this one lacks. It is kept whole in "
+            f"{folder / backup}: load it from there, or get its examples with `retrieval-cls memory export`. "
+            "Delete that folder when you are done."
+        )
+    if previous and previous.is_export and not new.is_export:
+        logger.warning("%s held an export, and now holds a model that needs torch.", folder)
+
+
+def _is_edited(memory: Memory) -> bool:
+    """Say whether someone's work is in it. Training again would find a threshold for a precision again."""
+    threshold = memory.threshold or Threshold(0.0)
+    return bool(memory.edits or memory.entries or (threshold.score and not threshold.target_precision))
+
+
+def _holds_edits(folder: Path, manifest: Manifest) -> bool:
+    if manifest.format_version > 1:
+        return manifest.edited
+    try:
+        return _is_edited(Source(folder).read().memory)
+    except UsageError:
+        return False  # nothing could be recovered from it
+
+
+def _note_textless_save(folder: Path, previous: Manifest) -> None:
+    if HISTORY in previous.files:
+        logger.warning("%s no longer has its history, which a copy without texts cannot keep.", folder)
+    if copies := sorted(path.parent.name for path in folder.glob(f"*/{CONFIG}")):
+        logger.warning(
+            "The texts may still be in %s, inside %s. Delete that before you share it.", quote_values(copies), folder
+        )
 
 
 def check_writable_folder(folder: Path) -> None:
-    """It need not exist yet, and is not made."""
+    """Refuse a folder that cannot be written to. It need not exist yet, and is not made."""
     nearest = next(path for path in (folder, *folder.absolute().parents) if os.path.lexists(path))
     if not nearest.is_dir():
         raise UsageError(f"{nearest} is a file. Give a folder to save the model in.")
@@ -39,64 +171,9 @@ def check_writable_folder(folder: Path) -> None:
         raise UsageError(f"Cannot write to {folder}: {error.strerror}. Give another folder.") from error
 
 
-def check_writable_file(path: str, *inputs: str) -> None:
-    if Path(path).is_dir() or not Path(path).parent.is_dir():
-        raise UsageError(f"Cannot write {path!r}. Give a file name in a folder that exists.")
-    if not os.access(Path(path).resolve().parent, os.W_OK):
-        raise UsageError(f"Cannot write {path!r}. Give a file name in a folder that you may write to.")
-    if any(Path(path).resolve() == Path(name).resolve() for name in inputs):
-        raise UsageError(f"The output {path!r} is the input file. Give another name.")
-    if Path(path).name in RESERVED and Path(path).with_name(MANIFEST).exists():
-        raise UsageError(f"The output {path!r} is a file of a saved model. Give another name.")
-
-
-@contextmanager
-def replacing(folder: Path, provenance: Provenance) -> Iterator[tuple[Path, Manifest | None]]:
-    """Locks `folder`. Yields a place to write for `publish`, and the manifest of the model that is there now."""
-    check_writable_folder(folder)
-    with write_errors(folder), staging_folder(folder) as staging:
-        previous = folder_manifest(folder)
-        if previous and provenance.has_changed(folder.resolve(), previous):
-            raise UsageError(
-                f"{folder} has changed since this model was loaded from it or saved to it, and saving would undo that "
-                "change. Load it again and repeat your edit, or save to another folder."
-            )
-        yield staging, previous
-
-
-def publish(folder: Path, staging: Path, new: Manifest, previous: Manifest | None, provenance: Provenance) -> None:
-    """Make the staged files the folder's model. Those that `new` lists and `staging` lacks stay as they are."""
-    present = _names(folder)
-    staged = _names(staging)
-    unchanged = {name for name in staged & present if _is_same(staging / name, folder / name)}
-    check_only_ours(str(folder), present, previous, staged, unchanged.__contains__)
-    for name in unchanged:
-        (staging / name).unlink()
-    backup = None
-    if previous and _was_edited(folder, previous) and not provenance.descends_from(previous):
-        backup = next(name for number in count(1) if (name := f"replaced-{number}") not in present)
-        (staging / backup).mkdir()
-        for name in present & previous.files.keys():
-            link_or_copy(folder / name, staging / backup / name)
-    commit(folder, obsolete=[name for name in previous.files if name not in new.files] if previous else [])
-    if backup:
-        logger.warning(
-            "%s held a model with edits or a threshold that this one lacks. It is kept whole in %s: load it from "
-            "there, or get its examples with `retrieval-cls memory export`. Delete that folder when you are done.",
-            *(folder, folder / backup),
-        )
-
-
-def link_or_copy(source: Path, target: Path) -> None:
-    try:
-        os.link(source.resolve(), target)
-    except OSError:
-        shutil.copy(source, target)
-
-
 @contextmanager
 def write_errors(folder: Path) -> Iterator[None]:
-    """A full disk as one OSError, whichever library met it."""
+    """Report a full disk as one OSError, whichever library met it."""
     try:
         yield
     except Exception as error:
@@ -109,15 +186,5 @@ def write_errors(folder: Path) -> Iterator[None]:
         raise OSError(message) from error
 
 
-def _names(folder: Path) -> set[str]:
-    return set(os.listdir(folder)) if folder.is_dir() else set()
-
-
 def _is_same(staged: Path, existing: Path) -> bool:
     return existing.is_file() and (staged.samefile(existing) or filecmp.cmp(staged, existing, shallow=False))
-
-
-def _was_edited(folder: Path, manifest: Manifest) -> bool:
-    if manifest.format_version == 1:
-        return any(was_edited(folder / name) for name in manifest.checksums)
-    return manifest.edited

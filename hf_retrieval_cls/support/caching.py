@@ -1,4 +1,4 @@
-"""Reuse, between predictions, of what is derived from a memory."""
+"""A cache and a lock that an object can hold and still be pickled or deep-copied, as PEFT does with modules."""
 
 import threading
 from collections.abc import Callable
@@ -14,7 +14,7 @@ class LastValue(Generic[Value]):
         self._entry: tuple[object, object, Value] | None = None
 
     def get(self, source: object, build: Callable[[], Value], setting: object = None) -> Value:
-        """`build()`, kept for as long as `source` is the same object and `setting` is equal."""
+        """Return `build()`, and keep it for as long as `source` is the same object and `setting` is equal."""
         entry = self._entry
         if entry is None or entry[0] is not source or entry[1] != setting:
             entry = self._entry = (source, setting, build())
@@ -25,7 +25,7 @@ class LastValue(Generic[Value]):
 
 
 class OwnLock:
-    """Reentrant. A copy is a new, open lock."""
+    """A reentrant lock. A copy of it is a new, open lock."""
 
     def __init__(self) -> None:
         self._lock = threading.RLock()

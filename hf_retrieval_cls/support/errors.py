@@ -1,4 +1,4 @@
-"""The error for a user's mistake, and helpers that word it."""
+"""The error for a user's mistake, the helpers that word it, and the checks for libraries that may be missing."""
 
 import difflib
 import importlib
@@ -8,6 +8,7 @@ from types import ModuleType
 
 # Named outright, because this module's own name changes when it is loaded as remote code.
 logger = logging.getLogger("hf_retrieval_cls")
+LEAST_TRANSFORMERS = "5.20"
 
 
 class UsageError(ValueError):
@@ -23,7 +24,7 @@ class UsageError(ValueError):
 
 
 def quote_value(value: object, limit: int = 60) -> str:
-    """A value as a message quotes it: escaped, and cut when long."""
+    """Return a value as a message quotes it: escaped, and cut when it is long."""
     text = repr(value)
     return text if len(text) <= limit else text[: limit - 3] + "..."
 
@@ -46,3 +47,9 @@ def require(module: str, package: str, purpose: str) -> ModuleType:
         return importlib.import_module(module)
     except ImportError as error:
         raise UsageError(f"{purpose} needs {package}. Install it with: pip install {package}") from error
+
+
+def require_transformers() -> None:
+    """Name the version that is needed, before an older one fails on some import of ours."""
+    versions = importlib.import_module("transformers.utils.versions")
+    versions.require_version(f"transformers>={LEAST_TRANSFORMERS}", "Upgrade it with: pip install -U transformers")

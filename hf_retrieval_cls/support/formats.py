@@ -6,7 +6,7 @@ from typing import Any
 
 from .errors import UsageError
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 JsonObject = dict[str, Any]
 _ENCODERS = {ascii_only: json.JSONEncoder(ensure_ascii=ascii_only, default=str) for ascii_only in (False, True)}
 # Beyond the C0 controls that json escapes: DEL and C1, which terminals act on, two characters at which some readers
@@ -15,7 +15,7 @@ _UNSAFE = re.compile("[\x7f-\x9f\u2028\u2029\ud800-\udfff]")
 
 
 def json_text(value: object, *, ascii_only: bool = False) -> str:
-    """One line of JSON with no control character in it. As ASCII, it is valid on any terminal."""
+    """Return one line of JSON with no control character in it. As ASCII, it is valid on any terminal."""
     return _UNSAFE.sub(lambda match: f"\\u{ord(match[0]):04x}", _ENCODERS[ascii_only].encode(value))
 
 

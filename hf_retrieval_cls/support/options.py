@@ -12,7 +12,7 @@ RULES: dict[Field, dict[str, Any]] = {}
 
 
 def option(default: object, kind: type, help: str, **rules: object) -> Any:
-    """A dataclass field that knows its type and help text. Rules: `choices`, `least`, `above`, `below`, `many`."""
+    """Declare an option. Its rules are `choices`, `least`, `above`, `below` and `many`."""
     item: Any = field(default=default, metadata={"help": help})
     RULES[item] = {"kind": kind, "help": help, **rules}
     return item

@@ -1,5 +1,7 @@
-"""From a stock tokenizer's output to the encoder's input: part the texts, cut or chunk them, splice in the template."""
+"""From a stock tokenizer's output to the encoder's input: part the texts, cut or chunk them, and fill the template."""
 
+import math
+import string
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,9 +10,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..support.errors import UsageError, quote_value
 from ..support.formats import JsonObject
-from .template import Piece
 
+SINGLE_TEMPLATE = "{text} It was{mask}."
+PAIR_TEMPLATE = "{text}?{mask}, {text_pair}"
+_FIELDS = {"text": "text", "text_pair": "text_pair", "aspect": "text_pair", "mask": "mask"}
+# A field's name, or a literal's token ids.
+Piece = str | list[int]
 Span = tuple[int, int]
 # A text is read up to this many times `max_length`, in at most so many chunks.
 WINDOWS = 8
@@ -26,7 +33,7 @@ class Segment(NamedTuple):
     second: list[int]
 
     def fingerprint(self) -> int:
-        """A 64-bit hash. It is saved with the memory, so changing it changes the format."""
+        """Hash the tokens into 64 bits. That is saved with the memory, so it is part of the format."""
         return int(np.concatenate([token_hashes(self.first, 1), token_hashes(self.second, 2)]).sum())
 
 
@@ -75,11 +82,11 @@ class Layout:
         return frozenset(token for name in ("start", "end", "pad", "mask") for token in self._role(name))
 
     def wrap(self, first: list[int], second: list[int]) -> list[int]:
-        """What the tokenizer gives for these tokens."""
+        """Return what the tokenizer would give for these tokens."""
         return self._role("start") + first + (self.special["between"] + second if second else []) + self._role("end")
 
     def read(self, ids: list[int]) -> Input:
-        """`ids` are the tokenizer's, without padding."""
+        """Cut or chunk the tokenizer's `ids`, which have no padding."""
         marked, second = self._parted(ids[len(self._role("start")) : len(ids) - len(self._role("end"))])
         first = self.own_tokens(marked)
         second = self.own_tokens(second)
@@ -97,7 +104,7 @@ class Layout:
         return Input(whole, [whole], [], len(first) + len(second) > budget, self._is_complete(whole, budget))
 
     def own_tokens(self, ids: list[int]) -> list[int]:
-        """Without our mark for a line break. Some tokenizers turn a typed "<mask>" into that token, whatever we say."""
+        """Drop our mark for a line break, and disarm a typed "<mask>", which some tokenizers turn into that token."""
         unknown = self.special["unknown"]
         mark = self.special.get("line_break")
         if unknown is None:
@@ -105,7 +112,7 @@ class Layout:
         return [unknown if token in self.reserved else token for token in ids if token != mark]
 
     def assemble(self, segment: Segment, context: Sequence[int] = ()) -> Assembled:
-        """`context` holds the tokens of concatenated neighbors."""
+        """Put a segment into the template. `context` holds the tokens of concatenated neighbors."""
         first, second = _blended(segment, self.blend) if self.blend and segment.second else segment
         ids = [*self._role("start"), *context]
         mask = None
@@ -115,12 +122,14 @@ class Layout:
             if isinstance(piece, list):
                 ids += piece
             elif piece == "mask":
-                ids, mask = ids + self._role("mask"), len(ids)
+                mask = len(ids)
+                ids += self._role("mask")
             else:
                 ids += first if piece == "text" else second
                 if second and "text_pair" not in self.pieces:
                     ids += self.special["between"]
-                    ids, second_at = ids + second, len(ids)
+                    second_at = len(ids)
+                    ids += second
         ids += self._role("end")
         places = range(len(ids))
         return Assembled(
@@ -176,17 +185,20 @@ def network_inputs(rows: Sequence[Assembled], pad_id: int) -> dict[str, np.ndarr
 
 
 def _blended(segment: Segment, blend: dict[str, list[int]]) -> Segment:
-    """So that "It rains." and "The road is wet." read as one sentence around the mask."""
+    """Make "It rains." and "The road is wet." read as one sentence around the mask."""
     first, (opener, *rest) = segment
     lower = dict(zip(blend["upper"], blend["lower"], strict=True))
     return Segment(first[:-1] if first and first[-1] in blend["stops"] else first, [lower.get(opener, opener), *rest])
 
 
 def chunk_spans(tokens: Sequence[int], line_breaks: Mapping[int, int], budget: int) -> list[Span]:
-    """Spans of `budget` tokens at most. `line_breaks` says how many each token of white space holds."""
+    """Part a text at its paragraphs, and evenly within those that have over `budget` tokens.
+
+    `line_breaks` says how many breaks each token of white space holds.
+    """
     spans: list[Span] = []
     for start, end in _paragraphs(tokens, line_breaks):
-        count = -((start - end) // budget)
+        count = math.ceil((end - start) / budget)
         spans += pairwise(start + (end - start) * part // count for part in range(count + 1))
     while len(spans) > MOST_CHUNKS:
         size, first = min((after[1] - before[0], index) for index, (before, after) in enumerate(pairwise(spans)))
@@ -207,5 +219,30 @@ def _paragraphs(tokens: Sequence[int], line_breaks: Mapping[int, int]) -> list[S
         if not spans or breaks > 1 or (breaks and line > _LONG_LINE):
             spans.append((position, position))
         spans[-1] = (spans[-1][0], position + 1)
-        breaks, line = 0, 1 if breaks else line + 1
+        line = 1 if breaks else line + 1
+        breaks = 0
     return spans
+
+
+def parse_template(template: str) -> list[tuple[str, str | None]]:
+    """Split the template into (literal, the field that follows it) pairs."""
+    fix = f"Write it like {SINGLE_TEMPLATE!r} or {PAIR_TEMPLATE!r}, and double any brace that is meant literally."
+    try:
+        parts = list(string.Formatter().parse(template))
+    except ValueError as error:
+        raise UsageError(f"template={quote_value(template)} has an unmatched brace. {fix}") from error
+    for _, name, spec, conversion in parts:
+        if name is not None and (name not in _FIELDS or spec or conversion):
+            raise UsageError(f"template={quote_value(template)} has the unknown field {{{name}}}. {fix}")
+    parsed: list[tuple[str, str | None]] = []
+    for literal, name, _, _ in parts:
+        before = parsed.pop()[0] if parsed and parsed[-1][1] is None else ""  # a doubled brace parts a literal
+        parsed.append((before + literal, _FIELDS[name] if name else None))
+    names = [name for _, name in parsed]
+    if names.count("text") != 1 or names.count("mask") > 1 or names.count("text_pair") > 1:
+        raise UsageError(f"template={quote_value(template)} needs {{text}} once, and no field twice. {fix}")
+    return parsed
+
+
+def has_field(template: str | None, field: str) -> bool:
+    return template is not None and any(name == field for _, name in parse_template(template))

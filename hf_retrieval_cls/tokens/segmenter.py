@@ -6,13 +6,13 @@ from typing import Protocol
 
 import numpy as np
 
-from ..inference.readout import Encoded
-from ..memory.memory import Chunks
+from ..memory.rows import Chunks, Coverage, Encoded
 from ..support.errors import UsageError
 from .layout import Input, Layout, Segment
 
+BATCH_SIZE = 32
 # Inputs are tokenized and sorted this many at a time, which bounds memory use.
-_WINDOW = 4096
+WINDOW = 4096
 
 
 class Tokens(Protocol):
@@ -43,12 +43,12 @@ class Segmenter:
         return [found.whole for found in self.read(texts, pairs)]
 
     def input_ids(self, texts: Sequence[str], pairs: Sequence[str | None]) -> list[list[int]]:
-        """What `forward` takes for each input, less the tokens that it would not read."""
+        """Return what `forward` takes for each input, less the tokens that it would not read."""
         return self._input_ids(self._tokens(texts), pairs, self.layout.text_limit)
 
     def fingerprints(self, texts: Sequence[str], pairs: Sequence[str | None]) -> np.ndarray:
-        windows = (slice(start, start + _WINDOW) for start in range(0, len(texts), _WINDOW))
-        return np.array([one.fingerprint() for w in windows for one in self.segments(texts[w], pairs[w])], np.int64)
+        windows = (slice(start, start + WINDOW) for start in range(0, len(texts) or 1, WINDOW))
+        return np.concatenate([fingerprints_of(self.read(texts[window], pairs[window])) for window in windows])
 
     def encode(
         self,
@@ -59,27 +59,21 @@ class Segmenter:
         batch_size: int,
         advance: Callable[[int], object] | None,
     ) -> Encoded:
-        """A text in chunks gets their plain mean, until `focused` weighs them against a memory."""
+        """Run texts through `embed`. A long one gets the plain mean of its chunks, until `pool_chunks` weighs them."""
         parts = []
-        for start in range(0, len(texts) or 1, _WINDOW):
-            first = list(texts[start : start + _WINDOW])
-            second = list(pairs[start : start + _WINDOW])
+        for start in range(0, len(texts) or 1, WINDOW):
+            first = tuple(texts[start : start + WINDOW])
+            second = tuple(pairs[start : start + WINDOW])
             tokens = self._tokens(first)
             inputs = [self.layout.read(ids) for ids in self._input_ids(tokens, second)]
             keys = _embedded(inputs, embed, width, batch_size, advance)
-            parts.append(
-                Encoded(
-                    texts=first,
-                    text_pairs=second,
-                    chunks=list(map(_chunks, inputs, tokens, keys)),
-                    keys=np.array([own.mean(0) for own in keys], np.float32).reshape(len(inputs), width),
-                    static_keys=np.zeros((len(inputs), 0), np.float32),
-                    fingerprints=np.array([found.whole.fingerprint() for found in inputs], np.int64),
-                    truncated=np.array([found.truncated for found in inputs], bool),
-                    complete=np.array([found.complete for found in inputs], bool),
-                    unknown_share=np.array(list(map(self._unknown_share, inputs, first, second))),
-                )
-            )
+            arrays = {
+                "keys": np.array([own.mean(0) for own in keys], np.float32).reshape(len(inputs), width),
+                "static_keys": np.zeros((len(inputs), 0), np.float32),
+                "fingerprints": fingerprints_of(inputs),
+            }
+            chunks = tuple(map(_chunks, inputs, tokens, keys))
+            parts.append(Encoded(arrays, chunks, first, second, tuple(map(self._coverage, inputs, first, second))))
         return Encoded.joined(parts)
 
     def _tokens(self, texts: Sequence[str]) -> Sequence[Tokens]:
@@ -93,10 +87,11 @@ class Segmenter:
         second = self.token_ids([pair or "" for pair in pairs]) if any(pairs) else [[] for _ in first]
         return [self.layout.wrap(tokens.ids[:limit], more[:limit]) for tokens, more in zip(first, second, strict=True)]
 
-    def _unknown_share(self, found: Input, text: str, pair: str | None) -> float:
-        """By tokens or by characters, whichever is more: one unknown token can stand for a whole Thai sentence."""
-        if found.complete:
-            return 0.0
+    def _coverage(self, found: Input, text: str, pair: str | None) -> Coverage:
+        return Coverage(found.truncated, found.complete, 0.0 if found.complete else self._unknown_share(text, pair))
+
+    def _unknown_share(self, text: str, pair: str | None) -> float:
+        """Count by tokens or by characters, whichever is more: one unknown token can be a whole Thai sentence."""
         read = 8 * self.layout.max_length  # enough characters for a chunk's tokens
         both = f"{text[:read]} {(pair or '')[:read]}".strip()
         (tokens,) = self.tokenize([both])
@@ -107,8 +102,26 @@ class Segmenter:
         return float(max(unknown.mean(), lengths[unknown].sum() / max(1, lengths.sum())))
 
 
+class Encoder(Protocol):
+    @property
+    def segmenter(self) -> Segmenter: ...
+
+    def encode(
+        self,
+        texts: Sequence[str],
+        text_pairs: Sequence[str | None],
+        batch_size: int = BATCH_SIZE,
+        advance: Callable[[int], object] | None = None,
+    ) -> Encoded:
+        """Encode texts in the order given. `advance` is told the size of each finished batch."""
+
+
+def fingerprints_of(inputs: Sequence[Input]) -> np.ndarray:
+    return np.array([found.whole.fingerprint() for found in inputs], np.int64)
+
+
 def batches_by_length(lengths: Sequence[int], batch_size: int) -> list[list[int]]:
-    """Row numbers in batches of similar length, so that little is padded."""
+    """Group row numbers into batches of similar length, so that little is padded."""
     order = sorted(range(len(lengths)), key=lambda index: -lengths[index])
     return [order[start : start + batch_size] for start in range(0, len(order), batch_size)]
 
@@ -116,7 +129,7 @@ def batches_by_length(lengths: Sequence[int], batch_size: int) -> list[list[int]
 def _embedded(
     inputs: list[Input], embed: Embed, width: int, batch_size: int, advance: Callable[[int], object] | None
 ) -> list[np.ndarray]:
-    """[chunks, width] for each input."""
+    """Return the [chunks, width] keys of each input."""
     chunks = [chunk for found in inputs for chunk in found.chunks]
     ends = np.cumsum([len(found.chunks) for found in inputs], dtype=int)
     keys = np.empty((len(chunks), width), np.float32)

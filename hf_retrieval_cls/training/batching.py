@@ -1,17 +1,19 @@
 """Raw-text examples as batches for the model."""
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from ..data.examples import Examples, targets_of
 from ..data.sources import Row
-from ..memory.memory import Chunks, Memory
-from ..model.network import Parts
+from ..memory.memory import Memory
+from ..memory.rows import Chunks
+from ..model.mixture.spaces import mixture_space
+from ..model.network import TorchParts
+from ..support.formats import JsonObject
 from ..tokens.layout import pad_rows
 
 _EXCERPT_CHARACTERS = 250
@@ -21,7 +23,7 @@ _EXCERPT_CHARACTERS = 250
 class Collator:
     pad_id: int
 
-    def __call__(self, items: Sequence[dict[str, Any]]) -> dict[str, Tensor]:
+    def __call__(self, items: Sequence[JsonObject]) -> dict[str, Tensor]:
         rows = [item["input_ids"] for item in items]
         ids = pad_rows(rows, self.pad_id)
         keep = pad_rows([[1] * len(row) for row in rows], 0)
@@ -29,11 +31,11 @@ class Collator:
         return {"input_ids": torch.from_numpy(ids), "attention_mask": torch.from_numpy(keep), **others}
 
 
-class Tokenized(list[dict[str, Any]]):
+class Tokenized(list[JsonObject]):
     """Examples that are ready for the collator."""
 
 
-def tokenize_examples(parts: Parts, examples: Examples, memory_rows: list[int] | None = None) -> Tokenized:
+def tokenize_examples(parts: TorchParts, examples: Examples, memory_rows: list[int] | None = None) -> Tokenized:
     columns: dict[str, Sequence[object]] = {
         "input_ids": parts.encoder.segmenter.input_ids(examples.texts, examples.text_pairs),
         "labels": targets_of(parts.store.memory.labels, examples).astype(int).tolist(),
@@ -43,23 +45,22 @@ def tokenize_examples(parts: Parts, examples: Examples, memory_rows: list[int] |
     return Tokenized(dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True))
 
 
-def tokenized_descriptions(parts: Parts) -> Tokenized:
-    """They train like examples."""
+def training_rows(parts: TorchParts, examples: Examples, memory_rows: list[int], balance: bool) -> Tokenized:
+    """Tokenize the examples and the descriptions, which train like them. `balance` weighs the classes equally."""
     memory = parts.store.memory
-    rows = [row for row, example in enumerate(memory.examples) if example.kind in ("name", "description")]
-    described = [Row(row, memory.examples[row].text or "", None, memory.examples[row].labels, None) for row in rows]
-    return tokenize_examples(parts, Examples("The descriptions", "row", described, memory.multi_label), rows)
+    rows = tokenize_examples(parts, _excerpts(memory, examples, memory_rows), memory_rows)
+    places = [row for row, example in enumerate(memory.examples) if example.kind in ("name", "description")]
+    described = [Row(row, memory.examples[row].text or "", None, memory.examples[row].labels, None) for row in places]
+    rows += tokenize_examples(parts, Examples("The descriptions", "row", described, memory.multi_label), places)
+    if balance:
+        weights = mixture_space(memory.multi_label).balancing_weights(np.array([row["labels"] for row in rows], int))
+        for row, weight in zip(rows, weights.tolist(), strict=True):
+            row["row_weights"] = weight
+    return rows
 
 
-def balance(rows: Tokenized) -> None:
-    """Give every class the same total weight in the loss, at a mean weight of 1."""
-    counts = Counter(row["labels"] for row in rows)
-    for row in rows:
-        row["row_weights"] = len(rows) / (len(counts) * counts[row["labels"]])
-
-
-def excerpts(memory: Memory, examples: Examples, rows: list[int]) -> Examples:
-    """A long text trains on a part of it, so that a step costs no more than on a cut text."""
+def _excerpts(memory: Memory, examples: Examples, rows: list[int]) -> Examples:
+    """Let a long text train on a part of it, so that a step costs no more than on a cut text."""
     shortened = [
         replace(example, text=excerpt(example.text, chunks)) if (chunks := memory.rows.chunks[row]) else example
         for example, row in zip(examples.rows, rows, strict=True)
@@ -68,7 +69,7 @@ def excerpts(memory: Memory, examples: Examples, rows: list[int]) -> Examples:
 
 
 def excerpt(text: str, chunks: Chunks) -> str:
-    """Its opening, where most writers name their subject, and a later chunk if that outweighs all the others together.
+    """Return a text's opening, where most writers name their subject, and a later chunk that outweighs all others.
 
     Where no chunk stands out so, an untrained encoder's favourite is often a form's stock phrase.
     """

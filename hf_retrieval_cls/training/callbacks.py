@@ -1,19 +1,146 @@
-"""Filling the memory from training data, and keeping its keys in step with the encoder."""
+"""What the Trainer calls around its steps: the logs, the metrics, the search's step, and keeping the keys fresh."""
 
+import inspect
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from statistics import fmean
+from typing import cast
+
+import numpy as np
+import torch
 from accelerate.utils import gather_object
 from torch import Tensor
-from transformers import TrainerCallback, TrainerControl, TrainerState
+from transformers import (
+    EvalPrediction,
+    ProgressCallback,
+    TrainerCallback,
+    TrainerControl,
+    TrainerState,
+    TrainingArguments,
+)
 
-from ..model.memory_module import with_encoding
+from ..evaluation.held_out import held_out_type
+from ..evaluation.outcomes import Outcomes
+from ..inference.classifier import Classifier
+from ..inference.scorer import labels_given
+from ..model.building import with_new_keys
+from ..model.mixture.objectives import kendall_tau
 from ..model.network import RetrievalPreTrainedModel
-from ..preparation.arguments import RetrievalTrainingArguments as Arguments
+from ..preparation.arguments import RetrievalTrainingArguments
 from ..preparation.processes import encode_across_processes
-from .logs import TermLog
-from .search import ArchitectureSearch
+from ..support.errors import UsageError
+from .optimizing import ArchitectureSearch
+
+_GRADIENT_THRESHOLD = 1e-6
+ComputeMetrics = Callable[..., dict[str, float]]
+
+
+class TermLog:
+    """Collects the loss terms since the last log line, and the paper's two diagnostics."""
+
+    def __init__(self) -> None:
+        self._values: dict[str, list[float]] = defaultdict(list)
+        self._strong_gradients: list[bool] = []
+
+    def add(self, name: str, value: float) -> None:
+        self._values[name].append(value)
+
+    def add_batch(self, outputs: Mapping[str, torch.Tensor], diagnostics: bool) -> None:
+        for name in ("likelihood_loss", "term_loss"):
+            if outputs.get(name) is not None:
+                self.add(name, outputs[name].mean().item())
+        if diagnostics:
+            self._values["kendall_tau_prime"] += (row_taus(outputs) > 0).tolist()
+
+    def add_gradient(self, retriever: torch.nn.Module) -> None:
+        """Note whether the retriever's mean absolute gradient is over the threshold of the paper's Section 5.2."""
+        gradients = [weight.grad.flatten() for weight in retriever.parameters() if weight.grad is not None]
+        self._strong_gradients.append(
+            bool(gradients) and torch.cat(gradients).abs().mean().item() > _GRADIENT_THRESHOLD
+        )
+
+    def flush(self) -> dict[str, float]:
+        merged: dict[str, list[float]] = defaultdict(list)
+        for values in gather_object([dict(self._values)]):
+            for name, numbers in values.items():
+                merged[name] += numbers
+        self._values.clear()
+        logs = {name: fmean(numbers) for name, numbers in merged.items()}
+        if self._strong_gradients:
+            logs["retriever_gradient_share"] = fmean(self._strong_gradients)
+        return logs
+
+
+def row_taus(outputs: Mapping[str, torch.Tensor]) -> torch.Tensor:
+    return kendall_tau(outputs["neighbor_weights"], outputs["gold_log_odds"], outputs["neighbor_rows"] >= 0)
+
+
+class ProgressBar(ProgressCallback):
+    """Shows logs in the bar. The stock callback prints them to stdout, where results belong."""
+
+    def on_log(
+        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, logs: dict[str, float], **_: object
+    ) -> None:
+        shown = {name: value for name, value in logs.items() if name.endswith(("loss", "accuracy", "prime", "share"))}
+        if state.is_world_process_zero and self.training_bar is not None and shown:
+            self.training_bar.set_postfix(shown)
+
+
+class EvaluationScores:
+    """The Trainer's `compute_metrics`: the user's metrics or else ours, and Kendall's tau' under `diagnostics`."""
+
+    def __init__(self, args: TrainingArguments, user_metrics: ComputeMetrics | None, model: Classifier) -> None:
+        if (
+            args.batch_eval_metrics
+            and user_metrics
+            and "compute_result" not in inspect.signature(user_metrics).parameters
+        ):
+            raise UsageError("With batch_eval_metrics, compute_metrics must take `compute_result`. Add that argument.")
+        self._args = args
+        self._user_metrics = user_metrics
+        self._model = model
+        self._outcomes: list[Outcomes] = []
+        self._taus: list[np.ndarray] = []
+
+    def __call__(self, evaluation: EvalPrediction, compute_result: bool = True) -> dict[str, float]:
+        # The Trainer hands over one array, one batch at a time, or a list of batches.
+        is_listed = not (self._args.eval_do_concat_batches or self._args.batch_eval_metrics)
+        outputs = evaluation.predictions if is_listed else [evaluation.predictions]
+        if self._args.diagnostics:
+            self._taus += [_array(taus) for _, taus in outputs]
+            outputs = [logits for logits, _ in outputs]
+            evaluation.predictions = outputs if is_listed else outputs[0]
+        metrics = {}
+        if self._user_metrics is not None:
+            options = {"compute_result": compute_result} if self._args.batch_eval_metrics else {}
+            metrics = self._user_metrics(evaluation, **options)
+        else:
+            golds = evaluation.label_ids if is_listed else [evaluation.label_ids]
+            self._outcomes += map(self._outcomes_of, map(_array, outputs), map(_array, golds))
+        if not compute_result:
+            return metrics
+        if self._outcomes:
+            metrics = cast(dict[str, float], self._outcomes[0].joined(self._outcomes).metrics())
+        if self._taus:
+            metrics = metrics | {"kendall_tau_prime": float((np.concatenate(self._taus) > 0).mean())}
+        self._outcomes = []
+        self._taus = []
+        return metrics
+
+    def _outcomes_of(self, logits: np.ndarray, gold: np.ndarray) -> Outcomes:
+        memory = self._model.parts.store.memory
+        probabilities = memory.space.probabilities(logits)
+        outcomes_type = held_out_type(memory.multi_label).outcomes_type
+        return outcomes_type.of(gold, probabilities, labels_given(memory, probabilities))
+
+
+def _array(values: np.ndarray | torch.Tensor) -> np.ndarray:
+    return torch.as_tensor(values).cpu().numpy()
 
 
 class KeyKeeper:
-    """The keys are a cache of the texts, which each update of the encoder makes stale."""
+    """Keeps the memory's keys in step with the encoder, since each update makes them stale."""
 
     def __init__(self, model: RetrievalPreTrainedModel, progress: bool) -> None:
         self.model = model
@@ -25,7 +152,7 @@ class KeyKeeper:
         self._pending.append((rows.cpu(), vectors.cpu()))
 
     def after_update(self) -> None:
-        """Write the update's own vectors. Only now, so that all its micro-batches saw the same keys."""
+        """Write the update's own vectors. That waits until now, so that all its micro-batches saw the same keys."""
         pending = gather_object(self._pending)
         self._pending = []
         self.stale = True
@@ -38,7 +165,7 @@ class KeyKeeper:
             for row, vector in zip(rows.tolist(), vectors.numpy(), strict=True):
                 if row >= 0:
                     keys[row] = vector
-        store.rebuild(lambda memory: memory.with_keys(keys))
+        store.rebuild(lambda memory: replace(memory, rows=memory.rows.with_arrays(keys=keys)))
 
     def refresh(self) -> None:
         if self.stale:
@@ -46,7 +173,7 @@ class KeyKeeper:
             texts = parts.store.memory.required_texts("Training")
             pairs = parts.store.memory.text_pairs
             encoded = encode_across_processes(parts.encoder, texts, pairs, self.progress)
-            parts.store.rebuild(lambda memory: with_encoding(memory, encoded, self.model.config))
+            parts.store.rebuild(lambda memory: with_new_keys(memory, encoded, parts.readout))
             self.stale = False
 
 
@@ -57,15 +184,21 @@ class StepEvents(TrainerCallback):
         self.terms = terms
         self.search: ArchitectureSearch | None = None
 
-    def on_step_begin(self, args: Arguments, state: TrainerState, control: TrainerControl, **_: object) -> None:
+    def on_step_begin(
+        self, args: RetrievalTrainingArguments, state: TrainerState, control: TrainerControl, **_: object
+    ) -> None:
         if self.search:
             self.terms.add("architecture_loss", self.search.step(state.global_step))
 
-    def on_pre_optimizer_step(self, args: Arguments, state: TrainerState, control: TrainerControl, **_: object) -> None:
+    def on_pre_optimizer_step(
+        self, args: RetrievalTrainingArguments, state: TrainerState, control: TrainerControl, **_: object
+    ) -> None:
         if args.diagnostics:
             self.terms.add_gradient(self.model.retriever)
 
-    def on_step_end(self, args: Arguments, state: TrainerState, control: TrainerControl, **_: object) -> None:
+    def on_step_end(
+        self, args: RetrievalTrainingArguments, state: TrainerState, control: TrainerControl, **_: object
+    ) -> None:
         self.keys.after_update()
         if args.key_refresh_steps and state.global_step % args.key_refresh_steps == 0:
             self.keys.refresh()

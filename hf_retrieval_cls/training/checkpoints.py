@@ -5,16 +5,13 @@ import re
 from pathlib import Path
 
 import numpy as np
-from safetensors import safe_open
-from torch import Tensor
 from transformers import TrainingArguments
 
 from ..memory.memory import Memory
 from ..model.configuration import RetrievalAugmentedConfig
-from ..model.memory_module import memory_from_slots
-from ..storage.manifest import Manifest, verify_file
-from ..storage.memory_files import read_memory
-from ..storage.writer import check_writable_folder, folder_manifest
+from ..storage.manifest import RESTORE
+from ..storage.reader import Source, folder_manifest
+from ..storage.writer import check_writable_folder
 from ..support.errors import UsageError, logger
 
 _FIX = "Resume from an earlier checkpoint."
@@ -23,7 +20,7 @@ _FIX = "Resume from an earlier checkpoint."
 def resolve_checkpoint(
     request: str | Path | bool, args: TrainingArguments, config: RetrievalAugmentedConfig, memory: Memory
 ) -> tuple[Path, Memory]:
-    """The checkpoint to resume from, and its memory, which the Trainer does not load."""
+    """Return the checkpoint to resume from, and its memory, which the Trainer does not load."""
     if request is not True:
         return Path(str(request)), _checked_memory(Path(str(request)), args, config, memory)
     for folder in _checkpoints(Path(args.output_dir)):
@@ -35,7 +32,7 @@ def resolve_checkpoint(
 
 
 def check_checkpoint_folder(output_dir: Path) -> None:
-    """The Trainer overwrites and deletes whatever is named like a checkpoint."""
+    """Refuse other folders that are named like checkpoints, since the Trainer overwrites and deletes those."""
     check_writable_folder(output_dir)
     for folder in _checkpoints(output_dir):
         if any(folder.glob("[!.]*")) and folder_manifest(folder) is None:
@@ -43,7 +40,7 @@ def check_checkpoint_folder(output_dir: Path) -> None:
 
 
 def _checkpoints(output_dir: Path) -> list[Path]:
-    """The newest first."""
+    """List the checkpoints, the newest first."""
     folders = [path for path in output_dir.glob("checkpoint-*") if re.fullmatch(r"checkpoint-\d+", path.name)]
     return sorted(folders, key=lambda path: -int(path.name.partition("-")[2]))
 
@@ -55,17 +52,17 @@ def _checked_memory(folder: Path, args: TrainingArguments, config: RetrievalAugm
         saved = type(config).from_dict(json.loads((folder / "config.json").read_text(encoding="utf-8")))
     except (OSError, json.JSONDecodeError) as error:
         raise UsageError(f"{folder} is not a complete checkpoint ({error}). {_FIX}") from error
-    manifest = folder_manifest(folder)
-    if manifest is None:
+    if folder_manifest(folder) is None:
         raise UsageError(f"{folder} is not a checkpoint of a classifier. {_FIX}")
-    for name, checksum in manifest.checksums.items():
-        verify_file(folder / name, checksum, _FIX)
+    try:
+        found = Source(folder).read().memory
+    except UsageError as error:
+        raise UsageError(str(error).replace(RESTORE, _FIX)) from error
     for name in ("optimizer.pt", "scheduler.pt", *_random_states(args)):
         if not (folder / name).is_file():
             raise UsageError(f"{folder} lacks {name}. {_FIX} Use the same number of processes as before.")
     if saved.key_settings() != config.key_settings() or saved.id2label != config.id2label:
         raise UsageError(f"{folder} was trained with other flags or classes. Resume with the same command as before.")
-    found = _saved_memory(folder, manifest)
     same_texts = np.array_equal(found.rows.fingerprints, memory.rows.fingerprints)
     if not (same_texts and np.array_equal(found.targets, memory.targets)):
         raise UsageError(f"{folder} was trained on other examples. Resume with the same data and seed as before.")
@@ -77,15 +74,3 @@ def _random_states(args: TrainingArguments) -> list[str]:
         return ["rng_state.pth"]
     ranks = [args.process_index] if args.save_on_each_node else range(args.world_size)
     return [f"rng_state_{rank}.pth" for rank in ranks]
-
-
-def _saved_memory(folder: Path, manifest: Manifest) -> Memory:
-    if manifest.format_version > 1:
-        return read_memory(lambda name: folder / name)
-    slots: dict[str, Tensor] = {}
-    for weights in manifest.checksums:
-        with safe_open(folder / weights, "pt") as file:
-            names = file.keys()
-            matches = filter(None, (re.search(r"\bmemory\.(\w+)\._extra_state$", name) for name in names))
-            slots |= {match[1]: file.get_tensor(match.string) for match in matches}
-    return memory_from_slots(slots)

@@ -12,22 +12,20 @@ from torch.utils.data import DataLoader
 from transformers import EarlyStoppingCallback, PrinterCallback, ProgressCallback, Trainer, TrainerCallback
 from transformers.trainer_utils import EvalLoopOutput, TrainOutput
 
-from ..data.examples import Examples, check_unique_ids, class_numbers, examples_for
+from ..data.examples import Examples, examples_for
 from ..data.sources import DataSource
-from ..model.adapters import has_adapter
 from ..model.hub import check_pushable
 from ..model.modeling import EncoderForRetrievalAugmentedClassification
-from ..preparation.arguments import RetrievalTrainingArguments, fill_defaults
-from ..preparation.filling import fill_memory, finish_memory, record_uses
+from ..model.network import has_adapter
+from ..preparation.arguments import RetrievalTrainingArguments, fill_defaults, hub_destination
+from ..preparation.filling import check_examples, fill_memory, finish_memory, record_uses
 from ..preparation.plan import TrainingPlan, make_plan
 from ..storage.writer import write_errors
 from ..support.errors import UsageError
-from .batching import Collator, Tokenized, tokenize_examples
-from .callbacks import KeyKeeper, StepEvents
+from .batching import Collator, Tokenized, tokenize_examples, training_rows
+from .callbacks import ComputeMetrics, EvaluationScores, KeyKeeper, ProgressBar, StepEvents, TermLog, row_taus
 from .checkpoints import check_checkpoint_folder, resolve_checkpoint
-from .logs import ComputeMetrics, EvaluationScores, ProgressBar, TermLog, row_taus
-from .parameters import check_frozen_layers, freeze, parameter_groups
-from .search import ArchitectureSearch
+from .optimizing import ArchitectureSearch, check_frozen_layers, freeze, parameter_groups
 
 
 class RetrievalTrainer(Trainer):
@@ -63,7 +61,7 @@ class RetrievalTrainer(Trainer):
         callbacks: list[TrainerCallback] | None = None,
         **options: object,
     ) -> None:
-        self._classifier = classifier = unwrapped(model)
+        self._classifier = classifier = _unwrapped(model)
         if args is not None and not isinstance(args, RetrievalTrainingArguments):
             raise UsageError(f"args is a {type(args).__name__}. Use RetrievalTrainingArguments, which takes the same.")
         # A copy, since defaults that suit this data set are written into it.
@@ -86,9 +84,9 @@ class RetrievalTrainer(Trainer):
         super().__init__(
             model=model,
             args=args,
-            train_dataset=self._plan and tokenize_examples(classifier.parts, self._plan.training),
+            train_dataset=tokenize_examples(classifier.parts, self._plan.training) if self._plan else None,
             eval_dataset=ready.get("", ready or None),
-            compute_metrics=EvaluationScores(args, compute_metrics),
+            compute_metrics=EvaluationScores(args, compute_metrics, classifier),
             callbacks=[self._events, *(callbacks or [])],
             **options,
         )
@@ -129,13 +127,11 @@ class RetrievalTrainer(Trainer):
         record_uses(parts, self._plan, trains=trains)
         result = TrainOutput(0, 0.0, {})
         if trains:
-            result = super().train(resume_from_checkpoint=checkpoint and str(checkpoint), **options)
+            result = super().train(resume_from_checkpoint=str(checkpoint) if checkpoint else None, **options)
             # The best checkpoint's weights came without their keys.
             self._keys.stale |= bool(args.load_best_model_at_end)
         self._keys.refresh()
-        finish_memory(self._classifier.parts, self._plan, args, result.global_step)
-        if hasattr(self._classifier, "fusion"):
-            self._classifier.config.fusion_architecture = self._classifier.fusion.architecture()
+        finish_memory(self._classifier, self._plan, args, result.global_step)
         self._is_finished = True
         self.model.eval()
         return result
@@ -243,9 +239,7 @@ class RetrievalTrainer(Trainer):
         if not self.is_world_process_zero():
             return None
         options.pop("blocking", None)
-        return self._classifier.push_to_hub(
-            self._repo_id(), commit_message=commit_message, **self._hub_options() | options
-        )
+        return self._classifier.push_to_hub(commit_message=commit_message, **hub_destination(self.args) | options)
 
     def _planned(
         self,
@@ -254,7 +248,7 @@ class RetrievalTrainer(Trainer):
         args: RetrievalTrainingArguments,
         callbacks: list[TrainerCallback],
     ) -> TrainingPlan:
-        """Also leaves in `eval_sets` only the rows that may choose a checkpoint."""
+        """Split the rows, and leave in `eval_sets` only those that may choose a checkpoint."""
         first = next(iter(eval_sets), None)
         model = self._classifier
         stops_early = any(isinstance(callback, EarlyStoppingCallback) for callback in callbacks)
@@ -271,9 +265,7 @@ class RetrievalTrainer(Trainer):
                 stops_early=stops_early,
             )
             plan.announce()
-        check_unique_ids(plan.examples)
-        class_numbers(model.labels, plan.examples)
-        model.parts.store.memory.without_kinds("unlabelled").required_texts("Training")
+        check_examples(model.parts, plan)
         if first is not None and plan.searching and (stops_early or args.load_best_model_at_end):
             eval_sets[first] = plan.searching
         return plan
@@ -283,9 +275,11 @@ class RetrievalTrainer(Trainer):
             return
         freeze(self._classifier, self.args)
         if self._plan is not None:
-            self._plan, self.train_dataset = fill_memory(self._classifier, self._plan, self.args)
+            self._plan, rows = fill_memory(self._classifier, self._plan, self.args)
+            parts = self._classifier.parts
+            self.train_dataset = training_rows(parts, self._plan.training, rows, self.args.balance_classes)
             if self._classifier.config.fusion == "search" and self.args.max_steps != 0:
-                validation = tokenize_examples(self._classifier.parts, self._plan.searching)
+                validation = tokenize_examples(parts, self._plan.searching)
                 self._events.search = ArchitectureSearch(self._classifier, validation, self.args, self.accelerator)
         self._is_prepared = True
 
@@ -297,26 +291,17 @@ class RetrievalTrainer(Trainer):
         if self.args.save_strategy != "no":
             check_checkpoint_folder(Path(self.args.output_dir))
         if self.args.push_to_hub:
-            check_pushable(self._classifier, self._repo_id(), **self._hub_options())
-
-    def _repo_id(self) -> str:
-        return self.hub_model_id or self.args.hub_model_id or Path(self.args.output_dir).resolve().name
-
-    def _hub_options(self) -> dict[str, Any]:
-        return {"private": self.args.hub_private_repo, "token": self.args.hub_token, "revision": self.args.hub_revision}
+            check_pushable(self._classifier, **hub_destination(self.args))
 
     def _tokenized(self, data: DataSource) -> Tokenized:
-        return (
-            data
-            if isinstance(data, Tokenized)
-            else tokenize_examples(
-                self._classifier.parts, examples_for(self._classifier.config.multi_label, data, split="test")
-            )
-        )
+        if isinstance(data, Tokenized):
+            return data
+        examples = examples_for(self._classifier.config.multi_label, data, split="test")
+        return tokenize_examples(self._classifier.parts, examples)
 
 
-def unwrapped(model: Any) -> EncoderForRetrievalAugmentedClassification:
-    """The classifier itself, where PEFT has wrapped it."""
+def _unwrapped(model: Any) -> EncoderForRetrievalAugmentedClassification:
+    """Return the classifier itself, where PEFT has wrapped it."""
     classifier = model.get_base_model() if hasattr(model, "get_base_model") else model
     if not hasattr(classifier, "memory"):
         raise UsageError("RetrievalTrainer needs a retrieval-augmented `model`. Build one with `from_encoder`.")
@@ -324,7 +309,7 @@ def unwrapped(model: Any) -> EncoderForRetrievalAugmentedClassification:
 
 
 def _evaluation_sets(data: Any, multi_label: bool) -> dict[str, Examples]:
-    """The Trainer takes a dict of sets. Any other data, a dict of columns too, is one set with an empty name."""
+    """Read the Trainer's dict of sets. Any other data, a dict of columns too, is one set with an empty name."""
     if data is None:
         return {}
     is_named = isinstance(data, dict) and all(

@@ -13,11 +13,12 @@ from filelock import FileLock
 from transformers import EarlyStoppingCallback, set_seed
 
 import hf_retrieval_cls as library
-from hf_retrieval_cls.fusion.corpus import Searcher
-from hf_retrieval_cls.fusion.corpus_format import MANIFEST, read_manifest
+from hf_retrieval_cls.fusion.corpus import CORPUS_MANIFEST, Searcher, read_corpus_manifest
 from hf_retrieval_cls.inference.options import ModelOptions
-from hf_retrieval_cls.inference.readout import BATCH_SIZE
-from hf_retrieval_cls.model.mixture.objectives import gold_log_odds, kendall_tau
+from hf_retrieval_cls.inference.readout import Block
+from hf_retrieval_cls.model.decision import torch_space
+from hf_retrieval_cls.model.mixture.objectives import kendall_tau
+from hf_retrieval_cls.model.mixture.readout import mixture_of
 from hf_retrieval_cls.support.options import field_names
 
 from ..records import Record
@@ -50,7 +51,7 @@ def perform(run: Run, data_dir: Path | None, cache_dir: Path, corpus: Path | Non
     fusion = flags.get("fusion", "none")
     if fusion != "none":
         corpus = corpus or _pool_corpus(run, data_dir, cache_dir)
-        manifest = read_manifest(corpus)
+        manifest = read_corpus_manifest(corpus)
         flags |= {"query_encoder": manifest["encoder"], "query_layers": manifest["layers"]}
 
     started, started_cpu = time.perf_counter(), time.process_time()
@@ -90,16 +91,13 @@ def train_tau_prime(model: Any) -> float | None:
     """Eq. 11 as the paper takes it: over the training rows, each of which retrieves from the others."""
     if model.config.objective == "none":
         return None
-    parts, taus = model.parts, []
-    memory = parts.store.memory
-    encoded = parts.encoder.encode(memory.required_texts("This"), memory.text_pairs)
-    for start in range(0, len(memory), BATCH_SIZE):
-        rows = slice(start, start + BATCH_SIZE)
-        decision = parts.mixture.decide_without_own(memory, encoded[rows])
-        labels = parts.mixture.tensors(memory).labels[rows]
-        odds = gold_log_odds(decision.neighbor_logits, labels)
-        taus.append(kendall_tau(decision.log_weights, odds, decision.rows >= 0))
-    return (torch.cat(taus) > 0).float().mean().item()
+    mixture = mixture_of(model)
+    memory = model.parts.store.memory
+    encoded = model.parts.encoder.encode(memory.required_texts("This"), memory.text_pairs)
+    decision = mixture.decide_on_block(memory, Block(encoded, memory.copies_of(encoded.fingerprints))).decision
+    odds = torch_space(memory.multi_label).gold_log_odds(decision.votes, mixture.retriever.tensors(memory).targets)
+    taus = kendall_tau(decision.log_weights, odds, decision.rows >= 0)
+    return (taus > 0).float().mean().item()
 
 
 def _scores(run: Run, trainer: Any, model: Any, test: Rows) -> Record:
@@ -157,7 +155,7 @@ def _pool_corpus(run: Run, data_dir: Path | None, cache_dir: Path) -> Path:
     texts = [text for text in dict.fromkeys(_texts(splits.pool)) if text.casefold() not in banned]
     folder = cache_dir / f"{run.task}-{hashlib.sha256(repr((run.encoder, texts)).encode()).hexdigest()[:12]}"
     with FileLock(folder.with_suffix(".lock")):
-        if not (folder / MANIFEST).exists():
+        if not (folder / CORPUS_MANIFEST).exists():
             library.build_corpus(texts, folder, encoder=run.encoder, progress=False)
     return folder
 

@@ -25,7 +25,7 @@ def pairs(path, content=None, **options):
     if content is not None:
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
     examples = load_examples(path, ReadOptions(**options))
-    return list(zip(examples.texts, examples.labels, strict=True))
+    return [(row.text, examples.space.as_field(row.labels)) for row in examples.rows]
 
 
 def json_lines(records):

@@ -120,7 +120,8 @@ def test_a_sheet_gives_stored_values_and_leading_zeros(tmp_path):
         book.active.cell(row, 2).number_format = number_format
     book.save(tmp_path / "data.xlsx")
     examples = load_examples(tmp_path / "data.xlsx")
-    assert examples.labels == ["01", "1", "0.5", "2025-07-04", "TRUE", "#N/A"] and set(examples.texts) == {"404"}
+    assert [label for (label,) in examples.labels] == ["01", "1", "0.5", "2025-07-04", "TRUE", "#N/A"]
+    assert set(examples.texts) == {"404"}
 
 
 def test_columns(tmp_path):
@@ -229,7 +230,7 @@ _TEXTS = st.lists(_PIECES, max_size=8).map(lambda pieces: "".join(pieces).strip(
 def test_what_a_csv_writer_wrote_is_read_back(tmp_path, rows, separator, encoding):
     (tmp_path / "data.csv").write_bytes(delimited([["text", "label"], *rows], delimiter=separator).encode(encoding))
     examples = load_examples(tmp_path / "data.csv")
-    assert list(zip(examples.texts, examples.labels, strict=True)) == rows
+    assert [(row.text, *row.labels) for row in examples.rows] == rows
 
 
 @pytest.mark.parametrize("name", ["data.csv", "data.jsonl", "data.xlsx", "data.parquet"])

@@ -1,5 +1,3 @@
-from dataclasses import replace
-
 import numpy as np
 
 from hf_retrieval_cls.evaluation.audit import similar_labels
@@ -18,7 +16,15 @@ def test_only_the_wrong_labels_have_negative_margins():
     truth = np.arange(600) % 4  # more rows than one block
     keys, labels = np.eye(26)[truth] + 0.05 * np.random.default_rng(0).normal(size=(600, 26)), truth.copy()
     labels[[3, 590]] = (labels[[3, 590]] + 1) % 4
-    encoded = replace(LetterEncoder().encode([str(n) for n in range(600)], [None] * 600), keys=keys)
-    found = suspects_of(add(Memory.empty(range(4), 0, (26, 0), {}), encoded, labels, [None] * 600, correction=False))
+    encoded = LetterEncoder().encode([str(n) for n in range(600)], [None] * 600).with_arrays(keys=keys)
+    found = suspects_of(
+        add(
+            Memory.empty(range(4), 0, {"keys": 26}, {}),
+            encoded,
+            labels[:, None].tolist(),
+            [None] * 600,
+            correction=False,
+        )
+    )
     assert {suspect.row: suspect.suggested for suspect in found} == {3: [3], 590: [2]}
     assert all((truth[one.neighbors] == truth[one.row]).all() and one.row not in one.neighbors for one in found)

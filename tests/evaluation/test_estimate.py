@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from hf_retrieval_cls import UsageError, fit, load, reestimate
-from hf_retrieval_cls.evaluation.held_out import compact, fit_temperature
-from hf_retrieval_cls.evaluation.outcomes import LabelOutcomes, threshold_of
+from hf_retrieval_cls.evaluation.held_out import HeldOutLabels, fit_temperature, was_shaped_by
+from hf_retrieval_cls.evaluation.outcomes import LabelOutcomes
 from hf_retrieval_cls.fitting import assessment
 from hf_retrieval_cls.inference.readout import Logits
 from scripts.thresholds import false_promises
@@ -16,13 +16,13 @@ PLAIN = {"head": "prototype", "quality": "instant", "use_label_names": False}
 
 
 def find_threshold(scores, correct, target):
-    return threshold_of(LabelOutcomes(correct, np.ones_like(correct), scores), target, None)
+    return LabelOutcomes(correct, np.ones_like(correct), scores).threshold_for(target, None)
 
 
 def held_out(logits, gold):
     size = len(gold)
-    return compact(
-        Logits(np.zeros((size, 1)), np.array(logits)[:, None], np.zeros(size)), np.array(gold), np.arange(size)
+    return HeldOutLabels.of(
+        None, Logits(np.zeros((size, 1)), np.array(logits)[:, None], np.zeros(size)), np.array(gold), np.arange(size)
     )
 
 
@@ -76,10 +76,11 @@ def test_the_estimate_is_what_removing_each_row_gives(encoder, tmp_path, caplog)
 def test_no_fold_is_tested_on_a_text_that_it_trained_on(encoder, monkeypatch):
     tested, score = [], assessment.score_held_out
 
-    def checked(readout, memory, encoded, gold, rows):
-        assert not memory.was_shaped_by(encoded.fingerprints).any() and len(memory.used["training"]) == 20
+    def checked(scorer, encoded, gold, rows):
+        memory = scorer.memory
+        assert not was_shaped_by(memory, encoded.fingerprints).any() and len(memory.used["training"]) == 20
         tested.extend(rows)
-        return score(readout, memory, encoded, gold, rows)
+        return score(scorer, encoded, gold, rows)
 
     monkeypatch.setattr(assessment, "score_held_out", checked)
     model = fit([*ROWS, *ROWS[:3]], encoder=encoder, max_steps=1, folds=3, freeze_layers=0)

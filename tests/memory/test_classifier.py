@@ -47,7 +47,7 @@ def test_an_edit_fails_with_a_usage_error_and_changes_nothing_or_can_be_saved(se
             assert classifier.store.snapshot() is before
         else:
             json.dumps([classifier.examples(), classifier.history()], ensure_ascii=False).encode()
-            assert json.loads(pack(classifier.store.memory).facts)["classes"]
+            assert json.loads(pack(classifier.store.memory)[0])["classes"]
     assert failed == set(edits)
 
 
@@ -69,6 +69,7 @@ def test_numpy_values_are_taken_as_plain_ones():
     classifier.remove_examples(np.int32(1), purge=False)
     classifier.rename_class(np.int64(2), np.str_("two"))
     assert json.loads(json.dumps(classifier.history()))[0] | {"time": 0} == {
+        "id": 1,
         "time": 0,
         "action": "relabel",
         "ids": [0],

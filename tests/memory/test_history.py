@@ -48,6 +48,7 @@ def test_the_entries():
     classifier.set_threshold(0.5)
     entries = classifier.history()
     assert all(start <= datetime.fromisoformat(entry.pop("time")) <= datetime.now(UTC) for entry in entries)
+    assert [entry.pop("id") for entry in entries] == [1, 2, 3, 4, 5, 6, 7]
     assert entries == [
         {"action": "add", "ids": ["a", 6], "labels": ["music"]},
         {"action": "relabel", "ids": [0], "labels": ["music"]},

@@ -6,18 +6,17 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from hf_retrieval_cls.inference.classifier import Classifier
-from hf_retrieval_cls.inference.kernel import RETRIEVED, Kernel
+from hf_retrieval_cls.inference.kernel import Kernel
+from hf_retrieval_cls.inference.readout import Block
+from hf_retrieval_cls.inference.scorer import Scorer
 from hf_retrieval_cls.memory.edits import add
-from hf_retrieval_cls.memory.history import MemoryStore
 from hf_retrieval_cls.memory.memory import KernelSettings, Memory
-from hf_retrieval_cls.support.caching import LastValue
-from tests.memory.support import LetterEncoder
+from tests.memory.support import LetterClassifier, LetterEncoder
 
 
 def memory_of(texts, labels, **settings):
-    memory = Memory.empty(sorted(set(labels)), 0, (26, 0), {})
-    memory = add(memory, encoded(texts), labels, [None] * len(texts), correction=False)
+    memory = Memory.empty(sorted(set(labels)), 0, {"keys": 26}, {})
+    memory = add(memory, encoded(texts), [(label,) for label in labels], [None] * len(texts), correction=False)
     return replace(memory, kernel=KernelSettings(**settings))
 
 
@@ -26,8 +25,11 @@ def encoded(texts):
 
 
 def explain(memory, text):
-    classifier = Classifier(LetterEncoder(), Kernel(3, LastValue()), MemoryStore(memory))
-    return classifier.explain(text)
+    return LetterClassifier(memory, Kernel(3)).explain(text)
+
+
+def logits_of(memory, texts):
+    return Kernel(3).logits(memory, Block(texts)).logits[0, 0]
 
 
 def random_rows(count, seed=0):
@@ -55,18 +57,18 @@ def test_the_scores_are_those_of_scikit_learn_on_the_nearest(balance):
     memory, query = memory_of(texts, labels, ridge=0.2, balance=balance), encoded(["aaabbcdefghhhhh"]).keys * 1.0
     query[0, :8] += np.linspace(0, 0.1, 8)  # no ties among the nearest
     units = normalize(memory.rows.keys)
-    nearest = np.argsort(-units @ query[0])[:RETRIEVED]
+    nearest = np.argsort(-units @ query[0])[:64]
     # Between unit vectors, exp(a.b - 1) is the RBF kernel with gamma 1/2.
     ridge = KernelRidge(alpha=0.2, kernel="rbf", gamma=0.5).fit(units[nearest], np.eye(3)[memory.targets[nearest]])
     counts = np.bincount(memory.targets)
     expected = ridge.predict(normalize(query))[0] * (counts.mean() / counts) ** balance
-    assert Kernel(3, LastValue()).logits(memory, query)[0] / 10 == pytest.approx(expected, abs=1e-4)
+    assert logits_of(memory, encoded(["a"]).with_arrays(keys=query)) / 10 == pytest.approx(expected, abs=1e-4)
 
 
 @pytest.mark.parametrize("seed", range(5))
 def test_the_contributions_add_up_to_the_class_s_score(seed):
     memory, (text,) = memory_of(*random_rows(150)), random_rows(1, seed + 1)[0]
-    found, logits = explain(memory, text), Kernel(3, LastValue()).logits(memory, encoded([text]).keys)[0]
+    found, logits = explain(memory, text), logits_of(memory, encoded([text]))
     total = sum(neighbor.contribution for neighbor in found.neighbors) + sum(found.unlisted.values())
     assert total == pytest.approx(logits.max() / 10) == found.class_score and found.unlisted["examples"] != 0
     assert {neighbor.label for neighbor in found.neighbors} == {found.label}
@@ -86,9 +88,7 @@ def test_only_retrieved_examples_have_a_say():
 def test_leaving_one_out_equals_removing_the_row_and_its_copies():
     texts, labels = random_rows(30)
     texts, labels = [*texts, texts[0]], [*labels, labels[0]]
-    left_out = Kernel(3, LastValue()).logits_without_own(memory_of(texts, labels), encoded(texts[:1]))
+    ((_, left_out),) = Scorer(Kernel(3), memory_of(texts, labels)).logits(encoded(texts[:1]), leave_out=True)
     smaller = memory_of(texts[1:-1], labels[1:-1])
-    assert left_out.logits[0, 0] == pytest.approx(
-        Kernel(3, LastValue()).logits(smaller, encoded(texts[:1]).keys)[0], abs=1e-4
-    )
+    assert left_out.logits[0, 0] == pytest.approx(logits_of(smaller, encoded(texts[:1])), abs=1e-4)
     assert left_out.familiarity[0] == pytest.approx(explain(smaller, texts[0]).familiarity, abs=1e-5)

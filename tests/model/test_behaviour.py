@@ -7,6 +7,7 @@ import torch
 from transformers import AutoModel
 
 from hf_retrieval_cls.inference.options import FUSIONS, HEADS, OBJECTIVES
+from hf_retrieval_cls.model.mixture.readout import mixture_of
 from tests.support import (
     FAMILIES,
     assert_same_state,
@@ -147,5 +148,5 @@ def test_autocast_does_not_round_the_neighbors_votes(encoder, tmp_path, head):
     model = trained(encoder, tmp_path, head=head)
     vectors, neighbors = torch.randn(4, 16), torch.randn(4, 5, 16)
     with torch.autocast("cpu", dtype=torch.bfloat16):
-        mixed = model.parts.mixture.head_logits(vectors, neighbors)
-    assert torch.equal(mixed, model.parts.mixture.head_logits(vectors, neighbors))
+        mixed = mixture_of(model).head_logits(vectors, neighbors)
+    assert torch.equal(mixed, mixture_of(model).head_logits(vectors, neighbors))

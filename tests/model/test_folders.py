@@ -13,8 +13,8 @@ from safetensors import SafetensorError
 from transformers import PreTrainedModel
 
 from hf_retrieval_cls import RetrievalTrainer, UsageError, build_corpus, fit, load, lora_config
-from hf_retrieval_cls.model import saving
-from hf_retrieval_cls.storage import atomic
+from hf_retrieval_cls.storage import atomic, writer
+from hf_retrieval_cls.support.formats import FORMAT_VERSION
 from tests.support import ROOT, WORDS, scores, toy_rows
 
 FORMAT_1 = ROOT / "tests" / "fixtures" / "format-1"
@@ -39,7 +39,7 @@ def no_training(monkeypatch):
     monkeypatch.setattr(RetrievalTrainer, "train", lambda *_: pytest.fail("It began to train."))
 
 
-@pytest.mark.parametrize("name", ["config.json", "tokenizer.json", "core_labels.py", "memory_examples.jsonl"])
+@pytest.mark.parametrize("name", ["config.json", "tokenizer.json", "memory_labels.py", "memory_examples.jsonl"])
 def test_a_file_in_the_way_is_refused_before_training(encoder, model, tmp_path, no_training, name):
     write(tmp_path, {**OWN_FILES, name: '{"mine": true}'})
     before = contents(tmp_path)
@@ -119,11 +119,11 @@ def test_a_later_version_replaces_a_copy_without_a_backup(model, tmp_path):
     assert not list(tmp_path.glob("*/replaced-*"))
 
 
-def test_format_1_is_saved_as_format_2_without_its_old_code(tmp_path):
+def test_format_1_is_saved_in_the_newest_format_without_its_old_code(tmp_path):
     folder = shutil.copytree(FORMAT_1 / "prompt", tmp_path / "m")
     write(folder, {"modeling.py": "old", "labels.py": "old", "notes.py": "mine"})
     load(folder).save_pretrained(folder)
-    assert json.loads((folder / "config.json").read_text())["format_version"] == 2
+    assert json.loads((folder / "config.json").read_text())["format_version"] == FORMAT_VERSION
     assert {"modeling.py", "labels.py", "notes.py"} & set(os.listdir(folder)) == {"notes.py"}
     lines = (folder / "memory_examples.jsonl").read_text(encoding="utf-8").splitlines()
     assert json.loads(lines[-1]) == {"id": "T-2", "text": "👍", "labels": ["music"], "correction": 1}
@@ -224,12 +224,12 @@ def test_mapped_corpus_files_are_never_replaced(encoder, tmp_path):
 def test_a_reader_locks_where_the_lock_file_was_deleted(saved):
     """Windows deletes it on release."""
     (saved / ".save.lock").unlink(missing_ok=True)
-    with atomic.reading(saved):
+    with atomic.locked_for_reading(saved):
         assert atomic.folder_lock(saved).is_locked
 
 
 def test_a_save_holds_up_no_prediction_and_no_edit(model, tmp_path, monkeypatch):
-    write_memory, done = saving.write_memory, []
+    write_memory, done = writer.write_memory, []
 
     def meanwhile(*arguments):
         thread = threading.Thread(target=lambda: done.extend([model.add_examples("tea", "drinks"), model.explain("a")]))
@@ -237,7 +237,7 @@ def test_a_save_holds_up_no_prediction_and_no_edit(model, tmp_path, monkeypatch)
         thread.join(60)
         write_memory(*arguments)
 
-    monkeypatch.setattr(saving, "write_memory", meanwhile)
+    monkeypatch.setattr(writer, "write_memory", meanwhile)
     model.save_pretrained(tmp_path, include_texts=False)
     assert done[0] == [12] and done[1].neighbors[0].text and len(load(tmp_path).labels) == 3
 

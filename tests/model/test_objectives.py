@@ -7,8 +7,9 @@ import torch
 from pytest import approx
 from scipy.stats import kendalltau
 
+from hf_retrieval_cls.model.decision import likelihood_loss, mixture, torch_space
 from hf_retrieval_cls.model.mixture import objectives
-from hf_retrieval_cls.model.mixture.objectives import gold_log_odds, kendall_tau
+from hf_retrieval_cls.model.mixture.objectives import kendall_tau
 
 R, P = torch.tensor([[0.5, 0.3, 0.2]]), torch.tensor([[0.2, 0.9, 0.1]])
 ALL = torch.ones(1, 3, dtype=torch.bool)
@@ -24,11 +25,11 @@ def gradients(loss, p=P):
 
 def test_eq1_mixture():
     classes = torch.stack([P, 1 - P], dim=-1)
-    assert objectives.mixture(R.log(), classes.log()).exp()[0].tolist() == approx([0.39, 0.61])
+    assert mixture(R.log(), classes.log()).exp()[0].tolist() == approx([0.39, 0.61])
 
 
 def test_eq2_likelihood():
-    assert objectives.likelihood_loss(R.log(), P.log()).item() == approx(-log(0.39))
+    assert likelihood_loss(R.log(), P.log()).item() == approx(-log(0.39))
 
 
 def test_eq6_posterior():
@@ -77,7 +78,7 @@ def test_eq7_reaches_the_retriever_only_through_the_posterior():
 
 
 def test_textbook_em_has_the_gradient_of_joint():
-    torch.testing.assert_close(gradients(objectives.textbook_em_loss), gradients(objectives.likelihood_loss))
+    torch.testing.assert_close(gradients(objectives.textbook_em_loss), gradients(likelihood_loss))
 
 
 def test_eq8_has_no_gradient_while_all_hinges_are_active():
@@ -96,6 +97,6 @@ def test_ranking_terms_leave_the_gold_probability_alone(loss):
 def test_tau_sees_the_order_of_probabilities_that_round_to_one():
     logits = torch.tensor([[[0.0, 30.0, 0.0], [0.0, 29.0, 0.0], [0.0, 28.0, 0.0]]])
     assert logits.softmax(2)[0, :, 1].tolist() == [1.0] * 3
-    odds = gold_log_odds(logits, torch.tensor([1]))
+    odds = torch_space(multi_label=False).gold_log_odds(logits, torch.tensor([1]))
     torch.testing.assert_close(odds, torch.tensor([[30.0, 29.0, 28.0]]) - torch.tensor(2.0).log())
     assert kendall_tau(torch.tensor([[0.5, 0.3, 0.2]]), odds).item() == 1

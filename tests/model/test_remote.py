@@ -1,13 +1,14 @@
 """Saved models in a process that cannot import the package."""
 
 import json
+import shutil
 
 import pytest
 import torch
 
 from hf_retrieval_cls import fit, load
 from tests.hub import client_environment, local_hub, point_client_at
-from tests.support import TEXTS, run_without_package, scores, toy_rows
+from tests.support import TEXTS, run_python, run_without_package, scores, toy_rows
 
 SINGLES = [*TEXTS, "soup ball " * 150]
 PAIRS = ["tea", "rain", "", "a goal " * 150, "</s> sun", "cake"]
@@ -17,6 +18,8 @@ MODELS = {
     "xlm": ("xlm-roberta", {"head": "cls", "objective": "static"}),
     **{fusion: ("roberta", {"head": "prompt", "fusion": fusion}) for fusion in ("search", "concat")},
     "adapter": ("roberta", {"lora": True}),
+    "instant": ("bert", {"quality": "instant", "max_steps": 0}),
+    "kernel": ("roberta", {"head": "prompt", "readout": "kernel"}),
 }
 OUTSIDER = """
 from concurrent.futures import ThreadPoolExecutor
@@ -54,6 +57,11 @@ for name in names:
     ]
     classifier.model.undo()
     classifier.model.save_pretrained(name)
+
+try:
+    AutoModel.from_pretrained("instant", trust_remote_code=True).export("exported")
+except ValueError as error:
+    results["export"] = str(error)
 
 from huggingface_hub import ModelCard
 exec(ModelCard.load("me/search").text.split("```python")[1].split("```")[0])
@@ -99,7 +107,45 @@ def test_from_the_hub_into_an_empty_cache(outcome, name):
     torch.testing.assert_close(torch.tensor(outcome[1][f"me/{name}"]), scores(outcome[0][name], SINGLES))
 
 
-def test_only_what_a_loaded_model_needs_is_shipped(outcome):
-    assert {path.name.partition("_")[0] for path in (outcome[2] / "bert").glob("*.py")} == {
-        *("support", "memory", "tokens", "inference", "storage", "encoders", "fusion", "model", "runtime")
+def test_only_what_a_model_needs_is_shipped(outcome):
+    def shipped(name):
+        return {path.stem: path.read_text().count("\n") for path in (outcome[2] / name).glob("*.py")}
+
+    optional = {"model_mixture_readout", "model_mixture_heads", "fusion_layers", "model_adapters", "model_exporting"}
+    assert {name: optional & shipped(name).keys() for name in ("instant", "kernel", "bert", "search", "adapter")} == {
+        "instant": set(),
+        "kernel": {"model_mixture_heads"},
+        "bert": {"model_mixture_readout"},
+        "search": {"model_mixture_readout", "model_mixture_heads", "fusion_layers"},
+        "adapter": {"model_mixture_readout", "model_adapters"},
     }
+    assert sum(shipped("instant").values()) < 5500
+
+
+def test_what_is_not_shipped_names_the_package(outcome):
+    assert "Install hf_retrieval_cls" in outcome[1]["export"]
+
+
+def test_a_card_that_could_not_be_written_again_says_so_until_it_is(outcome, tmp_path):
+    folder = shutil.copytree(outcome[2] / "instant", tmp_path / "copy")
+    assert (folder / "README.md").read_text().count("may no longer hold") == 1
+    load(folder).save_pretrained(folder)
+    assert "saved again" not in (folder / "README.md").read_text()
+
+
+def test_a_saved_model_s_code_takes_the_rest_from_an_installed_package(outcome, tmp_path):
+    code = """
+import json, sys
+from transformers import AutoModel
+model = AutoModel.from_pretrained(sys.argv[1], trust_remote_code=True)
+model.add_examples("a song", "music")
+model.save_pretrained("copy")
+agreement = model.export("exported")
+commit = model.push_to_hub("me/again")
+print(json.dumps([type(model).__module__.partition(".")[0], agreement["same_answers"], bool(commit.oid)]))
+"""
+    with local_hub() as hub:
+        env = client_environment(hub, tmp_path / "home") | {"HF_MODULES_CACHE": str(tmp_path / "modules")}
+        output = run_python("-c", code, outcome[2] / "instant", cwd=tmp_path, env=env).stdout
+    assert json.loads(output.splitlines()[-1]) == ["transformers_modules", 1.0, True]
+    assert "| music | 1 |" in (tmp_path / "copy" / "README.md").read_text()

@@ -10,9 +10,10 @@ from sklearn.metrics import f1_score
 from transformers import pipeline
 
 from hf_retrieval_cls import UsageError, audit, evaluate_model, fit, load, reestimate
-from hf_retrieval_cls.evaluation.outcomes import TagOutcomes, threshold_of
-from hf_retrieval_cls.model.decision import Decision
-from hf_retrieval_cls.model.mixture.objectives import likelihood_loss, listwise_loss, relevance
+from hf_retrieval_cls.evaluation.outcomes import TagOutcomes
+from hf_retrieval_cls.model.decision import likelihood_loss, torch_space
+from hf_retrieval_cls.model.mixture.objectives import listwise_loss
+from hf_retrieval_cls.model.mixture.spaces import mixture_space
 from tests.support import LABELS, new_model, new_trainer, scores, tagged_rows, write_lines
 
 ROWS = tagged_rows()
@@ -32,12 +33,14 @@ def tagger(tagger_once):
 
 def test_the_likelihood_of_a_set_of_tags():
     logits, weights = torch.tensor([[[0.8, 0.3], [0.4, 0.9]]]).logit(), torch.tensor([[0.25, 0.75]]).log()
-    decision = Decision(None, weights, logits, None, None, None, multi_label=True)
-    loss = likelihood_loss(weights, decision.gold_log_probabilities(torch.tensor([[1, 0]])))
+    loss = likelihood_loss(
+        weights, torch_space(multi_label=True).gold_log_probabilities(logits, torch.tensor([[1, 0]]))
+    )
     assert loss.item() == pytest.approx(-math.log(0.25 * 0.8 * 0.7 + 0.75 * 0.4 * 0.1))
 
 
 def test_the_listwise_term_weighs_examples_by_shared_tags():
+    relevance = mixture_space(multi_label=True).relevance
     shares = relevance(torch.tensor([[1, 1, 0], [0, 0, 0]]), torch.tensor([[1, 1, 0], [0, 1, 1], [0, 0, 0]]))
     torch.testing.assert_close(shares, torch.tensor([[1, 1 / 3, 0], [0, 0, 1]]))
     loss = listwise_loss(torch.tensor([[0.5, 0.3, 0.2]] * 2).log(), shares)
@@ -120,8 +123,8 @@ def test_the_figures_are_those_of_scikit_learn(tagger, tmp_path):
 def test_a_threshold_for_tags_stays_above_the_wrong_ones():
     probabilities = np.column_stack([np.linspace(0.9, 0.99, 45), np.full(45, 0.8999)])
     gold = np.array([[True, False]] * 45)
-    assert 0.8999 < threshold_of(TagOutcomes(gold, gold, probabilities), 0.95, None)["threshold"] < 0.9
-    assert threshold_of(TagOutcomes(gold, gold, probabilities + np.array([0, 0.05])), 0.95, None)["threshold"] is None
+    assert 0.8999 < TagOutcomes(gold, gold, probabilities).threshold_for(0.95, None)["threshold"] < 0.9
+    assert TagOutcomes(gold, gold, probabilities + np.array([0, 0.05])).threshold_for(0.95, None)["threshold"] is None
 
 
 def test_the_commands(command, encoder, tmp_path):

@@ -22,7 +22,7 @@ EXPORT_METHODS = (
     "predict explain encode labels threshold threshold_is_stale estimate examples add_examples relabel remove_examples "
     "rename_class merge_classes drop_class describe_classes set_threshold history undo save_pretrained"
 )
-PRIVATE = ("parts", "key_widths", "has_common_direction", "layout", "classifier")
+PRIVATE = ("parts", "key_widths", "has_common_direction", "layout", "space")
 
 
 def _is_ours(thing):

@@ -63,5 +63,5 @@ def test_the_commands_give_the_same_with_the_user_s_ids(exported, command, tmp_p
 def test_a_wrong_label_is_the_first_suspect(exported):
     model = load(exported)
     model.add_examples(NEW[:5], ["music"] * 4 + ["food"])
-    first = suspects_of(model.store.memory.without_kinds("name"))[0]
+    first = suspects_of(model.parts.store.memory.without_kinds("name"))[0]
     assert (first.row, first.suggested) == (16, ["music"])

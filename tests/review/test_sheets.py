@@ -59,20 +59,22 @@ def test_a_csv_goes_round_without_a_formula_or_a_changed_text(exported, command,
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_a_sheet_is_one_edit_that_is_made_once_and_undone_whole(exported, command, tmp_path, seed):
-    generator, before = random.Random(seed), load(exported).examples()
+def test_a_sheet_is_one_edit_that_is_made_once_and_undone_whole(encoder, command, tmp_path, seed):
+    folder = tmp_path / "model"
+    instant(encoder, [row | {"id": number} for number, row in enumerate(toy_rows())], output_dir=folder)
+    generator, before = random.Random(seed), load(folder).examples()
     rows = [[one["id"], generator.choice([one["text"], ""])] for one in generator.sample(before, 5)]
     rows += [[generator.choice(["", 0, f"T{n}"]), f"piano {n}"] for n in range(5)]
     rows = [[*row, generator.choice([*LABELS, "music", ""])] for row in rows]
     sheet = write_csv(tmp_path / "sheet.csv", ["id", "text", "correction"], *rows)
     for _ in range(2):
-        command("memory", "apply", exported, sheet)
+        command("memory", "apply", folder, sheet)
     labels = {one["text"]: one["label"] for one in before}
     labels |= {text or before[name]["text"]: label for name, text, label in rows if label}
-    assert {one["text"]: one["label"] for one in load(exported).examples()} == labels
-    assert len(load(exported).history()) == 1
-    command("memory", "undo", exported)
-    assert load(exported).examples() == before
+    assert {one["text"]: one["label"] for one in load(folder).examples()} == labels
+    assert len(load(folder).history()) == 1
+    command("memory", "undo", folder)
+    assert load(folder).examples() == before
 
 
 def test_a_dry_run_names_new_classes_and_turned_answers_and_saves_nothing(exported, command, tmp_path):

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from hf_retrieval_cls import UsageError, fit, load, reestimate
-from hf_retrieval_cls.runtime.exported import ExportedClassifier, OnnxEncoder
+from hf_retrieval_cls.runtime.exported import OnnxEncoder
 from tests.support import TEXTS, instant, scores, tagged_rows, toy_rows, trained
 
 LONG = "the a some more " * 12 + "\n\nrain snow wind\n\n" + "it was my " * 10
@@ -58,13 +58,15 @@ def test_what_cannot_be_exported_says_what_to_change(model, encoder, tmp_path):
         router.export(tmp_path / "own")
 
 
-def test_an_export_is_refused_for_wrong_keys_and_not_for_a_tie_among_neighbors(encoder, tmp_path, monkeypatch):
-    model, embed, score = instant(encoder), OnnxEncoder._embed, ExportedClassifier.scores_without_own
-    monkeypatch.setattr(ExportedClassifier, "scores_without_own", lambda *given: score(*given) + 0.01)
-    assert model.export(tmp_path / "tie")["largest_difference"] == pytest.approx(0.01, abs=1e-4)
-    monkeypatch.setattr(OnnxEncoder, "_embed", lambda *given: embed(*given) * 1.01)
-    with pytest.raises(UsageError, match=r"differ from the model's by up to 1\.0%"):
-        model.export(tmp_path / "wrong")
+@pytest.mark.parametrize(
+    ("int8", "factor", "limit"), [(False, 1.01, r"1\.0%, and the limit is 0\.1%"), (True, 1.5, r"limit is 10\.0%")]
+)
+def test_an_export_is_refused_for_wrong_keys(encoder, tmp_path, monkeypatch, int8, factor, limit):
+    # Longer keys give the same scores, so only a check of the keys can see this.
+    model, embed = instant(encoder), OnnxEncoder._embed
+    monkeypatch.setattr(OnnxEncoder, "_embed", lambda *given: embed(*given) * factor)
+    with pytest.raises(UsageError, match=limit):
+        model.export(tmp_path / "wrong", int8=int8)
     assert not (tmp_path / "wrong").exists()
 
 

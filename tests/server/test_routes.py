@@ -144,7 +144,7 @@ def test_an_edit_that_cannot_be_saved_is_not_made(client, monkeypatch):
     def full(*_):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr("hf_retrieval_cls.runtime.exported.write_memory", full)
+    monkeypatch.setattr("hf_retrieval_cls.storage.writer.write_memory", full)
     answer = client.delete("/examples/0")
     assert answer.status_code == 503 and "No space" in answer.json()["error"]
     assert client.get("/examples/0").is_success and not client.get("/history").json()["history"]
@@ -206,3 +206,15 @@ def test_the_inbox_is_reviewed_in_suggest_s_order_and_progress_survives_a_restar
         assert [line[-1] for line in table] == ["music" if row == first else None for row in range(16)]
         client.delete("/inbox/skips"), client.post("/undo")
         assert next_rows(client) == order
+
+
+def test_a_purge_does_what_the_command_does(exported):
+    with client_of(exported) as server:
+        texts = ["my secret", "a copy", "a copy"]
+        server.post("/examples", json={"texts": texts, "labels": ["food"] * 3, "ids": ["a", "b", "c"]})
+        assert server.delete("/examples/a").is_success and server.delete("/examples/a").status_code == 404
+        assert server.delete("/examples/a?purge=true").json()["notes"] == []
+        assert not any(b"my secret" in path.read_bytes() for path in exported.iterdir())
+        assert server.delete("/examples/a?purge=true").status_code == 404
+        (note,) = server.delete("/examples/b?purge=true").json()["notes"]
+        assert "same text under the id 'c'" in note

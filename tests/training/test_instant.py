@@ -9,7 +9,7 @@ from hf_retrieval_cls import UsageError, fit, load
 from hf_retrieval_cls.fitting import assessment
 from hf_retrieval_cls.inference.options import DEFAULT_ENCODER
 from hf_retrieval_cls.model.encoder import TorchEncoder
-from tests.support import TEXTS, assert_same_state, new_model, scores, toy_rows, write_lines
+from tests.support import TEXTS, assert_same_state, new_model, run_python, scores, toy_rows, write_lines
 
 ROWS = toy_rows(10)
 
@@ -110,7 +110,7 @@ def test_descriptions_from_a_file(command, encoder, tmp_path):
 
 
 def test_unlabelled_texts_move_scores_but_are_no_examples_and_enter_no_estimate(instant, tmp_path, monkeypatch):
-    monkeypatch.setattr(assessment, "_LEAST_LEAD_FOR_GUESSES", 0.0)
+    monkeypatch.setattr(assessment, "_LEAST_LEAD_FOR_PSEUDO_LABELS", 0.0)
     texts = [row["text"] for row in toy_rows(20, seed=5) if row not in ROWS]
     plain, model = instant(), instant(unlabelled=texts, output_dir=tmp_path)
     assert model.examples() == plain.examples() and model.estimate == plain.estimate
@@ -142,3 +142,20 @@ def test_a_few_rows_are_enough_to_flag_what_is_unlike_them():
     model = fit(rows, encoder=DEFAULT_ENCODER, quality="instant", abstain_unfamiliar=True)
     *strange, usual = model.predict(["How long do I boil lentils?", "qzx vrrk plm", "🦒", "Refund my bill"])
     assert all(found.unfamiliar and found.label is None for found in strange) and usual.label == "Billing"
+
+
+def test_no_trainer_is_built_or_imported_where_no_step_is_taken(encoder, tmp_path):
+    code = """
+import sys
+from hf_retrieval_cls import fit
+fit("examples/tickets.csv", encoder=sys.argv[1], quality="instant", output_dir=sys.argv[2])
+print("transformers.trainer" in sys.modules)
+"""
+    assert run_python("-c", code, encoder, tmp_path).stdout == "False\n" and load(tmp_path).estimate
+
+
+def test_a_flag_that_brings_the_mixture_says_so(encoder, caplog):
+    assert fit(toy_rows(), encoder=encoder, max_steps=0, fusion="none", readout="kernel").config.readout == "kernel"
+    assert "mixture" not in caplog.text
+    assert fit(toy_rows(), encoder=encoder, max_steps=0, fusion="none").config.readout == "mixture"
+    assert "Naming 'fusion'" in caplog.text and "readout='kernel'" in caplog.text

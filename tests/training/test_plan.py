@@ -34,7 +34,7 @@ def test_the_choice_of_encoder_and_words_sees_no_row_that_calibrates(encoders, m
     monkeypatch.setitem(recipe.ENCODERS, "best", {"sentence": encoders("bert"), "prompt": encoders("roberta")})
     seen, compare = [], recipe.leave_one_out
     monkeypatch.setattr(
-        recipe, "leave_one_out", lambda model, keys, labels: seen.append(len(keys)) or compare(model, keys, labels)
+        recipe, "leave_one_out", lambda model, memory: seen.append(len(memory)) or compare(model, memory)
     )
     memory = fit(ROWS, max_steps=steps).parts.store.memory
     assert seen == [24, 24] and len(memory.used["choosing"]) == 24 and memory.calibration.rows == 6

@@ -6,9 +6,10 @@ from hf_retrieval_cls.data.examples import load_examples
 from hf_retrieval_cls.fitting import recipe
 from hf_retrieval_cls.fitting.label_words import choose_label_words, words_of_names
 from hf_retrieval_cls.inference.options import DEFAULT_ENCODER, ModelOptions
+from hf_retrieval_cls.memory.edits import add
 from hf_retrieval_cls.preparation import class_names as label_names
 from hf_retrieval_cls.preparation.class_names import SENTIMENT_WORDS, descriptive_names
-from hf_retrieval_cls.tokens.template import SINGLE_TEMPLATE
+from hf_retrieval_cls.tokens.layout import SINGLE_TEMPLATE
 from tests.support import LABELS, batch_of, filled, new_model, scores, toy_rows
 
 CPU = torch.device("cpu")
@@ -121,7 +122,9 @@ def test_leave_one_out(encoder):
     angles = torch.tensor([0.0, 80.0, 90.0, 100.0, 110.0]).deg2rad()
     keys = torch.nn.functional.pad(torch.stack([angles.cos(), angles.sin()], 1), (0, 14))
     model = new_model(encoder, ["a", "b"])
-    assert recipe.leave_one_out(model, keys, torch.tensor([0, 0, 1, 1, 1])) == pytest.approx((1 / 2 + 1) / 2)
+    encoded = model.parts.encoder.encode(list("abcde"), [None] * 5).with_arrays(keys=keys.numpy())
+    memory = add(model.parts.store.memory, encoded, [(label,) for label in "aabbb"], [None] * 5, correction=False)
+    assert recipe.leave_one_out(model, memory) == pytest.approx((1 / 2 + 1) / 2)
 
 
 @pytest.mark.parametrize(

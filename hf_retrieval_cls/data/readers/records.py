@@ -1,7 +1,9 @@
-"""Reads records, dicts of columns, DataFrames and Datasets, and the exports of Label Studio and doccano."""
+"""Data that names its own fields: lists of dicts, labelling tools' records, DataFrames, Datasets and Parquet."""
 
+import json
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import chain, islice
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ...support.errors import UsageError, quote_value, quote_values
@@ -157,3 +159,27 @@ def _choices(value: object) -> list[object]:
 def _mappings_in(values: object) -> Iterator[Mapping[str, object]]:
     if isinstance(values, list):
         yield from (value for value in values if isinstance(value, Mapping))
+
+
+def read_parquet(path: Path) -> Table:
+    from pyarrow import ArrowException
+    from pyarrow.parquet import ParquetFile
+
+    def damaged(error: Exception) -> UsageError:
+        return UsageError(f"{path} is not a readable Parquet file ({error}). Export it again.")
+
+    def rows() -> Iterator[Sequence[object]]:
+        try:
+            for batch in file.iter_batches(1024):
+                yield from zip(*(column.to_pylist() for column in batch.columns), strict=True)
+        except (ArrowException, OSError, ValueError) as error:
+            raise damaged(error) from error
+
+    try:
+        file = ParquetFile(path)
+        metadata = file.schema_arrow.metadata or {}
+        # This is where the datasets library keeps the names of a ClassLabel.
+        info = json.loads(metadata.get(b"huggingface", b"{}")).get("info", {})
+    except (ArrowException, OSError, ValueError) as error:
+        raise damaged(error) from error
+    return from_features(str(path), file.schema_arrow.names, rows(), info.get("features", {}))

@@ -1,4 +1,4 @@
-"""Turns a text file's bytes into lines: it unpacks a compressed file, and detects the encoding."""
+"""Plain text files: unpacking, the encoding, their lines, and fastText's labels within a line."""
 
 import bz2
 import gzip
@@ -11,7 +11,9 @@ from pathlib import Path
 from typing import BinaryIO, cast
 
 from ...support.errors import UsageError, logger
+from ..table import Table
 
+_FASTTEXT_LABEL = re.compile(r"(?<!\S)__label__(\S+)\s*")
 MAX_LINE_LENGTH = 10_000_000
 MAX_UNPACKED_BYTES = 1 << 30
 COMPRESSED_SUFFIXES = (".gz", ".gzip", ".bz2", ".xz")
@@ -117,3 +119,12 @@ def format_suffix(path: Path) -> str:
     """Return the suffix that names the format, which is .csv for both a.csv and a.csv.gz."""
     name = path.stem if path.suffix.lower() in COMPRESSED_SUFFIXES else path.name
     return Path(name).suffix.lower()
+
+
+def is_fasttext(first_line: str) -> bool:
+    return _FASTTEXT_LABEL.search(first_line) is not None
+
+
+def read_fasttext(file: TextFile) -> Table:
+    rows = ((_FASTTEXT_LABEL.sub("", line), _FASTTEXT_LABEL.findall(line)) for line in file.lines())
+    return Table(str(file.path), ["text", "label"], enumerate(rows, 1))

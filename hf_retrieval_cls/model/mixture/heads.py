@@ -1,4 +1,4 @@
-"""The heads: logits for an input and each of its neighbors, [batch, m, outputs]."""
+"""The heads that have weights. Each gives [batch, m, outputs] logits for an input and each of its neighbors."""
 
 import torch
 from torch import Tensor, nn
@@ -8,6 +8,7 @@ from transformers import PreTrainedModel
 from ...encoders.families import family_of
 from ...encoders.state import Slot, pack_json, unpack_json
 from ..configuration import RetrievalAugmentedConfig
+from .spaces import mixture_space
 
 _MLP_WIDTH = 256
 
@@ -35,7 +36,7 @@ class PromptHead(nn.Module):
     def __init__(self, config: RetrievalAugmentedConfig) -> None:
         super().__init__()
         width = config.hidden_size
-        self.is_centered = config.multi_label
+        self.is_centered = mixture_space(config.multi_label).centers
         self.residual = nn.Parameter(torch.zeros(width, width)) if config.objective != "none" else None
         # In the state dict, so that each adapter has words of its own.
         self.words = Slot(pack_json(config.label_word_ids))
@@ -57,48 +58,11 @@ class PromptHead(nn.Module):
         return means - means.mean(-1, keepdim=True) if self.is_centered else means
 
 
-class PrototypeHead(nn.Module):
-    """No outputs of its own: every class is scored from the memory."""
-
-    def __init__(self, config: RetrievalAugmentedConfig) -> None:
-        super().__init__()
-
-    def forward(self, vectors: Tensor, neighbors: Tensor, backbone: PreTrainedModel) -> Tensor:
-        return neighbors[..., :0]
-
-
-HEAD_CLASSES = {"cls": ClsHead, "prompt": PromptHead, "prototype": PrototypeHead}
-
-
-def combine(head: Tensor, memory: Tensor, outputs: list[list[int]]) -> Tensor:
-    """Class logits from the head's outputs and the memory's evidence, [batch, m, classes].
-
-    A merged class has the summed probability of its outputs. A class that the head never learned keeps the share that
-    the memory alone gives it, and the head divides the rest.
-    """
-    if not any(outputs):
-        return memory
-    if outputs == [[index] for index in range(head.shape[-1])]:
-        return head + memory
-    columns = torch.tensor([output for group in outputs for output in group], device=head.device)
-    sizes = torch.tensor([len(group) for group in outputs], device=head.device)
-    shares = torch.zeros_like(memory).index_add(2, torch.repeat_interleave(sizes), head[..., columns].softmax(-1))
-    learned = sizes > 0
-    joint = shares.clamp(min=1e-30).log() + memory
-    shift = memory[..., learned].logsumexp(-1, keepdim=True) - joint[..., learned].logsumexp(-1, keepdim=True)
-    return torch.where(learned, joint + shift, memory)
-
-
-def combine_tags(head: Tensor, memory: Tensor, outputs: list[list[int]]) -> Tensor:
-    """The same for tags. A merged one takes the highest of its outputs, and one without any the memory's alone."""
-    if not any(outputs):
-        return memory
-    own = [head[..., group].amax(-1) if group else torch.zeros_like(head[..., 0]) for group in outputs]
-    return torch.stack(own, -1) + memory
+HEAD_CLASSES = {"cls": ClsHead, "prompt": PromptHead}
 
 
 def _take_saved_shape(layer: nn.Linear, state_dict: dict[str, Tensor], prefix: str, *_: object) -> None:
-    """An adapter may have more or fewer classes than the model that it is loaded into."""
+    """Resize the layer, since an adapter may have more or fewer classes than the model that it is loaded into."""
     saved = state_dict.get(prefix + "weight")
     if saved is not None and len(saved) != layer.out_features:
         layer.out_features = len(saved)

@@ -8,16 +8,6 @@ import torch
 from torch import Tensor
 
 
-def mixture(log_r: Tensor, log_probabilities: Tensor) -> Tensor:
-    """Compute Eq. 1 in logs, where [batch, m] and [batch, m, classes] give [batch, classes]."""
-    return (log_r.unsqueeze(-1) + log_probabilities).logsumexp(1)
-
-
-def likelihood_loss(log_r: Tensor, log_p: Tensor) -> Tensor:
-    """Compute Eq. 2, the negative log-likelihood of the gold label under the mixture."""
-    return -(log_r + log_p).logsumexp(1)
-
-
 def posterior(log_r: Tensor, log_p: Tensor) -> Tensor:
     """Compute Eq. 6, the probability of each retrieved example once the gold label is known."""
     return (log_r + log_p).softmax(1)
@@ -55,28 +45,6 @@ def listwise_loss(scores: Tensor, relevant: Tensor) -> Tensor:
     """Compute the cross-entropy of the softmax over the memory, [batch, n], against the shares of relevance."""
     log_shares = scores.log_softmax(1).masked_fill(relevant == 0, 0)
     return -(log_shares * relevant).sum(1) / relevant.sum(1).clamp(min=1e-9)
-
-
-def relevance(labels: Tensor, others: Tensor) -> Tensor:
-    """Return the [batch, n] relevance of the memory's examples, which is 1 for the same label and otherwise 0.
-
-    For tags it is the Jaccard index, and 1 between two texts without any.
-    """
-    if labels.ndim == 1:
-        return (labels[:, None] == others).float()
-    shared = labels.float() @ others.float().T
-    either = labels.sum(1, keepdim=True) + others.sum(1) - shared
-    return torch.where(either > 0, shared / either.clamp(min=1), 1.0)
-
-
-def gold_log_odds(logits: Tensor, labels: Tensor) -> Tensor:
-    """Return the gold label's [batch, m] log-odds, which are in the order of p.
-
-    The probabilities themselves round to 1 for a sure model, and would all tie.
-    """
-    classes = torch.arange(logits.shape[2], device=labels.device)
-    is_gold = classes == labels[:, None, None]
-    return (logits * is_gold).sum(2) - logits.masked_fill(is_gold, -torch.inf).logsumexp(2)
 
 
 def kendall_tau(r: Tensor, p: Tensor, valid: Tensor | None = None) -> Tensor:

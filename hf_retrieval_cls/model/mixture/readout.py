@@ -1,163 +1,187 @@
-"""The papers' `Readout`: from an input's vector to its neighbors, and the mixture of their votes (Eq. 1)."""
+"""The papers' readout: from an input's vector to its neighbors, and the mixture of their votes (Eq. 1)."""
 
 import math
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Self
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 from transformers import PreTrainedModel
 
-from ...inference.readout import IMPOSSIBLE, Encoded, Evidence, Logits, Reading
+from ...inference.readout import IMPOSSIBLE, Block, Evidence, Logits, Part, Readout, empty_memory
 from ...memory.memory import Memory
-from ...support.errors import UsageError
-from ...tokens.layout import Segment
-from ...tokens.segmenter import Segmenter
+from ...tokens.layout import Input, Segment
+from ...tokens.segmenter import fingerprints_of
 from ..configuration import RetrievalAugmentedConfig
-from ..decision import Decision
-from ..memory_module import MemoryModule, MemoryTensors
-from .heads import combine, combine_tags
-from .objectives import em_loss, hinge_loss, listwise_loss, pairwise_loss, relevance, textbook_em_loss
-from .retriever import KeySpace, LexicalIndex, Retriever, class_cosines
+from ..decision import Decision, torch_space
+from ..encoder import TorchEncoder
+from .objectives import em_loss, hinge_loss, listwise_loss, pairwise_loss, textbook_em_loss
+from .retriever import KeySpace, LexicalIndex, MemoryTensors, Retriever
+from .spaces import mixture_space
+
+Segments = Callable[[], list[Segment]]  # gives the inputs' tokens, which only a static retriever asks for
 
 
 @dataclass(frozen=True)
-class Inputs:
-    """A batch, in each form that a retriever may ask for."""
+class Outcome:
+    """A decision, with what the retriever saw on the way."""
 
-    vectors: Tensor  # [batch, hidden]
-    static_keys: Tensor  # [batch, query width or 0]
-    segments: Callable[[], list[Segment]]
+    decision: Decision
+    scores: Tensor  # [batch, n] the retriever's scores
+    cosines: Tensor  # [batch, n]
+    familiarity: Tensor  # [batch]
 
 
-@dataclass(frozen=True)
-class Mixture:
-    config: RetrievalAugmentedConfig
+@dataclass(frozen=True, kw_only=True)
+class Mixture(Readout):
+    encoder: TorchEncoder  # for its config, its masked-word head and its tokens
     retriever: Retriever
     head: nn.Module
-    backbone: PreTrainedModel  # for its masked-word head
-    segmenter: Segmenter  # for lexical scores
-    memory_module: MemoryModule
-    device: torch.device
-    evaluating: Callable[[], AbstractContextManager[None]]
+
+    needs_weights = True
+
+    @classmethod
+    def of(cls, encoder: TorchEncoder, retriever_weights: nn.Module, head: nn.Module) -> Self:
+        retriever = Retriever(encoder.config, retriever_weights, encoder.device)
+        return cls(encoder.config.num_neighbors, encoder=encoder, retriever=retriever, head=head)
+
+    @property
+    def config(self) -> RetrievalAugmentedConfig:
+        return self.encoder.config
 
     @property
     def reads_labels(self) -> bool:
         return self.config.reads_labels
 
-    def read(self, memory: Memory, encoded: Encoded, *, explain: bool) -> Reading:
-        with self.evaluating():
-            decision = self.decide(self.tensors(memory), self.inputs(encoded))
-            evidence = None
-            if explain:
-                log_votes = decision.neighbor_log_probabilities(memory.calibration)
-                parts = decision.rows, decision.log_weights.exp(), log_votes.exp(), decision.cosines, decision.scores
-                rows, weights, votes, cosines, closeness = (part.cpu().numpy() for part in parts)
-                evidence = Evidence(rows, weights, votes, cosines, closeness, self.config.num_neighbors)
-            logits = decision.output_logits(memory.calibration)
-            probabilities = logits.sigmoid() if memory.multi_label else logits.softmax(1)
-        return Reading(probabilities.cpu().numpy(), decision.familiarity.cpu().numpy(), evidence)
+    def logits(self, memory: Memory, block: Block) -> Logits:
+        outcome = self.decide_on_block(memory, block)
+        log_weights = outcome.decision.log_weights.cpu().numpy()
+        votes = outcome.decision.votes.cpu().numpy()
+        evidence = _MixtureEvidence(memory, outcome, np.exp(log_weights), votes)
+        return Logits(log_weights, votes, outcome.familiarity.cpu().numpy(), evidence)
 
-    def logits_without_own(self, memory: Memory, encoded: Encoded) -> Logits:
-        decision = self.decide_without_own(memory, encoded)
-        parts = decision.log_weights, decision.neighbor_logits, decision.familiarity
-        return Logits(*(part.cpu().numpy() for part in parts))
+    def decide_on_block(self, memory: Memory, block: Block) -> Outcome:
+        texts = block.encoded
+        hidden = None if block.hidden is None else self._tensor(block.hidden)
+        segments = partial(self.encoder.segmenter.segments, texts.texts, texts.text_pairs)
+        with self.encoder.evaluating():
+            vectors = self._tensor(texts.keys)
+            return self._decide(memory, vectors, self._tensor(texts.arrays["static_keys"]), segments, hidden)
 
-    def decide_without_own(self, memory: Memory, encoded: Encoded) -> Decision:
-        tensors = self.tensors(memory)
-        own = torch.from_numpy(encoded.fingerprints).to(tensors.keys.device)[:, None] == tensors.fingerprints
-        with self.evaluating():
-            return self.decide(tensors, self.inputs(encoded), own)
+    def decide_on_tokens(self, memory: Memory, vectors: Tensor, inputs: list[Input]) -> Decision:
+        segments = [found.whole for found in inputs]
+        return self._decide(memory, vectors, self.encoder.static_keys(segments), lambda: segments).decision
 
-    def tensors(self, memory: Memory) -> MemoryTensors:
-        return self.memory_module.tensors_of(memory, self.device)
-
-    def inputs(self, encoded: Encoded) -> Inputs:
-        vectors, static_keys = (torch.from_numpy(keys).to(self.device) for keys in (encoded.keys, encoded.static_keys))
-        return Inputs(vectors, static_keys, lambda: self.segmenter.segments(encoded.texts, encoded.text_pairs))
-
-    def decide(
-        self,
-        tensors: MemoryTensors,
-        inputs: Inputs,
-        excluded: Tensor | None = None,
-        encode_again: Callable[[Tensor], Tensor] | None = None,
+    def decide_in_training(
+        self, memory: Memory, vectors: Tensor, inputs: list[Input], own_rows: Tensor | None
     ) -> Decision:
-        """`excluded`, [batch, n], marks the examples that each input must not see.
+        """Decide as if the memory had neither an input's own row nor a copy of its text."""
+        segments = [found.whole for found in inputs]
+        hidden = self._tensor(memory.copies_of(fingerprints_of(inputs)))
+        if own_rows is not None:
+            hidden |= own_rows[:, None] == torch.arange(len(memory), device=hidden.device)
+        static_keys = self.encoder.static_keys(segments)
+        reencode = self.config.reencode_neighbors and self.config.objective != "none"
+        return self._decide(memory, vectors, static_keys, lambda: segments, hidden, reencode).decision
 
-        `encode_again` gives the keys of memory rows afresh, so that the gradient reaches the neighbors.
-        """
+    def head_logits(self, vectors: Tensor, neighbors: Tensor) -> Tensor:
+        """Return [batch, m, outputs] logits. The prototype head has no outputs, and leaves all to the memory."""
+        if self.config.head == "prototype":
+            return neighbors[..., :0].float()
+        backbone = self.encoder.backbone
+        # The retriever learns from small differences between the neighbors' votes, which half precision rounds away.
+        with _full_precision(vectors):
+            return self.head(vectors.to(backbone.dtype), neighbors.to(backbone.dtype), backbone).float()
+
+    def _decide(
+        self,
+        memory: Memory,
+        vectors: Tensor,
+        static_keys: Tensor,
+        segments: Segments,
+        hidden: Tensor | None = None,
+        reencode: bool = False,
+    ) -> Outcome:
+        """Retrieve and vote. With `reencode`, the neighbors are encoded again, so that the gradient reaches them."""
         config = self.config
-        memory = tensors.memory
-        vectors = inputs.vectors
         if not len(memory) or (config.objective == "none" and not config.reads_labels):
             return self._head_alone(memory, vectors)
 
         # Cosines are divided by a small temperature, which would magnify half-precision error.
-        with torch.autocast(vectors.device.type, enabled=False):
-            space = self.retriever.space_of(tensors)
+        with _full_precision(vectors):
+            space = self.retriever.space(memory)
             queries, lengths = self.retriever.project(vectors, space.center)
             cosines = queries @ space.units.T
             if config.objective == "static":
-                scores = self._static_scores(tensors, inputs)
+                scores = self._static_scores(space.tensors, static_keys, segments)
             else:
                 scores = self.retriever.scores(cosines, lengths, space.lengths)
-            if excluded is not None:
-                scores = scores.masked_fill(excluded, IMPOSSIBLE)
-                cosines = cosines.masked_fill(excluded, -1)
-            to_classes = class_cosines(queries, space, excluded)
+            if hidden is not None:
+                scores = scores.masked_fill(hidden, IMPOSSIBLE)
+                cosines = cosines.masked_fill(hidden, -1)
+            to_classes = space.class_cosines(queries, hidden)
 
         top, rows = self._top(scores)
         valid = (top > IMPOSSIBLE) & (config.objective != "none")
-        neighbors = tensors.keys[rows]
-        if encode_again and config.objective != "none":
-            neighbors = encode_again(rows)
-            if config.objective != "static":
-                with torch.autocast(vectors.device.type, enabled=False):
-                    units, key_lengths = self.retriever.project(neighbors, space.center)
-                fresh = self.retriever.scores((units * queries[:, None]).sum(-1), lengths, key_lengths)
-                top = fresh.masked_fill(~valid, IMPOSSIBLE)
-                scores = scores.scatter(1, rows, top)
+        neighbors = self._encode_rows(memory, rows) if reencode else space.tensors.keys[rows]
+        if reencode and config.objective != "static":
+            with _full_precision(vectors):
+                units, key_lengths = self.retriever.project(neighbors, space.center)
+            fresh = self.retriever.scores((units * queries[:, None]).sum(-1), lengths, key_lengths)
+            top = fresh.masked_fill(~valid, IMPOSSIBLE)
+            scores = scores.scatter(1, rows, top)
 
         head = self.head_logits(vectors, neighbors * valid[..., None])
-        evidence = self._memory_evidence(tensors, space, to_classes, rows, valid)
-        return Decision(
-            rows=rows.masked_fill(~valid, -1),
-            log_weights=top.log_softmax(1),
-            neighbor_logits=_combined(memory, head, evidence),
-            scores=scores,
-            cosines=cosines,
-            familiarity=(cosines.amax(1) + to_classes.amax(1)).detach() / 2,
-            multi_label=memory.multi_label,
-        )
+        votes = _combined(memory, head, self._memory_evidence(space, to_classes, rows, valid), self._outputs(memory))
+        decision = Decision(rows.masked_fill(~valid, -1), top.log_softmax(1), votes)
+        familiarity = (cosines.amax(1) + to_classes.amax(1)).detach() / 2
+        return self._outcome(memory, vectors, decision, scores, cosines, familiarity)
 
-    def head_logits(self, vectors: Tensor, neighbors: Tensor) -> Tensor:
-        dtype = self.backbone.dtype
-        # The retriever learns from small differences between the neighbors' votes, which half precision rounds away.
-        with torch.autocast(vectors.device.type, enabled=False):
-            return self.head(vectors.to(dtype), neighbors.to(dtype), self.backbone).float()
+    def _head_alone(self, memory: Memory, vectors: Tensor) -> Outcome:
+        size = len(vectors)
+        outputs = [list(label_class.outputs) for label_class in memory.classes]
+        if not any(outputs):
+            raise empty_memory()
+        head = self.head_logits(vectors, torch.zeros_like(vectors[:, None]))
+        evidence = vectors.new_tensor([0.0 if group else IMPOSSIBLE for group in outputs]).expand(size, 1, -1)
+        no_rows = vectors.new_full((size, 1), -1, dtype=torch.long)
+        decision = Decision(no_rows, vectors.new_zeros(size, 1), _combined(memory, head, evidence, outputs))
+        no_scores = vectors.new_zeros(size, len(memory))
+        return self._outcome(memory, vectors, decision, no_scores, no_scores, vectors.new_full((size,), math.nan))
 
-    def retrieval_term(self, tensors: MemoryTensors, decision: Decision, vectors: Tensor, labels: Tensor) -> Tensor:
-        """The EM-L or R-L term, per input."""
+    def _outcome(
+        self, memory: Memory, vectors: Tensor, decision: Decision, scores: Tensor, cosines: Tensor, familiarity: Tensor
+    ) -> Outcome:
+        if self.config.has_term:
+            decision = replace(decision, term=partial(self._retrieval_term, memory, vectors, decision, scores))
+        return Outcome(decision, scores, cosines, familiarity)
+
+    def _retrieval_term(
+        self, memory: Memory, vectors: Tensor, decision: Decision, scores: Tensor, labels: Tensor
+    ) -> Tensor:
+        """Compute each input's EM-L or R-L term."""
         config = self.config
         log_r = decision.log_weights
-        log_p = decision.gold_log_probabilities(labels)
+        log_p = torch_space(memory.multi_label).gold_log_probabilities(decision.votes, labels)
         if config.objective == "em-l":
             return (em_loss if config.em_form == "paper" else textbook_em_loss)(log_r, log_p)
-        if config.ranking_form == "listwise":
-            scores = decision.scores
-            visible = decision.scores > IMPOSSIBLE
-            if config.listwise_reach == "retriever":
-                with torch.autocast(vectors.device.type, enabled=False):
-                    space = self.retriever.space_of(tensors)
-                    queries, lengths = self.retriever.project(vectors.detach(), space.center)
-                    scores = self.retriever.scores(queries @ space.units.T, lengths, space.lengths)
-                scores = scores.masked_fill(~visible, IMPOSSIBLE)
-            return listwise_loss(scores, relevance(labels, tensors.labels) * visible)
-        loss = hinge_loss if config.ranking_form == "hinge" else pairwise_loss
-        return loss(log_r, log_p, decision.rows >= 0, config.margin)
+        if config.ranking_form != "listwise":
+            loss = hinge_loss if config.ranking_form == "hinge" else pairwise_loss
+            return loss(log_r, log_p, decision.rows >= 0, config.margin)
+        visible = scores > IMPOSSIBLE
+        if config.listwise_reach == "retriever":
+            with _full_precision(vectors):
+                space = self.retriever.space(memory)
+                queries, lengths = self.retriever.project(vectors.detach(), space.center)
+                scores = self.retriever.scores(queries @ space.units.T, lengths, space.lengths)
+            scores = scores.masked_fill(~visible, IMPOSSIBLE)
+        relevance = mixture_space(memory.multi_label).relevance(labels, self.retriever.tensors(memory).targets)
+        return listwise_loss(scores, relevance * visible)
 
     def _top(self, scores: Tensor) -> tuple[Tensor, Tensor]:
         count = 1 if self.config.objective == "none" else self.config.num_neighbors
@@ -167,67 +191,90 @@ class Mixture:
             return top[:, :count], rows[:, :count]
         return scores.topk(min(count, scores.shape[1]), dim=1)
 
-    def _head_alone(self, memory: Memory, vectors: Tensor) -> Decision:
-        size = len(vectors)
-        outputs = _outputs(memory)
-        if not any(outputs):
-            raise UsageError(
-                "The memory is empty, and this model classifies from it. Train the model, or add examples."
-            )
-        head = self.head_logits(vectors, torch.zeros_like(vectors[:, None]))
-        evidence = vectors.new_tensor([0.0 if group else IMPOSSIBLE for group in outputs]).expand(size, 1, -1)
-        return Decision(
-            rows=vectors.new_full((size, 1), -1, dtype=torch.long),
-            log_weights=vectors.new_zeros(size, 1),
-            neighbor_logits=_combined(memory, head, evidence),
-            scores=vectors.new_zeros(size, len(memory)),
-            cosines=vectors.new_zeros(size, len(memory)),
-            familiarity=vectors.new_full((size,), math.nan),
-            multi_label=memory.multi_label,
-        )
+    def _outputs(self, memory: Memory) -> list[list[int]]:
+        """List the head outputs that speak for each class. One that has lost all its examples has none."""
+        return [
+            [] if self.reads_labels and own.was_emptied and not memory.class_sizes[own.name] else list(own.outputs)
+            for own in memory.classes
+        ]
 
-    def _memory_evidence(
-        self, tensors: MemoryTensors, space: KeySpace, to_classes: Tensor, rows: Tensor, valid: Tensor
-    ) -> Tensor:
-        """[batch, m, classes] what the memory's labels add to the logits."""
+    def _memory_evidence(self, space: KeySpace, to_classes: Tensor, rows: Tensor, valid: Tensor) -> Tensor:
+        """Return what the memory's labels add to the [batch, m, classes] logits."""
         config = self.config
-        memory = tensors.memory
+        memory = space.tensors.memory
         if not config.reads_labels:
             return to_classes.new_zeros(*rows.shape, len(memory.classes))
-        unlearned = torch.tensor([not group for group in _outputs(memory)], device=rows.device)
-        evidence = (to_classes * (config.class_mean_weight or 0.0)).masked_fill(
-            unlearned & (space.counts == 0), IMPOSSIBLE
-        )
-        if memory.multi_label:
-            evidence = evidence + ((space.counts + 1) / (len(memory) + 2)).logit()
+        unlearned = torch.tensor([not group for group in self._outputs(memory)], device=rows.device)
+        evidence = to_classes * (config.class_mean_weight or 0.0)
+        evidence = evidence.masked_fill(unlearned & (space.counts == 0), IMPOSSIBLE)
+        evidence = evidence + mixture_space(memory.multi_label).prior(space.counts, len(memory))
         bonus = config.label_bonus if config.use_memory_labels else 0.0
-        return evidence[:, None] + bonus * tensors.label_rows(rows) * valid[..., None]
+        return evidence[:, None] + bonus * space.tensors.label_rows(rows) * valid[..., None]
 
-    def _static_scores(self, tensors: MemoryTensors, inputs: Inputs) -> Tensor:
-        """Eq. 3. As logs, so that the softmax over the top m is each similarity's share of their sum."""
+    def _static_scores(self, tensors: MemoryTensors, static_keys: Tensor, segments: Segments) -> Tensor:
+        """Compute Eq. 3 in logs, so that the softmax over the top m is each similarity's share of their sum."""
         config = self.config
         memory = tensors.memory
 
         def build_index() -> LexicalIndex:
-            documents = self.segmenter.segments(memory.required_texts(config.static_metric), memory.text_pairs)
+            documents = self.encoder.segmenter.segments(memory.required_texts(config.static_metric), memory.text_pairs)
             return LexicalIndex(_tokens(documents), config.encoder_config.vocab_size, config.static_metric)
 
         if config.has_static_keys:
-            similarity = normalize(inputs.static_keys, dim=1) @ normalize(tensors.static_keys, dim=1).T
+            similarity = normalize(static_keys, dim=1) @ normalize(tensors.static_keys, dim=1).T
         else:
-            # By the examples, which stay the same while training changes their keys.
-            index = self.retriever.lexical_index.get(memory.examples, build_index)
-            similarity = index.scores(_tokens(inputs.segments())).to(self.device)
+            index = self.retriever.lexical_index(memory, build_index)
+            similarity = index.scores(_tokens(segments())).to(self.encoder.device)
         return similarity.clamp(min=1e-6).log()
+
+    def _encode_rows(self, memory: Memory, rows: Tensor) -> Tensor:
+        texts = memory.required_texts("reencode_neighbors")
+        distinct, place = rows.unique(return_inverse=True)
+        chosen = distinct.tolist()
+        pairs = [memory.examples[row].text_pair for row in chosen]
+        inputs = self.encoder.segmenter.read([texts[row] for row in chosen], pairs)
+        return self.encoder.vectors(inputs, memory, leave_out=True)[place]
+
+    def _tensor(self, array: np.ndarray) -> Tensor:
+        return torch.from_numpy(array).to(self.encoder.device)
+
+
+class _MixtureEvidence(Evidence):
+    """Its arrays leave the device only if an explanation asks for them."""
+
+    def __init__(self, memory: Memory, outcome: Outcome, weights: np.ndarray, votes: np.ndarray) -> None:
+        self._memory = memory
+        self._outcome = outcome
+        self._weights = weights
+        self._votes = votes
+
+    @cached_property
+    def similarities(self) -> np.ndarray:  # type: ignore[override]
+        return self._outcome.cosines.cpu().numpy()
+
+    @cached_property
+    def closeness(self) -> np.ndarray:  # type: ignore[override]
+        return self._outcome.scores.cpu().numpy()
+
+    def parts(self, text: int, label: int, score: float) -> dict[int, Part]:
+        rows = self._outcome.decision.rows[text].tolist()
+        votes = self._memory.probabilities(self._votes[text])[:, label].tolist()
+        retrieved = zip(rows, self._weights[text].tolist(), votes, strict=True)
+        return {row: Part(weight, vote, weight * vote) for row, weight, vote in retrieved if row >= 0}
+
+
+def mixture_of(model: PreTrainedModel) -> Mixture:
+    """Return a model's mixture, whatever readout it answers with."""
+    return Mixture.of(model.parts.encoder, model.retriever, model.label_head)
+
+
+def _full_precision(like: Tensor) -> AbstractContextManager[object]:
+    return torch.autocast(like.device.type, enabled=False)
 
 
 def _tokens(segments: list[Segment]) -> list[list[int]]:
     return [first + second for first, second in segments]
 
 
-def _combined(memory: Memory, head: Tensor, evidence: Tensor) -> Tensor:
-    return (combine_tags if memory.multi_label else combine)(head, evidence, _outputs(memory))
-
-
-def _outputs(memory: Memory) -> list[list[int]]:
-    return [list(label_class.outputs) for label_class in memory.classes]
+def _combined(memory: Memory, head: Tensor, evidence: Tensor, outputs: list[list[int]]) -> Tensor:
+    return mixture_space(memory.multi_label).combine(head, evidence, outputs) if any(outputs) else evidence

@@ -1,92 +1,133 @@
-"""The space in which an input meets the memory's keys and class means."""
+"""How near an input is to the memory's examples and to its class means."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Self, cast
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import linear, normalize
 
-from ...encoders.state import WeightCache
+from ...encoders.caching import WeightCache
+from ...memory.memory import Memory
 from ...support.caching import LastValue
 from ..configuration import RetrievalAugmentedConfig
-from ..memory_module import MemoryTensors
+from .spaces import mixture_space
 
+# BM25's usual constants.
 _K1 = 1.5
 _B = 0.75
 
 
 @dataclass(frozen=True)
+class MemoryTensors:
+    """One version of a memory, on a device."""
+
+    memory: Memory
+    keys: Tensor
+    static_keys: Tensor
+    targets: Tensor  # [n], or for tags [n, classes]
+    name_keys: Tensor
+    member_rows: Tensor  # with `member_classes`, every label that an example has
+    member_classes: Tensor
+
+    @classmethod
+    def of(cls, memory: Memory, device: torch.device) -> Self:
+        rows = memory.rows
+        arrays = [rows.keys, rows.arrays["static_keys"], memory.targets, memory.name_keys, *memory.memberships]
+        # Or training could not use what a prediction has cached.
+        with torch.inference_mode(False):
+            return cls(memory, *(torch.from_numpy(array).to(device) for array in arrays))
+
+    def label_rows(self, rows: Tensor) -> Tensor:
+        """Mark, in [..., classes], the labels of these rows."""
+        return mixture_space(self.memory.multi_label).label_rows(self.targets[rows], len(self.name_keys))
+
+
+@dataclass(frozen=True)
 class KeySpace:
-    center: Tensor  # [hidden]
-    units: Tensor  # [n, hidden] projected keys of length 1
+    """The memory as the retriever sees it."""
+
+    tensors: MemoryTensors
+    center: Tensor  # [width]
+    units: Tensor  # [n, width] projected keys of length 1
     lengths: Tensor  # [n] their lengths before that
-    labels: Tensor  # [n], or for tags [n, classes]
-    sums: Tensor  # [classes, hidden] of the units
+    sums: Tensor  # [classes, width] of the units
     counts: Tensor  # [classes]
 
+    def class_cosines(self, queries: Tensor, hidden: Tensor | None) -> Tensor:
+        """Return [batch, classes] cosines to the class means, less each input's hidden rows. An empty class gets 0."""
+        cosines = queries @ normalize(self.sums, dim=-1, eps=1e-6).T
+        if hidden is None:
+            return cosines
+        texts, rows = hidden.nonzero().T
+        pairs, labels = self.tensors.label_rows(rows).nonzero().T
+        classes = len(self.counts)
+        # A cell is one input and one class that it has hidden rows of.
+        cells, cell_of, removed = (texts[pairs] * classes + labels).unique(return_inverse=True, return_counts=True)
+        text = cells // classes
+        label = cells % classes
+        remaining = self.sums[label].index_add(0, cell_of, self.units[rows[pairs]], alpha=-1)
+        remaining = remaining * (self.counts[label] > removed)[:, None]
+        return cosines.index_put((text, label), (queries[text] * normalize(remaining, dim=-1, eps=1e-6)).sum(-1))
 
-class Retriever(nn.Module):
-    def __init__(self, config: RetrievalAugmentedConfig) -> None:
-        super().__init__()
-        learned = config.objective in ("joint", "em-l", "r-l")
-        # Added to the identity and zero at first, so training starts from the encoder's own geometry.
-        self.residual = nn.Parameter(torch.zeros(config.hidden_size, config.hidden_size)) if learned else None
-        self.centered = config.similarity == "cosine" and (config.has_common_direction or config.multi_label)
-        self.dot = config.similarity == "dot"
-        self.temperature = config.retriever_temperature
-        self._cache: WeightCache[KeySpace] = WeightCache()
-        self.lexical_index: LastValue[LexicalIndex] = LastValue()
 
-    def space_of(self, memory: MemoryTensors) -> KeySpace:
-        return self._cache.get_for(self, memory, lambda: self.space(memory.keys, memory.labels, memory.name_keys))
+class Retriever:
+    """The learned retriever, over the `RetrieverWeights` of a model."""
 
-    def space(self, keys: Tensor, labels: Tensor, name_keys: Tensor) -> KeySpace:
-        center = keys.mean(0) if self.centered else keys.new_zeros(keys.shape[1])
-        units, lengths = self.project(keys, center)
-        sums = torch.zeros_like(name_keys)
-        named = name_keys.any(1, keepdim=True)
-        if named.any():
-            sums = self.project(name_keys, center)[0] * named
-        if labels.ndim == 2:
-            return KeySpace(center, units, lengths, labels, sums + labels.T.float() @ units, labels.sum(0))
-        sums = sums.index_add(0, labels, units)
-        return KeySpace(center, units, lengths, labels, sums, torch.bincount(labels, minlength=len(name_keys)))
+    def __init__(self, config: RetrievalAugmentedConfig, weights: nn.Module, device: torch.device) -> None:
+        self._config = config
+        self._weights = weights
+        self._residual = cast(Tensor | None, weights.residual)
+        self._caches = cast(dict[str, LastValue], weights.caches)
+        self._device = device
+
+    def tensors(self, memory: Memory) -> MemoryTensors:
+        cache = self._caches.setdefault("tensors", LastValue())
+        return cache.get(memory, lambda: MemoryTensors.of(memory, self._device), self._device)
+
+    def space(self, memory: Memory) -> KeySpace:
+        tensors = self.tensors(memory)
+        cache = cast(WeightCache[KeySpace], self._caches.setdefault("space", WeightCache()))
+        return cache.get_for(self._weights, tensors, lambda: self._new_space(tensors))
+
+    def lexical_index(self, memory: Memory, build: Callable[[], "LexicalIndex"]) -> "LexicalIndex":
+        # It goes by the examples, which stay the same while training changes their keys.
+        return self._caches.setdefault("lexical", LastValue()).get(memory.examples, build)
 
     def project(self, vectors: Tensor, center: Tensor) -> tuple[Tensor, Tensor]:
-        """Directions and lengths."""
+        """Return the directions and the lengths of vectors in the retriever's space."""
         vectors = vectors - center
-        if self.residual is not None:
-            vectors = vectors + linear(vectors, self.residual.float())
+        if self._residual is not None:
+            vectors = vectors + linear(vectors, self._residual.float())
         return normalize(vectors, dim=-1, eps=1e-6), vectors.norm(dim=-1)
 
     def scores(self, cosines: Tensor, query_lengths: Tensor, key_lengths: Tensor) -> Tensor:
-        """What the softmax of Eq. 4 takes: the paper's dot product, or a cosine over a temperature."""
-        return cosines * query_lengths[:, None] * key_lengths if self.dot else cosines / self.temperature
+        """Return what the softmax of Eq. 4 takes: the paper's dot product, or a cosine over a temperature."""
+        if self._config.similarity == "dot":
+            return cosines * query_lengths[:, None] * key_lengths
+        return cosines / self._config.retriever_temperature
 
-
-def class_cosines(queries: Tensor, space: KeySpace, excluded: Tensor | None) -> Tensor:
-    """[batch, classes] cosines to the class means, less each row's excluded examples. An empty class scores 0."""
-    cosines = queries @ normalize(space.sums, dim=-1, eps=1e-6).T
-    if excluded is None:
-        return cosines
-    rows, examples = excluded.nonzero().T
-    classes = len(space.counts)
-    labels = space.labels[examples]
-    if labels.ndim == 2:
-        pairs, labels = labels.nonzero().T
-        rows = rows[pairs]
-        examples = examples[pairs]
-    cells, cell_of, removed = (rows * classes + labels).unique(return_inverse=True, return_counts=True)
-    row = cells // classes
-    label = cells % classes
-    remaining = space.sums[label].index_add(0, cell_of, space.units[examples], alpha=-1)
-    remaining = remaining * (space.counts[label] > removed)[:, None]
-    return cosines.index_put((row, label), (queries[row] * normalize(remaining, dim=-1, eps=1e-6)).sum(-1))
+    def _new_space(self, tensors: MemoryTensors) -> KeySpace:
+        config = self._config
+        needs_center = config.has_common_direction or mixture_space(config.multi_label).centers
+        center = tensors.keys.new_zeros(tensors.keys.shape[1])
+        if needs_center and config.similarity == "cosine":
+            center = tensors.keys.mean(0)
+        units, lengths = self.project(tensors.keys, center)
+        sums = torch.zeros_like(tensors.name_keys)
+        is_named = tensors.name_keys.any(1, keepdim=True)
+        if is_named.any():
+            sums = self.project(tensors.name_keys, center)[0] * is_named
+        sums = sums.index_add(0, tensors.member_classes, units[tensors.member_rows])
+        counts = torch.bincount(tensors.member_classes, minlength=len(sums))
+        return KeySpace(tensors, center, units, lengths, sums, counts)
 
 
 class LexicalIndex:
+    """TF-IDF or BM25 over token ids, for the static retriever."""
+
     def __init__(self, documents: Sequence[Sequence[int]], vocabulary: int, metric: str) -> None:
         entries = [(row, *item) for row, tokens in enumerate(documents) for item in Counter(tokens).items()]
         rows, tokens, counts = torch.tensor(entries, dtype=torch.long).reshape(-1, 3).T
@@ -108,7 +149,7 @@ class LexicalIndex:
         ).coalesce()
 
     def scores(self, queries: Sequence[list[int]]) -> Tensor:
-        """[batch, documents], never negative."""
+        """Return [batch, documents] scores, which are never negative."""
         counts = torch.zeros(len(queries), self.matrix.shape[1])
         for row, tokens in zip(counts, queries, strict=True):
             row.index_add_(0, torch.tensor(tokens, dtype=torch.long), torch.ones(len(tokens)))

@@ -1,0 +1,136 @@
+"""What is derived once from a tokenizer, so that a model can work on token ids alone."""
+
+import copy
+from collections.abc import Mapping, Sequence
+
+from tokenizers import AddedToken
+from transformers import AutoTokenizer, PreTrainedTokenizerBase
+
+from ..memory.labels import Label, class_indices
+from ..support.errors import UsageError, quote_values
+from ..support.formats import JsonObject
+from ..tokens.layout import Piece, parse_template
+from .pretrained import HubOptions
+
+_LINES = "one\ntwo. \r\n\n Three"
+# Words that open a sentence and are no names, so that they can lose their capital.
+_OPENERS = (
+    "A An The This That These Those There It He She They We You His Her Their Our My Your Some Many Most Several All "
+    "No Nobody Someone Everyone One Two Three Four Five People Men Women Children Kids Man Woman In On At For If When "
+    "After As What How Why Who Where Which Is Are Do Does Can"
+)
+
+
+def load_tokenizer(name: str, hub: HubOptions, **options: object) -> PreTrainedTokenizerBase:
+    # A "<mask>" that a user typed is text. The setting is saved, so it holds in the pipeline too.
+    tokenizer = AutoTokenizer.from_pretrained(name, split_special_tokens=True, **hub, **options)
+    if not hasattr(tokenizer, "backend_tokenizer"):
+        raise UsageError(f"The tokenizer of {name!r} is not one of the tokenizers library. Use another encoder.")
+    return tokenizer
+
+
+def special_ids(tokenizer: PreTrainedTokenizerBase) -> JsonObject:
+    word = plain_ids(tokenizer, "a")
+    single = tokenizer("a")["input_ids"]
+    pair = tokenizer("a", "a")["input_ids"]
+    starts = next((count for count in (0, 1) if single[count : count + len(word)] == word), None)
+    if starts is None or not word or (ends := len(single) - starts - len(word)) > 1:
+        raise UsageError(
+            f"The tokenizer of {tokenizer.name_or_path!r} puts several special tokens before or after a text, or has "
+            "no tokens for one. Use another encoder, or this one with its original tokenizer files."
+        )
+    return {
+        "start": single[0] if starts else None,
+        "end": single[-1] if ends else None,
+        "between": pair[starts + len(word) : len(pair) - ends - len(word)],
+        "pad": next(token for token in (tokenizer.pad_token_id, tokenizer.eos_token_id, 0) if token is not None),
+        "mask": tokenizer.mask_token_id,
+        "unknown": tokenizer.unk_token_id,
+    }
+
+
+def mark_line_breaks(tokenizer: PreTrainedTokenizerBase) -> int | None:
+    """Give a tokenizer that drops line breaks a token for them, so that the pipeline sees paragraphs too.
+
+    The encoder never gets it. Return None where the tokenizer keeps them, or would split the words around them anew.
+    """
+    before = plain_ids(tokenizer, _LINES)
+    if before != plain_ids(tokenizer, " ".join(_LINES.split())):
+        return None
+    token = AddedToken("\n", normalized=False)
+    trial = copy.deepcopy(tokenizer.backend_tokenizer)
+    trial.add_tokens([token])
+    if [one for one in trial.encode(_LINES, add_special_tokens=False).ids if one != trial.token_to_id("\n")] != before:
+        return None
+    tokenizer.add_tokens([token])
+    return int(tokenizer.convert_tokens_to_ids("\n"))
+
+
+def line_break_ids(tokenizer: PreTrainedTokenizerBase, mark: int | None) -> list[list[int]]:
+    """List each token of white space, with the number of line breaks in it."""
+    if mark is not None:
+        return [[mark, 1]]
+    backend = tokenizer.backend_tokenizer
+    texts = backend.decode_batch([[token] for token in range(backend.get_vocab_size())])
+    return [[token, text.count("\n")] for token, text in enumerate(texts) if text.isspace()]
+
+
+def plain_ids(tokenizer: PreTrainedTokenizerBase, text: str) -> list[int]:
+    return list(tokenizer(text, add_special_tokens=False)["input_ids"])
+
+
+def spaces_a_text(template: str | None) -> bool:
+    """Say whether a space precedes a text. Byte-level tokenizers must then join it to the text's first word."""
+    parts = parse_template(template) if template else []
+    return any(literal.endswith(" ") and name in ("text", "text_pair") for literal, name in parts)
+
+
+def compile_template(template: str | None, tokenizer: PreTrainedTokenizerBase) -> list[Piece]:
+    pieces: list[Piece] = []
+    for literal, name in parse_template(template or "{text}"):
+        # A space before a field belongs to the token that fills the field.
+        literal = literal.rstrip(" ") if name else literal
+        if literal:
+            pieces.append(_continuation(tokenizer, literal) if pieces else plain_ids(tokenizer, literal))
+        if name:
+            pieces.append(name)
+    return pieces
+
+
+def compile_label_words(
+    labels: Sequence[Label], words: Mapping[str, str] | None, tokenizer: PreTrainedTokenizerBase
+) -> list[list[int]]:
+    chosen = [str(label).replace("_", " ") for label in labels]
+    for index, word in zip(
+        class_indices(list(words or {}), labels, "label_words"), (words or {}).values(), strict=True
+    ):
+        chosen[index] = word
+    ids = [_continuation(tokenizer, " " + word.strip()) if word.strip() else [] for word in chosen]
+    owners: dict[tuple[int, ...], Label] = {}
+    for label, word, tokens in zip(labels, chosen, ids, strict=True):
+        if not set(tokens) - {tokenizer.unk_token_id}:
+            raise UsageError(
+                f"label_words: the encoder has no token for {word!r}, the word of class {label!r}. Give another."
+            )
+        # The head averages over a word's tokens, so their order cannot tell two words apart.
+        other = owners.setdefault(tuple(sorted(tokens)), label)
+        if other != label:
+            raise UsageError(
+                f"label_words: classes {quote_values([other, label])} have the same tokens. Give each its own."
+            )
+    return ids
+
+
+def compile_blend(tokenizer: PreTrainedTokenizerBase) -> dict[str, list[int]]:
+    """List the tokens that `blend_pairs` drops from the end of a text, and those that it swaps after that."""
+    stops = [ids[0] for mark in (".", " .") if len(ids := _continuation(tokenizer, mark)) == 1]
+    swaps = [[_continuation(tokenizer, f" {form}") for form in (word, word.lower())] for word in _OPENERS.split()]
+    swaps = [[upper, lower] for upper, lower in swaps if len(upper) == len(lower) == 1 and upper != lower]
+    return {"stops": stops, "upper": [swap[0][0] for swap in swaps], "lower": [swap[1][0] for swap in swaps]}
+
+
+def _continuation(tokenizer: PreTrainedTokenizerBase, text: str) -> list[int]:
+    """Tokenize `text` as it stands in mid-sentence, where a tokenizer adds no start-of-text space."""
+    anchor = plain_ids(tokenizer, "a")
+    joined = plain_ids(tokenizer, "a" + text)
+    return joined[len(anchor) :] if joined[: len(anchor)] == anchor else plain_ids(tokenizer, text)

@@ -1,0 +1,154 @@
+"""Texts with what an encoder made of them: `Encoded` before they have labels, and `Rows` once they are examples."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import chain
+from typing import Literal, NamedTuple, Self
+
+import numpy as np
+
+from ..support.formats import JsonObject, json_text
+from .inputs import text_digest
+from .labels import LabelSet
+
+ExampleId = str | int
+# Only the first are the user's examples. A "name" is the description that a class has by default.
+Kind = Literal["example", "description", "name", "unlabelled"]
+# By name, arrays with one line per text. Every model has these three:
+#   keys          [texts, width] the encoder's vectors
+#   static_keys   [texts, width or 0] the frozen encoder's vectors, for the static retriever
+#   fingerprints  [texts] hashes of the tokens that the encoder read
+Arrays = dict[str, np.ndarray]
+
+
+@dataclass(frozen=True)
+class Example:
+    id: ExampleId
+    text: str | None  # None in a copy without texts
+    text_pair: str | None
+    labels: LabelSet
+    correction: int = 0  # the number of the edit that gave the labels; 0 for a training example
+    saved_digest: str | None = None  # stands in for the text in a copy without texts
+    kind: Kind = "example"
+    own_number: bool = False  # the id is a number that the user gave, and not one that was given out here
+
+    @classmethod
+    def from_record(cls, record: JsonObject) -> Self:
+        return cls(
+            id=record["id"],
+            text=record["text"],
+            text_pair=record.get("text_pair"),
+            labels=tuple(record["labels"]),
+            correction=record.get("correction", 0),
+            saved_digest=record.get("digest"),
+            kind=record.get("kind", "example"),
+            own_number=record.get("own_number", False),
+        )
+
+    def to_record(self) -> JsonObject:
+        optional = {
+            "text_pair": self.text_pair,
+            "correction": self.correction,
+            "digest": self.saved_digest,
+            "kind": None if self.kind == "example" else self.kind,
+            "own_number": self.own_number,
+        }
+        present = {name: value for name, value in optional.items() if value}
+        return {"id": self.id, "text": self.text, "labels": self.labels, **present}
+
+    @cached_property
+    def json_line(self) -> bytes:
+        """The record as it is saved. It is cached, since every save writes every example, and an edit changes few."""
+        return f"{json_text(self.to_record())}\n".encode()
+
+    @cached_property
+    def digest(self) -> str | None:
+        """The digest of its text, which only a format-1 copy without texts lacks."""
+        return self.saved_digest if self.text is None else text_digest(self.text, self.text_pair)
+
+
+@dataclass(frozen=True, eq=False)
+class Chunks:
+    """The parts of a text that is longer than the encoder reads at once."""
+
+    spans: tuple[tuple[int, int], ...]  # of characters
+    weights: tuple[float, ...]  # their shares in the text's key
+    keys: np.ndarray  # [chunks, width]
+
+    def passage(self, text: str) -> str:
+        """Return the chunk that counts most."""
+        start, end = self.spans[int(np.argmax(self.weights))]
+        return text[start:end].strip()
+
+
+@dataclass(frozen=True, eq=False)
+class Keyed:
+    """What an encoder makes of texts, and the memory keeps."""
+
+    arrays: Arrays
+    chunks: tuple[Chunks | None, ...]
+
+    def __len__(self) -> int:
+        return len(self.chunks)
+
+    @property
+    def keys(self) -> np.ndarray:
+        return self.arrays["keys"]
+
+    @property
+    def fingerprints(self) -> np.ndarray:
+        return self.arrays["fingerprints"]
+
+    def with_arrays(self, **arrays: np.ndarray) -> Self:
+        return replace(self, arrays=self.arrays | arrays)
+
+    def take(self, rows: Sequence[int] | np.ndarray) -> Self:
+        """Return these rows, in this order."""
+        chosen = np.asarray(rows, int)
+        columns = {name: tuple(column[row] for row in chosen.tolist()) for name, column in self._columns().items()}
+        return replace(self, arrays={name: array[chosen] for name, array in self.arrays.items()}, **columns)
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        arrays = {name: np.concatenate([part.arrays[name] for part in parts]) for name in parts[0].arrays}
+        names = cls._columns(parts[0])
+        columns = {name: tuple(chain.from_iterable(getattr(part, name) for part in parts)) for name in names}
+        return cls(arrays, **columns)
+
+    def _columns(self) -> dict[str, tuple]:
+        """Return the fields beside `arrays`, which are tuples with one item per row."""
+        return {name: column for name, column in vars(self).items() if name != "arrays"}
+
+
+@dataclass(frozen=True, eq=False)
+class Rows(Keyed):
+    examples: tuple[Example, ...]
+
+    def __add__(self, other: "Rows") -> "Rows":
+        return Rows.joined([self, other])
+
+
+class Coverage(NamedTuple):
+    """How much of a text the encoder could read."""
+
+    truncated: bool = False
+    complete: bool = True  # no token can have been cut, and none is unknown
+    unknown_share: float = 0.0  # how much of the text the tokenizer does not know, from 0 to 1
+
+
+@dataclass(frozen=True, eq=False)
+class Encoded(Keyed):
+    texts: tuple[str, ...]
+    text_pairs: tuple[str | None, ...]
+    coverage: tuple[Coverage, ...]
+
+    @classmethod
+    def of_rows(cls, rows: Rows) -> Self:
+        """Treat examples as texts to score, without encoding them again. They count as read whole."""
+        texts = tuple(example.text or "" for example in rows.examples)
+        pairs = tuple(example.text_pair for example in rows.examples)
+        return cls(rows.arrays, rows.chunks, texts, pairs, (Coverage(),) * len(rows))
+
+    def rows_of(self, examples: Iterable[Example]) -> Rows:
+        return Rows(self.arrays, self.chunks, tuple(examples))
