@@ -14,10 +14,10 @@ from ..encoders.embedding import pool_tokens, reads_token_types
 from ..memory.chunk_weights import chunk_weights
 from ..memory.memory import Memory
 from ..memory.rows import Encoded
+from ..support.errors import IS_SHIPPED_COPY
 from ..tokens.layout import Input, Layout, Segment, network_inputs
 from ..tokens.segmenter import BATCH_SIZE, Segmenter, fingerprints_of
 from .configuration import RetrievalAugmentedConfig
-from .remote_code import IS_SHIPPED_COPY
 
 if TYPE_CHECKING:
     from ..fusion.layers import Fusion

@@ -2,67 +2,78 @@
 
 transformers loads one flat folder, so `memory/edits.py` ships as `memory_edits.py`, with its imports rewritten. An
 import at the top of a file always ships. An indented one ships if the model needs it, and else becomes a call of
-`from_package`. A copy that was loaded from such a folder ships as it is.
+`from_package`.
 """
 
-import importlib
 import re
 from functools import cache
 from pathlib import Path
 
-from ..support.errors import UsageError
+from .configuration import RetrievalAugmentedConfig
 
-ENTRY_MODULE = "model_modeling"
-CONFIG_MODULE = "model_configuration"
 # The modules behind indented imports that some model needs in order to predict and to save.
-FUSION_CODE = ("fusion_corpus", "fusion_layers", "fusion_retrieval")
-MIXTURE_CODE = ("model_mixture_readout",)
-HEADS_CODE = ("model_mixture_heads",)
-ADAPTER_CODE = ("model_adapters",)
-_OWN_MODULE = "model_remote_code"
+_FUSION = ("fusion.corpus", "fusion.layers", "fusion.retrieval")
+_MIXTURE = ("model.mixture.readout",)
+_HEADS = ("model.mixture.heads",)
+_ADAPTERS = ("model.adapters",)
 _RELATIVE_IMPORT = re.compile(r"^( *)from (\.+)([\w.]+) import (.*)", re.MULTILINE)
-_HERE = Path(__file__)
-IS_SHIPPED_COPY = _HERE.stem != "remote_code"
-_ROOT = _HERE.parent if IS_SHIPPED_COPY else _HERE.parent.parent
+_PACKAGE = Path(__file__).parent.parent
+_FOR_OLD_TRANSFORMERS = """
+# transformers 4 copies only the files that this one names, and fails on any other before the check at the top can run.
+"""
+
+
+def code_for(config: RetrievalAugmentedConfig, *, has_mixture: bool, has_adapter: bool) -> dict[str, str]:
+    """Return, by file name, the code that such a model needs."""
+    is_needed = {
+        _FUSION: config.has_query_encoder,
+        _MIXTURE: has_mixture or has_adapter,
+        _HEADS: config.head != "prototype",
+        _ADAPTERS: has_adapter,
+    }
+    return shipped_files(tuple(module for modules in is_needed if is_needed[modules] for module in modules))
 
 
 @cache
-def shipped_files(needed: tuple[str, ...] = FUSION_CODE + MIXTURE_CODE + HEADS_CODE + ADAPTER_CODE) -> dict[str, str]:
-    """Return, by file name, the source of the model's module and of all that it imports."""
+def shipped_files(needed: tuple[str, ...] = _FUSION + _MIXTURE + _HEADS + _ADAPTERS) -> dict[str, str]:
+    """Return the code with these optional modules, which by default is all that any model ships."""
+    sources = _with_imports("model.modeling", needed)
+    config = sources["model.configuration"]
+    names = map(_flat_name, sorted(_with_imports("model.configuration", needed).keys() - {"model.configuration"}))
+    lines = [f"from .{name} import __name__ as _\n" for name in names if f"from .{name} import" not in config]
+    sources["model.configuration"] = "".join([config, "\n", _FOR_OLD_TRANSFORMERS, *lines])
+    return {f"{_flat_name(module)}.py": source for module, source in sources.items()}
+
+
+def _with_imports(entry: str, needed: tuple[str, ...]) -> dict[str, str]:
+    """Return, by module, the flattened source of `entry` and of all that it imports."""
     sources: dict[str, str] = {}
-    waiting = [_ROOT / f"{ENTRY_MODULE}.py" if IS_SHIPPED_COPY else _HERE.with_name("modeling.py")]
+    waiting = [entry]
     while waiting:
-        path = waiting.pop()
-        name = "_".join(path.relative_to(_ROOT).parts)
-        if name not in sources:
-            sources[name], imported = _flattened(path, needed)
+        module = waiting.pop()
+        if module not in sources:
+            sources[module], imported = _flattened(module, needed)
             waiting += imported
     return sources
 
 
-def from_package(module: str, name: str) -> object:
-    """Take from the installed package what this model's own code leaves out."""
-    try:
-        return getattr(importlib.import_module(f"hf_retrieval_cls.{module}"), name)
-    except (ImportError, AttributeError) as error:
-        raise UsageError(
-            f"This needs code that was not saved with the model ({module}). Install hf_retrieval_cls, and open the "
-            "model with `hf_retrieval_cls.load`."
-        ) from error
-
-
-def _flattened(path: Path, needed: tuple[str, ...]) -> tuple[str, list[Path]]:
-    """Return the file's source with flat imports, and the files that those name."""
-    imported: list[Path] = []
+def _flattened(module: str, needed: tuple[str, ...]) -> tuple[str, list[str]]:
+    """Return a module's source with flat imports, and the modules that those name."""
+    imported: list[str] = []
 
     def rewrite(match: re.Match[str]) -> str:
-        indent, dots, module, names = match.groups()
-        target = path.parents[len(dots) - 1].joinpath(*module.split("."))
-        parts = target.relative_to(_ROOT).parts
-        if IS_SHIPPED_COPY or not indent or "_".join(parts) in needed:
-            imported.append(target.with_suffix(".py"))
-            return f"{indent}from .{'_'.join(parts)} import {names}"
-        lines = [f'{name} = from_package("{".".join(parts)}", "{name}")' for name in names.split(", ")]
-        return "\n".join(indent + line for line in [f"from .{_OWN_MODULE} import from_package", *lines])
+        indent, dots, relative, names = match.groups()
+        target = ".".join([*module.split(".")[: -len(dots)], relative])
+        if not indent or target in needed:
+            imported.append(target)
+            return f"{indent}from .{_flat_name(target)} import {names}"
+        lines = ["from .support_errors import from_package"]
+        lines += [f'{name} = from_package("{target}", "{name}")' for name in names.split(", ")]
+        return "\n".join(indent + line for line in lines)
 
-    return _RELATIVE_IMPORT.sub(rewrite, path.read_text(encoding="utf-8")), imported
+    source = _PACKAGE.joinpath(*module.split(".")).with_suffix(".py").read_text(encoding="utf-8")
+    return _RELATIVE_IMPORT.sub(rewrite, source), imported
+
+
+def _flat_name(module: str) -> str:
+    return module.replace(".", "_")

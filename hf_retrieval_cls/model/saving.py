@@ -7,19 +7,19 @@ from pathlib import Path
 
 from torch import Tensor
 from transformers import PreTrainedModel
-from transformers.dynamic_module_utils import custom_object_save
+from transformers.dynamic_module_utils import custom_object_save, get_relative_import_files
 
 from ..encoders.state import exact_checksum
 from ..storage.manifest import CARD_IS_OLD, MANIFEST, WEIGHTS, Manifest, file_checksum
 from ..storage.memory_files import MEMORY_FILES, version_stamp
 from ..storage.writer import Contents, link_or_copy, save_folder
-from ..support.errors import UsageError
+from ..support.errors import IS_SHIPPED_COPY, UsageError
 from ..support.formats import FORMAT_VERSION, JsonObject
 from .configuration import RetrievalAugmentedConfig
 from .memory_module import SLOTS, memory_from_tensors, slot_key, slots_of
 from .network import RetrievalPreTrainedModel, has_adapter
-from .remote_code import ADAPTER_CODE, CONFIG_MODULE, ENTRY_MODULE, FUSION_CODE, HEADS_CODE, MIXTURE_CODE, shipped_files
 
+_ENTRY_MODULE = "model_modeling"
 # These describe the saved files, and the model's own config follows them after a save.
 _WRITTEN_ON_SAVE = ("format_version", "memory_size", "fusion_architecture", "file_checksums", "adapter_base")
 
@@ -149,23 +149,24 @@ def _base_of(model: RetrievalPreTrainedModel) -> JsonObject:
 
 def _write_code(model: RetrievalPreTrainedModel, staging: Path) -> dict[str, str]:
     """Ship the code that this model needs, and return the config's `auto_map`."""
-    is_needed = {
-        FUSION_CODE: model.config.has_query_encoder,
-        MIXTURE_CODE: model.parts.readout.needs_weights or has_adapter(model),
-        HEADS_CODE: model.config.head != "prototype",
-        ADAPTER_CODE: has_adapter(model),
-    }
-    needed = tuple(module for modules in is_needed if is_needed[modules] for module in modules)
-    for name, source in shipped_files(needed).items():
+    if IS_SHIPPED_COPY:  # it ships again as it is
+        entry = Path(__file__).with_name(f"{_ENTRY_MODULE}.py")
+        paths = map(Path, [entry, *get_relative_import_files(entry)])
+        sources = {path.name: path.read_text(encoding="utf-8") for path in paths}
+    else:
+        from .remote_code import code_for
+
+        sources = code_for(model.config, has_mixture=model.parts.readout.needs_weights, has_adapter=has_adapter(model))
+    for name, source in sources.items():
         (staging / name).write_bytes(source.encode())
     module = type(model).__module__
-    if module.endswith((".model.modeling", f".{ENTRY_MODULE}")):
-        module = ENTRY_MODULE
+    if module.endswith((".model.modeling", f".{_ENTRY_MODULE}")):
+        module = _ENTRY_MODULE
     else:
         custom_object_save(model, staging)  # a user's subclass
     reference = f"{module.rpartition('.')[2]}.{type(model).__name__}"
     return {
-        "AutoConfig": f"{CONFIG_MODULE}.{type(model.config).__name__}",
+        "AutoConfig": f"model_configuration.{type(model.config).__name__}",
         "AutoModel": reference,
         "AutoModelForSequenceClassification": reference,
     }

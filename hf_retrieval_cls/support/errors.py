@@ -9,6 +9,8 @@ from types import ModuleType
 # Named outright, because this module's own name changes when it is loaded as remote code.
 logger = logging.getLogger("hf_retrieval_cls")
 LEAST_TRANSFORMERS = "5.20"
+# True in the copy of this code that is saved with a model.
+IS_SHIPPED_COPY = not __name__.startswith("hf_retrieval_cls.")
 
 
 class UsageError(ValueError):
@@ -53,3 +55,14 @@ def require_transformers() -> None:
     """Name the version that is needed, before an older one fails on some import of ours."""
     versions = importlib.import_module("transformers.utils.versions")
     versions.require_version(f"transformers>={LEAST_TRANSFORMERS}", "Upgrade it with: pip install -U transformers")
+
+
+def from_package(module: str, name: str) -> object:
+    """Take from the installed package what a saved model's own code leaves out. Only that code calls this."""
+    try:
+        return getattr(importlib.import_module(f"hf_retrieval_cls.{module}"), name)
+    except (ImportError, AttributeError) as error:
+        raise UsageError(
+            f"This needs code that was not saved with the model ({module}). Install hf_retrieval_cls, and open the "
+            "model with `hf_retrieval_cls.load`."
+        ) from error

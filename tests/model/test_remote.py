@@ -2,9 +2,11 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import pytest
 import torch
+from transformers.dynamic_module_utils import get_relative_import_files, get_relative_imports
 
 from hf_retrieval_cls import fit, load
 from tests.hub import client_environment, local_hub, point_client_at
@@ -149,3 +151,9 @@ print(json.dumps([type(model).__module__.partition(".")[0], agreement["same_answ
         output = run_python("-c", code, outcome[2] / "instant", cwd=tmp_path, env=env).stdout
     assert json.loads(output.splitlines()[-1]) == ["transformers_modules", 1.0, True]
     assert "| music | 1 |" in (tmp_path / "copy" / "README.md").read_text()
+
+
+def test_the_config_names_every_file_that_it_depends_on(outcome):
+    # transformers 4 copies no others, and would fail on a missing file before our version check could speak.
+    config = outcome[2] / "instant" / "model_configuration.py"
+    assert {Path(path).stem for path in get_relative_import_files(config)} == set(get_relative_imports(config))
