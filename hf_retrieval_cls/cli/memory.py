@@ -11,9 +11,9 @@ from ..data.table import ReadOptions
 from ..data.writing import check_output, printable, write_rows
 from ..inference.classifier import example_records
 from ..memory.label_space import LabelSpace, label_space
-from ..memory.labels import Label, class_indices
+from ..memory.labels import Label, class_indices, label_key
 from ..review.applying import Turned, apply_changes, changes_for, side_effects
-from ..review.sheets import looks_reviewed, read_corrections
+from ..review.sheets import NO_TAGS, looks_reviewed, read_corrections
 from ..support.errors import UsageError, logger, quote_values, spelling_hint
 from .flags import Commands, add_command, add_output, add_reading, given_options
 from .models import editing, has_tags, load_model
@@ -127,14 +127,16 @@ def _note_reviewed_sheet(path: str, options: ReadOptions) -> None:
 
 
 def _labels(given: list[str], space: LabelSpace) -> Label | list[Label]:
-    labels: list[Label] = [label for label in dict.fromkeys(given) if label.strip()]
+    labels: list[Label] = [label for label in dict.fromkeys(given) if label_key(label) not in ("", NO_TAGS)]
     return space.as_field(space.checked(labels, "--label"))
 
 
 def _remove(args: argparse.Namespace) -> None:
     with editing(args.model) as model:
         model.remove_examples(args.ids, purge=args.purge)
-    logger.info("Removed %d. What the encoder learned from them stays until you train again.", len(args.ids))
+    logger.info(
+        "Removed %d. If the encoder was trained on them, what it learned stays until you train again.", len(args.ids)
+    )
 
 
 def _relabel(args: argparse.Namespace) -> None:
@@ -163,8 +165,13 @@ def _drop(args: argparse.Namespace) -> None:
 
 
 def _threshold(args: argparse.Namespace) -> None:
-    if (args.value is math.nan) == (args.target_precision is None):
-        raise UsageError("Give either a SCORE, which may be `none`, or --target-precision.")
+    has_score = args.value is not math.nan
+    has_precision = args.target_precision is not None
+    if has_score == has_precision:
+        raise UsageError(
+            "Give either a SCORE, which may be `none`, or --target-precision. "
+            "--abstain-unfamiliar goes with one of them."
+        )
     with editing(args.model) as model:
         if args.target_precision is None:
             abstains = args.abstain_unfamiliar

@@ -1,9 +1,8 @@
-"""What our torch modules keep beside their weights: slots of any size, and checksums."""
+"""What every model keeps beside its weights: slots of any size, and checksums."""
 
 import json
 import zlib
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 import torch
@@ -37,14 +36,6 @@ def empty(*shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
 
 def pack_bytes(data: bytes) -> Tensor:
     return torch.from_numpy(np.frombuffer(data, dtype=np.uint8).copy())
-
-
-def pack_json(value: object) -> Tensor:
-    return pack_bytes(json.dumps(value, ensure_ascii=False, separators=(",", ":")).encode())
-
-
-def unpack_json(tensor: Tensor) -> Any:
-    return json.loads(tensor.numpy().tobytes())
 
 
 def exact_checksum(tensors: Mapping[str, Tensor]) -> str:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..inference.classifier import Classifier
+from ..inference.classifier import Classifier, Parts
 from ..inference.readout import Setting
 from ..inference.scorer import Scorer
 from ..memory.history import Action, MemoryStore
@@ -13,7 +13,7 @@ from ..memory.label_space import LabelSpace
 from ..memory.memory import Calibration, Memory, Threshold
 from ..memory.report import Estimate
 from ..memory.rows import Encoded
-from ..support.errors import UsageError
+from ..support.errors import UsageError, logger
 from ..support.formats import JsonObject
 from .held_out import HeldOut, held_out_type, score_held_out, was_shaped_by
 from .pseudo_labels import score_with_pseudo_labels
@@ -73,7 +73,7 @@ def reestimate(
     if precision is not None:
         as_answered = held
         if has_pseudo_labels:
-            pool = full.keeping(lambda example: example.kind == "unlabelled").rows
+            pool = full.filtered(lambda example: example.kind == "unlabelled").rows
             as_answered = score_with_pseudo_labels(scorer, pool, 1.0, encoded, gold, rows)
         abstains = old.abstain_unfamiliar if abstain_unfamiliar is None else abstain_unfamiliar
         result["target"] = threshold_for(memory, as_answered, precision, abstains)
@@ -109,12 +109,6 @@ def describe_estimate(estimate: Estimate, space: LabelSpace) -> str:
     )
 
 
-def tuned(scorer: Scorer, encoded: Encoded, gold: np.ndarray) -> Memory:
-    """Let the readout choose its settings on labelled texts, each of which is left out of the memory."""
-    judge = _ClearLead(held_out_type(scorer.memory.multi_label), gold)
-    return scorer.readout.tuned(scorer.memory, scorer.blocks(encoded, leave_out=True), judge)
-
-
 @dataclass(frozen=True)
 class _ClearLead:
     """The `Judge` that keeps the default unless another setting is clearly better."""
@@ -122,11 +116,11 @@ class _ClearLead:
     kind: type[HeldOut]
     gold: np.ndarray
 
-    def answers(self, logits: np.ndarray) -> np.ndarray:
-        return self.kind.answers(logits)
+    def reduce(self, logits: np.ndarray) -> np.ndarray:
+        return self.kind.reduce(logits)
 
-    def best(self, answers: Mapping[Setting, list[np.ndarray]], default: Setting) -> Setting:
-        merits = {setting: self.kind.merits(np.concatenate(blocks), self.gold) for setting, blocks in answers.items()}
+    def best(self, reduced: Mapping[Setting, list[np.ndarray]], default: Setting) -> Setting:
+        merits = {setting: self.kind.merits(np.concatenate(blocks), self.gold) for setting, blocks in reduced.items()}
         gains = {setting: own - merits.get(default, own) for setting, own in merits.items()}
         clear = [setting for setting, gain in gains.items() if gain.sum() > _CLEAR_LEAD * np.linalg.norm(gain)]
         return max(clear, key=lambda setting: gains[setting].sum(), default=default)
@@ -146,3 +140,36 @@ def save_threshold(store: MemoryStore, target: Target, abstain_unfamiliar: bool,
     threshold = Threshold(score, abstain_unfamiliar, target["target_precision"], revision)
     action: Action = {"action": "threshold", "threshold": score, "target_precision": target["target_precision"]}
     store.edit(lambda memory: replace(memory, threshold=threshold), lambda *_: action)
+
+
+@dataclass(frozen=True)
+class Unseen:
+    """Labelled rows that can measure a model."""
+
+    rows: np.ndarray  # in the examples that they were taken from
+    encoded: Encoded
+    gold: np.ndarray
+
+
+def measure(parts: Parts, unseen: Unseen) -> HeldOut | None:
+    """Let the rows choose the readout's settings, and score them. Return None if they are too few."""
+    if len(unseen.rows) < LEAST_ROWS:
+        logger.warning(
+            "Scores are not calibrated, and `unfamiliar` is off: that takes %d unseen rows. Give an evaluation file.",
+            LEAST_ROWS,
+        )
+        return None
+    scorer = parts.scorer()
+    judge = _ClearLead(held_out_type(scorer.memory.multi_label), unseen.gold)
+    tuned = parts.readout.tuned(scorer.memory, scorer.blocks(unseen.encoded, leave_out=True), judge)
+    parts.store.annotate(lambda memory: replace(tuned, rows=memory.rows))  # the scorer's memory lacks any orphans
+    return score_held_out(parts.scorer(), unseen.encoded, unseen.gold, unseen.rows)
+
+
+def calibrate(store: MemoryStore, held: HeldOut, method: str, *, is_estimate: bool = True) -> None:
+    """Fit the calibration to held-out scores, and keep their figures. `method` says how they came about."""
+    calibration = replace(held.calibration(), readout=store.memory.calibration.readout)
+    store.annotate(lambda memory: replace(memory, calibration=calibration).with_report(calibrated_by=method))
+    if is_estimate:
+        estimate = estimate_of(held, method, calibration, store.memory.revision)
+        store.annotate(lambda memory: memory.with_report(estimate=estimate))

@@ -46,12 +46,12 @@ class HeldOut(ABC):
 
     @staticmethod
     @abstractmethod
-    def answers(logits: np.ndarray) -> np.ndarray:
+    def reduce(logits: np.ndarray) -> np.ndarray:
         """Reduce [texts, classes] logits to what `merits` needs."""
 
     @staticmethod
     @abstractmethod
-    def merits(answers: np.ndarray, gold: np.ndarray) -> np.ndarray:
+    def merits(reduced: np.ndarray, gold: np.ndarray) -> np.ndarray:
         """Return each row's share in the figure by which a readout's settings are compared."""
 
     @abstractmethod
@@ -86,14 +86,14 @@ class HeldOutLabels(HeldOut):
         return cls(rows, gold, means, found.log_weights, found.familiarity, order[:, :exact], tuple(np.log(sizes)))
 
     @staticmethod
-    def answers(logits: np.ndarray) -> np.ndarray:
+    def reduce(logits: np.ndarray) -> np.ndarray:
         return logits.argmax(1)
 
     @staticmethod
-    def merits(answers: np.ndarray, gold: np.ndarray) -> np.ndarray:
+    def merits(reduced: np.ndarray, gold: np.ndarray) -> np.ndarray:
         """Share out the mean of accuracy and mean recall, so that neither large nor small classes decide alone."""
         counts = np.bincount(gold)
-        return (answers == gold) * (1 / len(gold) + 1 / (counts[gold] * np.count_nonzero(counts))) / 2
+        return (reduced == gold) * (1 / len(gold) + 1 / (counts[gold] * np.count_nonzero(counts))) / 2
 
     def log_probabilities(self, temperature: float) -> np.ndarray:
         """Return [n, columns]. T acts inside the mixture, so that a score stays the weighted sum of the votes."""
@@ -120,14 +120,14 @@ class HeldOutTags(HeldOut):
         return cls(rows, gold, found.logits, found.log_weights, found.familiarity, memory.is_always_tagged)
 
     @staticmethod
-    def answers(logits: np.ndarray) -> np.ndarray:
+    def reduce(logits: np.ndarray) -> np.ndarray:
         return logits.astype(np.float32)
 
     @staticmethod
-    def merits(answers: np.ndarray, gold: np.ndarray) -> np.ndarray:
+    def merits(reduced: np.ndarray, gold: np.ndarray) -> np.ndarray:
         """Return each row's own F1, at the threshold that suits these logits."""
         thresholds = np.linspace(-4, 4, 81)
-        predicted = answers >= thresholds[micro_f1_at(thresholds, answers, gold).argmax()]
+        predicted = reduced >= thresholds[micro_f1_at(thresholds, reduced, gold).argmax()]
         return 2 * (predicted & gold).sum(1) / np.maximum(1, predicted.sum(1) + gold.sum(1))
 
     def probabilities(self, temperature: float, offset: float) -> np.ndarray:
@@ -222,7 +222,8 @@ def best_threshold(probabilities: np.ndarray, gold: np.ndarray) -> float:
 
 
 def micro_f1_at(thresholds: np.ndarray, scores: np.ndarray, gold: np.ndarray) -> np.ndarray:
-    given, hits = (some.size - np.searchsorted(np.sort(some, axis=None), thresholds) for some in (scores, scores[gold]))
+    given = scores.size - np.searchsorted(np.sort(scores, axis=None), thresholds)
+    hits = gold.sum() - np.searchsorted(np.sort(scores[gold]), thresholds)
     return 2 * hits / np.maximum(1, given + gold.sum())
 
 

@@ -19,14 +19,14 @@ _FOLDS = 5
 def unlabelled_rows(memory: Memory, encoded: Encoded) -> Rows:
     """Keep the keys of unlabelled texts alone. The texts are no examples, and a shared model should not show them."""
     examples = (Example(f"unlabelled {number}", None, None, (), kind="unlabelled") for number in range(len(encoded)))
-    return replace(pool_chunks(memory, encoded).rows_of(examples), chunks=(None,) * len(encoded))
+    return replace(pool_chunks(memory, encoded).as_rows(examples), chunks=(None,) * len(encoded))
 
 
-def with_pseudo_labels(readout: Readout, memory: Memory, pool: Rows, share: float) -> Memory:
-    """Add that share of the pool, class by class, whose best class leads the most."""
+def with_pseudo_labels(readout: Readout, memory: Memory, unlabelled: Rows, share: float) -> Memory:
+    """Add that share of the unlabelled rows, class by class, whose best class leads the most."""
     guesses = np.zeros(0, int)
     leads = np.zeros(0)
-    for _, found in Scorer(readout, memory).logits(Encoded.of_rows(pool)):
+    for _, found in Scorer(readout, memory).logits(Encoded.of_rows(unlabelled)):
         logits = found.logits.mean(1)
         guesses = np.append(guesses, logits.argmax(1))
         leads = np.append(leads, memory.space.margins(logits, 0.0))
@@ -35,20 +35,20 @@ def with_pseudo_labels(readout: Readout, memory: Memory, pool: Rows, share: floa
         rows = np.flatnonzero(guesses == label)
         chosen += rows[np.argsort(-leads[rows], kind="stable")][: int(share * len(rows) + 0.5)].tolist()
     labels = memory.labels
-    examples = tuple(replace(pool.examples[row], labels=(labels[guesses[row]],)) for row in chosen)
-    return replace(memory, rows=memory.rows + replace(pool.take(chosen), examples=examples))
+    examples = tuple(replace(unlabelled.examples[row], labels=(labels[guesses[row]],)) for row in chosen)
+    return replace(memory, rows=memory.rows + replace(unlabelled.take(chosen), examples=examples))
 
 
 def score_with_pseudo_labels(
-    scorer: Scorer, pool: Rows, share: float, encoded: Encoded, gold: np.ndarray, rows: np.ndarray
+    scorer: Scorer, unlabelled: Rows, share: float, encoded: Encoded, gold: np.ndarray, rows: np.ndarray
 ) -> HeldOut:
-    """Score in folds, since a row that helped to label the pool would find its own label there."""
+    """Score in folds, since a row that helped to label those would find its own label there."""
     memory = scorer.memory
     folds = np.unique(encoded.fingerprints, return_inverse=True)[1] % _FOLDS
     parts = []
     for fold in np.unique(folds):
         tested = np.flatnonzero(folds == fold)
         others = without_copies(memory, encoded.fingerprints[tested])
-        enlarged = Scorer(scorer.readout, with_pseudo_labels(scorer.readout, others, pool, share))
+        enlarged = Scorer(scorer.readout, with_pseudo_labels(scorer.readout, others, unlabelled, share))
         parts.append(score_held_out(enlarged, encoded.take(tested), gold[tested], rows[tested]))
     return join_held_out(parts)

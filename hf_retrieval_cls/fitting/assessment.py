@@ -11,7 +11,16 @@ from ..data.examples import Examples, targets_of
 from ..data.sources import DataSource, Row, open_rows
 from ..data.table import ReadOptions
 from ..evaluation.audit import reading_faults
-from ..evaluation.estimate import LEAST_ROWS, describe_estimate, estimate_of, sample_of, threshold_for
+from ..evaluation.estimate import (
+    LEAST_ROWS,
+    Unseen,
+    calibrate,
+    describe_estimate,
+    estimate_of,
+    measure,
+    sample_of,
+    threshold_for,
+)
 from ..evaluation.held_out import HeldOut, join_held_out, score_held_out
 from ..evaluation.outcomes import Scored
 from ..evaluation.pseudo_labels import SUREST_SHARE, score_with_pseudo_labels, unlabelled_rows, with_pseudo_labels
@@ -24,7 +33,7 @@ from ..memory.history import MemoryStore
 from ..memory.memory import Threshold
 from ..memory.rows import Encoded
 from ..model.network import RetrievalPreTrainedModel
-from ..preparation.filling import Unseen, calibrate, measure, unseen_rows
+from ..preparation.filling import unseen_rows
 from ..preparation.plan import TrainingPlan
 from ..preparation.processes import encode_across_processes, is_main_process
 from ..support.errors import UsageError, logger
@@ -89,6 +98,7 @@ def assess(
     in_folds: HeldOut | None,
     untrained: HeldOut | None,
 ) -> None:
+    """Calibrate and estimate on the plan's unseen rows, or on the scores `in_folds`, or else the `untrained` ones."""
     parts = model.parts
     unseen = None
     held = in_folds

@@ -275,8 +275,8 @@ def _carried_over(memory: Memory, saved: Memory) -> Memory:
     return replace(
         memory.with_examples(map(restored, memory.examples)),
         next_id=max(memory.next_id, saved.next_id),
-        edits=max(memory.edits, saved.edits),
-        entries=saved.entries,
+        edits=max([memory.edits, *(example.correction for example in saved.own_examples)]),
+        last_entry_id=saved.last_entry_id,
     )
 
 

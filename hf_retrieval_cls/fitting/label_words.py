@@ -7,16 +7,16 @@ import torch
 from torch import Tensor
 from torch.nn.functional import linear, one_hot
 
+from ..encoders.extra_state import pack_json
 from ..encoders.families import family_of
-from ..encoders.state import pack_json
 from ..encoders.tokenizing import compile_label_words
 from ..model.mixture.readout import mixture_of
 from ..model.modeling import EncoderForRetrievalAugmentedClassification
 from ..preparation.class_names import (
     SENTIMENT_WORDS,
     agreement,
-    answers_of,
     descriptive_names,
+    entailment_words,
     least_agreement,
     sentiments_of,
 )
@@ -38,7 +38,7 @@ def words_of_names(
     if sentiment_words:
         known = sentiment_words
     elif pairs:
-        known = answers_of(classes)
+        known = entailment_words(classes)
     else:
         known = list(descriptive_names(classes).values())
     if len(known) < len(classes):

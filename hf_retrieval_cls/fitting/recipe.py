@@ -159,11 +159,11 @@ def _encoders(examples: Examples, quality: str | None, device: torch.device) -> 
 @torch.no_grad()
 def leave_one_out(model: EncoderForRetrievalAugmentedClassification, memory: Memory) -> float:
     """Return the mean recall of the nearest class mean, with each row left out of the memory."""
-    space = mixture_of(model).retriever.space(memory)
+    projected = mixture_of(model).retriever.projected(memory)
     hidden = torch.from_numpy(memory.copies_of(memory.rows.fingerprints)).to(model.device)
-    labels = space.tensors.targets
-    is_right = space.class_cosines(space.units, hidden).argmax(1) == labels
-    return (torch.bincount(labels[is_right], minlength=len(space.counts)) / space.counts).nanmean().item()
+    labels = projected.tensors.targets
+    is_right = projected.class_cosines(projected.units, hidden).argmax(1) == labels
+    return (torch.bincount(labels[is_right], minlength=len(projected.counts)) / projected.counts).nanmean().item()
 
 
 def layers_to_freeze(

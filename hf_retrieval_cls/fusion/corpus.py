@@ -13,7 +13,8 @@ import numpy as np
 import torch
 from torch import nn
 
-from ..encoders.state import Slot, empty, pack_json, unpack_json
+from ..encoders.extra_state import pack_json, unpack_json
+from ..encoders.state import Slot, empty
 from ..storage.manifest import verify_file
 from ..support.errors import UsageError, require
 from ..support.formats import JsonObject, check_format

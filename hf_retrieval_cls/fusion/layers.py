@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn.functional import gumbel_softmax
 from transformers import PreTrainedConfig, PreTrainedModel
 
-from ..encoders.caching import WeightCache
+from ..encoders.extra_state import WeightCache
 from ..encoders.families import family_of
 from ..encoders.state import Slot, empty
 from ..inference.options import PROJECTIONS

@@ -14,11 +14,11 @@ from ..memory.edits import (
     add,
     describe,
     drop_class,
+    find_rows,
     merge_classes,
     relabel,
     remove,
     rename_class,
-    rows_of,
     set_threshold,
     with_next_revision,
 )
@@ -272,7 +272,7 @@ class Classifier(ABC):
         parts = self.parts
         first, second = text_lists(texts, text_pairs)
         label_sets = self._memory.space.label_sets(labels, len(first), is_single(texts))
-        given = [None] * len(first) if ids is None else one_each(as_list(ids, "ids"), len(first), "ids")
+        id_list = [None] * len(first) if ids is None else one_each(as_list(ids, "ids"), len(first), "ids")
         if "" in first:
             raise UsageError(f"texts[{first.index('')}] is blank. Give a text, or leave the example out.")
         if not parts.readout.reads_labels:
@@ -282,7 +282,7 @@ class Classifier(ABC):
             return []
         encoded = parts.encoder.encode(first, second)
         after = self._edit(
-            lambda memory: add(memory, encoded, label_sets, given, correction=True),
+            lambda memory: add(memory, encoded, label_sets, id_list, correction=True),
             lambda before, after: _about_rows("add", after, range(len(before), len(after))),
         )
         return [example.id for example in after.examples[-len(first) :]]
@@ -298,12 +298,12 @@ class Classifier(ABC):
             >>> model.relabel([0, 1], "Refunds")
         """
         self.parts.check_reads_labels()
-        given = as_list(ids, "ids")
-        label_sets = self._memory.space.label_sets(labels, len(given), is_single(ids))
-        if given:
+        id_list = as_list(ids, "ids")
+        label_sets = self._memory.space.label_sets(labels, len(id_list), is_single(ids))
+        if id_list:
             self._edit(
-                lambda memory: relabel(memory, given, label_sets),
-                lambda _, after: _about_rows("relabel", after, rows_of(after, given)),
+                lambda memory: relabel(memory, id_list, label_sets),
+                lambda _, after: _about_rows("relabel", after, find_rows(after, id_list)),
             )
 
     def remove_examples(self, ids: Ids, *, purge: bool = False) -> None:
@@ -318,13 +318,13 @@ class Classifier(ABC):
         Example:
             >>> model.remove_examples(0, purge=True)
         """
-        given = as_list(ids, "ids")
-        if given and purge:
-            self.parts.purge(given)
-        elif given:
+        id_list = as_list(ids, "ids")
+        if id_list and purge:
+            self.parts.purge(id_list)
+        elif id_list:
             self._edit(
-                lambda memory: remove(memory, given),
-                lambda before, _: _about_rows("remove", before, rows_of(before, given)),
+                lambda memory: remove(memory, id_list),
+                lambda before, _: _about_rows("remove", before, find_rows(before, id_list)),
             )
 
     def rename_class(self, old: Label, new: Label) -> None:
@@ -415,7 +415,7 @@ class Classifier(ABC):
             lambda _, after: Action(action="threshold", threshold=after.threshold.score if after.threshold else None),
         )
         if old and old.abstain_unfamiliar and not abstain_unfamiliar:
-            logger.warning("Unfamiliar texts get a label again. abstain_unfamiliar=True keeps them without one.")
+            logger.warning("Unfamiliar texts get a label again. To prevent that, give abstain_unfamiliar too.")
 
     def history(self) -> list[HistoryEntry]:
         """List the edits that `undo` can take back: the last 1,000, or fewer if they hold over 20,000 examples.

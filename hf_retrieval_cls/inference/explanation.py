@@ -7,7 +7,7 @@ from itertools import islice, pairwise
 
 from ..memory.memory import Memory
 from .prediction import Neighbor, Prediction
-from .readout import Evidence, Part
+from .readout import Evidence, Share
 
 _RUNNER_UP_NEIGHBORS = 3
 _UNLISTED = {"example": "examples", "description": "descriptions", "name": "descriptions", "unlabelled": "unlabelled"}
@@ -30,26 +30,26 @@ class Explainer:
         labels = self.memory.labels
         best = labels.index(prediction.best_label)
         second = labels.index(prediction.runner_up)
-        parts = self._parts(best, prediction.score)
-        if not parts:
+        shares = self._shares(best, prediction.score)
+        if not shares:
             return prediction
-        unlisted = self._unlisted(best, parts)
+        unlisted = self._unlisted(best, shares)
         tags = {tag: labels.index(tag) for tag in self.memory.space.tags_among(prediction.labels)}
         return replace(
             prediction,
-            neighbors=self._neighbors(parts, best),
-            runner_up_neighbors=self._neighbors(self._rivals(second, parts), second),
+            neighbors=self._neighbors(shares, best),
+            runner_up_neighbors=self._neighbors(self._rivals(second, shares), second),
             tag_neighbors={
-                tag: self._neighbors(self._parts(label, prediction.scores[tag]), label) for tag, label in tags.items()
+                tag: self._neighbors(self._shares(label, prediction.scores[tag]), label) for tag, label in tags.items()
             },
-            class_score=sum(part.contribution for part in parts.values()) + sum(unlisted.values()),
+            class_score=sum(share.contribution for share in shares.values()) + sum(unlisted.values()),
             unlisted=unlisted,
         )
 
-    def _parts(self, label: int, score: float) -> dict[int, Part]:
+    def _shares(self, label: int, score: float) -> dict[int, Share]:
         if self.correction is not None:
-            return {self.correction: Part(1.0, score, score)}
-        return self.evidence.parts(self.text, label, score)
+            return {self.correction: Share(1.0, score, score)}
+        return self.evidence.shares(self.text, label, score)
 
     def _unlisted(self, label: int, listed: Collection[int]) -> dict[str, float]:
         """Add up, by kind, the contributions of the rows that the explanation does not list."""
@@ -60,16 +60,16 @@ class Explainer:
                     unlisted[_UNLISTED[self.memory.examples[row].kind]] += contribution
         return unlisted
 
-    def _rivals(self, label: int, listed: Mapping[int, Part]) -> dict[int, Part]:
-        """Return the runner-up's strongest rows, each with its part in that class, or else with its listed part."""
+    def _rivals(self, label: int, listed: Mapping[int, Share]) -> dict[int, Share]:
+        """Return the runner-up's strongest rows, each with its term in that class, or else with its listed share."""
         terms = self.evidence.contributions(self.text, label)
         rows = self.evidence.strongest(self.memory, self.text, label, _RUNNER_UP_NEIGHBORS)
-        return {row: Part(contribution=terms[row]) if row in terms else listed.get(row, Part()) for row in rows}
+        return {row: Share(contribution=terms[row]) if row in terms else listed.get(row, Share()) for row in rows}
 
-    def _neighbors(self, parts: dict[int, Part], label: int) -> list[Neighbor]:
+    def _neighbors(self, shares: dict[int, Share], label: int) -> list[Neighbor]:
         neighbors = []
         name = self.memory.classes[label].name
-        for row, part in parts.items():
+        for row, share in shares.items():
             example = self.memory.examples[row]
             chunks = self.memory.rows.chunks[row]
             neighbors.append(
@@ -82,9 +82,9 @@ class Explainer:
                     kind="example" if example.kind == "example" else "description",
                     labels=list(example.labels),
                     passage=chunks.passage(example.text) if chunks and example.text else None,
-                    weight=part.weight,
-                    score=part.score,
-                    contribution=part.contribution,
+                    weight=share.weight,
+                    score=share.score,
+                    contribution=share.contribution,
                 )
             )
         return neighbors

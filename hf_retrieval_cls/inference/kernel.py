@@ -13,7 +13,7 @@ import numpy as np
 
 from ..memory.chunk_weights import with_chunk_weights
 from ..memory.memory import Memory, unit_vectors
-from .readout import IMPOSSIBLE, Block, Evidence, Judge, Logits, Part, Readout, empty_memory
+from .readout import IMPOSSIBLE, Block, Evidence, Judge, Logits, Readout, Share, empty_memory
 
 RIDGES = (0.1, 0.3, 1.0)
 BALANCES = (0.0, 0.25, 0.5, 0.75)
@@ -22,6 +22,8 @@ SHARPNESS = 10.0
 
 
 class Kernel(Readout):
+    """Kernel ridge regression over each text's nearest examples."""
+
     def logits(self, memory: Memory, block: Block) -> Logits:
         found = retrieve(memory, block)
         weights = found.weights(memory.kernel.ridge)
@@ -35,14 +37,14 @@ class Kernel(Readout):
         return with_chunk_weights(replace(memory, kernel=centered))
 
     def tuned(self, memory: Memory, blocks: Iterable[Block], judge: Judge) -> Memory:
-        answers: dict[tuple[float, float], list[np.ndarray]] = {pair: [] for pair in product(RIDGES, BALANCES)}
+        reduced: dict[tuple[float, float], list[np.ndarray]] = {pair: [] for pair in product(RIDGES, BALANCES)}
         for block in blocks:
             found = retrieve(memory, block)
             for ridge in RIDGES:
                 weights = found.weights(ridge)
                 for balance in BALANCES:
-                    answers[ridge, balance].append(judge.answers(found.logits(weights, balance)))
-        ridge, balance = judge.best(answers, (memory.kernel.ridge, memory.kernel.balance))
+                    reduced[ridge, balance].append(judge.reduce(found.logits(weights, balance)))
+        ridge, balance = judge.best(reduced, (memory.kernel.ridge, memory.kernel.balance))
         return replace(memory, kernel=replace(memory.kernel, ridge=ridge, balance=balance))
 
 
@@ -74,9 +76,12 @@ class Retrieved:
 
 
 def retrieve(memory: Memory, block: Block) -> Retrieved:
+    """Find each text's nearest visible examples, with the kernel among them and to the text."""
     if not len(memory):
         raise empty_memory()
-    geometry = _GEOMETRIES.get(memory) or _GEOMETRIES.setdefault(memory, _Geometry(memory))
+    if memory not in _GEOMETRIES:
+        _GEOMETRIES[memory] = _Geometry(memory)
+    geometry = _GEOMETRIES[memory]
     queries = memory.kernel.units(block.encoded.keys)
     cosines = queries @ geometry.units.T
     to_classes = queries @ geometry.directions.T
@@ -138,12 +143,12 @@ class _KernelEvidence(Evidence):
         retrieved = zip(self._found.rows[text].tolist(), terms.tolist(), strict=True)
         return {row: term for row, term in retrieved if row >= 0 and name in memory.examples[row].labels}
 
-    def parts(self, text: int, label: int, score: float) -> dict[int, Part]:
+    def shares(self, text: int, label: int, score: float) -> dict[int, Share]:
         ranked = self.strongest(self._found.memory, text, label, self._listed)
         contributions = self.contributions(text, label)
         terms = {row: contributions[row] for row in ranked if row in contributions} or dict.fromkeys(ranked[:1], 0.0)
         support = sum(max(term, 0.0) for term in terms.values())
         return {
-            row: Part(max(term, 0.0) / support if support else 1 / len(terms), score, term)
+            row: Share(max(term, 0.0) / support if support else 1 / len(terms), score, term)
             for row, term in terms.items()
         }

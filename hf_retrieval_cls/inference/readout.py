@@ -16,7 +16,7 @@ IMPOSSIBLE = -1e9
 Setting = TypeVar("Setting")
 
 
-class Part(NamedTuple):
+class Share(NamedTuple):
     """One example's part in a prediction. `Neighbor` says what the fields mean."""
 
     weight: float = 0.0
@@ -31,7 +31,7 @@ class Evidence(ABC):
     closeness: np.ndarray  # [texts, rows] what retrieval ranks by
 
     @abstractmethod
-    def parts(self, text: int, label: int, score: float) -> dict[int, Part]:
+    def shares(self, text: int, label: int, score: float) -> dict[int, Share]:
         """Return the rows to list for a class. Their weights sum to 1, and their `weight * score` to `score`."""
 
     def contributions(self, text: int, label: int) -> dict[int, float]:
@@ -73,10 +73,10 @@ class Block(NamedTuple):
 class Judge(Protocol):
     """Compares a readout's settings on labelled texts."""
 
-    def answers(self, logits: np.ndarray) -> np.ndarray:
+    def reduce(self, logits: np.ndarray) -> np.ndarray:
         """Reduce a block's [texts, classes] logits to what `best` needs."""
 
-    def best(self, answers: Mapping[Setting, list[np.ndarray]], default: Setting) -> Setting: ...
+    def best(self, reduced: Mapping[Setting, list[np.ndarray]], default: Setting) -> Setting: ...
 
 
 @dataclass(frozen=True)

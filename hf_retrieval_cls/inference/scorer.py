@@ -34,7 +34,7 @@ class Scorer:
 
     def __init__(self, readout: Readout, memory: Memory) -> None:
         self.readout = readout
-        self.memory = memory.answering()
+        self.memory = memory.without_orphans()
 
     def blocks(self, encoded: Encoded, *, leave_out: bool = False) -> Iterator[Block]:
         """Ready texts for the readout. With `leave_out`, each is scored as if the memory had no copy of it."""
@@ -116,7 +116,7 @@ class Scorer:
 
 
 def labels_given(memory: Memory, probabilities: np.ndarray, at_least_one: bool | None = None) -> np.ndarray:
-    """Mark, in [texts, classes], the labels that each text gets. Whatever shows or measures an answer uses this."""
+    """Mark, in [texts, classes], the labels that these probabilities earn under the memory's threshold."""
     if at_least_one is None:
         at_least_one = memory.is_always_tagged and not (memory.threshold and memory.threshold.score)
     return memory.space.given(probabilities, memory.least_score, at_least_one)

@@ -37,12 +37,12 @@ def add(
         Example(example_id, text, pair, names, number, own_number=isinstance(given_id, int))
         for example_id, text, pair, names, given_id in columns
     )
-    enlarged = replace(memory, rows=memory.rows + encoded.rows_of(examples), next_id=next_id)
+    enlarged = replace(memory, rows=memory.rows + encoded.as_rows(examples), next_id=next_id)
     return with_chunk_weights(enlarged, first_row=len(memory))
 
 
 def relabel(memory: Memory, ids: Sequence[object], labels: Sequence[LabelSet]) -> Memory:
-    rows = rows_of(memory, ids)
+    rows = find_rows(memory, ids)
     memory, label_sets = _with_label_sets(with_next_revision(memory), labels)
     examples = list(memory.examples)
     for row, names in zip(rows, label_sets, strict=True):
@@ -55,7 +55,7 @@ def relabel(memory: Memory, ids: Sequence[object], labels: Sequence[LabelSet]) -
 
 
 def remove(memory: Memory, ids: Sequence[object]) -> Memory:
-    gone = set(rows_of(memory, ids))
+    gone = set(find_rows(memory, ids))
     return with_next_revision(memory).with_rows([row for row in range(len(memory)) if row not in gone])
 
 
@@ -90,7 +90,7 @@ def drop_class(memory: Memory, label: object) -> Memory:
     (index,) = class_indices([label], memory.labels, "drop_class")
     name = memory.classes[index].name
     may_be_bare = memory.space.allows(())
-    kept = memory.keeping(lambda example: example.labels != (name,) or (may_be_bare and example.kind == "example"))
+    kept = memory.filtered(lambda example: example.labels != (name,) or (may_be_bare and example.kind == "example"))
     return _without_classes(_with_labels_moved(kept, {name}, None), {name}, "drop_class")
 
 
@@ -103,12 +103,12 @@ def describe(memory: Memory, encoded: Encoded, labels: Sequence[object], kind: K
     examples = tuple(
         Example(next(ids), text, None, (name,), kind=kind) for text, name in zip(encoded.texts, names, strict=True)
     )
-    added = encoded.rows_of(examples)
+    added = encoded.as_rows(examples)
     if kind == "name":
         described = {old.labels for old in memory.examples if old.kind == "description"}
         added = added.take([row for row, example in enumerate(examples) if example.labels not in described])
     replaced = {(name,) for name in names}
-    kept = memory.keeping(lambda old: old.kind not in ("name", kind) or old.labels not in replaced)
+    kept = memory.filtered(lambda old: old.kind not in ("name", kind) or old.labels not in replaced)
     return replace(kept, rows=kept.rows + added)
 
 
@@ -123,7 +123,7 @@ def set_threshold(memory: Memory, threshold: object, abstain_unfamiliar: bool) -
 
 def with_emptied_classes(before: Memory, after: Memory) -> Memory:
     """Mark the classes whose last example has just gone."""
-    emptied = before.class_sizes.keys() - after.class_sizes.keys()
+    emptied = {label for label in after.classes_lacking("example") if before.class_sizes[label]}
     classes = (replace(old, was_emptied=True) if old.name in emptied else old for old in after.classes)
     return replace(after, classes=tuple(classes))
 
@@ -133,7 +133,7 @@ def with_next_revision(memory: Memory) -> Memory:
     return replace(memory, edits=memory.edits + 1, revision=memory.edits + 1)
 
 
-def rows_of(memory: Memory, ids: Sequence[object]) -> list[int]:
+def find_rows(memory: Memory, ids: Sequence[object]) -> list[int]:
     """Find the rows of these ids. They compare as text, because a command line cannot tell 7 from "7"."""
     row_of = {str(example.id): row for row, example in enumerate(memory.examples)}
     if missing := [example_id for example_id in ids if str(example_id) not in row_of]:

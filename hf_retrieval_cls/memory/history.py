@@ -1,4 +1,7 @@
-"""The record of a memory's edits, and the store that says which version is in force."""
+"""The record of a memory's edits, and `MemoryStore`, which says which version is in force.
+
+Read `Edit` first: undoing applies the stored difference. The store is at the end.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -119,8 +122,12 @@ History = tuple[Entry, ...]
 
 def append_entry(history: History, before: Memory, after: Memory, action: Action) -> tuple[Memory, History]:
     """Record an edit under the next id, and drop the oldest entries past the bounds. The newest always stays."""
-    after = replace(after, entries=after.entries + 1)
-    summary: HistoryEntry = {"id": after.entries, "time": datetime.now(UTC).isoformat(timespec="seconds"), **action}
+    after = replace(after, last_entry_id=after.last_entry_id + 1)
+    summary: HistoryEntry = {
+        "id": after.last_entry_id,
+        "time": datetime.now(UTC).isoformat(timespec="seconds"),
+        **action,
+    }
     entries = [*history, Entry(summary, Edit.between(after, before))][-MAX_ENTRIES:]
     held = sum(entry.undo.size for entry in entries)
     while held > MAX_HELD_EXAMPLES and len(entries) > 1:
@@ -135,13 +142,15 @@ def removed_examples(history: History) -> list[Example]:
 
 def purged(memory: Memory, history: History, is_doomed: Callable[[Example], bool]) -> tuple[Memory, History]:
     """Rewrite the memory and its history as if the doomed examples had never been there."""
-    # Each version changes, so each gets a revision of its own that no figure was ever measured on.
+    # Each version that changes gets a revision of its own that no figure was ever measured on.
     old_revisions = dict.fromkeys([*(entry.undo.revision for entry in history), memory.revision])
     revisions = {old: new for new, old in enumerate(old_revisions, memory.edits + 1)}
 
     def cleaned(version: Memory) -> Memory:
-        kept = with_emptied_classes(version, version.keeping(lambda example: not is_doomed(example)))
-        return replace(kept, revision=revisions[version.revision], edits=memory.edits + len(revisions))
+        kept = version.filtered(lambda example: not is_doomed(example))
+        if kept is not version:
+            kept = replace(with_emptied_classes(version, kept), revision=revisions[version.revision])
+        return replace(kept, edits=memory.edits + len(revisions))
 
     newest = later = cleaned(memory)
     version = memory

@@ -69,7 +69,7 @@ class Memory:
     # These three counters never go back, not even on an undo, so no number is given out twice.
     next_id: int = 0
     edits: int = 0  # the last revision that was given out
-    entries: int = 0  # the id of the last history entry
+    last_entry_id: int = 0  # of the history
     revision: int = 0  # the number of the last edit in force that can change a score
     threshold: Threshold | None = None
     kernel: KernelSettings = KernelSettings()
@@ -148,7 +148,7 @@ class Memory:
 
     @cached_property
     def passage_units(self) -> tuple[np.ndarray, np.ndarray]:
-        """The unit keys of every short example and of every chunk of a long one, and where each example's start."""
+        """The unit keys of every short example and of every chunk of a long one, and each example's first place."""
         rows = zip(self.rows.keys, self.rows.chunks, strict=True)
         groups = [chunks.keys if chunks else key[None] for key, chunks in rows]
         return self.kernel.units(np.concatenate(groups)), np.cumsum([0, *map(len, groups[:-1])])
@@ -176,7 +176,7 @@ class Memory:
         return {self.examples[row].digest or int(self.rows.fingerprints[row]): row for row in self.corrections}
 
     def copies_of(self, fingerprints: np.ndarray) -> np.ndarray:
-        """Define "leaving a text out": mark, in [texts, rows], every row that has the same tokens as that text."""
+        """Mark, in [texts, rows], the rows that leaving each text out hides: all that have the same tokens."""
         return fingerprints[:, None] == self.rows.fingerprints
 
     def probabilities(self, logits: np.ndarray) -> np.ndarray:
@@ -189,18 +189,28 @@ class Memory:
             raise UsageError(f"{purpose} needs the memory's texts, which this copy was saved without. Use a full copy.")
         return texts
 
-    def answering(self) -> Self:
-        """Return what predictions read. A class's name and its pseudo-labels do not speak for it by themselves."""
-        return self if self._without_orphans is None else self._without_orphans
+    def without_orphans(self) -> Self:
+        """Drop the name and the pseudo-labels of each class that has nothing else. Predictions read the result."""
+        return self if self._pruned is None else self._pruned
 
     @cached_property
-    def _without_orphans(self) -> Self | None:
-        stand_ins = ("name", "unlabelled")
-        alive = {label for example in self.examples if example.kind not in stand_ins for label in example.labels}
-        kept = self.keeping(lambda example: example.kind not in stand_ins or example.labels[0] in alive)
+    def _pruned(self) -> Self | None:
+        """The memory without its orphans, or None if it has none, since caching `self` would make a cycle."""
+        orphans = {(label,) for label in self.classes_lacking("example", "description")}
+        kept = self.filtered(lambda example: example.labels not in orphans) if orphans else self
         return None if kept is self else kept
 
-    def keeping(self, is_kept: Callable[[Example], bool]) -> Self:
+    def classes_lacking(self, *kinds: Kind) -> set[Label]:
+        """Return the classes that have no row of these kinds. It stops as soon as all have one."""
+        lacking = set(self.labels)
+        for example in self.examples:
+            if example.kind in kinds:
+                lacking.difference_update(example.labels)
+                if not lacking:
+                    break
+        return lacking
+
+    def filtered(self, is_kept: Callable[[Example], bool]) -> Self:
         kept = [row for row, example in enumerate(self.examples) if is_kept(example)]
         return self if len(kept) == len(self) else self.with_rows(kept)
 
@@ -227,7 +237,10 @@ class Memory:
         return replace(self, calibration=Calibration(), threshold=None, kernel=kernel, report=report)
 
     def without_kinds(self, *kinds: Kind) -> Self:
-        return self.keeping(lambda example: example.kind not in kinds)
+        return self.filtered(lambda example: example.kind not in kinds)
+
+    def only_examples(self) -> Self:
+        return self.filtered(lambda example: example.kind == "example")
 
     def without_texts(self) -> Self:
         return self.with_examples(

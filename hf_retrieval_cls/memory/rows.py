@@ -17,7 +17,7 @@ ExampleId = str | int
 Kind = Literal["example", "description", "name", "unlabelled"]
 # By name, arrays with one line per text. Every model has these three:
 #   keys          [texts, width] the encoder's vectors
-#   static_keys   [texts, width or 0] the frozen encoder's vectors, for the static retriever
+#   static_keys   [texts, width or 0] a frozen encoder's vectors; only static_metric="encoder" has any
 #   fingerprints  [texts] hashes of the tokens that the encoder read
 Arrays = dict[str, np.ndarray]
 
@@ -150,5 +150,5 @@ class Encoded(Keyed):
         pairs = tuple(example.text_pair for example in rows.examples)
         return cls(rows.arrays, rows.chunks, texts, pairs, (Coverage(),) * len(rows))
 
-    def rows_of(self, examples: Iterable[Example]) -> Rows:
+    def as_rows(self, examples: Iterable[Example]) -> Rows:
         return Rows(self.arrays, self.chunks, tuple(examples))

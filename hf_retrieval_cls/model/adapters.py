@@ -3,6 +3,7 @@
 import copy
 import re
 from collections.abc import Mapping
+from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,7 +14,7 @@ from transformers import PreTrainedModel
 
 from ..encoders.families import known_family, layers_of
 from ..encoders.pretrained import load_encoder, weights_checksum
-from ..storage.manifest import ADAPTER_CONFIG, ADAPTER_WEIGHTS
+from ..storage.manifest import ADAPTER_CONFIG, ADAPTER_WEIGHTS, CONFIG
 from ..storage.reader import Source
 from ..support.errors import UsageError, quote_values, require
 from ..support.formats import JsonObject
@@ -145,3 +146,15 @@ def attach_adapter(model: PreTrainedModel, source: Source, name: str) -> None:
     folder = source.file(ADAPTER_WEIGHTS).parent
     require("peft", "peft", "An adapter").PeftModel.from_pretrained(model, str(folder), adapter_name=name)
     model.eval()
+
+
+def adapter_sources(base: str | PathLike[str], options: JsonObject, passed: JsonObject) -> tuple[Source, Source | None]:
+    """Return the model to load, and an adapter that PEFT itself saved for it.
+
+    For an adapter, an Auto class passes the `base` that its config names. For a copy of ours, that is the original.
+    """
+    adapter_options = {**options, "revision": passed.get("revision")}
+    adapter = Source(passed["_adapter_model_path"], adapter_options, first_file=ADAPTER_CONFIG)
+    if adapter.has(CONFIG) and adapter.config().get("adapter_base"):
+        return adapter, None
+    return Source(base, options), adapter

@@ -1,4 +1,4 @@
-"""Building a model from an encoder's name and a few flags, and giving it a corpus."""
+"""Building a model from an encoder's name and a few flags, giving it a corpus, and renewing its memory's keys."""
 
 from collections.abc import Callable, Sequence
 from copy import deepcopy
@@ -127,7 +127,7 @@ def set_corpus(model: RetrievalPreTrainedModel, corpus: str | PathLike[str] | Se
     parts.store.memory.without_kinds("unlabelled").required_texts("Changing the corpus")
 
     def encoded_again(old: Memory) -> Memory:
-        kept = outdated(old.without_kinds("unlabelled"))
+        kept = with_stale_figures(old.without_kinds("unlabelled"))
         return with_new_keys(kept, parts.encoder.encode(kept.required_texts("This"), kept.text_pairs), parts.readout)
 
     with model.corpus.restored_on_error():
@@ -147,7 +147,7 @@ def with_new_keys(memory: Memory, encoded: Encoded, readout: Readout) -> Memory:
     return readout.prepared(with_chunk_weights(replace(memory, rows=rows)))
 
 
-def outdated(memory: Memory) -> Memory:
+def with_stale_figures(memory: Memory) -> Memory:
     """Make what was measured stale, before a change of the scores that is no edit."""
     is_measured = memory.threshold is not None or "estimate" in memory.report or "results" in memory.report
     return with_next_revision(memory) if is_measured else memory

@@ -2,7 +2,6 @@
 
 import html
 import re
-import zlib
 from functools import cache
 from pathlib import Path
 
@@ -12,12 +11,11 @@ from huggingface_hub.repocard import REGEX_YAML_BLOCK
 from jinja2 import Environment, StrictUndefined, Template
 
 from ..memory.memory import Memory
-from ..storage.manifest import CARD_IS_OLD
+from ..storage.manifest import card_mark
 from ..support.errors import LEAST_TRANSFORMERS
 from ..support.formats import JsonObject
 from .network import RetrievalPreTrainedModel
 
-_MARK = "<!-- Generated on every save, until you edit it. {checksum} -->"
 _FORMAT_1_MARK = "<!-- Generated on every save. Delete this line to keep your own changes. -->"
 _METRICS = {"accuracy": "Accuracy", "micro_f1": "Micro F1", "macro_f1": "Macro F1", "ece": "Expected calibration error"}
 _TEMPLATE = """\
@@ -154,14 +152,14 @@ def card_text(model: RetrievalPreTrainedModel, memory: Memory, address: str, ear
         settings=_settings(model, memory),
     )
     metadata = _metadata(model, memory, address, _split(earlier or "")[0] or {})
-    return f"---\n{metadata.to_yaml()}\n---\n\n{_mark(body)}\n\n{body}"
+    return f"---\n{metadata.to_yaml()}\n---\n\n{card_mark(body)}\n\n{body}"
 
 
 def is_generated(card: str) -> bool:
     """Say whether writing the card again would lose nobody's words."""
-    metadata, body = _split(card.replace(CARD_IS_OLD, ""))
-    first_line, _, rest = body.strip().partition("\n")
-    return metadata is not None and (not first_line or first_line.strip() in (_mark(rest), _FORMAT_1_MARK))
+    metadata, body = _split(card)
+    first_line, _, rest = body.lstrip().partition("\n")
+    return metadata is not None and (not first_line or first_line.strip() in (card_mark(rest), _FORMAT_1_MARK))
 
 
 def _split(card: str) -> tuple[JsonObject | None, str]:
@@ -174,10 +172,6 @@ def _split(card: str) -> tuple[JsonObject | None, str]:
     except yaml.YAMLError:
         metadata = None
     return metadata if isinstance(metadata, dict) else None, card[match.end() :]
-
-
-def _mark(body: str) -> str:
-    return _MARK.format(checksum=f"{zlib.crc32(' '.join(body.split()).encode()):08x}")
 
 
 @cache

@@ -4,7 +4,7 @@ import math
 import unicodedata
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Protocol, Self
+from typing import Self
 
 import torch
 from torch import Tensor
@@ -28,29 +28,18 @@ def likelihood_loss(log_r: Tensor, log_p: Tensor) -> Tensor:
     return -(log_r + log_p).logsumexp(1)
 
 
-class TorchSpace(Protocol):
+class _OneLabel:
     """A label space in torch. Votes are [batch, m, classes] logits, and `log_weights` are [batch, m]."""
 
     def output_logits(self, log_weights: Tensor, votes: Tensor) -> Tensor:
-        """Mix the votes (Eq. 1) into what the pipeline's softmax or sigmoid turns into the probabilities."""
-
-    def gold_log_probabilities(self, votes: Tensor, labels: Tensor) -> Tensor:
-        """Return log P(gold | x, z_j) for each vote."""
-
-    def gold_log_odds(self, votes: Tensor, labels: Tensor) -> Tensor:
-        """Return values in the same order. The probabilities themselves round to 1 for a sure model, and would tie."""
-
-    def sure_logits(self, is_given: Tensor) -> Tensor: ...
-
-
-class _OneLabel(TorchSpace):
-    def output_logits(self, log_weights: Tensor, votes: Tensor) -> Tensor:
+        """Mix the votes into what the pipeline's softmax, or for tags its sigmoid, turns into the probabilities."""
         return mixture(log_weights, votes.log_softmax(-1))
 
     def gold_log_probabilities(self, votes: Tensor, labels: Tensor) -> Tensor:
         return votes.log_softmax(-1)[torch.arange(len(labels)), :, labels]
 
     def gold_log_odds(self, votes: Tensor, labels: Tensor) -> Tensor:
+        """Rank the votes as log P(gold) does, without the ties where a sure model's probabilities round to 1."""
         is_gold = one_hot(labels, votes.shape[2]).bool()[:, None]
         return (votes * is_gold).sum(2) - votes.masked_fill(is_gold, -torch.inf).logsumexp(2)
 
@@ -58,8 +47,8 @@ class _OneLabel(TorchSpace):
         return torch.where(is_given, 0.0, math.log(DOUBT))
 
 
-class _Tags(TorchSpace):
-    """Given a neighbor, each tag is a choice of its own."""
+class _Tags:
+    """The same for tags. Given a neighbor, each tag is a choice of its own."""
 
     def output_logits(self, log_weights: Tensor, votes: Tensor) -> Tensor:
         return mixture(log_weights, logsigmoid(votes)) - mixture(log_weights, logsigmoid(-votes))
@@ -74,7 +63,7 @@ class _Tags(TorchSpace):
         return torch.where(is_given, -math.log(DOUBT), math.log(DOUBT))
 
 
-def torch_space(multi_label: bool) -> TorchSpace:
+def torch_space(multi_label: bool) -> _OneLabel | _Tags:
     return _Tags() if multi_label else _OneLabel()
 
 

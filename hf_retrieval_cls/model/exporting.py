@@ -29,6 +29,9 @@ from .card import public_name
 from .encoder import TorchEncoder, keys_of
 from .network import RetrievalPreTrainedModel, readout_name
 
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
 _REQUIREMENTS = """\
 # Install these first, and then hf_retrieval_cls itself with `pip install --no-deps`. That is a complete install.
 filelock>=3.16
@@ -52,11 +55,9 @@ _CHECKED_TEXTS = 500
 # How far a key may be off, relative to its length: in float32, and where either side has fewer bits.
 _MOST_KEY_ERROR = 1e-3
 _MOST_ROUNDED_KEY_ERROR = 0.25  # a cosine of 0.97. mpnet in int8 is off by about a tenth, and keeps its answers.
-if TYPE_CHECKING:
-    from onnx import ModelProto
 # The first to have Attention, which runs as one kernel.
 _OPSET = 23
-_BLOCK = 128
+_QUANTISED_BLOCK = 128
 _IN_INT8 = 4
 _FLOAT = 1  # onnxruntime's code for how to multiply, and ONNX's for a type
 _EXTRA = "'hf-retrieval-cls[export]'"
@@ -204,7 +205,9 @@ def _write_quantised(graph: "ModelProto", path: Path) -> None:
     quantization = require("onnxruntime.quantization", _EXTRA, "Exporting")
     blockwise = require("onnxruntime.quantization.matmul_nbits_quantizer", _EXTRA, "Exporting")
     del graph.graph.value_info[:]  # the quantiser infers the shapes again, and stops at any that differ
-    settings = blockwise.DefaultWeightOnlyQuantConfig(_BLOCK, is_symmetric=True, accuracy_level=_IN_INT8, bits=8)
+    settings = blockwise.DefaultWeightOnlyQuantConfig(
+        _QUANTISED_BLOCK, is_symmetric=True, accuracy_level=_IN_INT8, bits=8
+    )
     products = blockwise.MatMulNBitsQuantizer(graph, bits=8, algo_config=settings)
     products.process()
     quantization.quantize_dynamic(products.model.model, path, ["Gather"], extra_options={"DefaultTensorType": _FLOAT})

@@ -1,6 +1,5 @@
 """Opening a saved model whole, or saying what is wrong with it."""
 
-import os
 from collections.abc import Callable
 from os import PathLike
 from typing import TypeVar
@@ -9,7 +8,7 @@ from transformers import AutoTokenizer, PreTrainedTokenizerBase
 
 from ..encoders.state import tokenizer_checksum, vocabulary_checksum
 from ..memory.memory import Memory
-from ..storage.manifest import ADAPTER_CONFIG, CONFIG, RESTORE, Provenance
+from ..storage.manifest import RESTORE, Provenance
 from ..storage.reader import Source
 from ..support.errors import UsageError, logger, quote_values
 from ..support.formats import JsonObject
@@ -30,7 +29,14 @@ def load_model(
 ) -> tuple[TorchModel, JsonObject]:
     """Return the model, and transformers' report on its weights. `load_weights` is the stock `from_pretrained`."""
     adapter_name = options.pop("adapter_name", "default")
-    source, peft_adapter = _sources(name, options)
+    adapter_options = options.pop("adapter_kwargs", None) or {}
+    if str(adapter_options.get("_adapter_model_path") or name) == str(name):
+        source = Source(name, options)
+        peft_adapter = None
+    else:
+        from .adapters import adapter_sources
+
+        source, peft_adapter = adapter_sources(name, options, adapter_options)
     with source.locked():
         values = source.config()
         if "runtime" in values:
@@ -60,23 +66,8 @@ def load_model(
         attach_adapter(model, peft_adapter, adapter_name)
         # Its memory is its own, and no later version of the base's.
         model.provenance = Provenance(base=model.provenance.base)
-        _ = model.parts  # putting them together checks the adapter against the config
+        model.history()  # any use of the memory checks the adapter against the config
     return model, info
-
-
-def _sources(name: str | os.PathLike[str], options: JsonObject) -> tuple[Source, Source | None]:
-    """Return the model to load, and an adapter that PEFT itself saved for it.
-
-    For an adapter, an Auto class passes the base that its config names. For a copy of ours, that is the original.
-    """
-    passed = options.pop("adapter_kwargs", None) or {}
-    asked = passed.get("_adapter_model_path")
-    if asked is None or str(asked) == str(name):
-        return Source(name, options), None
-    adapter = Source(asked, {**options, "revision": passed.get("revision")}, first_file=ADAPTER_CONFIG)
-    if adapter.has(CONFIG) and adapter.config().get("adapter_base"):
-        return adapter, None
-    return Source(name, options), adapter
 
 
 def _check_weights(info: JsonObject, source: Source) -> None:

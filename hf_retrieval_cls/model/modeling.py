@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -11,7 +12,7 @@ from ..memory.labels import Label
 from .configuration import RobertaRetrievalAugmentedConfig
 from .loading import load_model
 from .network import RetrievalPreTrainedModel
-from .saving import contents_of, save_torch_model
+from .saving import check_textless, contents_of, save_torch_model
 
 if TYPE_CHECKING:
     from .exporting import Agreement
@@ -119,7 +120,8 @@ class EncoderForRetrievalAugmentedClassification(RetrievalPreTrainedModel):
         push_options = {name: options.pop(name) for name in _PUSH_OPTIONS if name in options}
         repo_id = options.pop("repo_id", folder.resolve().name)
         state_dict = options.pop("state_dict", None)
-        save_torch_model(contents_of(self, include_texts, state_dict, options), folder)
+        check_textless(self.config, include_texts)
+        save_torch_model(self, partial(contents_of, self, include_texts, state_dict, options), folder)
         if push_to_hub:
             self.push_to_hub(repo_id, include_texts=include_texts, **push_options)
 
@@ -182,8 +184,9 @@ class EncoderForRetrievalAugmentedClassification(RetrievalPreTrainedModel):
         from .hub import open_branch, push
 
         self.add_model_tags(tags or [])
-        contents = contents_of(self, include_texts, None, {"max_shard_size": max_shard_size})
+        check_textless(self.config, include_texts)
         branch = open_branch(repo_id, private=private, token=token, revision=revision, create_pr=create_pr)
+        contents = contents_of(self, include_texts, None, {"max_shard_size": max_shard_size})
         return push(contents, branch, commit_message, commit_description, create_pr, parent_commit)
 
     def __repr__(self) -> str:

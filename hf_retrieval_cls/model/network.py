@@ -62,6 +62,8 @@ class RetrieverWeights(nn.Module):
 
 
 class RetrievalPreTrainedModel(Classifier, PreTrainedModel):
+    """The torch modules of a classifier, and its `forward`."""
+
     config_class: ClassVar[type[RetrievalAugmentedConfig]] = RetrievalAugmentedConfig
     base_model_prefix = "backbone"
     supports_gradient_checkpointing = True
@@ -205,9 +207,9 @@ class RetrievalPreTrainedModel(Classifier, PreTrainedModel):
         """Do nothing, since every save ships the code for both Auto classes."""
 
     def _init_weights(self, module: nn.Module) -> None:
-        if isinstance(module, nn.Linear):
+        if type(module).__module__.startswith("torch.nn"):
             super()._init_weights(module)
-        else:
+        else:  # the parameters that our own modules hold directly all start at zero
             for weight in module.parameters(recurse=False):
                 initialization.zeros_(weight)
 
@@ -234,6 +236,10 @@ class RetrievalPreTrainedModel(Classifier, PreTrainedModel):
         from .mixture.readout import Mixture
 
         return Mixture.of(encoder, self.retriever, self.label_head)
+
+    @property
+    def _memory(self) -> Memory:
+        return self._store_in_force().memory
 
     def _after_edit(self) -> None:
         self._store_in_force()

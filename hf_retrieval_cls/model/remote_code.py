@@ -25,13 +25,16 @@ _FOR_OLD_TRANSFORMERS = """
 
 def code_for(config: RetrievalAugmentedConfig, *, has_mixture: bool, has_adapter: bool) -> dict[str, str]:
     """Return, by file name, the code that such a model needs."""
-    is_needed = {
-        _FUSION: config.has_query_encoder,
-        _MIXTURE: has_mixture or has_adapter,
-        _HEADS: config.head != "prototype",
-        _ADAPTERS: has_adapter,
-    }
-    return shipped_files(tuple(module for modules in is_needed if is_needed[modules] for module in modules))
+    needed: tuple[str, ...] = ()
+    if config.has_query_encoder:
+        needed += _FUSION
+    if has_mixture or has_adapter:
+        needed += _MIXTURE
+    if config.head != "prototype":
+        needed += _HEADS
+    if has_adapter:
+        needed += _ADAPTERS
+    return shipped_files(needed)
 
 
 @cache

@@ -1,7 +1,7 @@
 """What a torch model adds to a save or a push: its weights, corpus, tokenizer, code and card."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -10,7 +10,7 @@ from transformers import PreTrainedModel
 from transformers.dynamic_module_utils import custom_object_save, get_relative_import_files
 
 from ..encoders.state import exact_checksum
-from ..storage.manifest import CARD_IS_OLD, MANIFEST, WEIGHTS, Manifest, file_checksum
+from ..storage.manifest import CARD_IS_OLD, MANIFEST, WEIGHTS, Manifest, card_mark, file_checksum
 from ..storage.memory_files import MEMORY_FILES, version_stamp
 from ..storage.writer import Contents, link_or_copy, save_folder
 from ..support.errors import IS_SHIPPED_COPY, UsageError
@@ -63,7 +63,9 @@ class TorchContents(Contents):
         try:
             from .card import card_text, is_generated
         except UsageError:  # this is a saved model's own code, and the package is not installed
-            return None if earlier is None or CARD_IS_OLD in earlier else earlier + CARD_IS_OLD
+            head, end_of_mark, body = (earlier or "").partition("-->")
+            is_unedited = (head + end_of_mark).endswith(card_mark(body))
+            return f"{earlier}{CARD_IS_OLD}" if is_unedited and CARD_IS_OLD not in body else None
         return card_text(self.model, self.memory, address, earlier) if is_generated(earlier or "") else None
 
     def _write_config(self, staging: Path, checksums: dict[str, str]) -> None:
@@ -81,11 +83,10 @@ class TorchContents(Contents):
         config.save_pretrained(staging)
 
 
-def save_torch_model(contents: TorchContents, folder: Path) -> None:
-    model = contents.model
+def save_torch_model(model: RetrievalPreTrainedModel, take_contents: Callable[[], TorchContents], folder: Path) -> None:
     if has_adapter(model) and folder.resolve() in {Path(name).resolve() for name in _base_of(model).values()}:
         raise UsageError(f"{folder} holds the base of this adapter, which needs it to load. Save to another folder.")
-    save_folder(contents, folder)
+    contents = save_folder(take_contents, folder)
     model.config.update({name: getattr(contents.config, name) for name in _WRITTEN_ON_SAVE})
 
 
@@ -114,7 +115,6 @@ def contents_of(
                 history = ()
     stamp = version_stamp(memory)
     if not include_texts:
-        check_textless(model.config)
         memory = memory.without_texts()
         history = ()
         if hasattr(model, "corpus"):
@@ -126,8 +126,9 @@ def contents_of(
     return TorchContents(model.provenance, memory, history, stamp, include_texts, model, config, tensors, options)
 
 
-def check_textless(config: RetrievalAugmentedConfig) -> None:
-    if config.fusion == "concat" or (config.objective == "static" and not config.has_static_keys):
+def check_textless(config: RetrievalAugmentedConfig, include_texts: bool) -> None:
+    reads_texts = config.fusion == "concat" or (config.objective == "static" and not config.has_static_keys)
+    if reads_texts and not include_texts:
         reason = "fusion='concat'" if config.fusion == "concat" else f"static_metric={config.static_metric!r}"
         raise UsageError(f"A model with {reason} reads its texts to predict. Keep the texts, in a private repository.")
 
@@ -149,15 +150,7 @@ def _base_of(model: RetrievalPreTrainedModel) -> JsonObject:
 
 def _write_code(model: RetrievalPreTrainedModel, staging: Path) -> dict[str, str]:
     """Ship the code that this model needs, and return the config's `auto_map`."""
-    if IS_SHIPPED_COPY:  # it ships again as it is
-        entry = Path(__file__).with_name(f"{_ENTRY_MODULE}.py")
-        paths = map(Path, [entry, *get_relative_import_files(entry)])
-        sources = {path.name: path.read_text(encoding="utf-8") for path in paths}
-    else:
-        from .remote_code import code_for
-
-        sources = code_for(model.config, has_mixture=model.parts.readout.needs_weights, has_adapter=has_adapter(model))
-    for name, source in sources.items():
+    for name, source in _code_of(model).items():
         (staging / name).write_bytes(source.encode())
     module = type(model).__module__
     if module.endswith((".model.modeling", f".{_ENTRY_MODULE}")):
@@ -170,3 +163,17 @@ def _write_code(model: RetrievalPreTrainedModel, staging: Path) -> dict[str, str
         "AutoModel": reference,
         "AutoModelForSequenceClassification": reference,
     }
+
+
+def _code_of(model: RetrievalPreTrainedModel) -> dict[str, str]:
+    has_mixture = model.parts.readout.needs_weights
+    if IS_SHIPPED_COPY:
+        entry = Path(__file__).with_name(f"{_ENTRY_MODULE}.py")
+        own = {path.name: path for path in map(Path, [entry, *get_relative_import_files(entry)])}
+        # It ships again as it is, unless the model has gained a part from the installed package.
+        lacks_mixture = has_mixture and "model_mixture_readout.py" not in own
+        if not lacks_mixture and not (has_adapter(model) and "model_adapters.py" not in own):
+            return {name: path.read_text(encoding="utf-8") for name, path in own.items()}
+    from .remote_code import code_for
+
+    return code_for(model.config, has_mixture=has_mixture, has_adapter=has_adapter(model))

@@ -55,6 +55,8 @@ class RetrievalTrainingArguments(ScheduleOptions, TrainingArguments):
                 raise UsageError(f"{name}={value!r} is not valid. Give a number above 0.")
         if not isinstance(self.max_steps, int) or self.max_steps < -1:
             raise UsageError(f"max_steps={self.max_steps!r} is not valid. Give 0 or more, or leave it out.")
+        if not (isinstance(self.seed, int) and 0 <= self.seed < 2**32):
+            raise UsageError(f"seed={self.seed!r} is not valid. Give a whole number from 0 to {2**32 - 1}.")
         if self.hub_strategy != "end":
             raise UsageError(f"hub_strategy={self.hub_strategy!r} would upload incomplete models. Use 'end'.")
         for name in ("fsdp", "deepspeed", "label_smoothing_factor"):

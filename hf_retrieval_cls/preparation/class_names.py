@@ -83,7 +83,7 @@ def sentiment_template(text_pairs: list[str | None]) -> str:
     return '"{text} {text_pair}" In short: it is{mask}.'
 
 
-def answers_of(classes: list[Label]) -> list[str]:
+def entailment_words(classes: list[Label]) -> list[str]:
     """Return each class's Yes, No or Maybe to whether one text follows from another, or nothing if one has none."""
     return _meanings(classes, _ANSWERS)
 
@@ -109,7 +109,7 @@ def descriptive_names(classes: list[Label]) -> dict[int, str]:
 
 def helpful_names(encoder: Encoder, memory: Memory) -> tuple[Encoded, list[Label]] | None:
     """Encode phrases for the classes' sentiments, or else their names, if the memory's examples bear them out."""
-    memory = memory.without_kinds("name", "description", "unlabelled")
+    memory = memory.only_examples()
     if any(memory.text_pairs):
         return None
     has_label = np.zeros((len(memory), len(memory.classes)), bool)
@@ -136,7 +136,7 @@ def helpful_names(encoder: Encoder, memory: Memory) -> tuple[Encoded, list[Label
 
 
 def least_agreement(rows: int) -> float:
-    """Return what a sentiment needs. "Positive" may be a test's result, and its phrases would outweigh the examples."""
+    """Return the `agreement` that sentiment phrases need to be used. "Positive" may be a test's result."""
     return 1.0 if rows >= _TELLING_ROWS else 0.0
 
 

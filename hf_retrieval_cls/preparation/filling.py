@@ -1,20 +1,19 @@
 """What a run does to the memory before its first step and after its last. A run without any step does only this."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import chain
 
 import numpy as np
 
 from ..data.examples import Examples, check_unique_ids, class_numbers, targets_of
-from ..evaluation.estimate import LEAST_ROWS, estimate_of, sample_of, tuned
-from ..evaluation.held_out import HeldOut, score_held_out, was_shaped_by
+from ..evaluation.estimate import Unseen, calibrate, measure, sample_of
+from ..evaluation.held_out import was_shaped_by
 from ..inference.classifier import Parts
 from ..memory.edits import add, assign_ids, describe
-from ..memory.history import MemoryStore
 from ..memory.labels import Label, LabelSet
 from ..memory.memory import Memory
 from ..memory.rows import Encoded
-from ..model.building import outdated
+from ..model.building import with_stale_figures
 from ..model.network import RetrievalPreTrainedModel, readout_name
 from ..support.errors import logger
 from .arguments import RetrievalTrainingArguments
@@ -100,15 +99,6 @@ def finish_memory(
         model.config.fusion_architecture = model.fusion.architecture()
 
 
-@dataclass(frozen=True)
-class Unseen:
-    """Labelled rows that can measure a model."""
-
-    rows: np.ndarray  # in the examples that they were taken from
-    encoded: Encoded
-    gold: np.ndarray
-
-
 def unseen_rows(parts: Parts, examples: Examples) -> Unseen:
     memory = parts.store.memory
     is_shaping = was_shaped_by(memory, parts.encoder.segmenter.fingerprints(examples.texts, examples.text_pairs))
@@ -122,28 +112,6 @@ def unseen_rows(parts: Parts, examples: Examples) -> Unseen:
     known = Encoded.of_rows(memory.rows)
     encoded = encode_across_processes(parts.encoder, sample.texts, sample.text_pairs, False, known)
     return Unseen(rows, encoded, targets_of(memory.labels, sample))
-
-
-def measure(parts: Parts, unseen: Unseen) -> HeldOut | None:
-    """Let the rows choose the readout's settings, and score them. Return None if they are too few."""
-    if len(unseen.rows) < LEAST_ROWS:
-        logger.warning(
-            "Scores are not calibrated, and `unfamiliar` is off: that takes %d unseen rows. Give an evaluation file.",
-            LEAST_ROWS,
-        )
-        return None
-    with_settings = tuned(parts.scorer(), unseen.encoded, unseen.gold)
-    parts.store.annotate(lambda memory: replace(with_settings, rows=memory.rows))
-    return score_held_out(parts.scorer(), unseen.encoded, unseen.gold, unseen.rows)
-
-
-def calibrate(store: MemoryStore, held: HeldOut, method: str, *, is_estimate: bool = True) -> None:
-    """Fit the calibration to held-out scores, and keep their figures. `method` says how they came about."""
-    calibration = replace(held.calibration(), readout=store.memory.calibration.readout)
-    store.annotate(lambda memory: replace(memory, calibration=calibration).with_report(calibrated_by=method))
-    if is_estimate:
-        estimate = estimate_of(held, method, calibration, store.memory.revision)
-        store.annotate(lambda memory: memory.with_report(estimate=estimate))
 
 
 def _remember(parts: Parts, examples: Examples, progress: bool, known: Encoded | None = None) -> list[int]:
@@ -166,7 +134,9 @@ def _remember(parts: Parts, examples: Examples, progress: bool, known: Encoded |
     if new:
         fresh = examples.select(new)
         encoded = encode_across_processes(parts.encoder, fresh.texts, fresh.text_pairs, progress, known)
-        parts.store.rebuild(lambda old: _with_added(outdated(old), fresh, encoded, [labels[index] for index in new]))
+        parts.store.rebuild(
+            lambda old: _with_added(with_stale_figures(old), fresh, encoded, [labels[index] for index in new])
+        )
     return rows
 
 
@@ -193,7 +163,10 @@ def _remember_in_order(parts: Parts, examples: Examples, progress: bool) -> None
 
 
 def _without_descriptions(memory: Memory, as_anchors: bool) -> Memory:
-    """Drop the descriptions, which training has taught the encoder. `as_anchors`, their mean joins the class mean."""
+    """Drop the descriptions, which training has taught the encoder.
+
+    Where nothing was trained, they stay `as_anchors`: the mean of each class's joins that class's mean key.
+    """
     examples = memory.without_kinds("name", "description")
     if not as_anchors or examples is memory:
         return examples

@@ -103,7 +103,7 @@ def apply_changes(parts: Parts, changes: Changes) -> None:
 
 def side_effects(readout: Readout, before: Memory, after: Memory, changes: Changes) -> tuple[int, list[Turned]]:
     """Score the other examples, each without itself. Return how many, and those whose answer the changes turn."""
-    others = before.keeping(lambda example: example.kind == "example" and example.id not in changes.relabelled)
+    others = before.filtered(lambda example: example.kind == "example" and example.id not in changes.relabelled)
     rows = others.rows.take(range(0, len(others), 1 + len(others) // _MOST_COMPARED))
     old = _answers(Scorer(readout, before), rows, leave_out=True)
     new = _answers(Scorer(readout, after), rows, leave_out=True)

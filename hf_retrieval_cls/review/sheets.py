@@ -17,20 +17,22 @@ from ..inference.scorer import Scorer
 from ..memory.label_space import LabelSpace
 from ..memory.labels import ClassIndex, Label, LabelSet, label_key
 from ..memory.memory import Memory
-from ..support.errors import UsageError, quote_values
+from ..support.errors import UsageError, logger, quote_values
 from ..support.formats import JsonObject
 from .pool import Pool, rows_by_digest
 
 _NEAREST = 3
 _BLOCK = 1024
 PREDICTION_COLUMNS = (
-    *("predicted_label", "predicted_score", "abstain_reason"),
+    "predicted_label",
+    "predicted_score",
+    "abstain_reason",
     *(f"nearest_example_{place + 1}" for place in range(_NEAREST)),
     "correction",
 )
 # Ours, also from a second `predict`; a user's own name for it, such as "Corrected queue"; and what only starts alike.
 _OUR_CORRECTION = re.compile(r"correction\d*")
-_SURE_CORRECTION = re.compile(rf"corrections?\d*|correct(ion|ed)?({'|'.join(sorted(LABEL_NAMES))})\d*")
+_SURE_CORRECTION = re.compile(rf"corrections?\d*|corrected|correct(ion|ed)?({'|'.join(sorted(LABEL_NAMES))})\d*")
 _CORRECTION = re.compile(r"correct\w*")
 # These say who corrected a row, or whether it was right, even where a cell happens to spell a class.
 _ABOUT_A_CORRECTION = re.compile(r"correct|correct\w*by")
@@ -116,10 +118,10 @@ def read_corrections(source: DataSource, options: ReadOptions, memory: Memory) -
     filled = []
     for row in rows:
         place = table.place(row.number)
-        answers = {
+        corrections = {
             group[0].name: row_tags([read_cell(row.cell(column)) for column in group], place) for group in groups
         }
-        if labels := _agreed({name: own for name, own in answers.items() if own}, place):
+        if labels := _agreed({name: own for name, own in corrections.items() if own}, place):
             filled.append(replace(row, labels=_without_no_tags(labels, memory.space, known, place)))
     return table, filled, len(rows) - len(filled)
 
@@ -128,22 +130,32 @@ def _tags_in(cell: object, separator: str | None, known: ClassIndex) -> object:
     """Split a cell into tags, and keep a known tag whole where its name has the separator in it."""
     if known.find(cell) is not None:
         return cell
-    pieces = split_cell(cell, separator)
-    if not (isinstance(pieces, list) and separator and separator.join(map(str, pieces)) in str(cell)):
-        return pieces
+    if not (separator and isinstance(cell, str)) or cell.lstrip().startswith(("[", "(", "{")):
+        return split_cell(cell, separator)
+    pieces = cell.split(separator)
     tags = []
     while pieces:
-        sizes = range(min(len(pieces), _MOST_PIECES), 1, -1)
-        size = next((size for size in sizes if known.find(separator.join(map(str, pieces[:size]))) is not None), 1)
-        tags.append(separator.join(map(str, pieces[:size])))
+        tag, size = _first_tag(pieces, separator, known)
+        tags.append(tag)
         del pieces[:size]
     return tags
 
 
-def _agreed(answers: dict[str, LabelSet], place: str) -> LabelSet:
+def _first_tag(pieces: list[str], separator: str, known: ClassIndex) -> tuple[str, int]:
+    """Return the longest known tag that the first pieces spell, or else the first piece, and how many it takes."""
+    for size in range(min(len(pieces), _MOST_PIECES), 1, -1):
+        as_typed = separator.join(pieces[:size])
+        without_spaces = separator.join(piece.strip() for piece in pieces[:size])
+        for tag in (as_typed, without_spaces):
+            if known.find(tag) is not None:
+                return tag, size
+    return pieces[0], 1
+
+
+def _agreed(corrections: dict[str, LabelSet], place: str) -> LabelSet:
     """Take one answer from the filled columns. Of ours the latest wins, since it came from a later `predict`."""
-    ours = [name for name in answers if _OUR_CORRECTION.fullmatch(column_key(name))]
-    counted = {name: labels for name, labels in answers.items() if name not in ours[:-1]}
+    ours = [name for name in corrections if _OUR_CORRECTION.fullmatch(column_key(name))]
+    counted = {name: labels for name, labels in corrections.items() if name not in ours[:-1]}
     if len({frozenset(map(label_key, labels)) for labels in counted.values()}) > 1:
         raise UsageError(
             f"{place} has different corrections in the columns {quote_values(counted)}. "
@@ -174,6 +186,7 @@ def _correction_columns(table: Table, rows: list[Row], options: ReadOptions, kno
             if _SURE_CORRECTION.fullmatch(column_key(column.name)) or _holds_classes(column, rows, known)
         ]
         if found:
+            _note_passed_over(table, [column for column in alike if column not in found], rows)
             return [[column] for column in found]
         if alike or any(_PREDICTED.fullmatch(column_key(name)) for name in table.columns):
             raise UsageError(
@@ -181,6 +194,14 @@ def _correction_columns(table: Table, rows: list[Row], options: ReadOptions, kno
                 "its labels may be the model's own. Name the column of your corrections with --label-column."
             )
     return [choose_columns(table.name, table.columns, options, labelled=True).label]
+
+
+def _note_passed_over(table: Table, columns: list[Column], rows: list[Row]) -> None:
+    if filled := [column.name for column in columns if not all(is_blank(row.cell(column)) for row in rows)]:
+        logger.warning(
+            f"{table.name}: the column {quote_values(filled)} is filled in, and was not read, since it does not seem "
+            "to hold classes. If it has your corrections, name it with --label-column."
+        )
 
 
 def _holds_classes(column: Column, rows: list[Row], known: ClassIndex) -> bool:

@@ -84,7 +84,7 @@ def _nearest(
     units: np.ndarray, others: np.ndarray, count: int, *, skip_own: bool = False
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return each text's `count` nearest of `others`, and its mean cosine to them."""
-    count = min(count, len(others) - skip_own)
+    count = min(count, len(others) - 1 if skip_own else len(others))
     block = max(1, _BLOCK_CELLS // len(others))
     rows = []
     means = []

@@ -58,18 +58,23 @@ class ExportedClassifier(Classifier):
     def parts(self) -> Parts:
         return self._parts
 
-    def save_pretrained(self, save_directory: str | PathLike[str]) -> None:
+    def save_pretrained(self, save_directory: str | PathLike[str], *, include_texts: bool = True) -> None:
         """Save the encoder, the memory and the history as one atomic step. An edit leaves the encoder's file alone.
 
         Args:
             save_directory: The folder. It may hold an earlier export, but not a torch model.
+            include_texts: False leaves out the texts and the history. That copy predicts the same.
         """
-        memory, history = self.parts.store.snapshot()
-        contents = _ExportContents(
-            self.provenance, memory, history, version_stamp(memory), True, self._config, self._files
-        )
-        save_folder(contents, Path(save_directory))
+        save_folder(partial(self._contents, include_texts), Path(save_directory))
         self._files.note_copy(Path(save_directory))
+
+    def _contents(self, include_texts: bool) -> "_ExportContents":
+        memory, history = self.parts.store.snapshot()
+        stamp = version_stamp(memory)
+        if not include_texts:
+            memory = memory.without_texts()
+            history = ()
+        return _ExportContents(self.provenance, memory, history, stamp, include_texts, self._config, self._files)
 
     def __repr__(self) -> str:
         memory = self.parts.store.memory

@@ -9,6 +9,7 @@ from ..inference.classifier import Classifier, example_records
 from ..memory.history import removed_examples
 from ..memory.labels import label_key
 from ..memory.rows import Example
+from ..storage.writer import note_on_copies
 from ..support.errors import UsageError, quote_value, require
 from ..support.formats import JsonObject
 from .bodies import Measuring, Merging, NewExamples, NewLabel, Renaming
@@ -73,7 +74,8 @@ def example_routes(served: ServedModel) -> APIRouter:
         def remove(model: Classifier) -> JsonObject:
             example = _example(model, example_id, also_removed=purge)
             if purge:
-                return example | {"notes": model.parts.purge([example["id"]])}
+                notes = [*model.parts.purge([example["id"]]), note_on_copies(Path(served.name))]
+                return example | {"notes": [note for note in notes if note]}
             model.remove_examples(example["id"])
             return example
 

@@ -12,6 +12,7 @@ from ..inference.classifier import Classifier
 from ..memory.inputs import as_list, one_each, text_lists
 from ..memory.labels import LabelSet, required_label
 from ..memory.memory import Memory
+from ..memory.rows import Example
 from ..review.applying import apply_changes, changes_for
 from ..review.pool import Pool
 from ..review.sheets import PREDICTION_COLUMNS, WiderTable, reviewed_cells
@@ -52,13 +53,13 @@ def correction_routes(served: ServedModel) -> APIRouter:
     return router
 
 
-def inbox_routes(served: ServedModel, given: Inbox | None) -> APIRouter:
+def inbox_routes(served: ServedModel, given_inbox: Inbox | None) -> APIRouter:
     router = APIRouter(tags=["The inbox"], prefix="/inbox", dependencies=[Depends(served.refresh)])
 
     def inbox() -> Inbox:
-        if given is None:
+        if given_inbox is None:
             raise HTTPException(404, "This server has no inbox. Start it with --inbox FILE.")
-        return given
+        return given_inbox
 
     def pool() -> Pool:
         if (found := inbox().pool(served.model)) is None:
@@ -122,9 +123,13 @@ def _apply(model: Classifier, rows: list[Row], field: str) -> JsonObject:
 
 
 def _suspects(memory: Memory) -> list[JsonObject]:
-    own = memory.without_kinds("description", "name", "unlabelled")
+    own = memory.only_examples()
     return [
-        own.examples[found.row].to_record()
-        | {"suggested": found.suggested, "neighbors": [own.examples[row].to_record() for row in found.neighbors]}
+        _public(own.examples[found.row])
+        | {"suggested": found.suggested, "neighbors": [_public(own.examples[row]) for row in found.neighbors]}
         for found in suspects_of(own)[:_MOST_SUSPECTS]
     ]
+
+
+def _public(example: Example) -> JsonObject:
+    return replace(example, own_number=False).to_record()

@@ -134,6 +134,11 @@ class Provenance:
     places: dict[Place, Manifest] = field(default_factory=dict)  # as this model last left or found each, latest last
     base: JsonObject | None = None  # where an adapter on these weights can load them from
 
+    @property
+    def was_edited(self) -> bool:
+        """Whether an earlier save held edits, which counts even where their history is gone."""
+        return any(manifest.edited for manifest in self.places.values())
+
     def versions_up_to(self, stamp: str) -> list[str]:
         return [*(version for version in self.versions if version != stamp), stamp][-_MAX_VERSIONS:]
 
@@ -155,3 +160,9 @@ class Provenance:
     def descends_from(self, found: Manifest) -> bool:
         """Say whether this model has every edit of the saved one."""
         return found.origin == self.origin and (not found.versions or found.versions[-1] in self.versions)
+
+
+def card_mark(body: str) -> str:
+    """Return the first line of a generated card, whose checksum shows whether anyone has edited the rest."""
+    checksum = zlib.crc32(" ".join(body.replace(CARD_IS_OLD, "").split()).encode())
+    return f"<!-- Generated on every save, until you edit it. {checksum:08x} -->"

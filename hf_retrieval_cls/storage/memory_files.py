@@ -45,13 +45,13 @@ def memory_from_slots(slots: Arrays) -> Memory:
         from .format_1 import memory_of
 
         return memory_of(json.loads(facts), json.loads(records), slots)
-    arrays = {name: slots[name] for name in ("keys", "static_keys", "fingerprints", "name_keys")}
+    arrays = {name: slots[name] for name in slots.keys() - {"facts", "records", "trained", "labels", "corrections"}}
     return _unpack(facts, records, arrays | {"used": slots["trained"]})
 
 
 def pack(memory: Memory) -> tuple[bytes, bytes, Arrays]:
     """Return the contents of the memory's three files."""
-    plain = ("multi_label", "next_id", "edits", "entries", "revision", "report", "key_settings")
+    plain = ("multi_label", "next_id", "edits", "last_entry_id", "revision", "report", "key_settings")
     facts = {
         "format_version": FORMAT_VERSION,
         "classes": list(map(_class_record, memory.classes)),

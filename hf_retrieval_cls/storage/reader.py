@@ -120,7 +120,9 @@ class Source:
                 memory = read_memory(self.file)
             history = self._history(manifest, memory)
         # Format 2 did not count its entries.
-        return Saved(self.place, manifest, replace(memory, entries=max(memory.entries, len(history))), history)
+        return Saved(
+            self.place, manifest, replace(memory, last_entry_id=max(memory.last_entry_id, len(history))), history
+        )
 
     def _manifest(self) -> Manifest:
         found = folder_manifest(self.folder) if self.folder else read_manifest(self.name, (CONFIG, MANIFEST), self.file)

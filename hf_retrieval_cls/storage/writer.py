@@ -5,12 +5,12 @@ import os
 import shutil
 import tempfile
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
-from typing import ClassVar
+from typing import ClassVar, TypeVar
 
 from safetensors import SafetensorError
 
@@ -47,11 +47,15 @@ class Contents(ABC):
         return None
 
 
-def save_folder(contents: Contents, folder: Path) -> None:
+AnyContents = TypeVar("AnyContents", bound=Contents)
+
+
+def save_folder(take_contents: Callable[[], AnyContents], folder: Path) -> AnyContents:
     """Replace the model in a folder as one step, beside whatever else the folder holds."""
-    provenance = contents.provenance
     check_writable_folder(folder)
     with write_errors(folder), staging_folder(folder) as staging:
+        contents = take_contents()  # under the lock, so that of two threads the later save has the later memory
+        provenance = contents.provenance
         previous = folder_manifest(folder)
         check_kind(folder, previous, contents.is_export)
         if previous and provenance.has_changed(folder.resolve(), previous):
@@ -64,13 +68,19 @@ def save_folder(contents: Contents, folder: Path) -> None:
             ours = {name: checksum for name, checksum in manifest.files.items() if not name.startswith("corpus-")}
             manifest = replace(manifest, files=ours)
         earlier = read_card(folder / CARD) if (folder / CARD).exists() else None
-        if not contents.is_export and (earlier is None or (previous and CARD in previous.files)):
-            manifest = with_card(manifest, staging, contents.card(str(folder), earlier))
+        is_ours = earlier is None or (previous is not None and CARD in previous.files)
+        card = contents.card(str(folder), earlier) if is_ours else None
+        if is_ours and not contents.is_export and (card or earlier):
+            manifest = with_card(manifest, staging, card)
         manifest.write(staging)
         _publish(folder, staging, manifest, previous, provenance)
         provenance.visit(folder.resolve(), manifest, contents.stamp)
-    if previous and not contents.include_texts:
-        _note_textless_save(folder, previous)
+    if previous and HISTORY in previous.files and not contents.include_texts:
+        logger.warning("%s no longer has its history, which a copy without texts cannot keep.", folder)
+    has_purged = any(entry.summary["action"] == "purge" for entry in contents.history)
+    if (has_purged or not contents.include_texts) and (note := note_on_copies(folder)):
+        logger.warning("%s", note)
+    return contents
 
 
 def stage(contents: Contents, staging: Path, on_disk: tuple[Path, Manifest] | None = None) -> Manifest:
@@ -82,7 +92,7 @@ def stage(contents: Contents, staging: Path, on_disk: tuple[Path, Manifest] | No
         files={name: file_checksum(staging / name) for name in sorted(file_names(staging))},
         origin=contents.provenance.origin,
         versions=contents.provenance.versions_up_to(contents.stamp),
-        edited=_is_edited(contents.memory),
+        edited=bool(contents.history) or _is_edited(contents.memory) or contents.provenance.was_edited,
     )
     manifest = contents.write_encoder(staging, manifest, on_disk)
     names = sorted({*file_names(staging), *manifest.files, MANIFEST})
@@ -97,6 +107,14 @@ def with_card(manifest: Manifest, staging: Path, card: str | None) -> Manifest:
 
 def read_card(path: Path) -> str:
     return path.read_text(encoding="utf-8", errors="replace")
+
+
+def note_on_copies(folder: Path) -> str | None:
+    """Name the backups and checkpoints in a folder, which keep texts that its own model no longer has."""
+    copies = sorted(path.parent.name for path in folder.glob(f"*/{CONFIG}"))
+    if not copies:
+        return None
+    return f"The texts may still be in {quote_values(copies)}, inside {folder}. Delete that to be rid of them."
 
 
 def link_or_copy(source: Path, target: Path) -> None:
@@ -128,7 +146,7 @@ def _publish(folder: Path, staging: Path, new: Manifest, previous: Manifest | No
     commit(folder, obsolete=[name for name in previous.files if name not in new.files] if previous else [])
     if backup:
         logger.warning(
-            f"{folder} held a model with edits or a threshold that this one lacks. It is kept whole in "
+            f"{folder} held a model with edits or a threshold that this one lacks. It is kept as it was in "
             f"{folder / backup}: load it from there, or get its examples with `retrieval-cls memory export`. "
             "Delete that folder when you are done."
         )
@@ -139,7 +157,7 @@ def _publish(folder: Path, staging: Path, new: Manifest, previous: Manifest | No
 def _is_edited(memory: Memory) -> bool:
     """Say whether someone's work is in it. Training again would find a threshold for a precision again."""
     threshold = memory.threshold or Threshold(0.0)
-    return bool(memory.edits or memory.entries or (threshold.score and not threshold.target_precision))
+    return bool(memory.edits or (threshold.score and not threshold.target_precision))
 
 
 def _holds_edits(folder: Path, manifest: Manifest) -> bool:
@@ -149,15 +167,6 @@ def _holds_edits(folder: Path, manifest: Manifest) -> bool:
         return _is_edited(Source(folder).read().memory)
     except UsageError:
         return False  # nothing could be recovered from it
-
-
-def _note_textless_save(folder: Path, previous: Manifest) -> None:
-    if HISTORY in previous.files:
-        logger.warning("%s no longer has its history, which a copy without texts cannot keep.", folder)
-    if copies := sorted(path.parent.name for path in folder.glob(f"*/{CONFIG}")):
-        logger.warning(
-            "The texts may still be in %s, inside %s. Delete that before you share it.", quote_values(copies), folder
-        )
 
 
 def check_writable_folder(folder: Path) -> None:

@@ -63,6 +63,6 @@ def from_package(module: str, name: str) -> object:
         return getattr(importlib.import_module(f"hf_retrieval_cls.{module}"), name)
     except (ImportError, AttributeError) as error:
         raise UsageError(
-            f"This needs code that was not saved with the model ({module}). Install hf_retrieval_cls, and open the "
-            "model with `hf_retrieval_cls.load`."
+            f"This needs code that was not saved with the model ({module}). Install hf_retrieval_cls if it is missing, "
+            "and open the model with `hf_retrieval_cls.load`."
         ) from error

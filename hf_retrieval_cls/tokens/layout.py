@@ -192,7 +192,7 @@ def _blended(segment: Segment, blend: dict[str, list[int]]) -> Segment:
 
 
 def chunk_spans(tokens: Sequence[int], line_breaks: Mapping[int, int], budget: int) -> list[Span]:
-    """Part a text at its paragraphs, and evenly within those that have over `budget` tokens.
+    """Share a text at its paragraphs, and evenly within those that have over `budget` tokens.
 
     `line_breaks` says how many breaks each token of white space holds.
     """

@@ -170,3 +170,17 @@ def test_fit_leaves_the_caller_s_generators_as_they_were(encoder):
     assert [numbers for numbers, _ in found] == [expected] * 3
     plain, from_numpy, drawn = (scores(model) for _, model in found)
     assert torch.equal(plain, from_numpy) and not torch.equal(plain, drawn)
+
+
+def test_purging_what_was_removed_already_leaves_the_figures_fresh(models):
+    model = copy.deepcopy(models["instant"])
+    model.remove_examples(0)
+    reestimate(model)
+    model.set_threshold(0.5)
+    model.remove_examples(0, purge=True)
+    assert not model.estimate["stale"] and not model.threshold_is_stale
+
+
+def test_a_seed_that_numpy_cannot_take_is_refused(encoder):
+    with pytest.raises(UsageError, match="seed=-1 is not valid"):
+        instant(encoder, seed=-1)

@@ -106,7 +106,7 @@ def test_training_into_an_edited_model_keeps_it_and_says_where(encoder, tmp_path
     for _ in range(2):  # the second time there is nothing to lose
         fit(toy_rows(), encoder=encoder, max_steps=0, output_dir=folder)
     (backup,) = folder.glob("replaced-*")
-    assert caplog.text.count(f"It is kept whole in {backup}") == 1 and len(load(folder).examples()) == 12
+    assert caplog.text.count(f"It is kept as it was in {backup}") == 1 and len(load(folder).examples()) == 12
     kept = load(backup)
     assert (kept.examples(), kept.threshold, kept.history()) == (old.examples(), 0.6, old.history())
 

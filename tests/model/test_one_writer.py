@@ -10,6 +10,7 @@ import pytest
 import torch
 
 from hf_retrieval_cls import UsageError, fit, load, read_examples
+from hf_retrieval_cls.storage import writer
 from tests.support import ROOT, instant, run_python, scores, toy_rows
 
 
@@ -189,3 +190,39 @@ def test_both_kinds_have_the_same_documented_methods(router, exported):
         assert (
             getattr(type(export), name) is getattr(type(router), name) and "Example:" in getattr(export, name).__doc__
         )
+
+
+def test_a_save_that_waited_for_the_lock_writes_the_edits_made_meanwhile(folder, monkeypatch):
+    model, check = load(folder), writer.check_writable_folder
+
+    def overtaken(place):
+        monkeypatch.setattr(writer, "check_writable_folder", check)
+        model.add_examples("piano", "music")
+        model.save_pretrained(folder)
+
+    monkeypatch.setattr(writer, "check_writable_folder", overtaken)
+    model.save_pretrained(folder)
+    assert "music" in load(folder).labels
+
+
+def test_training_again_from_a_model_without_corrections_needs_no_backup(folder, encoder, tmp_path):
+    model = load(folder)
+    model.relabel(0, "sport")
+    model.undo()
+    model.save_pretrained(folder)
+    for _ in range(2):
+        instant(encoder, folder, output_dir=tmp_path / "again")
+    assert not list((tmp_path / "again").glob("replaced-*"))
+
+
+def test_either_kind_is_saved_without_its_texts(folder, tmp_path):
+    model = load(folder)
+    model.add_examples("my secret", "music")
+    model.save_pretrained(tmp_path / "bare", include_texts=False)
+    assert not any(b"my secret" in content for content in contents(tmp_path / "bare").values())
+    assert torch.equal(scores(load(tmp_path / "bare"), ["my secret", "tea"]), scores(model, ["my secret", "tea"]))
+
+
+def test_a_purge_names_the_backups_that_it_does_not_reach(folder, command):
+    shutil.copytree(folder, folder.parent / "old").rename(folder / "replaced-1")
+    assert "may still be in 'replaced-1'" in command("memory", "remove", folder, 0, "--purge").err

@@ -6,7 +6,7 @@ from transformers import pipeline
 
 from hf_retrieval_cls import evaluate_model, load, reestimate, suggest
 from hf_retrieval_cls.inference.options import READOUTS
-from hf_retrieval_cls.inference.readout import IMPOSSIBLE, Evidence, Logits, Part, Readout
+from hf_retrieval_cls.inference.readout import IMPOSSIBLE, Evidence, Logits, Readout, Share
 from hf_retrieval_cls.memory.memory import unit_vectors
 from tests.support import instant, scores, tagged_rows, toy_rows
 
@@ -16,8 +16,8 @@ class NearestEvidence(Evidence):
         self.memory = memory
         self.similarities = self.closeness = cosines
 
-    def parts(self, text, label, score):
-        return {row: Part(1.0, score, score) for row in self.strongest(self.memory, text, label, 1)}
+    def shares(self, text, label, score):
+        return {row: Share(1.0, score, score) for row in self.strongest(self.memory, text, label, 1)}
 
 
 class Nearest(Readout):

@@ -80,6 +80,8 @@ def outcome(encoders, tmp_path_factory):
         options = {"head": "prototype", "max_steps": 4, "learning_rate": 3e-3, "calibrate": False, **flags}
         rows = toy_rows(5, pairs=name == "prompt")
         models[name] = fit(rows, encoder=encoders(family), output_dir=folder / name, **options)
+    with (folder / "xlm" / "README.md").open("a") as card:
+        card.write("My own notes")
     (folder / "inputs.json").write_text(json.dumps([list(MODELS), SINGLES, PAIRS]))
     with local_hub() as hub, pytest.MonkeyPatch.context() as patch:
         point_client_at(hub, folder / "pusher", patch)
@@ -133,6 +135,7 @@ def test_a_card_that_could_not_be_written_again_says_so_until_it_is(outcome, tmp
     assert (folder / "README.md").read_text().count("may no longer hold") == 1
     load(folder).save_pretrained(folder)
     assert "saved again" not in (folder / "README.md").read_text()
+    assert (outcome[2] / "xlm" / "README.md").read_text().endswith("My own notes")
 
 
 def test_a_saved_model_s_code_takes_the_rest_from_an_installed_package(outcome, tmp_path):
@@ -140,6 +143,7 @@ def test_a_saved_model_s_code_takes_the_rest_from_an_installed_package(outcome, 
 import json, sys
 from transformers import AutoModel
 model = AutoModel.from_pretrained(sys.argv[1], trust_remote_code=True)
+AutoModel.from_pretrained(sys.argv[1], trust_remote_code=True, readout="mixture").save_pretrained("mixture")
 model.add_examples("a song", "music")
 model.save_pretrained("copy")
 agreement = model.export("exported")
@@ -150,6 +154,7 @@ print(json.dumps([type(model).__module__.partition(".")[0], agreement["same_answ
         env = client_environment(hub, tmp_path / "home") | {"HF_MODULES_CACHE": str(tmp_path / "modules")}
         output = run_python("-c", code, outcome[2] / "instant", cwd=tmp_path, env=env).stdout
     assert json.loads(output.splitlines()[-1]) == ["transformers_modules", 1.0, True]
+    assert (tmp_path / "mixture" / "model_mixture_readout.py").exists()
     assert "| music | 1 |" in (tmp_path / "copy" / "README.md").read_text()
 
 

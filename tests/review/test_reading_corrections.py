@@ -37,6 +37,7 @@ def apply(models, tmp_path, command):
         (["label", "Corrected by", "Correction"], ["food", "Sam", "sport"], "sport"),
         (["label", "Corrected queue", "Corrected on"], ["food", "music", "3 March"], "music"),
         (["label", "Corrected team"], ["food", "sport"], "sport"),
+        (["correction", "Corrected"], ["", "music"], "music"),
         (["correction", "correction_2"], ["sport", ""], "sport"),
         (["correction", "correction_2"], ["sport", "weather"], "weather"),
         (["Correct label", "correction"], ["sport", ""], "sport"),
@@ -66,6 +67,7 @@ def test_a_doubtful_sheet_gets_a_question(apply, header, cells, message):
     ("cell", "tags"),
     [
         ("in|out", ["in|out"]),
+        ("In | Out", ["in|out"]),
         ("food|in|out", ["food", "in|out"]),
         ("in|out|food|new", ["in|out", "food", "new"]),
         ('["food", "in|out"]', ["food", "in|out"]),
@@ -145,3 +147,8 @@ def test_copies_of_a_wrong_row_do_not_vouch_for_each_other(encoders, tags):
     flagged = [suspect for suspect in four if suspect["text"] == wrong["text"]]
     assert [suspect["margin"] for suspect in flagged] == pytest.approx([margin] * 4, abs=1e-5)
     assert wrong["text"] not in [neighbor["text"] for neighbor in flagged[0]["neighbors"]]
+
+
+def test_a_filled_column_that_is_passed_over_is_named(apply):
+    said, _ = apply("one", ["text", "correction", "Correct team"], ["tea", "food", ""], ["piano", "", "music"])
+    assert "'Correct team' is filled in, and was not read" in said and "--label-column" in said

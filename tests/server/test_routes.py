@@ -218,3 +218,6 @@ def test_a_purge_does_what_the_command_does(exported):
         assert server.delete("/examples/a?purge=true").status_code == 404
         (note,) = server.delete("/examples/b?purge=true").json()["notes"]
         assert "same text under the id 'c'" in note
+        load(exported).save_pretrained(exported / "replaced-1")
+        (note,) = server.delete("/examples/c?purge=true").json()["notes"]
+        assert "may still be in 'replaced-1'" in note

@@ -5,8 +5,9 @@ from torch import Tensor, nn
 from torch.nn.functional import linear
 from transformers import PreTrainedModel
 
+from ...encoders.extra_state import pack_json, unpack_json
 from ...encoders.families import family_of
-from ...encoders.state import Slot, pack_json, unpack_json
+from ...encoders.state import Slot
 from ..configuration import RetrievalAugmentedConfig
 from .spaces import mixture_space
 

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.nn.functional import normalize
 from transformers import PreTrainedModel
 
-from ...inference.readout import IMPOSSIBLE, Block, Evidence, Logits, Part, Readout, empty_memory
+from ...inference.readout import IMPOSSIBLE, Block, Evidence, Logits, Readout, Share, empty_memory
 from ...memory.memory import Memory
 from ...tokens.layout import Input, Segment
 from ...tokens.segmenter import fingerprints_of
@@ -21,7 +21,7 @@ from ..configuration import RetrievalAugmentedConfig
 from ..decision import Decision, torch_space
 from ..encoder import TorchEncoder
 from .objectives import em_loss, hinge_loss, listwise_loss, pairwise_loss, textbook_em_loss
-from .retriever import KeySpace, LexicalIndex, MemoryTensors, Retriever
+from .retriever import LexicalIndex, MemoryTensors, ProjectedKeys, Retriever
 from .spaces import mixture_space
 
 Segments = Callable[[], list[Segment]]  # gives the inputs' tokens, which only a static retriever asks for
@@ -114,30 +114,30 @@ class Mixture(Readout):
 
         # Cosines are divided by a small temperature, which would magnify half-precision error.
         with _full_precision(vectors):
-            space = self.retriever.space(memory)
-            queries, lengths = self.retriever.project(vectors, space.center)
-            cosines = queries @ space.units.T
+            keys = self.retriever.projected(memory)
+            queries, lengths = self.retriever.project(vectors, keys.center)
+            cosines = queries @ keys.units.T
             if config.objective == "static":
-                scores = self._static_scores(space.tensors, static_keys, segments)
+                scores = self._static_scores(keys.tensors, static_keys, segments)
             else:
-                scores = self.retriever.scores(cosines, lengths, space.lengths)
+                scores = self.retriever.scores(cosines, lengths, keys.lengths)
             if hidden is not None:
                 scores = scores.masked_fill(hidden, IMPOSSIBLE)
                 cosines = cosines.masked_fill(hidden, -1)
-            to_classes = space.class_cosines(queries, hidden)
+            to_classes = keys.class_cosines(queries, hidden)
 
         top, rows = self._top(scores)
         valid = (top > IMPOSSIBLE) & (config.objective != "none")
-        neighbors = self._encode_rows(memory, rows) if reencode else space.tensors.keys[rows]
+        neighbors = self._encode_rows(memory, rows) if reencode else keys.tensors.keys[rows]
         if reencode and config.objective != "static":
             with _full_precision(vectors):
-                units, key_lengths = self.retriever.project(neighbors, space.center)
+                units, key_lengths = self.retriever.project(neighbors, keys.center)
             fresh = self.retriever.scores((units * queries[:, None]).sum(-1), lengths, key_lengths)
             top = fresh.masked_fill(~valid, IMPOSSIBLE)
             scores = scores.scatter(1, rows, top)
 
         head = self.head_logits(vectors, neighbors * valid[..., None])
-        votes = _combined(memory, head, self._memory_evidence(space, to_classes, rows, valid), self._outputs(memory))
+        votes = _combined(memory, head, self._memory_logits(keys, to_classes, rows, valid), self._outputs(memory))
         decision = Decision(rows.masked_fill(~valid, -1), top.log_softmax(1), votes)
         familiarity = (cosines.amax(1) + to_classes.amax(1)).detach() / 2
         return self._outcome(memory, vectors, decision, scores, cosines, familiarity)
@@ -148,9 +148,9 @@ class Mixture(Readout):
         if not any(outputs):
             raise empty_memory()
         head = self.head_logits(vectors, torch.zeros_like(vectors[:, None]))
-        evidence = vectors.new_tensor([0.0 if group else IMPOSSIBLE for group in outputs]).expand(size, 1, -1)
+        memory_logits = vectors.new_tensor([0.0 if group else IMPOSSIBLE for group in outputs]).expand(size, 1, -1)
         no_rows = vectors.new_full((size, 1), -1, dtype=torch.long)
-        decision = Decision(no_rows, vectors.new_zeros(size, 1), _combined(memory, head, evidence, outputs))
+        decision = Decision(no_rows, vectors.new_zeros(size, 1), _combined(memory, head, memory_logits, outputs))
         no_scores = vectors.new_zeros(size, len(memory))
         return self._outcome(memory, vectors, decision, no_scores, no_scores, vectors.new_full((size,), math.nan))
 
@@ -176,9 +176,9 @@ class Mixture(Readout):
         visible = scores > IMPOSSIBLE
         if config.listwise_reach == "retriever":
             with _full_precision(vectors):
-                space = self.retriever.space(memory)
-                queries, lengths = self.retriever.project(vectors.detach(), space.center)
-                scores = self.retriever.scores(queries @ space.units.T, lengths, space.lengths)
+                keys = self.retriever.projected(memory)
+                queries, lengths = self.retriever.project(vectors.detach(), keys.center)
+                scores = self.retriever.scores(queries @ keys.units.T, lengths, keys.lengths)
             scores = scores.masked_fill(~visible, IMPOSSIBLE)
         relevance = mixture_space(memory.multi_label).relevance(labels, self.retriever.tensors(memory).targets)
         return listwise_loss(scores, relevance * visible)
@@ -198,18 +198,18 @@ class Mixture(Readout):
             for own in memory.classes
         ]
 
-    def _memory_evidence(self, space: KeySpace, to_classes: Tensor, rows: Tensor, valid: Tensor) -> Tensor:
+    def _memory_logits(self, keys: ProjectedKeys, to_classes: Tensor, rows: Tensor, valid: Tensor) -> Tensor:
         """Return what the memory's labels add to the [batch, m, classes] logits."""
         config = self.config
-        memory = space.tensors.memory
+        memory = keys.tensors.memory
         if not config.reads_labels:
             return to_classes.new_zeros(*rows.shape, len(memory.classes))
         unlearned = torch.tensor([not group for group in self._outputs(memory)], device=rows.device)
-        evidence = to_classes * (config.class_mean_weight or 0.0)
-        evidence = evidence.masked_fill(unlearned & (space.counts == 0), IMPOSSIBLE)
-        evidence = evidence + mixture_space(memory.multi_label).prior(space.counts, len(memory))
+        memory_logits = to_classes * (config.class_mean_weight or 0.0)
+        memory_logits = memory_logits.masked_fill(unlearned & (keys.counts == 0), IMPOSSIBLE)
+        memory_logits = memory_logits + mixture_space(memory.multi_label).prior(keys.counts, len(memory))
         bonus = config.label_bonus if config.use_memory_labels else 0.0
-        return evidence[:, None] + bonus * space.tensors.label_rows(rows) * valid[..., None]
+        return memory_logits[:, None] + bonus * keys.tensors.label_rows(rows) * valid[..., None]
 
     def _static_scores(self, tensors: MemoryTensors, static_keys: Tensor, segments: Segments) -> Tensor:
         """Compute Eq. 3 in logs, so that the softmax over the top m is each similarity's share of their sum."""
@@ -256,11 +256,11 @@ class _MixtureEvidence(Evidence):
     def closeness(self) -> np.ndarray:  # type: ignore[override]
         return self._outcome.scores.cpu().numpy()
 
-    def parts(self, text: int, label: int, score: float) -> dict[int, Part]:
+    def shares(self, text: int, label: int, score: float) -> dict[int, Share]:
         rows = self._outcome.decision.rows[text].tolist()
         votes = self._memory.probabilities(self._votes[text])[:, label].tolist()
         retrieved = zip(rows, self._weights[text].tolist(), votes, strict=True)
-        return {row: Part(weight, vote, weight * vote) for row, weight, vote in retrieved if row >= 0}
+        return {row: Share(weight, vote, weight * vote) for row, weight, vote in retrieved if row >= 0}
 
 
 def mixture_of(model: PreTrainedModel) -> Mixture:
@@ -276,5 +276,5 @@ def _tokens(segments: list[Segment]) -> list[list[int]]:
     return [first + second for first, second in segments]
 
 
-def _combined(memory: Memory, head: Tensor, evidence: Tensor, outputs: list[list[int]]) -> Tensor:
-    return mixture_space(memory.multi_label).combine(head, evidence, outputs) if any(outputs) else evidence
+def _combined(memory: Memory, head: Tensor, memory_logits: Tensor, outputs: list[list[int]]) -> Tensor:
+    return mixture_space(memory.multi_label).combine(head, memory_logits, outputs) if any(outputs) else memory_logits

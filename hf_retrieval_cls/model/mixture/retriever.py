@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import linear, normalize
 
-from ...encoders.caching import WeightCache
+from ...encoders.extra_state import WeightCache
 from ...memory.memory import Memory
 from ...support.caching import LastValue
 from ..configuration import RetrievalAugmentedConfig
@@ -46,7 +46,7 @@ class MemoryTensors:
 
 
 @dataclass(frozen=True)
-class KeySpace:
+class ProjectedKeys:
     """The memory as the retriever sees it."""
 
     tensors: MemoryTensors
@@ -87,10 +87,10 @@ class Retriever:
         cache = self._caches.setdefault("tensors", LastValue())
         return cache.get(memory, lambda: MemoryTensors.of(memory, self._device), self._device)
 
-    def space(self, memory: Memory) -> KeySpace:
+    def projected(self, memory: Memory) -> ProjectedKeys:
         tensors = self.tensors(memory)
-        cache = cast(WeightCache[KeySpace], self._caches.setdefault("space", WeightCache()))
-        return cache.get_for(self._weights, tensors, lambda: self._new_space(tensors))
+        cache = cast(WeightCache[ProjectedKeys], self._caches.setdefault("projected", WeightCache()))
+        return cache.get_for(self._weights, tensors, lambda: self._project_memory(tensors))
 
     def lexical_index(self, memory: Memory, build: Callable[[], "LexicalIndex"]) -> "LexicalIndex":
         # It goes by the examples, which stay the same while training changes their keys.
@@ -109,7 +109,7 @@ class Retriever:
             return cosines * query_lengths[:, None] * key_lengths
         return cosines / self._config.retriever_temperature
 
-    def _new_space(self, tensors: MemoryTensors) -> KeySpace:
+    def _project_memory(self, tensors: MemoryTensors) -> ProjectedKeys:
         config = self._config
         needs_center = config.has_common_direction or mixture_space(config.multi_label).centers
         center = tensors.keys.new_zeros(tensors.keys.shape[1])
@@ -122,7 +122,7 @@ class Retriever:
             sums = self.project(tensors.name_keys, center)[0] * is_named
         sums = sums.index_add(0, tensors.member_classes, units[tensors.member_rows])
         counts = torch.bincount(tensors.member_classes, minlength=len(sums))
-        return KeySpace(tensors, center, units, lengths, sums, counts)
+        return ProjectedKeys(tensors, center, units, lengths, sums, counts)
 
 
 class LexicalIndex:

@@ -9,7 +9,7 @@ from torch.nn.functional import one_hot
 
 
 class MixtureSpace(ABC):
-    centers: bool  # only differences between its scores mean anything, which a sigmoid does not respect by itself
+    centers: bool  # take the mean off keys and word logits; a softmax ignores it by itself, and a sigmoid does not
 
     @abstractmethod
     def label_rows(self, targets: Tensor, classes: int) -> Tensor:
@@ -20,7 +20,7 @@ class MixtureSpace(ABC):
         """Return what the size of each class adds to its logit."""
 
     @abstractmethod
-    def combine(self, head: Tensor, memory: Tensor, outputs: list[list[int]]) -> Tensor:
+    def combine(self, head: Tensor, memory_logits: Tensor, outputs: list[list[int]]) -> Tensor:
         """Join the head's outputs and the memory's evidence into [batch, m, classes] logits."""
 
     @abstractmethod
@@ -41,20 +41,22 @@ class _OneLabel(MixtureSpace):
     def prior(self, counts: Tensor, examples: int) -> float:
         return 0.0
 
-    def combine(self, head: Tensor, memory: Tensor, outputs: list[list[int]]) -> Tensor:
+    def combine(self, head: Tensor, memory_logits: Tensor, outputs: list[list[int]]) -> Tensor:
         """Give a merged class the summed probability of its outputs.
 
         A class that the head never learned keeps the share that the memory alone gives it. The head divides the rest.
         """
         if outputs == [[index] for index in range(head.shape[-1])]:
-            return head + memory
+            return head + memory_logits
         columns = torch.tensor([output for group in outputs for output in group], device=head.device)
         sizes = torch.tensor([len(group) for group in outputs], device=head.device)
-        shares = torch.zeros_like(memory).index_add(2, torch.repeat_interleave(sizes), head[..., columns].softmax(-1))
+        owners = torch.repeat_interleave(sizes)
+        shares = torch.zeros_like(memory_logits).index_add(2, owners, head[..., columns].softmax(-1))
         learned = sizes > 0
-        joint = shares.clamp(min=1e-30).log() + memory
-        shift = memory[..., learned].logsumexp(-1, keepdim=True) - joint[..., learned].logsumexp(-1, keepdim=True)
-        return torch.where(learned, joint + shift, memory)
+        joint = shares.clamp(min=1e-30).log() + memory_logits
+        learned_total = memory_logits[..., learned].logsumexp(-1, keepdim=True)
+        shift = learned_total - joint[..., learned].logsumexp(-1, keepdim=True)
+        return torch.where(learned, joint + shift, memory_logits)
 
     def relevance(self, labels: Tensor, others: Tensor) -> Tensor:
         return (labels[:, None] == others).float()
@@ -73,10 +75,10 @@ class _Tags(MixtureSpace):
     def prior(self, counts: Tensor, examples: int) -> Tensor:
         return ((counts + 1) / (examples + 2)).logit()
 
-    def combine(self, head: Tensor, memory: Tensor, outputs: list[list[int]]) -> Tensor:
+    def combine(self, head: Tensor, memory_logits: Tensor, outputs: list[list[int]]) -> Tensor:
         """Give a merged tag the highest of its outputs, and one without any the memory's evidence alone."""
         own = [head[..., group].amax(-1) if group else torch.zeros_like(head[..., 0]) for group in outputs]
-        return torch.stack(own, -1) + memory
+        return torch.stack(own, -1) + memory_logits
 
     def relevance(self, labels: Tensor, others: Tensor) -> Tensor:
         """Take the Jaccard index, and 1 between two texts without any tag."""

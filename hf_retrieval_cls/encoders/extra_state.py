@@ -1,11 +1,14 @@
-"""Reuse, between predictions, of what is derived from weights."""
+"""What only the papers' modules keep beside their weights: a cache that follows them, and JSON in a slot."""
 
+import json
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from ..support.caching import LastValue, Value
+from .state import pack_bytes
 
 
 class WeightCache(LastValue[Value]):
@@ -28,3 +31,11 @@ class WeightCache(LastValue[Value]):
 
 def _same(first: Tensor, second: Tensor) -> bool:
     return (first.device, first.dtype) == (second.device, second.dtype) and first.equal(second)
+
+
+def pack_json(value: object) -> Tensor:
+    return pack_bytes(json.dumps(value, ensure_ascii=False, separators=(",", ":")).encode())
+
+
+def unpack_json(tensor: Tensor) -> Any:
+    return json.loads(tensor.numpy().tobytes())
