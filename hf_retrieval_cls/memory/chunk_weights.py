@@ -42,7 +42,7 @@ def chunk_weights(memory: Memory, groups: Sequence[np.ndarray], left_out: np.nda
 
 
 def _reweighed(memory: Memory, texts: KeyedTexts, first_row: int, leave_out: bool) -> KeyedTexts:
-    long = {row: chunks for row, chunks in enumerate(texts.chunks) if chunks and row >= first_row}
+    long = {row: chunks for row, chunks in enumerate(texts.chunks[first_row:], first_row) if chunks}
     if not long:
         return texts
     left_out = texts.fingerprints[list(long)] if leave_out else None
