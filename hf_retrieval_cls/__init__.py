@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from .data.examples import read_examples as read_examples
     from .estimator import RetrievalClassifier as RetrievalClassifier
     from .evaluation.audit import audit as audit
+    from .evaluation.counts import count as count
     from .evaluation.estimate import reestimate as reestimate
     from .evaluation.evaluation import evaluate_model as evaluate_model
     from .evaluation.offline_metrics import load_metric as load_metric
@@ -45,6 +46,7 @@ _MODULES = {
     "read_examples": "data.examples",
     "evaluate_model": "evaluation.evaluation",
     "reestimate": "evaluation.estimate",
+    "count": "evaluation.counts",
     "audit": "evaluation.audit",
     "suggest": "review.suggestions",
     "discover": "review.topics",

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from hf_retrieval_cls.evaluation.thresholds import find_threshold
+from hf_retrieval_cls.inference.measuring.thresholds import find_threshold
 
 from .harness import run_benchmark
 from .records import Record, spread, table

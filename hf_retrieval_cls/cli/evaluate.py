@@ -1,4 +1,4 @@
-"""`retrieval-cls evaluate` and `audit`, which measure a model and check labelled data."""
+"""`retrieval-cls evaluate`, `count` and `audit`, which measure a model, a table's classes, and labelled data."""
 
 import argparse
 from contextlib import nullcontext
@@ -6,18 +6,20 @@ from typing import TYPE_CHECKING
 
 from ..data.examples import examples_for, load_examples
 from ..data.table import ReadOptions
-from ..data.writing import printable
+from ..data.writing import check_output, printable, write_rows
+from ..inference.measuring.thresholds import check_target
+from ..inference.measuring.wording import describe_target
 from ..inference.options import DEFAULT_ENCODER
 from ..preparation.processes import is_launched, is_main_process, join_processes
 from ..storage.files import check_writable_file
 from ..support.errors import UsageError, logger
 from ..support.formats import json_text
-from .flags import Commands, add_command, add_reading, given_options
+from .flags import Commands, add_command, add_output, add_reading, given_options
 from .models import editing, has_tags, load_model, start_transformers
 
 if TYPE_CHECKING:
     from ..evaluation.audit import Audit, AuditRow
-    from ..evaluation.outcomes import Evaluation
+    from ..evaluation.scored import Evaluation
 
 _FIGURES = ("accuracy", "micro_f1", "macro_f1", "matthews_correlation", "ece")
 
@@ -43,7 +45,6 @@ def _evaluate(args: argparse.Namespace) -> None:
 
     from ..evaluation.estimate import save_threshold
     from ..evaluation.evaluation import evaluate_model, record_results
-    from ..evaluation.thresholds import check_target
 
     check_target(args.target_precision)
     if is_launched():
@@ -67,8 +68,6 @@ def _evaluate(args: argparse.Namespace) -> None:
 
 
 def _summary(result: "Evaluation") -> str:
-    from ..evaluation.thresholds import describe_target
-
     lines = [f"{name:<22}{value:.4f}" for name, value in result.items() if name in _FIGURES]
     lines.append(f"{'rows':<22}{result['rows']}")
     if result["seen_rows"] and result["unseen"]:
@@ -80,9 +79,33 @@ def _summary(result: "Evaluation") -> str:
             f"The saved threshold {saved['threshold']:.3f} keeps {saved['coverage']:.1%} of rows, "
             f"at {saved['precision']:.1%} precision."
         )
+    lines.append(result["about"])
     if target := result.get("target"):
         lines.append(describe_target(target))
     return "\n".join(lines)
+
+
+def register_count(commands: Commands) -> None:
+    parser = add_command(commands, "count", "estimate each class's share of a table: one JSON line per class", _count)
+    parser.add_argument("model", metavar="MODEL")
+    parser.add_argument("data", metavar="DATA", help="texts, which need no labels")
+    parser.add_argument("--report", metavar="F.html", help="also write a page with the chart")
+    add_output(parser)
+    add_reading(parser)
+
+
+def _count(args: argparse.Namespace) -> None:
+    from ..evaluation.counts import count
+
+    check_output(args.output, args.data)
+    model = load_model(args.model, on_device=True)
+    found = count(model, args.data, report=args.report, progress=True, **given_options(args))
+    rows = []
+    for item in found:
+        low, high = item["interval"] or (None, None)  # a spreadsheet gets the interval as two numbers
+        rows.append({**item, "low": low, "high": high})
+    names = ["label", "share", "low", "high", "texts", "predicted", "corrected", "checks"]
+    write_rows(rows, names, args.output, args.stdout)
 
 
 def register_audit(commands: Commands) -> None:

@@ -10,6 +10,9 @@ from ..data.table import ReadOptions
 from ..support.errors import UsageError
 from ..support.options import RULES, field_names
 
+# A command returns its exit status, or None for 0.
+Run = Callable[[argparse.Namespace], int | None]
+
 
 class Commands(Protocol):
     """The object that `add_subparsers` returns."""
@@ -28,9 +31,7 @@ class Parser(argparse.ArgumentParser):
         raise UsageError(f"{message}. See `{self.prog} --help`.")
 
 
-def add_command(
-    commands: Commands, name: str, about: str, run: Callable[[argparse.Namespace], None] | None
-) -> argparse.ArgumentParser:
+def add_command(commands: Commands, name: str, about: str, run: Run | None) -> argparse.ArgumentParser:
     parser = commands.add_parser(name, help=about, description=about[0].upper() + about[1:] + ".")
     parser.set_defaults(run=run)
     return parser

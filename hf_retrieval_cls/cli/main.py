@@ -9,7 +9,7 @@ from contextlib import contextmanager, redirect_stdout
 
 from ..support.errors import UsageError, logger
 from .deploy import register_export, register_push, register_serve
-from .evaluate import register_audit, register_evaluate
+from .evaluate import register_audit, register_count, register_evaluate
 from .flags import Parser
 from .memory import register_memory
 from .predict import register_predict
@@ -22,6 +22,7 @@ _COMMANDS = (
     register_evaluate,
     register_memory,
     register_review,
+    register_count,
     register_audit,
     register_export,
     register_serve,
@@ -39,7 +40,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
     try:
         with _logging_to_stderr():
-            _run_command(parser, argv)
+            return _run_command(parser, argv)
     except BrokenPipeError:
         # The reader has left, as `head` does. Python would otherwise fail again when it flushes stdout at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -57,7 +58,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     return 0
 
 
-def _run_command(parser: Parser, argv: Sequence[str] | None) -> None:
+def _run_command(parser: Parser, argv: Sequence[str] | None) -> int:
     args, extra = parser.parse_known_args(argv)
     args.extra = extra
     if args.extra and args.command != "train":
@@ -67,8 +68,9 @@ def _run_command(parser: Parser, argv: Sequence[str] | None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a terminal may lack some of a text's characters
     with redirect_stdout(sys.stderr):
-        args.run(args)
+        status = args.run(args)
     sys.stdout.flush()
+    return status or 0
 
 
 @contextmanager

@@ -2,23 +2,29 @@
 
 import argparse
 import math
-from collections.abc import Callable
+from collections import Counter
 from contextlib import nullcontext
+from dataclasses import replace
 
 from ..data.examples import check_unique_ids, examples_for
 from ..data.sources import open_table
 from ..data.table import ReadOptions
 from ..data.writing import check_output, printable, write_rows
 from ..inference.classifier import example_records
+from ..inference.measuring.wording import class_records, describe_figures
 from ..memory.label_space import LabelSpace, label_space
 from ..memory.labels import Label, class_indices, label_key
+from ..memory.memory import Memory
+from ..memory.rows import SOURCES
 from ..review.applying import Turned, apply_changes, changes_for, side_effects
-from ..review.sheets import NO_TAGS, looks_reviewed, read_corrections
+from ..review.origins import read_labels
+from ..review.sheets import NO_TAGS, looks_reviewed
 from ..support.errors import UsageError, logger, quote_values, spelling_hint
-from .flags import Commands, add_command, add_output, add_reading, given_options
-from .models import editing, has_tags, load_model
+from .flags import Commands, Run, add_command, add_output, add_reading, given_options
+from .models import editing, has_tags, load_model, precision_status
 
 _TAGS_HELP = "for tags, once for each, or '' for none"
+_SOURCE_HELP = "who labelled them; by default a person, or what a sheet of ours says"
 _LISTED = 20
 
 
@@ -27,17 +33,18 @@ def register_memory(commands: Commands) -> None:
         dest="action", required=True, metavar="ACTION"
     )
 
-    def action(name: str, about: str, run: Callable[[argparse.Namespace], None]) -> argparse.ArgumentParser:
+    def action(name: str, about: str, run: Run) -> argparse.ArgumentParser:
         parser = add_command(actions, name, about, run)
         parser.add_argument("model", metavar="MODEL")
         return parser
 
     parser = action("list", "print the examples as JSON lines", _list)
     parser.add_argument("--label", help="only this class")
+    parser.add_argument("--source", choices=SOURCES, help="only the examples from this source")
     add_output(parser)
     parser = action("export", "write the examples to a file that `train` reads", _list)
     parser.add_argument("output", metavar="FILE")
-    parser.set_defaults(label=None)
+    parser.set_defaults(label=None, source=None)
     action("classes", "print each class with its number of examples", _classes)
 
     parser = action("add", "add examples and print their ids; a new label is a new class", _add)
@@ -45,10 +52,12 @@ def register_memory(commands: Commands) -> None:
     for flag in ("--text", "--text-pair", "--id"):
         parser.add_argument(flag)
     parser.add_argument("--label", action="append", help=_TAGS_HELP)
+    parser.add_argument("--source", choices=SOURCES, help=_SOURCE_HELP)
     add_reading(parser)
     parser = action("apply", "make a reviewed sheet's corrections, as one edit", _apply)
     parser.add_argument("data", metavar="SHEET", help="as `predict --keep-columns` writes it, or any labelled table")
     parser.add_argument("--dry-run", action="store_true", help="only show what would change")
+    parser.add_argument("--source", choices=SOURCES, help=_SOURCE_HELP)
     add_reading(parser)
     parser = action("remove", "remove examples", _remove)
     parser.add_argument("ids", metavar="ID", nargs="+")
@@ -67,11 +76,13 @@ def register_memory(commands: Commands) -> None:
     parser = action("threshold", "set the score under which `predict` abstains", _threshold)
     parser.add_argument("value", metavar="SCORE|none", nargs="?", type=_score, default=math.nan)
     parser.add_argument("--target-precision", type=float, metavar="P", help="find it from the memory instead, as 0.95")
+    parser.add_argument("--label", help="set it for this class alone, whose mistakes cost more")
     parser.add_argument(
         "--abstain-unfamiliar",
         action=argparse.BooleanOptionalAction,
         help="on unfamiliar texts too (default: as before)",
     )
+    action("estimate", "measure the model again after edits, and print its figures", _estimate)
     parser = action("describe", "say in words what a class means; a new label is a new class", _describe)
     parser.add_argument("label", metavar="LABEL")
     parser.add_argument("texts", metavar="TEXT", nargs="*", help="by default its name")
@@ -90,31 +101,47 @@ def _list(args: argparse.Namespace) -> None:
     if args.label is not None:
         (index,) = class_indices([args.label], memory.labels, "--label")
         examples = [example for example in examples if memory.classes[index].name in example.labels]
+    examples = [example for example in examples if args.source in (None, example.source)]
     columns = list(first[0]) if first else ["id", "text", memory.space.field]
     write_rows(example_records(memory, examples), columns, args.output, args.stdout)
 
 
 def _classes(args: argparse.Namespace) -> None:
-    model = load_model(args.model)
-    counts = model.parts.store.memory.class_sizes
-    write_rows(({"label": label, "examples": counts[label]} for label in model.labels), [], None, args.stdout)
+    write_rows(class_records(load_model(args.model).parts.store.memory), [], None, args.stdout)
 
 
 def _add(args: argparse.Namespace) -> None:
     single = {"text": args.text, "text_pair": args.text_pair, "label": args.label, "id": args.id}
     multi_label = has_tags(args.model)
+    options = replace(ReadOptions(**given_options(args)), multi_label=multi_label)
     if args.data is not None and not any(single.values()):
-        examples = examples_for(multi_label, args.data, ReadOptions(**given_options(args)))
-        _note_reviewed_sheet(args.data, ReadOptions(**given_options(args)))
+        examples, _ = read_labels(args.data, options, [], args.source)
+        if not examples.numbers_from("check"):
+            _note_reviewed_sheet(args.data, options)
     elif args.data is None and args.text and args.label:
         examples = examples_for(multi_label, [single | {"label": _labels(args.label, label_space(multi_label))}])
     else:
         raise UsageError("Give either a DATA file, or --text with --label.")
     check_unique_ids(examples)
-    labels = list(map(examples.space.as_field, examples.labels))
     with editing(args.model) as model:
-        ids = model.add_examples(examples.texts, labels, examples.text_pairs, ids=[row.id for row in examples.rows])
-    write_rows(({"id": name} for name in ids), [], None, args.stdout)
+        before = model.parts.store.memory
+        if examples.numbers_from("check", "machine"):
+            # As a sheet, so that a file which is added twice does not count twice.
+            apply_changes(model.parts, changes_for(model.parts, examples.rows, examples.place))
+        else:
+            labels = list(map(examples.space.as_field, examples.labels))
+            given = [row.id for row in examples.rows]
+            model.add_examples(examples.texts, labels, examples.text_pairs, ids=given, source=args.source or "person")
+        after = model.parts.store.memory
+    added = after.examples[len(before) :]
+    write_rows(({"id": example.id} for example in added), [], None, args.stdout)
+    if len(added) < len(examples):
+        logger.warning("The memory had %d of these rows already.", len(examples) - len(added))
+    if examples.numbers_from("check", "machine"):
+        for line in _new_classes(before, after):
+            logger.warning("%s", printable(line))
+    for line in _new_figures(before, after):
+        logger.info("%s", line)
 
 
 def _note_reviewed_sheet(path: str, options: ReadOptions) -> None:
@@ -164,7 +191,9 @@ def _drop(args: argparse.Namespace) -> None:
     logger.info("Dropped %r and its %d examples.", args.label, before - len(model.examples()))
 
 
-def _threshold(args: argparse.Namespace) -> None:
+def _threshold(args: argparse.Namespace) -> int:
+    from ..evaluation.estimate import reestimate
+
     has_score = args.value is not math.nan
     has_precision = args.target_precision is not None
     if has_score == has_precision:
@@ -173,23 +202,29 @@ def _threshold(args: argparse.Namespace) -> None:
             "--abstain-unfamiliar goes with one of them."
         )
     with editing(args.model) as model:
-        if args.target_precision is None:
+        if not has_precision:
             abstains = args.abstain_unfamiliar
             if abstains is None:  # a new score leaves it as it is, and `none` takes all abstaining away
                 old = model.parts.store.memory.threshold
-                abstains = old is not None and old.abstain_unfamiliar and args.value is not None
-            model.set_threshold(args.value, abstain_unfamiliar=abstains)
-            return
-        from ..evaluation.estimate import describe_estimate, reestimate
-        from ..evaluation.thresholds import describe_target
+                abstains = old is not None and old.abstain_unfamiliar and args.value is not None and not args.label
+            model.set_threshold(args.value, abstain_unfamiliar=abstains, label=args.label)
+            return 0
+        found = reestimate(
+            model, target_precision=args.target_precision, abstain_unfamiliar=args.abstain_unfamiliar, label=args.label
+        )
+    memory = model.parts.store.memory
+    print(*map(printable, describe_figures(memory, found["target"])), sep="\n", file=args.stdout)
+    return precision_status(memory)
 
-        found = reestimate(model, target_precision=args.target_precision, abstain_unfamiliar=args.abstain_unfamiliar)
-    print(
-        describe_estimate(found, model.parts.store.memory.space),
-        describe_target(found["target"]),
-        sep="\n",
-        file=args.stdout,
-    )
+
+def _estimate(args: argparse.Namespace) -> int:
+    from ..evaluation.estimate import reestimate
+
+    with editing(args.model) as model:
+        found = reestimate(model)
+    memory = model.parts.store.memory
+    print(*map(printable, describe_figures(memory, found.get("target"))), sep="\n", file=args.stdout)
+    return precision_status(memory)
 
 
 def _score(value: str) -> float | None:
@@ -212,18 +247,21 @@ def _undo(args: argparse.Namespace) -> None:
 
 
 def _apply(args: argparse.Namespace) -> None:
-
     with nullcontext(load_model(args.model)) if args.dry_run else editing(args.model) as model:
         before = model.parts.store.memory
-        table, rows, blank = read_corrections(args.data, ReadOptions(**given_options(args)), before)
-        changes = changes_for(model.parts, rows, table.place)
+        options = replace(ReadOptions(**given_options(args)), multi_label=before.multi_label)
+        sheet, blank = read_labels(args.data, options, before.labels, args.source, is_sheet=True)
+        changes = changes_for(model.parts, sheet.rows, sheet.place)
         apply_changes(model.parts, changes)
         after = model.parts.store.memory
     counts = f"{len(changes.added)} added, {len(changes.relabelled)} relabelled, {changes.unchanged} already so"
     lines = [f"{counts}, {blank} blank and skipped."]
     if changes.taken_ids:
         lines.append(f"The ids {quote_values(changes.taken_ids)} belong to other texts, so their rows get new ones.")
-    lines += [_new_class(label, after.labels) for label in after.labels[len(before.labels) :]]
+    added = Counter(row.origin.source for row in changes.added)
+    if added["check"] or added["machine"]:
+        lines.append(f"Of the added rows, {added['check']} are checks and {added['machine']} are a machine's.")
+    lines += [*_new_classes(before, after), *_new_figures(before, after)]
     if args.dry_run:
         compared, turned = side_effects(model.parts.readout, before, after, changes)
         lines.append(
@@ -235,8 +273,16 @@ def _apply(args: argparse.Namespace) -> None:
     print("\n".join(map(printable, lines)), file=args.stdout)
 
 
-def _new_class(label: Label, classes: list[Label]) -> str:
-    return f"New class: {label!r}.{spelling_hint(label, classes[: classes.index(label)], cutoff=0.8)}"
+def _new_classes(before: Memory, after: Memory) -> list[str]:
+    return [
+        f"New class: {label!r}.{spelling_hint(label, after.labels[:index], cutoff=0.8)}"
+        for index, label in enumerate(after.labels[len(before.labels) :], len(before.labels))
+    ]
+
+
+def _new_figures(before: Memory, after: Memory) -> list[str]:
+    """Say what new checks have measured, if they have."""
+    return [] if after.report == before.report else describe_figures(after)
 
 
 def _turned(turned: Turned) -> str:

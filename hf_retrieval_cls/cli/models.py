@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
 from ..loading import Model, load
+from ..memory.memory import Memory
 from ..preparation.processes import join_processes
 from ..storage.atomic import folder_lock
 from ..storage.manifest import CONFIG
@@ -66,3 +67,8 @@ def editing(name: str, *, on_device: bool = False) -> Iterator[Model]:
         yield model
         if model.parts.store.snapshot() is not before:
             model.save_pretrained(name)
+
+
+def precision_status(memory: Memory) -> int:
+    """Return the exit status of a command that has measured a model: 3 if it lacks the precision that was asked for."""
+    return 3 if "missed_precision" in memory.report.get("answers", {}) else 0

@@ -12,7 +12,7 @@ from ..data.table import ReadOptions, Table
 from ..data.writing import check_output, write_rows
 from ..inference.prediction import Prediction
 from ..memory.history import stale_threshold
-from ..memory.label_space import LabelSpace
+from ..memory.memory import Memory
 from ..preparation.processes import is_launched, is_main_process, join_processes, map_across_processes
 from ..review.sheets import PREDICTION_COLUMNS, WiderTable, prediction_cells
 from ..support.errors import logger
@@ -64,7 +64,7 @@ def _predict(args: argparse.Namespace) -> None:
         records = (wider.record(row, prediction_cells(memory, found)) for row, found in answers)
         write_rows(records, wider.keys, args.output, args.stdout, wider.headers)
     else:
-        names = _field_names(columns, args.explain, memory.space)
+        names = _field_names(columns, args.explain, memory)
         write_rows((_record(row, found, names) for row, found in answers), names, args.output, args.stdout)
     logger.info(
         f"{counts['rows']} rows: {counts['truncated']} truncated, {counts['unfamiliar']} unfamiliar, "
@@ -93,9 +93,12 @@ def _answers(
                 advance(len(chunk))
 
 
-def _field_names(columns: Columns, explain: bool, space: LabelSpace) -> list[str]:
+def _field_names(columns: Columns, explain: bool, memory: Memory) -> list[str]:
+    space = memory.space
     names = columns.text_fields
     names += [*dict.fromkeys([space.field, "label"]), "score", "best_label", "unfamiliar", "truncated"]
+    if memory.none_label is not None:
+        names.append("abstain_reason")
     if explain:
         names += ["neighbors", "runner_up", "runner_up_neighbors", "class_score", "unlisted", "passage"]
         names += space.explanation_fields

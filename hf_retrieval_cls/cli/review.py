@@ -5,6 +5,7 @@ import argparse
 from ..data.sources import open_rows
 from ..data.table import ReadOptions
 from ..data.writing import check_output, write_rows
+from ..memory.memory import Memory
 from ..support.errors import logger
 from .flags import Commands, add_command, add_output, add_reading, given_options
 from .models import load_model
@@ -13,7 +14,8 @@ from .models import load_model
 def register_review(commands: Commands) -> None:
     suggest = add_command(commands, "suggest", "pick the texts that are most worth labelling", _suggest)
     discover = add_command(commands, "discover", "find groups of texts that may be new classes", _discover)
-    suggest.add_argument("-n", "--n", type=int, default=50, metavar="N", help="how many (default: %(default)s)")
+    suggest.add_argument("-n", "--n", type=int, metavar="N", help="how many (default: 50, or with --random 150)")
+    suggest.add_argument("--random", action="store_true", help="draw checks instead: a sample to measure the model by")
     for parser in (suggest, discover):
         parser.add_argument("model", metavar="MODEL")
         parser.add_argument("data", metavar="DATA", help="texts, which need no labels")
@@ -26,11 +28,23 @@ def _suggest(args: argparse.Namespace) -> None:
 
     check_output(args.output, args.data)
     _, columns, _ = open_rows(args.data, ReadOptions(**given_options(args)), labelled=False, split="test")
-    found = suggest(load_model(args.model, on_device=True), args.data, args.n, progress=True, **given_options(args))
-    # With its empty last column, a sheet of these is ready for `memory apply`.
-    write_rows(
-        found, ["row", *columns.text_fields, "best_label", "score", "reason", "correction"], args.output, args.stdout
-    )
+    model = load_model(args.model, on_device=not args.random)
+    # With its empty column `correction`, either sheet is ready for `memory apply`.
+    if args.random:
+        checks = suggest(model, args.data, 150 if args.n is None else args.n, random=True, **given_options(args))
+        names = ["row", *columns.text_fields, "correction", "source", "draw"]
+        rows = [{name: check.get(name) for name in names} for check in checks]
+        write_rows(rows, names, args.output, args.stdout)
+        logger.info("Drew %d checks. %s", len(rows), _how_to_label(model.parts.store.memory))
+        return
+    found = suggest(model, args.data, 50 if args.n is None else args.n, progress=True, **given_options(args))
+    names = ["row", *columns.text_fields, "best_label", "score", "reason", "correction"]
+    write_rows(found, names, args.output, args.stdout)
+
+
+def _how_to_label(memory: Memory) -> str:
+    other = "" if memory.none_label is None else f" A text that fits no class is {memory.none_label!r}."
+    return f"Label every row under `correction`, and then `memory apply` the sheet.{other}"
 
 
 def _discover(args: argparse.Namespace) -> None:

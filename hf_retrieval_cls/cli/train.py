@@ -13,7 +13,7 @@ from ..support.errors import UsageError, logger, spelling_hint
 from ..support.formats import JsonObject
 from ..support.options import check_fields, field_names
 from .flags import Commands, add_command, add_options, add_reading, given_options, spellings
-from .models import start_transformers
+from .models import precision_status, start_transformers
 
 _ARGUMENTS_OF_FIT = (
     "output_dir",
@@ -27,6 +27,9 @@ _ARGUMENTS_OF_FIT = (
     "early_stopping_patience",
     "resume_from_checkpoint",
     "unlabelled",
+    "checks",
+    "none_label",
+    "machine_labelled",
     "folds",
     "target_precision",
     "abstain_unfamiliar",
@@ -49,9 +52,15 @@ def register_train(commands: Commands) -> None:
         *spellings("label_descriptions"), metavar="F", help="a data file whose texts say what the labels mean"
     )
     parser.add_argument("--unlabelled", metavar="F", help="texts without labels to learn from too")
+    parser.add_argument("--checks", metavar="F", help="a labelled random sample of the traffic, to measure on")
+    parser.add_argument(*spellings("none_label"), metavar="L", help="the class that means 'out of scope'")
+    parser.add_argument(*spellings("machine_labelled"), metavar="F", help="rows that another model labelled")
     parser.add_argument("--folds", type=int, metavar="N", help="train on every row, and estimate by N more runs")
     parser.add_argument(
-        *spellings("target_precision"), type=float, metavar="P", help="set the threshold that gives it, as 0.95"
+        *spellings("target_precision"),
+        type=float,
+        metavar="P",
+        help="set the threshold that gives it, as 0.95; where none does, the model is saved and the exit status is 3",
     )
     parser.add_argument(*spellings("abstain_unfamiliar"), action="store_true", help="give no label to unfamiliar texts")
     parser.add_argument("--report", metavar="F.html", help="also write a page on the held-out rows")
@@ -70,14 +79,15 @@ def register_train(commands: Commands) -> None:
     add_reading(parser)
 
 
-def _train(args: argparse.Namespace) -> None:
+def _train(args: argparse.Namespace) -> int:
     ModelOptions(**given_options(args, ModelOptions)).check_options()
     check_fields(ScheduleOptions(**given_options(args, ScheduleOptions)), ScheduleOptions)
     descriptions = None if args.label_descriptions is None else _read_descriptions(args.label_descriptions)
-    if args.data is None and descriptions is None:
+    has_more = descriptions or args.checks or args.machine_labelled
+    if args.data is None and not has_more:
         raise UsageError("There is nothing to learn from. Give DATA, or --label-descriptions.")
     examples = None if args.data is None else load_examples(args.data, ReadOptions(**given_options(args)))
-    if examples and not descriptions:
+    if examples and not (has_more or args.none_label):
         check_classes(examples.classes, examples.name)
 
     start_transformers()
@@ -90,7 +100,7 @@ def _train(args: argparse.Namespace) -> None:
         options |= given_options(args, group)
     options |= _trainer_flags(args.extra)
     model = fit(examples, label_descriptions=descriptions, **options)
-    logger.info("Saved to %s, with %d examples in memory.", args.output_dir, len(model.examples()))
+    return precision_status(model.parts.store.memory)
 
 
 def _read_descriptions(path: str) -> dict[Label, list[str]]:

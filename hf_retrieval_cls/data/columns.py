@@ -52,6 +52,7 @@ class Columns:
     label: list[Column]  # several are one row's tags
     id: Column | None
     others: list[Column]
+    origin: list[Column]  # `source` and `draw`, in a table that has both, as ours do
 
     @property
     def text_fields(self) -> list[str]:
@@ -93,6 +94,9 @@ def choose_columns(source: str, names: list[str], options: ReadOptions, *, label
         text, pair = _usual_text(finder, pair)
     pair = pair or finder.usual(_PAIR, "--pair-column")
     identifier = identifier or finder.usual(_ID, "--id-column")
+    origin = []
+    if {"source", "draw"} <= {column_key(column.name) for column in finder.free}:
+        origin = [finder.asked(name, "the table")[0] for name in ("source", "draw")]
     if labelled and not label:
         label = label_columns.usual()
     return Columns(
@@ -101,6 +105,7 @@ def choose_columns(source: str, names: list[str], options: ReadOptions, *, label
         label if labelled else [],
         finder.only(identifier, "--id-column"),
         finder.free,
+        origin,
     )
 
 

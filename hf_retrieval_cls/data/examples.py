@@ -11,6 +11,7 @@ import numpy as np
 from ..memory.label_space import LabelSpace, label_space
 from ..memory.labels import ClassIndex, Label, LabelSet, label_key
 from ..memory.memory import Memory
+from ..memory.rows import LabelSource
 from ..support.errors import UsageError, logger, quote_value, quote_values
 from .sources import DataSource, Row, open_rows
 from .table import ReadOptions, read_options
@@ -59,8 +60,15 @@ class Examples:
         counts = Counter(label for row in self.rows for label in row.labels)
         return [min(row.labels, key=counts.__getitem__, default="") for row in self.rows]
 
+    def place(self, number: int) -> str:
+        return f"{self.name}, {self.unit} {number}"
+
     def select(self, indices: list[int]) -> "Examples":
         return replace(self, rows=[self.rows[index] for index in indices])
+
+    def numbers_from(self, *sources: LabelSource) -> list[int]:
+        """Return the positions of the rows that have one of these sources."""
+        return [index for index, row in enumerate(self.rows) if row.origin.source in sources]
 
     def with_one_label(self) -> "Examples":
         """Put each row under its rarest tag, and leave out the rows that have none."""
@@ -76,7 +84,8 @@ def read_examples(source: DataSource, **options: str | int | bool | list[str] | 
         **options: The reading options of docs/options.md, such as `text_column`, `label_column` or `encoding`.
 
     Returns:
-        A `datasets.Dataset` with `text`, `label` or `labels` and, where the source has them, `text_pair` and `id`.
+        A `datasets.Dataset` with `text`, `label` or `labels` and, where the data has them, `text_pair`, `id`, and
+        `source` with `draw`.
 
     Example:
         >>> read_examples([{"Message": "Locked out", "Team": "Login"}], label_column="Team")[0]
@@ -91,6 +100,9 @@ def read_examples(source: DataSource, **options: str | int | bool | list[str] | 
     columns[examples.space.field] = [examples.space.as_field(labels) for labels in examples.labels]
     if any(row.id is not None for row in examples.rows):
         columns["id"] = [row.id for row in examples.rows]
+    if examples.numbers_from("check", "machine"):
+        columns["source"] = [row.origin.source for row in examples.rows]
+        columns["draw"] = [row.origin.draw or None for row in examples.rows]
     return Dataset.from_dict(columns)
 
 
@@ -103,15 +115,14 @@ def load_examples(source: DataSource | Examples, options: ReadOptions | None = N
     space = label_space(multi_label)
     kept: list[Row] = []
     blank: dict[str, list[int]] = {"text": [], "label": []}
-    spellings: dict[str, Counter[Label]] = {}
+    keys: set[str] = set()
     for row in rows:
         if not row.text or not space.allows(row.labels):
             blank["label" if row.text else "text"].append(row.number)
             continue
         kept.append(row)
-        for label in row.labels:
-            spellings.setdefault(label_key(label), Counter())[label] += 1
-        check_class_limit(len(spellings), table, row)
+        keys.update(map(label_key, row.labels))
+        check_class_limit(len(keys), table, row)
 
     for what, numbers in blank.items():
         if numbers:
@@ -126,7 +137,16 @@ def load_examples(source: DataSource | Examples, options: ReadOptions | None = N
             )
     if not kept:
         raise UsageError(f"{table.name} has no row with both a text and a label. Add examples, or check the columns.")
-    names = _class_names(table.name, spellings)
+    return Examples(table.name, table.unit, with_one_spelling(table.name, kept), multi_label, table.memory)
+
+
+def with_one_spelling(source: str, rows: list[Row]) -> list[Row]:
+    """Give each class one spelling, and the labels and the ids one type each."""
+    spellings: dict[str, Counter[Label]] = {}
+    for row in rows:
+        for label in row.labels:
+            spellings.setdefault(label_key(label), Counter())[label] += 1
+    names = _class_names(source, spellings)
     # By type too, since True equals 1.
     respelled = {
         (type(label), label): names[key]
@@ -135,11 +155,11 @@ def load_examples(source: DataSource | Examples, options: ReadOptions | None = N
         if label is not names[key]
     }
     if respelled:
-        kept = [
+        rows = [
             replace(row, labels=tuple(respelled.get((type(label), label), label) for label in row.labels))
-            for row in kept
+            for row in rows
         ]
-    return Examples(table.name, table.unit, _with_one_id_type(kept), multi_label, table.memory)
+    return _with_one_id_type(rows)
 
 
 def examples_for(

@@ -4,6 +4,7 @@ import re
 import sys
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from datetime import date
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias, Union
@@ -11,6 +12,7 @@ from typing import TYPE_CHECKING, TypeAlias, Union
 from ..inference.classifier import example_records
 from ..memory.inputs import checked_text, text_digest
 from ..memory.labels import Label, label_key
+from ..memory.rows import SOURCES, Origin
 from ..storage.manifest import MANIFEST
 from ..storage.memory_files import EXAMPLES
 from ..storage.reader import Source
@@ -147,6 +149,7 @@ class Row:
     id: str | int | None
     cells: Sequence[object] = field(default=(), compare=False, repr=False)
     is_numbered: bool = False  # its id is not the user's, but was given out ahead of joining the memory
+    origin: Origin = Origin()
 
     @property
     def digest(self) -> str:
@@ -187,7 +190,25 @@ def _row(place: str, number: int, cells: Sequence[object], columns: Columns) -> 
         labels=(),
         id=identifier,
         cells=cells,
+        origin=_origin(place, *(_text(cell_value(cells, column), place, column.name) for column in columns.origin)),
     )
+
+
+def _origin(place: str, source: str = "", draw: str = "") -> Origin:
+    source = label_key(source) or ("check" if draw else "person")
+    if source not in SOURCES:
+        raise UsageError(
+            f"{place}: the source {quote_value(source)} is not valid. Use one of: {quote_values(SOURCES)}."
+        )
+    if source != "check" or not draw:
+        return Origin.of(source, ())
+    try:
+        return Origin("check", date.fromisoformat(draw[:10]).isoformat() + draw[10:])
+    except ValueError as error:
+        raise UsageError(
+            f"{place}: the draw {quote_value(draw)} does not start with a day, as in 2026-03-03. Put back what "
+            "`suggest --random` wrote there."
+        ) from error
 
 
 def _text(value: object, place: str, column: str) -> str:

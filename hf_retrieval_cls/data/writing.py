@@ -1,10 +1,11 @@
-"""Writes result rows as JSON Lines, JSON, CSV, TSV or xlsx."""
+"""Writes result rows as JSON Lines, JSON, CSV, TSV or xlsx, and reports as HTML pages."""
 
 import codecs
 import csv
 import re
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
+from importlib.resources.abc import Traversable
 from pathlib import Path
 from typing import BinaryIO, TextIO
 
@@ -52,6 +53,17 @@ def write_rows(
 
 def write_table(rows: Records, headers: Headers, suffix: str, file: BinaryIO) -> None:
     _WRITERS[suffix.lower()](rows, headers, file)
+
+
+def write_page(path: Path, template: Traversable, **values: object) -> None:
+    """Fill in a template, which escapes every value, and write the page so that it appears only when complete."""
+    from jinja2 import Environment, StrictUndefined
+
+    environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
+    environment.filters["percent"] = "{:.1%}".format
+    page = environment.from_string(template.read_text(encoding="utf-8")).render(values)
+    with atomic_file(path) as file:
+        file.write(page.encode())
 
 
 def printable(value: object) -> str:

@@ -1,4 +1,4 @@
-"""Measuring a model: its estimate, its calibration, its threshold, the report and the audit of labelled data.
+"""Measuring a model at a user's request: again after edits, on a file, or to count a table. It also audits data.
 
-Read `estimate.py` first.
+What a model can say of itself is worked out in `inference/measuring/`.
 """

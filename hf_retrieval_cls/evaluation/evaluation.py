@@ -8,14 +8,17 @@ import numpy as np
 from ..data.examples import Examples, examples_for, targets_of
 from ..data.sources import DataSource
 from ..data.table import read_options
-from ..inference.classifier import Classifier, Parts
+from ..inference.classifier import Classifier
+from ..inference.measuring.estimate import least_scores
+from ..inference.measuring.held_out import held_out_type, was_shaped_by
+from ..inference.measuring.thresholds import check_target
+from ..inference.measuring.wording import ABOUT_A_FILE
 from ..inference.prediction import Prediction
 from ..memory.labels import ClassIndex, Label
+from ..memory.memory import Memory
 from ..memory.report import Results
 from ..support.errors import UsageError, logger, quote_values
-from .held_out import held_out_type, was_shaped_by
-from .outcomes import Evaluation, Scored
-from .thresholds import check_target
+from .scored import Evaluation, Scored
 
 
 def evaluate_model(
@@ -49,9 +52,11 @@ def evaluate_model(
     examples = examples_for(memory.multi_label, data, read_options(reading), split="test")
     classes = _classes_of_both(memory.labels, examples)
     predictions = model.predict(examples.texts, examples.text_pairs, progress=progress)
-    scored = _scored(model.parts, examples, classes, predictions)
+    fingerprints = model.parts.encoder.segmenter.fingerprints(examples.texts, examples.text_pairs)
+    scored = _scored(memory, examples, classes, predictions, fingerprints)
     unseen = scored.unseen
     result = scored.summary()
+    result["about"] = ABOUT_A_FILE
     if result["seen_rows"]:
         logger.warning(
             f"{examples.name}: {result['seen_rows']} of {len(unseen)} rows were used in training or are in the memory, "
@@ -67,8 +72,10 @@ def evaluate_model(
         }
     if target_precision is not None:
         abstains = memory.threshold is not None and memory.threshold.abstain_unfamiliar
-        answered = ~scored.unfamiliar[unseen] if abstains else None
-        result["target"] = scored.outcomes.take(unseen).threshold_for(target_precision, answered)
+        least = least_scores(memory, len(classes))
+        outcomes = scored.outcomes.withholding(least, scored.unfamiliar & abstains)
+        firsts = np.unique(fingerprints, return_index=True)[1]  # a text's copies are no further evidence
+        result["target"] = outcomes.take(firsts[unseen[firsts]]).threshold_for(target_precision)
     if report is not None:
         from .report import write_report  # matplotlib is slow to import
 
@@ -100,12 +107,12 @@ def _classes_of_both(labels: list[Label], examples: Examples) -> list[Label]:
     return labels + unknown
 
 
-def _scored(parts: Parts, examples: Examples, classes: list[Label], predictions: list[Prediction]) -> Scored:
-    memory = parts.store.memory
+def _scored(
+    memory: Memory, examples: Examples, classes: list[Label], predictions: list[Prediction], fingerprints: np.ndarray
+) -> Scored:
     probabilities = np.array([[found.scores.get(label, 0.0) for label in classes] for found in predictions])
     given = np.array([[label in found.labels for label in classes] for found in predictions])
     outcomes = held_out_type(memory.multi_label).outcomes_type.of(targets_of(classes, examples), probabilities, given)
-    fingerprints = parts.encoder.segmenter.fingerprints(examples.texts, examples.text_pairs)
     is_in_memory = np.isin(fingerprints, memory.without_kinds("unlabelled").rows.fingerprints)
     return Scored(
         examples=examples,

@@ -6,10 +6,22 @@ from collections.abc import Callable, Iterable
 import datasets
 import evaluate
 import torch
+from sklearn.metrics import accuracy_score, f1_score, matthews_corrcoef
 
 from ..model.mixture.objectives import kendall_tau
 from ..support.errors import UsageError, quote_values
-from .outcomes import accuracy, f1, matthews_correlation
+
+
+def accuracy(predictions: list[int], references: list[int]) -> float:
+    return float(accuracy_score(references, predictions))
+
+
+def f1(predictions: list[int], references: list[int], average: str = "macro", pos_label: int = 1) -> float:
+    return float(f1_score(references, predictions, average=average, pos_label=pos_label, zero_division=0))
+
+
+def matthews_correlation(predictions: list[int], references: list[int]) -> float:
+    return float(matthews_corrcoef(references, predictions)) if len({*references, *predictions}) > 1 else 0.0
 
 
 def _tau_prime(predictions: list[list[float]], references: list[list[float]]) -> float:

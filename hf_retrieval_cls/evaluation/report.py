@@ -7,20 +7,20 @@ from pathlib import Path
 from typing import Literal
 
 import numpy as np
-from jinja2 import Environment, StrictUndefined
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from ..data.sources import Row
+from ..data.writing import write_page
 from ..inference.classifier import Classifier, Parts
+from ..inference.measuring.estimate import least_scores
+from ..inference.measuring.held_out import without_copies
+from ..inference.measuring.thresholds import Target, precision_curve, reliability
 from ..inference.prediction import Neighbor
 from ..inference.scorer import Scorer
 from ..memory.labels import Label
-from ..storage.files import atomic_file
-from .held_out import without_copies
-from .outcomes import Evaluation, Scored
-from .thresholds import Target, precision_curve, reliability
+from .scored import Evaluation, Scored
 
 _MISTAKES = 20
 _CONFUSIONS = 15
@@ -34,20 +34,22 @@ _FAINT = "#a0aec0"
 
 
 def write_report(path: Path, model: Classifier, scored: Scored, result: Evaluation, *, explained: Explained) -> None:
-    environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
-    environment.filters["percent"] = lambda value: f"{value:.1%}"
-    template = environment.from_string(files(__package__).joinpath("report.html").read_text(encoding="utf-8"))
     plotted = scored.outcomes.take(scored.unseen) if scored.unseen.any() else scored.outcomes
     memory = model.parts.store.memory
+    least = least_scores(memory, len(scored.classes))
+    labelled = plotted.withholding(least, np.zeros(len(plotted.gold), bool))
     cells = scored.outcomes.confusions()
-    page = template.render(
+    write_page(
+        path,
+        files(__package__) / "report.html",
         result=result,
         model_name=Path(getattr(model, "name_or_path", "")).name,
         outcomes=scored.outcomes,
         memory_size=len(memory.own_examples),
         calibrated=memory.calibration.rows > 0,
         reliability=reliability_plot(*plotted.claims),
-        coverage=coverage_plot(plotted.scores, plotted.wrong_scores, result.get("target")),
+        coverage=coverage_plot(labelled.scores, labelled.wrong_scores, result.get("target")),
+        with_machine=memory.report.get("estimate", {}).get("with_machine") if "method" in result else None,
         labels=scored.classes,
         cells=cells,
         show_matrix=len(scored.classes) <= _MATRIX_CLASSES,
@@ -55,8 +57,6 @@ def write_report(path: Path, model: Classifier, scored: Scored, result: Evaluati
         mistakes=list(_worst_mistakes(model.parts, scored, explained)),
         unit=scored.examples.unit,
     )
-    with atomic_file(path) as file:
-        file.write(page.encode())
 
 
 def _worst_mistakes(
@@ -104,7 +104,9 @@ def reliability_plot(scores: np.ndarray, correct: np.ndarray) -> str:
 
 def coverage_plot(scores: np.ndarray, wrong_scores: np.ndarray, target: Target | None) -> str:
     figure, axes = _axes("Coverage: share of rows kept", "Precision")
-    curve = precision_curve(scores, wrong_scores)
+    if not scores.any():
+        return _svg(figure)
+    curve = precision_curve(scores[scores > 0], wrong_scores[scores > 0])
     coverage = curve.kept / len(scores)
     axes.fill_between(
         coverage,

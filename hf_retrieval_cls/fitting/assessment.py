@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from os import PathLike
 from pathlib import Path
 
@@ -11,29 +12,36 @@ from ..data.examples import Examples, targets_of
 from ..data.sources import DataSource, Row, open_rows
 from ..data.table import ReadOptions
 from ..evaluation.audit import reading_faults
-from ..evaluation.estimate import (
-    LEAST_ROWS,
-    Unseen,
-    calibrate,
-    describe_estimate,
-    estimate_of,
-    measure,
-    sample_of,
-    threshold_for,
-)
-from ..evaluation.held_out import HeldOut, join_held_out, score_held_out
-from ..evaluation.outcomes import Scored
-from ..evaluation.pseudo_labels import SUREST_SHARE, score_with_pseudo_labels, unlabelled_rows, with_pseudo_labels
-from ..evaluation.thresholds import Target, describe_target
+from ..evaluation.scored import Scored
 from ..inference.classifier import Classifier, Parts
 from ..inference.kernel import Kernel
+from ..inference.measuring.estimate import (
+    LEAST_CHECKS,
+    LEAST_ROWS,
+    Sample,
+    distinct_sample,
+    estimate_of,
+    note_too_few_checks,
+    with_figures,
+    with_thresholds,
+)
+from ..inference.measuring.held_out import HeldOut, join_held_out, score_held_out
+from ..inference.measuring.pseudo_labels import (
+    SUREST_SHARE,
+    no_surer_than_before,
+    score_with_pseudo_labels,
+    unlabelled_rows,
+    with_pseudo_labels,
+)
+from ..inference.measuring.thresholds import Target
+from ..inference.measuring.wording import describe_figures, what_figures_are_about
 from ..inference.scorer import Scorer
 from ..memory.edits import add
 from ..memory.history import MemoryStore
-from ..memory.memory import Threshold
-from ..memory.rows import Encoded
+from ..memory.memory import Memory, Threshold
+from ..memory.rows import Encoded, Rows
 from ..model.network import RetrievalPreTrainedModel
-from ..preparation.filling import unseen_rows
+from ..preparation.calibrating import Unseen, measure, measuring_rows, note_uncalibrated, unseen_rows
 from ..preparation.plan import TrainingPlan
 from ..preparation.processes import encode_across_processes, is_main_process
 from ..support.errors import UsageError, logger
@@ -67,85 +75,111 @@ def read_unlabelled(source: DataSource, options: ReadOptions) -> list[Row]:
 
 
 def score_before_training(model: RetrievalPreTrainedModel, examples: Examples, encoded: Encoded) -> HeldOut | None:
-    """Score each row without itself on untrained keys, for a run that holds no rows out."""
-    if len(examples) < LEAST_ROWS:
+    """Score each of people's rows without itself on untrained keys, for a run that holds no rows out."""
+    rows = distinct_sample(np.array(examples.numbers_from("person", "check"), int), encoded.fingerprints)
+    if len(rows) < LEAST_ROWS:
         return None
     readout = model.parts.readout
     if readout.needs_weights:  # which are not trained yet
         readout = Kernel(readout.listed)
-    memory = add(model.parts.store.memory, encoded, examples.labels, [None] * len(examples), correction=False)
-    rows = sample_of(np.arange(len(examples)))
+    origins = [row.origin for row in examples.rows]
+    memory = add(model.parts.store.memory, encoded, examples.labels, [None] * len(examples), origins, correction=False)
     gold = targets_of(model.labels, examples)
     return score_held_out(Scorer(readout, readout.prepared(memory)), encoded.take(rows), gold[rows], rows)
 
 
-def score_in_folds(plan: TrainingPlan, train: Callable[[TrainingPlan], Classifier]) -> HeldOut | None:
-    scored = []
+def score_in_folds(
+    plan: TrainingPlan, train: Callable[[TrainingPlan], Classifier], unlabelled: list[Row]
+) -> Sample | None:
+    """Test each fold's model, also with its own guesses for the unlabelled texts, as the kept model will have them."""
+    plain = []
+    with_guesses = []
     for number, fold in enumerate(plan.folds, 1):
         logger.info("Fold %d of %d.", number, len(plan.folds))
         parts = train(fold).parts
         unseen = unseen_rows(parts, plan.examples.select(fold.tested))
-        if len(unseen.rows):
-            rows = np.array(fold.tested)[unseen.rows]
-            scored.append(score_held_out(parts.scorer(), unseen.encoded, unseen.gold, rows))
-    return join_held_out(scored) if sum(map(len, scored)) >= LEAST_ROWS else None
+        if not len(unseen.rows):
+            continue
+        unseen = replace(unseen, rows=np.array(fold.tested)[unseen.rows])
+        plain.append(score_held_out(parts.scorer(), unseen.encoded, unseen.gold, unseen.rows))
+        if unlabelled:
+            with_guesses.append(_score_with_guesses(parts, _pool_of(parts, unlabelled), unseen))
+    if sum(map(len, plain)) < LEAST_ROWS:
+        return None
+    return Sample("examples", plan.method, join_held_out(plain), join_held_out(with_guesses) if unlabelled else None)
 
 
 def assess(
     model: RetrievalPreTrainedModel,
     plan: TrainingPlan,
     options: AssessmentOptions,
-    in_folds: HeldOut | None,
+    in_folds: Sample | None,
     untrained: HeldOut | None,
 ) -> None:
     """Calibrate and estimate on the plan's unseen rows, or on the scores `in_folds`, or else the `untrained` ones."""
     parts = model.parts
+    store = parts.store
     unseen = None
-    held = in_folds
+    sample = in_folds
     if plan.calibrates and not plan.folds:
-        unseen = unseen_rows(parts, plan.calibrating)
-        held = measure(parts, unseen)
-    if held:
-        calibrate(parts.store, held, plan.method)
+        unseen = measuring_rows(parts, plan)
+        sample = measure(parts, unseen, plan.method)
+    if sample:
+        store.annotate(partial(with_figures, sample=replace(sample, with_guesses=None)))
     elif untrained:
-        method = "leave-one-out before training; the trained model was not measured"
-        estimate = estimate_of(untrained, method, None, parts.store.memory.revision)
-        parts.store.annotate(lambda memory: memory.with_report(estimate=estimate))
+        calibrates = plan.calibrates and not parts.readout.needs_weights
+        store.annotate(partial(_with_untrained_figures, held=untrained, calibrates=calibrates))
     if options.unlabelled:
-        held = _learn_from_unlabelled(parts, options.unlabelled, unseen, held)
+        sample = _learn_from_unlabelled(parts, options.unlabelled, unseen, sample)
+    target = _set_threshold(store, sample, options)
+
+    if 0 < (checks := len(plan.examples.numbers_from("check"))) < LEAST_CHECKS:
+        note_too_few_checks(checks)
+    if not store.memory.calibration.rows and (plan.calibrates or options.abstain_unfamiliar):
+        note_uncalibrated()
     if model.estimate:
-        logger.warning("%s", describe_estimate(model.estimate, plan.examples.space))
+        logger.warning("%s", "\n".join(describe_figures(store.memory, target)))
     else:
-        logger.warning("There is no estimate of the accuracy: that takes %d labelled rows.", LEAST_ROWS)
-
-    target = _set_threshold(parts.store, held, options)
-    if not held and (options.report or options.target_precision):
-        logger.warning("Without held-out rows there is no threshold and no report.")
-    elif held and options.report and is_main_process():
-        _write_report(Path(options.report), model, plan, held, target)
+        logger.warning("There is no estimate of the accuracy: that takes %d rows that people labelled.", LEAST_ROWS)
+    if options.report and not sample:
+        logger.warning("Without held-out rows there is no report.")
+    elif options.report and sample and is_main_process():
+        _write_report(Path(options.report), model, plan, sample, target)
 
 
-def _set_threshold(store: MemoryStore, held: HeldOut | None, options: AssessmentOptions) -> Target | None:
+def _with_untrained_figures(memory: Memory, held: HeldOut, calibrates: bool) -> Memory:
+    """Use the scores from before training, which are the only ones that a file too small to hold rows out has."""
+    if calibrates:
+        memory = with_figures(memory, Sample("examples", "leave-one-out before training", held))
+    method = "leave-one-out before training; the trained model was not measured"
+    return memory.with_report(estimate=estimate_of(held, method, None, memory.revision))
+
+
+def _set_threshold(store: MemoryStore, sample: Sample | None, options: AssessmentOptions) -> Target | None:
     """Set it as part of the new model, and not as an edit in its history."""
-    revision = store.memory.revision
-    threshold = Threshold(0.0, True, None, revision) if options.abstain_unfamiliar else None
+    abstains = options.abstain_unfamiliar
+    memory = replace(store.memory, threshold=Threshold(0.0, True, None, store.memory.revision) if abstains else None)
     target = None
-    if held and options.target_precision is not None:
-        target = threshold_for(store.memory, held, options.target_precision, options.abstain_unfamiliar)
-        logger.warning("%s", describe_target(target))
-        if target["threshold"] is not None:
-            threshold = Threshold(target["threshold"], options.abstain_unfamiliar, target["target_precision"], revision)
-    store.annotate(lambda memory: replace(memory, threshold=threshold))
+    if sample:
+        memory, target = with_thresholds(memory, sample, options.target_precision, abstains)
+    elif options.target_precision is not None:
+        reason = f"No rows could be held out to show it. Give more examples, or at least {LEAST_CHECKS} checks."
+        memory = memory.with_report(answers={"missed_precision": options.target_precision, "reason": reason})
+    store.annotate(lambda _: memory)
     return target
 
 
 def _write_report(
-    path: Path, model: RetrievalPreTrainedModel, plan: TrainingPlan, held: HeldOut, target: Target | None
+    path: Path, model: RetrievalPreTrainedModel, plan: TrainingPlan, sample: Sample, target: Target | None
 ) -> None:
     from ..evaluation.report import write_report  # matplotlib is slow to import
 
     memory = model.parts.store.memory
-    examples = plan.calibrating.select(held.rows.tolist())
+    held = sample.as_answered
+    # In `fit` the memory starts empty, so its checks are the plan's, in their order.
+    checks = [row for row, example in enumerate(memory.examples) if example.source == "check"]
+    rows = np.searchsorted(checks, held.rows) if plan.on_checks else held.rows
+    examples = plan.calibrating.select(rows.tolist())
     scored = Scored(
         examples=examples,
         classes=memory.labels,
@@ -156,33 +190,49 @@ def _write_report(
     )
     result = scored.summary()
     result["method"] = memory.report["calibrated_by"]
+    result["about"] = what_figures_are_about(memory)
+    if plan.on_checks:
+        result["data"] = "the checks"
     if target:
         result["target"] = target
     write_report(path, model, scored, result, explained=None if plan.folds else "left out")
 
 
 def _learn_from_unlabelled(
-    parts: Parts, rows: list[Row], unseen: Unseen | None, held: HeldOut | None
-) -> HeldOut | None:
-    """Add pseudo-labels, and return the held-out scores with them. Those set the calibration, but not the estimate."""
-    memory = parts.store.memory
-    chance = 1 / len(memory.classes)
+    parts: Parts, rows: list[Row], unseen: Unseen | None, sample: Sample | None
+) -> Sample | None:
+    """Add pseudo-labels where they are likely to help, and return the sample as the model now scores it."""
+    before = parts.store.memory
+    chance = 1 / len(before.classes)
     needed = chance + _LEAST_LEAD_FOR_PSEUDO_LABELS * (1 - chance)
-    if "estimate" in memory.report and memory.report["estimate"]["accuracy"] < needed:
+    if "estimate" in before.report and before.report["estimate"]["accuracy"] < needed:
         logger.warning(
             f"The unlabelled texts were not used: under an accuracy of {needed:.0%}, guesses tend to do harm."
         )
-        return held
+        return replace(sample, with_guesses=None) if sample else None
+    pool = _pool_of(parts, rows)
+    if sample and unseen:
+        sample = replace(sample, with_guesses=_score_with_guesses(parts, pool, unseen))
+    after = with_pseudo_labels(parts.readout, before, pool, SUREST_SHARE)
+    if sample:
+        after = with_figures(after, sample)
+    elif len(pool):
+        after = no_surer_than_before(parts.readout, before, after, pool)
+    parts.store.rebuild(lambda _: after)
+    without = "" if sample and sample.on == "checks" else " The estimate is without them."
+    joined = len(after) - len(before)
+    logger.warning(f"{joined} of the {len(rows)} unlabelled texts joined the memory under its own guesses.{without}")
+    return sample
+
+
+def _pool_of(parts: Parts, rows: list[Row]) -> Rows:
+    """Encode those of the unlabelled texts that the memory lacks."""
+    memory = parts.store.memory
     known = {example.digest for example in memory.examples}
     new = [row for row in rows if row.digest not in known]
     encoded = encode_across_processes(parts.encoder, [row.text for row in new], [row.text_pair for row in new], True)
-    pool = unlabelled_rows(memory, encoded)
-    if held and unseen:
-        held = score_with_pseudo_labels(parts.scorer(), pool, SUREST_SHARE, unseen.encoded, unseen.gold, unseen.rows)
-        calibrate(parts.store, held, "testing them in five folds, with the unlabelled texts", is_estimate=False)
-    parts.store.rebuild(lambda current: with_pseudo_labels(parts.readout, current, pool, SUREST_SHARE))
-    logger.warning(
-        f"{len(parts.store.memory) - len(memory)} of the {len(rows)} unlabelled texts joined the memory under its own "
-        "guesses. The estimate is without them."
-    )
-    return held
+    return unlabelled_rows(memory, encoded)
+
+
+def _score_with_guesses(parts: Parts, pool: Rows, unseen: Unseen) -> HeldOut:
+    return score_with_pseudo_labels(parts.scorer(), pool, SUREST_SHARE, unseen.encoded, unseen.gold, unseen.rows)

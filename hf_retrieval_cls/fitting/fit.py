@@ -18,9 +18,10 @@ from transformers import EarlyStoppingCallback, set_seed
 from ..data.sources import DataSource
 from ..evaluation.audit import reading_faults
 from ..evaluation.evaluation import evaluate_model, record_results
-from ..evaluation.held_out import HeldOut
-from ..evaluation.thresholds import check_target
-from ..memory.labels import Descriptions
+from ..inference.measuring.held_out import HeldOut
+from ..inference.measuring.thresholds import check_target
+from ..inference.measuring.wording import describe_miss, is_on_checks
+from ..memory.labels import Descriptions, Label
 from ..memory.memory import Memory
 from ..memory.rows import Example
 from ..model.adapters import lora_config
@@ -51,6 +52,9 @@ def fit(
     early_stopping_patience: int | None = None,
     label_descriptions: Descriptions | None = None,
     unlabelled: DataSource | None = None,
+    checks: DataSource | None = None,
+    none_label: Label | None = None,
+    machine_labelled: DataSource | None = None,
     folds: int | None = None,
     target_precision: float | None = None,
     abstain_unfamiliar: bool = False,
@@ -73,8 +77,13 @@ def fit(
         early_stopping_patience: Stop after this many evaluations without a better accuracy.
         label_descriptions: By class, what it means: a text or several. An empty text stands for the class's name.
         unlabelled: Up to 20,000 texts without labels to learn from too.
+        checks: Texts that were drawn at random from the traffic and labelled by a person, such as a sheet from
+            `suggest(random=True)`. They join the memory and never train. From 20 on, they alone measure the model.
+        none_label: The class that means "out of scope". Where it wins there is no label. It needs no examples yet.
+        machine_labelled: Rows that another model labelled. They teach, give way to people's, and measure nothing.
         folds: Train on every row, and estimate by this many more runs. By default a fifth of the rows is held out.
-        target_precision: Set the threshold that gives this precision, such as 0.95, if the rows can show one.
+        target_precision: Set the threshold that gives this precision, such as 0.95. Where the rows cannot show it,
+            the model's `threshold` is as without it, and its `estimate["answers"]` has the `missed_precision`.
         abstain_unfamiliar: Give no label to `unfamiliar` texts.
         report: An HTML page to write on the held-out rows.
         **options: The flags of docs/options.md, such as `multi_label`, and those of `TrainingArguments`.
@@ -93,6 +102,9 @@ def fit(
         eval_file=eval_file,
         label_descriptions=label_descriptions,
         has_unlabelled=unlabelled is not None,
+        checks=checks,
+        none_label=none_label,
+        machine_labelled=machine_labelled,
         encoder=encoder,
         quality=quality,
         corpus=corpus,
@@ -113,10 +125,12 @@ def fit(
         run.announce()
         untrained = None if plan.calibrating else run.score_before_training()
         model = run.complete()
-        in_folds = score_in_folds(plan, run.complete_fold) if folds else None
+        in_folds = score_in_folds(plan, run.complete_fold, unlabelled_texts) if folds else None
         assess(model, run.plan, assessment, in_folds, untrained)
         _add_notes(model, request, run.recipe.reason)
         _deliver(model, args, output_dir)
+    if miss := describe_miss(model.parts.store.memory):
+        logger.warning("%s", miss)
     return model
 
 
@@ -137,6 +151,7 @@ class Run:
                 plan, request.classes, request.quality, request.flags, args, kind, may_prompt=request.may_prompt
             )
         self.model = self._build(plan)
+        self.model.parts.store.annotate(partial(_with_none_class, label=request.none_label))
         encoded = self.recipe.encoded if self.model is self.recipe.model else None
         self.plan = replace(plan, descriptions=request.descriptions, encoded=encoded)
         if self.recipe.chosen_on:
@@ -244,6 +259,13 @@ def _keeping_random_state() -> Iterator[None]:
         np.random.set_state(numpy_state)
 
 
+def _with_none_class(memory: Memory, label: Label | None) -> Memory:
+    if label is None:
+        return memory
+    index = memory.labels.index(label)
+    return memory.with_class(index, replace(memory.classes[index], is_none=True))
+
+
 def _with_lora(model: EncoderForRetrievalAugmentedClassification) -> nn.Module:
     from peft import get_peft_model  # slow to import
 
@@ -258,7 +280,7 @@ def _add_notes(model: EncoderForRetrievalAugmentedClassification, request: Reque
         store.annotate(lambda memory: memory.with_report(choice=reason))
     if request.evaluation is not None:
         note = "These rows also set the calibration, so its error leans optimistic."
-        is_calibrated = store.memory.calibration.rows > 0
+        is_calibrated = store.memory.calibration.rows > 0 and not is_on_checks(store.memory)
         record_results(model, evaluate_model(model, request.evaluation), note if is_calibrated else None)
     if request.quality == "instant" and request.examples and len(request.classes) <= _FEW_CLASSES:
         logger.warning("With this few classes, training is likely to help. Leave out quality='instant' to try it.")
@@ -287,6 +309,7 @@ def _deliver(
 ) -> None:
     if output_dir is not None and args.should_save:
         model.save_pretrained(output_dir)
+        logger.info("Saved to %s, with %d examples in memory.", output_dir, len(model.parts.store.memory.own_examples))
     if args.world_size > 1:
         args.distributed_state.wait_for_everyone()
     if args.push_to_hub and args.process_index == 0:

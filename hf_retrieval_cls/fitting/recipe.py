@@ -117,6 +117,8 @@ def choose_recipe(
     kinds, why = _candidates(examples, given, may_prompt=may_prompt)
     if len(kinds) == 1:
         return Recipe(encoders[kinds[0]], f"No other encoder was tried, since {why}.{note}")
+    if len(choosable.classes) < 2:
+        return Recipe(encoders[kinds[0]], f"No other encoder was tried, since only people's examples may choose.{note}")
 
     rows = min(_COMPARED_ROWS, _COMPARED_CHARACTERS * len(examples) // _characters(examples))
     sample = choosable.select(k_shot(choosable.strata, max(3, rows // len(classes)), seed=0))
@@ -170,7 +172,7 @@ def layers_to_freeze(
     model: EncoderForRetrievalAugmentedClassification, examples: Examples, known: Encoded | None
 ) -> tuple[int, Examples]:
     """Freeze half under a prompt that already works, where training them does harm. Also return the rows seen."""
-    if model.config.head != "prompt" or model.config.fusion != "none":
+    if model.config.head != "prompt" or model.config.fusion != "none" or not examples:
         return 0, examples.select([])
     sample = examples.select(k_shot(examples.strata, max(2, 100 // len(examples.classes)), seed=0))
     keys = encode_across_processes(model.parts.encoder, sample.texts, sample.text_pairs, False, known).keys

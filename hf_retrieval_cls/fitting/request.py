@@ -12,12 +12,22 @@ from ..data.examples import Examples, check_unique_ids, load_examples
 from ..data.sources import DataSource
 from ..data.table import ReadOptions
 from ..inference.options import READOUTS, ModelOptions
-from ..memory.labels import Descriptions, Label, check_classes, described_classes, distinct_labels, label_key
+from ..memory.labels import (
+    ClassIndex,
+    Descriptions,
+    Label,
+    check_classes,
+    described_classes,
+    distinct_labels,
+    label_key,
+    required_label,
+)
 from ..model.building import checked_options
 from ..model.remote_code import shipped_files
 from ..preparation.arguments import RetrievalTrainingArguments
+from ..review.origins import with_checks_and_machine_labels
 from ..storage.files import check_destination, check_writable_file
-from ..support.errors import UsageError, logger, quote_value, quote_values
+from ..support.errors import UsageError, logger, quote_value, quote_values, spelling_hint
 from ..support.formats import JsonObject
 from ..support.options import field_names, reject_unknown
 from .indexing import corpus_source
@@ -44,6 +54,7 @@ class Request:
     examples: Examples
     evaluation: Examples | None
     classes: list[Label]
+    none_label: Label | None
     descriptions: dict[Label, list[str]]
     reading: ReadOptions  # the column names, which other files share
     flags: JsonObject  # the model's
@@ -63,6 +74,9 @@ def read_request(
     eval_file: DataSource | None,
     label_descriptions: Descriptions | None,
     has_unlabelled: bool,
+    checks: DataSource | None,
+    none_label: Label | None,
+    machine_labelled: DataSource | None,
     encoder: str | PathLike[str] | None,
     quality: str | None,
     corpus: DataSource | None,
@@ -70,19 +84,23 @@ def read_request(
     patience: int | None,
 ) -> Request:
     reading, flags, schedule = _sorted_options(options)
-    if data is None and not label_descriptions:
+    if data is None and checks is None and machine_labelled is None and not label_descriptions:
         raise UsageError("There is nothing to learn from. Give labelled examples, or label_descriptions.")
     examples = Examples("The data", "row", []) if data is None else load_examples(data, ReadOptions(**reading))
     check_unique_ids(examples)
+    examples = with_checks_and_machine_labels(examples, checks, machine_labelled, ReadOptions(**reading))
+    if none_label is None and examples.saved is not None:
+        none_label = examples.saved.none_label
     may_prompt = True
     if flags.pop("multi_label", False) or examples.multi_label:
-        if has_unlabelled:
-            raise UsageError("Unlabelled texts are not used with tags. Leave `unlabelled` out.")
+        _check_goes_with_tags(has_unlabelled, none_label)
         examples = replace(examples, multi_label=True)
         flags["multi_label"] = True
         may_prompt = False
     descriptions = _saved_descriptions(examples) | described_classes(label_descriptions or {}, examples.classes)
     classes = distinct_labels([*examples.classes, *(label for label in descriptions if label not in examples.classes)])
+    is_described_only = len(classes) > len(examples.classes)
+    classes, none_label = _with_none_label(classes, none_label)
     check_classes(classes, examples.name)
     columns = {name: value for name, value in reading.items() if name.endswith("_column") and name != "id_column"}
     evaluation = None
@@ -90,20 +108,23 @@ def read_request(
         evaluation = _evaluation_examples(eval_file, ReadOptions(**columns, multi_label=examples.multi_label), classes)
 
     _check_quality(quality, encoder)
-    quality = quality if examples else "instant"
+    teaching = examples.select(examples.numbers_from("person", "machine"))
+    quality = quality if teaching else "instant"
     if quality == "instant":
         if lora or patience or schedule.get("max_steps", 0) != 0 or "num_train_epochs" in schedule:
             raise UsageError(
                 "With quality='instant', or without examples, nothing is trained. Leave out what asks for it."
             )
         schedule["max_steps"] = 0
-    lacks_examples = len(classes) > len(examples.classes)
-    readout = _choose_readout(flags, quality, needs_more_than_examples=has_unlabelled or lacks_examples)
+    needs_kernel = has_unlabelled or is_described_only or bool(examples.numbers_from("machine"))
+    readout = _choose_readout(flags, quality, needs_more_than_examples=needs_kernel)
+    lacks_examples = len(classes) > len(teaching.classes)
     checked_options(flags | {"readout": readout}, classes)
     return Request(
         examples=examples,
         evaluation=evaluation,
         classes=classes,
+        none_label=none_label,
         descriptions=descriptions,
         reading=ReadOptions(**{name: value for name, value in columns.items() if name != "label_column"}),
         corpus=None if corpus is None else corpus_source(corpus, flags),
@@ -129,6 +150,30 @@ def _sorted_options(options: JsonObject) -> list[JsonObject]:
     return [{name: plain[name] for name in names if name in plain} for names in groups]
 
 
+def _check_goes_with_tags(has_unlabelled: bool, none_label: Label | None) -> None:
+    if has_unlabelled:
+        raise UsageError("Unlabelled texts are not used with tags. Leave `unlabelled` out.")
+    if none_label is not None:
+        raise UsageError(
+            f"none_label={quote_value(none_label)} does not go with tags. Leave it out, and give such texts no tag."
+        )
+
+
+def _with_none_label(classes: list[Label], given: object) -> tuple[list[Label], Label | None]:
+    """Return the classes with "none of these" among them, and its name as they spell it."""
+    if given is None:
+        return classes, None
+    label = required_label(given, "none_label")
+    if (index := ClassIndex(classes).find(label)) is not None:
+        return classes, classes[index]
+    logger.warning(
+        f"The none_label {quote_value(label)} has no example yet, so it cannot win until checks or corrections give it "
+        f"some.{spelling_hint(label, classes)}"
+    )
+    classes = distinct_labels([*classes, label])
+    return classes, classes[-1]
+
+
 def _saved_descriptions(examples: Examples) -> dict[Label, list[str]]:
     descriptions: dict[Label, list[str]] = {}
     for example in examples.saved.examples if examples.saved else ():
@@ -140,7 +185,9 @@ def _saved_descriptions(examples: Examples) -> dict[Label, list[str]]:
 def _choose_readout(flags: JsonObject, quality: str | None, *, needs_more_than_examples: bool) -> str:
     if asked := flags.get("readout"):
         if needs_more_than_examples and asked in READOUTS and READOUTS[asked] is None:
-            raise UsageError("Unlabelled texts, and classes that have only a description, need readout='kernel'.")
+            raise UsageError(
+                "Unlabelled texts, machine labels, and classes that have only a description need readout='kernel'."
+            )
         return asked
     named = [name for name in _MIXTURE_FLAGS if flags.get(name) is not None]
     if needs_more_than_examples or quality == "instant" or not named:

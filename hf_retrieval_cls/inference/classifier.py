@@ -26,7 +26,7 @@ from ..memory.history import Action, ActionName, Change, HistoryEntry, MemorySto
 from ..memory.inputs import Texts, as_list, is_single, one_each, plain_value, text_lists
 from ..memory.labels import Descriptions, Label, class_indices, described_classes, required_label
 from ..memory.memory import Memory
-from ..memory.rows import Example, ExampleId
+from ..memory.rows import Example, ExampleId, LabelSource, Origin
 from ..support.errors import UsageError, logger, quote_value, quote_values, spelling_hint
 from ..support.formats import JsonObject
 from ..support.progress import progress_bar
@@ -60,6 +60,10 @@ class Parts:
     def check_reads_labels(self) -> None:
         if not self.readout.reads_labels:
             raise UsageError(f"{_BLIND}, so relabelling would change nothing. Train again with the defaults.")
+
+    def check_source(self, source: LabelSource) -> None:
+        if source == "machine" and self.readout.needs_weights:
+            raise UsageError("Machine labels need readout='kernel', which weighs them apart. Load the model with it.")
 
     def purge(self, ids: Sequence[object]) -> list[str]:
         """Erase examples for good. Log, and return, a note on each place that may still hold their texts."""
@@ -221,11 +225,13 @@ class Classifier(ABC):
 
     @property
     def estimate(self) -> "Estimate | None":
-        """The accuracy to expect on texts like the examples, or None if it was not measured.
+        """The accuracy to expect, or None if it was not measured.
 
-        It has `accuracy`, its 95% `accuracy_interval`, `macro_f1`, `ece` (None where these were not the calibrated
-        scores), the `rows` and the `method` that it comes from, and whether edits have made it `stale`. For tags,
-        `accuracy` is the share of texts with exactly their tags, and `micro_f1` has a `micro_f1_interval`.
+        `on` says what it is about: "checks" are the real traffic, which is usually worse than "examples". It has
+        `accuracy`, its 95% `accuracy_interval`, `macro_f1`, `ece` (None where these were not the calibrated scores),
+        the `rows` and the `method` that it comes from, and whether edits have made it `stale`. For tags, `accuracy`
+        is the share of texts with exactly their tags, and `micro_f1` has a `micro_f1_interval`. With checks it also
+        has the day of the `newest_check`. docs/checks.md describes its `answers` and `with_machine`.
 
         Example:
             >>> low, high = model.estimate["accuracy_interval"]
@@ -236,13 +242,16 @@ class Classifier(ABC):
         if "estimate" not in memory.report:
             return None
         estimate = copy.deepcopy(memory.report["estimate"])
-        return {"stale": estimate.pop("revision") != memory.revision, **estimate}
+        if "answers" in memory.report:
+            estimate["answers"] = memory.report["answers"].copy()
+        return {"on": "examples", "stale": estimate.pop("revision") != memory.revision, **estimate}
 
     def examples(self) -> list[JsonObject]:
         """List the memory.
 
         Returns:
-            Rows that `fit` can train on, with `id`, `text`, `label` or `labels`, and any `text_pair`.
+            Rows that `fit` can train on, with `id`, `text`, `label` or `labels`, and any `text_pair`. With checks or
+            machine labels, each also has its `source`, and the `draw` that a check is from.
 
         Example:
             >>> model.examples()[0]
@@ -252,7 +261,13 @@ class Classifier(ABC):
         return example_records(memory, memory.own_examples)
 
     def add_examples(
-        self, texts: Texts, labels: Labels, text_pairs: Texts | None = None, *, ids: Ids | None = None
+        self,
+        texts: Texts,
+        labels: Labels,
+        text_pairs: Texts | None = None,
+        *,
+        ids: Ids | None = None,
+        source: LabelSource = "person",
     ) -> list[ExampleId]:
         """Remember examples. Each text gets its label outright, and similar texts move towards it.
 
@@ -261,6 +276,8 @@ class Classifier(ABC):
             labels: One each, or one for all; for tags, a list each. A new label is a new class.
             text_pairs: The second text of each.
             ids: Your own ids; by default the next free numbers.
+            source: "check" for texts that were drawn at random from the traffic and labelled by a person; the model
+                is then measured on them. "machine" for another model's labels, which never decide outright.
 
         Returns:
             The examples' ids.
@@ -273,6 +290,8 @@ class Classifier(ABC):
         first, second = text_lists(texts, text_pairs)
         label_sets = self._memory.space.label_sets(labels, len(first), is_single(texts))
         id_list = [None] * len(first) if ids is None else one_each(as_list(ids, "ids"), len(first), "ids")
+        origins = [Origin.of(source, first)] * len(first)
+        parts.check_source(source)
         if "" in first:
             raise UsageError(f"texts[{first.index('')}] is blank. Give a text, or leave the example out.")
         if not parts.readout.reads_labels:
@@ -281,10 +300,16 @@ class Classifier(ABC):
         if not first:
             return []
         encoded = parts.encoder.encode(first, second)
-        after = self._edit(
-            lambda memory: add(memory, encoded, label_sets, id_list, correction=True),
-            lambda before, after: _about_rows("add", after, range(len(before), len(after))),
-        )
+
+        def change(memory: Memory) -> Memory:
+            enlarged = add(memory, encoded, label_sets, id_list, origins, correction=True)
+            if source != "check":
+                return enlarged
+            from .measuring.estimate import measured_on_checks
+
+            return measured_on_checks(parts.readout, memory, enlarged)
+
+        after = self._edit(change, lambda before, after: _about_rows("add", after, range(len(before), len(after))))
         return [example.id for example in after.examples[-len(first) :]]
 
     def relabel(self, ids: Ids, labels: Labels) -> None:
@@ -399,22 +424,33 @@ class Classifier(ABC):
             action: Action = {"action": "describe", "labels": list(described)}
             self._edit(lambda memory: describe(with_next_revision(memory), encoded, labels), lambda *_: action)
 
-    def set_threshold(self, threshold: float | None, *, abstain_unfamiliar: bool = False) -> None:
+    def set_threshold(
+        self, threshold: float | None, *, abstain_unfamiliar: bool = False, label: Label | None = None
+    ) -> None:
         """Make `predict` abstain on low scores.
 
         Args:
             threshold: The lowest score that gets a label, from 0 to 1, or None for any score.
             abstain_unfamiliar: Also give no label to `unfamiliar` texts.
+            label: Set it for this class alone, whose mistakes cost more. The model's threshold still applies too.
 
         Example:
             >>> model.set_threshold(0.6)
         """
         old = self._memory.threshold
-        self._edit(
-            lambda memory: set_threshold(memory, threshold, abstain_unfamiliar),
-            lambda _, after: Action(action="threshold", threshold=after.threshold.score if after.threshold else None),
-        )
-        if old and old.abstain_unfamiliar and not abstain_unfamiliar:
+
+        def summarize(_: Memory, after: Memory) -> Action:
+            if label is None:
+                return {"action": "threshold", "threshold": after.threshold.score if after.threshold else None}
+            (index,) = class_indices([label], after.labels, "label")
+            return {
+                "action": "threshold",
+                "threshold": after.class_thresholds[index].item(),
+                "label": after.labels[index],
+            }
+
+        self._edit(lambda memory: set_threshold(memory, threshold, abstain_unfamiliar, label), summarize)
+        if label is None and old and old.abstain_unfamiliar and not abstain_unfamiliar:
             logger.warning("Unfamiliar texts get a label again. To prevent that, give abstain_unfamiliar too.")
 
     def history(self) -> list[HistoryEntry]:
@@ -502,17 +538,23 @@ def example_records(memory: Memory, examples: Iterable[Example]) -> list[JsonObj
     """Return examples as users see them."""
     space = memory.space
     has_pairs = any(memory.text_pairs)
+    has_sources = any(example.source != "person" for example in memory.examples)
     records = []
     for example in examples:
         pair = {"text_pair": example.text_pair} if has_pairs else {}
-        records.append({"id": example.id, "text": example.text, **pair, space.field: space.as_field(example.labels)})
+        labels = {space.field: space.as_field(example.labels)}
+        origin = {"source": example.source, "draw": example.origin.draw or None} if has_sources else {}
+        records.append({"id": example.id, "text": example.text, **pair, **labels, **origin})
     return records
 
 
 def _about_rows(action: ActionName, memory: Memory, rows: Iterable[int]) -> Action:
     examples = [memory.examples[row] for row in rows]
     labels = dict.fromkeys(label for example in examples for label in example.labels)
-    return {"action": action, "ids": [example.id for example in examples], "labels": list(labels)}
+    about: Action = {"action": action, "ids": [example.id for example in examples], "labels": list(labels)}
+    if action == "add" and examples[0].source != "person":
+        about["source"] = examples[0].source
+    return about
 
 
 def _note_new_classes(known: list[Label], new: list[Label]) -> None:

@@ -82,6 +82,7 @@ class Explainer:
                     kind="example" if example.kind == "example" else "description",
                     labels=list(example.labels),
                     passage=chunks.passage(example.text) if chunks and example.text else None,
+                    source=example.source,
                     weight=share.weight,
                     score=share.score,
                     contribution=share.contribution,

@@ -2,6 +2,9 @@
 
 With unit keys, k(a, b) = exp(a.b - 1), and K among the m nearest, their weights are (K + ridge I)^-1 k(x). A class
 scores the sum of its examples' weights. Nothing is fitted to the memory as a whole, so an edit takes effect at once.
+
+A machine's labels may be off wherever people say otherwise. So the m nearest of them join the m nearest of people's,
+and between the text and people's examples k gains a narrower term. It learns how people differ from the machine there.
 """
 
 from collections.abc import Iterable, Iterator
@@ -19,6 +22,9 @@ RIDGES = (0.1, 0.3, 1.0)
 BALANCES = (0.0, 0.25, 0.5, 0.75)
 # Class scores lie between about 0 and 1. As logits they take this factor, so that a temperature of 1 is a fair start.
 SHARPNESS = 10.0
+# The narrower term is k to this power. A machine's label is noisier, and gets so much more ridge.
+_NARROWING = 4
+_MACHINE_RIDGE = 0.5
 
 
 class Kernel(Readout):
@@ -57,6 +63,7 @@ class Retrieved:
     among: np.ndarray  # [texts, m, m] K
     to_text: np.ndarray  # [texts, m] k(x)
     counts: np.ndarray  # [texts, classes] the examples that the text may see
+    sizes: np.ndarray  # the same for `balance`, with a machine's rows shared out evenly
     cosines: np.ndarray  # [texts, n]
     familiarity: np.ndarray  # [texts]
 
@@ -66,8 +73,8 @@ class Retrieved:
 
     def scales(self, balance: float) -> np.ndarray:
         """Return [texts, classes] factors, by which an example of a large class counts for less."""
-        usual = self.counts.sum(1, keepdims=True) / np.maximum(1, (self.counts > 0).sum(1, keepdims=True))
-        return (usual / np.maximum(self.counts, 1)) ** balance
+        usual = self.sizes.sum(1, keepdims=True) / np.maximum(1, (self.counts > 0).sum(1, keepdims=True))
+        return (usual / np.maximum(self.sizes, 1)) ** balance
 
     def logits(self, weights: np.ndarray, balance: float) -> np.ndarray:
         space = self.memory.space
@@ -85,22 +92,35 @@ def retrieve(memory: Memory, block: Block) -> Retrieved:
     queries = memory.kernel.units(block.encoded.keys)
     cosines = queries @ geometry.units.T
     to_classes = queries @ geometry.directions.T
-    counts = np.tile(geometry.counts, (len(queries), 1))
+    counts = np.tile(geometry.counts, (len(queries), 1, 1))  # [texts, classes, 2] by people, and by a machine
     if block.hidden is not None:
         cosines[block.hidden] = -np.inf
         for text in np.flatnonzero(block.hidden.any(1)):
             for label, count, direction in geometry.classes_without(memory, block.hidden[text]):
                 counts[text, label] = count
                 to_classes[text, label] = queries[text] @ direction
-    size = min(memory.space.retrieved, len(memory))
-    rows = np.argpartition(cosines, -size, axis=1)[:, -size:]
+    rows = np.concatenate([_nearest(cosines, group, memory.space.retrieved) for group in geometry.groups], 1)
     nearest = np.take_along_axis(cosines, rows, 1)
     neighbors = geometry.units[rows]
     # A hidden example is cut off from the text and from the others, so its weight is 0.
     visible = np.isfinite(nearest)
     among = np.exp(neighbors @ neighbors.transpose(0, 2, 1) - 1) * (visible[:, :, None] & visible[:, None, :])
+    to_text = np.exp(nearest - 1)
+    if memory.is_machine.any():
+        by_people = ~memory.is_machine[rows]
+        among = among + among**_NARROWING * (by_people[:, :, None] & by_people[:, None, :])
+        among += _MACHINE_RIDGE * np.eye(rows.shape[1]) * ~by_people[:, None]
+        to_text = to_text + to_text**_NARROWING * by_people
+    seen = counts.sum(2)
+    machine_share = counts[..., 1].sum(1, keepdims=True) / np.maximum(1, (seen > 0).sum(1, keepdims=True))
+    sizes = (counts[..., 0] + machine_share) * (seen > 0)
     familiarity = (cosines.max(1, where=geometry.is_reference, initial=-1) + to_classes.max(1)) / 2
-    return Retrieved(memory, np.where(visible, rows, -1), among, np.exp(nearest - 1), counts, cosines, familiarity)
+    return Retrieved(memory, np.where(visible, rows, -1), among, to_text, seen, sizes, cosines, familiarity)
+
+
+def _nearest(cosines: np.ndarray, group: np.ndarray, most: int) -> np.ndarray:
+    size = min(most, len(group))
+    return group[np.argpartition(cosines if len(group) == cosines.shape[1] else cosines[:, group], -size)[:, -size:]]
 
 
 class _Geometry:
@@ -108,18 +128,23 @@ class _Geometry:
 
     def __init__(self, memory: Memory) -> None:
         self.units = memory.kernel.units(memory.rows.keys)
-        self.counts = np.array(list(map(len, memory.members)))
+        self.is_machine = memory.is_machine
+        self.groups = [np.flatnonzero(mask) for mask in (~self.is_machine, self.is_machine) if mask.any()]
+        self.counts = np.array(list(map(self._count, memory.members)))
         # Familiarity is measured against these rows. A name is like many texts that do not belong to its class.
         self.is_reference = np.array([example.kind in ("example", "description") for example in memory.examples])
         self.sums = np.stack([self._sum(rows) for rows in memory.members])
         self.directions = unit_vectors(self.sums)
 
-    def classes_without(self, memory: Memory, is_hidden: np.ndarray) -> Iterator[tuple[int, int, np.ndarray]]:
+    def classes_without(self, memory: Memory, is_hidden: np.ndarray) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
         """Yield each class that has hidden rows, with its size and its direction without them."""
         rows, classes = memory.memberships
         for label in np.unique(classes[is_hidden[rows]]):
             hidden = memory.members[label][is_hidden[memory.members[label]]]
-            yield label, self.counts[label] - len(hidden), unit_vectors(self.sums[label] - self._sum(hidden))
+            yield label, self.counts[label] - self._count(hidden), unit_vectors(self.sums[label] - self._sum(hidden))
+
+    def _count(self, rows: np.ndarray) -> np.ndarray:
+        return np.bincount(self.is_machine[rows], minlength=2)
 
     def _sum(self, rows: np.ndarray) -> np.ndarray:
         return self.units[rows[self.is_reference[rows]]].sum(0)

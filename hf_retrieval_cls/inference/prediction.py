@@ -26,6 +26,7 @@ class Neighbor:
         kind: "example", or "description" where a class has only descriptions to show.
         labels: All its labels.
         passage: Of a text in chunks, the one that counts most.
+        source: Who labelled it: "person", "check" or "machine".
 
     Example:
         >>> neighbor = model.explain("I was charged twice").neighbors[0]
@@ -44,6 +45,7 @@ class Neighbor:
     kind: str = "example"
     labels: list[Label] = field(default_factory=list)
     passage: str | None = None
+    source: str = "person"
 
 
 @dataclass(frozen=True)
@@ -69,6 +71,7 @@ class Prediction:
         passage: Of a text in chunks, the one that counted most.
         tag_neighbors: From `explain`: for each tag that is given, the examples behind its score.
         words: From `explain(words=True)`: each word, with how far the score falls when it is left out.
+        abstain_reason: Why there is no `label`: "none of these", "unfamiliar", "under the threshold" or "blank".
 
     Example:
         >>> prediction = model.predict("I was charged twice")[0]
@@ -93,6 +96,7 @@ class Prediction:
     passage: str | None = None
     tag_neighbors: dict[Label, list[Neighbor]] = field(default_factory=dict)
     words: list[tuple[str, float]] = field(default_factory=list)
+    abstain_reason: str | None = None
 
     @property
     def abstained(self) -> bool:
@@ -130,7 +134,7 @@ class Prediction:
         if len(self.labels) > 1:
             parts[0] = f"labels={self.labels}"
         if self.abstained:
-            parts.append(f"best_label={quote_value(self.best_label)}")
+            parts += [f"best_label={quote_value(self.best_label)}", f"abstain_reason={self.abstain_reason!r}"]
         parts.append(f"runner_up={quote_value(self.runner_up)}")
         parts += [f"{name}=True" for name in ("unfamiliar", "truncated") if getattr(self, name)]
         if self.neighbors:

@@ -99,7 +99,9 @@ class Scorer:
             is_given = np.array([label in self.memory.examples[correction].labels for label in labels])
             probabilities = np.where(is_given, 1.0, DOUBT)
             order = order[np.argsort(~is_given[order], kind="stable")]
-        given = [labels[position] for position in order[is_given[order]]] if text else []
+        is_none = self.memory.is_none[order[0]]
+        given = [labels[position] for position in order[is_given[order]]] if text and not is_none else []
+        unfamiliar = correction is None and bool(answers.unfamiliar[index])
         return Prediction(
             label=given[0] if given else None,
             labels=given,
@@ -108,15 +110,25 @@ class Scorer:
             best_label=labels[order[0]],
             runner_up=labels[order[1]],
             familiarity=None if math.isnan(familiarity) else familiarity,
-            unfamiliar=correction is None and bool(answers.unfamiliar[index]),
+            unfamiliar=unfamiliar,
             truncated=texts.coverage[index].truncated,
             blank=not text,
             passage=chunks.passage(text) if chunks else None,
+            abstain_reason=None if given else self._abstain_reason(text, is_none, unfamiliar),
         )
+
+    def _abstain_reason(self, text: str, is_none: bool, unfamiliar: bool) -> str:
+        if not text:
+            return "blank"
+        if is_none:
+            return "none of these"
+        threshold = self.memory.threshold
+        return "unfamiliar" if unfamiliar and threshold and threshold.abstain_unfamiliar else "under the threshold"
 
 
 def labels_given(memory: Memory, probabilities: np.ndarray, at_least_one: bool | None = None) -> np.ndarray:
-    """Mark, in [texts, classes], the labels that these probabilities earn under the memory's threshold."""
+    """Mark, in [texts, classes], the labels that these probabilities earn under the memory's thresholds."""
     if at_least_one is None:
-        at_least_one = memory.is_always_tagged and not (memory.threshold and memory.threshold.score)
-    return memory.space.given(probabilities, memory.least_score, at_least_one)
+        at_least_one = memory.gives_at_least_one
+    given = memory.space.given(probabilities, memory.least_score, at_least_one)
+    return given & (probabilities >= memory.class_thresholds)

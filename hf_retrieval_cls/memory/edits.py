@@ -20,37 +20,43 @@ from .labels import (
     required_label,
 )
 from .memory import LabelClass, Memory, Threshold
-from .rows import Encoded, Example, ExampleId, Kind
+from .rows import Encoded, Example, ExampleId, Kind, Origin
 
 
 def add(
-    memory: Memory, encoded: Encoded, labels: Sequence[LabelSet], ids: Sequence[object], *, correction: bool
+    memory: Memory,
+    encoded: Encoded,
+    labels: Sequence[LabelSet],
+    ids: Sequence[object],
+    origins: Sequence[Origin] = (),
+    *,
+    correction: bool,
 ) -> Memory:
-    """Add examples, and number those whose id is None. A correction decides for its own text; others do not."""
+    """Add examples, and number those whose id is None. A correction decides for its own text, unless a machine's."""
     new_ids, next_id = assign_ids(memory, ids)
     memory, label_sets = _with_label_sets(memory, labels)
     if correction:
         memory = with_next_revision(memory)
-    number = memory.revision if correction else 0
-    columns = zip(new_ids, encoded.texts, encoded.text_pairs, label_sets, ids, strict=True)
-    examples = (
-        Example(example_id, text, pair, names, number, own_number=isinstance(given_id, int))
-        for example_id, text, pair, names, given_id in columns
-    )
+    examples = []
+    for row, origin in enumerate(origins or [Origin()] * len(ids)):
+        number = memory.revision if correction and origin.source != "machine" else 0
+        example = Example(new_ids[row], encoded.texts[row], encoded.text_pairs[row], label_sets[row], number)
+        examples.append(replace(example, own_number=isinstance(ids[row], int), origin=origin))
     enlarged = replace(memory, rows=memory.rows + encoded.as_rows(examples), next_id=next_id)
     return with_chunk_weights(enlarged, first_row=len(memory))
 
 
 def relabel(memory: Memory, ids: Sequence[object], labels: Sequence[LabelSet]) -> Memory:
+    """Give examples a person's labels. A check stays one, and a machine's row becomes the person's."""
     rows = find_rows(memory, ids)
     memory, label_sets = _with_label_sets(with_next_revision(memory), labels)
     examples = list(memory.examples)
     for row, names in zip(rows, label_sets, strict=True):
-        if examples[row].kind != "example":
-            raise UsageError(
-                f"{quote_value(examples[row].id)} is no labelled example. Remove it, or add its text as one."
-            )
-        examples[row] = replace(examples[row], labels=names, correction=memory.revision)
+        old = examples[row]
+        if old.kind != "example":
+            raise UsageError(f"{quote_value(old.id)} is no labelled example. Remove it, or add its text as one.")
+        origin = Origin() if old.source == "machine" else old.origin
+        examples[row] = replace(old, labels=names, correction=memory.revision, origin=origin)
     return memory.with_examples(examples)
 
 
@@ -69,19 +75,25 @@ def rename_class(memory: Memory, old: object, new: object) -> Memory:
             f"rename_class: the class {quote_value(new)} exists. Merge the two classes, or pick another name."
         )
     name = distinct_label(name, others)
-    classes = list(memory.classes)
-    classes[index] = replace(classes[index], name=name)
-    return replace(_with_labels_moved(memory, {memory.labels[index]}, name), classes=tuple(classes))
+    renamed = replace(memory.classes[index], name=name)
+    return _with_labels_moved(memory, {memory.labels[index]}, name).with_class(index, renamed)
 
 
 def merge_classes(memory: Memory, sources: Sequence[object], into: object) -> Memory:
     merged = {memory.classes[index].name for index in class_indices(sources, memory.labels, "merge_classes")}
     if not merged:
         raise UsageError("merge_classes: no class was given. Name at least one.")
+    known = memory.labels
     memory, (target,) = _with_classes(memory, [into])
-    outputs = sorted(output for old in memory.classes if old.name in {*merged, target} for output in old.outputs)
-    classes = tuple(replace(old, outputs=tuple(outputs)) if old.name == target else old for old in memory.classes)
-    memory = replace(_with_labels_moved(memory, merged, target), classes=classes)
+    index = memory.labels.index(target)
+    parts = [old for old in memory.classes if old.name in {*merged, target}]
+    joined = replace(
+        memory.classes[index],
+        outputs=tuple(sorted(output for old in parts for output in old.outputs)),
+        is_none=memory.none_label in ({target} if target in known else merged),
+        threshold=max((old.threshold for old in parts if old.threshold), key=lambda own: own.score, default=None),
+    )
+    memory = _with_labels_moved(memory, merged, target).with_class(index, joined)
     return _without_classes(memory, merged - {target}, "merge_classes")
 
 
@@ -112,13 +124,26 @@ def describe(memory: Memory, encoded: Encoded, labels: Sequence[object], kind: K
     return replace(kept, rows=kept.rows + added)
 
 
-def set_threshold(memory: Memory, threshold: object, abstain_unfamiliar: bool) -> Memory:
-    if threshold is None and not abstain_unfamiliar:
-        return replace(memory, threshold=None)
+def set_threshold(memory: Memory, threshold: object, abstain_unfamiliar: bool, label: object = None) -> Memory:
+    """Set the model's threshold, or that of one class. What was measured under the old rule goes."""
     score = 0.0 if threshold is None else plain_value(threshold)
     if not (isinstance(score, int | float) and 0 <= score <= 1):
         raise UsageError(f"threshold={quote_value(threshold)} is not valid. Give a number from 0 to 1, or None.")
-    return replace(memory, threshold=Threshold(float(score), bool(abstain_unfamiliar), None, memory.revision))
+    new = Threshold(float(score), bool(abstain_unfamiliar), None, memory.revision)
+    if label is None:
+        return with_threshold(memory, None if threshold is None and not abstain_unfamiliar else new)
+    (index,) = class_indices([label], memory.labels, "The threshold's label")
+    if abstain_unfamiliar or memory.is_none[index]:
+        raise UsageError("Neither abstain_unfamiliar nor the none_label goes with one class's threshold. Leave it out.")
+    return with_next_revision(memory).with_class(
+        index, replace(memory.classes[index], threshold=new if score else None)
+    )
+
+
+def with_threshold(memory: Memory, threshold: Threshold | None) -> Memory:
+    report = memory.report.copy()
+    report.pop("answers", None)
+    return replace(memory, threshold=threshold, report=report)
 
 
 def with_emptied_classes(before: Memory, after: Memory) -> Memory:

@@ -6,14 +6,17 @@ Read `Edit` first: undoing applies the stored difference. The store is at the en
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from typing import Literal, Required, Self, TypedDict, TypeVar
+from typing import TYPE_CHECKING, Literal, Required, Self, TypedDict, TypeVar
 
 from ..support.caching import OwnLock
 from ..support.errors import UsageError, logger, quote_values
 from .edits import with_emptied_classes
 from .labels import Label, LabelSet
-from .memory import LabelClass, Memory, Threshold
-from .rows import Example, ExampleId, Rows
+from .memory import Calibration, LabelClass, Memory, Threshold
+from .rows import Example, ExampleId, LabelSource, Origin, Rows
+
+if TYPE_CHECKING:
+    from .report import Report
 
 MAX_ENTRIES = 1_000
 MAX_HELD_EXAMPLES = 20_000
@@ -36,19 +39,22 @@ class Edit:
     class_positions: tuple[int, ...]
     threshold: Threshold | None
     revision: int
+    by_machine: tuple[ExampleId, ...] = ()  # those of the relabelled rows that are a machine's
+    calibration: Calibration | None = None  # format 2 has none
+    report: "Report | None" = None  # only where it differs
 
     @classmethod
     def between(cls, source: Memory, target: Memory) -> Self:
         """Take the difference. What both have must be in the same order, and an id must mean the same text in both."""
         unmatched = {example.id: example for example in source.examples}
         positions = []
-        relabelled = []
+        relabelled: list[Example] = []
         for row, example in enumerate(target.examples):
             old = unmatched.pop(example.id, None)
             if old is None:
                 positions.append(row)
             elif old is not example:
-                relabelled.append((example.id, example.labels, example.correction))
+                relabelled.append(example)
         source_classes = set(source.classes)
         target_classes = set(target.classes)
         class_positions = [index for index, new in enumerate(target.classes) if new not in source_classes]
@@ -56,12 +62,15 @@ class Edit:
             removed=tuple(unmatched),
             inserted=target.rows.take(positions),
             positions=tuple(positions),
-            relabelled=tuple(relabelled),
+            relabelled=tuple((example.id, example.labels, example.correction) for example in relabelled),
             removed_classes=tuple(old.name for old in source.classes if old not in target_classes),
             inserted_classes=tuple(target.classes[index] for index in class_positions),
             class_positions=tuple(class_positions),
             threshold=target.threshold,
             revision=target.revision,
+            by_machine=tuple(example.id for example in relabelled if example.source == "machine"),
+            calibration=target.calibration,
+            report=None if target.report == source.report else target.report,
         )
 
     @property
@@ -71,11 +80,13 @@ class Edit:
     def apply(self, memory: Memory) -> Memory:
         """Make the change. The memory's counters stay, so no number is given out twice."""
         changes = {name: (labels, correction) for name, labels, correction in self.relabelled}
+        origins = dict.fromkeys(self.by_machine, Origin("machine"))
         examples = list(memory.examples)
         for row, example in enumerate(examples):
             if example.id in changes:
                 labels, correction = changes[example.id]
-                examples[row] = replace(example, labels=labels, correction=correction)
+                origin = origins.get(example.id, Origin() if example.source == "machine" else example.origin)
+                examples[row] = replace(example, labels=labels, correction=correction, origin=origin)
         rows = memory.with_examples(examples).rows
         if self.removed or self.positions:
             gone = set(self.removed)
@@ -84,7 +95,15 @@ class Edit:
             rows = (rows + self.inserted).take(_interleaved(kept, new, self.positions))
         kept_classes = [old for old in memory.classes if old.name not in self.removed_classes]
         classes = _interleaved(kept_classes, self.inserted_classes, self.class_positions)
-        return replace(memory, rows=rows, classes=tuple(classes), threshold=self.threshold, revision=self.revision)
+        return replace(
+            memory,
+            rows=rows,
+            classes=tuple(classes),
+            threshold=self.threshold,
+            revision=self.revision,
+            calibration=self.calibration or memory.calibration,
+            report=memory.report if self.report is None else self.report,
+        )
 
 
 class Action(TypedDict, total=False):
@@ -102,6 +121,7 @@ class Action(TypedDict, total=False):
     examples: int
     threshold: float | None
     target_precision: float
+    source: LabelSource
 
 
 class HistoryEntry(Action):

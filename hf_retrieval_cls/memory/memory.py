@@ -22,12 +22,22 @@ Use = Literal["choosing", "training", "searching", "calibrating"]
 USES: tuple[Use, ...] = get_args(Use)
 
 
+@dataclass(frozen=True)
+class Threshold:
+    score: float  # under which `predict` abstains
+    abstain_unfamiliar: bool = False
+    target_precision: float | None = None  # if it was found for one
+    revision: int = 0  # of the memory that it was set on
+
+
 @dataclass(frozen=True, eq=False)
 class LabelClass:
     name: Label
     outputs: tuple[int, ...]  # the head outputs that speak for it: none if added later, several if merged
     name_key: np.ndarray  # [width] the key of its name, which joins the class mean; zero for none
     was_emptied: bool = False  # an edit took its last example, so no head speaks for it until it has one again
+    is_none: bool = False  # it means "none of these", so where it wins there is no label
+    threshold: Threshold | None = None  # its own, which it must reach beside the model's
 
 
 @dataclass(frozen=True)
@@ -38,14 +48,7 @@ class Calibration:
     readout: str = "mixture"  # the one that it was fitted to
     offset: float = 0.0  # joins a tag's logit
     tag_threshold: float = 0.5  # the probability from which a tag is given
-
-
-@dataclass(frozen=True)
-class Threshold:
-    score: float  # under which `predict` abstains
-    abstain_unfamiliar: bool = False
-    target_precision: float | None = None  # if it was found for one
-    revision: int = 0  # of the memory that it was set on
+    none_offset: float = 0.0  # joins the logit of "none of these", whose share only the traffic shows
 
 
 @dataclass(frozen=True)
@@ -124,6 +127,28 @@ class Memory:
         return np.stack([label_class.name_key for label_class in self.classes])
 
     @cached_property
+    def is_none(self) -> np.ndarray:
+        """Marks the class that means "none of these", if there is one."""
+        return np.array([label_class.is_none for label_class in self.classes])
+
+    @property
+    def none_label(self) -> Label | None:
+        return self.classes[self.is_none.argmax()].name if self.is_none.any() else None
+
+    @property
+    def offsets(self) -> np.ndarray:
+        """What the calibration adds to each class's logit."""
+        return (self.calibration.offset + self.calibration.none_offset * self.is_none).astype(np.float32)
+
+    @cached_property
+    def class_thresholds(self) -> np.ndarray:
+        return np.array([own.threshold.score if own.threshold else 0.0 for own in self.classes])
+
+    @cached_property
+    def is_machine(self) -> np.ndarray:
+        return np.array([example.source == "machine" for example in self.examples], bool)
+
+    @cached_property
     def memberships(self) -> tuple[np.ndarray, np.ndarray]:
         """The row and the class of every label that an example has."""
         index = {label: position for position, label in enumerate(self.labels)}
@@ -158,6 +183,11 @@ class Memory:
         return all(example.labels for example in self.examples)
 
     @property
+    def gives_at_least_one(self) -> bool:
+        """Whether a text gets its likeliest tag by default, also where none reaches `least_score`."""
+        return self.is_always_tagged and not (self.threshold and self.threshold.score)
+
+    @property
     def least_score(self) -> float:
         """The probability that a label or a tag needs to be given."""
         if self.threshold and self.threshold.score:
@@ -181,7 +211,7 @@ class Memory:
 
     def probabilities(self, logits: np.ndarray) -> np.ndarray:
         """Calibrate [..., classes] logits."""
-        return self.space.probabilities(logits / self.calibration.temperature + self.calibration.offset)
+        return self.space.probabilities(logits / self.calibration.temperature + self.offsets)
 
     def required_texts(self, purpose: str) -> list[str]:
         texts = [example.text for example in self.examples if example.text is not None]
@@ -190,14 +220,23 @@ class Memory:
         return texts
 
     def without_orphans(self) -> Self:
-        """Drop the name and the pseudo-labels of each class that has nothing else. Predictions read the result."""
+        """Drop the rows that must have no say. Predictions read the result.
+
+        Those are the name and the pseudo-labels of a class that has nothing else, and a machine's label for a text
+        that a person has labelled.
+        """
         return self if self._pruned is None else self._pruned
 
     @cached_property
     def _pruned(self) -> Self | None:
         """The memory without its orphans, or None if it has none, since caching `self` would make a cycle."""
-        orphans = {(label,) for label in self.classes_lacking("example", "description")}
-        kept = self.filtered(lambda example: example.labels not in orphans) if orphans else self
+        kept = self
+        if self.is_machine.any():
+            by_people = np.array([example.kind == "example" for example in self.examples]) & ~self.is_machine
+            is_overruled = self.is_machine & np.isin(self.rows.fingerprints, self.rows.fingerprints[by_people])
+            kept = self.with_rows(np.flatnonzero(~is_overruled))
+        if orphans := {(label,) for label in kept.classes_lacking("example", "description")}:
+            kept = kept.filtered(lambda example: example.labels not in orphans)
         return None if kept is self else kept
 
     def classes_lacking(self, *kinds: Kind) -> set[Label]:
@@ -222,6 +261,9 @@ class Memory:
         """Describe the same rows anew."""
         return replace(self, rows=replace(self.rows, examples=tuple(examples)))
 
+    def with_class(self, index: int, changed: LabelClass) -> Self:
+        return replace(self, classes=(*self.classes[:index], changed, *self.classes[index + 1 :]))
+
     def with_report(self, **entries: Unpack["Report"]) -> Self:
         return replace(self, report=self.report | entries)
 
@@ -232,9 +274,11 @@ class Memory:
         """Drop all that was set or measured for other scores."""
         report = self.report.copy()
         report.pop("estimate", None)
+        report.pop("answers", None)
         report.pop("results", None)
         kernel = KernelSettings(balance=self.space.balance)
-        return replace(self, calibration=Calibration(), threshold=None, kernel=kernel, report=report)
+        classes = tuple(replace(old, threshold=None) for old in self.classes)
+        return replace(self, calibration=Calibration(), threshold=None, classes=classes, kernel=kernel, report=report)
 
     def without_kinds(self, *kinds: Kind) -> Self:
         return self.filtered(lambda example: example.kind not in kinds)

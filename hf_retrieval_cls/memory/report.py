@@ -1,6 +1,6 @@
 """The types of what was measured on a memory. They are plain dicts, as they are saved and as users get them."""
 
-from typing import TypedDict
+from typing import Literal, TypedDict
 
 
 class Figures(TypedDict, total=False):
@@ -16,7 +16,30 @@ class Figures(TypedDict, total=False):
     ece: float | None
 
 
+class Answering(TypedDict, total=False):
+    """What the thresholds in force gave on the rows of the estimate."""
+
+    coverage: float  # the share that gets a label
+    precision: float | None  # the share of those that is right
+    precision_lower_bound: float
+    missed_precision: float  # one that was asked for and could not be shown
+    reason: str  # why not
+
+
+class Sharing(TypedDict):
+    """What comes of asking the machine only about the texts that score under a threshold."""
+
+    threshold: float | None  # None to ask it about all
+    calls_saved: float
+    accuracy: float
+    rows: int
+
+
 class Estimate(Figures, total=False):
+    on: Literal["checks", "examples"]
+    newest_check: str  # a day, as in "2026-03-03"
+    with_machine: list[Sharing]
+    answers: Answering  # only as users see it; it is saved apart, since a new threshold outdates it alone
     method: str
     revision: int  # of the memory that was measured; users see `stale` in its place
     stale: bool
@@ -35,4 +58,5 @@ class Report(TypedDict, total=False):
     training: dict[str, float | None]
     calibrated_by: str
     estimate: Estimate
+    answers: Answering
     results: Results

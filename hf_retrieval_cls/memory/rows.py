@@ -2,12 +2,14 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from datetime import UTC, datetime
 from functools import cached_property
 from itertools import chain
-from typing import Literal, NamedTuple, Self
+from typing import Literal, NamedTuple, Self, get_args
 
 import numpy as np
 
+from ..support.errors import UsageError, quote_value, quote_values
 from ..support.formats import JsonObject, json_text
 from .inputs import text_digest
 from .labels import LabelSet
@@ -15,11 +17,28 @@ from .labels import LabelSet
 ExampleId = str | int
 # Only the first are the user's examples. A "name" is the description that a class has by default.
 Kind = Literal["example", "description", "name", "unlabelled"]
+# Who gave a label. A check is a text that was drawn at random from the traffic, and labelled by a person.
+LabelSource = Literal["person", "check", "machine"]
+SOURCES: tuple[LabelSource, ...] = get_args(LabelSource)
 # By name, arrays with one line per text. Every model has these three:
 #   keys          [texts, width] the encoder's vectors
 #   static_keys   [texts, width or 0] a frozen encoder's vectors; only static_metric="encoder" has any
 #   fingerprints  [texts] hashes of the tokens that the encoder read
 Arrays = dict[str, np.ndarray]
+
+
+class Origin(NamedTuple):
+    source: LabelSource = "person"
+    draw: str = ""  # for a check, the day and the name of its sample, as in "2026-03-03 #5f0c2a9d"
+
+    @classmethod
+    def of(cls, source: object, texts: Iterable[str]) -> Self:
+        """Return the origin of texts that arrive together today."""
+        if source not in SOURCES:
+            raise UsageError(f"source={quote_value(source)} is not valid. Use one of: {quote_values(SOURCES)}.")
+        if source != "check":
+            return cls(source)
+        return cls("check", f"{datetime.now(UTC).date()} #{text_digest(' '.join(sorted(texts)), None)[:8]}")
 
 
 @dataclass(frozen=True)
@@ -32,6 +51,7 @@ class Example:
     saved_digest: str | None = None  # stands in for the text in a copy without texts
     kind: Kind = "example"
     own_number: bool = False  # the id is a number that the user gave, and not one that was given out here
+    origin: Origin = Origin()
 
     @classmethod
     def from_record(cls, record: JsonObject) -> Self:
@@ -44,7 +64,12 @@ class Example:
             saved_digest=record.get("digest"),
             kind=record.get("kind", "example"),
             own_number=record.get("own_number", False),
+            origin=Origin(record.get("source", "person"), record.get("draw", "")),
         )
+
+    @property
+    def source(self) -> LabelSource:
+        return self.origin.source
 
     def to_record(self) -> JsonObject:
         optional = {
@@ -53,6 +78,8 @@ class Example:
             "digest": self.saved_digest,
             "kind": None if self.kind == "example" else self.kind,
             "own_number": self.own_number,
+            "source": None if self.source == "person" else self.source,
+            "draw": self.origin.draw,
         }
         present = {name: value for name, value in optional.items() if value}
         return {"id": self.id, "text": self.text, "labels": self.labels, **present}

@@ -2,6 +2,7 @@
 
 import html
 import re
+from collections import Counter
 from functools import cache
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from huggingface_hub import EvalResult, ModelCardData
 from huggingface_hub.repocard import REGEX_YAML_BLOCK
 from jinja2 import Environment, StrictUndefined, Template
 
+from ..inference.measuring.wording import describe_miss, what_figures_are_about
 from ..memory.memory import Memory
 from ..storage.manifest import card_mark
 from ..support.errors import LEAST_TRANSFORMERS
@@ -24,6 +26,9 @@ _TEMPLATE = """\
 A few-shot text classifier on {{ encoder }}, made with hf_retrieval_cls. It has {{ counts | length | number }} \
 classes and a memory of {{ memory.own_examples | length | number }} labelled examples, \
 {{ "whose texts are saved with it" if has_texts else "saved without their texts" }}.
+{% if sources.check or sources.machine %}
+Of those, {{ sources.check | number }} are checks and {{ sources.machine | number }} were labelled by a machine.
+{% endif %}
 
 ## Use
 
@@ -52,6 +57,10 @@ The expected {{ space.figure_title }} is {{ estimate[space.figure] | percent }},
 with a 95% interval of {{ estimate[space.figure ~ "_interval"] | map("percent") | join(" to ") }}. \
 That is from {{ estimate.rows | number }} rows, by \
 {{ estimate.method }}.{% if estimate.revision != memory.revision %} The memory has been edited since.{% endif +%}
+
+{% endif %}
+{% if estimate or results %}
+{{ about }}{% if miss %} {{ miss }}{% endif +%}
 
 {% endif %}
 {% if results %}
@@ -106,8 +115,8 @@ The encoder was chosen from the data. {{ memory.report.choice }}
 - Scores were calibrated on {{ memory.calibration.rows | number }} rows, held out of this run or of a second one.
 {% endif %}
 {% if guesses %}
-- The memory also holds the keys of {{ guesses | number }} unlabelled texts, under its own guesses. The estimate is \
-without them.
+- The memory also holds the keys of {{ guesses | number }} unlabelled texts, under its own guesses.\
+{{ "" if estimate and estimate.get("on") == "checks" else " The estimate is without them." }}
 {% endif %}
 - Removing an example from the memory does not remove what the encoder learned from it.
 - It inherits the languages and biases of its encoder and its few examples.
@@ -115,6 +124,13 @@ without them.
 - `predict` abstains under a score of {{ "%.3f" | format(memory.threshold.score) }}\
 {{ " and on unfamiliar texts" if memory.threshold.abstain_unfamiliar else "" }}; the pipeline does not.\
 {{ " That was set before the last edits." if memory.threshold.revision != memory.revision else "" }}
+{% endif %}
+{% for own in memory.classes if own.threshold %}
+- `predict` gives {{ own.name }} only from a score of {{ "%.3f" | format(own.threshold.score) }}.
+{% endfor %}
+{% if memory.none_label is not none %}
+- The class {{ memory.none_label }} means "none of these". Where it wins, `predict` gives no label, and the pipeline \
+gives that class.
 {% endif %}
 
 ## Citations
@@ -147,6 +163,9 @@ def card_text(model: RetrievalPreTrainedModel, memory: Memory, address: str, ear
         address_literal=_literal(address),
         results=memory.report.get("results"),
         estimate=memory.report.get("estimate"),
+        about=_Code(what_figures_are_about(memory)),
+        miss=describe_miss(memory),
+        sources=Counter(example.source for example in memory.own_examples),
         guesses=sum(example.kind == "unlabelled" for example in memory.examples),
         metrics=_METRICS,
         settings=_settings(model, memory),

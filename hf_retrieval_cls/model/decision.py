@@ -12,7 +12,7 @@ from torch.nn.functional import logsigmoid, one_hot
 
 from ..inference.readout import IMPOSSIBLE, Block, Readout
 from ..inference.scorer import DOUBT
-from ..memory.memory import Calibration, Memory
+from ..memory.memory import Memory
 from ..memory.rows import Coverage, Encoded, Example
 from ..tokens.layout import Input
 from ..tokens.segmenter import Segmenter, fingerprints_of
@@ -76,8 +76,8 @@ class Decision:
     votes: Tensor  # [batch, m, classes] logits
     term: Callable[[Tensor], Tensor] | None = None  # gives each input's EM-L or R-L term from the labels
 
-    def calibrated(self, calibration: Calibration) -> Self:
-        return replace(self, votes=self.votes / calibration.temperature + calibration.offset)
+    def calibrated(self, memory: Memory) -> Self:
+        return replace(self, votes=self.votes / memory.calibration.temperature + self.votes.new_tensor(memory.offsets))
 
 
 def decide_in_numpy(readout: Readout, memory: Memory, vectors: Tensor, inputs: list[Input]) -> Decision:

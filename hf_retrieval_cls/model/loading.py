@@ -99,6 +99,8 @@ def _load_the_rest(model: RetrievalPreTrainedModel, source: Source, memory: Memo
         )
         model.parts.store.rebuild(lambda old: old.unmeasured().with_readout(config.readout))
         model.parts.store.rebuild(model.parts.readout.prepared)
+    if memory.is_machine.any():
+        model.parts.check_source("machine")
     if hasattr(model, "corpus"):
         model.corpus.open_files(source.file)
     if hasattr(model, "query_encoder"):

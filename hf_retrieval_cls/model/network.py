@@ -168,7 +168,7 @@ class RetrievalPreTrainedModel(Classifier, PreTrainedModel):
         if self.training:
             decision = self._mixture(parts.encoder).decide_in_training(memory, vectors, inputs, example_ids)
         else:
-            decision = parts.decide(memory, vectors, inputs).calibrated(memory.calibration)
+            decision = parts.decide(memory, vectors, inputs).calibrated(memory)
             if parts.readout.reads_labels:
                 decision = with_corrections(decision, memory, inputs, parts.encoder.segmenter)
 

@@ -118,6 +118,7 @@ def helpful_names(encoder: Encoder, memory: Memory) -> tuple[Encoded, list[Label
         index: SENTIMENT_PHRASES[sentiment] for index, sentiment in enumerate(sentiments_of(memory.labels))
     }
     names: PhrasesByClass = {index: (name,) for index, name in descriptive_names(memory.labels).items()}
+    names = {index: name for index, name in names.items() if not memory.is_none[index]}  # "Other" describes nothing
     for texts, least, note in (
         (phrases, least_agreement(len(memory)), "The class names are sentiments, so built-in phrases for them"),
         (names, 0, f"{len(names)} class names"),

@@ -5,18 +5,18 @@ from itertools import chain
 
 import numpy as np
 
-from ..data.examples import Examples, check_unique_ids, class_numbers, targets_of
-from ..evaluation.estimate import Unseen, calibrate, measure, sample_of
-from ..evaluation.held_out import was_shaped_by
+from ..data.examples import Examples, check_unique_ids, class_numbers
 from ..inference.classifier import Parts
+from ..inference.measuring.estimate import with_figures
 from ..memory.edits import add, assign_ids, describe
 from ..memory.labels import Label, LabelSet
 from ..memory.memory import Memory
-from ..memory.rows import Encoded
+from ..memory.rows import Encoded, LabelSource
 from ..model.building import with_stale_figures
 from ..model.network import RetrievalPreTrainedModel, readout_name
 from ..support.errors import logger
 from .arguments import RetrievalTrainingArguments
+from .calibrating import measure, measuring_rows, note_uncalibrated
 from .class_names import helpful_names
 from .plan import TrainingPlan
 from .processes import encode_across_processes
@@ -25,6 +25,8 @@ from .processes import encode_across_processes
 def check_examples(parts: Parts, plan: TrainingPlan) -> None:
     """Refuse now what would otherwise stop the run after the model has changed."""
     check_unique_ids(plan.examples)
+    if plan.examples.numbers_from("machine"):
+        parts.check_source("machine")
     class_numbers(parts.store.memory.labels, plan.examples)
     parts.store.memory.without_kinds("unlabelled").required_texts("Training")
 
@@ -85,8 +87,10 @@ def finish_memory(
         parts.store.rebuild(lambda memory: _without_descriptions(memory, as_anchors))
     if plan.held_out:
         _remember_in_order(parts, plan.examples, not args.disable_tqdm)
-    if args.calibrate and (held := measure(parts, unseen_rows(parts, plan.calibrating))):
-        calibrate(parts.store, held, plan.method)
+    if args.calibrate and (sample := measure(parts, measuring_rows(parts, plan), plan.method)):
+        parts.store.annotate(lambda memory: with_figures(memory, sample))
+    elif args.calibrate:
+        note_uncalibrated()
     settings = {
         "steps": steps,
         "batch size": args.train_batch_size * args.world_size * args.gradient_accumulation_steps,
@@ -99,34 +103,19 @@ def finish_memory(
         model.config.fusion_architecture = model.fusion.architecture()
 
 
-def unseen_rows(parts: Parts, examples: Examples) -> Unseen:
-    memory = parts.store.memory
-    is_shaping = was_shaped_by(memory, parts.encoder.segmenter.fingerprints(examples.texts, examples.text_pairs))
-    if is_shaping.any():
-        logger.warning(
-            f"{examples.name}: {is_shaping.sum()} rows were trained on or guided a choice, "
-            "so calibration leaves them out."
-        )
-    rows = sample_of(np.flatnonzero(~is_shaping))
-    sample = examples.select(rows.tolist())
-    known = Encoded.of_rows(memory.rows)
-    encoded = encode_across_processes(parts.encoder, sample.texts, sample.text_pairs, False, known)
-    return Unseen(rows, encoded, targets_of(memory.labels, sample))
-
-
 def _remember(parts: Parts, examples: Examples, progress: bool, known: Encoded | None = None) -> list[int]:
     """Add the examples that the memory lacks, and return each example's row in it."""
     memory = parts.store.memory
     names = memory.labels
     labels = [tuple(names[number] for number in numbers) for numbers in class_numbers(names, examples)]
-    present: dict[tuple[str | None, frozenset[Label]], list[int]] = {}
+    present: dict[tuple[str | None, frozenset[Label], LabelSource], list[int]] = {}
     for row, example in enumerate(memory.examples):
         if example.kind == "example":
-            present.setdefault((example.digest, frozenset(example.labels)), []).append(row)
+            present.setdefault((example.digest, frozenset(example.labels), example.source), []).append(row)
     rows: list[int] = []
     new: list[int] = []
     for index, wanted in enumerate(examples.rows):
-        if same := present.get((wanted.digest, frozenset(labels[index]))):
+        if same := present.get((wanted.digest, frozenset(labels[index]), wanted.origin.source)):
             rows.append(same.pop(0))
         else:
             rows.append(len(memory) + len(new))
@@ -141,7 +130,8 @@ def _remember(parts: Parts, examples: Examples, progress: bool, known: Encoded |
 
 
 def _with_added(memory: Memory, examples: Examples, encoded: Encoded, labels: list[LabelSet]) -> Memory:
-    memory = add(memory, encoded, labels, [row.id for row in examples.rows], correction=False)
+    ids = [row.id for row in examples.rows]
+    memory = add(memory, encoded, labels, ids, [row.origin for row in examples.rows], correction=False)
     numbered = {row.id for row in examples.rows if row.is_numbered}
     return memory.with_examples(
         replace(old, own_number=False) if old.id in numbered else old for old in memory.examples

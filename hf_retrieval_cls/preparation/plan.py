@@ -7,10 +7,10 @@ from dataclasses import dataclass, field, replace
 from typing import Self
 
 from ..data.examples import Examples
-from ..evaluation.estimate import LEAST_ROWS
-from ..memory.labels import Label
+from ..inference.measuring.estimate import LEAST_CHECKS, LEAST_ROWS
+from ..memory.labels import Label, label_key
 from ..memory.memory import Use
-from ..memory.rows import Encoded
+from ..memory.rows import Encoded, Example
 from ..support.errors import UsageError, logger
 from .arguments import RetrievalTrainingArguments
 
@@ -33,6 +33,8 @@ class TrainingPlan:
     tested: list[int] = field(default_factory=list)  # in a fold, the rows of `examples` that it is measured on
     descriptions: Mapping[Label, list[str]] = field(default_factory=dict)
     encoded: Encoded | None = None  # what the untrained model has encoded already
+    withheld: list[int] = field(default_factory=list)  # among `held_out`, the rows that must never train
+    on_checks: bool = False  # there are enough to calibrate alone
 
     @property
     def training(self) -> Examples:
@@ -42,24 +44,26 @@ class TrainingPlan:
     def calibrates(self) -> bool:
         return bool(self.method)
 
+    @property
+    def taken(self) -> list[int]:
+        """The rows that cannot be held out to measure by: those that are already, and a machine's."""
+        return sorted({*self.held_out, *self.examples.numbers_from("machine")})
+
     def uses(self, *, trains: bool) -> dict[Use, Examples]:
         uses: dict[Use, Examples] = {"choosing": self.choosing, "calibrating": self.calibrating}
         return uses | {"training": self.training, "searching": self.searching} if trains else uses
 
     def announce(self) -> None:
         """Say what a user would not expect of the split."""
-        if self.held_out:
-            calibrates = bool(self.calibrating) and not self.folds
-            purposes = {
-                "the architecture search": not calibrates or len(self.held_out) > len(self.calibrating),
-                "calibration": calibrates,
-            }
+        if spare := len(self.held_out) - len(self.withheld):
+            calibrates = bool(self.calibrating) and not (self.folds or self.on_checks)
+            purposes = {"the architecture search": bool(self.searching) or not calibrates, "calibration": calibrates}
             purpose = " and ".join(name for name in purposes if purposes[name])
             logger.warning(
-                f"{len(self.held_out)} of the {len(self.examples)} training rows are held out for {purpose}. "
+                f"{spare} of the {len(self.examples) - len(self.withheld)} training rows are held out for {purpose}. "
                 "They join the memory afterwards."
             )
-        elif self.searching and self.calibrating:
+        elif self.searching and self.calibrating and not self.on_checks:
             logger.warning(
                 "%d evaluation rows guide the training, and the other %d calibrate.",
                 len(self.searching),
@@ -78,44 +82,74 @@ def make_plan(
     searches: bool,
     stops_early: bool = False,
     folds: int | None = None,
+    remembered: Sequence[Example] = (),
 ) -> TrainingPlan:
-    """Split the rows, so that none that calibrates has chosen, trained or searched before."""
+    """Split the rows, so that none that calibrates has chosen, trained or searched before.
+
+    `remembered` are the examples that the model has already, since there may be checks among them.
+    """
     trains = args.max_steps != 0
-    nothing = examples.select([])
-    plan = TrainingPlan(examples, [], examples, nothing, nothing, nothing)
+    plan = _first_plan(examples, remembered, args.calibrate)
     if evaluation is not None:
-        plan = _with_evaluation(
-            plan, evaluation, args, trains and (searches or stops_early or args.load_best_model_at_end)
-        )
+        guides = trains and (searches or stops_early or args.load_best_model_at_end)
+        plan = _with_evaluation(plan, evaluation, args, guides)
     elif trains and searches:
-        rows = _spare_rows(examples, [], args.holdout_fraction, args.seed)
+        rows = _spare_rows(examples, plan.taken, args.holdout_fraction, args.seed)
         if not rows:
             raise UsageError(f"{examples.name} is too small to split for fusion='search'. Give an evaluation file.")
-        plan = replace(plan, held_out=rows, searching=examples.select(rows))
+        plan = replace(plan, held_out=sorted(plan.held_out + rows), searching=examples.select(rows))
     if folds:
         return _with_folds(plan, folds, args.seed)
     if not args.calibrate or plan.calibrates or not examples:
         return plan
 
-    share = max(args.holdout_fraction, min(_LARGEST_SHARE, (LEAST_ROWS + 0.5) / (len(examples) - len(plan.held_out))))
-    spare = _spare_rows(examples, plan.held_out, share, args.seed)
-    if len(spare) < LEAST_ROWS:
+    free = max(1, len(examples) - len(plan.taken))
+    share = max(args.holdout_fraction, min(_LARGEST_SHARE, (LEAST_ROWS + 0.5) / free))
+    spare = _spare_rows(examples, plan.taken, share, args.seed)
+    checks = examples.numbers_from("check")
+    if len(spare + checks) < LEAST_ROWS:
         spare = []
-    plan = replace(plan, choosable=_without(examples, spare))
+        checks = []
+    plan = _not_choosing_on(plan, spare)
     if not trains:
         # Each row is scored without itself, and the calibration passes over those that a choice looked at.
-        return replace(plan, calibrating=examples, method="leave-one-out")
-    method = "holding them out of training"
-    return replace(plan, held_out=sorted(plan.held_out + spare), calibrating=examples.select(spare), method=method)
+        by_people = examples.select(examples.numbers_from("person", "check"))
+        return replace(plan, calibrating=by_people, method="leave-one-out")
+    held_out = sorted(plan.held_out + spare)
+    calibrating = examples.select(sorted(spare + checks))
+    return replace(plan, held_out=held_out, calibrating=calibrating, method="holding them out of training")
+
+
+def _first_plan(examples: Examples, remembered: Sequence[Example], calibrates: bool) -> TrainingPlan:
+    """Start a plan in which no text of a check trains or chooses anything, nor a machine's label of a person's text."""
+    checks = examples.select(examples.numbers_from("check"))
+    earlier = [example for example in remembered if example.source == "check"]
+    texts = {row.loose_text for row in checks.rows}
+    texts |= {(label_key(example.text or ""), label_key(example.text_pair or "")) for example in earlier}
+    withheld = [index for index, row in enumerate(examples.rows) if row.loose_text in texts] if texts else []
+    if by_machine := examples.numbers_from("machine"):
+        by_people = set(_text_keys(examples.select(examples.numbers_from("person"))))
+        withheld = sorted({*withheld, *(index for index in by_machine if examples.rows[index].loose_text in by_people)})
+    nothing = examples.select([])
+    plan = _not_choosing_on(TrainingPlan(examples, withheld, nothing, nothing, nothing, nothing, withheld=withheld), [])
+    if calibrates and max(len(checks), len(earlier)) >= LEAST_CHECKS:
+        return replace(plan, calibrating=checks, method="leave-one-out over the checks", on_checks=True)
+    return plan
+
+
+def _not_choosing_on(plan: TrainingPlan, rows: list[int]) -> TrainingPlan:
+    unfit = [*plan.withheld, *plan.examples.numbers_from("machine"), *rows]
+    return replace(plan, choosable=_without(plan.examples, unfit))
 
 
 def _with_evaluation(
     plan: TrainingPlan, evaluation: Examples, args: RetrievalTrainingArguments, guides: bool
 ) -> TrainingPlan:
     method = "scoring the evaluation file"
+    calibrates = args.calibrate and not plan.on_checks
     if not guides:
-        return replace(plan, calibrating=evaluation, method=method) if args.calibrate else plan
-    if not args.calibrate or len(evaluation) < 2 * LEAST_ROWS:
+        return replace(plan, calibrating=evaluation, method=method) if calibrates else plan
+    if not calibrates or len(evaluation) < 2 * LEAST_ROWS:
         return replace(plan, searching=evaluation)
     searching, calibrating = map(evaluation.select, halves(evaluation.strata, args.seed))
     return replace(plan, searching=searching, calibrating=calibrating, method=method)
@@ -124,14 +158,15 @@ def _with_evaluation(
 def _with_folds(plan: TrainingPlan, count: int, seed: int) -> TrainingPlan:
     """Let the kept model train on every row, and test each fold's model on rows that it has not trained on."""
     examples = plan.examples
-    free = sorted(set(range(len(plan.examples))) - set(plan.held_out))
+    if plan.on_checks:
+        raise UsageError("The checks measure the model, so the estimate needs no folds. Leave folds out.")
+    free = sorted(set(range(len(examples))) - set(plan.taken))
     rest = examples.select(free)
     groups = [[free[row] for row in fold] for fold in in_folds(rest.strata, _text_keys(rest), count, seed)]
     if not all(groups):
         raise UsageError(f"folds={count} is more than {examples.name} has different texts for. Give fewer.")
     folds = tuple(
-        replace(plan, held_out=sorted(plan.held_out + rows), choosable=_without(examples, rows), tested=rows)
-        for rows in groups
+        replace(_not_choosing_on(plan, rows), held_out=sorted(plan.held_out + rows), tested=rows) for rows in groups
     )
     method = f"{count}-fold cross-validation: {count} other runs, each tested on the rows that it did not train on"
     return replace(plan, folds=folds, calibrating=examples, method=method)
@@ -141,7 +176,8 @@ def _spare_rows(examples: Examples, taken: list[int], share: float, seed: int) -
     """Pick rows that can stand in for evaluation data, beside those that are `taken` already."""
     free = sorted(set(range(len(examples))) - set(taken))
     rest = examples.select(free)
-    return [free[row] for row in hold_out(rest.strata, _text_keys(rest), min(share, _MOST_HELD_OUT / len(rest)), seed)]
+    share = min(share, _MOST_HELD_OUT / max(1, len(rest)))
+    return [free[row] for row in hold_out(rest.strata, _text_keys(rest), share, seed)]
 
 
 def _text_keys(examples: Examples) -> list[tuple[str, str]]:

@@ -1,5 +1,6 @@
 """Many corrections as one edit."""
 
+from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain
@@ -9,13 +10,14 @@ import numpy as np
 
 from ..data.sources import Row
 from ..inference.classifier import Parts
+from ..inference.measuring.estimate import draw_name, with_check_figures
 from ..inference.readout import Readout
 from ..inference.scorer import Scorer
 from ..memory.edits import add, relabel
 from ..memory.history import Action
 from ..memory.labels import Label, LabelSet, label_key
 from ..memory.memory import Memory
-from ..memory.rows import Encoded, Example, ExampleId, Rows
+from ..memory.rows import Encoded, Example, ExampleId, Origin, Rows
 from ..support.errors import UsageError, quote_values
 from .pool import rows_by_digest
 
@@ -27,8 +29,15 @@ _MOST_COMPARED = 5000
 class Changes:
     added: list[Row] = field(default_factory=list)
     relabelled: dict[ExampleId, LabelSet] = field(default_factory=dict)
+    by_machine: set[ExampleId] = field(default_factory=set)  # the relabelled rows that stay a machine's
     unchanged: int = 0
     taken_ids: list[ExampleId] = field(default_factory=list)  # they name other texts, so their rows get new ones
+
+
+class _Meant(NamedTuple):
+    row: Row
+    digest: str | None  # of the text that it means
+    named: Example | None  # the example that has its id
 
 
 class Turned(NamedTuple):
@@ -42,15 +51,35 @@ class Turned(NamedTuple):
 def changes_for(parts: Parts, rows: Sequence[Row], place: Callable[[int], str]) -> Changes:
     """Work out what rows ask for. Each means the examples with its text, or without a text the one with its id."""
     memory = parts.store.memory
-    known = rows_by_digest(memory)
     by_id = {str(example.id): example for example in memory.examples}
-    changes = Changes()
-    decided: dict[str | None, Row] = {}
-    new_ids: set[str] = set()
-    confirmed: list[int] = []
+    by_people: list[_Meant] = []
+    others: list[_Meant] = []
     for row in rows:
         named = None if row.id is None else by_id.get(str(row.id))
         digest = _digest_meant(row, named, place(row.number))
+        (by_people if row.origin.source == "person" else others).append(_Meant(row, digest, named))
+    changes = Changes()
+    _note_corrections(parts, memory, by_people, changes, place)
+    _note_repeatable(memory, others, changes, place)
+
+    taken = set(by_id)
+    for index, row in enumerate(changes.added):
+        if row.id is not None and str(row.id) in taken:
+            changes.taken_ids.append(row.id)
+            changes.added[index] = replace(row, id=None)
+        taken.add(str(row.id))
+    return changes
+
+
+def _note_corrections(
+    parts: Parts, memory: Memory, rows: list[_Meant], changes: Changes, place: Callable[[int], str]
+) -> None:
+    """Take a person's rows, each of which speaks for every example with its text."""
+    known = rows_by_digest(memory)
+    by_machine = {example.digest: example.id for example in memory.examples if example.source == "machine"}
+    decided: dict[str | None, Row] = {}
+    confirmed: list[int] = []
+    for row, digest, _ in rows:
         first = decided.setdefault(digest, row)
         if first is not row:
             if _keys(first.labels) != _keys(row.labels):
@@ -65,45 +94,84 @@ def changes_for(parts: Parts, rows: Sequence[Row], place: Callable[[int], str]) 
             changes.relabelled |= differing
             if not differing:
                 confirmed.append(known[digest][-1])
-        elif row.id is not None and (named or str(row.id) in new_ids):
-            changes.taken_ids.append(row.id)
-            changes.added.append(replace(row, id=None))
+        elif digest in by_machine:
+            changes.relabelled[by_machine[digest]] = row.labels
         else:
-            new_ids.add(str(row.id))
             changes.added.append(row)
     # A training example does not decide for its own text, so where the model gets it wrong, its label is news.
     mistaken = _mistaken(parts, memory, confirmed)
     changes.relabelled |= {example.id: example.labels for example in mistaken}
     changes.unchanged += len(confirmed) - len(mistaken)
-    return changes
+
+
+def _note_repeatable(memory: Memory, rows: list[_Meant], changes: Changes, place: Callable[[int], str]) -> None:
+    """Take checks and a machine's rows. A text may come several times, so each row speaks for one example at most."""
+    unmatched: dict[tuple[str, str, str | None], deque[Example]] = defaultdict(deque)
+    for example in memory.examples:
+        if example.source != "person":
+            unmatched[example.source, draw_name(example.origin.draw), example.digest].append(example)
+    for row, digest, named in rows:
+        same_draw = unmatched[row.origin.source, draw_name(row.origin.draw), digest]
+        is_named = named is not None and named.digest == digest
+        old = same_draw.popleft() if same_draw else None
+        if old is None and named and is_named and named.source == row.origin.source and _has_own_id(named):
+            old = named  # the same ticket, drawn again
+        if old is None and not row.text:
+            raise UsageError(f"{place(row.number)} has no text. A new {row.origin.source} row needs one.")
+        if old is None:
+            changes.added.append(replace(row, id=None) if is_named else row)
+        elif _keys(old.labels) == _keys(row.labels) or old.id in changes.relabelled:
+            changes.unchanged += 1
+        else:
+            changes.relabelled[old.id] = row.labels
+            if old.source == "machine":
+                changes.by_machine.add(old.id)
 
 
 def apply_changes(parts: Parts, changes: Changes) -> None:
+    """Make them one edit. Where that adds or relabels checks, the model is measured on them as part of it."""
     if not (changes.added or changes.relabelled):
         return
     parts.check_reads_labels()
     rows = changes.added
+    origins = [row.origin for row in rows]
+    for source in {origin.source for origin in origins}:
+        parts.check_source(source)
     encoded = parts.encoder.encode([row.text for row in rows], [row.text_pair for row in rows])
 
-    def change(memory: Memory) -> Memory:
-        memory = relabel(memory, list(changes.relabelled), list(changes.relabelled.values()))
-        return add(memory, encoded, [row.labels for row in rows], [row.id for row in rows], correction=True)
+    def change(before: Memory) -> Memory:
+        memory = relabel(before, list(changes.relabelled), list(changes.relabelled.values()))
+        memory = memory.with_examples(
+            replace(old, correction=0, origin=Origin("machine")) if old.id in changes.by_machine else old
+            for old in memory.examples
+        )
+        memory = add(memory, encoded, [row.labels for row in rows], [row.id for row in rows], origins, correction=True)
+        has_new_checks = _checked_labels(memory) != _checked_labels(before)
+        return with_check_figures(parts.readout, memory) if has_new_checks else memory
 
     def summarize(before: Memory, after: Memory) -> Action:
         labels = chain(*(row.labels for row in rows), *changes.relabelled.values())
-        return {
+        action: Action = {
             "action": "apply",
             "added": [example.id for example in after.examples[len(before) :]],
             "relabelled": list(changes.relabelled),
             "labels": list(dict.fromkeys(labels)),
         }
+        if origins and origins[0].source != "person":
+            action["source"] = origins[0].source
+        return action
 
     parts.store.edit(change, summarize)
 
 
+def _checked_labels(memory: Memory) -> list[LabelSet]:
+    return [example.labels for example in memory.examples if example.source == "check"]
+
+
 def side_effects(readout: Readout, before: Memory, after: Memory, changes: Changes) -> tuple[int, list[Turned]]:
     """Score the other examples, each without itself. Return how many, and those whose answer the changes turn."""
-    others = before.filtered(lambda example: example.kind == "example" and example.id not in changes.relabelled)
+    by_people = before.only_examples().filtered(lambda example: example.source != "machine")
+    others = by_people.filtered(lambda example: example.id not in changes.relabelled)
     rows = others.rows.take(range(0, len(others), 1 + len(others) // _MOST_COMPARED))
     old = _answers(Scorer(readout, before), rows, leave_out=True)
     new = _answers(Scorer(readout, after), rows, leave_out=True)
@@ -114,7 +182,7 @@ def side_effects(readout: Readout, before: Memory, after: Memory, changes: Chang
 def _digest_meant(row: Row, named: Example | None, place: str) -> str | None:
     """Return the digest of the text that a row means. `named` is the example that has the row's id."""
     if named is not None and named.kind == "example":
-        if not row.text and (isinstance(named.id, str) or named.own_number):
+        if not row.text and _has_own_id(named):
             return named.digest
         # A spreadsheet may have changed the text's spacing.
         if row.text and named.text and label_key(named.text) == row.loose_text[0]:
@@ -125,6 +193,10 @@ def _digest_meant(row: Row, named: Example | None, place: str) -> str | None:
             "numbers that it gave out. Give the row its text, or clear its label."
         )
     return row.digest
+
+
+def _has_own_id(example: Example) -> bool:
+    return isinstance(example.id, str) or example.own_number
 
 
 def _mistaken(parts: Parts, memory: Memory, rows: list[int]) -> list[Example]:

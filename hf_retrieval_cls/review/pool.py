@@ -43,28 +43,31 @@ class Pool:
         return np.array([n for n, row in enumerate(self.rows) if row.text and self.digests[n] not in known], int)
 
     def units(self, memory: Memory, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return the keys of these rows and of the memory about their common mean, so that any encoder's are alike."""
+        """Return the keys of these rows and of the examples about their common mean, so any encoder's are alike."""
         keys = pool_chunks(memory, self.encoded.take(rows)).keys
         known = memory.without_kinds("unlabelled", "name").rows.keys
         center = np.concatenate([keys, known]).mean(0)
         return unit_vectors(keys - center), unit_vectors(known - center)
 
     def described(self, number: int) -> PoolRow:
-        row = self.rows[number]
-        described: PoolRow = {"row": number, "text": row.text}
-        if row.id is not None:
-            described["id"] = row.id
-        if row.text_pair is not None:
-            described["text_pair"] = row.text_pair
-        return described
+        return described_row(number, self.rows[number])
+
+
+def described_row(number: int, row: Row) -> PoolRow:
+    described: PoolRow = {"row": number, "text": row.text}
+    if row.id is not None:
+        described["id"] = row.id
+    if row.text_pair is not None:
+        described["text_pair"] = row.text_pair
+    return described
 
 
 def rows_by_digest(memory: Memory) -> dict[str | None, list[int]]:
-    """Return the rows of the user's examples of each text, with the one that was corrected last at the end."""
+    """Return the rows of people's examples of each text, with the one that was corrected last at the end."""
     if memory not in _ROWS_BY_DIGEST:
         found: dict[str | None, list[int]] = {}
         for row in sorted(range(len(memory)), key=lambda row: memory.examples[row].correction):
-            if memory.examples[row].kind == "example":
+            if memory.examples[row].kind == "example" and not memory.is_machine[row]:
                 found.setdefault(memory.examples[row].digest, []).append(row)
         _ROWS_BY_DIGEST[memory] = found
     return _ROWS_BY_DIGEST[memory]

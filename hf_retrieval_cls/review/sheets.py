@@ -14,7 +14,7 @@ from ..data.table import ReadOptions, Table, is_blank
 from ..data.tags import row_tags, separator_of, split_cell
 from ..inference.prediction import Neighbor, Prediction
 from ..inference.scorer import Scorer
-from ..memory.label_space import LabelSpace
+from ..memory.label_space import LabelSpace, label_space
 from ..memory.labels import ClassIndex, Label, LabelSet, label_key
 from ..memory.memory import Memory
 from ..support.errors import UsageError, logger, quote_values
@@ -68,16 +68,20 @@ def prediction_cells(memory: Memory, found: Prediction, correction: Label | None
     nearest: list[str | None] = [None] * _NEAREST
     if found.blank:
         return [None, None, "The text is blank", *nearest, correction]
-    reason = None
-    if found.abstained and found.unfamiliar and memory.threshold and memory.threshold.abstain_unfamiliar:
-        reason = "Unlike the examples"
-    elif found.abstained:
-        reason = f"{found.best_label} is under the threshold of {memory.least_score:.2f}"
     neighbors = {neighbor.id: neighbor for neighbor in found.neighbors + found.runner_up_neighbors}
     for place, neighbor in enumerate(sorted(neighbors.values(), key=lambda one: -one.similarity)[:_NEAREST]):
         nearest[place] = _readable(neighbor)
     label = label_cell(memory, found.labels) if found.labels else None
-    return [label, round(found.score, 4), reason, *nearest, correction]
+    return [label, round(found.score, 4), _reason_in_words(memory, found), *nearest, correction]
+
+
+def _reason_in_words(memory: Memory, found: Prediction) -> str | None:
+    least = max(memory.least_score, memory.class_thresholds[memory.labels.index(found.best_label)])
+    return {
+        "none of these": "None of these",
+        "unfamiliar": "Unlike the examples",
+        "under the threshold": f"{found.best_label} is under the threshold of {least:.2f}",
+    }.get(found.abstain_reason or "")
 
 
 def reviewed_cells(scorer: Scorer, pool: Pool) -> Iterator[list[object]]:
@@ -105,15 +109,18 @@ def looks_reviewed(names: Iterable[str]) -> bool:
     return (any(map(_PREDICTED.fullmatch, keys)) and any(map(_CORRECTION.fullmatch, keys))) or "bestlabel" in keys
 
 
-def read_corrections(source: DataSource, options: ReadOptions, memory: Memory) -> tuple[Table, list[Row], int]:
+def read_corrections(
+    source: DataSource, options: ReadOptions, classes: Sequence[Label]
+) -> tuple[Table, list[Row], int]:
     """Return the rows that have a correction, and how many have none."""
     table, _, stream = open_rows(source, options, labelled=False, split="train")
     rows = list(stream)
-    known = ClassIndex(memory.labels)
+    known = ClassIndex(classes)
+    space = label_space(bool(options.multi_label))
     groups = _correction_columns(table, rows, options, known)
     cells = [row.cell(column) for row in rows for column in chain(*groups)]
     separator = separator_of([cell for cell in cells if known.find(cell) is None])
-    read_cell = partial(_tags_in, separator=separator, known=known) if memory.multi_label else lambda cell: cell
+    read_cell = partial(_tags_in, separator=separator, known=known) if options.multi_label else lambda cell: cell
 
     filled = []
     for row in rows:
@@ -122,7 +129,7 @@ def read_corrections(source: DataSource, options: ReadOptions, memory: Memory) -
             group[0].name: row_tags([read_cell(row.cell(column)) for column in group], place) for group in groups
         }
         if labels := _agreed({name: own for name, own in corrections.items() if own}, place):
-            filled.append(replace(row, labels=_without_no_tags(labels, memory.space, known, place)))
+            filled.append(replace(row, labels=_without_no_tags(labels, space, known, place)))
     return table, filled, len(rows) - len(filled)
 
 
@@ -193,7 +200,7 @@ def _correction_columns(table: Table, rows: list[Row], options: ReadOptions, kno
                 f"{table.name} has the columns {quote_values(table.columns, 30)}, and none surely holds corrections: "
                 "its labels may be the model's own. Name the column of your corrections with --label-column."
             )
-    return [choose_columns(table.name, table.columns, options, labelled=True).label]
+    return [choose_columns(table.name, table.columns, replace(options, multi_label=None), labelled=True).label]
 
 
 def _note_passed_over(table: Table, columns: list[Column], rows: list[Row]) -> None:
@@ -217,4 +224,5 @@ def _readable(neighbor: Neighbor) -> str:
     text = " ".join((neighbor.passage or neighbor.text or f"example {neighbor.id}").split())
     if len(text) > 200:
         text = f"{text[:200]}…"
-    return f"{', '.join(map(str, neighbor.labels)) or NO_TAGS}: {text}"
+    mark = " (by a machine)" if neighbor.source == "machine" else ""
+    return f"{', '.join(map(str, neighbor.labels)) or NO_TAGS}{mark}: {text}"

@@ -1,8 +1,15 @@
-"""Which texts are most worth labelling: those that the model is least decided on."""
+"""Which texts to label: those that the model is least decided on, or a random sample to measure it by."""
+
+import heapq
+import math
+import secrets
+from collections.abc import Iterable
+from random import Random
+from typing import Literal, NamedTuple, overload
 
 import numpy as np
 
-from ..data.sources import DataSource
+from ..data.sources import DataSource, Row, open_rows
 from ..data.table import read_options
 from ..inference.classifier import Classifier
 from ..inference.prediction import Prediction
@@ -10,10 +17,16 @@ from ..inference.scorer import Scorer
 from ..memory.inputs import plain_value
 from ..memory.labels import Label
 from ..memory.memory import Memory
-from ..support.errors import UsageError, quote_value
-from .pool import Pool, PoolRow, encoded_pool, read_pool
+from ..memory.rows import Origin
+from ..support.errors import UsageError, logger, quote_value
+from .pool import Pool, PoolRow, described_row, encoded_pool, read_pool
 
 _NEAR_COPY = 0.9
+# Junk is unlike every example, so the model is undecided on all of it. The least familiar texts therefore get at most
+# this many times their share of the picks, in so many bands of familiarity.
+_MOST_EXCESS = 1.5
+_BANDS = 20
+_GOLDEN_RATIO = (math.sqrt(5) - 1) / 2
 
 
 class Suggestion(PoolRow):
@@ -22,20 +35,52 @@ class Suggestion(PoolRow):
     reason: str
 
 
+class Check(PoolRow):
+    source: str
+    draw: str
+
+
+class Ranking(NamedTuple):
+    rows: np.ndarray  # the most worth labelling first, without those where "none of these" wins
+    considered: np.ndarray  # all that were looked at
+    bands: np.ndarray  # the familiarities that part those into equal bands
+
+
+@overload
 def suggest(
-    model: Classifier, data: DataSource, n: int = 50, *, progress: bool = False, **reading: object
-) -> list[Suggestion]:
+    model: Classifier,
+    data: DataSource,
+    n: int = ...,
+    *,
+    random: Literal[False] = ...,
+    progress: bool = ...,
+    **reading: object,
+) -> list[Suggestion]: ...
+
+
+@overload
+def suggest(
+    model: Classifier, data: DataSource, n: int = ..., *, random: Literal[True], progress: bool = ..., **reading: object
+) -> list[Check]: ...
+
+
+def suggest(
+    model: Classifier, data: DataSource, n: int = 50, *, random: bool = False, progress: bool = False, **reading: object
+) -> list[Suggestion] | list[Check]:
     """Pick the texts most worth labelling, without near-copies and without those that the memory has.
 
     Args:
         model: A model, or an exported one.
         data: Up to 50,000 texts, in any form that `read_examples` reads. Labels are not needed.
         n: How many to pick.
+        random: Draw checks instead, anew on each call and from any number of texts. Every row has the same chance,
+            also a copy or a text that the memory has. About 150 make a good measure.
         progress: Show a bar on a terminal.
         **reading: The options of `read_examples`.
 
     Returns:
-        Dicts with `row` (from 0), `text`, `best_label`, `score` and `reason`, the most useful first.
+        Dicts with `row` (from 0), `text`, `best_label`, `score` and `reason`, the most useful first. A check has its
+        `source` and `draw` in place of the last three, since a person who sees the model's guess leans towards it.
 
     Example:
         >>> [item["row"] for item in suggest(model, ["Locked out", "No invoice", "No invoice"])]
@@ -44,18 +89,61 @@ def suggest(
     count = plain_value(n)
     if not isinstance(count, int) or count < 1:
         raise UsageError(f"n={quote_value(n)} is not valid. Give a whole number from 1.")
+    if random:
+        table, _, stream = open_rows(data, read_options(reading), labelled=False, split="test")
+        return _drawn(table.name, stream, count)
     _, rows = read_pool(data, read_options(reading))
     pool = encoded_pool(model.parts.encoder, rows, progress)
     scorer = model.parts.scorer()
-    return suggestions(scorer, pool, by_doubt(scorer, pool, pool.open_rows(scorer.memory)), count)
+    return suggestions(scorer, pool, by_doubt(scorer, pool, pool.open_rows(scorer.memory)).rows, count)
 
 
-def by_doubt(scorer: Scorer, pool: Pool, rows: np.ndarray) -> np.ndarray:
-    """Sort rows by the lead of the best class over the second, or by how near a tag is to its threshold."""
+def _drawn(name: str, rows: Iterable[Row], count: int) -> list[Check]:
+    """Draw rows that have a text, in a random order, so that the start of a half-labelled sheet is a sample too."""
+    generator = Random()
+    filled = ((number, row) for number, row in enumerate(rows) if row.text)
+    sample = heapq.nsmallest(count, filled, key=lambda _: generator.random())
+    if len(sample) < count:
+        logger.warning("%s has only %d texts, so all of them were drawn.", name, len(sample))
+    origin = Origin.of("check", [secrets.token_hex()])
+    return [{**described_row(number, row), "source": origin.source, "draw": origin.draw} for number, row in sample]
+
+
+def by_doubt(scorer: Scorer, pool: Pool, rows: np.ndarray, bands: np.ndarray | None = None) -> Ranking:
+    """Sort rows by the lead of the best class over the second, or by how near a tag is to its threshold.
+
+    Where the rows are only a part of the inbox, `bands` are those of an earlier ranking of all of it.
+    """
     memory = scorer.memory
-    blocks = scorer.answers(pool.encoded.take(rows))
-    margins = [memory.space.margins(answers.probabilities, memory.least_score) for answers in blocks]
-    return rows[np.argsort(np.concatenate([np.zeros(0), *margins]), kind="stable")]
+    if not len(rows):
+        return Ranking(rows, rows, np.zeros(_BANDS - 1))
+    blocks = []
+    for _, logits in scorer.logits(pool.encoded.take(rows)):
+        probabilities = logits.probabilities(memory).astype(np.float64)
+        margins = memory.space.margins(probabilities, memory.least_score)
+        blocks.append((margins, np.nan_to_num(logits.familiarity), memory.is_none[probabilities.argmax(1)]))
+    margins, familiarity, is_none = map(np.concatenate, zip(*blocks, strict=True))
+    if bands is None:
+        bands = np.quantile(familiarity, np.arange(1, _BANDS) / _BANDS) - 1e-5  # so that rounding moves no row
+    order = np.argsort(margins, kind="stable")
+    order = order[~is_none[order]]
+    places = _rationed(np.searchsorted(bands, familiarity[order], side="right"), turn=len(memory.corrections))
+    return Ranking(rows[order[places]], rows, bands)
+
+
+def _rationed(bands: np.ndarray, turn: int) -> list[int]:
+    """Reorder ranked rows, given their bands, so that no start of the order has too many from the lowest bands.
+
+    Each turn takes the best row from some band up. Steps of the golden ratio spread those bands evenly, also over
+    the first few turns. The first `turn` moves on with each correction, since the page takes one row at a time.
+    """
+    queues = [np.flatnonzero(bands == band)[::-1].tolist() for band in range(_BANDS)]
+    places = []
+    for step in range(turn, turn + len(bands)):
+        lowest = int((0.5 + step * _GOLDEN_RATIO) % 1 / _MOST_EXCESS * _BANDS)
+        allowed = list(filter(None, queues[lowest:])) or list(filter(None, queues))
+        places.append(min(allowed, key=lambda queue: queue[-1]).pop())
+    return places
 
 
 def suggestions(scorer: Scorer, pool: Pool, ranked: np.ndarray, count: int) -> list[Suggestion]:

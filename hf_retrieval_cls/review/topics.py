@@ -62,10 +62,13 @@ def topics(memory: Memory, pool: Pool) -> list[Topic]:
     units, known = pool.units(memory, rows[firsts])
     neighbors, among = _nearest(units, units, min(_NEIGHBORS, max(_LEAST_TEXTS, len(units) // 10)), skip_own=True)
     to_examples = _nearest(units, known, _NEAREST_EXAMPLES)[1] if len(known) else np.zeros(len(units))
+    is_junk = _is_like_none(memory, units, known, among)
     words = [set(_WORD.findall(pool.rows[row].text[:2000].casefold())) for row in rows[firsts]]
     everywhere = Counter(word for own in words for word in own)
     found: list[Topic] = []
-    for members in _groups(units, neighbors, among - to_examples):
+    for members in _groups(units, neighbors, np.where(is_junk, 0.0, among - to_examples)):
+        if is_junk[members].mean() >= 0.5:
+            continue
         places = {member: place for place, member in enumerate(members)}
         inside = np.flatnonzero(np.isin(copy_of, members))
         found.append(
@@ -78,6 +81,19 @@ def topics(memory: Memory, pool: Pool) -> list[Topic]:
             }
         )
     return sorted(found, key=lambda group: -group["novelty"] * math.log(group["size"]))
+
+
+def _is_like_none(memory: Memory, units: np.ndarray, known: np.ndarray, among: np.ndarray) -> np.ndarray:
+    """Mark the texts whose nearest example is of "none of these", and is at least half as near as their neighbors.
+
+    That class also wins for any new topic, so its winning alone would hide what `discover` is for.
+    """
+    examples = memory.without_kinds("unlabelled", "name").examples
+    is_none = np.array([example.labels == (memory.none_label,) for example in examples], bool)
+    if not is_none.any():
+        return np.zeros(len(units), bool)
+    nearest, cosines = _nearest(units, known, 1)
+    return is_none[nearest[:, 0]] & (cosines >= among / 2)
 
 
 def _nearest(

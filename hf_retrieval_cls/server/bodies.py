@@ -4,6 +4,7 @@ from typing import Annotated, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from ..memory.rows import LabelSource
 from .settings import MOST_TEXTS
 
 Item = TypeVar("Item")
@@ -48,6 +49,7 @@ class HubQuestion(BaseModel):
 class NewExamples(WithTexts):
     labels: Batch[Labelling] = Field(description=_LABELS_DESCRIPTION, examples=[["Billing"]])
     ids: Batch[Name | None] | None = Field(None, description="Your own; by default the next free numbers.")
+    source: LabelSource = Field("person", description="`check` for a labelled random sample of the traffic.")
 
 
 class NewLabel(Body):

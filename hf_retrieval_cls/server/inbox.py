@@ -18,7 +18,7 @@ from ..inference.scorer import Scorer
 from ..memory.memory import Memory
 from ..memory.rows import Encoded
 from ..review.pool import Pool, read_pool, rows_by_digest
-from ..review.suggestions import Suggestion, by_doubt, suggestions
+from ..review.suggestions import Ranking, Suggestion, by_doubt, suggestions
 from ..review.topics import Topic, topics
 from ..storage.files import atomic_file
 from ..support.caching import LastValue
@@ -38,7 +38,7 @@ class _Preparation:
 
     pool: Future[Pool] = field(default_factory=Future)
     encoded: int = 0
-    order: np.ndarray = field(default_factory=lambda: np.zeros(0, int))
+    ranking: Ranking = field(init=False)  # set before the pool is
     ordered_at: int = 0  # the memory's count of edits
 
 
@@ -81,9 +81,10 @@ class Inbox:
         if memory.edits - prepared.ordered_at >= _EDITS_BETWEEN_RANKINGS and self._ranking.acquire(blocking=False):
             threading.Thread(target=self._rank_again, args=(prepared, scorer, pool)).start()
         # An undo or a removal opens rows that the last ranking did not have.
-        order = prepared.order
-        front = np.concatenate([np.setdiff1d(rows, order), order[np.isin(order, rows)][:_FRONT]])
-        return suggestions(scorer, pool, by_doubt(scorer, pool, front), count)
+        order, considered, bands = prepared.ranking
+        front = np.concatenate([np.setdiff1d(rows, considered), order[np.isin(order, rows)][:_FRONT]])
+        ranking = by_doubt(scorer, pool, front, bands if len(front) < len(rows) else None)
+        return suggestions(scorer, pool, ranking.rows, count)
 
     def topics(self, memory: Memory, pool: Pool) -> list[Topic]:
         return self._topics.get(memory, lambda: topics(memory, pool))
@@ -145,5 +146,5 @@ class Inbox:
 
 def _rank(prepared: _Preparation, scorer: Scorer, pool: Pool) -> None:
     memory = scorer.memory
-    prepared.order = by_doubt(scorer, pool, pool.open_rows(memory))
+    prepared.ranking = by_doubt(scorer, pool, pool.open_rows(memory))
     prepared.ordered_at = memory.edits

@@ -1,16 +1,19 @@
 """The routes that show and edit the memory."""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 from fastapi import APIRouter, Depends, HTTPException, Query
 
+from ..evaluation.estimate import reestimate
 from ..inference.classifier import Classifier, example_records
+from ..inference.measuring.wording import class_records, describe_miss, what_figures_are_about
 from ..memory.history import removed_examples
 from ..memory.labels import label_key
 from ..memory.rows import Example
 from ..storage.writer import note_on_copies
-from ..support.errors import UsageError, quote_value, require
+from ..support.errors import UsageError, quote_value
 from ..support.formats import JsonObject
 from .bodies import Measuring, Merging, NewExamples, NewLabel, Renaming
 from .served import ServedModel
@@ -41,7 +44,7 @@ def example_routes(served: ServedModel) -> APIRouter:
     async def add_examples(body: NewExamples) -> JsonObject:
         """Remembers examples, and gives their `ids`."""
         ids = await served.edit(
-            lambda model: model.add_examples(body.texts, body.labels, body.text_pairs, ids=body.ids)
+            lambda model: model.add_examples(body.texts, body.labels, body.text_pairs, ids=body.ids, source=body.source)
         )
         return {"ids": ids}
 
@@ -89,16 +92,22 @@ def model_routes(served: ServedModel, has_inbox: bool) -> APIRouter:
 
     @router.get("/status")
     def status() -> JsonObject:
-        """Gives the `classes` with their sizes, the `estimate`, the `threshold`, and whether those are stale."""
+        """Gives the `classes` with their sizes, the `estimate`, the `threshold`, and whether those are stale.
+
+        `about` says in a sentence what these figures are true of.
+        """
         model = served.model
         memory = model.parts.store.memory
         return {
             "name": Path(served.name).resolve().name,
-            "classes": [{"label": label, "examples": memory.class_sizes[label]} for label in memory.labels],
+            "classes": class_records(memory),
             "examples": len(memory.own_examples),
             "multi_label": memory.multi_label,
             "pairs": any(memory.text_pairs),
+            "none_label": memory.none_label,
             "estimate": model.estimate,
+            "about": what_figures_are_about(memory) if model.estimate or memory.threshold else None,
+            "missed_precision": describe_miss(memory),
             "threshold": model.threshold,
             "target_precision": memory.threshold.target_precision if memory.threshold else None,
             "threshold_is_stale": model.threshold_is_stale,
@@ -121,15 +130,8 @@ def model_routes(served: ServedModel, has_inbox: bool) -> APIRouter:
     @router.post("/estimate")
     async def measure_again(body: Measuring) -> JsonObject:
         """Measures the model and sets its threshold again, as `reestimate` does, and gives the new estimate."""
-
-        def measure(model: Classifier) -> JsonObject:
-            for module, package in (("scipy", "scipy"), ("sklearn", "scikit-learn")):
-                require(module, package, "Measuring again")
-            from ..evaluation.estimate import reestimate
-
-            return dict(reestimate(model, target_precision=body.target_precision))
-
-        return await served.edit(measure)
+        measure = partial(reestimate, target_precision=body.target_precision)
+        return {**await served.edit(measure), "about": what_figures_are_about(served.model.parts.store.memory)}
 
     @router.get("/history")
     def history() -> JsonObject:

@@ -12,7 +12,7 @@ from ..inference.classifier import Classifier
 from ..memory.inputs import as_list, one_each, text_lists
 from ..memory.labels import LabelSet, required_label
 from ..memory.memory import Memory
-from ..memory.rows import Example
+from ..memory.rows import Example, Origin
 from ..review.applying import apply_changes, changes_for
 from ..review.pool import Pool
 from ..review.sheets import PREDICTION_COLUMNS, WiderTable, reviewed_cells
@@ -42,6 +42,8 @@ def correction_routes(served: ServedModel) -> APIRouter:
             Row(index, texts[index], pairs[index], _label_set(served.model, own, f"labels[{index}]"), ids[index])
             for index, own in enumerate(labels)
         ]
+        origin = Origin.of(body.source, texts)
+        rows = [replace(row, origin=origin) for row in rows]
         return await served.edit(lambda model: _apply(model, rows, "texts"))
 
     @router.get("/suspects")
@@ -123,7 +125,7 @@ def _apply(model: Classifier, rows: list[Row], field: str) -> JsonObject:
 
 
 def _suspects(memory: Memory) -> list[JsonObject]:
-    own = memory.only_examples()
+    own = memory.only_examples().filtered(lambda example: example.source != "machine")
     return [
         _public(own.examples[found.row])
         | {"suggested": found.suggested, "neighbors": [_public(own.examples[row]) for row in found.neighbors]}

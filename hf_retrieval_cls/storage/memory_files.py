@@ -94,6 +94,7 @@ def write_history(folder: Path, history: History) -> None:
         undo = entry.undo
         readable = {
             "threshold": asdict(undo.threshold) if undo.threshold else None,
+            "calibration": asdict(undo.calibration) if undo.calibration else None,
             "inserted": list(map(_record, undo.inserted.examples, undo.inserted.chunks)),
             "inserted_classes": list(map(_class_record, undo.inserted_classes)),
         }
@@ -124,6 +125,9 @@ def read_history(locate: Locate, memory: Memory) -> History:
             class_positions=tuple(saved["class_positions"]),
             threshold=_threshold(saved["threshold"]),
             revision=saved["revision"],
+            by_machine=tuple(saved.get("by_machine", ())),
+            calibration=Calibration(**saved["calibration"]) if saved.get("calibration") else None,
+            report=saved.get("report"),
         )
         entries.append(Entry(summary, undo))
     return tuple(entries)
@@ -134,12 +138,20 @@ def _threshold(record: JsonObject | None) -> Threshold | None:
 
 
 def _class_record(label_class: LabelClass) -> JsonObject:
-    return {"name": label_class.name, "outputs": label_class.outputs, "was_emptied": label_class.was_emptied}
+    record = {name: value for name, value in vars(label_class).items() if name != "name_key"}
+    return record | {"threshold": asdict(label_class.threshold) if label_class.threshold else None}
 
 
 def _classes(records: Iterable[JsonObject], name_keys: Iterable[np.ndarray]) -> tuple[LabelClass, ...]:
     return tuple(
-        LabelClass(record["name"], tuple(record["outputs"]), key, record.get("was_emptied", False))
+        LabelClass(
+            name=record["name"],
+            outputs=tuple(record["outputs"]),
+            name_key=key,
+            was_emptied=record.get("was_emptied", False),
+            is_none=record.get("is_none", False),
+            threshold=_threshold(record.get("threshold")),
+        )
         for record, key in zip(records, name_keys, strict=True)
     )
 

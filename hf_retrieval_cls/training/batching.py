@@ -9,8 +9,10 @@ from torch import Tensor
 
 from ..data.examples import Examples, targets_of
 from ..data.sources import Row
+from ..inference.readout import Readout
+from ..inference.scorer import Scorer
 from ..memory.memory import Memory
-from ..memory.rows import Chunks
+from ..memory.rows import Chunks, Encoded, LabelSource
 from ..model.mixture.spaces import mixture_space
 from ..model.network import TorchParts
 from ..support.formats import JsonObject
@@ -52,11 +54,29 @@ def training_rows(parts: TorchParts, examples: Examples, memory_rows: list[int],
     places = [row for row, example in enumerate(memory.examples) if example.kind in ("name", "description")]
     described = [Row(row, memory.examples[row].text or "", None, memory.examples[row].labels, None) for row in places]
     rows += tokenize_examples(parts, Examples("The descriptions", "row", described, memory.multi_label), places)
+    weights = np.ones(len(rows))
     if balance:
         weights = mixture_space(memory.multi_label).balancing_weights(np.array([row["labels"] for row in rows], int))
+    if by_machine := examples.numbers_from("machine"):
+        weights[by_machine] *= _trust(parts.readout, memory, [memory_rows[number] for number in by_machine])
+    if balance or by_machine:
         for row, weight in zip(rows, weights.tolist(), strict=True):
             row["row_weights"] = weight
     return rows
+
+
+def _trust(readout: Readout, memory: Memory, rows: list[int]) -> np.ndarray:
+    """Return, for each of a machine's rows, the share of its label's score that is left once people have their say."""
+    encoded = Encoded.of_rows(memory.rows.take(rows))
+    has_label = np.zeros((len(memory), len(memory.classes)), bool)
+    has_label[memory.memberships] = True
+
+    def scores_by(*sources: LabelSource) -> np.ndarray:
+        scorer = Scorer(readout, memory.only_examples().filtered(lambda example: example.source in sources))
+        return np.concatenate([answers.probabilities for answers in scorer.answers(encoded, leave_out=True)])
+
+    ratios = scores_by("machine", "person") / np.maximum(scores_by("machine"), 1e-12)
+    return ratios.min(1, where=has_label[rows], initial=1.0)
 
 
 def _excerpts(memory: Memory, examples: Examples, rows: list[int]) -> Examples:

@@ -20,9 +20,9 @@ from transformers import (
     TrainingArguments,
 )
 
-from ..evaluation.held_out import held_out_type
-from ..evaluation.outcomes import Outcomes
 from ..inference.classifier import Classifier
+from ..inference.measuring.held_out import held_out_type
+from ..inference.measuring.outcomes import Outcomes
 from ..inference.scorer import labels_given
 from ..model.building import with_new_keys
 from ..model.mixture.objectives import kendall_tau

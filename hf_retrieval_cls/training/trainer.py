@@ -263,6 +263,7 @@ class RetrievalTrainer(Trainer):
                 args,
                 searches=searches,
                 stops_early=stops_early,
+                remembered=model.parts.store.memory.examples,
             )
             plan.announce()
         check_examples(model.parts, plan)

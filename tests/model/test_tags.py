@@ -10,7 +10,7 @@ from sklearn.metrics import f1_score
 from transformers import pipeline
 
 from hf_retrieval_cls import UsageError, audit, evaluate_model, fit, load, reestimate
-from hf_retrieval_cls.evaluation.outcomes import TagOutcomes
+from hf_retrieval_cls.inference.measuring.outcomes import TagOutcomes
 from hf_retrieval_cls.model.decision import likelihood_loss, torch_space
 from hf_retrieval_cls.model.mixture.objectives import listwise_loss
 from hf_retrieval_cls.model.mixture.spaces import mixture_space

@@ -3,7 +3,7 @@
 import json
 
 from tests.serving import only_requirements, running
-from tests.support import run_python
+from tests.support import run_python, toy_rows, write_lines
 
 
 def test_it_predicts_explains_takes_a_correction_and_serves(exported, tmp_path):
@@ -27,4 +27,17 @@ def test_it_predicts_explains_takes_a_correction_and_serves(exported, tmp_path):
         assert server.label("drum band") == "music"
         for path in ("/", "/docs", "/suspects", "/inbox/topics", "/inbox/table.xlsx", "/metrics"):
             assert server.get(path).is_success, path
-        assert "pip install scipy" in server.post("/estimate", json={}).json()["error"]
+        assert server.post("/estimate", json={}).json()["on"] == "examples"
+
+
+def test_it_takes_checks_measures_and_counts(exported, tmp_path):
+    env, traffic = only_requirements(exported, tmp_path), write_lines(tmp_path / "traffic.jsonl", toy_rows(15, seed=3))
+
+    def command(*words):
+        return run_python("-m", "hf_retrieval_cls", *words, env=env)
+
+    assert run_python("-c", "import sklearn", env=env, check=False).returncode
+    assert "accuracy" in command("evaluate", exported, traffic).stdout
+    assert "(45 checks, the newest" in command("memory", "apply", exported, traffic, "--source", "check").stdout
+    assert "at least 20% of those" in command("memory", "threshold", exported, "--target-precision", 0.2).stdout
+    assert "corrected by 45 checks" in command("count", exported, traffic, "--report", tmp_path / "counts.html").stderr

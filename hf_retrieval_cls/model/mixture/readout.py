@@ -80,9 +80,11 @@ class Mixture(Readout):
     def decide_in_training(
         self, memory: Memory, vectors: Tensor, inputs: list[Input], own_rows: Tensor | None
     ) -> Decision:
-        """Decide as if the memory had neither an input's own row nor a copy of its text."""
+        """Decide as if the memory had neither an input's own row nor a copy of its text, nor any check."""
         segments = [found.whole for found in inputs]
-        hidden = self._tensor(memory.copies_of(fingerprints_of(inputs)))
+        checks = [row for row, example in enumerate(memory.examples) if example.source == "check"]
+        is_checked = np.isin(memory.rows.fingerprints, memory.rows.fingerprints[checks])
+        hidden = self._tensor(memory.copies_of(fingerprints_of(inputs)) | is_checked)
         if own_rows is not None:
             hidden |= own_rows[:, None] == torch.arange(len(memory), device=hidden.device)
         static_keys = self.encoder.static_keys(segments)

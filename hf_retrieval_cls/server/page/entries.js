@@ -12,7 +12,8 @@ const WORDING = {
   purge: (entry) => `Erased ${size(entry.ids)} for good`,
   describe: (entry) => `Described ${named(entry.labels)}`,
   threshold: (entry) =>
-    entry.threshold ? `Set the threshold to ${percent(entry.threshold)}` : "Took the threshold away",
+    (entry.threshold ? `Set the threshold to ${percent(entry.threshold)}` : "Took the threshold away") +
+    ("label" in entry ? ` for ${entry.label}` : ""),
   "rename-class": (entry) => `Renamed ${entry.old} to ${entry.new}`,
   "merge-classes": (entry) => `Merged ${named(entry.labels)} into ${entry.into}`,
   "drop-class": (entry) => `Dropped ${entry.label}`,

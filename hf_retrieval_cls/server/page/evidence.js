@@ -1,7 +1,7 @@
 // One prediction: its answer, the words that mattered, the scores, and the examples for and against.
 
 import { chips, el, percent, userText } from "./dom.js";
-import { model } from "./model.js";
+import { SOURCE_MARKS, model } from "./model.js";
 
 const SCORES_SHOWN = 5;
 // A word is marked if leaving it out moves the score by this much, and by a fifth of the most that any word does.
@@ -16,7 +16,7 @@ export function verdict(found) {
     "div.verdict",
     chips(proposed(found)),
     !model.multi_label && el("b", percent(found.score)),
-    found.abstained && !model.multi_label && flag("abstains"),
+    found.abstained && !model.multi_label && flag(found.abstain_reason === "none of these" ? "none of these" : "abstains"),
     found.unfamiliar && flag("unlike the examples"),
     found.truncated && flag("too long to read in full"),
   );
@@ -73,7 +73,8 @@ function scores(found) {
 function examples(title, neighbors) {
   const rows = neighbors.slice(0, 3).map((one) => {
     const source = one.kind === "example" ? `id ${one.id}` : "the class's description";
-    const about = `${source} · similarity ${one.similarity.toFixed(2)}`;
+    const mark = SOURCE_MARKS[one.source] ? ` · ${SOURCE_MARKS[one.source]}` : "";
+    const about = `${source}${mark} · similarity ${one.similarity.toFixed(2)}`;
     return el(
       "li",
       el("div.clamped", userText(one.passage ?? one.text, one.text_pair)),

@@ -2,7 +2,7 @@
 
 import { api } from "./api.js";
 import { askText, button, chips, counted, el, empty, fill, loader, named, number, userText } from "./dom.js";
-import { edit, model } from "./model.js";
+import { SOURCE_MARKS, edit, model } from "./model.js";
 import { pickLabels } from "./picker.js";
 
 const PAGE = 50;
@@ -92,7 +92,8 @@ function exampleRow(example, suggestion, nearest, take) {
   const pick = () =>
     pickLabels("The right label", { current: labels }).then((chosen) => chosen && relabel(example, chosen));
   const remove = () => edit("DELETE", pathOf(example), undefined, "The example was removed.");
-  const about = el("div.actions.small", chips(labels), suggestion, el("span.muted.text", `id ${example.id}`));
+  const mark = SOURCE_MARKS[example.source] && el("span.chip.none", SOURCE_MARKS[example.source]);
+  const about = el("div.actions.small", chips(labels), mark, suggestion, el("span.muted.text", `id ${example.id}`));
   const actions = el(
     "div.actions",
     take,

@@ -4,8 +4,13 @@ import { api } from "./api.js";
 import { ask, button, counted, el, fill, percent, toast } from "./dom.js";
 import { worded } from "./entries.js";
 
+const ON_CHECKS = "The model is tested on its checks, which are a random sample of your real texts.";
+const ON_EXAMPLES = "The model is tested on its own examples. Real texts are usually harder.";
+
 /** The answer of GET /status. */
 export const model = {};
+/** How an example is marked, by its source. */
+export const SOURCE_MARKS = { check: "check", machine: "labelled by a machine" };
 /** Says "edited" once the memory has changed. */
 export const changes = new EventTarget();
 
@@ -15,6 +20,8 @@ export async function readStatus() {
   const isStale = model.estimate?.stale || model.threshold_is_stale;
   const measure = !model.read_only && button("button.quiet", isStale ? "Measure again" : "Set threshold", measureAgain);
   fill(document.getElementById("figures"), estimate(), threshold(), model.read_only && readOnly(), measure);
+  const about = [model.missed_precision, model.about].filter(Boolean).join(" ");
+  fill(document.getElementById("about"), about);
 }
 
 /** `message` is shown once the edit is saved. */
@@ -62,7 +69,7 @@ async function measureAgain() {
   const value = model.target_precision ? +(100 * model.target_precision).toFixed(2) : "";
   const input = el("input", { type: "number", min: 1, max: 99.9, step: "any", value, required: Boolean(value) });
   const fields = [
-    el("p", "Each example that the encoder did not train on is scored without itself."),
+    el("p", model.estimate?.on === "checks" ? ON_CHECKS : ON_EXAMPLES),
     el("label.field", "Answer only where this percentage is right" + (value ? "" : " (optional)"), input),
   ];
   const body = await ask("Measure the model", fields, "Measure", () => ({
@@ -71,7 +78,7 @@ async function measureAgain() {
   if (!body) return;
   const { target } = await api("POST", "estimate", body);
   await afterEdit();
-  toast(
-    target ? `The new threshold answers ${percent(target.coverage)} of such texts.` : "The estimate is up to date.",
-  );
+  if (!target) toast("The estimate is up to date.");
+  else if (target.threshold === null) toast("The estimate is up to date, and that precision no longer holds.");
+  else toast(`The new threshold answers ${percent(target.coverage)} of such texts.`);
 }

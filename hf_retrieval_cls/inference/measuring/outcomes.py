@@ -3,17 +3,13 @@
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
-from pathlib import Path
-from typing import ClassVar, Self, TypedDict
+from dataclasses import dataclass, replace
+from typing import ClassVar, Self
 
 import numpy as np
-from scipy.stats import binomtest
-from sklearn.metrics import accuracy_score, f1_score, matthews_corrcoef, precision_recall_fscore_support
 
-from ..data.examples import Examples
-from ..memory.labels import Label
-from ..memory.report import Figures
+from ...memory.report import Figures
+from .numerics import binomial_interval
 from .thresholds import Target, calibration_error, find_threshold
 
 
@@ -58,20 +54,28 @@ class Outcomes(ABC):
     def predicted_classes(self, row: int) -> list[int]: ...
 
     @abstractmethod
+    def withholding(self, least: np.ndarray, is_refused: np.ndarray) -> Self:
+        """Give a score of 0 to each label under its class's `least` score, and to all labels of the refused rows."""
+
+    @abstractmethod
+    def class_counts(self, classes: int) -> np.ndarray:
+        """Count, in [3, classes], the rows that rightly get each class, all that get it, and all that have it."""
+
+    @abstractmethod
     def metrics(self) -> Figures: ...
 
     def figures(self) -> Figures:
         return {"rows": len(self.gold), **self.metrics(), "ece": calibration_error(*self.claims)}
 
     def intervals(self) -> Figures:
-        return {"accuracy_interval": _binomial_interval(self.correct)}
+        return {"accuracy_interval": binomial_interval(int(self.correct.sum()), len(self.gold))}
 
     def confusions(self) -> Counter[tuple[int, int]]:
         """Count the rows by their true and their predicted class, where each row has one of each."""
         return Counter()
 
-    def threshold_for(self, precision: float, answered: np.ndarray | None) -> Target:
-        return find_threshold(self.scores, self.wrong_scores, float(precision), answered)
+    def threshold_for(self, precision: float, on: str = "examples") -> Target:
+        return find_threshold(self.scores, self.wrong_scores, float(precision), on)
 
     def take(self, rows: np.ndarray) -> Self:
         return type(self)(self.gold[rows], self.predicted[rows], self.probabilities[rows])
@@ -114,13 +118,23 @@ class LabelOutcomes(Outcomes):
     def predicted_classes(self, row: int) -> list[int]:
         return [int(self.predicted[row])]
 
+    def withholding(self, least: np.ndarray, is_refused: np.ndarray) -> Self:
+        return replace(self, probabilities=self.probabilities * ((self.scores >= least[self.predicted]) & ~is_refused))
+
+    def class_counts(self, classes: int) -> np.ndarray:
+        columns = (self.gold[self.correct], self.predicted, self.gold)
+        return np.stack([np.bincount(column, minlength=classes) for column in columns])
+
     def metrics(self) -> Figures:
-        predicted = self.predicted.tolist()
-        gold = self.gold.tolist()
+        counts = self.class_counts(int(max(self.gold.max(), self.predicted.max())) + 1)
+        hits, predicted, gold = counts.astype(float)
+        rows = len(self.gold)
+        covariance = hits.sum() * rows - predicted @ gold
+        variances = (rows**2 - predicted @ predicted) * (rows**2 - gold @ gold)
         return {
-            "accuracy": accuracy(predicted, gold),
-            "macro_f1": f1(predicted, gold),
-            "matthews_correlation": matthews_correlation(predicted, gold),
+            "accuracy": float(self.correct.mean()),
+            "macro_f1": _macro_f1(counts),
+            "matthews_correlation": float(covariance / np.sqrt(variances)) if variances else 0.0,
         }
 
     def confusions(self) -> Counter[tuple[int, int]]:
@@ -158,102 +172,42 @@ class TagOutcomes(Outcomes):
     def predicted_classes(self, row: int) -> list[int]:
         return np.flatnonzero(self.predicted[row]).tolist()
 
+    def withholding(self, least: np.ndarray, is_refused: np.ndarray) -> Self:
+        return replace(self, probabilities=self.probabilities * ((self.probabilities >= least) & ~is_refused[:, None]))
+
+    def class_counts(self, classes: int) -> np.ndarray:
+        return np.stack([self.gold & self.predicted, self.predicted, self.gold]).sum(1)
+
     def metrics(self) -> Figures:
-        """Ask for exactly a row's tags in `accuracy`, and take macro F1 over the tags that occur."""
-        hits = (self.predicted & self.gold).sum(0)
-        sizes = self.predicted.sum(0) + self.gold.sum(0)
+        """Ask for exactly a row's tags in `accuracy`."""
+        counts = self.class_counts(self.gold.shape[1])
         return {
             "accuracy": float(self.correct.mean()),
-            "micro_f1": float(2 * hits.sum() / max(1, sizes.sum())),
-            "macro_f1": float((2 * hits / np.maximum(1, sizes)).sum() / max(1, np.count_nonzero(sizes))),
+            "micro_f1": float(2 * counts[0].sum() / max(1, counts[1:].sum())),
+            "macro_f1": _macro_f1(counts),
         }
 
     def intervals(self) -> Figures:
-        """Add a bootstrap interval of micro F1. It draws rows, since a row's tags go right or wrong together."""
-        hits = (self.gold & self.predicted).sum(1)
+        """Add a Bayesian bootstrap of micro F1. It weighs rows, since a row's tags go right or wrong together.
+
+        One more row joins them, all wrong for the lower bound and all right for the upper. A few flawless rows thus
+        prove little, and with one tag each this is the Clopper-Pearson interval.
+        """
         sizes = self.gold.sum(1) + self.predicted.sum(1)
-        draws = np.random.default_rng(0).integers(len(hits), size=(1000, len(hits)))
-        bounds = np.quantile(2 * hits[draws].sum(1) / np.maximum(1, sizes[draws].sum(1)), [0.025, 0.975])
-        return {**super().intervals(), "micro_f1_interval": bounds.tolist()}
+        weights = np.random.default_rng(0).exponential(size=(2000, len(sizes) + 1))
+        hits = weights[:, 1:] @ (2 * (self.gold & self.predicted).sum(1))
+        extra = weights[:, 0] * max(2, sizes.mean())
+        totals = weights[:, 1:] @ sizes + extra
+        bounds = [float(np.quantile(hits / totals, 0.025)), float(np.quantile((hits + extra) / totals, 0.975))]
+        f1 = self.metrics()["micro_f1"]
+        return {**super().intervals(), "micro_f1_interval": [min(bounds[0], f1), max(bounds[1], f1)]}
 
-    def threshold_for(self, precision: float, answered: np.ndarray | None) -> Target:
+    def threshold_for(self, precision: float, on: str = "examples") -> Target:
         meaning = "A text counts as right if it gets no wrong tag."
-        return {**super().threshold_for(precision, answered), "multi_label": True, "meaning": meaning}
+        return {**super().threshold_for(precision, on), "multi_label": True, "meaning": meaning}
 
 
-class ClassFigures(TypedDict):
-    label: Label
-    rows: int
-    precision: float
-    recall: float
-    f1: float
-
-
-class SavedThreshold(TypedDict):
-    """How the model's own threshold does on the unseen rows."""
-
-    threshold: float | None
-    stale: bool
-    precision: float | None
-    coverage: float
-
-
-class Evaluation(Figures, total=False):
-    """What `evaluate_model` returns. The figures at the top are of all rows."""
-
-    data: str
-    seen_rows: int
-    unseen: Figures | None
-    truncated_rows: int
-    unfamiliar_rows: int
-    classes: list[ClassFigures]
-    saved_threshold: SavedThreshold
-    target: Target
-    method: str  # where the rows are the training data, how they were held out
-
-
-@dataclass(frozen=True)
-class Scored:
-    """Labelled rows with their outcomes, and what else the model said of each."""
-
-    examples: Examples
-    classes: list[Label]  # the model's, then any that only the data has
-    outcomes: Outcomes
-    truncated: np.ndarray
-    unfamiliar: np.ndarray
-    unseen: np.ndarray  # false for rows that shaped the model or are in its memory
-
-    def summary(self) -> Evaluation:
-        columns = precision_recall_fscore_support(
-            self.outcomes.gold, self.outcomes.predicted, labels=range(len(self.classes)), zero_division=0
-        )
-        return {
-            "data": Path(self.examples.name).name,
-            **self.outcomes.figures(),
-            "seen_rows": int((~self.unseen).sum()),
-            "unseen": self.outcomes.take(self.unseen).figures() if self.unseen.any() else None,
-            "truncated_rows": int(self.truncated.sum()),
-            "unfamiliar_rows": int(self.unfamiliar.sum()),
-            "classes": [
-                ClassFigures(
-                    label=label, rows=int(rows), precision=float(precision), recall=float(recall), f1=float(f1)
-                )
-                for label, precision, recall, f1, rows in zip(self.classes, *columns, strict=True)
-            ],
-        }
-
-
-def accuracy(predictions: list[int], references: list[int]) -> float:
-    return float(accuracy_score(references, predictions))
-
-
-def f1(predictions: list[int], references: list[int], average: str = "macro", pos_label: int = 1) -> float:
-    return float(f1_score(references, predictions, average=average, pos_label=pos_label, zero_division=0))
-
-
-def matthews_correlation(predictions: list[int], references: list[int]) -> float:
-    return float(matthews_corrcoef(references, predictions)) if len({*references, *predictions}) > 1 else 0.0
-
-
-def _binomial_interval(correct: np.ndarray) -> list[float]:
-    return [float(bound) for bound in binomtest(int(correct.sum()), len(correct)).proportion_ci(0.95)]
+def _macro_f1(counts: np.ndarray) -> float:
+    """Average F1 over the classes that occur."""
+    sizes = counts[1] + counts[2]
+    return float((2 * counts[0] / np.maximum(1, sizes)).sum() / max(1, np.count_nonzero(sizes)))

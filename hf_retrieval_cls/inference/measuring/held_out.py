@@ -7,19 +7,20 @@ from dataclasses import dataclass, replace
 from typing import ClassVar, Self
 
 import numpy as np
-from scipy.optimize import minimize, minimize_scalar
-from scipy.special import expit, logsumexp, stdtrit
 
-from ..inference.readout import IMPOSSIBLE, Logits
-from ..inference.scorer import Scorer
-from ..memory.label_space import Tags
-from ..memory.memory import Calibration, Memory
-from ..memory.rows import Encoded
+from ...memory.label_space import Tags
+from ...memory.memory import Calibration, Memory
+from ...memory.rows import Encoded
+from ..readout import IMPOSSIBLE, Logits
+from ..scorer import Scorer
+from .numerics import log_sum_exp, minimize, student_lower_quantile
 from .outcomes import LabelOutcomes, Outcomes, TagOutcomes
 
 _UNFAMILIAR_SHARE = 0.05
 # Spread of a normal prior on log T. A trained prompt needs a T of about 6, and an untrained sentence encoder 0.5.
 _PRIOR_SPREAD = 1.0
+# The same for what joins the logit of "none of these".
+_NONE_SPREAD = 3.0
 # With more classes, only a row's likeliest keep a logit each. The rest share so many, so cost does not follow classes.
 _EXACT_CLASSES = 160
 _GROUPS = 32
@@ -58,23 +59,30 @@ class HeldOut(ABC):
     def outcomes(self, calibration: Calibration) -> Outcomes: ...
 
     @abstractmethod
-    def _fitted(self) -> Calibration: ...
+    def _fitted(self, is_traffic: bool) -> Calibration: ...
 
-    def calibration(self) -> Calibration:
-        level = familiarity_threshold(self.familiarity) if np.isfinite(self.familiarity).all() else None
-        return replace(self._fitted(), rows=len(self), familiarity_threshold=level)
+    def calibration(self, *, is_traffic: bool = False) -> Calibration:
+        """Fit it to these rows. Only a sample of the traffic can show the share of "none of these"."""
+        familiar = self._familiarity_in_scope()
+        level = familiarity_threshold(familiar) if len(familiar) > 1 and np.isfinite(familiar).all() else None
+        return replace(self._fitted(is_traffic), rows=len(self), familiarity_threshold=level)
+
+    def _familiarity_in_scope(self) -> np.ndarray:
+        return self.familiarity
 
 
 @dataclass(frozen=True)
 class HeldOutLabels(HeldOut):
     classes: np.ndarray  # [n, exact] the class of each of the first columns; column 0 is the gold class
     log_sizes: tuple[float, ...]  # of how many classes each column stands for
+    is_none: np.ndarray  # [n, columns] marks the column of "none of these"
 
     outcomes_type = LabelOutcomes
 
     @classmethod
     def of(cls, memory: Memory, found: Logits, gold: np.ndarray, rows: np.ndarray) -> Self:
         rank = found.logits.mean(1)
+        rank[:, memory.is_none] = -IMPOSSIBLE  # so that it has a column of its own
         rank[np.arange(len(gold)), gold] = np.inf
         order = np.argsort(-rank, axis=1)
         logits = np.take_along_axis(found.logits, order[:, None], 2).astype(np.float64)
@@ -83,7 +91,9 @@ class HeldOutLabels(HeldOut):
         starts = np.unique(np.concatenate([np.arange(exact), group_starts]))
         sizes = np.diff(starts)
         means = np.add.reduceat(logits, starts[:-1], axis=2) / sizes
-        return cls(rows, gold, means, found.log_weights, found.familiarity, order[:, :exact], tuple(np.log(sizes)))
+        is_none = memory.is_none[order[:, starts[:-1]]]
+        log_sizes = tuple(np.log(sizes))
+        return cls(rows, gold, means, found.log_weights, found.familiarity, order[:, :exact], log_sizes, is_none)
 
     @staticmethod
     def reduce(logits: np.ndarray) -> np.ndarray:
@@ -95,18 +105,35 @@ class HeldOutLabels(HeldOut):
         counts = np.bincount(gold)
         return (reduced == gold) * (1 / len(gold) + 1 / (counts[gold] * np.count_nonzero(counts))) / 2
 
-    def log_probabilities(self, temperature: float) -> np.ndarray:
+    def log_probabilities(self, temperature: float, none_offset: float = 0.0) -> np.ndarray:
         """Return [n, columns]. T acts inside the mixture, so that a score stays the weighted sum of the votes."""
-        scaled = self.logits / temperature + np.array(self.log_sizes)
-        return logsumexp(self.log_weights[..., None] + scaled - logsumexp(scaled, -1, keepdims=True), 1)
+        scaled = self.logits / temperature + (np.array(self.log_sizes) + none_offset * self.is_none)[:, None]
+        return log_sum_exp((self.log_weights - log_sum_exp(scaled, 2))[..., None] + scaled, 1)
 
     def outcomes(self, calibration: Calibration) -> LabelOutcomes:
-        exact = self.log_probabilities(calibration.temperature)[:, : self.classes.shape[1]]
+        exact = self.log_probabilities(calibration.temperature, calibration.none_offset)[:, : self.classes.shape[1]]
         best = exact.shape[1] - 1 - exact[:, ::-1].argmax(1)  # a tie goes against the gold class
         return LabelOutcomes(self.gold, self.classes[np.arange(len(self)), best], np.exp(exact.max(1)))
 
-    def _fitted(self) -> Calibration:
-        return Calibration(fit_temperature(self))
+    def _fitted(self, is_traffic: bool) -> Calibration:
+        """Find the most probable temperature, and with it the offset of "none of these"."""
+        # The rule of succession: n rows that are all right still leave this chance that the next is wrong.
+        doubt = 1 / (len(self) + 2)
+        fits_offset = is_traffic and self.is_none.any()
+        spreads = np.array([_PRIOR_SPREAD, _NONE_SPREAD] if fits_offset else [_PRIOR_SPREAD])
+
+        def cost(settings: np.ndarray) -> float:
+            log_p = self.log_probabilities(math.exp(settings[0]), *settings[1:])
+            # Capped, so that one wrong label or a class without examples cannot set T alone.
+            if_right = np.minimum(-log_p[:, 0], 20)
+            if_wrong = np.minimum(-log_sum_exp(log_p[:, 1:], 1), 1000)
+            return float(((1 - doubt) * if_right + doubt * if_wrong).sum() + np.square(settings / spreads).sum() / 2)
+
+        log_temperature, *offset = minimize(cost, (3 * spreads).tolist())
+        return Calibration(math.exp(log_temperature), none_offset=offset[0] if offset else 0.0)
+
+    def _familiarity_in_scope(self) -> np.ndarray:
+        return self.familiarity[~self.is_none[:, 0]]
 
 
 @dataclass(frozen=True)
@@ -131,7 +158,8 @@ class HeldOutTags(HeldOut):
         return 2 * (predicted & gold).sum(1) / np.maximum(1, predicted.sum(1) + gold.sum(1))
 
     def probabilities(self, temperature: float, offset: float) -> np.ndarray:
-        return np.einsum("nm,nmc->nc", np.exp(self.log_weights), expit(self.logits / temperature + offset))
+        votes = Tags().probabilities(self.logits / temperature + offset)
+        return np.einsum("nm,nmc->nc", np.exp(self.log_weights), votes)
 
     def outcomes(self, calibration: Calibration) -> TagOutcomes:
         """Tag each fifth of the rows at the threshold that the others give, so that it flatters no figure."""
@@ -144,17 +172,17 @@ class HeldOutTags(HeldOut):
             predicted[tested] = Tags().given(probabilities[tested], threshold, self.at_least_one)
         return TagOutcomes(self.gold, predicted, probabilities)
 
-    def _fitted(self) -> Calibration:
+    def _fitted(self, is_traffic: bool) -> Calibration:
         """Use Platt's method, with his smoothed targets and a normal prior on log T."""
         possible = self.logits.max(1) > IMPOSSIBLE / 2
         hits = self.gold.sum()
         targets = np.where(self.gold, (hits + 1) / (hits + 2), 1 / (self.gold.size - hits + 2))[possible]
 
-        def cost(settings: Sequence[float]) -> float:
+        def cost(settings: np.ndarray) -> float:
             found = self.probabilities(np.exp(settings[0]), settings[1])[possible].clip(1e-12, 1 - 1e-12)
             return float(settings[0] ** 2 / 2 - (targets * np.log(found) + (1 - targets) * np.log1p(-found)).sum())
 
-        log_temperature, offset = minimize(cost, [0.0, 0.0], bounds=[(-3, 3), (-20, 20)]).x.tolist()
+        log_temperature, offset = minimize(cost, [3, 20])
         temperature = float(np.exp(log_temperature))
         threshold = best_threshold(self._ranked(self.probabilities(temperature, offset)), self.gold)
         return Calibration(temperature, offset=offset, tag_threshold=threshold)
@@ -190,20 +218,6 @@ def join_held_out(parts: Sequence[HeldOut]) -> HeldOut:
     return replace(parts[0], **{name: np.concatenate(each) for name, each in arrays.items()})
 
 
-def fit_temperature(held: HeldOutLabels) -> float:
-    """Find the most probable temperature."""
-    # The rule of succession: n rows that are all right still leave this chance that the next is wrong.
-    doubt = 1 / (len(held) + 2)
-
-    def cost(log_temperature: float) -> float:
-        log_p = held.log_probabilities(math.exp(log_temperature))
-        # Capped, so that one wrong label or a class without examples cannot set T alone.
-        losses = (1 - doubt) * np.minimum(-log_p[:, 0], 20) + doubt * np.minimum(-logsumexp(log_p[:, 1:], 1), 1000)
-        return float(losses.sum()) + log_temperature**2 / (2 * _PRIOR_SPREAD**2)
-
-    return math.exp(minimize_scalar(cost, bounds=(-3, 3), method="bounded", options={"xatol": 1e-3}).x)
-
-
 def familiarity_threshold(familiarity: np.ndarray) -> float:
     """Find the value that one familiar text in twenty falls under."""
     rows = len(familiarity)
@@ -211,7 +225,7 @@ def familiarity_threshold(familiarity: np.ndarray) -> float:
         return float(np.quantile(familiarity, _UNFAMILIAR_SHARE, method="lower"))
     # Too few rows to count that far into the tail, so take a normal prediction bound.
     spread = familiarity.std(ddof=1) * math.sqrt(1 + 1 / rows)
-    return float(familiarity.mean() + stdtrit(rows - 1, _UNFAMILIAR_SHARE) * spread)
+    return float(familiarity.mean() + student_lower_quantile(_UNFAMILIAR_SHARE, rows - 1) * spread)
 
 
 def best_threshold(probabilities: np.ndarray, gold: np.ndarray) -> float:

@@ -1,19 +1,22 @@
 """Learning from texts without labels: those that the memory is surest of join it, under its own guess."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
 
-from ..inference.readout import Readout
-from ..inference.scorer import Scorer
-from ..memory.chunk_weights import pool_chunks
-from ..memory.memory import Memory
-from ..memory.rows import Encoded, Example, Rows
+from ...memory.chunk_weights import pool_chunks
+from ...memory.memory import Memory
+from ...memory.rows import Encoded, Example, Rows
+from ..readout import Readout
+from ..scorer import Scorer
 from .held_out import HeldOut, join_held_out, score_held_out, without_copies
+from .numerics import minimize
 
 # Of each predicted class, so that an easy class does not take over.
 SUREST_SHARE = 0.6
 _FOLDS = 5
+_MOST_COMPARED = 1000
 
 
 def unlabelled_rows(memory: Memory, encoded: Encoded) -> Rows:
@@ -52,3 +55,22 @@ def score_with_pseudo_labels(
         enlarged = Scorer(scorer.readout, with_pseudo_labels(scorer.readout, others, unlabelled, share))
         parts.append(score_held_out(enlarged, encoded.take(tested), gold[tested], rows[tested]))
     return join_held_out(parts)
+
+
+def no_surer_than_before(readout: Readout, before: Memory, after: Memory, unlabelled: Rows) -> Memory:
+    """Raise the temperature until the texts' mean score is what it was before their guesses joined the memory.
+
+    Guesses agree with each other, which sharpens the scores, but they are no evidence of being right.
+    """
+    encoded = Encoded.of_rows(unlabelled.take(range(0, len(unlabelled), 1 + len(unlabelled) // _MOST_COMPARED)))
+    old, new = (
+        np.concatenate([found.logits[:, 0] for _, found in Scorer(readout, memory).logits(encoded, leave_out=True)])
+        for memory in (before, after)
+    )
+    wanted = before.probabilities(old).max(1).mean()
+
+    def gap(settings: np.ndarray) -> float:
+        return float(abs(after.probabilities(new / math.exp(settings[0])).max(1).mean() - wanted))
+
+    factor = max(1.0, math.exp(minimize(gap, [3])[0]))
+    return replace(after, calibration=replace(after.calibration, temperature=after.calibration.temperature * factor))

@@ -1,0 +1,247 @@
+"""From the rows that may measure a model to its calibration, its estimate and its thresholds.
+
+Checks are drawn at random from the traffic, so where there are enough they alone measure. Otherwise people's examples
+do, and say nothing of the traffic. A machine's labels never measure.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+
+from ...memory.memory import Calibration, Memory, Threshold
+from ...memory.report import Answering, Estimate, Sharing
+from ...memory.rows import Encoded
+from ...support.errors import UsageError, logger
+from ..readout import Readout
+from ..scorer import Scorer
+from .held_out import HeldOut, score_held_out, was_shaped_by
+from .numerics import lower_bound
+from .outcomes import Outcomes
+from .pseudo_labels import score_with_pseudo_labels
+from .thresholds import CONFIDENCE, Target
+from .wording import describe_target
+
+LEAST_ROWS = 5
+LEAST_CHECKS = 20
+MOST_ROWS = 2000
+# Traffic drifts, so older days are left out once the newer ones have this many checks.
+NEWEST_CHECKS = 500
+_SHARING_THRESHOLDS = (0.0, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The scores of the rows that measure a model."""
+
+    on: Literal["checks", "examples"]
+    method: str  # how the rows were kept from their own labels, in words
+    held: HeldOut  # of checks, its `rows` are the memory's
+    with_guesses: HeldOut | None = None  # the same with the memory's pseudo-labels, where it has any
+
+    @property
+    def as_answered(self) -> HeldOut:
+        return self.with_guesses or self.held
+
+
+def measured_on_checks(readout: Readout, before: Memory, memory: Memory) -> Memory:
+    """Measure a memory that has gained checks since `before`, if it now has enough."""
+    new = [example for example in memory.examples[len(before) :] if example.source == "check"]
+    names = {draw_name(example.origin.draw) for example in new}
+    if len(new) >= LEAST_ROWS and names <= {draw_name(old.origin.draw) for old in before.examples}:
+        raise UsageError(f"The memory has these {len(new)} checks already, and they must not count twice.")
+    return with_check_figures(readout, memory)
+
+
+def with_check_figures(readout: Readout, memory: Memory) -> Memory:
+    rows = counted_checks(memory)
+    if len(rows) < LEAST_CHECKS:
+        note_too_few_checks(len(rows))
+        return memory
+    sample = sample_of_rows(readout, memory, rows, "checks")
+    abstains = memory.threshold is not None and memory.threshold.abstain_unfamiliar
+    measured, target = with_thresholds(with_figures(memory, sample), sample, wanted_precision(memory), abstains)
+    if target and target["threshold"] is None:
+        logger.warning("%s", describe_target(target))
+    return measured
+
+
+def note_too_few_checks(count: int) -> None:
+    logger.warning(
+        f"It takes {LEAST_CHECKS} checks to measure the traffic, and there are {count}. Until then they count as "
+        "ordinary examples."
+    )
+
+
+def draw_name(draw: str) -> str:
+    """Return a draw without its day, since a table that is read again tomorrow is the same draw."""
+    return draw.partition("#")[2] or draw
+
+
+def counted_checks(memory: Memory) -> np.ndarray:
+    """Return the rows of the checks that measure: those of the newest days, each as often as it was drawn."""
+    rows = np.flatnonzero([example.source == "check" for example in memory.examples])
+    is_trained = was_shaped_by(memory, memory.rows.fingerprints[rows])
+    if is_trained.any():
+        logger.warning(
+            "%d checks have a text that shaped the encoder, so the figures leave them out.", is_trained.sum()
+        )
+    rows = rows[~is_trained]
+    days = np.array([memory.examples[row].origin.draw[:10] for row in rows])
+    if len(rows) > NEWEST_CHECKS:
+        rows = rows[days >= np.sort(days)[-NEWEST_CHECKS]]
+    return at_most_enough(rows)
+
+
+def unseen_examples(memory: Memory) -> np.ndarray:
+    """Return the rows of people's examples that the encoder did not learn from."""
+    by_people = np.array([example.kind == "example" for example in memory.examples], bool) & ~memory.is_machine
+    rows = np.flatnonzero(by_people & ~was_shaped_by(memory, memory.rows.fingerprints))
+    return distinct_sample(rows, memory.rows.fingerprints)
+
+
+def distinct_sample(rows: np.ndarray, fingerprints: np.ndarray) -> np.ndarray:
+    """Keep the last of each text's copies among these rows, since the others are no further evidence."""
+    return at_most_enough(np.array(sorted({fingerprints[row]: row for row in rows}.values()), int))
+
+
+def at_most_enough(rows: np.ndarray) -> np.ndarray:
+    """Draw no more of the rows than an estimate needs, in their order."""
+    return np.sort(np.random.default_rng(0).permutation(rows)[:MOST_ROWS])
+
+
+def sample_of_rows(readout: Readout, memory: Memory, rows: np.ndarray, on: Literal["checks", "examples"]) -> Sample:
+    """Score rows of the memory, each without itself."""
+    scorer = Scorer(readout, memory.without_kinds("unlabelled"))
+    encoded = Encoded.of_rows(memory.rows.take(rows))
+    gold = memory.targets[rows]
+    pool = memory.filtered(lambda example: example.kind == "unlabelled").rows
+    with_guesses = score_with_pseudo_labels(scorer, pool, 1.0, encoded, gold, rows) if len(pool) else None
+    rows_in_words = "the checks" if on == "checks" else "the examples that the encoder did not train on"
+    return Sample(on, f"leave-one-out over {rows_in_words}", score_held_out(scorer, encoded, gold, rows), with_guesses)
+
+
+def with_figures(memory: Memory, sample: Sample, *, calibrates: bool = True) -> Memory:
+    """Fit the calibration to a sample, and keep its estimate."""
+    if calibrates:
+        calibration = sample.as_answered.calibration(is_traffic=sample.on == "checks")
+        method = sample.method + (", in five folds with the unlabelled texts" if sample.with_guesses else "")
+        memory = replace(memory, calibration=replace(calibration, readout=memory.calibration.readout))
+        memory = memory.with_report(calibrated_by=method)
+    if sample.on == "examples":
+        # That estimate is without the pseudo-labels, so the temperature is not that of its scores.
+        own = None if sample.with_guesses else memory.calibration
+        return memory.with_report(estimate=estimate_of(sample.held, sample.method, own, memory.revision))
+    held = sample.as_answered
+    estimate = estimate_of(held, sample.method, memory.calibration, memory.revision)
+    estimate["on"] = "checks"
+    estimate["newest_check"] = max(memory.examples[row].origin.draw[:10] for row in held.rows)
+    if sharing := _sharing_with_machine(memory, held):
+        estimate["with_machine"] = sharing
+    return memory.with_report(estimate=estimate)
+
+
+def estimate_of(held: HeldOut, method: str, calibration: Calibration | None, revision: int) -> Estimate:
+    """Sum up held-out scores. Without the model's own `calibration` there is no calibration error to give."""
+    outcomes = held.outcomes(calibration or held.calibration())
+    estimate: Estimate = {**outcomes.figures(), **outcomes.intervals(), "method": method, "revision": revision}
+    estimate.pop("matthews_correlation", None)
+    if calibration is None:
+        estimate["ece"] = None
+    return estimate
+
+
+def wanted_precision(memory: Memory) -> float | None:
+    """Return the precision that the threshold was set for, or that could not be shown when that was last tried."""
+    claimed = memory.threshold.target_precision if memory.threshold else None
+    return claimed or memory.report.get("answers", {}).get("missed_precision")
+
+
+def with_thresholds(
+    memory: Memory, sample: Sample, precision: float | None, abstain_unfamiliar: bool
+) -> tuple[Memory, Target | None]:
+    """Set every threshold that was asked for by its precision. One that fails keeps its score, and claims nothing."""
+    for index, own in enumerate(memory.classes):
+        if own.threshold and own.threshold.target_precision:
+            found = class_target(memory, sample, index, own.threshold.target_precision, abstain_unfamiliar)
+            if found["threshold"] is None:
+                logger.warning("%s", describe_target(found))
+            renewed = _threshold_after(own.threshold, found, False, memory.revision)
+            memory = memory.with_class(index, replace(own, threshold=renewed))
+
+    outcomes = _under_the_rules(memory, sample, least_scores(memory, len(memory.classes)), abstain_unfamiliar)
+    target = None
+    threshold = memory.threshold
+    if precision is not None:
+        target = outcomes.threshold_for(precision, sample.on)
+        threshold = _threshold_after(threshold, target, abstain_unfamiliar, memory.revision)
+    elif threshold and sample.on == "checks":
+        threshold = replace(threshold, revision=memory.revision)  # what it gives is measured below
+    memory = replace(memory, threshold=threshold)
+    return memory.with_report(answers=_answering(memory, outcomes, target)), target
+
+
+def class_target(memory: Memory, sample: Sample, index: int, precision: float, abstain_unfamiliar: bool) -> Target:
+    """Find the threshold from which the texts that get this one class are right often enough."""
+    only_this = np.where(np.arange(len(memory.classes)) == index, 0.0, np.inf)
+    target = _under_the_rules(memory, sample, only_this, abstain_unfamiliar).threshold_for(precision, sample.on)
+    target["label"] = memory.labels[index]
+    return target
+
+
+def least_scores(memory: Memory, classes: int) -> np.ndarray:
+    """Return the score that each class needs beside the model's threshold. "None of these" is never a label."""
+    unknown = classes - len(memory.classes)  # a file may have classes that the model lacks
+    return np.pad(np.where(memory.is_none, np.inf, memory.class_thresholds), (0, unknown))
+
+
+def _under_the_rules(memory: Memory, sample: Sample, least: np.ndarray, abstain_unfamiliar: bool) -> Outcomes:
+    held = sample.as_answered
+    level = memory.calibration.familiarity_threshold
+    is_refused = held.familiarity < (level if abstain_unfamiliar and level is not None else -np.inf)
+    return held.outcomes(memory.calibration).withholding(least, is_refused)
+
+
+def _threshold_after(old: Threshold | None, target: Target, abstains: bool, revision: int) -> Threshold | None:
+    if target["threshold"] is not None:
+        return Threshold(target["threshold"], abstains, target["target_precision"], revision)
+    return Threshold(old.score if old else 0.0, abstains, None, revision) if old or abstains else None
+
+
+def _answering(memory: Memory, outcomes: Outcomes, target: Target | None) -> Answering:
+    """Say how many of the rows get a label under the memory's threshold, and how many of those are right."""
+    least = np.full(len(outcomes.gold), memory.least_score)
+    if memory.gives_at_least_one:
+        least = np.minimum(least, outcomes.scores)
+    is_kept = (outcomes.scores > 0) & (outcomes.scores >= least)
+    kept = int(is_kept.sum())
+    right = int((is_kept & (outcomes.wrong_scores < least)).sum())
+    answers: Answering = {
+        "coverage": kept / len(is_kept),
+        "precision": right / kept if kept else None,
+        "precision_lower_bound": float(lower_bound(right, kept, 1 - CONFIDENCE)),
+    }
+    if target and target["threshold"] is not None:
+        answers["precision_lower_bound"] = target["precision_lower_bound"]
+    elif target:
+        answers["missed_precision"] = target["target_precision"]
+        answers["reason"] = target["reason"]
+    return answers
+
+
+def _sharing_with_machine(memory: Memory, held: HeldOut) -> list[Sharing]:
+    """Work out, for each threshold, what comes of asking the machine only about the texts under it."""
+    answers = {example.digest: set(example.labels) for example in memory.examples if example.source == "machine"}
+    checks = [memory.examples[row] for row in held.rows]
+    places = np.flatnonzero([check.digest in answers for check in checks])
+    if len(places) < LEAST_CHECKS:
+        return []
+    is_machine_right = np.array([answers[checks[place].digest] == set(checks[place].labels) for place in places])
+    outcomes = held.outcomes(memory.calibration).take(places)
+
+    def sharing(threshold: float | None) -> Sharing:
+        is_ours = outcomes.scores >= (np.inf if threshold is None else threshold)
+        accuracy = float(np.where(is_ours, outcomes.correct, is_machine_right).mean())
+        return {"threshold": threshold, "calls_saved": float(is_ours.mean()), "accuracy": accuracy, "rows": len(places)}
+
+    return list(map(sharing, (*_SHARING_THRESHOLDS, None)))

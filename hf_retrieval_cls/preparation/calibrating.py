@@ -1,0 +1,91 @@
+"""The rows that measure a run, and what they choose: the readout's settings."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+
+from ..data.examples import Examples, targets_of
+from ..inference.classifier import Parts
+from ..inference.measuring.estimate import LEAST_CHECKS, LEAST_ROWS, Sample, counted_checks, distinct_sample
+from ..inference.measuring.held_out import HeldOut, held_out_type, score_held_out, was_shaped_by
+from ..inference.readout import Setting
+from ..memory.rows import Encoded
+from ..support.errors import logger
+from .plan import TrainingPlan
+from .processes import encode_across_processes
+
+# The best of a dozen settings would flatter the estimate, so the default gives way only to this many standard errors.
+_CLEAR_LEAD = 2.0
+
+
+@dataclass(frozen=True)
+class Unseen:
+    """Labelled rows that can measure a model."""
+
+    rows: np.ndarray  # in the examples that they were taken from, or for checks in the memory
+    encoded: Encoded
+    gold: np.ndarray
+    on: Literal["checks", "examples"] = "examples"
+
+
+def measuring_rows(parts: Parts, plan: TrainingPlan) -> Unseen:
+    if not plan.on_checks:
+        return unseen_rows(parts, plan.calibrating)
+    memory = parts.store.memory
+    rows = counted_checks(memory)
+    on: Literal["checks", "examples"] = "checks" if len(rows) >= LEAST_CHECKS else "examples"
+    return Unseen(rows, Encoded.of_rows(memory.rows.take(rows)), memory.targets[rows], on)
+
+
+def unseen_rows(parts: Parts, examples: Examples) -> Unseen:
+    memory = parts.store.memory
+    fingerprints = parts.encoder.segmenter.fingerprints(examples.texts, examples.text_pairs)
+    is_shaping = was_shaped_by(memory, fingerprints)
+    if is_shaping.any():
+        logger.warning(
+            f"{examples.name}: {is_shaping.sum()} rows were trained on or guided a choice, "
+            "so calibration leaves them out."
+        )
+    rows = distinct_sample(np.flatnonzero(~is_shaping), fingerprints)
+    sample = examples.select(rows.tolist())
+    known = Encoded.of_rows(memory.rows)
+    encoded = encode_across_processes(parts.encoder, sample.texts, sample.text_pairs, False, known)
+    return Unseen(rows, encoded, targets_of(memory.labels, sample))
+
+
+def measure(parts: Parts, unseen: Unseen, method: str) -> Sample | None:
+    """Let the rows choose the readout's settings, and score them. Return None if they are too few."""
+    if len(unseen.rows) < LEAST_ROWS:
+        return None
+    scorer = parts.scorer()
+    judge = _ClearLead(held_out_type(scorer.memory.multi_label), unseen.gold)
+    tuned = parts.readout.tuned(scorer.memory, scorer.blocks(unseen.encoded, leave_out=True), judge)
+    parts.store.annotate(lambda memory: replace(tuned, rows=memory.rows))  # the scorer's memory lacks any orphans
+    return Sample(unseen.on, method, score_held_out(parts.scorer(), unseen.encoded, unseen.gold, unseen.rows))
+
+
+def note_uncalibrated() -> None:
+    logger.warning(
+        "Scores are not calibrated, and `unfamiliar` is off: that takes %d unseen rows. Give more examples, checks or "
+        "an evaluation file.",
+        LEAST_ROWS,
+    )
+
+
+@dataclass(frozen=True)
+class _ClearLead:
+    """The `Judge` that keeps the default unless another setting is clearly better."""
+
+    kind: type[HeldOut]
+    gold: np.ndarray
+
+    def reduce(self, logits: np.ndarray) -> np.ndarray:
+        return self.kind.reduce(logits)
+
+    def best(self, reduced: Mapping[Setting, list[np.ndarray]], default: Setting) -> Setting:
+        merits = {setting: self.kind.merits(np.concatenate(blocks), self.gold) for setting, blocks in reduced.items()}
+        gains = {setting: own - merits.get(default, own) for setting, own in merits.items()}
+        clear = [setting for setting, gain in gains.items() if gain.sum() > _CLEAR_LEAD * np.linalg.norm(gain)]
+        return max(clear, key=lambda setting: gains[setting].sum(), default=default)

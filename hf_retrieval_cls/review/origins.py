@@ -1,0 +1,134 @@
+"""Tables of checks and of machine labels: reading one, and joining several to a person's examples."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from ..data.columns import column_key
+from ..data.examples import Examples, load_examples, with_one_spelling
+from ..data.sources import DataSource, Row, open_rows, open_table
+from ..data.table import ReadOptions
+from ..memory.labels import ClassIndex, Label
+from ..memory.rows import LabelSource, Origin
+from ..support.errors import UsageError, logger, quote_values, spelling_hint
+from .sheets import looks_reviewed, read_corrections
+
+_MACHINE_COLUMNS = ("machinelabel", "machinelabels", "llmlabel", "llmlabels")
+
+
+def read_labels(
+    data: DataSource,
+    options: ReadOptions,
+    classes: Sequence[Label],
+    source: LabelSource | None,
+    *,
+    is_sheet: bool = False,
+) -> tuple[Examples, int]:
+    """Read rows whose labels come from `source`, or from where the table says. Also count a sheet's blank rows.
+
+    Where checks have a machine's answers in a column beside them, those follow as rows of their own.
+    """
+    data = list(data) if isinstance(data, Iterator) else data  # it is read more than once
+    names = open_table(data, options, labelled=not is_sheet, split="train").columns
+    keys = {column_key(name): name for name in names}
+    machine_column = next((keys[key] for key in _MACHINE_COLUMNS if key in keys), None)
+    if source == "machine" and machine_column and options.label_column is None:
+        logger.info("The machine's labels are read from the column %r.", machine_column)
+        options = replace(options, label_column=machine_column)
+
+    blank = 0
+    if is_sheet or ("correction" in keys and (source == "check" or "draw" in keys)):
+        table, rows, blank = read_corrections(data, options, classes)
+        examples = Examples(table.name, table.unit, rows, bool(options.multi_label))
+    else:
+        examples = load_examples(data, options)
+    if source == "check" and {"source", "draw"} <= keys.keys():
+        _check_all_are_checks(examples)
+    elif source:
+        # The draw is named after all rows, so that it stays the same while the sheet is filled in.
+        texts = (row.text for row in open_rows(data, options, labelled=False, split="train")[2])
+        origin = Origin.of(source, texts if source == "check" else ())
+        examples = replace(examples, rows=[replace(row, origin=origin) for row in examples.rows])
+
+    checks = {row.number for row in examples.rows if row.origin.source == "check"}
+    if checks:
+        _note_bias(examples.name, looks_reviewed(names), blank)
+    if checks and machine_column and machine_column != options.label_column:
+        beside = replace(options, label_column=machine_column, multi_label=examples.multi_label)
+        answers = [row for row in read_corrections(data, beside, classes)[1] if row.number in checks]
+        by_machine = [replace(row, id=None, origin=Origin("machine")) for row in answers]
+        examples = replace(examples, rows=examples.rows + by_machine)
+    return examples, blank
+
+
+def _check_all_are_checks(examples: Examples) -> None:
+    for row in examples.rows:
+        if row.origin.source != "check":
+            raise UsageError(
+                f"{examples.place(row.number)} has the source {row.origin.source!r}, so it is no check. "
+                "Give the table as ordinary data, and each row keeps the source that it names."
+            )
+
+
+def _note_bias(name: str, shows_guesses: bool, blank: int) -> None:
+    if shows_guesses:
+        logger.warning(
+            f"{name} shows the model's guesses. Checks measure truly only if they were drawn at random and labelled "
+            "without seeing those, as on a sheet from `suggest --random`."
+        )
+    if blank:
+        logger.warning(
+            f"{name}: {blank} checks have no label. If those are the hard ones, the figures will be too good, so label "
+            "every row. A text that fits no class takes the model's none_label."
+        )
+
+
+def with_checks_and_machine_labels(
+    examples: Examples, checks: DataSource | None, machine_labelled: DataSource | None, options: ReadOptions
+) -> Examples:
+    """Join these tables to the examples. The column names in `options` apply to each table that has such columns."""
+    tables: dict[LabelSource, DataSource | None] = {"check": checks, "machine": machine_labelled}
+    for source, data in tables.items():
+        if data is None:
+            continue
+        data = list(data) if isinstance(data, Iterator) else data
+        multi_label = examples.multi_label if examples else options.multi_label
+        own = replace(_columns_that_fit(data, options), multi_label=multi_label)
+        more, _ = read_labels(data, own, examples.classes, source)
+        if not more:
+            raise UsageError(f"{more.name} has no labelled row. Fill in its `correction` column, or leave it out.")
+        examples = _joined(examples, more)
+    return examples
+
+
+def _columns_that_fit(data: DataSource, options: ReadOptions) -> ReadOptions:
+    keys = set(map(column_key, open_table(data, ReadOptions(), labelled=True, split="train").columns))
+
+    def is_there(name: str | None) -> bool:
+        return name is not None and (column_key(name) in keys or keys.issuperset(map(column_key, name.split(","))))
+
+    return ReadOptions(
+        text_column=options.text_column if all(map(is_there, options.text_column or [])) else None,
+        pair_column=options.pair_column if is_there(options.pair_column) else None,
+        label_column=options.label_column if is_there(options.label_column) else None,
+        id_column=options.id_column if is_there(options.id_column) else None,
+    )
+
+
+def _joined(examples: Examples, more: Examples) -> Examples:
+    """Append rows under the spellings that the classes have already. A row whose id is taken gets a new one."""
+    classes = examples.classes
+    known = ClassIndex(classes)
+    taken = {str(row.id) for row in examples.rows}
+    rows: list[Row] = []
+    new: dict[Label, None] = {}
+    for row in more.rows:
+        places = list(map(known.find, row.labels))
+        labels = [label if place is None else classes[place] for label, place in zip(row.labels, places, strict=True)]
+        new |= {label: None for label, place in zip(row.labels, places, strict=True) if place is None}
+        rows.append(replace(row, labels=tuple(labels), id=None if str(row.id) in taken else row.id, cells=()))
+        taken.add(str(row.id))
+    if new and classes:
+        hint = next(filter(None, (spelling_hint(label, classes, cutoff=0.8) for label in list(new)[:12])), "")
+        logger.warning("%s adds the classes %s.%s", more.name, quote_values(new), hint)
+    first = examples if examples else more
+    return replace(first, rows=with_one_spelling(more.name, examples.rows + rows))
