@@ -11,10 +11,17 @@ from contextlib import contextmanager, suppress
 from importlib import metadata
 
 import httpx2
+from fastapi.testclient import TestClient
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from hf_retrieval_cls.server.app import new_app
+from hf_retrieval_cls.server.settings import Settings
 from tests.support import ROOT
+
+
+def client_of(folder, **settings):
+    return TestClient(new_app(Settings(str(folder), **settings)), base_url="http://localhost")
 
 
 def eventually(check):

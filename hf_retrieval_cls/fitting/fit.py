@@ -121,6 +121,9 @@ def fit(
         args = training_arguments(request, Path(output_dir or scratch))
         searches = request.flags.get("fusion") == "search"
         plan = make_plan(request.examples, request.evaluation, args, searches=searches, folds=folds)
+        if abstain_unfamiliar and not plan.calibrating:
+            # A prompt's keys say little of the topic, and no held-out row could set their level.
+            request = replace(request, may_prompt=False)
         run = Run(request, plan, args)
         run.announce()
         untrained = None if plan.calibrating else run.score_before_training()

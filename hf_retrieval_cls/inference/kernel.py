@@ -63,7 +63,7 @@ class Retrieved:
     among: np.ndarray  # [texts, m, m] K
     to_text: np.ndarray  # [texts, m] k(x)
     counts: np.ndarray  # [texts, classes] the examples that the text may see
-    sizes: np.ndarray  # the same for `balance`, with a machine's rows shared out evenly
+    sizes: np.ndarray  # the same for `balance`, with the rows from the traffic shared out evenly
     cosines: np.ndarray  # [texts, n]
     familiarity: np.ndarray  # [texts]
 
@@ -92,7 +92,7 @@ def retrieve(memory: Memory, block: Block) -> Retrieved:
     queries = memory.kernel.units(block.encoded.keys)
     cosines = queries @ geometry.units.T
     to_classes = queries @ geometry.directions.T
-    counts = np.tile(geometry.counts, (len(queries), 1, 1))  # [texts, classes, 2] by people, and by a machine
+    counts = np.tile(geometry.counts, (len(queries), 1, 1))  # [texts, classes, 2] others, and those from the traffic
     if block.hidden is not None:
         cosines[block.hidden] = -np.inf
         for text in np.flatnonzero(block.hidden.any(1)):
@@ -112,8 +112,8 @@ def retrieve(memory: Memory, block: Block) -> Retrieved:
         among += _MACHINE_RIDGE * np.eye(rows.shape[1]) * ~by_people[:, None]
         to_text = to_text + to_text**_NARROWING * by_people
     seen = counts.sum(2)
-    machine_share = counts[..., 1].sum(1, keepdims=True) / np.maximum(1, (seen > 0).sum(1, keepdims=True))
-    sizes = (counts[..., 0] + machine_share) * (seen > 0)
+    even_share = counts[..., 1].sum(1, keepdims=True) / np.maximum(1, (seen > 0).sum(1, keepdims=True))
+    sizes = (counts[..., 0] + even_share) * (seen > 0)
     familiarity = (cosines.max(1, where=geometry.is_reference, initial=-1) + to_classes.max(1)) / 2
     return Retrieved(memory, np.where(visible, rows, -1), among, to_text, seen, sizes, cosines, familiarity)
 
@@ -128,8 +128,13 @@ class _Geometry:
 
     def __init__(self, memory: Memory) -> None:
         self.units = memory.kernel.units(memory.rows.keys)
-        self.is_machine = memory.is_machine
-        self.groups = [np.flatnonzero(mask) for mask in (~self.is_machine, self.is_machine) if mask.any()]
+        self.groups = [np.flatnonzero(mask) for mask in (~memory.is_machine, memory.is_machine) if mask.any()]
+        # A class that is common in the traffic should win often, so such rows are no imbalance to correct. The share
+        # of "none of these" is fitted apart.
+        none = (memory.none_label,)
+        self.is_traffic = np.array(
+            [example.source != "person" and example.labels != none for example in memory.examples]
+        )
         self.counts = np.array(list(map(self._count, memory.members)))
         # Familiarity is measured against these rows. A name is like many texts that do not belong to its class.
         self.is_reference = np.array([example.kind in ("example", "description") for example in memory.examples])
@@ -144,7 +149,7 @@ class _Geometry:
             yield label, self.counts[label] - self._count(hidden), unit_vectors(self.sums[label] - self._sum(hidden))
 
     def _count(self, rows: np.ndarray) -> np.ndarray:
-        return np.bincount(self.is_machine[rows], minlength=2)
+        return np.bincount(self.is_traffic[rows], minlength=2)
 
     def _sum(self, rows: np.ndarray) -> np.ndarray:
         return self.units[rows[self.is_reference[rows]]].sum(0)

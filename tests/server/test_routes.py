@@ -6,18 +6,11 @@ import shutil
 
 import openpyxl
 import pytest
-from fastapi.testclient import TestClient
 from prometheus_client.parser import text_string_to_metric_families
 
 from hf_retrieval_cls import load, suggest
-from hf_retrieval_cls.server.app import new_app
-from hf_retrieval_cls.server.settings import Settings
-from tests.serving import eventually
+from tests.serving import client_of, eventually
 from tests.support import ROOT, instant, tagged_rows, toy_rows, write_lines
-
-
-def client_of(folder, **settings):
-    return TestClient(new_app(Settings(str(folder), **settings)), base_url="http://localhost")
 
 
 @pytest.fixture
