@@ -9,7 +9,8 @@ from transformers import AutoTokenizer, PreTrainedTokenizerBase
 from ..memory.labels import Label, class_indices
 from ..support.errors import UsageError, quote_values
 from ..support.formats import JsonObject
-from ..tokens.layout import Piece, parse_template
+from ..tokens.layout import Piece
+from ..tokens.template import parse_template
 from .pretrained import HubOptions
 
 _LINES = "one\ntwo. \r\n\n Three"

@@ -19,10 +19,10 @@ from ..inference.measuring.thresholds import Target, check_target
 from ..inference.measuring.wording import describe_miss, is_on_checks
 from ..inference.readout import Readout
 from ..memory.edits import set_threshold, with_threshold
-from ..memory.history import Action, MemoryStore
+from ..memory.history import MemoryStore
 from ..memory.labels import Label, class_indices
 from ..memory.memory import Memory, Threshold
-from ..memory.report import Estimate
+from ..memory.report import Action, Estimate
 from ..support.errors import UsageError, logger
 
 

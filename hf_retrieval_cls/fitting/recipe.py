@@ -26,7 +26,7 @@ from ..preparation.plan import TrainingPlan, k_shot
 from ..preparation.processes import encode_across_processes
 from ..support.errors import UsageError, logger
 from ..support.formats import JsonObject
-from ..tokens.layout import has_field
+from ..tokens.template import has_field
 from .label_words import choose_label_words, set_label_words, word_logits, words_of_names
 
 # Trained on SNLI and MNLI to read two texts together, which a few examples cannot teach.

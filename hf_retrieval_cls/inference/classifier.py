@@ -22,7 +22,7 @@ from ..memory.edits import (
     set_threshold,
     with_next_revision,
 )
-from ..memory.history import Action, ActionName, Change, HistoryEntry, MemoryStore, Summarize, stale_threshold
+from ..memory.history import Change, MemoryStore, Summarize, stale_threshold
 from ..memory.inputs import Texts, as_list, is_single, one_each, plain_value, text_lists
 from ..memory.labels import Descriptions, Label, class_indices, described_classes, required_label
 from ..memory.memory import Memory
@@ -37,7 +37,7 @@ from .readout import Readout
 from .scorer import Scorer
 
 if TYPE_CHECKING:
-    from ..memory.report import Estimate
+    from ..memory.report import Action, ActionName, Estimate, HistoryEntry
 
 Ids = ExampleId | Iterable[ExampleId | None]
 Labels = Label | Iterable[Label | Iterable[Label]]
@@ -396,7 +396,7 @@ class Classifier(ABC):
             >>> model.drop_class("Spam")
         """
 
-        def summarize(before: Memory, after: Memory) -> Action:
+        def summarize(before: Memory, after: Memory) -> "Action":
             (name,) = set(before.labels) - set(after.labels)
             dropped = len(before.own_examples) - len(after.own_examples)
             return {"action": "drop-class", "label": name, "examples": dropped}
@@ -439,7 +439,7 @@ class Classifier(ABC):
         """
         old = self._memory.threshold
 
-        def summarize(_: Memory, after: Memory) -> Action:
+        def summarize(_: Memory, after: Memory) -> "Action":
             if label is None:
                 return {"action": "threshold", "threshold": after.threshold.score if after.threshold else None}
             (index,) = class_indices([label], after.labels, "label")
@@ -453,7 +453,7 @@ class Classifier(ABC):
         if label is None and old and old.abstain_unfamiliar and not abstain_unfamiliar:
             logger.warning("Unfamiliar texts get a label again. To prevent that, give abstain_unfamiliar too.")
 
-    def history(self) -> list[HistoryEntry]:
+    def history(self) -> list["HistoryEntry"]:
         """List the edits that `undo` can take back: the last 1,000, or fewer if they hold over 20,000 examples.
 
         Returns:
@@ -468,7 +468,7 @@ class Classifier(ABC):
         _, history = self.parts.store.snapshot()
         return [copy.deepcopy(entry.summary) for entry in history]
 
-    def undo(self) -> HistoryEntry:
+    def undo(self) -> "HistoryEntry":
         """Take back the last edit. Removed examples return with their ids, in their places.
 
         Returns:
@@ -548,7 +548,7 @@ def example_records(memory: Memory, examples: Iterable[Example]) -> list[JsonObj
     return records
 
 
-def _about_rows(action: ActionName, memory: Memory, rows: Iterable[int]) -> Action:
+def _about_rows(action: "ActionName", memory: Memory, rows: Iterable[int]) -> "Action":
     examples = [memory.examples[row] for row in rows]
     labels = dict.fromkeys(label for example in examples for label in example.labels)
     about: Action = {"action": action, "ids": [example.id for example in examples], "labels": list(labels)}

@@ -3,9 +3,8 @@
 from dataclasses import dataclass
 
 from ..memory.label_space import LabelSpace, label_space
-from ..support.errors import UsageError, quote_value
+from ..support.errors import IS_SHIPPED_COPY, UsageError
 from ..support.options import check_fields, option
-from ..tokens.layout import has_field, parse_template
 from .kernel import Kernel
 from .readout import Readout
 
@@ -69,12 +68,10 @@ class ModelOptions:
 
     def check_options(self) -> None:
         check_fields(self, ModelOptions)
-        if self.template is not None:
-            parse_template(self.template)
-            if (self.head == "prompt" or self.pooling == "mask") and not has_field(self.template, "mask"):
-                raise UsageError(
-                    f"template={quote_value(self.template)} has no {{mask}}, which the head reads. Add one."
-                )
+        if self.template is not None and not IS_SHIPPED_COPY:  # a saved model's template cannot be changed
+            from ..tokens.template import check_template
+
+            check_template(self.template, needs_mask=self.head == "prompt" or self.pooling == "mask")
         if self.head == "prompt" and self.pooling not in (None, "mask"):
             raise UsageError(f"pooling={self.pooling!r} cannot feed the prompt head. Leave pooling out.")
         if self.label_words and self.head not in (None, "prompt"):

@@ -6,24 +6,21 @@ Read `Edit` first: undoing applies the stored difference. The store is at the en
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Literal, Required, Self, TypedDict, TypeVar
+from typing import TYPE_CHECKING, Self, TypeVar
 
 from ..support.caching import OwnLock
 from ..support.errors import UsageError, logger, quote_values
 from .edits import with_emptied_classes
 from .labels import Label, LabelSet
 from .memory import Calibration, LabelClass, Memory, Threshold
-from .rows import Example, ExampleId, LabelSource, Origin, Rows
+from .rows import Example, ExampleId, Origin, Rows
 
 if TYPE_CHECKING:
-    from .report import Report
+    from .report import Action, HistoryEntry, Report
 
 MAX_ENTRIES = 1_000
 MAX_HELD_EXAMPLES = 20_000
 Item = TypeVar("Item")
-ActionName = Literal[
-    "add", "relabel", "apply", "remove", "purge", "describe", "threshold", "rename-class", "merge-classes", "drop-class"
-]
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,41 +103,16 @@ class Edit:
         )
 
 
-class Action(TypedDict, total=False):
-    """What an edit did, with the arguments of that kind of edit. It never holds a text."""
-
-    action: Required[ActionName]
-    ids: list[ExampleId]
-    added: list[ExampleId]
-    relabelled: list[ExampleId]
-    labels: list[Label]
-    label: Label
-    old: Label
-    new: Label
-    into: Label
-    examples: int
-    threshold: float | None
-    target_precision: float
-    source: LabelSource
-
-
-class HistoryEntry(Action):
-    """An entry as users see it."""
-
-    id: int
-    time: str
-
-
 @dataclass(frozen=True)
 class Entry:
-    summary: HistoryEntry
+    summary: "HistoryEntry"
     undo: Edit
 
 
 History = tuple[Entry, ...]
 
 
-def append_entry(history: History, before: Memory, after: Memory, action: Action) -> tuple[Memory, History]:
+def append_entry(history: History, before: Memory, after: Memory, action: "Action") -> tuple[Memory, History]:
     """Record an edit under the next id, and drop the oldest entries past the bounds. The newest always stays."""
     after = replace(after, last_entry_id=after.last_entry_id + 1)
     summary: HistoryEntry = {
@@ -201,7 +173,7 @@ def _interleaved(kept: Sequence[Item], new: Sequence[Item], positions: Sequence[
 
 
 Change = Callable[[Memory], Memory]
-Summarize = Callable[[Memory, Memory], Action]
+Summarize = Callable[[Memory, Memory], "Action"]
 
 
 class MemoryStore:
@@ -227,7 +199,7 @@ class MemoryStore:
             self._commit(*append_entry(history, before, changed, summarize(before, changed)))
             return before, self.memory
 
-    def undo(self) -> HistoryEntry:
+    def undo(self) -> "HistoryEntry":
         with self._lock:
             memory, history = self._current
             if not history:

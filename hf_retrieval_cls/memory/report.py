@@ -1,6 +1,13 @@
-"""The types of what was measured on a memory. They are plain dicts, as they are saved and as users get them."""
+"""The types of a memory's figures and of its history's entries. They are saved, and shown, as plain dicts."""
 
-from typing import Literal, TypedDict
+from typing import Literal, Required, TypedDict
+
+from .labels import Label
+from .rows import ExampleId, LabelSource
+
+ActionName = Literal[
+    "add", "relabel", "apply", "remove", "purge", "describe", "threshold", "rename-class", "merge-classes", "drop-class"
+]
 
 
 class Figures(TypedDict, total=False):
@@ -60,3 +67,28 @@ class Report(TypedDict, total=False):
     estimate: Estimate
     answers: Answering
     results: Results
+
+
+class Action(TypedDict, total=False):
+    """What an edit did, with the arguments of that kind of edit. It never holds a text."""
+
+    action: Required[ActionName]
+    ids: list[ExampleId]
+    added: list[ExampleId]
+    relabelled: list[ExampleId]
+    labels: list[Label]
+    label: Label
+    old: Label
+    new: Label
+    into: Label
+    examples: int
+    threshold: float | None
+    target_precision: float
+    source: LabelSource
+
+
+class HistoryEntry(Action):
+    """An entry as users see it."""
+
+    id: int
+    time: str

@@ -35,7 +35,7 @@ from ..memory.rows import Encoded
 from ..support.errors import UsageError
 from ..support.formats import JsonObject
 from ..support.options import field_names, reject_unknown
-from ..tokens.layout import PAIR_TEMPLATE, SINGLE_TEMPLATE, has_field
+from ..tokens.template import PAIR_TEMPLATE, SINGLE_TEMPLATE, has_field
 from .configuration import RetrievalAugmentedConfig, RobertaRetrievalAugmentedConfig
 from .loading import TorchModel
 from .memory_module import MemoryModule

@@ -17,7 +17,8 @@ _MIXTURE = ("model.mixture.readout",)
 _HEADS = ("model.mixture.heads",)
 _ADAPTERS = ("model.adapters",)
 _RELATIVE_IMPORT = re.compile(r"^( *)from (\.+)([\w.]+) import (.*)", re.MULTILINE)
-# A docstring's example runs in the package's tests, on names that a saved model does not have.
+# Neither can run in a saved model: imports for the type checker, and docstrings' examples, which need the tests' names.
+_TYPE_IMPORTS = re.compile(r"\nif TYPE_CHECKING:\n(?:    .*\n)+")
 _EXAMPLE = re.compile(r'\n( +)Example:\n(?:\1 .*\n)+(?=\1""")')
 _PACKAGE = Path(__file__).parent.parent
 _FOR_OLD_TRANSFORMERS = """
@@ -77,7 +78,8 @@ def _flattened(module: str, needed: tuple[str, ...]) -> tuple[str, list[str]]:
         return "\n".join(indent + line for line in lines)
 
     source = _PACKAGE.joinpath(*module.split(".")).with_suffix(".py").read_text(encoding="utf-8")
-    return _RELATIVE_IMPORT.sub(rewrite, _EXAMPLE.sub("", source)), imported
+    source = _EXAMPLE.sub("", _TYPE_IMPORTS.sub("", source))
+    return _RELATIVE_IMPORT.sub(rewrite, source), imported
 
 
 def _flat_name(module: str) -> str:

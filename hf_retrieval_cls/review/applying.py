@@ -14,9 +14,9 @@ from ..inference.measuring.estimate import draw_name, with_check_figures
 from ..inference.readout import Readout
 from ..inference.scorer import Scorer
 from ..memory.edits import add, relabel
-from ..memory.history import Action
 from ..memory.labels import Label, LabelSet, label_key
 from ..memory.memory import Memory
+from ..memory.report import Action
 from ..memory.rows import Encoded, Example, ExampleId, Origin, Rows
 from ..support.errors import UsageError, quote_values
 from .pool import rows_by_digest

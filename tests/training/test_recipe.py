@@ -9,7 +9,7 @@ from hf_retrieval_cls.inference.options import DEFAULT_ENCODER, ModelOptions
 from hf_retrieval_cls.memory.edits import add
 from hf_retrieval_cls.preparation import class_names as label_names
 from hf_retrieval_cls.preparation.class_names import SENTIMENT_WORDS, descriptive_names
-from hf_retrieval_cls.tokens.layout import SINGLE_TEMPLATE
+from hf_retrieval_cls.tokens.template import SINGLE_TEMPLATE
 from tests.support import LABELS, batch_of, filled, new_model, scores, toy_rows
 
 CPU = torch.device("cpu")
