@@ -51,11 +51,13 @@ def test_the_other_pages_python(checkout, encoder, capsys):
 
     fit("examples/tickets.csv", encoder=encoder, max_steps=0, output_dir="router")
     for block in (block for page in PAGES[1:] for block in blocks(page, "python")):
+        block = block.replace('quality="best"', f'encoder="{SMALL}"')
+        block = block.replace('quality="instant"', f'quality="instant", encoder="{SMALL}"')
         exec(block.replace(SMALL, encoder).replace("FacebookAI/roberta-base", encoder), {})
     assert (checkout / "out" / "model.safetensors").exists() and (checkout / "queues" / "adapter_config.json").exists()
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/walkthrough.md", "docs/fusion.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/walkthrough.md", "docs/checks.md", "docs/fusion.md"])
 def test_the_commands(checkout, encoder, command, monkeypatch, page):
     script = "\n".join(blocks(page, "sh")).replace("\\\n", "")
     script = script.replace("--quality fast", f"--encoder {SMALL}")

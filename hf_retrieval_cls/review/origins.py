@@ -129,6 +129,7 @@ def _joined(examples: Examples, more: Examples) -> Examples:
         taken.add(str(row.id))
     if new and classes:
         hint = next(filter(None, (spelling_hint(label, classes, cutoff=0.8) for label in list(new)[:12])), "")
-        logger.warning("%s adds the classes %s.%s", more.name, quote_values(new), hint)
+        rows_in_words = "checks" if more.numbers_from("check") else "machine's labels"
+        logger.warning("The %s add the classes %s.%s", rows_in_words, quote_values(new), hint)
     first = examples if examples else more
     return replace(first, rows=with_one_spelling(more.name, examples.rows + rows))

@@ -155,7 +155,9 @@ def test_their_spellings_and_ids_give_way_and_a_new_class_is_named(encoder, capl
     people = [row | {"id": number} for number, row in enumerate(PEOPLE)]
     machine = [{"id": number, "text": row["text"], "label": row["label"].upper()} for number, row in enumerate(OTHERS)]
     model = instant(encoder, people, machine_labelled=[*machine, {"id": "x", "text": "tea", "label": "fod"}])
-    assert sorted(model.labels) == ["fod", *LABELS] and "adds the classes 'fod'. Did you mean 'food'?" in caplog.text
+    assert (
+        sorted(model.labels) == ["fod", *LABELS] and "labels add the classes 'fod'. Did you mean 'food'?" in caplog.text
+    )
     assert len({str(row["id"]) for row in model.examples()}) == len(people) + len(machine) + 1
 
 

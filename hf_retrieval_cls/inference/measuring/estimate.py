@@ -20,7 +20,7 @@ from .numerics import lower_bound
 from .outcomes import Outcomes
 from .pseudo_labels import score_with_pseudo_labels
 from .thresholds import CONFIDENCE, Target
-from .wording import describe_target
+from .wording import describe_miss, describe_target
 
 LEAST_ROWS = 5
 LEAST_CHECKS = 20
@@ -60,9 +60,9 @@ def with_check_figures(readout: Readout, memory: Memory) -> Memory:
         return memory
     sample = sample_of_rows(readout, memory, rows, "checks")
     abstains = memory.threshold is not None and memory.threshold.abstain_unfamiliar
-    measured, target = with_thresholds(with_figures(memory, sample), sample, wanted_precision(memory), abstains)
-    if target and target["threshold"] is None:
-        logger.warning("%s", describe_target(target))
+    measured, _ = with_thresholds(with_figures(memory, sample), sample, wanted_precision(memory), abstains)
+    if miss := describe_miss(measured):
+        logger.warning("%s", miss)
     return measured
 
 

@@ -101,9 +101,9 @@ def class_records(memory: Memory) -> list[JsonObject]:
 def _promise(answers: Answering, estimate: Estimate) -> str:
     if not answers["coverage"]:
         return f"Hardly any text gets a label ({_checks(estimate)})."
-    least = math.floor(1000 * answers["precision_lower_bound"] + 1e-6) / 10  # rounding up would claim too much
+    least = math.floor(100 * answers["precision_lower_bound"] + 1e-6)  # rounding up would claim too much
     return (
-        f"About {answers['coverage']:.0%} of texts get a label, and at least {least:g}% of those are right "
+        f"About {answers['coverage']:.0%} of texts get a label, and at least {least}% of those are right "
         f"({_checks(estimate)}). That is with {CONFIDENCE:.0%} confidence."
     )
 
