@@ -15,9 +15,9 @@ if TYPE_CHECKING:
     from .estimator import RetrievalClassifier as RetrievalClassifier
     from .evaluation.audit import audit as audit
     from .evaluation.counts import count as count
-    from .evaluation.estimate import reestimate as reestimate
     from .evaluation.evaluation import evaluate_model as evaluate_model
     from .evaluation.offline_metrics import load_metric as load_metric
+    from .evaluation.remeasuring import reestimate as reestimate
     from .fitting.fit import fit as fit
     from .fitting.indexing import build_corpus as build_corpus
     from .inference.prediction import Neighbor as Neighbor
@@ -45,7 +45,7 @@ _MODULES = {
     "RetrievalClassifier": "estimator",
     "read_examples": "data.examples",
     "evaluate_model": "evaluation.evaluation",
-    "reestimate": "evaluation.estimate",
+    "reestimate": "evaluation.remeasuring",
     "count": "evaluation.counts",
     "audit": "evaluation.audit",
     "suggest": "review.suggestions",

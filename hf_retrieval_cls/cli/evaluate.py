@@ -43,8 +43,8 @@ def _evaluate(args: argparse.Namespace) -> None:
         check_writable_file(args.report, args.data)
     examples = examples_for(has_tags(args.model), args.data, ReadOptions(**given_options(args)), split="test")
 
-    from ..evaluation.estimate import save_threshold
     from ..evaluation.evaluation import evaluate_model, record_results
+    from ..evaluation.remeasuring import save_threshold
 
     check_target(args.target_precision)
     if is_launched():

@@ -116,7 +116,7 @@ def _add(args: argparse.Namespace) -> None:
     options = replace(ReadOptions(**given_options(args)), multi_label=multi_label)
     if args.data is not None and not any(single.values()):
         examples, _ = read_labels(args.data, options, [], args.source)
-        if not examples.numbers_from("check"):
+        if not examples.positions_of("check"):
             _note_reviewed_sheet(args.data, options)
     elif args.data is None and args.text and args.label:
         examples = examples_for(multi_label, [single | {"label": _labels(args.label, label_space(multi_label))}])
@@ -125,7 +125,7 @@ def _add(args: argparse.Namespace) -> None:
     check_unique_ids(examples)
     with editing(args.model) as model:
         before = model.parts.store.memory
-        if examples.numbers_from("check", "machine"):
+        if examples.positions_of("check", "machine"):
             # As a sheet, so that a file which is added twice does not count twice.
             apply_changes(model.parts, changes_for(model.parts, examples.rows, examples.place))
         else:
@@ -137,7 +137,7 @@ def _add(args: argparse.Namespace) -> None:
     write_rows(({"id": example.id} for example in added), [], None, args.stdout)
     if len(added) < len(examples):
         logger.warning("The memory had %d of these rows already.", len(examples) - len(added))
-    if examples.numbers_from("check", "machine"):
+    if examples.positions_of("check", "machine"):
         for line in _new_classes(before, after):
             logger.warning("%s", printable(line))
     for line in _new_figures(before, after):
@@ -192,7 +192,7 @@ def _drop(args: argparse.Namespace) -> None:
 
 
 def _threshold(args: argparse.Namespace) -> int:
-    from ..evaluation.estimate import reestimate
+    from ..evaluation.remeasuring import reestimate
 
     has_score = args.value is not math.nan
     has_precision = args.target_precision is not None
@@ -218,7 +218,7 @@ def _threshold(args: argparse.Namespace) -> int:
 
 
 def _estimate(args: argparse.Namespace) -> int:
-    from ..evaluation.estimate import reestimate
+    from ..evaluation.remeasuring import reestimate
 
     with editing(args.model) as model:
         found = reestimate(model)

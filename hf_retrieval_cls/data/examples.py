@@ -66,9 +66,18 @@ class Examples:
     def select(self, indices: list[int]) -> "Examples":
         return replace(self, rows=[self.rows[index] for index in indices])
 
-    def numbers_from(self, *sources: LabelSource) -> list[int]:
+    def positions_of(self, *sources: LabelSource) -> list[int]:
         """Return the positions of the rows that have one of these sources."""
         return [index for index, row in enumerate(self.rows) if row.origin.source in sources]
+
+    def to_measure_on(self) -> "Examples":
+        """Leave out a machine's rows, with a note, since those enter no figure."""
+        kept = self.select(self.positions_of("person", "check"))
+        if not kept:
+            raise UsageError(f"{self.name} has only a machine's labels, which measure nothing. Give people's.")
+        if len(kept) < len(self):
+            logger.warning("%s: left out %d rows that a machine labelled.", self.name, len(self) - len(kept))
+        return kept
 
     def with_one_label(self) -> "Examples":
         """Put each row under its rarest tag, and leave out the rows that have none."""
@@ -100,7 +109,7 @@ def read_examples(source: DataSource, **options: str | int | bool | list[str] | 
     columns[examples.space.field] = [examples.space.as_field(labels) for labels in examples.labels]
     if any(row.id is not None for row in examples.rows):
         columns["id"] = [row.id for row in examples.rows]
-    if examples.numbers_from("check", "machine"):
+    if examples.positions_of("check", "machine"):
         columns["source"] = [row.origin.source for row in examples.rows]
         columns["draw"] = [row.origin.draw or None for row in examples.rows]
     return Dataset.from_dict(columns)

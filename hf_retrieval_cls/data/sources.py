@@ -36,6 +36,7 @@ DataSource: TypeAlias = Union[
 _DELIMITED = (".csv", ".tsv", ".tab", ".psv")
 _JSON = (".json", ".jsonl", ".ndjson")
 _PARQUET = (".parquet", ".pq")
+_DRAW = re.compile(r"\d{4}-\d\d-\d\d #\w+")
 _SUFFIXES = (*_DELIMITED, *_JSON, *_PARQUET, ".txt", ".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 
 
@@ -195,8 +196,12 @@ def _row(place: str, number: int, cells: Sequence[object], columns: Columns) -> 
 
 
 def _origin(place: str, source: str = "", draw: str = "") -> Origin:
-    source = label_key(source) or ("check" if draw else "person")
+    """Read our two columns. A user's own may have the same names, so other values are an error only beside our draw."""
+    is_our_draw = _DRAW.fullmatch(draw) is not None
+    source = label_key(source) or ("check" if is_our_draw else "person")
     if source not in SOURCES:
+        if not is_our_draw:
+            return Origin()
         raise UsageError(
             f"{place}: the source {quote_value(source)} is not valid. Use one of: {quote_values(SOURCES)}."
         )

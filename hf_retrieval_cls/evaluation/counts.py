@@ -20,7 +20,7 @@ from ..data.sources import DataSource, Row, open_rows
 from ..data.table import read_options
 from ..data.writing import write_page
 from ..inference.classifier import Classifier, Parts
-from ..inference.measuring.estimate import LEAST_CHECKS, at_most_enough, draw_name
+from ..inference.measuring.estimate import LEAST_CHECKS, capped_rows, draw_name
 from ..inference.scorer import Scorer
 from ..memory.labels import Label
 from ..memory.memory import Memory
@@ -177,8 +177,8 @@ def _checks_from_table(memory: Memory, occurrences: Counter[str | None]) -> np.n
     sizes = Counter(example.origin.draw for example in checks.values())
     draws: dict[str, list[int]] = {}
     for row, example in checks.items():
-        draw = example.origin.draw
-        draws.setdefault(draw_name(draw) if sizes[draw] >= _LEAST_DRAW else draw[:10], []).append(row)
+        origin = example.origin
+        draws.setdefault(draw_name(origin) if sizes[origin.draw] >= _LEAST_DRAW else origin.day, []).append(row)
     left = occurrences.copy()
     chosen = []
     for rows in draws.values():
@@ -187,7 +187,7 @@ def _checks_from_table(memory: Memory, occurrences: Counter[str | None]) -> np.n
                 left[checks[row].digest] -= 1
                 if left[checks[row].digest] >= 0:
                     chosen.append(row)
-    return at_most_enough(np.array(chosen, int))
+    return capped_rows(np.array(chosen, int))
 
 
 def _corrected(scorer: Scorer, checks: np.ndarray, tally: _Tally) -> tuple[np.ndarray, np.ndarray]:

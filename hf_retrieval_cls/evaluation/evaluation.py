@@ -49,7 +49,7 @@ def evaluate_model(
     """
     check_target(target_precision)
     memory = model.parts.store.memory
-    examples = examples_for(memory.multi_label, data, read_options(reading), split="test")
+    examples = examples_for(memory.multi_label, data, read_options(reading), split="test").to_measure_on()
     classes = _classes_of_both(memory.labels, examples)
     predictions = model.predict(examples.texts, examples.text_pairs, progress=progress)
     fingerprints = model.parts.encoder.segmenter.fingerprints(examples.texts, examples.text_pairs)

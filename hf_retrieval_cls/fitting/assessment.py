@@ -76,7 +76,7 @@ def read_unlabelled(source: DataSource, options: ReadOptions) -> list[Row]:
 
 def score_before_training(model: RetrievalPreTrainedModel, examples: Examples, encoded: Encoded) -> HeldOut | None:
     """Score each of people's rows without itself on untrained keys, for a run that holds no rows out."""
-    rows = distinct_sample(np.array(examples.numbers_from("person", "check"), int), encoded.fingerprints)
+    rows = distinct_sample(np.array(examples.positions_of("person", "check"), int), encoded.fingerprints)
     if len(rows) < LEAST_ROWS:
         return None
     readout = model.parts.readout
@@ -93,7 +93,7 @@ def score_in_folds(
 ) -> Sample | None:
     """Test each fold's model, also with its own guesses for the unlabelled texts, as the kept model will have them."""
     plain = []
-    with_guesses = []
+    pseudo_labelled = []
     for number, fold in enumerate(plan.folds, 1):
         logger.info("Fold %d of %d.", number, len(plan.folds))
         parts = train(fold).parts
@@ -103,10 +103,10 @@ def score_in_folds(
         unseen = replace(unseen, rows=np.array(fold.tested)[unseen.rows])
         plain.append(score_held_out(parts.scorer(), unseen.encoded, unseen.gold, unseen.rows))
         if unlabelled:
-            with_guesses.append(_score_with_guesses(parts, _pool_of(parts, unlabelled), unseen))
+            pseudo_labelled.append(_score_beside_pool(parts, _pool_of(parts, unlabelled), unseen))
     if sum(map(len, plain)) < LEAST_ROWS:
         return None
-    return Sample("examples", plan.method, join_held_out(plain), join_held_out(with_guesses) if unlabelled else None)
+    return Sample("examples", plan.method, join_held_out(plain), join_held_out(pseudo_labelled) if unlabelled else None)
 
 
 def assess(
@@ -125,7 +125,7 @@ def assess(
         unseen = measuring_rows(parts, plan)
         sample = measure(parts, unseen, plan.method)
     if sample:
-        store.annotate(partial(with_figures, sample=replace(sample, with_guesses=None)))
+        store.annotate(partial(with_figures, sample=replace(sample, pseudo_labelled=None)))
     elif untrained:
         calibrates = plan.calibrates and not parts.readout.needs_weights
         store.annotate(partial(_with_untrained_figures, held=untrained, calibrates=calibrates))
@@ -133,7 +133,7 @@ def assess(
         sample = _learn_from_unlabelled(parts, options.unlabelled, unseen, sample)
     target = _set_threshold(store, sample, options)
 
-    if 0 < (checks := len(plan.examples.numbers_from("check"))) < LEAST_CHECKS:
+    if 0 < (checks := len(plan.examples.positions_of("check"))) < LEAST_CHECKS:
         note_too_few_checks(checks)
     if not store.memory.calibration.rows and (plan.calibrates or options.abstain_unfamiliar):
         note_uncalibrated()
@@ -209,10 +209,10 @@ def _learn_from_unlabelled(
         logger.warning(
             f"The unlabelled texts were not used: under an accuracy of {needed:.0%}, guesses tend to do harm."
         )
-        return replace(sample, with_guesses=None) if sample else None
+        return replace(sample, pseudo_labelled=None) if sample else None
     pool = _pool_of(parts, rows)
     if sample and unseen:
-        sample = replace(sample, with_guesses=_score_with_guesses(parts, pool, unseen))
+        sample = replace(sample, pseudo_labelled=_score_beside_pool(parts, pool, unseen))
     after = with_pseudo_labels(parts.readout, before, pool, SUREST_SHARE)
     if sample:
         after = with_figures(after, sample)
@@ -234,5 +234,5 @@ def _pool_of(parts: Parts, rows: list[Row]) -> Rows:
     return unlabelled_rows(memory, encoded)
 
 
-def _score_with_guesses(parts: Parts, pool: Rows, unseen: Unseen) -> HeldOut:
+def _score_beside_pool(parts: Parts, pool: Rows, unseen: Unseen) -> HeldOut:
     return score_with_pseudo_labels(parts.scorer(), pool, SUREST_SHARE, unseen.encoded, unseen.gold, unseen.rows)

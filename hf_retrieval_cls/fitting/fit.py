@@ -31,7 +31,7 @@ from ..preparation.arguments import RetrievalTrainingArguments, fill_defaults, h
 from ..preparation.filling import check_examples, fill_memory, finish_memory, give_default_corpus, record_uses
 from ..preparation.plan import TrainingPlan, make_plan
 from ..preparation.processes import encode_across_processes
-from ..support.errors import logger
+from ..support.errors import logger, quote_value
 from .assessment import AssessmentOptions, assess, read_unlabelled, score_before_training, score_in_folds
 from .recipe import Recipe, choose_recipe, layers_to_freeze
 from .request import Request, check_folds, check_outputs, read_request, training_arguments
@@ -279,6 +279,7 @@ def _add_notes(model: EncoderForRetrievalAugmentedClassification, request: Reque
     store = model.parts.store
     if request.examples.saved is not None:
         store.annotate(partial(_carried_over, saved=request.examples.saved))
+        _note_lost_thresholds(store.memory, request.examples.saved)
     if reason:
         store.annotate(lambda memory: memory.with_report(choice=reason))
     if request.evaluation is not None:
@@ -287,6 +288,17 @@ def _add_notes(model: EncoderForRetrievalAugmentedClassification, request: Reque
         record_results(model, evaluate_model(model, request.evaluation), note if is_calibrated else None)
     if request.quality == "instant" and request.examples and len(request.classes) <= _FEW_CLASSES:
         logger.warning("With this few classes, training is likely to help. Leave out quality='instant' to try it.")
+
+
+def _note_lost_thresholds(memory: Memory, saved: Memory) -> None:
+    lost = [f"of {quote_value(own.name)}" for own in saved.classes if own.threshold]
+    if saved.threshold and saved.threshold.score and not memory.threshold:
+        lost.insert(0, "of the model")
+    if lost:
+        logger.warning(
+            f"The threshold {' and '.join(lost)} was for the old scores, and is gone. Set it again with "
+            "--target-precision, or `retrieval-cls memory threshold`."
+        )
 
 
 def _carried_over(memory: Memory, saved: Memory) -> Memory:

@@ -108,7 +108,7 @@ def read_request(
         evaluation = _evaluation_examples(eval_file, ReadOptions(**columns, multi_label=examples.multi_label), classes)
 
     _check_quality(quality, encoder)
-    teaching = examples.select(examples.numbers_from("person", "machine"))
+    teaching = examples.select(examples.positions_of("person", "machine"))
     quality = quality if teaching else "instant"
     if quality == "instant":
         if lora or patience or schedule.get("max_steps", 0) != 0 or "num_train_epochs" in schedule:
@@ -116,7 +116,7 @@ def read_request(
                 "With quality='instant', or without examples, nothing is trained. Leave out what asks for it."
             )
         schedule["max_steps"] = 0
-    needs_kernel = has_unlabelled or is_described_only or bool(examples.numbers_from("machine"))
+    needs_kernel = has_unlabelled or is_described_only or bool(examples.positions_of("machine"))
     readout = _choose_readout(flags, quality, needs_more_than_examples=needs_kernel)
     lacks_examples = len(classes) > len(teaching.classes)
     checked_options(flags | {"readout": readout}, classes)
@@ -261,7 +261,7 @@ def _check_quality(quality: str | None, encoder: str | PathLike[str] | None) -> 
 
 
 def _evaluation_examples(source: DataSource, options: ReadOptions, classes: list[Label]) -> Examples:
-    examples = load_examples(source, options, split="validation")
+    examples = load_examples(source, options, split="validation").to_measure_on()
     known = {label_key(label) for label in classes}
     if unknown := [row for row in examples.rows if not known.issuperset(map(label_key, row.labels))]:
         raise UsageError(

@@ -305,9 +305,9 @@ class Classifier(ABC):
             enlarged = add(memory, encoded, label_sets, id_list, origins, correction=True)
             if source != "check":
                 return enlarged
-            from .measuring.estimate import measured_on_checks
+            from .measuring.estimate import with_new_checks
 
-            return measured_on_checks(parts.readout, memory, enlarged)
+            return with_new_checks(parts.readout, memory, enlarged)
 
         after = self._edit(change, lambda before, after: _about_rows("add", after, range(len(before), len(after))))
         return [example.id for example in after.examples[-len(first) :]]

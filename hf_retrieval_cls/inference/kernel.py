@@ -111,9 +111,10 @@ def retrieve(memory: Memory, block: Block) -> Retrieved:
         among = among + among**_NARROWING * (by_people[:, :, None] & by_people[:, None, :])
         among += _MACHINE_RIDGE * np.eye(rows.shape[1]) * ~by_people[:, None]
         to_text = to_text + to_text**_NARROWING * by_people
-    seen = counts.sum(2)
-    even_share = counts[..., 1].sum(1, keepdims=True) / np.maximum(1, (seen > 0).sum(1, keepdims=True))
-    sizes = (counts[..., 0] + even_share) * (seen > 0)
+    others, from_traffic = counts.transpose(2, 0, 1)
+    seen = others + from_traffic
+    even_share = from_traffic.sum(1, keepdims=True) / np.maximum(1, (seen > 0).sum(1, keepdims=True))
+    sizes = (others + even_share) * (seen > 0)
     familiarity = (cosines.max(1, where=geometry.is_reference, initial=-1) + to_classes.max(1)) / 2
     return Retrieved(memory, np.where(visible, rows, -1), among, to_text, seen, sizes, cosines, familiarity)
 

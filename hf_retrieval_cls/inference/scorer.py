@@ -34,7 +34,7 @@ class Scorer:
 
     def __init__(self, readout: Readout, memory: Memory) -> None:
         self.readout = readout
-        self.memory = memory.without_orphans()
+        self.memory = memory.for_scoring()
 
     def blocks(self, encoded: Encoded, *, leave_out: bool = False) -> Iterator[Block]:
         """Ready texts for the readout. With `leave_out`, each is scored as if the memory had no copy of it."""

@@ -135,9 +135,8 @@ def set_threshold(memory: Memory, threshold: object, abstain_unfamiliar: bool, l
     (index,) = class_indices([label], memory.labels, "The threshold's label")
     if abstain_unfamiliar or memory.is_none[index]:
         raise UsageError("Neither abstain_unfamiliar nor the none_label goes with one class's threshold. Leave it out.")
-    return with_next_revision(memory).with_class(
-        index, replace(memory.classes[index], threshold=new if score else None)
-    )
+    memory = with_next_revision(with_threshold(memory, memory.threshold))
+    return memory.with_class(index, replace(memory.classes[index], threshold=new if score else None))
 
 
 def with_threshold(memory: Memory, threshold: Threshold | None) -> Memory:

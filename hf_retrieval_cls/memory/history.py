@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Self, TypeVar
 
 from ..support.caching import OwnLock
 from ..support.errors import UsageError, logger, quote_values
-from .edits import with_emptied_classes
+from .edits import with_emptied_classes, with_threshold
 from .labels import Label, LabelSet
 from .memory import Calibration, LabelClass, Memory, Threshold
 from .rows import Example, ExampleId, Origin, Rows
@@ -92,13 +92,15 @@ class Edit:
             rows = (rows + self.inserted).take(_interleaved(kept, new, self.positions))
         kept_classes = [old for old in memory.classes if old.name not in self.removed_classes]
         classes = _interleaved(kept_classes, self.inserted_classes, self.class_positions)
+        calibration = self.calibration or memory.calibration
+        if (self.threshold, calibration) != (memory.threshold, memory.calibration):
+            memory = with_threshold(memory, self.threshold)  # what was measured since was under another rule
         return replace(
             memory,
             rows=rows,
             classes=tuple(classes),
-            threshold=self.threshold,
             revision=self.revision,
-            calibration=self.calibration or memory.calibration,
+            calibration=calibration,
             report=memory.report if self.report is None else self.report,
         )
 
@@ -228,7 +230,7 @@ class MemoryStore:
             return copies
 
     def annotate(self, change: Change) -> None:
-        """Make a change that no undo depends on, such as the calibration or the report."""
+        """Make a change that gets no entry, such as to the calibration. Undoing an earlier edit may take it back."""
         with self._lock:
             memory, history = self._current
             self._current = (change(memory), history)

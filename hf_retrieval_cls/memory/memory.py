@@ -219,7 +219,7 @@ class Memory:
             raise UsageError(f"{purpose} needs the memory's texts, which this copy was saved without. Use a full copy.")
         return texts
 
-    def without_orphans(self) -> Self:
+    def for_scoring(self) -> Self:
         """Drop the rows that must have no say. Predictions read the result.
 
         Those are the name and the pseudo-labels of a class that has nothing else, and a machine's label for a text
@@ -229,7 +229,7 @@ class Memory:
 
     @cached_property
     def _pruned(self) -> Self | None:
-        """The memory without its orphans, or None if it has none, since caching `self` would make a cycle."""
+        """The memory without those rows, or None if it has none, since caching `self` would make a cycle."""
         kept = self
         if self.is_machine.any():
             by_people = np.array([example.kind == "example" for example in self.examples]) & ~self.is_machine

@@ -33,7 +33,7 @@ class Answering(TypedDict, total=False):
     reason: str  # why not
 
 
-class Sharing(TypedDict):
+class Fallback(TypedDict):
     """What comes of asking the machine only about the texts that score under a threshold."""
 
     threshold: float | None  # None to ask it about all
@@ -45,7 +45,7 @@ class Sharing(TypedDict):
 class Estimate(Figures, total=False):
     on: Literal["checks", "examples"]
     newest_check: str  # a day, as in "2026-03-03"
-    with_machine: list[Sharing]
+    with_machine: list[Fallback]
     answers: Answering  # only as users see it; it is saved apart, since a new threshold outdates it alone
     method: str
     revision: int  # of the memory that was measured; users see `stale` in its place

@@ -31,6 +31,10 @@ class Origin(NamedTuple):
     source: LabelSource = "person"
     draw: str = ""  # for a check, the day and the name of its sample, as in "2026-03-03 #5f0c2a9d"
 
+    @property
+    def day(self) -> str:
+        return self.draw[:10]
+
     @classmethod
     def of(cls, source: object, texts: Iterable[str]) -> Self:
         """Return the origin of texts that arrive together today."""

@@ -64,7 +64,7 @@ def measure(parts: Parts, unseen: Unseen, method: str) -> Sample | None:
     if unseen.on == "examples" or scorer.memory.none_label is None:
         judge = _ClearLead(held_out_type(scorer.memory.multi_label), unseen.gold)
         tuned = parts.readout.tuned(scorer.memory, scorer.blocks(unseen.encoded, leave_out=True), judge)
-        parts.store.annotate(lambda memory: replace(tuned, rows=memory.rows))  # the scorer's memory lacks any orphans
+        parts.store.annotate(lambda memory: replace(tuned, rows=memory.rows))  # the scorer's memory may lack some rows
     return Sample(unseen.on, method, score_held_out(parts.scorer(), unseen.encoded, unseen.gold, unseen.rows))
 
 

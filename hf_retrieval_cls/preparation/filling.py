@@ -25,7 +25,7 @@ from .processes import encode_across_processes
 def check_examples(parts: Parts, plan: TrainingPlan) -> None:
     """Refuse now what would otherwise stop the run after the model has changed."""
     check_unique_ids(plan.examples)
-    if plan.examples.numbers_from("machine"):
+    if plan.examples.positions_of("machine"):
         parts.check_source("machine")
     class_numbers(parts.store.memory.labels, plan.examples)
     parts.store.memory.without_kinds("unlabelled").required_texts("Training")
@@ -57,7 +57,8 @@ def fill_memory(
 
 def give_default_corpus(model: RetrievalPreTrainedModel, plan: TrainingPlan) -> None:
     if model.parts.has_corpus and not model.corpus.manifest():
-        model.set_corpus([*plan.examples.texts, *filter(None, plan.examples.text_pairs)])
+        examples = plan.examples.select(sorted(set(range(len(plan.examples))) - set(plan.withheld))) or plan.examples
+        model.set_corpus([*examples.texts, *filter(None, examples.text_pairs)])
 
 
 def record_uses(parts: Parts, plan: TrainingPlan, *, trains: bool) -> None:

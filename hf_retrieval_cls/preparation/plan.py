@@ -45,9 +45,9 @@ class TrainingPlan:
         return bool(self.method)
 
     @property
-    def taken(self) -> list[int]:
+    def unfit_to_measure(self) -> list[int]:
         """The rows that cannot be held out to measure by: those that are already, and a machine's."""
-        return sorted({*self.held_out, *self.examples.numbers_from("machine")})
+        return sorted({*self.held_out, *self.examples.positions_of("machine")})
 
     def uses(self, *, trains: bool) -> dict[Use, Examples]:
         uses: dict[Use, Examples] = {"choosing": self.choosing, "calibrating": self.calibrating}
@@ -90,11 +90,16 @@ def make_plan(
     """
     trains = args.max_steps != 0
     plan = _first_plan(examples, remembered, args.calibrate)
+    if trains and plan.withheld and not plan.training:
+        raise UsageError(
+            f"Every row of {examples.name} has the text of a check, and checks never train. Give other examples, or "
+            "quality='instant'."
+        )
     if evaluation is not None:
         guides = trains and (searches or stops_early or args.load_best_model_at_end)
         plan = _with_evaluation(plan, evaluation, args, guides)
     elif trains and searches:
-        rows = _spare_rows(examples, plan.taken, args.holdout_fraction, args.seed)
+        rows = _spare_rows(examples, plan.unfit_to_measure, args.holdout_fraction, args.seed)
         if not rows:
             raise UsageError(f"{examples.name} is too small to split for fusion='search'. Give an evaluation file.")
         plan = replace(plan, held_out=sorted(plan.held_out + rows), searching=examples.select(rows))
@@ -103,17 +108,17 @@ def make_plan(
     if not args.calibrate or plan.calibrates or not examples:
         return plan
 
-    free = max(1, len(examples) - len(plan.taken))
+    free = max(1, len(examples) - len(plan.unfit_to_measure))
     share = max(args.holdout_fraction, min(_LARGEST_SHARE, (LEAST_ROWS + 0.5) / free))
-    spare = _spare_rows(examples, plan.taken, share, args.seed)
-    checks = examples.numbers_from("check")
+    spare = _spare_rows(examples, plan.unfit_to_measure, share, args.seed)
+    checks = examples.positions_of("check")
     if len(spare + checks) < LEAST_ROWS:
         spare = []
         checks = []
     plan = _not_choosing_on(plan, spare)
     if not trains:
         # Each row is scored without itself, and the calibration passes over those that a choice looked at.
-        by_people = examples.select(examples.numbers_from("person", "check"))
+        by_people = examples.select(examples.positions_of("person", "check"))
         return replace(plan, calibrating=by_people, method="leave-one-out")
     held_out = sorted(plan.held_out + spare)
     calibrating = examples.select(sorted(spare + checks))
@@ -122,23 +127,25 @@ def make_plan(
 
 def _first_plan(examples: Examples, remembered: Sequence[Example], calibrates: bool) -> TrainingPlan:
     """Start a plan in which no text of a check trains or chooses anything, nor a machine's label of a person's text."""
-    checks = examples.select(examples.numbers_from("check"))
+    checks = examples.select(examples.positions_of("check"))
     earlier = [example for example in remembered if example.source == "check"]
     texts = {row.loose_text for row in checks.rows}
-    texts |= {(label_key(example.text or ""), label_key(example.text_pair or "")) for example in earlier}
+    earlier_texts = [(label_key(example.text or ""), label_key(example.text_pair or "")) for example in earlier]
+    count = len(checks) + sum(text not in texts for text in earlier_texts)
+    texts.update(earlier_texts)
     withheld = [index for index, row in enumerate(examples.rows) if row.loose_text in texts] if texts else []
-    if by_machine := examples.numbers_from("machine"):
-        by_people = set(_text_keys(examples.select(examples.numbers_from("person"))))
+    if by_machine := examples.positions_of("machine"):
+        by_people = set(_text_keys(examples.select(examples.positions_of("person"))))
         withheld = sorted({*withheld, *(index for index in by_machine if examples.rows[index].loose_text in by_people)})
     nothing = examples.select([])
     plan = _not_choosing_on(TrainingPlan(examples, withheld, nothing, nothing, nothing, nothing, withheld=withheld), [])
-    if calibrates and max(len(checks), len(earlier)) >= LEAST_CHECKS:
+    if calibrates and count >= LEAST_CHECKS:
         return replace(plan, calibrating=checks, method="leave-one-out over the checks", on_checks=True)
     return plan
 
 
 def _not_choosing_on(plan: TrainingPlan, rows: list[int]) -> TrainingPlan:
-    unfit = [*plan.withheld, *plan.examples.numbers_from("machine"), *rows]
+    unfit = [*plan.withheld, *plan.examples.positions_of("machine"), *rows]
     return replace(plan, choosable=_without(plan.examples, unfit))
 
 
@@ -160,7 +167,7 @@ def _with_folds(plan: TrainingPlan, count: int, seed: int) -> TrainingPlan:
     examples = plan.examples
     if plan.on_checks:
         raise UsageError("The checks measure the model, so the estimate needs no folds. Leave folds out.")
-    free = sorted(set(range(len(examples))) - set(plan.taken))
+    free = sorted(set(range(len(examples))) - set(plan.unfit_to_measure))
     rest = examples.select(free)
     groups = [[free[row] for row in fold] for fold in in_folds(rest.strata, _text_keys(rest), count, seed)]
     if not all(groups):

@@ -10,7 +10,7 @@ import numpy as np
 
 from ..data.sources import Row
 from ..inference.classifier import Parts
-from ..inference.measuring.estimate import draw_name, with_check_figures
+from ..inference.measuring.estimate import repeated_checks, with_check_figures
 from ..inference.readout import Readout
 from ..inference.scorer import Scorer
 from ..memory.edits import add, relabel
@@ -106,14 +106,18 @@ def _note_corrections(
 
 def _note_repeatable(memory: Memory, rows: list[_Meant], changes: Changes, place: Callable[[int], str]) -> None:
     """Take checks and a machine's rows. A text may come several times, so each row speaks for one example at most."""
-    unmatched: dict[tuple[str, str, str | None], deque[Example]] = defaultdict(deque)
+    # Only the digest counts, which a row without a text has from its id.
+    new = [Example("", None, None, (), saved_digest=digest, origin=row.origin) for row, digest, _ in rows]
+    repeats = repeated_checks(memory.examples, new)
+    answers: dict[str | None, deque[Example]] = defaultdict(deque)
     for example in memory.examples:
-        if example.source != "person":
-            unmatched[example.source, draw_name(example.origin.draw), example.digest].append(example)
-    for row, digest, named in rows:
-        same_draw = unmatched[row.origin.source, draw_name(row.origin.draw), digest]
+        if example.source == "machine":
+            answers[example.digest].append(example)
+    for position, (row, digest, named) in enumerate(rows):
         is_named = named is not None and named.digest == digest
-        old = same_draw.popleft() if same_draw else None
+        old = memory.examples[repeats[position]] if position in repeats else None
+        if row.origin.source == "machine" and answers[digest]:
+            old = answers[digest].popleft()
         if old is None and named and is_named and named.source == row.origin.source and _has_own_id(named):
             old = named  # the same ticket, drawn again
         if old is None and not row.text:

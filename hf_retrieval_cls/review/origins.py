@@ -5,8 +5,9 @@ from dataclasses import replace
 
 from ..data.columns import column_key
 from ..data.examples import Examples, load_examples, with_one_spelling
-from ..data.sources import DataSource, Row, open_rows, open_table
+from ..data.sources import DataSource, Row, open_table
 from ..data.table import ReadOptions
+from ..inference.measuring.estimate import repeated_checks
 from ..memory.labels import ClassIndex, Label
 from ..memory.rows import LabelSource, Origin
 from ..support.errors import UsageError, logger, quote_values, spelling_hint
@@ -41,12 +42,10 @@ def read_labels(
         examples = Examples(table.name, table.unit, rows, bool(options.multi_label))
     else:
         examples = load_examples(data, options)
-    if source == "check" and {"source", "draw"} <= keys.keys():
+    if source == "check" and examples.positions_of("check", "machine"):
         _check_all_are_checks(examples)
     elif source:
-        # The draw is named after all rows, so that it stays the same while the sheet is filled in.
-        texts = (row.text for row in open_rows(data, options, labelled=False, split="train")[2])
-        origin = Origin.of(source, texts if source == "check" else ())
+        origin = Origin.of(source, examples.texts)
         examples = replace(examples, rows=[replace(row, origin=origin) for row in examples.rows])
 
     checks = {row.number for row in examples.rows if row.origin.source == "check"}
@@ -121,7 +120,16 @@ def _joined(examples: Examples, more: Examples) -> Examples:
     taken = {str(row.id) for row in examples.rows}
     rows: list[Row] = []
     new: dict[Label, None] = {}
-    for row in more.rows:
+    repeats = repeated_checks(examples.rows, more.rows)
+    answered = {row.digest for row in examples.rows if row.origin.source == "machine"}
+    fresh = [
+        row
+        for position, row in enumerate(more.rows)
+        if position not in repeats and not (row.origin.source == "machine" and row.digest in answered)
+    ]
+    if len(fresh) < len(more):
+        logger.warning("%s: left out %d rows that the other data has already.", more.name, len(more) - len(fresh))
+    for row in fresh:
         places = list(map(known.find, row.labels))
         labels = [label if place is None else classes[place] for label, place in zip(row.labels, places, strict=True)]
         new |= {label: None for label, place in zip(row.labels, places, strict=True) if place is None}
@@ -129,7 +137,7 @@ def _joined(examples: Examples, more: Examples) -> Examples:
         taken.add(str(row.id))
     if new and classes:
         hint = next(filter(None, (spelling_hint(label, classes, cutoff=0.8) for label in list(new)[:12])), "")
-        rows_in_words = "checks" if more.numbers_from("check") else "machine's labels"
+        rows_in_words = "checks" if more.positions_of("check") else "machine's labels"
         logger.warning("The %s add the classes %s.%s", rows_in_words, quote_values(new), hint)
     first = examples if examples else more
     return replace(first, rows=with_one_spelling(more.name, examples.rows + rows))

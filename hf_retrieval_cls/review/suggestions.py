@@ -11,7 +11,8 @@ import numpy as np
 
 from ..data.sources import DataSource, Row, open_rows
 from ..data.table import read_options
-from ..inference.classifier import Classifier
+from ..inference.classifier import Classifier, Parts
+from ..inference.measuring.held_out import was_shaped_by
 from ..inference.prediction import Prediction
 from ..inference.scorer import Scorer
 from ..memory.inputs import plain_value
@@ -91,20 +92,28 @@ def suggest(
         raise UsageError(f"n={quote_value(n)} is not valid. Give a whole number from 1.")
     if random:
         table, _, stream = open_rows(data, read_options(reading), labelled=False, split="test")
-        return _drawn(table.name, stream, count)
+        return _drawn(model.parts, table.name, stream, count)
     _, rows = read_pool(data, read_options(reading))
     pool = encoded_pool(model.parts.encoder, rows, progress)
     scorer = model.parts.scorer()
     return suggestions(scorer, pool, by_doubt(scorer, pool, pool.open_rows(scorer.memory)).rows, count)
 
 
-def _drawn(name: str, rows: Iterable[Row], count: int) -> list[Check]:
+def _drawn(parts: Parts, name: str, rows: Iterable[Row], count: int) -> list[Check]:
     """Draw rows that have a text, in a random order, so that the start of a half-labelled sheet is a sample too."""
     generator = Random()
     filled = ((number, row) for number, row in enumerate(rows) if row.text)
     sample = heapq.nsmallest(count, filled, key=lambda _: generator.random())
     if len(sample) < count:
         logger.warning("%s has only %d texts, so all of them were drawn.", name, len(sample))
+    fingerprints = parts.encoder.segmenter.fingerprints(
+        [row.text for _, row in sample], [row.text_pair for _, row in sample]
+    )
+    if trained := was_shaped_by(parts.store.memory, fingerprints).sum():
+        logger.warning(
+            f"The encoder has learned from {trained} of these {len(sample)} texts, so those will enter no figure until "
+            "you train again. Newer traffic makes better checks."
+        )
     origin = Origin.of("check", [secrets.token_hex()])
     return [{**described_row(number, row), "source": origin.source, "draw": origin.draw} for number, row in sample]
 

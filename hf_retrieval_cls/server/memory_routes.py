@@ -6,7 +6,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Depends, HTTPException, Query
 
-from ..evaluation.estimate import reestimate
+from ..evaluation.remeasuring import reestimate
 from ..inference.classifier import Classifier, example_records
 from ..inference.measuring.wording import class_records, describe_miss, what_figures_are_about
 from ..memory.history import removed_examples

@@ -57,15 +57,15 @@ def training_rows(parts: TorchParts, examples: Examples, memory_rows: list[int],
     weights = np.ones(len(rows))
     if balance:
         weights = mixture_space(memory.multi_label).balancing_weights(np.array([row["labels"] for row in rows], int))
-    if by_machine := examples.numbers_from("machine"):
-        weights[by_machine] *= _trust(parts.readout, memory, [memory_rows[number] for number in by_machine])
+    if by_machine := examples.positions_of("machine"):
+        weights[by_machine] *= _machine_weights(parts.readout, memory, [memory_rows[number] for number in by_machine])
     if balance or by_machine:
         for row, weight in zip(rows, weights.tolist(), strict=True):
             row["row_weights"] = weight
     return rows
 
 
-def _trust(readout: Readout, memory: Memory, rows: list[int]) -> np.ndarray:
+def _machine_weights(readout: Readout, memory: Memory, rows: list[int]) -> np.ndarray:
     """Return, for each of a machine's rows, the share of its label's score that is left once people have their say."""
     encoded = Encoded.of_rows(memory.rows.take(rows))
     has_label = np.zeros((len(memory), len(memory.classes)), bool)

@@ -317,6 +317,6 @@ def _evaluation_sets(data: Any, multi_label: bool) -> dict[str, Examples]:
         not isinstance(part, list) or (part and isinstance(part[0], dict)) for part in data.values()
     )
     return {
-        name: examples_for(multi_label, part, split="validation")
+        name: examples_for(multi_label, part, split="validation").to_measure_on()
         for name, part in (data if is_named else {"": data}).items()
     }

@@ -106,7 +106,7 @@ def test_adding_checks_measures_at_once_and_one_undo_takes_all_of_it_back(encode
     add_checks(model, CHECKS)
     assert model.estimate["on"] == "checks" and not (model.estimate["stale"] or model.threshold_is_stale)
     assert model.threshold != before[2] and model.history()[-1]["source"] == "check"
-    with pytest.raises(UsageError, match="has these 40 checks already"):
+    with pytest.raises(UsageError, match="has 40 of these 40 checks already"):
         add_checks(model, CHECKS[::-1])
     model.save_pretrained(tmp_path)
     again = load(tmp_path)
@@ -178,9 +178,9 @@ def test_train_takes_the_sheet_beside_a_file_with_other_columns(encoder, exporte
 @pytest.mark.parametrize(
     ("row", "message"),
     [
-        ({"source": "robot", "draw": ""}, "row 1: the source 'robot' is not valid"),
+        ({"source": "robot", "draw": "2026-03-03 #ab"}, "row 1: the source 'robot' is not valid"),
         ({"source": "check", "draw": "3 March"}, "row 1: the draw '3 March' does not start with a day"),
-        ({"source": "person", "draw": ""}, "row 1 has the source 'person', so it is no check"),
+        ({"source": "machine", "draw": ""}, "row 1 has the source 'machine', so it is no check"),
     ],
 )
 def test_a_table_that_names_a_wrong_source_is_refused(encoder, row, message):
@@ -191,11 +191,12 @@ def test_a_table_that_names_a_wrong_source_is_refused(encoder, row, message):
 def test_a_user_s_own_source_column_is_left_alone_and_a_wrong_source_is_refused(encoder):
     model = instant(encoder, [row | {"source": "check"} for row in EXAMPLES])
     assert "source" not in model.examples()[0]
+    assert "source" not in read_examples([row | {"source": "bbc", "draw": "1:1"} for row in EXAMPLES]).column_names
     with pytest.raises(UsageError, match="source='llm' is not valid"):
         model.add_examples("soup", "food", source="llm")
 
 
-def test_a_sheet_with_guesses_is_noted(exported, command, tmp_path):
+def test_a_sheet_pseudo_labelled_is_noted(exported, command, tmp_path):
     sheet = write_lines(tmp_path / "s.jsonl", [{"text": "rain", "best_label": "food", "correction": "weather"}])
     assert "shows the model's guesses" in command("memory", "apply", exported, sheet, "--source", "check").err
 
@@ -234,7 +235,7 @@ def test_a_threshold_by_hand_has_no_promise_until_it_is_measured(encoder):
     assert 0 < answers["coverage"] < 1 and answers["precision_lower_bound"] < answers["precision"]
 
 
-def test_tags_are_measured_on_checks_with_and_without_a_tag(encoder):
+def test_tags_are_with_new_checks_with_and_without_a_tag(encoder):
     rows = tagged_rows(60)
     found = instant(encoder, rows[:30], checks=rows[30:]).estimate
     assert (found["on"], found["rows"]) == ("checks", 30) and any(not row["labels"] for row in rows[30:])
@@ -252,3 +253,54 @@ def test_the_server_takes_checks(exported):
 def test_copies_in_a_file_are_no_evidence_for_a_threshold(exported):
     rows = [row for row in CHECKS if row not in toy_rows()][:10]
     assert evaluate_model(load(exported), rows * 9, target_precision=0.01)["target"]["rows"] == 10
+
+
+def test_a_table_that_comes_again_or_has_grown_adds_only_what_is_new(encoder, command, tmp_path):
+    model = instant(encoder, EXAMPLES, checks=CHECKS[:30], output_dir=tmp_path / "m")
+    assert instant(encoder, tmp_path / "m", checks=CHECKS).estimate["rows"] == 40
+    grown = write_lines(tmp_path / "grown.jsonl", CHECKS[:31])
+    assert len(command("memory", "add", tmp_path / "m", grown, "--source", "check").rows) == 1
+    add_checks(model, CHECKS[30:33])
+    with pytest.raises(UsageError, match="has 3 of these 4"):
+        add_checks(model, CHECKS[30:34])
+    for _ in range(2):  # a common text is drawn again
+        add_checks(model, CHECKS[:1])
+    assert model.estimate["rows"] == 35
+
+
+def test_checks_are_in_no_default_corpus_and_some_row_must_be_left_to_train(encoder):
+    model = fit(EXAMPLES, checks=CHECKS, encoder=encoder, fusion="reranker", fusion_k=3, max_steps=1)
+    assert model.corpus.manifest()["rows"] == len(EXAMPLES)
+    with pytest.raises(UsageError, match="checks never train"):
+        fit(CHECKS, checks=CHECKS, encoder=encoder, max_steps=1)
+
+
+def test_later_checks_are_tested_on_the_pseudo_labels_that_answer(encoder, monkeypatch):
+    monkeypatch.setattr("hf_retrieval_cls.fitting.assessment._LEAST_LEAD_FOR_PSEUDO_LABELS", -1.0)
+    model = instant(encoder, EXAMPLES, unlabelled=[row["text"] for row in toy_rows(60, seed=6)])
+    checks = [row | {"label": "Other"} if row["label"] == "food" else row for row in CHECKS]
+    right = 0
+    for row, example_id in zip(checks, add_checks(model, checks), strict=True):
+        copies = model.parts.store.memory.copies_of(model.parts.encoder.segmenter.fingerprints([row["text"]], [None]))
+        model.remove_examples([model.parts.store.memory.examples[own].id for own in np.flatnonzero(copies[0])])
+        assert example_id not in {example["id"] for example in model.examples()}
+        right += model.predict(row["text"])[0].label == row["label"]
+        model.undo()
+    assert model.estimate["accuracy"] == right / 40
+
+
+def test_undoing_a_threshold_drops_what_was_measured_under_it(encoder):
+    model = instant(encoder, EXAMPLES, checks=CHECKS)
+    model.set_threshold(0.1), model.set_threshold(0.8)
+    reestimate(model)
+    model.undo()
+    assert model.threshold == 0.1 and "answers" not in model.estimate
+
+
+def test_a_draw_from_texts_that_were_trained_on_and_a_threshold_that_training_drops_are_noted(model, tmp_path, caplog):
+    suggest(model, toy_rows(), 5, random=True)
+    assert "has learned from 5 of these 5 texts" in caplog.text
+    model.set_threshold(0.5), model.set_threshold(0.9, label="food")
+    model.save_pretrained(tmp_path)
+    instant(model.config.encoder_name, tmp_path)
+    assert "threshold of the model and of 'food' was for the old scores" in caplog.text

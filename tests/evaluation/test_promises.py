@@ -139,3 +139,15 @@ def test_one_tag_s_threshold(encoder):
     assert [found.labels for found in model.predict(texts)] == [
         [t for t in old.labels if t != "food"] for old in before
     ]
+
+
+def test_the_coverage_under_one_tag_s_threshold_is_that_of_predict(encoder):
+    rows = [row for row in tagged_rows(80) if row["labels"]]
+    model = instant(encoder, rows)
+    model.set_threshold(1.0, label="food")
+    labelled = 0
+    for example in model.examples():
+        model.remove_examples(example["id"])
+        labelled += not model.predict(example["text"])[0].abstained
+        model.undo()
+    assert reestimate(model)["answers"]["coverage"] == labelled / len(rows) < 1

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from hf_retrieval_cls import UsageError, fit, load, reestimate, suggest
+from hf_retrieval_cls import UsageError, evaluate_model, fit, load, reestimate, suggest
 from hf_retrieval_cls.training.batching import training_rows
 from tests.serving import client_of
 from tests.support import LABELS, filled, instant, scores, tagged_rows, toy_rows, write_lines
@@ -168,3 +168,13 @@ def test_they_work_with_tags_and_the_mixture_refuses_them(encoder, model):
         add_machine_labels(model, OTHERS)
     with pytest.raises(UsageError, match="need readout='kernel'"):
         instant(encoder, machine_labelled=OTHERS, readout="mixture")
+
+
+def test_they_are_left_out_of_an_evaluation_file(encoder, caplog):
+    marked = [
+        row | {"source": "machine" if index % 2 else "person", "draw": None} for index, row in enumerate(OTHERS[:20])
+    ]
+    model = instant(encoder, PEOPLE, eval_file=marked)
+    assert model.estimate["rows"] == evaluate_model(model, marked)["rows"] == 10 and "left out 10 rows" in caplog.text
+    with pytest.raises(UsageError, match="only a machine's labels"):
+        evaluate_model(model, marked[1::2])

@@ -4,21 +4,23 @@ Checks are drawn at random from the traffic, so where there are enough they alon
 do, and say nothing of the traffic. A machine's labels never measure.
 """
 
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Literal, Protocol
 
 import numpy as np
 
 from ...memory.memory import Calibration, Memory, Threshold
-from ...memory.report import Answering, Estimate, Sharing
-from ...memory.rows import Encoded
+from ...memory.report import Answering, Estimate, Fallback
+from ...memory.rows import Encoded, Origin
 from ...support.errors import UsageError, logger
 from ..readout import Readout
 from ..scorer import Scorer
 from .held_out import HeldOut, score_held_out, was_shaped_by
 from .numerics import lower_bound
 from .outcomes import Outcomes
-from .pseudo_labels import score_with_pseudo_labels
+from .pseudo_labels import score_as_saved
 from .thresholds import CONFIDENCE, Target
 from .wording import describe_miss, describe_target
 
@@ -27,7 +29,17 @@ LEAST_CHECKS = 20
 MOST_ROWS = 2000
 # Traffic drifts, so older days are left out once the newer ones have this many checks.
 NEWEST_CHECKS = 500
-_SHARING_THRESHOLDS = (0.0, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
+_FALLBACK_THRESHOLDS = (0.0, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
+
+
+class Sourced(Protocol):
+    """An example, or a row that is about to become one."""
+
+    @property
+    def origin(self) -> Origin: ...
+
+    @property
+    def digest(self) -> str | None: ...
 
 
 @dataclass(frozen=True)
@@ -37,23 +49,53 @@ class Sample:
     on: Literal["checks", "examples"]
     method: str  # how the rows were kept from their own labels, in words
     held: HeldOut  # of checks, its `rows` are the memory's
-    with_guesses: HeldOut | None = None  # the same with the memory's pseudo-labels, where it has any
+    pseudo_labelled: HeldOut | None = None  # the same with the memory's pseudo-labels, where it has any
 
     @property
     def as_answered(self) -> HeldOut:
-        return self.with_guesses or self.held
+        return self.pseudo_labelled or self.held
 
 
-def measured_on_checks(readout: Readout, before: Memory, memory: Memory) -> Memory:
-    """Measure a memory that has gained checks since `before`, if it now has enough."""
-    new = [example for example in memory.examples[len(before) :] if example.source == "check"]
-    names = {draw_name(example.origin.draw) for example in new}
-    if len(new) >= LEAST_ROWS and names <= {draw_name(old.origin.draw) for old in before.examples}:
-        raise UsageError(f"The memory has these {len(new)} checks already, and they must not count twice.")
+def with_new_checks(readout: Readout, before: Memory, memory: Memory) -> Memory:
+    """Refuse checks that the memory had `before`, and else measure it on them."""
+    new = memory.examples[len(before) :]
+    repeats = repeated_checks(before.examples, new)
+    if len(repeats) > 1:
+        raise UsageError(
+            f"The memory has {len(repeats)} of these {len(new)} checks already, and they must not count twice. "
+            "Add only the new ones."
+        )
     return with_check_figures(readout, memory)
 
 
+def repeated_checks(old: Sequence[Sourced], new: Sequence[Sourced]) -> dict[int, int]:
+    """Map the position of each new check that only repeats an old one to that one's position.
+
+    A common text is rightly drawn again and again. So a check is a repeat only if its draw has the same name, or if
+    all of an old draw of several texts is there again, as in a table that has grown.
+    """
+    waiting: dict[str | None, list[int]] = {}
+    for position, check in enumerate(new):
+        if check.origin.source == "check":
+            waiting.setdefault(check.digest, []).append(position)
+    draws: dict[str, list[int]] = {}
+    for position, check in enumerate(old):
+        if check.origin.source == "check":
+            draws.setdefault(draw_name(check.origin), []).append(position)
+    names = {draw_name(check.origin) for check in new}
+    repeats = {}
+    for name, positions in draws.items():
+        texts = Counter(old[position].digest for position in positions)
+        is_all_there = len(texts) > 1 and all(len(waiting.get(text, ())) >= times for text, times in texts.items())
+        if name in names or is_all_there:
+            for position in positions:
+                if same_text := waiting.get(old[position].digest):
+                    repeats[same_text.pop(0)] = position
+    return repeats
+
+
 def with_check_figures(readout: Readout, memory: Memory) -> Memory:
+    """Calibrate, estimate and set the thresholds on the checks, if there are enough."""
     rows = counted_checks(memory)
     if len(rows) < LEAST_CHECKS:
         note_too_few_checks(len(rows))
@@ -68,14 +110,14 @@ def with_check_figures(readout: Readout, memory: Memory) -> Memory:
 
 def note_too_few_checks(count: int) -> None:
     logger.warning(
-        f"It takes {LEAST_CHECKS} checks to measure the traffic, and there are {count}. Until then they count as "
-        "ordinary examples."
+        f"It takes {LEAST_CHECKS} checks to measure the traffic, and there are {count}. Until then the figures are "
+        "about the examples."
     )
 
 
-def draw_name(draw: str) -> str:
+def draw_name(origin: Origin) -> str:
     """Return a draw without its day, since a table that is read again tomorrow is the same draw."""
-    return draw.partition("#")[2] or draw
+    return origin.draw.partition("#")[2] or origin.draw
 
 
 def counted_checks(memory: Memory) -> np.ndarray:
@@ -84,13 +126,15 @@ def counted_checks(memory: Memory) -> np.ndarray:
     is_trained = was_shaped_by(memory, memory.rows.fingerprints[rows])
     if is_trained.any():
         logger.warning(
-            "%d checks have a text that shaped the encoder, so the figures leave them out.", is_trained.sum()
+            "%d checks have a text that shaped the encoder, so the figures leave them out. Training again from this "
+            "model withholds them.",
+            is_trained.sum(),
         )
     rows = rows[~is_trained]
-    days = np.array([memory.examples[row].origin.draw[:10] for row in rows])
+    days = np.array([memory.examples[row].origin.day for row in rows])
     if len(rows) > NEWEST_CHECKS:
         rows = rows[days >= np.sort(days)[-NEWEST_CHECKS]]
-    return at_most_enough(rows)
+    return capped_rows(rows)
 
 
 def unseen_examples(memory: Memory) -> np.ndarray:
@@ -102,10 +146,10 @@ def unseen_examples(memory: Memory) -> np.ndarray:
 
 def distinct_sample(rows: np.ndarray, fingerprints: np.ndarray) -> np.ndarray:
     """Keep the last of each text's copies among these rows, since the others are no further evidence."""
-    return at_most_enough(np.array(sorted({fingerprints[row]: row for row in rows}.values()), int))
+    return capped_rows(np.array(sorted({fingerprints[row]: row for row in rows}.values()), int))
 
 
-def at_most_enough(rows: np.ndarray) -> np.ndarray:
+def capped_rows(rows: np.ndarray) -> np.ndarray:
     """Draw no more of the rows than an estimate needs, in their order."""
     return np.sort(np.random.default_rng(0).permutation(rows)[:MOST_ROWS])
 
@@ -115,29 +159,30 @@ def sample_of_rows(readout: Readout, memory: Memory, rows: np.ndarray, on: Liter
     scorer = Scorer(readout, memory.without_kinds("unlabelled"))
     encoded = Encoded.of_rows(memory.rows.take(rows))
     gold = memory.targets[rows]
-    pool = memory.filtered(lambda example: example.kind == "unlabelled").rows
-    with_guesses = score_with_pseudo_labels(scorer, pool, 1.0, encoded, gold, rows) if len(pool) else None
+    pseudo_labelled = score_as_saved(readout, memory, rows)
     rows_in_words = "the checks" if on == "checks" else "the examples that the encoder did not train on"
-    return Sample(on, f"leave-one-out over {rows_in_words}", score_held_out(scorer, encoded, gold, rows), with_guesses)
+    return Sample(
+        on, f"leave-one-out over {rows_in_words}", score_held_out(scorer, encoded, gold, rows), pseudo_labelled
+    )
 
 
 def with_figures(memory: Memory, sample: Sample, *, calibrates: bool = True) -> Memory:
     """Fit the calibration to a sample, and keep its estimate."""
     if calibrates:
         calibration = sample.as_answered.calibration(is_traffic=sample.on == "checks")
-        method = sample.method + (", in five folds with the unlabelled texts" if sample.with_guesses else "")
+        method = sample.method + (", in five folds with the unlabelled texts" if sample.pseudo_labelled else "")
         memory = replace(memory, calibration=replace(calibration, readout=memory.calibration.readout))
         memory = memory.with_report(calibrated_by=method)
     if sample.on == "examples":
         # That estimate is without the pseudo-labels, so the temperature is not that of its scores.
-        own = None if sample.with_guesses else memory.calibration
+        own = None if sample.pseudo_labelled else memory.calibration
         return memory.with_report(estimate=estimate_of(sample.held, sample.method, own, memory.revision))
     held = sample.as_answered
     estimate = estimate_of(held, sample.method, memory.calibration, memory.revision)
     estimate["on"] = "checks"
-    estimate["newest_check"] = max(memory.examples[row].origin.draw[:10] for row in held.rows)
-    if sharing := _sharing_with_machine(memory, held):
-        estimate["with_machine"] = sharing
+    estimate["newest_check"] = max(memory.examples[row].origin.day for row in held.rows)
+    if fallback := _fallbacks(memory, held):
+        estimate["with_machine"] = fallback
     return memory.with_report(estimate=estimate)
 
 
@@ -169,7 +214,7 @@ def with_thresholds(
             renewed = _threshold_after(own.threshold, found, False, memory.revision)
             memory = memory.with_class(index, replace(own, threshold=renewed))
 
-    outcomes = _under_the_rules(memory, sample, least_scores(memory, len(memory.classes)), abstain_unfamiliar)
+    outcomes = _outcomes_as_given(memory, sample, least_scores(memory, len(memory.classes)), abstain_unfamiliar)
     target = None
     threshold = memory.threshold
     if precision is not None:
@@ -178,13 +223,13 @@ def with_thresholds(
     elif threshold and sample.on == "checks":
         threshold = replace(threshold, revision=memory.revision)  # what it gives is measured below
     memory = replace(memory, threshold=threshold)
-    return memory.with_report(answers=_answering(memory, outcomes, target)), target
+    return memory.with_report(answers=_answering(memory, sample, outcomes, target)), target
 
 
 def class_target(memory: Memory, sample: Sample, index: int, precision: float, abstain_unfamiliar: bool) -> Target:
     """Find the threshold from which the texts that get this one class are right often enough."""
     only_this = np.where(np.arange(len(memory.classes)) == index, 0.0, np.inf)
-    target = _under_the_rules(memory, sample, only_this, abstain_unfamiliar).threshold_for(precision, sample.on)
+    target = _outcomes_as_given(memory, sample, only_this, abstain_unfamiliar).threshold_for(precision, sample.on)
     target["label"] = memory.labels[index]
     return target
 
@@ -195,7 +240,7 @@ def least_scores(memory: Memory, classes: int) -> np.ndarray:
     return np.pad(np.where(memory.is_none, np.inf, memory.class_thresholds), (0, unknown))
 
 
-def _under_the_rules(memory: Memory, sample: Sample, least: np.ndarray, abstain_unfamiliar: bool) -> Outcomes:
+def _outcomes_as_given(memory: Memory, sample: Sample, least: np.ndarray, abstain_unfamiliar: bool) -> Outcomes:
     held = sample.as_answered
     level = memory.calibration.familiarity_threshold
     is_refused = held.familiarity < (level if abstain_unfamiliar and level is not None else -np.inf)
@@ -208,11 +253,11 @@ def _threshold_after(old: Threshold | None, target: Target, abstains: bool, revi
     return Threshold(old.score if old else 0.0, abstains, None, revision) if old or abstains else None
 
 
-def _answering(memory: Memory, outcomes: Outcomes, target: Target | None) -> Answering:
+def _answering(memory: Memory, sample: Sample, outcomes: Outcomes, target: Target | None) -> Answering:
     """Say how many of the rows get a label under the memory's threshold, and how many of those are right."""
     least = np.full(len(outcomes.gold), memory.least_score)
-    if memory.gives_at_least_one:
-        least = np.minimum(least, outcomes.scores)
+    if memory.gives_at_least_one:  # which is the likeliest, also where its own threshold then withholds it
+        least = np.minimum(least, sample.as_answered.outcomes(memory.calibration).scores)
     is_kept = (outcomes.scores > 0) & (outcomes.scores >= least)
     kept = int(is_kept.sum())
     right = int((is_kept & (outcomes.wrong_scores < least)).sum())
@@ -229,7 +274,7 @@ def _answering(memory: Memory, outcomes: Outcomes, target: Target | None) -> Ans
     return answers
 
 
-def _sharing_with_machine(memory: Memory, held: HeldOut) -> list[Sharing]:
+def _fallbacks(memory: Memory, held: HeldOut) -> list[Fallback]:
     """Work out, for each threshold, what comes of asking the machine only about the texts under it."""
     answers = {example.digest: set(example.labels) for example in memory.examples if example.source == "machine"}
     checks = [memory.examples[row] for row in held.rows]
@@ -239,9 +284,9 @@ def _sharing_with_machine(memory: Memory, held: HeldOut) -> list[Sharing]:
     is_machine_right = np.array([answers[checks[place].digest] == set(checks[place].labels) for place in places])
     outcomes = held.outcomes(memory.calibration).take(places)
 
-    def sharing(threshold: float | None) -> Sharing:
+    def fallback(threshold: float | None) -> Fallback:
         is_ours = outcomes.scores >= (np.inf if threshold is None else threshold)
         accuracy = float(np.where(is_ours, outcomes.correct, is_machine_right).mean())
         return {"threshold": threshold, "calls_saved": float(is_ours.mean()), "accuracy": accuracy, "rows": len(places)}
 
-    return list(map(sharing, (*_SHARING_THRESHOLDS, None)))
+    return list(map(fallback, (*_FALLBACK_THRESHOLDS, None)))

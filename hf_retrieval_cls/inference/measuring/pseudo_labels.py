@@ -43,17 +43,47 @@ def with_pseudo_labels(readout: Readout, memory: Memory, unlabelled: Rows, share
 
 
 def score_with_pseudo_labels(
-    scorer: Scorer, unlabelled: Rows, share: float, encoded: Encoded, gold: np.ndarray, rows: np.ndarray
+    scorer: Scorer,
+    unlabelled: Rows,
+    share: float,
+    encoded: Encoded,
+    gold: np.ndarray,
+    rows: np.ndarray,
+    later: Rows | None = None,
 ) -> HeldOut:
-    """Score in folds, since a row that helped to label those would find its own label there."""
+    """Score in folds, since a row that helped to label those would find its own label there.
+
+    The `later` examples take part in the scores, and had no say in the pseudo-labels.
+    """
     memory = scorer.memory
     folds = np.unique(encoded.fingerprints, return_inverse=True)[1] % _FOLDS
     parts = []
     for fold in np.unique(folds):
         tested = np.flatnonzero(folds == fold)
         others = without_copies(memory, encoded.fingerprints[tested])
-        enlarged = Scorer(scorer.readout, with_pseudo_labels(scorer.readout, others, unlabelled, share))
-        parts.append(score_held_out(enlarged, encoded.take(tested), gold[tested], rows[tested]))
+        enlarged = with_pseudo_labels(scorer.readout, others, unlabelled, share)
+        if later is not None:
+            enlarged = replace(enlarged, rows=enlarged.rows + later)
+        parts.append(score_held_out(Scorer(scorer.readout, enlarged), encoded.take(tested), gold[tested], rows[tested]))
+    return join_held_out(parts)
+
+
+def score_as_saved(readout: Readout, memory: Memory, rows: np.ndarray) -> HeldOut | None:
+    """Score rows of a memory beside its pseudo-labels, each without itself. Return None if it has none."""
+    guessed = np.flatnonzero([example.kind == "unlabelled" for example in memory.examples])
+    if not len(guessed):
+        return None
+    parts = []
+    # Rows that joined after the pseudo-labels are tested on the very ones that answer.
+    if len(after := rows[rows > guessed[-1]]):
+        encoded = Encoded.of_rows(memory.rows.take(after))
+        parts.append(score_held_out(Scorer(readout, memory), encoded, memory.targets[after], after))
+    if len(before := rows[rows < guessed[0]]):
+        scorer = Scorer(readout, memory.with_rows(range(guessed[0])))
+        encoded = Encoded.of_rows(memory.rows.take(before))
+        later = memory.rows.take(range(guessed[-1] + 1, len(memory)))
+        pool = memory.rows.take(guessed)
+        parts.append(score_with_pseudo_labels(scorer, pool, 1.0, encoded, memory.targets[before], before, later))
     return join_held_out(parts)
 
 

@@ -4,7 +4,7 @@ import math
 from datetime import date
 
 from ...memory.memory import Memory
-from ...memory.report import Answering, Estimate, Sharing
+from ...memory.report import Answering, Estimate, Fallback
 from ...support.errors import quote_value
 from ...support.formats import JsonObject
 from .thresholds import CONFIDENCE, Target
@@ -30,7 +30,7 @@ def describe_figures(memory: Memory, target: Target | None = None) -> list[str]:
         lines.append(describe_target(target))
     lines.append(what_figures_are_about(memory))
     if "with_machine" in estimate:
-        lines += _sharing_table(estimate["with_machine"])
+        lines += _fallback_table(estimate["with_machine"])
     return lines
 
 
@@ -113,7 +113,7 @@ def _checks(estimate: Estimate) -> str:
     return f"{estimate['rows']:,} checks, the newest from {day.day} {day:%B %Y}"
 
 
-def _sharing_table(table: list[Sharing]) -> list[str]:
+def _fallback_table(table: list[Fallback]) -> list[str]:
     lines = [
         f"Asking the machine only about texts that score under a threshold, on {table[0]['rows']:,} checks:",
         "  threshold  calls saved  accuracy of both",
