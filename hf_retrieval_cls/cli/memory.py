@@ -104,6 +104,8 @@ def _list(args: argparse.Namespace) -> None:
     examples = [example for example in examples if args.source in (None, example.source)]
     columns = list(first[0]) if first else ["id", "text", memory.space.field]
     write_rows(example_records(memory, examples), columns, args.output, args.stdout)
+    if args.output and memory.none_label is not None:
+        logger.info("The file does not say that %r is the none_label. Give --none-label to `train`.", memory.none_label)
 
 
 def _classes(args: argparse.Namespace) -> None:
@@ -127,7 +129,13 @@ def _add(args: argparse.Namespace) -> None:
         before = model.parts.store.memory
         if examples.positions_of("check", "machine"):
             # As a sheet, so that a file which is added twice does not count twice.
-            apply_changes(model.parts, changes_for(model.parts, examples.rows, examples.place))
+            changes = changes_for(model.parts, examples.rows, examples.place)
+            apply_changes(model.parts, changes)
+            if changes.relabelled or changes.unchanged:
+                logger.warning(
+                    f"The memory had some of these rows: {len(changes.relabelled)} got the file's label in place of "
+                    f"another, and {changes.unchanged} had it already."
+                )
         else:
             labels = list(map(examples.space.as_field, examples.labels))
             given = [row.id for row in examples.rows]
@@ -135,8 +143,6 @@ def _add(args: argparse.Namespace) -> None:
         after = model.parts.store.memory
     added = after.examples[len(before) :]
     write_rows(({"id": example.id} for example in added), [], None, args.stdout)
-    if len(added) < len(examples):
-        logger.warning("The memory had %d of these rows already.", len(examples) - len(added))
     if examples.positions_of("check", "machine"):
         for line in _new_classes(before, after):
             logger.warning("%s", printable(line))
@@ -208,6 +214,7 @@ def _threshold(args: argparse.Namespace) -> int:
                 old = model.parts.store.memory.threshold
                 abstains = old is not None and old.abstain_unfamiliar and args.value is not None and not args.label
             model.set_threshold(args.value, abstain_unfamiliar=abstains, label=args.label)
+            logger.info("Saved. `retrieval-cls memory estimate` measures what the thresholds now give.")
             return 0
         found = reestimate(
             model, target_precision=args.target_precision, abstain_unfamiliar=args.abstain_unfamiliar, label=args.label

@@ -52,7 +52,8 @@ class Columns:
     label: list[Column]  # several are one row's tags
     id: Column | None
     others: list[Column]
-    origin: list[Column]  # `source` and `draw`, in a table that has both, as ours do
+    source: Column | None  # these two are as `suggest --random` and `memory export` write them
+    draw: Column | None
 
     @property
     def text_fields(self) -> list[str]:
@@ -94,9 +95,6 @@ def choose_columns(source: str, names: list[str], options: ReadOptions, *, label
         text, pair = _usual_text(finder, pair)
     pair = pair or finder.usual(_PAIR, "--pair-column")
     identifier = identifier or finder.usual(_ID, "--id-column")
-    origin = []
-    if {"source", "draw"} <= {column_key(column.name) for column in finder.free}:
-        origin = [finder.asked(name, "the table")[0] for name in ("source", "draw")]
     if labelled and not label:
         label = label_columns.usual()
     return Columns(
@@ -105,8 +103,15 @@ def choose_columns(source: str, names: list[str], options: ReadOptions, *, label
         label if labelled else [],
         finder.only(identifier, "--id-column"),
         finder.free,
-        origin,
+        *_origin_columns(finder),
     )
+
+
+def _origin_columns(finder: "_Finder") -> tuple[Column | None, Column | None]:
+    """Find `source` and `draw`. Many tables have a source of their own, so it counts only beside more of ours."""
+    by_key = {column_key(column.name): column for column in finder.free}
+    is_ours = "draw" in by_key or {"row", "correction"} <= by_key.keys()
+    return by_key.get("source") if is_ours else None, by_key.get("draw")
 
 
 class _LabelColumn:

@@ -191,14 +191,17 @@ def _row(place: str, number: int, cells: Sequence[object], columns: Columns) -> 
         labels=(),
         id=identifier,
         cells=cells,
-        origin=_origin(place, *(_text(cell_value(cells, column), place, column.name) for column in columns.origin)),
+        origin=_origin(place, cell_value(cells, columns.source), cell_value(cells, columns.draw)),
     )
 
 
-def _origin(place: str, source: str = "", draw: str = "") -> Origin:
+def _origin(place: str, source_cell: object, draw_cell: object) -> Origin:
     """Read our two columns. A user's own may have the same names, so other values are an error only beside our draw."""
-    is_our_draw = _DRAW.fullmatch(draw) is not None
-    source = label_key(source) or ("check" if is_our_draw else "person")
+    if source_cell is None and draw_cell is None:
+        return Origin()
+    draw = "" if is_blank(draw_cell) else str(draw_cell).strip()
+    is_our_draw = _DRAW.match(draw) is not None
+    source = ("check" if is_our_draw else "person") if is_blank(source_cell) else label_key(source_cell)
     if source not in SOURCES:
         if not is_our_draw:
             return Origin()

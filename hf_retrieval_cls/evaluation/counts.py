@@ -20,7 +20,9 @@ from ..data.sources import DataSource, Row, open_rows
 from ..data.table import read_options
 from ..data.writing import write_page
 from ..inference.classifier import Classifier, Parts
-from ..inference.measuring.estimate import LEAST_CHECKS, capped_rows, draw_name
+from ..inference.measuring.draws import draw_name, skipped_checks
+from ..inference.measuring.estimate import LEAST_CHECKS, capped_rows
+from ..inference.measuring.wording import describe_skipped
 from ..inference.scorer import Scorer
 from ..memory.labels import Label
 from ..memory.memory import Memory
@@ -117,8 +119,9 @@ def count(
         )
         for index in np.argsort(-amounts, kind="stable").tolist()
     ]
-    about = _what_counts_are_about(tally.texts, len(checks))
-    logger.log(logging.INFO if is_corrected else logging.WARNING, "%s", about)
+    skipped = describe_skipped(skipped_checks(memory, checks))
+    about = f"{_what_counts_are_about(tally.texts, len(checks))} {skipped}".strip()
+    logger.log(logging.INFO if is_corrected and not skipped else logging.WARNING, "%s", about)
     if report is not None:
         widest = max((item["interval"] or [item["share"]])[-1] for item in counts)
         widest = max(widest, tally.predicted.max() / tally.texts, 0.01)

@@ -18,6 +18,7 @@ from transformers import EarlyStoppingCallback, set_seed
 from ..data.sources import DataSource
 from ..evaluation.audit import reading_faults
 from ..evaluation.evaluation import evaluate_model, record_results
+from ..inference.measuring.estimate import wanted_precision
 from ..inference.measuring.held_out import HeldOut
 from ..inference.measuring.thresholds import check_target
 from ..inference.measuring.wording import describe_miss, is_on_checks
@@ -292,7 +293,8 @@ def _add_notes(model: EncoderForRetrievalAugmentedClassification, request: Reque
 
 def _note_lost_thresholds(memory: Memory, saved: Memory) -> None:
     lost = [f"of {quote_value(own.name)}" for own in saved.classes if own.threshold]
-    if saved.threshold and saved.threshold.score and not memory.threshold:
+    had_one = wanted_precision(saved) or (saved.threshold and saved.threshold.score)
+    if had_one and not wanted_precision(memory):
         lost.insert(0, "of the model")
     if lost:
         logger.warning(

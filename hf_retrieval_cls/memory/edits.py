@@ -134,7 +134,8 @@ def set_threshold(memory: Memory, threshold: object, abstain_unfamiliar: bool, l
         return with_threshold(memory, None if threshold is None and not abstain_unfamiliar else new)
     (index,) = class_indices([label], memory.labels, "The threshold's label")
     if abstain_unfamiliar or memory.is_none[index]:
-        raise UsageError("Neither abstain_unfamiliar nor the none_label goes with one class's threshold. Leave it out.")
+        fault = "abstain_unfamiliar is for the whole model" if abstain_unfamiliar else "it is never given as a label"
+        raise UsageError(f"{quote_value(label)} cannot have this threshold: {fault}. Leave the label out.")
     memory = with_next_revision(with_threshold(memory, memory.threshold))
     return memory.with_class(index, replace(memory.classes[index], threshold=new if score else None))
 

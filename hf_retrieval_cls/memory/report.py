@@ -45,6 +45,7 @@ class Fallback(TypedDict):
 class Estimate(Figures, total=False):
     on: Literal["checks", "examples"]
     newest_check: str  # a day, as in "2026-03-03"
+    skipped_checks: int  # drawn, and never labelled
     with_machine: list[Fallback]
     answers: Answering  # only as users see it; it is saved apart, since a new threshold outdates it alone
     method: str

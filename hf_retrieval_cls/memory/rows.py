@@ -29,7 +29,7 @@ Arrays = dict[str, np.ndarray]
 
 class Origin(NamedTuple):
     source: LabelSource = "person"
-    draw: str = ""  # for a check, the day and the name of its sample, as in "2026-03-03 #5f0c2a9d"
+    draw: str = ""  # for a check, its sample's day, name and any known size, as in "2026-03-03 #5f0c2a9d of 150"
 
     @property
     def day(self) -> str:

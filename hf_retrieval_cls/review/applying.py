@@ -10,7 +10,8 @@ import numpy as np
 
 from ..data.sources import Row
 from ..inference.classifier import Parts
-from ..inference.measuring.estimate import repeated_checks, with_check_figures
+from ..inference.measuring.draws import repeated_checks, shrunk_draws
+from ..inference.measuring.estimate import with_check_figures
 from ..inference.readout import Readout
 from ..inference.scorer import Scorer
 from ..memory.edits import add, relabel
@@ -113,23 +114,30 @@ def _note_repeatable(memory: Memory, rows: list[_Meant], changes: Changes, place
     for example in memory.examples:
         if example.source == "machine":
             answers[example.digest].append(example)
+    matched = []
     for position, (row, digest, named) in enumerate(rows):
         is_named = named is not None and named.digest == digest
         old = memory.examples[repeats[position]] if position in repeats else None
         if row.origin.source == "machine" and answers[digest]:
             old = answers[digest].popleft()
-        if old is None and named and is_named and named.source == row.origin.source and _has_own_id(named):
-            old = named  # the same ticket, drawn again
+        if old is None and named and named.source == row.origin.source and _has_own_id(named):
+            # The same ticket, drawn again, or with its text touched up on the same sheet.
+            is_same_sheet = bool(row.origin.draw) and named.origin == row.origin
+            old = named if is_named or is_same_sheet else None
         if old is None and not row.text:
             raise UsageError(f"{place(row.number)} has no text. A new {row.origin.source} row needs one.")
         if old is None:
             changes.added.append(replace(row, id=None) if is_named else row)
-        elif _keys(old.labels) == _keys(row.labels) or old.id in changes.relabelled:
+            continue
+        matched.append((row.origin, old.origin))
+        if _keys(old.labels) == _keys(row.labels) or old.id in changes.relabelled:
             changes.unchanged += 1
         else:
             changes.relabelled[old.id] = row.labels
             if old.source == "machine":
                 changes.by_machine.add(old.id)
+    shrunk = shrunk_draws(matched)
+    changes.added = [replace(row, origin=shrunk.get(row.origin, row.origin)) for row in changes.added]
 
 
 def apply_changes(parts: Parts, changes: Changes) -> None:

@@ -7,7 +7,7 @@ from ..data.columns import column_key
 from ..data.examples import Examples, load_examples, with_one_spelling
 from ..data.sources import DataSource, Row, open_table
 from ..data.table import ReadOptions
-from ..inference.measuring.estimate import repeated_checks
+from ..inference.measuring.draws import repeated_checks, shrunk_draws
 from ..memory.labels import ClassIndex, Label
 from ..memory.rows import LabelSource, Origin
 from ..support.errors import UsageError, logger, quote_values, spelling_hint
@@ -37,7 +37,8 @@ def read_labels(
         options = replace(options, label_column=machine_column)
 
     blank = 0
-    if is_sheet or ("correction" in keys and (source == "check" or "draw" in keys)):
+    is_drawn = source == "check" or "draw" in keys or {"row", "source"} <= keys.keys()
+    if is_sheet or (is_drawn and "correction" in keys):
         table, rows, blank = read_corrections(data, options, classes)
         examples = Examples(table.name, table.unit, rows, bool(options.multi_label))
     else:
@@ -120,16 +121,7 @@ def _joined(examples: Examples, more: Examples) -> Examples:
     taken = {str(row.id) for row in examples.rows}
     rows: list[Row] = []
     new: dict[Label, None] = {}
-    repeats = repeated_checks(examples.rows, more.rows)
-    answered = {row.digest for row in examples.rows if row.origin.source == "machine"}
-    fresh = [
-        row
-        for position, row in enumerate(more.rows)
-        if position not in repeats and not (row.origin.source == "machine" and row.digest in answered)
-    ]
-    if len(fresh) < len(more):
-        logger.warning("%s: left out %d rows that the other data has already.", more.name, len(more) - len(fresh))
-    for row in fresh:
+    for row in _new_rows(examples, more):
         places = list(map(known.find, row.labels))
         labels = [label if place is None else classes[place] for label, place in zip(row.labels, places, strict=True)]
         new |= {label: None for label, place in zip(row.labels, places, strict=True) if place is None}
@@ -141,3 +133,18 @@ def _joined(examples: Examples, more: Examples) -> Examples:
         logger.warning("The %s add the classes %s.%s", rows_in_words, quote_values(new), hint)
     first = examples if examples else more
     return replace(first, rows=with_one_spelling(more.name, examples.rows + rows))
+
+
+def _new_rows(examples: Examples, more: Examples) -> list[Row]:
+    """Leave out the checks and the machine's answers that the examples have already, as a saved model's may."""
+    repeats = repeated_checks(examples.rows, more.rows)
+    answered = {row.digest for row in examples.rows if row.origin.source == "machine"}
+    shrunk = shrunk_draws((more.rows[new].origin, examples.rows[old].origin) for new, old in repeats.items())
+    fresh = [
+        replace(row, origin=shrunk.get(row.origin, row.origin))
+        for position, row in enumerate(more.rows)
+        if position not in repeats and not (row.origin.source == "machine" and row.digest in answered)
+    ]
+    if len(fresh) < len(more):
+        logger.warning("%s: left out %d rows that the other data has already.", more.name, len(more) - len(fresh))
+    return fresh

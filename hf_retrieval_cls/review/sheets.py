@@ -177,7 +177,7 @@ def _without_no_tags(labels: LabelSet, space: LabelSpace, known: ClassIndex, pla
     if len(labels) > 1 or not space.allows(()):
         raise UsageError(
             f"{place} has {quote_values(labels)}. {NO_TAGS!r} stands alone, for a text without any tag, in a model "
-            "of tags. Give the classes that you mean, or clear the cell."
+            "of tags. Give the class that you mean, such as the model's none_label, or clear the cell to skip the row."
         )
     return ()
 

@@ -114,8 +114,8 @@ def _drawn(parts: Parts, name: str, rows: Iterable[Row], count: int) -> list[Che
             f"The encoder has learned from {trained} of these {len(sample)} texts, so those will enter no figure until "
             "you train again. Newer traffic makes better checks."
         )
-    origin = Origin.of("check", [secrets.token_hex()])
-    return [{**described_row(number, row), "source": origin.source, "draw": origin.draw} for number, row in sample]
+    draw = f"{Origin.of('check', [secrets.token_hex()]).draw} of {len(sample)}"
+    return [{**described_row(number, row), "source": "check", "draw": draw} for number, row in sample]
 
 
 def by_doubt(scorer: Scorer, pool: Pool, rows: np.ndarray, bands: np.ndarray | None = None) -> Ranking:

@@ -157,10 +157,12 @@ def test_the_sheet_is_known_for_what_it_is_and_counts_once_however_often_it_is_a
     assert list(fill_in(sheet, 25)[0]) == ["row", "text", "correction", "source", "draw"]
     half = command("memory", "apply", exported, sheet)
     assert "35 checks have no label" in half.err and "(25 checks, the newest from" in half.out
+    assert "Another 35 were drawn" in half.out and "Another 35" in command("count", exported, inbox).err
     fill_in(sheet)
     assert "35 added, 0 relabelled, 25 already so" in command("memory", "apply", exported, sheet).out
     assert "0 added" in command("memory", "apply", exported, sheet).out
-    assert "had 60 of these rows already" in command("memory", "add", exported, sheet).err
+    assert "0 got the file's label in place of another, and 60 had it" in command("memory", "add", exported, sheet).err
+    assert load(exported).estimate["skipped_checks"] == 0
     assert load(exported).estimate["rows"] == len(command("memory", "list", exported, "--source", "check").rows) == 60
 
 
@@ -304,3 +306,27 @@ def test_a_draw_from_texts_that_were_trained_on_and_a_threshold_that_training_dr
     model.save_pretrained(tmp_path)
     instant(model.config.encoder_name, tmp_path)
     assert "threshold of the model and of 'food' was for the old scores" in caplog.text
+
+
+@pytest.mark.parametrize("deleted", ["source", "draw", "row"])
+def test_a_sheet_that_has_lost_a_column_or_had_a_text_mended_is_the_same_checks(exported, command, tmp_path, deleted):
+    inbox = write_lines(tmp_path / "inbox.jsonl", [{"id": f"T{n}", **row} for n, row in enumerate(CHECKS)])
+    rows = command("suggest", exported, inbox, "--random").rows
+    rows = [row | {"correction": CHECKS[row["row"]]["label"]} for row in rows]
+    rows = [{name: value for name, value in row.items() if name != deleted} for row in rows]
+    command("memory", "apply", exported, write_lines(tmp_path / "sheet.jsonl", rows))
+    rows[0]["text"] += " today"
+    assert "0 added" in command("memory", "apply", exported, write_lines(tmp_path / "sheet.jsonl", rows)).out
+    assert load(exported).estimate["rows"] == 40
+
+
+def test_a_ticket_that_is_drawn_again_counts_once_and_was_not_skipped(exported, command, tmp_path):
+    inbox = write_lines(tmp_path / "inbox.jsonl", [{"id": f"T{n}", **row} for n, row in enumerate(CHECKS)])
+    drawn = set()
+    for _ in range(2):
+        rows = command("suggest", exported, inbox, "--random", "-n", 25).rows
+        drawn |= {row["id"] for row in rows}
+        rows = [row | {"correction": CHECKS[row["row"]]["label"]} for row in rows]
+        command("memory", "apply", exported, write_lines(tmp_path / "sheet.jsonl", rows))
+    found = load(exported).estimate
+    assert (found["rows"], found["skipped_checks"]) == (len(drawn), 0)

@@ -93,7 +93,7 @@ def test_a_refusal_says_how_many_more_rows_it_takes():
         return find_threshold(np.full(rows, 0.95), np.arange(rows) % 20 != 19, 0.9)
 
     more = on(40)["more_rows"]
-    assert f"About {more} more checks" in on(40)["reason"] and more < 120 and on(40 + more)["threshold"] is not None
+    assert f"is {more} more checks" in on(40)["reason"] and more < 120 and on(40 + more)["threshold"] is not None
     assert "a better model" in find_threshold(np.full(100, 0.9), np.arange(100) % 2 == 0, 0.9)["reason"]
 
 

@@ -4,19 +4,18 @@ Checks are drawn at random from the traffic, so where there are enough they alon
 do, and say nothing of the traffic. A machine's labels never measure.
 """
 
-from collections import Counter
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Literal, Protocol
+from typing import Literal
 
 import numpy as np
 
 from ...memory.memory import Calibration, Memory, Threshold
 from ...memory.report import Answering, Estimate, Fallback
-from ...memory.rows import Encoded, Origin
+from ...memory.rows import Encoded
 from ...support.errors import UsageError, logger
 from ..readout import Readout
 from ..scorer import Scorer
+from .draws import repeated_checks, skipped_checks
 from .held_out import HeldOut, score_held_out, was_shaped_by
 from .numerics import lower_bound
 from .outcomes import Outcomes
@@ -30,16 +29,6 @@ MOST_ROWS = 2000
 # Traffic drifts, so older days are left out once the newer ones have this many checks.
 NEWEST_CHECKS = 500
 _FALLBACK_THRESHOLDS = (0.0, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
-
-
-class Sourced(Protocol):
-    """An example, or a row that is about to become one."""
-
-    @property
-    def origin(self) -> Origin: ...
-
-    @property
-    def digest(self) -> str | None: ...
 
 
 @dataclass(frozen=True)
@@ -68,32 +57,6 @@ def with_new_checks(readout: Readout, before: Memory, memory: Memory) -> Memory:
     return with_check_figures(readout, memory)
 
 
-def repeated_checks(old: Sequence[Sourced], new: Sequence[Sourced]) -> dict[int, int]:
-    """Map the position of each new check that only repeats an old one to that one's position.
-
-    A common text is rightly drawn again and again. So a check is a repeat only if its draw has the same name, or if
-    all of an old draw of several texts is there again, as in a table that has grown.
-    """
-    waiting: dict[str | None, list[int]] = {}
-    for position, check in enumerate(new):
-        if check.origin.source == "check":
-            waiting.setdefault(check.digest, []).append(position)
-    draws: dict[str, list[int]] = {}
-    for position, check in enumerate(old):
-        if check.origin.source == "check":
-            draws.setdefault(draw_name(check.origin), []).append(position)
-    names = {draw_name(check.origin) for check in new}
-    repeats = {}
-    for name, positions in draws.items():
-        texts = Counter(old[position].digest for position in positions)
-        is_all_there = len(texts) > 1 and all(len(waiting.get(text, ())) >= times for text, times in texts.items())
-        if name in names or is_all_there:
-            for position in positions:
-                if same_text := waiting.get(old[position].digest):
-                    repeats[same_text.pop(0)] = position
-    return repeats
-
-
 def with_check_figures(readout: Readout, memory: Memory) -> Memory:
     """Calibrate, estimate and set the thresholds on the checks, if there are enough."""
     rows = counted_checks(memory)
@@ -113,11 +76,6 @@ def note_too_few_checks(count: int) -> None:
         f"It takes {LEAST_CHECKS} checks to measure the traffic, and there are {count}. Until then the figures are "
         "about the examples."
     )
-
-
-def draw_name(origin: Origin) -> str:
-    """Return a draw without its day, since a table that is read again tomorrow is the same draw."""
-    return origin.draw.partition("#")[2] or origin.draw
 
 
 def counted_checks(memory: Memory) -> np.ndarray:
@@ -181,6 +139,7 @@ def with_figures(memory: Memory, sample: Sample, *, calibrates: bool = True) -> 
     estimate = estimate_of(held, sample.method, memory.calibration, memory.revision)
     estimate["on"] = "checks"
     estimate["newest_check"] = max(memory.examples[row].origin.day for row in held.rows)
+    estimate["skipped_checks"] = skipped_checks(memory, held.rows)
     if fallback := _fallbacks(memory, held):
         estimate["with_machine"] = fallback
     return memory.with_report(estimate=estimate)

@@ -21,6 +21,7 @@ class Outcomes(ABC):
 
     titles: ClassVar[dict[str, str]]  # what the report calls its main figures
     wrong_score_title: ClassVar[str]
+    meaning_of_right: ClassVar[str] = ""  # where that needs saying
 
     @classmethod
     @abstractmethod
@@ -144,6 +145,7 @@ class LabelOutcomes(Outcomes):
 class TagOutcomes(Outcomes):
     titles: ClassVar = {"micro_f1": "micro F1", "accuracy": "with exactly their tags"}
     wrong_score_title = "; the likeliest wrong tag"
+    meaning_of_right = "A text counts as right if it gets no wrong tag."
 
     @classmethod
     def of(cls, gold: np.ndarray, probabilities: np.ndarray, given: np.ndarray) -> Self:
@@ -203,8 +205,7 @@ class TagOutcomes(Outcomes):
         return {**super().intervals(), "micro_f1_interval": [min(bounds[0], f1), max(bounds[1], f1)]}
 
     def threshold_for(self, precision: float, on: str = "examples") -> Target:
-        meaning = "A text counts as right if it gets no wrong tag."
-        return {**super().threshold_for(precision, on), "multi_label": True, "meaning": meaning}
+        return {**super().threshold_for(precision, on), "multi_label": True, "meaning": self.meaning_of_right}
 
 
 def _macro_f1(counts: np.ndarray) -> float:

@@ -189,10 +189,10 @@ def _refusal(scores: np.ndarray, wrong_scores: np.ndarray, total: int, target: f
     if len(scores):
         curve = precision_curve(scores, wrong_scores)
         if reachable := _highest_shown(curve, target):
-            sentences.append(f"These rows show a precision of {reachable:.1%} at best.")
+            sentences.append(f"These rows can vouch for a precision of {reachable:.1%} at best.")
         if growth := _growth_needed(curve, target):
             more = math.ceil(total * (growth - 1))
-            advice = f"About {more:,} more checks like these would show it."
+            advice = f"To show what was asked for, a rough guess is {more:,} more checks like these."
         else:
             more = needed
             advice = (

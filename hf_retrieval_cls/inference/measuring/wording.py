@@ -7,6 +7,7 @@ from ...memory.memory import Memory
 from ...memory.report import Answering, Estimate, Fallback
 from ...support.errors import quote_value
 from ...support.formats import JsonObject
+from .held_out import held_out_type
 from .thresholds import CONFIDENCE, Target
 
 HOW_TO_FIND_OUT = (
@@ -55,10 +56,23 @@ def what_figures_are_about(memory: Memory) -> str:
     if not is_on_checks(memory):
         return ABOUT_EXAMPLES
     estimate = memory.report["estimate"]
-    if "answers" not in memory.report:
-        return f"The accuracy is that of the traffic ({_checks(estimate)}). The threshold was not measured on them."
-    since = "" if estimate["revision"] == memory.revision else " That was before the last edits."
-    return _promise(memory.report["answers"], estimate) + since
+    if "answers" in memory.report:
+        sentences = [
+            _promise(memory.report["answers"], estimate),
+            held_out_type(memory.multi_label).outcomes_type.meaning_of_right,
+        ]
+    else:
+        sentences = [f"The accuracy is that of the traffic ({_checks(estimate)}). The threshold was not measured."]
+    sentences.append(describe_skipped(estimate["skipped_checks"]))
+    if estimate["revision"] != memory.revision:
+        sentences.append("That was before the last edits.")
+    return " ".join(filter(None, sentences))
+
+
+def describe_skipped(checks: int) -> str:
+    if not checks:
+        return ""
+    return f"Another {checks:,} were drawn and have no label. Unless those were left at random, the figures are off."
 
 
 def describe_target(target: Target) -> str:

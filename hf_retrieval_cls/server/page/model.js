@@ -4,6 +4,7 @@ import { api } from "./api.js";
 import { ask, button, counted, el, fill, percent, toast } from "./dom.js";
 import { worded } from "./entries.js";
 
+const MISSED = "The precision that was asked for could not be shown.";
 const ON_CHECKS = "The model is tested on its checks, which are a random sample of your real texts.";
 const ON_EXAMPLES = "The model is tested on its own examples. Real texts are usually harder.";
 
@@ -20,8 +21,8 @@ export async function readStatus() {
   const isStale = model.estimate?.stale || model.threshold_is_stale;
   const measure = !model.read_only && button("button.quiet", isStale ? "Measure again" : "Set threshold", measureAgain);
   fill(document.getElementById("figures"), estimate(), threshold(), model.read_only && readOnly(), measure);
-  const about = [model.missed_precision, model.about].filter(Boolean).join(" ");
-  fill(document.getElementById("about"), about);
+  const missed = model.missed_precision && el("details", el("summary", MISSED), model.missed_precision);
+  fill(document.getElementById("about"), model.about, missed);
 }
 
 /** `message` is shown once the edit is saved. */
