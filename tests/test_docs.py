@@ -52,7 +52,7 @@ def test_the_other_pages_python(checkout, encoder, capsys):
     fit("examples/tickets.csv", encoder=encoder, max_steps=0, output_dir="router")
     for block in (block for page in PAGES[1:] for block in blocks(page, "python")):
         block = block.replace('quality="best"', f'encoder="{SMALL}"')
-        block = block.replace('quality="instant"', f'quality="instant", encoder="{SMALL}"')
+        block = block.replace('quality="instant")', f'quality="instant", encoder="{SMALL}")')
         exec(block.replace(SMALL, encoder).replace("FacebookAI/roberta-base", encoder), {})
     assert (checkout / "out" / "model.safetensors").exists() and (checkout / "queues" / "adapter_config.json").exists()
 
