@@ -13,6 +13,7 @@ import torch
 from hf_retrieval_cls import UsageError, evaluate_model, fit, load, read_examples, reestimate, suggest
 from hf_retrieval_cls.inference.measuring import estimate
 from hf_retrieval_cls.model.mixture.readout import Mixture
+from tests.memory.support import random_edit
 from tests.serving import client_of
 from tests.support import LABELS, instant, new_trainer, scores, tagged_rows, toy_rows, write_lines
 
@@ -330,3 +331,25 @@ def test_a_ticket_that_is_drawn_again_counts_once_and_was_not_skipped(exported, 
         command("memory", "apply", exported, write_lines(tmp_path / "sheet.jsonl", rows))
     found = load(exported).estimate
     assert (found["rows"], found["skipped_checks"]) == (len(drawn), 0)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_any_edits_among_checks_and_machine_labels_are_undone_exactly_after_a_save(encoder, tmp_path, seed):
+    generator = random.Random(seed)
+    model = instant(encoder, EXAMPLES, machine_labelled=TRAFFIC[40:], none_label="Other", target_precision=0.3)
+    batches = [CHECKS[20:], CHECKS[:20]]
+    states = []
+    for step in range(10):
+        states.append((model.examples(), model.estimate, model.threshold, scores(model).tolist()))
+        action = generator.choice(["checks", "class", "other", "other"])
+        if action == "checks" and batches:
+            add_checks(model, batches.pop())
+        elif action == "class":
+            model.set_threshold(generator.random(), label=generator.choice([row["label"] for row in model.examples()]))
+        else:
+            random_edit(model, generator, step)
+    model.save_pretrained(tmp_path)
+    model = load(tmp_path)
+    for state in reversed(states):
+        model.undo()
+        assert (model.examples(), model.estimate, model.threshold, scores(model).tolist()) == state
