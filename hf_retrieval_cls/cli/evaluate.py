@@ -61,8 +61,7 @@ def _evaluate(args: argparse.Namespace) -> None:
             record_results(model, result)
         if args.save_threshold:
             memory = model.parts.store.memory
-            abstains = memory.threshold is not None and memory.threshold.abstain_unfamiliar
-            save_threshold(model.parts.store, result["target"], abstains, memory.revision)
+            save_threshold(model.parts.store, result["target"], memory.abstains_on_unfamiliar, memory.revision)
     if args.save_threshold:
         logger.info("Saved the threshold in %s.", args.model)
 

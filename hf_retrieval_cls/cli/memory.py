@@ -11,6 +11,7 @@ from ..data.sources import open_table
 from ..data.table import ReadOptions
 from ..data.writing import check_output, printable, write_rows
 from ..inference.classifier import example_records
+from ..inference.measuring.thresholds import Target
 from ..inference.measuring.wording import class_records, describe_figures
 from ..memory.label_space import LabelSpace, label_space
 from ..memory.labels import Label, class_indices, label_key
@@ -211,17 +212,14 @@ def _threshold(args: argparse.Namespace) -> int:
         if not has_precision:
             abstains = args.abstain_unfamiliar
             if abstains is None:  # a new score leaves it as it is, and `none` takes all abstaining away
-                old = model.parts.store.memory.threshold
-                abstains = old is not None and old.abstain_unfamiliar and args.value is not None and not args.label
+                abstains = model.parts.store.memory.abstains_on_unfamiliar and args.value is not None and not args.label
             model.set_threshold(args.value, abstain_unfamiliar=abstains, label=args.label)
             logger.info("Saved. `retrieval-cls memory estimate` measures what the thresholds now give.")
             return 0
         found = reestimate(
             model, target_precision=args.target_precision, abstain_unfamiliar=args.abstain_unfamiliar, label=args.label
         )
-    memory = model.parts.store.memory
-    print(*map(printable, describe_figures(memory, found["target"])), sep="\n", file=args.stdout)
-    return precision_status(memory)
+    return _print_figures(args, model.parts.store.memory, found.get("target"))
 
 
 def _estimate(args: argparse.Namespace) -> int:
@@ -229,8 +227,12 @@ def _estimate(args: argparse.Namespace) -> int:
 
     with editing(args.model) as model:
         found = reestimate(model)
-    memory = model.parts.store.memory
-    print(*map(printable, describe_figures(memory, found.get("target"))), sep="\n", file=args.stdout)
+    return _print_figures(args, model.parts.store.memory, found.get("target"))
+
+
+def _print_figures(args: argparse.Namespace, memory: Memory, target: Target | None) -> int:
+    """Print what was just measured, and return the exit status."""
+    print(*map(printable, describe_figures(memory, target)), sep="\n", file=args.stdout)
     return precision_status(memory)
 
 

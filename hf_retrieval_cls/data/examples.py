@@ -66,6 +66,9 @@ class Examples:
     def select(self, indices: list[int]) -> "Examples":
         return replace(self, rows=[self.rows[index] for index in indices])
 
+    def without(self, indices: list[int]) -> "Examples":
+        return self.select(sorted(set(range(len(self))) - set(indices)))
+
     def positions_of(self, *sources: LabelSource) -> list[int]:
         """Return the positions of the rows that have one of these sources."""
         return [index for index, row in enumerate(self.rows) if row.origin.source in sources]
@@ -152,9 +155,8 @@ def load_examples(source: DataSource | Examples, options: ReadOptions | None = N
 def with_one_spelling(source: str, rows: list[Row]) -> list[Row]:
     """Give each class one spelling, and the labels and the ids one type each."""
     spellings: dict[str, Counter[Label]] = {}
-    for row in rows:
-        for label in row.labels:
-            spellings.setdefault(label_key(label), Counter())[label] += 1
+    for (_, label), times in Counter((type(label), label) for row in rows for label in row.labels).items():
+        spellings.setdefault(label_key(label), Counter())[label] += times
     names = _class_names(source, spellings)
     # By type too, since True equals 1.
     respelled = {
@@ -183,7 +185,7 @@ def check_unique_ids(examples: Examples) -> None:
     for row in examples.rows:
         if row.id is not None and seen.setdefault(str(row.id), row.number) != row.number:
             raise UsageError(
-                f"{examples.name}, {examples.unit} {row.number} has the id {quote_value(row.id)} of {examples.unit} "
+                f"{examples.place(row.number)} has the id {quote_value(row.id)} of {examples.unit} "
                 f"{seen[str(row.id)]}. Make the ids unique, or choose another --id-column."
             )
 
@@ -215,7 +217,7 @@ def class_numbers(classes: Sequence[Label], examples: Examples) -> list[list[int
         for label in row.labels:
             if (position := index.find(label)) is None:
                 raise UsageError(
-                    f"{examples.name}, {examples.unit} {row.number}: the model has no class {quote_value(label)}. "
+                    f"{examples.place(row.number)}: the model has no class {quote_value(label)}. "
                     f"Use one of {quote_values(classes)}, or give the model examples of that class."
                 )
             numbers.append(position)

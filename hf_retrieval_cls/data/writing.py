@@ -5,7 +5,6 @@ import csv
 import re
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
-from importlib.resources.abc import Traversable
 from pathlib import Path
 from typing import BinaryIO, TextIO
 
@@ -55,13 +54,19 @@ def write_table(rows: Records, headers: Headers, suffix: str, file: BinaryIO) ->
     _WRITERS[suffix.lower()](rows, headers, file)
 
 
-def write_page(path: Path, template: Traversable, **values: object) -> None:
-    """Fill in a template, which escapes every value, and write the page so that it appears only when complete."""
-    from jinja2 import Environment, StrictUndefined
+def write_page(path: Path, package: str, template: str, **values: object) -> None:
+    """Fill in a package's template, which escapes every value. The page appears only when it is complete."""
+    from jinja2 import Environment, PackageLoader, StrictUndefined
 
-    environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
+    environment = Environment(
+        loader=PackageLoader(package, ""),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
     environment.filters["percent"] = "{:.1%}".format
-    page = environment.from_string(template.read_text(encoding="utf-8")).render(values)
+    page = environment.get_template(template).render(values)
     with atomic_file(path) as file:
         file.write(page.encode())
 

@@ -8,7 +8,6 @@ import logging
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
-from importlib.resources import files
 from itertools import islice
 from os import PathLike
 from pathlib import Path
@@ -20,7 +19,7 @@ from ..data.sources import DataSource, Row, open_rows
 from ..data.table import read_options
 from ..data.writing import write_page
 from ..inference.classifier import Classifier, Parts
-from ..inference.measuring.draws import draw_name, skipped_checks
+from ..inference.measuring.draws import draw_day, draw_name, skipped_checks
 from ..inference.measuring.estimate import LEAST_CHECKS, capped_rows
 from ..inference.measuring.wording import describe_skipped
 from ..inference.scorer import Scorer
@@ -126,7 +125,7 @@ def count(
         widest = max((item["interval"] or [item["share"]])[-1] for item in counts)
         widest = max(widest, tally.predicted.max() / tally.texts, 0.01)
         values = {"name": Path(table.name).name, "about": about, "total": tally.texts, "widest": widest}
-        write_page(Path(report), files(__package__) / "counts.html", counts=counts, **values)
+        write_page(Path(report), __package__, "counts.html", counts=counts, **values)
     return counts
 
 
@@ -181,7 +180,7 @@ def _checks_from_table(memory: Memory, occurrences: Counter[str | None]) -> np.n
     draws: dict[str, list[int]] = {}
     for row, example in checks.items():
         origin = example.origin
-        draws.setdefault(draw_name(origin) if sizes[origin.draw] >= _LEAST_DRAW else origin.day, []).append(row)
+        draws.setdefault(draw_name(origin) if sizes[origin.draw] >= _LEAST_DRAW else draw_day(origin), []).append(row)
     left = occurrences.copy()
     chosen = []
     for rows in draws.values():

@@ -71,9 +71,8 @@ def evaluate_model(
             "coverage": float(kept.sum() / unseen.sum()),
         }
     if target_precision is not None:
-        abstains = memory.threshold is not None and memory.threshold.abstain_unfamiliar
         least = least_scores(memory, len(classes))
-        outcomes = scored.outcomes.withholding(least, scored.unfamiliar & abstains)
+        outcomes = scored.outcomes.withholding(least, scored.unfamiliar & memory.abstains_on_unfamiliar)
         firsts = np.unique(fingerprints, return_index=True)[1]  # a text's copies are no further evidence
         result["target"] = outcomes.take(firsts[unseen[firsts]]).threshold_for(target_precision)
     if report is not None:

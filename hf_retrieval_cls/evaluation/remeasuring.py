@@ -89,7 +89,7 @@ def _remeasured(
 ) -> tuple[Memory, Target | None]:
     saved = wanted_precision(memory)
     if abstains is None or not (precision or saved):
-        abstains = memory.threshold is not None and memory.threshold.abstain_unfamiliar
+        abstains = memory.abstains_on_unfamiliar
     if label is not None:
         memory = set_threshold(memory, None, False, label)
     sample = _sample_from(readout, memory)

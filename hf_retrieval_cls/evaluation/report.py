@@ -2,7 +2,6 @@
 
 import io
 from collections.abc import Iterator
-from importlib.resources import files
 from pathlib import Path
 from typing import Literal
 
@@ -41,7 +40,8 @@ def write_report(path: Path, model: Classifier, scored: Scored, result: Evaluati
     cells = scored.outcomes.confusions()
     write_page(
         path,
-        files(__package__) / "report.html",
+        __package__,
+        "report.html",
         result=result,
         model_name=Path(getattr(model, "name_or_path", "")).name,
         outcomes=scored.outcomes,

@@ -265,7 +265,7 @@ def _evaluation_examples(source: DataSource, options: ReadOptions, classes: list
     known = {label_key(label) for label in classes}
     if unknown := [row for row in examples.rows if not known.issuperset(map(label_key, row.labels))]:
         raise UsageError(
-            f"{examples.name}, {examples.unit} {unknown[0].number}: the training data has no class "
+            f"{examples.place(unknown[0].number)}: the training data has no class "
             f"{quote_values(label for label in examples.classes if label_key(label) not in known)}. "
             "Add examples of it, or remove these rows."
         )

@@ -437,7 +437,7 @@ class Classifier(ABC):
         Example:
             >>> model.set_threshold(0.6)
         """
-        old = self._memory.threshold
+        abstained = self._memory.abstains_on_unfamiliar
 
         def summarize(_: Memory, after: Memory) -> "Action":
             if label is None:
@@ -450,7 +450,7 @@ class Classifier(ABC):
             }
 
         self._edit(lambda memory: set_threshold(memory, threshold, abstain_unfamiliar, label), summarize)
-        if label is None and old and old.abstain_unfamiliar and not abstain_unfamiliar:
+        if label is None and abstained and not abstain_unfamiliar:
             logger.warning("Unfamiliar texts get a label again. To prevent that, give abstain_unfamiliar too.")
 
     def history(self) -> list["HistoryEntry"]:

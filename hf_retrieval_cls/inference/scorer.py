@@ -73,7 +73,7 @@ class Scorer:
         unfamiliar = np.array([coverage.unknown_share > 0.5 for coverage in texts.coverage])
         if memory.calibration.familiarity_threshold is not None:
             unfamiliar |= logits.familiarity.astype(np.float64) < memory.calibration.familiarity_threshold
-        if memory.threshold and memory.threshold.abstain_unfamiliar:
+        if memory.abstains_on_unfamiliar:
             given[unfamiliar] = False
         return Answers(probabilities, given, unfamiliar)
 
@@ -122,8 +122,7 @@ class Scorer:
             return "blank"
         if is_none:
             return "none of these"
-        threshold = self.memory.threshold
-        return "unfamiliar" if unfamiliar and threshold and threshold.abstain_unfamiliar else "under the threshold"
+        return "unfamiliar" if unfamiliar and self.memory.abstains_on_unfamiliar else "under the threshold"
 
 
 def labels_given(memory: Memory, probabilities: np.ndarray, at_least_one: bool | None = None) -> np.ndarray:

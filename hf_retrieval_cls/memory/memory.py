@@ -183,6 +183,10 @@ class Memory:
         return all(example.labels for example in self.examples)
 
     @property
+    def abstains_on_unfamiliar(self) -> bool:
+        return self.threshold is not None and self.threshold.abstain_unfamiliar
+
+    @property
     def gives_at_least_one(self) -> bool:
         """Whether a text gets its likeliest tag by default, also where none reaches `least_score`."""
         return self.is_always_tagged and not (self.threshold and self.threshold.score)
@@ -232,9 +236,9 @@ class Memory:
         """The memory without those rows, or None if it has none, since caching `self` would make a cycle."""
         kept = self
         if self.is_machine.any():
-            by_people = np.array([example.kind == "example" for example in self.examples]) & ~self.is_machine
+            by_people = [example.is_by_people for example in self.examples]
             is_overruled = self.is_machine & np.isin(self.rows.fingerprints, self.rows.fingerprints[by_people])
-            kept = self.with_rows(np.flatnonzero(~is_overruled))
+            kept = self.with_rows(np.flatnonzero(~is_overruled)) if is_overruled.any() else self
         if orphans := {(label,) for label in kept.classes_lacking("example", "description")}:
             kept = kept.filtered(lambda example: example.labels not in orphans)
         return None if kept is self else kept

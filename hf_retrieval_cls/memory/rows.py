@@ -31,10 +31,6 @@ class Origin(NamedTuple):
     source: LabelSource = "person"
     draw: str = ""  # for a check, its sample's day, name and any known size, as in "2026-03-03 #5f0c2a9d of 150"
 
-    @property
-    def day(self) -> str:
-        return self.draw[:10]
-
     @classmethod
     def of(cls, source: object, texts: Iterable[str]) -> Self:
         """Return the origin of texts that arrive together today."""
@@ -74,6 +70,10 @@ class Example:
     @property
     def source(self) -> LabelSource:
         return self.origin.source
+
+    @property
+    def is_by_people(self) -> bool:
+        return self.kind == "example" and self.source != "machine"
 
     def to_record(self) -> JsonObject:
         optional = {

@@ -6,6 +6,7 @@ from statistics import median
 
 import numpy as np
 
+from ..memory.label_space import Tags
 from ..memory.labels import Label, name_in_words
 from ..memory.memory import Memory, unit_vectors
 from ..memory.rows import Encoded
@@ -112,8 +113,7 @@ def helpful_names(encoder: Encoder, memory: Memory) -> tuple[Encoded, list[Label
     memory = memory.only_examples()
     if any(memory.text_pairs):
         return None
-    has_label = np.zeros((len(memory), len(memory.classes)), bool)
-    has_label[memory.memberships] = True
+    has_label = Tags().targets(*memory.memberships, (len(memory), len(memory.classes)))
     phrases: PhrasesByClass = {
         index: SENTIMENT_PHRASES[sentiment] for index, sentiment in enumerate(sentiments_of(memory.labels))
     }

@@ -57,7 +57,7 @@ def fill_memory(
 
 def give_default_corpus(model: RetrievalPreTrainedModel, plan: TrainingPlan) -> None:
     if model.parts.has_corpus and not model.corpus.manifest():
-        examples = plan.examples.select(sorted(set(range(len(plan.examples))) - set(plan.withheld))) or plan.examples
+        examples = plan.examples.without(plan.withheld) or plan.examples
         model.set_corpus([*examples.texts, *filter(None, examples.text_pairs)])
 
 

@@ -38,7 +38,7 @@ class TrainingPlan:
 
     @property
     def training(self) -> Examples:
-        return _without(self.examples, self.held_out)
+        return self.examples.without(self.held_out)
 
     @property
     def calibrates(self) -> bool:
@@ -146,7 +146,7 @@ def _first_plan(examples: Examples, remembered: Sequence[Example], calibrates: b
 
 def _not_choosing_on(plan: TrainingPlan, rows: list[int]) -> TrainingPlan:
     unfit = [*plan.withheld, *plan.examples.positions_of("machine"), *rows]
-    return replace(plan, choosable=_without(plan.examples, unfit))
+    return replace(plan, choosable=plan.examples.without(unfit))
 
 
 def _with_evaluation(
@@ -189,10 +189,6 @@ def _spare_rows(examples: Examples, taken: list[int], share: float, seed: int) -
 
 def _text_keys(examples: Examples) -> list[tuple[str, str]]:
     return [row.loose_text for row in examples.rows]
-
-
-def _without(examples: Examples, rows: list[int]) -> Examples:
-    return examples.select(sorted(set(range(len(examples))) - set(rows)))
 
 
 def shuffled_by_class(labels: Sequence[Label], seed: int) -> dict[Label, list[int]]:

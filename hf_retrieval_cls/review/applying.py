@@ -61,7 +61,8 @@ def changes_for(parts: Parts, rows: Sequence[Row], place: Callable[[int], str]) 
         (by_people if row.origin.source == "person" else others).append(_Meant(row, digest, named))
     changes = Changes()
     _note_corrections(parts, memory, by_people, changes, place)
-    _note_repeatable(memory, others, changes, place)
+    if others:
+        _note_repeatable(memory, others, changes, place)
 
     taken = set(by_id)
     for index, row in enumerate(changes.added):
@@ -182,8 +183,7 @@ def _checked_labels(memory: Memory) -> list[LabelSet]:
 
 def side_effects(readout: Readout, before: Memory, after: Memory, changes: Changes) -> tuple[int, list[Turned]]:
     """Score the other examples, each without itself. Return how many, and those whose answer the changes turn."""
-    by_people = before.only_examples().filtered(lambda example: example.source != "machine")
-    others = by_people.filtered(lambda example: example.id not in changes.relabelled)
+    others = before.filtered(lambda example: example.is_by_people and example.id not in changes.relabelled)
     rows = others.rows.take(range(0, len(others), 1 + len(others) // _MOST_COMPARED))
     old = _answers(Scorer(readout, before), rows, leave_out=True)
     new = _answers(Scorer(readout, after), rows, leave_out=True)

@@ -67,7 +67,7 @@ def rows_by_digest(memory: Memory) -> dict[str | None, list[int]]:
     if memory not in _ROWS_BY_DIGEST:
         found: dict[str | None, list[int]] = {}
         for row in sorted(range(len(memory)), key=lambda row: memory.examples[row].correction):
-            if memory.examples[row].kind == "example" and not memory.is_machine[row]:
+            if memory.examples[row].is_by_people:
                 found.setdefault(memory.examples[row].digest, []).append(row)
         _ROWS_BY_DIGEST[memory] = found
     return _ROWS_BY_DIGEST[memory]

@@ -76,12 +76,14 @@ def prediction_cells(memory: Memory, found: Prediction, correction: Label | None
 
 
 def _reason_in_words(memory: Memory, found: Prediction) -> str | None:
+    if found.abstain_reason is None:
+        return None
     least = max(memory.least_score, memory.class_thresholds[memory.labels.index(found.best_label)])
     return {
         "none of these": "None of these",
         "unfamiliar": "Unlike the examples",
         "under the threshold": f"{found.best_label} is under the threshold of {least:.2f}",
-    }.get(found.abstain_reason or "")
+    }[found.abstain_reason]
 
 
 def reviewed_cells(scorer: Scorer, pool: Pool) -> Iterator[list[object]]:

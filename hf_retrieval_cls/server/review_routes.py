@@ -125,7 +125,7 @@ def _apply(model: Classifier, rows: list[Row], field: str) -> JsonObject:
 
 
 def _suspects(memory: Memory) -> list[JsonObject]:
-    own = memory.only_examples().filtered(lambda example: example.source != "machine")
+    own = memory.filtered(lambda example: example.is_by_people)
     return [
         _public(own.examples[found.row])
         | {"suggested": found.suggested, "neighbors": [_public(own.examples[row]) for row in found.neighbors]}

@@ -11,6 +11,7 @@ from ..data.examples import Examples, targets_of
 from ..data.sources import Row
 from ..inference.readout import Readout
 from ..inference.scorer import Scorer
+from ..memory.label_space import Tags
 from ..memory.memory import Memory
 from ..memory.rows import Chunks, Encoded, LabelSource
 from ..model.mixture.spaces import mixture_space
@@ -68,8 +69,7 @@ def training_rows(parts: TorchParts, examples: Examples, memory_rows: list[int],
 def _machine_weights(readout: Readout, memory: Memory, rows: list[int]) -> np.ndarray:
     """Return, for each of a machine's rows, the share of its label's score that is left once people have their say."""
     encoded = Encoded.of_rows(memory.rows.take(rows))
-    has_label = np.zeros((len(memory), len(memory.classes)), bool)
-    has_label[memory.memberships] = True
+    has_label = Tags().targets(*memory.memberships, (len(memory), len(memory.classes)))
 
     def scores_by(*sources: LabelSource) -> np.ndarray:
         scorer = Scorer(readout, memory.only_examples().filtered(lambda example: example.source in sources))

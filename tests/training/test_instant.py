@@ -113,7 +113,9 @@ def test_unlabelled_texts_move_scores_but_are_no_examples_and_enter_no_estimate(
     monkeypatch.setattr(assessment, "_LEAST_LEAD_FOR_PSEUDO_LABELS", 0.0)
     texts = [row["text"] for row in toy_rows(20, seed=5) if row not in ROWS]
     plain, model = instant(), instant(unlabelled=texts, output_dir=tmp_path)
-    assert model.examples() == plain.examples() and model.estimate["accuracy"] == plain.estimate["accuracy"]
+    assert model.examples() == plain.examples()
+    # The calibration and what the threshold gives are of the scores with the guesses.
+    assert model.estimate == plain.estimate | {"ece": None, "answers": model.estimate["answers"]}
     assert not torch.allclose(scores(model), scores(plain))
     found = load(tmp_path).explain(texts)
     assert any(prediction.unlisted["unlabelled"] for prediction in found)

@@ -55,6 +55,10 @@ def draw_name(origin: Origin) -> str:
     return name.partition("#")[2] or name
 
 
+def draw_day(origin: Origin) -> str:
+    return origin.draw[:10]
+
+
 def shrunk_draws(repeats: Iterable[tuple[Origin, Origin]]) -> dict[Origin, Origin]:
     """Take off each draw's size the checks that older draws had, given the new and the old origin of each repeat."""
     shrunk = {}

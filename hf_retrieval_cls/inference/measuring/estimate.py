@@ -15,7 +15,7 @@ from ...memory.rows import Encoded
 from ...support.errors import UsageError, logger
 from ..readout import Readout
 from ..scorer import Scorer
-from .draws import repeated_checks, skipped_checks
+from .draws import draw_day, repeated_checks, skipped_checks
 from .held_out import HeldOut, score_held_out, was_shaped_by
 from .numerics import lower_bound
 from .outcomes import Outcomes
@@ -64,7 +64,7 @@ def with_check_figures(readout: Readout, memory: Memory) -> Memory:
         note_too_few_checks(len(rows))
         return memory
     sample = sample_of_rows(readout, memory, rows, "checks")
-    abstains = memory.threshold is not None and memory.threshold.abstain_unfamiliar
+    abstains = memory.abstains_on_unfamiliar
     measured, _ = with_thresholds(with_figures(memory, sample), sample, wanted_precision(memory), abstains)
     if miss := describe_miss(measured):
         logger.warning("%s", miss)
@@ -89,7 +89,7 @@ def counted_checks(memory: Memory) -> np.ndarray:
             is_trained.sum(),
         )
     rows = rows[~is_trained]
-    days = np.array([memory.examples[row].origin.day for row in rows])
+    days = np.array([draw_day(memory.examples[row].origin) for row in rows])
     if len(rows) > NEWEST_CHECKS:
         rows = rows[days >= np.sort(days)[-NEWEST_CHECKS]]
     return capped_rows(rows)
@@ -97,7 +97,7 @@ def counted_checks(memory: Memory) -> np.ndarray:
 
 def unseen_examples(memory: Memory) -> np.ndarray:
     """Return the rows of people's examples that the encoder did not learn from."""
-    by_people = np.array([example.kind == "example" for example in memory.examples], bool) & ~memory.is_machine
+    by_people = np.array([example.is_by_people for example in memory.examples], bool)
     rows = np.flatnonzero(by_people & ~was_shaped_by(memory, memory.rows.fingerprints))
     return distinct_sample(rows, memory.rows.fingerprints)
 
@@ -138,7 +138,7 @@ def with_figures(memory: Memory, sample: Sample, *, calibrates: bool = True) -> 
     held = sample.as_answered
     estimate = estimate_of(held, sample.method, memory.calibration, memory.revision)
     estimate["on"] = "checks"
-    estimate["newest_check"] = max(memory.examples[row].origin.day for row in held.rows)
+    estimate["newest_check"] = max(draw_day(memory.examples[row].origin) for row in held.rows)
     estimate["skipped_checks"] = skipped_checks(memory, held.rows)
     if fallback := _fallbacks(memory, held):
         estimate["with_machine"] = fallback
