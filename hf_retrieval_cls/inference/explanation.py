@@ -7,7 +7,7 @@ from itertools import islice, pairwise
 
 from ..memory.memory import Memory
 from .prediction import Neighbor, Prediction
-from .readout import Evidence, Share
+from .readout import Account, Share
 
 _RUNNER_UP_NEIGHBORS = 3
 _UNLISTED = {"example": "examples", "description": "descriptions", "name": "descriptions", "unlabelled": "unlabelled"}
@@ -22,8 +22,8 @@ _WORD = re.compile(f"[{UNSPACED}]|[^\\s{UNSPACED}]{{1,100}}")
 @dataclass(frozen=True)
 class Explainer:
     memory: Memory
-    evidence: Evidence
-    text: int  # its place in the evidence
+    account: Account
+    text: int  # its place in the account
     correction: int | None  # the row that decided outright
 
     def explain(self, prediction: Prediction) -> Prediction:
@@ -49,21 +49,21 @@ class Explainer:
     def _shares(self, label: int, score: float) -> dict[int, Share]:
         if self.correction is not None:
             return {self.correction: Share(1.0, score, score)}
-        return self.evidence.shares(self.text, label, score)
+        return self.account.shares(self.text, label, score)
 
     def _unlisted(self, label: int, listed: Collection[int]) -> dict[str, float]:
         """Add up, by kind, the contributions of the rows that the explanation does not list."""
         unlisted = dict.fromkeys(_UNLISTED.values(), 0.0)
         if self.correction is None:
-            for row, contribution in self.evidence.contributions(self.text, label).items():
+            for row, contribution in self.account.contributions(self.text, label).items():
                 if row not in listed:
                     unlisted[_UNLISTED[self.memory.examples[row].kind]] += contribution
         return unlisted
 
     def _rivals(self, label: int, listed: Mapping[int, Share]) -> dict[int, Share]:
         """Return the runner-up's strongest rows, each with its term in that class, or else with its listed share."""
-        terms = self.evidence.contributions(self.text, label)
-        rows = self.evidence.strongest(self.memory, self.text, label, _RUNNER_UP_NEIGHBORS)
+        terms = self.account.contributions(self.text, label)
+        rows = self.account.strongest(self.memory, self.text, label, _RUNNER_UP_NEIGHBORS)
         return {row: Share(contribution=terms[row]) if row in terms else listed.get(row, Share()) for row in rows}
 
     def _neighbors(self, shares: dict[int, Share], label: int) -> list[Neighbor]:
@@ -77,7 +77,7 @@ class Explainer:
                     id=example.id,
                     text=example.text,
                     label=name if name in example.labels else next(iter(example.labels), None),
-                    similarity=float(self.evidence.similarities[self.text, row]),
+                    similarity=float(self.account.similarities[self.text, row]),
                     text_pair=example.text_pair,
                     kind="example" if example.kind == "example" else "description",
                     labels=list(example.labels),

@@ -16,7 +16,7 @@ import numpy as np
 
 from ..memory.chunk_weights import with_chunk_weights
 from ..memory.memory import Memory, unit_vectors
-from .readout import IMPOSSIBLE, Block, Evidence, Judge, Logits, Readout, Share, empty_memory
+from .readout import IMPOSSIBLE, Account, Block, Judge, Logits, Readout, Share, empty_memory
 
 RIDGES = (0.1, 0.3, 1.0)
 BALANCES = (0.0, 0.25, 0.5, 0.75)
@@ -33,8 +33,8 @@ class Kernel(Readout):
     def logits(self, memory: Memory, block: Block) -> Logits:
         found = retrieve(memory, block)
         weights = found.weights(memory.kernel.ridge)
-        evidence = _KernelEvidence(found, weights, self.listed)
-        return Logits.of_one_vote(found.logits(weights, memory.kernel.balance), found.familiarity, evidence)
+        account = _KernelAccount(found, weights, self.listed)
+        return Logits.of_one_vote(found.logits(weights, memory.kernel.balance), found.familiarity, account)
 
     def prepared(self, memory: Memory) -> Memory:
         if not (self.has_common_direction and len(memory)):
@@ -159,7 +159,7 @@ class _Geometry:
 _GEOMETRIES: WeakKeyDictionary[Memory, _Geometry] = WeakKeyDictionary()
 
 
-class _KernelEvidence(Evidence):
+class _KernelAccount(Account):
     def __init__(self, found: Retrieved, weights: np.ndarray, listed: int) -> None:
         self.similarities = self.closeness = found.cosines
         self._found = found

@@ -24,7 +24,7 @@ class Share(NamedTuple):
     contribution: float = 0.0
 
 
-class Evidence(ABC):
+class Account(ABC):
     """A readout's account of its scores for a block of texts. Texts, rows and classes go by their numbers."""
 
     similarities: np.ndarray  # [texts, rows] cosines
@@ -53,11 +53,11 @@ class Logits:
     log_weights: np.ndarray  # [texts, m]
     logits: np.ndarray  # [texts, m, classes]
     familiarity: np.ndarray  # [texts], NaN where the memory was not consulted
-    evidence: Evidence | None = None
+    account: Account | None = None
 
     @classmethod
-    def of_one_vote(cls, logits: np.ndarray, familiarity: np.ndarray, evidence: Evidence | None = None) -> Self:
-        return cls(np.zeros((len(logits), 1)), logits[:, None], familiarity, evidence)
+    def of_one_vote(cls, logits: np.ndarray, familiarity: np.ndarray, account: Account | None = None) -> Self:
+        return cls(np.zeros((len(logits), 1)), logits[:, None], familiarity, account)
 
     def probabilities(self, memory: Memory) -> np.ndarray:
         return np.einsum("tm,tmc->tc", np.exp(self.log_weights), memory.probabilities(self.logits))

@@ -61,8 +61,8 @@ class Scorer:
             for index in range(len(texts)):
                 correction = self._correction(texts, index)
                 prediction = self._prediction(texts, index, answers, float(logits.familiarity[index]), correction)
-                if explain and logits.evidence is not None:
-                    prediction = Explainer(self.memory, logits.evidence, index, correction).explain(prediction)
+                if explain and logits.account is not None:
+                    prediction = Explainer(self.memory, logits.account, index, correction).explain(prediction)
                 predictions.append(prediction)
         return predictions
 

@@ -6,12 +6,12 @@ from transformers import pipeline
 
 from hf_retrieval_cls import evaluate_model, load, reestimate, suggest
 from hf_retrieval_cls.inference.options import READOUTS
-from hf_retrieval_cls.inference.readout import IMPOSSIBLE, Evidence, Logits, Readout, Share
+from hf_retrieval_cls.inference.readout import IMPOSSIBLE, Account, Logits, Readout, Share
 from hf_retrieval_cls.memory.memory import unit_vectors
 from tests.support import instant, scores, tagged_rows, toy_rows
 
 
-class NearestEvidence(Evidence):
+class NearestAccount(Account):
     def __init__(self, memory, cosines):
         self.memory = memory
         self.similarities = self.closeness = cosines
@@ -28,7 +28,7 @@ class Nearest(Readout):
         if block.hidden is not None:
             cosines[block.hidden] = IMPOSSIBLE
         nearest = np.stack([cosines[:, rows].max(1, initial=IMPOSSIBLE) for rows in memory.members], 1)
-        return Logits.of_one_vote(10 * (nearest - 0.9), nearest.max(1), NearestEvidence(memory, cosines))
+        return Logits.of_one_vote(10 * (nearest - 0.9), nearest.max(1), NearestAccount(memory, cosines))
 
 
 @pytest.fixture(autouse=True)

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.nn.functional import normalize
 from transformers import PreTrainedModel
 
-from ...inference.readout import IMPOSSIBLE, Block, Evidence, Logits, Readout, Share, empty_memory
+from ...inference.readout import IMPOSSIBLE, Account, Block, Logits, Readout, Share, empty_memory
 from ...memory.memory import Memory
 from ...tokens.layout import Input, Segment
 from ...tokens.segmenter import fingerprints_of
@@ -62,8 +62,8 @@ class Mixture(Readout):
         outcome = self.decide_on_block(memory, block)
         log_weights = outcome.decision.log_weights.cpu().numpy()
         votes = outcome.decision.votes.cpu().numpy()
-        evidence = _MixtureEvidence(memory, outcome, np.exp(log_weights), votes)
-        return Logits(log_weights, votes, outcome.familiarity.cpu().numpy(), evidence)
+        account = _MixtureAccount(memory, outcome, np.exp(log_weights), votes)
+        return Logits(log_weights, votes, outcome.familiarity.cpu().numpy(), account)
 
     def decide_on_block(self, memory: Memory, block: Block) -> Outcome:
         texts = block.encoded
@@ -241,7 +241,7 @@ class Mixture(Readout):
         return torch.from_numpy(array).to(self.encoder.device)
 
 
-class _MixtureEvidence(Evidence):
+class _MixtureAccount(Account):
     """Its arrays leave the device only if an explanation asks for them."""
 
     def __init__(self, memory: Memory, outcome: Outcome, weights: np.ndarray, votes: np.ndarray) -> None:
