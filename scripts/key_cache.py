@@ -4,25 +4,31 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from unittest.mock import patch
 
-from hf_retrieval_cls.memory.rows import Encoded
-from hf_retrieval_cls.model.encoder import TorchEncoder
+import torch
+from torch import Tensor
 
-KeyCache = dict[tuple[str | None, str, str | None], Encoded]
+from hf_retrieval_cls.memory.views import DEPTHS
+from hf_retrieval_cls.model.encoder import TorchEncoder
+from hf_retrieval_cls.tokens.layout import Segment
+
+# By encoder, pooling and tokens: the vector, and then the mean of each layer in `DEPTHS`.
+KeyCache = dict[tuple[str | None, str | None, tuple[int, ...]], Tensor]
 
 
 @contextmanager
 def reusing_keys(cache: KeyCache) -> Iterator[None]:
     """Whatever shares a `cache` must have the same weights under an encoder's name. Time nothing in here."""
-    encode = TorchEncoder.encode
+    embed = TorchEncoder.embed
 
-    def cached(
-        encoder: TorchEncoder, texts: Sequence[str], pairs: Sequence[str | None], *_: object, **__: object
-    ) -> Encoded:
-        names = [(encoder.config.encoder_name, text, pair) for text, pair in zip(texts, pairs, strict=True)]
-        missing = [name for name in dict.fromkeys(names) if name not in cache]
-        encoded = encode(encoder, [name[1] for name in missing], [name[2] for name in missing])
-        cache.update({name: encoded.take([row]) for row, name in enumerate(missing)})
-        return Encoded.joined([encoded.take([]), *(cache[name] for name in names)])
+    def cached(encoder: TorchEncoder, segments: list[Segment], layers: Sequence[str] = ()) -> Tensor:
+        config = encoder.config
+        layout = encoder.segmenter.layout
+        names = [(config.encoder_name, config.pooling, tuple(layout.assemble(own).ids)) for own in segments]
+        if missing := {name: own for name, own in zip(names, segments, strict=True) if name not in cache}:
+            cache.update(zip(missing, embed(encoder, list(missing.values()), list(DEPTHS)), strict=True))
+        widths = [config.hidden_size, *[config.encoder_config.hidden_size] * len(DEPTHS)]
+        vectors, *means = torch.stack([cache[name] for name in names]).split(widths, 1)
+        return torch.cat([vectors, *(means[list(DEPTHS).index(name)] for name in layers)], 1)
 
-    with patch.object(TorchEncoder, "encode", cached):
+    with patch.object(TorchEncoder, "embed", cached):
         yield

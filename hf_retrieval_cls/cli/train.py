@@ -46,7 +46,7 @@ def register_train(commands: Commands) -> None:
     parser.add_argument(*spellings("eval_file"), metavar="F", help="rows for evaluation, calibration and the search")
     parser.add_argument("--encoder", metavar="NAME", help="a Hub name or folder (default: chosen from the data)")
     parser.add_argument(
-        "--quality", choices=("instant", "fast", "best"), help="no training; or train a small or a base-size encoder"
+        "--quality", choices=("instant", "fast", "best"), help="no training; or a small or a base-size encoder"
     )
     parser.add_argument(
         *spellings("label_descriptions"), metavar="F", help="a data file whose texts say what the labels mean"

@@ -21,12 +21,14 @@ from ..support.formats import JsonObject
 _WITHOUT_TOKEN_TYPES = ("roberta", "xlm-roberta", "mpnet", "distilbert", "modernbert")
 
 
-def encoder_from_config(config: PreTrainedConfig, *, word_head: bool) -> PreTrainedModel:
-    model = auto_class_for(config).from_config(config)
+def encoder_from_config(config: PreTrainedConfig, *, word_head: bool, decoder: bool = False) -> PreTrainedModel:
+    model = auto_class_for(config, decoder).from_config(config)
     return model if word_head else model.base_model
 
 
-def auto_class_for(config: PreTrainedConfig) -> type[AutoModel]:
+def auto_class_for(config: PreTrainedConfig, decoder: bool) -> type[AutoModel]:
+    if decoder:
+        return AutoModel
     # A masked language model's encoder has no pooler, whose weights many checkpoints lack.
     if type(config) in MODEL_FOR_MASKED_LM_MAPPING and not config.is_encoder_decoder:
         return AutoModelForMaskedLM

@@ -24,7 +24,7 @@ from .state import bytes_of
 HubOptions = Mapping[str, object]
 
 
-def load_encoder_config(name: str, hub: HubOptions) -> PreTrainedConfig:
+def load_encoder_config(name: str, hub: HubOptions, *, decoder: bool = False) -> PreTrainedConfig:
     try:
         config = AutoConfig.from_pretrained(name, trust_remote_code=False, **hub)
     except (OSError, ValueError) as error:
@@ -32,7 +32,7 @@ def load_encoder_config(name: str, hub: HubOptions) -> PreTrainedConfig:
         raise UsageError(
             f"Cannot load the encoder {name!r}. Give a Hub name with its owner, or an encoder's folder. ({reason})"
         ) from error
-    is_half = config.is_encoder_decoder and type(config) not in MODEL_FOR_TEXT_ENCODING_MAPPING
+    is_half = config.is_encoder_decoder and not decoder and type(config) not in MODEL_FOR_TEXT_ENCODING_MAPPING
     if is_half or not (hasattr(config, "vocab_size") and hasattr(config, "hidden_size")):
         raise UsageError(f"{name!r} is a {config.model_type!r} model, which is no encoder of text alone. Use another.")
     return config
@@ -47,10 +47,15 @@ def pinned_revision(name: str) -> str | None:
 
 
 def load_encoder(
-    name: str, hub: HubOptions, *, word_head: bool, first_layers: Callable[[int], int] | None = None
+    name: str,
+    hub: HubOptions,
+    *,
+    word_head: bool,
+    decoder: bool = False,
+    first_layers: Callable[[int], int] | None = None,
 ) -> PreTrainedModel:
-    """Load the masked language model, or only the encoder in it."""
-    config = load_encoder_config(name, hub)
+    """Load the encoder, with its masked-word head or its decoder where one of those is asked for."""
+    config = load_encoder_config(name, hub, decoder=decoder)
     if first_layers is not None:
         layers = first_layers(config.num_hidden_layers)
         if layers > config.num_hidden_layers:
@@ -62,7 +67,7 @@ def load_encoder(
             config.layer_types = config.layer_types[:layers]
     # On a GPU, transformers would download kernels from the Hub, and fail where it cannot.
     with _without_load_report():
-        model, info = auto_class_for(config).from_pretrained(
+        model, info = auto_class_for(config, decoder).from_pretrained(
             name, config=config, dtype=torch.float32, use_kernels=False, output_loading_info=True, **hub
         )
     own = "" if model.base_model is model else f"{model.base_model_prefix}."

@@ -13,7 +13,10 @@ from ..tokens.layout import Piece
 from ..tokens.template import parse_template
 from .pretrained import HubOptions
 
+_PLACEHOLDER = "\ue000"  # from a private use area, so no chat template has it
 _LINES = "one\ntwo. \r\n\n Three"
+# The Unicode blocks of emoji, each from its first code point to the one after its last.
+_EMOJI = ((0x2600, 0x27C0), (0x1F300, 0x1F650), (0x1F680, 0x1F700), (0x1F900, 0x1FA00), (0x1FA70, 0x1FB00))
 # Words that open a sentence and are no names, so that they can lose their capital.
 _OPENERS = (
     "A An The This That These Those There It He She They We You His Her Their Our My Your Some Many Most Several All "
@@ -67,6 +70,19 @@ def mark_line_breaks(tokenizer: PreTrainedTokenizerBase) -> int | None:
     return int(tokenizer.convert_tokens_to_ids("\n"))
 
 
+def mark_emoji(tokenizer: PreTrainedTokenizerBase) -> int | None:
+    """Give each emoji that a tokenizer lacks a token, so that the words view tells them apart in the pipeline too.
+
+    The encoder never gets them. Return the first one's id, or None where the tokenizer lacks none.
+    """
+    emoji = [chr(point) for block in _EMOJI for point in range(*block)]
+    encodings = tokenizer.backend_tokenizer.encode_batch(emoji, add_special_tokens=False)
+    unknown = tokenizer.unk_token_id
+    lacking = [one for one, encoding in zip(emoji, encodings, strict=True) if unknown in encoding.ids]
+    first = len(tokenizer)
+    return first if tokenizer.add_tokens([AddedToken(one, normalized=False) for one in lacking]) else None
+
+
 def line_break_ids(tokenizer: PreTrainedTokenizerBase, mark: int | None) -> list[list[int]]:
     """List each token of white space, with the number of line breaks in it."""
     if mark is not None:
@@ -96,6 +112,32 @@ def compile_template(template: str | None, tokenizer: PreTrainedTokenizerBase) -
         if name:
             pieces.append(name)
     return pieces
+
+
+def compile_question(question: str, tokenizer: PreTrainedTokenizerBase, *, pairs: bool) -> list[Piece]:
+    """Put the text before the question, in a chat model's own frame. Only that frame's special tokens are special."""
+    before: list[int] = []
+    after = plain_ids(tokenizer, "\nAnswer:")
+    if tokenizer.chat_template:
+        turn = [{"role": "user", "content": _PLACEHOLDER}]
+        frame = str(tokenizer.apply_chat_template(turn, tokenize=False, add_generation_prompt=True))
+        backend = copy.deepcopy(tokenizer.backend_tokenizer)
+        backend.encode_special_tokens = False
+        before, after = (backend.encode(part, add_special_tokens=False).ids for part in frame.split(_PLACEHOLDER, 1))
+        if before[:1] == [special_ids(tokenizer)["start"]]:  # which the layout adds
+            before = before[1:]
+    reserved = reserved_ids(tokenizer)
+    asking = [token for token in plain_ids(tokenizer, f"\nQuestion: {question}") if token not in reserved] + after
+    if not pairs:
+        return [before + plain_ids(tokenizer, "Text:\n"), "text", asking]
+    second = plain_ids(tokenizer, "\nSecond text:\n")
+    return [before + plain_ids(tokenizer, "First text:\n"), "text", second, "text_pair", asking]
+
+
+def reserved_ids(tokenizer: PreTrainedTokenizerBase) -> list[int]:
+    """List the tokens that steer a language model, such as the end of a turn. No user's text may hold one."""
+    added = {number for number, token in tokenizer.added_tokens_decoder.items() if not token.content.isspace()}
+    return sorted((added | set(tokenizer.all_special_ids)) - {tokenizer.unk_token_id})
 
 
 def compile_label_words(

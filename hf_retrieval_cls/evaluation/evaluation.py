@@ -1,5 +1,6 @@
 """Measuring a model on labelled rows."""
 
+import random
 from os import PathLike
 from pathlib import Path
 
@@ -8,7 +9,7 @@ import numpy as np
 from ..data.examples import Examples, examples_for, targets_of
 from ..data.sources import DataSource
 from ..data.table import read_options
-from ..inference.classifier import Classifier
+from ..inference.classifier import Classifier, Parts
 from ..inference.measuring.estimate import least_scores
 from ..inference.measuring.held_out import held_out_type, was_shaped_by
 from ..inference.measuring.thresholds import check_target
@@ -18,6 +19,7 @@ from ..memory.labels import ClassIndex, Label
 from ..memory.memory import Memory
 from ..memory.report import Results
 from ..support.errors import UsageError, logger, quote_values
+from .diagnosis import MOST_ROWS, diagnose
 from .scored import Evaluation, Scored
 
 
@@ -78,8 +80,19 @@ def evaluate_model(
     if report is not None:
         from .report import write_report  # matplotlib is slow to import
 
-        write_report(Path(report), model, scored, result, explained="whole")
+        write_report(Path(report), model, scored, result, _diagnosis(model.parts, scored), explained="whole")
     return result
+
+
+def _diagnosis(parts: Parts, scored: Scored) -> list[str]:
+    """Diagnose on a sample of the unseen rows, less those of a class that the model lacks."""
+    memory = parts.store.memory
+    known = ClassIndex(memory.labels)
+    labels = scored.examples.labels
+    rows = [row for row in np.flatnonzero(scored.unseen).tolist() if None not in map(known.find, labels[row])]
+    sample = scored.examples.select(sorted(random.Random(0).sample(rows, min(len(rows), MOST_ROWS))))
+    encoded = parts.encoder.encode(sample.texts, sample.text_pairs)
+    return diagnose(parts, memory, encoded, targets_of(memory.labels, sample))
 
 
 def record_results(model: Classifier, result: Evaluation, note: str | None = None) -> None:

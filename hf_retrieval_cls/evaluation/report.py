@@ -32,7 +32,9 @@ _ACCENT = "#c05621"
 _FAINT = "#a0aec0"
 
 
-def write_report(path: Path, model: Classifier, scored: Scored, result: Evaluation, *, explained: Explained) -> None:
+def write_report(
+    path: Path, model: Classifier, scored: Scored, result: Evaluation, diagnosis: list[str], *, explained: Explained
+) -> None:
     plotted = scored.outcomes.take(scored.unseen) if scored.unseen.any() else scored.outcomes
     memory = model.parts.store.memory
     least = least_scores(memory, len(scored.classes))
@@ -55,6 +57,7 @@ def write_report(path: Path, model: Classifier, scored: Scored, result: Evaluati
         show_matrix=len(scored.classes) <= _MATRIX_CLASSES,
         confusions=[(pair, count) for pair, count in cells.most_common() if pair[0] != pair[1]][:_CONFUSIONS],
         mistakes=list(_worst_mistakes(model.parts, scored, explained)),
+        diagnosis=diagnosis,
         unit=scored.examples.unit,
     )
 

@@ -5,13 +5,15 @@ from dataclasses import dataclass, replace
 from functools import partial
 from os import PathLike
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 
-from ..data.examples import Examples, targets_of
+from ..data.examples import Examples
 from ..data.sources import DataSource, Row, open_rows
 from ..data.table import ReadOptions
 from ..evaluation.audit import reading_faults
+from ..evaluation.diagnosis import diagnose
 from ..evaluation.scored import Scored
 from ..inference.classifier import Classifier, Parts
 from ..inference.kernel import Kernel
@@ -25,7 +27,7 @@ from ..inference.measuring.estimate import (
     with_figures,
     with_thresholds,
 )
-from ..inference.measuring.held_out import HeldOut, join_held_out, score_held_out
+from ..inference.measuring.held_out import HeldOut, join_held_out, score_held_out, without_copies
 from ..inference.measuring.pseudo_labels import (
     SUREST_SHARE,
     no_surer_than_before,
@@ -35,6 +37,7 @@ from ..inference.measuring.pseudo_labels import (
 )
 from ..inference.measuring.thresholds import Target
 from ..inference.measuring.wording import describe_figures, what_figures_are_about
+from ..inference.readout import Readout
 from ..inference.scorer import Scorer
 from ..memory.edits import add
 from ..memory.history import MemoryStore
@@ -74,18 +77,39 @@ def read_unlabelled(source: DataSource, options: ReadOptions) -> list[Row]:
     return list(distinct.values())
 
 
-def score_before_training(model: RetrievalPreTrainedModel, examples: Examples, encoded: Encoded) -> HeldOut | None:
-    """Score each of people's rows without itself on untrained keys, for a run that holds no rows out."""
-    rows = distinct_sample(np.array(examples.positions_of("person", "check"), int), encoded.fingerprints)
-    if len(rows) < LEAST_ROWS:
-        return None
-    readout = model.parts.readout
-    if readout.needs_weights:  # which are not trained yet
-        readout = Kernel(readout.listed)
-    origins = [row.origin for row in examples.rows]
-    memory = add(model.parts.store.memory, encoded, examples.labels, [None] * len(examples), origins, correction=False)
-    gold = targets_of(model.labels, examples)
-    return score_held_out(Scorer(readout, readout.prepared(memory)), encoded.take(rows), gold[rows], rows)
+@dataclass(frozen=True)
+class Untrained:
+    """People's rows under the keys from before training, for a run that holds none of them out."""
+
+    readout: Readout
+    memory: Memory  # of all the run's examples, in their order
+    rows: np.ndarray  # those that measure
+
+    @classmethod
+    def of(cls, parts: Parts, examples: Examples, encoded: Encoded) -> Self | None:
+        rows = distinct_sample(np.array(examples.positions_of("person", "check"), int), encoded.fingerprints)
+        if len(rows) < LEAST_ROWS:
+            return None
+        readout = Kernel(parts.readout.listed) if parts.readout.needs_weights else parts.readout
+        origins = [row.origin for row in examples.rows]
+        memory = add(parts.store.memory, encoded, examples.labels, [None] * len(examples), origins, correction=False)
+        return cls(readout, readout.prepared(memory), rows)
+
+    def left_out(self) -> HeldOut:
+        """Score each row without itself."""
+        return self._scored(self.memory, self.rows)
+
+    def in_folds(self, plan: TrainingPlan) -> HeldOut:
+        """Score each row as its fold would have without training."""
+        parts = []
+        for fold in plan.folds:
+            if len(tested := np.intersect1d(fold.tested, self.rows)):
+                parts.append(self._scored(without_copies(self.memory, self.memory.rows.fingerprints[tested]), tested))
+        return join_held_out(parts)
+
+    def _scored(self, memory: Memory, rows: np.ndarray) -> HeldOut:
+        encoded = Encoded.of_rows(self.memory.rows.take(rows))
+        return score_held_out(Scorer(self.readout, memory), encoded, self.memory.targets[rows], rows)
 
 
 def score_in_folds(
@@ -114,7 +138,7 @@ def assess(
     plan: TrainingPlan,
     options: AssessmentOptions,
     in_folds: Sample | None,
-    untrained: HeldOut | None,
+    untrained: Untrained | None,
 ) -> None:
     """Calibrate and estimate on the plan's unseen rows, or on the scores `in_folds`, or else the `untrained` ones."""
     parts = model.parts
@@ -128,7 +152,7 @@ def assess(
         store.annotate(partial(with_figures, sample=replace(sample, pseudo_labelled=None)))
     elif untrained:
         calibrates = plan.calibrates and not parts.readout.needs_weights
-        store.annotate(partial(_with_untrained_figures, held=untrained, calibrates=calibrates))
+        store.annotate(partial(_with_untrained_figures, held=untrained.left_out(), calibrates=calibrates))
     if options.unlabelled:
         sample = _learn_from_unlabelled(parts, options.unlabelled, unseen, sample)
     target = _set_threshold(store, sample, options)
@@ -141,14 +165,28 @@ def assess(
         logger.warning("%s", "\n".join(describe_figures(store.memory, target)))
     else:
         logger.warning("There is no estimate of the accuracy: that takes %d rows that people labelled.", LEAST_ROWS)
+    diagnosis = _diagnosis(parts, unseen if sample else None, untrained)
+    if diagnosis:
+        logger.warning("What to do next:\n%s", "\n".join(f"- {line}" for line in diagnosis))
     if options.report and not sample:
         logger.warning("Without held-out rows there is no report.")
     elif options.report and sample and is_main_process():
-        _write_report(Path(options.report), model, plan, sample, target)
+        _write_report(Path(options.report), model, plan, sample, target, diagnosis)
+
+
+def _diagnosis(parts: Parts, unseen: Unseen | None, untrained: Untrained | None) -> list[str]:
+    if unseen:
+        return diagnose(parts, parts.store.memory, unseen.encoded, unseen.gold)
+    if untrained is None:
+        return []
+    memory = untrained.memory
+    encoded = Encoded.of_rows(memory.rows.take(untrained.rows))
+    before = replace(parts, readout=untrained.readout)
+    return diagnose(before, memory, encoded, memory.targets[untrained.rows], is_before_training=True)
 
 
 def _with_untrained_figures(memory: Memory, held: HeldOut, calibrates: bool) -> Memory:
-    """Use the scores from before training, which are the only ones that a file too small to hold rows out has."""
+    """Use the scores from before training, which are the only ones that a run without held-out rows or folds has."""
     if calibrates:
         memory = with_figures(memory, Sample("examples", "leave-one-out before training", held))
     method = "leave-one-out before training; the trained model was not measured"
@@ -170,7 +208,12 @@ def _set_threshold(store: MemoryStore, sample: Sample | None, options: Assessmen
 
 
 def _write_report(
-    path: Path, model: RetrievalPreTrainedModel, plan: TrainingPlan, sample: Sample, target: Target | None
+    path: Path,
+    model: RetrievalPreTrainedModel,
+    plan: TrainingPlan,
+    sample: Sample,
+    target: Target | None,
+    diagnosis: list[str],
 ) -> None:
     from ..evaluation.report import write_report  # matplotlib is slow to import
 
@@ -195,7 +238,7 @@ def _write_report(
         result["data"] = "the checks"
     if target:
         result["target"] = target
-    write_report(path, model, scored, result, explained=None if plan.folds else "left out")
+    write_report(path, model, scored, result, diagnosis, explained=None if plan.folds else "left out")
 
 
 def _learn_from_unlabelled(

@@ -1,6 +1,5 @@
 """From data to a finished classifier in one call."""
 
-import copy
 import random
 import tempfile
 from collections.abc import Iterator
@@ -12,33 +11,27 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from torch import nn
-from transformers import EarlyStoppingCallback, set_seed
 
 from ..data.sources import DataSource
-from ..evaluation.audit import reading_faults
 from ..evaluation.evaluation import evaluate_model, record_results
+from ..inference.kernel import FEW_CLASSES
 from ..inference.measuring.estimate import wanted_precision
-from ..inference.measuring.held_out import HeldOut
 from ..inference.measuring.thresholds import check_target
 from ..inference.measuring.wording import describe_miss, is_on_checks
 from ..memory.labels import Descriptions, Label
 from ..memory.memory import Memory
 from ..memory.rows import Example
-from ..model.adapters import lora_config
-from ..model.hub import check_pushable
 from ..model.modeling import EncoderForRetrievalAugmentedClassification
-from ..preparation.arguments import RetrievalTrainingArguments, fill_defaults, hub_destination
-from ..preparation.filling import check_examples, fill_memory, finish_memory, give_default_corpus, record_uses
+from ..preparation.arguments import RetrievalTrainingArguments, hub_destination
 from ..preparation.plan import TrainingPlan, make_plan
-from ..preparation.processes import encode_across_processes
 from ..support.errors import logger, quote_value
-from .assessment import AssessmentOptions, assess, read_unlabelled, score_before_training, score_in_folds
-from .recipe import Recipe, choose_recipe, layers_to_freeze
+from .assessment import AssessmentOptions, assess, read_unlabelled
+from .recipe import choose_recipe
 from .request import Request, check_folds, check_outputs, read_request, training_arguments
+from .run import Run
 
-# With few classes, training has added up to 25 points; with many, three at most.
-_FEW_CLASSES = 10
+# From this many examples on, a fifth is enough to measure on, and training hardly misses it.
+_LARGE_FILE = 500
 
 
 def fit(
@@ -73,6 +66,7 @@ def fit(
         eval_file: Rows for the estimate, the calibration and the architecture search.
         encoder: A Hub name or folder; by default one is chosen from the data.
         quality: "instant" takes no gradient step. "fast" chooses among small encoders, and "best" among base-size ones.
+            Unless it is "instant", `fit` trains where that is likely to help, and always if given a training flag.
         corpus: For fusion: a file or list of texts, or a folder from `build_corpus`.
         lora: Train a LoRA adapter.
         early_stopping_patience: Stop after this many evaluations without a better accuracy.
@@ -82,12 +76,12 @@ def fit(
             `suggest(random=True)`. They join the memory and never train. From 20 on, they alone measure the model.
         none_label: The class that means "out of scope". Where it wins there is no label. It needs no examples yet.
         machine_labelled: Rows that another model labelled. They teach, give way to people's, and measure nothing.
-        folds: Train on every row, and estimate by this many more runs. By default a fifth of the rows is held out.
+        folds: Train on every row, and estimate by this many more runs. By default three, where they are cheap.
         target_precision: Set the threshold that gives this precision, such as 0.95. Where the rows cannot show it,
             the model's `threshold` is as without it, and its `estimate["answers"]` has the `missed_precision`.
         abstain_unfamiliar: Give no label to `unfamiliar` texts.
         report: An HTML page to write on the held-out rows.
-        **options: The flags of docs/options.md, such as `multi_label`, and those of `TrainingArguments`.
+        **options: The flags of docs/options.md, such as `question`, and those of `TrainingArguments`.
 
     Returns:
         The model, with every example in its memory.
@@ -111,6 +105,7 @@ def fit(
         corpus=corpus,
         lora=lora,
         patience=early_stopping_patience,
+        folds=folds,
     )
     check_outputs(request, output_dir, report)
     check_folds(request, folds)
@@ -120,132 +115,27 @@ def fit(
 
     with _keeping_random_state(), tempfile.TemporaryDirectory() as scratch:
         args = training_arguments(request, Path(output_dir or scratch))
-        searches = request.flags.get("fusion") == "search"
-        plan = make_plan(request.examples, request.evaluation, args, searches=searches, folds=folds)
-        if abstain_unfamiliar and not plan.calibrating:
-            # A prompt's keys say little of the topic, and no held-out row could set their level.
-            request = replace(request, may_prompt=False)
-        run = Run(request, plan, args)
-        run.announce()
-        untrained = None if plan.calibrating else run.score_before_training()
-        model = run.complete()
-        in_folds = score_in_folds(plan, run.complete_fold, unlabelled_texts) if folds else None
-        assess(model, run.plan, assessment, in_folds, untrained)
-        _add_notes(model, request, run.recipe.reason)
+        plan = _plan(request, args, folds)
+        if abstain_unfamiliar:
+            request = replace(request, may_prompt=False)  # a prompt's keys say little of the topic
+        run = Run(request, plan, args, choose_recipe(request, plan, args))
+        run.complete(unlabelled_texts, needs_unseen_rows=target_precision is not None or report is not None)
+        model = run.model
+        assess(model, run.plan, assessment, run.in_folds, run.untrained)
+        _add_notes(model, request, f"{run.recipe.reason} {run.verdict}".strip())
         _deliver(model, args, output_dir)
     if miss := describe_miss(model.parts.store.memory):
         logger.warning("%s", miss)
     return model
 
 
-class Run:
-    """One model on its way: its encoder is chosen, its memory filled, and it is trained if that is asked for."""
-
-    def __init__(
-        self, request: Request, plan: TrainingPlan, args: RetrievalTrainingArguments, kind: str | None = None
-    ) -> None:
-        """Choose and build the model. `kind` is the kind of encoder, where another run has chosen it already."""
-        self.request = request
-        self.given_args = args
-        self.args = copy.copy(args)
-        self.args.calibrate = False  # `fit` does, since it has more to do with those scores
-        self.recipe = Recipe(request.encoder or "")
-        if request.encoder is None:
-            self.recipe = choose_recipe(
-                plan, request.classes, request.quality, request.flags, args, kind, may_prompt=request.may_prompt
-            )
-        self.model = self._build(plan)
-        self.model.parts.store.annotate(partial(_with_none_class, label=request.none_label))
-        encoded = self.recipe.encoded if self.model is self.recipe.model else None
-        self.plan = replace(plan, descriptions=request.descriptions, encoded=encoded)
-        if self.recipe.chosen_on:
-            self.plan = self.plan.after_choosing_on(self.recipe.chosen_on)
-        if "freeze_layers" not in request.schedule and args.max_steps != 0:
-            self.args.freeze_layers, looked_at = layers_to_freeze(self.model, plan.choosable.with_one_label(), encoded)
-            self.plan = self.plan.after_choosing_on(looked_at)
-
-    def announce(self) -> None:
-        if self.recipe.reason:
-            logger.warning("Chose %s. %s", self.recipe.encoder, self.recipe.reason)
-        self.plan.announce()
-        examples = self.request.examples
-        segmenter = self.model.parts.encoder.segmenter
-        for note in reading_faults(segmenter, examples).notes(examples, segmenter.layout.text_limit):
-            logger.warning("%s: %s", examples.name, note)
-
-    def score_before_training(self) -> HeldOut | None:
-        examples = self.plan.examples
-        encoded = encode_across_processes(
-            self.model.parts.encoder, examples.texts, examples.text_pairs, not self.args.disable_tqdm, self.plan.encoded
-        )
-        self.plan = replace(self.plan, encoded=encoded)
-        return score_before_training(self.model, examples, encoded)
-
-    def complete(self) -> EncoderForRetrievalAugmentedClassification:
-        config = self.model.config
-        work = "No training" if self.args.max_steps == 0 else f"Training the {config.head} head"
-        logger.info(
-            f"{work} on {config.encoder_name}: {len(self.request.examples)} examples, "
-            f"{len(self.request.classes)} classes, the {config.readout} readout."
-        )
-        wrapped = _with_lora(self.model) if self.request.lora else self.model
-        if self.args.max_steps == 0:
-            self._fill()
-        else:
-            self._train(wrapped)
-        return self.model
-
-    def complete_fold(self, plan: TrainingPlan) -> EncoderForRetrievalAugmentedClassification:
-        """Train a fold on this run's encoder. Label words and frozen layers are chosen again, without its test rows."""
-        args = copy.copy(self.given_args)
-        args.save_strategy = "no"
-        args.resume_from_checkpoint = None
-        args.push_to_hub = False
-        args.report_to = []
-        return Run(self.request, plan, args, self.recipe.kind).complete()
-
-    def _build(self, plan: TrainingPlan) -> EncoderForRetrievalAugmentedClassification:
-        request = self.request
-        recipe = self.recipe
-        set_seed(self.args.seed)
-        # The candidate that was tried serves as it is, unless a flag could make it another model.
-        if recipe.model is not None and request.flags.keys() == {"readout"}:
-            recipe.model.config.update(request.flags)
-            return recipe.model.to(self.args.device)
-        pairs = any(request.examples.text_pairs)
-        model = EncoderForRetrievalAugmentedClassification.from_encoder(
-            recipe.encoder, request.classes, pairs=pairs, **recipe.flags | request.flags
-        )
-        model.to(self.args.device)
-        if request.corpus is not None:
-            model.set_corpus(request.corpus)
-        give_default_corpus(model, plan)
-        return model
-
-    def _fill(self) -> None:
-        model = self.model.eval()
-        check_examples(model.parts, self.plan)
-        if self.args.push_to_hub:
-            check_pushable(model, **hub_destination(self.args))
-        fill_defaults(self.args, model.config, len(self.plan.training), lora=self.request.lora)
-        plan, _ = fill_memory(model, self.plan, self.args)
-        record_uses(model.parts, plan, trains=False)
-        finish_memory(model, plan, self.args, steps=0)
-
-    def _train(self, model: nn.Module) -> None:
-        from ..training.trainer import RetrievalTrainer  # the Trainer takes seconds to import
-
-        patience = self.request.patience
-        trainer = RetrievalTrainer(
-            model,
-            self.args,
-            train_dataset=self.plan,
-            eval_dataset=self.request.evaluation,
-            callbacks=[EarlyStoppingCallback(patience)] if patience else None,
-        )
-        trainer.train()
-        # That takes off the mixed-precision wrapper, so that the model scores as a reloaded one does.
-        trainer.accelerator.unwrap_model(trainer.model, keep_fp32_wrapper=False)
+def _plan(request: Request, args: RetrievalTrainingArguments, folds: int | None) -> TrainingPlan:
+    """Split the rows as if the run trains, unless that is ruled out already."""
+    is_large = len(request.examples.positions_of("person")) >= _LARGE_FILE
+    # The mixture has no scores before it is trained, so only held-out rows can calibrate it.
+    holds_out = is_large or "holdout_fraction" in request.schedule or request.needs_weights
+    searches = request.flags.get("fusion") == "search"
+    return make_plan(request.examples, request.evaluation, args, searches=searches, folds=folds, holds_out=holds_out)
 
 
 @contextmanager
@@ -263,19 +153,6 @@ def _keeping_random_state() -> Iterator[None]:
         np.random.set_state(numpy_state)
 
 
-def _with_none_class(memory: Memory, label: Label | None) -> Memory:
-    if label is None:
-        return memory
-    index = memory.labels.index(label)
-    return memory.with_class(index, replace(memory.classes[index], is_none=True))
-
-
-def _with_lora(model: EncoderForRetrievalAugmentedClassification) -> nn.Module:
-    from peft import get_peft_model  # slow to import
-
-    return get_peft_model(model, lora_config(model))
-
-
 def _add_notes(model: EncoderForRetrievalAugmentedClassification, request: Request, reason: str) -> None:
     store = model.parts.store
     if request.examples.saved is not None:
@@ -287,8 +164,9 @@ def _add_notes(model: EncoderForRetrievalAugmentedClassification, request: Reque
         note = "These rows also set the calibration, so its error leans optimistic."
         is_calibrated = store.memory.calibration.rows > 0 and not is_on_checks(store.memory)
         record_results(model, evaluate_model(model, request.evaluation), note if is_calibrated else None)
-    if request.quality == "instant" and request.examples and len(request.classes) <= _FEW_CLASSES:
-        logger.warning("With this few classes, training is likely to help. Leave out quality='instant' to try it.")
+    has_few_classes = len(request.classes) <= FEW_CLASSES
+    if request.quality == "instant" and request.examples and has_few_classes and model.config.question is None:
+        logger.warning("With this few classes, training may help. Leave out quality='instant' to try it.")
 
 
 def _note_lost_thresholds(memory: Memory, saved: Memory) -> None:

@@ -1,4 +1,4 @@
-"""Chooses a prompt's label words, from the class names where they work, or else from the examples."""
+"""Readies a prompt: its label words, from the class names or else from the examples, and the layers to freeze."""
 
 from itertools import permutations
 
@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import linear, one_hot
 
+from ..data.examples import Examples, targets_of
 from ..encoders.extra_state import pack_json
 from ..encoders.families import family_of
 from ..encoders.tokenizing import compile_label_words
@@ -20,6 +21,8 @@ from ..preparation.class_names import (
     least_agreement,
     sentiments_of,
 )
+from ..preparation.plan import k_shot
+from ..preparation.processes import encode_across_processes
 from ..support.errors import UsageError
 
 # Only words that the encoder finds likely here compete. Among all words, a few examples would pick by chance.
@@ -27,12 +30,13 @@ _CANDIDATE_WORDS = 200
 _WORDS_PER_CLASS = 8
 # The classes of text pairs take these words if the encoder has enough of them.
 _PAIR_ANSWERS = ("Yes", "No", "Maybe")
+_WORKING_PROMPT = 0.7
 
 
 def words_of_names(
     model: EncoderForRetrievalAugmentedClassification, keys: Tensor, labels: Tensor, pairs: bool
-) -> tuple[dict[str, str], float] | None:
-    """Return the label words that the class names stand for and their accuracy, if the examples bear them out."""
+) -> dict[str, str] | None:
+    """Return the label words that the class names stand for, if the examples bear them out."""
     classes = model.labels
     sentiment_words = [SENTIMENT_WORDS[sentiment] for sentiment in sentiments_of(classes)]
     if sentiment_words:
@@ -52,10 +56,7 @@ def words_of_names(
     gold = labels.numpy()
     is_gold = gold[:, None] == range(len(classes))
     threshold = least_agreement(len(keys)) if sentiment_words else 0.0
-    if agreement(logits, is_gold) <= threshold:
-        return None
-    accuracy = float((logits.argmax(1) == gold).mean())
-    return words, accuracy
+    return words if agreement(logits, is_gold) > threshold else None
 
 
 def choose_label_words(
@@ -89,6 +90,16 @@ def choose_label_words(
         leads[:, top] = -torch.inf  # no word serves two classes
         chosen[str(label)] = " ".join(words[index] for index in likely[top].tolist())
     return chosen
+
+
+def layers_to_freeze(model: EncoderForRetrievalAugmentedClassification, examples: Examples) -> tuple[int, Examples]:
+    """Freeze half under a prompt that already works, where training them does harm. Also return the rows seen."""
+    if model.config.head != "prompt" or model.config.fusion != "none" or not examples:
+        return 0, examples.select([])
+    sample = examples.select(k_shot(examples.strata, max(2, 100 // len(examples.classes)), seed=0))
+    keys = encode_across_processes(model.parts.encoder, sample.texts, sample.text_pairs, False).keys
+    accuracy = (word_logits(model, torch.from_numpy(keys)).argmax(1) == targets_of(model.labels, sample)).mean()
+    return model.config.encoder_config.num_hidden_layers // 2 if accuracy >= _WORKING_PROMPT else 0, sample
 
 
 def set_label_words(model: EncoderForRetrievalAugmentedClassification, words: dict[str, str]) -> None:

@@ -1,6 +1,5 @@
-"""Choosing the encoder and the head from the data, by leave-one-out accuracy before any training."""
+"""Choosing the encoder, and how it reads long texts. Candidates are compared by their evidence, before any training."""
 
-import math
 import random
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -13,53 +12,53 @@ import torch
 from py3langid.langid import MODEL_FILE, LanguageIdentifier
 
 from ..data.examples import Examples, targets_of
+from ..inference.kernel import FEW_CLASSES
 from ..inference.options import DEFAULT_ENCODER, ModelOptions
-from ..memory.edits import add
-from ..memory.labels import Label
-from ..memory.memory import Memory
 from ..memory.rows import Encoded
-from ..model.mixture.readout import mixture_of
+from ..model.building import UNASKED_FLAGS, can_be_asked, possible_views
 from ..model.modeling import EncoderForRetrievalAugmentedClassification
 from ..preparation.arguments import RetrievalTrainingArguments
-from ..preparation.class_names import sentiment_template, sentiments_of
-from ..preparation.plan import TrainingPlan, k_shot
-from ..preparation.processes import encode_across_processes
+from ..preparation.class_names import default_question, sentiment_template, sentiments_of
+from ..preparation.plan import TrainingPlan
+from ..preparation.weighing import Weighing, even_sample
 from ..support.errors import UsageError, logger
 from ..support.formats import JsonObject
 from ..tokens.template import has_field
-from .label_words import choose_label_words, set_label_words, word_logits, words_of_names
+from .label_words import choose_label_words, set_label_words, words_of_names
+from .request import KEY_FLAGS, Request
 
 # Trained on SNLI and MNLI to read two texts together, which a few examples cannot teach.
 _PAIR_ENCODER = "cross-encoder/nli-MiniLM2-L6-H768"
 ENCODERS = {
     "fast": {
         "sentence": DEFAULT_ENCODER,
+        "asked": "google/flan-t5-small",
         "prompt": "distilbert/distilroberta-base",
         "pair": _PAIR_ENCODER,
         "multilingual": "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
     },
     "best": {
         "sentence": "sentence-transformers/all-mpnet-base-v2",
+        "asked": "google/flan-t5-base",
         "prompt": "FacebookAI/roberta-base",
         "pair": _PAIR_ENCODER,
         "multilingual": "sentence-transformers/paraphrase-multilingual-mpnet-base-v2",
     },
 }
-# About eight minutes of training a base-size encoder on two cores.
-_MOST_CHARACTERS = 80_000
+_DOWNLOADS = {"google/flan-t5-small": "310 MB", "google/flan-t5-base": "1 GB"}
+# With more text than this, training a base-size encoder takes two cores many minutes.
+MOST_TRAINED_CHARACTERS = 80_000
 # A prompt takes four times as long to train as a small sentence encoder.
-_MOST_PROMPT_CHARACTERS = 2 * _MOST_CHARACTERS
-# About a minute of encoding.
-_MOST_INSTANT_CHARACTERS = 250_000
-QUALITIES = ("instant", *ENCODERS)
-# Untrained accuracy is a biased guide to trained accuracy. The pair encoder, and a prompt with built-in words, end up
-# ahead from this far behind a sentence encoder. A prompt with words from the examples needs that lead to keep level.
-_ALLOWANCE = 0.1
-_NEEDED_LEAD = 0.15
+_MOST_PROMPT_CHARACTERS = 2 * MOST_TRAINED_CHARACTERS
+# About two minutes of encoding.
+_MOST_UNTRAINED_CHARACTERS = 250_000
+# About how much of a long text is read in chunks, and how much as its opening.
 _READ_CHARACTERS = 8000
+_OPENING_CHARACTERS = 500
 _COMPARED_ROWS = 300
-_COMPARED_CHARACTERS = 50_000
-_WORKING_PROMPT = 0.7
+_COMPARED_CHARACTERS = 30_000
+# Chunks cost several times as much as openings, so they need what is commonly called strong evidence: odds of 20 to 1.
+_STRONG_LEAD = 3.0
 # From these shares of rows in other languages, the multilingual encoder is tried, and is taken without a trial.
 _TRIED_FOREIGN_SHARE = 0.04
 _TAKEN_FOREIGN_SHARE = 0.1
@@ -72,159 +71,205 @@ _ODDS = 30
 @dataclass(frozen=True)
 class Recipe:
     encoder: str
-    reason: str = ""
+    kind: str | None = None  # its name in `ENCODERS`, unless it is the user's
     flags: JsonObject = field(default_factory=dict)
-    kind: str | None = None
-    # Where candidates were tried: the rows whose labels had a say, the winner, and its keys of those rows.
-    chosen_on: Examples | None = None
+    reason: str = ""
+    # Where it was tried: its model, its evidence, and its keys of the rows that it was tried on.
     model: EncoderForRetrievalAugmentedClassification | None = None
+    evidence: float = 0.0
     encoded: Encoded | None = None
+    had_rivals: bool = False
+    worded_on: Examples | None = None  # the rows that chose a prompt's label words
+
+    def because(self, reason: str) -> "Recipe":
+        return replace(self, reason=f"{self.reason} {reason}".strip())
 
 
-@dataclass(frozen=True)
-class _Trial:
-    recipe: Recipe
-    accuracy: float
-    handicap: float
-    words: dict[str, str] | None = None
+def choose_recipe(request: Request, plan: TrainingPlan, args: RetrievalTrainingArguments) -> Recipe:
+    """Try the candidates that the user's flags leave open."""
+    candidates, why = _candidates(request, args)
+    if len(plan.choosable.classes) < 2:
+        if len(candidates) > 1:
+            why = f"No other encoder was tried, since only people's examples may choose. {why}"
+        return candidates[0].because(why)
 
-    def __str__(self) -> str:
-        words = " with the class names' words" if self.words else ""
-        handicap = f" ({100 * self.handicap:+.0f})" if self.handicap else ""
-        return f"{self.recipe.encoder}{words} {self.accuracy:.0%}{handicap}"
+    if _has_long_texts(request):
+        candidates[0], reading = _with_best_reading(candidates[0], request, plan.choosable, args)
+        chosen = {"long_texts": candidates[0].flags["long_texts"]}
+        candidates = [replace(candidate, flags=candidate.flags | chosen) for candidate in candidates]
+        why = f"{why} {reading}"
+    if len(candidates) == 1:
+        return candidates[0].because(why)
 
-
-def choose_recipe(
-    plan: TrainingPlan,
-    classes: list[Label],
-    quality: str | None,
-    flags: JsonObject,
-    args: RetrievalTrainingArguments,
-    kind: str | None = None,
-    *,
-    may_prompt: bool = True,
-) -> Recipe:
-    """Try the candidates that the user's `flags` leave open, or only the one of a given `kind`."""
-    examples = plan.examples
-    choosable = plan.choosable.with_one_label()
-    given = ModelOptions(**flags)
-    encoders, note = _encoders(examples, quality, args.device)
-    if given.head in ("prompt", "cls") or given.label_words or has_field(given.template, "mask"):
-        return Recipe(encoders["prompt"], f"The flags ask for a masked language model.{note}")
-    if may_prompt and quality is None and args.device.type == "cpu" and _characters(examples) > _MOST_PROMPT_CHARACTERS:
-        may_prompt = False
-        note = f"{note} With any --quality but instant, a prompt is tried too."
-    kinds, why = _candidates(examples, given, may_prompt=may_prompt)
-    if len(kinds) == 1:
-        return Recipe(encoders[kinds[0]], f"No other encoder was tried, since {why}.{note}")
-    if len(choosable.classes) < 2:
-        return Recipe(encoders[kinds[0]], f"No other encoder was tried, since only people's examples may choose.{note}")
-
-    rows = min(_COMPARED_ROWS, _COMPARED_CHARACTERS * len(examples) // _characters(examples))
-    sample = choosable.select(k_shot(choosable.strata, max(3, rows // len(classes)), seed=0))
-    trials: list[_Trial] = []
-    for candidate in [kind] if kind else kinds:
+    reads_opening = (request.flags | candidates[0].flags).get("long_texts") == "opening"
+    sample = _sample_of(plan.choosable, _OPENING_CHARACTERS if reads_opening else _READ_CHARACTERS)
+    tried: list[Recipe] = []
+    for candidate in candidates:
+        if candidate.encoder in _DOWNLOADS:
+            logger.warning(
+                f"Trying {candidate.encoder} too, which is a download of {_DOWNLOADS[candidate.encoder]} the first "
+                "time. Name an encoder to skip that."
+            )
         try:
-            trials += _trials(candidate, encoders[candidate], classes, sample, args)
+            tried.append(_tried(candidate, request, sample, args))
         except UsageError as error:
-            if not trials and (kind or candidate == kinds[-1]):
+            if not tried and candidate is candidates[-1]:
                 raise
             logger.warning("Passing over a candidate: %s", error)
-    winner = max(trials, key=lambda trial: trial.accuracy + trial.handicap)
-    reason = f"Accuracy before training, and the points allowed for training and luck: {', '.join(map(str, trials))}."
-    if "multilingual" in kinds:
-        reason += f" {why}."
-    recipe = replace(winner.recipe, reason=reason + note, chosen_on=sample)
-    if recipe.kind == "prompt" and recipe.model and recipe.encoded:
-        keys = torch.from_numpy(recipe.encoded.keys)
-        labels = torch.tensor(targets_of(classes, sample))
-        words = winner.words or choose_label_words(recipe.model, keys, labels, any(sample.text_pairs))
-        set_label_words(recipe.model, words)
-        return replace(recipe, flags=recipe.flags | {"label_words": words})
-    return recipe
+    winner, *others = sorted(tried, key=lambda recipe: -recipe.evidence)
+    winner = replace(winner, had_rivals=bool(others))
+    if others:
+        leads = " and by ".join(f"{winner.evidence - other.evidence:.1f} over {other.encoder}" for other in others)
+        winner = winner.because(f"On {len(sample)} rows its log evidence leads by {leads}.")
+    return with_label_words(winner, request, sample, args).because(why)
 
 
-def _characters(examples: Examples) -> int:
-    return sum(min(len(row.text) + len(row.text_pair or ""), _READ_CHARACTERS) for row in examples.rows)
+def with_label_words(recipe: Recipe, request: Request, sample: Examples, args: RetrievalTrainingArguments) -> Recipe:
+    """Give a prompt the words of the class names, if the sample bears them out, and else words from the sample."""
+    if recipe.kind != "prompt":
+        return recipe
+    recipe = _tried(recipe, request, sample, args)
+    assert recipe.model is not None and recipe.encoded is not None
+    keys = torch.from_numpy(recipe.encoded.keys[:, : recipe.model.config.hidden_size])
+    labels = torch.tensor(targets_of(request.classes, sample))
+    pairs = any(sample.text_pairs)
+    named = words_of_names(recipe.model, keys, labels, pairs) if args.use_label_names else None
+    words = named or choose_label_words(recipe.model, keys, labels, pairs)
+    set_label_words(recipe.model, words)
+    return replace(recipe, flags=recipe.flags | {"label_words": words}, worded_on=sample)
 
 
-def _encoders(examples: Examples, quality: str | None, device: torch.device) -> tuple[dict[str, str], str]:
-    characters = _characters(examples)
-    if quality in ENCODERS:
-        return ENCODERS[quality], ""
-    if device.type == "cpu" and characters > (_MOST_INSTANT_CHARACTERS if quality == "instant" else _MOST_CHARACTERS):
-        flag = "--encoder" if quality == "instant" else "--quality best"
-        return ENCODERS["fast"], f" A small encoder keeps this much text quick; {flag} takes a larger one."
-    return ENCODERS["best"], ""
+def for_fold(recipe: Recipe, request: Request, fold: TrainingPlan, args: RetrievalTrainingArguments) -> Recipe:
+    """Keep the choice of the encoder, and choose any label words again without the fold's test rows."""
+    recipe = replace(recipe, model=None)
+    if recipe.worded_on is None:
+        return recipe
+    return with_label_words(recipe, request, _sample_of(fold.choosable, _READ_CHARACTERS), args)
 
 
-@torch.no_grad()
-def leave_one_out(model: EncoderForRetrievalAugmentedClassification, memory: Memory) -> float:
-    """Return the mean recall of the nearest class mean, with each row left out of the memory."""
-    projected = mixture_of(model).retriever.projected(memory)
-    hidden = torch.from_numpy(memory.copies_of(memory.rows.fingerprints)).to(model.device)
-    labels = projected.tensors.targets
-    is_right = projected.class_cosines(projected.units, hidden).argmax(1) == labels
-    return (torch.bincount(labels[is_right], minlength=len(projected.counts)) / projected.counts).nanmean().item()
+def characters_of(examples: Examples, most: int = _READ_CHARACTERS) -> int:
+    """Count the characters of these examples, up to `most` of each."""
+    return sum(min(len(row.text) + len(row.text_pair or ""), most) for row in examples.rows)
 
 
-def layers_to_freeze(
-    model: EncoderForRetrievalAugmentedClassification, examples: Examples, known: Encoded | None
-) -> tuple[int, Examples]:
-    """Freeze half under a prompt that already works, where training them does harm. Also return the rows seen."""
-    if model.config.head != "prompt" or model.config.fusion != "none" or not examples:
-        return 0, examples.select([])
-    sample = examples.select(k_shot(examples.strata, max(2, 100 // len(examples.classes)), seed=0))
-    keys = encode_across_processes(model.parts.encoder, sample.texts, sample.text_pairs, False, known).keys
-    accuracy = (word_logits(model, torch.from_numpy(keys)).argmax(1) == targets_of(model.labels, sample)).mean()
-    return model.config.encoder_config.num_hidden_layers // 2 if accuracy >= _WORKING_PROMPT else 0, sample
+def _candidates(request: Request, args: RetrievalTrainingArguments) -> tuple[list[Recipe], str]:
+    """List the candidates, the usual one first, and say what narrowed them down."""
+    given = ModelOptions(**request.flags)
+    names_its_prompt = bool(given.head) or given.fusion != "none" or any(getattr(given, name) for name in UNASKED_FLAGS)
+    if request.encoder is not None:
+        is_asked = given.question is None and not names_its_prompt and can_be_asked(request.encoder)
+        return [Recipe(request.encoder, flags=_flags_of("asked", request, args) if is_asked else {})], ""
+
+    encoders, note = _encoders(request, args.device)
+    if given.question is not None:
+        return [Recipe(encoders["asked"], "asked")], f"A question needs an encoder that can be asked.{note}"
+    if given.head in ("prompt", "cls") or given.label_words or has_field(given.template, "mask"):
+        return [Recipe(encoders["prompt"])], f"The flags ask for a masked language model.{note}"
+    kinds, why = _kinds(request, names_its_prompt, args)
+    if len(kinds) == 1:
+        why = f"No other encoder was tried, since {why}."
+    else:
+        why = f"{why}." if "multilingual" in kinds else ""
+    # A lone candidate's own checkpoint says what head it gets.
+    flags = {kind: _flags_of(kind, request, args) if len(kinds) > 1 else {} for kind in kinds}
+    return [Recipe(encoders[kind], kind, flags[kind]) for kind in kinds], f"{why}{note}".strip()
 
 
-def _candidates(examples: Examples, given: ModelOptions, *, may_prompt: bool) -> tuple[list[str], str]:
+def _kinds(request: Request, names_its_prompt: bool, args: RetrievalTrainingArguments) -> tuple[list[str], str]:
+    examples = request.examples
     if not examples:
         return ["sentence"], "there are no examples to compare on"
     languages = languages_of(examples.texts)
     if languages.foreign_share >= _TAKEN_FOREIGN_SHARE:
         return ["multilingual"], str(languages)
     kinds = ["sentence", "multilingual"] if languages.foreign_share >= _TRIED_FOREIGN_SHARE else ["sentence"]
-    if given.head or given.pooling or given.template:
+    if names_its_prompt:
         return kinds, f"the flags ask for a sentence encoder and {languages}"
     if any(examples.text_pairs):
         kinds.append("pair")
-    if may_prompt:
+    if len(request.classes) > FEW_CLASSES:
+        return kinds, f"there are over {FEW_CLASSES} classes and {languages}"
+    # The asked encoder serves as it is. A prompt knows the same kinds of things, and needs training.
+    is_quick = request.quality or args.device.type != "cpu" or characters_of(examples) <= _MOST_PROMPT_CHARACTERS
+    if not request.trains and possible_views(ModelOptions(readout=request.flags["readout"])):
+        kinds.append("asked")
+    elif request.trains and request.may_prompt and is_quick:
         kinds.append("prompt")
-    return kinds, str(languages)
+    return kinds, f"the flags leave no other, and {languages}"
 
 
-def _trials(
-    kind: str, encoder: str, classes: list[Label], sample: Examples, args: RetrievalTrainingArguments
-) -> list[_Trial]:
-    pairs = any(sample.text_pairs)
-    flags: JsonObject = {"head": "prototype"}
+def _encoders(request: Request, device: torch.device) -> tuple[dict[str, str], str]:
+    if request.quality in ENCODERS:
+        return ENCODERS[request.quality], ""
+    examples = request.examples
+    if request.trains or (request.trains is None and not _has_long_texts(request)):
+        is_much = characters_of(examples) > MOST_TRAINED_CHARACTERS
+    else:
+        most = _OPENING_CHARACTERS if _has_long_texts(request) else _READ_CHARACTERS
+        is_much = characters_of(examples, most) > _MOST_UNTRAINED_CHARACTERS
+    if is_much and device.type == "cpu":
+        flag = "--encoder" if request.quality == "instant" else "--quality best"
+        return ENCODERS["fast"], f" A small encoder keeps this much text quick; {flag} takes a larger one."
+    return ENCODERS["best"], ""
+
+
+def _flags_of(kind: str, request: Request, args: RetrievalTrainingArguments) -> JsonObject:
+    classes = request.classes
+    text_pairs = request.examples.text_pairs
+    if kind == "asked":
+        return {"question": default_question(classes, request.descriptions, pairs=any(text_pairs))}
     if kind == "pair":
-        flags["pooling"] = "first"
-    elif kind == "prompt":
-        # Stand-ins, since class names may have no tokens of their own. The winner's words are chosen afterwards.
-        flags = {"head": "prompt", "label_words": dict(zip(map(str, classes), _stand_in_words(), strict=False))}
-        flags |= {"blend_pairs": pairs, "listwise_reach": "retriever"}
-        if args.use_label_names and sentiments_of(classes):
-            flags |= {"template": sentiment_template(sample.text_pairs), "blend_pairs": False}
-    model = EncoderForRetrievalAugmentedClassification.from_encoder(encoder, classes, pairs=pairs, **flags).to(
-        args.device
+        return {"head": "prototype", "pooling": "first"}
+    if kind != "prompt":
+        return {"head": "prototype"}
+    # Stand-ins, since class names may have no tokens of their own. The winner's words are chosen afterwards.
+    flags: JsonObject = {"head": "prompt", "label_words": dict(zip(map(str, classes), _stand_in_words(), strict=False))}
+    flags |= {"blend_pairs": any(text_pairs), "listwise_reach": "retriever"}
+    if args.use_label_names and sentiments_of(classes):
+        flags |= {"template": sentiment_template(text_pairs), "blend_pairs": False}
+    return flags
+
+
+def _has_long_texts(request: Request) -> bool:
+    """Say whether reading openings alone would save much time, and is open. The words view then reads the rest."""
+    given = ModelOptions(**request.flags)
+    examples = request.examples
+    if given.long_texts is not None or "words" not in possible_views(given) or any(examples.text_pairs):
+        return False
+    return characters_of(examples) > max(MOST_TRAINED_CHARACTERS, 1.5 * characters_of(examples, _OPENING_CHARACTERS))
+
+
+def _with_best_reading(
+    recipe: Recipe, request: Request, examples: Examples, args: RetrievalTrainingArguments
+) -> tuple[Recipe, str]:
+    sample = _sample_of(examples, _READ_CHARACTERS)
+    opening, chunks = (
+        _tried(replace(recipe, flags=recipe.flags | {"long_texts": reading}), request, sample, args)
+        for reading in ("opening", "chunk")
     )
-    encoded = model.parts.encoder.encode(sample.texts, sample.text_pairs)
-    memory = add(model.parts.store.memory, encoded, sample.labels, [None] * len(sample), correction=False)
-    keys = torch.from_numpy(memory.rows.keys)
-    labels = torch.from_numpy(memory.targets)
-    recipe = Recipe(encoder, "", flags, kind, model=model, encoded=encoded)
-    # So that luck does not overturn what is expected: the standard error of a gap between two accuracies near a half.
-    luck = math.sqrt(0.5 / len(sample))
-    handicap = {"pair": _ALLOWANCE + luck, "prompt": -_NEEDED_LEAD - luck}.get(kind, 0.0)
-    trials = [_Trial(recipe, leave_one_out(model, memory), handicap)]
-    if kind == "prompt" and args.use_label_names and (named := words_of_names(model, keys, labels, pairs)):
-        is_built_in = pairs or bool(sentiments_of(classes))
-        trials.append(_Trial(recipe, named[1], _ALLOWANCE + luck if is_built_in else 0.0, named[0]))
-    return trials
+    if chunks.evidence > opening.evidence + _STRONG_LEAD:
+        return chunks, f"Long texts are read in chunks, which on {len(sample)} rows is clearly better."
+    return opening, (
+        f"Of a long text the encoder reads the opening, and the rest counts by its words: on {len(sample)} rows, "
+        "chunks were not clearly better. If the point may come late, give long_texts='chunk' (--long-texts chunk)."
+    )
+
+
+def _sample_of(examples: Examples, most_characters: int) -> Examples:
+    rows = _COMPARED_CHARACTERS * len(examples) // characters_of(examples, most_characters)
+    return even_sample(examples, min(_COMPARED_ROWS, rows))
+
+
+def _tried(recipe: Recipe, request: Request, sample: Examples, args: RetrievalTrainingArguments) -> Recipe:
+    """Build the candidate with those of the user's flags that shape its keys, and weigh it on the sample."""
+    model = recipe.model
+    if model is None:
+        flags = {name: value for name, value in request.flags.items() if name in KEY_FLAGS or request.encoder}
+        model = EncoderForRetrievalAugmentedClassification.from_encoder(
+            recipe.encoder, request.classes, pairs=any(request.examples.text_pairs), **recipe.flags | flags
+        ).to(args.device)
+    weighing = Weighing.of(model, sample, recipe.encoded)
+    return replace(recipe, model=model, evidence=weighing.evidence, encoded=weighing.encoded)
 
 
 def _stand_in_words() -> Iterator[str]:

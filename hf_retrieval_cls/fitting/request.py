@@ -31,8 +31,34 @@ from ..support.errors import UsageError, logger, quote_value, quote_values, spel
 from ..support.formats import JsonObject
 from ..support.options import field_names, reject_unknown
 from .indexing import corpus_source
-from .recipe import QUALITIES
 
+QUALITIES = ("instant", "fast", "best")
+# These flags of the model say how texts are read and scored. Any other is about training, and so asks for it.
+KEY_FLAGS = (
+    "readout",
+    "multi_label",
+    "question",
+    "views",
+    "long_texts",
+    "max_length",
+    "num_neighbors",
+    "pooling",
+    "prefix",
+)
+# The same among the training arguments, by how their names start.
+_BESIDE_TRAINING = (
+    "seed",
+    "calibrate",
+    "use_label_names",
+    "use_cpu",
+    "disable_tqdm",
+    "log_level",
+    "report_to",
+    "push_to_hub",
+    "hub_",
+    "ddp_",
+    "local_rank",
+)
 # Whoever names one of these is asking for the papers' model, and gets their readout.
 _MIXTURE_FLAGS = (
     "objective",
@@ -61,10 +87,15 @@ class Request:
     schedule: JsonObject  # the training arguments
     encoder: str | None
     quality: str | None
+    trains: bool | None  # None where `fit` is to find out whether that helps
     may_prompt: bool  # whether a prompt is among the candidates
     corpus: Path | list[str] | None
     lora: bool
     patience: int | None
+
+    @property
+    def needs_weights(self) -> bool:
+        return _needs_weights(self.flags["readout"])
 
 
 def read_request(
@@ -82,6 +113,7 @@ def read_request(
     corpus: DataSource | None,
     lora: bool,
     patience: int | None,
+    folds: int | None,
 ) -> Request:
     reading, flags, schedule = _sorted_options(options)
     if data is None and checks is None and machine_labelled is None and not label_descriptions:
@@ -120,6 +152,7 @@ def read_request(
     readout = _choose_readout(flags, quality, needs_more_than_examples=needs_kernel)
     lacks_examples = len(classes) > len(teaching.classes)
     checked_options(flags | {"readout": readout}, classes)
+    asks_to_train = lora or patience or folds or _needs_weights(readout) or _names_a_training_flag(flags, schedule)
     return Request(
         examples=examples,
         evaluation=evaluation,
@@ -132,7 +165,8 @@ def read_request(
         schedule=schedule,
         encoder=None if encoder is None else str(encoder),
         quality=quality,
-        may_prompt=may_prompt and quality != "instant" and not lacks_examples,
+        trains=False if schedule.get("max_steps") == 0 else True if asks_to_train else None,
+        may_prompt=may_prompt and not lacks_examples,
         lora=lora,
         patience=patience,
     )
@@ -148,6 +182,11 @@ def _sorted_options(options: JsonObject) -> list[JsonObject]:
     elif isinstance(plain.get("seed"), np.random.Generator):
         plain["seed"] = int(plain["seed"].integers(2**31))
     return [{name: plain[name] for name in names if name in plain} for names in groups]
+
+
+def _names_a_training_flag(flags: JsonObject, schedule: JsonObject) -> bool:
+    named = [name for name, value in (flags | schedule).items() if value is not None]
+    return any(name not in KEY_FLAGS and not name.startswith(_BESIDE_TRAINING) for name in named)
 
 
 def _check_goes_with_tags(has_unlabelled: bool, none_label: Label | None) -> None:
@@ -182,9 +221,13 @@ def _saved_descriptions(examples: Examples) -> dict[Label, list[str]]:
     return descriptions
 
 
+def _needs_weights(readout: str) -> bool:
+    return readout in READOUTS and READOUTS[readout] is None
+
+
 def _choose_readout(flags: JsonObject, quality: str | None, *, needs_more_than_examples: bool) -> str:
     if asked := flags.get("readout"):
-        if needs_more_than_examples and asked in READOUTS and READOUTS[asked] is None:
+        if needs_more_than_examples and _needs_weights(asked):
             raise UsageError(
                 "Unlabelled texts, machine labels, and classes that have only a description need readout='kernel'."
             )

@@ -172,7 +172,7 @@ class Classifier(ABC):
         return found[0] if isinstance(texts, str) else found
 
     def encode(self, texts: Texts, text_pairs: Texts | None = None, *, batch_size: int = BATCH_SIZE) -> np.ndarray:
-        """Compute the keys under which the memory would hold these texts.
+        """Compute the encoder's vectors of these texts. They are the first view of the keys that the memory holds.
 
         Args:
             texts: As for `predict`.
@@ -188,7 +188,8 @@ class Classifier(ABC):
         """
         parts = self.parts
         encoded = parts.encoder.encode(*text_lists(texts, text_pairs), _checked_batch_size(batch_size))
-        return pool_chunks(parts.scorer().memory, encoded).keys
+        memory = parts.scorer().memory
+        return np.ascontiguousarray(memory.kernel.views.part(pool_chunks(memory, encoded).keys))
 
     @property
     def labels(self) -> list[Label]:

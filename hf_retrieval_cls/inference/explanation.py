@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from itertools import islice, pairwise
 
 from ..memory.memory import Memory
+from ..tokens.layout import UNSPACED
 from .prediction import Neighbor, Prediction
 from .readout import Account, Share
 
@@ -14,8 +15,6 @@ _UNLISTED = {"example": "examples", "description": "descriptions", "name": "desc
 # A text of more words loses several neighbors at a time, and one of very many is looked at only so far.
 MOST_TRIALS = 64
 MOST_WORDS = 256
-# Thai, kana and Han are written without spaces, so each character stands for a word.
-UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
 _WORD = re.compile(f"[{UNSPACED}]|[^\\s{UNSPACED}]{{1,100}}")
 
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from ..memory.label_space import LabelSpace, label_space
+from ..memory.views import VIEWS
 from ..support.errors import IS_SHIPPED_COPY, UsageError
 from ..support.options import check_fields, option
 from .kernel import Kernel
@@ -30,8 +31,12 @@ class ModelOptions:
     label_words: dict[str, str] | None = option(None, dict, "each class's word for the mask; by default its name")
     pooling: str | None = option(None, str, "how tokens become one vector", choices=POOLINGS)
     prefix: str | None = option(None, str, "put before every text, as 'query: ' for e5; by default the encoder's own")
+    question: str | None = option(None, str, "what an instruction-tuned encoder is asked about each text")
+    views: list[str] | None = option(
+        None, str, "what the kernel's keys may join; by default all that help", many=True, choices=VIEWS
+    )
     long_texts: str | None = option(
-        None, str, "by default chunk: read 8 times max_length", choices=("chunk", "truncate")
+        None, str, "by default chunk: read 8 times max_length; fit may choose", choices=("chunk", "opening", "truncate")
     )
     max_length: int = option(256, int, "tokens per input or chunk, template included", least=8)
 
@@ -72,6 +77,8 @@ class ModelOptions:
             from ..tokens.template import check_template
 
             check_template(self.template, needs_mask=self.head == "prompt" or self.pooling == "mask")
+        if self.question is not None and not self.question.strip():
+            raise UsageError("question is blank. Write one, such as 'Is the customer complaining?', or leave it out.")
         if self.head == "prompt" and self.pooling not in (None, "mask"):
             raise UsageError(f"pooling={self.pooling!r} cannot feed the prompt head. Leave pooling out.")
         if self.label_words and self.head not in (None, "prompt"):

@@ -88,6 +88,8 @@ class Readout(ABC):
 
     # True where scores need trained torch weights. Such a readout cannot be exported, and reads examples alone.
     needs_weights: ClassVar[bool] = False
+    # True where it compares keys through `memory.kernel.views`. Any other readout gets the encoder's vectors alone.
+    reads_views: ClassVar[bool] = False
 
     @property
     def reads_labels(self) -> bool:

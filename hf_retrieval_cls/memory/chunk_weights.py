@@ -6,17 +6,15 @@ of its chunks' keys.
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TypeVar
 
 import numpy as np
 
 from .memory import Memory
-from .rows import Encoded, Keyed
+from .rows import Encoded, KeyedTexts
 
 _NEAREST = 3
 _TEMPERATURE = 0.1
 _BLOCK_CELLS = 1 << 23
-KeyedTexts = TypeVar("KeyedTexts", bound=Keyed)
 
 
 def pool_chunks(memory: Memory, encoded: Encoded, *, leave_out: bool = False) -> Encoded:
@@ -42,7 +40,11 @@ def chunk_weights(memory: Memory, groups: Sequence[np.ndarray], left_out: np.nda
 
 
 def _reweighed(memory: Memory, texts: KeyedTexts, first_row: int, leave_out: bool) -> KeyedTexts:
-    long = {row: chunks for row, chunks in enumerate(texts.chunks[first_row:], first_row) if chunks}
+    long = {
+        row: chunks
+        for row, chunks in enumerate(texts.chunks[first_row:], first_row)
+        if chunks and len(chunks.spans) > 1
+    }
     if not long:
         return texts
     left_out = texts.fingerprints[list(long)] if leave_out else None

@@ -10,9 +10,10 @@ import numpy as np
 
 from ..support.errors import UsageError
 from ..support.formats import JsonObject
-from .label_space import LabelSpace, label_space
+from .label_space import LabelSpace, Tags, label_space
 from .labels import Label
 from .rows import Example, Kind, Rows
+from .views import Views, unit_vectors
 
 if TYPE_CHECKING:
     from .report import Report
@@ -55,10 +56,17 @@ class Calibration:
 class KernelSettings:
     ridge: float = 0.3
     balance: float = 0.5  # the power of a class's size that divides its score
-    center: Sequence[float] = ()  # is taken from every key. It stays as it is under edits, so far examples have no say.
+    center: Sequence[float] = ()  # is taken from every vector. No edit changes it, so far examples have no say.
+    views: Views = field(default_factory=Views)
 
     def units(self, keys: np.ndarray) -> np.ndarray:
-        return unit_vectors(keys - np.array(self.center, np.float32) if self.center else keys)
+        """Return the encoder's own vectors at length 1, without the other views."""
+        vectors = self.views.part(keys)
+        return unit_vectors(vectors - np.array(self.center, np.float32) if self.center else vectors)
+
+    def topics(self, keys: np.ndarray) -> np.ndarray:
+        """Return unit vectors of what texts are about. An asked encoder's own vector has little but its answer."""
+        return unit_vectors(self.views.part(keys, "last")) if "last" in self.views.widths else self.units(keys)
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,7 +83,7 @@ class Memory:
     last_entry_id: int = 0  # of the history
     revision: int = 0  # the number of the last edit in force that can change a score
     threshold: Threshold | None = None
-    kernel: KernelSettings = KernelSettings()
+    kernel: KernelSettings = field(default_factory=KernelSettings)
     calibration: Calibration = Calibration()
     used: Mapping[Use, np.ndarray] = field(default_factory=dict)  # fingerprints, of removed examples too
     report: "Report" = field(default_factory=lambda: cast("Report", {}))
@@ -165,6 +173,11 @@ class Memory:
     @cached_property
     def targets(self) -> np.ndarray:
         return self.space.targets(*self.memberships, (len(self), len(self.classes)))
+
+    @cached_property
+    def has_label(self) -> np.ndarray:
+        """Marks, in [rows, classes], each row's labels."""
+        return Tags().targets(*self.memberships, (len(self), len(self.classes)))
 
     @cached_property
     def class_sizes(self) -> Counter[Label]:
@@ -280,7 +293,7 @@ class Memory:
         report.pop("estimate", None)
         report.pop("answers", None)
         report.pop("results", None)
-        kernel = KernelSettings(balance=self.space.balance)
+        kernel = KernelSettings(balance=self.space.balance, views=self.kernel.views)
         classes = tuple(replace(old, threshold=None) for old in self.classes)
         return replace(self, calibration=Calibration(), threshold=None, classes=classes, kernel=kernel, report=report)
 
@@ -294,8 +307,3 @@ class Memory:
         return self.with_examples(
             replace(example, text=None, text_pair=None, saved_digest=example.digest) for example in self.examples
         )
-
-
-def unit_vectors(vectors: np.ndarray) -> np.ndarray:
-    # What rounding leaves of an empty sum stays short.
-    return vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-4)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import cached_property
 from itertools import chain
-from typing import Literal, NamedTuple, Self, get_args
+from typing import Literal, NamedTuple, Self, TypeVar, get_args
 
 import numpy as np
 
@@ -21,9 +21,10 @@ Kind = Literal["example", "description", "name", "unlabelled"]
 LabelSource = Literal["person", "check", "machine"]
 SOURCES: tuple[LabelSource, ...] = get_args(LabelSource)
 # By name, arrays with one line per text. Every model has these three:
-#   keys          [texts, width] the encoder's vectors
+#   keys          [texts, width] the encoder's vectors, and after them any other views but the words
 #   static_keys   [texts, width or 0] a frozen encoder's vectors; only static_metric="encoder" has any
 #   fingerprints  [texts] hashes of the tokens that the encoder read
+# A model with that view also has `words`, [texts, 64] whole numbers whose bits mark the text's tokens.
 Arrays = dict[str, np.ndarray]
 
 
@@ -150,6 +151,9 @@ class Keyed:
     def _columns(self) -> dict[str, tuple]:
         """Return the fields beside `arrays`, which are tuples with one item per row."""
         return {name: column for name, column in vars(self).items() if name != "arrays"}
+
+
+KeyedTexts = TypeVar("KeyedTexts", bound=Keyed)
 
 
 @dataclass(frozen=True, eq=False)

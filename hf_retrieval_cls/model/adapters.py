@@ -70,7 +70,7 @@ def load_adapter_base(
         query_encoder = getattr(loaded, "query_encoder", None)
     else:
         hub = {**source.access, "revision": config.encoder_revision}
-        backbone = load_encoder(base["encoder"], hub, word_head=config.head == "prompt")
+        backbone = load_encoder(base["encoder"], hub, word_head=config.head == "prompt", decoder=config.has_decoder)
         query_encoder = None
         if config.has_query_encoder:
             hub["revision"] = config.query_encoder_revision

@@ -15,16 +15,20 @@ from ..encoders.state import tokenizer_checksum, vocabulary_checksum
 from ..encoders.tokenizing import (
     compile_blend,
     compile_label_words,
+    compile_question,
     compile_template,
     line_break_ids,
     load_tokenizer,
+    mark_emoji,
     mark_line_breaks,
     plain_ids,
+    reserved_ids,
     spaces_a_text,
     special_ids,
 )
 from ..fusion.retrieval import QueryEncoder
-from ..inference.options import CANDIDATES, ModelOptions
+from ..inference.measuring.evidence import standardised
+from ..inference.options import CANDIDATES, READOUTS, ModelOptions
 from ..inference.readout import Readout
 from ..memory.chunk_weights import with_chunk_weights
 from ..memory.edits import with_next_revision
@@ -32,7 +36,8 @@ from ..memory.inputs import text_lists
 from ..memory.labels import Label, check_classes, class_indices, distinct_labels, required_label
 from ..memory.memory import Memory
 from ..memory.rows import Encoded
-from ..support.errors import UsageError
+from ..memory.views import VIEWS
+from ..support.errors import UsageError, quote_value, quote_values
 from ..support.formats import JsonObject
 from ..support.options import field_names, reject_unknown
 from ..tokens.template import PAIR_TEMPLATE, SINGLE_TEMPLATE, has_field
@@ -42,6 +47,8 @@ from .memory_module import MemoryModule
 from .network import RetrievalPreTrainedModel
 
 _LEAST_TEXT_TOKENS = 4
+_WRITERS = ("ForConditionalGeneration", "ForCausalLM", "LMHeadModel")
+UNASKED_FLAGS = ("template", "pooling", "prefix", "label_words")
 
 
 def checked_options(given: JsonObject, classes: list[Label]) -> ModelOptions:
@@ -68,17 +75,24 @@ def build_model(
     classes = distinct_labels([required_label(label, f"labels[{index}]") for index, label in enumerate(labels)])
     options = checked_options(given, classes)
     hub = {"revision": pinned_revision(name)}
-    encoder_config = load_encoder_config(name, hub)
+    is_asked = options.question is not None
+    encoder_config = load_encoder_config(name, hub, decoder=is_asked)
+    if is_asked:
+        _check_asking(options, name, encoder_config)
+        options.pooling = "mean" if encoder_config.is_encoder_decoder else "last"
     folder = _choose_head(options, name, hub["revision"], encoder_config, pairs)
     _choose_fusion(options, encoder_config)
     if folder and folder.max_length and "max_length" not in given:
         options.max_length = min(options.max_length, folder.max_length)
     options.long_texts = options.long_texts or "chunk"
     options.check_options()
-    tokenizer, tokenizer_facts = _tokenizer(name, hub, options, classes, folder)
+    tokenizer, tokenizer_facts = _tokenizer(name, hub, options, classes, folder, pairs)
+    if is_asked and "max_length" not in given:  # the question takes no room from the text
+        options.max_length += sum(len(piece) for piece in tokenizer_facts["template_ids"] if isinstance(piece, list))
     limits = position_limit(encoder_config), tokenizer.model_max_length if folder else options.max_length
     options.max_length = min(options.max_length, *limits)
-    backbone = load_encoder(name, hub, word_head=options.head == "prompt")
+    has_decoder = is_asked and encoder_config.is_encoder_decoder
+    backbone = load_encoder(name, hub, word_head=options.head == "prompt", decoder=has_decoder)
     query_encoder = None
     query_facts = {}
     if options.has_query_encoder:
@@ -107,11 +121,13 @@ def build_model(
         encoder_revision=hub["revision"],
         encoder_config=deepcopy(backbone.config),  # the outer config resets attention settings in what it is given
         head_outputs=0 if options.head == "prototype" else len(classes),
+        joins_fragments=True,
         poolings=folder.poolings if folder else None,
         projection_steps=folder.steps if folder else None,
     )
     if config.layout.pair_budget < _LEAST_TEXT_TOKENS:
-        raise UsageError(f"max_length={config.max_length} leaves no room for text. Raise it, or shorten the template.")
+        prompt = "question" if is_asked else "template"
+        raise UsageError(f"max_length={config.max_length} leaves no room for text. Raise it, or shorten the {prompt}.")
     model = class_for(config.model_type)(config, backbone=backbone, query_encoder=query_encoder)
     model.tokenizer = tokenizer
     if folder and folder.weights:
@@ -144,13 +160,54 @@ def set_corpus(model: RetrievalPreTrainedModel, corpus: str | PathLike[str] | Se
 def with_new_keys(memory: Memory, encoded: Encoded, readout: Readout) -> Memory:
     """Take the keys that a changed encoder gives for the memory's texts."""
     rows = replace(memory.rows.with_arrays(keys=encoded.keys), chunks=encoded.chunks)
-    return readout.prepared(with_chunk_weights(replace(memory, rows=rows)))
+    memory = readout.prepared(with_chunk_weights(replace(memory, rows=rows)))
+    if not (memory.kernel.views.means and len(memory)):
+        return memory
+    # The views keep their weights. Rows that the encoder has learned would give all weight to its vector.
+    is_taught = [example.kind == "example" and example.source != "check" for example in memory.examples]
+    keys = memory.rows.keys[is_taught] if any(is_taught) else memory.rows.keys
+    return replace(memory, kernel=replace(memory.kernel, views=standardised(memory.kernel.views, keys)))
+
+
+def possible_views(options: ModelOptions) -> list[str]:
+    """List the views that a model with these flags may have, which is none unless its readout reads them."""
+    readout = READOUTS[options.readout]
+    if readout is None or not readout.reads_views:
+        return []
+    usual = ["upper", "middle", "words"] if options.question is None else ["last", "words"]
+    wanted = {"vector", *(options.views or usual)}
+    return [name for name in VIEWS if name in wanted] if len(wanted) > 1 else []
 
 
 def with_stale_figures(memory: Memory) -> Memory:
     """Make what was measured stale, before a change of the scores that is no edit."""
     is_measured = memory.threshold is not None or "estimate" in memory.report or "results" in memory.report
     return with_next_revision(memory) if is_measured else memory
+
+
+def can_be_asked(name: str) -> bool:
+    """Say whether this is a model that writes text, and not a sentence encoder that was made from one."""
+    revision = pinned_revision(name)
+    config = load_encoder_config(name, {"revision": revision}, decoder=True)
+    return _writes_text(config) and read_sentence_folder(name, revision, is_bare=False) is None
+
+
+def _writes_text(config: PreTrainedConfig) -> bool:
+    return any(kind.endswith(_WRITERS) for kind in config.architectures or [])
+
+
+def _check_asking(options: ModelOptions, name: str, encoder_config: PreTrainedConfig) -> None:
+    if not _writes_text(encoder_config):
+        raise UsageError(
+            f"question={quote_value(options.question)} needs an encoder-decoder or decoder-only model, such as "
+            f"'google/flan-t5-base', and {name!r} is neither. Leave out the encoder or the question."
+        )
+    if named := [flag for flag in UNASKED_FLAGS if getattr(options, flag) is not None]:
+        raise UsageError(f"{quote_values(named)} cannot go with a question, which makes the prompt. Leave one out.")
+    if options.head == "prompt":
+        raise UsageError(
+            "head='prompt' reads a mask, which an asked encoder lacks. Leave out the head or the question."
+        )
 
 
 def _choose_head(
@@ -181,7 +238,7 @@ def _choose_head(
 
 
 def _tokenizer(
-    name: str, hub: HubOptions, options: ModelOptions, classes: list[Label], folder: SentenceFolder | None
+    name: str, hub: HubOptions, options: ModelOptions, classes: list[Label], folder: SentenceFolder | None, pairs: bool
 ) -> tuple[PreTrainedTokenizerBase, JsonObject]:
     """Load the tokenizer, and derive the config's fields that depend on it."""
     prefix = options.prefix or ""
@@ -210,9 +267,14 @@ def _tokenizer(
         "unpooled_tokens": len(plain_ids(plain, prefix)) + (special["start"] is not None) if skips_prefix else 0,
         **{field: getattr(tokenizer, field) for field in ("pad_token_id", "bos_token_id", "eos_token_id")},
     }
-    if options.long_texts == "chunk":
+    if options.question is not None:
+        facts["template_ids"] = compile_question(options.question, plain, pairs=pairs)
+        special["reserved"] = reserved_ids(plain)
+    if options.long_texts != "truncate":
         special["line_break"] = mark_line_breaks(tokenizer)
         facts["line_break_ids"] = line_break_ids(tokenizer, special["line_break"])
+    if "words" in possible_views(options) and (first_emoji := mark_emoji(tokenizer)):
+        special["first_emoji"] = first_emoji
     checksums = {
         "tokenizer_checksum": tokenizer_checksum(tokenizer),
         "vocabulary_checksum": vocabulary_checksum(tokenizer),

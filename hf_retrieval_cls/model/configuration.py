@@ -6,6 +6,7 @@ from ..support.errors import require_transformers
 # The Auto classes import this file first, so an old transformers gets a clear message and not a failed import.
 require_transformers()
 
+from dataclasses import replace
 from typing import Any, ClassVar
 
 from transformers import AutoConfig, PreTrainedConfig
@@ -50,6 +51,7 @@ class RetrievalAugmentedConfig(PreTrainedConfig, ModelOptions):
     tokenizer_checksum: str | None = None
     vocabulary_checksum: str | None = None
     head_outputs: int = 0
+    joins_fragments: bool = False  # as every model from format 3 on does
 
     # From a sentence-transformers checkpoint: its poolings, side by side, and its Dense and Normalize modules.
     poolings: list[str] | None = None
@@ -74,15 +76,17 @@ class RetrievalAugmentedConfig(PreTrainedConfig, ModelOptions):
 
     @property
     def layout(self) -> Layout:
-        return Layout(
+        layout = Layout(
             special=self.special_ids,
             pieces=self.template_ids,
             blend=self.blend_ids,
             max_length=self.max_length,
             pools_mask=self.pooling == "mask",
             unpooled=self.unpooled_tokens,
-            line_breaks=(self.line_break_ids or []) if self.long_texts == "chunk" else None,
+            line_breaks=(self.line_break_ids or []) if self.long_texts in ("chunk", "opening") else None,
+            joins_fragments=self.joins_fragments,
         )
+        return replace(layout, opening=layout.text_budget // 2) if self.long_texts == "opening" else layout
 
     @property
     def key_widths(self) -> dict[str, int]:
@@ -91,8 +95,13 @@ class RetrievalAugmentedConfig(PreTrainedConfig, ModelOptions):
 
     @property
     def has_common_direction(self) -> bool:
-        """Mask and first-token vectors share one large direction, which would put every cosine near 1."""
-        return self.head != "prototype" or self.pooling == "mask"
+        """Mask, answer and first-token vectors share one large direction, which would put every cosine near 1."""
+        return self.head != "prototype" or self.pooling == "mask" or self.question is not None
+
+    @property
+    def has_decoder(self) -> bool:
+        """Whether the backbone is an encoder with a decoder, whose first state is the answer to the question."""
+        return self.question is not None and self.encoder_config.is_encoder_decoder
 
     @classmethod
     def register_for_auto_class(cls, auto_class: str | type = "AutoConfig") -> None:
@@ -102,7 +111,7 @@ class RetrievalAugmentedConfig(PreTrainedConfig, ModelOptions):
         """Return what a memory's keys and a head's weights depend on. They are invalid under other values."""
         names = ["objective", "head", "fusion", "pooling", "template", "blend_pairs"]
         names += ["tokenizer_checksum", "query_encoder_checksum", "template_ids", "special_ids"]
-        names += [name for name in ("multi_label", "poolings", "projection_steps") if getattr(self, name)]
+        names += [name for name in ("multi_label", "poolings", "projection_steps", "question") if getattr(self, name)]
         if self.fusion != "none":
             names += ["fusion_k", "fusion_scale", "fusion_layers", "fusion_projections", "fusion_candidates"]
         return {name: getattr(self, name) for name in names}

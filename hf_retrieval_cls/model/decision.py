@@ -12,10 +12,12 @@ from torch.nn.functional import logsigmoid, one_hot
 
 from ..inference.readout import IMPOSSIBLE, Block, Readout
 from ..inference.scorer import DOUBT
+from ..memory.chunk_weights import pool_chunks
 from ..memory.memory import Memory
 from ..memory.rows import Coverage, Encoded, Example
 from ..tokens.layout import Input
 from ..tokens.segmenter import Segmenter, fingerprints_of
+from .encoder import TorchEncoder
 
 
 def mixture(log_r: Tensor, log_probabilities: Tensor) -> Tensor:
@@ -80,14 +82,19 @@ class Decision:
         return replace(self, votes=self.votes / memory.calibration.temperature + self.votes.new_tensor(memory.offsets))
 
 
-def decide_in_numpy(readout: Readout, memory: Memory, vectors: Tensor, inputs: list[Input]) -> Decision:
-    """Ask a readout that needs no torch. Its votes carry no gradient."""
-    arrays = {"keys": vectors.detach().cpu().numpy(), "fingerprints": fingerprints_of(inputs)}
+def decide_in_numpy(
+    readout: Readout, encoder: TorchEncoder, memory: Memory, inputs: list[Input]
+) -> tuple[Tensor, Decision]:
+    """Ask a readout that needs no torch. Return the inputs' vectors too. Neither carries a gradient."""
+    keyed = encoder.keyed(inputs)
     size = len(inputs)
-    encoded = Encoded(arrays, (None,) * size, ("",) * size, (None,) * size, (Coverage(),) * size)
+    encoded = pool_chunks(
+        memory, Encoded(keyed.arrays, keyed.chunks, ("",) * size, (None,) * size, (Coverage(),) * size)
+    )
     found = readout.logits(memory, Block(encoded))
-    log_weights = torch.from_numpy(found.log_weights).to(vectors)
-    return Decision(torch.full_like(log_weights, -1).long(), log_weights, torch.from_numpy(found.logits).to(vectors))
+    arrays = (memory.kernel.views.part(encoded.keys), found.log_weights, found.logits)
+    vectors, log_weights, votes = (torch.tensor(array, dtype=torch.float32, device=encoder.device) for array in arrays)
+    return vectors, Decision(torch.full_like(log_weights, -1).long(), log_weights, votes)
 
 
 def with_corrections(decision: Decision, memory: Memory, inputs: list[Input], segmenter: Segmenter) -> Decision:

@@ -9,11 +9,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
+from transformers.utils import ModelOutput
 
 from ..encoders.embedding import pool_tokens, reads_token_types
 from ..memory.chunk_weights import chunk_weights
 from ..memory.memory import Memory
-from ..memory.rows import Encoded
+from ..memory.rows import Encoded, Keyed
+from ..memory.views import DEPTHS, Views
 from ..support.errors import IS_SHIPPED_COPY
 from ..tokens.layout import Input, Layout, Segment, network_inputs
 from ..tokens.segmenter import BATCH_SIZE, Segmenter, fingerprints_of
@@ -38,9 +40,37 @@ def evaluating(module: nn.Module, device: torch.device) -> Iterator[None]:
             module.train()
 
 
-def keys_of(hidden: Tensor, keep: Tensor, config: RetrievalAugmentedConfig, projection: nn.Module | None) -> Tensor:
-    keys = torch.cat([pool_tokens(hidden, keep, mode) for mode in config.poolings or [str(config.pooling)]], 1)
-    return keys if projection is None else projection(keys)
+def keys_of(
+    network: Callable[..., ModelOutput],
+    tokens: dict[str, Tensor],
+    keep: Tensor,
+    config: RetrievalAugmentedConfig,
+    projection: nn.Module | None,
+    layers: Sequence[str],
+    unpack: Callable[[Tensor], Tensor] = lambda hidden: hidden,
+) -> Tensor:
+    """Run the network once. Return its vectors, and after them the means of these layers over the tokens in `keep`."""
+    settings: dict[str, Tensor | bool] = {"output_hidden_states": bool(layers)}
+    if config.question is not None:
+        settings["use_cache"] = False
+    if config.has_decoder:
+        start = getattr(config.encoder_config, "decoder_start_token_id", None)
+        settings["decoder_input_ids"] = torch.full_like(keep[:, :1], config.pad_token_id if start is None else start)
+    output = network(**tokens, **settings)
+    if config.has_decoder:
+        vectors = output[0][:, 0].float()
+    else:
+        hidden = unpack(output[0])
+        vectors = torch.cat([pool_tokens(hidden, keep, mode) for mode in config.poolings or [str(config.pooling)]], 1)
+    views = [vectors if projection is None else projection(vectors)]
+    for name in layers:
+        states = output["encoder_hidden_states" if config.has_decoder else "hidden_states"]
+        views.append(pool_tokens(unpack(states[layer_number(name, len(states) - 1)]), keep, "mean"))
+    return torch.cat(views, 1)
+
+
+def layer_number(view: str, layers: int) -> int:
+    return max(1, round(DEPTHS[view] * layers))
 
 
 @dataclass(frozen=True)
@@ -62,18 +92,24 @@ class TorchEncoder:
         batch_size: int = BATCH_SIZE,
         advance: Callable[[int], object] | None = None,
     ) -> Encoded:
-        def embed(segments: list[Segment]) -> np.ndarray:
-            return self.embed(segments).cpu().numpy()
-
         with self.evaluating():
-            encoded = self.segmenter.encode(texts, text_pairs, embed, self.config.hidden_size, batch_size, advance)
+            width = self.config.hidden_size
+            encoded = self.segmenter.encode(texts, text_pairs, self._all_views, width, batch_size, advance)
             if not self.config.has_static_keys:
                 return encoded
             static_keys = self.static_keys(self.segmenter.segments(texts, text_pairs))
             return encoded.with_arrays(static_keys=static_keys.cpu().numpy())
 
+    def keyed(self, inputs: list[Input]) -> Keyed:
+        """Encode inputs whose texts are not at hand."""
+        with torch.no_grad():
+            return self.segmenter.keyed(inputs, self._all_views, self.config.hidden_size, BATCH_SIZE, None)
+
+    def _all_views(self, segments: list[Segment]) -> np.ndarray:
+        return self.embed(segments, self.segmenter.views.layers).cpu().numpy()
+
     def vectors(self, inputs: list[Input], memory: Memory, *, leave_out: bool) -> Tensor:
-        """Return x of Eq. 1: the [batch, width] keys that `encode` and `pool_chunks` give, with their gradient."""
+        """Return x of Eq. 1: the [batch, width] vectors that `encode` and `pool_chunks` give, with their gradient."""
         keys = self.embed([chunk for found in inputs for chunk in found.chunks])
         if len(keys) == len(inputs):
             return keys
@@ -84,8 +120,8 @@ class TorchEncoder:
             [(group.new_tensor(shares)[:, None] * group).sum(0) for shares, group in zip(weights, groups, strict=True)]
         )
 
-    def embed(self, segments: list[Segment]) -> Tensor:
-        """Return the [batch, width] keys of segments, in float32."""
+    def embed(self, segments: list[Segment], layers: Sequence[str] = ()) -> Tensor:
+        """Return the [batch, width] vectors of segments in float32, with the views of these layers after them."""
         encoder = self.backbone.base_model
         layout = self.segmenter.layout
         contexts: list[list[int]] = [[] for _ in segments]
@@ -106,8 +142,10 @@ class TorchEncoder:
             fused = self.fusion(self.retrieval.neighbor_vectors(segments).to(self.device))
             fusing = self.fusion.adding(fused, encoder, packing.starts() if packing else None)
         with fusing:
-            hidden = packing.unpack(encoder(**packing.pack(encoder, tokens))[0]) if packing else encoder(**tokens)[0]
-        return keys_of(hidden, keep, self.config, self.projection)
+            if packing is None:
+                return keys_of(encoder, tokens, keep, self.config, self.projection, layers)
+            packed = packing.pack(encoder, tokens)
+            return keys_of(encoder, packed, keep, self.config, self.projection, layers, packing.unpack)
 
     def static_keys(self, segments: list[Segment]) -> Tensor:
         """Return the frozen encoder's vectors, or [batch, 0] where the retriever has no use for them."""
@@ -119,10 +157,11 @@ class TorchEncoder:
         return queries.mean_by_input(self.query_encoder(queries.texts))
 
 
-def segmenter_of(tokenizer: PreTrainedTokenizerBase, layout: Layout) -> Segmenter:
+def segmenter_of(tokenizer: PreTrainedTokenizerBase, layout: Layout, views: Views) -> Segmenter:
     return Segmenter(
         layout,
         # Never with padding or truncation: switching those on a shared tokenizer is not thread-safe.
         lambda texts: tokenizer(texts, add_special_tokens=False, verbose=False).encodings,
         lambda rows: tokenizer.backend_tokenizer.decode_batch(rows),
+        views,
     )

@@ -149,7 +149,12 @@ def _agreement(original: Parts, exported: Parts) -> Agreement:
         pairs = [None] * len(texts)
     ours = original.encoder.encode(texts, pairs)
     theirs = exported.encoder.encode(texts, pairs)
-    key_errors = np.linalg.norm(ours.keys - theirs.keys, axis=1) / np.linalg.norm(ours.keys, axis=1).clip(1e-9)
+    views = scorer.memory.kernel.views
+    key_errors = [
+        np.linalg.norm(views.part(ours.keys - theirs.keys, name), axis=1)
+        / np.linalg.norm(views.part(ours.keys, name), axis=1).clip(1e-9)
+        for name in views.widths or ["vector"]
+    ]
     blocks = list(zip(scorer.answers(ours, leave_out=True), scorer.answers(theirs, leave_out=True), strict=True))
     same = np.concatenate([(first.given == second.given).all(1) for first, second in blocks])
     differences = [np.abs(first.probabilities - second.probabilities).max() for first, second in blocks]
@@ -157,7 +162,7 @@ def _agreement(original: Parts, exported: Parts) -> Agreement:
         "texts": len(texts),
         "same_answers": float(same.mean()),
         "largest_difference": float(max(differences)),
-        "largest_key_error": float(key_errors.max()),
+        "largest_key_error": float(np.max(key_errors)),
     }
 
 
@@ -165,17 +170,19 @@ class _KeyNetwork(nn.Module):
     def __init__(self, encoder: TorchEncoder) -> None:
         super().__init__()
         self.config = encoder.config
+        self.layers = encoder.segmenter.views.layers
         self.backbone, self.projection = copy.deepcopy((encoder.backbone.base_model, encoder.projection))
         for module in self.to("cpu", torch.float32).eval().modules():
             if hasattr(module, "lora_A"):
                 module.merge()  # type: ignore[operator]
 
     def forward(self, input_ids: Tensor, attention_mask: Tensor, token_type_ids: Tensor, pooled: Tensor) -> Tensor:
-        more = {"token_type_ids": token_type_ids} if reads_token_types(self.backbone.config) else {}
+        tokens = {"input_ids": input_ids, "attention_mask": attention_mask}
+        if reads_token_types(self.backbone.config):
+            tokens["token_type_ids"] = token_type_ids
         if hasattr(self.backbone, "rotary_emb"):  # ONNX's fused rotation takes no positions that rows share
-            more["position_ids"] = torch.ones_like(input_ids).cumsum(1) - 1
-        hidden = self.backbone(input_ids=input_ids, attention_mask=attention_mask, **more)[0]
-        return keys_of(hidden, pooled, self.config, self.projection)
+            tokens["position_ids"] = torch.ones_like(input_ids).cumsum(1) - 1
+        return keys_of(self.backbone, tokens, pooled, self.config, self.projection, self.layers)
 
 
 def write_graph(encoder: TorchEncoder, path: Path, *, int8: bool) -> None:

@@ -61,7 +61,9 @@ class MemoryModule(nn.Module):
 
 def slots_of(memory: Memory) -> dict[str, Tensor]:
     facts, examples, arrays = pack(memory)
-    arrays |= {"trained": arrays["used"], "labels": np.zeros(0, np.int64), "corrections": np.zeros(0, np.int64)}
+    nothing = np.zeros(0, np.int64)
+    # The words travel in a slot that only format 1 needed.
+    arrays |= {"trained": arrays["used"], "labels": arrays.get("words", nothing), "corrections": nothing}
     texts = {"facts": pack_bytes(facts), "records": pack_bytes(examples)}
     return {name: texts[name] if name in texts else torch.from_numpy(arrays[name]) for name in SLOTS}
 

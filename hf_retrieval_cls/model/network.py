@@ -16,6 +16,7 @@ from ..inference.options import READOUTS
 from ..memory.history import MemoryStore
 from ..memory.labels import Label
 from ..memory.memory import Memory
+from ..memory.views import Views
 from ..storage.manifest import Provenance
 from ..support.caching import LastValue
 from ..support.errors import UsageError
@@ -47,7 +48,7 @@ class RetrievalClassifierOutput(ModelOutput):
 @dataclass(frozen=True)
 class TorchParts(Parts):
     encoder: TorchEncoder
-    decide: Callable[[Memory, Tensor, list[Input]], Decision]  # the readout, as `forward` asks it
+    decide: Callable[[Memory, list[Input]], tuple[Tensor, Decision]]  # the readout, as `forward` asks it
 
 
 class RetrieverWeights(nn.Module):
@@ -84,7 +85,9 @@ class RetrievalPreTrainedModel(Classifier, PreTrainedModel):
         if config.head is None or config.special_ids is None:
             raise UsageError("This config was not derived from an encoder. Build the model with `from_encoder`.")
         if backbone is None:
-            backbone = encoder_from_config(config.encoder_config, word_head=config.head == "prompt")
+            backbone = encoder_from_config(
+                config.encoder_config, word_head=config.head == "prompt", decoder=config.has_decoder
+            )
         self.backbone: PreTrainedModel = backbone
         if config.projection_steps:
             self.projection = projection_of(config.projection_steps)
@@ -115,14 +118,14 @@ class RetrievalPreTrainedModel(Classifier, PreTrainedModel):
     def parts(self) -> TorchParts:
         """Private to this package. They are put together on each use, since PEFT swaps the modules."""
         store = self._store_in_force()
-        encoder = self._encoder()
+        encoder = self._encoder(store.memory.kernel.views)
         has_corpus = hasattr(self, "corpus")
         readout_class = READOUTS[readout_name(self, store.memory)]
         if readout_class is None:
             mixture = self._mixture(encoder)
             return TorchParts(encoder, mixture, store, has_corpus, mixture.decide_on_tokens)
         readout = readout_class(self.config.num_neighbors, self.config.has_common_direction)
-        return TorchParts(encoder, readout, store, has_corpus, partial(decide_in_numpy, readout))
+        return TorchParts(encoder, readout, store, has_corpus, partial(decide_in_numpy, readout, encoder))
 
     def forward(
         self,
@@ -162,13 +165,14 @@ class RetrievalPreTrainedModel(Classifier, PreTrainedModel):
         parts = self.parts
         real = input_ids != self._layout.special["pad"] if attention_mask is None else attention_mask
         rows = zip(input_ids.cpu(), real.cpu().bool(), strict=True)
-        inputs = [self._layout.read(ids[keep].tolist()) for ids, keep in rows]
+        inputs = [self._layout.read(ids[keep].tolist(), parts.encoder.segmenter.decode) for ids, keep in rows]
         memory = parts.store.memory if self.training else parts.scorer().memory
-        vectors = parts.encoder.vectors(inputs, memory, leave_out=self.training)
         if self.training:
+            vectors = parts.encoder.vectors(inputs, memory, leave_out=True)
             decision = self._mixture(parts.encoder).decide_in_training(memory, vectors, inputs, example_ids)
         else:
-            decision = parts.decide(memory, vectors, inputs).calibrated(memory)
+            vectors, decision = parts.decide(memory, inputs)
+            decision = decision.calibrated(memory)
             if parts.readout.reads_labels:
                 decision = with_corrections(decision, memory, inputs, parts.encoder.segmenter)
 
@@ -213,8 +217,8 @@ class RetrievalPreTrainedModel(Classifier, PreTrainedModel):
             for weight in module.parameters(recurse=False):
                 initialization.zeros_(weight)
 
-    def _encoder(self) -> TorchEncoder:
-        segmenter = segmenter_of(self.tokenizer, self._layout)
+    def _encoder(self, views: Views) -> TorchEncoder:
+        segmenter = segmenter_of(self.tokenizer, self._layout, views)
         retrieval = None
         if hasattr(self, "corpus"):
             from ..fusion.retrieval import CorpusRetrieval

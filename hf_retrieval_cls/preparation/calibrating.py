@@ -9,7 +9,7 @@ import numpy as np
 from ..data.examples import Examples, targets_of
 from ..inference.classifier import Parts
 from ..inference.measuring.estimate import LEAST_CHECKS, LEAST_ROWS, Sample, counted_checks, distinct_sample
-from ..inference.measuring.held_out import HeldOut, held_out_type, score_held_out, was_shaped_by
+from ..inference.measuring.held_out import HeldOut, held_out_blocks, held_out_type, score_held_out, was_shaped_by
 from ..inference.readout import Setting
 from ..memory.rows import Encoded
 from ..support.errors import logger
@@ -63,7 +63,7 @@ def measure(parts: Parts, unseen: Unseen, method: str) -> Sample | None:
     # On checks, the settings would be chosen for how much they favour "none of these", which is its offset's job.
     if unseen.on == "examples" or scorer.memory.none_label is None:
         judge = _ClearLead(held_out_type(scorer.memory.multi_label), unseen.gold)
-        tuned = parts.readout.tuned(scorer.memory, scorer.blocks(unseen.encoded, leave_out=True), judge)
+        tuned = parts.readout.tuned(scorer.memory, held_out_blocks(scorer, unseen.encoded), judge)
         parts.store.annotate(lambda memory: replace(tuned, rows=memory.rows))  # the scorer's memory may lack some rows
     return Sample(unseen.on, method, score_held_out(parts.scorer(), unseen.encoded, unseen.gold, unseen.rows))
 

@@ -2,14 +2,15 @@
 
 import re
 from collections import Counter
+from collections.abc import Mapping
 from statistics import median
 
 import numpy as np
 
-from ..memory.label_space import Tags
 from ..memory.labels import Label, name_in_words
-from ..memory.memory import Memory, unit_vectors
+from ..memory.memory import Memory
 from ..memory.rows import Encoded
+from ..memory.views import unit_vectors
 from ..support.errors import logger
 from ..tokens.segmenter import Encoder
 
@@ -21,6 +22,8 @@ _ANSWERS = {
 }
 _SENTIMENTS = {"negative": "neg(ative)?|bad", "neutral": "neutral|mixed", "positive": "pos(itive)?|good"}
 _MOST_ASPECT_WORDS = 4
+# The encoder reads the question again with every text.
+_MOST_QUESTION_WORDS = 100
 # Several words each, since any one of them also leans towards some topics.
 SENTIMENT_WORDS = {
     "negative": "terrible bad awful horrible disappointing boring poor worse",
@@ -108,12 +111,23 @@ def descriptive_names(classes: list[Label]) -> dict[int, str]:
     return {index: phrase for index, phrase in phrases.items() if counts[phrase] == 1}
 
 
+def default_question(classes: list[Label], descriptions: Mapping[Label, list[str]], *, pairs: bool) -> str:
+    """Ask which class fits, each by the start of its first description or else by its name."""
+    names = descriptive_names(classes)
+    words = max(1, _MOST_QUESTION_WORDS // len(classes))
+    choices = [
+        " ".join((descriptions.get(label) or [names.get(index, str(label))])[0].split()[:words])
+        for index, label in enumerate(classes)
+    ]
+    separator = "; " if any("," in choice for choice in choices) else ", "
+    return f"Which of these describes the {'two texts' if pairs else 'text'} best: {separator.join(choices)}?"
+
+
 def helpful_names(encoder: Encoder, memory: Memory) -> tuple[Encoded, list[Label]] | None:
     """Encode phrases for the classes' sentiments, or else their names, if the memory's examples bear them out."""
     memory = memory.only_examples()
     if any(memory.text_pairs):
         return None
-    has_label = Tags().targets(*memory.memberships, (len(memory), len(memory.classes)))
     phrases: PhrasesByClass = {
         index: SENTIMENT_PHRASES[sentiment] for index, sentiment in enumerate(sentiments_of(memory.labels))
     }
@@ -127,10 +141,11 @@ def helpful_names(encoder: Encoder, memory: Memory) -> tuple[Encoded, list[Label
             continue
         owners = np.repeat(list(texts), [len(group) for group in texts.values()])
         encoded = encoder.encode([text for group in texts.values() for text in group], [None] * len(owners))
-        means = np.zeros((len(memory.classes), encoded.keys.shape[1]), np.float32)
-        np.add.at(means, owners, unit_vectors(encoded.keys))
-        cosines = unit_vectors(memory.rows.keys) @ unit_vectors(means[list(texts)]).T
-        if agreement(cosines, has_label[:, list(texts)]) > least:
+        units = memory.kernel.units(encoded.keys)
+        means = np.zeros((len(memory.classes), units.shape[1]), np.float32)
+        np.add.at(means, owners, units)
+        cosines = memory.kernel.units(memory.rows.keys) @ unit_vectors(means[list(texts)]).T
+        if agreement(cosines, memory.has_label[:, list(texts)]) > least:
             logger.info("%s serve as extra examples.", note)
             return encoded, [memory.classes[owner].name for owner in owners]
     return None

@@ -20,6 +20,7 @@ from .calibrating import measure, measuring_rows, note_uncalibrated
 from .class_names import helpful_names
 from .plan import TrainingPlan
 from .processes import encode_across_processes
+from .weighing import give_views
 
 
 def check_examples(parts: Parts, plan: TrainingPlan) -> None:
@@ -35,17 +36,18 @@ def fill_memory(
     model: RetrievalPreTrainedModel, plan: TrainingPlan, args: RetrievalTrainingArguments
 ) -> tuple[TrainingPlan, list[int]]:
     """Add the training rows and the descriptions. Return the plan with its rows' ids, and those rows in the memory."""
-    parts = model.parts
-    store = parts.store
+    store = model.parts.store
     if args.max_steps != 0:
         if any(example.kind == "unlabelled" for example in store.memory.examples):
             logger.warning("The unlabelled texts leave the memory, since only their old keys were kept.")
         store.rebuild(lambda memory: memory.without_kinds("name", "unlabelled"))
     give_default_corpus(model, plan)
+    plan = give_views(model, plan, not args.disable_tqdm)
+    parts = model.parts  # its encoder now has those views
     if plan.held_out and not len(store.memory):
         plan = replace(plan, examples=_with_ids(plan.examples, store.memory))
     rows = _remember(parts, plan.training, not args.disable_tqdm, plan.encoded)
-    uses_names = args.use_label_names and model.config.head == "prototype"
+    uses_names = args.use_label_names and model.config.head == "prototype" and model.config.question is None
     if uses_names and (names := helpful_names(parts.encoder, store.memory)):
         store.rebuild(lambda memory: describe(memory, *names, kind="name"))
     if labels := [label for label, texts in plan.descriptions.items() for _ in texts]:
@@ -164,7 +166,8 @@ def _without_descriptions(memory: Memory, as_anchors: bool) -> Memory:
     described = memory.without_kinds("example")
     rows, classes = described.memberships
     means = np.zeros_like(memory.name_keys)
-    np.add.at(means, classes, described.rows.keys[rows] / np.bincount(classes)[classes, None])
+    vectors = memory.kernel.views.part(described.rows.keys)
+    np.add.at(means, classes, vectors[rows] / np.bincount(classes)[classes, None])
     return _with_name_keys(examples, means)
 
 

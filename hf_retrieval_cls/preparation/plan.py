@@ -24,8 +24,8 @@ _LARGEST_SHARE = 0.4
 class TrainingPlan:
     examples: Examples  # all of them end up in the memory
     held_out: list[int]  # the rows of `examples` that take no gradient step
-    choosable: Examples  # what the choice of encoder, label words and frozen layers may look at
-    choosing: Examples  # what it did look at
+    choosable: Examples  # what the choice of encoder, views, label words and frozen layers may look at
+    choosing: Examples  # what the last two did look at. The first two fit too few numbers to spoil a row.
     searching: Examples  # guides the architecture search, or the choice of a checkpoint
     calibrating: Examples  # gives the estimate, the calibration and the threshold
     method: str = ""  # how, in words; empty for a run that is not calibrated
@@ -83,10 +83,12 @@ def make_plan(
     stops_early: bool = False,
     folds: int | None = None,
     remembered: Sequence[Example] = (),
+    holds_out: bool = True,
 ) -> TrainingPlan:
-    """Split the rows, so that none that calibrates has chosen, trained or searched before.
+    """Split the rows, so that none that calibrates has trained, searched or chosen label words before.
 
-    `remembered` are the examples that the model has already, since there may be checks among them.
+    `remembered` are the examples that the model has already, since there may be checks among them. Unless it
+    `holds_out`, a run that trains gives up no row for the calibration, and its caller must measure it another way.
     """
     trains = args.max_steps != 0
     plan = _first_plan(examples, remembered, args.calibrate)
@@ -104,22 +106,22 @@ def make_plan(
             raise UsageError(f"{examples.name} is too small to split for fusion='search'. Give an evaluation file.")
         plan = replace(plan, held_out=sorted(plan.held_out + rows), searching=examples.select(rows))
     if folds:
-        return _with_folds(plan, folds, args.seed)
+        return with_folds(plan, folds, args.seed)
     if not args.calibrate or plan.calibrates or not examples:
         return plan
+    if not trains:
+        return replace(
+            plan, calibrating=examples.select(examples.positions_of("person", "check")), method="leave-one-out"
+        )
 
     free = max(1, len(examples) - len(plan.unfit_to_measure))
     share = max(args.holdout_fraction, min(_LARGEST_SHARE, (LEAST_ROWS + 0.5) / free))
     spare = _spare_rows(examples, plan.unfit_to_measure, share, args.seed)
     checks = examples.positions_of("check")
-    if len(spare + checks) < LEAST_ROWS:
+    if not holds_out or len(spare + checks) < LEAST_ROWS:
         spare = []
         checks = []
     plan = _not_choosing_on(plan, spare)
-    if not trains:
-        # Each row is scored without itself, and the calibration passes over those that a choice looked at.
-        by_people = examples.select(examples.positions_of("person", "check"))
-        return replace(plan, calibrating=by_people, method="leave-one-out")
     held_out = sorted(plan.held_out + spare)
     calibrating = examples.select(sorted(spare + checks))
     return replace(plan, held_out=held_out, calibrating=calibrating, method="holding them out of training")
@@ -162,7 +164,7 @@ def _with_evaluation(
     return replace(plan, searching=searching, calibrating=calibrating, method=method)
 
 
-def _with_folds(plan: TrainingPlan, count: int, seed: int) -> TrainingPlan:
+def with_folds(plan: TrainingPlan, count: int, seed: int) -> TrainingPlan:
     """Let the kept model train on every row, and test each fold's model on rows that it has not trained on."""
     examples = plan.examples
     if plan.on_checks:

@@ -10,8 +10,9 @@ import numpy as np
 from ..data.sources import DataSource, Row, open_rows
 from ..data.table import ReadOptions, Table
 from ..memory.chunk_weights import pool_chunks
-from ..memory.memory import Memory, unit_vectors
+from ..memory.memory import Memory
 from ..memory.rows import Encoded, ExampleId
+from ..memory.views import unit_vectors
 from ..support.errors import UsageError, logger
 from ..support.progress import progress_bar
 from ..tokens.segmenter import Encoder
@@ -43,9 +44,9 @@ class Pool:
         return np.array([n for n, row in enumerate(self.rows) if row.text and self.digests[n] not in known], int)
 
     def units(self, memory: Memory, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return the keys of these rows and of the examples about their common mean, so any encoder's are alike."""
-        keys = pool_chunks(memory, self.encoded.take(rows)).keys
-        known = memory.without_kinds("unlabelled", "name").rows.keys
+        """Return the topics of these rows and of the examples about their common mean, so any encoder's are alike."""
+        keys = memory.kernel.topics(pool_chunks(memory, self.encoded.take(rows)).keys)
+        known = memory.kernel.topics(memory.without_kinds("unlabelled", "name").rows.keys)
         center = np.concatenate([keys, known]).mean(0)
         return unit_vectors(keys - center), unit_vectors(known - center)
 

@@ -10,8 +10,9 @@ from ..inference.readout import IMPOSSIBLE
 from ..inference.scorer import Scorer
 from ..memory.chunk_weights import mean_of_top
 from ..memory.labels import Label
-from ..memory.memory import Memory, unit_vectors
+from ..memory.memory import Memory
 from ..memory.rows import Encoded
+from ..memory.views import unit_vectors
 
 _BLOCK = 128
 _NEIGHBORS = 3
@@ -39,7 +40,9 @@ def suspects_of(memory: Memory, top: int | None = None) -> list[Suspect]:
     if len(groups) < 2:
         return []
     distinct = memory.with_rows([rows[0] for rows in groups])
-    units = unit_vectors(distinct.rows.keys - distinct.rows.keys.mean(0))
+    views = memory.kernel.views
+    keys = views.joined(distinct.rows.arrays).dense if views.weights else distinct.rows.keys
+    units = unit_vectors(keys - keys.mean(0))
     margins, rivals = _tag_margins(distinct) if memory.multi_label else _label_margins(distinct, units)
     count = min(int((margins < 0).sum()), math.ceil(len(distinct) / 10)) if top is None else top
     suspects = []

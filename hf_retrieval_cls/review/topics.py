@@ -10,8 +10,8 @@ import numpy as np
 from ..data.sources import DataSource
 from ..data.table import read_options
 from ..inference.classifier import Classifier
-from ..inference.explanation import UNSPACED
 from ..memory.memory import Memory
+from ..tokens.layout import UNSPACED
 from .pool import Pool, encoded_pool, read_pool
 
 _NEIGHBORS = 10

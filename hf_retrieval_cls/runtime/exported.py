@@ -21,6 +21,7 @@ from ..inference.options import READOUTS
 from ..memory.history import MemoryStore
 from ..memory.memory import Memory
 from ..memory.rows import Encoded
+from ..memory.views import Views
 from ..storage.manifest import CONFIG, GRAPH, Manifest, Provenance, file_checksum, verify_file
 from ..storage.memory_files import version_stamp
 from ..storage.reader import Source
@@ -50,9 +51,8 @@ class ExportedClassifier(Classifier):
         self.provenance = Provenance()
         self._config = config
         self._files = files
-        self._parts = Parts(
-            OnnxEncoder(config, files), readout_class(config["num_neighbors"]), MemoryStore(memory), False
-        )
+        encoder = OnnxEncoder(config, files, memory.kernel.views)
+        self._parts = Parts(encoder, readout_class(config["num_neighbors"]), MemoryStore(memory), False)
 
     @property
     def parts(self) -> Parts:
@@ -158,7 +158,7 @@ class _ExportContents(Contents):
 
 
 class OnnxEncoder:
-    def __init__(self, config: JsonObject, files: FixedFiles) -> None:
+    def __init__(self, config: JsonObject, files: FixedFiles, views: Views) -> None:
         self._config = config
         self._files = files
         self._session = _session_of(files.latest(GRAPH))
@@ -168,7 +168,7 @@ class OnnxEncoder:
         tokenizer.no_truncation()
         tokenizer.encode_special_tokens = True
         tokenize = partial(tokenizer.encode_batch, add_special_tokens=False)
-        self.segmenter = Segmenter(Layout(**config["layout"]), tokenize, tokenizer.decode_batch)
+        self.segmenter = Segmenter(Layout(**config["layout"]), tokenize, tokenizer.decode_batch, views)
 
     def encode(
         self,
@@ -179,8 +179,8 @@ class OnnxEncoder:
     ) -> Encoded:
         return self.segmenter.encode(texts, text_pairs, self._embed, self._config["hidden_size"], batch_size, advance)
 
-    def __reduce__(self) -> tuple[type[Self], tuple[JsonObject, FixedFiles]]:
-        return type(self), (self._config, self._files)
+    def __reduce__(self) -> tuple[type[Self], tuple[JsonObject, FixedFiles, Views]]:
+        return type(self), (self._config, self._files, self.segmenter.views)
 
     def _embed(self, segments: list[Segment]) -> np.ndarray:
         """Run the graph on segments, which come longest first."""

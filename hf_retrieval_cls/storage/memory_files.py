@@ -12,6 +12,7 @@ from safetensors.numpy import load, save_file
 from ..memory.history import Edit, Entry, History
 from ..memory.memory import USES, Calibration, KernelSettings, LabelClass, Memory, Threshold
 from ..memory.rows import Arrays, Chunks, Example, Rows
+from ..memory.views import Views
 from ..support.formats import FORMAT_VERSION, JsonObject, check_format, json_text
 
 FACTS = "memory_config.json"
@@ -46,6 +47,8 @@ def memory_from_slots(slots: Arrays) -> Memory:
 
         return memory_of(json.loads(facts), json.loads(records), slots)
     arrays = {name: slots[name] for name in slots.keys() - {"facts", "records", "trained", "labels", "corrections"}}
+    if slots["labels"].ndim == 2:
+        arrays["words"] = slots["labels"]
     return _unpack(facts, records, arrays | {"used": slots["trained"]})
 
 
@@ -57,7 +60,7 @@ def pack(memory: Memory) -> tuple[bytes, bytes, Arrays]:
         "classes": list(map(_class_record, memory.classes)),
         "calibration": asdict(memory.calibration),
         "threshold": asdict(memory.threshold) if memory.threshold else None,
-        "kernel": vars(memory.kernel),
+        "kernel": asdict(memory.kernel),
         **{name: getattr(memory, name) for name in plain},
     }
     used = [np.column_stack([known, np.full_like(known, USES.index(use))]) for use, known in memory.used.items()]
@@ -69,13 +72,14 @@ def pack(memory: Memory) -> tuple[bytes, bytes, Arrays]:
 def _unpack(facts_json: bytes, examples: bytes, arrays: Arrays) -> Memory:
     facts = json.loads(facts_json)
     check_format(facts.pop("format_version"), "This memory")
+    kernel = facts.pop("kernel")
     fingerprints, uses = arrays.pop("used").T
     return Memory(
         classes=_classes(facts.pop("classes"), arrays.pop("name_keys")),
         rows=_rows(list(map(json.loads, examples.splitlines())), arrays),
         calibration=Calibration(**facts.pop("calibration")),
         threshold=_threshold(facts.pop("threshold")),
-        kernel=KernelSettings(**facts.pop("kernel")),
+        kernel=KernelSettings(views=Views(**kernel.pop("views", {})), **kernel),
         used={USES[index]: fingerprints[uses == index] for index in dict.fromkeys(uses.tolist())},
         **facts,
     )

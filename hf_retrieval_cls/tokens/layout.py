@@ -1,7 +1,8 @@
 """From a stock tokenizer's output to the encoder's input: part the texts, cut or chunk them, and fill the template."""
 
 import math
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -9,16 +10,23 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..memory.views import WORD_BITS
 from ..support.formats import JsonObject
 
 # A field's name, or a literal's token ids.
 Piece = str | list[int]
 Span = tuple[int, int]
+Decode = Callable[[list[list[int]]], list[str]]
 # A text is read up to this many times `max_length`, in at most so many chunks.
 WINDOWS = 8
 MOST_CHUNKS = 32
 # A mail program breaks its lines sooner than this, so the break after a longer line is the writer's own.
 _LONG_LINE = 40
+# Thai, kana and Han are written without spaces, so each character stands for a word.
+UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
+_WORD = re.compile(f"[{UNSPACED}]|[^\\W\\d_]{{2,}}")
+# A tag, a heading, a fence, a table's rule or a form's field.
+_MARKUP = re.compile(r"[<>`*|=_{}\[\]]|^\s*#|:\s*$")
 
 
 class Segment(NamedTuple):
@@ -30,6 +38,14 @@ class Segment(NamedTuple):
     def fingerprint(self) -> int:
         """Hash the tokens into 64 bits. That is saved with the memory, so it is part of the format."""
         return int(np.concatenate([token_hashes(self.first, 1), token_hashes(self.second, 2)]).sum())
+
+    def words(self) -> np.ndarray:
+        """Set a bit for each token and each pair of neighbors, in any place. That too is part of the format."""
+        tokens = np.array(self.first + self.second, np.int64)
+        pairs = ((tokens[:-1] + 1) << 24) + tokens[1:]
+        bits = np.zeros(WORD_BITS, bool)
+        bits[(_mixed(np.concatenate([tokens, pairs]) + 1) >> 20) % WORD_BITS] = True
+        return np.packbits(bits).view("<i8")
 
 
 class Input(NamedTuple):
@@ -57,6 +73,8 @@ class Layout:
     pools_mask: bool
     unpooled: int  # tokens at the start that take no part in the key
     line_breaks: list[list[int]] | None  # tokens of white space, each with its line breaks; None to truncate
+    joins_fragments: bool = False  # a paragraph that says nothing is no chunk of its own
+    opening: int | None = None  # of a longer text, the encoder reads only so many tokens, and the words view the rest
 
     @cached_property
     def text_budget(self) -> int:
@@ -74,20 +92,32 @@ class Layout:
 
     @cached_property
     def reserved(self) -> frozenset[int]:
-        return frozenset(token for name in ("start", "end", "pad", "mask") for token in self._role(name))
+        roles = [token for name in ("start", "end", "pad", "mask") for token in self._role(name)]
+        return frozenset(roles + self.special.get("reserved", []))
+
+    def is_unknown(self, token: int) -> bool:
+        """Say whether the encoder lacks this token. An emoji may have one that only the words view reads."""
+        return token == self.special["unknown"] or token >= self.special.get("first_emoji", math.inf)
 
     def wrap(self, first: list[int], second: list[int]) -> list[int]:
         """Return what the tokenizer would give for these tokens."""
         return self._role("start") + first + (self.special["between"] + second if second else []) + self._role("end")
 
-    def read(self, ids: list[int]) -> Input:
+    def read(self, ids: list[int], decode: Decode) -> Input:
         """Cut or chunk the tokenizer's `ids`, which have no padding."""
         marked, second = self._parted(ids[len(self._role("start")) : len(ids) - len(self._role("end"))])
         first = self.own_tokens(marked)
         second = self.own_tokens(second)
+        if self.opening and not second and len(first) > self.opening:
+            whole = Segment(self.own_tokens(marked[: self.text_limit]), [])
+            chunk = Segment(self.own_tokens(marked[: self.opening]), [])
+            is_cut = len(marked) > self.text_limit
+            return Input(
+                whole, [chunk], [(0, self.opening)], is_cut, not is_cut and self._is_complete(whole, self.text_limit)
+            )
         if self.line_breaks is not None and not second and len(first) > self.text_budget:
             read = marked[: self.text_limit]
-            if spans := chunk_spans(read, self._blanks, self.text_budget):
+            if spans := chunk_spans(read, self._blanks, self.text_budget, decode if self.joins_fragments else None):
                 whole = Segment(self.own_tokens(read), [])
                 chunks = [Segment(self.own_tokens(read[start:end]), []) for start, end in spans]
                 is_cut = len(marked) > len(read) or any(token not in self._blanks for token in read[spans[-1][1] :])
@@ -108,7 +138,8 @@ class Layout:
 
     def assemble(self, segment: Segment, context: Sequence[int] = ()) -> Assembled:
         """Put a segment into the template. `context` holds the tokens of concatenated neighbors."""
-        first, second = _blended(segment, self.blend) if self.blend and segment.second else segment
+        blended = _blended(segment, self.blend) if self.blend and segment.second else segment
+        first, second = map(self._without_emoji, blended)
         ids = [*self._role("start"), *context]
         mask = None
         second_at = None
@@ -139,6 +170,14 @@ class Layout:
     def _role(self, name: str) -> list[int]:
         return [] if self.special[name] is None else [self.special[name]]
 
+    def _without_emoji(self, tokens: list[int]) -> list[int]:
+        """Make each run of emoji the one unknown token that the encoder's own tokenizer would give."""
+        first = self.special.get("first_emoji")
+        if first is None or max(tokens, default=0) < first:
+            return tokens
+        kept = [token for before, token in pairwise([0, *tokens]) if min(before, token) < first]
+        return [token if token < first else self.special["unknown"] for token in kept]
+
     @cached_property
     def _blanks(self) -> dict[int, int]:
         return {pair[0]: pair[1] for pair in self.line_breaks or []}
@@ -153,14 +192,17 @@ class Layout:
 
     def _is_complete(self, segment: Segment, budget: int) -> bool:
         tokens = segment.first + segment.second
-        return 0 < len(tokens) < budget and self.special["unknown"] not in tokens
+        return 0 < len(tokens) < budget and not any(map(self.is_unknown, tokens))
 
 
 def token_hashes(tokens: Sequence[int], salt: int) -> np.ndarray:
-    mixed = np.array(tokens, np.int64) + (np.arange(len(tokens), dtype=np.int64) << 24) + (salt << 56)
+    return _mixed(np.array(tokens, np.int64) + (np.arange(len(tokens), dtype=np.int64) << 24) + (salt << 56))
+
+
+def _mixed(numbers: np.ndarray) -> np.ndarray:
     for multiplier in (0x2545F4914F6CDD1D, 0x5851F42D4C957F2D, 0x369DEA0F31A53F85):
-        mixed = (mixed ^ (mixed >> 29)) * multiplier  # wraps around at 64 bits
-    return mixed
+        numbers = (numbers ^ (numbers >> 29)) * multiplier  # wraps around at 64 bits
+    return numbers
 
 
 def pad_rows(rows: Sequence[Sequence[int]], fill: int) -> np.ndarray:
@@ -186,13 +228,18 @@ def _blended(segment: Segment, blend: dict[str, list[int]]) -> Segment:
     return Segment(first[:-1] if first and first[-1] in blend["stops"] else first, [lower.get(opener, opener), *rest])
 
 
-def chunk_spans(tokens: Sequence[int], line_breaks: Mapping[int, int], budget: int) -> list[Span]:
+def chunk_spans(
+    tokens: list[int], line_breaks: Mapping[int, int], budget: int, decode: Decode | None = None
+) -> list[Span]:
     """Share a text at its paragraphs, and evenly within those that have over `budget` tokens.
 
-    `line_breaks` says how many breaks each token of white space holds.
+    `line_breaks` says how many breaks each token of white space holds. Given `decode`, fragments join a neighbor.
     """
+    paragraphs = _paragraphs(tokens, line_breaks)
+    if decode:
+        paragraphs = _without_fragments(paragraphs, decode([tokens[start:end] for start, end in paragraphs]))
     spans: list[Span] = []
-    for start, end in _paragraphs(tokens, line_breaks):
+    for start, end in paragraphs:
         count = math.ceil((end - start) / budget)
         spans += pairwise(start + (end - start) * part // count for part in range(count + 1))
     while len(spans) > MOST_CHUNKS:
@@ -217,3 +264,20 @@ def _paragraphs(tokens: Sequence[int], line_breaks: Mapping[int, int]) -> list[S
         line = 1 if breaks else line + 1
         breaks = 0
     return spans
+
+
+def _without_fragments(paragraphs: list[Span], texts: list[str]) -> list[Span]:
+    """Join each paragraph that says nothing, such as a heading or "</details>", to the next. The last joins back."""
+    spans: list[Span] = []
+    waiting = ""
+    for (start, end), text in zip(paragraphs, texts, strict=True):
+        spans.append((spans.pop()[0] if waiting else start, end))
+        waiting = "" if _says_something(f"{waiting} {text}") else f"{waiting} {text}"
+    if waiting and len(spans) > 1:
+        spans[-2:] = [(spans[-2][0], spans[-1][1])]
+    return spans
+
+
+def _says_something(text: str) -> bool:
+    """Ask for two words, as in "Cancel it", or for eight among markup, whose own names count as words."""
+    return len(_WORD.findall(text)) >= (8 if _MARKUP.search(text) else 2)

@@ -1,14 +1,15 @@
 """From texts to the tokens that a model reads, and through any network to their keys."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 import numpy as np
 
-from ..memory.rows import Chunks, Coverage, Encoded
+from ..memory.rows import Chunks, Coverage, Encoded, Keyed
+from ..memory.views import WORD_BITS, Views
 from ..support.errors import UsageError
-from .layout import Input, Layout, Segment
+from .layout import Decode, Input, Layout, Segment
 
 BATCH_SIZE = 32
 # Inputs are tokenized and sorted this many at a time, which bounds memory use.
@@ -30,14 +31,15 @@ Embed = Callable[[list[Segment]], np.ndarray]
 class Segmenter:
     layout: Layout
     tokenize: Callable[[list[str]], Sequence[Tokens]]  # without special tokens, padding or truncation
-    decode: Callable[[list[list[int]]], list[str]]
+    decode: Decode
+    views: Views
 
     def token_ids(self, texts: Sequence[str]) -> list[list[int]]:
         mark = self.layout.special.get("line_break")
         return [[token for token in tokens.ids if token != mark] for tokens in self._tokens(texts)]
 
     def read(self, texts: Sequence[str], pairs: Sequence[str | None]) -> list[Input]:
-        return [self.layout.read(ids) for ids in self._input_ids(self._tokens(texts), pairs)]
+        return [self.layout.read(ids, self.decode) for ids in self._input_ids(self._tokens(texts), pairs)]
 
     def segments(self, texts: Sequence[str], pairs: Sequence[str | None]) -> list[Segment]:
         return [found.whole for found in self.read(texts, pairs)]
@@ -59,22 +61,37 @@ class Segmenter:
         batch_size: int,
         advance: Callable[[int], object] | None,
     ) -> Encoded:
-        """Run texts through `embed`. A long one gets the plain mean of its chunks, until `pool_chunks` weighs them."""
+        """Run texts through `embed`, whose vectors have `width` columns where there are no further views."""
         parts = []
         for start in range(0, len(texts) or 1, WINDOW):
             first = tuple(texts[start : start + WINDOW])
             second = tuple(pairs[start : start + WINDOW])
             tokens = self._tokens(first)
-            inputs = [self.layout.read(ids) for ids in self._input_ids(tokens, second)]
-            keys = _embedded(inputs, embed, width, batch_size, advance)
-            arrays = {
-                "keys": np.array([own.mean(0) for own in keys], np.float32).reshape(len(inputs), width),
-                "static_keys": np.zeros((len(inputs), 0), np.float32),
-                "fingerprints": fingerprints_of(inputs),
-            }
-            chunks = tuple(map(_chunks, inputs, tokens, keys))
-            parts.append(Encoded(arrays, chunks, first, second, tuple(map(self._coverage, inputs, first, second))))
+            inputs = [self.layout.read(ids, self.decode) for ids in self._input_ids(tokens, second)]
+            keyed = self.keyed(inputs, embed, width, batch_size, advance)
+            chunks = tuple(map(_in_characters, keyed.chunks, tokens))
+            coverage = tuple(map(self._coverage, inputs, first, second))
+            parts.append(Encoded(keyed.arrays, chunks, first, second, coverage))
         return Encoded.joined(parts)
+
+    def keyed(
+        self, inputs: list[Input], embed: Embed, width: int, batch_size: int, advance: Callable[[int], object] | None
+    ) -> Keyed:
+        """A long input gets the plain mean of its chunks, until `pool_chunks` weighs them. Their spans count tokens."""
+        width = sum(self.views.widths.values()) or width
+        keys = _embedded(inputs, embed, width, batch_size, advance)
+        arrays = {
+            "keys": np.array([own.mean(0) for own in keys], np.float32).reshape(len(inputs), width),
+            "static_keys": np.zeros((len(inputs), 0), np.float32),
+            "fingerprints": fingerprints_of(inputs),
+        }
+        if "words" in self.views.weights:
+            arrays["words"] = np.array([found.whole.words() for found in inputs], np.int64).reshape(-1, WORD_BITS // 64)
+        chunks = (
+            Chunks(tuple(found.spans), (1 / len(own),) * len(own), own) if found.spans else None
+            for found, own in zip(inputs, keys, strict=True)
+        )
+        return Keyed(arrays, tuple(chunks))
 
     def _tokens(self, texts: Sequence[str]) -> Sequence[Tokens]:
         return self.tokenize(list(texts)) if texts else []
@@ -98,7 +115,7 @@ class Segmenter:
         if not tokens.ids:
             return float(bool(both))
         lengths = np.array([end - start for start, end in tokens.offsets])
-        unknown = np.array(tokens.ids) == self.layout.special["unknown"]
+        unknown = np.array(list(map(self.layout.is_unknown, tokens.ids)))
         return float(max(unknown.mean(), lengths[unknown].sum() / max(1, lengths.sum())))
 
 
@@ -142,9 +159,8 @@ def _embedded(
     return np.split(keys, ends)[:-1]
 
 
-def _chunks(found: Input, tokens: Tokens, keys: np.ndarray) -> Chunks | None:
-    if not found.spans:
+def _in_characters(chunks: Chunks | None, tokens: Tokens) -> Chunks | None:
+    if chunks is None:
         return None
     offsets = tokens.offsets
-    spans = tuple((offsets[start][0], offsets[end - 1][1]) for start, end in found.spans)
-    return Chunks(spans, (1 / len(spans),) * len(spans), keys)
+    return replace(chunks, spans=tuple((offsets[start][0], offsets[end - 1][1]) for start, end in chunks.spans))

@@ -11,7 +11,6 @@ from ..data.examples import Examples, targets_of
 from ..data.sources import Row
 from ..inference.readout import Readout
 from ..inference.scorer import Scorer
-from ..memory.label_space import Tags
 from ..memory.memory import Memory
 from ..memory.rows import Chunks, Encoded, LabelSource
 from ..model.mixture.spaces import mixture_space
@@ -19,7 +18,7 @@ from ..model.network import TorchParts
 from ..support.formats import JsonObject
 from ..tokens.layout import pad_rows
 
-_EXCERPT_CHARACTERS = 250
+EXCERPT_CHARACTERS = 250
 
 
 @dataclass(frozen=True)
@@ -69,14 +68,13 @@ def training_rows(parts: TorchParts, examples: Examples, memory_rows: list[int],
 def _machine_weights(readout: Readout, memory: Memory, rows: list[int]) -> np.ndarray:
     """Return, for each of a machine's rows, the share of its label's score that is left once people have their say."""
     encoded = Encoded.of_rows(memory.rows.take(rows))
-    has_label = Tags().targets(*memory.memberships, (len(memory), len(memory.classes)))
 
     def scores_by(*sources: LabelSource) -> np.ndarray:
         scorer = Scorer(readout, memory.only_examples().filtered(lambda example: example.source in sources))
         return np.concatenate([answers.probabilities for answers in scorer.answers(encoded, leave_out=True)])
 
     ratios = scores_by("machine", "person") / np.maximum(scores_by("machine"), 1e-12)
-    return ratios.min(1, where=has_label[rows], initial=1.0)
+    return ratios.min(1, where=memory.has_label[rows], initial=1.0)
 
 
 def _excerpts(memory: Memory, examples: Examples, rows: list[int]) -> Examples:
@@ -93,8 +91,8 @@ def excerpt(text: str, chunks: Chunks) -> str:
 
     Where no chunk stands out so, an untrained encoder's favourite is often a form's stock phrase.
     """
-    opening = text[:_EXCERPT_CHARACTERS]
+    opening = text[:EXCERPT_CHARACTERS]
     for weight, (start, end) in zip(chunks.weights, chunks.spans, strict=True):
         if weight > 0.5 and end > len(opening):
-            return f"{opening}\n{text[max(start, len(opening)) : end][:_EXCERPT_CHARACTERS]}"
+            return f"{opening}\n{text[max(start, len(opening)) : end][:EXCERPT_CHARACTERS]}"
     return opening

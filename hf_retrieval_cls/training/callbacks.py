@@ -164,7 +164,7 @@ class KeyKeeper:
         for rows, vectors in pending:
             for row, vector in zip(rows.tolist(), vectors.numpy(), strict=True):
                 if row >= 0:
-                    keys[row] = vector
+                    keys[row, : len(vector)] = vector  # training reads no other view
         store.rebuild(lambda memory: replace(memory, rows=memory.rows.with_arrays(keys=keys)))
 
     def refresh(self) -> None:

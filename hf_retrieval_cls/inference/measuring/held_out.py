@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import ClassVar, Self
 
@@ -11,7 +11,8 @@ import numpy as np
 from ...memory.label_space import Tags
 from ...memory.memory import Calibration, Memory
 from ...memory.rows import Encoded
-from ..readout import IMPOSSIBLE, Logits
+from ..kernel import FEW_CLASSES
+from ..readout import IMPOSSIBLE, Block, Logits
 from ..scorer import Scorer
 from .numerics import log_sum_exp, minimize, student_lower_quantile
 from .outcomes import LabelOutcomes, Outcomes, TagOutcomes
@@ -26,6 +27,8 @@ _EXACT_CLASSES = 160
 _GROUPS = 32
 # The best tag threshold of a few rows is a lucky one, so the mean of those within this much F1 of it is taken.
 _AS_GOOD = 0.01
+# A class this small gives up no example to even the classes out, since it would then hardly compete.
+_LEAST_LEFT = 2
 
 
 @dataclass(frozen=True)
@@ -201,11 +204,31 @@ def score_held_out(scorer: Scorer, encoded: Encoded, gold: np.ndarray, rows: np.
     kind = held_out_type(scorer.memory.multi_label)
     parts = []
     start = 0
-    for texts, logits in scorer.logits(encoded, leave_out=True):
-        block = slice(start, start + len(texts))
-        parts.append(kind.of(scorer.memory, logits, gold[block], rows[block]))
-        start = block.stop
+    for block in held_out_blocks(scorer, encoded):
+        own = slice(start, start + len(block.encoded))
+        parts.append(kind.of(scorer.memory, scorer.readout.logits(scorer.memory, block), gold[own], rows[own]))
+        start = own.stop
     return join_held_out(parts)
+
+
+def held_out_blocks(scorer: Scorer, encoded: Encoded) -> Iterator[Block]:
+    """Hide each text's copies from it. Among few classes with centred keys, hide one example of each other class too.
+
+    Keys that were centred on a row add up to its opposite without it, and the kernel then magnifies the small lead in
+    size of the other classes. At five examples per class, that alone can take ten points off an estimate.
+    """
+    memory = scorer.memory
+    is_centring = np.array([example.kind == "example" and example.source == "person" for example in memory.examples])
+    needs_evening = bool(memory.kernel.views.means) and len(memory.classes) <= FEW_CLASSES
+    members = [rows[is_centring[rows]] for rows in memory.members] if needs_evening and len(memory) else []
+    for block in scorer.blocks(encoded, leave_out=True):
+        assert block.hidden is not None
+        for hidden, fingerprint in zip(block.hidden, block.encoded.fingerprints.tolist(), strict=True):
+            if members and (hidden & is_centring).any():
+                for rows in members:
+                    if len(rows) > _LEAST_LEFT and not hidden[rows].any():
+                        hidden[rows[fingerprint % len(rows)]] = True
+        yield block
 
 
 def join_held_out(parts: Sequence[HeldOut]) -> HeldOut:

@@ -70,12 +70,13 @@ class Mixture(Readout):
         hidden = None if block.hidden is None else self._tensor(block.hidden)
         segments = partial(self.encoder.segmenter.segments, texts.texts, texts.text_pairs)
         with self.encoder.evaluating():
-            vectors = self._tensor(texts.keys)
+            vectors = self._tensor(memory.kernel.views.part(texts.keys))
             return self._decide(memory, vectors, self._tensor(texts.arrays["static_keys"]), segments, hidden)
 
-    def decide_on_tokens(self, memory: Memory, vectors: Tensor, inputs: list[Input]) -> Decision:
+    def decide_on_tokens(self, memory: Memory, inputs: list[Input]) -> tuple[Tensor, Decision]:
+        vectors = self.encoder.vectors(inputs, memory, leave_out=False)
         segments = [found.whole for found in inputs]
-        return self._decide(memory, vectors, self.encoder.static_keys(segments), lambda: segments).decision
+        return vectors, self._decide(memory, vectors, self.encoder.static_keys(segments), lambda: segments).decision
 
     def decide_in_training(
         self, memory: Memory, vectors: Tensor, inputs: list[Input], own_rows: Tensor | None

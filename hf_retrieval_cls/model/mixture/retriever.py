@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Self, cast
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import linear, normalize
@@ -35,7 +36,8 @@ class MemoryTensors:
     @classmethod
     def of(cls, memory: Memory, device: torch.device) -> Self:
         rows = memory.rows
-        arrays = [rows.keys, rows.arrays["static_keys"], memory.targets, memory.name_keys, *memory.memberships]
+        keys = np.ascontiguousarray(memory.kernel.views.part(rows.keys))
+        arrays = [keys, rows.arrays["static_keys"], memory.targets, memory.name_keys, *memory.memberships]
         # Or training could not use what a prediction has cached.
         with torch.inference_mode(False):
             return cls(memory, *(torch.from_numpy(array).to(device) for array in arrays))

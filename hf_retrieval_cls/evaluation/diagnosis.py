@@ -1,0 +1,126 @@
+"""What to do next, from what the keys show without another pass: a learning curve, weak classes and a baseline."""
+
+from dataclasses import replace
+from statistics import fmean, median
+
+import numpy as np
+
+from ..inference.classifier import Parts
+from ..inference.kernel import FEW_CLASSES, Kernel
+from ..inference.measuring.held_out import score_held_out
+from ..inference.measuring.outcomes import Outcomes
+from ..inference.readout import Readout
+from ..inference.scorer import Scorer
+from ..memory.memory import KernelSettings, Memory
+from ..memory.rows import Encoded, KeyedTexts
+from ..memory.views import Views
+from ..support.errors import quote_value, quote_values
+from ..tokens.segmenter import Segmenter
+
+MOST_ROWS = 500
+# Fewer rows than this show little but luck.
+_LEAST_ROWS = 16
+_ENOUGH_EXAMPLES = 5
+_CLEAR_GAIN = 0.02
+_CONFUSIONS = 3
+# Two classes are confused if this share of their rows, and at least so many, go to the other one.
+_CONFUSED_SHARE = 0.1
+_CONFUSED_ROWS = 3
+
+
+def diagnose(
+    parts: Parts, memory: Memory, encoded: Encoded, gold: np.ndarray, *, is_before_training: bool = False
+) -> list[str]:
+    """Return a sentence or two per finding. Each labelled text is scored without itself, over this memory."""
+    memory = memory.without_kinds("unlabelled")
+    lines = _short_classes(memory)
+    if len(gold) < _LEAST_ROWS or not memory.own_examples or not parts.readout.reads_labels:
+        return lines
+    rows = np.sort(np.random.default_rng(0).permutation(len(gold))[:MOST_ROWS])
+    encoded = encoded.take(rows)
+    gold = gold[rows]
+    outcomes = _outcomes(parts.readout, memory, encoded, gold)
+    figure = outcomes.metrics()[memory.space.figure]
+    measured = [
+        *_learning_curve(parts.readout, memory, encoded, gold, figure),
+        *_confusions(memory, outcomes),
+        *_baseline(parts.encoder.segmenter, memory, encoded, gold, figure),
+    ]
+    return [f"Before training: {line}" if is_before_training else line for line in measured] + lines
+
+
+def _outcomes(readout: Readout, memory: Memory, encoded: Encoded, gold: np.ndarray) -> Outcomes:
+    return score_held_out(Scorer(readout, memory), encoded, gold, np.arange(len(gold))).outcomes(memory.calibration)
+
+
+def _learning_curve(readout: Readout, memory: Memory, encoded: Encoded, gold: np.ndarray, whole: float) -> list[str]:
+    """Deal each class's examples out to two memories, and then to four, and average the figures of those."""
+    places = np.full(len(memory), -1)  # descriptions stay in every share
+    examples = [row for row, example in enumerate(memory.examples) if example.kind == "example"]
+    places[sorted(examples, key=lambda row: str(memory.examples[row].labels))] = range(len(examples))
+    figures = {}
+    for shares, title in ((4, "a quarter"), (2, "half")):
+        if median(memory.class_sizes.values() or [0]) >= 2 * shares:  # so that a text still has one of its class
+            smaller = (memory.with_rows(np.flatnonzero((places < 0) | (places % shares == n))) for n in range(shares))
+            found = (_outcomes(readout, own, encoded, gold).metrics()[memory.space.figure] for own in smaller)
+            figures[title] = fmean(found)
+    if not figures:
+        return []
+    steps = ", ".join(f"{figure:.0%} with {title}" for title, figure in figures.items())
+    if whole - figures["half"] >= _CLEAR_GAIN:
+        advice = "It is still rising, so more examples should help. `retrieval-cls suggest` picks them."
+    else:
+        advice = "The second half added little, so more of the same may not help much."
+    title = memory.space.figure_title
+    return [f"By the examples in the memory, the {title} is {steps}, and {whole:.0%} with all. {advice}"]
+
+
+def _confusions(memory: Memory, outcomes: Outcomes) -> list[str]:
+    if len(memory.classes) == 2:  # where every mistake is the same one
+        return []
+    cells = outcomes.confusions()
+    sizes = outcomes.class_counts(len(memory.classes))[2]
+    pairs = {(min(pair), max(pair)) for pair in cells if pair[0] != pair[1]}
+    counts = {(first, second): cells[first, second] + cells[second, first] for first, second in sorted(pairs)}
+    confused = [
+        f"{quote_value(memory.labels[first])} and {quote_value(memory.labels[second])} ({count} of their {rows} rows)"
+        for (first, second), count in sorted(counts.items(), key=lambda item: -item[1])
+        if count >= max(_CONFUSED_ROWS, _CONFUSED_SHARE * (rows := sizes[first] + sizes[second]))
+    ]
+    if not confused:
+        return []
+    return [
+        f"Taken for each other: {'; '.join(confused[:_CONFUSIONS])}. Add examples that tell them apart, look for wrong "
+        "labels with `retrieval-cls audit`, or merge them."
+    ]
+
+
+def _short_classes(memory: Memory) -> list[str]:
+    short = [label for label in memory.labels if memory.class_sizes[label] < _ENOUGH_EXAMPLES]
+    if not short:
+        return []
+    if len(short) == len(memory.labels):
+        return [f"Every class has fewer than {_ENOUGH_EXAMPLES} examples. Add some."]
+    return [f"Short of examples, with fewer than {_ENOUGH_EXAMPLES}: {quote_values(short)}. Add some."]
+
+
+def _baseline(segmenter: Segmenter, memory: Memory, encoded: Encoded, gold: np.ndarray, whole: float) -> list[str]:
+    """Score the same rows by the kernel over their words alone."""
+    if "words" not in memory.rows.arrays:
+        if any(example.text is None for example in memory.examples):
+            return []
+        memory = replace(memory, rows=_with_words(segmenter, memory.rows, Encoded.of_rows(memory.rows)))
+        encoded = _with_words(segmenter, encoded, encoded)
+    widths = memory.kernel.views.widths or {"vector": memory.rows.keys.shape[1]}
+    views = Views({**dict.fromkeys(widths, 0.0), "words": 1.0}, widths)
+    by_words = replace(memory, kernel=KernelSettings(balance=memory.space.balance, views=views))
+    figure = _outcomes(Kernel(listed=1), by_words, encoded, gold).metrics()[memory.space.figure]
+    line = f"A bag of words gets {figure:.0%} on the same rows, against {whole:.0%}."
+    if whole - figure >= _CLEAR_GAIN or whole > 0.95:
+        return [line]
+    ideas = "a `question` of your own, or " if len(memory.classes) <= FEW_CLASSES else ""
+    return [f"{line} So the encoder adds little: try {ideas}another encoder."]
+
+
+def _with_words(segmenter: Segmenter, keyed: KeyedTexts, texts: Encoded) -> KeyedTexts:
+    return keyed.with_arrays(words=np.stack([own.words() for own in segmenter.segments(texts.texts, texts.text_pairs)]))

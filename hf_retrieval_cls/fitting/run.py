@@ -1,0 +1,231 @@
+"""One model on its way through `fit`: whether it trains, what measures it, and the work itself."""
+
+import copy
+from dataclasses import replace
+from functools import partial
+
+from torch import nn
+from transformers import EarlyStoppingCallback, set_seed
+
+from ..data.sources import Row
+from ..evaluation.audit import reading_faults
+from ..inference.measuring.estimate import LEAST_ROWS, Sample
+from ..memory.labels import Label
+from ..memory.memory import Memory
+from ..model.adapters import lora_config
+from ..model.hub import check_pushable
+from ..model.modeling import EncoderForRetrievalAugmentedClassification
+from ..preparation.arguments import RetrievalTrainingArguments, fill_defaults, hub_destination
+from ..preparation.filling import check_examples, fill_memory, finish_memory, give_default_corpus, record_uses
+from ..preparation.plan import TrainingPlan, make_plan, with_folds
+from ..preparation.processes import encode_across_processes
+from ..preparation.weighing import give_views
+from ..support.errors import logger
+from ..training.batching import EXCERPT_CHARACTERS
+from .assessment import Untrained, score_in_folds
+from .label_words import layers_to_freeze
+from .recipe import MOST_TRAINED_CHARACTERS, Recipe, characters_of, for_fold
+from .request import KEY_FLAGS, Request
+
+_FOLDS = 3
+# Folds are cheap up to this many weights times characters trained on, which takes two cores about ten seconds a run.
+_CHEAP_WORK = 5e11
+_ACCELERATOR_SPEEDUP = 50
+_SMALL_ENCODER_WEIGHTS = 25e6
+
+
+class Run:
+    """A chosen encoder, which gets its memory filled and is trained if that is asked for or likely to help."""
+
+    def __init__(self, request: Request, plan: TrainingPlan, args: RetrievalTrainingArguments, recipe: Recipe) -> None:
+        self.request = request
+        self.recipe = recipe
+        self.given_args = args
+        self.args = copy.copy(args)
+        self.args.calibrate = False  # `fit` does, since it has more to do with those scores
+        self.model = self._build(plan)
+        self.model.parts.store.annotate(partial(_with_none_class, label=request.none_label))
+        self.untrained: Untrained | None = None  # where no rows are held out of training
+        self.in_folds: Sample | None = None
+        self.verdict = ""  # why it was trained or not, where that was ours to choose
+        is_as_tried = request.flags.keys() <= set(KEY_FLAGS)
+        self.plan = replace(plan, descriptions=request.descriptions, encoded=recipe.encoded if is_as_tried else None)
+        if recipe.worded_on:
+            self.plan = self.plan.after_choosing_on(recipe.worded_on)
+        if "freeze_layers" not in request.schedule and args.max_steps != 0:
+            self.args.freeze_layers, looked_at = layers_to_freeze(self.model, plan.choosable.with_one_label())
+            self.plan = self.plan.after_choosing_on(looked_at)
+
+    def complete(self, unlabelled: list[Row], *, needs_unseen_rows: bool) -> None:
+        """Do it all. A threshold or a report `needs_unseen_rows` of the trained model, whatever folds then cost."""
+        self._check()
+        is_open = self.request.trains is None
+        if is_open and (reason := self._reason_not_to_train()):
+            self._skip_training(reason)
+        self._announce()
+        if self.args.max_steps != 0 and not self.plan.calibrating:
+            self._measure_untrained()
+            if self._can_fold() and (needs_unseen_rows or self._are_folds_cheap()):
+                self.plan = with_folds(self.plan, _FOLDS, self.args.seed)
+        if is_open and self.plan.folds:
+            self.in_folds = score_in_folds(self.plan, self._fold, unlabelled)
+            self._follow_folds()
+        self.fill_and_train()
+        if not is_open and self.plan.folds:
+            self.in_folds = score_in_folds(self.plan, self._fold, unlabelled)
+
+    def _check(self) -> None:
+        check_examples(self.model.parts, self.plan)
+        if self.args.push_to_hub:
+            check_pushable(self.model, **hub_destination(self.args))
+
+    def _announce(self) -> None:
+        if self.recipe.reason:
+            chose = "" if self.request.encoder else f"Chose {self.recipe.encoder}. "
+            logger.warning("%s%s", chose, self.recipe.reason)
+        if question := self.model.config.question:
+            logger.warning("The encoder is asked about each text: %r", question)
+        self.plan.announce()
+        examples = self.request.examples
+        segmenter = self.model.parts.encoder.segmenter
+        for note in reading_faults(segmenter, examples).notes(examples, segmenter.layout.text_limit):
+            logger.warning("%s: %s", examples.name, note)
+
+    def _reason_not_to_train(self) -> str | None:
+        if self.model.config.question is not None:
+            return "an asked encoder serves as it is"
+        is_chosen_freely = self.request.encoder is None and self.request.quality is None
+        is_slow = self.args.device.type == "cpu" and self._weights() > _SMALL_ENCODER_WEIGHTS
+        if is_chosen_freely and is_slow and characters_of(self.plan.examples) > MOST_TRAINED_CHARACTERS:
+            return "that would take long on this much text. quality='best' (--quality best) trains it"
+        return None
+
+    def _skip_training(self, reason: str) -> None:
+        self.verdict = f"It is not trained, since {reason}."
+        logger.warning("%s", self.verdict)
+        self.args.max_steps = 0
+        self.untrained = self.in_folds = None
+        args = copy.copy(self.given_args)
+        args.max_steps = 0
+        plan = make_plan(self.plan.examples, self.request.evaluation, args, searches=False)
+        self.plan = replace(plan, descriptions=self.plan.descriptions, encoded=self.plan.encoded)
+
+    def _measure_untrained(self) -> None:
+        progress = not self.args.disable_tqdm
+        plan = give_views(self.model, self.plan, progress)
+        examples = plan.examples
+        encoded = encode_across_processes(
+            self.model.parts.encoder, examples.texts, examples.text_pairs, progress, plan.encoded
+        )
+        self.plan = replace(plan, encoded=encoded)
+        self.untrained = Untrained.of(self.model.parts, examples, encoded)
+
+    def _can_fold(self) -> bool:
+        texts = {row.loose_text for row in self.plan.examples.without(self.plan.unfit_to_measure).rows}
+        return self.plan.calibrates and len(texts) >= 2 * LEAST_ROWS
+
+    def _are_folds_cheap(self) -> bool:
+        args = copy.copy(self.args)
+        training = self.plan.training
+        fill_defaults(args, self.model.config, len(training), lora=self.request.lora)
+        rows = args.train_batch_size * args.gradient_accumulation_steps * args.max_steps
+        if args.max_steps < 0:
+            rows = (args.num_train_epochs or 1) * len(training)
+        # A run also encodes every text twice, which costs about as much as training on it once.
+        characters = rows * characters_of(training, EXCERPT_CHARACTERS) / len(training) + characters_of(training)
+        speed = 1 if args.device.type == "cpu" else _ACCELERATOR_SPEEDUP
+        return self._weights() * characters <= _CHEAP_WORK * speed
+
+    def _weights(self) -> int:
+        return self.model.backbone.num_parameters(exclude_embeddings=True)
+
+    def _follow_folds(self) -> None:
+        if self.in_folds is None or self.untrained is None:
+            return
+        space = self.untrained.memory.space
+        before, after = (
+            held.outcomes(held.calibration()).metrics()[space.figure]
+            for held in (self.untrained.in_folds(self.plan), self.in_folds.held)
+        )
+        figures = f"in {_FOLDS} folds the {space.figure_title} was {after:.0%} with training and {before:.0%} without"
+        if before > after:
+            self._skip_training(figures)
+        else:
+            self.verdict = f"It is trained, since {figures}."
+            logger.warning("%s", self.verdict)
+
+    def fill_and_train(self) -> None:
+        config = self.model.config
+        work = "No training" if self.args.max_steps == 0 else f"Training the {config.head} head"
+        logger.info(
+            f"{work} on {config.encoder_name}: {len(self.request.examples)} examples, "
+            f"{len(self.request.classes)} classes, the {config.readout} readout."
+        )
+        wrapped = _with_lora(self.model) if self.request.lora else self.model
+        if self.args.max_steps == 0:
+            self._fill()
+        else:
+            self._train(wrapped)
+
+    def _fold(self, plan: TrainingPlan) -> EncoderForRetrievalAugmentedClassification:
+        """Train a fold on this run's encoder. All else is chosen again, without its test rows."""
+        args = copy.copy(self.given_args)
+        args.save_strategy = "no"
+        args.resume_from_checkpoint = None
+        args.push_to_hub = False
+        args.report_to = []
+        run = Run(self.request, plan, args, for_fold(self.recipe, self.request, plan, args))
+        run.fill_and_train()
+        return run.model
+
+    def _build(self, plan: TrainingPlan) -> EncoderForRetrievalAugmentedClassification:
+        request = self.request
+        recipe = self.recipe
+        set_seed(self.args.seed)
+        # The candidate that was tried serves as it is, unless a flag could make it another model.
+        if recipe.model is not None and request.flags.keys() <= set(KEY_FLAGS):
+            return recipe.model
+        pairs = any(request.examples.text_pairs)
+        model = EncoderForRetrievalAugmentedClassification.from_encoder(
+            recipe.encoder, request.classes, pairs=pairs, **recipe.flags | request.flags
+        )
+        model.to(self.args.device)
+        if request.corpus is not None:
+            model.set_corpus(request.corpus)
+        give_default_corpus(model, plan)
+        return model
+
+    def _fill(self) -> None:
+        model = self.model.eval()
+        fill_defaults(self.args, model.config, len(self.plan.training), lora=self.request.lora)
+        plan, _ = fill_memory(model, self.plan, self.args)
+        record_uses(model.parts, plan, trains=False)
+        finish_memory(model, plan, self.args, steps=0)
+
+    def _train(self, model: nn.Module) -> None:
+        from ..training.trainer import RetrievalTrainer  # the Trainer takes seconds to import
+
+        patience = self.request.patience
+        trainer = RetrievalTrainer(
+            model,
+            self.args,
+            train_dataset=self.plan,
+            eval_dataset=self.request.evaluation,
+            callbacks=[EarlyStoppingCallback(patience)] if patience else None,
+        )
+        trainer.train()
+        # That takes off the mixed-precision wrapper, so that the model scores as a reloaded one does.
+        trainer.accelerator.unwrap_model(trainer.model, keep_fp32_wrapper=False)
+
+
+def _with_none_class(memory: Memory, label: Label | None) -> Memory:
+    if label is None:
+        return memory
+    index = memory.labels.index(label)
+    return memory.with_class(index, replace(memory.classes[index], is_none=True))
+
+
+def _with_lora(model: EncoderForRetrievalAugmentedClassification) -> nn.Module:
+    from peft import get_peft_model  # slow to import
+
+    return get_peft_model(model, lora_config(model))

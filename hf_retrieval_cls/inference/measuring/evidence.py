@@ -1,0 +1,93 @@
+"""The evidence: how probable the labels are under the kernel. It weighs the views, and compares encoders.
+
+The kernel readout is the mean of a Gaussian process. With centred labels Y of n rows and c classes, A = K + ridge I,
+and the scale at its best value, the log of that process's marginal likelihood is, up to a constant,
+
+    -(c - 1) / 2 * (n log sum(Y * A^-1 Y) + log det A)
+
+Unlike an accuracy it is smooth, so a few dozen rows can tell candidates apart.
+"""
+
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from itertools import product
+
+import numpy as np
+
+from ...memory.memory import KernelSettings, Memory
+from ...memory.rows import KeyedTexts
+from ...memory.views import Views
+
+# A column is divided by its deviation plus this share of its view's mean one, so that a quiet column stays quiet.
+_DAMPING = 0.3
+_ROUNDS = 3
+# A layer with less weight is dropped, and then costs nothing. The words keep about this much, to tell codes apart.
+_LEAST_WEIGHT = 0.05
+
+
+def log_evidence(cosines: np.ndarray, has_label: np.ndarray) -> float:
+    """Compute the formula above from [n, n] cosines and [n, classes] marks."""
+    labels = has_label - has_label.mean(0)
+    system = np.exp(cosines.astype(np.float64) - 1) + KernelSettings.ridge * np.eye(len(labels))
+    misfit = (labels * np.linalg.solve(system, labels)).sum()
+    freedom = max(1, has_label.any(0).sum() - 1)
+    return float(-freedom / 2 * (len(labels) * np.log(max(misfit, 1e-12)) + np.linalg.slogdet(system)[1]))
+
+
+def standardised(views: Views, keys: np.ndarray) -> Views:
+    """Take each column's mean and spread from these keys. What all texts share then has no say in a cosine."""
+    deviations = [views.part(keys, name).std(0) for name in views.widths]
+    spreads = np.concatenate([own + _DAMPING * own.mean() if own.any() else own + 1 for own in deviations])
+    return replace(views, means=keys.mean(0).tolist(), spreads=spreads.tolist())
+
+
+def weighed(memory: Memory) -> tuple[dict[str, float], float]:
+    """Fit the weights of a memory's views to its rows. Return those that are kept, and the evidence."""
+    views = memory.kernel.views
+    names = list(views.weights)
+    alone = [replace(views, weights={other: float(other == name) for other in names}) for name in names]
+    cosines = np.stack([(keys := view.joined(memory.rows.arrays)).cosines(keys) for view in alone])
+
+    def posterior(log_weights: np.ndarray) -> float:
+        shares = np.exp(log_weights) / np.exp(log_weights).sum()
+        return log_evidence(np.tensordot(shares, cosines, 1), memory.has_label) - np.square(log_weights).sum() / 2
+
+    # From equal weights, each is doubled or halved for as long as that helps.
+    log_weights = np.zeros(len(names))
+    best = posterior(log_weights)
+    for _, step in product(range(_ROUNDS), np.log(2) * np.eye(len(names))):
+        for tried in (log_weights + step, log_weights - step):
+            if (value := posterior(tried)) > best:
+                log_weights = tried
+                best = value
+                break
+    shares = np.exp(log_weights) / np.exp(log_weights).sum()
+    return _without_light_layers(dict(zip(names, shares.tolist(), strict=True))), best
+
+
+def _without_light_layers(weights: dict[str, float]) -> dict[str, float]:
+    # The last layer's mean stays, since it tells an asked encoder which texts are unfamiliar.
+    kept = {name: own for name, own in weights.items() if own >= _LEAST_WEIGHT or name not in ("upper", "middle")}
+    if "words" in kept:
+        kept["words"] = max(kept["words"], _LEAST_WEIGHT)
+    return {name: own / sum(kept.values()) for name, own in kept.items()}
+
+
+def with_weights(views: Views, weights: Mapping[str, float]) -> Views:
+    """Keep only the views that have a weight here."""
+    return Views(
+        weights=weights,
+        widths={name: width for name, width in views.widths.items() if name in weights},
+        means=_columns_of(weights, views, np.array(views.means)).tolist(),
+        spreads=_columns_of(weights, views, np.array(views.spreads)).tolist(),
+    )
+
+
+def narrowed(texts: KeyedTexts, views: Views, kept: Collection[str]) -> KeyedTexts:
+    """Drop the columns of all other `views` from the keys of these texts."""
+    chunks = tuple(own and replace(own, keys=_columns_of(kept, views, own.keys)) for own in texts.chunks)
+    return replace(texts.with_arrays(keys=_columns_of(kept, views, texts.keys)), chunks=chunks)
+
+
+def _columns_of(names: Collection[str], views: Views, keys: np.ndarray) -> np.ndarray:
+    return np.concatenate([views.part(keys, name) for name in views.widths if name in names], -1)
