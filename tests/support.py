@@ -4,6 +4,7 @@ import json
 import multiprocessing
 import os
 import random
+import string
 import subprocess
 import sys
 from pathlib import Path
@@ -63,7 +64,36 @@ def _tokenizer(family):
     return kind(vocab={token: index for index, token in enumerate(tokens)})
 
 
+def _build_writer(folder, family):
+    """A model that writes text: T5, or a Llama with a chat template."""
+    if family == "t5":
+        letters = [*string.ascii_letters, *string.digits, *string.punctuation]
+        pieces = ["<pad>", "</s>", "<unk>", "▁", *letters, *(f"▁{word}" for word in WORDS), "<extra_id_0>"]
+        tokenizer = transformers.T5Tokenizer(vocab=[(piece, -1.0) for piece in dict.fromkeys(pieces)], extra_ids=1)
+        sizes = {"d_model": 16, "d_kv": 8, "d_ff": 32, "num_layers": 2, "num_heads": 2, "decoder_start_token_id": 0}
+        kind = transformers.AutoModelForSeq2SeqLM
+    else:
+        tokens = ["<|end|>", "<|assistant|>", *sorted(pre_tokenizers.ByteLevel.alphabet())]
+        special = dict.fromkeys(("bos_token", "eos_token", "unk_token"), "<|end|>")
+        vocabulary = {token: index for index, token in enumerate(tokens)}
+        tokenizer = transformers.GPT2Tokenizer(vocab=vocabulary, merges=[], **special)
+        tokenizer.add_special_tokens({"extra_special_tokens": ["<|assistant|>"]})
+        tokenizer.add_tokens(["<think>"])
+        tokenizer.chat_template = "user: {{ messages[0].content }}<|end|><|assistant|>"
+        sizes = {"hidden_size": 16, "intermediate_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}
+        sizes |= {"initializer_range": 0.2}
+        kind = transformers.AutoModelForCausalLM
+    torch.manual_seed(0)
+    kind.from_config(transformers.AutoConfig.for_model(family, vocab_size=len(tokenizer), **sizes)).save_pretrained(
+        folder
+    )
+    tokenizer.save_pretrained(folder)
+    return str(folder)
+
+
 def build_encoder(folder, family, width=16, dropout=0.0, seed=0):
+    if family in ("t5", "llama"):
+        return _build_writer(folder, family)
     tokenizer = _tokenizer(family)
     settings = {"vocab_size": len(tokenizer), "max_position_embeddings": 66, "initializer_range": 0.2}
     settings |= {"pad_token_id": tokenizer.pad_token_id}

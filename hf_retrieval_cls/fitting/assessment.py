@@ -24,6 +24,7 @@ from ..inference.measuring.estimate import (
     distinct_sample,
     estimate_of,
     note_too_few_checks,
+    sample_of_rows,
     with_figures,
     with_thresholds,
 )
@@ -41,7 +42,7 @@ from ..inference.readout import Readout
 from ..inference.scorer import Scorer
 from ..memory.edits import add
 from ..memory.history import MemoryStore
-from ..memory.memory import Memory, Threshold
+from ..memory.memory import Calibration, Memory, Threshold
 from ..memory.rows import Encoded, Rows
 from ..model.network import RetrievalPreTrainedModel
 from ..preparation.calibrating import Unseen, measure, measuring_rows, note_uncalibrated, unseen_rows
@@ -52,6 +53,10 @@ from ..support.errors import UsageError, logger
 MOST_UNLABELLED = 20_000
 # How far from chance to all right the examples must get. Under it, similar texts too often differ in class.
 _LEAST_LEAD_FOR_PSEUDO_LABELS = 0.65
+# Training makes a model surer than it makes it right. In trials, unseen texts then needed this many times the
+# temperature, and their familiarity moved by this share of what that of the trained rows did.
+_SOFTENING = 1.4
+_FAMILIARITY_SHIFT = 1 / 3
 
 
 @dataclass(frozen=True)
@@ -151,8 +156,7 @@ def assess(
     if sample:
         store.annotate(partial(with_figures, sample=replace(sample, pseudo_labelled=None)))
     elif untrained:
-        calibrates = plan.calibrates and not parts.readout.needs_weights
-        store.annotate(partial(_with_untrained_figures, held=untrained.left_out(), calibrates=calibrates))
+        store.annotate(partial(_with_untrained_figures, parts.readout, untrained, plan.calibrates))
     if options.unlabelled:
         sample = _learn_from_unlabelled(parts, options.unlabelled, unseen, sample)
     target = _set_threshold(store, sample, options)
@@ -185,12 +189,34 @@ def _diagnosis(parts: Parts, unseen: Unseen | None, untrained: Untrained | None)
     return diagnose(before, memory, encoded, memory.targets[untrained.rows], is_before_training=True)
 
 
-def _with_untrained_figures(memory: Memory, held: HeldOut, calibrates: bool) -> Memory:
+def _with_untrained_figures(readout: Readout, untrained: Untrained, calibrates: bool, memory: Memory) -> Memory:
     """Use the scores from before training, which are the only ones that a run without held-out rows or folds has."""
-    if calibrates:
-        memory = with_figures(memory, Sample("examples", "leave-one-out before training", held))
+    held = untrained.left_out()
     method = "leave-one-out before training; the trained model was not measured"
-    return memory.with_report(estimate=estimate_of(held, method, None, memory.revision))
+    memory = memory.with_report(estimate=estimate_of(held, method, None, memory.revision))
+    if not calibrates or readout.needs_weights:
+        return memory
+    before = held.calibration()
+    trained_on = np.flatnonzero(np.isin(memory.rows.fingerprints, untrained.memory.rows.fingerprints[untrained.rows]))
+    after = sample_of_rows(readout, memory, trained_on, "examples").held.calibration()
+    calibration = replace(_allowing_for_training(before, after), readout=memory.calibration.readout)
+    how = "leave-one-out before training, with a fixed allowance for what training does"
+    return replace(memory, calibration=calibration).with_report(calibrated_by=how)
+
+
+def _allowing_for_training(before: Calibration, on_trained_rows: Calibration) -> Calibration:
+    """Soften the scores in a way that changes no label or tag, and raise the level of `unfamiliar`."""
+    odds = (before.tag_threshold / (1 - before.tag_threshold)) ** (1 / _SOFTENING)
+    level = before.familiarity_threshold
+    if level is not None and on_trained_rows.familiarity_threshold is not None:
+        level += _FAMILIARITY_SHIFT * (on_trained_rows.familiarity_threshold - level)
+    return replace(
+        before,
+        temperature=before.temperature * _SOFTENING,
+        offset=before.offset / _SOFTENING,
+        tag_threshold=odds / (1 + odds),
+        familiarity_threshold=level,
+    )
 
 
 def _set_threshold(store: MemoryStore, sample: Sample | None, options: AssessmentOptions) -> Target | None:
