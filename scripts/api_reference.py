@@ -22,6 +22,7 @@ _PRIVATE = (
     "parts",
     "key_widths",
     "has_common_direction",
+    "has_decoder",
     "layout",
     "space",
     "key_settings",

@@ -5,6 +5,8 @@ For that release's rows, copy this file into a checkout of it, and run it there 
 
 import random
 import time
+from collections import Counter
+from itertools import starmap
 from pathlib import Path
 from statistics import fmean
 
@@ -20,6 +22,12 @@ from .tasks import SEEDS, TASKS, Rows, load_splits, local_rows, sample
 RELEASE = "2cca345"
 HEADLINE = ("amazon_counterfactual", "complaints", "requirements", "cr", "subj", "tweet_offensive", "fomc", "cfpb")
 IN_FLAN = ("sst2", "trec", "qqp")
+METHODS = {
+    (RELEASE, "instant"): f"`instant`, {RELEASE}",
+    ("current", "instant"): "`instant`",
+    (RELEASE, None): f"Default, {RELEASE}",
+    ("current", None): "Default",
+}
 UNTRAINED_KEYS: KeyCache = {}
 
 
@@ -70,7 +78,55 @@ def cases(version: str) -> list[Record]:
 
 
 def report(records: list[Record]) -> str:
-    raise NotImplementedError
+    def runs(version: str, quality: str | None, task: str, shots: int = 16) -> list[Record]:
+        return select(records, version=version, quality=quality, task=task, shots=shots)
+
+    def means(name: str, version: str, quality: str | None, shots: int = 16) -> list[float]:
+        return [fmean(column(own, name)) for task in HEADLINE if (own := runs(version, quality, task, shots))]
+
+    def scores(task: str) -> list[object]:
+        default = runs("current", None, task)
+        choices = Counter(
+            ("flan" if "flan" in run["encoder"] else run["encoder"].split("/")[1].removeprefix("all-").split("-")[0])
+            + ", trained" * run["trained"]
+            for run in default
+        )
+        cells = [spread(column(runs(*method, task), "balanced")) for method in METHODS]
+        return [_title(task), *cells, "; ".join(f"{name} ({count})" for name, count in choices.items())]
+
+    def trust(task: str) -> list[object]:
+        own = [runs("current", quality, task, shots) for shots in (16, 5) for quality in ("instant", None)]
+        errors = [spread([run["estimate"] - run["balanced"] for run in each], signed=True) for each in own]
+        both = zip(errors, own, strict=True)
+        return [task, *(f"{error}; {100 * fmean(column(each, 'ece')):.1f}" if each else error for error, each in both)]
+
+    def mean_error(quality: str | None, shots: int) -> str:
+        estimates, scores = (means(name, "current", quality, shots) for name in ("estimate", "balanced"))
+        return f"{100 * (fmean(estimates) - fmean(scores)):+.1f}" if len(scores) == len(HEADLINE) else "not run"
+
+    def overall(name: str, factor: int, digits: int) -> list[str]:
+        values = [means(name, *method) for method in METHODS]
+        return [f"{factor * fmean(own):.{digits}f}" if len(own) == len(HEADLINE) else "not run" for own in values]
+
+    first = table(
+        ["Balanced accuracy", *METHODS.values(), "What the default chose"],
+        [
+            *map(scores, HEADLINE),
+            ["**Mean of these eight**", *overall("balanced", 100, 1), ""],
+            ["Mean CPU seconds of `fit`", *overall("cpu_seconds", 1, 0), ""],
+            *map(scores, IN_FLAN),
+        ],
+    )
+    settings = [(quality, shots) for shots in (16, 5) for quality in ("instant", None)]
+    second = table(
+        ["Estimate less score; calibration error", *(f"{quality or 'default'}, {n} shots" for quality, n in settings)],
+        [*map(trust, HEADLINE), ["**Mean of these eight**", *starmap(mean_error, settings)], trust("massive_es")],
+    )
+    return f"{first}\n\n{second}"
+
+
+def _title(task: str) -> str:
+    return f"{task}\\*" if task in IN_FLAN else task
 
 
 if __name__ == "__main__":

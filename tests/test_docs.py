@@ -46,13 +46,14 @@ def test_the_demo(capsys):
     assert "-> Billing" in output and output.endswith("-> Sales\n")
 
 
-def test_the_other_pages_python(checkout, encoder, capsys):
+def test_the_other_pages_python(checkout, encoder, encoders):
     from hf_retrieval_cls import fit
 
     fit("examples/tickets.csv", encoder=encoder, max_steps=0, output_dir="router")
     for block in (block for page in PAGES[1:] for block in blocks(page, "python")):
         block = block.replace('quality="best"', f'encoder="{SMALL}"')
         block = block.replace('quality="instant")', f'quality="instant", encoder="{SMALL}")')
+        block = block.replace('quality="fast"', f"encoder={encoders('t5')!r}")
         exec(block.replace(SMALL, encoder).replace("FacebookAI/roberta-base", encoder), {})
     assert (checkout / "out" / "model.safetensors").exists() and (checkout / "queues" / "adapter_config.json").exists()
 

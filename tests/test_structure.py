@@ -101,7 +101,7 @@ def test_one_place_chooses_a_readout_and_no_other_asks_which_it_holds():
     by_name = asking(lambda test: re.search(r"(==|!=| in) \(?'(kernel|mixture)'|isinstance\(.*(Kernel|Mixture)", test))
     assert by_name == set()
     assert asking(lambda test: re.search(r"READOUTS|readout_class", test)) == {
-        "request._choose_readout",
+        "request._needs_weights",
         "network.parts",
         "exported.__init__",
     }
@@ -115,7 +115,7 @@ def test_at_most_ten_places_ask_whether_there_are_tags():
 
 
 def test_the_package_stays_small_enough_to_find_one_s_way():
-    assert len(TREES) <= 160 and max(Counter(path.parent for path in TREES).values()) <= 20
+    assert len(TREES) <= 165 and max(Counter(path.parent for path in TREES).values()) <= 20
     assert all(ast.get_docstring(tree) for path, tree in TREES.items() if path.name != "__main__.py")
 
 

@@ -123,4 +123,4 @@ def _baseline(segmenter: Segmenter, memory: Memory, encoded: Encoded, gold: np.n
 
 
 def _with_words(segmenter: Segmenter, keyed: KeyedTexts, texts: Encoded) -> KeyedTexts:
-    return keyed.with_arrays(words=np.stack([own.words() for own in segmenter.segments(texts.texts, texts.text_pairs)]))
+    return keyed.with_arrays(words=segmenter.words(segmenter.read(texts.texts, texts.text_pairs)))

@@ -69,7 +69,9 @@ def reestimate(
         return measured
 
     memory = parts.store.memory
-    if target_precision or wanted_precision(memory) or memory.class_thresholds.any():
+    if model.estimate and not target_precision and not _can_measure(memory):
+        logger.warning("The estimate stays as it was. %s", _too_few_rows(memory))
+    elif target_precision or wanted_precision(memory) or memory.class_thresholds.any():
         parts.store.edit(change, lambda _, after: _action(after, result.get("target")))
     else:
         parts.store.annotate(change)
@@ -112,13 +114,21 @@ def _remeasured(
 def _sample_from(readout: Readout, memory: Memory) -> Sample:
     if len(checks := counted_checks(memory)) >= LEAST_CHECKS:
         return sample_of_rows(readout, memory, checks, "checks")
-    rows = unseen_examples(memory)
-    if len(rows) < LEAST_ROWS:
-        raise UsageError(
-            f"The memory has {len(rows)} examples that training did not use, and this takes {LEAST_ROWS}. "
-            "Add checks from `retrieval-cls suggest --random`, or use `retrieval-cls evaluate` with other rows."
-        )
-    return sample_of_rows(readout, memory, rows, "examples")
+    if not _can_measure(memory):
+        raise UsageError(_too_few_rows(memory))
+    return sample_of_rows(readout, memory, unseen_examples(memory), "examples")
+
+
+def _can_measure(memory: Memory) -> bool:
+    return len(unseen_examples(memory)) >= LEAST_ROWS
+
+
+def _too_few_rows(memory: Memory) -> str:
+    return (
+        f"The memory has {len(unseen_examples(memory))} examples that training did not use, and measuring takes "
+        f"{LEAST_ROWS}. Add checks from `retrieval-cls suggest --random`, or use `retrieval-cls evaluate` with other "
+        "rows."
+    )
 
 
 def _found_score(target: Target) -> float:

@@ -17,7 +17,7 @@ from ..model.hub import check_pushable
 from ..model.modeling import EncoderForRetrievalAugmentedClassification
 from ..preparation.arguments import RetrievalTrainingArguments, fill_defaults, hub_destination
 from ..preparation.filling import check_examples, fill_memory, finish_memory, give_default_corpus, record_uses
-from ..preparation.plan import TrainingPlan, make_plan, with_folds
+from ..preparation.plan import LEAVE_ONE_OUT, TrainingPlan, make_plan, with_folds
 from ..preparation.processes import encode_across_processes
 from ..preparation.weighing import give_views
 from ..support.errors import logger
@@ -201,6 +201,8 @@ class Run:
         plan, _ = fill_memory(model, self.plan, self.args)
         record_uses(model.parts, plan, trains=False)
         finish_memory(model, plan, self.args, steps=0)
+        if self.recipe.had_rivals and plan.method == LEAVE_ONE_OUT:
+            self.plan = replace(self.plan, method=f"{plan.method}, on rows that also chose the encoder")
 
     def _train(self, model: nn.Module) -> None:
         from ..training.trainer import RetrievalTrainer  # the Trainer takes seconds to import

@@ -65,8 +65,9 @@ class KernelSettings:
         return unit_vectors(vectors - np.array(self.center, np.float32) if self.center else vectors)
 
     def topics(self, keys: np.ndarray) -> np.ndarray:
-        """Return unit vectors of what texts are about. An asked encoder's own vector has little but its answer."""
-        return unit_vectors(self.views.part(keys, "last")) if "last" in self.views.widths else self.units(keys)
+        """Return unit vectors of what texts are about."""
+        topic = self.views.topic
+        return self.units(keys) if topic == "vector" else unit_vectors(self.views.part(keys, topic))
 
 
 @dataclass(frozen=True, eq=False)

@@ -59,6 +59,11 @@ class Views:
     def layers(self) -> list[str]:
         return [name for name in self.widths if name in DEPTHS]
 
+    @property
+    def topic(self) -> str:
+        """The view that best says what a text is about. An asked encoder's vector has little but its answer."""
+        return "last" if "last" in self.widths else "vector"
+
     def part(self, keys: np.ndarray, name: str = "vector") -> np.ndarray:
         """Return the columns of one view."""
         return keys[..., self._columns[name]] if self.widths else keys

@@ -210,6 +210,15 @@ class RetrievalPreTrainedModel(Classifier, PreTrainedModel):
     def register_for_auto_class(cls, auto_class: str | type = "AutoModel") -> None:
         """Do nothing, since every save ships the code for both Auto classes."""
 
+    def __getstate__(self) -> dict[str, object]:
+        # transformers reads the layers through hooks that cannot be pickled. It installs them again when it needs them.
+        for module in map(vars, self.backbone.modules()):
+            module.pop("_output_capturing_hooks_installed", None)
+            for number, hook in list(module["_forward_hooks"].items()):
+                if getattr(hook, "__name__", None) == "output_capturing_hook":
+                    del module["_forward_hooks"][number]
+        return super().__getstate__()
+
     def _init_weights(self, module: nn.Module) -> None:
         if type(module).__module__.startswith("torch.nn"):
             super()._init_weights(module)

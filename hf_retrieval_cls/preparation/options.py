@@ -17,5 +17,7 @@ class ScheduleOptions:
     calibrate: bool = option(False, bool, "calibrate scores on unseen rows; on by default in fit and train")
     balance_classes: bool = option(False, bool, "weigh classes equally in the loss; on by default in fit and train")
     use_label_names: bool = option(False, bool, "learn from descriptive class names; on by default in fit and train")
-    holdout_fraction: float = option(0.2, float, "held out when there is no evaluation data", above=0, below=1)
+    holdout_fraction: float = option(
+        0.2, float, "held out to measure on; fit and train spare a small file", above=0, below=1
+    )
     diagnostics: bool = option(False, bool, "log Kendall's tau' and the retriever's gradient share")

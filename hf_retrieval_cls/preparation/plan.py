@@ -18,6 +18,7 @@ from .arguments import RetrievalTrainingArguments
 _MOST_HELD_OUT = 500
 # A small file gives up more than its fifth to reach `LEAST_ROWS`, but no more than this share.
 _LARGEST_SHARE = 0.4
+LEAVE_ONE_OUT = "leave-one-out"
 
 
 @dataclass(frozen=True)
@@ -111,7 +112,7 @@ def make_plan(
         return plan
     if not trains:
         return replace(
-            plan, calibrating=examples.select(examples.positions_of("person", "check")), method="leave-one-out"
+            plan, calibrating=examples.select(examples.positions_of("person", "check")), method=LEAVE_ONE_OUT
         )
 
     free = max(1, len(examples) - len(plan.unfit_to_measure))
@@ -174,8 +175,9 @@ def with_folds(plan: TrainingPlan, count: int, seed: int) -> TrainingPlan:
     groups = [[free[row] for row in fold] for fold in in_folds(rest.strata, _text_keys(rest), count, seed)]
     if not all(groups):
         raise UsageError(f"folds={count} is more than {examples.name} has different texts for. Give fewer.")
+    fresh = replace(plan, choosing=examples.select([]))
     folds = tuple(
-        replace(_not_choosing_on(plan, rows), held_out=sorted(plan.held_out + rows), tested=rows) for rows in groups
+        replace(_not_choosing_on(fresh, rows), held_out=sorted(plan.held_out + rows), tested=rows) for rows in groups
     )
     method = f"{count}-fold cross-validation: {count} other runs, each tested on the rows that it did not train on"
     return replace(plan, folds=folds, calibrating=examples, method=method)

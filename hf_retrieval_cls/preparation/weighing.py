@@ -19,8 +19,8 @@ from .processes import encode_across_processes
 # The evidence costs the cube of this, and a few weights need no more.
 _MOST_ROWS = 500
 _LEAST_SHOTS = 3
-# What the words get where there are too few rows to weigh them.
-_UNWEIGHED_WORDS = 0.1
+# What each view beside the vector gets where there are too few rows to weigh it.
+_UNWEIGHED = 0.1
 
 
 @dataclass(frozen=True)
@@ -82,12 +82,11 @@ def _unweighed(model: RetrievalPreTrainedModel, every: Views, plan: TrainingPlan
     texts = [*plan.training.texts, *described]
     pairs = [*plan.training.text_pairs, *[None] * len(described)]
     encoded = encode_across_processes(_with_views(model.parts.encoder, every), texts, pairs, False, plan.encoded)
-    weights = {"words": _UNWEIGHED_WORDS} if "words" in every.weights else {}
     # So few rows cannot say what texts have in common. That is only guessed where a cosine means nothing without it.
-    if model.config.has_common_direction and len(texts) > 1:
-        dense = dict.fromkeys(every.widths, (1 - sum(weights.values())) / len(every.widths))
-        return replace(standardised(every, encoded.keys), weights=dense | weights), encoded
-    return Views({"vector": 1 - sum(weights.values()), **weights}, {"vector": every.widths["vector"]}), encoded
+    is_centred = model.config.has_common_direction and len(texts) > 1
+    views = standardised(every, encoded.keys) if is_centred else every
+    others = {name: _UNWEIGHED for name in every.weights if name == "words" or (is_centred and name != "vector")}
+    return with_weights(views, {"vector": 1 - sum(others.values()), **others}), encoded
 
 
 def _every_view(model: RetrievalPreTrainedModel) -> Views:

@@ -45,8 +45,9 @@ class Pool:
 
     def units(self, memory: Memory, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the topics of these rows and of the examples about their common mean, so any encoder's are alike."""
-        keys = memory.kernel.topics(pool_chunks(memory, self.encoded.take(rows)).keys)
-        known = memory.kernel.topics(memory.without_kinds("unlabelled", "name").rows.keys)
+        views = memory.kernel.views
+        keys = views.part(pool_chunks(memory, self.encoded.take(rows)).keys, views.topic)
+        known = views.part(memory.without_kinds("unlabelled", "name").rows.keys, views.topic)
         center = np.concatenate([keys, known]).mean(0)
         return unit_vectors(keys - center), unit_vectors(known - center)
 

@@ -47,7 +47,7 @@ def memory_from_slots(slots: Arrays) -> Memory:
 
         return memory_of(json.loads(facts), json.loads(records), slots)
     arrays = {name: slots[name] for name in slots.keys() - {"facts", "records", "trained", "labels", "corrections"}}
-    if slots["labels"].ndim == 2:
+    if slots["labels"].shape != (0,):
         arrays["words"] = slots["labels"]
     return _unpack(facts, records, arrays | {"used": slots["trained"]})
 

@@ -85,6 +85,11 @@ def save_folder(take_contents: Callable[[], AnyContents], folder: Path) -> AnyCo
 
 def stage(contents: Contents, staging: Path, on_disk: tuple[Path, Manifest] | None = None) -> Manifest:
     """Write all files but the card and the manifest into an empty folder."""
+    if not contents.include_texts and "words" in contents.memory.rows.arrays:
+        logger.warning(
+            "The keys still hold hashes of each example's words, from which a short text can be worked out. To be rid "
+            "of them, train with views=['upper', 'middle'] (--views upper,middle)."
+        )
     write_memory(staging, contents.memory)
     if contents.history:
         write_history(staging, contents.history)

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -39,9 +39,9 @@ class Segment(NamedTuple):
         """Hash the tokens into 64 bits. That is saved with the memory, so it is part of the format."""
         return int(np.concatenate([token_hashes(self.first, 1), token_hashes(self.second, 2)]).sum())
 
-    def words(self) -> np.ndarray:
+    def words(self, blanks: Container[int] = ()) -> np.ndarray:
         """Set a bit for each token and each pair of neighbors, in any place. That too is part of the format."""
-        tokens = np.array(self.first + self.second, np.int64)
+        tokens = np.array([token for token in self.first + self.second if token not in blanks], np.int64)
         pairs = ((tokens[:-1] + 1) << 24) + tokens[1:]
         bits = np.zeros(WORD_BITS, bool)
         bits[(_mixed(np.concatenate([tokens, pairs]) + 1) >> 20) % WORD_BITS] = True
@@ -117,10 +117,10 @@ class Layout:
             )
         if self.line_breaks is not None and not second and len(first) > self.text_budget:
             read = marked[: self.text_limit]
-            if spans := chunk_spans(read, self._blanks, self.text_budget, decode if self.joins_fragments else None):
+            if spans := chunk_spans(read, self.blanks, self.text_budget, decode if self.joins_fragments else None):
                 whole = Segment(self.own_tokens(read), [])
                 chunks = [Segment(self.own_tokens(read[start:end]), []) for start, end in spans]
-                is_cut = len(marked) > len(read) or any(token not in self._blanks for token in read[spans[-1][1] :])
+                is_cut = len(marked) > len(read) or any(token not in self.blanks for token in read[spans[-1][1] :])
                 return Input(whole, chunks, spans, is_cut, not is_cut and self._is_complete(whole, self.text_limit))
         budget = self.pair_budget if second else self.text_budget
         # The longer text gives way first.
@@ -179,12 +179,15 @@ class Layout:
         return [token if token < first else self.special["unknown"] for token in kept]
 
     @cached_property
-    def _blanks(self) -> dict[int, int]:
+    def blanks(self) -> dict[int, int]:
+        """The tokens of white space, each with the number of its line breaks."""
         return {pair[0]: pair[1] for pair in self.line_breaks or []}
 
     def _parted(self, ids: list[int]) -> tuple[list[int], list[int]]:
         between = self.special["between"]
-        if between and between[0] in ids:
+        # A question about single texts has no place for a second one, so there a separator can only have been typed.
+        is_single = "reserved" in self.special and "text_pair" not in self.pieces
+        if between and between[0] in ids and not is_single:
             for place in range(ids.index(between[0]), len(ids)):
                 if ids[place : place + len(between)] == between:
                     return ids[:place], ids[place + len(between) :]

@@ -86,12 +86,16 @@ class Segmenter:
             "fingerprints": fingerprints_of(inputs),
         }
         if "words" in self.views.weights:
-            arrays["words"] = np.array([found.whole.words() for found in inputs], np.int64).reshape(-1, WORD_BITS // 64)
+            arrays["words"] = self.words(inputs)
         chunks = (
             Chunks(tuple(found.spans), (1 / len(own),) * len(own), own) if found.spans else None
             for found, own in zip(inputs, keys, strict=True)
         )
         return Keyed(arrays, tuple(chunks))
+
+    def words(self, inputs: list[Input]) -> np.ndarray:
+        bits = [found.whole.words(self.layout.blanks) for found in inputs]
+        return np.array(bits, np.int64).reshape(len(inputs), WORD_BITS // 64)
 
     def _tokens(self, texts: Sequence[str]) -> Sequence[Tokens]:
         return self.tokenize(list(texts)) if texts else []

@@ -93,6 +93,6 @@ def excerpt(text: str, chunks: Chunks) -> str:
     """
     opening = text[:EXCERPT_CHARACTERS]
     for weight, (start, end) in zip(chunks.weights, chunks.spans, strict=True):
-        if weight > 0.5 and end > len(opening):
+        if weight > 0.5 and len(chunks.spans) > 1 and end > len(opening):  # a lone chunk is the opening itself
             return f"{opening}\n{text[max(start, len(opening)) : end][:EXCERPT_CHARACTERS]}"
     return opening

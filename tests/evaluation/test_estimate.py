@@ -128,8 +128,9 @@ def test_no_fold_is_tested_on_a_text_that_it_trained_on(encoder, monkeypatch):
     model = fit([*ROWS, *ROWS[:3]], encoder=encoder, max_steps=1, folds=3, freeze_layers=0)
     assert sorted(tested) == list(range(3, 33)) and len(model.parts.store.memory.used["training"]) == 30
     assert model.estimate["rows"] == 30 and "3 other runs" in model.estimate["method"]
+    assert reestimate(model) == model.estimate
     with pytest.raises(UsageError, match="0 examples that training did not use"):
-        reestimate(model)
+        reestimate(model, target_precision=0.5)
 
 
 def test_a_run_that_holds_nothing_out_says_that_it_was_not_measured(encoder):

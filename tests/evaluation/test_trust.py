@@ -13,7 +13,7 @@ def test_calibration_error():
 
 def test_calibration_uses_only_rows_that_were_not_trained_on(encoder, caplog):
     rows = toy_rows(20)
-    state = fit(rows, encoder=encoder, max_steps=2).parts.store.memory
+    state = fit(rows, encoder=encoder, max_steps=2, holdout_fraction=0.2).parts.store.memory
     assert "12 of the 60 training rows are held out" in caplog.text
     assert (state.calibration.rows, len(state.used["training"]), len(state)) == (12, 48, 60)
 

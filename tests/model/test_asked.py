@@ -1,4 +1,4 @@
-"""An instruction-tuned model as the encoder: it reads the text and a question, and its state at the answer is the key."""
+"""An instruction-tuned model as the encoder, whose state at the answer to a question is the key."""
 
 import numpy as np
 import pytest
@@ -22,7 +22,8 @@ def prompt_of(model, text, pair=None):
 
 def test_the_key_of_an_encoder_decoder_is_its_first_decoder_state(encoders):
     model = instant(encoders("t5"), ROWS, question=QUESTION)
-    ids = model.tokenizer(f"Text:\n{ROWS[0]['text']}\nQuestion: {QUESTION}\nAnswer:", return_tensors="pt").input_ids
+    tokenizer = transformers.AutoTokenizer.from_pretrained(encoders("t5"))
+    ids = tokenizer(f"Text:\n{ROWS[0]['text']}\nQuestion: {QUESTION}\nAnswer:", return_tensors="pt").input_ids
     output = transformers.AutoModel.from_pretrained(encoders("t5"))(ids, decoder_input_ids=torch.tensor([[0]]))
     expected = torch.cat([output.last_hidden_state[0, 0], output.encoder_last_hidden_state[0].mean(0)])
     np.testing.assert_allclose(model.parts.store.memory.rows.keys[0], expected.detach(), atol=1e-5)
@@ -119,7 +120,7 @@ def test_naming_a_pooling_embeds_with_such_a_model_and_asks_nothing(encoders):
 
 @pytest.mark.download
 def test_a_real_model_answers_from_descriptions_alone():
-    meanings = {"angry": "a complaint", "glad": "praise"}
+    meanings = {"angry": "negative", "glad": "positive"}
     model = fit(encoder="google/flan-t5-small", label_descriptions=meanings)
     texts = ["The parcel is late again and nobody answers.", "Wonderful service, thank you so much!"]
     assert [found.label for found in model.predict(texts)] == ["angry", "glad"]

@@ -135,7 +135,7 @@ def test_a_copy_without_texts_says_that_it_still_has_their_words(encoder, tmp_pa
 
 
 @pytest.mark.parametrize("family", ["bert", "roberta"])
-@pytest.mark.parametrize("fragment", ["</details>", "### the goal", "```", "2.13.0", "the goal:"])
+@pytest.mark.parametrize("fragment", ["</details>", "<b>the goal</b>", "```", "2.13.0", "the goal:"])
 def test_a_fragment_is_no_passage_of_its_own(encoders, family, fragment):
     rows = [
         {"text": f"{first} {second}", "label": label} for label, (first, *rest) in TOPICS.items() for second in rest

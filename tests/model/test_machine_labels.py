@@ -26,7 +26,7 @@ def accuracy(model, rows):
 
 
 def test_the_scores_are_those_of_the_two_level_kernel(encoder):
-    model = instant(encoder, PEOPLE, use_label_names=False)
+    model = instant(encoder, PEOPLE, use_label_names=False, views=["vector"])
     add_machine_labels(model, SWAPPED[::4])
     rows, memory = model.examples(), model.parts.store.memory
     keys = model.encode([*(row["text"] for row in rows), "soup ball"]).astype(float)

@@ -9,7 +9,9 @@ from tests.support import FAMILIES, LABELS, new_model, scores, trained
 
 def encoder_input(model, text, pair=None):
     layout = model.config.layout
-    return layout.assemble(layout.read(model.tokenizer(text, pair)["input_ids"]).whole)
+    return layout.assemble(
+        layout.read(model.tokenizer(text, pair)["input_ids"], model.parts.encoder.segmenter.decode).whole
+    )
 
 
 @pytest.mark.parametrize("family", FAMILIES)

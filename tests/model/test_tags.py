@@ -101,7 +101,7 @@ def test_edits_corrections_and_undo(tagger, tmp_path):
     piped = pipeline("text-classification", model=str(tmp_path), top_k=None)([*texts, *TEXTS[:2]])
     for items, found in zip(piped, again.predict([*texts, *TEXTS[:2]]), strict=True):
         assert {item["label"]: item["score"] for item in items} == pytest.approx(found.scores, abs=1e-4)
-    assert reestimate(again)["stale"] is False
+    assert reestimate(again)["stale"]  # every row has trained, but for the three new ones
     while again.history():
         again.undo()
     assert again.examples() == examples and torch.equal(scores(again, TEXTS), before)

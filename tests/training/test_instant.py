@@ -68,7 +68,7 @@ def test_instant_encodes_each_text_once_and_changes_no_weight(instant, encoder, 
     model = instant(use_label_names=False)
     assert sorted(seen) == sorted(row["text"] for row in ROWS)
     assert_same_state(model.backbone, new_model(encoder).backbone)
-    assert "training is likely to help" in caplog.text
+    assert "training may help" in caplog.text
     with pytest.raises(UsageError, match="nothing is trained"):
         instant(max_steps=3)
 

@@ -2,14 +2,12 @@
 
 import copy
 
-import numpy as np
 import pytest
 import torch
 from transformers import TrainingArguments
 
 from hf_retrieval_cls import RetrievalTrainer, RetrievalTrainingArguments, evaluate_model, fit, load
 from hf_retrieval_cls.data.examples import load_examples
-from hf_retrieval_cls.fitting import recipe
 from hf_retrieval_cls.preparation.plan import make_plan
 from tests.support import assert_same_state, new_model, new_trainer, toy_rows
 
@@ -27,18 +25,6 @@ def test_the_rows_that_calibrate_have_no_other_use(evaluation, guided):
     others = {*plan.training.texts, *plan.searching.texts, *plan.choosable.texts}
     assert len(plan.calibrating) >= 5 and not others & set(plan.calibrating.texts)
     assert not set(plan.training.texts) & set(plan.searching.texts)
-
-
-@pytest.mark.parametrize("steps", [0, 1])
-def test_the_choice_of_encoder_and_words_sees_no_row_that_calibrates(encoders, monkeypatch, steps):
-    monkeypatch.setitem(recipe.ENCODERS, "best", {"sentence": encoders("bert"), "prompt": encoders("roberta")})
-    seen, compare = [], recipe.leave_one_out
-    monkeypatch.setattr(
-        recipe, "leave_one_out", lambda model, memory: seen.append(len(memory)) or compare(model, memory)
-    )
-    memory = fit(ROWS, max_steps=steps).parts.store.memory
-    assert seen == [24, 24] and len(memory.used["choosing"]) == 24 and memory.calibration.rows == 6
-    assert len(np.setdiff1d(memory.used["calibrating"], memory.used["choosing"])) == 6
 
 
 @pytest.mark.parametrize("options", [{"fusion": "search", "fusion_k": 3}, {"early_stopping_patience": 1}])

@@ -1,130 +1,12 @@
 import pytest
 import torch
 
-from hf_retrieval_cls import UsageError, fit
-from hf_retrieval_cls.data.examples import load_examples
-from hf_retrieval_cls.fitting import recipe
+from hf_retrieval_cls import fit
 from hf_retrieval_cls.fitting.label_words import choose_label_words, words_of_names
-from hf_retrieval_cls.inference.options import DEFAULT_ENCODER, ModelOptions
-from hf_retrieval_cls.memory.edits import add
+from hf_retrieval_cls.inference.options import DEFAULT_ENCODER
 from hf_retrieval_cls.preparation import class_names as label_names
 from hf_retrieval_cls.preparation.class_names import SENTIMENT_WORDS, descriptive_names
-from hf_retrieval_cls.tokens.template import SINGLE_TEMPLATE
-from tests.support import LABELS, batch_of, filled, new_model, scores, toy_rows
-
-CPU = torch.device("cpu")
-
-
-def rows_of(text, classes=2, per_class=2, **more):
-    return [{"text": f"{text} {n}", "label": n % classes, **more} for n in range(classes * per_class)]
-
-
-@pytest.fixture
-def local(encoders, monkeypatch):
-    names = {"sentence": encoders("bert"), "prompt": encoders("roberta"), "multilingual": encoders("xlm-roberta")}
-    names["pair"] = encoders("distilbert")
-    monkeypatch.setattr(recipe, "ENCODERS", {"fast": dict.fromkeys(names, encoders("mpnet")), "best": names})
-    return names
-
-
-def test_much_text_on_a_cpu_gets_no_prompt_unless_a_quality_is_named(local, monkeypatch, caplog):
-    monkeypatch.setattr(recipe, "_MOST_PROMPT_CHARACTERS", 10)
-    for quality in (None, "best"):
-        caplog.clear()
-        fit(toy_rows(), quality=quality, max_steps=1, use_cpu=True, disable_tqdm=True)
-        assert (local["prompt"] in caplog.text) == (quality == "best")
-
-
-@pytest.mark.parametrize(
-    ("rows", "flags", "kinds"),
-    [
-        (rows_of("Where is my card?"), {}, ["sentence", "prompt"]),
-        (rows_of("Where is my card?", classes=6), {}, ["sentence", "prompt"]),
-        (rows_of("Where is my card?"), {"head": "prototype"}, ["sentence"]),
-        (rows_of("Where is my card?", text_pair="It is lost"), {}, ["sentence", "pair", "prompt"]),
-        (rows_of("Wo bleibt meine Karte?"), {}, ["multilingual"]),
-        (rows_of("Where is my card?", per_class=8) + rows_of("¿Dónde está mi tarjeta?"), {}, ["multilingual"]),
-        (
-            rows_of("Where is my card?", per_class=38) + rows_of("我的卡在哪里"),
-            {},
-            ["sentence", "multilingual", "prompt"],
-        ),
-        (rows_of("Где моя карта?"), {}, ["multilingual"]),
-        (rows_of("我的卡在哪里"), {}, ["multilingual"]),
-    ],
-)
-def test_only_candidates_that_can_win_are_tried(rows, flags, kinds):
-    assert recipe._candidates(load_examples(rows), ModelOptions(**flags), may_prompt=True)[0] == kinds
-
-
-# On the 7 rows that are not held out, luck is worth √(0.5 / 7) = 26.7 points, so the prompt's 75% counts as 33.3%.
-@pytest.mark.parametrize(
-    ("sentence", "with_names", "winner"), [(0.33, 0.3, "prompt"), (0.34, 0.3, "sentence"), (0.65, 0.7, "prompt")]
-)
-def test_the_choice_is_printed_and_recorded(local, monkeypatch, caplog, tmp_path, sentence, with_names, winner):
-    remaining, words = iter([sentence, 0.75]), {label: label for label in LABELS}
-    monkeypatch.setattr(recipe, "leave_one_out", lambda *_: next(remaining))
-    monkeypatch.setattr(recipe, "words_of_names", lambda *_: (words, with_names))
-    model = fit(toy_rows(), max_steps=1, output_dir=tmp_path)
-    assert model.config.encoder_name == local[winner]
-    assert model.config.head == {"prompt": "prompt", "sentence": "prototype"}[winner]
-    assert (model.config.label_words == words) == (with_names == 0.7)
-    assert "Accuracy before training" in caplog.text and "75%" in (tmp_path / "README.md").read_text()
-
-
-@pytest.mark.parametrize(
-    ("accuracies", "winner", "pooling"),
-    [((0.7, 0.34, 0.6), "pair", "first"), ((0.4, 0, 0.9), "prompt", "mask"), ((0.7, 0.33, 0.6), "sentence", "mean")],
-)
-def test_the_choice_for_pairs(local, monkeypatch, accuracies, winner, pooling):
-    remaining = iter(accuracies)
-    monkeypatch.setattr(recipe, "leave_one_out", lambda *_: next(remaining))
-    config = fit(toy_rows(pairs=True), max_steps=1).config
-    assert (config.encoder_name, config.pooling) == (local[winner], pooling)
-
-
-def test_a_candidate_that_cannot_be_loaded_is_passed_over(local, tmp_path, caplog):
-    local["pair"] = str(tmp_path)
-    assert fit(toy_rows(pairs=True), max_steps=0).config.encoder_name in (local["sentence"], local["prompt"])
-    assert "Passing over a candidate" in caplog.text
-
-
-@pytest.mark.parametrize(
-    ("names", "second", "template"),
-    [
-        (["Negative", "Neutral", "Positive"], None, '"{text}" In short: it is{mask}.'),
-        (["Negative", "Neutral", "Positive"], "rice cake", '"{text}" In short: the {text_pair} is{mask}.'),
-        (["Negative", "Neutral", "Positive"], "it was a good day", '"{text} {text_pair}" In short: it is{mask}.'),
-        (["Negative", "Neutral", "Urgent"], None, SINGLE_TEMPLATE),
-    ],
-)
-def test_moods_have_a_template_of_their_own(local, monkeypatch, names, second, template):
-    monkeypatch.setattr(recipe, "leave_one_out", lambda model, *_: float(model.config.head == "prompt"))
-    rows = [row | {"label": names[LABELS.index(row["label"])]} for row in toy_rows()]
-    rows = [row | {"text_pair": second} for row in rows] if second else rows
-    assert fit(rows, max_steps=0).config.template == template
-
-
-def test_quality_follows_the_size_unless_it_is_given(local):
-    def chosen(per_class, quality):
-        return recipe._encoders(load_examples(rows_of("where is my card " * 20, 6, per_class)), quality, CPU)[0][
-            "sentence"
-        ]
-
-    assert chosen(5, None) == chosen(50, "best") == local["sentence"] != chosen(50, None) == chosen(5, "fast")
-    assert chosen(50, "instant") == local["sentence"] != chosen(150, "instant")
-    with pytest.raises(UsageError, match="quality='good'"):
-        fit(toy_rows(), quality="good")
-
-
-def test_leave_one_out(encoder):
-    # Alone in its class once it is left out, the row at 80 degrees is nearer to the other class.
-    angles = torch.tensor([0.0, 80.0, 90.0, 100.0, 110.0]).deg2rad()
-    keys = torch.nn.functional.pad(torch.stack([angles.cos(), angles.sin()], 1), (0, 14))
-    model = new_model(encoder, ["a", "b"])
-    encoded = model.parts.encoder.encode(list("abcde"), [None] * 5).with_arrays(keys=keys.numpy())
-    memory = add(model.parts.store.memory, encoded, [(label,) for label in "aabbb"], [None] * 5, correction=False)
-    assert recipe.leave_one_out(model, memory) == pytest.approx((1 / 2 + 1) / 2)
+from tests.support import batch_of, filled, new_model, scores, toy_rows
 
 
 @pytest.mark.parametrize(
@@ -142,7 +24,7 @@ def test_names_with_a_known_meaning_count_only_where_the_examples_agree(encoder,
     texts = [row["text"] for row in toy_rows(8)]
     keys, found = torch.from_numpy(model.encode(texts)), scores(model, texts).log()
     leanings = found - found.mean(0)
-    assert words_of_names(model, keys, leanings.argmax(1), pairs) == (built_in, 1.0)
+    assert words_of_names(model, keys, leanings.argmax(1), pairs) == built_in
     assert words_of_names(model, keys, leanings.argmin(1), pairs) is None
 
 

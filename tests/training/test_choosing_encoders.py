@@ -1,0 +1,214 @@
+"""What `fit` chooses: the encoder, how long texts are read, and whether to train."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from hf_retrieval_cls import RetrievalTrainer, UsageError, fit
+from hf_retrieval_cls.fitting import fit as fitting
+from hf_retrieval_cls.fitting import recipe, run
+from hf_retrieval_cls.inference.measuring.outcomes import LabelOutcomes
+from hf_retrieval_cls.preparation.weighing import Weighing
+from hf_retrieval_cls.tokens.template import SINGLE_TEMPLATE
+from tests.support import FILLERS, LABELS, assert_same_state, instant, new_model, scores, tagged_rows, toy_rows
+
+ROWS = toy_rows(10)
+
+
+def rows_of(text, classes=2, per_class=2, **more):
+    return [{"text": f"{text} {n}", "label": n % classes, **more} for n in range(classes * per_class)]
+
+
+@pytest.fixture
+def local(encoders, monkeypatch):
+    families = {"sentence": "bert", "asked": "t5", "prompt": "roberta", "multilingual": "xlm-roberta"}
+    names = {kind: encoders(family) for kind, family in (families | {"pair": "distilbert"}).items()}
+    monkeypatch.setattr(recipe, "ENCODERS", {"fast": names | {"sentence": encoders("mpnet")}, "best": names})
+    return names
+
+
+@pytest.fixture
+def favouring(local, monkeypatch):
+    """Gives one kind of encoder a lead, and returns the kinds that are tried from then on."""
+    kinds = {name: kind for kind, name in local.items()}
+    weigh = Weighing.of
+
+    def favour(winner):
+        tried = []
+
+        def rigged(model, *arguments):
+            kind = kinds.get(model.config.encoder_name)
+            tried.extend([kind] * (kind not in tried))
+            return replace(weigh(model, *arguments), evidence=2.5 * (kind == winner))
+
+        monkeypatch.setattr(Weighing, "of", rigged)
+        return tried
+
+    return favour
+
+
+@pytest.fixture
+def trainings(monkeypatch):
+    """The number of rows of each run of the Trainer."""
+    sizes, train = [], RetrievalTrainer.train
+
+    def counted(trainer):
+        assert trainer.model.config.objective == "r-l"
+        sizes.append(len(trainer.train_dataset))
+        return train(trainer)
+
+    monkeypatch.setattr(RetrievalTrainer, "train", counted)
+    return sizes
+
+
+@pytest.mark.parametrize(
+    ("rows", "options", "kinds"),
+    [
+        (rows_of("Where is my card?", per_class=3), {"quality": "instant"}, ["sentence", "asked"]),
+        (rows_of("Where is my card?", per_class=3), {}, ["sentence", "asked"]),
+        (rows_of("Where is my card?", per_class=3), {"max_steps": 1}, ["sentence", "prompt"]),
+        (rows_of("Where is my card?", classes=11), {"quality": "instant"}, ["sentence"]),
+        (rows_of("Where is my card?", per_class=3), {"quality": "instant", "head": "prototype"}, ["sentence"]),
+        (rows_of("Where is my card?", per_class=3), {"question": "Is it lost?"}, ["asked"]),
+        (rows_of("Where is it?", text_pair="It is lost"), {"quality": "instant"}, ["sentence", "pair", "asked"]),
+        (tagged_rows(), {"quality": "instant"}, ["sentence", "asked"]),
+        (rows_of("Wo bleibt meine Karte?", per_class=3), {"quality": "instant"}, ["multilingual"]),
+        (rows_of("Где моя карта?", per_class=3), {"quality": "instant"}, ["multilingual"]),
+        (
+            rows_of("Where is my card?", per_class=8) + rows_of("¿Dónde está mi tarjeta?"),
+            {"quality": "instant"},
+            ["multilingual"],
+        ),
+        (
+            rows_of("Where is my card?", per_class=38) + rows_of("我的卡在哪里"),
+            {"quality": "instant"},
+            ["sentence", "multilingual", "asked"],
+        ),
+    ],
+)
+def test_only_candidates_that_can_win_are_tried(local, favouring, rows, options, kinds):
+    tried = favouring(kinds[-1])
+    assert fit(rows, **options).config.encoder_name == local[kinds[-1]] and tried == kinds
+
+
+def test_the_evidence_finds_the_encoder_that_can_tell_the_classes_apart(local):
+    # The classes differ only in their case, which the sentence encoder's tokenizer drops.
+    rows = [
+        {"text": f"{case('soup and rice')} {word}", "label": case("a")}
+        for case in (str.upper, str.lower)
+        for word in FILLERS
+    ]
+    rows = [row | {"label": "shouted" if row["label"] == "A" else "calm"} for row in rows]
+    assert fit(rows, quality="instant").config.encoder_name == local["asked"]
+
+
+def test_the_choice_and_the_download_are_printed_and_the_choice_is_recorded(
+    local, favouring, monkeypatch, caplog, tmp_path
+):
+    favouring("asked")
+    monkeypatch.setattr(recipe, "_DOWNLOADS", {local["asked"]: "1 GB"})
+    model = fit(ROWS, output_dir=tmp_path)
+    assert caplog.text.index("a download of 1 GB") < caplog.text.index("On 30 rows its log evidence leads by 2.5 over")
+    assert "leads by 2.5" in (tmp_path / "README.md").read_text() and model.config.question in caplog.text
+    assert model.estimate["rows"] == 30 and "also chose the encoder" in model.estimate["method"]
+
+
+def test_a_candidate_that_cannot_be_loaded_is_passed_over(local, tmp_path, caplog):
+    local["asked"] = str(tmp_path)
+    assert fit(ROWS, quality="instant").config.encoder_name == local["sentence"]
+    assert "Passing over a candidate" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("names", "second", "template"),
+    [
+        (["Negative", "Neutral", "Positive"], None, '"{text}" In short: it is{mask}.'),
+        (["Negative", "Neutral", "Positive"], "rice cake", '"{text}" In short: the {text_pair} is{mask}.'),
+        (["Negative", "Neutral", "Positive"], "it was a good day", '"{text} {text_pair}" In short: it is{mask}.'),
+        (["Negative", "Neutral", "Urgent"], None, SINGLE_TEMPLATE),
+    ],
+)
+def test_sentiments_have_a_template_of_their_own(favouring, names, second, template):
+    favouring("prompt")
+    rows = [row | {"label": names[LABELS.index(row["label"])]} for row in toy_rows()]
+    rows = [row | {"text_pair": second} for row in rows] if second else rows
+    assert fit(rows, max_steps=1, calibrate=False).config.template == template
+
+
+def test_label_words_see_no_row_that_calibrates(favouring):
+    favouring("prompt")
+    memory = fit(ROWS, max_steps=1, holdout_fraction=0.2).parts.store.memory
+    assert len(memory.used["choosing"]) == 24 and memory.calibration.rows == 6
+    assert len(np.setdiff1d(memory.used["calibrating"], memory.used["choosing"])) == 6
+
+
+def test_much_text_on_a_cpu_gets_a_small_encoder_and_no_prompt_unless_a_quality_is_named(local, favouring, monkeypatch):
+    monkeypatch.setattr(recipe, "MOST_TRAINED_CHARACTERS", 10)
+    monkeypatch.setattr(recipe, "_MOST_PROMPT_CHARACTERS", 10)
+    tried = favouring("sentence")
+    options = {"max_steps": 1, "use_cpu": True, "calibrate": False}
+    assert fit(ROWS, **options).config.encoder_name == recipe.ENCODERS["fast"]["sentence"] and "prompt" not in tried
+    assert fit(ROWS, quality="best", **options).config.encoder_name == local["sentence"] and "prompt" in tried
+    assert fit(ROWS, quality="instant", use_cpu=True).config.encoder_name == local["sentence"]
+    with pytest.raises(UsageError, match="quality='good'"):
+        fit(ROWS, quality="good")
+
+
+@pytest.mark.parametrize(
+    ("layout", "reading"), [("{text} {text}\n\n{padding}", "opening"), ("{padding}\n\n{text}", "chunk")]
+)
+def test_much_long_text_is_read_by_its_opening_unless_the_point_comes_late(encoders, monkeypatch, layout, reading):
+    monkeypatch.setattr(recipe, "MOST_TRAINED_CHARACTERS", 10)
+    monkeypatch.setattr(recipe, "_OPENING_CHARACTERS", 50)
+    padding = " ".join(FILLERS * 4)
+    rows = [row | {"text": layout.format(padding=padding, text=" ".join(row["text"].split()[-2:]))} for row in ROWS]
+    options = {"head": "prototype", "max_length": 24}
+    assert instant(encoders("bert"), rows, **options).config.long_texts == reading
+    assert instant(encoders("bert"), rows, long_texts="chunk", **options).config.long_texts == "chunk"
+    assert instant(encoders("bert"), ROWS, **options).config.long_texts == "chunk"
+
+
+@pytest.mark.parametrize(("before", "after", "runs"), [(0.9, 0.8, [20, 20, 20]), (0.8, 0.8, [20, 20, 20, 30])])
+def test_cheap_folds_decide_whether_to_train(encoders, monkeypatch, trainings, caplog, before, after, runs):
+    figures, metrics = [before, after], LabelOutcomes.metrics
+    monkeypatch.setattr(
+        LabelOutcomes, "metrics", lambda self: metrics(self) | ({"accuracy": figures.pop(0)} if figures else {})
+    )
+    options = {"encoder": encoders("bert"), "pooling": "mean", "use_label_names": False}
+    model = fit(ROWS, **options)
+    assert trainings == runs and f"{after:.0%} with training and {before:.0%} without" in caplog.text
+    assert model.estimate["rows"] == 30 and ("3-fold" in model.estimate["method"]) == (len(runs) == 4)
+    if before > after:
+        assert_same_state(model.backbone, new_model(encoders("bert")).backbone)
+        assert scores(model).equal(scores(fit(ROWS, quality="instant", **options)))
+
+
+@pytest.mark.parametrize(
+    "flag", [{"learning_rate": 0.0}, {"num_train_epochs": 1}, {"margin": 0.2}, {"freeze_layers": 1}]
+)
+def test_any_training_flag_trains_even_an_asked_encoder(encoders, monkeypatch, trainings, flag):
+    monkeypatch.setattr(run, "_CHEAP_WORK", 0)
+    fit(toy_rows(), encoder=encoders("t5"), seed=3, disable_tqdm=True)
+    assert trainings == []
+    fit(toy_rows(), encoder=encoders("t5"), **flag)
+    assert trainings == [12]
+
+
+def test_without_cheap_folds_every_row_trains_and_the_estimate_is_named_as_the_untrained_one(
+    encoder, monkeypatch, trainings
+):
+    monkeypatch.setattr(run, "_CHEAP_WORK", 0)
+    options = {"encoder": encoder, "pooling": "mean", "use_label_names": False, "use_cpu": True}
+    model, untrained = fit(ROWS, **options), fit(ROWS, quality="instant", **options)
+    assert trainings == [30] and "the trained model was not measured" in model.estimate["method"]
+    assert (model.estimate["rows"], model.estimate["accuracy"]) == (30, untrained.estimate["accuracy"])
+    after, before = (own.parts.store.memory.calibration for own in (model, untrained))
+    assert after.temperature == pytest.approx(1.4 * before.temperature, rel=1e-3)
+    # A threshold is a promise about the trained model, so it gets its folds at any cost.
+    assert "3-fold" in fit(ROWS, max_steps=1, target_precision=0.5, **options).estimate["method"]
+
+
+def test_a_large_file_gives_up_a_fifth(encoder, monkeypatch, trainings):
+    monkeypatch.setattr(fitting, "_LARGE_FILE", 30)
+    assert fit(ROWS, encoder=encoder, max_steps=1).estimate["rows"] == 6 and trainings == [24]
