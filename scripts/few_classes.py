@@ -14,9 +14,9 @@ import numpy as np
 
 from hf_retrieval_cls import fit
 
-from .harness import run_benchmark
+from .harness import column, run_benchmark, select
 from .key_cache import KeyCache, reusing_keys
-from .records import Record, current_commit
+from .records import Record, current_commit, spread, table
 from .tasks import SEEDS, TASKS, Rows, load_splits, local_rows, sample
 
 RELEASE = "2cca345"

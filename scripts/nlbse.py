@@ -1,5 +1,6 @@
 """NLBSE'24 issue classification by its own protocol: one classifier per project, and F1 averaged over the classes."""
 
+import time
 from pathlib import Path
 from statistics import fmean
 
@@ -17,11 +18,16 @@ def measure(data_dir: Path | None, project: str, quality: str | None) -> Record:
     train, test = (
         [row for row in local_rows(data_dir, "nlbse24", name) if row["group"] == project] for name in ("train", "test")
     )
+    started = time.process_time()
     model, seconds = timed(lambda: fit(train, quality=quality, disable_tqdm=True))
+    cpu_seconds = time.process_time() - started
     return {
         "encoder": model.config.encoder_name,
         "f1": evaluate_model(model, test)["macro_f1"],
+        "estimate": (model.estimate or {})["macro_f1"],
+        "long_texts": model.config.long_texts,
         "seconds": round(seconds, 1),
+        "cpu_seconds": round(cpu_seconds, 1),
     }
 
 
@@ -33,7 +39,7 @@ def report(records: list[Record]) -> str:
             for name in PROJECTS
         ]
         if scores := column(records, "f1", quality=quality):
-            slowest = max(column(records, "seconds", quality=quality))
+            slowest = max(column(records, "cpu_seconds", quality=quality))
             rows.append(
                 [
                     title,
@@ -42,7 +48,7 @@ def report(records: list[Record]) -> str:
                     f"{slowest:.0f}",
                 ]
             )
-    return table(["F1", *(name.partition("/")[2] for name in PROJECTS), "Mean", "Slowest `fit`, s"], rows)
+    return table(["F1", *(name.partition("/")[2] for name in PROJECTS), "Mean", "Slowest `fit`, CPU s"], rows)
 
 
 if __name__ == "__main__":

@@ -26,9 +26,8 @@ from ..preparation.arguments import RetrievalTrainingArguments, hub_destination
 from ..preparation.plan import TrainingPlan, make_plan
 from ..support.errors import logger, quote_value
 from .assessment import AssessmentOptions, assess, read_unlabelled
-from .recipe import choose_recipe
 from .request import Request, check_folds, check_outputs, read_request, training_arguments
-from .run import Run
+from .run import best_run
 
 # From this many examples on, a fifth is enough to measure on, and training hardly misses it.
 _LARGE_FILE = 500
@@ -118,7 +117,7 @@ def fit(
         plan = _plan(request, args, folds)
         if abstain_unfamiliar:
             request = replace(request, may_prompt=False)  # a prompt's keys say little of the topic
-        run = Run(request, plan, args, choose_recipe(request, plan, args))
+        run = best_run(request, plan, args, unlabelled_texts)
         run.complete(unlabelled_texts, needs_unseen_rows=target_precision is not None or report is not None)
         model = run.model
         assess(model, run.plan, assessment, run.in_folds, run.untrained)

@@ -47,11 +47,11 @@ ENCODERS = {
 }
 _DOWNLOADS = {"google/flan-t5-small": "310 MB", "google/flan-t5-base": "1 GB"}
 # With more text than this, training a base-size encoder takes two cores many minutes.
-MOST_TRAINED_CHARACTERS = 80_000
+_MOST_TRAINED_CHARACTERS = 80_000
 # A prompt takes four times as long to train as a small sentence encoder.
-_MOST_PROMPT_CHARACTERS = 2 * MOST_TRAINED_CHARACTERS
+_MOST_PROMPT_CHARACTERS = 2 * _MOST_TRAINED_CHARACTERS
 # About two minutes of encoding.
-_MOST_UNTRAINED_CHARACTERS = 250_000
+_MOST_READ_CHARACTERS = 250_000
 # About how much of a long text is read in chunks, and how much as its opening.
 _READ_CHARACTERS = 8000
 _OPENING_CHARACTERS = 500
@@ -78,7 +78,7 @@ class Recipe:
     model: EncoderForRetrievalAugmentedClassification | None = None
     evidence: float = 0.0
     encoded: Encoded | None = None
-    had_rivals: bool = False
+    runner_up: "Recipe | None" = None
     worded_on: Examples | None = None  # the rows that chose a prompt's label words
 
     def because(self, reason: str) -> "Recipe":
@@ -93,7 +93,7 @@ def choose_recipe(request: Request, plan: TrainingPlan, args: RetrievalTrainingA
             why = f"No other encoder was tried, since only people's examples may choose. {why}"
         return candidates[0].because(why)
 
-    if _has_long_texts(request):
+    if has_much_long_text(request):
         candidates[0], reading = _with_best_reading(candidates[0], request, plan.choosable, args)
         chosen = {"long_texts": candidates[0].flags["long_texts"]}
         candidates = [replace(candidate, flags=candidate.flags | chosen) for candidate in candidates]
@@ -117,8 +117,8 @@ def choose_recipe(request: Request, plan: TrainingPlan, args: RetrievalTrainingA
                 raise
             logger.warning("Passing over a candidate: %s", error)
     winner, *others = sorted(tried, key=lambda recipe: -recipe.evidence)
-    winner = replace(winner, had_rivals=bool(others))
     if others:
+        winner = replace(winner, runner_up=replace(others[0], reason=why))
         leads = " and by ".join(f"{winner.evidence - other.evidence:.1f} over {other.encoder}" for other in others)
         winner = winner.because(f"On {len(sample)} rows its log evidence leads by {leads}.")
     return with_label_words(winner, request, sample, args).because(why)
@@ -201,12 +201,11 @@ def _kinds(request: Request, names_its_prompt: bool, args: RetrievalTrainingArgu
 def _encoders(request: Request, device: torch.device) -> tuple[dict[str, str], str]:
     if request.quality in ENCODERS:
         return ENCODERS[request.quality], ""
-    examples = request.examples
-    if request.trains or (request.trains is None and not _has_long_texts(request)):
-        is_much = characters_of(examples) > MOST_TRAINED_CHARACTERS
-    else:
-        most = _OPENING_CHARACTERS if _has_long_texts(request) else _READ_CHARACTERS
-        is_much = characters_of(examples, most) > _MOST_UNTRAINED_CHARACTERS
+    has_long_texts = has_much_long_text(request)
+    characters = characters_of(request.examples, _OPENING_CHARACTERS if has_long_texts else _READ_CHARACTERS)
+    # Left to itself, `fit` trains on long texts with a quick schedule, which costs about as much as reading them.
+    trains_fully = request.trains or (request.trains is None and not has_long_texts)
+    is_much = characters > (_MOST_TRAINED_CHARACTERS if trains_fully else _MOST_READ_CHARACTERS)
     if is_much and device.type == "cpu":
         flag = "--encoder" if request.quality == "instant" else "--quality best"
         return ENCODERS["fast"], f" A small encoder keeps this much text quick; {flag} takes a larger one."
@@ -230,13 +229,13 @@ def _flags_of(kind: str, request: Request, args: RetrievalTrainingArguments) -> 
     return flags
 
 
-def _has_long_texts(request: Request) -> bool:
+def has_much_long_text(request: Request) -> bool:
     """Say whether reading openings alone would save much time, and is open. The words view then reads the rest."""
     given = ModelOptions(**request.flags)
     examples = request.examples
     if given.long_texts is not None or "words" not in possible_views(given) or any(examples.text_pairs):
         return False
-    return characters_of(examples) > max(MOST_TRAINED_CHARACTERS, 1.5 * characters_of(examples, _OPENING_CHARACTERS))
+    return characters_of(examples) > max(_MOST_TRAINED_CHARACTERS, 1.5 * characters_of(examples, _OPENING_CHARACTERS))
 
 
 def _with_best_reading(

@@ -8,8 +8,10 @@ from torch import nn
 from transformers import EarlyStoppingCallback, set_seed
 
 from ..data.sources import Row
+from ..encoders.families import layers_of
 from ..evaluation.audit import reading_faults
 from ..inference.measuring.estimate import LEAST_ROWS, Sample
+from ..inference.measuring.held_out import HeldOut
 from ..memory.labels import Label
 from ..memory.memory import Memory
 from ..model.adapters import lora_config
@@ -24,7 +26,7 @@ from ..support.errors import logger
 from ..training.batching import EXCERPT_CHARACTERS
 from .assessment import Untrained, score_in_folds
 from .label_words import layers_to_freeze
-from .recipe import MOST_TRAINED_CHARACTERS, Recipe, characters_of, for_fold
+from .recipe import Recipe, characters_of, choose_recipe, for_fold, has_much_long_text
 from .request import KEY_FLAGS, Request
 
 _FOLDS = 3
@@ -32,6 +34,43 @@ _FOLDS = 3
 _CHEAP_WORK = 5e11
 _ACCELERATOR_SPEEDUP = 50
 _SMALL_ENCODER_WEIGHTS = 25e6
+# An asked encoder that leads meets the trained runner-up in folds. With fewer rows, those would mostly measure luck.
+_LEAST_ROWS_TO_CONTEST = 64
+# From this figure on, training has too little left to gain for the folds' time.
+_BEYOND_CONTEST = 0.9
+
+
+def best_run(request: Request, plan: TrainingPlan, args: RetrievalTrainingArguments, unlabelled: list[Row]) -> "Run":
+    """Choose the encoder. The evidence knows nothing of training, so folds may overrule it against an asked one."""
+    recipe = choose_recipe(request, plan, args)
+    run = Run(request, plan, args, recipe)
+    run.check()
+    is_open = request.trains is None and recipe.kind == "asked" and len(plan.choosable) >= _LEAST_ROWS_TO_CONTEST
+    if not (is_open and recipe.runner_up and _has_rows_to_fold(plan)):
+        return run
+    asked = run.measure_untrained()
+    if asked is None or _figure(request, asked.left_out()) >= _BEYOND_CONTEST:
+        return run
+
+    rival = Run(request, plan, args, recipe.runner_up)
+    logger.warning(
+        f"{recipe.encoder} leads before training. Trying in folds what training does for {rival.recipe.encoder}."
+    )
+    folded = with_folds(replace(plan, on_checks=False), _FOLDS, args.seed)
+    in_folds = score_in_folds(folded, partial(rival.fold, is_quick=True), unlabelled)
+    if in_folds is None:
+        return run
+    trained = _figure(request, in_folds.held)
+    untrained = _figure(request, asked.in_folds(folded))
+    result = (
+        f"In {_FOLDS} folds the {request.examples.space.figure_title} was {trained:.0%} for {rival.recipe.encoder} "
+        f"after quick training, and {untrained:.0%} for {recipe.encoder} without."
+    )
+    winner = rival if trained > untrained else run
+    winner.recipe = winner.recipe.because(result)
+    if winner is rival and plan.calibrates and not plan.calibrating:
+        rival.take_folds(folded, replace(in_folds, method=f"{in_folds.method}. They trained less than this one"))
+    return winner
 
 
 class Run:
@@ -58,26 +97,38 @@ class Run:
 
     def complete(self, unlabelled: list[Row], *, needs_unseen_rows: bool) -> None:
         """Do it all. A threshold or a report `needs_unseen_rows` of the trained model, whatever folds then cost."""
-        self._check()
-        is_open = self.request.trains is None
-        if is_open and (reason := self._reason_not_to_train()):
-            self._skip_training(reason)
+        is_open = self.request.trains is None and self.in_folds is None
         self._announce()
+        if is_open and self.model.config.question is not None:
+            self._skip_training("an asked encoder serves as it is")
+        elif self._is_slow_to_train():
+            self.args = _quickened(self.args, self.model, self.plan)
+            self._tell(
+                "With this much text it gets a quick training. quality='best' (--quality best) gives a full one."
+            )
         if self.args.max_steps != 0 and not self.plan.calibrating:
-            self._measure_untrained()
-            if self._can_fold() and (needs_unseen_rows or self._are_folds_cheap()):
+            self.measure_untrained()
+            can_fold = self.plan.calibrates and _has_rows_to_fold(self.plan)
+            if can_fold and (needs_unseen_rows or self._are_folds_cheap()):
                 self.plan = with_folds(self.plan, _FOLDS, self.args.seed)
         if is_open and self.plan.folds:
-            self.in_folds = score_in_folds(self.plan, self._fold, unlabelled)
+            self.in_folds = score_in_folds(self.plan, self.fold, unlabelled)
             self._follow_folds()
         self.fill_and_train()
-        if not is_open and self.plan.folds:
-            self.in_folds = score_in_folds(self.plan, self._fold, unlabelled)
+        if self.plan.folds and self.in_folds is None and not is_open:
+            self.in_folds = score_in_folds(self.plan, self.fold, unlabelled)
 
-    def _check(self) -> None:
+    def check(self) -> None:
+        """Refuse now what would otherwise be refused after the folds."""
         check_examples(self.model.parts, self.plan)
         if self.args.push_to_hub:
             check_pushable(self.model, **hub_destination(self.args))
+
+    def take_folds(self, folded: TrainingPlan, in_folds: Sample) -> None:
+        """Be measured by folds that have run already."""
+        self.plan = replace(self.plan, folds=folded.folds, calibrating=folded.calibrating, method=in_folds.method)
+        self.in_folds = in_folds
+        self.measure_untrained()
 
     def _announce(self) -> None:
         if self.recipe.reason:
@@ -91,18 +142,18 @@ class Run:
         for note in reading_faults(segmenter, examples).notes(examples, segmenter.layout.text_limit):
             logger.warning("%s: %s", examples.name, note)
 
-    def _reason_not_to_train(self) -> str | None:
-        if self.model.config.question is not None:
-            return "an asked encoder serves as it is"
-        is_chosen_freely = self.request.encoder is None and self.request.quality is None
-        is_slow = self.args.device.type == "cpu" and self._weights() > _SMALL_ENCODER_WEIGHTS
-        if is_chosen_freely and is_slow and characters_of(self.plan.examples) > MOST_TRAINED_CHARACTERS:
-            return "that would take long on this much text. quality='best' (--quality best) trains it"
-        return None
+    def _tell(self, verdict: str) -> None:
+        logger.warning("%s", verdict)
+        self.verdict = f"{self.verdict} {verdict}".strip()
+
+    def _is_slow_to_train(self) -> bool:
+        request = self.request
+        is_chosen_freely = request.trains is None and request.encoder is None and request.quality is None
+        is_large = self.args.device.type == "cpu" and self._weights() > _SMALL_ENCODER_WEIGHTS
+        return is_chosen_freely and is_large and has_much_long_text(request)
 
     def _skip_training(self, reason: str) -> None:
-        self.verdict = f"It is not trained, since {reason}."
-        logger.warning("%s", self.verdict)
+        self._tell(f"It is not trained, since {reason}.")
         self.args.max_steps = 0
         self.untrained = self.in_folds = None
         args = copy.copy(self.given_args)
@@ -110,7 +161,8 @@ class Run:
         plan = make_plan(self.plan.examples, self.request.evaluation, args, searches=False)
         self.plan = replace(plan, descriptions=self.plan.descriptions, encoded=self.plan.encoded)
 
-    def _measure_untrained(self) -> None:
+    def measure_untrained(self) -> Untrained | None:
+        """Encode every example, which the run would do anyway, and keep them to be scored before training."""
         progress = not self.args.disable_tqdm
         plan = give_views(self.model, self.plan, progress)
         examples = plan.examples
@@ -119,10 +171,7 @@ class Run:
         )
         self.plan = replace(plan, encoded=encoded)
         self.untrained = Untrained.of(self.model.parts, examples, encoded)
-
-    def _can_fold(self) -> bool:
-        texts = {row.loose_text for row in self.plan.examples.without(self.plan.unfit_to_measure).rows}
-        return self.plan.calibrates and len(texts) >= 2 * LEAST_ROWS
+        return self.untrained
 
     def _are_folds_cheap(self) -> bool:
         args = copy.copy(self.args)
@@ -142,17 +191,14 @@ class Run:
     def _follow_folds(self) -> None:
         if self.in_folds is None or self.untrained is None:
             return
-        space = self.untrained.memory.space
-        before, after = (
-            held.outcomes(held.calibration()).metrics()[space.figure]
-            for held in (self.untrained.in_folds(self.plan), self.in_folds.held)
-        )
-        figures = f"in {_FOLDS} folds the {space.figure_title} was {after:.0%} with training and {before:.0%} without"
+        before = _figure(self.request, self.untrained.in_folds(self.plan))
+        after = _figure(self.request, self.in_folds.held)
+        title = self.request.examples.space.figure_title
+        figures = f"in {_FOLDS} folds the {title} was {after:.0%} with training and {before:.0%} without"
         if before > after:
             self._skip_training(figures)
         else:
-            self.verdict = f"It is trained, since {figures}."
-            logger.warning("%s", self.verdict)
+            self._tell(f"It is trained, since {figures}.")
 
     def fill_and_train(self) -> None:
         config = self.model.config
@@ -167,7 +213,7 @@ class Run:
         else:
             self._train(wrapped)
 
-    def _fold(self, plan: TrainingPlan) -> EncoderForRetrievalAugmentedClassification:
+    def fold(self, plan: TrainingPlan, *, is_quick: bool = False) -> EncoderForRetrievalAugmentedClassification:
         """Train a fold on this run's encoder. All else is chosen again, without its test rows."""
         args = copy.copy(self.given_args)
         args.save_strategy = "no"
@@ -175,6 +221,8 @@ class Run:
         args.push_to_hub = False
         args.report_to = []
         run = Run(self.request, plan, args, for_fold(self.recipe, self.request, plan, args))
+        if is_quick or self._is_slow_to_train():
+            run.args = _quickened(run.args, run.model, plan)
         run.fill_and_train()
         return run.model
 
@@ -201,7 +249,7 @@ class Run:
         plan, _ = fill_memory(model, self.plan, self.args)
         record_uses(model.parts, plan, trains=False)
         finish_memory(model, plan, self.args, steps=0)
-        if self.recipe.had_rivals and plan.method == LEAVE_ONE_OUT:
+        if self.recipe.runner_up and plan.method == LEAVE_ONE_OUT:
             self.plan = replace(self.plan, method=f"{plan.method}, on rows that also chose the encoder")
 
     def _train(self, model: nn.Module) -> None:
@@ -218,6 +266,26 @@ class Run:
         trainer.train()
         # That takes off the mixed-precision wrapper, so that the model scores as a reloaded one does.
         trainer.accelerator.unwrap_model(trainer.model, keep_fp32_wrapper=False)
+
+
+def _has_rows_to_fold(plan: TrainingPlan) -> bool:
+    return len({row.loose_text for row in plan.examples.without(plan.unfit_to_measure).rows}) >= 2 * LEAST_ROWS
+
+
+def _figure(request: Request, held: HeldOut) -> float:
+    return held.outcomes(held.calibration()).metrics()[request.examples.space.figure]
+
+
+def _quickened(
+    args: RetrievalTrainingArguments, model: EncoderForRetrievalAugmentedClassification, plan: TrainingPlan
+) -> RetrievalTrainingArguments:
+    """Train the upper half of the layers, for half the steps at twice the rate. That takes a third of the time."""
+    args = copy.copy(args)
+    fill_defaults(args, model.config, len(plan.training), lora=False)
+    args.freeze_layers = len(layers_of(model.backbone)) // 2
+    args.max_steps //= 2
+    args.learning_rate = 2 * (args.learning_rate or 0.0)
+    return args
 
 
 def _with_none_class(memory: Memory, label: Label | None) -> Memory:

@@ -8,7 +8,6 @@ import pytest
 from hf_retrieval_cls import RetrievalTrainer, UsageError, fit
 from hf_retrieval_cls.fitting import fit as fitting
 from hf_retrieval_cls.fitting import recipe, run
-from hf_retrieval_cls.inference.measuring.outcomes import LabelOutcomes
 from hf_retrieval_cls.preparation.weighing import Weighing
 from hf_retrieval_cls.tokens.template import SINGLE_TEMPLATE
 from tests.support import FILLERS, LABELS, assert_same_state, instant, new_model, scores, tagged_rows, toy_rows
@@ -144,7 +143,7 @@ def test_label_words_see_no_row_that_calibrates(favouring):
 
 
 def test_much_text_on_a_cpu_gets_a_small_encoder_and_no_prompt_unless_a_quality_is_named(local, favouring, monkeypatch):
-    monkeypatch.setattr(recipe, "MOST_TRAINED_CHARACTERS", 10)
+    monkeypatch.setattr(recipe, "_MOST_TRAINED_CHARACTERS", 10)
     monkeypatch.setattr(recipe, "_MOST_PROMPT_CHARACTERS", 10)
     tried = favouring("sentence")
     options = {"max_steps": 1, "use_cpu": True, "calibrate": False}
@@ -159,7 +158,7 @@ def test_much_text_on_a_cpu_gets_a_small_encoder_and_no_prompt_unless_a_quality_
     ("layout", "reading"), [("{text} {text}\n\n{padding}", "opening"), ("{padding}\n\n{text}", "chunk")]
 )
 def test_much_long_text_is_read_by_its_opening_unless_the_point_comes_late(encoders, monkeypatch, layout, reading):
-    monkeypatch.setattr(recipe, "MOST_TRAINED_CHARACTERS", 10)
+    monkeypatch.setattr(recipe, "_MOST_TRAINED_CHARACTERS", 10)
     monkeypatch.setattr(recipe, "_OPENING_CHARACTERS", 50)
     padding = " ".join(FILLERS * 4)
     rows = [row | {"text": layout.format(padding=padding, text=" ".join(row["text"].split()[-2:]))} for row in ROWS]
@@ -171,10 +170,8 @@ def test_much_long_text_is_read_by_its_opening_unless_the_point_comes_late(encod
 
 @pytest.mark.parametrize(("before", "after", "runs"), [(0.9, 0.8, [20, 20, 20]), (0.8, 0.8, [20, 20, 20, 30])])
 def test_cheap_folds_decide_whether_to_train(encoders, monkeypatch, trainings, caplog, before, after, runs):
-    figures, metrics = [before, after], LabelOutcomes.metrics
-    monkeypatch.setattr(
-        LabelOutcomes, "metrics", lambda self: metrics(self) | ({"accuracy": figures.pop(0)} if figures else {})
-    )
+    figures = iter([before, after])
+    monkeypatch.setattr(run, "_figure", lambda *_: next(figures))
     options = {"encoder": encoders("bert"), "pooling": "mean", "use_label_names": False}
     model = fit(ROWS, **options)
     assert trainings == runs and f"{after:.0%} with training and {before:.0%} without" in caplog.text
@@ -182,6 +179,41 @@ def test_cheap_folds_decide_whether_to_train(encoders, monkeypatch, trainings, c
     if before > after:
         assert_same_state(model.backbone, new_model(encoders("bert")).backbone)
         assert scores(model).equal(scores(fit(ROWS, quality="instant", **options)))
+
+
+@pytest.mark.parametrize(
+    ("figures", "winner", "runs"),
+    [([0.8, 0.9, 0.8], "sentence", [20, 20, 20, 30]), ([0.8, 0.8, 0.8], "asked", [20, 20, 20]), ([0.9], "asked", [])],
+    ids=["training wins", "a tie", "little left to gain"],
+)
+def test_folds_may_overrule_an_asked_encoder(local, favouring, monkeypatch, trainings, figures, winner, runs):
+    favouring("asked")
+    remaining = iter(figures)
+    monkeypatch.setattr(run, "_figure", lambda *_: next(remaining))
+    monkeypatch.setattr(run, "_LEAST_ROWS_TO_CONTEST", 30)
+    model = fit(ROWS, use_label_names=False)
+    assert (model.config.encoder_name, trainings, model.estimate["rows"]) == (local[winner], runs, 30)
+    assert ("trained less than this one" in model.estimate["method"]) == (winner == "sentence")
+    assert model.parts.store.memory.report["training"]["steps"] == (24 if winner == "sentence" else 0)
+
+
+def test_checks_take_no_part_in_a_contest_and_measure_its_winner(local, favouring, monkeypatch, trainings):
+    favouring("asked")
+    remaining = iter([0.8, 0.9, 0.8])
+    monkeypatch.setattr(run, "_figure", lambda *_: next(remaining))
+    monkeypatch.setattr(run, "_LEAST_ROWS_TO_CONTEST", 30)
+    model = fit(ROWS, checks=[row for row in toy_rows(8, seed=3) if row not in ROWS], use_label_names=False)
+    assert (trainings, model.estimate["on"]) == ([20, 20, 20, 30], "checks")
+
+
+def test_much_long_text_gets_a_quick_training_unless_a_quality_is_named(favouring, monkeypatch):
+    favouring("sentence")
+    monkeypatch.setattr(run, "has_much_long_text", lambda _: True)
+    monkeypatch.setattr(run, "_SMALL_ENCODER_WEIGHTS", 0)
+    monkeypatch.setattr(run, "_CHEAP_WORK", 0)
+    quick, full = (fit(ROWS, quality=quality, use_cpu=True).parts.store.memory.report for quality in (None, "best"))
+    assert [quick["training"][name] for name in ("steps", "frozen layers", "learning rate")] == [12, 1, 2e-4]
+    assert [full["training"][name] for name in ("steps", "frozen layers", "learning rate")] == [24, 0, 1e-4]
 
 
 @pytest.mark.parametrize(
