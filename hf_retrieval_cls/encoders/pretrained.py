@@ -66,10 +66,16 @@ def load_encoder(
         if getattr(config, "layer_types", None):
             config.layer_types = config.layer_types[:layers]
     # On a GPU, transformers would download kernels from the Hub, and fail where it cannot.
-    with _without_load_report():
-        model, info = auto_class_for(config, decoder).from_pretrained(
-            name, config=config, dtype=torch.float32, use_kernels=False, output_loading_info=True, **hub
-        )
+    try:
+        with _without_load_report():
+            model, info = auto_class_for(config, decoder).from_pretrained(
+                name, config=config, dtype=torch.float32, use_kernels=False, output_loading_info=True, **hub
+            )
+    except OSError as error:
+        reason = str(error).strip().partition("\n")[0]
+        raise UsageError(
+            f"Cannot load the weights of {name!r}. Go online, or use a whole checkpoint. ({reason})"
+        ) from error
     own = "" if model.base_model is model else f"{model.base_model_prefix}."
     if missing := [key for key in info["missing_keys"] if key.startswith(own) and "pooler" not in key]:
         raise UsageError(

@@ -17,9 +17,9 @@ from ..memory.views import Views
 from ..support.errors import quote_value, quote_values
 from ..tokens.segmenter import Segmenter
 
-MOST_ROWS = 500
+MOST_DIAGNOSED_ROWS = 500
 # Fewer rows than this show little but luck.
-_LEAST_ROWS = 16
+_LEAST_DIAGNOSED_ROWS = 16
 _ENOUGH_EXAMPLES = 5
 _CLEAR_GAIN = 0.02
 _CONFUSIONS = 3
@@ -34,15 +34,25 @@ def diagnose(
     """Return a sentence or two per finding. Each labelled text is scored without itself, over this memory."""
     memory = memory.without_kinds("unlabelled")
     lines = _short_classes(memory)
-    if len(gold) < _LEAST_ROWS or not memory.own_examples or not parts.readout.reads_labels:
+    if len(gold) < _LEAST_DIAGNOSED_ROWS or not memory.own_examples or not parts.readout.reads_labels:
         return lines
-    rows = np.sort(np.random.default_rng(0).permutation(len(gold))[:MOST_ROWS])
+    rows = np.sort(np.random.default_rng(0).permutation(len(gold))[:MOST_DIAGNOSED_ROWS])
     encoded = encoded.take(rows)
     gold = gold[rows]
     outcomes = _outcomes(parts.readout, memory, encoded, gold)
     figure = outcomes.metrics()[memory.space.figure]
+    # The F1 of always giving the commonest label, which with one label each is its accuracy too.
+    sizes = outcomes.class_counts(len(memory.classes))[2]
+    guessing = 2 * sizes.max() / (len(gold) + sizes.sum())
+    if figure <= guessing:
+        curve = [
+            f"The {memory.space.figure_title} of {figure:.0%} is no better than always giving the commonest label. Check "
+            "that the texts show their labels, and add examples."
+        ]
+    else:
+        curve = _learning_curve(parts.readout, memory, encoded, gold, figure)
     measured = [
-        *_learning_curve(parts.readout, memory, encoded, gold, figure),
+        *curve,
         *_confusions(memory, outcomes),
         *_baseline(parts.encoder.segmenter, memory, encoded, gold, figure),
     ]
@@ -70,7 +80,7 @@ def _learning_curve(readout: Readout, memory: Memory, encoded: Encoded, gold: np
     if whole - figures["half"] >= _CLEAR_GAIN:
         advice = "It is still rising, so more examples should help. `retrieval-cls suggest` picks them."
     else:
-        advice = "The second half added little, so more of the same may not help much."
+        advice = "The second half brought no clear gain, so more of the same may not help much."
     title = memory.space.figure_title
     return [f"By the examples in the memory, the {title} is {steps}, and {whole:.0%} with all. {advice}"]
 

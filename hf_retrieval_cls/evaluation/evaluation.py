@@ -19,7 +19,7 @@ from ..memory.labels import ClassIndex, Label
 from ..memory.memory import Memory
 from ..memory.report import Results
 from ..support.errors import UsageError, logger, quote_values
-from .diagnosis import MOST_ROWS, diagnose
+from .diagnosis import MOST_DIAGNOSED_ROWS, diagnose
 from .scored import Evaluation, Scored
 
 
@@ -80,17 +80,17 @@ def evaluate_model(
     if report is not None:
         from .report import write_report  # matplotlib is slow to import
 
-        write_report(Path(report), model, scored, result, _diagnosis(model.parts, scored), explained="whole")
+        write_report(Path(report), model, scored, result, _diagnosis_on_file(model.parts, scored), explained="whole")
     return result
 
 
-def _diagnosis(parts: Parts, scored: Scored) -> list[str]:
+def _diagnosis_on_file(parts: Parts, scored: Scored) -> list[str]:
     """Diagnose on a sample of the unseen rows, less those of a class that the model lacks."""
     memory = parts.store.memory
     known = ClassIndex(memory.labels)
     labels = scored.examples.labels
     rows = [row for row in np.flatnonzero(scored.unseen).tolist() if None not in map(known.find, labels[row])]
-    sample = scored.examples.select(sorted(random.Random(0).sample(rows, min(len(rows), MOST_ROWS))))
+    sample = scored.examples.select(sorted(random.Random(0).sample(rows, min(len(rows), MOST_DIAGNOSED_ROWS))))
     encoded = parts.encoder.encode(sample.texts, sample.text_pairs)
     return diagnose(parts, memory, encoded, targets_of(memory.labels, sample))
 

@@ -127,7 +127,7 @@ def _too_few_rows(memory: Memory) -> str:
     return (
         f"The memory has {len(unseen_examples(memory))} examples that training did not use, and measuring takes "
         f"{LEAST_ROWS}. Add checks from `retrieval-cls suggest --random`, or use `retrieval-cls evaluate` with other "
-        "rows."
+        "rows. Or train again with --target-precision, or with --holdout-fraction 0.2 to keep rows for later."
     )
 
 

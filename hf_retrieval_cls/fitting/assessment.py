@@ -1,6 +1,6 @@
 """What `fit` does with a filled model: its estimate, its calibration, unlabelled texts, a threshold and a report."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from os import PathLike
@@ -9,7 +9,6 @@ from typing import Self
 
 import numpy as np
 
-from ..data.examples import Examples
 from ..data.sources import DataSource, Row, open_rows
 from ..data.table import ReadOptions
 from ..evaluation.audit import reading_faults
@@ -28,7 +27,7 @@ from ..inference.measuring.estimate import (
     with_figures,
     with_thresholds,
 )
-from ..inference.measuring.held_out import HeldOut, join_held_out, score_held_out, without_copies
+from ..inference.measuring.held_out import HeldOut, join_held_out, score_held_out
 from ..inference.measuring.pseudo_labels import (
     SUREST_SHARE,
     no_surer_than_before,
@@ -45,8 +44,10 @@ from ..memory.history import MemoryStore
 from ..memory.memory import Calibration, Memory, Threshold
 from ..memory.rows import Encoded, Rows
 from ..model.network import RetrievalPreTrainedModel
+from ..preparation.arguments import RetrievalTrainingArguments
 from ..preparation.calibrating import Unseen, measure, measuring_rows, note_uncalibrated, unseen_rows
-from ..preparation.plan import TrainingPlan
+from ..preparation.filling import with_descriptions
+from ..preparation.plan import LEAVE_ONE_OUT, TrainingPlan
 from ..preparation.processes import encode_across_processes, is_main_process
 from ..support.errors import UsageError, logger
 
@@ -87,34 +88,29 @@ class Untrained:
     """People's rows under the keys from before training, for a run that holds none of them out."""
 
     readout: Readout
-    memory: Memory  # of all the run's examples, in their order
+    memory: Memory  # of all the run's examples in their order, and then of the descriptions
     rows: np.ndarray  # those that measure
 
     @classmethod
-    def of(cls, parts: Parts, examples: Examples, encoded: Encoded) -> Self | None:
+    def of(
+        cls, model: RetrievalPreTrainedModel, plan: TrainingPlan, args: RetrievalTrainingArguments, encoded: Encoded
+    ) -> Self | None:
+        """Fill a memory as a run without training would, or return None if too few rows could measure it."""
+        examples = plan.examples
         rows = distinct_sample(np.array(examples.positions_of("person", "check"), int), encoded.fingerprints)
         if len(rows) < LEAST_ROWS:
             return None
+        parts = model.parts
         readout = Kernel(parts.readout.listed) if parts.readout.needs_weights else parts.readout
         origins = [row.origin for row in examples.rows]
         memory = add(parts.store.memory, encoded, examples.labels, [None] * len(examples), origins, correction=False)
-        return cls(readout, readout.prepared(memory), rows)
+        return cls(readout, readout.prepared(with_descriptions(model, plan, args, memory)), rows)
 
-    def left_out(self) -> HeldOut:
+    def left_out(self, but: Sequence[int] = ()) -> HeldOut:
         """Score each row without itself."""
-        return self._scored(self.memory, self.rows)
-
-    def in_folds(self, plan: TrainingPlan) -> HeldOut:
-        """Score each row as its fold would have without training."""
-        parts = []
-        for fold in plan.folds:
-            if len(tested := np.intersect1d(fold.tested, self.rows)):
-                parts.append(self._scored(without_copies(self.memory, self.memory.rows.fingerprints[tested]), tested))
-        return join_held_out(parts)
-
-    def _scored(self, memory: Memory, rows: np.ndarray) -> HeldOut:
+        rows = np.setdiff1d(self.rows, np.array(but, int))
         encoded = Encoded.of_rows(self.memory.rows.take(rows))
-        return score_held_out(Scorer(self.readout, memory), encoded, self.memory.targets[rows], rows)
+        return score_held_out(Scorer(self.readout, self.memory), encoded, self.memory.targets[rows], rows)
 
 
 def score_in_folds(
@@ -142,14 +138,14 @@ def assess(
     model: RetrievalPreTrainedModel,
     plan: TrainingPlan,
     options: AssessmentOptions,
-    in_folds: Sample | None,
+    fold_scores: Sample | None,
     untrained: Untrained | None,
 ) -> None:
-    """Calibrate and estimate on the plan's unseen rows, or on the scores `in_folds`, or else the `untrained` ones."""
+    """Calibrate and estimate on the plan's unseen rows, or on the `fold_scores`, or else the `untrained` ones."""
     parts = model.parts
     store = parts.store
     unseen = None
-    sample = in_folds
+    sample = fold_scores
     if plan.calibrates and not plan.folds:
         unseen = measuring_rows(parts, plan)
         sample = measure(parts, unseen, plan.method)
@@ -168,8 +164,10 @@ def assess(
     if model.estimate:
         logger.warning("%s", "\n".join(describe_figures(store.memory, target)))
     else:
-        logger.warning("There is no estimate of the accuracy: that takes %d rows that people labelled.", LEAST_ROWS)
-    diagnosis = _diagnosis(parts, unseen if sample else None, untrained)
+        logger.warning(
+            "There is no estimate of the accuracy: that takes %d different texts that people labelled.", LEAST_ROWS
+        )
+    diagnosis = _diagnosis_of_run(parts, unseen if sample else None, untrained)
     if diagnosis:
         logger.warning("What to do next:\n%s", "\n".join(f"- {line}" for line in diagnosis))
     if options.report and not sample:
@@ -178,7 +176,7 @@ def assess(
         _write_report(Path(options.report), model, plan, sample, target, diagnosis)
 
 
-def _diagnosis(parts: Parts, unseen: Unseen | None, untrained: Untrained | None) -> list[str]:
+def _diagnosis_of_run(parts: Parts, unseen: Unseen | None, untrained: Untrained | None) -> list[str]:
     if unseen:
         return diagnose(parts, parts.store.memory, unseen.encoded, unseen.gold)
     if untrained is None:
@@ -186,13 +184,17 @@ def _diagnosis(parts: Parts, unseen: Unseen | None, untrained: Untrained | None)
     memory = untrained.memory
     encoded = Encoded.of_rows(memory.rows.take(untrained.rows))
     before = replace(parts, readout=untrained.readout)
-    return diagnose(before, memory, encoded, memory.targets[untrained.rows], is_before_training=True)
+    return diagnose(
+        before, memory, encoded, memory.targets[untrained.rows], is_before_training=_is_trained(parts.store.memory)
+    )
 
 
 def _with_untrained_figures(readout: Readout, untrained: Untrained, calibrates: bool, memory: Memory) -> Memory:
     """Use the scores from before training, which are the only ones that a run without held-out rows or folds has."""
     held = untrained.left_out()
-    method = "leave-one-out before training; the trained model was not measured"
+    method = (
+        "leave-one-out before training; the trained model was not measured" if _is_trained(memory) else LEAVE_ONE_OUT
+    )
     memory = memory.with_report(estimate=estimate_of(held, method, None, memory.revision))
     if not calibrates or readout.needs_weights:
         return memory
@@ -202,6 +204,10 @@ def _with_untrained_figures(readout: Readout, untrained: Untrained, calibrates: 
     calibration = replace(_allowing_for_training(before, after), readout=memory.calibration.readout)
     how = "leave-one-out before training, with a fixed allowance for what training does"
     return replace(memory, calibration=calibration).with_report(calibrated_by=how)
+
+
+def _is_trained(memory: Memory) -> bool:
+    return "training" in memory.used
 
 
 def _allowing_for_training(before: Calibration, on_trained_rows: Calibration) -> Calibration:

@@ -120,7 +120,7 @@ def fit(
         run = best_run(request, plan, args, unlabelled_texts)
         run.complete(unlabelled_texts, needs_unseen_rows=target_precision is not None or report is not None)
         model = run.model
-        assess(model, run.plan, assessment, run.in_folds, run.untrained)
+        assess(model, run.plan, assessment, run.fold_scores, run.untrained)
         _add_notes(model, request, f"{run.recipe.reason} {run.verdict}".strip())
         _deliver(model, args, output_dir)
     if miss := describe_miss(model.parts.store.memory):
@@ -157,6 +157,9 @@ def _add_notes(model: EncoderForRetrievalAugmentedClassification, request: Reque
     if request.examples.saved is not None:
         store.annotate(partial(_carried_over, saved=request.examples.saved))
         _note_lost_thresholds(store.memory, request.examples.saved)
+        earlier = request.examples.saved.key_settings.get("question")
+        if earlier not in (None, model.config.question):
+            logger.warning("The saved model was asked %r, and this one is not. To keep that, give --question.", earlier)
     if reason:
         store.annotate(lambda memory: memory.with_report(choice=reason))
     if request.evaluation is not None:

@@ -1,15 +1,11 @@
 """Choosing the encoder, and how it reads long texts. Candidates are compared by their evidence, before any training."""
 
-import random
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from functools import cache
 from itertools import combinations_with_replacement, count
 from string import ascii_lowercase
 
 import torch
-from py3langid.langid import MODEL_FILE, LanguageIdentifier
 
 from ..data.examples import Examples, targets_of
 from ..inference.kernel import FEW_CLASSES
@@ -25,6 +21,7 @@ from ..support.errors import UsageError, logger
 from ..support.formats import JsonObject
 from ..tokens.template import has_field
 from .label_words import choose_label_words, set_label_words, words_of_names
+from .languages import languages_of
 from .request import KEY_FLAGS, Request
 
 # Trained on SNLI and MNLI to read two texts together, which a few examples cannot teach.
@@ -62,10 +59,6 @@ _STRONG_LEAD = 3.0
 # From these shares of rows in other languages, the multilingual encoder is tried, and is taken without a trial.
 _TRIED_FOREIGN_SHARE = 0.04
 _TAKEN_FOREIGN_SHARE = 0.1
-_SAMPLE = 1000
-_CHARACTERS = 500
-# A few words are often taken for another language, so that must be this many times as likely as English.
-_ODDS = 30
 
 
 @dataclass(frozen=True)
@@ -88,16 +81,24 @@ class Recipe:
 def choose_recipe(request: Request, plan: TrainingPlan, args: RetrievalTrainingArguments) -> Recipe:
     """Try the candidates that the user's flags leave open."""
     candidates, why = _candidates(request, args)
-    if len(plan.choosable.classes) < 2:
-        if len(candidates) > 1:
-            why = f"No other encoder was tried, since only people's examples may choose. {why}"
+    can_compare = len(plan.choosable.classes) > 1
+    if len(candidates) > 1 and not can_compare:
+        candidates = candidates[:1]
+        why = f"No other encoder was tried, since only people's examples may choose. {why}"
+    for candidate in candidates:
+        if candidate.kind and candidate.encoder in _DOWNLOADS:
+            logger.warning(
+                f"Trying {candidate.encoder}, which is a download of {_DOWNLOADS[candidate.encoder]} the first time. "
+                "Name an encoder to skip that."
+            )
+    if not can_compare:
         return candidates[0].because(why)
 
     if has_much_long_text(request):
         candidates[0], reading = _with_best_reading(candidates[0], request, plan.choosable, args)
         chosen = {"long_texts": candidates[0].flags["long_texts"]}
         candidates = [replace(candidate, flags=candidate.flags | chosen) for candidate in candidates]
-        why = f"{why} {reading}"
+        why = f"{why} {reading}".strip()
     if len(candidates) == 1:
         return candidates[0].because(why)
 
@@ -105,11 +106,6 @@ def choose_recipe(request: Request, plan: TrainingPlan, args: RetrievalTrainingA
     sample = _sample_of(plan.choosable, _OPENING_CHARACTERS if reads_opening else _READ_CHARACTERS)
     tried: list[Recipe] = []
     for candidate in candidates:
-        if candidate.encoder in _DOWNLOADS:
-            logger.warning(
-                f"Trying {candidate.encoder} too, which is a download of {_DOWNLOADS[candidate.encoder]} the first "
-                "time. Name an encoder to skip that."
-            )
         try:
             tried.append(_tried(candidate, request, sample, args))
         except UsageError as error:
@@ -155,9 +151,11 @@ def characters_of(examples: Examples, most: int = _READ_CHARACTERS) -> int:
 def _candidates(request: Request, args: RetrievalTrainingArguments) -> tuple[list[Recipe], str]:
     """List the candidates, the usual one first, and say what narrowed them down."""
     given = ModelOptions(**request.flags)
-    names_its_prompt = bool(given.head) or given.fusion != "none" or any(getattr(given, name) for name in UNASKED_FLAGS)
+    fixes_the_encoder = (
+        bool(given.head) or given.fusion != "none" or any(getattr(given, name) for name in UNASKED_FLAGS)
+    )
     if request.encoder is not None:
-        is_asked = given.question is None and not names_its_prompt and can_be_asked(request.encoder)
+        is_asked = given.question is None and not fixes_the_encoder and can_be_asked(request.encoder)
         return [Recipe(request.encoder, flags=_flags_of("asked", request, args) if is_asked else {})], ""
 
     encoders, note = _encoders(request, args.device)
@@ -165,7 +163,7 @@ def _candidates(request: Request, args: RetrievalTrainingArguments) -> tuple[lis
         return [Recipe(encoders["asked"], "asked")], f"A question needs an encoder that can be asked.{note}"
     if given.head in ("prompt", "cls") or given.label_words or has_field(given.template, "mask"):
         return [Recipe(encoders["prompt"])], f"The flags ask for a masked language model.{note}"
-    kinds, why = _kinds(request, names_its_prompt, args)
+    kinds, why = _kinds(request, fixes_the_encoder, args)
     if len(kinds) == 1:
         why = f"No other encoder was tried, since {why}."
     else:
@@ -175,7 +173,7 @@ def _candidates(request: Request, args: RetrievalTrainingArguments) -> tuple[lis
     return [Recipe(encoders[kind], kind, flags[kind]) for kind in kinds], f"{why}{note}".strip()
 
 
-def _kinds(request: Request, names_its_prompt: bool, args: RetrievalTrainingArguments) -> tuple[list[str], str]:
+def _kinds(request: Request, fixes_the_encoder: bool, args: RetrievalTrainingArguments) -> tuple[list[str], str]:
     examples = request.examples
     if not examples:
         return ["sentence"], "there are no examples to compare on"
@@ -183,7 +181,7 @@ def _kinds(request: Request, names_its_prompt: bool, args: RetrievalTrainingArgu
     if languages.foreign_share >= _TAKEN_FOREIGN_SHARE:
         return ["multilingual"], str(languages)
     kinds = ["sentence", "multilingual"] if languages.foreign_share >= _TRIED_FOREIGN_SHARE else ["sentence"]
-    if names_its_prompt:
+    if fixes_the_encoder:
         return kinds, f"the flags ask for a sentence encoder and {languages}"
     if any(examples.text_pairs):
         kinds.append("pair")
@@ -207,7 +205,7 @@ def _encoders(request: Request, device: torch.device) -> tuple[dict[str, str], s
     trains_fully = request.trains or (request.trains is None and not has_long_texts)
     is_much = characters > (_MOST_TRAINED_CHARACTERS if trains_fully else _MOST_READ_CHARACTERS)
     if is_much and device.type == "cpu":
-        flag = "--encoder" if request.quality == "instant" else "--quality best"
+        flag = "--encoder" if request.trains is False else "--quality best"
         return ENCODERS["fast"], f" A small encoder keeps this much text quick; {flag} takes a larger one."
     return ENCODERS["best"], ""
 
@@ -233,7 +231,9 @@ def has_much_long_text(request: Request) -> bool:
     """Say whether reading openings alone would save much time, and is open. The words view then reads the rest."""
     given = ModelOptions(**request.flags)
     examples = request.examples
-    if given.long_texts is not None or "words" not in possible_views(given) or any(examples.text_pairs):
+    if given.long_texts is not None or given.fusion != "none" or "words" not in possible_views(given):
+        return False
+    if any(examples.text_pairs):
         return False
     return characters_of(examples) > max(_MOST_TRAINED_CHARACTERS, 1.5 * characters_of(examples, _OPENING_CHARACTERS))
 
@@ -246,6 +246,8 @@ def _with_best_reading(
         _tried(replace(recipe, flags=recipe.flags | {"long_texts": reading}), request, sample, args)
         for reading in ("opening", "chunk")
     )
+    if chunks.encoded is not None and not any(chunks.encoded.chunks):  # none is long, and a late point must be found
+        return chunks, ""
     if chunks.evidence > opening.evidence + _STRONG_LEAD:
         return chunks, f"Long texts are read in chunks, which on {len(sample)} rows is clearly better."
     return opening, (
@@ -274,33 +276,3 @@ def _tried(recipe: Recipe, request: Request, sample: Examples, args: RetrievalTr
 def _stand_in_words() -> Iterator[str]:
     for length in count(1):
         yield from map(" ".join, combinations_with_replacement(ascii_lowercase, length))
-
-
-@dataclass(frozen=True)
-class Languages:
-    shares: dict[str, float]  # of the rows that are surely not English, by ISO 639 code, the largest first
-
-    @property
-    def foreign_share(self) -> float:
-        return sum(self.shares.values())
-
-    def __str__(self) -> str:
-        found = ", ".join(f"{code} {share:.0%}" for code, share in list(self.shares.items())[:3] if share >= 0.005)
-        if not found:
-            return "no language but English was found"
-        return f"{self.foreign_share:.0%} of the texts look like another language than English ({found})"
-
-
-def languages_of(texts: Sequence[str]) -> Languages:
-    sample = random.Random(0).sample(texts, min(len(texts), _SAMPLE))
-    counts: Counter[str] = Counter()
-    for text in sample:
-        ranked = _identifier().rank(text[:_CHARACTERS].lower())
-        if ranked[0][1] > _ODDS * dict(ranked)["en"] and ranked[0][0] != "zxx":  # the code for no language
-            counts[ranked[0][0]] += 1
-    return Languages({code: count / len(sample) for code, count in counts.most_common()})
-
-
-@cache
-def _identifier() -> LanguageIdentifier:
-    return LanguageIdentifier.from_model_file(MODEL_FILE, norm_probs=True)

@@ -94,6 +94,11 @@ class Request:
     patience: int | None
 
     @property
+    def has_only_key_flags(self) -> bool:
+        """Whether a candidate that was tried is the very model that these flags would build."""
+        return self.flags.keys() <= set(KEY_FLAGS)
+
+    @property
     def needs_weights(self) -> bool:
         return _needs_weights(self.flags["readout"])
 
@@ -141,18 +146,22 @@ def read_request(
 
     _check_quality(quality, encoder)
     teaching = examples.select(examples.positions_of("person", "machine"))
-    quality = quality if teaching else "instant"
-    if quality == "instant":
+    is_instant = quality == "instant" or not teaching
+    if is_instant:
         if lora or patience or schedule.get("max_steps", 0) != 0 or "num_train_epochs" in schedule:
             raise UsageError(
                 "With quality='instant', or without examples, nothing is trained. Leave out what asks for it."
             )
         schedule["max_steps"] = 0
     needs_kernel = has_unlabelled or is_described_only or bool(examples.positions_of("machine"))
-    readout = _choose_readout(flags, quality, needs_more_than_examples=needs_kernel)
+    readout = _choose_readout(flags, is_instant=is_instant, needs_more_than_examples=needs_kernel)
     lacks_examples = len(classes) > len(teaching.classes)
     checked_options(flags | {"readout": readout}, classes)
-    asks_to_train = lora or patience or folds or _needs_weights(readout) or _names_a_training_flag(flags, schedule)
+    trains = None
+    if schedule.get("max_steps") == 0:
+        trains = False
+    elif lora or patience or folds or _needs_weights(readout) or _names_a_training_flag(flags, schedule):
+        trains = True
     return Request(
         examples=examples,
         evaluation=evaluation,
@@ -165,7 +174,7 @@ def read_request(
         schedule=schedule,
         encoder=None if encoder is None else str(encoder),
         quality=quality,
-        trains=False if schedule.get("max_steps") == 0 else True if asks_to_train else None,
+        trains=trains,
         may_prompt=may_prompt and not lacks_examples,
         lora=lora,
         patience=patience,
@@ -225,7 +234,7 @@ def _needs_weights(readout: str) -> bool:
     return readout in READOUTS and READOUTS[readout] is None
 
 
-def _choose_readout(flags: JsonObject, quality: str | None, *, needs_more_than_examples: bool) -> str:
+def _choose_readout(flags: JsonObject, *, is_instant: bool, needs_more_than_examples: bool) -> str:
     if asked := flags.get("readout"):
         if needs_more_than_examples and _needs_weights(asked):
             raise UsageError(
@@ -233,7 +242,7 @@ def _choose_readout(flags: JsonObject, quality: str | None, *, needs_more_than_e
             )
         return asked
     named = [name for name in _MIXTURE_FLAGS if flags.get(name) is not None]
-    if needs_more_than_examples or quality == "instant" or not named:
+    if needs_more_than_examples or is_instant or not named:
         return "kernel"
     logger.warning(
         f"Naming {quote_values(named)} asks for the papers' model, so it gets their readout, the mixture, which cannot "

@@ -18,6 +18,7 @@ from ..model.adapters import lora_config
 from ..model.hub import check_pushable
 from ..model.modeling import EncoderForRetrievalAugmentedClassification
 from ..preparation.arguments import RetrievalTrainingArguments, fill_defaults, hub_destination
+from ..preparation.class_names import descriptive_names
 from ..preparation.filling import check_examples, fill_memory, finish_memory, give_default_corpus, record_uses
 from ..preparation.plan import LEAVE_ONE_OUT, TrainingPlan, make_plan, with_folds
 from ..preparation.processes import encode_across_processes
@@ -27,7 +28,7 @@ from ..training.batching import EXCERPT_CHARACTERS
 from .assessment import Untrained, score_in_folds
 from .label_words import layers_to_freeze
 from .recipe import Recipe, characters_of, choose_recipe, for_fold, has_much_long_text
-from .request import KEY_FLAGS, Request
+from .request import Request
 
 _FOLDS = 3
 # Folds are cheap up to this many weights times characters trained on, which takes two cores about ten seconds a run.
@@ -45,31 +46,29 @@ def best_run(request: Request, plan: TrainingPlan, args: RetrievalTrainingArgume
     recipe = choose_recipe(request, plan, args)
     run = Run(request, plan, args, recipe)
     run.check()
-    is_open = request.trains is None and recipe.kind == "asked" and len(plan.choosable) >= _LEAST_ROWS_TO_CONTEST
-    if not (is_open and recipe.runner_up and _has_rows_to_fold(plan)):
+    may_be_overruled = request.trains is None and recipe.kind == "asked" and _has_rows_to_fold(plan)
+    if not (may_be_overruled and recipe.runner_up and len(plan.choosable) >= _LEAST_ROWS_TO_CONTEST):
         return run
-    asked = run.measure_untrained()
-    if asked is None or _figure(request, asked.left_out()) >= _BEYOND_CONTEST:
+    untrained = run.untrained_figure()
+    if untrained >= _BEYOND_CONTEST:
         return run
 
     rival = Run(request, plan, args, recipe.runner_up)
-    logger.warning(
-        f"{recipe.encoder} leads before training. Trying in folds what training does for {rival.recipe.encoder}."
-    )
+    name = rival.recipe.encoder
+    logger.warning("%s leads before training. Trying in folds what training does for %s.", recipe.encoder, name)
     folded = with_folds(replace(plan, on_checks=False), _FOLDS, args.seed)
-    in_folds = score_in_folds(folded, partial(rival.fold, is_quick=True), unlabelled)
-    if in_folds is None:
+    fold_scores = score_in_folds(folded, partial(rival.fold, is_quick=True), unlabelled)
+    if fold_scores is None:
         return run
-    trained = _figure(request, in_folds.held)
-    untrained = _figure(request, asked.in_folds(folded))
-    result = (
-        f"In {_FOLDS} folds the {request.examples.space.figure_title} was {trained:.0%} for {rival.recipe.encoder} "
-        f"after quick training, and {untrained:.0%} for {recipe.encoder} without."
-    )
+    trained = _figure(request, fold_scores.held)
     winner = rival if trained > untrained else run
-    winner.recipe = winner.recipe.because(result)
+    winner.recipe = winner.recipe.because(
+        f"On rows that it had not learned, the {request.examples.space.figure_title} was {trained:.0%} for {name} "
+        f"after a quick training, and {untrained:.0%} for {recipe.encoder}."
+    )
     if winner is rival and plan.calibrates and not plan.calibrating:
-        rival.take_folds(folded, replace(in_folds, method=f"{in_folds.method}. They trained less than this one"))
+        method = f"{fold_scores.method}. Those trained less than this one, and also chose the encoder"
+        rival.take_folds(folded, replace(fold_scores, method=method))
     return winner
 
 
@@ -84,11 +83,11 @@ class Run:
         self.args.calibrate = False  # `fit` does, since it has more to do with those scores
         self.model = self._build(plan)
         self.model.parts.store.annotate(partial(_with_none_class, label=request.none_label))
-        self.untrained: Untrained | None = None  # where no rows are held out of training
-        self.in_folds: Sample | None = None
+        self.untrained: Untrained | None = None  # where no rows but those of folds measure the model
+        self.fold_scores: Sample | None = None
         self.verdict = ""  # why it was trained or not, where that was ours to choose
-        is_as_tried = request.flags.keys() <= set(KEY_FLAGS)
-        self.plan = replace(plan, descriptions=request.descriptions, encoded=recipe.encoded if is_as_tried else None)
+        known = recipe.encoded if request.has_only_key_flags else None
+        self.plan = replace(plan, descriptions=request.descriptions, encoded=known)
         if recipe.worded_on:
             self.plan = self.plan.after_choosing_on(recipe.worded_on)
         if "freeze_layers" not in request.schedule and args.max_steps != 0:
@@ -96,27 +95,29 @@ class Run:
             self.plan = self.plan.after_choosing_on(looked_at)
 
     def complete(self, unlabelled: list[Row], *, needs_unseen_rows: bool) -> None:
-        """Do it all. A threshold or a report `needs_unseen_rows` of the trained model, whatever folds then cost."""
-        is_open = self.request.trains is None and self.in_folds is None
+        """Decide whether to train, make the model, and have it measured.
+
+        A threshold or a report `needs_unseen_rows` of the trained model, whatever folds then cost.
+        """
         self._announce()
-        if is_open and self.model.config.question is not None:
+        if self.request.trains is None and self.model.config.question is not None:
             self._skip_training("an asked encoder serves as it is")
         elif self._is_slow_to_train():
             self.args = _quickened(self.args, self.model, self.plan)
             self._tell(
                 "With this much text it gets a quick training. quality='best' (--quality best) gives a full one."
             )
-        if self.args.max_steps != 0 and not self.plan.calibrating:
-            self.measure_untrained()
-            can_fold = self.plan.calibrates and _has_rows_to_fold(self.plan)
-            if can_fold and (needs_unseen_rows or self._are_folds_cheap()):
-                self.plan = with_folds(self.plan, _FOLDS, self.args.seed)
-        if is_open and self.plan.folds:
-            self.in_folds = score_in_folds(self.plan, self.fold, unlabelled)
-            self._follow_folds()
+        if self.plan.folds or not self.plan.calibrating:
+            self._keep_untrained()
+        if self._wants_folds(needs_unseen_rows):
+            self.plan = with_folds(self.plan, _FOLDS, self.args.seed)
+        if self.request.trains is None and self.args.max_steps != 0 and self.fold_scores is None:
+            self._decide_on_training(unlabelled)
+        self.plan.announce()
         self.fill_and_train()
-        if self.plan.folds and self.in_folds is None and not is_open:
-            self.in_folds = score_in_folds(self.plan, self.fold, unlabelled)
+        # Folds that decide nothing come last, so that whatever the Trainer refuses is refused at once.
+        if self.request.trains and self.plan.folds:
+            self.fold_scores = score_in_folds(self.plan, self.fold, unlabelled)
 
     def check(self) -> None:
         """Refuse now what would otherwise be refused after the folds."""
@@ -124,11 +125,16 @@ class Run:
         if self.args.push_to_hub:
             check_pushable(self.model, **hub_destination(self.args))
 
-    def take_folds(self, folded: TrainingPlan, in_folds: Sample) -> None:
+    def take_folds(self, folded: TrainingPlan, scores: Sample) -> None:
         """Be measured by folds that have run already."""
-        self.plan = replace(self.plan, folds=folded.folds, calibrating=folded.calibrating, method=in_folds.method)
-        self.in_folds = in_folds
-        self.measure_untrained()
+        self.plan = replace(self.plan, folds=folded.folds, calibrating=folded.calibrating, method=scores.method)
+        self.fold_scores = scores
+
+    def untrained_figure(self) -> float:
+        """Score the rows that folds would test, each without itself, as a fold does with its trained keys."""
+        untrained = self.untrained or self._keep_untrained()
+        assert untrained is not None  # there are rows enough to fold
+        return _figure(self.request, untrained.left_out(but=self.plan.unfit_to_measure))
 
     def _announce(self) -> None:
         if self.recipe.reason:
@@ -136,7 +142,9 @@ class Run:
             logger.warning("%s%s", chose, self.recipe.reason)
         if question := self.model.config.question:
             logger.warning("The encoder is asked about each text: %r", question)
-        self.plan.announce()
+            named = descriptive_names(self.request.classes)
+            if "question" not in self.request.flags and not (named or self.request.descriptions):
+                logger.warning("The class names say little. Give label_descriptions, or a question of your own.")
         examples = self.request.examples
         segmenter = self.model.parts.encoder.segmenter
         for note in reading_faults(segmenter, examples).notes(examples, segmenter.layout.text_limit):
@@ -155,13 +163,13 @@ class Run:
     def _skip_training(self, reason: str) -> None:
         self._tell(f"It is not trained, since {reason}.")
         self.args.max_steps = 0
-        self.untrained = self.in_folds = None
+        self.fold_scores = None
         args = copy.copy(self.given_args)
         args.max_steps = 0
         plan = make_plan(self.plan.examples, self.request.evaluation, args, searches=False)
         self.plan = replace(plan, descriptions=self.plan.descriptions, encoded=self.plan.encoded)
 
-    def measure_untrained(self) -> Untrained | None:
+    def _keep_untrained(self) -> Untrained | None:
         """Encode every example, which the run would do anyway, and keep them to be scored before training."""
         progress = not self.args.disable_tqdm
         plan = give_views(self.model, self.plan, progress)
@@ -170,8 +178,12 @@ class Run:
             self.model.parts.encoder, examples.texts, examples.text_pairs, progress, plan.encoded
         )
         self.plan = replace(plan, encoded=encoded)
-        self.untrained = Untrained.of(self.model.parts, examples, encoded)
+        self.untrained = Untrained.of(self.model, self.plan, self.args, encoded)
         return self.untrained
+
+    def _wants_folds(self, needs_unseen_rows: bool) -> bool:
+        is_unmeasured = self.args.max_steps != 0 and self.plan.calibrates and not self.plan.calibrating
+        return is_unmeasured and _has_rows_to_fold(self.plan) and (needs_unseen_rows or self._are_folds_cheap())
 
     def _are_folds_cheap(self) -> bool:
         args = copy.copy(self.args)
@@ -188,13 +200,16 @@ class Run:
     def _weights(self) -> int:
         return self.model.backbone.num_parameters(exclude_embeddings=True)
 
-    def _follow_folds(self) -> None:
-        if self.in_folds is None or self.untrained is None:
+    def _decide_on_training(self, unlabelled: list[Row]) -> None:
+        if self.plan.folds:
+            self.fold_scores = score_in_folds(self.plan, self.fold, unlabelled)
+        if self.fold_scores is None:
+            self._tell("It is trained, since that helps in the mean. quality='instant' (--quality instant) skips that.")
             return
-        before = _figure(self.request, self.untrained.in_folds(self.plan))
-        after = _figure(self.request, self.in_folds.held)
+        before = self.untrained_figure()
+        after = _figure(self.request, self.fold_scores.held)
         title = self.request.examples.space.figure_title
-        figures = f"in {_FOLDS} folds the {title} was {after:.0%} with training and {before:.0%} without"
+        figures = f"on rows that it had not learned the {title} was {after:.0%} with training and {before:.0%} without"
         if before > after:
             self._skip_training(figures)
         else:
@@ -231,7 +246,7 @@ class Run:
         recipe = self.recipe
         set_seed(self.args.seed)
         # The candidate that was tried serves as it is, unless a flag could make it another model.
-        if recipe.model is not None and request.flags.keys() <= set(KEY_FLAGS):
+        if recipe.model is not None and request.has_only_key_flags:
             return recipe.model
         pairs = any(request.examples.text_pairs)
         model = EncoderForRetrievalAugmentedClassification.from_encoder(

@@ -128,8 +128,7 @@ class _Geometry:
     def __init__(self, memory: Memory) -> None:
         views = memory.kernel.views
         self.topics = memory.kernel.topics(memory.rows.keys)
-        no_words = np.zeros((len(memory), 0), np.uint64)
-        self.keys = views.joined(memory.rows.arrays) if views.weights else JoinedKeys(self.topics, no_words, no_words)
+        self.keys = views.joined(memory.rows.arrays) if views.weights else JoinedKeys.plain(self.topics)
         self.retrieved = memory.space.retrieved
         if views.weights and len(memory.classes) <= FEW_CLASSES:
             self.retrieved = max(self.retrieved, _RETRIEVED_FOR_FEW_CLASSES)

@@ -33,7 +33,7 @@ class ModelOptions:
     prefix: str | None = option(None, str, "put before every text, as 'query: ' for e5; by default the encoder's own")
     question: str | None = option(None, str, "what an instruction-tuned encoder is asked about each text")
     views: list[str] | None = option(
-        None, str, "what the kernel's keys may join; by default all that help", many=True, choices=VIEWS
+        None, str, "what the kernel's keys may join to the vector, which they always have", many=True, choices=VIEWS
     )
     long_texts: str | None = option(
         None, str, "by default chunk: read 8 times max_length; fit may choose", choices=("chunk", "opening", "truncate")

@@ -88,7 +88,7 @@ class Readout(ABC):
 
     # True where scores need trained torch weights. Such a readout cannot be exported, and reads examples alone.
     needs_weights: ClassVar[bool] = False
-    # True where it compares keys through `memory.kernel.views`. Any other readout gets the encoder's vectors alone.
+    # True where it compares keys through `memory.kernel.views`. For any other, a memory is filled without views.
     reads_views: ClassVar[bool] = False
 
     @property

@@ -28,6 +28,10 @@ class JoinedKeys(NamedTuple):
     words: np.ndarray  # [texts, 64 or 0] bits
     word_factors: np.ndarray  # [texts] what each of a text's bits stands for in the unit key
 
+    @classmethod
+    def plain(cls, units: np.ndarray) -> Self:
+        return cls(units, np.zeros((len(units), 0), np.uint64), np.zeros(len(units), np.float32))
+
     def take(self, rows: np.ndarray) -> Self:
         return type(self)(self.dense[rows], self.words[rows], self.word_factors[rows])
 

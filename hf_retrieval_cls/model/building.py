@@ -47,7 +47,7 @@ from .memory_module import MemoryModule
 from .network import RetrievalPreTrainedModel
 
 _LEAST_TEXT_TOKENS = 4
-_WRITERS = ("ForConditionalGeneration", "ForCausalLM", "LMHeadModel")
+_WRITERS = ("ForConditionalGeneration", "ForCausalLM", "GPT2LMHeadModel")
 UNASKED_FLAGS = ("template", "pooling", "prefix", "label_words")
 
 
@@ -85,9 +85,14 @@ def build_model(
     if folder and folder.max_length and "max_length" not in given:
         options.max_length = min(options.max_length, folder.max_length)
     options.long_texts = options.long_texts or "chunk"
+    if options.long_texts == "opening" and "words" not in possible_views(options):
+        raise UsageError(
+            "long_texts='opening' leaves the rest of a text to the words view, which takes readout='kernel' and "
+            "'words' among any `views`. Use 'truncate' or 'chunk'."
+        )
     options.check_options()
     tokenizer, tokenizer_facts = _tokenizer(name, hub, options, classes, folder, pairs)
-    if is_asked and "max_length" not in given:  # the question takes no room from the text
+    if is_asked:  # the question takes no room from the text
         options.max_length += sum(len(piece) for piece in tokenizer_facts["template_ids"] if isinstance(piece, list))
     limits = position_limit(encoder_config), tokenizer.model_max_length if folder else options.max_length
     options.max_length = min(options.max_length, *limits)

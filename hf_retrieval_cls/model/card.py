@@ -93,7 +93,7 @@ And {{ (counts | length - 200) | number }} more.
 ## Settings
 
 {% if "choice" in memory.report %}
-The encoder was chosen from the data. {{ memory.report.choice }}
+How it was made: {{ memory.report.choice }}
 
 {% endif %}
 | Setting | Value |

@@ -51,7 +51,7 @@ class RetrievalAugmentedConfig(PreTrainedConfig, ModelOptions):
     tokenizer_checksum: str | None = None
     vocabulary_checksum: str | None = None
     head_outputs: int = 0
-    joins_fragments: bool = False  # as every model from format 3 on does
+    joins_fragments: bool = False  # older models keep their chunks, and so their scores
 
     # From a sentence-transformers checkpoint: its poolings, side by side, and its Dense and Normalize modules.
     poolings: list[str] | None = None

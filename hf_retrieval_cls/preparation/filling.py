@@ -1,6 +1,7 @@
 """What a run does to the memory before its first step and after its last. A run without any step does only this."""
 
 from dataclasses import replace
+from functools import partial
 from itertools import chain
 
 import numpy as np
@@ -47,14 +48,25 @@ def fill_memory(
     if plan.held_out and not len(store.memory):
         plan = replace(plan, examples=_with_ids(plan.examples, store.memory))
     rows = _remember(parts, plan.training, not args.disable_tqdm, plan.encoded)
-    uses_names = args.use_label_names and model.config.head == "prototype" and model.config.question is None
-    if uses_names and (names := helpful_names(parts.encoder, store.memory)):
-        store.rebuild(lambda memory: describe(memory, *names, kind="name"))
-    if labels := [label for label, texts in plan.descriptions.items() for _ in texts]:
-        encoded = parts.encoder.encode(list(chain(*plan.descriptions.values())), [None] * len(labels))
-        store.rebuild(lambda memory: describe(memory, encoded, labels))
+    store.rebuild(partial(with_descriptions, model, plan, args))
     store.annotate(parts.readout.prepared)
     return plan, rows
+
+
+def with_descriptions(
+    model: RetrievalPreTrainedModel, plan: TrainingPlan, args: RetrievalTrainingArguments, memory: Memory
+) -> Memory:
+    """Add the plan's descriptions, and the class names where the examples bear them out."""
+    encoder = model.parts.encoder
+    # An asked encoder has the names in its question.
+    uses_names = args.use_label_names and model.config.head == "prototype" and model.config.question is None
+    if uses_names and (names := helpful_names(encoder, memory)):
+        memory = describe(memory, *names, kind="name")
+    if labels := [label for label, texts in plan.descriptions.items() for _ in texts]:
+        memory = describe(
+            memory, encoder.encode(list(chain(*plan.descriptions.values())), [None] * len(labels)), labels
+        )
+    return memory
 
 
 def give_default_corpus(model: RetrievalPreTrainedModel, plan: TrainingPlan) -> None:

@@ -13,7 +13,7 @@ from ..memory.views import Views
 from ..model.building import possible_views
 from ..model.encoder import TorchEncoder
 from ..model.network import RetrievalPreTrainedModel
-from .plan import TrainingPlan, k_shot
+from .plan import TrainingPlan, shuffled_by_class
 from .processes import encode_across_processes
 
 # The evidence costs the cube of this, and a few weights need no more.
@@ -69,11 +69,11 @@ def give_views(model: RetrievalPreTrainedModel, plan: TrainingPlan, progress: bo
 
 
 def even_sample(examples: Examples, size: int) -> Examples:
-    """Draw about `size` rows, as many from each class. With very many classes, take only some of those."""
-    shots = max(_LEAST_SHOTS, size // len(set(examples.strata)))
-    rows = k_shot(examples.strata, shots, seed=0)
-    strata = examples.strata
-    return examples.select(sorted(sorted(rows, key=lambda row: str(strata[row]))[:_MOST_ROWS]))
+    """Draw about `size` rows, as many from each class and at least three. Of very many classes, take only some."""
+    groups = shuffled_by_class(examples.strata, seed=0).values()
+    shots = max(_LEAST_SHOTS, size // len(groups))
+    rows = [row for group in groups for row in group[:shots]]
+    return examples.select(sorted(rows[:_MOST_ROWS]))
 
 
 def _unweighed(model: RetrievalPreTrainedModel, every: Views, plan: TrainingPlan) -> tuple[Views, Encoded]:

@@ -140,6 +140,7 @@ class Layout:
         """Put a segment into the template. `context` holds the tokens of concatenated neighbors."""
         blended = _blended(segment, self.blend) if self.blend and segment.second else segment
         first, second = map(self._without_emoji, blended)
+        context = self._without_emoji(list(context))
         ids = [*self._role("start"), *context]
         mask = None
         second_at = None

@@ -74,3 +74,9 @@ def test_an_evaluation_s_report_has_it_for_tags_and_for_the_mixture(encoder, mod
     assert "the micro F1 is" in (tmp_path / "tags.html").read_text()
     evaluate_model(model, [*OTHERS, {"text": "piano", "label": "music"}], report=tmp_path / "mixture.html")
     assert "A bag of words gets" in (tmp_path / "mixture.html").read_text()
+
+
+def test_a_model_at_chance_is_not_told_that_its_curve_is_rising(encoder):
+    wrong = {"food": "sport", "sport": "weather", "weather": "food"}
+    found = diagnosis_of(instant(encoder, ROWS), [row | {"label": wrong[row["label"]]} for row in OTHERS])
+    assert "no better than always giving the commonest label" in found and "rising" not in found

@@ -1,5 +1,7 @@
 """What `fit` chooses: the encoder, how long texts are read, and whether to train."""
 
+import re
+import shutil
 from dataclasses import replace
 
 import numpy as np
@@ -183,7 +185,7 @@ def test_cheap_folds_decide_whether_to_train(encoders, monkeypatch, trainings, c
 
 @pytest.mark.parametrize(
     ("figures", "winner", "runs"),
-    [([0.8, 0.9, 0.8], "sentence", [20, 20, 20, 30]), ([0.8, 0.8, 0.8], "asked", [20, 20, 20]), ([0.9], "asked", [])],
+    [([0.8, 0.9], "sentence", [20, 20, 20, 30]), ([0.8, 0.8], "asked", [20, 20, 20]), ([0.9], "asked", [])],
     ids=["training wins", "a tie", "little left to gain"],
 )
 def test_folds_may_overrule_an_asked_encoder(local, favouring, monkeypatch, trainings, figures, winner, runs):
@@ -199,7 +201,7 @@ def test_folds_may_overrule_an_asked_encoder(local, favouring, monkeypatch, trai
 
 def test_checks_take_no_part_in_a_contest_and_measure_its_winner(local, favouring, monkeypatch, trainings):
     favouring("asked")
-    remaining = iter([0.8, 0.9, 0.8])
+    remaining = iter([0.8, 0.9])
     monkeypatch.setattr(run, "_figure", lambda *_: next(remaining))
     monkeypatch.setattr(run, "_LEAST_ROWS_TO_CONTEST", 30)
     model = fit(ROWS, checks=[row for row in toy_rows(8, seed=3) if row not in ROWS], use_label_names=False)
@@ -244,3 +246,57 @@ def test_without_cheap_folds_every_row_trains_and_the_estimate_is_named_as_the_u
 def test_a_large_file_gives_up_a_fifth(encoder, monkeypatch, trainings):
     monkeypatch.setattr(fitting, "_LARGE_FILE", 30)
     assert fit(ROWS, encoder=encoder, max_steps=1).estimate["rows"] == 6 and trainings == [24]
+
+
+def test_a_training_that_changes_nothing_gains_nothing_in_the_folds(encoders, monkeypatch, caplog):
+    monkeypatch.setattr("torch.optim.AdamW.step", lambda *_: None)
+    for seed in range(3):
+        fit(toy_rows(6, seed), encoder=encoders("bert"), pooling="mean", views=["vector"], use_label_names=False)
+    figures = re.findall(r"was (\d+)% with training and (\d+)% without", caplog.text)
+    assert len(figures) == 3 and all(after == before for after, before in figures)
+
+
+def test_rows_are_not_called_held_out_by_a_run_that_then_does_not_train(encoders, monkeypatch, caplog):
+    monkeypatch.setattr(fitting, "_LARGE_FILE", 30)
+    assert fit(ROWS, encoder=encoders("t5")).estimate["rows"] == 30 and "held out" not in caplog.text
+
+
+def test_a_run_without_calibration_still_has_an_estimate_and_one_with_folds_a_diagnosis(encoder, caplog):
+    assert instant(encoder, ROWS, calibrate=False).estimate["method"] == "leave-one-out"
+    assert "Before training" not in caplog.text
+    fit(ROWS, encoder=encoder, max_steps=1, folds=2)
+    assert "- Before training: A bag of words" in caplog.text
+
+
+def test_a_candidate_without_weights_is_passed_over(local, tmp_path, caplog):
+    local["asked"] = shutil.copytree(local["asked"], tmp_path / "t5", ignore=shutil.ignore_patterns("*.safetensors"))
+    assert fit(ROWS, quality="instant").config.encoder_name == local["sentence"]
+    assert "Cannot load the weights" in caplog.text
+
+
+def test_openings_need_long_texts_the_words_view_and_no_corpus(encoders, monkeypatch):
+    monkeypatch.setattr(recipe, "_MOST_TRAINED_CHARACTERS", 10)
+    monkeypatch.setattr(recipe, "_OPENING_CHARACTERS", 5)
+    assert instant(encoders("bert"), ROWS, head="prototype").config.long_texts == "chunk"
+    rows = [row | {"text": f"{row['text']} 🎉"} for row in ROWS]
+    fused = instant(encoders("bert"), rows, head="prototype", fusion="concat", fusion_k=2, readout="kernel")
+    assert fused.config.long_texts == "chunk" and fused.predict("soup 💩")[0].label in LABELS
+    with pytest.raises(UsageError, match="leaves the rest of a text to the words view"):
+        instant(encoders("bert"), long_texts="opening", views=["upper"])
+
+
+def test_descriptions_alone_keep_the_size_that_was_asked_for(local, monkeypatch, caplog):
+    monkeypatch.setitem(recipe.ENCODERS, "best", {})
+    monkeypatch.setattr(recipe, "_DOWNLOADS", {local["asked"]: "310 MB"})
+    model = fit(label_descriptions={"food": "soup", "sport": "ball"}, quality="fast", question="was it good?")
+    assert model.config.encoder_name == local["asked"] and "a download of 310 MB" in caplog.text
+
+
+def test_a_question_that_is_lost_or_says_nothing_is_pointed_out(encoders, tmp_path, caplog):
+    instant(encoders("t5"), question="was it good?", output_dir=tmp_path)
+    instant(encoders("t5"), tmp_path, question="was it good?")
+    assert "--question" not in caplog.text
+    instant(encoders("bert"), tmp_path)
+    assert "was asked 'was it good?'" in caplog.text
+    instant(encoders("t5"), rows_of("soup", per_class=3))
+    assert "The class names say little" in caplog.text

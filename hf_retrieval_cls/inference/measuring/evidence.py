@@ -49,8 +49,8 @@ def weighed(memory: Memory) -> tuple[dict[str, float], float]:
     cosines = np.stack([(keys := view.joined(memory.rows.arrays)).cosines(keys) for view in alone])
 
     def posterior(log_weights: np.ndarray) -> float:
-        shares = np.exp(log_weights) / np.exp(log_weights).sum()
-        return log_evidence(np.tensordot(shares, cosines, 1), memory.has_label) - np.square(log_weights).sum() / 2
+        joined = np.tensordot(_shares(log_weights), cosines, 1)
+        return log_evidence(joined, memory.has_label) - np.square(log_weights).sum() / 2
 
     # From equal weights, each is doubled or halved for as long as that helps.
     log_weights = np.zeros(len(names))
@@ -61,8 +61,11 @@ def weighed(memory: Memory) -> tuple[dict[str, float], float]:
                 log_weights = tried
                 best = value
                 break
-    shares = np.exp(log_weights) / np.exp(log_weights).sum()
-    return _without_light_layers(dict(zip(names, shares.tolist(), strict=True))), best
+    return _without_light_layers(dict(zip(names, _shares(log_weights).tolist(), strict=True))), best
+
+
+def _shares(log_weights: np.ndarray) -> np.ndarray:
+    return np.exp(log_weights) / np.exp(log_weights).sum()
 
 
 def _without_light_layers(weights: dict[str, float]) -> dict[str, float]:
