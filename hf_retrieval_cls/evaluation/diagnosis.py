@@ -46,8 +46,8 @@ def diagnose(
     guessing = 2 * sizes.max() / (len(gold) + sizes.sum())
     if figure <= guessing:
         curve = [
-            f"The {memory.space.figure_title} of {figure:.0%} is no better than always giving the commonest label. Check "
-            "that the texts show their labels, and add examples."
+            f"The {memory.space.figure_title} of {figure:.0%} is no better than always giving the commonest label. "
+            "Check that the texts show their labels, and add examples."
         ]
     else:
         curve = _learning_curve(parts.readout, memory, encoded, gold, figure)

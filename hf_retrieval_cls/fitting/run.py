@@ -67,8 +67,7 @@ def best_run(request: Request, plan: TrainingPlan, args: RetrievalTrainingArgume
         f"after a quick training, and {untrained:.0%} for {recipe.encoder}."
     )
     if winner is rival and plan.calibrates and not plan.calibrating:
-        method = f"{fold_scores.method}. Those trained less than this one, and also chose the encoder"
-        rival.take_folds(folded, replace(fold_scores, method=method))
+        rival.take_folds(folded, fold_scores)
     return winner
 
 
@@ -126,9 +125,11 @@ class Run:
             check_pushable(self.model, **hub_destination(self.args))
 
     def take_folds(self, folded: TrainingPlan, scores: Sample) -> None:
-        """Be measured by folds that have run already."""
-        self.plan = replace(self.plan, folds=folded.folds, calibrating=folded.calibrating, method=scores.method)
-        self.fold_scores = scores
+        """Be measured by the quick folds that this encoder has just won."""
+        less = "" if self._is_slow_to_train() else " trained less than this one, and"
+        method = f"{scores.method}. Those{less} also chose the encoder"
+        self.plan = replace(self.plan, folds=folded.folds, calibrating=folded.calibrating, method=method)
+        self.fold_scores = replace(scores, method=method)
 
     def untrained_figure(self) -> float:
         """Score the rows that folds would test, each without itself, as a fold does with its trained keys."""
@@ -204,7 +205,7 @@ class Run:
         if self.plan.folds:
             self.fold_scores = score_in_folds(self.plan, self.fold, unlabelled)
         if self.fold_scores is None:
-            self._tell("It is trained, since that helps in the mean. quality='instant' (--quality instant) skips that.")
+            self._tell("It is trained, which usually helps but was not tested here. quality='instant' skips that.")
             return
         before = self.untrained_figure()
         after = _figure(self.request, self.fold_scores.held)

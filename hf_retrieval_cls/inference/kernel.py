@@ -105,9 +105,8 @@ def retrieve(memory: Memory, block: Block) -> Retrieved:
             for label, count, direction in geometry.classes_without(memory, block.hidden[text]):
                 counts[text, label] = count
                 to_classes[text, label] = topics[text] @ direction
-    rows, weights = (
-        geometry.whole(cosines) if views.weights and len(memory) <= _WHOLE_MEMORY else geometry.near(cosines)
-    )
+    is_whole = views.weights and len(memory) <= _WHOLE_MEMORY
+    rows, weights = geometry.whole(cosines) if is_whole else geometry.near(cosines)
     others, from_traffic = counts.transpose(2, 0, 1)
     seen = others + from_traffic
     even_share = from_traffic.sum(1, keepdims=True) / np.maximum(1, (seen > 0).sum(1, keepdims=True))

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from itertools import product
 
 import pytest
 import torch
@@ -9,7 +10,7 @@ from transformers import AutoModel
 
 from hf_retrieval_cls import load
 from hf_retrieval_cls.support.formats import FORMAT_VERSION
-from tests.fixtures.make import COPIES, EDITED, KERNELS, MODELS, observed, undone
+from tests.fixtures.make import ASKED, COPIES, EDITED, KERNELS, MODELS, observed, undone
 from tests.support import ROOT, TEXTS
 
 
@@ -32,9 +33,11 @@ def test_a_saved_model_gives_its_recorded_scores(tmp_path, monkeypatch, version,
         assert (found["facts"], found["examples"]) == (expected["facts"], expected["examples"])
 
 
-@pytest.mark.parametrize("name", [*KERNELS, *EDITED])
-@pytest.mark.parametrize("version", range(2, FORMAT_VERSION + 1))
-def test_tags_chunks_and_an_export_give_their_recorded_scores(tmp_path, version, name):
+@pytest.mark.parametrize(
+    ("version", "name"),
+    [*product(range(2, FORMAT_VERSION + 1), [*KERNELS, *EDITED]), *product(range(3, FORMAT_VERSION + 1), [ASKED])],
+)
+def test_tags_chunks_views_and_an_export_give_their_recorded_scores(tmp_path, version, name):
     fixtures = ROOT / "tests" / "fixtures" / f"format-{version}"
     expected = json.loads((fixtures / "expected.json").read_text())[name]
     found = observed(load(shutil.copytree(fixtures / name, tmp_path / name)))
