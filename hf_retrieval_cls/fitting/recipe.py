@@ -187,6 +187,8 @@ def _kinds(request: Request, fixes_the_encoder: bool, args: RetrievalTrainingArg
         kinds.append("pair")
     if len(request.classes) > FEW_CLASSES:
         return kinds, f"there are over {FEW_CLASSES} classes and {languages}"
+    if request.quality not in ENCODERS and args.device.type == "cpu" and has_much_long_text(request):
+        return kinds, f"another would take minutes on this much long text, and {languages}"
     # The asked encoder serves as it is. A prompt knows the same kinds of things, and needs training.
     is_quick = request.quality or args.device.type != "cpu" or characters_of(examples) <= _MOST_PROMPT_CHARACTERS
     if not request.trains and possible_views(ModelOptions(readout=request.flags["readout"])):

@@ -300,3 +300,10 @@ def test_a_question_that_is_lost_or_says_nothing_is_pointed_out(encoders, tmp_pa
     assert "was asked 'was it good?'" in caplog.text
     instant(encoders("t5"), rows_of("soup", per_class=3))
     assert "The class names say little" in caplog.text
+
+
+def test_much_long_text_on_a_cpu_is_not_asked_unless_a_quality_is_named(favouring, monkeypatch):
+    monkeypatch.setattr(recipe, "has_much_long_text", lambda _: True)
+    tried = favouring("asked")
+    assert fit(ROWS, quality="instant", use_cpu=True).config.question is None and "asked" not in tried
+    assert fit(ROWS, quality="best", use_cpu=True).config.question
