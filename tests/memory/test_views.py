@@ -102,12 +102,16 @@ def test_hiding_rows_from_the_whole_memory_is_removing_them(seed):
         assert found == pytest.approx(logits_of(without, queries.take([index]))[0], abs=1e-3)
 
 
-def test_the_evidence_is_a_normal_likelihood_at_its_best_scale():
+def test_the_evidence_is_a_normal_likelihood_at_its_best_scale_and_noise():
     encoded, labels = drawn(6, 1, (0.5, 0, 0))
     signs = labels - 0.5
 
     def likelihood(cosines):
-        covariance = np.exp(cosines - 1) + 0.3 * np.eye(12)
+        kernel = np.exp(cosines.astype(float) - 1)
+        return max(at_noise(kernel, least - np.linalg.eigvalsh(kernel)[0]) for least in np.geomspace(0.01, 3, 12))
+
+    def at_noise(kernel, noise):
+        covariance = kernel + noise * np.eye(12)
         return -minimize_scalar(lambda log: -multivariate_normal.logpdf(signs, cov=math.exp(log) * covariance)).fun
 
     first, second = (normalize(part - 5.0) for part in (encoded.keys[:, :WIDTH], encoded.keys[:, -WIDTH:]))
@@ -124,6 +128,14 @@ def test_the_view_that_tells_the_classes_apart_gets_the_weight_and_idle_layers_g
     assert set(weights) == kept | {"words"} and sum(weights.values()) == pytest.approx(1)
     assert weights[list(VIEWS.widths)[signal.index(1)]] > 0.8 and weights["words"] > 0.045
     assert len(with_weights(memory.kernel.views, weights).means) == WIDTH * len(kept)
+
+
+def test_keys_that_set_every_text_apart_and_are_always_right_beat_clumps_that_are_not():
+    labels = np.repeat(range(4), 15)
+    apart = np.where(labels[:, None] == labels, 0.1, 0.0) + 0.9 * np.eye(60)
+    clumps = np.where(np.arange(60) % 5 == 0, (labels + 1) % 4, labels)  # a fifth lies in another class's clump
+    has_label = np.eye(4, dtype=bool)[labels]
+    assert log_evidence(apart, has_label) > log_evidence((clumps[:, None] == clumps) * 1.0, has_label)
 
 
 def test_an_estimate_from_five_shots_is_not_dragged_down_by_the_centring():

@@ -1,9 +1,12 @@
 """The evidence: how probable the labels are under the kernel. It weighs the views, and compares encoders.
 
-The kernel readout is the mean of a Gaussian process. With centred labels Y of n rows and c classes, A = K + ridge I,
+The kernel readout is the mean of a Gaussian process. With centred labels Y of n rows and c classes, A = K + noise I,
 and the scale at its best value, the log of that process's marginal likelihood is, up to a constant,
 
     -(c - 1) / 2 * (n log sum(Y * A^-1 Y) + log det A)
+
+The noise takes its best value too, which may be negative. Keys that set every text apart have noise in K's own diagonal
+already. At a fixed noise they would lose to keys that fall into a few clumps, even where they classify better.
 
 Unlike an accuracy it is smooth, so a few dozen rows can tell candidates apart.
 """
@@ -14,13 +17,15 @@ from itertools import product
 
 import numpy as np
 
-from ...memory.memory import KernelSettings, Memory
+from ...memory.memory import Memory
 from ...memory.rows import KeyedTexts
 from ...memory.views import Views
 
 # A column is divided by its deviation plus this share of its view's mean one, so that a quiet column stays quiet.
 _DAMPING = 0.3
 _ROUNDS = 3
+# The noises that are tried, each by the least eigenvalue that it leaves A with.
+_LEAST_EIGENVALUES = np.geomspace(0.01, 3, 12)
 # A layer with less weight is dropped, and then costs nothing. The words keep about this much, to tell codes apart.
 _LEAST_WEIGHT = 0.05
 
@@ -28,10 +33,11 @@ _LEAST_WEIGHT = 0.05
 def log_evidence(cosines: np.ndarray, has_label: np.ndarray) -> float:
     """Compute the formula above from [n, n] cosines and [n, classes] marks."""
     labels = has_label - has_label.mean(0)
-    system = np.exp(cosines.astype(np.float64) - 1) + KernelSettings.ridge * np.eye(len(labels))
-    misfit = (labels * np.linalg.solve(system, labels)).sum()
-    freedom = max(1, has_label.any(0).sum() - 1)
-    return float(-freedom / 2 * (len(labels) * np.log(max(misfit, 1e-12)) + np.linalg.slogdet(system)[1]))
+    eigenvalues, axes = np.linalg.eigh(np.exp(cosines.astype(np.float64) - 1))
+    shifted = eigenvalues - eigenvalues.min() + _LEAST_EIGENVALUES[:, None]  # [noises, n] those of each A
+    misfits = (np.square(axes.T @ labels).sum(1) / shifted).sum(1)
+    costs = len(labels) * np.log(np.maximum(misfits, 1e-12)) + np.log(shifted).sum(1)
+    return float(-max(1, has_label.any(0).sum() - 1) / 2 * costs.min())
 
 
 def standardised(views: Views, keys: np.ndarray) -> Views:
