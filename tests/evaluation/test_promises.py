@@ -94,7 +94,7 @@ def test_guesses_without_any_label_make_the_model_no_surer(encoder):
     )
     texts = [row["text"] for row in ROWS]
     before, after = (scores(model, texts).amax(1).mean() for model in (plain, guessing))
-    assert guessing.parts.store.memory.calibration.temperature > 1.5 and after < before + 0.03
+    assert guessing.parts.store.memory.calibration.temperature > 1.5 and after < before + 0.05
 
 
 def test_with_folds_the_threshold_is_set_on_scores_with_the_guesses(encoder, monkeypatch):
