@@ -31,7 +31,7 @@ def requests(frames: tuple[str, ...], shift: int) -> Rows:
 def measure(data_dir: Path | None, encoder: str) -> Record:
     # The negated examples have another frame than any negated test row.
     tests = {"plain": requests(PLAIN, 1), "negated": requests(NEGATED[1:], 1)}
-    record = {}
+    record: Record = {}
     for name, rows in {"without": requests(PLAIN, 0), "with": requests(PLAIN, 0) + requests(NEGATED[:1], 0)}.items():
         model = fit(rows, encoder=encoder, quality="instant", disable_tqdm=True)
         record |= {f"{kind} {name}": accuracy(predicted_labels(model, test), test) for kind, test in tests.items()}

@@ -45,9 +45,9 @@ def worker(stack: ExitStack, path: str, rows: Rows) -> Predict:
     """Start a process that exports a model with the package on `path`, and then predicts on request."""
     folder = stack.enter_context(TemporaryDirectory())
     words = [sys.executable, "-c", _WORKER, SMALL, f"{folder}/model"]
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    environment = os.environ | {"PYTHONPATH": path}
     process = stack.enter_context(
-        subprocess.Popen(words, cwd=folder, env=os.environ | {"PYTHONPATH": path}, text=True, **pipes)
+        subprocess.Popen(words, cwd=folder, env=environment, text=True, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
     )
 
     def send(items: list) -> None:

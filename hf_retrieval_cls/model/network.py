@@ -212,11 +212,12 @@ class RetrievalPreTrainedModel(Classifier, PreTrainedModel):
 
     def __getstate__(self) -> dict[str, object]:
         # transformers reads the layers through hooks that cannot be pickled. It installs them again when it needs them.
-        for module in map(vars, self.backbone.modules()):
-            module.pop("_output_capturing_hooks_installed", None)
-            for number, hook in list(module["_forward_hooks"].items()):
+        for module in self.backbone.modules():
+            state = module.__dict__
+            state.pop("_output_capturing_hooks_installed", None)
+            for number, hook in list(state["_forward_hooks"].items()):
                 if getattr(hook, "__name__", None) == "output_capturing_hook":
-                    del module["_forward_hooks"][number]
+                    del state["_forward_hooks"][number]
         return super().__getstate__()
 
     def _init_weights(self, module: nn.Module) -> None:
