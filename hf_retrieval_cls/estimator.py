@@ -1,6 +1,6 @@
 """The classifier as a scikit-learn estimator."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from os import PathLike
 from typing import Self
 
@@ -13,10 +13,13 @@ from sklearn.utils import Tags, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets, type_of_target
 from sklearn.utils.validation import check_consistent_length, check_is_fitted
 
+from .data.examples import read_descriptions
+from .data.sources import DataSource
+from .data.table import ReadOptions
 from .fitting.fit import fit
 from .inference.prediction import Prediction
 from .memory.inputs import text_lists
-from .memory.labels import ClassIndex, Label, clean_label, label_key
+from .memory.labels import ClassIndex, Descriptions, Label, clean_label, label_key
 from .support.errors import UsageError, quote_value
 from .support.formats import JsonObject
 
@@ -42,7 +45,7 @@ class RetrievalClassifier(ClassifierMixin, BaseEstimator):
         quality: str | None = None,
         *,
         encoder: str | PathLike[str] | None = None,
-        label_descriptions: Mapping[Label, str | Sequence[str]] | None = None,
+        label_descriptions: "Descriptions | DataSource | None" = None,
         random_state: int | np.random.RandomState | None = None,
         options: JsonObject | None = None,
     ) -> None:
@@ -143,12 +146,16 @@ class RetrievalClassifier(ClassifierMixin, BaseEstimator):
         return tags
 
     def _descriptions(self, classes: np.ndarray, names: list[Label]) -> dict[Label, str | Sequence[str]] | None:
-        name_of = dict(zip(classes.tolist(), names, strict=True))
-        if unknown := [label for label in self.label_descriptions or {} if label not in name_of]:
+        if self.label_descriptions is None:
+            return None
+        described = read_descriptions(self.label_descriptions, ReadOptions())
+        # A file has its labels as text, whatever their type in y.
+        name_of = dict(zip([*map(str, classes.tolist()), *classes.tolist()], names * 2, strict=True))
+        if unknown := [label for label in described if label not in name_of]:
             raise UsageError(
                 f"label_descriptions has the class {quote_value(unknown[0])}, and y does not. Add it to y."
             )
-        return {name_of[label]: texts for label, texts in (self.label_descriptions or {}).items()} or None
+        return {name_of[label]: texts for label, texts in described.items()} or None
 
     def _predictions(self, X: ArrayLike) -> list[Prediction]:
         check_is_fitted(self)

@@ -4,18 +4,18 @@ import argparse
 from contextlib import nullcontext
 from typing import TYPE_CHECKING
 
-from ..data.examples import examples_for, load_examples
+from ..data.examples import load_examples
 from ..data.table import ReadOptions
 from ..data.writing import check_output, printable, write_rows
 from ..inference.measuring.thresholds import check_target
-from ..inference.measuring.wording import describe_target
+from ..inference.measuring.wording import describe_parents, describe_target
 from ..inference.options import DEFAULT_ENCODER
 from ..preparation.processes import is_launched, is_main_process, join_processes
 from ..storage.files import check_writable_file
 from ..support.errors import UsageError, logger
 from ..support.formats import json_text
 from .flags import Commands, add_command, add_output, add_reading, given_options
-from .models import editing, has_tags, load_model, start_transformers
+from .models import editing, load_model, reading_for, start_transformers
 
 if TYPE_CHECKING:
     from ..evaluation.audit import Audit, AuditRow
@@ -41,7 +41,7 @@ def _evaluate(args: argparse.Namespace) -> None:
         raise UsageError("--save-threshold has no threshold to save. Add --target-precision, as in 0.95.")
     if args.report:
         check_writable_file(args.report, args.data)
-    examples = examples_for(has_tags(args.model), args.data, ReadOptions(**given_options(args)), split="test")
+    examples = load_examples(args.data, reading_for(args), split="test")
 
     from ..evaluation.evaluation import evaluate_model, record_results
     from ..evaluation.remeasuring import save_threshold
@@ -68,6 +68,9 @@ def _evaluate(args: argparse.Namespace) -> None:
 
 def _summary(result: "Evaluation") -> str:
     lines = [f"{name:<22}{value:.4f}" for name, value in result.items() if name in _FIGURES]
+    for own in result.get("levels", []):
+        title = f"accuracy at level {own['level']}"
+        lines.append(f"{title:<22}{own['accuracy']:.4f} among {own['classes']}")
     lines.append(f"{'rows':<22}{result['rows']}")
     if result["seen_rows"] and result["unseen"]:
         lines.append(f"{'unseen accuracy':<22}{result['unseen']['accuracy']:.4f} on {result['unseen']['rows']} rows")
@@ -78,6 +81,8 @@ def _summary(result: "Evaluation") -> str:
             f"The saved threshold {saved['threshold']:.3f} keeps {saved['coverage']:.1%} of rows, "
             f"at {saved['precision']:.1%} precision."
         )
+    if saved and "parents" in saved:
+        lines.append(describe_parents(saved["parents"]))
     lines.append(result["about"])
     if target := result.get("target"):
         lines.append(describe_target(target))

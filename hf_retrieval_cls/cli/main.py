@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
 
-from ..support.errors import UsageError, logger
+from ..support.errors import IS_COMMAND, UsageError, logger
 from .deploy import register_export, register_push, register_serve
 from .evaluate import register_audit, register_count, register_evaluate
 from .flags import Parser
@@ -38,6 +38,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     for register in _COMMANDS:
         register(commands)
 
+    token = IS_COMMAND.set(True)
     try:
         with _logging_to_stderr():
             return _run_command(parser, argv)
@@ -55,6 +56,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 2
     except KeyboardInterrupt:
         return 130
+    finally:
+        IS_COMMAND.reset(token)
     return 0
 
 

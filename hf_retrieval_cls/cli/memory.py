@@ -4,7 +4,6 @@ import argparse
 import math
 from collections import Counter
 from contextlib import nullcontext
-from dataclasses import replace
 
 from ..data.examples import check_unique_ids, examples_for
 from ..data.sources import open_table
@@ -21,8 +20,8 @@ from ..review.applying import Turned, apply_changes, changes_for, side_effects
 from ..review.origins import read_labels
 from ..review.sheets import NO_TAGS, looks_reviewed
 from ..support.errors import UsageError, logger, quote_values, spelling_hint
-from .flags import Commands, Run, add_command, add_output, add_reading, given_options
-from .models import editing, has_tags, load_model, precision_status
+from .flags import Commands, Run, add_command, add_output, add_reading
+from .models import editing, load_model, precision_status, reading_for
 
 _TAGS_HELP = "for tags, once for each, or '' for none"
 _SOURCE_HELP = "who labelled them; by default a person, or what a sheet of ours says"
@@ -115,8 +114,8 @@ def _classes(args: argparse.Namespace) -> None:
 
 def _add(args: argparse.Namespace) -> None:
     single = {"text": args.text, "text_pair": args.text_pair, "label": args.label, "id": args.id}
-    multi_label = has_tags(args.model)
-    options = replace(ReadOptions(**given_options(args)), multi_label=multi_label)
+    options = reading_for(args)
+    multi_label = bool(options.multi_label)
     if args.data is not None and not any(single.values()):
         examples, _ = read_labels(args.data, options, [], args.source)
         if not examples.positions_of("check"):
@@ -258,8 +257,7 @@ def _undo(args: argparse.Namespace) -> None:
 def _apply(args: argparse.Namespace) -> None:
     with nullcontext(load_model(args.model)) if args.dry_run else editing(args.model) as model:
         before = model.parts.store.memory
-        options = replace(ReadOptions(**given_options(args)), multi_label=before.multi_label)
-        sheet, blank = read_labels(args.data, options, before.labels, args.source, is_sheet=True)
+        sheet, blank = read_labels(args.data, reading_for(args), before.labels, args.source, is_sheet=True)
         changes = changes_for(model.parts, sheet.rows, sheet.place)
         apply_changes(model.parts, changes)
         after = model.parts.store.memory

@@ -1,10 +1,13 @@
 """Loading a model for a command, and editing a saved one in place. An exported one brings in no torch."""
 
+import argparse
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
+from ..data.table import ReadOptions, read_options
 from ..loading import Model, load
 from ..memory.memory import Memory
 from ..preparation.processes import join_processes
@@ -13,6 +16,7 @@ from ..storage.manifest import CONFIG
 from ..storage.reader import Source
 from ..storage.writer import check_writable_folder
 from ..support.errors import UsageError
+from .flags import given_options
 
 if TYPE_CHECKING:
     from ..model.modeling import EncoderForRetrievalAugmentedClassification
@@ -27,9 +31,11 @@ def start_transformers() -> None:
     enable_progress_bars()
 
 
-def has_tags(name: str) -> bool:
-    """Read this from the config before torch loads, so that a fault in the data comes back at once."""
-    return bool(Source(name).config().get("multi_label"))
+def reading_for(args: argparse.Namespace) -> ReadOptions:
+    """Return how to read data for the command's model. It needs no torch, so a fault in the data shows at once."""
+    source = Source(args.model)
+    multi_label = bool(source.config().get("multi_label"))
+    return replace(read_options(given_options(args), source.fields()), multi_label=multi_label)
 
 
 def is_exported(name: str) -> bool:

@@ -8,7 +8,7 @@ from typing import cast
 
 from ..data.columns import Columns
 from ..data.sources import Row, open_rows
-from ..data.table import ReadOptions, Table
+from ..data.table import Table
 from ..data.writing import check_output, write_rows
 from ..inference.prediction import Prediction
 from ..memory.history import stale_threshold
@@ -18,8 +18,8 @@ from ..review.sheets import PREDICTION_COLUMNS, WiderTable, prediction_cells
 from ..support.errors import logger
 from ..support.formats import JsonObject
 from ..support.progress import progress_bar
-from .flags import Commands, add_command, add_output, add_reading, given_options
-from .models import load_model
+from .flags import Commands, add_command, add_output, add_reading
+from .models import load_model, reading_for
 
 _CHUNK = 2048
 Classify = Callable[[Sequence[Row]], list[Prediction]]
@@ -40,7 +40,7 @@ def register_predict(commands: Commands) -> None:
 
 def _predict(args: argparse.Namespace) -> None:
     check_output(args.output, args.data)
-    table, columns, rows = open_rows(args.data, ReadOptions(**given_options(args)), labelled=False, split="test")
+    table, columns, rows = open_rows(args.data, reading_for(args), labelled=False, split="test")
 
     model = load_model(args.model, on_device=True)
     memory = model.parts.store.memory
@@ -97,10 +97,12 @@ def _field_names(columns: Columns, explain: bool, memory: Memory) -> list[str]:
     space = memory.space
     names = columns.text_fields
     names += [*dict.fromkeys([space.field, "label"]), "score", "best_label", "unfamiliar", "truncated"]
+    if memory.parents.names:
+        names += ["parent", "parent_scores"]
     if memory.none_label is not None:
         names.append("abstain_reason")
     if explain:
-        names += ["neighbors", "runner_up", "runner_up_neighbors", "class_score", "unlisted", "passage"]
+        names += ["neighbors", "runner_up", "runner_up_neighbors", "class_score", "unlisted", "passage", "read"]
         names += space.explanation_fields
     return names
 

@@ -3,12 +3,11 @@
 import argparse
 
 from ..data.sources import open_rows
-from ..data.table import ReadOptions
 from ..data.writing import check_output, write_rows
 from ..memory.memory import Memory
 from ..support.errors import logger
 from .flags import Commands, add_command, add_output, add_reading, given_options
-from .models import load_model
+from .models import load_model, reading_for
 
 
 def register_review(commands: Commands) -> None:
@@ -27,7 +26,7 @@ def _suggest(args: argparse.Namespace) -> None:
     from ..review.suggestions import suggest
 
     check_output(args.output, args.data)
-    _, columns, _ = open_rows(args.data, ReadOptions(**given_options(args)), labelled=False, split="test")
+    _, columns, _ = open_rows(args.data, reading_for(args), labelled=False, split="test")
     model = load_model(args.model, on_device=not args.random)
     # With its empty column `correction`, either sheet is ready for `memory apply`.
     if args.random:

@@ -3,15 +3,13 @@
 import argparse
 
 from ..data.examples import load_examples
-from ..data.sources import open_rows
 from ..data.table import ReadOptions
-from ..data.tags import row_tags
 from ..inference.options import DEFAULT_ENCODER, ModelOptions
-from ..memory.labels import Label, check_classes
+from ..memory.labels import check_classes
 from ..preparation.options import ScheduleOptions
-from ..support.errors import UsageError, logger, spelling_hint
+from ..support.errors import UsageError, logger
 from ..support.formats import JsonObject
-from ..support.options import check_fields, field_names
+from ..support.options import check_fields, field_names, option_hint
 from .flags import Commands, add_command, add_options, add_reading, given_options, spellings
 from .models import precision_status, start_transformers
 
@@ -26,9 +24,11 @@ _ARGUMENTS_OF_FIT = (
     "seed",
     "early_stopping_patience",
     "resume_from_checkpoint",
+    "label_descriptions",
     "unlabelled",
     "checks",
     "none_label",
+    "exactly_one",
     "machine_labelled",
     "folds",
     "target_precision",
@@ -54,6 +54,9 @@ def register_train(commands: Commands) -> None:
     parser.add_argument("--unlabelled", metavar="F", help="texts without labels to learn from too")
     parser.add_argument("--checks", metavar="F", help="a labelled random sample of the traffic, to measure on")
     parser.add_argument(*spellings("none_label"), metavar="L", help="the class that means 'out of scope'")
+    parser.add_argument(
+        *spellings("exactly_one"), action="append", metavar="PREFIX", help="of the tags that start so, give exactly one"
+    )
     parser.add_argument(*spellings("machine_labelled"), metavar="F", help="rows that another model labelled")
     parser.add_argument("--folds", type=int, metavar="N", help="train on every row, and estimate by N more runs")
     parser.add_argument(
@@ -82,8 +85,7 @@ def register_train(commands: Commands) -> None:
 def _train(args: argparse.Namespace) -> int:
     ModelOptions(**given_options(args, ModelOptions)).check_options()
     check_fields(ScheduleOptions(**given_options(args, ScheduleOptions)), ScheduleOptions)
-    descriptions = None if args.label_descriptions is None else _read_descriptions(args.label_descriptions)
-    has_more = descriptions or args.checks or args.machine_labelled
+    has_more = args.label_descriptions or args.checks or args.machine_labelled
     if args.data is None and not has_more:
         raise UsageError("There is nothing to learn from. Give DATA, or --label-descriptions.")
     examples = None if args.data is None else load_examples(args.data, ReadOptions(**given_options(args)))
@@ -99,21 +101,8 @@ def _train(args: argparse.Namespace) -> int:
     for group in (ReadOptions, ModelOptions, ScheduleOptions):
         options |= given_options(args, group)
     options |= _trainer_flags(args.extra)
-    model = fit(examples, label_descriptions=descriptions, **options)
+    model = fit(examples, **options)
     return precision_status(model.parts.store.memory)
-
-
-def _read_descriptions(path: str) -> dict[Label, list[str]]:
-    """Read a table of descriptions. A row with a blank text gives its class the name as its description."""
-    table, columns, rows = open_rows(path, ReadOptions(), labelled=True, split="train")
-    descriptions: dict[Label, list[str]] = {}
-    for row in rows:
-        labels = row_tags(list(map(row.cell, columns.label)), table.place(row.number))
-        for label in labels:
-            descriptions.setdefault(label, []).append(row.text)
-        if row.text and not labels:
-            raise UsageError(f"{table.place(row.number)} has a description and no label. Give it one.")
-    return descriptions
 
 
 def _trainer_flags(words: list[str]) -> JsonObject:
@@ -133,7 +122,7 @@ def _trainer_flags(words: list[str]) -> JsonObject:
     if unknown:
         flags = [spellings(name)[0] for name in (*known, *field_names(ModelOptions), *field_names(ReadOptions))]
         raise UsageError(
-            f"unknown argument {unknown[0]!r}.{spelling_hint(unknown[0], flags)} See `retrieval-cls train --help`."
+            f"unknown argument {unknown[0]!r}.{option_hint(unknown[0], flags)} See `retrieval-cls train --help`."
         )
     return {name: value for name, value in vars(values).items() if value is not unset and name in known}
 

@@ -3,10 +3,10 @@
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import NamedTuple, NoReturn
 
-from ..support.errors import UsageError, logger, quote_values, spelling_hint
+from ..memory.fields import Fields, column_key
+from ..support.errors import UsageError, flag, logger, quote_values, spelling_hint
 from .table import ReadOptions
 
 # The first name of each list wins outright. Between the others there is no telling, so two of them are an error.
@@ -28,6 +28,8 @@ _LABEL = (
     "department",
 )
 _TAGS = ("labels", "tags", "categories", "classes", "intents", "topics")
+# One of these is joined to a body. The last two, of Jira and ServiceNow, count only where the first two are missing.
+_HEADINGS = (("subject", "title"), ("summary", "shortdescription"))
 _PAIR = ("textpair", "aspect")
 _ID = ("id", "ticketid", "exampleid", "uid", "uuid")
 _PAIRED = (
@@ -35,9 +37,9 @@ _PAIRED = (
     *(("texta", "textb"), ("question", "sentence")),
 )
 LABEL_NAMES = {*_LABEL, *_TAGS}
-_KNOWN = {*_TEXT, *_LABEL, "tags", *_PAIR, *_ID, *(name for pair in _PAIRED for name in pair)}
+_KNOWN = {*_TEXT, *_HEADINGS[1], *_LABEL, "tags", *_PAIR, *_ID, *(name for pair in _PAIRED for name in pair)}
 # These also start the lines that describe an export, above its table.
-_DETAILS = {"title", "subject", "description", "comment", "query", "document", "ticket", "review"}
+_DETAILS = {"title", "subject", "description", "comment", "query", "document", "ticket", "review", "summary"}
 
 
 class Column(NamedTuple):
@@ -49,11 +51,13 @@ class Column(NamedTuple):
 class Columns:
     text: list[Column]  # joined
     pair: Column | None
-    label: list[Column]  # several are one row's tags
+    label: list[Column]  # several are one row's tags, or the levels of its label
     id: Column | None
     others: list[Column]
     source: Column | None  # these two are as `suggest --random` and `memory export` write them
     draw: Column | None
+    has_levels: bool
+    fields: Fields  # the same columns by name, for a model to remember
 
     @property
     def text_fields(self) -> list[str]:
@@ -62,21 +66,23 @@ class Columns:
         return [*names, "text_pair"] if self.pair else names
 
 
-@lru_cache(maxsize=4096)
-def column_key(name: str) -> str:
-    return re.sub(r"[\s_\-\ufeff]+", "", name[:200]).casefold()
-
-
 def header_score(cells: Iterable[str], options: ReadOptions) -> int:
-    """Count the different column names, usual or asked for, that a row has."""
+    """Count the different column names that a row has: usual ones, those asked for, and the model's own."""
+    fields = options.fields or Fields()
     asked = [*(options.text_column or []), options.pair_column, options.label_column, options.id_column]
+    asked += [*fields.text, fields.pair, *fields.label, fields.id]
     return len({column_key(cell) for cell in cells if cell} & (_KNOWN | _keys(asked)))
 
 
-def names_text(cells: Iterable[str], options: ReadOptions, *, surely: bool) -> bool:
-    """Say whether a row names the text column. `surely` leaves out the names that a title could have."""
-    usual = set(_TEXT) - _DETAILS if surely else set(_TEXT)
-    return any(column_key(cell) in (_keys(options.text_column or []) or usual) for cell in cells if cell)
+def names_text(cells: Iterable[str], options: ReadOptions) -> bool:
+    """Say whether a row names the text column, by a name that no line about an export would start with."""
+    names = _keys(options.text_column or []) or {*_TEXT, *_keys((options.fields or Fields()).text)} - _DETAILS
+    return any(column_key(cell) in names for cell in cells if cell)
+
+
+def describes_export(cells: Sequence[str]) -> bool:
+    """Say whether a row starts as the lines above an exported table do, with "Title" or "Exported by:"."""
+    return column_key(cells[0]) in _DETAILS or cells[0].rstrip().endswith(":")
 
 
 def _keys(asked: Sequence[str | None]) -> set[str]:
@@ -84,27 +90,55 @@ def _keys(asked: Sequence[str | None]) -> set[str]:
 
 
 def choose_columns(source: str, names: list[str], options: ReadOptions, *, labelled: bool) -> Columns:
+    """Take the columns that the options name, then those that the model was made from, then the usual ones."""
     finder = _Finder(source, names)
-    label_columns = _TagColumns(finder) if options.multi_label else _LabelColumn(finder)
-    label = label_columns.asked(options.label_column)
-    pair = finder.asked(options.pair_column, "--pair-column")
-    identifier = finder.asked(options.id_column, "--id-column")
-    parts = [part for name in options.text_column or [] for part in ([name] if name in names else name.split(","))]
-    text = [column for part in parts for column in finder.asked(part, "--text-column")]
+    label = finder.listed([options.label_column] if options.label_column else [], "label_column")
+    pair = finder.asked(options.pair_column, "pair_column")
+    identifier = finder.asked(options.id_column, "id_column")
+    text = finder.listed(options.text_column or [], "text_column")
+    own = options.fields or Fields(text=())
+    is_remembered = not text
+    text = text or finder.present(own.text)
+    pair = pair or finder.present([own.pair])
+    identifier = identifier or finder.present([own.id])
+    if labelled and not label and all(map(finder.has, own.label)):
+        label = finder.present(own.label)
+    has_levels = not options.multi_label and len({column_key(column.name) for column in label}) > 1
     if not text:
         text, pair = _usual_text(finder, pair)
-    pair = pair or finder.usual(_PAIR, "--pair-column")
-    identifier = identifier or finder.usual(_ID, "--id-column")
+    if is_remembered:
+        _note_other_text(finder, own, text)
+    pair = pair or finder.usual(_PAIR, "pair_column")
+    identifier = identifier or finder.usual(_ID, "id_column")
     if labelled and not label:
-        label = label_columns.usual()
-    return Columns(
-        text,
-        finder.only(pair, "--pair-column"),
-        label if labelled else [],
-        finder.only(identifier, "--id-column"),
-        finder.free,
-        *_origin_columns(finder),
-    )
+        label = _usual_tags(finder, _TAGS + _LABEL) if options.multi_label else _usual_label(finder)
+        _note_other_label(source, own, label)
+    label = label if labelled else []
+    only_pair = finder.only(pair, "pair_column")
+    only_id = finder.only(identifier, "id_column")
+    pair_name, id_name = (next(iter(finder.names_of(role)), None) for role in (pair, identifier))
+    fields = Fields(finder.names_of(text), pair_name, finder.names_of(label), id_name)
+    return Columns(text, only_pair, label, only_id, finder.free, *_origin_columns(finder), has_levels, fields)
+
+
+def _note_other_text(finder: "_Finder", own: Fields, text: list[Column]) -> None:
+    """Say so where the text is not from the model's own columns, unless the table has no others or is our own sheet."""
+    keys = set(map(column_key, finder.names))
+    lacking = [name for name in own.text if not _named_or_nth(finder.all, finder.all, name)]
+    if lacking and keys != {"text"} and not keys >= {"text", "row", "correction"}:
+        logger.warning(
+            f"{finder.source} lacks {quote_values(lacking)}, which the model was made from, so the text is "
+            f"{quote_values(column.name for column in text)}. {flag('text_column')} picks other columns."
+        )
+
+
+def _note_other_label(source: str, own: Fields, label: list[Column]) -> None:
+    names = [column.name for column in label]
+    if own.label and not {"label", "labels"}.issuperset(map(column_key, names)):
+        logger.warning(
+            f"{source} lacks {quote_values(own.label)}, which the model's labels were from, so they are read from "
+            f"{quote_values(names)}. {flag('label_column')} picks another column."
+        )
 
 
 def _origin_columns(finder: "_Finder") -> tuple[Column | None, Column | None]:
@@ -114,29 +148,12 @@ def _origin_columns(finder: "_Finder") -> tuple[Column | None, Column | None]:
     return by_key.get("source") if is_ours else None, by_key.get("draw")
 
 
-class _LabelColumn:
-    """Finds the labels in a table that was not said to have tags. It may still turn out to have them."""
-
-    def __init__(self, finder: "_Finder") -> None:
-        self.finder = finder
-
-    def asked(self, name: str | None) -> list[Column]:
-        return self.finder.asked(name, "--label-column")
-
-    def usual(self) -> list[Column]:
-        found = self.finder.usual(_LABEL, "--label-column") or _usual_tags(self.finder, _TAGS)
-        return found or self.finder.fail("label", "--label-column", " For a column per tag, give --multi-label.")
-
-
-class _TagColumns(_LabelColumn):
-    """Finds the tags, which may be in several columns, or in none but one-hot ones."""
-
-    def asked(self, name: str | None) -> list[Column]:
-        names = name.split(",") if name and name not in self.finder.names else [name]
-        return [column for part in names for column in self.finder.asked(part, "--label-column")]
-
-    def usual(self) -> list[Column]:
-        return _usual_tags(self.finder, _TAGS + _LABEL)
+def _usual_label(finder: "_Finder") -> list[Column]:
+    """Find the labels in a table that was not said to have tags. It may still turn out to have them."""
+    found = finder.usual(_LABEL, "label_column") or _usual_tags(finder, _TAGS)
+    if not found:
+        finder.fail("label", f" For a column per tag, give {flag('multi_label', True)}.")
+    return found
 
 
 def _usual_tags(finder: "_Finder", names: Sequence[str]) -> list[Column]:
@@ -144,7 +161,7 @@ def _usual_tags(finder: "_Finder", names: Sequence[str]) -> list[Column]:
     keys = {column.name: column_key(column.name) for column in finder.free}
     for usual in names:
         if found := [name for name in keys if re.fullmatch(rf"{usual}(\.?\d+)?", keys[name])]:
-            return [column for name in found for column in finder.asked(name, "--label-column")]
+            return finder.present(found)
     return []
 
 
@@ -155,27 +172,36 @@ def _usual_text(finder: "_Finder", pair: list[Column]) -> tuple[list[Column], li
     if "text" not in keys:
         for first, second in _PAIRED:
             if not pair and first in keys and second in keys:
-                return finder.asked(first, "--text-column"), finder.asked(second, "--pair-column")
-        heading = set(usual) & {"subject", "title"}
-        body = set(usual) - {"subject", "title", "ticket"}
-        if len(heading) == len(body) == 1:
-            joined = [column for name in (*heading, *body) for column in finder.asked(name, "--text-column")]
-            names = [column.name for column in joined]
-            logger.warning("%s: the text is %r and %r, joined. --text-column picks others.", finder.source, *names)
+                return finder.asked(first, "text_column"), finder.asked(second, "pair_column")
+        if joined := _heading_and_body(finder, keys, usual):
             return joined, pair
     if len(finder.names) == 1 and finder.free and _KNOWN.isdisjoint(keys):
         raise UsageError(
             f"{finder.source} has one column, headed {quote_values(finder.names)}. If that is its name, give it with "
-            "--text-column. If it is the first text, add --header-row 0 --text-column 1. If the file has more "
-            "columns, give --separator."
+            f"{flag('text_column')}. If it is the first text, add {flag('header_row', 0)} and "
+            f"{flag('text_column', '1')}. If it is a title, give {flag('header_row')}. If the file has more columns, "
+            f"give {flag('separator')}."
         )
-    text = finder.usual(usual or _TEXT, "--text-column") or finder.fail("text", "--text-column")
-    finder.only(text, "--text-column")
+    text = finder.usual(usual or _TEXT, "text_column") or finder.usual(_HEADINGS[1], "text_column")
+    finder.only(text or finder.fail("text"), "text_column")
     return text, pair
 
 
+def _heading_and_body(finder: "_Finder", keys: list[str], usual: list[str]) -> list[Column]:
+    subjects, summaries = ([name for name in names if keys.count(name) == 1] for names in _HEADINGS)
+    heading = subjects or summaries
+    body = set(usual) - {*_HEADINGS[0], "ticket"}
+    body = body - {"comment"} or body  # a ticket's comments are other people's answers
+    if not len(heading) == len(body) == 1:
+        return []
+    joined = finder.present([*heading, *body])
+    names = [column.name for column in joined]
+    logger.warning("%s: the text is %r and %r, joined. %s picks others.", finder.source, *names, flag("text_column"))
+    return joined
+
+
 class _Finder:
-    """Hands out each column once."""
+    """Hands out each column once. An `option` is the one that a message tells the user to correct."""
 
     def __init__(self, source: str, names: list[str]) -> None:
         self.source = source
@@ -183,48 +209,72 @@ class _Finder:
         self.all = [Column(name, position) for position, name in enumerate(names) if name]
         self.free = list(self.all)
 
-    def asked(self, name: str | None, flag: str) -> list[Column]:
+    def has(self, name: str) -> bool:
+        return bool(_named_or_nth(self.free, self.all, name))
+
+    def asked(self, name: str | None, option: str) -> list[Column]:
         """Take every column of that name, or with "name#2" the second of them."""
-        if name is None:
-            return []
-        matches = _named(self.free, name)
-        if not matches and (nth := re.fullmatch(r"(.+)#([1-9]\d{0,5})", name)):
-            matches = _named(self.all, nth[1])[int(nth[2]) - 1 : int(nth[2])]
-        if not matches:
+        if name is not None and not self.has(name):
             raise UsageError(
                 f"{self.source} has no unused column {name!r}.{spelling_hint(name, [free.name for free in self.free])} "
-                f"Its columns are {quote_values(self.names, 30)}. Correct {flag}."
+                f"Its columns are {quote_values(self.names, 30)}. Correct {flag(option)}."
             )
-        self.free = sorted(set(self.free) - set(matches), key=lambda column: column.position)
-        return matches
+        return self.present([name])
 
-    def usual(self, candidates: Sequence[str], flag: str) -> list[Column]:
+    def listed(self, names: Sequence[str], option: str) -> list[Column]:
+        """Take the columns of these names, each of which may be several with commas between."""
+        parts = [part for name in names for part in ([name] if name in self.names else name.split(","))]
+        return [column for part in parts for column in self.asked(part, option)]
+
+    def present(self, names: Sequence[str | None]) -> list[Column]:
+        """Take those of these columns that the table has."""
+        taken = []
+        for name in filter(None, names):
+            taken += _named_or_nth(self.free, self.all, name)
+            self.free = sorted(set(self.free) - set(taken), key=lambda column: column.position)
+        return taken
+
+    def usual(self, candidates: Sequence[str], option: str) -> list[Column]:
         found = [name for name in candidates if _named(self.free, name)]
         if len(found) > 1 and found[0] not in (_TEXT[0], _LABEL[0], _PAIR[0], _ID[0]):
             spelled = dict.fromkeys(column.name for column in self.free if column_key(column.name) in found)
             raise UsageError(
-                f"{self.source}: any of the columns {quote_values(spelled)} could be meant. Choose with {flag}."
+                f"{self.source}: any of the columns {quote_values(spelled)} could be meant. Choose with {flag(option)}."
             )
-        return self.asked(found[0], flag) if found else []
+        return self.present(found[:1])
 
-    def only(self, columns: list[Column], flag: str) -> Column | None:
+    def only(self, columns: list[Column], option: str) -> Column | None:
         if len(columns) > 1:
             name = columns[0].name
             raise UsageError(
                 f"{self.source} has {len(columns)} columns named {name!r}. "
-                f"Choose with {flag} {name + '#1'!r} for the first, {name + '#2'!r} for the second."
+                f"Choose with {flag(option, name + '#1')} for the first, {name + '#2'!r} for the second."
             )
         return columns[0] if columns else None
 
-    def fail(self, role: str, flag: str, hint: str = "") -> NoReturn:
-        keyword = flag.removeprefix("--").replace("-", "_")
+    def names_of(self, columns: list[Column]) -> tuple[str, ...]:
+        """Return the names by which `present` takes these very columns."""
+        names = []
+        chosen = set(columns)
+        for name in dict.fromkeys(column.name for column in columns):
+            alike = _named(self.all, name)
+            numbered = [f"{name}#{number}" for number, column in enumerate(alike, 1) if column in chosen]
+            names += [name] if len(numbered) == len(alike) else numbered
+        return tuple(names)
+
+    def fail(self, role: str, hint: str = "") -> NoReturn:
         raise UsageError(
-            f"{self.source} has no {role} column. Its columns are {quote_values(self.names, 30)}. Name one with {flag} "
-            f"({keyword}= in Python). If those are not the column names, give --header-row (0 for none) or --separator."
-            + hint
+            f"{self.source} has no {role} column. Its columns are {quote_values(self.names, 30)}. Name one with "
+            f"{flag(role + '_column')}. If those are not the column names, give {flag('header_row')} (0 for none) or "
+            f"{flag('separator')}.{hint}"
         )
 
 
 def _named(columns: list[Column], name: str) -> list[Column]:
     exact = [column for column in columns if column.name == name]
     return exact or [column for column in columns if column_key(column.name) == column_key(name)]
+
+
+def _named_or_nth(free: list[Column], every: list[Column], name: str) -> list[Column]:
+    nth = re.fullmatch(r"(.+)#([1-9]\d{0,5})", name)
+    return _named(free, name) or (_named(every, nth[1])[int(nth[2]) - 1 : int(nth[2])] if nth else [])

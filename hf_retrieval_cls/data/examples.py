@@ -1,21 +1,22 @@
 """From a table's rows to validated examples, and from their labels to a model's class numbers."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
+from ..memory.fields import Fields
 from ..memory.label_space import LabelSpace, label_space
-from ..memory.labels import ClassIndex, Label, LabelSet, label_key
+from ..memory.labels import ClassIndex, Descriptions, Label, LabelSet, label_key
 from ..memory.memory import Memory
 from ..memory.rows import LabelSource
-from ..support.errors import UsageError, logger, quote_value, quote_values
+from ..support.errors import UsageError, flag, logger, quote_value, quote_values
 from .sources import DataSource, Row, open_rows
 from .table import ReadOptions, read_options
-from .tags import check_class_limit, with_labels
+from .tags import check_class_limit, label_cells, row_tags, with_labels
 
 if TYPE_CHECKING:
     from datasets import Dataset
@@ -30,6 +31,7 @@ class Examples:
     rows: list[Row]
     multi_label: bool = False
     saved: Memory | None = None  # where the source is a saved model
+    fields: Fields | None = None  # the columns that the rows are from
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -149,7 +151,39 @@ def load_examples(source: DataSource | Examples, options: ReadOptions | None = N
             )
     if not kept:
         raise UsageError(f"{table.name} has no row with both a text and a label. Add examples, or check the columns.")
-    return Examples(table.name, table.unit, with_one_spelling(table.name, kept), multi_label, table.memory)
+    fields = table.memory.fields if table.memory is not None else columns.fields
+    _note_similar_labels(table.name, kept)
+    return Examples(table.name, table.unit, with_one_spelling(table.name, kept), multi_label, table.memory, fields)
+
+
+def _note_similar_labels(source: str, rows: list[Row]) -> None:
+    """Warn of labels such as "Billing." beside "Billing". They stay two classes, as "C" and "C++" must."""
+    spellings = {label_key(label): label for label in dict.fromkeys(chain(*(row.labels for row in rows)))}
+    for key, label in spellings.items():
+        bare = key.strip(".,;: ")
+        if bare != key and bare in spellings:
+            logger.warning(
+                f"{source}: the labels {spellings[bare]!r} and {label!r} are two classes. If they mean one, correct "
+                "the rows."
+            )
+
+
+def read_descriptions(source: "Descriptions | DataSource", options: ReadOptions) -> Descriptions:
+    """Read a dict from classes to their meanings, or a table of them. There a blank text stands for the name."""
+    if isinstance(source, Mapping):
+        return cast(Descriptions, source)
+    if hasattr(source, "dtype") and hasattr(source, "to_dict"):  # a Series, by class
+        return cast(Descriptions, source.to_dict())
+    table, columns, rows = open_rows(source, options, labelled=True, split="train")
+    descriptions: dict[Label, list[str]] = {}
+    for row in rows:
+        place = table.place(row.number)
+        labels = row_tags(label_cells(row, columns.label, table, as_path=columns.has_levels), place)
+        for label in labels:
+            descriptions.setdefault(label, []).append(row.text)
+        if row.text and not labels:
+            raise UsageError(f"{place} has a description and no label. Give it one.")
+    return descriptions
 
 
 def with_one_spelling(source: str, rows: list[Row]) -> list[Row]:
@@ -186,7 +220,7 @@ def check_unique_ids(examples: Examples) -> None:
         if row.id is not None and seen.setdefault(str(row.id), row.number) != row.number:
             raise UsageError(
                 f"{examples.place(row.number)} has the id {quote_value(row.id)} of {examples.unit} "
-                f"{seen[str(row.id)]}. Make the ids unique, or choose another --id-column."
+                f"{seen[str(row.id)]}. Make the ids unique, or choose another {flag('id_column')}."
             )
 
 

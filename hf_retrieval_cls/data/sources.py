@@ -10,21 +10,22 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias, Union
 
 from ..inference.classifier import example_records
-from ..memory.inputs import checked_text, text_digest
+from ..memory.fields import cell_id, cell_text, joined_text
+from ..memory.inputs import is_blank, text_digest
 from ..memory.labels import Label, label_key
 from ..memory.rows import SOURCES, Origin
 from ..storage.manifest import MANIFEST
 from ..storage.memory_files import EXAMPLES
 from ..storage.reader import Source
-from ..support.errors import UsageError, logger, quote_value, quote_values
+from ..support.errors import UsageError, flag, logger, quote_value, quote_values
 from .columns import Column, Columns, choose_columns, header_score
-from .readers.class_folders import read_class_folders, split_folders
+from .readers.class_folders import read_class_folders, read_mail_file, split_folders
 from .readers.delimited import read_delimited
 from .readers.json_files import read_json
 from .readers.records import from_columns, from_dataset, from_frame, from_records, read_parquet
 from .readers.text_files import TextFile, check_unpacks, format_suffix, is_fasttext, read_fasttext
 from .readers.workbooks import OLD_OFFICE_MARK, read_workbook
-from .table import ReadOptions, Table, is_blank
+from .table import ReadOptions, Table
 
 if TYPE_CHECKING:
     from datasets import Dataset, DatasetDict
@@ -37,7 +38,7 @@ _DELIMITED = (".csv", ".tsv", ".tab", ".psv")
 _JSON = (".json", ".jsonl", ".ndjson")
 _PARQUET = (".parquet", ".pq")
 _DRAW = re.compile(r"\d{4}-\d\d-\d\d #\w+")
-_SUFFIXES = (*_DELIMITED, *_JSON, *_PARQUET, ".txt", ".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+_SUFFIXES = (*_DELIMITED, *_JSON, *_PARQUET, ".txt", ".eml", ".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 
 
 def open_table(source: DataSource, options: ReadOptions, *, labelled: bool, split: str) -> Table:
@@ -101,11 +102,9 @@ def _open_split(name: str, splits: "DatasetDict", asked: str | None, usual: str)
 def _choose_split(name: str, splits: Collection[str], asked: str | None, usual: str) -> str:
     chosen = asked or (next(iter(splits)) if len(splits) == 1 else usual)
     if chosen not in splits:
-        raise UsageError(
-            f"{name} has no split {chosen!r}. Give --split (split= in Python) one of: {quote_values(splits)}."
-        )
+        raise UsageError(f"{name} has no split {chosen!r}. Give {flag('split')} one of: {quote_values(splits)}.")
     if asked is None and len(splits) > 1:
-        logger.warning("%s: reading the split %r. --split picks another.", name, chosen)
+        logger.warning("%s: reading the split %r. %s picks another.", name, chosen, flag("split"))
     return chosen
 
 
@@ -120,6 +119,8 @@ def _open_file(path: Path, options: ReadOptions, labelled: bool) -> Table:
     if suffix in _PARQUET or (start.startswith(b"PAR1") and suffix not in _DELIMITED):
         return read_parquet(path)
     check_unpacks(path)
+    if suffix == ".eml":
+        return read_mail_file(path, options)
     text = TextFile(path, options.encoding)
     if text.start.startswith("%PDF") or text.start[:4096].count("\0") > 1024:
         raise UsageError(f"{path} is not a text file. Save it as CSV, JSON Lines, Parquet or xlsx.")
@@ -151,6 +152,7 @@ class Row:
     cells: Sequence[object] = field(default=(), compare=False, repr=False)
     is_numbered: bool = False  # its id is not the user's, but was given out ahead of joining the memory
     origin: Origin = Origin()
+    read: str | None = None  # its new message, where a model will not read the whole text
 
     @property
     def digest(self) -> str:
@@ -180,16 +182,13 @@ def cell_value(cells: Sequence[object], column: Column | None) -> object:
 
 
 def _row(place: str, number: int, cells: Sequence[object], columns: Columns) -> Row:
-    parts = [_text(cell_value(cells, column), place, column.name) for column in columns.text]
-    identifier = cell_value(cells, columns.id)
-    if not isinstance(identifier, int) or isinstance(identifier, bool):
-        identifier = _text(identifier, place, "id") or None
+    pair = cell_text(cell_value(cells, columns.pair), place, columns.pair.name) if columns.pair else ""
     return Row(
         number=number,
-        text=_text("\n".join(filter(None, parts)), place, "text") if len(parts) > 1 else parts[0],
-        text_pair=(_text(cell_value(cells, columns.pair), place, columns.pair.name) or None) if columns.pair else None,
+        text=joined_text(((column.name, cell_value(cells, column)) for column in columns.text), place),
+        text_pair=pair or None,
         labels=(),
-        id=identifier,
+        id=cell_id(cell_value(cells, columns.id), place),
         cells=cells,
         origin=_origin(place, cell_value(cells, columns.source), cell_value(cells, columns.draw)),
     )
@@ -217,15 +216,6 @@ def _origin(place: str, source_cell: object, draw_cell: object) -> Origin:
             f"{place}: the draw {quote_value(draw)} does not start with a day, as in 2026-03-03. Put back what "
             "`suggest --random` wrote there."
         ) from error
-
-
-def _text(value: object, place: str, column: str) -> str:
-    if is_blank(value):
-        return ""
-    if isinstance(value, list | tuple | dict | set | bytes):
-        raise UsageError(f"{place}: {column!r} is {quote_value(value)}. Give plain text, or choose another column.")
-    text = str(int(value)) if isinstance(value, float) and value.is_integer() else str(value)
-    return checked_text(text, f"{place}: {column!r}")
 
 
 def _is_saved_model(path: Path) -> bool:

@@ -1,9 +1,9 @@
 """How to read a data source, and what every format is read into: named columns and numbered rows."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from ..memory.inputs import plain_value
+from ..memory.fields import Fields
 from ..memory.memory import Memory
 from ..support.formats import JsonObject
 from ..support.options import check_fields, field_names, option, reject_unknown
@@ -45,17 +45,13 @@ class SheetText(str):
         return cell
 
 
-def is_blank(value: object) -> bool:
-    return not value.strip() if isinstance(value, str) else plain_value(value) is None
-
-
 @dataclass(kw_only=True)
 class ReadOptions:
     """The reading options, which every reader, every command and `fit` take."""
 
     text_column: list[str] | None = option(None, str, "the text; several columns are joined", many=True)
     pair_column: str | None = option(None, str, "the second text of a pair, or the aspect")
-    label_column: str | None = option(None, str, "the label")
+    label_column: str | None = option(None, str, "the label; several columns are its levels, or with multi_label tags")
     multi_label: bool | None = option(None, bool, "rows have any number of tags; by default only if labels are lists")
     id_column: str | None = option(None, str, "your own ids")
     separator: str | None = option(None, str, "the character between cells, or 'tab'")
@@ -64,14 +60,19 @@ class ReadOptions:
     quoting: bool | None = option(None, bool, "whether double quotes enclose cells; off reads them as text")
     sheet: str | None = option(None, str, "the sheet of a workbook")
     split: str | None = option(None, str, "the split of a DatasetDict, a Hub data set or a folder")
+    # The columns that a model was made from. Where no option names a column, these come before the usual names.
+    fields: Fields | None = field(default=None, metadata={"internal": True})
 
     def __post_init__(self) -> None:
         given: object = self.text_column
         if isinstance(given, str):
             self.text_column = [given]
+        given = self.label_column
+        if isinstance(given, list | tuple):
+            self.label_column = ",".join(map(str, given))
         check_fields(self, ReadOptions)
 
 
-def read_options(given: JsonObject) -> ReadOptions:
+def read_options(given: JsonObject, fields: Fields | None = None) -> ReadOptions:
     reject_unknown(given, field_names(ReadOptions))
-    return ReadOptions(**given)
+    return ReadOptions(**given, fields=fields)

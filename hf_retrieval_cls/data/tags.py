@@ -6,11 +6,15 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
+from ..memory.fields import column_key
+from ..memory.inputs import is_blank
 from ..memory.labels import MAX_CLASSES, Label, clean_label, label_key, required_label
-from ..support.errors import UsageError, logger, quote_values
-from .columns import Columns, column_key
+from ..memory.levels import path_of
+from ..support.errors import UsageError, flag, logger, quote_values
+from .columns import Column, Columns
+from .readers.records import label_values
 from .sources import Row
-from .table import ReadOptions, Table, is_blank
+from .table import ReadOptions, Table
 
 _SEPARATORS = "|;,\n"
 # How pandas and NumPy print a list into a cell. NumPy leaves out the commas.
@@ -25,13 +29,16 @@ _NO = {"0", "false", "no", "n"}
 def with_labels(table: Table, columns: Columns, rows: Iterable[Row], options: ReadOptions) -> tuple[list[Row], bool]:
     """Return the rows with their labels, and whether those are tags."""
     if options.multi_label:
-        return _with_tags(table, columns, list(rows), is_asked=options.label_column is not None), True
+        is_asked = options.label_column is not None or len(columns.label) > 1
+        return _with_tags(table, columns, list(rows), is_asked=is_asked), True
     found = []
     names = set[str]()
     is_plural = column_key(columns.label[0].name) in ("labels", "tags")
     has_lists = False
     for row in rows:
-        cells = list(map(row.cell, columns.label))
+        cells = label_cells(row, columns.label, table, as_path=columns.has_levels)
+        if is_plural and isinstance(cells[0], str) and _PRINTED_LIST.fullmatch(cells[0].strip()):
+            cells[0] = split_cell(cells[0], None)
         found.append(replace(row, labels=row_tags(cells, table.place(row.number)), cells=()))
         has_lists |= isinstance(cells[0], list | tuple | set)
         names.update(map(label_key, found[-1].labels))
@@ -44,19 +51,32 @@ def with_labels(table: Table, columns: Columns, rows: Iterable[Row], options: Re
             _note_likely_tags(table.name, [row for row in found if row.text and row.labels])
         return found, False
     name = columns.label[0].name
-    fix = f"--label-column {name + '#1'!r} for the first" if len(columns.label) > 1 else "another --label-column"
+    first = f"{flag('label_column', name + '#1')} for the first"
+    fix = first if len(columns.label) > 1 else f"another {flag('label_column')}"
     has = f"{table.place(several.number)} has {len(several.labels)} labels: {quote_values(several.labels)}."
     if options.multi_label is False:
-        raise UsageError(f"{has} Keep one label per example, give {fix}, or train a model with --multi-label.")
+        raise UsageError(
+            f"{has} Keep one label per example, give {fix}, or train a model with {flag('multi_label', True)}."
+        )
     logger.warning("%s So all labels are read as tags. For one label each, give %s.", has, fix)
     return found, True
+
+
+def label_cells(row: Row, columns: Sequence[Column], table: Table, *, as_path: bool = False) -> list[object]:
+    """Return a row's label cells, each as one value or a list. Levels become one path."""
+    cells = [label_values(row.cell(column)) for column in columns]
+    if not as_path:
+        return cells
+    # A labelling tool gives each level as a list of one.
+    levels = [next(iter(cell), None) if isinstance(cell, list) and len(cell) < 2 else cell for cell in cells]
+    return [path_of(levels, table.place(row.number))]
 
 
 def check_class_limit(count: int, table: Table, row: Row) -> None:
     if count > MAX_CLASSES:
         raise UsageError(
             f"{table.place(row.number)}: the label {quote_values(row.labels)} is past the limit of {MAX_CLASSES:,} "
-            "classes. Check that --label-column names the right column."
+            f"classes. Check that {flag('label_column')} names the right column."
         )
 
 
@@ -71,7 +91,7 @@ def _note_likely_tags(source: str, rows: Sequence[Row]) -> None:
     ]
     lists = [label for label in classes if _PRINTED_LIST.fullmatch(str(label))]
     labels_of = Counter(text for text, _ in {(row.digest, label_key(row.labels[0])) for row in rows})
-    fix = "If they are tags, give --multi-label (multi_label=True in Python)."
+    fix = f"If they are tags, give {flag('multi_label', True)}."
     if combined or lists:
         logger.warning(
             "%s: labels such as %s are each read as one class. %s", source, quote_values(combined or lists, 2), fix
@@ -84,9 +104,7 @@ def row_tags(cells: Sequence[object], place: str) -> tuple[Label, ...]:
     """Read cells that each hold one tag, or a list of them."""
     tags: dict[str, Label] = {}
     for cell in cells:
-        # Label Studio's JSON-MIN wraps a multiple choice.
-        values = cell.get("choices", cell) if isinstance(cell, dict) else cell
-        for value in values if isinstance(values, list | tuple | set) else [values]:
+        for value in cell if isinstance(cell, list | tuple | set) else [cell]:
             if (tag := clean_label(value, place)) is not None:
                 tags.setdefault(label_key(tag), tag)
     return tuple(tags.values())
@@ -128,17 +146,14 @@ def _with_tags(table: Table, columns: Columns, rows: list[Row], *, is_asked: boo
     if not columns.label:
         raise UsageError(
             f"{table.name} has no column of tags, and not several columns of 1 and 0. Its columns are "
-            f"{quote_values(table.columns, 30)}. Name one with --label-column (label_column= in Python)."
+            f"{quote_values(table.columns, 30)}. Name one with {flag('label_column')}."
         )
     # Beside one another, columns hold a tag each.
-    separator = separator_of([row.cell(columns.label[0]) for row in rows]) if len(columns.label) == 1 else None
+    cells = [label_cells(row, columns.label, table) for row in rows]
+    separator = separator_of([own[0] for own in cells]) if len(columns.label) == 1 else None
     tagged = [
-        replace(
-            row,
-            labels=row_tags([split_cell(row.cell(one), separator) for one in columns.label], table.place(row.number)),
-            cells=(),
-        )
-        for row in rows
+        replace(row, labels=row_tags([split_cell(cell, separator) for cell in own], table.place(row.number)), cells=())
+        for row, own in zip(rows, cells, strict=True)
     ]
     return tagged if any(len(row.labels) > 1 for row in tagged) else _one_row_per_text(table.name, tagged)
 

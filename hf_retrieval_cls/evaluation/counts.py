@@ -27,7 +27,7 @@ from ..memory.labels import Label
 from ..memory.memory import Memory
 from ..memory.rows import Encoded
 from ..storage.files import check_writable_file
-from ..support.errors import UsageError, logger
+from ..support.errors import UsageError, flag, logger
 from ..support.progress import progress_bar
 
 _BLOCK = 1024
@@ -89,14 +89,16 @@ def count(
         >>> [(item["share"], item["corrected"]) for item in count(model, ["I was charged twice"])]
         [(1.0, False), (0.0, False)]
     """
-    table, _, rows = open_rows(data, read_options(reading), labelled=False, split="test")
+    table, _, rows = open_rows(
+        data, read_options(reading, model.parts.store.memory.fields), labelled=False, split="test"
+    )
     if report is not None:
         check_writable_file(str(report), table.name)
     scorer = model.parts.scorer()
     memory = scorer.memory
     tally = _tallied(model.parts, scorer, rows, progress)
     if not tally.texts:
-        raise UsageError(f"{table.name} has no text to count. Check the file, and --text-column.")
+        raise UsageError(f"{table.name} has no text to count. Check the file, and {flag('text_column')}.")
     if tally.blank:
         logger.warning("%s: %d rows have a blank text, and are not counted.", table.name, tally.blank)
 

@@ -12,6 +12,7 @@ from ..data.table import read_options
 from ..inference.classifier import Classifier, Parts
 from ..inference.measuring.estimate import least_scores
 from ..inference.measuring.held_out import held_out_type, was_shaped_by
+from ..inference.measuring.levels import parent_fallback, with_parent_fallback
 from ..inference.measuring.thresholds import check_target
 from ..inference.measuring.wording import ABOUT_A_FILE
 from ..inference.prediction import Prediction
@@ -20,7 +21,7 @@ from ..memory.memory import Memory
 from ..memory.report import Results
 from ..support.errors import UsageError, logger, quote_values
 from .diagnosis import MOST_DIAGNOSED_ROWS, diagnose
-from .scored import Evaluation, Scored
+from .scored import Evaluation, SavedThreshold, Scored
 
 
 def evaluate_model(
@@ -43,7 +44,8 @@ def evaluate_model(
         **reading: The options of `read_examples`.
 
     Returns:
-        What `retrieval-cls evaluate --json` prints: `accuracy`, `macro_f1`, `ece`, `unseen`, `classes` and more.
+        What `retrieval-cls evaluate --json` prints: `accuracy`, `macro_f1`, `ece`, `unseen`, `classes`, any `levels`
+        and more.
 
     Example:
         >>> evaluate_model(model, [{"text": "I was charged twice", "label": "Billing"}])["seen_rows"]
@@ -51,7 +53,8 @@ def evaluate_model(
     """
     check_target(target_precision)
     memory = model.parts.store.memory
-    examples = examples_for(memory.multi_label, data, read_options(reading), split="test").to_measure_on()
+    options = read_options(reading, memory.fields)
+    examples = examples_for(memory.multi_label, data, options, split="test").to_measure_on()
     classes = _classes_of_both(memory.labels, examples)
     predictions = model.predict(examples.texts, examples.text_pairs, progress=progress)
     fingerprints = model.parts.encoder.segmenter.fingerprints(examples.texts, examples.text_pairs)
@@ -65,23 +68,40 @@ def evaluate_model(
             "so they are not held out. Thresholds and the figures marked 'unseen' leave them out."
         )
     if memory.threshold is not None and unseen.any():
-        kept = unseen & np.array([not prediction.abstained for prediction in predictions])
-        result["saved_threshold"] = {
-            "threshold": model.threshold,
-            "stale": model.threshold_is_stale,
-            "precision": float(1 - scored.outcomes.has_wrong_label[kept].mean()) if kept.any() else None,
-            "coverage": float(kept.sum() / unseen.sum()),
-        }
+        result["saved_threshold"] = _under_saved_threshold(model, scored, predictions)
     if target_precision is not None:
         least = least_scores(memory, len(classes))
         outcomes = scored.outcomes.withholding(least, scored.unfamiliar & memory.abstains_on_unfamiliar)
         firsts = np.unique(fingerprints, return_index=True)[1]  # a text's copies are no further evidence
-        result["target"] = outcomes.take(firsts[unseen[firsts]]).threshold_for(target_precision)
+        rows = firsts[unseen[firsts]]
+        outcomes = outcomes.take(rows)
+        target = outcomes.threshold_for(target_precision)
+        probabilities = scored.probabilities[rows]
+        result["target"] = with_parent_fallback(
+            target, scored.parents, probabilities, outcomes.gold, outcomes.scores > 0
+        )
     if report is not None:
         from .report import write_report  # matplotlib is slow to import
 
         write_report(Path(report), model, scored, result, _diagnosis_on_file(model.parts, scored), explained="whole")
     return result
+
+
+def _under_saved_threshold(model: Classifier, scored: Scored, predictions: list[Prediction]) -> SavedThreshold:
+    kept = scored.unseen & np.array([not prediction.abstained for prediction in predictions])
+    saved: SavedThreshold = {
+        "threshold": model.threshold,
+        "stale": model.threshold_is_stale,
+        "precision": float(1 - scored.outcomes.has_wrong_label[kept].mean()) if kept.any() else None,
+        "coverage": float(kept.sum() / scored.unseen.sum()),
+    }
+    if scored.parents.names:
+        left = scored.unseen & np.array([found.abstain_reason == "under the threshold" for found in predictions])
+        least = model.parts.store.memory.least_parent_score
+        saved["parents"] = parent_fallback(
+            scored.parents, scored.probabilities[left], scored.outcomes.gold[left], least
+        )
+    return saved
 
 
 def _diagnosis_on_file(parts: Parts, scored: Scored) -> list[str]:
@@ -130,6 +150,7 @@ def _scored(
         examples=examples,
         classes=classes,
         outcomes=outcomes,
+        probabilities=probabilities,
         truncated=np.array([prediction.truncated for prediction in predictions]),
         unfamiliar=np.array([prediction.unfamiliar for prediction in predictions]),
         unseen=~(is_in_memory | was_shaped_by(memory, fingerprints)),

@@ -9,6 +9,7 @@ from ..inference.measuring.estimate import (
     Sample,
     class_target,
     counted_checks,
+    found_threshold,
     sample_of_rows,
     unseen_examples,
     wanted_precision,
@@ -23,7 +24,7 @@ from ..memory.history import MemoryStore
 from ..memory.labels import Label, class_indices
 from ..memory.memory import Memory, Threshold
 from ..memory.report import Action, Estimate
-from ..support.errors import UsageError, logger
+from ..support.errors import UsageError, flag, logger
 
 
 class Remeasured(Estimate, total=False):
@@ -82,7 +83,7 @@ def reestimate(
 
 def save_threshold(store: MemoryStore, target: Target, abstain_unfamiliar: bool, revision: int) -> None:
     """Set the threshold that was found on that revision. It is an edit, and can be undone."""
-    threshold = Threshold(_found_score(target), abstain_unfamiliar, target["target_precision"], revision)
+    threshold = found_threshold(_found_score(target), target, abstain_unfamiliar, revision)
     store.edit(lambda memory: with_threshold(memory, threshold), lambda _, after: _action(after, target))
 
 
@@ -127,7 +128,8 @@ def _too_few_rows(memory: Memory) -> str:
     return (
         f"The memory has {len(unseen_examples(memory))} examples that training did not use, and measuring takes "
         f"{LEAST_ROWS}. Add checks from `retrieval-cls suggest --random`, or use `retrieval-cls evaluate` with other "
-        "rows. Or train again with --target-precision, or with --holdout-fraction 0.2 to keep rows for later."
+        f"rows. Or train again with {flag('target_precision')}, or with {flag('holdout_fraction', 0.2)} to keep "
+        "rows for later."
     )
 
 

@@ -1,15 +1,18 @@
 """Labelled rows beside a model's answers, and the result that `evaluate_model` and the report make of them."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
 import numpy as np
 
 from ..data.examples import Examples
+from ..inference.measuring.levels import LevelFigures, level_figures
 from ..inference.measuring.outcomes import Outcomes
-from ..inference.measuring.thresholds import Target
+from ..inference.measuring.thresholds import ParentFallback, Target
 from ..memory.labels import Label
+from ..memory.levels import Parents
 from ..memory.report import Figures
 
 
@@ -28,6 +31,7 @@ class SavedThreshold(TypedDict):
     stale: bool
     precision: float | None
     coverage: float
+    parents: NotRequired[ParentFallback]  # with labels in levels
 
 
 class Evaluation(Figures, total=False):
@@ -39,6 +43,7 @@ class Evaluation(Figures, total=False):
     truncated_rows: int
     unfamiliar_rows: int
     classes: list[ClassFigures]
+    levels: list[LevelFigures]  # with labels in levels
     saved_threshold: SavedThreshold
     target: Target
     method: str  # where the rows are the training data, how they were held out
@@ -52,13 +57,18 @@ class Scored:
     examples: Examples
     classes: list[Label]  # the model's, then any that only the data has
     outcomes: Outcomes
+    probabilities: np.ndarray  # [rows, classes]
     truncated: np.ndarray
     unfamiliar: np.ndarray
     unseen: np.ndarray  # false for rows that shaped the model or are in its memory
 
+    @cached_property
+    def parents(self) -> Parents:
+        return self.examples.space.parents(self.classes)
+
     def summary(self) -> Evaluation:
         counts = self.outcomes.class_counts(len(self.classes)).T.tolist()
-        return {
+        result: Evaluation = {
             "data": Path(self.examples.name).name,
             **self.outcomes.figures(),
             "seen_rows": int((~self.unseen).sum()),
@@ -67,6 +77,9 @@ class Scored:
             "unfamiliar_rows": int(self.unfamiliar.sum()),
             "classes": [_class_figures(label, *own) for label, own in zip(self.classes, counts, strict=True)],
         }
+        if self.parents.names:
+            result["levels"] = level_figures(self.classes, self.probabilities, self.outcomes.gold)
+        return result
 
 
 def _class_figures(label: Label, hits: int, predicted: int, rows: int) -> ClassFigures:

@@ -259,6 +259,7 @@ def _write_report(
         examples=examples,
         classes=memory.labels,
         outcomes=held.outcomes(memory.calibration),
+        probabilities=held.class_probabilities(memory.calibration, len(memory.classes)),
         truncated=np.array(reading_faults(model.parts.encoder.segmenter, examples).truncated),
         unfamiliar=held.familiarity < (memory.calibration.familiarity_threshold or -np.inf),
         unseen=np.ones(len(held), bool),

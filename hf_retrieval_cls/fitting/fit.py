@@ -2,7 +2,7 @@
 
 import random
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from ..data.other_files import options_for
 from ..data.sources import DataSource
 from ..evaluation.evaluation import evaluate_model, record_results
 from ..inference.kernel import FEW_CLASSES
@@ -24,7 +25,7 @@ from ..memory.rows import Example
 from ..model.modeling import EncoderForRetrievalAugmentedClassification
 from ..preparation.arguments import RetrievalTrainingArguments, hub_destination
 from ..preparation.plan import TrainingPlan, make_plan
-from ..support.errors import logger, quote_value
+from ..support.errors import flag, logger, quote_value
 from .assessment import AssessmentOptions, assess, read_unlabelled
 from .request import Request, check_folds, check_outputs, read_request, training_arguments
 from .run import best_run
@@ -43,10 +44,11 @@ def fit(
     corpus: DataSource | None = None,
     lora: bool = False,
     early_stopping_patience: int | None = None,
-    label_descriptions: Descriptions | None = None,
+    label_descriptions: "Descriptions | DataSource | None" = None,
     unlabelled: DataSource | None = None,
     checks: DataSource | None = None,
     none_label: Label | None = None,
+    exactly_one: str | Sequence[str] | None = None,
     machine_labelled: DataSource | None = None,
     folds: int | None = None,
     target_precision: float | None = None,
@@ -70,10 +72,13 @@ def fit(
         lora: Train a LoRA adapter.
         early_stopping_patience: Stop after this many evaluations without a better accuracy.
         label_descriptions: By class, what it means: a text or several. An empty text stands for the class's name.
+            It may be a dict, or a table with a label and a text in any form that `read_examples` reads.
         unlabelled: Up to 20,000 texts without labels to learn from too.
         checks: Texts that were drawn at random from the traffic and labelled by a person, such as a sheet from
             `suggest(random=True)`. They join the memory and never train. From 20 on, they alone measure the model.
         none_label: The class that means "out of scope". Where it wins there is no label. It needs no examples yet.
+        exactly_one: For tags, how the names of a group start, such as "type/", or a list of such prefixes. A text gets
+            the likeliest tag of each group, and no other of it.
         machine_labelled: Rows that another model labelled. They teach, give way to people's, and measure nothing.
         folds: Train on every row, and estimate by this many more runs. By default three, where they are cheap.
         target_precision: Set the threshold that gives this precision, such as 0.95. Where the rows cannot show it,
@@ -98,6 +103,7 @@ def fit(
         has_unlabelled=unlabelled is not None,
         checks=checks,
         none_label=none_label,
+        exactly_one=exactly_one,
         machine_labelled=machine_labelled,
         encoder=encoder,
         quality=quality,
@@ -109,7 +115,11 @@ def fit(
     check_outputs(request, output_dir, report)
     check_folds(request, folds)
     check_target(target_precision)
-    unlabelled_texts = [] if unlabelled is None else read_unlabelled(unlabelled, request.reading)
+    unlabelled_texts = []
+    if unlabelled is not None:
+        unlabelled_texts = read_unlabelled(
+            unlabelled, options_for(unlabelled, request.reading, request.examples.fields)
+        )
     assessment = AssessmentOptions(target_precision, bool(abstain_unfamiliar), report, unlabelled_texts)
 
     with _keeping_random_state(), tempfile.TemporaryDirectory() as scratch:
@@ -159,7 +169,9 @@ def _add_notes(model: EncoderForRetrievalAugmentedClassification, request: Reque
         _note_lost_thresholds(store.memory, request.examples.saved)
         earlier = request.examples.saved.key_settings.get("question")
         if earlier not in (None, model.config.question):
-            logger.warning("The saved model was asked %r, and this one is not. To keep that, give --question.", earlier)
+            logger.warning(
+                f"The saved model was asked {earlier!r}, and this one is not. To keep that, give {flag('question')}."
+            )
     if reason:
         store.annotate(lambda memory: memory.with_report(choice=reason))
     if request.evaluation is not None:
@@ -179,7 +191,7 @@ def _note_lost_thresholds(memory: Memory, saved: Memory) -> None:
     if lost:
         logger.warning(
             f"The threshold {' and '.join(lost)} was for the old scores, and is gone. Set it again with "
-            "--target-precision, or `retrieval-cls memory threshold`."
+            f"{flag('target_precision')}, or `retrieval-cls memory threshold`."
         )
 
 

@@ -18,7 +18,7 @@ from ..fusion.corpus_writer import EXACT_ROWS, CorpusWriter
 from ..fusion.retrieval import QueryEncoder
 from ..inference.options import DEFAULT_ENCODER
 from ..preparation.processes import is_main_process, join_processes, map_across_processes
-from ..support.errors import UsageError, logger
+from ..support.errors import UsageError, flag, logger
 from ..support.formats import JsonObject
 
 # This many texts are encoded and saved at a time.
@@ -70,7 +70,7 @@ def build_corpus(
     for text in islice(stream, done):
         digest.update(text.encode() + b"\0")
     if done and digest.hexdigest() != expected_digest:
-        raise UsageError(f"{folder} was started from other texts. Give those, or use an empty --output-dir.")
+        raise UsageError(f"{folder} was started from other texts. Give those, or use an empty {flag('output_dir')}.")
     if done:
         logger.warning("%s: resuming after %d texts.", folder, done)
 
@@ -95,7 +95,9 @@ def corpus_source(corpus: DataSource, flags: dict[str, Any]) -> Path | list[str]
     A built corpus also says which query encoder to use. That is written into `flags`, unless they name one.
     """
     if flags.get("fusion", "none") == "none":
-        raise UsageError("A corpus has no use with fusion='none'. Choose a --fusion, or leave --corpus out.")
+        raise UsageError(
+            f"A corpus has no use with fusion='none'. Choose a {flag('fusion')}, or leave {flag('corpus')} out."
+        )
     if isinstance(corpus, str | PathLike) and Path(corpus).is_dir():
         manifest = read_corpus_manifest(Path(corpus))
         flags["query_encoder"] = flags.get("query_encoder") or manifest["encoder"]

@@ -17,7 +17,7 @@ from ..preparation.arguments import RetrievalTrainingArguments
 from ..preparation.class_names import default_question, sentiment_template, sentiments_of
 from ..preparation.plan import TrainingPlan
 from ..preparation.weighing import Weighing, even_sample
-from ..support.errors import UsageError, logger
+from ..support.errors import UsageError, flag, logger
 from ..support.formats import JsonObject
 from ..tokens.template import has_field
 from .label_words import choose_label_words, set_label_words, words_of_names
@@ -145,7 +145,7 @@ def for_fold(recipe: Recipe, request: Request, fold: TrainingPlan, args: Retriev
 
 def characters_of(examples: Examples, most: int = _READ_CHARACTERS) -> int:
     """Count the characters of these examples, up to `most` of each."""
-    return sum(min(len(row.text) + len(row.text_pair or ""), most) for row in examples.rows)
+    return sum(min(len(row.read or row.text) + len(row.text_pair or ""), most) for row in examples.rows)
 
 
 def _candidates(request: Request, args: RetrievalTrainingArguments) -> tuple[list[Recipe], str]:
@@ -177,7 +177,7 @@ def _kinds(request: Request, fixes_the_encoder: bool, args: RetrievalTrainingArg
     examples = request.examples
     if not examples:
         return ["sentence"], "there are no examples to compare on"
-    languages = languages_of(examples.texts)
+    languages = languages_of([row.read or row.text for row in examples.rows])
     if languages.foreign_share >= _TAKEN_FOREIGN_SHARE:
         return ["multilingual"], str(languages)
     kinds = ["sentence", "multilingual"] if languages.foreign_share >= _TRIED_FOREIGN_SHARE else ["sentence"]
@@ -207,8 +207,8 @@ def _encoders(request: Request, device: torch.device) -> tuple[dict[str, str], s
     trains_fully = request.trains or (request.trains is None and not has_long_texts)
     is_much = characters > (_MOST_TRAINED_CHARACTERS if trains_fully else _MOST_READ_CHARACTERS)
     if is_much and device.type == "cpu":
-        flag = "--encoder" if request.trains is False else "--quality best"
-        return ENCODERS["fast"], f" A small encoder keeps this much text quick; {flag} takes a larger one."
+        larger = flag("encoder") if request.trains is False else flag("quality", "best")
+        return ENCODERS["fast"], f" A small encoder keeps this much text quick; {larger} takes a larger one."
     return ENCODERS["best"], ""
 
 
@@ -254,7 +254,7 @@ def _with_best_reading(
         return chunks, f"Long texts are read in chunks, which on {len(sample)} rows is clearly better."
     return opening, (
         f"Of a long text the encoder reads the opening, and the rest counts by its words: on {len(sample)} rows, "
-        "chunks were not clearly better. If the point may come late, give long_texts='chunk' (--long-texts chunk)."
+        f"chunks were not clearly better. If the point may come late, give {flag('long_texts', 'chunk')}."
     )
 
 

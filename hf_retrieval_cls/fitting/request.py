@@ -1,5 +1,6 @@
 """What `fit` was asked for, read and checked before any model is downloaded."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 from os import PathLike
@@ -8,10 +9,13 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from ..data.examples import Examples, check_unique_ids, load_examples
+from ..data.examples import Examples, check_unique_ids, load_examples, read_descriptions
+from ..data.other_files import options_for
 from ..data.sources import DataSource
 from ..data.table import ReadOptions
 from ..inference.options import READOUTS, ModelOptions
+from ..memory.fields import Fields
+from ..memory.inputs import as_list
 from ..memory.labels import (
     ClassIndex,
     Descriptions,
@@ -22,14 +26,16 @@ from ..memory.labels import (
     label_key,
     required_label,
 )
+from ..memory.levels import check_groups, groups_of
 from ..model.building import checked_options
 from ..model.remote_code import shipped_files
 from ..preparation.arguments import RetrievalTrainingArguments
 from ..review.origins import with_checks_and_machine_labels
 from ..storage.files import check_destination, check_writable_file
-from ..support.errors import UsageError, logger, quote_value, quote_values, spelling_hint
+from ..support.errors import UsageError, flag, logger, quote_value, quote_values, spelling_hint
 from ..support.formats import JsonObject
 from ..support.options import field_names, reject_unknown
+from ..tokens.mail import new_message
 from .indexing import corpus_source
 
 QUALITIES = ("instant", "fast", "best")
@@ -39,6 +45,7 @@ KEY_FLAGS = (
     "multi_label",
     "question",
     "views",
+    "clean_mail",
     "long_texts",
     "max_length",
     "num_neighbors",
@@ -82,7 +89,8 @@ class Request:
     classes: list[Label]
     none_label: Label | None
     descriptions: dict[Label, list[str]]
-    reading: ReadOptions  # the column names, which other files share
+    exactly_one: tuple[str, ...]
+    reading: ReadOptions  # of the main data
     flags: JsonObject  # the model's
     schedule: JsonObject  # the training arguments
     encoder: str | None
@@ -108,10 +116,11 @@ def read_request(
     options: JsonObject,
     *,
     eval_file: DataSource | None,
-    label_descriptions: Descriptions | None,
+    label_descriptions: "Descriptions | DataSource | None",
     has_unlabelled: bool,
     checks: DataSource | None,
     none_label: Label | None,
+    exactly_one: str | Sequence[str] | None,
     machine_labelled: DataSource | None,
     encoder: str | PathLike[str] | None,
     quality: str | None,
@@ -120,12 +129,16 @@ def read_request(
     patience: int | None,
     folds: int | None,
 ) -> Request:
-    reading, flags, schedule = _sorted_options(options)
-    if data is None and checks is None and machine_labelled is None and not label_descriptions:
+    given_reading, flags, schedule = _sorted_options(options)
+    reading = ReadOptions(**given_reading)
+    examples = Examples("The data", "row", []) if data is None else load_examples(data, reading)
+    described = _given_descriptions(label_descriptions, reading, examples)
+    if data is None and checks is None and machine_labelled is None and not described:
         raise UsageError("There is nothing to learn from. Give labelled examples, or label_descriptions.")
-    examples = Examples("The data", "row", []) if data is None else load_examples(data, ReadOptions(**reading))
     check_unique_ids(examples)
-    examples = with_checks_and_machine_labels(examples, checks, machine_labelled, ReadOptions(**reading))
+    examples = with_checks_and_machine_labels(examples, checks, machine_labelled, reading)
+    if flags.get("clean_mail") is not False:
+        examples = _with_messages(examples)
     if none_label is None and examples.saved is not None:
         none_label = examples.saved.none_label
     may_prompt = True
@@ -134,15 +147,15 @@ def read_request(
         examples = replace(examples, multi_label=True)
         flags["multi_label"] = True
         may_prompt = False
-    descriptions = _saved_descriptions(examples) | described_classes(label_descriptions or {}, examples.classes)
+    descriptions = _saved_descriptions(examples) | described_classes(described, examples.classes)
     classes = distinct_labels([*examples.classes, *(label for label in descriptions if label not in examples.classes)])
     is_described_only = len(classes) > len(examples.classes)
     classes, none_label = _with_none_label(classes, none_label)
     check_classes(classes, examples.name)
-    columns = {name: value for name, value in reading.items() if name.endswith("_column") and name != "id_column"}
     evaluation = None
     if eval_file is not None:
-        evaluation = _evaluation_examples(eval_file, ReadOptions(**columns, multi_label=examples.multi_label), classes)
+        own = replace(options_for(eval_file, reading, examples.fields), multi_label=examples.multi_label)
+        evaluation = _evaluation_examples(eval_file, own, classes)
 
     _check_quality(quality, encoder)
     teaching = examples.select(examples.positions_of("person", "machine"))
@@ -168,7 +181,8 @@ def read_request(
         classes=classes,
         none_label=none_label,
         descriptions=descriptions,
-        reading=ReadOptions(**{name: value for name, value in columns.items() if name != "label_column"}),
+        exactly_one=_checked_groups(exactly_one, examples, classes),
+        reading=reading,
         corpus=None if corpus is None else corpus_source(corpus, flags),
         flags=flags | {"readout": readout},
         schedule=schedule,
@@ -191,6 +205,53 @@ def _sorted_options(options: JsonObject) -> list[JsonObject]:
     elif isinstance(plain.get("seed"), np.random.Generator):
         plain["seed"] = int(plain["seed"].integers(2**31))
     return [{name: plain[name] for name in names if name in plain} for names in groups]
+
+
+def _given_descriptions(
+    source: "Descriptions | DataSource | None", reading: ReadOptions, examples: Examples
+) -> Descriptions:
+    if source is None:
+        return {}
+    # Such a table has its own column for the text, whatever the examples' is.
+    fields = Fields(text=(), label=examples.fields.label if examples.fields else ())
+    return read_descriptions(source, options_for(source, reading, fields))
+
+
+def _with_messages(examples: Examples) -> Examples:
+    """Note what a new model will read of each mail, and say how many rows that changes."""
+    messages = list(map(new_message, examples.texts))
+    rows = [
+        row if message == row.text else replace(row, read=message)
+        for row, message in zip(examples.rows, messages, strict=True)
+    ]
+    if changed := [row.number for row in rows if row.read]:
+        logger.warning(
+            f"{examples.name}: {len(changed):,} of {len(rows):,} rows are read without their markup, quoted mail, "
+            f"signature or disclaimer: {examples.unit} {quote_values(changed, 6)}. The memory keeps them whole, and "
+            f"{flag('clean_mail', False)} reads them so."
+        )
+    return replace(examples, rows=rows)
+
+
+def _checked_groups(given: str | Sequence[str] | None, examples: Examples, classes: list[Label]) -> tuple[str, ...]:
+    """Return the prefixes of the groups that give exactly one tag. A saved model brings its own."""
+    if given is None:
+        return tuple(examples.saved.exactly_one) if examples.saved else ()
+    prefixes = as_list(given, "exactly_one")
+    if prefixes and not examples.space.allows(()):
+        raise UsageError(
+            f"exactly_one is for tags, and each of these rows has one label. Give {flag('multi_label', True)}."
+        )
+    check_groups(prefixes, classes)
+    for prefix in map(str, prefixes):
+        (group,) = groups_of([prefix], classes)
+        tags = {classes[index] for index in group}
+        if odd := [row.number for row in examples.rows if len(tags.intersection(row.labels)) != 1]:
+            logger.warning(
+                f"{examples.name}: {len(odd):,} rows have no tag that starts with {prefix!r}, or several, and the "
+                f"model will give exactly one: {examples.unit} {quote_values(odd, 6)}."
+            )
+    return tuple(map(str, prefixes))
 
 
 def _names_a_training_flag(flags: JsonObject, schedule: JsonObject) -> bool:
@@ -246,7 +307,7 @@ def _choose_readout(flags: JsonObject, *, is_instant: bool, needs_more_than_exam
         return "kernel"
     logger.warning(
         f"Naming {quote_values(named)} asks for the papers' model, so it gets their readout, the mixture, which cannot "
-        "be exported. For the usual one, add readout='kernel' (--readout kernel)."
+        f"be exported. For the usual one, add {flag('readout', 'kernel')}."
     )
     return "mixture"
 
@@ -292,7 +353,9 @@ def training_arguments(request: Request, folder: Path) -> RetrievalTrainingArgum
             settings["save_steps"] = given["eval_steps"]
     settings |= given
     if settings.get("eval_strategy", "no") != "no" and request.evaluation is None:
-        raise UsageError("Evaluating during training, as early stopping does, needs evaluation data. Give --eval-file.")
+        raise UsageError(
+            f"Evaluating during training, as early stopping does, needs evaluation data. Give {flag('eval_file')}."
+        )
     try:
         return RetrievalTrainingArguments(output_dir=str(folder), **settings)
     except ValueError as error:

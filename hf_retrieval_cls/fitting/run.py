@@ -23,7 +23,7 @@ from ..preparation.filling import check_examples, fill_memory, finish_memory, gi
 from ..preparation.plan import LEAVE_ONE_OUT, TrainingPlan, make_plan, with_folds
 from ..preparation.processes import encode_across_processes
 from ..preparation.weighing import give_views
-from ..support.errors import logger
+from ..support.errors import flag, logger
 from ..training.batching import EXCERPT_CHARACTERS
 from .assessment import Untrained, score_in_folds
 from .label_words import layers_to_freeze
@@ -82,6 +82,7 @@ class Run:
         self.args.calibrate = False  # `fit` does, since it has more to do with those scores
         self.model = self._build(plan)
         self.model.parts.store.annotate(partial(_with_none_class, label=request.none_label))
+        self.model.parts.store.annotate(lambda memory: replace(memory, exactly_one=request.exactly_one))
         self.untrained: Untrained | None = None  # where no rows but those of folds measure the model
         self.fold_scores: Sample | None = None
         self.verdict = ""  # why it was trained or not, where that was ours to choose
@@ -103,9 +104,7 @@ class Run:
             self._skip_training("an asked encoder serves as it is")
         elif self._is_slow_to_train():
             self.args = _quickened(self.args, self.model, self.plan)
-            self._tell(
-                "With this much text it gets a quick training. quality='best' (--quality best) gives a full one."
-            )
+            self._tell(f"With this much text it gets a quick training. {flag('quality', 'best')} gives a full one.")
         if self.plan.folds or not self.plan.calibrating:
             self._keep_untrained()
         if self._wants_folds(needs_unseen_rows):

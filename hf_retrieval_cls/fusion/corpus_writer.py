@@ -13,7 +13,7 @@ from tqdm.auto import tqdm
 
 from ..storage.files import atomic_file
 from ..storage.manifest import file_checksum
-from ..support.errors import UsageError, quote_values, require
+from ..support.errors import UsageError, flag, quote_values, require
 from ..support.formats import JsonObject, check_format
 from .corpus import (
     CORPUS_FORMAT,
@@ -69,7 +69,8 @@ class CorpusWriter:
         taken = [name for name in corpus_files if (folder / name).exists()]
         if taken:
             raise UsageError(
-                f"{folder} holds {quote_values(taken, 3)}, and no corpus to go on with. Use an empty --output-dir."
+                f"{folder} holds {quote_values(taken, 3)}, and no corpus to go on with. "
+                f"Use an empty {flag('output_dir')}."
             )
         self._write_json(_PROGRESS_FILE, self.state)
 
@@ -123,7 +124,7 @@ class CorpusWriter:
         return manifest
 
     def _resume(self, identity: JsonObject) -> None:
-        fix = "Use an empty --output-dir."
+        fix = f"Use an empty {flag('output_dir')}."
         try:
             self.state = json.loads((self.folder / _PROGRESS_FILE).read_text(encoding="utf-8"))
             version = self.state["format_version"]

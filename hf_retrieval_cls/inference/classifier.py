@@ -2,7 +2,7 @@
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 from typing import TYPE_CHECKING, overload
@@ -22,9 +22,11 @@ from ..memory.edits import (
     set_threshold,
     with_next_revision,
 )
+from ..memory.fields import Inputs, Records, read_records
 from ..memory.history import Change, MemoryStore, Summarize, stale_threshold
-from ..memory.inputs import Texts, as_list, is_single, one_each, plain_value, text_lists
-from ..memory.labels import Descriptions, Label, class_indices, described_classes, required_label
+from ..memory.inputs import Texts, as_list, is_single, one_each, plain_value
+from ..memory.label_space import LabelSpace
+from ..memory.labels import Descriptions, Label, LabelSet, class_indices, described_classes, required_label
 from ..memory.memory import Memory
 from ..memory.rows import Example, ExampleId, LabelSource, Origin
 from ..support.errors import UsageError, logger, quote_value, quote_values, spelling_hint
@@ -32,11 +34,13 @@ from ..support.formats import JsonObject
 from ..support.progress import progress_bar
 from ..tokens.segmenter import BATCH_SIZE, WINDOW, Encoder
 from .explanation import word_effects
-from .prediction import Prediction
+from .prediction import Prediction, frame_columns
 from .readout import Readout
 from .scorer import Scorer
 
 if TYPE_CHECKING:
+    from pandas import DataFrame
+
     from ..memory.report import Action, ActionName, Estimate, HistoryEntry
 
 Ids = ExampleId | Iterable[ExampleId | None]
@@ -87,7 +91,7 @@ class Classifier(ABC):
 
     def predict(
         self,
-        texts: Texts,
+        texts: Inputs,
         text_pairs: Texts | None = None,
         *,
         batch_size: int = BATCH_SIZE,
@@ -97,7 +101,8 @@ class Classifier(ABC):
         """Classify texts.
 
         Args:
-            texts: One text, or a list, array or Series of them. A blank or missing one gets no label.
+            texts: One text, or a list, array or Series of them. A blank or missing one gets no label. Records work
+                too, as dicts, a DataFrame or a Dataset, with the columns that the model was made from.
             text_pairs: The second text of each.
             batch_size: Texts per pass through the encoder.
             progress: Show a bar on a terminal.
@@ -111,12 +116,36 @@ class Classifier(ABC):
             >>> [prediction.label for prediction in model.predict(["I was charged twice", ""])]
             ['Billing', None]
         """
-        return self._predict(texts, text_pairs, batch_size, progress, at_least_one, explain=False)
+        return self._predict(self._records(texts, text_pairs), batch_size, progress, at_least_one, explain=False)
+
+    def predict_frame(self, frame: "DataFrame", *, batch_size: int = BATCH_SIZE, progress: bool = False) -> "DataFrame":
+        """Classify the rows of a DataFrame that has the columns that the model was made from.
+
+        Args:
+            frame: The rows. It is left as it is.
+            batch_size: Texts per pass through the encoder.
+            progress: Show a bar on a terminal.
+
+        Returns:
+            A copy on the same index, with `predicted_label` (for tags a list, `predicted_labels`), `predicted_score`,
+            `best_label`, `abstain_reason`, `unfamiliar` and `truncated`. Labels in levels add `predicted_parent`.
+
+        Example:
+            >>> import pandas
+            >>> model.predict_frame(pandas.DataFrame({"text": ["I was charged twice"]}, [7])).predicted_label[7]
+            'Billing'
+        """
+        if not hasattr(frame, "assign"):
+            raise UsageError(f"frame={quote_value(frame)} is no DataFrame. For other inputs, use `predict`.")
+        columns = frame_columns(self._memory, self.predict(frame, batch_size=batch_size, progress=progress))
+        if replaced := [name for name in columns if name in frame.columns]:
+            logger.warning("The results replace the columns %s in the copy.", quote_values(replaced))
+        return frame.assign(**columns)
 
     @overload
     def explain(  # type: ignore[overload-overlap]
         self,
-        texts: str,
+        texts: str | Mapping[str, object],
         text_pairs: str | None = None,
         *,
         batch_size: int = ...,
@@ -128,7 +157,7 @@ class Classifier(ABC):
     @overload
     def explain(
         self,
-        texts: Iterable[str | None],
+        texts: Iterable[str | Mapping[str, object] | None],
         text_pairs: Texts | None = None,
         *,
         batch_size: int = ...,
@@ -139,7 +168,7 @@ class Classifier(ABC):
 
     def explain(
         self,
-        texts: Texts,
+        texts: Inputs,
         text_pairs: Texts | None = None,
         *,
         batch_size: int = BATCH_SIZE,
@@ -159,19 +188,19 @@ class Classifier(ABC):
                 passage is taken alone, and of over 64 words, neighbors are left out together.
 
         Returns:
-            A prediction with its `neighbors`, or a list of them if `texts` is not one string.
+            A prediction with its `neighbors`, or a list of them if `texts` is not one text or record.
 
         Example:
             >>> model.explain("I was charged twice").neighbors[0].text
             'I was charged twice'
         """
-        first, second = text_lists(texts, text_pairs)
-        found = self._predict(first, second, batch_size, progress, at_least_one, explain=True)
+        records = self._records(texts, text_pairs)
+        found = self._predict(records, batch_size, progress, at_least_one, explain=True)
         if words:
-            found = list(map(self._with_words, found, first, second))
-        return found[0] if isinstance(texts, str) else found
+            found = list(map(self._with_words, found, records.texts, records.pairs))
+        return found[0] if records.is_single else found
 
-    def encode(self, texts: Texts, text_pairs: Texts | None = None, *, batch_size: int = BATCH_SIZE) -> np.ndarray:
+    def encode(self, texts: Inputs, text_pairs: Texts | None = None, *, batch_size: int = BATCH_SIZE) -> np.ndarray:
         """Compute the encoder's vectors of these texts. They are the first view of the keys that the memory holds.
 
         Args:
@@ -187,7 +216,8 @@ class Classifier(ABC):
             True
         """
         parts = self.parts
-        encoded = parts.encoder.encode(*text_lists(texts, text_pairs), _checked_batch_size(batch_size))
+        records = self._records(texts, text_pairs)
+        encoded = parts.encoder.encode(records.texts, records.pairs, _checked_batch_size(batch_size))
         memory = parts.scorer().memory
         return np.ascontiguousarray(memory.kernel.views.part(pool_chunks(memory, encoded).keys))
 
@@ -263,8 +293,8 @@ class Classifier(ABC):
 
     def add_examples(
         self,
-        texts: Texts,
-        labels: Labels,
+        texts: Inputs,
+        labels: Labels | None = None,
         text_pairs: Texts | None = None,
         *,
         ids: Ids | None = None,
@@ -273,10 +303,11 @@ class Classifier(ABC):
         """Remember examples. Each text gets its label outright, and similar texts move towards it.
 
         Args:
-            texts: One text or several.
-            labels: One each, or one for all; for tags, a list each. A new label is a new class.
+            texts: One text or several, or records as for `predict`.
+            labels: One each, or one for all; for tags, a list each. A new label is a new class. By default the
+                records' own.
             text_pairs: The second text of each.
-            ids: Your own ids; by default the next free numbers.
+            ids: Your own ids; by default the records' own, or else the next free numbers.
             source: "check" for texts that were drawn at random from the traffic and labelled by a person; the model
                 is then measured on them. "machine" for another model's labels, which never decide outright.
 
@@ -288,9 +319,10 @@ class Classifier(ABC):
             ['T-1']
         """
         parts = self.parts
-        first, second = text_lists(texts, text_pairs)
-        label_sets = self._memory.space.label_sets(labels, len(first), is_single(texts))
-        id_list = [None] * len(first) if ids is None else one_each(as_list(ids, "ids"), len(first), "ids")
+        records = self._records(texts, text_pairs)
+        first = records.texts
+        label_sets = _label_sets(self._memory.space, records, labels)
+        id_list = records.ids() if ids is None else one_each(as_list(ids, "ids"), len(first), "ids")
         origins = [Origin.of(source, first)] * len(first)
         parts.check_source(source)
         if "" in first:
@@ -300,7 +332,7 @@ class Classifier(ABC):
             logger.warning("%s, so the labels of these examples correct nothing.", _BLIND)
         if not first:
             return []
-        encoded = parts.encoder.encode(first, second)
+        encoded = parts.encoder.encode(first, records.pairs)
 
         def change(memory: Memory) -> Memory:
             enlarged = add(memory, encoded, label_sets, id_list, origins, correction=True)
@@ -499,25 +531,23 @@ class Classifier(ABC):
         _note_new_classes(before.labels, after.labels[len(before.labels) :])
         return after
 
+    def _records(self, texts: Inputs, text_pairs: Texts | None) -> Records:
+        records = read_records(self._memory.fields, texts, text_pairs)
+        for note in records.notes:
+            logger.warning("%s", note)
+        return records
+
     def _predict(
-        self,
-        texts: Texts,
-        pairs: Texts | None,
-        batch_size: int,
-        progress: bool,
-        at_least_one: bool | None,
-        *,
-        explain: bool,
+        self, records: Records, batch_size: int, progress: bool, at_least_one: bool | None, *, explain: bool
     ) -> list[Prediction]:
-        first, second = text_lists(texts, pairs)
         batch_size = _checked_batch_size(batch_size)
         parts = self.parts
         scorer = parts.scorer()
         predictions = []
-        with progress_bar("Predicting", len(first), progress) as advance:
-            for start in range(0, len(first), WINDOW):
+        with progress_bar("Predicting", len(records.texts), progress) as advance:
+            for start in range(0, len(records.texts), WINDOW):
                 window = slice(start, start + WINDOW)
-                encoded = parts.encoder.encode(first[window], second[window], batch_size, advance)
+                encoded = parts.encoder.encode(records.texts[window], records.pairs[window], batch_size, advance)
                 predictions += scorer.predictions(encoded, explain=explain, at_least_one=at_least_one)
         return predictions
 
@@ -547,6 +577,14 @@ def example_records(memory: Memory, examples: Iterable[Example]) -> list[JsonObj
         origin = {"source": example.source, "draw": example.origin.draw or None} if has_sources else {}
         records.append({"id": example.id, "text": example.text, **pair, **labels, **origin})
     return records
+
+
+def _label_sets(space: LabelSpace, records: Records, labels: Labels | None) -> list[LabelSet]:
+    count = len(records.texts)
+    if labels is not None:
+        return space.label_sets(labels, count, records.is_single)
+    own = [space.from_record(cells, f"texts[{index}]") for index, cells in enumerate(records.label_cells())]
+    return space.label_sets(own, count, False)
 
 
 def _about_rows(action: "ActionName", memory: Memory, rows: Iterable[int]) -> "Action":

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from itertools import islice, pairwise
 
 from ..memory.memory import Memory
+from ..memory.rows import passage_of
 from ..tokens.layout import UNSPACED
 from .prediction import Neighbor, Prediction
 from .readout import Account, Share
@@ -70,7 +71,6 @@ class Explainer:
         name = self.memory.classes[label].name
         for row, share in shares.items():
             example = self.memory.examples[row]
-            chunks = self.memory.rows.chunks[row]
             neighbors.append(
                 Neighbor(
                     id=example.id,
@@ -80,7 +80,7 @@ class Explainer:
                     text_pair=example.text_pair,
                     kind="example" if example.kind == "example" else "description",
                     labels=list(example.labels),
-                    passage=chunks.passage(example.text) if chunks and example.text else None,
+                    passage=passage_of(example.text, example.read, self.memory.rows.chunks[row]),
                     source=example.source,
                     weight=share.weight,
                     score=share.score,

@@ -38,6 +38,9 @@ class ModelOptions:
     long_texts: str | None = option(
         None, str, "by default chunk: read 8 times max_length; fit may choose", choices=("chunk", "opening", "truncate")
     )
+    clean_mail: bool | None = option(
+        None, bool, "read a mail without its markup, quoted thread, signature and disclaimer; on for a new model"
+    )
     max_length: int = option(256, int, "tokens per input or chunk, template included", least=8)
 
     num_neighbors: int = option(5, int, "m, the examples in the mixture, and those that an explanation lists", least=1)

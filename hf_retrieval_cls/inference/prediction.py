@@ -2,7 +2,10 @@
 
 from dataclasses import asdict, dataclass, field
 
+import numpy as np
+
 from ..memory.labels import Label
+from ..memory.memory import Memory
 from ..memory.rows import ExampleId
 from ..support.errors import quote_value
 from ..support.formats import JsonObject
@@ -25,7 +28,7 @@ class Neighbor:
             has its part in that class's score.
         kind: "example", or "description" where a class has only descriptions to show.
         labels: All its labels.
-        passage: Of a text in chunks, the one that counts most.
+        passage: Of a text in chunks, the one that counts most. Of a shorter mail, what was read of it.
         source: Who labelled it: "person", "check" or "machine".
 
     Example:
@@ -68,10 +71,14 @@ class Prediction:
             `score`; under the kernel, `scores` is a softmax of such sums, or for tags a sigmoid.
         unlisted: From `explain`: the part of the other `examples`, of `descriptions` and of `unlabelled` texts.
         labels: The tags that are given, likeliest first. For a model of one label, that label if there is one.
-        passage: Of a text in chunks, the one that counted most.
+        passage: Of a text in chunks, the one that counted most. Of a shorter mail, `read`.
         tag_neighbors: From `explain`: for each tag that is given, the examples behind its score.
         words: From `explain(words=True)`: each word, with how far the score falls when it is left out.
         abstain_reason: Why there is no `label`: "none of these", "unfamiliar", "under the threshold" or "blank".
+        read: Of a mail, the new message, which is all that the model read. None where it read the text as it is.
+        parent: With labels such as "Billing > Refund", the level above `label`. For a text that is under the
+            threshold, the lowest parent whose score is high enough. Otherwise None.
+        parent_scores: The summed scores of the classes under each parent.
 
     Example:
         >>> prediction = model.predict("I was charged twice")[0]
@@ -97,6 +104,9 @@ class Prediction:
     tag_neighbors: dict[Label, list[Neighbor]] = field(default_factory=dict)
     words: list[tuple[str, float]] = field(default_factory=list)
     abstain_reason: str | None = None
+    read: str | None = None
+    parent: str | None = None
+    parent_scores: dict[str, float] = field(default_factory=dict)
 
     @property
     def abstained(self) -> bool:
@@ -122,6 +132,7 @@ class Prediction:
         values = {**vars(self), "scores": dict(self.scores), "unlisted": dict(self.unlisted)}
         values |= {name: [asdict(item) for item in values[name]] for name in ("neighbors", "runner_up_neighbors")}
         values["tag_neighbors"] = {tag: list(map(asdict, own)) for tag, own in self.tag_neighbors.items()}
+        values["parent_scores"] = dict(self.parent_scores)
         values |= {"labels": list(self.labels), "words": list(map(list, self.words))}
         if self.blank:
             values = dict.fromkeys(values)
@@ -135,8 +146,25 @@ class Prediction:
             parts[0] = f"labels={self.labels}"
         if self.abstained:
             parts += [f"best_label={quote_value(self.best_label)}", f"abstain_reason={self.abstain_reason!r}"]
+        if self.abstained and self.parent is not None:
+            parts.append(f"parent={quote_value(self.parent)}")
         parts.append(f"runner_up={quote_value(self.runner_up)}")
         parts += [f"{name}=True" for name in ("unfamiliar", "truncated") if getattr(self, name)]
         if self.neighbors:
             parts.append(f"neighbors=<{len(self.neighbors)}>")
         return f"Prediction({', '.join(parts)})"
+
+
+def frame_columns(memory: Memory, predictions: list[Prediction]) -> dict[str, np.ndarray]:
+    """Return the columns that `predict_frame` adds. They hold objects, so that a missing label turns no 1 into 1.0."""
+    records = [prediction.to_dict() for prediction in predictions]
+
+    def column(name: str, dtype: type = object) -> np.ndarray:
+        return np.fromiter((record[name] for record in records), object, len(records)).astype(dtype)
+
+    columns = {f"predicted_{memory.space.field}": column(memory.space.field), "predicted_score": column("score", float)}
+    if memory.parents.names:
+        columns["predicted_parent"] = column("parent")
+    columns["best_label"] = column("best_label")
+    columns["abstain_reason"] = np.array([prediction.abstain_reason for prediction in predictions], object)
+    return columns | {name: column(name, bool) for name in ("unfamiliar", "truncated")}

@@ -8,8 +8,10 @@ import numpy as np
 
 from ..memory.chunk_weights import pool_chunks
 from ..memory.inputs import text_digest
+from ..memory.labels import Label
+from ..memory.levels import one_per_group
 from ..memory.memory import Memory
-from ..memory.rows import Encoded
+from ..memory.rows import Encoded, passage_of
 from .explanation import Explainer
 from .prediction import Prediction
 from .readout import Block, Logits, Readout
@@ -91,7 +93,7 @@ class Scorer:
     ) -> Prediction:
         labels = self.memory.labels
         text = texts.texts[index]
-        chunks = texts.chunks[index]
+        read = texts.coverage[index].read
         probabilities = answers.probabilities[index]
         is_given = answers.given[index]
         order = np.argsort(-probabilities, kind="stable")
@@ -102,6 +104,9 @@ class Scorer:
         is_none = self.memory.is_none[order[0]]
         given = [labels[position] for position in order[is_given[order]]] if text and not is_none else []
         unfamiliar = correction is None and bool(answers.unfamiliar[index])
+        reason = None if given else self._abstain_reason(text, is_none, unfamiliar)
+        parents = self.memory.parents
+        parent_scores = parents.scores(probabilities)
         return Prediction(
             label=given[0] if given else None,
             labels=given,
@@ -113,9 +118,19 @@ class Scorer:
             unfamiliar=unfamiliar,
             truncated=texts.coverage[index].truncated,
             blank=not text,
-            passage=chunks.passage(text) if chunks else None,
-            abstain_reason=None if given else self._abstain_reason(text, is_none, unfamiliar),
+            read=read,
+            passage=passage_of(text, read, texts.chunks[index]),
+            abstain_reason=reason,
+            parent=self._parent(labels[order[0]], reason, parent_scores) if parents.names else None,
+            parent_scores=dict(zip(parents.names, parent_scores.tolist(), strict=True)),
         )
+
+    def _parent(self, best: Label, abstain_reason: str | None, parent_scores: np.ndarray) -> str | None:
+        memory = self.memory
+        if abstain_reason == "under the threshold":
+            return memory.parents.lowest_sure(parent_scores, memory.least_parent_score)
+        above = [] if abstain_reason else memory.parents.above[memory.labels.index(best)]
+        return memory.parents.names[above[-1]] if above else None
 
     def _abstain_reason(self, text: str, is_none: bool, unfamiliar: bool) -> str:
         if not text:
@@ -130,4 +145,5 @@ def labels_given(memory: Memory, probabilities: np.ndarray, at_least_one: bool |
     if at_least_one is None:
         at_least_one = memory.gives_at_least_one
     given = memory.space.given(probabilities, memory.least_score, at_least_one)
+    given = one_per_group(given, probabilities, memory.groups, is_forced=not memory.has_threshold)
     return given & (probabilities >= memory.class_thresholds)

@@ -20,6 +20,10 @@ def plain_value(value: object) -> object:
     return value
 
 
+def is_blank(value: object) -> bool:
+    return not value.strip() if isinstance(value, str) else plain_value(value) is None
+
+
 def is_single(values: object) -> bool:
     return isinstance(plain_value(values), str | int | float)
 
@@ -43,7 +47,7 @@ def one_each(values: object, count: int, name: str) -> list[object]:
     return given
 
 
-def text_lists(texts: Texts, text_pairs: Texts | None) -> tuple[list[str], list[str | None]]:
+def text_lists(texts: object, text_pairs: object) -> tuple[list[str], list[str | None]]:
     """Return both arguments as lists of equal length. A missing text is empty, and a missing pair is None."""
     first = as_list(texts, "texts")
     second = [None] * len(first) if text_pairs is None else as_list(text_pairs, "text_pairs")

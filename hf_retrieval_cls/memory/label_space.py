@@ -11,6 +11,7 @@ import numpy as np
 from ..support.errors import UsageError, quote_values
 from .inputs import as_list, is_single, one_each
 from .labels import Label, LabelSet, required_label
+from .levels import Parents, path_of
 
 
 class LabelSpace(Protocol):
@@ -34,6 +35,12 @@ class LabelSpace(Protocol):
 
     def label_sets(self, labels: object, count: int, is_one_example: bool) -> list[LabelSet]:
         """Read a caller's `labels` argument for `count` examples."""
+
+    def from_record(self, cells: Sequence[object], place: str) -> object:
+        """Turn the values of a record's label fields into what `label_sets` takes for one example."""
+
+    def parents(self, labels: Sequence[Label]) -> Parents:
+        """Find the paths above these classes whose scores can be added up."""
 
     def targets(self, rows: np.ndarray, classes: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
         """Turn (row, class) pairs into what a loss takes: [rows] class numbers, or a [rows, classes] matrix."""
@@ -84,6 +91,12 @@ class OneLabel(LabelSpace):
     def label_sets(self, labels: object, count: int, is_one_example: bool) -> list[LabelSet]:
         each = one_each(labels, count, "labels")
         return [(required_label(label, f"labels[{index}]"),) for index, label in enumerate(each)]
+
+    def from_record(self, cells: Sequence[object], place: str) -> object:
+        return cells[0] if len(cells) == 1 else path_of(cells, place)
+
+    def parents(self, labels: Sequence[Label]) -> Parents:
+        return Parents.of(labels)
 
     def targets(self, rows: np.ndarray, classes: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
         return classes
@@ -144,6 +157,14 @@ class Tags(LabelSpace):
             tuple(required_label(tag, f"labels[{index}]") for tag in as_list(tags, "labels"))
             for index, tags in enumerate(one_each(labels, count, "labels"))
         ]
+
+    def from_record(self, cells: Sequence[object], place: str) -> object:
+        if len(cells) > 1 or is_single(cells[0]):
+            raise UsageError(f"{place} has the tags {quote_values(cells)}, and no list of them. Give `labels`.")
+        return cells[0]
+
+    def parents(self, labels: Sequence[Label]) -> Parents:
+        return Parents.of([])  # tags do not exclude each other
 
     def targets(self, rows: np.ndarray, classes: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
         matrix = np.zeros(shape, bool)

@@ -10,8 +10,10 @@ import numpy as np
 
 from ..support.errors import UsageError
 from ..support.formats import JsonObject
+from .fields import Fields
 from .label_space import LabelSpace, Tags, label_space
 from .labels import Label
+from .levels import Groups, Parents, groups_of
 from .rows import Example, Kind, Rows
 from .views import Views, unit_vectors
 
@@ -29,6 +31,7 @@ class Threshold:
     abstain_unfamiliar: bool = False
     target_precision: float | None = None  # if it was found for one
     revision: int = 0  # of the memory that it was set on
+    parent_score: float | None = None  # from which a text without a label gets a parent; by default `score`
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,6 +91,8 @@ class Memory:
     calibration: Calibration = Calibration()
     used: Mapping[Use, np.ndarray] = field(default_factory=dict)  # fingerprints, of removed examples too
     report: "Report" = field(default_factory=lambda: cast("Report", {}))
+    fields: Fields | None = None  # the columns of the table that it was made from
+    exactly_one: Sequence[str] = ()  # how the names start in each group of tags that gives a text one
 
     @classmethod
     def empty(
@@ -154,6 +159,14 @@ class Memory:
         return np.array([own.threshold.score if own.threshold else 0.0 for own in self.classes])
 
     @cached_property
+    def parents(self) -> Parents:
+        return self.space.parents(self.labels)
+
+    @cached_property
+    def groups(self) -> Groups:
+        return groups_of(self.exactly_one, self.labels)
+
+    @cached_property
     def is_machine(self) -> np.ndarray:
         return np.array([example.source == "machine" for example in self.examples], bool)
 
@@ -203,7 +216,16 @@ class Memory:
     @property
     def gives_at_least_one(self) -> bool:
         """Whether a text gets its likeliest tag by default, also where none reaches `least_score`."""
-        return self.is_always_tagged and not (self.threshold and self.threshold.score)
+        return self.is_always_tagged and not self.has_threshold
+
+    @property
+    def has_threshold(self) -> bool:
+        return bool(self.threshold and self.threshold.score)
+
+    @property
+    def least_parent_score(self) -> float:
+        """The summed probability that a parent needs, to take a text that gets no label."""
+        return (self.threshold.parent_score or self.threshold.score) if self.threshold else 0.0
 
     @property
     def least_score(self) -> float:
@@ -306,5 +328,6 @@ class Memory:
 
     def without_texts(self) -> Self:
         return self.with_examples(
-            replace(example, text=None, text_pair=None, saved_digest=example.digest) for example in self.examples
+            replace(example, text=None, text_pair=None, read=None, saved_digest=example.digest)
+            for example in self.examples
         )

@@ -53,6 +53,7 @@ class Example:
     kind: Kind = "example"
     own_number: bool = False  # the id is a number that the user gave, and not one that was given out here
     origin: Origin = Origin()
+    read: str | None = None  # what the encoder read of a mail, where that is not the whole text
 
     @classmethod
     def from_record(cls, record: JsonObject) -> Self:
@@ -66,6 +67,7 @@ class Example:
             kind=record.get("kind", "example"),
             own_number=record.get("own_number", False),
             origin=Origin(record.get("source", "person"), record.get("draw", "")),
+            read=record.get("read"),
         )
 
     @property
@@ -85,6 +87,7 @@ class Example:
             "own_number": self.own_number,
             "source": None if self.source == "person" else self.source,
             "draw": self.origin.draw,
+            "read": self.read,
         }
         present = {name: value for name, value in optional.items() if value}
         return {"id": self.id, "text": self.text, "labels": self.labels, **present}
@@ -104,14 +107,17 @@ class Example:
 class Chunks:
     """The parts of a text that is longer than the encoder reads at once."""
 
-    spans: tuple[tuple[int, int], ...]  # of characters
+    spans: tuple[tuple[int, int], ...]  # of characters, in the text as it was read
     weights: tuple[float, ...]  # their shares in the text's key
     keys: np.ndarray  # [chunks, width]
 
-    def passage(self, text: str) -> str:
-        """Return the chunk that counts most."""
-        start, end = self.spans[int(np.argmax(self.weights))]
-        return text[start:end].strip()
+
+def passage_of(text: str | None, read: str | None, chunks: Chunks | None) -> str | None:
+    """Return the chunk that counts most, or else what was read of a mail. It is None where the whole text counts."""
+    if not (chunks and text):
+        return read
+    start, end = chunks.spans[int(np.argmax(chunks.weights))]
+    return (read or text)[start:end].strip()
 
 
 @dataclass(frozen=True, eq=False)
@@ -170,6 +176,7 @@ class Coverage(NamedTuple):
     truncated: bool = False
     complete: bool = True  # no token can have been cut, and none is unknown
     unknown_share: float = 0.0  # how much of the text the tokenizer does not know, from 0 to 1
+    read: str | None = None  # the new message of a mail, where that is not the whole text
 
 
 @dataclass(frozen=True, eq=False)
@@ -183,7 +190,12 @@ class Encoded(Keyed):
         """Treat examples as texts to score, without encoding them again. They count as read whole."""
         texts = tuple(example.text or "" for example in rows.examples)
         pairs = tuple(example.text_pair for example in rows.examples)
-        return cls(rows.arrays, rows.chunks, texts, pairs, (Coverage(),) * len(rows))
+        return cls(rows.arrays, rows.chunks, texts, pairs, tuple(Coverage(read=one.read) for one in rows.examples))
 
     def as_rows(self, examples: Iterable[Example]) -> Rows:
-        return Rows(self.arrays, self.chunks, tuple(examples))
+        """Make these the keys of examples. Each example that keeps its text notes what was read of it."""
+        noted = (
+            replace(example, read=own.read) if example.text and example.read != own.read else example
+            for example, own in zip(examples, self.coverage, strict=True)
+        )
+        return Rows(self.arrays, self.chunks, tuple(noted))

@@ -84,6 +84,7 @@ def build_model(
     _choose_fusion(options, encoder_config)
     if folder and folder.max_length and "max_length" not in given:
         options.max_length = min(options.max_length, folder.max_length)
+    options.clean_mail = options.clean_mail is not False
     options.long_texts = options.long_texts or "chunk"
     if options.long_texts == "opening" and "words" not in possible_views(options):
         raise UsageError(
@@ -164,7 +165,7 @@ def set_corpus(model: RetrievalPreTrainedModel, corpus: str | PathLike[str] | Se
 
 def with_new_keys(memory: Memory, encoded: Encoded, readout: Readout) -> Memory:
     """Take the keys that a changed encoder gives for the memory's texts."""
-    rows = replace(memory.rows.with_arrays(keys=encoded.keys), chunks=encoded.chunks)
+    rows = encoded.with_arrays(**memory.rows.arrays | {"keys": encoded.keys}).as_rows(memory.examples)
     memory = readout.prepared(with_chunk_weights(replace(memory, rows=rows)))
     if not (memory.kernel.views.means and len(memory)):
         return memory

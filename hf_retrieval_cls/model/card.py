@@ -49,6 +49,20 @@ for neighbor in classifier.model.explain("Your text").neighbors:
 {% endif %}
     print(neighbor.weight, neighbor.label, neighbor.text)
 ```
+{% if config.clean_mail %}
+
+The pipeline reads a mail whole, with its markup, quoted thread and signature. This line reads only the new message,
+as the model was made to, and needs `pip install inscriptis lxml mail-parser-reply`:
+
+```python
+print(classifier.model.predict("Your mail"{% if has_pairs %}, "Its second text"{% endif %}))
+```
+{% endif %}
+{% if memory.fields and memory.fields.text | length > 1 %}
+
+Its texts were the columns {{ memory.fields.text | join(", ") }}, joined by line breaks. Join them so for the pipeline.
+`classifier.model.predict` also takes records with those fields.
+{% endif %}
 
 ## Results
 
@@ -127,6 +141,9 @@ How it was made: {{ memory.report.choice }}
 {% endif %}
 {% for own in memory.classes if own.threshold %}
 - `predict` gives {{ own.name }} only from a score of {{ "%.3f" | format(own.threshold.score) }}.
+{% endfor %}
+{% for prefix in memory.exactly_one %}
+- Of the tags that start with {{ prefix }}, `predict` gives only the likeliest; the pipeline scores each.
 {% endfor %}
 {% if memory.none_label is not none %}
 - The class {{ memory.none_label }} means "none of these". Where it wins, `predict` gives no label, and the pipeline \

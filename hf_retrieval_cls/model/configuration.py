@@ -85,6 +85,7 @@ class RetrievalAugmentedConfig(PreTrainedConfig, ModelOptions):
             unpooled=self.unpooled_tokens,
             line_breaks=(self.line_break_ids or []) if self.long_texts in ("chunk", "opening") else None,
             joins_fragments=self.joins_fragments,
+            cleans_mail=bool(self.clean_mail),
         )
         return replace(layout, opening=layout.text_budget // 2) if self.long_texts == "opening" else layout
 

@@ -119,6 +119,8 @@ def with_corrections(decision: Decision, memory: Memory, inputs: list[Input], se
 def _is_spelled_out(example: Example, segmenter: Segmenter) -> bool:
     """Say whether its tokens keep all but case and spacing. Some tokenizers drop accents and tone marks."""
     texts = [text for text in (example.text, example.text_pair) if text]
+    if example.read is not None:
+        return False
     return list(map(_letters, segmenter.decode(segmenter.token_ids(texts)))) == list(map(_letters, texts))
 
 

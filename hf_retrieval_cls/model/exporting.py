@@ -40,6 +40,10 @@ onnxruntime>=1.24,<2
 safetensors>=0.8
 tokenizers~={tokenizers}
 wrapt>=1.17
+# For reading mail and HTML.
+inscriptis>=2.7
+lxml>=5
+mail-parser-reply>=1.36,<2
 # For the commands, which read and write tables.
 chardet>=7.8,<8
 openpyxl>=3.1

@@ -124,15 +124,14 @@ def _tokenizer(config: RetrievalAugmentedConfig, source: Source) -> PreTrainedTo
 def _gives_the_keys_tokens(segmenter: Segmenter, memory: Memory) -> bool:
     """Say whether a sample of the memory's texts is split as it was when their keys were made."""
     sample = memory.rows.take(range(0, len(memory), 1 + len(memory) // _CHECKED_TEXTS))
-    known = dict(zip(sample.examples, sample.fingerprints.tolist(), strict=True))
-    singles = {example.text: fingerprint for example, fingerprint in known.items() if not example.text_pair}
-    texts = [text for text in singles if text]
-    # Any start of a text will do, since `max_length` may have been another when its key was made.
-    return all(
-        singles[text] in token_hashes(tokens, 1).cumsum()
-        for text, tokens in zip(texts, segmenter.token_ids(texts), strict=True)
-        if tokens and not set(tokens) & segmenter.layout.reserved
-    )
+    for example, fingerprint in zip(sample.examples, sample.fingerprints.tolist(), strict=True):
+        if example.text and not example.text_pair:
+            (tokens,) = segmenter.token_ids([example.read or example.text])
+            is_plain = bool(tokens) and segmenter.layout.reserved.isdisjoint(tokens)
+            # Any start of a text will do, since `max_length` may have been another when its key was made.
+            if is_plain and fingerprint not in token_hashes(tokens, 1).cumsum():
+                return False
+    return True
 
 
 def _wrong_tokenizer(source: Source) -> UsageError:

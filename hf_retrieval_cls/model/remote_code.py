@@ -18,7 +18,7 @@ _HEADS = ("model.mixture.heads",)
 _ADAPTERS = ("model.adapters",)
 _RELATIVE_IMPORT = re.compile(r"^( *)from (\.+)([\w.]+) import (.*)", re.MULTILINE)
 # Neither can run in a saved model: imports for the type checker, and docstrings' examples, which need the tests' names.
-_TYPE_IMPORTS = re.compile(r"\nif TYPE_CHECKING:\n(?:    .*\n)+")
+_TYPE_IMPORTS = re.compile(r"\nif TYPE_CHECKING:\n(?:\n?    .*\n)+")
 _EXAMPLE = re.compile(r'\n( +)Example:\n(?:\1 .*\n)+(?=\1""")')
 _PACKAGE = Path(__file__).parent.parent
 _FOR_OLD_TRANSFORMERS = """

@@ -42,6 +42,7 @@ def fill_memory(
         if any(example.kind == "unlabelled" for example in store.memory.examples):
             logger.warning("The unlabelled texts leave the memory, since only their old keys were kept.")
         store.rebuild(lambda memory: memory.without_kinds("name", "unlabelled"))
+    store.annotate(lambda memory: replace(memory, fields=memory.fields or plan.examples.fields))
     give_default_corpus(model, plan)
     plan = give_views(model, plan, not args.disable_tqdm)
     parts = model.parts  # its encoder now has those views

@@ -3,11 +3,12 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from ..data.columns import column_key
 from ..data.examples import Examples, load_examples, with_one_spelling
+from ..data.other_files import options_for
 from ..data.sources import DataSource, Row, open_table
 from ..data.table import ReadOptions
 from ..inference.measuring.draws import repeated_checks, shrunk_draws
+from ..memory.fields import column_key
 from ..memory.labels import ClassIndex, Label
 from ..memory.rows import LabelSource, Origin
 from ..support.errors import UsageError, logger, quote_values, spelling_hint
@@ -85,33 +86,19 @@ def _note_bias(name: str, shows_guesses: bool, blank: int) -> None:
 def with_checks_and_machine_labels(
     examples: Examples, checks: DataSource | None, machine_labelled: DataSource | None, options: ReadOptions
 ) -> Examples:
-    """Join these tables to the examples. The column names in `options` apply to each table that has such columns."""
+    """Join these tables to the examples. The reading `options` apply to each where they fit."""
     tables: dict[LabelSource, DataSource | None] = {"check": checks, "machine": machine_labelled}
     for source, data in tables.items():
         if data is None:
             continue
         data = list(data) if isinstance(data, Iterator) else data
         multi_label = examples.multi_label if examples else options.multi_label
-        own = replace(_columns_that_fit(data, options), multi_label=multi_label)
+        own = replace(options_for(data, options, examples.fields), multi_label=multi_label)
         more, _ = read_labels(data, own, examples.classes, source)
         if not more:
             raise UsageError(f"{more.name} has no labelled row. Fill in its `correction` column, or leave it out.")
         examples = _joined(examples, more)
     return examples
-
-
-def _columns_that_fit(data: DataSource, options: ReadOptions) -> ReadOptions:
-    keys = set(map(column_key, open_table(data, ReadOptions(), labelled=True, split="train").columns))
-
-    def is_there(name: str | None) -> bool:
-        return name is not None and (column_key(name) in keys or keys.issuperset(map(column_key, name.split(","))))
-
-    return ReadOptions(
-        text_column=options.text_column if all(map(is_there, options.text_column or [])) else None,
-        pair_column=options.pair_column if is_there(options.pair_column) else None,
-        label_column=options.label_column if is_there(options.label_column) else None,
-        id_column=options.id_column if is_there(options.id_column) else None,
-    )
 
 
 def _joined(examples: Examples, more: Examples) -> Examples:

@@ -8,16 +8,18 @@ from functools import partial
 from itertools import chain, count
 from typing import Self
 
-from ..data.columns import LABEL_NAMES, Column, choose_columns, column_key
+from ..data.columns import LABEL_NAMES, Column, choose_columns
 from ..data.sources import DataSource, Row, open_rows
-from ..data.table import ReadOptions, Table, is_blank
-from ..data.tags import row_tags, separator_of, split_cell
+from ..data.table import ReadOptions, Table
+from ..data.tags import label_cells, row_tags, separator_of, split_cell
 from ..inference.prediction import Neighbor, Prediction
 from ..inference.scorer import Scorer
+from ..memory.fields import column_key
+from ..memory.inputs import is_blank
 from ..memory.label_space import LabelSpace, label_space
 from ..memory.labels import ClassIndex, Label, LabelSet, label_key
 from ..memory.memory import Memory
-from ..support.errors import UsageError, logger, quote_values
+from ..support.errors import UsageError, flag, logger, quote_values
 from ..support.formats import JsonObject
 from .pool import Pool, rows_by_digest
 
@@ -79,10 +81,11 @@ def _reason_in_words(memory: Memory, found: Prediction) -> str | None:
     if found.abstain_reason is None:
         return None
     least = max(memory.least_score, memory.class_thresholds[memory.labels.index(found.best_label)])
+    parent = "" if found.parent is None else f", and {found.parent} scores {found.parent_scores[found.parent]:.2f}"
     return {
         "none of these": "None of these",
         "unfamiliar": "Unlike the examples",
-        "under the threshold": f"{found.best_label} is under the threshold of {least:.2f}",
+        "under the threshold": f"{found.best_label} is under the threshold of {least:.2f}{parent}",
     }[found.abstain_reason]
 
 
@@ -119,8 +122,8 @@ def read_corrections(
     rows = list(stream)
     known = ClassIndex(classes)
     space = label_space(bool(options.multi_label))
-    groups = _correction_columns(table, rows, options, known)
-    cells = [row.cell(column) for row in rows for column in chain(*groups)]
+    groups, has_levels = _correction_columns(table, rows, options, known)
+    cells = [cell for row in rows for cell in label_cells(row, list(chain(*groups)), table)]
     separator = separator_of([cell for cell in cells if known.find(cell) is None])
     read_cell = partial(_tags_in, separator=separator, known=known) if options.multi_label else lambda cell: cell
 
@@ -128,7 +131,8 @@ def read_corrections(
     for row in rows:
         place = table.place(row.number)
         corrections = {
-            group[0].name: row_tags([read_cell(row.cell(column)) for column in group], place) for group in groups
+            group[0].name: row_tags(list(map(read_cell, label_cells(row, group, table, as_path=has_levels))), place)
+            for group in groups
         }
         if labels := _agreed({name: own for name, own in corrections.items() if own}, place):
             filled.append(replace(row, labels=_without_no_tags(labels, space, known, place)))
@@ -168,7 +172,7 @@ def _agreed(corrections: dict[str, LabelSet], place: str) -> LabelSet:
     if len({frozenset(map(label_key, labels)) for labels in counted.values()}) > 1:
         raise UsageError(
             f"{place} has different corrections in the columns {quote_values(counted)}. "
-            "Make them agree, or name one with --label-column."
+            f"Make them agree, or name one with {flag('label_column')}."
         )
     return next(iter(counted.values()), ())
 
@@ -184,8 +188,10 @@ def _without_no_tags(labels: LabelSet, space: LabelSpace, known: ClassIndex, pla
     return ()
 
 
-def _correction_columns(table: Table, rows: list[Row], options: ReadOptions, known: ClassIndex) -> list[list[Column]]:
-    """Find the columns that hold corrections. Those in one group hold one answer together, as a column per tag does."""
+def _correction_columns(
+    table: Table, rows: list[Row], options: ReadOptions, known: ClassIndex
+) -> tuple[list[list[Column]], bool]:
+    """Find the columns of corrections, and say whether they are levels. Those in a group hold one answer together."""
     if options.label_column is None:
         columns = [Column(name, position) for position, name in enumerate(table.columns)]
         alike = [column for column in columns if _CORRECTION.fullmatch(column_key(column.name))]
@@ -196,20 +202,21 @@ def _correction_columns(table: Table, rows: list[Row], options: ReadOptions, kno
         ]
         if found:
             _note_passed_over(table, [column for column in alike if column not in found], rows)
-            return [[column] for column in found]
+            return [[column] for column in found], False
         if alike or any(_PREDICTED.fullmatch(column_key(name)) for name in table.columns):
             raise UsageError(
                 f"{table.name} has the columns {quote_values(table.columns, 30)}, and none surely holds corrections: "
-                "its labels may be the model's own. Name the column of your corrections with --label-column."
+                f"its labels may be the model's own. Name the column of your corrections with {flag('label_column')}."
             )
-    return [choose_columns(table.name, table.columns, replace(options, multi_label=None), labelled=True).label]
+    chosen = choose_columns(table.name, table.columns, replace(options, multi_label=None), labelled=True)
+    return [chosen.label], chosen.has_levels and not options.multi_label
 
 
 def _note_passed_over(table: Table, columns: list[Column], rows: list[Row]) -> None:
     if filled := [column.name for column in columns if not all(is_blank(row.cell(column)) for row in rows)]:
         logger.warning(
             f"{table.name}: the column {quote_values(filled)} is filled in, and was not read, since it does not seem "
-            "to hold classes. If it has your corrections, name it with --label-column."
+            f"to hold classes. If it has your corrections, name it with {flag('label_column')}."
         )
 
 

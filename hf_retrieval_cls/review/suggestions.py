@@ -91,9 +91,11 @@ def suggest(
     if not isinstance(count, int) or count < 1:
         raise UsageError(f"n={quote_value(n)} is not valid. Give a whole number from 1.")
     if random:
-        table, _, stream = open_rows(data, read_options(reading), labelled=False, split="test")
+        table, _, stream = open_rows(
+            data, read_options(reading, model.parts.store.memory.fields), labelled=False, split="test"
+        )
         return _drawn(model.parts, table.name, stream, count)
-    _, rows = read_pool(data, read_options(reading))
+    _, rows = read_pool(data, read_options(reading, model.parts.store.memory.fields))
     pool = encoded_pool(model.parts.encoder, rows, progress)
     scorer = model.parts.scorer()
     return suggestions(scorer, pool, by_doubt(scorer, pool, pool.open_rows(scorer.memory)).rows, count)

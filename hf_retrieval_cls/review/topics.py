@@ -49,7 +49,7 @@ def discover(model: Classifier, data: DataSource, *, progress: bool = False, **r
         >>> discover(model, ["Locked out", "No invoice"])
         []
     """
-    _, rows = read_pool(data, read_options(reading))
+    _, rows = read_pool(data, read_options(reading, model.parts.store.memory.fields))
     return topics(model.parts.store.memory, encoded_pool(model.parts.encoder, rows, progress))
 
 
@@ -63,7 +63,8 @@ def topics(memory: Memory, pool: Pool) -> list[Topic]:
     neighbors, among = _nearest(units, units, min(_NEIGHBORS, max(_LEAST_TEXTS, len(units) // 10)), skip_own=True)
     to_examples = _nearest(units, known, _NEAREST_EXAMPLES)[1] if len(known) else np.zeros(len(units))
     is_junk = _is_like_none(memory, units, known, among)
-    words = [set(_WORD.findall(pool.rows[row].text[:2000].casefold())) for row in rows[firsts]]
+    messages = [pool.encoded.coverage[row].read or pool.rows[row].text for row in rows[firsts]]
+    words = [set(_WORD.findall(message[:2000].casefold())) for message in messages]
     everywhere = Counter(word for own in words for word in own)
     found: list[Topic] = []
     for members in _groups(units, neighbors, np.where(is_junk, 0.0, among - to_examples)):
@@ -76,7 +77,7 @@ def topics(memory: Memory, pool: Pool) -> list[Topic]:
                 "size": len(inside),
                 "novelty": float((among - to_examples)[members].mean()),
                 "words": _telling_words([words[member] for member in members], everywhere, len(words)),
-                "texts": [pool.rows[row].text for row in rows[firsts[members[:3]]]],
+                "texts": [messages[member] for member in members[:3]],
                 "rows": [int(rows[one]) for one in sorted(inside, key=lambda one: places[int(copy_of[one])])],
             }
         )

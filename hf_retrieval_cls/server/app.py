@@ -72,7 +72,7 @@ def new_app(settings: Settings) -> FastAPI:
         responses={"4XX": {"model": Refusal, "description": "Refused"}, 503: {"model": Refusal}},
     )
     routers = (
-        prediction_routes(batcher),
+        prediction_routes(batcher, served),
         example_routes(served),
         correction_routes(served),
         model_routes(served, inbox is not None),

@@ -2,9 +2,12 @@
 
 from typing import Annotated, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, JsonValue
 
+from ..inference.classifier import Classifier
+from ..memory.fields import Records, read_records
 from ..memory.rows import LabelSource
+from ..support.formats import JsonObject
 from .settings import MOST_TEXTS
 
 Item = TypeVar("Item")
@@ -20,8 +23,14 @@ class Body(BaseModel):
 
 
 class WithTexts(Body):
-    texts: Batch[str | None] = Field(description=f"Up to {MOST_TEXTS:,}.", examples=[["I was charged twice"]])
+    texts: Batch[str | dict[str, JsonValue] | None] = Field(
+        description=f"Up to {MOST_TEXTS:,} texts, or records with the fields that the model was made from.",
+        examples=[["I was charged twice"]],
+    )
     text_pairs: Batch[str | None] | None = Field(None, description="The second text of each.")
+
+    def records(self, model: Classifier) -> Records:
+        return read_records(model.parts.store.memory.fields, self.texts, self.text_pairs)
 
 
 class Question(WithTexts):
@@ -48,7 +57,7 @@ class HubQuestion(BaseModel):
 
 class NewExamples(WithTexts):
     labels: Batch[Labelling] = Field(description=_LABELS_DESCRIPTION, examples=[["Billing"]])
-    ids: Batch[Name | None] | None = Field(None, description="Your own; by default the next free numbers.")
+    ids: Batch[Name | None] | None = Field(None, description="Your own; by default the records' own, or numbers.")
     source: LabelSource = Field("person", description="`check` for a labelled random sample of the traffic.")
 
 
@@ -83,3 +92,8 @@ class InboxLabels(InboxRows):
 
 class Refusal(BaseModel):
     error: str = Field(description="The field, what is wrong with it, and the fix.")
+
+
+def with_notes(answer: JsonObject, records: Records) -> JsonObject:
+    """Tell the client of fields that its records lacked, since it does not see the server's log."""
+    return answer | {"notes": records.notes} if records.notes else answer

@@ -21,6 +21,7 @@ from ..review.pool import Pool, read_pool, rows_by_digest
 from ..review.suggestions import Ranking, Suggestion, by_doubt, suggestions
 from ..review.topics import Topic, topics
 from ..storage.files import atomic_file
+from ..storage.reader import Source
 from ..support.caching import LastValue
 from ..support.errors import UsageError
 from ..support.formats import JsonObject
@@ -45,7 +46,7 @@ class _Preparation:
 class Inbox:
     def __init__(self, path: str, reading: JsonObject, folder: Path) -> None:
         self.name = Path(path).name
-        self.table, self.rows = read_pool(path, read_options(reading))
+        self.table, self.rows = read_pool(path, read_options(reading, Source(folder).fields()))
         self.digests = [row.digest for row in self.rows]
         self._skips = folder / SKIPS
         self._preparation = LastValue[_Preparation]()

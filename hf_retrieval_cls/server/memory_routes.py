@@ -1,5 +1,6 @@
 """The routes that show and edit the memory."""
 
+from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from typing import Annotated
@@ -15,7 +16,7 @@ from ..memory.rows import Example
 from ..storage.writer import note_on_copies
 from ..support.errors import UsageError, quote_value
 from ..support.formats import JsonObject
-from .bodies import Measuring, Merging, NewExamples, NewLabel, Renaming
+from .bodies import Measuring, Merging, NewExamples, NewLabel, Renaming, with_notes
 from .served import ServedModel
 
 Count = Annotated[int, Query(ge=0, le=2**31)]
@@ -43,10 +44,12 @@ def example_routes(served: ServedModel) -> APIRouter:
     @router.post("/examples")
     async def add_examples(body: NewExamples) -> JsonObject:
         """Remembers examples, and gives their `ids`."""
+        records = body.records(served.model)
+        given = records.ids() if body.ids is None else body.ids
         ids = await served.edit(
-            lambda model: model.add_examples(body.texts, body.labels, body.text_pairs, ids=body.ids, source=body.source)
+            lambda model: model.add_examples(records.texts, body.labels, records.pairs, ids=given, source=body.source)
         )
-        return {"ids": ids}
+        return with_notes({"ids": ids}, records)
 
     @router.get("/examples/{example_id:path}")
     def get_example(example_id: str) -> JsonObject:
@@ -104,6 +107,7 @@ def model_routes(served: ServedModel, has_inbox: bool) -> APIRouter:
             "examples": len(memory.own_examples),
             "multi_label": memory.multi_label,
             "pairs": any(memory.text_pairs),
+            "fields": asdict(memory.fields) if memory.fields else None,
             "none_label": memory.none_label,
             "estimate": model.estimate,
             "about": what_figures_are_about(memory) if model.estimate or memory.threshold else None,

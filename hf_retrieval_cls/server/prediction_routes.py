@@ -15,11 +15,12 @@ from fastapi import APIRouter, Response
 
 from ..inference.explanation import MOST_TRIALS
 from ..inference.prediction import Prediction
-from ..memory.inputs import checked_text, text_lists
+from ..memory.inputs import checked_text
 from ..support.errors import UsageError
 from ..support.formats import JsonObject
-from .bodies import HubQuestion, Pair, Question
+from .bodies import HubQuestion, Pair, Question, with_notes
 from .guard import json_response, overloaded
+from .served import ServedModel
 from .settings import MOST_TEXTS_WITH_WORDS
 
 # Work is counted in short texts. These are the most that requests share in a batch, and the most that may wait.
@@ -116,18 +117,18 @@ def _cost_of(texts: list[str], options: AnswerOptions) -> int:
     return max(cost, 1)
 
 
-def prediction_routes(batcher: Batcher) -> APIRouter:
+def prediction_routes(batcher: Batcher, served: ServedModel) -> APIRouter:
     router = APIRouter(tags=["Predicting"])
 
     @router.post("/predict")
     async def predict(body: Question) -> Response:
-        """Gives `predictions`, one for each text, as `Prediction.to_dict()` does."""
+        """Gives `predictions`, one for each text, as `Prediction.to_dict()` does, and any `notes` on records."""
         if body.words and len(body.texts) > MOST_TEXTS_WITH_WORDS:
             raise UsageError(f"texts: with `words`, the limit is {MOST_TEXTS_WITH_WORDS}. Send fewer at a time.")
         options = AnswerOptions(explain=body.explain or body.words, words=body.words, at_least_one=body.at_least_one)
-        texts, pairs = text_lists(body.texts, body.text_pairs)
-        predictions = await batcher.classify(texts, pairs, options)
-        return json_response({"predictions": [prediction.to_dict() for prediction in predictions]})
+        records = body.records(served.model)
+        predictions = await batcher.classify(records.texts, records.pairs, options)
+        return json_response(with_notes({"predictions": [found.to_dict() for found in predictions]}, records))
 
     @router.post("/")
     async def classify_as_on_the_hub(body: HubQuestion) -> Response:

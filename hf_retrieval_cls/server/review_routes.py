@@ -9,7 +9,7 @@ from fastapi import APIRouter, Depends, HTTPException, Query, Response
 from ..data.sources import Row
 from ..data.writing import write_table
 from ..inference.classifier import Classifier
-from ..memory.inputs import as_list, one_each, text_lists
+from ..memory.inputs import as_list, one_each
 from ..memory.labels import LabelSet, required_label
 from ..memory.memory import Memory
 from ..memory.rows import Example, Origin
@@ -19,7 +19,7 @@ from ..review.sheets import PREDICTION_COLUMNS, WiderTable, reviewed_cells
 from ..review.suspects import suspects_of
 from ..support.caching import LastValue
 from ..support.formats import JsonObject
-from .bodies import InboxLabels, InboxRows, NewExamples
+from .bodies import InboxLabels, InboxRows, NewExamples, with_notes
 from .inbox import Inbox
 from .served import ServedModel
 
@@ -34,9 +34,11 @@ def correction_routes(served: ServedModel) -> APIRouter:
     @router.post("/corrections")
     async def correct(body: NewExamples) -> JsonObject:
         """Adds new texts and relabels known ones, as one edit. Sending it twice changes nothing. Gives the counts."""
-        texts, pairs = text_lists(body.texts, body.text_pairs)
+        records = body.records(served.model)
+        texts = records.texts
+        pairs = records.pairs
         labels = one_each(body.labels, len(texts), "labels")
-        ids = body.ids if body.ids is not None else [None] * len(texts)
+        ids = records.ids() if body.ids is None else body.ids
         one_each(ids, len(texts), "ids")
         rows = [
             Row(index, texts[index], pairs[index], _label_set(served.model, own, f"labels[{index}]"), ids[index])
@@ -44,7 +46,7 @@ def correction_routes(served: ServedModel) -> APIRouter:
         ]
         origin = Origin.of(body.source, texts)
         rows = [replace(row, origin=origin) for row in rows]
-        return await served.edit(lambda model: _apply(model, rows, "texts"))
+        return with_notes(await served.edit(lambda model: _apply(model, rows, "texts")), records)
 
     @router.get("/suspects")
     def suspects() -> JsonObject:

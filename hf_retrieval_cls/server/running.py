@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 from ..data.table import read_options
 from ..review.pool import read_pool
 from ..storage.reader import Source
-from ..support.errors import UsageError, logger, quote_value, require
+from ..support.errors import IS_COMMAND, UsageError, logger, quote_value, require
 from .settings import TOKEN_VARIABLE, Settings, is_loopback, token
 
 if TYPE_CHECKING:
@@ -40,7 +40,8 @@ def serve(settings: Settings, host: str, port: int, workers: int) -> None:
         uvicorn.run(new_app(settings), host=host, port=port, **_UVICORN_OPTIONS)
         return
     if settings.inbox is not None:
-        read_pool(settings.inbox, read_options(settings.reading))  # a worker is slow to say what is wrong with it
+        # A worker is slow to say what is wrong with it.
+        read_pool(settings.inbox, read_options(settings.reading, Source(settings.model).fields()))
     with tempfile.TemporaryDirectory() as shared_folder:
         os.environ[_SETTINGS_VARIABLE] = json.dumps([asdict(settings), shared_folder])
         os.environ.setdefault("PROMETHEUS_MULTIPROC_DIR", shared_folder)
@@ -59,6 +60,7 @@ def worker_app() -> "FastAPI":
 
     from .app import new_app
 
+    IS_COMMAND.set(True)
     settings, shared_folder = json.loads(os.environ[_SETTINGS_VARIABLE])
     try:
         return new_app(Settings(**settings))

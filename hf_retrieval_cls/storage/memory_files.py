@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 from safetensors.numpy import load, save_file
 
+from ..memory.fields import Fields
 from ..memory.history import Edit, Entry, History
 from ..memory.memory import USES, Calibration, KernelSettings, LabelClass, Memory, Threshold
 from ..memory.rows import Arrays, Chunks, Example, Rows
@@ -54,13 +55,14 @@ def memory_from_slots(slots: Arrays) -> Memory:
 
 def pack(memory: Memory) -> tuple[bytes, bytes, Arrays]:
     """Return the contents of the memory's three files."""
-    plain = ("multi_label", "next_id", "edits", "last_entry_id", "revision", "report", "key_settings")
+    plain = ("multi_label", "next_id", "edits", "last_entry_id", "revision", "report", "key_settings", "exactly_one")
     facts = {
         "format_version": FORMAT_VERSION,
         "classes": list(map(_class_record, memory.classes)),
         "calibration": asdict(memory.calibration),
         "threshold": asdict(memory.threshold) if memory.threshold else None,
         "kernel": asdict(memory.kernel),
+        "fields": asdict(memory.fields) if memory.fields else None,
         **{name: getattr(memory, name) for name in plain},
     }
     used = [np.column_stack([known, np.full_like(known, USES.index(use))]) for use, known in memory.used.items()]
@@ -80,6 +82,8 @@ def _unpack(facts_json: bytes, examples: bytes, arrays: Arrays) -> Memory:
         calibration=Calibration(**facts.pop("calibration")),
         threshold=_threshold(facts.pop("threshold")),
         kernel=KernelSettings(views=Views(**kernel.pop("views", {})), **kernel),
+        fields=Fields.from_record(facts.pop("fields", None)),
+        exactly_one=tuple(facts.pop("exactly_one", ())),
         used={USES[index]: fingerprints[uses == index] for index in dict.fromkeys(uses.tolist())},
         **facts,
     )

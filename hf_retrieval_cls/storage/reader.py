@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
 
+from ..memory.fields import Fields
 from ..memory.history import History, MemoryStore
 from ..memory.memory import Memory
 from ..support.errors import UsageError, logger
@@ -14,6 +15,7 @@ from ..support.formats import JsonObject, check_format
 from .atomic import locked_for_reading
 from .manifest import CONFIG, MANIFEST, RESTORE, Manifest, Place, Provenance, read_manifest, verify_file
 from .memory_files import (
+    FACTS,
     HISTORY,
     HISTORY_FILES,
     MEMORY_FILES,
@@ -103,6 +105,14 @@ class Source:
             raise UsageError(f"{fault} To start from an encoder, use `from_encoder`.")
         check_format(config["format_version"], f"The model in {self.name}")
         return config
+
+    def fields(self) -> Fields | None:
+        """Read only the columns that the model was made from, which is quick. `read` reports any damage."""
+        try:
+            with self.locked():
+                return Fields.from_record(json.loads(self.file(FACTS).read_bytes()).get("fields"))
+        except (OSError, ValueError, LookupError, AttributeError, TypeError):
+            return None
 
     def read(self, *, verify_encoder: bool = True) -> Saved:
         """Verify the files, and read the memory and the history. Hold `locked` to read others of the same version."""

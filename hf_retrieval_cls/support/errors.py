@@ -3,7 +3,9 @@
 import difflib
 import importlib
 import logging
+import shlex
 from collections.abc import Iterable
+from contextvars import ContextVar
 from types import ModuleType
 
 # Named outright, because this module's own name changes when it is loaded as remote code.
@@ -11,6 +13,8 @@ logger = logging.getLogger("hf_retrieval_cls")
 LEAST_TRANSFORMERS = "5.20"
 # True in the copy of this code that is saved with a model.
 IS_SHIPPED_COPY = not __name__.startswith("hf_retrieval_cls.")
+# A command sets this, so that advice names its flags and not the keywords of Python.
+IS_COMMAND = ContextVar("is_command", default=False)
 
 
 class UsageError(ValueError):
@@ -35,6 +39,16 @@ def quote_values(values: Iterable[object], limit: int = 12) -> str:
     items = list(values)
     text = ", ".join(quote_value(item) for item in items[:limit])
     return text if len(items) <= limit else f"{text} and {len(items) - limit:,} more"
+
+
+def flag(name: str, value: object = None) -> str:
+    """Spell an option as the user would type it: "--header-row 0" in a command, and "header_row=0" in Python."""
+    if not IS_COMMAND.get():
+        return f"`{name}`" if value is None else f"{name}={value!r}"
+    dashed = name.replace("_", "-")
+    if value is None or value is True:
+        return f"--{dashed}"
+    return f"--no-{dashed}" if value is False else f"--{dashed} {shlex.quote(str(value))}"
 
 
 def spelling_hint(value: object, known: Iterable[object], cutoff: float = 0.6) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import MISSING, Field, field, fields
 from typing import Any
 
-from .errors import UsageError, quote_value, quote_values, spelling_hint
+from .errors import IS_COMMAND, UsageError, quote_value, quote_values, spelling_hint
 
 # Not in the fields' metadata, all of which `HfArgumentParser` hands to argparse.
 RULES: dict[Field, dict[str, Any]] = {}
@@ -19,15 +19,19 @@ def option(default: object, kind: type, help: str, **rules: object) -> Any:
 
 
 def field_names(options: type) -> list[str]:
-    return [item.name for item in fields(options) if item.init]
+    return [item.name for item in fields(options) if item.init and "internal" not in item.metadata]
 
 
 def reject_unknown(given: Mapping[str, object], known: list[str]) -> None:
     for name in given:
         if name not in known:
-            raise UsageError(
-                f"There is no option {name!r}.{spelling_hint(name, known)} See `retrieval-cls train --help`."
-            )
+            where = "`retrieval-cls train --help`" if IS_COMMAND.get() else "docs/options.md"
+            raise UsageError(f"There is no option {name!r}.{option_hint(name, known)} See {where}.")
+
+
+def option_hint(name: str, known: list[str]) -> str:
+    """Suggest an option that a slip of a few letters would explain. A word more or less makes another option."""
+    return spelling_hint(name, [other for other in known if abs(len(other) - len(name)) <= 3], cutoff=0.75)
 
 
 def check_fields(values: object, options: type) -> None:

@@ -75,6 +75,7 @@ class Layout:
     line_breaks: list[list[int]] | None  # tokens of white space, each with its line breaks; None to truncate
     joins_fragments: bool = False  # a paragraph that says nothing is no chunk of its own
     opening: int | None = None  # of a longer text, the encoder reads only so many tokens, and the words view the rest
+    cleans_mail: bool = False  # of a mail, only the new message is read
 
     @cached_property
     def text_budget(self) -> int:

@@ -10,10 +10,15 @@ from ..memory.rows import Chunks, Coverage, Encoded, Keyed
 from ..memory.views import WORD_BITS, Views
 from ..support.errors import UsageError
 from .layout import Decode, Input, Layout, Segment
+from .mail import new_message
 
 BATCH_SIZE = 32
 # Inputs are tokenized and sorted this many at a time, which bounds memory use.
 WINDOW = 4096
+# Of a long text, this many characters are tokenized for each token that is read, and more only if they give too few.
+_CHARACTERS_PER_TOKEN = 6
+# A cut can split its last word into other tokens, so these must lie beyond what is read.
+_SPARE_TOKENS = 128
 
 
 class Tokens(Protocol):
@@ -34,19 +39,24 @@ class Segmenter:
     decode: Decode
     views: Views
 
+    def messages(self, texts: Sequence[str]) -> list[str]:
+        """Return what the model reads of each text. The second text of a pair is always read as it is."""
+        return list(map(new_message, texts)) if self.layout.cleans_mail else list(texts)
+
     def token_ids(self, texts: Sequence[str]) -> list[list[int]]:
-        mark = self.layout.special.get("line_break")
-        return [[token for token in tokens.ids if token != mark] for tokens in self._tokens(texts)]
+        """Tokenize texts whole, and as they are."""
+        return list(map(self._unmarked, self.tokenize(list(texts)))) if texts else []
 
     def read(self, texts: Sequence[str], pairs: Sequence[str | None]) -> list[Input]:
-        return [self.layout.read(ids, self.decode) for ids in self._input_ids(self._tokens(texts), pairs)]
+        tokens = self._tokens(self.messages(texts))
+        return [self.layout.read(ids, self.decode) for ids in self._input_ids(tokens, pairs)]
 
     def segments(self, texts: Sequence[str], pairs: Sequence[str | None]) -> list[Segment]:
         return [found.whole for found in self.read(texts, pairs)]
 
     def input_ids(self, texts: Sequence[str], pairs: Sequence[str | None]) -> list[list[int]]:
         """Return what `forward` takes for each input, less the tokens that it would not read."""
-        return self._input_ids(self._tokens(texts), pairs, self.layout.text_limit)
+        return self._input_ids(self._tokens(self.messages(texts)), pairs, self.layout.text_limit)
 
     def fingerprints(self, texts: Sequence[str], pairs: Sequence[str | None]) -> np.ndarray:
         windows = (slice(start, start + WINDOW) for start in range(0, len(texts) or 1, WINDOW))
@@ -66,11 +76,12 @@ class Segmenter:
         for start in range(0, len(texts) or 1, WINDOW):
             first = tuple(texts[start : start + WINDOW])
             second = tuple(pairs[start : start + WINDOW])
-            tokens = self._tokens(first)
+            messages = self.messages(first)
+            tokens = self._tokens(messages)
             inputs = [self.layout.read(ids, self.decode) for ids in self._input_ids(tokens, second)]
             keyed = self.keyed(inputs, embed, width, batch_size, advance)
             chunks = tuple(map(_in_characters, keyed.chunks, tokens))
-            coverage = tuple(map(self._coverage, inputs, first, second))
+            coverage = tuple(map(self._coverage, inputs, first, messages, second))
             parts.append(Encoded(keyed.arrays, chunks, first, second, coverage))
         return Encoded.joined(parts)
 
@@ -97,19 +108,35 @@ class Segmenter:
         bits = [found.whole.words(self.layout.blanks) for found in inputs]
         return np.array(bits, np.int64).reshape(len(inputs), WORD_BITS // 64)
 
-    def _tokens(self, texts: Sequence[str]) -> Sequence[Tokens]:
-        return self.tokenize(list(texts)) if texts else []
+    def _tokens(self, texts: Sequence[str]) -> list[Tokens]:
+        """Tokenize each text a little further than it is read, so that memory does not follow its length."""
+        wanted = self.layout.text_limit + _SPARE_TOKENS
+        first_length = _CHARACTERS_PER_TOKEN * wanted
+        found = list(self.tokenize([text[:first_length] for text in texts])) if texts else []
+        for index, text in enumerate(texts):
+            length = first_length
+            while length < len(text) and len(self._unmarked(found[index])) < wanted:
+                length *= 2
+                (found[index],) = self.tokenize([text[:length]])
+        return found
+
+    def _unmarked(self, tokens: Tokens) -> list[int]:
+        mark = self.layout.special.get("line_break")
+        return [token for token in tokens.ids if token != mark]
 
     def _input_ids(
         self, first: Sequence[Tokens], pairs: Sequence[str | None], limit: int | None = None
     ) -> list[list[int]]:
         if any(pairs) and not self.layout.special["between"]:
             raise UsageError("This encoder's tokenizer has no separator, so it cannot read pairs. Join the two texts.")
-        second = self.token_ids([pair or "" for pair in pairs]) if any(pairs) else [[] for _ in first]
+        second: list[list[int]] = [[] for _ in first]
+        if any(pairs):
+            second = list(map(self._unmarked, self._tokens([pair or "" for pair in pairs])))
         return [self.layout.wrap(tokens.ids[:limit], more[:limit]) for tokens, more in zip(first, second, strict=True)]
 
-    def _coverage(self, found: Input, text: str, pair: str | None) -> Coverage:
-        return Coverage(found.truncated, found.complete, 0.0 if found.complete else self._unknown_share(text, pair))
+    def _coverage(self, found: Input, text: str, message: str, pair: str | None) -> Coverage:
+        unknown_share = 0.0 if found.complete else self._unknown_share(message, pair)
+        return Coverage(found.truncated, found.complete, unknown_share, None if message == text else message)
 
     def _unknown_share(self, text: str, pair: str | None) -> float:
         """Count by tokens or by characters, whichever is more: one unknown token can be a whole Thai sentence."""

@@ -79,10 +79,11 @@ def _machine_weights(readout: Readout, memory: Memory, rows: list[int]) -> np.nd
 
 def _excerpts(memory: Memory, examples: Examples, rows: list[int]) -> Examples:
     """Let a long text train on a part of it, so that a step costs no more than on a cut text."""
-    shortened = [
-        replace(example, text=excerpt(example.text, chunks)) if (chunks := memory.rows.chunks[row]) else example
-        for example, row in zip(examples.rows, rows, strict=True)
-    ]
+    shortened = []
+    for example, row in zip(examples.rows, rows, strict=True):
+        chunks = memory.rows.chunks[row]
+        read = memory.examples[row].read or example.text
+        shortened.append(replace(example, text=excerpt(read, chunks)) if chunks else example)
     return replace(examples, rows=shortened)
 
 

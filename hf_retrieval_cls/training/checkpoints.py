@@ -12,7 +12,7 @@ from ..model.configuration import RetrievalAugmentedConfig
 from ..storage.manifest import RESTORE
 from ..storage.reader import Source, folder_manifest
 from ..storage.writer import check_writable_folder
-from ..support.errors import UsageError, logger
+from ..support.errors import UsageError, flag, logger
 
 _FIX = "Resume from an earlier checkpoint."
 
@@ -28,7 +28,9 @@ def resolve_checkpoint(
             return folder, _checked_memory(folder, args, config, memory)
         except UsageError as error:
             logger.warning("Passing over a checkpoint: %s", error)
-    raise UsageError(f"{args.output_dir} has no complete checkpoint. Train without resuming, and set --save-steps.")
+    raise UsageError(
+        f"{args.output_dir} has no complete checkpoint. Train without resuming, and set {flag('save_steps')}."
+    )
 
 
 def check_checkpoint_folder(output_dir: Path) -> None:

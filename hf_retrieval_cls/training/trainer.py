@@ -14,6 +14,7 @@ from transformers.trainer_utils import EvalLoopOutput, TrainOutput
 
 from ..data.examples import Examples, examples_for
 from ..data.sources import DataSource
+from ..data.table import ReadOptions
 from ..model.hub import check_pushable
 from ..model.modeling import EncoderForRetrievalAugmentedClassification
 from ..model.network import has_adapter
@@ -66,7 +67,7 @@ class RetrievalTrainer(Trainer):
             raise UsageError(f"args is a {type(args).__name__}. Use RetrievalTrainingArguments, which takes the same.")
         # A copy, since defaults that suit this data set are written into it.
         args = copy.copy(args) if args is not None else RetrievalTrainingArguments()
-        eval_sets = _evaluation_sets(eval_dataset, classifier.config.multi_label)
+        eval_sets = _evaluation_sets(eval_dataset, classifier)
         self._plan = None if train_dataset is None else self._planned(train_dataset, eval_sets, args, callbacks or [])
         fill_defaults(
             args, classifier.config, len(self._plan.training) if self._plan else 0, lora=has_adapter(classifier)
@@ -258,7 +259,7 @@ class RetrievalTrainer(Trainer):
             evaluation = None if first is None else eval_sets[first]
             searches = model.config.fusion == "search"
             plan = make_plan(
-                examples_for(model.config.multi_label, data),
+                _examples_for(model, data, "train"),
                 evaluation,
                 args,
                 searches=searches,
@@ -297,7 +298,7 @@ class RetrievalTrainer(Trainer):
     def _tokenized(self, data: DataSource) -> Tokenized:
         if isinstance(data, Tokenized):
             return data
-        examples = examples_for(self._classifier.config.multi_label, data, split="test")
+        examples = _examples_for(self._classifier, data, "test")
         return tokenize_examples(self._classifier.parts, examples)
 
 
@@ -309,7 +310,11 @@ def _unwrapped(model: Any) -> EncoderForRetrievalAugmentedClassification:
     return classifier
 
 
-def _evaluation_sets(data: Any, multi_label: bool) -> dict[str, Examples]:
+def _examples_for(model: EncoderForRetrievalAugmentedClassification, data: DataSource, split: str) -> Examples:
+    return examples_for(model.config.multi_label, data, ReadOptions(fields=model.parts.store.memory.fields), split)
+
+
+def _evaluation_sets(data: Any, model: EncoderForRetrievalAugmentedClassification) -> dict[str, Examples]:
     """Read the Trainer's dict of sets. Any other data, a dict of columns too, is one set with an empty name."""
     if data is None:
         return {}
@@ -317,6 +322,6 @@ def _evaluation_sets(data: Any, multi_label: bool) -> dict[str, Examples]:
         not isinstance(part, list) or (part and isinstance(part[0], dict)) for part in data.values()
     )
     return {
-        name: examples_for(multi_label, part, split="validation").to_measure_on()
+        name: _examples_for(model, part, "validation").to_measure_on()
         for name, part in (data if is_named else {"": data}).items()
     }

@@ -47,7 +47,7 @@ def test_a_guess_is_reported_and_can_be_overridden(tmp_path, caplog):
     content = "text,label\nLe colis est arrivé cassé,x\n".encode("mac_roman")
     assert texts(tmp_path / "a.csv", content, encoding="mac_roman") == ["Le colis est arrivé cassé"] and not caplog.text
     texts(tmp_path / "a.csv", content)
-    assert "give its --encoding" in caplog.text
+    assert "give its `encoding`" in caplog.text
     with pytest.raises(UsageError, match="line 2: the byte 0x8e is not valid utf-8"):
         texts(tmp_path / "a.csv", content, encoding="utf-8")
     with pytest.raises(UsageError, match="no text encoding 'klingon'"):

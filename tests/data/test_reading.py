@@ -195,10 +195,10 @@ def test_a_tsv_whose_texts_open_with_a_quote(tmp_path):
     [
         ("a.csv", 'text,label\na,x\n"b,y\nc,z\n', "line 3: a quote is not closed"),
         ("a.csv", "text,label\nhello, world,x\n", "line 2 has more cells"),
-        ("a.csv", "message,comment,label\na,b,x\n", "Choose with --text-column"),
-        ("a.csv", "text,text,label\na,b,x\n", "2 columns named 'text'. Choose with --text-column 'text#1'"),
+        ("a.csv", "message,comment,label\na,b,x\n", "Choose with `text_column`"),
+        ("a.csv", "text,text,label\na,b,x\n", "2 columns named 'text'. Choose with text_column='text#1'"),
         ("a.jsonl", '{"text": "a", "text": "b", "label": "x"}\n', r"'text' is \['a', 'b'\]"),
-        ("a.csv", "hello,x\nbye,y\n", "--header-row"),
+        ("a.csv", "hello,x\nbye,y\n", "`header_row`"),
         ("a.csv", b"%PDF-1.7", "not a text file"),
         ("a.json", '{"text": ["a", "b"], "label": ["x"]}', "not a table"),
         ("a.csv", f"text,label\n{'a' * 1_000_001},x\n", "line 2: a cell is over the limit"),

@@ -62,10 +62,10 @@ def test_every_layout_gives_the_same_tags(tmp_path, layout):
         assert dict(zip(found["text"], found["labels"], strict=True)) == rows
 
 
-@pytest.mark.parametrize("layout", [",", "|", "python", "long"])
+@pytest.mark.parametrize("layout", [",", "|", "long"])
 def test_text_that_looks_like_tags_gets_a_note(tmp_path, caplog, layout):
     found = read_examples(write(tmp_path / "tags.csv", LAYOUTS[layout](random_rows(0))))
-    assert "label" in found.column_names and "--multi-label" in caplog.text
+    assert "label" in found.column_names and "multi_label=True" in caplog.text
 
 
 def test_a_comma_in_a_class_name_gets_none(caplog):
@@ -94,5 +94,5 @@ def test_one_hot_columns_beside_others(tmp_path, caplog):
     path = write(tmp_path / "t.csv", [["id", "text", "topic", "urgent", "stars"], [1, "a", 1, 0, 5], [0, "b", 1, 1, 1]])
     assert list(read_examples(path, multi_label=True)["labels"]) == [["topic"], ["topic", "urgent"]]
     assert "'stars' hold more than yes and no" in caplog.text
-    with pytest.raises(UsageError, match="give --multi-label"):
+    with pytest.raises(UsageError, match="give multi_label=True"):
         read_examples(write(path, LAYOUTS["1/0"](random_rows(0))))

@@ -1,13 +1,15 @@
-"""Reads a folder that has a subfolder for each class, with one text in each file."""
+"""Reads a folder that has a subfolder for each class, with one text or mail in each file."""
 
 import os
 from collections.abc import Iterator
 from pathlib import Path
 
 from ...memory.inputs import MAX_TEXT_LENGTH
-from ...support.errors import UsageError, logger, quote_values
+from ...memory.levels import STEP
+from ...support.errors import UsageError, flag, logger, quote_values
 from ..table import ReadOptions, Table
-from .text_files import TextFile, check_unpacks
+from .mail_files import read_mail
+from .text_files import TextFile, check_unpacks, format_suffix
 
 _TEXT_SUFFIXES = ("", ".txt", ".text", ".md", ".eml")
 _SPLITS = {"train", "test", "validation", "valid", "val", "dev"}
@@ -30,9 +32,34 @@ def read_class_folders(folder: Path, options: ReadOptions) -> Table:
         raise UsageError(f"{folder} is a folder. Give one file in it, or put .txt files in one subfolder per class.")
     if others:
         logger.warning("%s: left out what is not a text file of a class: %s.", folder, quote_values(others))
-    rows = ((name.as_posix(), _read_text(folder / name, options), name.parts[0]) for name in texts)
-    columns = ["id", "text", "label"] if has_classes else ["id", "text"]
-    return Table(str(folder), columns, enumerate(rows, 1), "file")
+    label_columns = ["label"] if has_classes else []
+    if any(len(name.parts) > 2 for name in texts):
+        label_columns.append("folder")
+        logger.warning(
+            f"{folder}: a folder within a folder is a class of its own, named like 'Billing > Refund'. For the upper "
+            f"folders alone, give {flag('label_column', 'folder')}."
+        )
+    return _table(str(folder), folder, texts, options, label_columns)
+
+
+def read_mail_file(path: Path, options: ReadOptions) -> Table:
+    return _table(str(path), path.parent, [Path(path.name)], options, [])
+
+
+def _table(source: str, folder: Path, names: list[Path], options: ReadOptions, label_columns: list[str]) -> Table:
+    """Return a row per file. Where there are mails, every row has a subject and a body in place of a text."""
+    has_mail = any(format_suffix(name) == ".eml" for name in names)
+
+    def cells(name: Path) -> list[object]:
+        path = folder / name
+        check_unpacks(path)
+        mail = read_mail(path, options) if format_suffix(name) == ".eml" else None
+        subject, body = mail or ("", _read_text(path, options))
+        labels = [STEP.join(name.parts[:-1]), name.parts[0]][: len(label_columns)]
+        return [name.as_posix(), subject, body, *labels] if has_mail else [name.as_posix(), body, *labels]
+
+    columns = ["id", "subject", "body"] if has_mail else ["id", "text"]
+    return Table(source, columns + label_columns, enumerate(map(cells, names), 1), "file")
 
 
 def split_folders(folder: Path) -> dict[str, Path]:
@@ -65,7 +92,6 @@ def _visible_files(folder: Path) -> Iterator[Path]:
 
 
 def _read_text(path: Path, options: ReadOptions) -> str:
-    check_unpacks(path)
     lines = []
     length = 0
     for line in TextFile(path, options.encoding).lines():

@@ -9,7 +9,7 @@ from statistics import mode
 from typing import NamedTuple
 
 from ...memory.inputs import MAX_TEXT_LENGTH
-from ...support.errors import UsageError, logger, quote_values
+from ...support.errors import UsageError, flag, logger, quote_values
 from ..columns import header_score, names_text
 from ..table import ReadOptions, Table
 from .grid import HEADER_SEARCH_ROWS, GridRow, from_grid
@@ -76,7 +76,9 @@ def _detect_separator(file: TextFile, options: ReadOptions) -> str:
     if len(rivals) > 1 and merit.even_share == 1:
         if "\t" in rivals and format_suffix(file.path) in (".tsv", ".tab"):
             return "\t"
-        raise UsageError(f"{file.path} splits evenly at both {rivals[0]!r} and {rivals[1]!r}. Choose with --separator.")
+        raise UsageError(
+            f"{file.path} splits evenly at both {rivals[0]!r} and {rivals[1]!r}. Choose with {flag('separator')}."
+        )
     return best
 
 
@@ -89,7 +91,7 @@ def _separator_merit(sample: list[str], separator: str, options: ReadOptions) ->
     if not rows:
         return _Merit(starts_with_header=False, header_score=0, even_share=0.0)
     # A valid first row wins over texts that happen to hold column names.
-    starts_with_header = names_text(rows[0], options, surely=True)
+    starts_with_header = names_text(rows[0], options)
     head = rows[:1] if starts_with_header else rows[:HEADER_SEARCH_ROWS]
     score = max(header_score(row, options) for row in head)
     widths = [len(row) for row in rows]
@@ -126,7 +128,7 @@ def _read_cells(file: TextFile, skipped_lines: int, separator: str, quoting: boo
         else:
             problem = (
                 'a quote is not closed, or text follows its end. Write a quote inside a quoted cell as "", '
-                "or give --no-quoting if quotes are ordinary text in this file."
+                f"or give {flag('quoting', False)} if quotes are ordinary text in this file."
             )
         raise UsageError(f"{file.path}, line {start}: {problem}") from error
 
@@ -180,9 +182,10 @@ def _warn_of_quoting_slips(file: TextFile, table: Table, separator: str) -> None
         )
     if merged:
         logger.warning(
-            "%s, line %s: a quoted cell runs over lines that look like rows. If they are, give --no-quoting.",
+            "%s, line %s: a quoted cell runs over lines that look like rows. If they are, give %s.",
             table.name,
             quote_values(merged),
+            flag("quoting", False),
         )
 
 

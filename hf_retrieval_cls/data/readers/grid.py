@@ -5,8 +5,9 @@ from collections.abc import Iterator, Sequence
 from itertools import islice, tee
 from statistics import multimode
 
-from ...support.errors import UsageError, logger, quote_value
-from ..columns import column_key, header_score, names_text
+from ...memory.fields import column_key
+from ...support.errors import UsageError, flag, logger, quote_value
+from ..columns import describes_export, header_score, names_text
 from ..table import ReadOptions, Table
 
 HEADER_SEARCH_ROWS = 30
@@ -50,45 +51,30 @@ def _find_header(name: str, head: list[GridRow], options: ReadOptions, unit: str
         return head[_header_position([cells for _, cells in head], options)]
     cells_by_number = dict(head)
     if options.header_row not in cells_by_number:
-        raise UsageError(f"{name}: {unit} {options.header_row} is empty or past the end. Correct --header-row.")
+        raise UsageError(f"{name}: {unit} {options.header_row} is empty or past the end. Correct {flag('header_row')}.")
     return options.header_row, cells_by_number[options.header_row]
 
 
 def _header_position(rows: list[Sequence[str]], options: ReadOptions) -> int:
-    """Return the position of the row that looks most like a header."""
+    """Return the position of the first row that spans the table, or that has a column's name among several cells.
+
+    A row of data can hold column names by chance, so no row that may be data is passed over for a later one.
+    """
     widths = [_count_filled(cells) for cells in rows]
-    usual_width = max(multimode(widths))
-    # A title fills fewer cells than the data, so a header is no lower than the first row that looks like data.
-    first_full = next(position for position, width in enumerate(widths) if width >= usual_width)
     scores = [header_score(cells, options) for cells in rows]
-    for position in range(first_full + 1, len(rows)):
-        if _names_recur(rows[position], rows, options):
-            scores[position] = 0
-    if max(scores) < 2 and not scores[first_full]:
-        named = [
-            position for position, score in enumerate(scores) if score and (usual_width == 1 or widths[position] > 1)
-        ]
-        if named and named[0] <= first_full + 3:
-            return named[0]
-        return first_full
-    best = next((position for position, score in enumerate(scores) if score >= 2), first_full)
-    # Values can be column names by chance, so an earlier row that is a valid header wins.
-    only_names = scores[best] > 1 and scores[best] == widths[best]
-    for position, cells in enumerate(rows[:best]):
-        # pandas leaves the first column unnamed.
-        is_as_wide = _count_filled(cells[1:]) >= _count_filled(rows[best][1:])
-        if is_as_wide and names_text(cells, options, surely=only_names):
-            return position
-    return best
-
-
-def _names_recur(cells: Sequence[str], rows: list[Sequence[str]], options: ReadOptions) -> bool:
-    """Tell whether a row's column names are values, as a word such as "question" is if it recurs in its column."""
-    repeated = []
-    for other_row in rows:
-        if other_row != cells:
-            repeated += [cell for cell, other in zip(cells, other_row, strict=False) if cell == other]
-    return 0 < header_score(cells, options) <= header_score(repeated, options)
+    surest = next((position for position, score in enumerate(scores) if score >= 2), None)
+    width = max(multimode(widths)) if surest is None else widths[surest]
+    first_wide = next(position for position, own in enumerate(widths) if own >= width)
+    named = first_wide if surest is None else surest
+    # pandas leaves the first column unnamed.
+    candidates = [
+        position
+        for position, cells in enumerate(rows[:named])
+        if widths[position] >= width or (scores[position] and (widths[position] > 1 or not cells[0].strip()))
+    ]
+    above = [rows[position] for position in candidates]
+    is_preamble = scores[named] and all(describes_export(cells) and not names_text(cells, options) for cells in above)
+    return candidates[0] if candidates and not is_preamble else named
 
 
 def _data_rows(table: Table, rows: Iterator[GridRow]) -> Iterator[GridRow]:

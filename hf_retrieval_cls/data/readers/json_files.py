@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from itertools import chain, islice
 from pathlib import Path
 
-from ...support.errors import UsageError, quote_value, quote_values
+from ...support.errors import UsageError, flag, quote_value, quote_values
 from ..columns import header_score
 from ..table import ReadOptions, Table
 from .records import from_frame, from_records, is_task, merge_repeated_keys
@@ -78,7 +78,7 @@ def _from_document(name: str, document: object, options: ReadOptions) -> Table:
     if len(splits) == 1:
         return _from_document(name, document[splits[0]], options)
     if splits:
-        raise UsageError(f"{name} has several lists of examples: {quote_values(splits)}. Choose with --split.")
+        raise UsageError(f"{name} has several lists of examples: {quote_values(splits)}. Choose with {flag('split')}.")
     return _from_frame_layout(name, document, options)
 
 

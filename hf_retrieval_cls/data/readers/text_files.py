@@ -1,6 +1,7 @@
 """Plain text files: unpacking, the encoding, their lines, and fastText's labels within a line."""
 
 import bz2
+import codecs
 import gzip
 import io
 import lzma
@@ -10,7 +11,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import BinaryIO, cast
 
-from ...support.errors import UsageError, logger
+from ...support.errors import UsageError, flag, logger
 from ..table import Table
 
 _FASTTEXT_LABEL = re.compile(r"(?<!\S)__label__(\S+)\s*")
@@ -21,7 +22,6 @@ COMPRESSED_SUFFIXES = (".gz", ".gzip", ".bz2", ".xz")
 _SAMPLE_BYTES = 64 << 20
 # "surrogateescape" turns each byte that it cannot decode into one of these characters.
 _UNDECODED = re.compile("[\udc80-\udcff]")
-_FIX = "Save the file as UTF-8, or give its --encoding."
 # Each key is a regular expression for the first bytes of a compressed file.
 _UNPACKERS: dict[bytes, Callable[[Path, str], object]] = {
     b"\x1f\x8b": gzip.open,
@@ -58,11 +58,23 @@ class TextFile:
                     if undecoded:
                         byte = ord(undecoded[0]) - 0xDC00
                         fault = f"the byte 0x{byte:02x} is not valid {self.encoding}"
-                        raise UsageError(f"{self.path}, line {number}: {fault}. {_FIX}")
+                        raise UsageError(f"{self.path}, line {number}: {fault}. {_fix()}")
                     # Files that were joined carry a byte-order mark at each seam.
                     yield line.removeprefix("\ufeff")
         except UnicodeError as error:
-            raise UsageError(f"{self.path} is not valid {self.encoding} after line {number}. {_FIX}") from error
+            raise UsageError(f"{self.path} is not valid {self.encoding} after line {number}. {_fix()}") from error
+
+
+def _fix() -> str:
+    return f"Save the file as UTF-8, or give its {flag('encoding')}."
+
+
+def is_unicode(path: Path) -> bool:
+    """Say whether a file is valid UTF-8, or starts with the mark of UTF-16."""
+    with open_unpacked(path) as file:
+        sample = file.read(_SAMPLE_BYTES)
+    text = codecs.getincrementaldecoder("utf-8")("surrogateescape").decode(sample)
+    return sample.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or not _UNDECODED.search(text)
 
 
 def _detect_encoding(path: Path, sample: bytes) -> str:
@@ -80,7 +92,9 @@ def _detect_encoding(path: Path, sample: bytes) -> str:
     if encoding is None or encoding == "ascii":
         return "utf-8"
     if not encoding.startswith("utf"):
-        logger.warning("%s is not UTF-8 and was read as %s. If it looks wrong, give its --encoding.", path, encoding)
+        logger.warning(
+            f"{path} is not UTF-8 and was read as {encoding}. If it looks wrong, give its {flag('encoding')}."
+        )
     return encoding
 
 

@@ -9,7 +9,7 @@ from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ...support.errors import UsageError, logger, quote_values
+from ...support.errors import UsageError, flag, logger, quote_values
 from ..columns import header_score
 from ..table import ReadOptions, Sheet, SheetText, Table
 from .grid import HEADER_SEARCH_ROWS, GridRow, from_grid
@@ -39,6 +39,14 @@ def read_workbook(path: Path, options: ReadOptions) -> Table:
     return from_grid(name, _sheet_grid(path, sheet), options, "row")
 
 
+def has_sheet(path: Path, title: str) -> bool:
+    """Say whether a file is a workbook with such a sheet. One that cannot be opened is reported when it is read."""
+    try:
+        return any(sheet.title.casefold() == title.casefold() for sheet in _open_sheets(path))
+    except Exception:
+        return False
+
+
 def _choose_sheet(path: Path, sheets: list[Sheet], options: ReadOptions) -> Sheet:
     """Return the sheet that the options name, or else the visible one that has the best header."""
     if not sheets:
@@ -48,7 +56,7 @@ def _choose_sheet(path: Path, sheets: list[Sheet], options: ReadOptions) -> Shee
             if sheet.title.casefold() == options.sheet.casefold():
                 return sheet
         titles = quote_values(sheet.title for sheet in sheets)
-        raise UsageError(f"{path} has no sheet {options.sheet!r}. Give --sheet one of: {titles}.")
+        raise UsageError(f"{path} has no sheet {options.sheet!r}. Give {flag('sheet')} one of: {titles}.")
     visible = [sheet for sheet in sheets if sheet.visible] or sheets
     if len(visible) == 1:
         return visible[0]
@@ -61,9 +69,11 @@ def _choose_sheet(path: Path, sheets: list[Sheet], options: ReadOptions) -> Shee
     merits = [merit(sheet) for sheet in visible]
     best = [sheet for sheet, value in zip(visible, merits, strict=True) if value == max(merits)]
     if len(best) > 1 and max(merits) >= 0:
-        raise UsageError(f"{path} has the sheets {quote_values(sheet.title for sheet in best)}. Choose with --sheet.")
+        raise UsageError(
+            f"{path} has the sheets {quote_values(sheet.title for sheet in best)}. Choose with {flag('sheet')}."
+        )
     if sum(value >= 0 for value in merits) > 1:
-        logger.warning("%s: only the sheet %r was read. --sheet picks another.", path, best[0].title)
+        logger.warning("%s: only the sheet %r was read. %s picks another.", path, best[0].title, flag("sheet"))
     return best[0]
 
 
@@ -132,12 +142,17 @@ def _xlsx_value(cell: "ReadOnlyCell") -> object:
         return None
     if isinstance(value, str):
         is_error = cell.data_type == "e" and value != "#N/A"
-        return SheetText.of("", value) if is_error else unescape(value)
+        return SheetText.of("", value) if is_error else _with_pairs_joined(unescape(value))
     text = _as_text(value)
     # A format of zeros is how a sheet shows 1 as "01".
     if cell.data_type == "n" and value == int(value) and set(cell.number_format or "") == {"0"}:
         text = text.zfill(len(cell.number_format))
     return SheetText.of(text, value, cell.number_format)
+
+
+def _with_pairs_joined(text: str) -> str:
+    """Join the two halves of an emoji, which some programs escape one by one."""
+    return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
 
 
 def calamine_sheets(path: Path) -> list[Sheet]:

@@ -14,9 +14,10 @@ from ...memory.report import Answering, Estimate, Fallback
 from ...memory.rows import Encoded
 from ...support.errors import UsageError, logger
 from ..readout import Readout
-from ..scorer import Scorer
+from ..scorer import Scorer, labels_given
 from .draws import draw_day, repeated_checks, skipped_checks
 from .held_out import HeldOut, score_held_out, was_shaped_by
+from .levels import with_parent_fallback
 from .numerics import lower_bound
 from .outcomes import Outcomes
 from .pseudo_labels import score_as_saved
@@ -178,6 +179,10 @@ def with_thresholds(
     threshold = memory.threshold
     if precision is not None:
         target = outcomes.threshold_for(precision, sample.on)
+        if memory.parents.names:
+            held = sample.as_answered
+            probabilities = held.class_probabilities(memory.calibration, len(memory.classes))
+            target = with_parent_fallback(target, memory.parents, probabilities, held.gold, outcomes.scores > 0)
         threshold = _threshold_after(threshold, target, abstain_unfamiliar, memory.revision)
     elif threshold and sample.on == "checks":
         threshold = replace(threshold, revision=memory.revision)  # what it gives is measured below
@@ -206,10 +211,17 @@ def _outcomes_as_given(memory: Memory, sample: Sample, least: np.ndarray, abstai
     return held.outcomes(memory.calibration).withholding(least, is_refused)
 
 
+def found_threshold(score: float, target: Target, abstains: bool, revision: int) -> Threshold:
+    parent_score = target["parents"]["threshold"] if "parents" in target else None
+    return Threshold(score, abstains, target["target_precision"], revision, parent_score)
+
+
 def _threshold_after(old: Threshold | None, target: Target, abstains: bool, revision: int) -> Threshold | None:
     if target["threshold"] is not None:
-        return Threshold(target["threshold"], abstains, target["target_precision"], revision)
-    return Threshold(old.score if old else 0.0, abstains, None, revision) if old or abstains else None
+        return found_threshold(target["threshold"], target, abstains, revision)
+    if old is None and not abstains:
+        return None
+    return replace(old or Threshold(0.0), abstain_unfamiliar=abstains, target_precision=None, revision=revision)
 
 
 def _answering(memory: Memory, sample: Sample, outcomes: Outcomes, target: Target | None) -> Answering:
@@ -218,8 +230,14 @@ def _answering(memory: Memory, sample: Sample, outcomes: Outcomes, target: Targe
     if memory.gives_at_least_one:  # which is the likeliest, also where its own threshold then withholds it
         least = np.minimum(least, sample.as_answered.outcomes(memory.calibration).scores)
     is_kept = (outcomes.scores > 0) & (outcomes.scores >= least)
+    is_right = outcomes.wrong_scores < least
+    if memory.groups:  # a group's tag does not go by the threshold alone
+        unwithheld = sample.as_answered.class_probabilities(memory.calibration, len(memory.classes))
+        given = labels_given(memory, unwithheld) & (outcomes.probabilities > 0)
+        is_kept = given.any(1)
+        is_right = ~(given & ~outcomes.gold).any(1)
     kept = int(is_kept.sum())
-    right = int((is_kept & (outcomes.wrong_scores < least)).sum())
+    right = int((is_kept & is_right).sum())
     answers: Answering = {
         "coverage": kept / len(is_kept),
         "precision": right / kept if kept else None,

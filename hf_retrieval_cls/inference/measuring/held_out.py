@@ -9,6 +9,7 @@ from typing import ClassVar, Self
 import numpy as np
 
 from ...memory.label_space import Tags
+from ...memory.levels import Groups, one_per_group
 from ...memory.memory import Calibration, Memory
 from ...memory.rows import Encoded
 from ..kernel import FEW_CLASSES
@@ -60,6 +61,10 @@ class HeldOut(ABC):
 
     @abstractmethod
     def outcomes(self, calibration: Calibration) -> Outcomes: ...
+
+    @abstractmethod
+    def class_probabilities(self, calibration: Calibration, classes: int) -> np.ndarray:
+        """Return [n, classes]. With very many classes, a row's least likely ones get 0."""
 
     @abstractmethod
     def _fitted(self, is_traffic: bool) -> Calibration: ...
@@ -118,6 +123,12 @@ class HeldOutLabels(HeldOut):
         best = exact.shape[1] - 1 - exact[:, ::-1].argmax(1)  # a tie goes against the gold class
         return LabelOutcomes(self.gold, self.classes[np.arange(len(self)), best], np.exp(exact.max(1)))
 
+    def class_probabilities(self, calibration: Calibration, classes: int) -> np.ndarray:
+        exact = self.log_probabilities(calibration.temperature, calibration.none_offset)[:, : self.classes.shape[1]]
+        probabilities = np.zeros((len(self), classes))
+        np.put_along_axis(probabilities, self.classes, np.exp(exact), 1)
+        return probabilities
+
     def _fitted(self, is_traffic: bool) -> Calibration:
         """Find the most probable temperature, and with it the offset of "none of these"."""
         # The rule of succession: n rows that are all right still leave this chance that the next is wrong.
@@ -142,12 +153,15 @@ class HeldOutLabels(HeldOut):
 @dataclass(frozen=True)
 class HeldOutTags(HeldOut):
     at_least_one: bool
+    groups: Groups
 
     outcomes_type = TagOutcomes
 
     @classmethod
     def of(cls, memory: Memory, found: Logits, gold: np.ndarray, rows: np.ndarray) -> Self:
-        return cls(rows, gold, found.logits, found.log_weights, found.familiarity, memory.is_always_tagged)
+        return cls(
+            rows, gold, found.logits, found.log_weights, found.familiarity, memory.is_always_tagged, memory.groups
+        )
 
     @staticmethod
     def reduce(logits: np.ndarray) -> np.ndarray:
@@ -164,6 +178,9 @@ class HeldOutTags(HeldOut):
         votes = Tags().probabilities(self.logits / temperature + offset)
         return np.einsum("nm,nmc->nc", np.exp(self.log_weights), votes)
 
+    def class_probabilities(self, calibration: Calibration, classes: int) -> np.ndarray:
+        return self.probabilities(calibration.temperature, calibration.offset)
+
     def outcomes(self, calibration: Calibration) -> TagOutcomes:
         """Tag each fifth of the rows at the threshold that the others give, so that it flatters no figure."""
         probabilities = self.probabilities(calibration.temperature, calibration.offset)
@@ -172,7 +189,7 @@ class HeldOutTags(HeldOut):
         for fold in np.unique(folds):
             tested = folds == fold
             threshold = best_threshold(self._ranked(probabilities[~tested]), self.gold[~tested])
-            predicted[tested] = Tags().given(probabilities[tested], threshold, self.at_least_one)
+            predicted[tested] = self._given(probabilities[tested], threshold)
         return TagOutcomes(self.gold, predicted, probabilities)
 
     def _fitted(self, is_traffic: bool) -> Calibration:
@@ -190,9 +207,14 @@ class HeldOutTags(HeldOut):
         threshold = best_threshold(self._ranked(self.probabilities(temperature, offset)), self.gold)
         return Calibration(temperature, offset=offset, tag_threshold=threshold)
 
+    def _given(self, probabilities: np.ndarray, threshold: float) -> np.ndarray:
+        given = Tags().given(probabilities, threshold, self.at_least_one)
+        return one_per_group(given, probabilities, self.groups, is_forced=True)
+
     def _ranked(self, probabilities: np.ndarray) -> np.ndarray:
-        """Put the tags that are given at any threshold above all others."""
-        return np.where(Tags().given(probabilities, np.inf, self.at_least_one), np.inf, probabilities)
+        """Put the tags that are given at any threshold above all others, and those given at none below them."""
+        possible = np.where(self._given(probabilities, 0.0), probabilities, -np.inf)
+        return np.where(self._given(probabilities, np.inf), np.inf, possible)
 
 
 def held_out_type(multi_label: bool) -> type[HeldOut]:

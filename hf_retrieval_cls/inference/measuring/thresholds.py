@@ -20,6 +20,15 @@ _LATER_STARTS = 4
 _SURE_START = 3.0
 
 
+class ParentFallback(TypedDict):
+    """What comes of giving a parent to the rows that are under the threshold."""
+
+    threshold: float  # for a parent's summed score
+    rows: int  # that got no label
+    coverage: float  # the share of those that gets a parent
+    precision: float | None  # the share of those that is right
+
+
 class Target(TypedDict, total=False):
     """The threshold that was found for a precision, or the `reason` why there is none."""
 
@@ -34,6 +43,7 @@ class Target(TypedDict, total=False):
     rows: int
     multi_label: bool
     meaning: str  # of "right", where that needs saying
+    parents: ParentFallback  # with labels in levels
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from ...memory.report import Answering, Estimate, Fallback
 from ...support.errors import quote_value
 from ...support.formats import JsonObject
 from .held_out import held_out_type
-from .thresholds import CONFIDENCE, Target
+from .thresholds import CONFIDENCE, ParentFallback, Target
 
 HOW_TO_FIND_OUT = (
     "To find out, draw checks with `retrieval-cls suggest MODEL INBOX --random --output checks.xlsx`, label them, and "
@@ -79,11 +79,27 @@ def describe_target(target: Target) -> str:
     of_class = f" for {quote_value(target['label'])}" if "label" in target else ""
     if target["threshold"] is None:
         return f"No threshold{of_class} gives {target['target_precision']:.1%} precision. {target['reason']}"
-    return (
+    sentences = [
         f"Threshold {target['threshold']:.3f}{of_class} keeps {target['coverage']:.1%} of rows, at "
         f"{target['precision']:.1%} precision (at least {target['precision_lower_bound']:.1%} with {CONFIDENCE:.0%} "
-        f"confidence). {target.get('meaning', '')}"
-    ).strip()
+        "confidence).",
+        target.get("meaning", ""),
+    ]
+    if "parents" in target:
+        sentences.append(describe_parents(target["parents"], set_here=True))
+    return " ".join(filter(None, sentences))
+
+
+def describe_parents(fallback: ParentFallback, *, set_here: bool = False) -> str:
+    """Say how the rows under the threshold fare with parents. `set_here` means that they also set the parent score."""
+    start = f"A text under the threshold gets a parent whose summed score is {fallback['threshold']:.3f} or more"
+    if fallback["precision"] is None:
+        return f"{start}, which none of the {fallback['rows']:,} such rows has."
+    caution = " Those rows also set that score, so new texts may do a little worse." if set_here else ""
+    return (
+        f"{start}. That is {fallback['coverage']:.1%} of the {fallback['rows']:,} such rows, and "
+        f"{fallback['precision']:.1%} of those are right.{caution}"
+    )
 
 
 def describe_miss(memory: Memory) -> str | None:

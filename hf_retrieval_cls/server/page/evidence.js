@@ -17,12 +17,14 @@ export function verdict(found) {
     chips(proposed(found)),
     !model.multi_label && el("b", percent(found.score)),
     found.abstained && !model.multi_label && flag(found.abstain_reason === "none of these" ? "none of these" : "abstains"),
+    found.abstained && found.parent && flag(`likely ${found.parent}`),
     found.unfamiliar && flag("unlike the examples"),
     found.truncated && flag("too long to read in full"),
   );
 }
 
-export function markedText(text, pair, found) {
+export function markedText(whole, pair, found) {
+  const text = found.read ?? whole;
   const strongest = Math.max(...found.words.map(([, effect]) => Math.abs(effect)));
   const parts = [];
   let done = 0;
@@ -42,6 +44,7 @@ export function markedText(text, pair, found) {
   return [
     el("blockquote", { tabIndex: 0 }, userText([...parts, text.slice(done)], pair)),
     parts.length > 0 && el("p.muted.small.text", legend),
+    text !== whole && el("details", el("summary.muted.small", "Only the new message was read. Show all"), userText(whole)),
   ];
 }
 

@@ -1,0 +1,156 @@
+"""The columns that a model was made from, and reading a caller's records by them."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Self
+
+from ..support.errors import UsageError, quote_value, quote_values
+from ..support.formats import JsonObject
+from .inputs import as_list, checked_text, is_blank, is_single, plain_value, text_lists
+
+# One text or record, or a list, an array, a Series, a DataFrame or a Dataset of them.
+Inputs = str | Mapping[str, object] | Iterable[str | Mapping[str, object] | None]
+# A record's values by `column_key`. A table may have several columns of one name.
+_Cells = dict[str, list[object]]
+
+
+@dataclass(frozen=True)
+class Fields:
+    """Each name is as the reading options take it, so "Comment#2" is the second column of that name."""
+
+    text: tuple[str, ...] = ("text",)  # joined
+    pair: str | None = None
+    label: tuple[str, ...] = ()
+    id: str | None = None
+
+    @classmethod
+    def from_record(cls, record: JsonObject | None) -> Self | None:
+        return cls(tuple(record["text"]), record["pair"], tuple(record["label"]), record["id"]) if record else None
+
+
+@lru_cache(maxsize=4096)
+def column_key(name: str) -> str:
+    """Return what two spellings of a column's name share."""
+    return re.sub(r"[\s_\-\ufeff]+", "", name[:200]).casefold()
+
+
+def joined_text(cells: Iterable[tuple[str, object]], place: str) -> str:
+    """Join cells, each given with its column's name, into one text with a line each. Blank ones are passed over."""
+    parts = [part for name, value in cells if (part := cell_text(value, place, name))]
+    return checked_text("\n".join(parts), f"{place}: 'text'") if len(parts) > 1 else "".join(parts)
+
+
+def cell_text(value: object, place: str, column: str) -> str:
+    if is_blank(value):
+        return ""
+    if isinstance(value, list | tuple | dict | set | bytes):
+        raise UsageError(f"{place}: {column!r} is {quote_value(value)}. Give plain text, or choose another column.")
+    text = str(int(value)) if isinstance(value, float) and value.is_integer() else str(value)
+    return checked_text(text, f"{place}: {column!r}")
+
+
+def cell_id(value: object, place: str) -> str | int | None:
+    return value if isinstance(value, int) and not isinstance(value, bool) else cell_text(value, place, "id") or None
+
+
+@dataclass
+class Records:
+    """A caller's inputs as texts. Those that were records also keep their other fields."""
+
+    fields: Fields
+    is_single: bool
+    texts: list[str] = field(default_factory=list)
+    pairs: list[str | None] = field(default_factory=list)
+    cells: list[_Cells] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)  # on fields that were missing
+
+    def ids(self) -> list[str | int | None]:
+        name = self.fields.id or "id"
+        values = (next(iter(_values(cells, name)), None) for cells in self.cells)
+        return [cell_id(value, f"texts[{index}]") for index, value in enumerate(values)]
+
+    def label_cells(self) -> list[list[object]]:
+        """Return the values of each record's label fields."""
+        found = []
+        for index, cells in enumerate(self.cells):
+            names = self.fields.label or ("label",)
+            if not all(_values(cells, name) for name in names):
+                raise UsageError(f"texts[{index}] lacks a label in {quote_values(names)}. Give the argument `labels`.")
+            found.append([value for name in names for value in _values(cells, name)])
+        return found
+
+
+def read_records(fields: Fields | None, inputs: object, text_pairs: object = None) -> Records:
+    """Read texts, records or a table. A record's fields are joined as the model's own columns were."""
+    fields = fields or Fields()
+    items, is_one = _items(inputs, fields)
+    records = Records(fields, is_one)
+    wanted = [*fields.text, fields.pair] if fields.pair and text_pairs is None else fields.text
+    lacking: dict[str, None] = {}
+    texts: list[object] = []
+    for index, item in enumerate(items):
+        if isinstance(item, dict):
+            lacking |= dict.fromkeys(name for name in wanted if not _values(item, name))
+            texts.append(_text_of(item, fields, f"texts[{index}]"))
+            records.pairs.append(_pair_of(item, fields, f"texts[{index}]"))
+            records.cells.append(item)
+        else:
+            texts.append(item)
+            records.pairs.append(None)
+            records.cells.append({})
+    records.texts, given_pairs = text_lists(texts, text_pairs)
+    if text_pairs is not None:
+        records.pairs = given_pairs
+    if lacking:
+        records.notes.append(
+            f"Some records lack {quote_values(lacking)}, which the model was made from. Each was read by those of "
+            f"{quote_values(fields.text)} that it has, or else by its 'text'."
+        )
+    return records
+
+
+def _items(inputs: object, fields: Fields) -> tuple[list[object], bool]:
+    """Return each input as a text or as cells, and whether a single one was given."""
+    if hasattr(inputs, "itertuples") and hasattr(inputs, "columns"):  # a DataFrame
+        rows = inputs.itertuples(index=False, name=None)
+        return [_cells(zip(inputs.columns, row, strict=True)) for row in rows], False
+    if hasattr(inputs, "items"):
+        cells = _cells(inputs.items())
+        texts = [value for name in (*fields.text, "text") for value in _values(cells, name)]
+        if isinstance(inputs, Mapping) and any(isinstance(value, list) for value in texts):
+            raise UsageError("texts is a dict of lists. Give a list of dicts, or a DataFrame.")
+        if texts or isinstance(inputs, Mapping):  # a Series is a record only if it is a row of such a table
+            return [cells], True
+    items = as_list(inputs, "texts")
+    return [_cells(item.items()) if isinstance(item, Mapping) else item for item in items], is_single(inputs)
+
+
+def _cells(items: Iterable[tuple[object, object]]) -> _Cells:
+    cells: _Cells = {}
+    for name, value in items:
+        cells.setdefault(column_key(str(name)), []).append(plain_value(value))
+    return cells
+
+
+def _values(cells: _Cells, name: str) -> Sequence[object]:
+    if (key := column_key(name)) in cells:
+        return cells[key]
+    nth = re.fullmatch(r"(.+)#([1-9]\d{0,5})", key)
+    return cells.get(nth[1], [])[int(nth[2]) - 1 : int(nth[2])] if nth else []
+
+
+def _text_of(cells: _Cells, fields: Fields, place: str) -> str:
+    for names in (fields.text, ("text",)):
+        if found := [(name, value) for name in names for value in _values(cells, name)]:
+            return joined_text(found, place)
+    raise UsageError(
+        f"{place} has the fields {quote_values(cells)}, and the model reads {quote_values(fields.text)}. "
+        "Rename them, or give the texts themselves."
+    )
+
+
+def _pair_of(cells: _Cells, fields: Fields, place: str) -> str | None:
+    name = fields.pair if fields.pair and _values(cells, fields.pair) else "text_pair"
+    return joined_text(((name, value) for value in _values(cells, name)), place) or None
