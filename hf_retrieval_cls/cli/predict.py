@@ -44,7 +44,7 @@ def _predict(args: argparse.Namespace) -> None:
 
     model = load_model(args.model, on_device=True)
     memory = model.parts.store.memory
-    counts: Counter[str] = Counter()
+    counts = Counter(rows=0)
     if columns.pair is None and any(memory.text_pairs):
         logger.warning("The model was trained on pairs, and %s has no pair column. See --pair-column.", table.name)
     if note := stale_threshold(memory):
@@ -83,7 +83,7 @@ def _answers(
             else:
                 predictions = classify(chunk)
             for row, found in zip(chunk, predictions, strict=True):
-                counts.update(rows=1, blank=found.blank)
+                counts.update(rows=1, blank=int(found.blank))
                 if not found.blank:
                     counts.update(abstained=found.abstained, truncated=found.truncated, unfamiliar=found.unfamiliar)
                 elif counts["blank"] <= 20:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, NoReturn
 
-from ..memory.fields import Fields, column_key
+from ..memory.fields import Fields, column_key, numbered_name
 from ..support.errors import UsageError, flag, logger, quote_values, spelling_hint
 from .table import ReadOptions
 
@@ -36,6 +36,7 @@ _PAIRED = (
     *(("sentence1", "sentence2"), ("premise", "hypothesis"), ("question1", "question2"), ("text1", "text2")),
     *(("texta", "textb"), ("question", "sentence")),
 )
+_IN_OUR_SHEETS = {"row", "text", "correction"}
 LABEL_NAMES = {*_LABEL, *_TAGS}
 _KNOWN = {*_TEXT, *_HEADINGS[1], *_LABEL, "tags", *_PAIR, *_ID, *(name for pair in _PAIRED for name in pair)}
 # These also start the lines that describe an export, above its table.
@@ -80,6 +81,14 @@ def names_text(cells: Iterable[str], options: ReadOptions) -> bool:
     return any(column_key(cell) in names for cell in cells if cell)
 
 
+def names_text_and_label(cells: Iterable[str], options: ReadOptions) -> bool:
+    """Say whether a row has both of these columns, by the names that were asked for or by the plainest ones."""
+    keys = set(map(column_key, cells))
+    texts = _keys(options.text_column or ["text"])
+    labels = _keys([options.label_column]) or {"label", "labels"}
+    return bool(keys & texts and keys & labels)
+
+
 def describes_export(cells: Sequence[str]) -> bool:
     """Say whether a row starts as the lines above an exported table do, with "Title" or "Exported by:"."""
     return column_key(cells[0]) in _DETAILS or cells[0].rstrip().endswith(":")
@@ -106,6 +115,8 @@ def choose_columns(source: str, names: list[str], options: ReadOptions, *, label
     has_levels = not options.multi_label and len({column_key(column.name) for column in label}) > 1
     if not text:
         text, pair = _usual_text(finder, pair)
+    elif is_remembered and len(finder.names_of(text)) < len(own.text):
+        text += _usual_body(finder)
     if is_remembered:
         _note_other_text(finder, own, text)
     pair = pair or finder.usual(_PAIR, "pair_column")
@@ -114,6 +125,9 @@ def choose_columns(source: str, names: list[str], options: ReadOptions, *, label
         label = _usual_tags(finder, _TAGS + _LABEL) if options.multi_label else _usual_label(finder)
         _note_other_label(source, own, label)
     label = label if labelled else []
+    if has_levels:
+        for column in label:  # a level has one column
+            finder.only(_named(label, column.name), "label_column")
     only_pair = finder.only(pair, "pair_column")
     only_id = finder.only(identifier, "id_column")
     pair_name, id_name = (next(iter(finder.names_of(role)), None) for role in (pair, identifier))
@@ -125,7 +139,7 @@ def _note_other_text(finder: "_Finder", own: Fields, text: list[Column]) -> None
     """Say so where the text is not from the model's own columns, unless the table has no others or is our own sheet."""
     keys = set(map(column_key, finder.names))
     lacking = [name for name in own.text if not _named_or_nth(finder.all, finder.all, name)]
-    if lacking and keys != {"text"} and not keys >= {"text", "row", "correction"}:
+    if lacking and keys != {"text"} and not keys >= _IN_OUR_SHEETS:
         logger.warning(
             f"{finder.source} lacks {quote_values(lacking)}, which the model was made from, so the text is "
             f"{quote_values(column.name for column in text)}. {flag('text_column')} picks other columns."
@@ -136,8 +150,8 @@ def _note_other_label(source: str, own: Fields, label: list[Column]) -> None:
     names = [column.name for column in label]
     if own.label and not {"label", "labels"}.issuperset(map(column_key, names)):
         logger.warning(
-            f"{source} lacks {quote_values(own.label)}, which the model's labels were from, so they are read from "
-            f"{quote_values(names)}. {flag('label_column')} picks another column."
+            f"{source} lacks some of {quote_values(own.label)}, which the model's labels were from, so they are read "
+            f"from {quote_values(names)}. {flag('label_column')} picks another column."
         )
 
 
@@ -187,6 +201,12 @@ def _usual_text(finder: "_Finder", pair: list[Column]) -> tuple[list[Column], li
     return text, pair
 
 
+def _usual_body(finder: "_Finder") -> list[Column]:
+    """Take the one column that can stand in for a body which the model knows by another name."""
+    bodies = [name for name in _TEXT if name not in (*_HEADINGS[0], "ticket", "comment") and finder.has(name)]
+    return finder.present(bodies) if len(bodies) == 1 else []
+
+
 def _heading_and_body(finder: "_Finder", keys: list[str], usual: list[str]) -> list[Column]:
     subjects, summaries = ([name for name in names if keys.count(name) == 1] for names in _HEADINGS)
     heading = subjects or summaries
@@ -223,7 +243,7 @@ class _Finder:
 
     def listed(self, names: Sequence[str], option: str) -> list[Column]:
         """Take the columns of these names, each of which may be several with commas between."""
-        parts = [part for name in names for part in ([name] if name in self.names else name.split(","))]
+        parts = [part for name in names for part in ([name] if _named(self.all, name) else name.split(","))]
         return [column for part in parts for column in self.asked(part, option)]
 
     def present(self, names: Sequence[str | None]) -> list[Column]:
@@ -276,5 +296,5 @@ def _named(columns: list[Column], name: str) -> list[Column]:
 
 
 def _named_or_nth(free: list[Column], every: list[Column], name: str) -> list[Column]:
-    nth = re.fullmatch(r"(.+)#([1-9]\d{0,5})", name)
-    return _named(free, name) or (_named(every, nth[1])[int(nth[2]) - 1 : int(nth[2])] if nth else [])
+    numbered = numbered_name(name)
+    return _named(free, name) or (_named(every, numbered[0])[numbered[1]] if numbered else [])

@@ -78,7 +78,7 @@ class Scored:
             "classes": [_class_figures(label, *own) for label, own in zip(self.classes, counts, strict=True)],
         }
         if self.parents.names:
-            result["levels"] = level_figures(self.classes, self.probabilities, self.outcomes.gold)
+            result["levels"] = level_figures(self.classes, self.outcomes.predicted, self.outcomes.gold)
         return result
 
 

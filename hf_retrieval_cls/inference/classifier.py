@@ -25,8 +25,7 @@ from ..memory.edits import (
 from ..memory.fields import Inputs, Records, read_records
 from ..memory.history import Change, MemoryStore, Summarize, stale_threshold
 from ..memory.inputs import Texts, as_list, is_single, one_each, plain_value
-from ..memory.label_space import LabelSpace
-from ..memory.labels import Descriptions, Label, LabelSet, class_indices, described_classes, required_label
+from ..memory.labels import Descriptions, Label, class_indices, described_classes, required_label
 from ..memory.memory import Memory
 from ..memory.rows import Example, ExampleId, LabelSource, Origin
 from ..support.errors import UsageError, logger, quote_value, quote_values, spelling_hint
@@ -321,7 +320,9 @@ class Classifier(ABC):
         parts = self.parts
         records = self._records(texts, text_pairs)
         first = records.texts
-        label_sets = _label_sets(self._memory.space, records, labels)
+        space = self._memory.space
+        given = records.labels(space) if labels is None else labels
+        label_sets = space.label_sets(given, len(first), records.is_single and labels is not None)
         id_list = records.ids() if ids is None else one_each(as_list(ids, "ids"), len(first), "ids")
         origins = [Origin.of(source, first)] * len(first)
         parts.check_source(source)
@@ -577,14 +578,6 @@ def example_records(memory: Memory, examples: Iterable[Example]) -> list[JsonObj
         origin = {"source": example.source, "draw": example.origin.draw or None} if has_sources else {}
         records.append({"id": example.id, "text": example.text, **pair, **labels, **origin})
     return records
-
-
-def _label_sets(space: LabelSpace, records: Records, labels: Labels | None) -> list[LabelSet]:
-    count = len(records.texts)
-    if labels is not None:
-        return space.label_sets(labels, count, records.is_single)
-    own = [space.from_record(cells, f"texts[{index}]") for index, cells in enumerate(records.label_cells())]
-    return space.label_sets(own, count, False)
 
 
 def _about_rows(action: "ActionName", memory: Memory, rows: Iterable[int]) -> "Action":

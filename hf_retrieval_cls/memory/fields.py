@@ -1,7 +1,7 @@
 """The columns that a model was made from, and reading a caller's records by them."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Self
@@ -9,6 +9,7 @@ from typing import Self
 from ..support.errors import UsageError, quote_value, quote_values
 from ..support.formats import JsonObject
 from .inputs import as_list, checked_text, is_blank, is_single, plain_value, text_lists
+from .label_space import LabelSpace
 
 # One text or record, or a list, an array, a Series, a DataFrame or a Dataset of them.
 Inputs = str | Mapping[str, object] | Iterable[str | Mapping[str, object] | None]
@@ -45,10 +46,20 @@ def joined_text(cells: Iterable[tuple[str, object]], place: str) -> str:
 def cell_text(value: object, place: str, column: str) -> str:
     if is_blank(value):
         return ""
-    if isinstance(value, list | tuple | dict | set | bytes):
+    if _is_several(value):
         raise UsageError(f"{place}: {column!r} is {quote_value(value)}. Give plain text, or choose another column.")
     text = str(int(value)) if isinstance(value, float) and value.is_integer() else str(value)
     return checked_text(text, f"{place}: {column!r}")
+
+
+def _is_several(value: object) -> bool:
+    return isinstance(value, Collection) and not isinstance(value, str)
+
+
+def numbered_name(name: str) -> tuple[str, slice] | None:
+    """Split a name such as "Comment#2" into the columns' name and which of them it means."""
+    found = re.fullmatch(r"(.+)#([1-9]\d{0,5})", name)
+    return (found[1], slice(int(found[2]) - 1, int(found[2]))) if found else None
 
 
 def cell_id(value: object, place: str) -> str | int | None:
@@ -71,14 +82,16 @@ class Records:
         values = (next(iter(_values(cells, name)), None) for cells in self.cells)
         return [cell_id(value, f"texts[{index}]") for index, value in enumerate(values)]
 
-    def label_cells(self) -> list[list[object]]:
-        """Return the values of each record's label fields."""
+    def labels(self, space: LabelSpace) -> list[object]:
+        """Return each record's own label or tags, in the form that a caller would give them."""
+        own = self.fields.label or ("label",)
         found = []
         for index, cells in enumerate(self.cells):
-            names = self.fields.label or ("label",)
-            if not all(_values(cells, name) for name in names):
-                raise UsageError(f"texts[{index}] lacks a label in {quote_values(names)}. Give the argument `labels`.")
-            found.append([value for name in names for value in _values(cells, name)])
+            names = next((names for names in (own, ("label",), ("labels",)) if _values(cells, names[0])), None)
+            if names is None:
+                raise UsageError(f"texts[{index}] lacks a label in {quote_values(own)}. Give the argument `labels`.")
+            values = [value for name in names for value in _values(cells, name) or [None]]
+            found.append(space.from_record(values, f"texts[{index}]"))
         return found
 
 
@@ -87,12 +100,9 @@ def read_records(fields: Fields | None, inputs: object, text_pairs: object = Non
     fields = fields or Fields()
     items, is_one = _items(inputs, fields)
     records = Records(fields, is_one)
-    wanted = [*fields.text, fields.pair] if fields.pair and text_pairs is None else fields.text
-    lacking: dict[str, None] = {}
     texts: list[object] = []
     for index, item in enumerate(items):
         if isinstance(item, dict):
-            lacking |= dict.fromkeys(name for name in wanted if not _values(item, name))
             texts.append(_text_of(item, fields, f"texts[{index}]"))
             records.pairs.append(_pair_of(item, fields, f"texts[{index}]"))
             records.cells.append(item)
@@ -103,11 +113,15 @@ def read_records(fields: Fields | None, inputs: object, text_pairs: object = Non
     records.texts, given_pairs = text_lists(texts, text_pairs)
     if text_pairs is not None:
         records.pairs = given_pairs
-    if lacking:
+    given = [item for item in items if isinstance(item, dict)]
+    if lacking := [name for name in fields.text if not all(_values(cells, name) for cells in given)]:
         records.notes.append(
             f"Some records lack {quote_values(lacking)}, which the model was made from. Each was read by those of "
-            f"{quote_values(fields.text)} that it has, or else by its 'text'."
+            f"{quote_values(fields.text)} that it has, or else by its 'text', and by no other field."
         )
+    has_pairs = (_values(cells, fields.pair or "") or _values(cells, "text_pair") for cells in given)
+    if fields.pair and text_pairs is None and not all(has_pairs):
+        records.notes.append(f"Some records lack {fields.pair!r}, the model's second text, and were read without one.")
     return records
 
 
@@ -118,10 +132,11 @@ def _items(inputs: object, fields: Fields) -> tuple[list[object], bool]:
         return [_cells(zip(inputs.columns, row, strict=True)) for row in rows], False
     if hasattr(inputs, "items"):
         cells = _cells(inputs.items())
-        texts = [value for name in (*fields.text, "text") for value in _values(cells, name)]
-        if isinstance(inputs, Mapping) and any(isinstance(value, list) for value in texts):
-            raise UsageError("texts is a dict of lists. Give a list of dicts, or a DataFrame.")
-        if texts or isinstance(inputs, Mapping):  # a Series is a record only if it is a row of such a table
+        if isinstance(inputs, Mapping):
+            if any(_is_several(value) for name in (*fields.text, "text") for value in _values(cells, name)):
+                raise UsageError("texts is a dict of lists. Give a list of dicts, or a DataFrame.")
+            return [cells], True
+        if all(_values(cells, name) for name in fields.text):  # a Series that is a row of such a table
             return [cells], True
     items = as_list(inputs, "texts")
     return [_cells(item.items()) if isinstance(item, Mapping) else item for item in items], is_single(inputs)
@@ -137,18 +152,19 @@ def _cells(items: Iterable[tuple[object, object]]) -> _Cells:
 def _values(cells: _Cells, name: str) -> Sequence[object]:
     if (key := column_key(name)) in cells:
         return cells[key]
-    nth = re.fullmatch(r"(.+)#([1-9]\d{0,5})", key)
-    return cells.get(nth[1], [])[int(nth[2]) - 1 : int(nth[2])] if nth else []
+    numbered = numbered_name(key)
+    return cells.get(numbered[0], [])[numbered[1]] if numbered else []
 
 
 def _text_of(cells: _Cells, fields: Fields, place: str) -> str:
-    for names in (fields.text, ("text",)):
-        if found := [(name, value) for name in names for value in _values(cells, name)]:
-            return joined_text(found, place)
-    raise UsageError(
-        f"{place} has the fields {quote_values(cells)}, and the model reads {quote_values(fields.text)}. "
-        "Rename them, or give the texts themselves."
-    )
+    own = [(name, value) for name in fields.text for value in _values(cells, name)]
+    plain = [("text", value) for value in _values(cells, "text")]
+    if not (own or plain):
+        raise UsageError(
+            f"{place} has none of the fields that the model reads: {quote_values(fields.text)}. Rename yours, or give "
+            "the texts themselves."
+        )
+    return joined_text(own, place) or joined_text(plain, place)
 
 
 def _pair_of(cells: _Cells, fields: Fields, place: str) -> str | None:

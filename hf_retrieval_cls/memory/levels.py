@@ -29,6 +29,10 @@ def steps_of(label: Label) -> list[str]:
     return str(label).split(STEP)
 
 
+def is_sure(parent_scores: np.ndarray, least: float) -> np.ndarray:
+    return (parent_scores >= least) & (parent_scores > LEAST_PARENT_SCORE)
+
+
 @dataclass(frozen=True)
 class Parents:
     """Every path that has classes below it. A class that has such a path as its own name belongs to it too."""
@@ -61,7 +65,7 @@ class Parents:
 
     def lowest_sure(self, scores: np.ndarray, least: float) -> str | None:
         """Return the lowest parent whose score, among one text's, is high enough."""
-        sure = [self.names[parent] for parent in np.flatnonzero((scores >= least) & (scores > LEAST_PARENT_SCORE))]
+        sure = [self.names[parent] for parent in np.flatnonzero(is_sure(scores, least))]
         return max(sure, key=len, default=None)
 
     def belonging(self, classes: np.ndarray) -> np.ndarray:
@@ -75,7 +79,8 @@ class Parents:
 def groups_of(prefixes: Sequence[str], labels: Sequence[Label]) -> Groups:
     """Find the tags that start with each prefix. A group that has lost all its tags is left out."""
     keys = list(map(label_key, labels))
-    groups = (tuple(n for n, key in enumerate(keys) if key.startswith(label_key(prefix))) for prefix in prefixes)
+    starts = [f"{label_key(prefix)} " if prefix.endswith(" ") else label_key(prefix) for prefix in prefixes]
+    groups = (tuple(index for index, key in enumerate(keys) if key.startswith(start)) for start in starts)
     return tuple(filter(None, groups))
 
 

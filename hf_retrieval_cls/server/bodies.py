@@ -1,5 +1,6 @@
 """Defines the bodies that the routes take. A misspelt field is an error, and no value is converted."""
 
+from collections.abc import Sequence
 from typing import Annotated, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue
@@ -15,7 +16,9 @@ Batch = Annotated[list[Item], Field(max_length=MOST_TEXTS, fail_fast=True)]
 # A number must fit the 64 bits that other programs read it into.
 Name = str | Annotated[int, Field(gt=-(2**63), lt=2**63)] | bool
 Labelling = Name | Batch[Name]
-_LABELS_DESCRIPTION = "One for each; for tags, a list for each. A new label is a new class."
+_LABELS_DESCRIPTION = (
+    "One for each; for tags, a list for each. By default the records' own. A new label is a new class."
+)
 
 
 class Body(BaseModel):
@@ -56,9 +59,12 @@ class HubQuestion(BaseModel):
 
 
 class NewExamples(WithTexts):
-    labels: Batch[Labelling] = Field(description=_LABELS_DESCRIPTION, examples=[["Billing"]])
+    labels: Batch[Labelling] | None = Field(None, description=_LABELS_DESCRIPTION, examples=[["Billing"]])
     ids: Batch[Name | None] | None = Field(None, description="Your own; by default the records' own, or numbers.")
     source: LabelSource = Field("person", description="`check` for a labelled random sample of the traffic.")
+
+    def given_labels(self, records: Records, model: Classifier) -> Sequence[object]:
+        return records.labels(model.parts.store.memory.space) if self.labels is None else self.labels
 
 
 class NewLabel(Body):

@@ -3,12 +3,12 @@
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, cast
 
 from fastapi import APIRouter, Depends, HTTPException, Query
 
 from ..evaluation.remeasuring import reestimate
-from ..inference.classifier import Classifier, example_records
+from ..inference.classifier import Classifier, Labels, example_records
 from ..inference.measuring.wording import class_records, describe_miss, what_figures_are_about
 from ..memory.history import removed_examples
 from ..memory.labels import label_key
@@ -45,9 +45,10 @@ def example_routes(served: ServedModel) -> APIRouter:
     async def add_examples(body: NewExamples) -> JsonObject:
         """Remembers examples, and gives their `ids`."""
         records = body.records(served.model)
+        labels = cast(Labels, body.given_labels(records, served.model))
         given = records.ids() if body.ids is None else body.ids
         ids = await served.edit(
-            lambda model: model.add_examples(records.texts, body.labels, records.pairs, ids=given, source=body.source)
+            lambda model: model.add_examples(records.texts, labels, records.pairs, ids=given, source=body.source)
         )
         return with_notes({"ids": ids}, records)
 

@@ -37,7 +37,7 @@ def correction_routes(served: ServedModel) -> APIRouter:
         records = body.records(served.model)
         texts = records.texts
         pairs = records.pairs
-        labels = one_each(body.labels, len(texts), "labels")
+        labels = one_each(body.given_labels(records, served.model), len(texts), "labels")
         ids = records.ids() if body.ids is None else body.ids
         one_each(ids, len(texts), "ids")
         rows = [

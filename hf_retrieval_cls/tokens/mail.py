@@ -18,24 +18,25 @@ _SEARCHED_LINES = 500
 _LINE_LENGTH = 200
 _SIGNATURE_LINES = 30
 _NAME_WORDS = 6
+# This group of the library's pattern holds the sign-off, without what follows it.
+_SIGN_OFF_GROUP = 2
 # So many header lines are a mail's. An address or a time counts as one more, and so does a rule above them.
 _SURE_HEADERS = 4
 _FORWARDED = (
     "forwarded|weitergeleitete|réexpédié|transféré|reenviado|encaminhada|inoltrato|doorgestuurd|vidarebefordrat"
 )
-# A forward shows in its subject, as "Fwd:", or in a line such as "--- Forwarded message ---".
-_FORWARD = re.compile(
-    rf"(fwd?|wg|tr|rv|enc|doorst) ?:|[> ]*(--.*({_FORWARDED}).*--|(\w+ ){{0,3}}({_FORWARDED})[\w -]{{0,20}}:)$",
-    re.IGNORECASE,
-)
+_FORWARD_SUBJECT = re.compile(r"(subject: *)?(\[[^]]{0,60}] *){0,3}(fwd?|wg|tr|rv|enc|doorst) ?:", re.IGNORECASE)
+_FORWARD_MARK = re.compile(rf"[> ]*(--.*({_FORWARDED}).*--|(\w+ ){{0,3}}({_FORWARDED})[\w -]{{0,20}}:)$", re.IGNORECASE)
 # A mail program names a time, a date or an address above what it quotes. "On the form I wrote:" has none.
 _STAMP = re.compile(r"\d:\d\d|\d[./-]\d\d?[./-]\d|\b(19|20)\d\d\b|\w@\w")
 _TIME = re.compile(r"\d:\d\d")
 _ADDRESS = re.compile(r"< ?[^\s<>@]+@[^\s<>@]+ ?>")
 _COLONS = (":", "\uff1a")
+_REPLY_ABOVE = re.compile(r"\W+.{0,30}(reply|write|type).{0,20} above this line\W+", re.IGNORECASE)
 _RULE = re.compile(r"[-_]{3,}(.{0,40}[-_]{3,})?")
 _ENGLISH_SIGN_OFF = re.compile(
-    r"((many )?thanks( in advance)?|thank you|cheers|(yours )?(sincerely|faithfully)|best( wishes)?|(\w+ )?regards)\W*",
+    r"((many )?thanks( in advance)?|thank you|cheers|(yours )?(sincerely|faithfully)|"
+    r"best( wishes)?|(thanks (and|&) )?(\w+ )?regards)\W*",
     re.IGNORECASE,
 )
 _THANKS = re.compile("thank|gracias|bedankt|dank|děkuj", re.IGNORECASE)
@@ -44,6 +45,7 @@ _AFTER_SIGNATURE = re.compile(r"P\.? ?S\b|#+ ", re.IGNORECASE)
 _ABOUT_ITSELF = re.compile(
     r"\W*([\w ]{1,30}: *)?(the \w+( \w+){1,2} )?this (e-?mail|message|communication)", re.IGNORECASE
 )
+_FIRST_PERSON = re.compile(r"\b(I['\u2019 ][a-z]|[Mm]y |(sent|to) me\b|[Ii]ch )")
 _LEGAL = re.compile(
     r"confidenti|confidencial|vertraulich|vertrouwelijk|privileged|intended (solely|only|recipient|for)|in error|"
     r"irrtümlich|adressat|destinata|geadresseerde|originated (from )?outside|do not click",
@@ -53,7 +55,7 @@ _LEGAL = re.compile(
 
 class _Patterns(NamedTuple):
     thread: re.Pattern[str]
-    signature: re.Pattern[str]  # its second group is the sign-off itself
+    signature: re.Pattern[str]
     disclaimer: re.Pattern[str]
 
 
@@ -64,11 +66,12 @@ def new_message(text: str) -> str:
     plain = without_markup(text)
     lines = plain.split("\n")
     start = _thread_start(lines)
-    if any(_FORWARD.match(line[:_LINE_LENGTH].strip()) for line in lines[: min(start + 1, _SEARCHED_LINES)]):
+    if _is_forward(lines[: min(start + 1, _SEARCHED_LINES)]):
         return plain
     written = _without_signature(_without_disclaimers(lines[:start] + _answers_among(lines[start:])))
     message = "\n".join(written).strip()
-    return message if message.strip("-_*\n") else plain
+    is_only_greeting = message.endswith(",") and len(message.rpartition("\n")[2].split()) <= 3
+    return message if message.strip("-_*\n") and not is_only_greeting else plain
 
 
 @cache
@@ -79,6 +82,11 @@ def _patterns() -> _Patterns:
     # Its Swedish takes "/anna" for a signature, and so any path.
     closings = library.EmailMessage("", [name for name in languages if name != "sv"], keep_hyphen_lists=True)
     return _Patterns(threads.HEADER_REGEX, closings.SIGNATURE_REGEX, closings.DISCLAIMERS_REGEX)
+
+
+def _is_forward(lines: list[str]) -> bool:
+    is_marked = any(_FORWARD_MARK.match(line[:_LINE_LENGTH].strip()) for line in lines)
+    return is_marked or _FORWARD_SUBJECT.match(lines[0]) is not None
 
 
 def _first_line_after_code(lines: list[str]) -> int:
@@ -94,27 +102,45 @@ def _thread_start(lines: list[str]) -> int:
     """Return the number of the line that opens the earlier messages, or else the number of lines."""
     head = [line[:_LINE_LENGTH].strip() for line in lines[:_SEARCHED_LINES]]
     first = _first_line_after_code(head)
-    # Headers at the top, or right below a subject, are those of the message itself.
-    if _opens_headers(head, 0) or (_opens_headers(head, 1) and not _RULE.fullmatch(head[0])):
-        first = max(first, [*head, ""].index(""))
+    is_in_own_headers = False
     for number in range(first, len(head)):
-        if head[number] and (_opens_attribution(head, number) or _opens_headers(head, number)):
+        if not head[number]:
+            is_in_own_headers = False
+        elif not is_in_own_headers and _opens_headers(head, number) and _shows_headers(head, number):
+            is_in_own_headers = True
+        elif not is_in_own_headers and (_opens_attribution(head, number) or _opens_headers(head, number)):
             above = _filled_line_above(head, number)
             return above if above is not None and _RULE.fullmatch(head[above]) else number
     return _closing_quote_start(lines, first)
 
 
+def _shows_headers(lines: list[str], number: int) -> bool:
+    """Say whether headers are part of the message: at its top, right below its subject, or after a colon."""
+    above = _filled_line_above(lines, number)
+    if above is None:
+        return True
+    return lines[above].endswith(_COLONS) or (number == 1 and not _RULE.fullmatch(lines[above]))
+
+
 def _opens_attribution(lines: list[str], number: int) -> bool:
     """Say whether a line such as "On 2 May, Support wrote:" starts here. It may be broken in two."""
-    line, next_line = [*lines[number : number + 2], ""][:2]
-    if _is_attribution(line):
-        return True
-    return (
-        bool(_STAMP.search(line)) and not _is_attribution(next_line) and _is_attribution(f"{line} {next_line}".strip())
-    )
+    line = lines[number]
+    next_line = "".join(lines[number + 1 : number + 2])
+    opening = line
+    if not _is_attribution(line):
+        opening = f"{line} {next_line}".strip()
+        if not _STAMP.search(line) or _is_attribution(next_line) or not _is_attribution(opening):
+            return False
+    # With no more than a date, it may be a sentence about a log.
+    is_above_quote = any(map(_is_quoted, lines[number : number + 4]))
+    return is_above_quote or "@" in opening or bool(_TIME.search(opening)) or not opening.endswith(_COLONS)
 
 
 def _is_attribution(line: str) -> bool:
+    if _REPLY_ABOVE.fullmatch(line):
+        return True
+    if line.startswith("--") and line.endswith("--") and _TIME.search(line):
+        line = f"{line.strip('- ')}:"
     if _RULE.fullmatch(line):
         return _patterns().thread.fullmatch(line) is not None  # "-----Original Message-----"
     if not (line.endswith(_COLONS) and _STAMP.search(line)):
@@ -144,7 +170,9 @@ def _closing_quote_start(lines: list[str], first: int) -> int:
             break
     above = _filled_line_above(lines, start)
     is_introduced = above is None or lines[above].rstrip().endswith(_COLONS) or lines[above].startswith("#")
-    return len(lines) if is_introduced else start
+    # Without a blank line above it, ">" may mean "more than". GitHub's "> [!NOTE]" is the writer's own.
+    is_own = start == len(lines) or above == start - 1 or lines[start].startswith("> [!")
+    return len(lines) if is_introduced or is_own else start
 
 
 def _filled_line_above(lines: list[str], number: int) -> int | None:
@@ -176,7 +204,10 @@ def _without_disclaimer(paragraph: list[str]) -> list[str]:
             phrases = list(_LEGAL.finditer(rest))
             if len(phrases) < 2:
                 break
-            return paragraph[:start] + rest[phrases[-1].end() :].partition(".\n")[2].splitlines()
+            after = rest[phrases[-1].end() :].partition(".\n")[2]
+            if _FIRST_PERSON.search(rest.removesuffix(after)):
+                break
+            return paragraph[:start] + after.splitlines()
     return paragraph
 
 
@@ -185,34 +216,48 @@ def _without_signature(lines: list[str]) -> list[str]:
     filled = [number for number in range(first, len(lines)) if lines[number].strip()][-_SIGNATURE_LINES:]
     for place, number in enumerate(filled):
         below = filled[place + 1 :]
-        if _signs_off(lines[number].strip(), lines[below[0]].strip() if below else ""):
-            end = next((later for later in below if _AFTER_SIGNATURE.match(lines[later])), len(lines))
+        if _is_signature(lines[number], lines[below[0]].strip() if below else ""):
+            end = next((later for later in below if _is_sender_s_own(lines[later])), len(lines))
             return lines[:number] + lines[end:]
     return lines
 
 
-def _signs_off(line: str, next_line: str) -> bool:
-    """Say whether a line is a sign-off with no more than a name beside it and below it."""
+def _is_sender_s_own(line: str) -> bool:
+    """Say whether a line below a sign-off goes on with the message. A signature does not say "I"."""
+    speaks = _FIRST_PERSON.search(line) is not None and not _is_known_sign_off(line.strip()[:_LINE_LENGTH])
+    return speaks or _AFTER_SIGNATURE.match(line) is not None
+
+
+def _is_signature(line: str, next_line: str) -> bool:
+    """Say whether a line is a sign-off with no more than a name below it."""
     if len(line) > _LINE_LENGTH or not _may_be_name(next_line):
         return False
-    if _THANKS.search(line) and _is_phrase(next_line):  # people also open with thanks
+    # People also open with thanks, and underline a heading. A mail program writes its "-- " with a space.
+    is_doubtful = _THANKS.search(line) is not None or line in ("--", "__")
+    if is_doubtful and _is_phrase(next_line):
         return False
-    if next_line and _ENGLISH_SIGN_OFF.fullmatch(line):
-        return True
+    return _is_known_sign_off(line.strip()) or bool(next_line and _ENGLISH_SIGN_OFF.fullmatch(line.strip()))
+
+
+def _is_known_sign_off(line: str) -> bool:
+    """Say whether the library's pattern takes up the whole line, but for a name."""
     found = _patterns().signature.search(f"\n{line}\n")
     if found is None:
         return False
-    sign_off = found[2].strip()
-    beside = found.string[found.end(2) :]
-    is_sentence = len(sign_off.split()) > 4 and sign_off[1:].islower()  # "Sent from my old bank account"
-    name = beside.strip(" ,.!\n")
-    return not (is_sentence or beside[:1].isalnum() or _is_phrase(name)) and _may_be_name(name)
+    sign_off = found[_SIGN_OFF_GROUP].strip()
+    rest = found.string[found.end(_SIGN_OFF_GROUP) :]
+    ends_within_word = rest[:1].isalnum()
+    # "Sent from my old bank account" is long, and names no make of phone.
+    is_sentence = len(sign_off.split()) > 4 and sign_off[1:].islower()
+    name = rest.strip(" ,.!\n")
+    return _may_be_name(name) and not (ends_within_word or is_sentence or _is_phrase(name))
 
 
 def _may_be_name(line: str) -> bool:
     """Say whether a line is blank, or starts with a few words, as a name or a title does."""
     words = re.split("[,|]", line, maxsplit=1)[0].split()
-    return len(words) <= _NAME_WORDS and not line.endswith(("?", "!")) and not line.startswith(("--", "=", "#", "["))
+    is_sentence = line.endswith(("?", "!")) or (line.endswith(".") and _is_phrase(line))
+    return len(words) <= _NAME_WORDS and not is_sentence and not line.startswith(("--", "=", "#", "["))
 
 
 def _is_phrase(line: str) -> bool:

@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 _DOCUMENT = re.compile(r"(<\?xml[^>]{0,100}>\s*)?<(!doctype html|html|head|body)[\s>]", re.IGNORECASE)
 _FRAGMENT = re.compile(r"<(div|p|span|table|font|blockquote|meta|style|center|ul|ol|h[1-6])[\s>]", re.IGNORECASE)
 _LINE_BREAK = re.compile(r"\S<br ?/?>|<br ?/?>[^\s.,]", re.IGNORECASE)
+# The parser's time grows with the square of the number of a tag's attributes.
+_ENDLESS_TAG = re.compile(r"""<\w(?:[^\s<>"']*+[\s"']++){2000}""")
 _HIDDEN = re.compile(r"display\s*:\s*none", re.IGNORECASE)
 # These are control characters, which lxml refuses in a text.
 _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
@@ -23,30 +25,39 @@ def without_markup(text: str) -> str:
     if "<" not in text:
         return text
     subject, _, body = text.partition("\n")
-    if not body or _is_html(text, by_opening=True) or _LINE_BREAK.search(subject):
+    if not body or _is_html(text) or _LINE_BREAK.search(subject):
         subject = ""
         body = text
-    shown = _rendered(body) if _is_html(body.lstrip()) else ""
+    body = body.lstrip()
+    shown = ""
+    if _is_html(body) or (_has_tags_for_line_breaks(body) and "</" in body):
+        shown = _rendered(body)
+    elif _has_tags_for_line_breaks(body):
+        shown = re.sub("<br ?/?>", "\n", body, flags=re.IGNORECASE).strip()
     return f"{subject}\n{shown}".strip() if shown else text
 
 
-def _is_html(text: str, *, by_opening: bool = False) -> bool:
-    if _DOCUMENT.match(text):
-        return True
-    if "```" in text:
-        return False
-    if _FRAGMENT.match(text) and text.endswith(">"):
-        return True
-    # Forms and forums write their line breaks as tags. Markdown, which may have some too, has blank lines.
-    return not by_opening and "\n\n" not in text and _LINE_BREAK.search(text) is not None
+def _is_html(text: str) -> bool:
+    is_enclosed = _FRAGMENT.match(text) is not None and text.endswith(">") and "```" not in text
+    return is_enclosed or _DOCUMENT.match(text) is not None
+
+
+def _has_tags_for_line_breaks(text: str) -> bool:
+    """Say whether it is written as forms and forums do. Markdown, which may have such tags too, has blank lines."""
+    return "\n\n" not in text and "```" not in text and _LINE_BREAK.search(text) is not None
 
 
 def _rendered(html: str) -> str:
+    """Return the text that it shows, or an empty one where the parser cannot take all of it."""
+    if _ENDLESS_TAG.search(html):
+        return ""
     lxml = require("lxml.html", "lxml", "Reading HTML")
     parser = lxml.HTMLParser(encoding="utf-8", remove_comments=True, remove_pis=True)
     # The parser would drop what follows the end of the document, and gives nothing for an empty one.
     unclosed = re.sub(r"</(body|html)\s*>", "", _NOT_IN_XML.sub(" ", html), flags=re.IGNORECASE)
     root = lxml.document_fromstring(f"{unclosed}<br>".encode(errors="replace"), parser)
+    if parser.error_log.filter_from_fatals():  # it stops at tags that are nested over 255 deep
+        return ""
     for element in root.iter():
         is_hidden = _HIDDEN.search(element.get("style", ""))
         element.attrib.clear()  # margins would be rendered as any number of spaces
@@ -58,10 +69,13 @@ def _rendered(html: str) -> str:
         elif element.tag in ("table", "tr", "td", "th"):
             element.tag = "div"  # mail is laid out in tables, whose cells would be padded into columns
     for quote in root.xpath("//blockquote[not(ancestor::blockquote)]"):
+        following = quote.tail
+        quote.tail = None
         quoted = "\n".join(f"> {line}" for line in _text_of(quote).split("\n"))
-        quote.clear(keep_tail=True)
+        quote.clear()
+        quote.tail = following and _NOT_IN_XML.sub(" ", following)
         quote.tag = "pre"
-        quote.text = _NOT_IN_XML.sub(" ", quoted)
+        quote.text = _NOT_IN_XML.sub(" ", f"\n{quoted}")
     return _text_of(root)
 
 

@@ -60,8 +60,16 @@ def test_a_wrong_charset_is_reported(tmp_path, caplog):
     read(tmp_path, "Subject: Hi\n\nGrüße".encode("cp1252"))
     assert "characters that its charset lacks" in caplog.text
     assert read_examples(tmp_path, encoding="cp1252")["text"] == ["Hi\nGrüße"]
+    assert read(tmp_path, b"Content-Type: text/plain; charset=unknown-8bit\n\nHi") == "Hi"
     with pytest.raises(UsageError, match=r"1\.eml is not a readable mail.*klingon"):
-        read(tmp_path, b"Content-Type: text/plain; charset=klingon\n\nHi")
+        read_examples(tmp_path, encoding="klingon")
+
+
+def test_a_picture_within_the_text_loses_none_of_it(tmp_path):
+    message = mail("One")
+    message.add_attachment(b"png", "image", "png", disposition="inline")
+    message.add_attachment("two", disposition="inline")
+    assert read(tmp_path, message.as_bytes()).split()[-2:] == ["One", "two"]
 
 
 def test_one_mail_can_be_predicted(command, exported, tmp_path):

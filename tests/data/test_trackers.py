@@ -85,6 +85,11 @@ def test_no_row_that_may_be_data_is_skipped_for_a_later_header(command, exported
     assert [row["text"] for row in found] == ["Fine", "question", "Dear"]
 
 
+def test_any_row_above_a_header_of_text_and_label_is_a_title(tmp_path):
+    path = table(tmp_path / "a.csv", ["Report", "Q3"], ["text", "label"], ["hello", "a"])
+    assert list(read_examples(path)) == [{"text": "hello", "label": "a"}]
+
+
 def test_an_emoji_that_a_workbook_escapes_in_halves(tmp_path):
     book = openpyxl.Workbook()
     book.active.append(["text", "label"])

@@ -29,9 +29,8 @@ def test_a_parent_s_score_is_the_sum_below_it():
     assert [parents.lowest_sure(scores, least) for least in (0.0, 0.55, 0.7, 0.95)] == ["A > x", "A > x", "A", None]
 
 
-def test_a_level_is_judged_by_its_sums_and_not_by_the_best_class():
-    probabilities = np.array([[0.3, 0.3, 0.4], [0.1, 0.1, 0.8]])
-    assert level_figures(["A > x", "A > y", "B > x"], probabilities, np.array([0, 2])) == [
+def test_a_row_is_right_at_the_levels_that_its_class_shares():
+    assert level_figures(["A > x", "A > y", "B > x"], np.array([1, 2]), np.array([0, 2])) == [
         {"level": 1, "classes": 2, "accuracy": 1.0},
         {"level": 2, "classes": 3, "accuracy": 0.5},
     ]
@@ -92,7 +91,7 @@ def test_the_evaluation_reports_each_level_and_agrees_with_predict(encoder, comm
     rows = [row for row in in_levels(30, 5) if row["text"] not in known]
     result = evaluate_model(model, rows)
     found = list(zip(model.predict(rows), (row["Team"] for row in rows), strict=True))
-    upper = np.mean([max(one.parent_scores, key=one.parent_scores.get) == team for one, team in found])
+    upper = np.mean([one.best_label.startswith(team) for one, team in found])
     assert [level["accuracy"] for level in result["levels"]] == pytest.approx([upper, result["accuracy"]])
     routed = [one.parent == team for one, team in found if one.abstained and one.parent]
     left = sum(one.abstained for one, _ in found)

@@ -25,6 +25,9 @@ BELOW = [
     f"\n\n{'_' * 32}\n{HEADERS}\n\nPaid.",
     f"\n\n{HEADERS}\n\nPaid.\n\n---------- Forwarded message ---------\nOlder.",
     "\n\n> Paid.",
+    "\n\n---- On Mon, 04 May 2026 08:15:00 Help <help@example.com> wrote ----\n\nPaid.",
+    "\n\n##- Please type your reply above this line -##\nPaid.",
+    "\n\nThanks and regards,\nSam\n\nSent from my iPhone",
     "\n\nKind regards\nA. Customer\nPayments | Example Ltd\n\nPlease quote our order number on all invoices.",
     "\n\nCheers,\nSam",
     "\n-- \nsam customer\n555 0100",
@@ -50,6 +53,17 @@ WHOLE = [
     "Change my flight\n\nFrom: Oslo\nTo: Rome\nDate: 4 May 2026",
     "It prints\nWarning: the mail server is not running",
     "Steps\n- open it\n-Close it\n/usr/bin/app",
+    "Hi\nThis email is about a confidential file that you sent me in error. Please delete my account.",
+    "Crash\nOn 2026-01-02 the backup job wrote:\nERROR disk full",
+    "Bug\nSteps\n--\nrun it\nit crashes",
+    "Late\nBest\nOrder 123 never arrived.",
+    "<html>" + "<div>line " * 300 + "</html>",
+    f"<div {' '.join(f'a{number}' for number in range(3000))}>x</div>",
+    f"[External] [#12] Fwd: Invoice\nFYI\n\n{HEADERS}\n\nCharged twice.",
+    f"It bounces\nThese are its headers:\n\n{HEADERS}\n\nCan you fix it?",
+    f"Re: Invoice\nHello,{THREAD}",
+    "Which plan is for\n> 500 users?",
+    "Upgrade\n\n> [!WARNING]\n> It deletes all data",
     THREAD.strip(),
     "<html><body><img src='a.png'></body></html>",
 ]
@@ -60,7 +74,7 @@ def test_what_stands_below_the_new_message_is_not_read(below):
     assert new_message(SAID + below) == SAID
 
 
-@pytest.mark.parametrize("text", WHOLE)
+@pytest.mark.parametrize("text", WHOLE, ids=lambda text: text[:30])
 def test_a_forward_code_and_what_only_looks_like_mail_stay_whole(text):
     assert new_message(text) == text
 
@@ -72,9 +86,12 @@ def test_a_forward_code_and_what_only_looks_like_mail_stay_whole(text):
         ("Re: Box\n<div>Late</div><blockquote>Sent<blockquote>Where?</blockquote></blockquote>", "Re: Box\nLate"),
         ("<div>Late</div><hr><div>From: Help<br>Sent: 8:15<br>Subject: Box</div><p>Sent</p>", "Late"),
         ('<table><tr><td style="display: none">Ad</td><td style="margin-left: 9999999em">Hi</td></tr></table>', "Hi"),
-        ("One<br />two", "One\ntwo"),
+        ("One<br />List<String> if a<b and c>d", "One\nList<String> if a<b and c>d"),
+        ("<div>Hi<blockquote>old</blockquote>new</div>", "Hi\n\n> old\nnew"),
+        (f"Paid\nEnc: invoice.pdf{THREAD}", "Paid\nEnc: invoice.pdf"),
         ("<html><body>One</body></html>\nand two", "One and two"),
         (f"{THREAD.strip()}\nNo.\n> And the fee?\nUnpaid.", "No.\nUnpaid."),
+        ("Lost\n\nThanks,\nSam\n\nAlso, I want to cancel.", "Lost\n\nAlso, I want to cancel."),
         ("Lost\n\nBest regards,\nSam\n\nP.S. The PIN too", "Lost\n\nP.S. The PIN too"),
         ("Box\nCAUTION: This email originated from outside. Do not click links.\nIt is late", "Box\nIt is late"),
     ],
@@ -86,7 +103,7 @@ def test_html_and_what_stands_between_quotes(text, expected):
 def test_cleaning_never_fails_and_never_empties_a_text():
     pieces = [
         *BELOW,
-        *WHOLE,
+        *(text[:300] for text in WHOLE),
         *"<>\n\n\n\r\0\x0c\u2028-_:&",
         "<html>",
         "</html>",

@@ -46,7 +46,11 @@ def test_a_missing_field_gets_a_note_or_an_error(folder, caplog):
     model = load(folder)
     assert model.predict([{"Head": None, "Rest": 7.0}]) == model.predict("7") and caplog.text == ""
     assert model.predict([{"Rest": "soup"}]) == model.predict("soup") and "lack 'Head'" in caplog.text
-    with pytest.raises(UsageError, match=r"texts\[1\] has the fields 'description'.* reads 'Head', 'Rest'"):
+    assert model.predict(pandas.DataFrame([{"Head": "a"}, {"text": "soup"}])) == model.predict(["a", "soup"])
+    assert len(model.predict(pandas.Series(["a", "b"], index=["Head", "text"]))) == 2
+    with pytest.raises(UsageError, match="dict of lists"):
+        model.predict({"Head": np.array(["a", "b"])})
+    with pytest.raises(UsageError, match=r"texts\[1\] has none of the fields that the model reads: 'Head', 'Rest'"):
         model.predict(["soup", {"description": "soup"}])
 
 
@@ -110,6 +114,12 @@ def test_another_column_is_never_read_unsaid(folder, command, tmp_path):
     assert "lacks" not in command("predict", folder, path, "--text-column", "description").err
 
 
+def test_a_body_under_another_usual_name_is_joined_and_named(folder, command, tmp_path):
+    tickets(1).drop(columns="Rest").to_csv(path := tmp_path / "new.csv", index=False)
+    result = command("predict", folder, path)
+    assert "so the text is 'Head', 'description'" in result.err and result.rows[0]["text"].endswith("\nno rain")
+
+
 def test_training_again_keeps_the_columns(folder, encoder):
     assert instant(encoder, folder).parts.store.memory.fields == load(folder).parts.store.memory.fields
     assert load(folder).parts.store.memory.fields.text == ("Head", "Rest")
@@ -135,7 +145,7 @@ def test_the_server_and_its_inbox_take_records(folder, tmp_path):
         )
         assert "lack 'Head'" in client.post("/predict", json={"texts": [{"Rest": "soup"}]}).json()["notes"][0]
         assert client.post("/predict", json={"texts": [{"body": "soup"}]}).status_code == 422
-        assert client.post("/examples", json={"texts": records[:1], "labels": ["food"]}).json() == {"ids": ["T1-0"]}
+        assert client.post("/examples", json={"texts": records[:1]}).json() == {"ids": ["T1-0"]}
         assert client.post("/corrections", json={"texts": records[:1], "labels": ["sport"]}).json()["relabelled"] == 1
         eventually(lambda: client.get("/inbox").json()["next"])
         assert client.get("/inbox").json()["next"][0]["text"] in joined(frame)

@@ -55,7 +55,8 @@ def _table(source: str, folder: Path, names: list[Path], options: ReadOptions, l
         check_unpacks(path)
         mail = read_mail(path, options) if format_suffix(name) == ".eml" else None
         subject, body = mail or ("", _read_text(path, options))
-        labels = [STEP.join(name.parts[:-1]), name.parts[0]][: len(label_columns)]
+        by_column = {"label": STEP.join(name.parts[:-1]), "folder": name.parts[0]}
+        labels = [by_column[column] for column in label_columns]
         return [name.as_posix(), subject, body, *labels] if has_mail else [name.as_posix(), body, *labels]
 
     columns = ["id", "subject", "body"] if has_mail else ["id", "text"]

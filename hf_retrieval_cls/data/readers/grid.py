@@ -7,7 +7,7 @@ from statistics import multimode
 
 from ...memory.fields import column_key
 from ...support.errors import UsageError, flag, logger, quote_value
-from ..columns import describes_export, header_score, names_text
+from ..columns import describes_export, header_score, names_text, names_text_and_label
 from ..table import ReadOptions, Table
 
 HEADER_SEARCH_ROWS = 30
@@ -56,25 +56,28 @@ def _find_header(name: str, head: list[GridRow], options: ReadOptions, unit: str
 
 
 def _header_position(rows: list[Sequence[str]], options: ReadOptions) -> int:
-    """Return the position of the first row that spans the table, or that has a column's name among several cells.
+    """Return the position of the row that looks most like a header, unless a row above it may be the header too.
 
-    A row of data can hold column names by chance, so no row that may be data is passed over for a later one.
+    A row of data can hold column names by chance, and taking it for the header would drop the data above it.
     """
     widths = [_count_filled(cells) for cells in rows]
     scores = [header_score(cells, options) for cells in rows]
-    surest = next((position for position, score in enumerate(scores) if score >= 2), None)
-    width = max(multimode(widths)) if surest is None else widths[surest]
-    first_wide = next(position for position, own in enumerate(widths) if own >= width)
-    named = first_wide if surest is None else surest
-    # pandas leaves the first column unnamed.
-    candidates = [
-        position
-        for position, cells in enumerate(rows[:named])
-        if widths[position] >= width or (scores[position] and (widths[position] > 1 or not cells[0].strip()))
-    ]
-    above = [rows[position] for position in candidates]
-    is_preamble = scores[named] and all(describes_export(cells) and not names_text(cells, options) for cells in above)
-    return candidates[0] if candidates and not is_preamble else named
+    usual_width = max(multimode(widths))
+    first_full = next(position for position, width in enumerate(widths) if width >= usual_width)
+    likeliest = next((position for position, score in enumerate(scores) if score >= 2), first_full)
+
+    def may_be_header(position: int) -> bool:
+        has_unnamed_first = not rows[position][0].strip()  # as pandas writes it
+        has_name = scores[position] > 0 and (widths[position] > 1 or has_unnamed_first)
+        return has_name or widths[position] >= widths[likeliest]
+
+    rivals = list(filter(may_be_header, range(likeliest)))
+    if not rivals:
+        return likeliest
+    if any(names_text(rows[position], options) for position in rivals):
+        return rivals[0]
+    are_details = scores[likeliest] > 0 and all(describes_export(rows[position]) for position in rivals)
+    return likeliest if are_details or names_text_and_label(rows[likeliest], options) else rivals[0]
 
 
 def _data_rows(table: Table, rows: Iterator[GridRow]) -> Iterator[GridRow]:

@@ -2,7 +2,7 @@
 
 import codecs
 from email import message_from_bytes, policy
-from email.message import EmailMessage
+from email.message import EmailMessage, MIMEPart
 from pathlib import Path
 
 from ...support.errors import UsageError, flag, logger
@@ -11,6 +11,7 @@ from .text_files import open_unpacked
 
 # Attachments count, though they are not read.
 _MAX_MAIL_BYTES = 64 << 20
+_STUB_LENGTH = 200
 _USUAL_HEADERS = ("from", "to", "subject", "date", "content-type")
 
 
@@ -44,8 +45,9 @@ def read_mail(path: Path, options: ReadOptions) -> tuple[str, str] | None:
 
 def _body_of(mail: EmailMessage, encoding: str | None) -> str:
     """Return the plain text, or else the HTML. A mail that is attached follows as a forwarded one."""
-    body = _part_text(mail, "plain", encoding)
-    if not body.strip() and (html := _part_text(mail, "html", encoding).strip()):
+    body = _inline_text(mail, "plain", encoding)
+    is_stub = not body.strip() or (len(body) < _STUB_LENGTH and "HTML" in body)  # "This message is in HTML format."
+    if is_stub and (html := _inline_text(mail, "html", encoding).strip()):
         # The tag tells the model that this is HTML, however the part itself starts.
         body = html if html[:5].lower() in ("<html", "<!doc") else f"<html>{html}"
     for attachment in mail.iter_attachments():
@@ -56,9 +58,14 @@ def _body_of(mail: EmailMessage, encoding: str | None) -> str:
     return body
 
 
-def _part_text(mail: EmailMessage, kind: str, encoding: str | None) -> str:
-    part = mail.get_body((kind,))
-    content = part.get_payload(decode=True) if part else None
-    if part is None or not isinstance(content, bytes):
+def _inline_text(part: MIMEPart, kind: str, encoding: str | None) -> str:
+    """Join the parts of this kind that are no attachments. A picture within a text splits it into several."""
+    if part.get_content_maintype() == "multipart":
+        return "\n".join(filter(None, (_inline_text(inner, kind, encoding) for inner in part.iter_parts())))
+    content = part.get_payload(decode=True)
+    if part.get_content_type() != f"text/{kind}" or part.get_filename() or not isinstance(content, bytes):
         return ""
-    return content.decode(encoding or part.get_content_charset() or "utf-8", "replace")
+    try:
+        return content.decode(part.get_content_charset() or "", "replace")
+    except LookupError:  # it names no charset, or one that Python lacks
+        return content.decode(encoding or "utf-8", "replace")

@@ -6,7 +6,7 @@ from typing import TypedDict
 import numpy as np
 
 from ...memory.labels import Label, label_key
-from ...memory.levels import LEAST_PARENT_SCORE, STEP, Parents, steps_of
+from ...memory.levels import LEAST_PARENT_SCORE, STEP, Parents, is_sure, steps_of
 from .thresholds import ParentFallback, Target, precision_curve
 
 
@@ -16,15 +16,13 @@ class LevelFigures(TypedDict):
     accuracy: float
 
 
-def level_figures(labels: Sequence[Label], probabilities: np.ndarray, gold: np.ndarray) -> list[LevelFigures]:
-    """Judge each row at each level by the path with the highest summed score. The last level is the classes' own."""
+def level_figures(labels: Sequence[Label], predicted: np.ndarray, gold: np.ndarray) -> list[LevelFigures]:
+    """Count a row as right at a level if its likeliest class shares its own path down to there."""
     paths = list(map(steps_of, labels))
     figures: list[LevelFigures] = []
     for level in range(1, max(map(len, paths)) + 1):
         names, group_of = np.unique([label_key(STEP.join(path[:level])) for path in paths], return_inverse=True)
-        sums = np.zeros((len(names), len(gold)))
-        np.add.at(sums, group_of, probabilities.T)
-        accuracy = float((sums.argmax(0) == group_of[gold]).mean())
+        accuracy = float((group_of[predicted] == group_of[gold]).mean())
         figures.append({"level": level, "classes": len(names), "accuracy": accuracy})
     return figures
 
@@ -50,14 +48,15 @@ def with_parent_fallback(
     if len(scores):
         curve = precision_curve(scores, wrong_scores)
         is_enough = (curve.right / (curve.kept + 1) >= precision) & (curve.thresholds > LEAST_PARENT_SCORE)
-        least = float(curve.thresholds[is_enough].min(initial=least))
+        least = min(curve.thresholds[is_enough].tolist(), default=least)
     return {**target, "parents": parent_fallback(parents, probabilities, gold, least)}
 
 
 def parent_fallback(parents: Parents, probabilities: np.ndarray, gold: np.ndarray, least: float) -> ParentFallback:
     """Say what a parent score of `least` gives on these rows, which got no label."""
     scores, wrong_scores = _parent_outcomes(parents, probabilities, gold)
-    is_routed, is_wrong = ((own >= least) & (own > LEAST_PARENT_SCORE) for own in (scores, wrong_scores))
+    is_routed = is_sure(scores, least)
+    is_wrong = is_sure(wrong_scores, least)
     return {
         "threshold": max(least, LEAST_PARENT_SCORE),
         "rows": len(gold),

@@ -21,6 +21,8 @@ ABOUT_A_FILE = (
     "These figures are about texts like the examples in this file. Unless those were drawn at random from it, real "
     f"traffic is usually worse. {HOW_TO_FIND_OUT}"
 )
+_PARENTS_MISS = "No score gave parents the precision that was asked for."
+_PARENTS_CAUTION = "Those rows also set that score, so new texts may do worse."
 
 
 def describe_figures(memory: Memory, target: Target | None = None) -> list[str]:
@@ -86,19 +88,21 @@ def describe_target(target: Target) -> str:
         target.get("meaning", ""),
     ]
     if "parents" in target:
-        sentences.append(describe_parents(target["parents"], set_here=True))
+        reached = target["parents"]["precision"]
+        is_missed = reached is not None and reached < target["target_precision"]
+        sentences.append(describe_parents(target["parents"]))
+        sentences.append(_PARENTS_MISS if is_missed else _PARENTS_CAUTION)
     return " ".join(filter(None, sentences))
 
 
-def describe_parents(fallback: ParentFallback, *, set_here: bool = False) -> str:
-    """Say how the rows under the threshold fare with parents. `set_here` means that they also set the parent score."""
+def describe_parents(fallback: ParentFallback) -> str:
+    """Say how the rows under the threshold fare with parents."""
     start = f"A text under the threshold gets a parent whose summed score is {fallback['threshold']:.3f} or more"
     if fallback["precision"] is None:
         return f"{start}, which none of the {fallback['rows']:,} such rows has."
-    caution = " Those rows also set that score, so new texts may do a little worse." if set_here else ""
     return (
         f"{start}. That is {fallback['coverage']:.1%} of the {fallback['rows']:,} such rows, and "
-        f"{fallback['precision']:.1%} of those are right.{caution}"
+        f"{fallback['precision']:.1%} of those are right."
     )
 
 
