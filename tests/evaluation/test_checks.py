@@ -42,7 +42,7 @@ def fill_in(path, how_many=None):
 
 
 def test_the_estimate_is_what_removing_each_check_gives_and_a_repeated_one_counts_again(encoder):
-    checks = CHECKS + CHECKS[:5]
+    checks = [*CHECKS[:-1], CHECKS[-1] | {"label": CHECKS[0]["label"]}, *CHECKS[:5]]  # one that no model gets
     model, right = instant(encoder, EXAMPLES, checks=checks), 0
     for row in checks:
         model.remove_examples([example["id"] for example in model.examples() if example["text"] == row["text"]])

@@ -172,7 +172,7 @@ def test_bfloat16_and_activation_checkpointing(encoder, tmp_path, fusion):
         ({"term_interval": 0}, "term_interval=0"),
         ({"learning_rate": -1}, "learning_rate=-1"),
         ({"corpus": ["a"]}, "no use with fusion='none'"),
-        ({"early_stopping_patience": 2}, "--eval-file"),
+        ({"early_stopping_patience": 2}, "`eval_file`"),
         ({"eval_file": [{"text": "a", "label": "music"}]}, "row 1: the training data has no class 'music'"),
     ],
 )
