@@ -37,6 +37,12 @@ def test_a_mail_that_an_editor_saved_again(tmp_path, encoding):
     assert read(tmp_path, mail().as_string().replace("\n", "\r\n").encode(encoding)) == TEXT
 
 
+@pytest.mark.parametrize("ending", [b"\r", b"  \n"])
+@pytest.mark.parametrize("cte", ["base64", "quoted-printable"])
+def test_other_line_endings(tmp_path, cte, ending):
+    assert read(tmp_path, mail("ü" * 60, cte=cte).as_bytes().replace(b"\n", ending)).endswith("€\n" + "ü" * 60)
+
+
 def test_the_plain_part_wins_and_attachments_are_left_out(tmp_path):
     message = mail()
     message.add_alternative("<p>Other words</p>", subtype="html")

@@ -23,8 +23,11 @@ def read_mail(path: Path, options: ReadOptions) -> tuple[str, str] | None:
         raise UsageError(f"{path} is over the limit of 64 MB for a mail. Save it without its attachments.")
     if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):  # an editor has saved it again
         content = content.decode("utf-16", "replace").encode()
+    # Spaces at a line's end would hide the name of a transfer encoding, or its mark for a broken line.
+    lines = content.removeprefix(codecs.BOM_UTF8).lstrip().splitlines()
+    content = b"\n".join(line if line == b"-- " else line.rstrip() for line in lines)
     try:
-        mail = message_from_bytes(content.removeprefix(codecs.BOM_UTF8).lstrip(), policy=policy.default)
+        mail = message_from_bytes(content, policy=policy.default)
         if not any(header in mail for header in _USUAL_HEADERS):
             return None
         subject = str(mail.get("subject", ""))
