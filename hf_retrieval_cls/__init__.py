@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from .model.modeling import EncoderForRetrievalAugmentedClassification as EncoderForRetrievalAugmentedClassification
     from .model.modeling import RobertaForRetrievalAugmentedClassification as RobertaForRetrievalAugmentedClassification
     from .preparation.arguments import RetrievalTrainingArguments as RetrievalTrainingArguments
+    from .retraining import retrain as retrain
     from .review.suggestions import suggest as suggest
     from .review.topics import discover as discover
     from .support.errors import UsageError as UsageError
@@ -37,6 +38,7 @@ if TYPE_CHECKING:
 # In the order of the API reference.
 _MODULES = {
     "fit": "fitting.fit",
+    "retrain": "retraining",
     "load": "loading",
     "EncoderForRetrievalAugmentedClassification": "model.modeling",
     "RobertaForRetrievalAugmentedClassification": "model.modeling",

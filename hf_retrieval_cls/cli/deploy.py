@@ -1,6 +1,7 @@
 """`retrieval-cls export`, `push` and `serve`, which put a model to work."""
 
 import argparse
+import os
 
 from ..support.errors import UsageError, logger
 from ..support.formats import json_text
@@ -59,7 +60,9 @@ def register_serve(commands: Commands) -> None:
     parser.add_argument("model", metavar="MODEL", help="a saved or an exported model")
     parser.add_argument("--host", default="127.0.0.1", metavar="H", help="any but loopback needs RETRIEVAL_CLS_TOKEN")
     parser.add_argument("--port", type=int, default=8000, metavar="N", help="(default: %(default)s)")
-    parser.add_argument("--workers", type=int, default=1, metavar="N", help="processes (default: %(default)s)")
+    workers = os.environ.get("WEB_CONCURRENCY") or "1"
+    parser.add_argument("--workers", type=int, default=workers, metavar="N", help="processes (default: %(default)s)")
+    parser.add_argument("--collect", action="store_true", help="keep a sample of the texts, to review and to check")
     parser.add_argument("--inbox", metavar="F", help="texts to review on the page")
     parser.add_argument("--read-only", action="store_true", help="refuse edits")
     add_reading(parser)
@@ -69,4 +72,5 @@ def _serve(args: argparse.Namespace) -> None:
     from ..server.running import serve
     from ..server.settings import Settings
 
-    serve(Settings(args.model, args.inbox, given_options(args), args.read_only), args.host, args.port, args.workers)
+    settings = Settings(args.model, args.inbox, given_options(args), args.read_only, args.collect)
+    serve(settings, args.host, args.port, args.workers)

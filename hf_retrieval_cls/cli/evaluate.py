@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from ..data.examples import load_examples
 from ..data.table import ReadOptions
 from ..data.writing import check_output, printable, write_rows
+from ..evaluation.comparison import Comparison, describe_comparison
 from ..inference.measuring.thresholds import check_target
 from ..inference.measuring.wording import describe_parents, describe_target
 from ..inference.options import DEFAULT_ENCODER
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from ..evaluation.audit import Audit, AuditRow
     from ..evaluation.scored import Evaluation
 
+_LISTED = 20
 _FIGURES = ("accuracy", "micro_f1", "macro_f1", "matthews_correlation", "ece")
 
 
@@ -28,6 +30,7 @@ def register_evaluate(commands: Commands) -> None:
     parser = add_command(commands, "evaluate", "measure a model on labelled rows", _evaluate)
     parser.add_argument("model", metavar="MODEL")
     parser.add_argument("data", metavar="DATA")
+    parser.add_argument("--against", metavar="OTHER", help="compare with this model, on the rows that neither has seen")
     parser.add_argument("--json", action="store_true", help="print every figure as JSON, in fractions")
     parser.add_argument("--report", metavar="F.html", help="also write a self-contained page")
     parser.add_argument("--target-precision", type=float, metavar="P", help="find the threshold that gives it, as 0.95")
@@ -51,12 +54,16 @@ def _evaluate(args: argparse.Namespace) -> None:
         join_processes()
     if not is_main_process():
         return
+    other = None if args.against is None else load_model(args.against, on_device=True)
     saves = args.save_threshold or args.save_results
     with editing(args.model, on_device=True) if saves else nullcontext(load_model(args.model, on_device=True)) as model:
         result = evaluate_model(
-            model, examples, target_precision=args.target_precision, report=args.report, progress=True
+            model, examples, against=other, target_precision=args.target_precision, report=args.report, progress=True
         )
         print(json_text(result, ascii_only=True) if args.json else _summary(result), file=args.stdout)
+        if "comparison" in result and not args.json:
+            sentence = describe_comparison(result["comparison"], examples.space.figure_title, args.model, args.against)
+            print(*map(printable, [sentence, *changed_rows(result["comparison"])]), sep="\n", file=args.stdout)
         if args.save_results:
             record_results(model, result)
         if args.save_threshold:
@@ -87,6 +94,18 @@ def _summary(result: "Evaluation") -> str:
     if target := result.get("target"):
         lines.append(describe_target(target))
     return "\n".join(lines)
+
+
+def changed_rows(comparison: Comparison | None) -> list[str]:
+    """Return a line for each of the first rows on which two models disagree."""
+    changed = comparison["changed"] if comparison else []
+    lines = []
+    for row in changed[:_LISTED]:
+        place = f"id {row['id']}" if "id" in row else f"line {row['line']}"
+        lines.append(f"  {place}, labelled {row['truth']}: {row['old']} -> {row['new']}  {(row['text'] or '')[:80]}")
+    if len(changed) > _LISTED:
+        lines.append(f"  And {len(changed) - _LISTED:,} more, which --json lists.")
+    return lines
 
 
 def register_count(commands: Commands) -> None:

@@ -14,10 +14,11 @@ from .flags import Parser
 from .memory import register_memory
 from .predict import register_predict
 from .review import register_review
-from .train import register_index, register_train
+from .train import register_index, register_retrain, register_train
 
 _COMMANDS = (
     register_train,
+    register_retrain,
     register_predict,
     register_evaluate,
     register_memory,
@@ -64,7 +65,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _run_command(parser: Parser, argv: Sequence[str] | None) -> int:
     args, extra = parser.parse_known_args(argv)
     args.extra = extra
-    if args.extra and args.command != "train":
+    if args.extra and args.command not in ("train", "retrain"):
         parser.error(f"unknown arguments: {' '.join(args.extra)}")
     # Libraries print now and then. Only what a command writes to `args.stdout` is a result.
     args.stdout = sys.stdout

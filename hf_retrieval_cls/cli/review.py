@@ -1,11 +1,13 @@
 """`retrieval-cls suggest` and `discover`."""
 
 import argparse
+from pathlib import Path
 
 from ..data.sources import open_rows
 from ..data.writing import check_output, write_rows
 from ..memory.memory import Memory
-from ..support.errors import logger
+from ..storage.manifest import COLLECTED
+from ..support.errors import UsageError, logger
 from .flags import Commands, add_command, add_output, add_reading, given_options
 from .models import load_model, reading_for
 
@@ -17,7 +19,7 @@ def register_review(commands: Commands) -> None:
     suggest.add_argument("--random", action="store_true", help="draw checks instead: a sample to measure the model by")
     for parser in (suggest, discover):
         parser.add_argument("model", metavar="MODEL")
-        parser.add_argument("data", metavar="DATA", help="texts, which need no labels")
+        parser.add_argument("data", metavar="DATA", nargs="?", help="texts; by default the sample of `serve --collect`")
         add_output(parser)
         add_reading(parser)
 
@@ -25,6 +27,7 @@ def register_review(commands: Commands) -> None:
 def _suggest(args: argparse.Namespace) -> None:
     from ..review.suggestions import suggest
 
+    args.data = _data(args)
     check_output(args.output, args.data)
     _, columns, _ = open_rows(args.data, reading_for(args), labelled=False, split="test")
     model = load_model(args.model, on_device=not args.random)
@@ -41,6 +44,13 @@ def _suggest(args: argparse.Namespace) -> None:
     write_rows(found, names, args.output, args.stdout)
 
 
+def _data(args: argparse.Namespace) -> str:
+    collected = Path(args.model, COLLECTED)
+    if args.data is None and not collected.is_file():
+        raise UsageError(f"Give DATA. {args.model} has no texts from `retrieval-cls serve --collect`.")
+    return str(collected) if args.data is None else args.data
+
+
 def _how_to_label(memory: Memory) -> str:
     other = "" if memory.none_label is None else f" A text that fits no class is {memory.none_label!r}."
     return f"Label every row under `correction`, and then `memory apply` the sheet.{other}"
@@ -49,6 +59,7 @@ def _how_to_label(memory: Memory) -> str:
 def _discover(args: argparse.Namespace) -> None:
     from ..review.topics import discover
 
+    args.data = _data(args)
     check_output(args.output, args.data)
     found = discover(load_model(args.model, on_device=True), args.data, progress=True, **given_options(args))
     write_rows(found, ["size", "novelty", "words", "texts", "rows"], args.output, args.stdout)

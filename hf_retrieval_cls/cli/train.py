@@ -1,17 +1,24 @@
-"""`retrieval-cls train` and `index`, which make a model and a corpus."""
+"""`retrieval-cls train`, `retrain` and `index`, which make a model and a corpus."""
 
 import argparse
+from typing import TYPE_CHECKING
 
 from ..data.examples import load_examples
 from ..data.table import ReadOptions
+from ..data.writing import printable
 from ..inference.options import DEFAULT_ENCODER, ModelOptions
 from ..memory.labels import check_classes
 from ..preparation.options import ScheduleOptions
+from ..storage.reader import Source
 from ..support.errors import UsageError, logger
-from ..support.formats import JsonObject
+from ..support.formats import JsonObject, json_text
 from ..support.options import check_fields, field_names, option_hint
+from .evaluate import changed_rows
 from .flags import Commands, add_command, add_options, add_reading, given_options, spellings
 from .models import precision_status, start_transformers
+
+if TYPE_CHECKING:
+    from ..retraining import Retraining
 
 _ARGUMENTS_OF_FIT = (
     "output_dir",
@@ -43,27 +50,47 @@ def register_train(commands: Commands) -> None:
     parser.epilog = "Every flag of transformers' TrainingArguments works too, such as --learning-rate and --save-steps."
     parser.add_argument("data", metavar="DATA", nargs="?", help="a file of examples, or a Hub data set")
     parser.add_argument(*spellings("output_dir"), required=True, metavar="DIR", help="where to save the model")
+    parser.add_argument(
+        *spellings("label_descriptions"), metavar="F", help="a data file whose texts say what the labels mean"
+    )
+    parser.add_argument("--checks", metavar="F", help="a labelled random sample of the traffic, to measure on")
+    parser.add_argument(*spellings("none_label"), metavar="L", help="the class that means 'out of scope'")
+    parser.add_argument(*spellings("machine_labelled"), metavar="F", help="rows that another model labelled")
+    parser.add_argument(
+        *spellings("resume_from_checkpoint"), nargs="?", const=True, metavar="DIR", help="by default the last whole one"
+    )
+    _add_flags_of_fit(parser)
+
+
+def register_retrain(commands: Commands) -> None:
+    parser = add_command(commands, "retrain", "train a model again in place, and swap only if it is no worse", _retrain)
+    parser.usage = "%(prog)s MODEL [options]"
+    parser.epilog = (
+        "The options are those of `train`, and by default those that the model was made with. The exit status is 0 if "
+        "the candidate passed, 3 if the old model was kept, and any other if it failed."
+    )
+    parser.add_argument("model", metavar="MODEL", help="a saved or an exported model, which may be in use")
+    parser.add_argument("--dry-run", action="store_true", help="train and compare, and change nothing")
+    parser.add_argument("--json", action="store_true", help="print the result as JSON")
+    _add_flags_of_fit(parser)
+
+
+def _add_flags_of_fit(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(*spellings("eval_file"), metavar="F", help="rows for evaluation, calibration and the search")
     parser.add_argument("--encoder", metavar="NAME", help="a Hub name or folder (default: chosen from the data)")
     parser.add_argument(
         "--quality", choices=("instant", "fast", "best"), help="no training; or a small or a base-size encoder"
     )
-    parser.add_argument(
-        *spellings("label_descriptions"), metavar="F", help="a data file whose texts say what the labels mean"
-    )
     parser.add_argument("--unlabelled", metavar="F", help="texts without labels to learn from too")
-    parser.add_argument("--checks", metavar="F", help="a labelled random sample of the traffic, to measure on")
-    parser.add_argument(*spellings("none_label"), metavar="L", help="the class that means 'out of scope'")
     parser.add_argument(
         *spellings("exactly_one"), action="append", metavar="PREFIX", help="of the tags that start so, give exactly one"
     )
-    parser.add_argument(*spellings("machine_labelled"), metavar="F", help="rows that another model labelled")
     parser.add_argument("--folds", type=int, metavar="N", help="train on every row, and estimate by N more runs")
     parser.add_argument(
         *spellings("target_precision"),
         type=float,
         metavar="P",
-        help="set the threshold that gives it, as 0.95; where none does, the model is saved and the exit status is 3",
+        help="set the threshold that gives it, as 0.95; where none does, the exit status is 3",
     )
     parser.add_argument(*spellings("abstain_unfamiliar"), action="store_true", help="give no label to unfamiliar texts")
     parser.add_argument("--report", metavar="F.html", help="also write a page on the held-out rows")
@@ -73,9 +100,6 @@ def register_train(commands: Commands) -> None:
     parser.add_argument("--seed", type=int, metavar="N", help="(default: 42)")
     parser.add_argument(
         *spellings("early_stopping_patience"), type=int, metavar="N", help="stop after N evaluations without a new best"
-    )
-    parser.add_argument(
-        *spellings("resume_from_checkpoint"), nargs="?", const=True, metavar="DIR", help="by default the last whole one"
     )
     add_options(parser, "the model", ModelOptions)
     add_options(parser, "training", ScheduleOptions)
@@ -97,12 +121,39 @@ def _train(args: argparse.Namespace) -> int:
 
     if str(args.resume_from_checkpoint).lower() == "true":
         args.resume_from_checkpoint = True
-    options = {name: getattr(args, name) for name in _ARGUMENTS_OF_FIT if getattr(args, name) is not None}
+    model = fit(examples, **_options_of_fit(args))
+    return precision_status(model.parts.store.memory)
+
+
+def _retrain(args: argparse.Namespace) -> int:
+    Source(args.model).config()  # this refuses what is no saved model
+    start_transformers()
+    from ..retraining import retrain
+
+    result = retrain(args.model, dry_run=args.dry_run, **_options_of_fit(args))
+    print(json_text(result, ascii_only=True) if args.json else _verdict(result), file=args.stdout)
+    return 0 if result["passed"] else 3
+
+
+def _verdict(result: "Retraining") -> str:
+    outcome = "Kept the old model."
+    if result["passed"]:
+        outcome = "Swapped; `memory undo` takes it back." if result["swapped"] else "It would swap. This was a dry run."
+    lines = [result["reason"], result["about"], *changed_rows(result["comparison"])]
+    for title, standing in (("live model", result["old"]), ("candidate", result["new"])):
+        if standing["threshold"]:
+            labelled = f", and gives {standing['coverage']:.1%} of texts a label" if "coverage" in standing else ""
+            lines.append(f"The {title}'s threshold is {standing['threshold']:.3f}{labelled}.")
+    return "\n".join(map(printable, [*lines, outcome]))
+
+
+def _options_of_fit(args: argparse.Namespace) -> JsonObject:
+    """Return only what the command line gave."""
+    given = {name: getattr(args, name, None) for name in _ARGUMENTS_OF_FIT}
+    options = {name: value for name, value in given.items() if value is not None and value is not False}
     for group in (ReadOptions, ModelOptions, ScheduleOptions):
         options |= given_options(args, group)
-    options |= _trainer_flags(args.extra)
-    model = fit(examples, **options)
-    return precision_status(model.parts.store.memory)
+    return options | _trainer_flags(args.extra)
 
 
 def _trainer_flags(words: list[str]) -> JsonObject:

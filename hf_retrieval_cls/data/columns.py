@@ -139,7 +139,7 @@ def _note_other_text(finder: "_Finder", own: Fields, text: list[Column]) -> None
     """Say so where the text is not from the model's own columns, unless the table has no others or is our own sheet."""
     keys = set(map(column_key, finder.names))
     lacking = [name for name in own.text if not _named_or_nth(finder.all, finder.all, name)]
-    if lacking and keys != {"text"} and not keys >= _IN_OUR_SHEETS:
+    if lacking and not keys <= {"text", "textpair"} and not keys >= _IN_OUR_SHEETS:
         logger.warning(
             f"{finder.source} lacks {quote_values(lacking)}, which the model was made from, so the text is "
             f"{quote_values(column.name for column in text)}. {flag('text_column')} picks other columns."

@@ -152,7 +152,8 @@ def load_examples(source: DataSource | Examples, options: ReadOptions | None = N
     if not kept:
         raise UsageError(f"{table.name} has no row with both a text and a label. Add examples, or check the columns.")
     fields = table.memory.fields if table.memory is not None else columns.fields
-    _note_similar_labels(table.name, kept)
+    if table.memory is None:
+        _note_similar_labels(table.name, kept)
     return Examples(table.name, table.unit, with_one_spelling(table.name, kept), multi_label, table.memory, fields)
 
 

@@ -13,8 +13,10 @@ from ..inference.classifier import example_records
 from ..memory.fields import cell_id, cell_text, joined_text
 from ..memory.inputs import is_blank, text_digest
 from ..memory.labels import Label, label_key
+from ..memory.memory import Memory
 from ..memory.rows import SOURCES, Origin
-from ..storage.manifest import MANIFEST
+from ..storage.collected import Collected, Kept, Part
+from ..storage.manifest import COLLECTED, MANIFEST
 from ..storage.memory_files import EXAMPLES
 from ..storage.reader import Source
 from ..support.errors import UsageError, flag, logger, quote_value, quote_values
@@ -30,9 +32,16 @@ from .table import ReadOptions, Table
 if TYPE_CHECKING:
     from datasets import Dataset, DatasetDict
     from pandas import DataFrame
-# A path or a Hub name, a dict of columns, or rows that are dicts or texts.
+# A path or a Hub name, a model's memory, a dict of columns, or rows that are dicts or texts.
 DataSource: TypeAlias = Union[
-    str, PathLike[str], "Dataset", "DatasetDict", "DataFrame", Mapping[str, Collection[object]], Iterable[object]
+    str,
+    PathLike[str],
+    "Dataset",
+    "DatasetDict",
+    "DataFrame",
+    Memory,
+    Mapping[str, Collection[object]],
+    Iterable[object],
 ]
 _DELIMITED = (".csv", ".tsv", ".tab", ".psv")
 _JSON = (".json", ".jsonl", ".ndjson")
@@ -45,6 +54,8 @@ def open_table(source: DataSource, options: ReadOptions, *, labelled: bool, spli
     """Pick the reader. `split` is the one to take from a data set that has several, unless the options name one."""
     if isinstance(source, str | PathLike):
         return _open_name(str(source), options, labelled, split)
+    if isinstance(source, Memory):
+        return _table_of_memory("The model's memory", source)
     # Only a library that is already imported can have made the object.
     datasets = sys.modules.get("datasets")
     pandas = sys.modules.get("pandas")
@@ -65,6 +76,8 @@ def open_table(source: DataSource, options: ReadOptions, *, labelled: bool, spli
 
 def _open_name(name: str, options: ReadOptions, labelled: bool, split: str) -> Table:
     path = Path(name).expanduser()
+    if path.is_file() and path.name == COLLECTED:
+        return _read_collected(path, options.split)
     if path.is_file():
         return _open_file(path, options, labelled)
     if any((path / marker).exists() for marker in ("state.json", "dataset_dict.json")):
@@ -229,5 +242,23 @@ def _read_saved_model(folder: Path) -> Table:
     memory = source.read(verify_encoder=False).memory
     if any(example.text is None for example in memory.own_examples):
         raise UsageError(f"{folder} was saved without its texts. Use a full copy.")
+    return _table_of_memory(str(folder), memory)
+
+
+def _table_of_memory(name: str, memory: Memory) -> Table:
     records = example_records(memory, memory.own_examples)
-    return replace(from_records(str(folder), enumerate(records, 1), "example"), memory=memory)
+    return replace(from_records(name, enumerate(records, 1), "example"), memory=memory)
+
+
+def _read_collected(path: Path, split: str | None) -> Table:
+    """Read the texts that a server has collected: its uniform sample, unless the split names the others."""
+    parts: dict[str, Part] = {"sample": "sample", "abstained": "abstained"}
+    kept = Collected(path.parent).texts(parts[_choose_split(str(path), parts, split or "sample", "sample")])
+    if not kept:
+        raise UsageError(f"{path} has no such text yet. Let `retrieval-cls serve --collect` answer some.")
+    return collected_table(str(path), kept)
+
+
+def collected_table(name: str, kept: list[Kept]) -> Table:
+    columns = ["text", "text_pair"] if any(one.text_pair for one in kept) else ["text"]
+    return Table(name, columns, ((one.id, [one.text, one.text_pair][: len(columns)]) for one in kept), "text")

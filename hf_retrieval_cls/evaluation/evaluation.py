@@ -19,7 +19,8 @@ from ..inference.prediction import Prediction
 from ..memory.labels import ClassIndex, Label
 from ..memory.memory import Memory
 from ..memory.report import Results
-from ..support.errors import UsageError, logger, quote_values
+from ..support.errors import UsageError, logger, quote_value, quote_values
+from .comparison import Answered, Comparison, compare
 from .diagnosis import MOST_DIAGNOSED_ROWS, diagnose
 from .scored import Evaluation, SavedThreshold, Scored
 
@@ -28,6 +29,7 @@ def evaluate_model(
     model: Classifier,
     data: DataSource,
     *,
+    against: Classifier | None = None,
     target_precision: float | None = None,
     report: str | PathLike[str] | None = None,
     progress: bool = False,
@@ -38,6 +40,9 @@ def evaluate_model(
     Args:
         model: The model.
         data: The rows, in any form that `read_examples` reads.
+        against: Another model, to compare with on the rows that neither has seen. The result's `comparison` then has
+            this model's figure as `new` and the other's as `old`, their `difference` with its paired 95%
+            `difference_interval`, and the rows that `changed`.
         target_precision: Also find the lowest threshold that gives this precision, such as 0.95.
         report: An HTML page to write as well.
         progress: Show a bar on a terminal.
@@ -54,6 +59,8 @@ def evaluate_model(
     check_target(target_precision)
     memory = model.parts.store.memory
     options = read_options(reading, memory.fields)
+    if against is not None:
+        _check_comparable(memory, against)
     examples = examples_for(memory.multi_label, data, options, split="test").to_measure_on()
     classes = _classes_of_both(memory.labels, examples)
     predictions = model.predict(examples.texts, examples.text_pairs, progress=progress)
@@ -80,11 +87,51 @@ def evaluate_model(
         result["target"] = with_parent_fallback(
             target, scored.parents, probabilities, outcomes.gold, outcomes.scores > 0
         )
+    if against is not None:
+        result["comparison"] = _against(against, scored, predictions, progress)
     if report is not None:
         from .report import write_report  # matplotlib is slow to import
 
         write_report(Path(report), model, scored, result, _diagnosis_on_file(model.parts, scored), explained="whole")
     return result
+
+
+def _check_comparable(memory: Memory, other: object) -> None:
+    if not isinstance(other, Classifier):
+        raise UsageError(f"against={quote_value(other)} is no model. Open it with `load`.")
+    theirs = other.parts.store.memory
+    if theirs.space.field != memory.space.field:
+        raise UsageError("One of the models gives tags, and the other one label. Compare two of a kind.")
+    if theirs.fields and memory.fields and theirs.fields.text != memory.fields.text:
+        logger.warning("The models were made from different columns, and both are given the first one's.")
+
+
+def _against(other: Classifier, scored: Scored, predictions: list[Prediction], progress: bool) -> Comparison:
+    examples = scored.examples
+    space = examples.space
+    fingerprints = other.parts.encoder.segmenter.fingerprints(examples.texts, examples.text_pairs)
+    rows = np.flatnonzero(scored.unseen & _is_unseen(other.parts.store.memory, fingerprints)).tolist()
+    if not rows:
+        raise UsageError(f"One model or the other has seen every row of {examples.name}. Compare them on other rows.")
+    if len(rows) < len(examples):
+        logger.warning("The comparison leaves out %d rows that one of the models has seen.", len(examples) - len(rows))
+    shared = examples.select(rows)
+    theirs = other.predict(shared.texts, shared.text_pairs, progress=progress)
+
+    def answer(found: Prediction) -> list[Label]:
+        """Return the tags, or the likeliest class whatever the threshold."""
+        return found.labels if space.allows(()) else [found.best_label]
+
+    answered = [
+        Answered(row.id, row.number, row.text, row.labels, answer(predictions[number]), answer(old))
+        for number, row, old in zip(rows, shared.rows, theirs, strict=True)
+    ]
+    return compare(space, answered)
+
+
+def _is_unseen(memory: Memory, fingerprints: np.ndarray) -> np.ndarray:
+    is_in_memory = np.isin(fingerprints, memory.without_kinds("unlabelled").rows.fingerprints)
+    return ~(is_in_memory | was_shaped_by(memory, fingerprints))
 
 
 def _under_saved_threshold(model: Classifier, scored: Scored, predictions: list[Prediction]) -> SavedThreshold:
@@ -145,7 +192,6 @@ def _scored(
     probabilities = np.array([[found.scores.get(label, 0.0) for label in classes] for found in predictions])
     given = np.array([[label in found.labels for label in classes] for found in predictions])
     outcomes = held_out_type(memory.multi_label).outcomes_type.of(targets_of(classes, examples), probabilities, given)
-    is_in_memory = np.isin(fingerprints, memory.without_kinds("unlabelled").rows.fingerprints)
     return Scored(
         examples=examples,
         classes=classes,
@@ -153,5 +199,5 @@ def _scored(
         probabilities=probabilities,
         truncated=np.array([prediction.truncated for prediction in predictions]),
         unfamiliar=np.array([prediction.unfamiliar for prediction in predictions]),
-        unseen=~(is_in_memory | was_shaped_by(memory, fingerprints)),
+        unseen=_is_unseen(memory, fingerprints),
     )

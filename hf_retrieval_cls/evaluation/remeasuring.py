@@ -64,7 +64,7 @@ def reestimate(
     result: Remeasured = {}
 
     def change(memory: Memory) -> Memory:
-        measured, target = _remeasured(parts.readout, memory, target_precision, abstain_unfamiliar, label)
+        measured, target = remeasured(parts.readout, memory, target_precision, abstain_unfamiliar, label)
         if target:
             result["target"] = target
         return measured
@@ -87,9 +87,10 @@ def save_threshold(store: MemoryStore, target: Target, abstain_unfamiliar: bool,
     store.edit(lambda memory: with_threshold(memory, threshold), lambda _, after: _action(after, target))
 
 
-def _remeasured(
+def remeasured(
     readout: Readout, memory: Memory, precision: float | None, abstains: bool | None, label: Label | None
 ) -> tuple[Memory, Target | None]:
+    """Calibrate, estimate and set the thresholds. An argument that is None leaves that setting as it was."""
     saved = wanted_precision(memory)
     if abstains is None or not (precision or saved):
         abstains = memory.abstains_on_unfamiliar

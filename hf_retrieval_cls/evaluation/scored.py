@@ -14,6 +14,7 @@ from ..inference.measuring.thresholds import ParentFallback, Target
 from ..memory.labels import Label
 from ..memory.levels import Parents
 from ..memory.report import Figures
+from .comparison import Comparison
 
 
 class ClassFigures(TypedDict):
@@ -46,6 +47,7 @@ class Evaluation(Figures, total=False):
     levels: list[LevelFigures]  # with labels in levels
     saved_threshold: SavedThreshold
     target: Target
+    comparison: Comparison  # with another model
     method: str  # where the rows are the training data, how they were held out
     about: str  # what the figures are true of
 

@@ -41,6 +41,7 @@ from ..inference.readout import Readout
 from ..inference.scorer import Scorer
 from ..memory.edits import add
 from ..memory.history import MemoryStore
+from ..memory.labels import label_key
 from ..memory.memory import Calibration, Memory, Threshold
 from ..memory.rows import Encoded, Rows
 from ..model.network import RetrievalPreTrainedModel
@@ -66,6 +67,7 @@ class AssessmentOptions:
     abstain_unfamiliar: bool
     report: str | PathLike[str] | None
     unlabelled: list[Row]
+    saved: Memory | None  # of the model that this one is made from
 
 
 def read_unlabelled(source: DataSource, options: ReadOptions) -> list[Row]:
@@ -229,6 +231,8 @@ def _set_threshold(store: MemoryStore, sample: Sample | None, options: Assessmen
     """Set it as part of the new model, and not as an edit in its history."""
     abstains = options.abstain_unfamiliar
     memory = replace(store.memory, threshold=Threshold(0.0, True, None, store.memory.revision) if abstains else None)
+    if options.saved is not None:
+        memory = _with_saved_thresholds(memory, options.saved, can_measure=sample is not None)
     target = None
     if sample:
         memory, target = with_thresholds(memory, sample, options.target_precision, abstains)
@@ -237,6 +241,24 @@ def _set_threshold(store: MemoryStore, sample: Sample | None, options: Assessmen
         memory = memory.with_report(answers={"missed_precision": options.target_precision, "reason": reason})
     store.annotate(lambda _: memory)
     return target
+
+
+def _with_saved_thresholds(memory: Memory, saved: Memory, *, can_measure: bool) -> Memory:
+    """Start from an earlier model's thresholds. One for a precision is then set again, or else claims nothing."""
+
+    def carried(threshold: Threshold | None) -> Threshold | None:
+        target = threshold.target_precision if threshold and can_measure else None
+        return threshold and replace(threshold, target_precision=target, revision=memory.revision)
+
+    by_name = {label_key(own.name): own.threshold for own in saved.classes}
+    classes = tuple(replace(own, threshold=carried(by_name.get(label_key(own.name)))) for own in memory.classes)
+    threshold = carried(saved.threshold) or memory.threshold
+    if threshold and memory.abstains_on_unfamiliar:
+        threshold = replace(threshold, abstain_unfamiliar=True)
+    by_hand = [own.score for own in (saved.threshold, *by_name.values()) if own and not own.target_precision]
+    if any(by_hand):
+        logger.warning("A threshold that was not set for a precision keeps its score, though the scores are new.")
+    return replace(memory, classes=classes, threshold=threshold)
 
 
 def _write_report(

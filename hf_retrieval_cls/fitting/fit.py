@@ -19,14 +19,16 @@ from ..inference.kernel import FEW_CLASSES
 from ..inference.measuring.estimate import wanted_precision
 from ..inference.measuring.thresholds import check_target
 from ..inference.measuring.wording import describe_miss, is_on_checks
+from ..memory.edits import rename_class
 from ..memory.labels import Descriptions, Label
 from ..memory.memory import Memory
 from ..memory.rows import Example
 from ..model.modeling import EncoderForRetrievalAugmentedClassification
 from ..preparation.arguments import RetrievalTrainingArguments, hub_destination
 from ..preparation.plan import TrainingPlan, make_plan
-from ..support.errors import flag, logger, quote_value
+from ..support.errors import flag, logger
 from .assessment import AssessmentOptions, assess, read_unlabelled
+from .made_with import lasting_options
 from .request import Request, check_folds, check_outputs, read_request, training_arguments
 from .run import best_run
 
@@ -62,7 +64,8 @@ def fit(
 
     Args:
         data: The labelled examples, in any form that `read_examples` reads. `label_descriptions` needs none. A saved
-            or exported model gives its memory, whose corrections stay corrections.
+            or exported model gives its memory, whose corrections stay corrections, and its thresholds. To train a
+            model that is in use, see `retrain`.
         output_dir: A folder to save the model in.
         eval_file: Rows for the estimate, the calibration and the architecture search.
         encoder: A Hub name or folder; by default one is chosen from the data.
@@ -113,6 +116,10 @@ def fit(
         folds=folds,
     )
     check_outputs(request, output_dir, report)
+    saved = request.examples.saved
+    if saved is not None:  # what it promised holds for the new model too
+        target_precision = target_precision or wanted_precision(saved)
+        abstain_unfamiliar = abstain_unfamiliar or saved.abstains_on_unfamiliar
     check_folds(request, folds)
     check_target(target_precision)
     unlabelled_texts = []
@@ -120,7 +127,9 @@ def fit(
         unlabelled_texts = read_unlabelled(
             unlabelled, options_for(unlabelled, request.reading, request.examples.fields)
         )
-    assessment = AssessmentOptions(target_precision, bool(abstain_unfamiliar), report, unlabelled_texts)
+    assessment = AssessmentOptions(target_precision, bool(abstain_unfamiliar), report, unlabelled_texts, saved)
+    named = {"encoder": encoder, "quality": quality, "corpus": corpus, "lora": lora or None, "folds": folds}
+    made_with = lasting_options(named | options)
 
     with _keeping_random_state(), tempfile.TemporaryDirectory() as scratch:
         args = training_arguments(request, Path(output_dir or scratch))
@@ -128,10 +137,12 @@ def fit(
         if abstain_unfamiliar:
             request = replace(request, may_prompt=False)  # a prompt's keys say little of the topic
         run = best_run(request, plan, args, unlabelled_texts)
-        run.complete(unlabelled_texts, needs_unseen_rows=target_precision is not None or report is not None)
+        has_class_promise = saved is not None and any(own.threshold for own in saved.classes)
+        run.complete(unlabelled_texts, needs_unseen_rows=bool(target_precision or report or has_class_promise))
         model = run.model
         assess(model, run.plan, assessment, run.fold_scores, run.untrained)
         _add_notes(model, request, f"{run.recipe.reason} {run.verdict}".strip())
+        model.parts.store.annotate(lambda memory: replace(memory, made_with=made_with))
         _deliver(model, args, output_dir)
     if miss := describe_miss(model.parts.store.memory):
         logger.warning("%s", miss)
@@ -166,7 +177,6 @@ def _add_notes(model: EncoderForRetrievalAugmentedClassification, request: Reque
     store = model.parts.store
     if request.examples.saved is not None:
         store.annotate(partial(_carried_over, saved=request.examples.saved))
-        _note_lost_thresholds(store.memory, request.examples.saved)
         earlier = request.examples.saved.key_settings.get("question")
         if earlier not in (None, model.config.question):
             logger.warning(
@@ -183,32 +193,21 @@ def _add_notes(model: EncoderForRetrievalAugmentedClassification, request: Reque
         logger.warning("With this few classes, training may help. Leave out quality='instant' to try it.")
 
 
-def _note_lost_thresholds(memory: Memory, saved: Memory) -> None:
-    lost = [f"of {quote_value(own.name)}" for own in saved.classes if own.threshold]
-    had_one = wanted_precision(saved) or (saved.threshold and saved.threshold.score)
-    if had_one and not wanted_precision(memory):
-        lost.insert(0, "of the model")
-    if lost:
-        logger.warning(
-            f"The threshold {' and '.join(lost)} was for the old scores, and is gone. Set it again with "
-            f"{flag('target_precision')}, or `retrieval-cls memory threshold`."
-        )
-
-
 def _carried_over(memory: Memory, saved: Memory) -> Memory:
-    """Keep what a saved model knew of its examples beyond their labels, and its counters."""
+    """Keep what a saved model knew of its examples beyond their labels."""
     by_id = {str(example.id): example for example in saved.own_examples}
 
     def restored(example: Example) -> Example:
         old = by_id.get(str(example.id)) if example.kind == "example" else None
         return replace(example, id=old.id, correction=old.correction, own_number=old.own_number) if old else example
 
-    return replace(
-        memory.with_examples(map(restored, memory.examples)),
-        next_id=max(memory.next_id, saved.next_id),
-        edits=max([memory.edits, *(example.correction for example in saved.own_examples)]),
-        last_entry_id=saved.last_entry_id,
-    )
+    memory = memory.with_examples(map(restored, memory.examples))
+    # Beside a name, reading has turned numbers into text.
+    spelled = {str(label): label for label in saved.labels}
+    for label in memory.labels:
+        if spelled.get(str(label), label) != label:
+            memory = rename_class(memory, label, spelled[str(label)])
+    return memory
 
 
 def _deliver(

@@ -27,11 +27,14 @@ from ..memory.labels import (
     required_label,
 )
 from ..memory.levels import check_groups, groups_of
+from ..memory.rows import Example
 from ..model.building import checked_options
 from ..model.remote_code import shipped_files
 from ..preparation.arguments import RetrievalTrainingArguments
 from ..review.origins import with_checks_and_machine_labels
 from ..storage.files import check_destination, check_writable_file
+from ..storage.overwriting import check_keeps_edits, read_overwritten
+from ..storage.reader import folder_manifest
 from ..support.errors import UsageError, flag, logger, quote_value, quote_values, spelling_hint
 from ..support.formats import JsonObject
 from ..support.options import field_names, reject_unknown
@@ -315,10 +318,26 @@ def _choose_readout(flags: JsonObject, *, is_instant: bool, needs_more_than_exam
 def check_outputs(request: Request, output_dir: str | PathLike[str] | None, report: str | PathLike[str] | None) -> None:
     if output_dir is not None:
         check_destination(Path(output_dir), shipped_files())
+        _check_keeps_edits(request, Path(output_dir))
     elif request.schedule.get("push_to_hub") and not request.schedule.get("hub_model_id"):
         raise UsageError("push_to_hub=True needs a name for the repository. Give hub_model_id='owner/name'.")
     if report is not None:
         check_writable_file(str(report), request.examples.name)
+
+
+def _check_keeps_edits(request: Request, folder: Path) -> None:
+    """Refuse now what the save would refuse. It looks again, since edits may come while the model trains."""
+    previous = folder_manifest(folder)
+    saved = previous and read_overwritten(folder, previous.edited)
+    if not saved:
+        return
+    numbered = enumerate(request.examples.rows)
+    examples = [
+        Example(number if row.id is None else row.id, row.text, row.text_pair, row.labels) for number, row in numbered
+    ]
+    for label, texts in request.descriptions.items():
+        examples += [Example("", text, None, (label,), kind="description") for text in texts]
+    check_keeps_edits(folder, saved, examples)
 
 
 def check_folds(request: Request, folds: int | None) -> None:

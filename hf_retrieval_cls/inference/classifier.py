@@ -16,6 +16,7 @@ from ..memory.edits import (
     drop_class,
     find_rows,
     merge_classes,
+    overruled_corrections,
     relabel,
     remove,
     rename_class,
@@ -23,7 +24,7 @@ from ..memory.edits import (
     with_next_revision,
 )
 from ..memory.fields import Inputs, Records, read_records
-from ..memory.history import Change, MemoryStore, Summarize, stale_threshold
+from ..memory.history import Change, History, MemoryStore, Summarize, stale_threshold
 from ..memory.inputs import Texts, as_list, is_single, one_each, plain_value
 from ..memory.labels import Descriptions, Label, class_indices, described_classes, required_label
 from ..memory.memory import Memory
@@ -44,7 +45,7 @@ if TYPE_CHECKING:
 
 Ids = ExampleId | Iterable[ExampleId | None]
 Labels = Label | Iterable[Label | Iterable[Label]]
-_NEW_CLASSES_NAMED = 12
+_MOST_NOTES = 12
 _BLIND = "This model's predictions do not read the memory's labels (objective='none' or use_memory_labels=False)"
 
 
@@ -344,6 +345,8 @@ class Classifier(ABC):
             return with_new_checks(parts.readout, memory, enlarged)
 
         after = self._edit(change, lambda before, after: _about_rows("add", after, range(len(before), len(after))))
+        for note in overruled_corrections(after, len(after) - len(first))[:_MOST_NOTES]:
+            logger.warning("%s", note)
         return [example.id for example in after.examples[-len(first) :]]
 
     def relabel(self, ids: Ids, labels: Labels) -> None:
@@ -505,6 +508,8 @@ class Classifier(ABC):
     def undo(self) -> "HistoryEntry":
         """Take back the last edit. Removed examples return with their ids, in their places.
 
+        Taking back a retraining makes this the earlier model again, and encodes the whole memory with it.
+
         Returns:
             That edit's entry, which leaves the history.
 
@@ -513,6 +518,9 @@ class Classifier(ABC):
             >>> model.undo()["action"]
             'remove'
         """
+        memory, history = self.parts.store.snapshot()
+        if history and history[-1].summary["action"] == "retrain":
+            self._return_to(self._earlier_model(history[-1].summary["id"]), memory, history)
         summary = self.parts.store.undo()
         self._after_edit()
         if summary["action"] == "purge":
@@ -522,6 +530,19 @@ class Classifier(ABC):
     @property
     def _memory(self) -> Memory:
         return self.parts.store.memory
+
+    def _earlier_model(self, entry_id: int) -> "Classifier":
+        """Open the encoder that this entry of the history replaced, with this model's provenance."""
+        raise UsageError("This kind of model cannot undo a retraining.")
+
+    def _return_to(self, earlier: "Classifier", memory: Memory, history: History) -> None:
+        from .moving import move_back
+
+        move_back(earlier.parts.encoder, earlier.parts.store, memory, history)
+        earlier.parts.store.purged_digests = self.parts.store.purged_digests
+        # The caller holds this very object, so it takes on the other's class and state.
+        self.__class__ = type(earlier)
+        self.__dict__ = vars(earlier)
 
     def _after_edit(self) -> None:  # noqa: B027
         """Let a subclass follow a change of the classes."""
@@ -591,13 +612,13 @@ def _about_rows(action: "ActionName", memory: Memory, rows: Iterable[int]) -> "A
 
 def _note_new_classes(known: list[Label], new: list[Label]) -> None:
     """Name each new class, since a typing slip makes one too."""
-    for index, label in enumerate(new[:_NEW_CLASSES_NAMED]):
+    for index, label in enumerate(new[:_MOST_NOTES]):
         if hint := spelling_hint(label, [*known, *new[:index]], cutoff=0.8):
             logger.warning("New class: %s.%s If so, undo this edit.", quote_value(label), hint)
         else:
             logger.info("New class: %s.", quote_value(label))
-    if len(new) > _NEW_CLASSES_NAMED:
-        logger.info("And %d more new classes.", len(new) - _NEW_CLASSES_NAMED)
+    if len(new) > _MOST_NOTES:
+        logger.info("And %d more new classes.", len(new) - _MOST_NOTES)
 
 
 def _checked_batch_size(batch_size: object) -> int:

@@ -1,5 +1,6 @@
 """Edits to a memory, as functions from one version to the next."""
 
+import re
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from itertools import count, islice
@@ -44,6 +45,21 @@ def add(
         examples.append(replace(example, own_number=isinstance(ids[row], int), origin=origin))
     enlarged = replace(memory, rows=memory.rows + encoded.as_rows(examples), next_id=next_id)
     return with_chunk_weights(enlarged, first_row=len(memory))
+
+
+def overruled_corrections(memory: Memory, first_row: int) -> list[str]:
+    """Name each correction that a row from `first_row` on overrules, with the same text and other labels."""
+    earlier = {memory.examples[row].digest: memory.examples[row] for row in memory.corrections if row < first_row}
+    notes = []
+    for new in memory.examples[first_row:]:
+        old = earlier.get(new.digest)
+        if old and new.correction and set(old.labels) != set(new.labels):
+            notes.append(
+                f"The example {quote_value(old.id)} has the same text as the new {quote_value(new.id)}, and was "
+                f"corrected to {quote_values(old.labels) or 'no tag'}. The new label now decides, and both stay in the "
+                "memory. Remove the wrong one, or undo this edit."
+            )
+    return notes
 
 
 def relabel(memory: Memory, ids: Sequence[object], labels: Sequence[LabelSet]) -> Memory:
@@ -218,8 +234,11 @@ def _with_classes(memory: Memory, labels: Sequence[object]) -> tuple[Memory, lis
         if known.find(label) is None:
             unknown.setdefault(label_key(label), label)
     check_class_count([*names, *unknown.values()], "labels")
+    are_numbers = all(type(name) is int for name in names)
     for label in unknown.values():
-        names.append(distinct_label(label, names))
+        # A command line has only text, and among numbered classes "3" means the number.
+        is_number = are_numbers and re.fullmatch(r"0|-?[1-9][0-9]{0,17}", str(label)) is not None
+        names.append(distinct_label(int(label) if is_number else label, names))
     if unknown:
         no_key = np.zeros_like(memory.classes[0].name_key)
         added = tuple(LabelClass(name, (), no_key) for name in names[len(memory.classes) :])

@@ -134,6 +134,10 @@ def removed_examples(history: History) -> list[Example]:
     return [example for entry in history for example in entry.undo.inserted.examples]
 
 
+def retraining_ids(history: History) -> list[int]:
+    return [entry.summary["id"] for entry in history if entry.summary["action"] == "retrain"]
+
+
 def purged(memory: Memory, history: History, is_doomed: Callable[[Example], bool]) -> tuple[Memory, History]:
     """Rewrite the memory and its history as if the doomed examples had never been there."""
     # Each version that changes gets a revision of its own that no figure was ever measured on.
@@ -169,7 +173,8 @@ def stale_threshold(memory: Memory) -> str | None:
 
 
 def _interleaved(kept: Sequence[Item], new: Sequence[Item], positions: Sequence[int]) -> list[Item]:
-    placed = dict(zip(positions, new, strict=True))
+    # A retraining may have dropped rows that these positions counted.
+    placed = {min(position, len(kept) + number): new[number] for number, position in enumerate(positions)}
     rest = iter(kept)
     return [placed[index] if index in placed else next(rest) for index in range(len(kept) + len(new))]
 
@@ -184,6 +189,7 @@ class MemoryStore:
     def __init__(self, memory: Memory) -> None:
         self._lock = OwnLock()
         self._current: tuple[Memory, History] = (memory, ())
+        self.purged_digests: frozenset[str] = frozenset()  # for a save to erase from the collected texts too
 
     @property
     def memory(self) -> Memory:
@@ -206,7 +212,11 @@ class MemoryStore:
             memory, history = self._current
             if not history:
                 raise UsageError("There is no edit to undo: the history is empty.")
-            self._current = (history[-1].undo.apply(memory), history[:-1])
+            undone = history[-1].undo.apply(memory)
+            if history[-1].undo.removed_classes:  # an entry from before a retraining does not know the model's own rows
+                labels = set(undone.labels)
+                undone = undone.filtered(lambda example: labels.issuperset(example.labels))
+            self._current = (undone, history[:-1])
             return history[-1].summary
 
     def purge(self, ids: Sequence[object]) -> list[Example]:
@@ -227,6 +237,7 @@ class MemoryStore:
             memory, history = purged(memory, history, is_doomed)
             action: Action = {"action": "purge", "ids": list(dict.fromkeys(example.id for example in found))}
             self._commit(*append_entry(history, memory, memory, action))
+            self.purged_digests |= {example.digest for example in found if example.digest}
             return copies
 
     def annotate(self, change: Change) -> None:

@@ -92,6 +92,7 @@ class Memory:
     used: Mapping[Use, np.ndarray] = field(default_factory=dict)  # fingerprints, of removed examples too
     report: "Report" = field(default_factory=lambda: cast("Report", {}))
     fields: Fields | None = None  # the columns of the table that it was made from
+    made_with: JsonObject | None = None  # the options of `fit`, for `retrain`
     exactly_one: Sequence[str] = ()  # how the names start in each group of tags that gives a text one
 
     @classmethod

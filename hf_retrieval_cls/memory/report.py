@@ -6,7 +6,17 @@ from .labels import Label
 from .rows import ExampleId, LabelSource
 
 ActionName = Literal[
-    "add", "relabel", "apply", "remove", "purge", "describe", "threshold", "rename-class", "merge-classes", "drop-class"
+    "add",
+    "relabel",
+    "apply",
+    "remove",
+    "purge",
+    "describe",
+    "threshold",
+    "rename-class",
+    "merge-classes",
+    "drop-class",
+    "retrain",
 ]
 
 
@@ -29,6 +39,7 @@ class Answering(TypedDict, total=False):
     coverage: float  # the share that gets a label
     precision: float | None  # the share of those that is right
     precision_lower_bound: float
+    label_shares: dict[str, float]  # of checks, the share that gets each label
     missed_precision: float  # one that was asked for and could not be shown
     reason: str  # why not
 

@@ -1,7 +1,7 @@
 """Texts with what an encoder made of them: `Encoded` before they have labels, and `Rows` once they are examples."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from datetime import UTC, datetime
 from functools import cached_property
 from itertools import chain
@@ -156,7 +156,7 @@ class Keyed:
 
     def _columns(self) -> dict[str, tuple]:
         """Return the fields beside `arrays`, which are tuples with one item per row."""
-        return {name: column for name, column in vars(self).items() if name != "arrays"}
+        return {item.name: getattr(self, item.name) for item in fields(self) if item.name != "arrays"}
 
 
 KeyedTexts = TypeVar("KeyedTexts", bound=Keyed)
@@ -191,6 +191,14 @@ class Encoded(Keyed):
         texts = tuple(example.text or "" for example in rows.examples)
         pairs = tuple(example.text_pair for example in rows.examples)
         return cls(rows.arrays, rows.chunks, texts, pairs, tuple(Coverage(read=one.read) for one in rows.examples))
+
+    @cached_property
+    def _row_of(self) -> dict[tuple[str, str | None], int]:
+        return {both: row for row, both in enumerate(zip(self.texts, self.text_pairs, strict=True))}
+
+    def of_texts(self, wanted: Iterable[tuple[str, str | None]]) -> Self:
+        """Return the rows of these texts and pairs, in this order."""
+        return self.take([self._row_of[both] for both in wanted])
 
     def as_rows(self, examples: Iterable[Example]) -> Rows:
         """Make these the keys of examples. Each example that keeps its text notes what was read of it."""

@@ -52,6 +52,7 @@ tqdm
 # For `retrieval-cls serve`.
 fastapi>=0.132
 jinja2>=3.1
+joblib>=1.4
 prometheus-client>=0.21
 uvicorn>=0.58
 """
@@ -79,6 +80,21 @@ class Agreement(TypedDict):
 def export(model: RetrievalPreTrainedModel, folder: Path, *, int8: bool) -> Agreement:
     _check_exportable(model)
     check_destination(folder, FIXED_FILES)
+    with tempfile.TemporaryDirectory() as scratch:
+        exported, agreement = exported_copy(model, Path(scratch), int8=int8)
+        exported.save_pretrained(folder)
+    logger.warning(
+        f"On {agreement['texts']} texts of the memory, each scored without itself, the export gives the same answer "
+        f"for {agreement['same_answers']:.1%}. Scores differ by {agreement['largest_difference']:.2g} at most."
+    )
+    return agreement
+
+
+def exported_copy(
+    model: RetrievalPreTrainedModel, scratch: Path, *, int8: bool
+) -> tuple[ExportedClassifier, Agreement]:
+    """Make the export and check it. Its encoder's files are written to `scratch`, and its memory is not saved."""
+    _check_exportable(model)
     parts = model.parts
     memory = parts.store.memory
     config = {
@@ -92,28 +108,23 @@ def export(model: RetrievalPreTrainedModel, folder: Path, *, int8: bool) -> Agre
     }
     # Only the mixture reads static keys.
     rows = memory.rows.with_arrays(static_keys=np.zeros((len(memory), 0), np.float32))
-    with tempfile.TemporaryDirectory() as scratch:
-        with _one_message(model.config.encoder_config.model_type):
-            files = _write_fixed_files(model, Path(scratch), int8)
-            exported = ExportedClassifier(config, files, replace(memory, rows=rows))
-        agreement = _agreement(parts, exported.parts)
-        # The keys decide, since rounding picks between two examples that tie for the last place among those retrieved.
-        bound = _MOST_ROUNDED_KEY_ERROR if int8 or model.dtype.itemsize < 4 else _MOST_KEY_ERROR
-        if not agreement["largest_key_error"] <= bound:
-            fix = "Export it without int8." if int8 else "Train on another encoder."
-            raise UsageError(
-                f"The export's keys differ from the model's by up to {agreement['largest_key_error']:.1%}, and the "
-                f"limit is {bound:.1%}. Nothing was written. {fix}"
-            )
-        # The export is a version of this model, so exporting again over it loses no edit.
-        model.provenance.versions = model.provenance.versions_up_to(version_stamp(memory))
-        exported.provenance = Provenance(model.provenance.origin, list(model.provenance.versions))
-        exported.save_pretrained(folder)
-    logger.warning(
-        f"On {agreement['texts']} texts of the memory, each scored without itself, the export gives the same answer "
-        f"for {agreement['same_answers']:.1%}. Scores differ by {agreement['largest_difference']:.2g} at most."
-    )
-    return agreement
+    with _one_message(model.config.encoder_config.model_type):
+        files = _write_fixed_files(model, scratch, int8)
+        exported = ExportedClassifier(config, files, replace(memory, rows=rows))
+    agreement = _agreement(parts, exported.parts)
+    # The keys decide, since rounding picks between two examples that tie for the last place among those retrieved.
+    bound = _MOST_ROUNDED_KEY_ERROR if int8 or model.dtype.itemsize < 4 else _MOST_KEY_ERROR
+    if not agreement["largest_key_error"] <= bound:
+        fix = "Export it without int8." if int8 else "Train on another encoder."
+        raise UsageError(
+            f"The export's keys differ from the model's by up to {agreement['largest_key_error']:.1%}, and the "
+            f"limit is {bound:.1%}. Nothing was written. {fix}"
+        )
+    # The export is a version of this model, so exporting again over it loses no edit.
+    model.provenance.versions = model.provenance.versions_up_to(version_stamp(memory))
+    exported.provenance = Provenance(model.provenance.origin, list(model.provenance.versions))
+    exported.parts.store.purged_digests = parts.store.purged_digests
+    return exported, agreement
 
 
 def _check_exportable(model: RetrievalPreTrainedModel) -> None:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -9,9 +10,10 @@ from typing import TYPE_CHECKING, Any, Self
 from huggingface_hub import CommitInfo
 
 from ..memory.labels import Label
+from ..storage.reader import Source
 from .configuration import RobertaRetrievalAugmentedConfig
 from .loading import load_model
-from .network import RetrievalPreTrainedModel
+from .network import RetrievalPreTrainedModel, has_adapter
 from .saving import check_textless, contents_of, save_torch_model
 
 if TYPE_CHECKING:
@@ -188,6 +190,14 @@ class EncoderForRetrievalAugmentedClassification(RetrievalPreTrainedModel):
         branch = open_branch(repo_id, private=private, token=token, revision=revision, create_pr=create_pr)
         contents = contents_of(self, include_texts, None, {"max_shard_size": max_shard_size})
         return push(contents, branch, commit_message, commit_description, create_pr, parent_commit)
+
+    def _earlier_model(self, entry_id: int) -> "EncoderForRetrievalAugmentedClassification":
+        from ..storage.earlier_encoders import find_earlier_encoder
+
+        folder = find_earlier_encoder(self.provenance, entry_id)
+        earlier = model_class_for(Source(folder).config().get("model_type")).from_pretrained(folder).to(self.device)
+        earlier.provenance = replace(self.provenance, base=earlier.provenance.base if has_adapter(earlier) else None)
+        return earlier
 
     def __repr__(self) -> str:
         config = self.config

@@ -10,7 +10,7 @@ from transformers import PreTrainedModel
 from transformers.dynamic_module_utils import custom_object_save, get_relative_import_files
 
 from ..encoders.state import exact_checksum
-from ..storage.manifest import CARD_IS_OLD, MANIFEST, WEIGHTS, Manifest, card_mark, file_checksum
+from ..storage.manifest import CARD_IS_OLD, EARLIER_ENCODERS, MANIFEST, WEIGHTS, Manifest, card_mark, file_checksum
 from ..storage.memory_files import MEMORY_FILES, version_stamp
 from ..storage.writer import Contents, link_or_copy, save_folder
 from ..support.errors import IS_SHIPPED_COPY, UsageError
@@ -39,6 +39,7 @@ class TorchContents(Contents):
         checksums: dict[str, str] = {}
         if on_disk and not self.options:
             checksums = _weights_in_place(weights, *on_disk, on_disk[0].resolve() in self.provenance.places)
+            checksums = checksums or self._link_prepared_weights(weights, on_disk[0].resolve(), staging)
         self.config.adapter_base = None
         if has_adapter(model):
             from .adapters import base_checksum, save_adapter
@@ -49,7 +50,7 @@ class TorchContents(Contents):
             # The Trainer resumes from the raw file, so keys must keep the names that they have in the model.
             options = {**self.options, "state_dict": dict(self.tensors), "save_original_format": False}
             PreTrainedModel.save_pretrained(model, staging, **options)
-        checksums |= {path.name: file_checksum(path) for path in staging.glob("*model*.safetensors")}
+        checksums = checksums or {path.name: file_checksum(path) for path in staging.glob("*model*.safetensors")}
         self._write_config(staging, checksums | {name: manifest.checksums[name] for name in MEMORY_FILES})
         model.tokenizer.save_pretrained(staging)
         if hasattr(model, "corpus"):
@@ -58,6 +59,16 @@ class TorchContents(Contents):
                     raise UsageError(f"The corpus file {source} is gone. Put it back, then save again.")
                 link_or_copy(source, staging / name)
         return replace(manifest, files={**manifest.files, **checksums}, weights=weights)
+
+    def _link_prepared_weights(self, weights: str | None, folder: Path, staging: Path) -> dict[str, str]:
+        """Take the weights file that `retrain` has written ahead, inside the folder, so that its lock is brief."""
+        for place, manifest in self.provenance.places.items():
+            if not (isinstance(place, Path) and place.is_relative_to(folder / EARLIER_ENCODERS)):
+                continue
+            if checksums := _weights_in_place(weights, place, manifest, True):
+                link_or_copy(place / WEIGHTS, staging / WEIGHTS)
+                return checksums
+        return {}
 
     def card(self, address: str, earlier: str | None) -> str | None:
         try:
@@ -123,7 +134,10 @@ def contents_of(
         # PEFT reads nothing but this file, so an adapter has its memory here too.
         tensors |= {slot_key(name): tensor for name, tensor in slots_of(memory).items()}
     config = copy.deepcopy(model.config)
-    return TorchContents(model.provenance, memory, history, stamp, include_texts, model, config, tensors, options)
+    purged = model.parts.store.purged_digests
+    return TorchContents(
+        model.provenance, memory, history, stamp, include_texts, purged, model, config, tensors, options
+    )
 
 
 def check_textless(config: RetrievalAugmentedConfig, include_texts: bool) -> None:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from ..memory.rows import Encoded
 from ..support.progress import progress_bar
-from ..tokens.segmenter import Encoder
+from ..tokens.segmenter import Encoder, encode_missing
 
 if TYPE_CHECKING:
     from accelerate import PartialState
@@ -47,16 +47,13 @@ def encode_across_processes(
     encoder: Encoder, texts: Sequence[str], pairs: Sequence[str | None], progress: bool, known: Encoded | None = None
 ) -> Encoded:
     """Encode each text once, and none that is `known` already."""
-    parts = [] if known is None else [known]
-    done = [both for part in parts for both in zip(part.texts, part.text_pairs, strict=True)]
-    wanted = list(zip(texts, pairs, strict=True))
-    is_done = set(done)
-    missing = [both for both in dict.fromkeys(wanted) if both not in is_done]
 
-    def encode(share: Sequence[tuple[str, str | None]]) -> Encoded:
+    def encode_share(share: Sequence[tuple[str, str | None]]) -> Encoded:
         with progress_bar("Encoding", len(share), progress and is_main_process()) as advance:
             return encoder.encode([text for text, _ in share], [pair for _, pair in share], advance=advance)
 
-    parts += map_across_processes(encode, missing)
-    row_of = {both: row for row, both in enumerate(done + missing)}
-    return Encoded.joined(parts).take([row_of[both] for both in wanted])
+    def encode(missing: list[str], their_pairs: list[str | None]) -> Encoded:
+        return Encoded.joined(map_across_processes(encode_share, list(zip(missing, their_pairs, strict=True))))
+
+    wanted = list(zip(texts, pairs, strict=True))
+    return encode_missing(known, wanted, encode).of_texts(wanted)

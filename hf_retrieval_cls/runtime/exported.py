@@ -22,6 +22,7 @@ from ..memory.history import MemoryStore
 from ..memory.memory import Memory
 from ..memory.rows import Encoded
 from ..memory.views import Views
+from ..storage.earlier_encoders import find_earlier_encoder
 from ..storage.manifest import CONFIG, GRAPH, Manifest, Provenance, file_checksum, verify_file
 from ..storage.memory_files import version_stamp
 from ..storage.reader import Source
@@ -68,13 +69,21 @@ class ExportedClassifier(Classifier):
         save_folder(partial(self._contents, include_texts), Path(save_directory))
         self._files.note_copy(Path(save_directory))
 
+    def _earlier_model(self, entry_id: int) -> "ExportedClassifier":
+        earlier = load_exported(Source(find_earlier_encoder(self.provenance, entry_id)))
+        earlier.provenance = self.provenance
+        return earlier
+
     def _contents(self, include_texts: bool) -> "_ExportContents":
         memory, history = self.parts.store.snapshot()
         stamp = version_stamp(memory)
         if not include_texts:
             memory = memory.without_texts()
             history = ()
-        return _ExportContents(self.provenance, memory, history, stamp, include_texts, self._config, self._files)
+        purged = self.parts.store.purged_digests
+        return _ExportContents(
+            self.provenance, memory, history, stamp, include_texts, purged, self._config, self._files
+        )
 
     def __repr__(self) -> str:
         memory = self.parts.store.memory
@@ -147,7 +156,8 @@ class _ExportContents(Contents):
 
     def write_encoder(self, staging: Path, manifest: Manifest, on_disk: tuple[Path, Manifest] | None) -> Manifest:
         fixed = self.files.checksums
-        if not (on_disk and on_disk[0].resolve() in self.provenance.places):
+        is_known = on_disk is not None and on_disk[0].resolve() in self.provenance.places
+        if not (on_disk and is_known and fixed.items() <= on_disk[1].files.items()):
             folder = self.files.intact_folder()
             for name in fixed:
                 link_or_copy(folder / name, staging / name)

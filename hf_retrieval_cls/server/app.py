@@ -13,15 +13,18 @@ from jinja2 import Environment, FileSystemLoader
 from prometheus_client import CONTENT_TYPE_LATEST
 
 from ..inference.prediction import Prediction
+from ..storage.collected import Collected
 from ..support.formats import JsonObject
 from .bodies import Refusal
+from .collecting import Collector
+from .drift import check_figures, gauges, traffic_since_checks
 from .guard import Guard, handle_errors
-from .inbox import Inbox
+from .inbox import Inbox, Inboxes
 from .memory_routes import example_routes, model_routes
 from .metrics import Metrics, Timing
-from .prediction_routes import AnswerOptions, Batcher, prediction_routes
+from .prediction_routes import Answer, AnswerOptions, Batcher, prediction_routes
 from .review_routes import correction_routes, inbox_routes
-from .served import ServedModel
+from .served import Frozen, ServedModel, version_of
 from .settings import MOST_BODY_BYTES, MOST_TEXTS, TOKEN_VARIABLE, Settings, token
 
 _API_DESCRIPTION = (
@@ -33,33 +36,37 @@ _SERVER_FOLDER = Path(__file__).parent
 
 def new_app(settings: Settings) -> FastAPI:
     # The inbox goes first, since a fault in it shows at once.
-    inbox = None if settings.inbox is None else Inbox(settings.inbox, settings.reading, Path(settings.model))
+    folder = Path(settings.model)
+    inbox = None if settings.inbox is None else Inbox.of_file(settings.inbox, settings.reading, folder)
     served = ServedModel(settings.model, read_only=settings.read_only)
     metrics = Metrics()
+    collector = Collector(folder) if settings.collect else None
+    collected = collector.collected if collector else None
+    inboxes = Inboxes(inbox, collected)
 
-    def classify(texts: list[str], pairs: list[str | None], options: AnswerOptions) -> list[Prediction]:
-        if options.explain:
-            explained = served.model.explain(texts, pairs, at_least_one=options.at_least_one, words=options.words)
-            predictions = cast(list[Prediction], explained)
-        else:
-            predictions = served.model.predict(texts, pairs, at_least_one=options.at_least_one)
+    def classify(texts: list[str], pairs: list[str | None], options: AnswerOptions) -> list[Answer]:
+        predictions, version = _predictions(served, texts, pairs, options)
         # The page asks for words, and the texts that it reviews are the doubtful ones, which would look like drift.
         if not options.words:
             metrics.count(predictions)
-        return predictions
+            if collector:
+                collector.note(texts, pairs, predictions)
+        return [Answer(prediction, version) for prediction in predictions]
 
     batcher = Batcher(classify)
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-        tasks = [asyncio.create_task(batcher.run()), asyncio.create_task(served.follow())]
+        work = [batcher.run(), served.follow(), *([collector.run()] if collector else [])]
+        tasks = list(map(asyncio.create_task, work))
         if inbox:
             inbox.pool(served.model)
         yield
         for task in tasks:
             task.cancel()
-        if inbox:
-            inbox.close()
+        if collector:
+            collector.write()
+        inboxes.close()
         served.close()
 
     app = FastAPI(
@@ -75,9 +82,9 @@ def new_app(settings: Settings) -> FastAPI:
         prediction_routes(batcher, served),
         example_routes(served),
         correction_routes(served),
-        model_routes(served, inbox is not None),
-        inbox_routes(served, inbox),
-        _monitoring_routes(metrics),
+        model_routes(served, inboxes.exist, collected),
+        inbox_routes(served, inboxes),
+        _monitoring_routes(metrics, served, collected),
     )
     for router in routers:
         app.include_router(router)
@@ -88,18 +95,33 @@ def new_app(settings: Settings) -> FastAPI:
     return app
 
 
-def _monitoring_routes(metrics: Metrics) -> APIRouter:
+def _predictions(
+    served: ServedModel, texts: list[str], pairs: list[str | None], options: AnswerOptions
+) -> tuple[list[Prediction], str]:
+    """Classify texts, and name the version that did it."""
+    frozen = Frozen(served.model)
+    if options.explain:
+        explained = frozen.explain(texts, pairs, at_least_one=options.at_least_one, words=options.words)
+        return cast(list[Prediction], explained), frozen.version
+    return frozen.predict(texts, pairs, at_least_one=options.at_least_one), frozen.version
+
+
+def _monitoring_routes(metrics: Metrics, served: ServedModel, collected: Collected | None) -> APIRouter:
     router = APIRouter(tags=["Monitoring"])
 
     @router.get("/health")
+    @router.head("/health", include_in_schema=False)
     async def health() -> JsonObject:
-        """Answers once the model is loaded. It needs no token."""
-        return {"status": "ok"}
+        """Answers once the model is loaded. It needs no token, and says so if the model's folder is gone."""
+        return {"status": "ok" if served.has_folder else "serving the last version, since the model's folder is gone"}
 
     @router.get("/metrics", response_class=Response)
     def prometheus_metrics() -> Response:
-        """Gives latency, labels, and the counts of abstained and unfamiliar texts."""
-        return Response(metrics.exposition(), media_type=CONTENT_TYPE_LATEST)
+        """Gives latency, labels, abstentions, the checks' figures, and the shares of the traffic since."""
+        model = served.model
+        memory = model.parts.store.memory
+        own = gauges(version_of(model), check_figures(memory), traffic_since_checks(memory, collected))
+        return Response(metrics.exposition(list(own)), media_type=CONTENT_TYPE_LATEST)
 
     return router
 

@@ -89,7 +89,7 @@ class Measuring(Body):
 
 
 class InboxRows(Body):
-    rows: list[int] = Field(description="Rows of the inbox, from 0.", fail_fast=True)
+    rows: list[int] = Field(description="Rows of the inbox, as GET /inbox numbers them.", fail_fast=True)
 
 
 class InboxLabels(InboxRows):
@@ -101,5 +101,5 @@ class Refusal(BaseModel):
 
 
 def with_notes(answer: JsonObject, records: Records) -> JsonObject:
-    """Tell the client of fields that its records lacked, since it does not see the server's log."""
+    """Tell the client what was noted on its records, since it does not see the server's log."""
     return answer | {"notes": records.notes} if records.notes else answer

@@ -3,9 +3,11 @@
 Every refusal has the form `{"error": ...}`, as on Hugging Face's own servers.
 """
 
+import asyncio
 import re
 import secrets
 from collections.abc import Mapping
+from contextlib import suppress
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
@@ -21,6 +23,7 @@ from .settings import MOST_BODY_BYTES, TOKEN_VARIABLE, is_loopback
 _OPEN_PATHS = re.compile(r"/(health|docs|openapi\.json|page/.*)?")
 # The first group is a Host header's name, without the port or the brackets of an IPv6 address.
 _HOST = re.compile(r"\[?(.*?)\]?(:\d+)?")
+_PASSING_OVER_SECONDS = 5
 _TOO_LARGE = f"body: the limit is {MOST_BODY_BYTES:,} bytes. Send fewer texts at a time."
 _SECURITY_HEADERS = {
     "Content-Security-Policy": (
@@ -45,10 +48,12 @@ class Guard:
         if scope["type"] != "http":
             return await self.app(scope, receive, send)
         size = 0
+        has_more = True
 
         async def receive_within_limit() -> Message:
-            nonlocal size
+            nonlocal size, has_more
             message = await receive()
+            has_more = message.get("more_body", False)
             size += len(message.get("body", b""))
             if size > MOST_BODY_BYTES:
                 raise HTTPException(413, _TOO_LARGE)
@@ -57,6 +62,8 @@ class Guard:
         async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
                 MutableHeaders(scope=message).update(_SECURITY_HEADERS)
+                if message["status"] == 413 and has_more and "expect" not in Headers(scope=scope):
+                    await _pass_over_body(receive)
             await send(message)
 
         responder = self._refusal(scope) or self.app
@@ -89,6 +96,14 @@ class Guard:
             return True
         scheme, _, given = authorization.partition(" ")
         return scheme.lower() == "bearer" and secrets.compare_digest(given.strip().encode(), self.token.encode())
+
+
+async def _pass_over_body(receive: Receive) -> None:
+    """Let a client finish sending for a moment. Many read no answer until then, and would only see a reset."""
+    with suppress(TimeoutError):
+        async with asyncio.timeout(_PASSING_OVER_SECONDS):
+            while (await receive()).get("more_body"):
+                pass
 
 
 def _names_this_machine(host: str) -> bool:

@@ -10,14 +10,17 @@ from fastapi import APIRouter, Depends, HTTPException, Query
 from ..evaluation.remeasuring import reestimate
 from ..inference.classifier import Classifier, Labels, example_records
 from ..inference.measuring.wording import class_records, describe_miss, what_figures_are_about
+from ..memory.edits import overruled_corrections
 from ..memory.history import removed_examples
 from ..memory.labels import label_key
 from ..memory.rows import Example
+from ..storage.collected import Collected
 from ..storage.writer import note_on_copies
 from ..support.errors import UsageError, quote_value
 from ..support.formats import JsonObject
 from .bodies import Measuring, Merging, NewExamples, NewLabel, Renaming, with_notes
-from .served import ServedModel
+from .drift import check_figures, traffic_since_checks
+from .served import ServedModel, version_of
 
 Count = Annotated[int, Query(ge=0, le=2**31)]
 
@@ -43,14 +46,18 @@ def example_routes(served: ServedModel) -> APIRouter:
 
     @router.post("/examples")
     async def add_examples(body: NewExamples) -> JsonObject:
-        """Remembers examples, and gives their `ids`."""
+        """Remembers examples, and gives their `ids`. Any `notes` name a correction that one of them overrules."""
         records = body.records(served.model)
         labels = cast(Labels, body.given_labels(records, served.model))
         given = records.ids() if body.ids is None else body.ids
-        ids = await served.edit(
-            lambda model: model.add_examples(records.texts, labels, records.pairs, ids=given, source=body.source)
-        )
-        return with_notes({"ids": ids}, records)
+
+        def add(model: Classifier) -> JsonObject:
+            ids = model.add_examples(records.texts, labels, records.pairs, ids=given, source=body.source)
+            memory = model.parts.store.memory
+            records.notes += overruled_corrections(memory, len(memory) - len(ids))
+            return with_notes({"ids": ids}, records)
+
+        return await served.edit(add)
 
     @router.get("/examples/{example_id:path}")
     def get_example(example_id: str) -> JsonObject:
@@ -91,19 +98,21 @@ def example_routes(served: ServedModel) -> APIRouter:
     return router
 
 
-def model_routes(served: ServedModel, has_inbox: bool) -> APIRouter:
+def model_routes(served: ServedModel, has_inbox: bool, collected: Collected | None) -> APIRouter:
     router = APIRouter(tags=["The model"], dependencies=[Depends(served.refresh)])
 
     @router.get("/status")
     def status() -> JsonObject:
         """Gives the `classes` with their sizes, the `estimate`, the `threshold`, and whether those are stale.
 
-        `about` says in a sentence what these figures are true of.
+        `about` says in a sentence what these figures are true of. `checks` has their figures and their age. With
+        --collect, `traffic` has the shares of labels and abstentions since then, and how far they have `moved`.
         """
         model = served.model
         memory = model.parts.store.memory
         return {
             "name": Path(served.name).resolve().name,
+            "version": version_of(model),
             "classes": class_records(memory),
             "examples": len(memory.own_examples),
             "multi_label": memory.multi_label,
@@ -116,6 +125,8 @@ def model_routes(served: ServedModel, has_inbox: bool) -> APIRouter:
             "threshold": model.threshold,
             "target_precision": memory.threshold.target_precision if memory.threshold else None,
             "threshold_is_stale": model.threshold_is_stale,
+            "checks": check_figures(memory),
+            "traffic": traffic_since_checks(memory, collected),
             "read_only": served.read_only,
             "inbox": has_inbox,
         }
@@ -146,7 +157,7 @@ def model_routes(served: ServedModel, has_inbox: bool) -> APIRouter:
     @router.post("/undo")
     async def undo() -> JsonObject:
         """Takes back the last edit, whoever made it, and gives its entry."""
-        return dict(await served.edit(Classifier.undo))
+        return dict(await served.edit(Classifier.undo, may_swap=True))
 
     return router
 

@@ -3,8 +3,9 @@
 import os
 import time
 from collections.abc import Sequence
+from dataclasses import dataclass
 
-from prometheus_client import CollectorRegistry, Counter, Histogram, generate_latest
+from prometheus_client import CollectorRegistry, Counter, Histogram, Metric, generate_latest
 from prometheus_client.multiprocess import MultiProcessCollector
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
@@ -40,13 +41,21 @@ class Metrics:
             for label in prediction.labels:
                 self._labels.labels(label).inc()
 
-    def exposition(self) -> bytes:
-        """Return the metrics of all workers together, in Prometheus' text format."""
-        if "PROMETHEUS_MULTIPROC_DIR" not in os.environ:
-            return generate_latest(self._registry)
-        registry = CollectorRegistry()
-        MultiProcessCollector(registry)
-        return generate_latest(registry)
+    def exposition(self, gauges: Sequence[Metric]) -> bytes:
+        """Return the metrics of all workers together, and then the `gauges`, in Prometheus' text format."""
+        registry = self._registry
+        if "PROMETHEUS_MULTIPROC_DIR" in os.environ:
+            registry = CollectorRegistry()
+            MultiProcessCollector(registry)
+        return generate_latest(registry) + generate_latest(_Fixed(gauges))
+
+
+@dataclass(frozen=True)
+class _Fixed:
+    metrics: Sequence[Metric]
+
+    def collect(self) -> Sequence[Metric]:
+        return self.metrics
 
 
 class Timing:

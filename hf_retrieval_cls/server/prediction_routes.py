@@ -20,7 +20,7 @@ from ..support.errors import UsageError
 from ..support.formats import JsonObject
 from .bodies import HubQuestion, Pair, Question, with_notes
 from .guard import json_response, overloaded
-from .served import ServedModel
+from .served import ServedModel, version_of
 from .settings import MOST_TEXTS_WITH_WORDS
 
 # Work is counted in short texts. These are the most that requests share in a batch, and the most that may wait.
@@ -29,6 +29,7 @@ MOST_WAITING_COST = 1024
 # A text counts once more for each 250 characters, up to the 8,000th.
 _SHORT_TEXT_LENGTH = 250
 _MAX_COUNTED_LENGTH = 8000
+_VERSION_HEADER = "X-Model-Version"
 
 
 class AnswerOptions(NamedTuple):
@@ -37,7 +38,12 @@ class AnswerOptions(NamedTuple):
     at_least_one: bool | None = None
 
 
-Classify = Callable[[list[str], list[str | None], AnswerOptions], list[Prediction]]
+class Answer(NamedTuple):
+    prediction: Prediction
+    version: str  # of the model that gave it
+
+
+Classify = Callable[[list[str], list[str | None], AnswerOptions], list[Answer]]
 
 
 @dataclass(frozen=True)
@@ -46,7 +52,7 @@ class _Job:
     pairs: list[str | None]
     options: AnswerOptions
     cost: int
-    answer: asyncio.Future[list[Prediction]]
+    answer: asyncio.Future[list[Answer]]
 
 
 class Batcher:
@@ -59,7 +65,7 @@ class Batcher:
         self._waiting_cost = 0
         self._has_work = asyncio.Event()
 
-    async def classify(self, texts: list[str], pairs: list[str | None], options: AnswerOptions) -> list[Prediction]:
+    async def classify(self, texts: list[str], pairs: list[str | None], options: AnswerOptions) -> list[Answer]:
         """Wait for the texts' predictions.
 
         The texts must have been checked, or one request's fault would fail its whole batch.
@@ -120,15 +126,22 @@ def _cost_of(texts: list[str], options: AnswerOptions) -> int:
 def prediction_routes(batcher: Batcher, served: ServedModel) -> APIRouter:
     router = APIRouter(tags=["Predicting"])
 
+    async def answers(
+        texts: list[str], pairs: list[str | None], options: AnswerOptions
+    ) -> tuple[list[Prediction], str]:
+        found = await batcher.classify(texts, pairs, options)
+        return [answer.prediction for answer in found], found[0].version if found else version_of(served.model)
+
     @router.post("/predict")
     async def predict(body: Question) -> Response:
-        """Gives `predictions`, one for each text, as `Prediction.to_dict()` does, and any `notes` on records."""
+        """Gives `predictions`, each as `Prediction.to_dict()` does, the model's `version`, and any `notes`."""
         if body.words and len(body.texts) > MOST_TEXTS_WITH_WORDS:
             raise UsageError(f"texts: with `words`, the limit is {MOST_TEXTS_WITH_WORDS}. Send fewer at a time.")
         options = AnswerOptions(explain=body.explain or body.words, words=body.words, at_least_one=body.at_least_one)
         records = body.records(served.model)
-        predictions = await batcher.classify(records.texts, records.pairs, options)
-        return json_response(with_notes({"predictions": [found.to_dict() for found in predictions]}, records))
+        predictions, version = await answers(records.texts, records.pairs, options)
+        content = {"predictions": [found.to_dict() for found in predictions], "version": version}
+        return json_response(with_notes(content, records), headers={_VERSION_HEADER: version})
 
     @router.post("/")
     async def classify_as_on_the_hub(body: HubQuestion) -> Response:
@@ -142,8 +155,8 @@ def prediction_routes(batcher: Batcher, served: ServedModel) -> APIRouter:
             texts.append(checked_text(text, f"inputs[{index}]"))
             pairs.append(checked_text(pair, f"inputs[{index}].text_pair") or None)
         top_k = body.parameters.top_k if body.parameters else None
-        predictions = await batcher.classify(texts, pairs, AnswerOptions())
-        return json_response([_ranking(prediction)[:top_k] for prediction in predictions])
+        predictions, version = await answers(texts, pairs, AnswerOptions())
+        return json_response([_ranking(found)[:top_k] for found in predictions], headers={_VERSION_HEADER: version})
 
     return router
 

@@ -14,13 +14,13 @@ from ..memory.labels import LabelSet, required_label
 from ..memory.memory import Memory
 from ..memory.rows import Example, Origin
 from ..review.applying import apply_changes, changes_for
-from ..review.pool import Pool
+from ..review.pool import Pool, described_row
 from ..review.sheets import PREDICTION_COLUMNS, WiderTable, reviewed_cells
 from ..review.suspects import suspects_of
 from ..support.caching import LastValue
 from ..support.formats import JsonObject
 from .bodies import InboxLabels, InboxRows, NewExamples, with_notes
-from .inbox import Inbox
+from .inbox import Inbox, Inboxes
 from .served import ServedModel
 
 _MOST_SUSPECTS = 100
@@ -57,16 +57,11 @@ def correction_routes(served: ServedModel) -> APIRouter:
     return router
 
 
-def inbox_routes(served: ServedModel, given_inbox: Inbox | None) -> APIRouter:
+def inbox_routes(served: ServedModel, inboxes: Inboxes) -> APIRouter:
     router = APIRouter(tags=["The inbox"], prefix="/inbox", dependencies=[Depends(served.refresh)])
 
-    def inbox() -> Inbox:
-        if given_inbox is None:
-            raise HTTPException(404, "This server has no inbox. Start it with --inbox FILE.")
-        return given_inbox
-
-    def pool() -> Pool:
-        if (found := inbox().pool(served.model)) is None:
+    def pool(current: Inbox) -> Pool:
+        if (found := current.pool(served.model)) is None:
             raise HTTPException(409, "The inbox is still being encoded. GET /inbox shows how far that is.")
         return found
 
@@ -74,38 +69,49 @@ def inbox_routes(served: ServedModel, given_inbox: Inbox | None) -> APIRouter:
     def review(limit: Annotated[int, Query(ge=0, le=100)] = 10) -> JsonObject:
         """Gives the progress, and the `next` rows as `suggest` does. That is null until all rows are `encoded`."""
         model = served.model
-        ready = inbox().pool(model)
-        return inbox().progress(model) | {"next": inbox().next_rows(model, ready, limit) if ready else None}
+        current = inboxes.current()
+        ready = current.pool(model)
+        return current.progress(model) | {"next": current.next_rows(model, ready, limit) if ready else None}
 
     @router.post("/labels")
     async def label_rows(body: InboxLabels) -> JsonObject:
         """Makes rows examples, as one edit. Gives the counts."""
         labels = _label_set(served.model, body.labels, "labels")
-        rows = [replace(row, labels=labels) for row in inbox().chosen(body.rows)]
-        return await served.edit(lambda model: _apply(model, rows, "rows"))
+
+        def label(model: Classifier) -> JsonObject:
+            return _apply(
+                model, [replace(row, labels=labels) for row in inboxes.current(body.rows).chosen(body.rows)], "rows"
+            )
+
+        return await served.edit(label)
 
     @router.post("/skips", status_code=204)
     async def skip_rows(body: InboxRows) -> None:
         """Leaves rows out of `next`."""
-        await served.edit(lambda _: inbox().skip(body.rows))
+        await served.edit(lambda _: inboxes.current(body.rows).skip(body.rows))
 
     @router.delete("/skips", status_code=204)
     async def bring_back_skipped_rows(row: Annotated[int | None, Query(ge=0)] = None) -> None:
         """Puts a skipped row back, or all of them."""
-        await served.edit(lambda _: inbox().unskip(row))
+        await served.edit(lambda _: inboxes.current().unskip(row))
 
     @router.get("/topics")
     def topics() -> JsonObject:
         """Gives the `topics` as `discover` does, each with all its `members`."""
-        ready = pool()
-        found = inbox().topics(served.model.parts.store.memory, ready)
-        return {"topics": [{**group, "members": list(map(ready.described, group["rows"]))} for group in found]}
+        current = inboxes.current()
+        ready = pool(current)
+        groups = []
+        for group in current.topics(served.model.parts.store.memory, ready):
+            members = [described_row(current.numbers[place], ready.rows[place]) for place in group["rows"]]
+            groups.append({**group, "rows": [member["row"] for member in members], "members": members})
+        return {"topics": groups}
 
     @router.get("/table.{suffix}")
     def download(suffix: Literal["xlsx", "csv"]) -> Response:
         """Gives the inbox as `predict --keep-columns` writes it, with the labels given so far under `correction`."""
-        wider = WiderTable.of(inbox().table, PREDICTION_COLUMNS)
-        ready = pool()
+        current = inboxes.current()
+        wider = WiderTable.of(current.table, PREDICTION_COLUMNS)
+        ready = pool(current)
         file = io.BytesIO()
         records = map(wider.record, ready.rows, reviewed_cells(served.model.parts.scorer(), ready))
         write_table(records, dict(zip(wider.keys, wider.headers, strict=True)), f".{suffix}", file)

@@ -14,6 +14,7 @@ from ..data.table import read_options
 from ..review.pool import read_pool
 from ..storage.reader import Source
 from ..support.errors import IS_COMMAND, UsageError, logger, quote_value, require
+from .collecting import prepare_collecting
 from .settings import TOKEN_VARIABLE, Settings, is_loopback, token
 
 if TYPE_CHECKING:
@@ -24,7 +25,14 @@ _SETTINGS_VARIABLE = "_RETRIEVAL_CLS_SETTINGS"
 # A worker that cannot start leaves its message in this file.
 _FAILURE_FILE = "failure.txt"
 # An access log would hold what users search for.
-_UVICORN_OPTIONS = {"access_log": False, "server_header": False, "ws": "none", "timeout_graceful_shutdown": 60}
+_UVICORN_OPTIONS = {
+    "access_log": False,
+    "server_header": False,
+    "ws": "none",
+    "timeout_graceful_shutdown": 60,
+    # Longer than a load balancer's usual 60 s, or it would send requests down connections that are being closed.
+    "timeout_keep_alive": 75,
+}
 
 
 def serve(settings: Settings, host: str, port: int, workers: int) -> None:
@@ -34,10 +42,15 @@ def serve(settings: Settings, host: str, port: int, workers: int) -> None:
     uvicorn = require("uvicorn", "'hf-retrieval-cls[serve]'", "Serving")
     Source(settings.model).config()  # this refuses what is no saved model
     logger.setLevel(logging.WARNING)  # the notes of an edit are for whoever makes it
+    if settings.collect:
+        prepare_collecting(settings.model)
+    # joblib counts only the cores that a container's quota leaves.
+    cores = require("joblib", "'hf-retrieval-cls[serve]'", "Serving").cpu_count(only_physical_cores=True)
+    os.environ.setdefault("OMP_NUM_THREADS", str(max(1, cores // workers)))
     if workers == 1:
         from .app import new_app
 
-        uvicorn.run(new_app(settings), host=host, port=port, **_UVICORN_OPTIONS)
+        uvicorn.run(new_app(settings), host=host, port=port, workers=1, **_UVICORN_OPTIONS)
         return
     if settings.inbox is not None:
         # A worker is slow to say what is wrong with it.
@@ -45,7 +58,6 @@ def serve(settings: Settings, host: str, port: int, workers: int) -> None:
     with tempfile.TemporaryDirectory() as shared_folder:
         os.environ[_SETTINGS_VARIABLE] = json.dumps([asdict(settings), shared_folder])
         os.environ.setdefault("PROMETHEUS_MULTIPROC_DIR", shared_folder)
-        os.environ.setdefault("OMP_NUM_THREADS", str(max(1, (os.cpu_count() or 1) // workers)))
         # Importing torch can keep a worker from answering uvicorn's ping.
         options = {"workers": workers, "timeout_worker_healthcheck": 30, **_UVICORN_OPTIONS}
         uvicorn.run(f"{__name__}:worker_app", factory=True, host=host, port=port, **options)

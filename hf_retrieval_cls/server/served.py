@@ -4,15 +4,17 @@ import asyncio
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
 from fastapi import HTTPException
 
+from ..inference.classifier import Classifier, Parts
 from ..loading import Model, load
+from ..memory.history import MemoryStore, retraining_ids
 from ..storage.atomic import folder_lock, locked_for_reading
-from ..storage.manifest import CONFIG, MANIFEST, Manifest
-from ..storage.memory_files import HISTORY_FILES, MEMORY_FILES
+from ..storage.manifest import CONFIG, MANIFEST
 from ..storage.reader import Source, folder_manifest
 from ..storage.writer import check_writable_folder
 from ..support.errors import UsageError, logger
@@ -35,15 +37,15 @@ class ServedModel:
         self._writer = ThreadPoolExecutor(1, "edits")
         self._waiting = 0
 
-    async def edit(self, change: Callable[[Model], Result]) -> Result:
-        """Make a change, and return once it is on disk."""
+    async def edit(self, change: Callable[[Model], Result], *, may_swap: bool = False) -> Result:
+        """Make a change, and return once it is on disk. `may_swap` is for an undo, which can bring back an encoder."""
         if self.read_only:
             raise HTTPException(403, f"This server takes no edits. {self.read_only}")
         if self._waiting >= _MOST_WAITING_EDITS:
             raise overloaded("edits")
         self._waiting += 1
         try:
-            return await asyncio.wrap_future(self._writer.submit(self._edit, change))
+            return await asyncio.wrap_future(self._writer.submit(self._edit, change, may_swap))
         finally:
             self._waiting -= 1
 
@@ -56,20 +58,28 @@ class ServedModel:
             await asyncio.sleep(_FOLLOW_SECONDS)
             await self.refresh()
 
+    @property
+    def has_folder(self) -> bool:
+        return self.folder is None or (self.folder / CONFIG).exists()
+
     def close(self) -> None:
         self._writer.shutdown()
 
-    def _edit(self, change: Callable[[Model], Result]) -> Result:
+    def _edit(self, change: Callable[[Model], Result], may_swap: bool) -> Result:
         with self._in_step() as folder:
-            store = self.model.parts.store
+            model = self.model
+            if may_swap and [entry["action"] for entry in model.history()[-1:]] == ["retrain"]:
+                model = _loaded(self.name)  # predictions go on with the other until this one is whole
+            store = model.parts.store
             before = store.snapshot()
             try:
-                result = change(self.model)
-                if store.snapshot() is not before:
-                    self.model.save_pretrained(folder)
+                result = change(model)
+                if model.parts.store.snapshot() is not before:
+                    model.save_pretrained(folder)
             except BaseException:
                 store.restore(*before)
                 raise
+            self.model = model
             self._seen = self._signature()
         return result
 
@@ -87,6 +97,9 @@ class ServedModel:
     def _in_step(self) -> Iterator[Path]:
         """Lock the folder, and take over what other processes have saved there."""
         assert self.folder is not None
+        # Taking the lock would make the folder again, and a model that is being moved there would land inside it.
+        if not self.has_folder:
+            raise HTTPException(503, f"{self.name} holds no model just now. Try again.", {"Retry-After": "1"})
         # Tried often, or a worker that edits without pause would keep the others out.
         lock = (
             locked_for_reading(self.folder) if self.read_only else folder_lock(self.folder).acquire(poll_interval=0.002)
@@ -111,16 +124,34 @@ def _catch_up(model: Model, folder: Path) -> bool:
     """Take over the edits in a locked folder. Return False if more has changed, so that the model must load anew."""
     found = folder_manifest(folder)
     known = model.provenance.places.get(folder.resolve())
-    if found is None or known is None or _beside_memory(found) != _beside_memory(known):
+    if found is None or known is None or (found.origin, found.beside_memory) != (known.origin, known.beside_memory):
         return False
     if found.checksums != known.checksums:
-        Source(folder).read(verify_encoder=False).restore(model.parts.store, model.provenance)
+        saved = Source(folder).read(verify_encoder=False)
+        # A retraining may leave the weights as they were, and change the views or the config.
+        if retraining_ids(saved.history) != retraining_ids(model.parts.store.snapshot()[1]):
+            return False
+        saved.restore(model.parts.store, model.provenance)
     return True
 
 
-def _beside_memory(manifest: Manifest) -> tuple[str, dict[str, str]]:
-    changing = MEMORY_FILES + HISTORY_FILES
-    return manifest.origin, {name: checksum for name, checksum in manifest.checksums.items() if name not in changing}
+class Frozen(Classifier):
+    """A model as it is at one moment, which no later edit reaches. So its answers can name their version."""
+
+    def __init__(self, model: Model) -> None:
+        parts = model.parts
+        memory, history = parts.store.snapshot()
+        self._parts = replace(parts, store=MemoryStore(memory))
+        # The model's line, its latest entry, and how many entries are left, which an undo changes.
+        self.version = f"{model.provenance.origin[:8]}.{memory.last_entry_id}.{len(history)}"
+
+    @property
+    def parts(self) -> Parts:
+        return self._parts
+
+
+def version_of(model: Model) -> str:
+    return Frozen(model).version
 
 
 def _loaded(name: str) -> Model:

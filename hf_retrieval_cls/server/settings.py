@@ -19,6 +19,7 @@ class Settings:
     inbox: str | None = None
     reading: JsonObject = field(default_factory=dict)  # the options that the inbox is read with
     read_only: bool = False
+    collect: bool = False
 
 
 def token() -> str | None:

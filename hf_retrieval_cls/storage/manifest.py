@@ -22,6 +22,9 @@ GRAPH = "encoder.onnx"
 WEIGHTS = "model.safetensors"
 ADAPTER_CONFIG = "adapter_config.json"
 ADAPTER_WEIGHTS = "adapter_model.safetensors"
+# These two are in a model's folder, and no part of a save.
+EARLIER_ENCODERS = "earlier_encoders"
+COLLECTED = "collected.sqlite"
 TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json")
 _MAIN_FILES = (CONFIG, MANIFEST, WEIGHTS, f"{WEIGHTS}.index.json", ADAPTER_CONFIG, ADAPTER_WEIGHTS)
 # Loading would read these, so they are in the way even where a save does not write them.
@@ -44,6 +47,11 @@ class Manifest:
     @property
     def checksums(self) -> dict[str, str]:
         return {name: checksum for name, checksum in self.files.items() if checksum}
+
+    @property
+    def beside_memory(self) -> dict[str, str]:
+        """The checksums of all files but those of the memory and its history."""
+        return {name: checksum for name, checksum in self.checksums.items() if name not in MEMORY_FILES + HISTORY_FILES}
 
     @property
     def is_export(self) -> bool:

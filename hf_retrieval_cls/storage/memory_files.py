@@ -62,6 +62,7 @@ def pack(memory: Memory) -> tuple[bytes, bytes, Arrays]:
         "calibration": asdict(memory.calibration),
         "threshold": asdict(memory.threshold) if memory.threshold else None,
         "kernel": asdict(memory.kernel),
+        "made_with": memory.made_with,
         "fields": asdict(memory.fields) if memory.fields else None,
         **{name: getattr(memory, name) for name in plain},
     }

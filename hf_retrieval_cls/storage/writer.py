@@ -8,7 +8,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from itertools import count
 from pathlib import Path
 from typing import ClassVar, TypeVar
 
@@ -18,9 +17,10 @@ from ..memory.history import History
 from ..memory.memory import Memory, Threshold
 from ..support.errors import UsageError, logger, quote_values
 from .atomic import commit, staging_folder
-from .manifest import CARD, CONFIG, MANIFEST, Manifest, Provenance, check_only_ours, file_checksum
+from .manifest import CARD, COLLECTED, CONFIG, MANIFEST, Manifest, Provenance, check_only_ours, file_checksum
 from .memory_files import HISTORY, write_history, write_memory
-from .reader import Source, file_names, folder_manifest
+from .overwriting import check_keeps_edits, note_what_goes, read_overwritten
+from .reader import file_names, folder_manifest
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,7 @@ class Contents(ABC):
     history: History
     stamp: str  # of the memory with its texts
     include_texts: bool
+    purged_digests: frozenset[str]
 
     is_export: ClassVar[bool] = False
 
@@ -63,6 +64,11 @@ def save_folder(take_contents: Callable[[], AnyContents], folder: Path) -> AnyCo
                 f"{folder} has changed since this model was loaded from it or saved to it, and saving would undo that "
                 "change. Load it again and repeat your edit, or save to another folder."
             )
+        replaced = None
+        if previous and not provenance.descends_from(previous):
+            replaced = read_overwritten(folder, previous.edited)
+        if replaced:
+            check_keeps_edits(folder, replaced, contents.memory.examples)
         manifest = stage(contents, staging, (folder, previous) if previous else None)
         if (folder / "corpus.json").exists():  # a corpus that was built into this very folder stays the user's
             ours = {name: checksum for name, checksum in manifest.files.items() if not name.startswith("corpus-")}
@@ -73,9 +79,12 @@ def save_folder(take_contents: Callable[[], AnyContents], folder: Path) -> AnyCo
         if is_ours and not contents.is_export and (card or earlier):
             manifest = with_card(manifest, staging, card)
         manifest.write(staging)
-        _publish(folder, staging, manifest, previous, provenance)
+        _purge_collected(folder, contents.purged_digests)
+        _publish(folder, staging, manifest, previous)
         provenance.visit(folder.resolve(), manifest, contents.stamp)
-    if previous and HISTORY in previous.files and not contents.include_texts:
+    if replaced:
+        note_what_goes(folder, replaced, contents.memory)
+    elif previous and HISTORY in previous.files and not contents.include_texts:
         logger.warning("%s no longer has its history, which a copy without texts cannot keep.", folder)
     has_purged = any(entry.summary["action"] == "purge" for entry in contents.history)
     if (has_purged or not contents.include_texts) and (note := note_on_copies(folder)):
@@ -134,7 +143,14 @@ def check_kind(folder: Path, previous: Manifest | None, is_export: bool) -> None
         raise UsageError(f"{folder} holds a torch model, which the export would replace. Give another folder.")
 
 
-def _publish(folder: Path, staging: Path, new: Manifest, previous: Manifest | None, provenance: Provenance) -> None:
+def _purge_collected(folder: Path, digests: frozenset[str]) -> None:
+    if digests and (folder / COLLECTED).exists():
+        from .collected import Collected
+
+        Collected(folder).purge(digests)
+
+
+def _publish(folder: Path, staging: Path, new: Manifest, previous: Manifest | None) -> None:
     """Make the staged files the folder's model. Those that `new` lists and `staging` lacks stay as they are."""
     present = file_names(folder)
     staged = file_names(staging)
@@ -142,19 +158,7 @@ def _publish(folder: Path, staging: Path, new: Manifest, previous: Manifest | No
     check_only_ours(str(folder), present, previous, staged, unchanged.__contains__)
     for name in unchanged:
         (staging / name).unlink()
-    backup = None
-    if previous and not provenance.descends_from(previous) and _holds_edits(folder, previous):
-        backup = next(name for number in count(1) if (name := f"replaced-{number}") not in present)
-        (staging / backup).mkdir()
-        for name in present & previous.files.keys():
-            link_or_copy(folder / name, staging / backup / name)
     commit(folder, obsolete=[name for name in previous.files if name not in new.files] if previous else [])
-    if backup:
-        logger.warning(
-            f"{folder} held a model with edits or a threshold that this one lacks. It is kept as it was in "
-            f"{folder / backup}: load it from there, or get its examples with `retrieval-cls memory export`. "
-            "Delete that folder when you are done."
-        )
     if previous and previous.is_export and not new.is_export:
         logger.warning("%s held an export, and now holds a model that needs torch.", folder)
 
@@ -163,15 +167,6 @@ def _is_edited(memory: Memory) -> bool:
     """Say whether someone's work is in it. Training again would find a threshold for a precision again."""
     threshold = memory.threshold or Threshold(0.0)
     return bool(memory.edits or (threshold.score and not threshold.target_precision))
-
-
-def _holds_edits(folder: Path, manifest: Manifest) -> bool:
-    if manifest.format_version > 1:
-        return manifest.edited
-    try:
-        return _is_edited(Source(folder).read().memory)
-    except UsageError:
-        return False  # nothing could be recovered from it
 
 
 def check_writable_folder(folder: Path) -> None:

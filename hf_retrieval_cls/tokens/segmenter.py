@@ -1,6 +1,6 @@
 """From texts to the tokens that a model reads, and through any network to their keys."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol
 
@@ -162,6 +162,20 @@ class Encoder(Protocol):
         advance: Callable[[int], object] | None = None,
     ) -> Encoded:
         """Encode texts in the order given. `advance` is told the size of each finished batch."""
+
+
+def encode_missing(
+    known: Encoded | None,
+    wanted: Iterable[tuple[str, str | None]],
+    encode: Callable[[list[str], list[str | None]], Encoded],
+) -> Encoded:
+    """Return `known`, and after it each wanted text and pair that it lacks."""
+    done = set() if known is None else set(zip(known.texts, known.text_pairs, strict=True))
+    missing = [both for both in dict.fromkeys(wanted) if both not in done]
+    if known is not None and not missing:
+        return known
+    new = encode([text for text, _ in missing], [pair for _, pair in missing])
+    return new if known is None else Encoded.joined([known, new])
 
 
 def fingerprints_of(inputs: Sequence[Input]) -> np.ndarray:

@@ -231,9 +231,9 @@ def _answering(memory: Memory, sample: Sample, outcomes: Outcomes, target: Targe
         least = np.minimum(least, sample.as_answered.outcomes(memory.calibration).scores)
     is_kept = (outcomes.scores > 0) & (outcomes.scores >= least)
     is_right = outcomes.wrong_scores < least
+    unwithheld = sample.as_answered.class_probabilities(memory.calibration, len(memory.classes))
+    given = labels_given(memory, unwithheld) & ~memory.is_none & (outcomes.scores > 0)[:, None]
     if memory.groups:  # a group's tag does not go by the threshold alone
-        unwithheld = sample.as_answered.class_probabilities(memory.calibration, len(memory.classes))
-        given = labels_given(memory, unwithheld) & (outcomes.probabilities > 0)
         is_kept = given.any(1)
         is_right = ~(given & ~outcomes.gold).any(1)
     kept = int(is_kept.sum())
@@ -243,6 +243,8 @@ def _answering(memory: Memory, sample: Sample, outcomes: Outcomes, target: Targe
         "precision": right / kept if kept else None,
         "precision_lower_bound": float(lower_bound(right, kept, 1 - CONFIDENCE)),
     }
+    if sample.on == "checks":
+        answers["label_shares"] = dict(zip(map(str, memory.labels), given.mean(0).tolist(), strict=True))
     if target and target["threshold"] is not None:
         answers["precision_lower_bound"] = target["precision_lower_bound"]
     elif target:

@@ -14,6 +14,7 @@ const WORDING = {
   threshold: (entry) =>
     (entry.threshold ? `Set the threshold to ${percent(entry.threshold)}` : "Took the threshold away") +
     ("label" in entry ? ` for ${entry.label}` : ""),
+  retrain: () => "Trained the model again",
   "rename-class": (entry) => `Renamed ${entry.old} to ${entry.new}`,
   "merge-classes": (entry) => `Merged ${named(entry.labels)} into ${entry.into}`,
   "drop-class": (entry) => `Dropped ${entry.label}`,

@@ -1,0 +1,83 @@
+"""The options that a model was made with: what `fit` notes of them, and what `retrain` takes from that."""
+
+from dataclasses import asdict
+from os import PathLike
+from pathlib import Path
+
+from ..data.table import ReadOptions
+from ..inference.options import ModelOptions
+from ..memory.memory import Memory
+from ..support.errors import UsageError, flag, logger, quote_values
+from ..support.formats import JsonObject
+from ..support.options import field_names
+
+# These are about one run's files, machine and output, by how their names start.
+_OF_ONE_RUN = (
+    *("output_dir", "resume_", "save_", "eval_", "load_best", "metric_for", "greater_is", "push_to_hub", "hub_"),
+    *("log", "report_to", "run_name", "disable_tqdm", "use_cpu", "ddp_", "local_rank", "bf16", "fp16", "dataloader_"),
+)
+_ADD_TO_MEMORY = ("checks", "machine_labelled", "label_descriptions", "none_label")
+_ASK_FOR_TRAINING = ("max_steps", "num_train_epochs", "lora", "folds", "early_stopping_patience")
+# A sentence encoder's checkpoint sets these itself.
+_FROM_THE_CHECKPOINT = ("head", "pooling", "prefix", "class_mean_weight", "max_length")
+
+
+def lasting_options(given: JsonObject) -> JsonObject:
+    """Pick those of `fit`'s arguments that say how the model is made, as values that JSON holds."""
+    lasting = {}
+    for name, value in given.items():
+        if name in ("encoder", "corpus", "query_encoder") and isinstance(value, str | PathLike):
+            value = str(Path(value).resolve()) if Path(value).exists() else str(value)
+        is_plain = isinstance(value, str | int | float | list | tuple | dict) and (
+            name != "corpus" or isinstance(value, str)
+        )
+        if is_plain and name not in field_names(ReadOptions) and not name.startswith(_OF_ONE_RUN):
+            lasting[name] = list(value) if isinstance(value, tuple) else value
+    return lasting
+
+
+def options_to_retrain(memory: Memory, config: JsonObject, given: JsonObject) -> JsonObject:
+    """Lay the given options over the model's own. One of its own that contradicts them gives way."""
+    if refused := [flag(name) for name in (*_ADD_TO_MEMORY, "output_dir") if given.get(name) is not None]:
+        raise UsageError(
+            f"`retrain` takes no {' or '.join(refused)}, since it works on the model's own memory and folder. Add rows "
+            "and descriptions to the memory first, or make a new model in another folder."
+        )
+    own = dict(memory.made_with if memory.made_with is not None else _options_from_config(memory, config))
+    quality = given.get("quality")
+    if quality in ("fast", "best"):
+        own.pop("encoder", None)
+    if quality == "instant":
+        own = {name: value for name, value in own.items() if name not in _ASK_FOR_TRAINING}
+    if given.get("encoder") is not None and own.get("quality") != "instant":
+        own.pop("quality", None)
+    if own.get("quality") == "instant" and any(given.get(name) for name in _ASK_FOR_TRAINING):
+        del own["quality"]
+    if any(example.source == "check" for example in memory.examples):
+        own.pop("folds", None)  # the checks measure instead
+    if "unlabelled" not in given and any(example.kind == "unlabelled" for example in memory.examples):
+        logger.warning(
+            f"The model kept no unlabelled text, so the candidate has none. Give {flag('unlabelled')} again."
+        )
+    return own | given
+
+
+def _options_from_config(memory: Memory, config: JsonObject) -> JsonObject:
+    """Work out the options of a model that did not note them: an older one, or one from the Trainer."""
+    known = memory.key_settings | config
+    defaults = asdict(ModelOptions())
+    options = {name: known[name] for name in defaults if known.get(name) not in (None, defaults[name])}
+    # The first format had only the mixture, and the first exports only the kernel.
+    options["readout"] = config.get("readout", "kernel" if "runtime" in config else "mixture")
+    options["encoder"] = config["encoder_name"]
+    if known.get("head") == "prototype" and options["readout"] == "kernel":
+        options = {name: value for name, value in options.items() if name not in _FROM_THE_CHECKPOINT}
+    if config.get("adapter_base"):
+        options["lora"] = True
+    elif "training" not in memory.used:
+        options["quality"] = "instant"
+    logger.warning(
+        "This model did not note how it was made, so the schedule is the usual one, and its files give the rest: %s.",
+        quote_values((f"{name}={value}" for name, value in options.items()), 30),
+    )
+    return options

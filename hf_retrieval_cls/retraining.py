@@ -1,0 +1,189 @@
+"""Training a saved model again while it is served and edited.
+
+The candidate is made from a snapshot, with no lock held. The memory of the moment is then moved under its encoder, and
+both models are judged. The folder is locked only to bring in the last edits, and to save them as one commit.
+"""
+
+import tempfile
+from dataclasses import replace
+from os import PathLike
+from pathlib import Path
+from typing import TypedDict
+
+from .evaluation.comparison import Comparison
+from .fitting.fit import fit
+from .fitting.judging import Contender, Standing, Verdict, judge, rules_of, with_measurements
+from .fitting.made_with import options_to_retrain
+from .inference.measuring.estimate import LEAST_CHECKS, counted_checks, unseen_examples
+from .inference.moving import MODEL_S_OWN, Mover
+from .loading import Model, load
+from .memory.history import History, append_entry
+from .memory.memory import Memory, Threshold
+from .model.exporting import exported_copy
+from .preparation.processes import is_launched
+from .storage.atomic import folder_lock
+from .storage.earlier_encoders import drop_unneeded, earlier_encoder, work_folder
+from .storage.manifest import ADAPTER_WEIGHTS, CONFIG
+from .storage.memory_files import version_stamp
+from .storage.reader import Saved, Source
+from .storage.writer import check_writable_folder
+from .support.errors import UsageError
+from .support.formats import JsonObject
+
+_HELD_OUT_SHARE = 0.2
+
+
+class Retraining(TypedDict):
+    swapped: bool
+    passed: bool
+    reason: str
+    about: str
+    old: Standing
+    new: Standing
+    comparison: Comparison | None
+
+
+def retrain(model: str | PathLike[str], *, dry_run: bool = False, **options: object) -> Retraining:
+    """Train a saved model again from its memory, and swap the new one in if it is no worse and keeps its promises.
+
+    The folder may be served and edited meanwhile. Every edit carries over, with the ids, the sources and the history.
+    The swap is an entry in that history, which `undo` takes back. An error leaves the folder's model as it was.
+
+    Args:
+        model: The folder of a torch model, an adapter or an export. It stays the same kind.
+        dry_run: Train and compare, and change nothing.
+        **options: Those of `fit`, such as `quality`. They are laid over the ones that the model was made with.
+
+    Returns:
+        Whether it `swapped`, whether the candidate `passed`, and the `reason`. `old` and `new` have each model's
+        accuracy and threshold, and `about` says what those figures are worth. `comparison` has the `difference`, its
+        `difference_interval` and the rows that `changed`. It is None where no rows are new to both models.
+
+    Example:
+        >>> fit(rows, encoder=encoder, quality="instant", output_dir="live").labels
+        ['Billing', 'Login']
+        >>> retrain("live")["swapped"], load("live").history()[-1]["action"]
+        (True, 'retrain')
+    """
+    folder = Path(model)
+    if not (folder / CONFIG).is_file():
+        raise UsageError(f"{str(model)!r} is not a model folder. To retrain a Hub model, save it to a folder first.")
+    if is_launched():
+        raise UsageError("`retrain` runs in one process. Start it without `accelerate launch`.")
+    check_writable_folder(folder)
+    with work_folder(folder) as work, tempfile.TemporaryDirectory() as scratch:
+        run = _Run(folder, options, Path(scratch))
+        saved = run.read()
+        verdict = run.judge(saved)
+        if verdict.passes and not dry_run:
+            verdict = run.swap(work, saved, verdict)
+    return {
+        "swapped": verdict.passes and not dry_run,
+        "passed": verdict.passes,
+        "reason": verdict.reason,
+        "about": verdict.about,
+        "old": verdict.old,
+        "new": verdict.new,
+        "comparison": verdict.comparison,
+    }
+
+
+class _Run:
+    """A live model, and a candidate that was made from its memory as it stood at the start."""
+
+    def __init__(self, folder: Path, given: JsonObject, scratch: Path) -> None:
+        self.folder = folder
+        source = Source(folder)
+        with source.locked():
+            config = source.config()
+            self.live = load(folder)
+            self.start = source.read(verify_encoder=False)
+        memory = self.start.memory
+        memory.without_kinds("unlabelled").required_texts("Retraining")
+        options = options_to_retrain(memory, config, given)
+        self.given_rule = Threshold(0.0, bool(given.get("abstain_unfamiliar")), given.get("target_precision"))
+        self.candidate = _candidate(memory, options, config, scratch)
+        parts = self.candidate.parts
+        self.fitted = parts.store.memory
+        self.mover = Mover(
+            parts.encoder, self.fitted, memory.last_entry_id, takes_descriptions=not parts.readout.needs_weights
+        )
+
+    def read(self) -> Saved:
+        """Read the folder's memory as it is now, which must still be that of the same encoder."""
+        saved = Source(self.folder).read(verify_encoder=False)
+        if _encoder_of(saved) != _encoder_of(self.start):
+            raise UsageError(f"{self.folder} got another model while it was being retrained. Nothing was changed.")
+        return saved
+
+    def judge(self, saved: Saved) -> Verdict:
+        moved, _ = self.mover.moved(saved.memory, saved.history)
+        has_same_rules = rules_of(saved.memory) == rules_of(self.start.memory)
+        live = Contender(self.live.parts.readout, saved.memory)
+        candidate = Contender(self.candidate.parts.readout, moved)
+        return judge(live, candidate, self.fitted if has_same_rules else None, self.given_rule)
+
+    def swap(self, work: Path, judged: Saved, verdict: Verdict) -> Verdict:
+        """Put the candidate in place, unless the last edits turn the verdict. The slow writes come before the lock."""
+        _save_encoder(self.candidate, self.fitted, work / "new")
+        _save_encoder(self.live, judged.memory, work / "old")
+        latest = self.read()
+        self.mover.moved(latest.memory, latest.history)  # encodes what has come since
+        # Tried often, or a worker that edits without pause would keep this out.
+        with folder_lock(self.folder).acquire(poll_interval=0.002):
+            saved = self.read()
+            if _grounds_of(saved.memory) != _grounds_of(judged.memory):
+                verdict = self.judge(saved)
+            if not verdict.passes:
+                return verdict
+            memory, history = self.mover.moved(saved.memory, saved.history)
+            memory, history = _with_swap_entry(saved.memory, with_measurements(memory, verdict.measured), history)
+            kept = earlier_encoder(self.folder, memory.last_entry_id)
+            if kept.exists():  # a run was killed between this step and the next
+                kept.rename(work / "orphan")
+            (work / "old").rename(kept)
+            self.candidate.parts.store.restore(memory, history)
+            self.candidate.provenance.take_over(saved.place, saved.manifest, version_stamp(memory))
+            self.candidate.save_pretrained(self.folder)
+        drop_unneeded(self.folder, history)
+        return verdict
+
+
+def _candidate(memory: Memory, options: JsonObject, config: JsonObject, scratch: Path) -> Model:
+    lacks_checks = len(counted_checks(memory)) < LEAST_CHECKS
+    has_rows_to_share = len(unseen_examples(memory)) * _HELD_OUT_SHARE >= 1.25 * LEAST_CHECKS
+    is_measured_otherwise = options.get("folds") or options.get("eval_file") or options.get("quality") == "instant"
+    holds_out = lacks_checks and has_rows_to_share and not is_measured_otherwise
+    # Without checks, only rows that it holds out are new to both models.
+    extra: JsonObject = {"holdout_fraction": _HELD_OUT_SHARE} if holds_out and "holdout_fraction" not in options else {}
+    candidate = fit(memory, **options | extra)
+    store = candidate.parts.store
+    lasting = {name: value for name, value in (store.memory.made_with or {}).items() if name not in extra}
+    store.annotate(lambda fitted: replace(fitted, made_with=lasting))
+    return exported_copy(candidate, scratch, int8=config["int8"])[0] if "runtime" in config else candidate
+
+
+def _encoder_of(saved: Saved) -> tuple[object, ...]:
+    """Return what changes with the encoder, and with no edit. An adapter's weights file has the memory in it too."""
+    files = {
+        name: value for name, value in saved.manifest.beside_memory.items() if name not in (CONFIG, ADAPTER_WEIGHTS)
+    }
+    return saved.manifest.origin, files, saved.memory.kernel
+
+
+def _grounds_of(memory: Memory) -> tuple[object, ...]:
+    """Return what a verdict rests on. Any other edit may follow it, as it could follow the swap."""
+    checks = [(example.id, example.labels) for example in memory.examples if example.source == "check"]
+    return checks, rules_of(memory)
+
+
+def _save_encoder(model: Model, memory: Memory, folder: Path) -> None:
+    """Save a model with none of the user's texts."""
+    model.parts.store.restore(memory.filtered(lambda example: example.kind in MODEL_S_OWN))
+    model.save_pretrained(folder)
+
+
+def _with_swap_entry(live: Memory, swapped: Memory, history: History) -> tuple[Memory, History]:
+    """Record the swap as an edit that leaves the rows alone, and whose undo brings back all that was measured."""
+    before = replace(with_measurements(swapped, live), classes=live.classes)
+    return append_entry(history, before, swapped, {"action": "retrain"})

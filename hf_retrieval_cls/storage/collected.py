@@ -1,0 +1,140 @@
+"""The texts that `serve --collect` keeps, in one SQLite file that every worker writes to.
+
+Each text that is asked about draws a random priority, and each day keeps those with the lowest. A day that is full
+has a cutoff: it has every text under that priority. The texts under the lowest cutoff of all days are therefore a
+uniform sample of the whole time, whichever worker saw them and however often it was restarted.
+"""
+
+import sqlite3
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import closing, contextmanager
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from ..support.errors import UsageError
+from ..support.formats import check_format
+from .manifest import COLLECTED
+
+DAYS = 14
+SAMPLE_PER_DAY = 500
+MOST_ABSTAINED = 1000
+_FORMAT = 1
+# A text that was abstained on has no priority. Ids are never given out twice, so they can name the inbox's rows.
+_TABLES = f"""
+CREATE TABLE IF NOT EXISTS texts (
+    id INTEGER PRIMARY KEY AUTOINCREMENT, day TEXT, priority REAL, digest TEXT, text TEXT, text_pair TEXT
+);
+CREATE INDEX IF NOT EXISTS by_priority ON texts (day, priority);
+CREATE INDEX IF NOT EXISTS by_digest ON texts (digest);
+CREATE TABLE IF NOT EXISTS cutoffs (day TEXT PRIMARY KEY, priority REAL);
+CREATE TABLE IF NOT EXISTS counts (day TEXT, kind TEXT, label TEXT, texts INTEGER, PRIMARY KEY (day, kind, label));
+CREATE TABLE IF NOT EXISTS purged (day TEXT, digest TEXT PRIMARY KEY);
+PRAGMA user_version = {_FORMAT};
+"""
+_IS_SAMPLED = "priority < (SELECT coalesce(min(priority), 1) FROM cutoffs)"
+Part = Literal["sample", "abstained"]
+# By kind and label. The kinds are "texts" and "abstained", which have no label, and "label".
+Counts = Counter[tuple[str, str]]
+
+
+class Seen(NamedTuple):
+    priority: float | None
+    digest: str  # of the whole text, which may have been cut
+    text: str
+    text_pair: str | None
+
+
+class Kept(NamedTuple):
+    id: int
+    text: str
+    text_pair: str | None
+
+
+def today() -> str:
+    return datetime.now(UTC).date().isoformat()
+
+
+class Collected:
+    def __init__(self, folder: Path) -> None:
+        self.path = folder / COLLECTED
+
+    def add(self, seen: Sequence[Seen], counts: Counts, day: str) -> float:
+        """Keep those of the texts that belong, and return the priority that a text of this day must now be under."""
+        with self._transaction() as database:
+            database.executemany(
+                "INSERT INTO counts VALUES (?, ?, ?, ?) ON CONFLICT DO UPDATE SET texts = texts + excluded.texts",
+                [(day, kind, label, texts) for (kind, label), texts in counts.items()],
+            )
+            database.executemany(
+                """INSERT INTO texts (day, priority, digest, text, text_pair) SELECT :day, :priority, :digest, :text,
+                :text_pair WHERE NOT EXISTS (SELECT 1 FROM purged WHERE digest = :digest) AND (:priority NOTNULL
+                OR NOT EXISTS (SELECT 1 FROM texts WHERE digest = :digest AND priority ISNULL))""",
+                [{"day": day, **one._asdict()} for one in seen],
+            )
+            database.execute(
+                """DELETE FROM texts WHERE id IN
+                (SELECT id FROM texts WHERE priority ISNULL ORDER BY id DESC LIMIT -1 OFFSET ?)""",
+                [MOST_ABSTAINED],
+            )
+            return _cut_off(database, day)
+
+    def texts(self, *parts: Part) -> list[Kept]:
+        """Return the uniform sample, the latest texts that were abstained on, or both. The oldest come first."""
+        condition = " OR ".join({"sample": _IS_SAMPLED, "abstained": "priority ISNULL"}[part] for part in parts)
+        with self._transaction() as database:
+            rows = database.execute(f"SELECT id, text, text_pair FROM texts WHERE {condition} ORDER BY id")
+            return [Kept(*row) for row in rows]
+
+    def counts_since(self, day: str) -> tuple[Counts, str | None]:
+        """Return the counts from this day on, and the first day that has any."""
+        with self._transaction() as database:
+            rows = database.execute("SELECT day, kind, label, texts FROM counts WHERE day >= ?", [day]).fetchall()
+        counts: Counts = Counter()
+        for _, kind, label, texts in rows:
+            counts[kind, label] += texts
+        return counts, min((row[0] for row in rows), default=None)
+
+    def marks(self) -> tuple[int, int]:
+        """Return two numbers: one changes when a text comes, and the other when one is purged."""
+        with self._transaction() as database:
+            return database.execute("SELECT (SELECT max(id) FROM texts), (SELECT count(*) FROM purged)").fetchone()
+
+    def purge(self, digests: Collection[str]) -> None:
+        """Erase these texts. Their digests stay, so that a worker which still holds one cannot write it back."""
+        with self._transaction() as database:
+            database.executemany("INSERT OR REPLACE INTO purged VALUES (?, ?)", [(today(), one) for one in digests])
+            database.execute("DELETE FROM texts WHERE digest IN (SELECT digest FROM purged)")
+
+    @contextmanager
+    def _transaction(self) -> Iterator[sqlite3.Connection]:
+        """Open the file, and first delete whatever has passed its time."""
+        oldest = (datetime.fromisoformat(today()) - timedelta(DAYS - 1)).date().isoformat()
+        try:
+            with closing(sqlite3.connect(self.path, timeout=30, isolation_level=None)) as database, database:
+                database.execute("PRAGMA secure_delete = ON")  # or a deleted text would stay in the file's free pages
+                (version,) = database.execute("PRAGMA user_version").fetchone()
+                check_format(version, str(self.path), _FORMAT)
+                if not version:
+                    database.executescript(_TABLES)
+                database.execute("BEGIN IMMEDIATE")
+                for table in ("texts", "cutoffs", "counts", "purged"):
+                    database.execute(f"DELETE FROM {table} WHERE day < ?", [oldest])
+                yield database
+        except sqlite3.Error as error:
+            raise UsageError(f"Cannot use {self.path}: {error}. If it is damaged, delete it.") from error
+
+
+def _cut_off(database: sqlite3.Connection, day: str) -> float:
+    """Drop the day's texts beyond its bound, and return its cutoff. That only ever falls."""
+    (cutoff,) = database.execute(
+        """SELECT min(coalesce((SELECT priority FROM cutoffs WHERE day = :day), 1), coalesce((
+            SELECT priority FROM texts WHERE day = :day AND priority NOTNULL ORDER BY priority LIMIT 1 OFFSET :most
+        ), 1))""",
+        {"day": day, "most": SAMPLE_PER_DAY},
+    ).fetchone()
+    if cutoff < 1:
+        database.execute("INSERT OR REPLACE INTO cutoffs VALUES (?, ?)", [day, cutoff])
+        database.execute("DELETE FROM texts WHERE day = ? AND priority >= ?", [day, cutoff])
+    return cutoff

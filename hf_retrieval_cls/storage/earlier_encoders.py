@@ -1,0 +1,57 @@
+"""The encoders that `retrain` has replaced, which are kept inside a model's folder so that it can be taken back.
+
+Each is a saved model without examples or history. So it holds no text, and a purge has nothing to do there.
+"""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from ..memory.history import History, retraining_ids
+from ..support.errors import UsageError
+from .manifest import EARLIER_ENCODERS, MANIFEST, Provenance
+
+MOST_KEPT = 2
+
+
+def earlier_encoder(folder: Path, entry_id: int) -> Path:
+    """Return where the encoder is kept that this entry of the history replaced."""
+    return folder / EARLIER_ENCODERS / str(entry_id)
+
+
+def find_earlier_encoder(provenance: Provenance, entry_id: int) -> Path:
+    """Look for it in each folder that this model has been in."""
+    for place in reversed(provenance.places):
+        if isinstance(place, Path) and (earlier_encoder(place, entry_id) / MANIFEST).is_file():
+            return earlier_encoder(place, entry_id)
+    raise UsageError(
+        f"The last edit is a retraining, and the encoder from before it is gone, so it cannot be undone. A folder "
+        f"keeps the last {MOST_KEPT} under {EARLIER_ENCODERS}/, and a copy that was saved elsewhere has none."
+    )
+
+
+def drop_unneeded(folder: Path, history: History) -> None:
+    """Delete the kept encoders that no recent entry of the history leads back to."""
+    needed = retraining_ids(history)[-MOST_KEPT:]
+    for path in (folder / EARLIER_ENCODERS).iterdir():
+        if path.name.isdecimal() and int(path.name) not in needed:
+            shutil.rmtree(path)
+
+
+@contextmanager
+def work_folder(folder: Path) -> Iterator[Path]:
+    """Yield an empty place to prepare a swap in. Only one retraining of a folder can have it."""
+    work = folder / EARLIER_ENCODERS / ".work"
+    try:
+        lock = FileLock(work.with_suffix(".lock")).acquire(blocking=False)
+    except Timeout as error:
+        raise UsageError(f"{folder} is being retrained already. Wait for that to end.") from error
+    with lock:
+        shutil.rmtree(work, ignore_errors=True)  # what a killed run has left
+        try:
+            yield work
+        finally:
+            shutil.rmtree(work, ignore_errors=True)
