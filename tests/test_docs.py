@@ -58,7 +58,9 @@ def test_the_other_pages_python(checkout, encoder, encoders):
     assert (checkout / "out" / "model.safetensors").exists() and (checkout / "queues" / "adapter_config.json").exists()
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/walkthrough.md", "docs/checks.md", "docs/fusion.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/walkthrough.md", "docs/checks.md", "docs/fusion.md", "docs/retraining.md"]
+)
 def test_the_commands(checkout, encoder, command, monkeypatch, page):
     script = "\n".join(blocks(page, "sh")).replace("\\\n", "")
     script = script.replace("--quality fast", f"--encoder {SMALL}")

@@ -9,11 +9,11 @@ from ..memory.chunk_weights import pool_chunks, with_chunk_weights
 from ..memory.history import Edit, History, MemoryStore, removed_examples
 from ..memory.labels import Label, label_key
 from ..memory.memory import LabelClass, Memory
-from ..memory.rows import Encoded, Example, Rows
+from ..memory.rows import Encoded, Example, Kind, Rows
 from ..tokens.segmenter import Encoder, encode_missing
 
 # Rows of these kinds are the model's own work, so each encoder keeps those that it came with.
-MODEL_S_OWN = ("name", "unlabelled")
+MODEL_S_OWN: tuple[Kind, ...] = ("name", "unlabelled")
 
 
 class Mover:

@@ -138,7 +138,7 @@ def test_no_id_of_the_history_is_given_out_twice(encoder, tmp_path):
 def test_abstaining_on_unfamiliar_texts_is_a_setting_and_stays(encoder, tmp_path, command, caplog):
     for _ in range(2):
         model = instant(encoder, toy_rows(20), abstain_unfamiliar=True, output_dir=tmp_path)
-    assert model.history() == [] and not list(tmp_path.glob("replaced-*"))
+    assert model.history() == []
 
     def abstains():
         threshold = load(tmp_path).parts.store.memory.threshold

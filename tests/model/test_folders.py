@@ -100,23 +100,21 @@ def test_an_output_is_never_a_model_s_file(command, saved):
 
 
 @pytest.mark.parametrize("version", [1, 2])
-def test_training_into_an_edited_model_keeps_it_and_says_where(encoder, tmp_path, caplog, version):
+def test_training_into_an_edited_model_is_refused(encoder, tmp_path, version):
     folder = shutil.copytree(FORMAT_1.with_name(f"format-{version}") / "prototype", tmp_path / "m")
     old = load(folder)
-    for _ in range(2):  # the second time there is nothing to lose
+    with pytest.raises(UsageError, match="holds an edited model"):
         fit(toy_rows(), encoder=encoder, max_steps=0, output_dir=folder)
-    (backup,) = folder.glob("replaced-*")
-    assert caplog.text.count(f"It is kept as it was in {backup}") == 1 and len(load(folder).examples()) == 12
-    kept = load(backup)
+    kept = load(folder)
     assert (kept.examples(), kept.threshold, kept.history()) == (old.examples(), 0.6, old.history())
 
 
-def test_a_later_version_replaces_a_copy_without_a_backup(model, tmp_path):
+def test_a_later_version_replaces_a_copy(model, tmp_path):
     for text in ("tea", "cake"):
         model.add_examples(text, "food")
         model.save_pretrained(tmp_path / "work")
         load(tmp_path / "work").save_pretrained(tmp_path / "live", include_texts=False)
-    assert not list(tmp_path.glob("*/replaced-*"))
+    assert len(load(tmp_path / "live").examples()) == len(model.examples())
 
 
 def test_format_1_is_saved_in_the_newest_format_without_its_old_code(tmp_path):

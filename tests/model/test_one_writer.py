@@ -76,7 +76,7 @@ def test_the_examples_outlive_their_encoder(folder):
 @pytest.mark.parametrize(
     "edit", [lambda model: model.relabel(0, "sport"), lambda model: model.rename_class("food", "a")]
 )
-def test_edits_are_backed_up_even_without_their_history(folder, encoder, edit):
+def test_edits_are_guarded_even_without_their_history(folder, encoder, edit):
     model = load(folder)
     edit(model)
     model.save_pretrained(folder)
@@ -84,21 +84,22 @@ def test_edits_are_backed_up_even_without_their_history(folder, encoder, edit):
         path.unlink()
     load(folder).save_pretrained(folder)
     other = instant(encoder)
-    (other.export if folder.name == "router" else other.save_pretrained)(folder)
-    assert load(folder / "replaced-1").examples() == model.examples()
+    with pytest.raises(UsageError, match="lose the edits"):
+        (other.export if folder.name == "router" else other.save_pretrained)(folder)
+    assert load(folder).examples() == model.examples()
 
 
-def test_exporting_a_model_again_backs_up_only_what_it_lacks(router, tmp_path):
+def test_exporting_a_model_again_is_refused_only_where_it_lacks_an_edit(router, tmp_path):
     model = copy.deepcopy(router)
     for label in ("sport", "weather"):
         model.relabel(0, label)
         model.export(tmp_path)
-    assert not list(tmp_path.glob("replaced-*"))
     live = load(tmp_path)
     live.relabel(1, "sport")
     live.save_pretrained(tmp_path)
-    model.export(tmp_path)
-    assert load(tmp_path / "replaced-1").examples() == live.examples()
+    with pytest.raises(UsageError, match="lose the edits of the examples 1,"):
+        model.export(tmp_path)
+    assert load(tmp_path).examples() == live.examples()
 
 
 def test_a_history_never_goes_unsaid(router, encoder, tmp_path, caplog):
@@ -107,8 +108,8 @@ def test_a_history_never_goes_unsaid(router, encoder, tmp_path, caplog):
     model.save_pretrained(tmp_path)
     assert load(tmp_path, readout="mixture").history() == []
     assert "The history starts anew. Its 1 edits stay in force" in caplog.text
-    instant(encoder).save_pretrained(tmp_path, include_texts=False)
-    assert "The texts may still be in 'replaced-1'" in caplog.text
+    instant(encoder, tmp_path, output_dir=tmp_path)
+    assert "had a history of 1 edits, which starts anew" in caplog.text
     model.save_pretrained(tmp_path / "own")
     caplog.clear()
     model.save_pretrained(tmp_path / "own", include_texts=False)
@@ -205,14 +206,14 @@ def test_a_save_that_waited_for_the_lock_writes_the_edits_made_meanwhile(folder,
     assert "music" in load(folder).labels
 
 
-def test_training_again_from_a_model_without_corrections_needs_no_backup(folder, encoder, tmp_path):
+def test_training_again_from_a_model_without_corrections_is_not_refused(folder, encoder, tmp_path):
     model = load(folder)
     model.relabel(0, "sport")
     model.undo()
     model.save_pretrained(folder)
     for _ in range(2):
         instant(encoder, folder, output_dir=tmp_path / "again")
-    assert not list((tmp_path / "again").glob("replaced-*"))
+    assert load(tmp_path / "again").examples() == model.examples()
 
 
 def test_either_kind_is_saved_without_its_texts(folder, tmp_path):

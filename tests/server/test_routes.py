@@ -24,7 +24,7 @@ def test_predictions_are_the_model_s(client, exported):
     for explain, method in ((False, load(exported).predict), (True, load(exported).explain)):
         found = client.post("/predict", json={"texts": texts, "explain": explain}).json()["predictions"]
         assert found == [prediction.to_dict() for prediction in method(texts)]
-    assert client.post("/predict", json={"texts": []}).json() == {"predictions": []}
+    assert client.post("/predict", json={"texts": []}).json()["predictions"] == []
 
 
 def test_each_edit_is_on_disk_when_it_is_answered_and_can_be_undone(client, exported):
