@@ -12,16 +12,16 @@ from typing import TypedDict
 
 from .evaluation.comparison import Comparison
 from .fitting.fit import fit
-from .fitting.judging import Contender, Standing, Verdict, judge, rules_of, with_measurements
+from .fitting.judging import Contender, Standing, Verdict, Wishes, judge, rules_of, with_measurements
 from .fitting.made_with import options_to_retrain
 from .inference.measuring.estimate import LEAST_CHECKS, counted_checks, unseen_examples
-from .inference.moving import MODEL_S_OWN, Mover
+from .inference.moving import DERIVED_KINDS, Mover
 from .loading import Model, load
-from .memory.history import History, append_entry
-from .memory.memory import Memory, Threshold
+from .memory.history import MAX_ENTRIES, History, append_entry
+from .memory.memory import Memory
 from .model.exporting import exported_copy
 from .preparation.processes import is_launched
-from .storage.atomic import folder_lock
+from .storage.atomic import lock_promptly
 from .storage.earlier_encoders import drop_unneeded, earlier_encoder, work_folder
 from .storage.manifest import ADAPTER_WEIGHTS, CONFIG
 from .storage.memory_files import version_stamp
@@ -31,6 +31,7 @@ from .support.errors import UsageError
 from .support.formats import JsonObject
 
 _HELD_OUT_SHARE = 0.2
+_LEAST_TO_HOLD_OUT = 125  # of which that share is enough to compare on, with some to spare
 
 
 class Retraining(TypedDict):
@@ -101,7 +102,7 @@ class _Run:
         memory = self.start.memory
         memory.without_kinds("unlabelled").required_texts("Retraining")
         options = options_to_retrain(memory, config, given)
-        self.given_rule = Threshold(0.0, bool(given.get("abstain_unfamiliar")), given.get("target_precision"))
+        self.wishes = Wishes(given.get("target_precision"), bool(given.get("abstain_unfamiliar")))
         self.candidate = _candidate(memory, options, config, scratch)
         parts = self.candidate.parts
         self.fitted = parts.store.memory
@@ -114,6 +115,11 @@ class _Run:
         saved = Source(self.folder).read(verify_encoder=False)
         if _encoder_of(saved) != _encoder_of(self.start):
             raise UsageError(f"{self.folder} got another model while it was being retrained. Nothing was changed.")
+        if _undid_class_edits(self.start, saved):
+            raise UsageError(
+                "A renaming or merge of classes that the candidate has learned was undone meanwhile. Nothing was "
+                "changed. Retrain again."
+            )
         return saved
 
     def judge(self, saved: Saved) -> Verdict:
@@ -121,16 +127,15 @@ class _Run:
         has_same_rules = rules_of(saved.memory) == rules_of(self.start.memory)
         live = Contender(self.live.parts.readout, saved.memory)
         candidate = Contender(self.candidate.parts.readout, moved)
-        return judge(live, candidate, self.fitted if has_same_rules else None, self.given_rule)
+        return judge(live, candidate, self.fitted if has_same_rules else None, self.wishes)
 
     def swap(self, work: Path, judged: Saved, verdict: Verdict) -> Verdict:
         """Put the candidate in place, unless the last edits turn the verdict. The slow writes come before the lock."""
         _save_encoder(self.candidate, self.fitted, work / "new")
         _save_encoder(self.live, judged.memory, work / "old")
         latest = self.read()
-        self.mover.moved(latest.memory, latest.history)  # encodes what has come since
-        # Tried often, or a worker that edits without pause would keep this out.
-        with folder_lock(self.folder).acquire(poll_interval=0.002):
+        self.mover.encode_ahead(latest.memory, latest.history)
+        with lock_promptly(self.folder):
             saved = self.read()
             if _grounds_of(saved.memory) != _grounds_of(judged.memory):
                 verdict = self.judge(saved)
@@ -151,7 +156,7 @@ class _Run:
 
 def _candidate(memory: Memory, options: JsonObject, config: JsonObject, scratch: Path) -> Model:
     lacks_checks = len(counted_checks(memory)) < LEAST_CHECKS
-    has_rows_to_share = len(unseen_examples(memory)) * _HELD_OUT_SHARE >= 1.25 * LEAST_CHECKS
+    has_rows_to_share = len(unseen_examples(memory)) >= _LEAST_TO_HOLD_OUT
     is_measured_otherwise = options.get("folds") or options.get("eval_file") or options.get("quality") == "instant"
     holds_out = lacks_checks and has_rows_to_share and not is_measured_otherwise
     # Without checks, only rows that it holds out are new to both models.
@@ -171,6 +176,17 @@ def _encoder_of(saved: Saved) -> tuple[object, ...]:
     return saved.manifest.origin, files, saved.memory.kernel
 
 
+def _undid_class_edits(start: Saved, later: Saved) -> bool:
+    """Say whether a class edit has left the history by an undo. Entries older than all that are left have aged out."""
+    left = {entry.summary["id"] for entry in later.history}
+    has_aged = len(later.history) == MAX_ENTRIES
+    return any(
+        action["id"] not in left and not (has_aged and action["id"] < min(left))
+        for action in (entry.summary for entry in start.history)
+        if action["action"] in ("rename-class", "merge-classes")
+    )
+
+
 def _grounds_of(memory: Memory) -> tuple[object, ...]:
     """Return what a verdict rests on. Any other edit may follow it, as it could follow the swap."""
     checks = [(example.id, example.labels) for example in memory.examples if example.source == "check"]
@@ -179,7 +195,7 @@ def _grounds_of(memory: Memory) -> tuple[object, ...]:
 
 def _save_encoder(model: Model, memory: Memory, folder: Path) -> None:
     """Save a model with none of the user's texts."""
-    model.parts.store.restore(memory.filtered(lambda example: example.kind in MODEL_S_OWN))
+    model.parts.store.restore(memory.filtered(lambda example: example.kind in DERIVED_KINDS))
     model.save_pretrained(folder)
 
 

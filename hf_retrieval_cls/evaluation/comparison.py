@@ -1,12 +1,12 @@
 """Comparing two models on the same rows: the difference of their figures, its interval, and the rows that differ."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple, NotRequired, TypedDict
 
 import numpy as np
 
 from ..memory.label_space import LabelSpace
-from ..memory.labels import Label, label_key
+from ..memory.labels import Label, label_keys
 from ..memory.rows import ExampleId
 
 _DRAWS = 4000
@@ -57,7 +57,7 @@ def compare(space: LabelSpace, rows: Sequence[Answered]) -> Comparison:
         "old": old,
         "difference": new - old,
         "difference_interval": _paired_interval(terms, new - old),
-        "changed": [_difference(space, row) for row in rows if _keys(row.new) != _keys(row.old)],
+        "changed": [_difference(space, row) for row in rows if label_keys(row.new) != label_keys(row.old)],
     }
 
 
@@ -72,13 +72,9 @@ def describe_comparison(comparison: Comparison, title: str, new: str, old: str) 
     )
 
 
-def _keys(labels: Collection[Label]) -> set[str]:
-    return set(map(label_key, labels))
-
-
 def _terms(truth: Sequence[Label], given: Sequence[Label]) -> tuple[int, int]:
     """Return a row's part in the numerator of micro F1, and in its denominator."""
-    return 2 * len(_keys(truth) & _keys(given)), len(truth) + len(given)
+    return 2 * len(label_keys(truth) & label_keys(given)), len(truth) + len(given)
 
 
 def _paired_interval(terms: np.ndarray, difference: float) -> list[float]:

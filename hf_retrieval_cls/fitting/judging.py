@@ -30,6 +30,13 @@ class Contender(NamedTuple):
     memory: Memory
 
 
+class Wishes(NamedTuple):
+    """What the caller asks of the threshold, beyond what the live model has."""
+
+    target_precision: float | None
+    abstain_unfamiliar: bool
+
+
 @dataclass(frozen=True)
 class Verdict:
     passes: bool
@@ -41,14 +48,13 @@ class Verdict:
     measured: Memory  # the candidate's, with its calibration and thresholds
 
 
-def judge(live: Contender, candidate: Contender, fitted: Memory | None, given: Threshold) -> Verdict:
+def judge(live: Contender, candidate: Contender, fitted: Memory | None, wishes: Wishes) -> Verdict:
     """Measure a candidate whose memory is the live one under its own keys.
 
-    `fitted` is its memory as `fit` measured it, or None if the live thresholds have changed since. `given` has the
-    precision that the caller asked for, if any, and whether to abstain on unfamiliar texts.
+    `fitted` is its memory as `fit` measured it, or None if the live thresholds have changed since.
     """
-    measured, fault = _with_figures(candidate, fitted, given)
-    fault = fault or _broken_promise(live.memory, measured, given.target_precision)
+    measured, fault = _with_figures(candidate, fitted, wishes)
+    fault = fault or _broken_promise(live.memory, measured, wishes.target_precision)
     comparison, about = _compared(live, Contender(candidate.readout, measured))
     space = measured.space
     old = _standing(live.memory, comparison["old"] if comparison else None)
@@ -64,7 +70,7 @@ def judge(live: Contender, candidate: Contender, fitted: Memory | None, given: T
     if not is_no_worse:
         reason = "The candidate is worse."
     elif fault:
-        reason = f"The candidate cannot keep a promise of the live model. {fault}"
+        reason = f"The candidate cannot keep the promise of a threshold. {fault}"
     else:
         reason = "The candidate is no worse."
     return Verdict(is_no_worse and not fault, f"{reason} {figures}", about, comparison, old, new, measured)
@@ -91,15 +97,13 @@ def with_measurements(memory: Memory, measured: Memory) -> Memory:
     )
 
 
-def _with_figures(candidate: Contender, fitted: Memory | None, given: Threshold) -> tuple[Memory, str | None]:
+def _with_figures(candidate: Contender, fitted: Memory | None, wishes: Wishes) -> tuple[Memory, str | None]:
     """Calibrate it and set its thresholds. Where that cannot be done, also return why."""
     memory = candidate.memory
     if fitted is not None and len(counted_checks(memory)) < LEAST_CHECKS:
         return with_measurements(memory, fitted), None
-    if given.target_precision:
-        memory = replace(memory, threshold=replace(memory.threshold or given, target_precision=given.target_precision))
-    if given.abstain_unfamiliar:
-        memory = replace(memory, threshold=replace(memory.threshold or given, abstain_unfamiliar=True))
+    if asked := {name: wish for name, wish in wishes._asdict().items() if wish}:
+        memory = replace(memory, threshold=replace(memory.threshold or Threshold(0.0), **asked))
     try:
         return remeasured(candidate.readout, memory, None, None, None)[0], None
     except UsageError as error:

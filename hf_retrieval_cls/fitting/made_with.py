@@ -16,6 +16,7 @@ _OF_ONE_RUN = (
     *("output_dir", "resume_", "save_", "eval_", "load_best", "metric_for", "greater_is", "push_to_hub", "hub_"),
     *("log", "report_to", "run_name", "disable_tqdm", "use_cpu", "ddp_", "local_rank", "bf16", "fp16", "dataloader_"),
 )
+_HAD_CORPUS = "had_corpus"
 _ADD_TO_MEMORY = ("checks", "machine_labelled", "label_descriptions", "none_label")
 _ASK_FOR_TRAINING = ("max_steps", "num_train_epochs", "lora", "folds", "early_stopping_patience")
 # A sentence encoder's checkpoint sets these itself.
@@ -24,16 +25,20 @@ _FROM_THE_CHECKPOINT = ("head", "pooling", "prefix", "class_mean_weight", "max_l
 
 def lasting_options(given: JsonObject) -> JsonObject:
     """Pick those of `fit`'s arguments that say how the model is made, as values that JSON holds."""
-    lasting = {}
+    lasting: JsonObject = {}
     for name, value in given.items():
-        if name in ("encoder", "corpus", "query_encoder") and isinstance(value, str | PathLike):
+        if name in ("encoder", "query_encoder") and isinstance(value, str | PathLike):
             value = str(Path(value).resolve()) if Path(value).exists() else str(value)
-        is_plain = isinstance(value, str | int | float | list | tuple | dict) and (
-            name != "corpus" or isinstance(value, str)
-        )
-        if is_plain and name not in field_names(ReadOptions) and not name.startswith(_OF_ONE_RUN):
+        if name == "corpus" and value is not None:
+            lasting[_HAD_CORPUS] = True  # its texts or its path are not the model's to keep
+        elif _is_lasting(name, value):
             lasting[name] = list(value) if isinstance(value, tuple) else value
     return lasting
+
+
+def _is_lasting(name: str, value: object) -> bool:
+    is_plain = isinstance(value, str | int | float | list | tuple | dict)
+    return is_plain and name not in field_names(ReadOptions) and not name.startswith(_OF_ONE_RUN)
 
 
 def options_to_retrain(memory: Memory, config: JsonObject, given: JsonObject) -> JsonObject:
@@ -44,6 +49,8 @@ def options_to_retrain(memory: Memory, config: JsonObject, given: JsonObject) ->
             "and descriptions to the memory first, or make a new model in another folder."
         )
     own = dict(memory.made_with if memory.made_with is not None else _options_from_config(memory, config))
+    if own.pop(_HAD_CORPUS, False) and "corpus" not in given:
+        raise UsageError(f"This model was made with a corpus. Give {flag('corpus')} again.")
     quality = given.get("quality")
     if quality in ("fast", "best"):
         own.pop("encoder", None)

@@ -84,7 +84,7 @@ class Run:
         self.model.parts.store.annotate(partial(_with_none_class, label=request.none_label))
         self.model.parts.store.annotate(lambda memory: replace(memory, exactly_one=request.exactly_one))
         if request.examples.saved is not None:
-            self.model.parts.store.annotate(partial(_with_counters, saved=request.examples.saved))
+            self.model.parts.store.annotate(partial(Memory.following, earlier=request.examples.saved))
         self.untrained: Untrained | None = None  # where no rows but those of folds measure the model
         self.fold_scores: Sample | None = None
         self.verdict = ""  # why it was trained or not, where that was ours to choose
@@ -310,12 +310,6 @@ def _with_none_class(memory: Memory, label: Label | None) -> Memory:
         return memory
     index = memory.labels.index(label)
     return memory.with_class(index, replace(memory.classes[index], is_none=True))
-
-
-def _with_counters(memory: Memory, saved: Memory) -> Memory:
-    """Go on from a saved model's counters, so that no id or revision is given out again."""
-    counters = ("next_id", "edits", "last_entry_id", "revision")
-    return replace(memory, **{name: getattr(saved, name) for name in counters})
 
 
 def _with_lora(model: EncoderForRetrievalAugmentedClassification) -> nn.Module:

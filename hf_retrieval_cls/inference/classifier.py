@@ -539,7 +539,6 @@ class Classifier(ABC):
         from .moving import move_back
 
         move_back(earlier.parts.encoder, earlier.parts.store, memory, history)
-        earlier.parts.store.purged_digests = self.parts.store.purged_digests
         # The caller holds this very object, so it takes on the other's class and state.
         self.__class__ = type(earlier)
         self.__dict__ = vars(earlier)

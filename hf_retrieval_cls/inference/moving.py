@@ -13,35 +13,40 @@ from ..memory.rows import Encoded, Example, Kind, Rows
 from ..tokens.segmenter import Encoder, encode_missing
 
 # Rows of these kinds are the model's own work, so each encoder keeps those that it came with.
-MODEL_S_OWN: tuple[Kind, ...] = ("name", "unlabelled")
+DERIVED_KINDS: tuple[Kind, ...] = ("name", "unlabelled")
 
 
 class Mover:
     """Puts any later version of a memory under one encoder. No text is encoded twice, so catching up is quick."""
 
-    def __init__(self, encoder: Encoder, own: Memory, last_entry_id: int, *, takes_descriptions: bool) -> None:
-        """`own` is the encoder's memory, whose classes had their names when the history stood at `last_entry_id`."""
+    def __init__(self, encoder: Encoder, target: Memory, last_entry_id: int, *, takes_descriptions: bool) -> None:
+        """`target` is the memory that the encoder came with. Its class names are those as of `last_entry_id`."""
         self._encoder = encoder
-        self._own = own
+        self._target = target
         self._last_entry_id = last_entry_id
         self._kinds = ("example", "description") if takes_descriptions else ("example",)
-        self._known = Encoded.of_rows(own.without_kinds(*MODEL_S_OWN).rows)
+        self._known = Encoded.of_rows(target.without_kinds(*DERIVED_KINDS).rows)
+
+    def encode_ahead(self, live: Memory, history: History) -> None:
+        """Encode the texts that are new in this version, which is the slow part of moving it."""
+
+        def encode(texts: list[str], pairs: list[str | None]) -> Encoded:
+            return pool_chunks(self._target, self._encoder.encode(texts, pairs), leave_out=True)
+
+        examples = self._movable([*live.examples, *removed_examples(history)])
+        wanted = [(example.text or "", example.text_pair) for example in examples]
+        self._known = encode_missing(self._known, wanted, encode)
 
     def moved(self, live: Memory, history: History) -> tuple[Memory, History]:
         """Return the live examples, classes, thresholds and history, with the encoder's keys and settings."""
-        examples = self._movable(live.examples)
-        self._learn([*examples, *self._movable(removed_examples(history))])
+        self.encode_ahead(live, history)
         names = self._present_names(live, history)
         memory = replace(
-            self._own,
-            rows=self._keyed(examples) + self._own_rows(live, names),
+            self._target.following(live),
+            rows=self._keyed(self._movable(live.examples)) + self._derived_rows(live, names),
             classes=self._classes(live, names),
             threshold=live.threshold,
             fields=live.fields,
-            next_id=live.next_id,
-            edits=live.edits,
-            last_entry_id=live.last_entry_id,
-            revision=live.revision,
         )
         left_out = np.flatnonzero([example.kind not in self._kinds for example in live.examples])
         entries = []
@@ -57,13 +62,6 @@ class Mover:
     def _movable(self, examples: Sequence[Example]) -> list[Example]:
         return [example for example in examples if example.kind in self._kinds]
 
-    def _learn(self, examples: list[Example]) -> None:
-        def encode(texts: list[str], pairs: list[str | None]) -> Encoded:
-            return pool_chunks(self._own, self._encoder.encode(texts, pairs), leave_out=True)
-
-        wanted = [(example.text or "", example.text_pair) for example in examples]
-        self._known = encode_missing(self._known, wanted, encode)
-
     def _keyed(self, examples: list[Example]) -> Rows:
         return self._known.of_texts((example.text or "", example.text_pair) for example in examples).as_rows(examples)
 
@@ -77,7 +75,7 @@ class Mover:
 
     def _present_names(self, live: Memory, history: History) -> dict[Label, Label | None]:
         """Follow each of the encoder's classes through the later renamings and merges. None is for one that is gone."""
-        keys = {label: label_key(label) for label in self._own.labels}
+        keys = {label: label_key(label) for label in self._target.labels}
         for action in (entry.summary for entry in history if entry.summary["id"] > self._last_entry_id):
             if action["action"] == "rename-class":
                 moves = {label_key(action["old"]): label_key(action["new"])}
@@ -89,23 +87,23 @@ class Mover:
         spelling = {label_key(label): label for label in live.labels}
         return {label: spelling.get(key) for label, key in keys.items()}
 
-    def _own_rows(self, live: Memory, names: dict[Label, Label | None]) -> Rows:
+    def _derived_rows(self, live: Memory, names: dict[Label, Label | None]) -> Rows:
         """Return the encoder's class names and pseudo-labels, less the names of classes that are described by now."""
         described = {example.labels for example in live.examples if example.kind == "description"}
         rows = []
         examples = []
-        for row, example in enumerate(self._own.examples):
-            name = names[example.labels[0]] if example.kind in MODEL_S_OWN else None
+        for row, example in enumerate(self._target.examples):
+            name = names[example.labels[0]] if example.kind in DERIVED_KINDS else None
             if name is not None and not (example.kind == "name" and (name,) in described):
                 rows.append(row)
                 examples.append(replace(example, labels=(name,)))
-        return replace(self._own.rows.take(rows), examples=tuple(examples))
+        return replace(self._target.rows.take(rows), examples=tuple(examples))
 
     def _classes(self, live: Memory, names: dict[Label, Label | None]) -> tuple[LabelClass, ...]:
         """Give each live class the head outputs of the encoder's classes that have become it."""
-        no_key = np.zeros_like(self._own.classes[0].name_key)
+        no_key = np.zeros_like(self._target.classes[0].name_key)
         classes = {own.name: replace(own, outputs=(), name_key=no_key) for own in live.classes}
-        for own in self._own.classes:
+        for own in self._target.classes:
             if (name := names[own.name]) is not None:
                 outputs = tuple(sorted(classes[name].outputs + own.outputs))
                 classes[name] = replace(classes[name], outputs=outputs, name_key=own.name_key)
@@ -114,7 +112,7 @@ class Mover:
 
 def move_back(encoder: Encoder, store: MemoryStore, live: Memory, history: History) -> None:
     """Fill an earlier encoder's store with the live memory, so that undoing the last entry makes it the old model."""
-    live.without_kinds(*MODEL_S_OWN).required_texts("Undoing a retraining")
+    live.without_kinds(*DERIVED_KINDS).required_texts("Undoing a retraining")
     mover = Mover(encoder, store.memory, store.memory.last_entry_id, takes_descriptions=True)
     memory, entries = mover.moved(live, history)
     store.restore(with_chunk_weights(memory), entries)

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Self, TypeVar
 from ..support.caching import OwnLock
 from ..support.errors import UsageError, logger, quote_values
 from .edits import with_emptied_classes, with_threshold
+from .inputs import purge_mark
 from .labels import Label, LabelSet
 from .memory import Calibration, LabelClass, Memory, Threshold
 from .rows import Example, ExampleId, Origin, Rows
@@ -189,7 +190,6 @@ class MemoryStore:
     def __init__(self, memory: Memory) -> None:
         self._lock = OwnLock()
         self._current: tuple[Memory, History] = (memory, ())
-        self.purged_digests: frozenset[str] = frozenset()  # for a save to erase from the collected texts too
 
     @property
     def memory(self) -> Memory:
@@ -235,9 +235,10 @@ class MemoryStore:
                 return str(example.id) in names or (example.text in texts and (example.id, example.text) not in spared)
 
             memory, history = purged(memory, history, is_doomed)
+            marks = {purge_mark(example.digest) for example in found if example.digest}
+            memory = replace(memory, purged=memory.purged | marks)
             action: Action = {"action": "purge", "ids": list(dict.fromkeys(example.id for example in found))}
             self._commit(*append_entry(history, memory, memory, action))
-            self.purged_digests |= {example.digest for example in found if example.digest}
             return copies
 
     def annotate(self, change: Change) -> None:

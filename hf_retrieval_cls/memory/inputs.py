@@ -71,6 +71,11 @@ def text_digest(text: str, text_pair: str | None) -> str:
     return hashlib.blake2b(f"{len(first)}:{first}{second}".encode(), digest_size=12).hexdigest()
 
 
+def purge_mark(digest: str) -> str:
+    """Return all that is kept of a purged text: enough of its digest to know it when it comes again."""
+    return digest[:10]
+
+
 def check_characters(text: str, place: str) -> None:
     """Refuse half of a surrogate pair, which can be neither tokenized nor saved."""
     try:

@@ -3,7 +3,7 @@
 import numbers
 import re
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from ..support.errors import UsageError, quote_value, quote_values, spelling_hint
 from .inputs import as_list, check_characters, checked_text, plain_value
@@ -22,6 +22,10 @@ def label_key(label: object) -> str:
     key = " ".join(unicodedata.normalize("NFKC", str(label)).split()).casefold()
     whole = _WHOLE_FLOAT.fullmatch(key)
     return whole[1] if whole else key
+
+
+def label_keys(labels: Iterable[object]) -> frozenset[str]:
+    return frozenset(map(label_key, labels))
 
 
 def clean_label(value: object, place: str) -> Label | None:

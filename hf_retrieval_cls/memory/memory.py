@@ -93,6 +93,7 @@ class Memory:
     report: "Report" = field(default_factory=lambda: cast("Report", {}))
     fields: Fields | None = None  # the columns of the table that it was made from
     made_with: JsonObject | None = None  # the options of `fit`, for `retrain`
+    purged: frozenset[str] = frozenset()  # the `purge_mark` of each text that was ever purged
     exactly_one: Sequence[str] = ()  # how the names start in each group of tags that gives a text one
 
     @classmethod
@@ -301,6 +302,11 @@ class Memory:
     def with_examples(self, examples: Iterable[Example]) -> Self:
         """Describe the same rows anew."""
         return replace(self, rows=replace(self.rows, examples=tuple(examples)))
+
+    def following(self, earlier: "Memory") -> Self:
+        """Go on from another memory, so that no id or revision is given out again and no purge is forgotten."""
+        names = ("next_id", "edits", "last_entry_id", "revision", "purged")
+        return replace(self, **{name: getattr(earlier, name) for name in names})
 
     def with_class(self, index: int, changed: LabelClass) -> Self:
         return replace(self, classes=(*self.classes[:index], changed, *self.classes[index + 1 :]))

@@ -123,7 +123,6 @@ def exported_copy(
     # The export is a version of this model, so exporting again over it loses no edit.
     model.provenance.versions = model.provenance.versions_up_to(version_stamp(memory))
     exported.provenance = Provenance(model.provenance.origin, list(model.provenance.versions))
-    exported.parts.store.purged_digests = parts.store.purged_digests
     return exported, agreement
 
 

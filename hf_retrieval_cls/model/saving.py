@@ -134,10 +134,7 @@ def contents_of(
         # PEFT reads nothing but this file, so an adapter has its memory here too.
         tensors |= {slot_key(name): tensor for name, tensor in slots_of(memory).items()}
     config = copy.deepcopy(model.config)
-    purged = model.parts.store.purged_digests
-    return TorchContents(
-        model.provenance, memory, history, stamp, include_texts, purged, model, config, tensors, options
-    )
+    return TorchContents(model.provenance, memory, history, stamp, include_texts, model, config, tensors, options)
 
 
 def check_textless(config: RetrievalAugmentedConfig, include_texts: bool) -> None:

@@ -80,10 +80,7 @@ class ExportedClassifier(Classifier):
         if not include_texts:
             memory = memory.without_texts()
             history = ()
-        purged = self.parts.store.purged_digests
-        return _ExportContents(
-            self.provenance, memory, history, stamp, include_texts, purged, self._config, self._files
-        )
+        return _ExportContents(self.provenance, memory, history, stamp, include_texts, self._config, self._files)
 
     def __repr__(self) -> str:
         memory = self.parts.store.memory

@@ -8,8 +8,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ..inference.prediction import Prediction
-from ..memory.inputs import text_digest
+from ..memory.inputs import purge_mark, text_digest
 from ..storage.collected import DAYS, MOST_ABSTAINED, SAMPLE_PER_DAY, Collected, Counts, Seen, today
+from ..storage.reader import Source
 from ..storage.writer import check_writable_folder
 from ..support.errors import UsageError, logger
 
@@ -18,13 +19,13 @@ _WRITE_SECONDS = 1.0
 
 
 def prepare_collecting(model: str) -> None:
-    """Make the file before any worker starts, so that a purge finds it, and say what will be stored."""
+    """Make the file before any worker starts, with the purges so far, and say what will be stored."""
     folder = Path(model)
     if not folder.is_dir():
         raise UsageError(f"--collect writes into the model's folder, and {model!r} is on the Hub. Save it to a folder.")
     check_writable_folder(folder)
     collected = Collected(folder)
-    collected.marks()
+    collected.purge(Source(folder).read(verify_encoder=False).memory.purged)
     logger.warning(
         f"Collecting texts in {collected.path}, for {DAYS} days: a random sample of up to {SAMPLE_PER_DAY} a day, the "
         f"latest {MOST_ABSTAINED:,} that get no label, and counts of the labels. Delete that file to be rid of them."
@@ -81,4 +82,5 @@ class Collector:
 
 
 def _seen(priority: float | None, text: str, pair: str | None) -> Seen:
-    return Seen(priority, text_digest(text, pair), text[:MOST_CHARACTERS], pair and pair[:MOST_CHARACTERS])
+    cut = (text[:MOST_CHARACTERS], pair and pair[:MOST_CHARACTERS])
+    return Seen(priority, purge_mark(text_digest(text, pair)), purge_mark(text_digest(*cut)), *cut)

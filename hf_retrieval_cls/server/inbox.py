@@ -22,7 +22,7 @@ from ..memory.rows import Encoded
 from ..review.pool import Pool, read_pool, rows_by_digest
 from ..review.suggestions import Ranking, Suggestion, by_doubt, suggestions
 from ..review.topics import Topic, topics
-from ..storage.collected import Collected
+from ..storage.collected import Collected, State
 from ..storage.files import atomic_file
 from ..storage.reader import Source
 from ..support.caching import LastValue
@@ -191,7 +191,7 @@ class Inboxes:
         self._inbox = of_file
         self._collected = None if of_file else collected
         self._lock = threading.Lock()
-        self._marks = (0, 0)
+        self._state = State(None, (0, ""))
         self._read_at = 0.0
 
     def current(self, holding: Sequence[int] = ()) -> Inbox:
@@ -202,15 +202,16 @@ class Inboxes:
         return self._inbox
 
     def _catch_up(self, collected: Collected, holding: Sequence[int]) -> None:
-        """New texts join once a minute, or at once if `holding` names one. A purged text leaves at once."""
+        """New texts join once a minute, or at once if `holding` names one. An erased text leaves at once."""
         with self._lock:
             inbox = self._inbox
-            newest, purged = marks = collected.marks()
+            state = collected.state()
             is_due = time.monotonic() - self._read_at > _JOINING_SECONDS
             needs_more = inbox is None or not inbox.rows or is_due or not inbox.places.keys() >= set(holding)
-            if inbox is None or purged != self._marks[1] or (needs_more and newest != self._marks[0]):
+            has_more = state.newest_id != self._state.newest_id
+            if inbox is None or state.erasures != self._state.erasures or (needs_more and has_more):
                 self._inbox = Inbox.of_collected(collected, inbox)
-                self._marks = marks
+                self._state = state
                 self._read_at = time.monotonic()
 
     def close(self) -> None:

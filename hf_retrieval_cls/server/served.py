@@ -13,7 +13,7 @@ from fastapi import HTTPException
 from ..inference.classifier import Classifier, Parts
 from ..loading import Model, load
 from ..memory.history import MemoryStore, retraining_ids
-from ..storage.atomic import folder_lock, locked_for_reading
+from ..storage.atomic import lock_promptly, locked_for_reading
 from ..storage.manifest import CONFIG, MANIFEST
 from ..storage.reader import Source, folder_manifest
 from ..storage.writer import check_writable_folder
@@ -100,10 +100,7 @@ class ServedModel:
         # Taking the lock would make the folder again, and a model that is being moved there would land inside it.
         if not self.has_folder:
             raise HTTPException(503, f"{self.name} holds no model just now. Try again.", {"Retry-After": "1"})
-        # Tried often, or a worker that edits without pause would keep the others out.
-        lock = (
-            locked_for_reading(self.folder) if self.read_only else folder_lock(self.folder).acquire(poll_interval=0.002)
-        )
+        lock = locked_for_reading(self.folder) if self.read_only else lock_promptly(self.folder)
         with lock, locked_for_reading(self.folder):
             if not _catch_up(self.model, self.folder):
                 self.model = _loaded(self.name)

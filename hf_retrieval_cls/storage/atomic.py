@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from filelock import BaseFileLock, FileLock
+from filelock import AcquireReturnProxy, BaseFileLock, FileLock
 
 from .manifest import CONFIG, MANIFEST
 
@@ -24,6 +24,11 @@ _OBSOLETE = ".obsolete"
 def folder_lock(folder: Path) -> BaseFileLock:
     """Return the lock that is held while a folder is saved or loaded. Its thread may take it again."""
     return FileLock(folder.resolve() / _LOCK, is_singleton=True)
+
+
+def lock_promptly(folder: Path) -> AcquireReturnProxy:
+    """Take the folder's lock, trying so often that a process which edits without pause cannot keep this one out."""
+    return folder_lock(folder).acquire(poll_interval=0.002)
 
 
 @contextmanager

@@ -21,17 +21,23 @@ DAYS = 14
 SAMPLE_PER_DAY = 500
 MOST_ABSTAINED = 1000
 _FORMAT = 1
-# A text that was abstained on has no priority. Ids are never given out twice, so they can name the inbox's rows.
+# A text that was abstained on has no priority. Ids name the inbox's rows, so none may be given out twice: they start
+# from the time, in case the file is deleted while a page is open.
 _TABLES = f"""
+BEGIN IMMEDIATE;
 CREATE TABLE IF NOT EXISTS texts (
-    id INTEGER PRIMARY KEY AUTOINCREMENT, day TEXT, priority REAL, digest TEXT, text TEXT, text_pair TEXT
+    id INTEGER PRIMARY KEY AUTOINCREMENT,
+    day TEXT, priority REAL, mark TEXT, mark_as_cut TEXT, text TEXT, text_pair TEXT
 );
+INSERT INTO sqlite_sequence SELECT 'texts', 10000 * strftime('%s') WHERE NOT EXISTS (SELECT 1 FROM sqlite_sequence);
 CREATE INDEX IF NOT EXISTS by_priority ON texts (day, priority);
-CREATE INDEX IF NOT EXISTS by_digest ON texts (digest);
+CREATE INDEX IF NOT EXISTS by_mark ON texts (mark);
+CREATE INDEX IF NOT EXISTS by_mark_as_cut ON texts (mark_as_cut);
 CREATE TABLE IF NOT EXISTS cutoffs (day TEXT PRIMARY KEY, priority REAL);
 CREATE TABLE IF NOT EXISTS counts (day TEXT, kind TEXT, label TEXT, texts INTEGER, PRIMARY KEY (day, kind, label));
-CREATE TABLE IF NOT EXISTS purged (day TEXT, digest TEXT PRIMARY KEY);
+CREATE TABLE IF NOT EXISTS purged (mark TEXT PRIMARY KEY);
 PRAGMA user_version = {_FORMAT};
+COMMIT;
 """
 _IS_SAMPLED = "priority < (SELECT coalesce(min(priority), 1) FROM cutoffs)"
 Part = Literal["sample", "abstained"]
@@ -41,7 +47,8 @@ Counts = Counter[tuple[str, str]]
 
 class Seen(NamedTuple):
     priority: float | None
-    digest: str  # of the whole text, which may have been cut
+    mark: str  # the `purge_mark` of the whole text
+    mark_as_cut: str  # of what is kept of it, which is what the inbox would make an example of
     text: str
     text_pair: str | None
 
@@ -50,6 +57,11 @@ class Kept(NamedTuple):
     id: int
     text: str
     text_pair: str | None
+
+
+class State(NamedTuple):
+    newest_id: int | None
+    erasures: tuple[int, str]  # changes whenever texts are erased for good: by a purge, or with the day
 
 
 def today() -> str:
@@ -68,9 +80,9 @@ class Collected:
                 [(day, kind, label, texts) for (kind, label), texts in counts.items()],
             )
             database.executemany(
-                """INSERT INTO texts (day, priority, digest, text, text_pair) SELECT :day, :priority, :digest, :text,
-                :text_pair WHERE NOT EXISTS (SELECT 1 FROM purged WHERE digest = :digest) AND (:priority NOTNULL
-                OR NOT EXISTS (SELECT 1 FROM texts WHERE digest = :digest AND priority ISNULL))""",
+                """INSERT INTO texts SELECT NULL, :day, :priority, :mark, :mark_as_cut, :text, :text_pair
+                WHERE NOT EXISTS (SELECT 1 FROM purged WHERE mark IN (:mark, :mark_as_cut))
+                AND (:priority NOTNULL OR NOT EXISTS (SELECT 1 FROM texts WHERE mark = :mark AND priority ISNULL))""",
                 [{"day": day, **one._asdict()} for one in seen],
             )
             database.execute(
@@ -96,16 +108,17 @@ class Collected:
             counts[kind, label] += texts
         return counts, min((row[0] for row in rows), default=None)
 
-    def marks(self) -> tuple[int, int]:
-        """Return two numbers: one changes when a text comes, and the other when one is purged."""
+    def state(self) -> State:
         with self._transaction() as database:
-            return database.execute("SELECT (SELECT max(id) FROM texts), (SELECT count(*) FROM purged)").fetchone()
+            (newest_id,) = database.execute("SELECT max(id) FROM texts").fetchone()
+            (purges,) = database.execute("SELECT count(*) FROM purged").fetchone()
+        return State(newest_id, (purges, today()))
 
-    def purge(self, digests: Collection[str]) -> None:
-        """Erase these texts. Their digests stay, so that a worker which still holds one cannot write it back."""
+    def purge(self, marks: Collection[str]) -> None:
+        """Erase these texts. Their marks stay, so that a worker which still holds one cannot write it back."""
         with self._transaction() as database:
-            database.executemany("INSERT OR REPLACE INTO purged VALUES (?, ?)", [(today(), one) for one in digests])
-            database.execute("DELETE FROM texts WHERE digest IN (SELECT digest FROM purged)")
+            database.executemany("INSERT OR IGNORE INTO purged VALUES (?)", [(mark,) for mark in marks])
+            database.execute("DELETE FROM texts WHERE mark IN purged OR mark_as_cut IN purged")
 
     @contextmanager
     def _transaction(self) -> Iterator[sqlite3.Connection]:
@@ -119,7 +132,7 @@ class Collected:
                 if not version:
                     database.executescript(_TABLES)
                 database.execute("BEGIN IMMEDIATE")
-                for table in ("texts", "cutoffs", "counts", "purged"):
+                for table in ("texts", "cutoffs", "counts"):
                     database.execute(f"DELETE FROM {table} WHERE day < ?", [oldest])
                 yield database
         except sqlite3.Error as error:

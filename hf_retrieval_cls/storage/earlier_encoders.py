@@ -12,7 +12,8 @@ from filelock import FileLock, Timeout
 
 from ..memory.history import History, retraining_ids
 from ..support.errors import UsageError
-from .manifest import EARLIER_ENCODERS, MANIFEST, Provenance
+from .manifest import EARLIER_ENCODERS, Provenance
+from .reader import folder_manifest
 
 MOST_KEPT = 2
 
@@ -25,8 +26,10 @@ def earlier_encoder(folder: Path, entry_id: int) -> Path:
 def find_earlier_encoder(provenance: Provenance, entry_id: int) -> Path:
     """Look for it in each folder that this model has been in."""
     for place in reversed(provenance.places):
-        if isinstance(place, Path) and (earlier_encoder(place, entry_id) / MANIFEST).is_file():
-            return earlier_encoder(place, entry_id)
+        if isinstance(place, Path) and (kept := earlier_encoder(place, entry_id)).is_dir():
+            manifest = folder_manifest(kept)
+            if manifest and manifest.origin == provenance.origin:  # the folder may since hold another model
+                return kept
     raise UsageError(
         f"The last edit is a retraining, and the encoder from before it is gone, so it cannot be undone. A folder "
         f"keeps the last {MOST_KEPT} under {EARLIER_ENCODERS}/, and a copy that was saved elsewhere has none."
@@ -38,7 +41,7 @@ def drop_unneeded(folder: Path, history: History) -> None:
     needed = retraining_ids(history)[-MOST_KEPT:]
     for path in (folder / EARLIER_ENCODERS).iterdir():
         if path.name.isdecimal() and int(path.name) not in needed:
-            shutil.rmtree(path)
+            shutil.rmtree(path, ignore_errors=True)  # the swap has been made, and must not be reported as failed
 
 
 @contextmanager

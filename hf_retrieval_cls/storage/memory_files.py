@@ -63,6 +63,7 @@ def pack(memory: Memory) -> tuple[bytes, bytes, Arrays]:
         "threshold": asdict(memory.threshold) if memory.threshold else None,
         "kernel": asdict(memory.kernel),
         "made_with": memory.made_with,
+        "purged": sorted(memory.purged),
         "fields": asdict(memory.fields) if memory.fields else None,
         **{name: getattr(memory, name) for name in plain},
     }
@@ -84,6 +85,7 @@ def _unpack(facts_json: bytes, examples: bytes, arrays: Arrays) -> Memory:
         threshold=_threshold(facts.pop("threshold")),
         kernel=KernelSettings(views=Views(**kernel.pop("views", {})), **kernel),
         fields=Fields.from_record(facts.pop("fields", None)),
+        purged=frozenset(facts.pop("purged", ())),
         exactly_one=tuple(facts.pop("exactly_one", ())),
         used={USES[index]: fingerprints[uses == index] for index in dict.fromkeys(uses.tolist())},
         **facts,

@@ -4,9 +4,10 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from ..memory.history import History, removed_examples
-from ..memory.labels import label_key
+from ..memory.inputs import purge_mark
+from ..memory.labels import label_key, label_keys
 from ..memory.memory import Memory
-from ..memory.rows import Example
+from ..memory.rows import Example, ExampleId
 from ..support.errors import IS_COMMAND, UsageError, logger, quote_value, quote_values
 from .reader import Saved, Source
 
@@ -58,43 +59,42 @@ def note_what_goes(folder: Path, saved: Saved, memory: Memory) -> None:
 
 
 def _lost_labels(old: Memory, history: History, new: list[Example]) -> list[object]:
-    """Return the ids of the examples that an edit has added, relabelled or described, and that `new` has otherwise."""
+    """Return the ids of the examples that an edit has touched, and that `new` lacks or labels otherwise."""
+    touched = _edited_ids(old, history) | _reclassed_ids(old, history, new)
+    present = {(example.digest, label_keys(example.labels)) for example in new}
+    return [one.id for one in old.examples if one.id in touched and (one.digest, label_keys(one.labels)) not in present]
+
+
+def _edited_ids(old: Memory, history: History) -> set[ExampleId]:
+    """Return the examples that were added or relabelled, and the descriptions that were given by an edit."""
     actions = [entry.summary for entry in history]
-    edited_ids = {
-        name for action in actions for key in (action.get("ids", []), action.get("added", [])) for name in key
-    }
+    named = {name for action in actions for name in (*action.get("ids", []), *action.get("added", []))}
     described = {(label,) for action in actions if action["action"] == "describe" for label in action["labels"]}
-    has_class_edits = old.last_entry_id > sum(action["action"] == "threshold" for action in actions)
-    pairs = {(example.digest, _keys(example)) for example in new}
-    digests = {example.digest for example in new}
-    new_classes = {key for example in new for key in _keys(example)}
-    old_classes = set(map(label_key, old.labels))
-    folded = {example.digest for example in new if not _keys(example) <= old_classes}
+    examples = {one.id for one in old.own_examples if one.correction or one.id in named}
+    return examples | {one.id for one in old.examples if one.kind == "description" and one.labels in described}
 
-    def is_edited(example: Example) -> bool:
-        if example.kind != "example":
-            return example.kind == "description" and example.labels in described
-        is_renamed = example.digest in folded or (example.digest in digests and not _keys(example) <= new_classes)
-        return bool(example.correction) or example.id in edited_ids or (has_class_edits and is_renamed)
 
-    return [one.id for one in old.examples if is_edited(one) and (one.digest, _keys(one)) not in pairs]
+def _reclassed_ids(old: Memory, history: History, new: list[Example]) -> set[ExampleId]:
+    """Return the examples whose class looks renamed or merged: one side has their text in a class that the other lacks.
+
+    This goes by the examples, since the history may no longer have that edit.
+    """
+    if old.last_entry_id <= sum(entry.summary["action"] == "threshold" for entry in history):
+        return set()
+    new_classes = label_keys(label for example in new for label in example.labels)
+    old_classes = label_keys(old.labels)
+    shared = {example.digest for example in new}
+    in_lost_class = {example.digest for example in new if not label_keys(example.labels) <= old_classes}
+    return {
+        one.id
+        for one in old.own_examples
+        if one.digest in in_lost_class or (one.digest in shared and not label_keys(one.labels) <= new_classes)
+    }
 
 
 def _revived(old: Memory, history: History, new: list[Example]) -> list[object]:
-    """Return the ids in `new` of the examples that an edit has removed. A purge leaves only the id to go by."""
-    ids = {str(example.id) for example in old.examples}
-    digests = {example.digest for example in old.examples}
+    """Return the ids in `new` of the examples that an edit has removed or purged."""
+    kept = {example.digest for example in old.examples}
     removed = {example.digest for example in removed_examples(history) if example.kind == "example"}
-    purged = {str(name) for entry in history if entry.summary["action"] == "purge" for name in entry.summary["ids"]}
-
-    def is_gone(example: Example) -> bool:
-        # Without a history, a gap among the numbers that were given out is the only trace.
-        is_gap = old.revision > 0 and isinstance(example.id, int) and example.id < old.next_id
-        is_gone_by_id = str(example.id) not in ids and (is_gap or str(example.id) in purged)
-        return example.digest in removed or is_gone_by_id
-
-    return [one.id for one in new if one.kind == "example" and one.digest not in digests and is_gone(one)]
-
-
-def _keys(example: Example) -> frozenset[str]:
-    return frozenset(map(label_key, example.labels))
+    absent = [one for one in new if one.kind == "example" and one.digest not in kept]
+    return [one.id for one in absent if one.digest in removed or purge_mark(one.digest) in old.purged]

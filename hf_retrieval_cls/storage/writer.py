@@ -32,7 +32,6 @@ class Contents(ABC):
     history: History
     stamp: str  # of the memory with its texts
     include_texts: bool
-    purged_digests: frozenset[str]
 
     is_export: ClassVar[bool] = False
 
@@ -79,7 +78,7 @@ def save_folder(take_contents: Callable[[], AnyContents], folder: Path) -> AnyCo
         if is_ours and not contents.is_export and (card or earlier):
             manifest = with_card(manifest, staging, card)
         manifest.write(staging)
-        _purge_collected(folder, contents.purged_digests)
+        _purge_collected(folder, contents.memory.purged)
         _publish(folder, staging, manifest, previous)
         provenance.visit(folder.resolve(), manifest, contents.stamp)
     if replaced:
@@ -143,11 +142,11 @@ def check_kind(folder: Path, previous: Manifest | None, is_export: bool) -> None
         raise UsageError(f"{folder} holds a torch model, which the export would replace. Give another folder.")
 
 
-def _purge_collected(folder: Path, digests: frozenset[str]) -> None:
-    if digests and (folder / COLLECTED).exists():
+def _purge_collected(folder: Path, marks: frozenset[str]) -> None:
+    if marks and (folder / COLLECTED).exists():
         from .collected import Collected
 
-        Collected(folder).purge(digests)
+        Collected(folder).purge(marks)
 
 
 def _publish(folder: Path, staging: Path, new: Manifest, previous: Manifest | None) -> None:

@@ -12,6 +12,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from scipy.stats import chisquare
 
 from hf_retrieval_cls import load
+from hf_retrieval_cls.memory.inputs import purge_mark, text_digest
 from hf_retrieval_cls.server import collecting, running
 from hf_retrieval_cls.server.settings import Settings
 from hf_retrieval_cls.storage import collected
@@ -66,6 +67,16 @@ def test_the_latest_abstained_texts_are_kept_once_each(tmp_path, monkeypatch):
     worker.note(list("abcdd"), [None] * 5, [ABSTAINED] * 5)
     worker.write()
     assert [one.text for one in worker.collected.texts("abstained")] == list("bcd")
+
+
+def test_a_long_text_is_purged_by_the_part_that_was_kept_and_a_new_file_gives_new_ids(tmp_path, monkeypatch):
+    monkeypatch.setattr(collecting, "MOST_CHARACTERS", 4)
+    worker = collecting.Collector(tmp_path)
+    worker.note(["soup and more", "goal"], [None] * 2, [LABELLED] * 2)
+    worker.write()
+    worker.collected.purge([purge_mark(text_digest("soup", None))])
+    (kept,) = worker.collected.texts("sample")
+    assert kept.text == "goal" and kept.id > 10**13
 
 
 def test_nothing_is_collected_unless_asked_for(exported):

@@ -133,7 +133,7 @@ def test_a_better_candidate_is_taken_with_a_new_threshold_and_a_worse_one_is_ref
 
 def test_a_candidate_that_cannot_keep_the_promise_is_refused(folder):
     result = retrain(folder, target_precision=0.999)
-    assert not result["swapped"] and "cannot keep a promise" in result["reason"] and load(folder).history() == []
+    assert not result["swapped"] and "cannot keep the promise" in result["reason"] and load(folder).history() == []
 
 
 def test_a_threshold_that_is_set_meanwhile_stays(folder, monkeypatch):
@@ -326,3 +326,36 @@ def test_the_paired_interval():
     assert low < -0.05 and high > 0.05
     tagged = compare(Tags(), [Answered(None, 1, "", ["a", "b"], ["a"], []), Answered(None, 2, "", [], [], ["b"])])
     assert (tagged["new"], tagged["old"]) == pytest.approx((2 / 3, 0))
+
+
+def test_a_purged_text_is_kept_out_under_any_id_also_after_a_retraining(folder, encoder):
+    with editing(folder) as model:
+        model.remove_examples(model.add_examples(SECRET, "music"), purge=True)
+    assert retrain(folder)["swapped"]
+    rows = [{"text": row["text"], "label": row["label"]} for row in load(folder).examples()]
+    with pytest.raises(UsageError, match="bring back the removed examples 0"):
+        instant(encoder, [{"text": SECRET, "label": "food"}, *rows], output_dir=folder)
+    assert files_with(folder, SECRET) == []
+    assert len(instant(encoder, [*rows, {"text": "a new soup", "label": "food"}], output_dir=folder).examples()) > 1
+
+
+def test_undoing_a_merge_that_the_candidate_has_learned_is_an_error(folder, monkeypatch):
+    def slow_fit(*arguments, **options):
+        with editing(folder) as model:
+            model.undo()
+        return fit(*arguments, **options)
+
+    with editing(folder) as model:
+        model.merge_classes(["food"], "sport")
+    monkeypatch.setattr(retraining, "fit", slow_fit)
+    with pytest.raises(UsageError, match="was undone meanwhile"):
+        retrain(folder)
+    assert "food" in load(folder).labels
+
+
+def test_a_corpus_is_not_remembered_and_must_be_given_again(encoder, tmp_path):
+    corpus = [row["text"] for row in toy_rows(6, 3)]
+    fit(toy_rows(4), encoder=encoder, fusion="reranker", corpus=corpus, max_steps=1, output_dir=tmp_path)
+    with pytest.raises(UsageError, match="Give `corpus` again"):
+        retrain(tmp_path)
+    assert "different rows" in retrain(tmp_path, corpus=corpus)["about"]
