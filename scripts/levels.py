@@ -1,6 +1,7 @@
 """CLINC150 with its ten domains as the upper level: how many doubtful texts still reach the right domain."""
 
 import json
+import random
 from pathlib import Path
 
 from hf_retrieval_cls import evaluate_model, fit
@@ -10,7 +11,7 @@ from .key_cache import KeyCache, reusing_keys
 from .records import Record, spread, table
 from .tasks import SEEDS, Rows, local_rows, sample
 
-SHOTS = (5, 10)
+SETTINGS = [{"shots": shots, "checks": checks} for checks in (0, 500) for shots in (5, 10)]
 FIGURES = {
     "intents": "Accuracy, intents",
     "domains": "Accuracy, domains",
@@ -29,11 +30,13 @@ def with_domains(data_dir: Path, split: str) -> Rows:
     return [row | {"label": f"{domain_of[row['label']]} > {row['label']}"} for row in rows if row["label"] in domain_of]
 
 
-def measure(data_dir: Path, shots: int, seed: int) -> Record:
+def measure(data_dir: Path, shots: int, checks: int, seed: int) -> Record:
+    train = sample(with_domains(data_dir, "train"), shots, seed)
+    test = with_domains(data_dir, "test")
+    random.Random(seed).shuffle(test)
     with reusing_keys(KEYS):
-        train = sample(with_domains(data_dir, "train"), shots, seed)
-        model = fit(train, quality="instant", target_precision=0.95, disable_tqdm=True)
-        result = evaluate_model(model, with_domains(data_dir, "test"))
+        model = fit(train, checks=test[:checks] or None, quality="instant", target_precision=0.95, disable_tqdm=True)
+        result = evaluate_model(model, test[checks:])
     record: Record = {"intents": result["accuracy"], "domains": result["levels"][0]["accuracy"]}
     if saved := result.get("saved_threshold"):
         record |= {"coverage": saved["coverage"], "precision": saved["precision"]}
@@ -44,14 +47,15 @@ def measure(data_dir: Path, shots: int, seed: int) -> Record:
 def report(records: list[Record]) -> str:
     rows = [
         [
-            shots,
-            f"{len(column(records, 'coverage', shots=shots))} of {len(select(records, shots=shots))}",
-            *(spread(column(records, name, shots=shots)) for name in FIGURES),
+            *setting.values(),
+            f"{len(column(records, 'coverage', **setting))} of {len(select(records, **setting))}",
+            *(spread(column(records, name, **setting)) for name in FIGURES),
         ]
-        for shots in SHOTS
+        for setting in SETTINGS
     ]
-    return table(["Shots", "Runs with a threshold", *FIGURES.values()], rows)
+    return table(["Shots", "Checks", "Runs with a threshold", *FIGURES.values()], rows)
 
 
 if __name__ == "__main__":
-    run_benchmark("levels", __doc__, [{"shots": n, "seed": seed} for n in SHOTS for seed in SEEDS], measure, report)
+    cases = [setting | {"seed": seed} for setting in SETTINGS for seed in SEEDS]
+    run_benchmark("levels", __doc__, cases, measure, report)
