@@ -97,4 +97,4 @@ def _revived(old: Memory, history: History, new: list[Example]) -> list[object]:
     kept = {example.digest for example in old.examples}
     removed = {example.digest for example in removed_examples(history) if example.kind == "example"}
     absent = [one for one in new if one.kind == "example" and one.digest not in kept]
-    return [one.id for one in absent if one.digest in removed or purge_mark(one.digest) in old.purged]
+    return [one.id for one in absent if one.digest in removed or purge_mark(one.digest or "") in old.purged]
