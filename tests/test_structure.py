@@ -101,7 +101,7 @@ def test_one_place_chooses_a_readout_and_no_other_asks_which_it_holds():
     by_name = asking(lambda test: re.search(r"(==|!=| in) \(?'(kernel|mixture)'|isinstance\(.*(Kernel|Mixture)", test))
     assert by_name == set()
     assert asking(lambda test: re.search(r"READOUTS|readout_class", test)) == {
-        "request._needs_weights",
+        "request.readout_needs_weights",
         "network.parts",
         "exported.__init__",
     }

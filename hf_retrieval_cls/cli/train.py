@@ -1,6 +1,7 @@
 """`retrieval-cls train`, `retrain` and `index`, which make a model and a corpus."""
 
 import argparse
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..data.examples import load_examples
@@ -66,8 +67,9 @@ def register_retrain(commands: Commands) -> None:
     parser = add_command(commands, "retrain", "train a model again in place, and swap only if it is no worse", _retrain)
     parser.usage = "%(prog)s MODEL [options]"
     parser.epilog = (
-        "The options are those of `train`, and by default those that the model was made with. The exit status is 0 if "
-        "the candidate passed, 3 if the old model was kept, and any other if it failed."
+        "It learns from the model's memory, so first put new rows there with `memory add`. The options are those of "
+        "`train`, and by default those that the model was made with. The exit status is 0 if the candidate passed, 3 "
+        "if the old model was kept, and any other if it failed."
     )
     parser.add_argument("model", metavar="MODEL", help="a saved or an exported model, which may be in use")
     parser.add_argument("--dry-run", action="store_true", help="train and compare, and change nothing")
@@ -126,7 +128,8 @@ def _train(args: argparse.Namespace) -> int:
 
 
 def _retrain(args: argparse.Namespace) -> int:
-    Source(args.model).config()  # this refuses what is no saved model
+    if Path(args.model).is_dir():
+        Source(args.model).config()  # this refuses what is no saved model, before the slow imports
     start_transformers()
     from ..retraining import retrain
 
@@ -153,10 +156,10 @@ def _options_of_fit(args: argparse.Namespace) -> JsonObject:
     options = {name: value for name, value in given.items() if value is not None and value is not False}
     for group in (ReadOptions, ModelOptions, ScheduleOptions):
         options |= given_options(args, group)
-    return options | _trainer_flags(args.extra)
+    return options | _trainer_flags(args.extra, args.command)
 
 
-def _trainer_flags(words: list[str]) -> JsonObject:
+def _trainer_flags(words: list[str], command: str) -> JsonObject:
     """Parse only the flags that were given, so that `fit` can choose the rest."""
     from transformers import HfArgumentParser
 
@@ -173,7 +176,7 @@ def _trainer_flags(words: list[str]) -> JsonObject:
     if unknown:
         flags = [spellings(name)[0] for name in (*known, *field_names(ModelOptions), *field_names(ReadOptions))]
         raise UsageError(
-            f"unknown argument {unknown[0]!r}.{option_hint(unknown[0], flags)} See `retrieval-cls train --help`."
+            f"unknown argument {unknown[0]!r}.{option_hint(unknown[0], flags)} See `retrieval-cls {command} --help`."
         )
     return {name: value for name, value in vars(values).items() if value is not unset and name in known}
 

@@ -87,7 +87,9 @@ def _paired_interval(terms: np.ndarray, difference: float) -> list[float]:
     size = max(2.0, terms[:, 1::2].mean())
     kinds = np.vstack([kinds, [size, size, 0, size], [0, size, size, size]])
     weights = np.random.default_rng(0).gamma([*counts, 0.5, 0.5], size=(_DRAWS, len(kinds)))
-    new_hits, new_size, old_hits, old_size = (weights @ kinds).T
+    # Each draw is used again with those two exchanged, so that the noise of the draws favours neither model.
+    exchanged = np.hstack([weights[:, :-2], weights[:, [-1, -2]]])
+    new_hits, new_size, old_hits, old_size = (np.vstack([weights, exchanged]) @ kinds).T
     low, high = np.quantile(new_hits / new_size - old_hits / old_size, [0.025, 0.975])
     return [min(float(low), difference), max(float(high), difference)]
 

@@ -1,6 +1,6 @@
 """Whether a candidate may replace a live model: it must be no worse, and keep the promises of its thresholds."""
 
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import NamedTuple, TypedDict
 
 import numpy as np
@@ -10,6 +10,7 @@ from ..evaluation.remeasuring import remeasured
 from ..inference.measuring.estimate import LEAST_CHECKS, counted_checks, sample_of_rows, unseen_examples
 from ..inference.measuring.wording import HOW_TO_FIND_OUT, describe_miss
 from ..inference.readout import Readout
+from ..memory.history import stale_threshold
 from ..memory.labels import Label
 from ..memory.memory import Memory, Threshold
 from ..support.errors import UsageError, quote_values
@@ -22,7 +23,7 @@ class Standing(TypedDict, total=False):
     micro_f1: float
     threshold: float | None
     target_precision: float | None
-    coverage: float  # the share that gets a label, as last measured
+    coverage: float  # the share that gets a label, if that was measured since the last edit
 
 
 class Contender(NamedTuple):
@@ -30,7 +31,8 @@ class Contender(NamedTuple):
     memory: Memory
 
 
-class Wishes(NamedTuple):
+@dataclass(frozen=True)
+class Wishes:
     """What the caller asks of the threshold, beyond what the live model has."""
 
     target_precision: float | None
@@ -102,7 +104,7 @@ def _with_figures(candidate: Contender, fitted: Memory | None, wishes: Wishes) -
     memory = candidate.memory
     if fitted is not None and len(counted_checks(memory)) < LEAST_CHECKS:
         return with_measurements(memory, fitted), None
-    if asked := {name: wish for name, wish in wishes._asdict().items() if wish}:
+    if asked := {name: wish for name, wish in asdict(wishes).items() if wish}:
         memory = replace(memory, threshold=replace(memory.threshold or Threshold(0.0), **asked))
     try:
         return remeasured(candidate.readout, memory, None, None, None)[0], None
@@ -169,6 +171,6 @@ def _standing(memory: Memory, figure: float | None) -> Standing:
     figure = memory.report.get("estimate", {}).get(name) if figure is None else figure
     if figure is not None:
         standing[name] = figure
-    if "coverage" in memory.report.get("answers", {}):
+    if "coverage" in memory.report.get("answers", {}) and not stale_threshold(memory):
         standing["coverage"] = memory.report["answers"]["coverage"]
     return standing

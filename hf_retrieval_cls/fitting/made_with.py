@@ -10,6 +10,7 @@ from ..memory.memory import Memory
 from ..support.errors import UsageError, flag, logger, quote_values
 from ..support.formats import JsonObject
 from ..support.options import field_names
+from .request import readout_needs_weights
 
 # These are about one run's files, machine and output, by how their names start.
 _OF_ONE_RUN = (
@@ -54,6 +55,10 @@ def options_to_retrain(memory: Memory, config: JsonObject, given: JsonObject) ->
     quality = given.get("quality")
     if quality in ("fast", "best"):
         own.pop("encoder", None)
+    if "encoder" in own and own["encoder"] is None and "encoder" not in given:
+        raise UsageError(
+            f"This export was made from an encoder in a folder, whose path it does not keep. Give {flag('encoder')}."
+        )
     if quality == "instant":
         own = {name: value for name, value in own.items() if name not in _ASK_FOR_TRAINING}
     if given.get("encoder") is not None and own.get("quality") != "instant":
@@ -77,7 +82,7 @@ def _options_from_config(memory: Memory, config: JsonObject) -> JsonObject:
     # The first format had only the mixture, and the first exports only the kernel.
     options["readout"] = config.get("readout", "kernel" if "runtime" in config else "mixture")
     options["encoder"] = config["encoder_name"]
-    if known.get("head") == "prototype" and options["readout"] == "kernel":
+    if known.get("head") == "prototype" and not readout_needs_weights(options["readout"]):
         options = {name: value for name, value in options.items() if name not in _FROM_THE_CHECKPOINT}
     if config.get("adapter_base"):
         options["lora"] = True

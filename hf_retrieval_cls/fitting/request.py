@@ -111,7 +111,7 @@ class Request:
 
     @property
     def needs_weights(self) -> bool:
-        return _needs_weights(self.flags["readout"])
+        return readout_needs_weights(self.flags["readout"])
 
 
 def read_request(
@@ -176,7 +176,7 @@ def read_request(
     trains = None
     if schedule.get("max_steps") == 0:
         trains = False
-    elif lora or patience or folds or _needs_weights(readout) or _names_a_training_flag(flags, schedule):
+    elif lora or patience or folds or readout_needs_weights(readout) or _names_a_training_flag(flags, schedule):
         trains = True
     return Request(
         examples=examples,
@@ -294,13 +294,13 @@ def _saved_descriptions(examples: Examples) -> dict[Label, list[str]]:
     return descriptions
 
 
-def _needs_weights(readout: str) -> bool:
+def readout_needs_weights(readout: str) -> bool:
     return readout in READOUTS and READOUTS[readout] is None
 
 
 def _choose_readout(flags: JsonObject, *, is_instant: bool, needs_more_than_examples: bool) -> str:
     if asked := flags.get("readout"):
-        if needs_more_than_examples and _needs_weights(asked):
+        if needs_more_than_examples and readout_needs_weights(asked):
             raise UsageError(
                 "Unlabelled texts, machine labels, and classes that have only a description need readout='kernel'."
             )

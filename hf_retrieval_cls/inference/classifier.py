@@ -24,7 +24,7 @@ from ..memory.edits import (
     with_next_revision,
 )
 from ..memory.fields import Inputs, Records, read_records
-from ..memory.history import Change, History, MemoryStore, Summarize, stale_threshold
+from ..memory.history import PURGE_STAYS, Change, History, MemoryStore, Summarize, stale_threshold
 from ..memory.inputs import Texts, as_list, is_single, one_each, plain_value
 from ..memory.labels import Descriptions, Label, class_indices, described_classes, required_label
 from ..memory.memory import Memory
@@ -524,7 +524,7 @@ class Classifier(ABC):
         summary = self.parts.store.undo()
         self._after_edit()
         if summary["action"] == "purge":
-            logger.warning("Purged examples cannot be brought back, so only the purge's entry left the history.")
+            logger.warning(PURGE_STAYS)
         return copy.deepcopy(summary)
 
     @property

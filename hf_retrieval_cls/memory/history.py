@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 MAX_ENTRIES = 1_000
 MAX_HELD_EXAMPLES = 20_000
+PURGE_STAYS = "Purged examples cannot be brought back, so only the purge's entry left the history."
 Item = TypeVar("Item")
 
 

@@ -18,12 +18,13 @@ from torch import Tensor, nn
 
 from ..encoders.embedding import reads_token_types
 from ..inference.classifier import Parts
+from ..memory.memory import Memory
 from ..runtime.exported import FIXED_FILES, REQUIREMENTS, TOKENIZER, ExportedClassifier, FixedFiles, import_onnxruntime
 from ..storage.files import check_destination
 from ..storage.manifest import GRAPH, Provenance, file_checksum
 from ..storage.memory_files import version_stamp
 from ..support.errors import UsageError, logger, require
-from ..support.formats import FORMAT_VERSION
+from ..support.formats import FORMAT_VERSION, JsonObject
 from ..tokens.layout import network_inputs
 from .card import public_name
 from .encoder import TorchEncoder, keys_of
@@ -110,7 +111,7 @@ def exported_copy(
     rows = memory.rows.with_arrays(static_keys=np.zeros((len(memory), 0), np.float32))
     with _one_message(model.config.encoder_config.model_type):
         files = _write_fixed_files(model, scratch, int8)
-        exported = ExportedClassifier(config, files, replace(memory, rows=rows))
+        exported = ExportedClassifier(config, files, replace(memory, rows=rows, made_with=_public_options(memory)))
     agreement = _agreement(parts, exported.parts)
     # The keys decide, since rounding picks between two examples that tie for the last place among those retrieved.
     bound = _MOST_ROUNDED_KEY_ERROR if int8 or model.dtype.itemsize < 4 else _MOST_KEY_ERROR
@@ -124,6 +125,14 @@ def exported_copy(
     model.provenance.versions = model.provenance.versions_up_to(version_stamp(memory))
     exported.provenance = Provenance(model.provenance.origin, list(model.provenance.versions))
     return exported, agreement
+
+
+def _public_options(memory: Memory) -> JsonObject | None:
+    """Return the options that the model was made with. The path of a local encoder becomes None."""
+    options = memory.made_with
+    if options and (encoder := options.get("encoder")) and public_name(encoder) != encoder:
+        return options | {"encoder": None}
+    return options
 
 
 def _check_exportable(model: RetrievalPreTrainedModel) -> None:

@@ -11,7 +11,7 @@ from ..evaluation.remeasuring import reestimate
 from ..inference.classifier import Classifier, Labels, example_records
 from ..inference.measuring.wording import class_records, describe_miss, what_figures_are_about
 from ..memory.edits import overruled_corrections
-from ..memory.history import removed_examples
+from ..memory.history import PURGE_STAYS, removed_examples
 from ..memory.labels import label_key
 from ..memory.rows import Example
 from ..storage.collected import Collected
@@ -156,8 +156,9 @@ def model_routes(served: ServedModel, has_inbox: bool, collected: Collected | No
 
     @router.post("/undo")
     async def undo() -> JsonObject:
-        """Takes back the last edit, whoever made it, and gives its entry."""
-        return dict(await served.edit(Classifier.undo, may_swap=True))
+        """Takes back the last edit, whoever made it, and gives its entry. For a purge, `notes` say that it stays."""
+        entry = await served.edit(Classifier.undo, may_swap=True)
+        return {**entry, "notes": [PURGE_STAYS]} if entry["action"] == "purge" else {**entry}
 
     return router
 

@@ -9,6 +9,7 @@ import sqlite3
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing, contextmanager
+from dataclasses import asdict, dataclass
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -45,7 +46,8 @@ Part = Literal["sample", "abstained"]
 Counts = Counter[tuple[str, str]]
 
 
-class Seen(NamedTuple):
+@dataclass(frozen=True)
+class Seen:
     priority: float | None
     mark: str  # the `purge_mark` of the whole text
     mark_as_cut: str  # of what is kept of it, which is what the inbox would make an example of
@@ -83,7 +85,7 @@ class Collected:
                 """INSERT INTO texts SELECT NULL, :day, :priority, :mark, :mark_as_cut, :text, :text_pair
                 WHERE NOT EXISTS (SELECT 1 FROM purged WHERE mark IN (:mark, :mark_as_cut))
                 AND (:priority NOTNULL OR NOT EXISTS (SELECT 1 FROM texts WHERE mark = :mark AND priority ISNULL))""",
-                [{"day": day, **one._asdict()} for one in seen],
+                [{"day": day, **asdict(one)} for one in seen],
             )
             database.execute(
                 """DELETE FROM texts WHERE id IN

@@ -39,9 +39,9 @@ def find_earlier_encoder(provenance: Provenance, entry_id: int) -> Path:
 def drop_unneeded(folder: Path, history: History) -> None:
     """Delete the kept encoders that no recent entry of the history leads back to."""
     needed = retraining_ids(history)[-MOST_KEPT:]
-    for path in (folder / EARLIER_ENCODERS).iterdir():
+    for path in (folder / EARLIER_ENCODERS).glob("*"):
         if path.name.isdecimal() and int(path.name) not in needed:
-            shutil.rmtree(path, ignore_errors=True)  # the swap has been made, and must not be reported as failed
+            shutil.rmtree(path, ignore_errors=True)  # the save has been made, and must not be reported as failed
 
 
 @contextmanager

@@ -6,7 +6,7 @@ from pathlib import Path
 from ..memory.history import History, removed_examples
 from ..memory.inputs import purge_mark
 from ..memory.labels import label_key, label_keys
-from ..memory.memory import Memory
+from ..memory.memory import Memory, Threshold
 from ..memory.rows import Example, ExampleId
 from ..support.errors import IS_COMMAND, UsageError, logger, quote_value, quote_values
 from .reader import Saved, Source
@@ -30,22 +30,26 @@ def check_keeps_edits(folder: Path, saved: Saved, examples: Iterable[Example]) -
     faults = [f"lose the edits of the examples {quote_values(lost, 5)}"] if lost else []
     faults += [f"bring back the removed examples {quote_values(revived, 5)}"] if revived else []
     if faults:
-        command = f"`retrieval-cls retrain {folder}`" if IS_COMMAND.get() else f"`retrain({str(folder)!r})`"
-        raise UsageError(
-            f"{folder} holds an edited model, and this one would {' and '.join(faults)}, so nothing was written. "
-            f"{command} trains it again and keeps every edit. To start afresh, give another folder or delete this one."
-        )
+        raise _refusal(folder, " and ".join(faults))
+
+
+def check_keeps_retraining(folder: Path, saved: Saved, origin: str, history: History) -> None:
+    """Refuse to put another copy of a model in place of one that has been retrained since they parted."""
+    entries = [entry.summary for entry in history]
+    swaps = [entry.summary for entry in saved.history if entry.summary["action"] == "retrain"]
+    if origin == saved.manifest.origin and any(swap not in entries for swap in swaps):
+        raise _refusal(folder, "lose its retraining")
 
 
 def note_what_goes(folder: Path, saved: Saved, memory: Memory) -> None:
     """Say what a replaced model had beside its examples, and the new one lacks."""
     old = saved.memory
-    own_thresholds = {label_key(own.name) for own in memory.classes if own.threshold}
-    gone = ["its threshold"] if old.has_threshold and not memory.has_threshold else []
+    thresholds = {label_key(own.name): own.threshold for own in memory.classes}
+    gone = [f"its threshold of {old.least_score:.3g}"] if _is_dropped(old.threshold, memory.threshold) else []
     if old.abstains_on_unfamiliar and not memory.abstains_on_unfamiliar:
         gone.append("abstain_unfamiliar")
     for own in old.classes:
-        if own.threshold and label_key(own.name) not in own_thresholds:
+        if _is_dropped(own.threshold, thresholds.get(label_key(own.name))):
             gone.append(f"the threshold of {quote_value(own.name)}")
     if gone:
         logger.warning(
@@ -56,6 +60,24 @@ def note_what_goes(folder: Path, saved: Saved, memory: Memory) -> None:
         logger.warning(
             "%s had a history of %d edits, which starts anew. `retrain` keeps it.", folder, len(saved.history)
         )
+
+
+def _refusal(folder: Path, fault: str) -> UsageError:
+    command = f"`retrieval-cls retrain {folder}`" if IS_COMMAND.get() else f"`retrain({str(folder)!r})`"
+    return UsageError(
+        f"{folder} holds an edited model, and this one would {fault}, so nothing was written. "
+        f"{command} trains it again and keeps every edit. To start afresh, give another folder or delete this one."
+    )
+
+
+def _is_dropped(old: Threshold | None, new: Threshold | None) -> bool:
+    """Say whether the new model lacks a threshold. One that was set again for the same precision is not lacking."""
+    if old is None or not old.score:
+        return False
+    if new is None:
+        return True
+    has_same_promise = old.target_precision is not None and new.target_precision == old.target_precision
+    return not has_same_promise and new.score != old.score
 
 
 def _lost_labels(old: Memory, history: History, new: list[Example]) -> list[object]:

@@ -17,9 +17,10 @@ from ..memory.history import History
 from ..memory.memory import Memory, Threshold
 from ..support.errors import UsageError, logger, quote_values
 from .atomic import commit, staging_folder
+from .earlier_encoders import drop_unneeded
 from .manifest import CARD, COLLECTED, CONFIG, MANIFEST, Manifest, Provenance, check_only_ours, file_checksum
 from .memory_files import HISTORY, write_history, write_memory
-from .overwriting import check_keeps_edits, note_what_goes, read_overwritten
+from .overwriting import check_keeps_edits, check_keeps_retraining, note_what_goes, read_overwritten
 from .reader import file_names, folder_manifest
 
 
@@ -68,6 +69,7 @@ def save_folder(take_contents: Callable[[], AnyContents], folder: Path) -> AnyCo
             replaced = read_overwritten(folder, previous.edited)
         if replaced:
             check_keeps_edits(folder, replaced, contents.memory.examples)
+            check_keeps_retraining(folder, replaced, provenance.origin, contents.history)
         manifest = stage(contents, staging, (folder, previous) if previous else None)
         if (folder / "corpus.json").exists():  # a corpus that was built into this very folder stays the user's
             ours = {name: checksum for name, checksum in manifest.files.items() if not name.startswith("corpus-")}
@@ -81,6 +83,8 @@ def save_folder(take_contents: Callable[[], AnyContents], folder: Path) -> AnyCo
         _purge_collected(folder, contents.memory.purged)
         _publish(folder, staging, manifest, previous)
         provenance.visit(folder.resolve(), manifest, contents.stamp)
+        if replaced:
+            drop_unneeded(folder, contents.history)
     if replaced:
         note_what_goes(folder, replaced, contents.memory)
     elif previous and HISTORY in previous.files and not contents.include_texts:

@@ -300,13 +300,15 @@ def test_undoing_a_threshold_drops_what_was_measured_under_it(encoder):
     assert model.threshold == 0.1 and "answers" not in model.estimate
 
 
-def test_a_draw_from_texts_that_were_trained_on_and_a_threshold_that_training_drops_are_noted(model, tmp_path, caplog):
+def test_a_draw_from_texts_that_were_trained_on_and_a_threshold_that_outlives_its_scores_are_noted(
+    model, tmp_path, caplog
+):
     suggest(model, toy_rows(), 5, random=True)
     assert "has learned from 5 of these 5 texts" in caplog.text
     model.set_threshold(0.5), model.set_threshold(0.9, label="food")
     model.save_pretrained(tmp_path)
     instant(model.config.encoder_name, tmp_path)
-    assert "threshold of the model and of 'food' was for the old scores" in caplog.text
+    assert "keeps its score, though the scores are new" in caplog.text
 
 
 @pytest.mark.parametrize("deleted", ["source", "draw", "row"])

@@ -2,6 +2,7 @@
 
 import copy
 import csv
+import shutil
 
 import pytest
 
@@ -22,6 +23,7 @@ def apply(models, tmp_path, command):
     """Applies a sheet, and gives what the command said with the model after it."""
 
     def run(model, *lines, flags=(), status=0):
+        shutil.rmtree(tmp_path / "m", ignore_errors=True)
         copy.deepcopy(models.get(model, model) if isinstance(model, str) else model).save_pretrained(tmp_path / "m")
         with (tmp_path / "sheet.csv").open("w", newline="") as file:
             csv.writer(file).writerows(lines)

@@ -212,4 +212,6 @@ def test_a_token_is_asked_for_and_each_state_is_said(exported, opened):
 
 def test_the_reference_of_the_routes_needs_no_network(exported, opened):
     with opened(exported, "docs") as (page, _):
-        expect(page.locator("section", has_text="/predict")).to_contain_text("texts body, required: [string | null]")
+        expect(page.locator("section", has_text="/predict")).to_contain_text(
+            "texts body, required: [string | object | null]"
+        )

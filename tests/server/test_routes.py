@@ -164,6 +164,7 @@ def test_a_torch_model_with_tags_is_served_and_a_new_one_in_its_folder_takes_ove
         assert client.patch(f"/examples/{name}", json={"labels": []}).json()["labels"] == []
         assert client.get("/status").json()["estimate"]["stale"]
         assert client.post("/estimate", json={}).is_success and not load(tmp_path).estimate["stale"]
+        client.post("/undo"), client.post("/undo")  # or the save would lose them, and be refused
         instant(encoder).save_pretrained(tmp_path)
         assert not client.get("/status").json()["multi_label"]
 

@@ -61,7 +61,9 @@ def always_passing(monkeypatch):
 
 
 @pytest.mark.parametrize("kind", ["torch", "adapter", "export"])
-def test_edits_made_meanwhile_carry_over_and_the_swap_can_be_undone(made, tmp_path, monkeypatch, always_passing, kind):
+def test_edits_made_meanwhile_carry_over_and_the_swap_can_be_undone(
+    made, encoder, tmp_path, monkeypatch, always_passing, kind
+):
     folder = shutil.copytree(made / kind, tmp_path / "live")
     with editing(folder) as model:
         model.add_examples([SECRET, "a drum"], "music", ids=["S", "D"])
@@ -85,7 +87,7 @@ def test_edits_made_meanwhile_carry_over_and_the_swap_can_be_undone(made, tmp_pa
     seen = []
     monkeypatch.setattr(retraining, "fit", slow_fit)
     monkeypatch.setattr(retraining, "_save_encoder", slow_save)
-    assert retrain(folder, **TRAINING | {"max_steps": 3})["swapped"]
+    assert retrain(folder, **TRAINING | {"max_steps": 3, "encoder": encoder})["swapped"]
     examples, history, old_scores, threshold = seen
     model = load(folder)
     assert model.examples() == examples and model.history()[:-1] == history and files_with(folder, SECRET) == []
@@ -261,7 +263,49 @@ def test_an_export_over_a_live_one_and_training_from_a_file_are_refused_too(made
 
 def test_no_threshold_is_dropped_unsaid(folder, encoder, caplog):
     instant(encoder, output_dir=folder)
-    assert "abstained by its threshold, and the new one does not" in caplog.text
+    assert "abstained by its threshold of 0." in caplog.text
+    for score, label, said in ((0.97, None, "its threshold of 0.97,"), (0.99, "food", "the threshold of 'food'")):
+        model = instant(encoder)
+        model.set_threshold(0.8, label=label)
+        with editing(folder) as live:
+            live.set_threshold(score, label=label)
+        caplog.clear()
+        model.save_pretrained(folder)
+        assert said in caplog.text
+
+
+def test_an_older_copy_does_not_replace_a_retrained_model_and_a_new_one_clears_its_encoders(folder, encoder, tmp_path):
+    older = load(shutil.copytree(folder, tmp_path / "copy"))
+    assert retrain(folder)["swapped"]
+    with pytest.raises(UsageError, match="would lose its retraining"):
+        older.save_pretrained(folder)
+    assert (folder / "earlier_encoders" / "1").is_dir()
+    instant(encoder, folder, output_dir=folder)
+    assert not (folder / "earlier_encoders" / "1").exists()
+
+
+def test_an_export_asks_for_a_local_encoder_again(made, tmp_path):
+    with pytest.raises(UsageError, match="whose path it does not keep"):
+        retrain(shutil.copytree(made / "export", tmp_path / "live"))
+
+
+def test_slips_on_the_command_line_get_the_right_advice(folder, command):
+    assert "See `retrieval-cls retrain --help`" in command("retrain", folder, "rows.csv", status=2).err
+    assert "'./lvie' is not a model folder" in command("retrain", "./lvie", status=2).err
+
+
+def test_a_stale_coverage_is_not_set_against_the_candidate_s(folder):
+    assert "coverage" in retrain(folder, dry_run=True)["old"]
+    with editing(folder) as model:
+        model.remove_examples(0)
+    result = retrain(folder, dry_run=True)
+    assert "coverage" not in result["old"] and "coverage" in result["new"]
+
+
+def test_the_server_says_that_undoing_a_purge_brings_nothing_back(folder):
+    with client_of(folder) as client:
+        client.delete("/examples/0?purge=true")
+        assert "cannot be brought back" in client.post("/undo").json()["notes"][0]
 
 
 def test_training_from_a_folder_keeps_its_thresholds_its_numbers_and_its_ids(encoder, tmp_path, command):
@@ -323,7 +367,7 @@ def test_the_paired_interval():
         [0.0206, 0.0594], abs=0.002
     )
     low, high = compare(OneLabel(), rows(20, 0, 0, 0))["difference_interval"]
-    assert low < -0.05 and high > 0.05
+    assert high > 0.05 and low == pytest.approx(-high)
     tagged = compare(Tags(), [Answered(None, 1, "", ["a", "b"], ["a"], []), Answered(None, 2, "", [], [], ["b"])])
     assert (tagged["new"], tagged["old"]) == pytest.approx((2 / 3, 0))
 
