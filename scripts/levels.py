@@ -49,7 +49,7 @@ def report(records: list[Record]) -> str:
         [
             *setting.values(),
             f"{len(column(records, 'coverage', **setting))} of {len(select(records, **setting))}",
-            *(spread(column(records, name, **setting)) for name in FIGURES),
+            *(spread(values) if (values := column(records, name, **setting)) else "none" for name in FIGURES),
         ]
         for setting in SETTINGS
     ]

@@ -274,9 +274,11 @@ def test_no_threshold_is_dropped_unsaid(folder, encoder, caplog):
         assert said in caplog.text
 
 
-def test_an_older_copy_does_not_replace_a_retrained_model_and_a_new_one_clears_its_encoders(folder, encoder, tmp_path):
+def test_an_older_copy_does_not_replace_a_retrained_model_and_a_new_one_clears_its_encoders(
+    folder, encoder, tmp_path, always_passing
+):
     older = load(shutil.copytree(folder, tmp_path / "copy"))
-    assert retrain(folder)["swapped"]
+    assert retrain(folder, quality=None, **TRAINING | {"max_steps": 2})["swapped"]
     with pytest.raises(UsageError, match="would lose its retraining"):
         older.save_pretrained(folder)
     assert (folder / "earlier_encoders" / "1").is_dir()
