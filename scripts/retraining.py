@@ -5,9 +5,9 @@ import json
 import multiprocessing
 import random
 import re
+import signal
 import subprocess
 import sys
-import threading
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -35,11 +35,11 @@ RETRAININGS = 10
 def served(folder: Path, *flags: str) -> Iterator[int]:
     """Serve a folder on loopback, and yield its port."""
     words = [sys.executable, "-m", "hf_retrieval_cls", "serve", str(folder), "--port", "0", *flags]
-    with subprocess.Popen(words, stderr=subprocess.PIPE, text=True) as server:
+    with subprocess.Popen(words, stderr=subprocess.PIPE, text=True) as server, ThreadPoolExecutor(1) as pool:
         try:
             log = server.stderr or ()
             port = next(int(found[1]) for line in log if (found := re.search(r"\.1:(\d+)", line)))
-            threading.Thread(target=list, args=(log,), daemon=True).start()  # or a full pipe would stop the server
+            pool.submit(list, log)  # or a full pipe would stop the server
             time.sleep(10)
             yield port
         finally:
@@ -126,29 +126,33 @@ def losses(data_dir: Path | None, folder: Path) -> Record:
     generator = random.Random(0)
     prepared = folder / "earlier_encoders" / ".work" / "old"
     seconds = 0.0
+    finished = 0
     killed = 0
     with under_traffic(folder, purges=True) as traffic:
-        for turn in range(2 * RETRAININGS):
+        while killed < RETRAININGS:
             process = context.Process(target=retrain, args=(folder,))
             started = time.perf_counter()
             process.start()
-            if turn % 2 == 0:
+            if finished <= killed:
                 process.join()
                 seconds = time.perf_counter() - started
-                if process.exitcode:
-                    raise RuntimeError("A retraining failed.")
-                continue
-            while turn % 4 == 3 and process.is_alive() and not prepared.exists():
-                time.sleep(0.01)
-            process.join(generator.uniform(0, 1 if turn % 4 == 3 else 0.8 * seconds))
-            killed += process.is_alive()
-            process.kill()
-            process.join()
+            else:
+                aims_at_swap = killed % 2 == 1
+                while aims_at_swap and process.is_alive() and not prepared.exists():
+                    time.sleep(0.01)
+                process.join(generator.uniform(0, 1 if aims_at_swap else 0.8 * seconds))
+                process.kill()
+                process.join()
+            if process.exitcode not in (0, -signal.SIGKILL):
+                raise RuntimeError("A retraining failed.")
+            finished += process.exitcode == 0
+            killed += process.exitcode == -signal.SIGKILL
     model = load(folder)
     labels = {row["id"]: row["label"] for row in model.examples()}
     contents = [path.read_bytes() for path in folder.rglob("*") if path.is_file()]
     return {
         "swaps": sum(entry["action"] == "retrain" for entry in model.history()),
+        "finished": finished,
         "killed": killed,
         "edits": len(traffic.waits),
         "lost": sum(labels.get(name) != label for name, label in traffic.kept.items()),
@@ -228,7 +232,7 @@ def report(records: list[Record]) -> str:
             rows.append([title, f"{100 * on_checks:.1f}", verdict, *figures])
         parts.append(table(["", "On the checks", "Verdict", "Then: accuracy", "Coverage", "Precision"], rows))
     parts += [
-        f"Under traffic, {RETRAININGS} retrainings ran to their end and {run['killed']} were killed, with "
+        f"Under traffic, {run['finished']} retrainings ran to their end and {run['killed']} were killed, with "
         f"{run['swaps']} swaps in all. Of {run['edits']:,} edits {run['lost']} were lost, of {run['purged']:,} purged "
         f"texts {run['back']} were in the folder, and of {run['predictions'] + run['failed']:,} predictions "
         f"{run['failed']} failed."
