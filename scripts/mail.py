@@ -41,7 +41,7 @@ WRAPPINGS = {
 REAL = ("cfpb", "imdb", "nlbse24")
 HOSTILE = {
     "a quoted thread": "Hi\n> On 3 May 2026, we\n",
-    "HTML": "<div><p>a <b>word</b></p><blockquote>b</blockquote>",
+    "HTML": "<div><p>a <b>word</b></p><blockquote>b</blockquote></div>",
 }
 KEYS: KeyCache = {}
 
