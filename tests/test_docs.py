@@ -64,7 +64,8 @@ def test_the_other_pages_python(checkout, encoder, encoders):
 def test_the_commands(checkout, encoder, command, monkeypatch, page):
     script = "\n".join(blocks(page, "sh")).replace("\\\n", "")
     script = script.replace("--quality fast", f"--encoder {SMALL}")
-    script = re.sub("audit |--quality instant ", rf"\g<0>--encoder {SMALL} ", script).replace(SMALL, encoder)
+    script = re.sub("audit |--quality instant |retrain router-onnx ", rf"\g<0>--encoder {SMALL} ", script)
+    script = script.replace(SMALL, encoder)
     # A random encoder reaches no high precision.
     script = script.replace("--target-precision 0.9", "--target-precision 0.01")
     lines = [shlex.split(line, comments=True) for line in script.splitlines() if line.startswith("retrieval-")]

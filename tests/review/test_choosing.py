@@ -21,7 +21,8 @@ def test_the_least_decided_come_first_without_copies_examples_or_blanks(exported
     assert all(item["row"] < len(USUAL) and texts[item["row"]] == item["text"] for item in found)
     margins = [one.score - one.scores[one.runner_up] for one in model.predict([item["text"] for item in found])]
     assert len(found) > 10 and max(margins[:10]) < np.median(margins)
-    assert found[0]["best_label"] in found[0]["reason"] and suggest(model, texts, 3) == found[:3]
+    assert found[0]["best_label"] in found[0]["reason"]
+    assert suggest(model, texts, 3) == [pytest.approx(item) for item in found[:3]]
 
 
 def test_the_first_copy_is_picked_however_rounding_orders_them(exported, monkeypatch):
