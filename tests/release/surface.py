@@ -82,10 +82,7 @@ def _shapes(name, schema, schemas):
     if "items" in schema:
         facts += _shapes(f"{name}[]", schema["items"], schemas)
     if "properties" in schema:
-        # A request that had the fields which a release required is still whole if one of them has become optional.
-        required = schema.get("required", [])
-        facts.append(f"{name} requires {sorted(required)}")
-        facts += [f"{name} requires {sorted({*required, field})}" for field in schema["properties"]]
+        facts.append(f"{name} requires {sorted(schema.get('required', []))}")
         for field, own in schema["properties"].items():
             facts += _shapes(f"{name}.{field}", own, schemas)
     return facts

@@ -18,11 +18,17 @@ FIGURES = {"rows", "accuracy", "macro_f1", "matthews_correlation", "ece"}
 EVALUATION = FIGURES | {"data", "seen_rows", "unseen", "truncated_rows", "unfamiliar_rows", "classes", "target"}
 TARGET = {"target_precision", "threshold", "precision", "precision_lower_bound", "coverage", "rows"}
 AUDIT = {"rows", "classes", "conflicts", "similar_labels", "tiny_classes", "suspects"}
+# A record may bring its own label, so these routes require less than they did. A release's requests are still whole.
+WIDENED = {
+    f"POST {path} body requires ['labels', 'texts']": f"POST {path} body requires ['texts']"
+    for path in ("/examples", "/corrections")
+}
 
 
 @pytest.mark.parametrize("record", sorted(HERE.glob("surface-*.json")), ids=lambda path: path.stem)
 def test_no_name_argument_default_or_flag_is_gone(record):
-    assert set(json.loads(record.read_text())) - set(surface()) == set()
+    released = {WIDENED.get(fact, fact) for fact in json.loads(record.read_text())}
+    assert released - set(surface()) == set()
 
 
 def test_a_program_in_python(encoder, tmp_path):
