@@ -10,8 +10,8 @@ from typing import TypedDict, cast
 from ..data.examples import Examples, load_examples
 from ..data.sources import DataSource, Row
 from ..data.table import read_options
-from ..inference.classifier import Parts
 from ..inference.options import DEFAULT_ENCODER
+from ..inference.parts import Parts
 from ..memory.edits import add
 from ..memory.labels import Label, check_classes, label_key
 from ..memory.rows import ExampleId

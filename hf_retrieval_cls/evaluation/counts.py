@@ -18,10 +18,11 @@ import numpy as np
 from ..data.sources import DataSource, Row, open_rows
 from ..data.table import read_options
 from ..data.writing import write_page
-from ..inference.classifier import Classifier, Parts
+from ..inference.classifier import Classifier
 from ..inference.measuring.draws import draw_day, draw_name, skipped_checks
 from ..inference.measuring.estimate import LEAST_CHECKS, capped_rows
 from ..inference.measuring.wording import describe_skipped
+from ..inference.parts import Parts
 from ..inference.scorer import Scorer
 from ..memory.labels import Label
 from ..memory.memory import Memory

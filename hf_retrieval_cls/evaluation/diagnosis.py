@@ -5,10 +5,10 @@ from statistics import fmean, median
 
 import numpy as np
 
-from ..inference.classifier import Parts
 from ..inference.kernel import FEW_CLASSES, Kernel
 from ..inference.measuring.held_out import score_held_out
 from ..inference.measuring.outcomes import Outcomes
+from ..inference.parts import Parts
 from ..inference.readout import Readout
 from ..inference.scorer import Scorer
 from ..memory.memory import KernelSettings, Memory

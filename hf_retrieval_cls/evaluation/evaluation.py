@@ -9,12 +9,13 @@ import numpy as np
 from ..data.examples import Examples, examples_for, targets_of
 from ..data.sources import DataSource
 from ..data.table import read_options
-from ..inference.classifier import Classifier, Parts
+from ..inference.classifier import Classifier
 from ..inference.measuring.estimate import least_scores
 from ..inference.measuring.held_out import held_out_type, was_shaped_by
 from ..inference.measuring.levels import parent_fallback, with_parent_fallback
 from ..inference.measuring.thresholds import check_target
 from ..inference.measuring.wording import ABOUT_A_FILE
+from ..inference.parts import Parts
 from ..inference.prediction import Prediction
 from ..memory.labels import ClassIndex, Label
 from ..memory.memory import Memory

@@ -12,10 +12,11 @@ from matplotlib.ticker import PercentFormatter
 
 from ..data.sources import Row
 from ..data.writing import write_page
-from ..inference.classifier import Classifier, Parts
+from ..inference.classifier import Classifier
 from ..inference.measuring.estimate import least_scores
 from ..inference.measuring.held_out import without_copies
 from ..inference.measuring.thresholds import Target, precision_curve, reliability
+from ..inference.parts import Parts
 from ..inference.prediction import Neighbor
 from ..inference.scorer import Scorer
 from ..memory.labels import Label

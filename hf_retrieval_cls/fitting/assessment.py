@@ -14,7 +14,7 @@ from ..data.table import ReadOptions
 from ..evaluation.audit import reading_faults
 from ..evaluation.diagnosis import diagnose
 from ..evaluation.scored import Scored
-from ..inference.classifier import Classifier, Parts
+from ..inference.classifier import Classifier
 from ..inference.kernel import Kernel
 from ..inference.measuring.estimate import (
     LEAST_CHECKS,
@@ -37,6 +37,7 @@ from ..inference.measuring.pseudo_labels import (
 )
 from ..inference.measuring.thresholds import Target
 from ..inference.measuring.wording import describe_figures, what_figures_are_about
+from ..inference.parts import Parts
 from ..inference.readout import Readout
 from ..inference.scorer import Scorer
 from ..memory.edits import add

@@ -29,8 +29,9 @@ from ..preparation.plan import TrainingPlan, make_plan
 from ..support.errors import flag, logger
 from .assessment import AssessmentOptions, assess, read_unlabelled
 from .made_with import lasting_options
-from .request import Request, check_folds, check_outputs, read_request, training_arguments
+from .request import Request, check_folds, check_outputs, read_request
 from .run import best_run
+from .schedule import training_arguments
 
 # From this many examples on, a fifth is enough to measure on, and training hardly misses it.
 _LARGE_FILE = 500

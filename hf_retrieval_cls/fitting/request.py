@@ -7,7 +7,6 @@ from os import PathLike
 from pathlib import Path
 
 import numpy as np
-import torch
 
 from ..data.examples import Examples, check_unique_ids, load_examples, read_descriptions
 from ..data.other_files import options_for
@@ -347,44 +346,6 @@ def check_folds(request: Request, folds: int | None) -> None:
         raise UsageError(f"folds={quote_value(folds)} is not valid. Give a whole number from 2 to 20.")
     if request.schedule.get("max_steps") == 0 or request.evaluation is not None:
         raise UsageError("Without training, or with an evaluation file, the estimate needs no folds. Leave folds out.")
-
-
-def training_arguments(request: Request, folder: Path) -> RetrievalTrainingArguments:
-    given = request.schedule
-    patience = request.patience
-    settings: JsonObject = {"calibrate": True, "balance_classes": True, "use_label_names": True}
-    if request.encoder is None and "fp16" not in given and _has_bfloat16_cpu():
-        settings["bf16"] = True
-    if "save_steps" in given:
-        settings |= {"save_strategy": "steps"}
-    if "eval_steps" in given:
-        settings |= {"eval_strategy": "steps"}
-    if patience is not None and patience < 1:
-        raise UsageError(f"early_stopping_patience={patience} is not valid. Give at least 1.")
-    if patience or given.get("load_best_model_at_end"):
-        strategy = given.get("eval_strategy", settings.get("eval_strategy", "epoch"))
-        settings |= {"eval_strategy": strategy, "save_strategy": strategy, "load_best_model_at_end": True}
-        settings |= {
-            "save_total_limit": 1,
-            "metric_for_best_model": request.examples.space.figure,
-        }
-        if "eval_steps" in given:
-            settings["save_steps"] = given["eval_steps"]
-    settings |= given
-    if settings.get("eval_strategy", "no") != "no" and request.evaluation is None:
-        raise UsageError(
-            f"Evaluating during training, as early stopping does, needs evaluation data. Give {flag('eval_file')}."
-        )
-    try:
-        return RetrievalTrainingArguments(output_dir=str(folder), **settings)
-    except ValueError as error:
-        raise UsageError(str(error)) from error
-
-
-def _has_bfloat16_cpu() -> bool:
-    """Say whether the CPU multiplies twice as fast in bfloat16. Any other would be far slower in it."""
-    features = torch.cpu.get_capabilities()
-    return not torch.accelerator.is_available() and any(features.get(name) for name in ("avx512_bf16", "amx_bf16"))
 
 
 def _check_quality(quality: str | None, encoder: str | PathLike[str] | None) -> None:

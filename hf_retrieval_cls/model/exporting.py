@@ -17,7 +17,7 @@ import torch
 from torch import Tensor, nn
 
 from ..encoders.embedding import reads_token_types
-from ..inference.classifier import Parts
+from ..inference.parts import Parts
 from ..memory.memory import Memory
 from ..runtime.exported import FIXED_FILES, REQUIREMENTS, TOKENIZER, ExportedClassifier, FixedFiles, import_onnxruntime
 from ..storage.files import check_destination

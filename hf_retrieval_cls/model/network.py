@@ -11,8 +11,9 @@ from transformers import PreTrainedModel, PreTrainedTokenizerBase, initializatio
 from transformers.utils import ModelOutput
 
 from ..encoders.embedding import encoder_from_config, projection_of
-from ..inference.classifier import Classifier, Parts
+from ..inference.classifier import Classifier
 from ..inference.options import READOUTS
+from ..inference.parts import Parts
 from ..memory.history import MemoryStore
 from ..memory.labels import Label
 from ..memory.memory import Memory

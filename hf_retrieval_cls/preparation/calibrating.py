@@ -7,9 +7,9 @@ from typing import Literal
 import numpy as np
 
 from ..data.examples import Examples, targets_of
-from ..inference.classifier import Parts
 from ..inference.measuring.estimate import LEAST_CHECKS, LEAST_ROWS, Sample, counted_checks, distinct_sample
 from ..inference.measuring.held_out import HeldOut, held_out_blocks, held_out_type, score_held_out, was_shaped_by
+from ..inference.parts import Parts
 from ..inference.readout import Setting
 from ..memory.rows import Encoded
 from ..support.errors import logger

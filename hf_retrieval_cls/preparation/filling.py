@@ -7,8 +7,8 @@ from itertools import chain
 import numpy as np
 
 from ..data.examples import Examples, check_unique_ids, class_numbers
-from ..inference.classifier import Parts
 from ..inference.measuring.estimate import with_figures
+from ..inference.parts import Parts
 from ..memory.edits import add, assign_ids, describe
 from ..memory.labels import Label, LabelSet
 from ..memory.memory import Memory

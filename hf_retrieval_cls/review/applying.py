@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ..data.sources import Row
-from ..inference.classifier import Parts
 from ..inference.measuring.draws import repeated_checks, shrunk_draws
 from ..inference.measuring.estimate import with_check_figures
+from ..inference.parts import Parts
 from ..inference.readout import Readout
 from ..inference.scorer import Scorer
 from ..memory.edits import add, relabel

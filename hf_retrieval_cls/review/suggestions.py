@@ -11,8 +11,9 @@ import numpy as np
 
 from ..data.sources import DataSource, Row, open_rows
 from ..data.table import read_options
-from ..inference.classifier import Classifier, Parts
+from ..inference.classifier import Classifier
 from ..inference.measuring.held_out import was_shaped_by
+from ..inference.parts import Parts
 from ..inference.prediction import Prediction
 from ..inference.scorer import Scorer
 from ..memory.inputs import plain_value

@@ -16,8 +16,9 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 from tokenizers import Tokenizer
 
-from ..inference.classifier import Classifier, Parts
+from ..inference.classifier import Classifier
 from ..inference.options import READOUTS
+from ..inference.parts import Parts
 from ..memory.history import MemoryStore
 from ..memory.memory import Memory
 from ..memory.rows import Encoded

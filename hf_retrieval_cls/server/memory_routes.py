@@ -8,7 +8,8 @@ from typing import Annotated, cast
 from fastapi import APIRouter, Depends, HTTPException, Query
 
 from ..evaluation.remeasuring import reestimate
-from ..inference.classifier import Classifier, Labels, example_records
+from ..inference.classifier import Classifier
+from ..inference.editable import Labels, example_records
 from ..inference.measuring.wording import class_records, describe_miss, what_figures_are_about
 from ..memory.edits import overruled_corrections
 from ..memory.history import PURGE_STAYS, removed_examples

@@ -10,7 +10,8 @@ from typing import TypeVar
 
 from fastapi import HTTPException
 
-from ..inference.classifier import Classifier, Parts
+from ..inference.classifier import Classifier
+from ..inference.parts import Parts
 from ..loading import Model, load
 from ..memory.history import MemoryStore, retraining_ids
 from ..storage.atomic import lock_promptly, locked_for_reading

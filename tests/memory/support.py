@@ -5,7 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from hf_retrieval_cls.inference.classifier import Classifier, Parts
+from hf_retrieval_cls.inference.classifier import Classifier
+from hf_retrieval_cls.inference.parts import Parts
 from hf_retrieval_cls.inference.readout import Logits, Readout
 from hf_retrieval_cls.memory.edits import add
 from hf_retrieval_cls.memory.history import MemoryStore

@@ -1,0 +1,417 @@
+"""The methods that users call to look at a model's memory and to edit it."""
+
+import copy
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from itertools import chain
+from typing import TYPE_CHECKING
+
+from ..memory.edits import (
+    add,
+    describe,
+    drop_class,
+    find_rows,
+    merge_classes,
+    overruled_corrections,
+    relabel,
+    remove,
+    rename_class,
+    set_threshold,
+    with_next_revision,
+)
+from ..memory.fields import Inputs, Records, read_records
+from ..memory.history import PURGE_STAYS, Change, History, Summarize, stale_threshold
+from ..memory.inputs import Texts, as_list, is_single, one_each
+from ..memory.labels import Descriptions, Label, class_indices, described_classes, required_label
+from ..memory.memory import Memory
+from ..memory.rows import Example, ExampleId, LabelSource, Origin
+from ..support.errors import UsageError, logger, quote_value, spelling_hint
+from ..support.formats import JsonObject
+from .parts import BLIND, Parts
+
+if TYPE_CHECKING:
+    from ..memory.report import Action, ActionName, Estimate, HistoryEntry
+
+Ids = ExampleId | Iterable[ExampleId | None]
+Labels = Label | Iterable[Label | Iterable[Label]]
+_MOST_NOTES = 12
+
+
+class Editable(ABC):
+    """A model whose memory can be edited. Each edit takes effect at once, and has an entry in the history."""
+
+    @property
+    @abstractmethod
+    def parts(self) -> Parts:
+        """Private to this package: the encoder, the readout and the store."""
+
+    @property
+    def labels(self) -> list[Label]:
+        """The classes, in the order of the logits.
+
+        Example:
+            >>> model.labels
+            ['Billing', 'Login']
+        """
+        return self._memory.labels
+
+    @property
+    def threshold(self) -> float | None:
+        """The score under which `predict` abstains, or withholds a tag.
+
+        Example:
+            >>> model.threshold is None
+            True
+        """
+        memory = self._memory
+        return memory.least_score if memory.threshold else memory.space.default_threshold(memory.least_score)
+
+    @property
+    def threshold_is_stale(self) -> bool:
+        """Whether the memory has been edited since the threshold was set. `reestimate` sets it again.
+
+        Example:
+            >>> model.set_threshold(0.6)
+            >>> model.relabel(0, "Login")
+            >>> model.threshold_is_stale
+            True
+        """
+        return stale_threshold(self._memory) is not None
+
+    @property
+    def estimate(self) -> "Estimate | None":
+        """The accuracy to expect, or None if it was not measured.
+
+        `on` says what it is about: "checks" are the real traffic, which is usually worse than "examples". It has
+        `accuracy`, its 95% `accuracy_interval`, `macro_f1`, `ece` (None where these were not the calibrated scores),
+        the `rows` and the `method` that it comes from, and whether edits have made it `stale`. For tags, `accuracy`
+        is the share of texts with exactly their tags, and `micro_f1` has a `micro_f1_interval`. With checks it also
+        has the day of the `newest_check`. docs/checks.md describes its `answers` and `with_machine`.
+
+        Example:
+            >>> low, high = model.estimate["accuracy_interval"]
+            >>> low <= model.estimate["accuracy"] <= high
+            True
+        """
+        memory = self._memory
+        if "estimate" not in memory.report:
+            return None
+        estimate = copy.deepcopy(memory.report["estimate"])
+        if "answers" in memory.report:
+            estimate["answers"] = memory.report["answers"].copy()
+        return {"on": "examples", "stale": estimate.pop("revision") != memory.revision, **estimate}
+
+    def examples(self) -> list[JsonObject]:
+        """List the memory.
+
+        Returns:
+            Rows that `fit` can train on, with `id`, `text`, `label` or `labels`, and any `text_pair`. With checks or
+            machine labels, each also has its `source`, and the `draw` that a check is from.
+
+        Example:
+            >>> model.examples()[0]
+            {'id': 0, 'text': 'I was charged twice', 'label': 'Billing'}
+        """
+        memory = self._memory
+        return example_records(memory, memory.own_examples)
+
+    def add_examples(
+        self,
+        texts: Inputs,
+        labels: Labels | None = None,
+        text_pairs: Texts | None = None,
+        *,
+        ids: Ids | None = None,
+        source: LabelSource = "person",
+    ) -> list[ExampleId]:
+        """Remember examples. Each text gets its label outright, and similar texts move towards it.
+
+        Args:
+            texts: One text or several, or records as for `predict`.
+            labels: One each, or one for all; for tags, a list each. A new label is a new class. By default the
+                records' own.
+            text_pairs: The second text of each.
+            ids: Your own ids; by default the records' own, or else the next free numbers.
+            source: "check" for texts that were drawn at random from the traffic and labelled by a person; the model
+                is then measured on them. "machine" for another model's labels, which never decide outright.
+
+        Returns:
+            The examples' ids.
+
+        Example:
+            >>> model.add_examples("Can we book a demo?", "Sales", ids="T-1")
+            ['T-1']
+        """
+        parts = self.parts
+        records = self._records(texts, text_pairs)
+        first = records.texts
+        space = self._memory.space
+        given = records.labels(space) if labels is None else labels
+        label_sets = space.label_sets(given, len(first), records.is_single and labels is not None)
+        id_list = records.ids() if ids is None else one_each(as_list(ids, "ids"), len(first), "ids")
+        origins = [Origin.of(source, first)] * len(first)
+        parts.check_source(source)
+        if "" in first:
+            raise UsageError(f"texts[{first.index('')}] is blank. Give a text, or leave the example out.")
+        if not parts.readout.reads_labels:
+            class_indices(list(chain(*label_sets)), self.labels, f"{BLIND}, so it cannot gain a class")
+            logger.warning("%s, so the labels of these examples correct nothing.", BLIND)
+        if not first:
+            return []
+        encoded = parts.encoder.encode(first, records.pairs)
+
+        def change(memory: Memory) -> Memory:
+            enlarged = add(memory, encoded, label_sets, id_list, origins, correction=True)
+            if source != "check":
+                return enlarged
+            from .measuring.estimate import with_new_checks
+
+            return with_new_checks(parts.readout, memory, enlarged)
+
+        after = self._edit(change, lambda before, after: _about_rows("add", after, range(len(before), len(after))))
+        for note in overruled_corrections(after, len(after) - len(first))[:_MOST_NOTES]:
+            logger.warning("%s", note)
+        return [example.id for example in after.examples[-len(first) :]]
+
+    def relabel(self, ids: Ids, labels: Labels) -> None:
+        """Give examples other labels.
+
+        Args:
+            ids: One id or several.
+            labels: One each, or one for all; for tags, a list each. A new label is a new class.
+
+        Example:
+            >>> model.relabel([0, 1], "Refunds")
+        """
+        self.parts.check_reads_labels()
+        id_list = as_list(ids, "ids")
+        label_sets = self._memory.space.label_sets(labels, len(id_list), is_single(ids))
+        if id_list:
+            self._edit(
+                lambda memory: relabel(memory, id_list, label_sets),
+                lambda _, after: _about_rows("relabel", after, find_rows(after, id_list)),
+            )
+
+    def remove_examples(self, ids: Ids, *, purge: bool = False) -> None:
+        """Forget examples. What the encoder learned from them stays in its weights.
+
+        A class that loses its last example is no longer predicted, unless you have described it.
+
+        Args:
+            ids: One id or several.
+            purge: Erase their texts from the history too, for good. The ids may then be of examples removed earlier.
+
+        Example:
+            >>> model.remove_examples(0, purge=True)
+        """
+        id_list = as_list(ids, "ids")
+        if id_list and purge:
+            self.parts.purge(id_list)
+        elif id_list:
+            self._edit(
+                lambda memory: remove(memory, id_list),
+                lambda before, _: _about_rows("remove", before, find_rows(before, id_list)),
+            )
+
+    def rename_class(self, old: Label, new: Label) -> None:
+        """Rename a class. That changes no score.
+
+        Args:
+            old: Its name now.
+            new: A name that no other class has.
+
+        Example:
+            >>> model.rename_class("Login", "Account")
+        """
+        action: Action = {
+            "action": "rename-class",
+            "old": required_label(old, "The old name"),
+            "new": required_label(new, "The new name"),
+        }
+        self._edit(lambda memory: rename_class(memory, old, new), lambda *_: action)
+
+    def merge_classes(self, labels: Labels, into: Label) -> None:
+        """Fold classes into one.
+
+        Args:
+            labels: The classes to fold.
+            into: One of them, another class, or a new name.
+
+        Example:
+            >>> model.relabel(0, "Refunds")
+            >>> model.merge_classes(["Billing", "Refunds"], into="Money")
+        """
+        sources = [required_label(label, "labels") for label in as_list(labels, "labels")]
+        target = required_label(into, "into")
+        action: Action = {"action": "merge-classes", "labels": sources, "into": target}
+        self._edit(lambda memory: merge_classes(memory, sources, target), lambda *_: action)
+
+    def drop_class(self, label: Label) -> None:
+        """Remove a class with all its examples, or take a tag off its examples.
+
+        Args:
+            label: The class. At least two others must remain.
+
+        Example:
+            >>> model.relabel(0, "Spam")
+            >>> model.drop_class("Spam")
+        """
+
+        def summarize(before: Memory, after: Memory) -> "Action":
+            (name,) = set(before.labels) - set(after.labels)
+            dropped = len(before.own_examples) - len(after.own_examples)
+            return {"action": "drop-class", "label": name, "examples": dropped}
+
+        self._edit(lambda memory: drop_class(memory, label), summarize)
+
+    def describe_classes(self, label_descriptions: Descriptions) -> None:
+        """Say in words what classes mean, in place of what was said before. It needs the kernel readout.
+
+        Args:
+            label_descriptions: By class, a text or several; an empty one stands for the name. A new label is a new
+                class, which needs no example.
+
+        Example:
+            >>> router = fit(rows, encoder=encoder, quality="instant")
+            >>> router.describe_classes({"Sales": "demos, quotes and trials"})
+        """
+        parts = self.parts
+        if parts.readout.needs_weights:
+            raise UsageError("Descriptions need readout='kernel'. Load the model with it, or add examples instead.")
+        described = described_classes(label_descriptions, self.labels)
+        labels = [label for label, texts in described.items() for _ in texts]
+        if labels:
+            encoded = parts.encoder.encode(list(chain(*described.values())), [None] * len(labels))
+            action: Action = {"action": "describe", "labels": list(described)}
+            self._edit(lambda memory: describe(with_next_revision(memory), encoded, labels), lambda *_: action)
+
+    def set_threshold(
+        self, threshold: float | None, *, abstain_unfamiliar: bool = False, label: Label | None = None
+    ) -> None:
+        """Make `predict` abstain on low scores.
+
+        Args:
+            threshold: The lowest score that gets a label, from 0 to 1, or None for any score.
+            abstain_unfamiliar: Also give no label to `unfamiliar` texts.
+            label: Set it for this class alone, whose mistakes cost more. The model's threshold still applies too.
+
+        Example:
+            >>> model.set_threshold(0.6)
+        """
+        abstained = self._memory.abstains_on_unfamiliar
+
+        def summarize(_: Memory, after: Memory) -> "Action":
+            if label is None:
+                return {"action": "threshold", "threshold": after.threshold.score if after.threshold else None}
+            (index,) = class_indices([label], after.labels, "label")
+            return {
+                "action": "threshold",
+                "threshold": after.class_thresholds[index].item(),
+                "label": after.labels[index],
+            }
+
+        self._edit(lambda memory: set_threshold(memory, threshold, abstain_unfamiliar, label), summarize)
+        if label is None and abstained and not abstain_unfamiliar:
+            logger.warning("Unfamiliar texts get a label again. To prevent that, give abstain_unfamiliar too.")
+
+    def history(self) -> list["HistoryEntry"]:
+        """List the edits that `undo` can take back: the last 1,000, or fewer if they hold over 20,000 examples.
+
+        Returns:
+            A dict per edit, oldest first, with an `id` that no other edit ever gets, its `time` in UTC, its `action`
+            and that action's arguments.
+
+        Example:
+            >>> model.relabel(0, "Login")
+            >>> model.history()
+            [{'id': 1, 'time': '...', 'action': 'relabel', 'ids': [0], 'labels': ['Login']}]
+        """
+        _, history = self.parts.store.snapshot()
+        return [copy.deepcopy(entry.summary) for entry in history]
+
+    def undo(self) -> "HistoryEntry":
+        """Take back the last edit. Removed examples return with their ids, in their places.
+
+        Taking back a retraining makes this the earlier model again, and encodes the whole memory with it.
+
+        Returns:
+            That edit's entry, which leaves the history.
+
+        Example:
+            >>> model.remove_examples(0)
+            >>> model.undo()["action"]
+            'remove'
+        """
+        memory, history = self.parts.store.snapshot()
+        if history and history[-1].summary["action"] == "retrain":
+            self._return_to(self._earlier_model(history[-1].summary["id"]), memory, history)
+        summary = self.parts.store.undo()
+        self._after_edit()
+        if summary["action"] == "purge":
+            logger.warning(PURGE_STAYS)
+        return copy.deepcopy(summary)
+
+    @property
+    def _memory(self) -> Memory:
+        return self.parts.store.memory
+
+    def _earlier_model(self, entry_id: int) -> "Editable":
+        """Open the encoder that this entry of the history replaced, with this model's provenance."""
+        raise UsageError("This kind of model cannot undo a retraining.")
+
+    def _return_to(self, earlier: "Editable", memory: Memory, history: History) -> None:
+        from .moving import move_back
+
+        move_back(earlier.parts.encoder, earlier.parts.store, memory, history)
+        # The caller holds this very object, so it takes on the other's class and state.
+        self.__class__ = type(earlier)
+        self.__dict__ = vars(earlier)
+
+    def _after_edit(self) -> None:  # noqa: B027
+        """Let a subclass follow a change of the classes."""
+
+    def _edit(self, change: Change, summarize: Summarize) -> Memory:
+        before, after = self.parts.store.edit(change, summarize)
+        self._after_edit()
+        _note_new_classes(before.labels, after.labels[len(before.labels) :])
+        return after
+
+    def _records(self, texts: Inputs, text_pairs: Texts | None) -> Records:
+        records = read_records(self._memory.fields, texts, text_pairs)
+        for note in records.notes:
+            logger.warning("%s", note)
+        return records
+
+
+def example_records(memory: Memory, examples: Iterable[Example]) -> list[JsonObject]:
+    """Return examples as users see them."""
+    space = memory.space
+    has_pairs = any(memory.text_pairs)
+    has_sources = any(example.source != "person" for example in memory.examples)
+    records = []
+    for example in examples:
+        pair = {"text_pair": example.text_pair} if has_pairs else {}
+        labels = {space.field: space.as_field(example.labels)}
+        origin = {"source": example.source, "draw": example.origin.draw or None} if has_sources else {}
+        records.append({"id": example.id, "text": example.text, **pair, **labels, **origin})
+    return records
+
+
+def _about_rows(action: "ActionName", memory: Memory, rows: Iterable[int]) -> "Action":
+    examples = [memory.examples[row] for row in rows]
+    labels = dict.fromkeys(label for example in examples for label in example.labels)
+    about: Action = {"action": action, "ids": [example.id for example in examples], "labels": list(labels)}
+    if action == "add" and examples[0].source != "person":
+        about["source"] = examples[0].source
+    return about
+
+
+def _note_new_classes(known: list[Label], new: list[Label]) -> None:
+    """Name each new class, since a typing slip makes one too."""
+    for index, label in enumerate(new[:_MOST_NOTES]):
+        if hint := spelling_hint(label, [*known, *new[:index]], cutoff=0.8):
+            logger.warning("New class: %s.%s If so, undo this edit.", quote_value(label), hint)
+        else:
+            logger.info("New class: %s.", quote_value(label))
+    if len(new) > _MOST_NOTES:
+        logger.info("And %d more new classes.", len(new) - _MOST_NOTES)
