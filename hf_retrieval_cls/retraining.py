@@ -12,23 +12,25 @@ from typing import TypedDict
 
 from .evaluation.comparison import Comparison
 from .fitting.fit import fit
-from .fitting.judging import Contender, Standing, Verdict, Wishes, judge, rules_of, with_measurements
+from .fitting.judging import Contender, Standing, Verdict, Wishes, judge, rules_of
 from .fitting.made_with import options_to_retrain
 from .inference.measuring.estimate import LEAST_CHECKS, counted_checks, unseen_examples
-from .inference.moving import DERIVED_KINDS, Mover
+from .inference.moving import Mover, with_measurements, with_swap_entry
 from .loading import Model, load
-from .memory.history import MAX_ENTRIES, History, append_entry
+from .memory.changes import MOVES_CLASSES, standing
+from .memory.history import MAX_ENTRIES, kind_of
 from .memory.memory import Memory
 from .model.exporting import exported_copy
 from .preparation.processes import is_launched
 from .storage.atomic import lock_promptly
-from .storage.earlier_encoders import drop_unneeded, earlier_encoder, work_folder
+from .storage.earlier_encoders import earlier_encoder, save_encoder, work_folder
 from .storage.manifest import ADAPTER_WEIGHTS, CONFIG
 from .storage.memory_files import version_stamp
 from .storage.reader import Saved, Source
 from .storage.writer import check_writable_folder
 from .support.errors import UsageError
 from .support.formats import JsonObject
+from .support.progress import report_stage
 
 _HELD_OUT_SHARE = 0.2
 _LEAST_TO_HOLD_OUT = 125  # of which that share is enough to compare on, with some to spare
@@ -74,9 +76,11 @@ def retrain(model: str | PathLike[str], *, dry_run: bool = False, **options: obj
     check_writable_folder(folder)
     with work_folder(folder) as work, tempfile.TemporaryDirectory() as scratch:
         run = _Run(folder, options, Path(scratch))
+        report_stage("Comparing it with the one in use")
         saved = run.read()
         verdict = run.judge(saved)
         if verdict.passes and not dry_run:
+            report_stage("Putting it in place")
             verdict = run.swap(work, saved, verdict)
     return {
         "swapped": verdict.passes and not dry_run,
@@ -131,8 +135,8 @@ class _Run:
 
     def swap(self, work: Path, judged: Saved, verdict: Verdict) -> Verdict:
         """Put the candidate in place, unless the last edits turn the verdict. The slow writes come before the lock."""
-        _save_encoder(self.candidate, self.fitted, work / "new")
-        _save_encoder(self.live, judged.memory, work / "old")
+        save_encoder(self.candidate.parts.store, self.candidate.save_pretrained, self.fitted, work / "new")
+        save_encoder(self.live.parts.store, self.live.save_pretrained, judged.memory, work / "old")
         latest = self.read()
         self.mover.encode_ahead(latest.memory, latest.history)
         with lock_promptly(self.folder):
@@ -142,7 +146,8 @@ class _Run:
             if not verdict.passes:
                 return verdict
             memory, history = self.mover.moved(saved.memory, saved.history)
-            memory, history = _with_swap_entry(saved.memory, with_measurements(memory, verdict.measured), history)
+            measured = with_measurements(memory, verdict.measured)
+            memory, history = with_swap_entry(saved.memory, measured, history, {"action": "retrain"})
             kept = earlier_encoder(self.folder, memory.last_entry_id)
             if kept.exists():  # a run was killed between this step and the next
                 kept.rename(work / "orphan")
@@ -150,7 +155,6 @@ class _Run:
             self.candidate.parts.store.restore(memory, history)
             self.candidate.provenance.take_over(saved.place, saved.manifest, version_stamp(memory))
             self.candidate.save_pretrained(self.folder)
-        drop_unneeded(self.folder, history)
         return verdict
 
 
@@ -177,13 +181,16 @@ def _encoder_of(saved: Saved) -> tuple[object, ...]:
 
 
 def _undid_class_edits(start: Saved, later: Saved) -> bool:
-    """Say whether a class edit has left the history by an undo. Entries older than all that are left have aged out."""
+    """Say whether a class edit has been taken back. Entries older than all that are left have aged out."""
+    since = [entry for entry in later.history if entry.summary["id"] > start.memory.last_entry_id]
+    if any("out_of" in entry.summary for entry in standing(since)):
+        return True
     left = {entry.summary["id"] for entry in later.history}
     has_aged = len(later.history) == MAX_ENTRIES
     return any(
         action["id"] not in left and not (has_aged and action["id"] < min(left))
         for action in (entry.summary for entry in start.history)
-        if action["action"] in ("rename-class", "merge-classes")
+        if kind_of(action) in MOVES_CLASSES
     )
 
 
@@ -191,15 +198,3 @@ def _grounds_of(memory: Memory) -> tuple[object, ...]:
     """Return what a verdict rests on. Any other edit may follow it, as it could follow the swap."""
     checks = [(example.id, example.labels) for example in memory.examples if example.source == "check"]
     return checks, rules_of(memory)
-
-
-def _save_encoder(model: Model, memory: Memory, folder: Path) -> None:
-    """Save a model with none of the user's texts."""
-    model.parts.store.restore(memory.filtered(lambda example: example.kind in DERIVED_KINDS))
-    model.save_pretrained(folder)
-
-
-def _with_swap_entry(live: Memory, swapped: Memory, history: History) -> tuple[Memory, History]:
-    """Record the swap as an edit that leaves the rows alone, and whose undo brings back all that was measured."""
-    before = replace(with_measurements(swapped, live), classes=live.classes)
-    return append_entry(history, before, swapped, {"action": "retrain"})

@@ -57,7 +57,7 @@ def _push(args: argparse.Namespace) -> None:
 
 def register_serve(commands: Commands) -> None:
     parser = add_command(commands, "serve", "answer over HTTP, take corrections, and show the review page", _serve)
-    parser.add_argument("model", metavar="MODEL", help="a saved or an exported model")
+    parser.add_argument("model", metavar="MODEL", help="a saved or an exported model, or an empty folder for a new one")
     parser.add_argument("--host", default="127.0.0.1", metavar="H", help="any but loopback needs RETRIEVAL_CLS_TOKEN")
     parser.add_argument("--port", type=int, default=8000, metavar="N", help="(default: %(default)s)")
     workers = os.environ.get("WEB_CONCURRENCY") or "1"
@@ -65,6 +65,7 @@ def register_serve(commands: Commands) -> None:
     parser.add_argument("--collect", action="store_true", help="keep a sample of the texts, to review and to check")
     parser.add_argument("--inbox", metavar="F", help="texts to review on the page")
     parser.add_argument("--read-only", action="store_true", help="refuse edits")
+    parser.add_argument("--encoder", metavar="NAME", help="for what the page trains (default: chosen from the data)")
     add_reading(parser)
 
 
@@ -72,5 +73,5 @@ def _serve(args: argparse.Namespace) -> None:
     from ..server.running import serve
     from ..server.settings import Settings
 
-    settings = Settings(args.model, args.inbox, given_options(args), args.read_only, args.collect)
+    settings = Settings(args.model, args.inbox, given_options(args), args.read_only, args.collect, args.encoder)
     serve(settings, args.host, args.port, args.workers)

@@ -1,5 +1,6 @@
 """Runs the `retrieval-cls` command. Heavy libraries load inside each command, so help and errors come at once."""
 
+import getpass
 import io
 import logging
 import os
@@ -7,6 +8,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
 
+from ..memory.history import EDITOR
 from ..support.errors import IS_COMMAND, UsageError, logger
 from .deploy import register_export, register_push, register_serve
 from .evaluate import register_audit, register_count, register_evaluate
@@ -40,6 +42,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         register(commands)
 
     token = IS_COMMAND.set(True)
+    editor = EDITOR.set(_user_name())
     try:
         with _logging_to_stderr():
             return _run_command(parser, argv)
@@ -59,7 +62,15 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 130
     finally:
         IS_COMMAND.reset(token)
+        EDITOR.reset(editor)
     return 0
+
+
+def _user_name() -> str | None:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # a container may run under a number that has no name
+        return None
 
 
 def _run_command(parser: Parser, argv: Sequence[str] | None) -> int:

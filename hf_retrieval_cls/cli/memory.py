@@ -12,6 +12,7 @@ from ..data.writing import check_output, printable, write_rows
 from ..inference.editable import example_records
 from ..inference.measuring.thresholds import Target
 from ..inference.measuring.wording import class_records, describe_figures
+from ..memory.changes import changes_by_entry
 from ..memory.label_space import LabelSpace, label_space
 from ..memory.labels import Label, class_indices, label_key
 from ..memory.memory import Memory
@@ -20,6 +21,7 @@ from ..review.applying import Turned, apply_changes, changes_for, side_effects
 from ..review.origins import read_labels
 from ..review.sheets import NO_TAGS, looks_reviewed
 from ..support.errors import UsageError, logger, quote_values, spelling_hint
+from ..support.formats import JsonObject
 from .flags import Commands, Run, add_command, add_output, add_reading
 from .models import editing, load_model, precision_status, reading_for
 
@@ -87,8 +89,11 @@ def register_memory(commands: Commands) -> None:
     parser.add_argument("label", metavar="LABEL")
     parser.add_argument("texts", metavar="TEXT", nargs="*", help="by default its name")
 
-    action("history", "print the edits as JSON lines, oldest first", _history)
-    action("undo", "take back the last edit, and print it", _undo)
+    parser = action("history", "print the edits as JSON lines, oldest first", _history)
+    parser.add_argument("--texts", action="store_true", help="add each edit's texts, with the labels before and after")
+    action("undo", "take back the last edit, whoever made it, and print it", _undo)
+    parser = action("revert", "take back one edit of the history, as a new edit, and print that", _revert)
+    parser.add_argument("entry", metavar="ID", type=int, help="as `memory history` prints it")
 
 
 def _list(args: argparse.Namespace) -> None:
@@ -245,12 +250,23 @@ def _describe(args: argparse.Namespace) -> None:
 
 
 def _history(args: argparse.Namespace) -> None:
-    write_rows(load_model(args.model).history(), [], None, args.stdout)
+    memory, history = load_model(args.model).parts.store.snapshot()
+    rows: list[JsonObject] = [dict(entry.summary) for entry in history]
+    if args.texts:
+        for row, (_, changes) in zip(reversed(rows), changes_by_entry(memory, history), strict=True):
+            row["changes"] = [change.to_record() for change in changes]
+    write_rows(rows, [], None, args.stdout)
 
 
 def _undo(args: argparse.Namespace) -> None:
     with editing(args.model) as model:
         entry = model.undo()
+    write_rows([entry], [], None, args.stdout)
+
+
+def _revert(args: argparse.Namespace) -> None:
+    with editing(args.model) as model:
+        entry = model.revert(args.entry)
     write_rows([entry], [], None, args.stdout)
 
 

@@ -47,7 +47,7 @@ _DELIMITED = (".csv", ".tsv", ".tab", ".psv")
 _JSON = (".json", ".jsonl", ".ndjson")
 _PARQUET = (".parquet", ".pq")
 _DRAW = re.compile(r"\d{4}-\d\d-\d\d #\w+")
-_SUFFIXES = (*_DELIMITED, *_JSON, *_PARQUET, ".txt", ".eml", ".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+SUFFIXES = (*_DELIMITED, *_JSON, *_PARQUET, ".txt", ".eml", ".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 
 
 def open_table(source: DataSource, options: ReadOptions, *, labelled: bool, split: str) -> Table:
@@ -93,7 +93,7 @@ def _open_name(name: str, options: ReadOptions, labelled: bool, split: str) -> T
     if name and path.exists():
         raise UsageError(f"{path} is a pipe or a device, and the data is read more than once. Save it to a file first.")
     hub = re.fullmatch(r"(\w[\w.-]*/[\w.-]+)(?::([\w.-]+))?", name)
-    if hub is None or format_suffix(path) in _SUFFIXES or path.parent.is_dir():
+    if hub is None or format_suffix(path) in SUFFIXES or path.parent.is_dir():
         raise UsageError(f"There is no file {name}. Check the path; a Hub data set is named like owner/name.")
     import datasets
 

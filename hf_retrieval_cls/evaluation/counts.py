@@ -6,12 +6,12 @@ checks of their label less their score. Every text is scored without itself, so 
 
 import logging
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from os import PathLike
 from pathlib import Path
-from typing import TypedDict
+from typing import Self, TypedDict
 
 import numpy as np
 
@@ -63,6 +63,25 @@ class _Tally:
     texts: int = 0
     blank: int = 0
 
+    @classmethod
+    def empty(cls, memory: Memory) -> Self:
+        predicted, scores, variances, highest = np.zeros((4, len(memory.classes)))
+        return cls(predicted, scores, variances, highest, Counter())
+
+    def add(self, scorer: Scorer, rows: Sequence[Row], encoded: Encoded) -> None:
+        memory = scorer.memory
+        digests = {example.digest for example in memory.examples if example.source == "check"}
+        least_score = memory.space.default_threshold(memory.least_score) or 0.0  # every text counts for some one label
+        self.texts += len(rows)
+        self.checked.update(row.digest for row in rows if row.digest in digests)
+        answers = np.array([list(found.scores.values()) for found in scorer.predictions(encoded)])
+        self.predicted += memory.space.given(answers, least_score, memory.gives_at_least_one).sum(0)
+        if digests:
+            left_out = _left_out_scores(scorer, encoded)
+            self.scores += left_out.sum(0)
+            self.variances += (left_out * (1 - left_out)).sum(0)
+            self.highest = np.maximum(self.highest, left_out.max(0))
+
 
 def count(
     model: Classifier,
@@ -104,12 +123,33 @@ def count(
         logger.warning("%s: %d rows have a blank text, and are not counted.", table.name, tally.blank)
 
     checks = _checks_from_table(memory, tally.checked)
+    counts = _counts(scorer, tally, checks)
+    skipped = describe_skipped(skipped_checks(memory, checks))
+    about = f"{_what_counts_are_about(tally.texts, len(checks))} {skipped}".strip()
+    logger.log(logging.INFO if counts[0]["corrected"] and not skipped else logging.WARNING, "%s", about)
+    if report is not None:
+        widest = max((item["interval"] or [item["share"]])[-1] for item in counts)
+        widest = max(widest, tally.predicted.max() / tally.texts, 0.01)
+        values = {"name": Path(table.name).name, "about": about, "total": tally.texts, "widest": widest}
+        write_page(Path(report), __package__, "counts.html", counts=counts, **values)
+    return counts
+
+
+def count_encoded(scorer: Scorer, rows: Sequence[Row], encoded: Encoded) -> list[Count]:
+    """Do what `count` does, for rows that all have a text and are encoded already."""
+    tally = _Tally.empty(scorer.memory)
+    tally.add(scorer, rows, encoded)
+    return _counts(scorer, tally, _checks_from_table(scorer.memory, tally.checked))
+
+
+def _counts(scorer: Scorer, tally: _Tally, checks: np.ndarray) -> list[Count]:
+    memory = scorer.memory
     is_corrected = len(checks) >= LEAST_CHECKS
     amounts = tally.predicted
     bounds = None
     if is_corrected:
         amounts, bounds = _corrected(scorer, checks, tally)
-    counts = [
+    return [
         Count(
             label=memory.labels[index],
             share=float(amounts[index] / tally.texts),
@@ -121,15 +161,6 @@ def count(
         )
         for index in np.argsort(-amounts, kind="stable").tolist()
     ]
-    skipped = describe_skipped(skipped_checks(memory, checks))
-    about = f"{_what_counts_are_about(tally.texts, len(checks))} {skipped}".strip()
-    logger.log(logging.INFO if is_corrected and not skipped else logging.WARNING, "%s", about)
-    if report is not None:
-        widest = max((item["interval"] or [item["share"]])[-1] for item in counts)
-        widest = max(widest, tally.predicted.max() / tally.texts, 0.01)
-        values = {"name": Path(table.name).name, "about": about, "total": tally.texts, "widest": widest}
-        write_page(Path(report), __package__, "counts.html", counts=counts, **values)
-    return counts
 
 
 def _what_counts_are_about(texts: int, checks: int) -> str:
@@ -146,29 +177,15 @@ def _what_counts_are_about(texts: int, checks: int) -> str:
 
 
 def _tallied(parts: Parts, scorer: Scorer, rows: Iterator[Row], progress: bool) -> _Tally:
-    memory = scorer.memory
-    digests = {example.digest for example in memory.examples if example.source == "check"}
-    least_score = memory.space.default_threshold(memory.least_score) or 0.0  # every text counts for some one label
-    predicted, scores, variances, highest = np.zeros((4, len(memory.classes)))
-    tally = _Tally(predicted, scores, variances, highest, Counter())
+    tally = _Tally.empty(scorer.memory)
     with progress_bar("Counting", None, progress) as advance:
         while block := list(islice(rows, _BLOCK)):
             filled = [row for row in block if row.text]
             tally.blank += len(block) - len(filled)
-            if not filled:
-                continue
-            tally.texts += len(filled)
-            tally.checked.update(row.digest for row in filled if row.digest in digests)
-            encoded = parts.encoder.encode(
-                [row.text for row in filled], [row.text_pair for row in filled], advance=advance
-            )
-            answers = np.array([list(found.scores.values()) for found in scorer.predictions(encoded)])
-            tally.predicted += memory.space.given(answers, least_score, memory.gives_at_least_one).sum(0)
-            if digests:
-                left_out = _left_out_scores(scorer, encoded)
-                tally.scores += left_out.sum(0)
-                tally.variances += (left_out * (1 - left_out)).sum(0)
-                tally.highest = np.maximum(tally.highest, left_out.max(0))
+            if filled:
+                texts = [row.text for row in filled]
+                pairs = [row.text_pair for row in filled]
+                tally.add(scorer, filled, parts.encoder.encode(texts, pairs, advance=advance))
     return tally
 
 

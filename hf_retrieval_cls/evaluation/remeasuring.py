@@ -1,6 +1,8 @@
 """Measuring a model again from its memory, and storing a threshold as an edit."""
 
+from collections.abc import Sequence
 from dataclasses import replace
+from typing import Literal, TypedDict
 
 from ..inference.classifier import Classifier
 from ..inference.measuring.estimate import (
@@ -23,12 +25,19 @@ from ..memory.edits import set_threshold, with_threshold
 from ..memory.history import MemoryStore
 from ..memory.labels import Label, class_indices
 from ..memory.memory import Memory, Threshold
-from ..memory.report import Action, Estimate
+from ..memory.report import Action, Answering, Estimate
 from ..support.errors import UsageError, flag, logger
 
 
 class Remeasured(Estimate, total=False):
     target: Target
+
+
+class Choices(TypedDict):
+    on: Literal["checks", "examples"]
+    rows: int
+    without_threshold: Answering
+    targets: list[Target]
 
 
 def reestimate(
@@ -96,10 +105,7 @@ def remeasured(
         abstains = memory.abstains_on_unfamiliar
     if label is not None:
         memory = set_threshold(memory, None, False, label)
-    sample = _sample_from(readout, memory)
-    # A calibration that more rows have set, such as an evaluation file's, is better than a new one.
-    calibrates = sample.on == "checks" or is_on_checks(memory) or len(sample.held) >= memory.calibration.rows
-    memory = with_figures(memory, sample, calibrates=calibrates)
+    memory, sample = _calibrated(readout, memory)
     if label is None or precision is None:
         memory, target = with_thresholds(memory, sample, precision or saved, abstains)
         if target and precision not in (None, saved):
@@ -111,6 +117,29 @@ def remeasured(
     own = Threshold(_found_score(target), False, precision, memory.revision)
     memory = memory.with_class(index, replace(memory.classes[index], threshold=own))
     return with_thresholds(memory, sample, saved, abstains)[0], target
+
+
+def precision_choices(readout: Readout, memory: Memory, precisions: Sequence[float]) -> Choices | None:
+    """Work out what `reestimate` would give for each precision, and change nothing. None is for too few rows."""
+    if not _can_measure(memory):
+        return None
+    abstains = memory.abstains_on_unfamiliar
+    memory, sample = _calibrated(readout, memory)
+    unlimited, _ = with_thresholds(set_threshold(memory, None, abstains), sample, None, abstains)
+    targets = [with_thresholds(memory, sample, precision, abstains)[1] for precision in precisions]
+    return {
+        "on": sample.on,
+        "rows": len(sample.as_answered),
+        "without_threshold": unlimited.report["answers"],
+        "targets": [target for target in targets if target],
+    }
+
+
+def _calibrated(readout: Readout, memory: Memory) -> tuple[Memory, Sample]:
+    sample = _sample_from(readout, memory)
+    # A calibration that more rows have set, such as an evaluation file's, is better than a new one.
+    calibrates = sample.on == "checks" or is_on_checks(memory) or len(sample.held) >= memory.calibration.rows
+    return with_figures(memory, sample, calibrates=calibrates), sample
 
 
 def _sample_from(readout: Readout, memory: Memory) -> Sample:

@@ -27,6 +27,7 @@ from ..model.modeling import EncoderForRetrievalAugmentedClassification
 from ..preparation.arguments import RetrievalTrainingArguments, hub_destination
 from ..preparation.plan import TrainingPlan, make_plan
 from ..support.errors import flag, logger
+from ..support.progress import report_stage
 from .assessment import AssessmentOptions, assess, read_unlabelled
 from .made_with import lasting_options
 from .request import Request, check_folds, check_outputs, read_request
@@ -141,6 +142,7 @@ def fit(
         has_class_promise = saved is not None and any(own.threshold for own in saved.classes)
         run.complete(unlabelled_texts, needs_unseen_rows=bool(target_precision or report or has_class_promise))
         model = run.model
+        report_stage("Measuring the new model")
         assess(model, run.plan, assessment, run.fold_scores, run.untrained)
         _add_notes(model, request, f"{run.recipe.reason} {run.verdict}".strip())
         model.parts.store.annotate(lambda memory: replace(memory, made_with=made_with))

@@ -9,11 +9,14 @@ from ..evaluation.comparison import Answered, Comparison, compare, describe_comp
 from ..evaluation.remeasuring import remeasured
 from ..inference.measuring.estimate import LEAST_CHECKS, counted_checks, sample_of_rows, unseen_examples
 from ..inference.measuring.wording import HOW_TO_FIND_OUT, describe_miss
+from ..inference.moving import with_measurements
 from ..inference.readout import Readout
 from ..memory.history import stale_threshold
 from ..memory.labels import Label
 from ..memory.memory import Memory, Threshold
 from ..support.errors import UsageError, quote_values
+
+ON_CHECKS = "Both were measured on the same checks, so this is about the real traffic."
 
 
 class Standing(TypedDict, total=False):
@@ -87,18 +90,6 @@ def rules_of(memory: Memory) -> tuple[Threshold | None, list[tuple[Label, Thresh
     return rule(memory.threshold), [(own.name, rule(own.threshold)) for own in memory.classes if own.threshold]
 
 
-def with_measurements(memory: Memory, measured: Memory) -> Memory:
-    """Take the calibration, the thresholds and the figures of another version of the same model."""
-    thresholds = {own.name: own.threshold for own in measured.classes}
-    return replace(
-        memory,
-        classes=tuple(replace(own, threshold=thresholds.get(own.name)) for own in memory.classes),
-        calibration=measured.calibration,
-        threshold=measured.threshold,
-        report=measured.report,
-    )
-
-
 def _with_figures(candidate: Contender, fitted: Memory | None, wishes: Wishes) -> tuple[Memory, str | None]:
     """Calibrate it and set its thresholds. Where that cannot be done, also return why."""
     memory = candidate.memory
@@ -129,8 +120,7 @@ def _compared(live: Contender, candidate: Contender) -> tuple[Comparison | None,
         "There are too few checks, so this is about texts like the examples. Many of those may be corrections of the "
         f"live model's mistakes, and a model can win here and lose on real traffic. {HOW_TO_FIND_OUT}"
     )
-    on_checks = "Both were measured on the same checks, so this is about the real traffic."
-    for rows_of, about in ((counted_checks, on_checks), (unseen_examples, on_examples)):
+    for rows_of, about in ((counted_checks, ON_CHECKS), (unseen_examples, on_examples)):
         old_rows, new_rows = (
             {one.memory.examples[row].id: row for row in rows_of(one.memory)} for one in (live, candidate)
         )

@@ -5,14 +5,14 @@ from dataclasses import replace
 from functools import partial
 
 from torch import nn
-from transformers import EarlyStoppingCallback, set_seed
+from transformers import EarlyStoppingCallback, TrainerCallback, TrainerControl, TrainerState, set_seed
 
 from ..data.sources import Row
 from ..encoders.families import layers_of
 from ..evaluation.audit import reading_faults
 from ..inference.measuring.estimate import LEAST_ROWS, Sample
 from ..inference.measuring.held_out import HeldOut
-from ..memory.labels import Label
+from ..memory.edits import with_none_class
 from ..memory.memory import Memory
 from ..model.adapters import lora_config
 from ..model.hub import check_pushable
@@ -24,6 +24,7 @@ from ..preparation.plan import LEAVE_ONE_OUT, TrainingPlan, make_plan, with_fold
 from ..preparation.processes import encode_across_processes
 from ..preparation.weighing import give_views
 from ..support.errors import flag, logger
+from ..support.progress import report_stage
 from ..training.batching import EXCERPT_CHARACTERS
 from .assessment import Untrained, score_in_folds
 from .label_words import layers_to_freeze
@@ -43,6 +44,7 @@ _BEYOND_CONTEST = 0.9
 
 def best_run(request: Request, plan: TrainingPlan, args: RetrievalTrainingArguments, unlabelled: list[Row]) -> "Run":
     """Choose the encoder. The evidence knows nothing of training, so folds may overrule it against an asked one."""
+    report_stage("Reading the examples")
     recipe = choose_recipe(request, plan, args)
     run = Run(request, plan, args, recipe)
     run.check()
@@ -81,7 +83,7 @@ class Run:
         self.args = copy.copy(args)
         self.args.calibrate = False  # `fit` does, since it has more to do with those scores
         self.model = self._build(plan)
-        self.model.parts.store.annotate(partial(_with_none_class, label=request.none_label))
+        self.model.parts.store.annotate(partial(with_none_class, label=request.none_label))
         self.model.parts.store.annotate(lambda memory: replace(memory, exactly_one=request.exactly_one))
         if request.examples.saved is not None:
             self.model.parts.store.annotate(partial(Memory.following, earlier=request.examples.saved))
@@ -273,16 +275,24 @@ class Run:
         from ..training.trainer import RetrievalTrainer  # the Trainer takes seconds to import
 
         patience = self.request.patience
+        stopping = [EarlyStoppingCallback(patience)] if patience else []
         trainer = RetrievalTrainer(
             model,
             self.args,
             train_dataset=self.plan,
             eval_dataset=self.request.evaluation,
-            callbacks=[EarlyStoppingCallback(patience)] if patience else None,
+            callbacks=[_StepReport(), *stopping],
         )
         trainer.train()
         # That takes off the mixed-precision wrapper, so that the model scores as a reloaded one does.
         trainer.accelerator.unwrap_model(trainer.model, keep_fp32_wrapper=False)
+
+
+class _StepReport(TrainerCallback):
+    def on_step_end(
+        self, args: RetrievalTrainingArguments, state: TrainerState, control: TrainerControl, **_: object
+    ) -> None:
+        report_stage("Training", state.global_step, state.max_steps)
 
 
 def _has_rows_to_fold(plan: TrainingPlan) -> bool:
@@ -303,13 +313,6 @@ def _quickened(
     args.max_steps //= 2
     args.learning_rate = 2 * (args.learning_rate or 0.0)
     return args
-
-
-def _with_none_class(memory: Memory, label: Label | None) -> Memory:
-    if label is None:
-        return memory
-    index = memory.labels.index(label)
-    return memory.with_class(index, replace(memory.classes[index], is_none=True))
 
 
 def _with_lora(model: EncoderForRetrievalAugmentedClassification) -> nn.Module:

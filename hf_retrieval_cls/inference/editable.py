@@ -20,7 +20,7 @@ from ..memory.edits import (
     with_next_revision,
 )
 from ..memory.fields import Inputs, Records, read_records
-from ..memory.history import PURGE_STAYS, Change, History, Summarize, stale_threshold
+from ..memory.history import PURGE_STAYS, Change, Summarize, kind_of, stale_threshold
 from ..memory.inputs import Texts, as_list, is_single, one_each
 from ..memory.labels import Descriptions, Label, class_indices, described_classes, required_label
 from ..memory.memory import Memory
@@ -315,11 +315,11 @@ class Editable(ABC):
             logger.warning("Unfamiliar texts get a label again. To prevent that, give abstain_unfamiliar too.")
 
     def history(self) -> list["HistoryEntry"]:
-        """List the edits that `undo` can take back: the last 1,000, or fewer if they hold over 20,000 examples.
+        """List the edits that can be taken back: the last 1,000, or fewer if they hold over 20,000 examples.
 
         Returns:
             A dict per edit, oldest first, with an `id` that no other edit ever gets, its `time` in UTC, its `action`
-            and that action's arguments.
+            and that action's arguments. An edit from a command or from the review page also says who it is `by`.
 
         Example:
             >>> model.relabel(0, "Login")
@@ -330,9 +330,10 @@ class Editable(ABC):
         return [copy.deepcopy(entry.summary) for entry in history]
 
     def undo(self) -> "HistoryEntry":
-        """Take back the last edit. Removed examples return with their ids, in their places.
+        """Take back the last edit, whoever made it. Removed examples return with their ids, in their places.
 
-        Taking back a retraining makes this the earlier model again, and encodes the whole memory with it.
+        Taking back a retraining makes this the earlier model again, and encodes the whole memory with it. Where
+        others edit too, `revert` is safer.
 
         Returns:
             That edit's entry, which leaves the history.
@@ -343,13 +344,52 @@ class Editable(ABC):
             'remove'
         """
         memory, history = self.parts.store.snapshot()
-        if history and history[-1].summary["action"] == "retrain":
-            self._return_to(self._earlier_model(history[-1].summary["id"]), memory, history)
+        if history and kind_of(history[-1].summary) == "retrain":
+            from .taking_back import move_back
+
+            earlier = self._earlier_model(history[-1].summary["id"])
+            move_back(earlier.parts.encoder, earlier.parts.store, memory, history)
+            self._become(earlier)
         summary = self.parts.store.undo()
         self._after_edit()
         if summary["action"] == "purge":
             logger.warning(PURGE_STAYS)
         return copy.deepcopy(summary)
+
+    def revert(self, entry_id: int) -> "HistoryEntry":
+        """Take back one edit, and leave the later ones in force. That is an edit too, and can be reverted in turn.
+
+        It refuses where a later edit depends on this one, such as a relabelling of an example that it added, and
+        names that edit. Reverting a retraining also writes the present encoder into the model's folder, beside the
+        earlier one.
+
+        Args:
+            entry_id: The `id` of its entry in `history()`.
+
+        Returns:
+            The new entry, which has that id as `reverted`.
+
+        Example:
+            >>> model.remove_examples(0)
+            >>> model.relabel(1, "Login")
+            >>> model.revert(model.history()[0]["id"])["ids"]
+            [0]
+        """
+        from ..memory.reverting import plan_revert
+        from .taking_back import swap_back, take_back
+
+        parts = self.parts
+        memory, history = parts.store.snapshot()
+        revert = plan_revert(memory, history, entry_id)
+        if revert.kind == "retrain":
+            earlier = self._earlier_model(revert.entry.summary["id"])
+            swap_back(earlier.parts, revert, history)
+            self._keep_encoder(revert.entry.summary["id"])
+            self._become(earlier)
+        else:
+            take_back(parts, entry_id)
+        self._after_edit()
+        return copy.deepcopy(self.parts.store.snapshot()[1][-1].summary)
 
     @property
     def _memory(self) -> Memory:
@@ -359,10 +399,11 @@ class Editable(ABC):
         """Open the encoder that this entry of the history replaced, with this model's provenance."""
         raise UsageError("This kind of model cannot undo a retraining.")
 
-    def _return_to(self, earlier: "Editable", memory: Memory, history: History) -> None:
-        from .moving import move_back
+    def _keep_encoder(self, swap_id: int) -> None:
+        """Save this encoder for the next entry, beside the one that `_earlier_model` opens for that swap."""
+        raise NotImplementedError
 
-        move_back(earlier.parts.encoder, earlier.parts.store, memory, history)
+    def _become(self, earlier: "Editable") -> None:
         # The caller holds this very object, so it takes on the other's class and state.
         self.__class__ = type(earlier)
         self.__dict__ = vars(earlier)

@@ -5,15 +5,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..memory.chunk_weights import pool_chunks, with_chunk_weights
-from ..memory.history import Edit, History, MemoryStore, removed_examples
-from ..memory.labels import Label, label_key
+from ..memory.changes import present_names
+from ..memory.chunk_weights import pool_chunks
+from ..memory.history import Edit, History, append_entry, removed_examples
+from ..memory.labels import Label
 from ..memory.memory import LabelClass, Memory
-from ..memory.rows import Encoded, Example, Kind, Rows
+from ..memory.report import Action
+from ..memory.rows import DERIVED_KINDS, Encoded, Example, Rows
 from ..tokens.segmenter import Encoder, encode_missing
-
-# Rows of these kinds are the model's own work, so each encoder keeps those that it came with.
-DERIVED_KINDS: tuple[Kind, ...] = ("name", "unlabelled")
 
 
 class Mover:
@@ -40,7 +39,8 @@ class Mover:
     def moved(self, live: Memory, history: History) -> tuple[Memory, History]:
         """Return the live examples, classes, thresholds and history, with the encoder's keys and settings."""
         self.encode_ahead(live, history)
-        names = self._present_names(live, history)
+        later = [entry for entry in history if entry.summary["id"] > self._last_entry_id]
+        names = present_names(self._target.labels, later, live)
         memory = replace(
             self._target.following(live),
             rows=self._keyed(self._movable(live.examples)) + self._derived_rows(live, names),
@@ -73,20 +73,6 @@ class Mover:
         shifted = old - np.searchsorted(left_out, old)
         return tuple((np.maximum.accumulate(np.maximum(shifted - steps, 0)) + steps).tolist())
 
-    def _present_names(self, live: Memory, history: History) -> dict[Label, Label | None]:
-        """Follow each of the encoder's classes through the later renamings and merges. None is for one that is gone."""
-        keys = {label: label_key(label) for label in self._target.labels}
-        for action in (entry.summary for entry in history if entry.summary["id"] > self._last_entry_id):
-            if action["action"] == "rename-class":
-                moves = {label_key(action["old"]): label_key(action["new"])}
-            elif action["action"] == "merge-classes":
-                moves = dict.fromkeys(map(label_key, action["labels"]), label_key(action["into"]))
-            else:
-                continue
-            keys = {label: moves.get(key, key) for label, key in keys.items()}
-        spelling = {label_key(label): label for label in live.labels}
-        return {label: spelling.get(key) for label, key in keys.items()}
-
     def _derived_rows(self, live: Memory, names: dict[Label, Label | None]) -> Rows:
         """Return the encoder's class names and pseudo-labels, less the names of classes that are described by now."""
         described = {example.labels for example in live.examples if example.kind == "description"}
@@ -110,9 +96,19 @@ class Mover:
         return tuple(classes.values())
 
 
-def move_back(encoder: Encoder, store: MemoryStore, live: Memory, history: History) -> None:
-    """Fill an earlier encoder's store with the live memory, so that undoing the last entry makes it the old model."""
-    live.without_kinds(*DERIVED_KINDS).required_texts("Undoing a retraining")
-    mover = Mover(encoder, store.memory, store.memory.last_entry_id, takes_descriptions=True)
-    memory, entries = mover.moved(live, history)
-    store.restore(with_chunk_weights(memory), entries)
+def with_measurements(memory: Memory, measured: Memory) -> Memory:
+    """Take the calibration, the thresholds and the figures of another version of the same model."""
+    thresholds = {own.name: own.threshold for own in measured.classes}
+    return replace(
+        memory,
+        classes=tuple(replace(own, threshold=thresholds.get(own.name)) for own in memory.classes),
+        calibration=measured.calibration,
+        threshold=measured.threshold,
+        report=measured.report,
+    )
+
+
+def with_swap_entry(live: Memory, swapped: Memory, history: History, action: Action) -> tuple[Memory, History]:
+    """Record a swap as an edit that leaves the rows alone, and whose undo brings back all that was measured."""
+    before = replace(with_measurements(swapped, live), classes=live.classes)
+    return append_entry(history, before, swapped, action)

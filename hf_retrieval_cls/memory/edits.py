@@ -83,22 +83,20 @@ def remove(memory: Memory, ids: Sequence[object]) -> Memory:
 
 def rename_class(memory: Memory, old: object, new: object) -> Memory:
     """Change a name and no score. Where the old name served as a description, it goes on doing so."""
-    (index,) = class_indices([old], memory.labels, "rename_class")
+    (index,) = class_indices([old], memory.labels, "The old name")
     others = memory.labels[:index] + memory.labels[index + 1 :]
     name = required_label(new, "The new name")
     if ClassIndex(others).find(name) is not None:
-        raise UsageError(
-            f"rename_class: the class {quote_value(new)} exists. Merge the two classes, or pick another name."
-        )
+        raise UsageError(f"The class {quote_value(new)} exists already. Merge the two classes, or pick another name.")
     name = distinct_label(name, others)
     renamed = replace(memory.classes[index], name=name)
     return _with_labels_moved(memory, {memory.labels[index]}, name).with_class(index, renamed)
 
 
 def merge_classes(memory: Memory, sources: Sequence[object], into: object) -> Memory:
-    merged = {memory.classes[index].name for index in class_indices(sources, memory.labels, "merge_classes")}
+    merged = {memory.classes[index].name for index in class_indices(sources, memory.labels, "The classes to merge")}
     if not merged:
-        raise UsageError("merge_classes: no class was given. Name at least one.")
+        raise UsageError("No class was given to merge. Name at least one.")
     known = memory.labels
     memory, (target,) = _with_classes(memory, [into])
     index = memory.labels.index(target)
@@ -110,16 +108,16 @@ def merge_classes(memory: Memory, sources: Sequence[object], into: object) -> Me
         threshold=max((old.threshold for old in parts if old.threshold), key=lambda own: own.score, default=None),
     )
     memory = _with_labels_moved(memory, merged, target).with_class(index, joined)
-    return _without_classes(memory, merged - {target}, "merge_classes")
+    return _without_classes(memory, merged - {target}, "That would leave too few")
 
 
 def drop_class(memory: Memory, label: object) -> Memory:
     """Remove a class with its examples. Those that had it as a tag only lose it."""
-    (index,) = class_indices([label], memory.labels, "drop_class")
+    (index,) = class_indices([label], memory.labels, "The class to drop")
     name = memory.classes[index].name
     may_be_bare = memory.space.allows(())
     kept = memory.filtered(lambda example: example.labels != (name,) or (may_be_bare and example.kind == "example"))
-    return _without_classes(_with_labels_moved(kept, {name}, None), {name}, "drop_class")
+    return _without_classes(_with_labels_moved(kept, {name}, None), {name}, "That would leave too few")
 
 
 def describe(memory: Memory, encoded: Encoded, labels: Sequence[object], kind: Kind = "description") -> Memory:
@@ -154,6 +152,14 @@ def set_threshold(memory: Memory, threshold: object, abstain_unfamiliar: bool, l
         raise UsageError(f"{quote_value(label)} cannot have this threshold: {fault}. Leave the label out.")
     memory = with_next_revision(with_threshold(memory, memory.threshold))
     return memory.with_class(index, replace(memory.classes[index], threshold=new if score else None))
+
+
+def with_none_class(memory: Memory, label: Label | None) -> Memory:
+    """Make this class the one that means "none of these"."""
+    if label is None:
+        return memory
+    (index,) = class_indices([label], memory.labels, "none_label")
+    return memory.with_class(index, replace(memory.classes[index], is_none=True))
 
 
 def with_threshold(memory: Memory, threshold: Threshold | None) -> Memory:

@@ -3,7 +3,8 @@
 Read `Edit` first: undoing applies the stored difference. The store is at the end.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Self, TypeVar
@@ -17,11 +18,13 @@ from .memory import Calibration, LabelClass, Memory, Threshold
 from .rows import Example, ExampleId, Origin, Rows
 
 if TYPE_CHECKING:
-    from .report import Action, HistoryEntry, Report
+    from .report import Action, ActionName, HistoryEntry, Report
 
 MAX_ENTRIES = 1_000
 MAX_HELD_EXAMPLES = 20_000
 PURGE_STAYS = "Purged examples cannot be brought back, so only the purge's entry left the history."
+# A command or a request sets this to the name that its entries get.
+EDITOR: ContextVar[str | None] = ContextVar("editor", default=None)
 Item = TypeVar("Item")
 
 
@@ -76,16 +79,18 @@ class Edit:
     def size(self) -> int:
         return len(self.inserted) + len(self.relabelled)
 
+    def with_its_labels(self, examples: Mapping[ExampleId, Example]) -> Iterator[Example]:
+        """Yield those of the examples that it relabels, as it leaves them."""
+        origins = dict.fromkeys(self.by_machine, Origin("machine"))
+        for name, labels, correction in self.relabelled:
+            if example := examples.get(name):
+                origin = origins.get(name, Origin() if example.source == "machine" else example.origin)
+                yield replace(example, labels=labels, correction=correction, origin=origin)
+
     def apply(self, memory: Memory) -> Memory:
         """Make the change. The memory's counters stay, so no number is given out twice."""
-        changes = {name: (labels, correction) for name, labels, correction in self.relabelled}
-        origins = dict.fromkeys(self.by_machine, Origin("machine"))
-        examples = list(memory.examples)
-        for row, example in enumerate(examples):
-            if example.id in changes:
-                labels, correction = changes[example.id]
-                origin = origins.get(example.id, Origin() if example.source == "machine" else example.origin)
-                examples[row] = replace(example, labels=labels, correction=correction, origin=origin)
+        changed = {new.id: new for new in self.with_its_labels({example.id: example for example in memory.examples})}
+        examples = [changed.get(example.id, example) for example in memory.examples]
         rows = memory.with_examples(examples).rows
         if self.removed or self.positions:
             gone = set(self.removed)
@@ -112,8 +117,22 @@ class Entry:
     summary: "HistoryEntry"
     undo: Edit
 
+    def taken_back(self, memory: Memory) -> Memory:
+        """Return the version before this entry, which must be the memory's last."""
+        undone = self.undo.apply(memory)
+        if not self.undo.removed_classes:
+            return undone
+        # An entry from before a retraining does not know the model's own rows.
+        labels = set(undone.labels)
+        return undone.filtered(lambda example: labels.issuperset(example.labels))
+
 
 History = tuple[Entry, ...]
+
+
+def kind_of(action: "Action") -> "ActionName":
+    """Return what an entry changes. A revert is of the kind that it takes back."""
+    return action.get("of", action["action"])
 
 
 def append_entry(history: History, before: Memory, after: Memory, action: "Action") -> tuple[Memory, History]:
@@ -124,6 +143,8 @@ def append_entry(history: History, before: Memory, after: Memory, action: "Actio
         "time": datetime.now(UTC).isoformat(timespec="seconds"),
         **action,
     }
+    if editor := EDITOR.get():
+        summary["by"] = editor
     entries = [*history, Entry(summary, Edit.between(after, before))][-MAX_ENTRIES:]
     held = sum(entry.undo.size for entry in entries)
     while held > MAX_HELD_EXAMPLES and len(entries) > 1:
@@ -137,7 +158,7 @@ def removed_examples(history: History) -> list[Example]:
 
 
 def retraining_ids(history: History) -> list[int]:
-    return [entry.summary["id"] for entry in history if entry.summary["action"] == "retrain"]
+    return [entry.summary["id"] for entry in history if kind_of(entry.summary) == "retrain"]
 
 
 def purged(memory: Memory, history: History, is_doomed: Callable[[Example], bool]) -> tuple[Memory, History]:
@@ -208,16 +229,17 @@ class MemoryStore:
             self._commit(*append_entry(history, before, changed, summarize(before, changed)))
             return before, self.memory
 
+    def advance(self, step: Callable[[Memory, History], tuple[Memory, History]]) -> None:
+        """Make an edit that reads the history, and appends its own entry."""
+        with self._lock:
+            self._commit(*step(*self._current))
+
     def undo(self) -> "HistoryEntry":
         with self._lock:
             memory, history = self._current
             if not history:
                 raise UsageError("There is no edit to undo: the history is empty.")
-            undone = history[-1].undo.apply(memory)
-            if history[-1].undo.removed_classes:  # an entry from before a retraining does not know the model's own rows
-                labels = set(undone.labels)
-                undone = undone.filtered(lambda example: labels.issuperset(example.labels))
-            self._current = (undone, history[:-1])
+            self._current = (history[-1].taken_back(memory), history[:-1])
             return history[-1].summary
 
     def purge(self, ids: Sequence[object]) -> list[Example]:

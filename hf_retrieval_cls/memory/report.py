@@ -17,6 +17,7 @@ ActionName = Literal[
     "merge-classes",
     "drop-class",
     "retrain",
+    "revert",
 ]
 
 
@@ -97,6 +98,10 @@ class Action(TypedDict, total=False):
     threshold: float | None
     target_precision: float
     source: LabelSource
+    reverted: int  # the entry that a revert takes back
+    of: ActionName  # the kind of edit at the start of a chain of reverts
+    out_of: Label  # where a revert splits a merged class into its `labels` again
+    by: str  # who made it, where that is known
 
 
 class HistoryEntry(Action):

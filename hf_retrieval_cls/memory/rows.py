@@ -17,6 +17,8 @@ from .labels import LabelSet
 ExampleId = str | int
 # Only the first are the user's examples. A "name" is the description that a class has by default.
 Kind = Literal["example", "description", "name", "unlabelled"]
+# Rows of these kinds are the model's own work, so each encoder keeps those that it came with.
+DERIVED_KINDS: tuple[Kind, ...] = ("name", "unlabelled")
 # Who gave a label. A check is a text that was drawn at random from the traffic, and labelled by a person.
 LabelSource = Literal["person", "check", "machine"]
 SOURCES: tuple[LabelSource, ...] = get_args(LabelSource)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Self
 from huggingface_hub import CommitInfo
 
 from ..memory.labels import Label
+from ..storage.earlier_encoders import find_earlier_encoder, keep_encoder
 from ..storage.reader import Source
 from .configuration import RobertaRetrievalAugmentedConfig
 from .loading import load_model
@@ -192,12 +193,13 @@ class EncoderForRetrievalAugmentedClassification(RetrievalPreTrainedModel):
         return push(contents, branch, commit_message, commit_description, create_pr, parent_commit)
 
     def _earlier_model(self, entry_id: int) -> "EncoderForRetrievalAugmentedClassification":
-        from ..storage.earlier_encoders import find_earlier_encoder
-
         folder = find_earlier_encoder(self.provenance, entry_id)
         earlier = model_class_for(Source(folder).config().get("model_type")).from_pretrained(folder).to(self.device)
         earlier.provenance = replace(self.provenance, base=earlier.provenance.base if has_adapter(earlier) else None)
         return earlier
+
+    def _keep_encoder(self, swap_id: int) -> None:
+        keep_encoder(self.parts.store, self.save_pretrained, self.provenance, swap_id)
 
     def __repr__(self) -> str:
         config = self.config

@@ -10,11 +10,11 @@ import numpy as np
 
 from ..data.sources import Row
 from ..inference.measuring.draws import repeated_checks, shrunk_draws
-from ..inference.measuring.estimate import with_check_figures
+from ..inference.measuring.estimate import has_other_checks, with_check_figures
 from ..inference.parts import Parts
 from ..inference.readout import Readout
 from ..inference.scorer import Scorer
-from ..memory.edits import add, relabel
+from ..memory.edits import add, relabel, with_none_class
 from ..memory.labels import Label, LabelSet, label_key
 from ..memory.memory import Memory
 from ..memory.report import Action
@@ -33,6 +33,10 @@ class Changes:
     by_machine: set[ExampleId] = field(default_factory=set)  # the relabelled rows that stay a machine's
     unchanged: int = 0
     taken_ids: list[ExampleId] = field(default_factory=list)  # they name other texts, so their rows get new ones
+    none_label: Label | None = None  # a class among theirs that comes to mean "none of these"
+
+    def counts(self) -> dict[str, int]:
+        return {"added": len(self.added), "relabelled": len(self.relabelled), "unchanged": self.unchanged}
 
 
 class _Meant(NamedTuple):
@@ -141,8 +145,8 @@ def _note_repeatable(memory: Memory, rows: list[_Meant], changes: Changes, place
     changes.added = [replace(row, origin=shrunk.get(row.origin, row.origin)) for row in changes.added]
 
 
-def apply_changes(parts: Parts, changes: Changes) -> None:
-    """Make them one edit. Where that adds or relabels checks, the model is measured on them as part of it."""
+def apply_changes(parts: Parts, changes: Changes, *, measures: bool = True) -> None:
+    """Make them one edit. Where that adds or relabels checks, it `measures` the model on them as part of it."""
     if not (changes.added or changes.relabelled):
         return
     parts.check_reads_labels()
@@ -159,8 +163,9 @@ def apply_changes(parts: Parts, changes: Changes) -> None:
             for old in memory.examples
         )
         memory = add(memory, encoded, [row.labels for row in rows], [row.id for row in rows], origins, correction=True)
-        has_new_checks = _checked_labels(memory) != _checked_labels(before)
-        return with_check_figures(parts.readout, memory) if has_new_checks else memory
+        if changes.none_label is not None:
+            memory = with_none_class(memory, changes.none_label)
+        return with_check_figures(parts.readout, memory) if measures and has_other_checks(before, memory) else memory
 
     def summarize(before: Memory, after: Memory) -> Action:
         labels = chain(*(row.labels for row in rows), *changes.relabelled.values())
@@ -175,10 +180,6 @@ def apply_changes(parts: Parts, changes: Changes) -> None:
         return action
 
     parts.store.edit(change, summarize)
-
-
-def _checked_labels(memory: Memory) -> list[LabelSet]:
-    return [example.labels for example in memory.examples if example.source == "check"]
 
 
 def side_effects(readout: Readout, before: Memory, after: Memory, changes: Changes) -> tuple[int, list[Turned]]:

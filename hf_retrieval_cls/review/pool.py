@@ -7,6 +7,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from ..data.columns import Columns
 from ..data.sources import DataSource, Row, open_rows
 from ..data.table import ReadOptions, Table
 from ..memory.chunk_weights import pool_chunks
@@ -75,14 +76,14 @@ def rows_by_digest(memory: Memory) -> dict[str | None, list[int]]:
     return _ROWS_BY_DIGEST[memory]
 
 
-def read_pool(data: DataSource, options: ReadOptions) -> tuple[Table, list[Row]]:
-    table, _, stream = open_rows(data, options, labelled=False, split="test")
+def read_pool(data: DataSource, options: ReadOptions) -> tuple[Table, Columns, list[Row]]:
+    table, columns, stream = open_rows(data, options, labelled=False, split="test")
     rows = list(islice(stream, MOST_ROWS + 1))
     if len(rows) > MOST_ROWS:
         raise UsageError(f"{table.name} has over {MOST_ROWS:,} rows. Give a sample of them, or the latest.")
     if blank := sum(not row.text for row in rows):
         logger.warning("%s: %d rows have a blank text, and are passed over.", table.name, blank)
-    return table, rows
+    return table, columns, rows
 
 
 def encoded_pool(encoder: Encoder, rows: list[Row], progress: bool) -> Pool:

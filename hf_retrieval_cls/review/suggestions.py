@@ -96,7 +96,7 @@ def suggest(
             data, read_options(reading, model.parts.store.memory.fields), labelled=False, split="test"
         )
         return _drawn(model.parts, table.name, stream, count)
-    _, rows = read_pool(data, read_options(reading, model.parts.store.memory.fields))
+    _, _, rows = read_pool(data, read_options(reading, model.parts.store.memory.fields))
     pool = encoded_pool(model.parts.encoder, rows, progress)
     scorer = model.parts.scorer()
     return suggestions(scorer, pool, by_doubt(scorer, pool, pool.open_rows(scorer.memory)).rows, count)

@@ -14,7 +14,10 @@ from ..memory.memory import Memory
 from ..memory.rows import Encoded
 from ..memory.views import unit_vectors
 
-_BLOCK = 128
+# In a larger memory, a row meets only its own class and those with the nearest means, and only a sample of each.
+_MOST_EXACT = 2000
+_SHORTLIST = 5
+_MOST_MEMBERS = 500
 _NEIGHBORS = 3
 # With few examples a true tag often scores low, so only a logit under this speaks against one.
 _DENIED_TAG = -3.5
@@ -28,10 +31,11 @@ class Suspect:
     neighbors: list[int]
 
 
-def suspects_of(memory: Memory, top: int | None = None) -> list[Suspect]:
+def suspects_of(memory: Memory, top: int | None = None, *, most: int | None = None) -> list[Suspect]:
     """List the likeliest first: by default those with a margin under 0, and a tenth of the texts at most.
 
     Copies of a row count once, so that they neither vouch for each other nor outvote the rest, and are listed together.
+    `most` cuts the default list short.
     """
     copies: dict[tuple[int, frozenset[Label]], list[int]] = {}
     for row, example in enumerate(memory.examples):
@@ -46,7 +50,7 @@ def suspects_of(memory: Memory, top: int | None = None) -> list[Suspect]:
     margins, rivals = _tag_margins(distinct) if memory.multi_label else _label_margins(distinct, units)
     count = min(int((margins < 0).sum()), math.ceil(len(distinct) / 10)) if top is None else top
     suspects = []
-    for index in np.argsort(margins, kind="stable")[:count].tolist():
+    for index in np.argsort(margins, kind="stable")[:count][:most].tolist():
         if np.isfinite(margins[index]):
             suggested = _suggestion(distinct, index, rivals[index])
             neighbors = [groups[other][0] for other in _nearest_others(distinct, units, index)]
@@ -71,28 +75,41 @@ def _label_margins(memory: Memory, units: np.ndarray) -> tuple[np.ndarray, np.nd
     A class scores by its mean and by its three nearest members. One wrong label cannot move either much.
     """
     sums = np.stack([units[members].sum(0) for members in memory.members])
-    is_tiny = [len(members) < 2 for members in memory.members]
-    margins = np.empty(len(memory))
-    rivals = np.empty(len(memory), int)
-    for start in range(0, len(memory), _BLOCK):
-        rows = slice(start, start + _BLOCK)
-        block = units[rows]
-        hidden = memory.copies_of(memory.rows.fingerprints[rows])
-        cosines = np.where(hidden, -np.inf, block @ units.T)
-        to_means = block @ unit_vectors(sums).T
-        for text, copy_row in zip(*hidden.nonzero(), strict=True):
-            label = memory.targets[copy_row]
-            to_means[text, label] = block[text] @ unit_vectors(sums[label] - units[copy_row])
-        to_nearest = np.stack([mean_of_top(cosines[:, members], _NEIGHBORS) for members in memory.members], 1)
-        scores = (to_means + to_nearest) / 2
-        own = (np.arange(len(block)), memory.targets[rows])
-        # A class of one has no evidence for its example, and is listed as tiny instead.
-        own_scores = np.where(np.isfinite(scores[own]), scores[own], np.inf)
-        scores[own] = -np.inf
-        scores[:, is_tiny] = -np.inf  # one example is too little to speak against another
-        margins[rows] = own_scores - scores.max(1)
-        rivals[rows] = scores.argmax(1)
-    return margins, rivals
+    to_means = units @ unit_vectors(sums).T
+    fingerprints = memory.rows.fingerprints
+    for label, members in enumerate(memory.members):
+        # Within a class, a text has one row here. Its copies under other labels must not see it either.
+        row_of = dict(zip(fingerprints[members].tolist(), members.tolist(), strict=True))
+        copies = np.flatnonzero(np.isin(fingerprints, fingerprints[members]))
+        hidden = units[[row_of[fingerprint] for fingerprint in fingerprints[copies].tolist()]]
+        to_means[copies, label] = (units[copies] * unit_vectors(sums[label] - hidden)).sum(1)
+    is_tiny = np.array([len(members) < 2 for members in memory.members])
+    own = (np.arange(len(memory)), memory.targets)
+    is_compared = np.ones(to_means.shape, bool)
+    if len(memory) > _MOST_EXACT:
+        ranked = np.argsort(np.where(is_tiny, np.inf, -to_means), axis=1)
+        np.put_along_axis(is_compared, ranked[:, _SHORTLIST:], False, 1)
+        is_compared[own] = True
+    scores = (to_means + _to_nearest_members(memory, units, is_compared)) / 2
+    # A class of one has no evidence for its example, and is listed as tiny instead.
+    own_scores = np.where(np.isfinite(scores[own]), scores[own], np.inf)
+    scores[own] = -np.inf
+    scores[:, is_tiny] = -np.inf  # one example is too little to speak against another
+    return own_scores - scores.max(1), scores.argmax(1)
+
+
+def _to_nearest_members(memory: Memory, units: np.ndarray, is_compared: np.ndarray) -> np.ndarray:
+    """Return, in [rows, classes], the mean cosine to a class's nearest members, or -inf where it is not compared."""
+    fingerprints = memory.rows.fingerprints
+    found = np.full(is_compared.shape, -np.inf)
+    for label, members in enumerate(memory.members):
+        if len(memory) > _MOST_EXACT:
+            members = np.random.default_rng(label).permutation(members)[:_MOST_MEMBERS]
+        rows = np.flatnonzero(is_compared[:, label])
+        cosines = units[rows] @ units[members].T
+        cosines[fingerprints[rows, None] == fingerprints[members]] = -np.inf
+        found[rows, label] = mean_of_top(cosines, _NEIGHBORS)
+    return found
 
 
 def _tag_margins(memory: Memory) -> tuple[np.ndarray, np.ndarray]:

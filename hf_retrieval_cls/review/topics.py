@@ -12,6 +12,7 @@ from ..data.table import read_options
 from ..inference.classifier import Classifier
 from ..memory.memory import Memory
 from ..tokens.layout import UNSPACED
+from .nearest import nearest
 from .pool import Pool, encoded_pool, read_pool
 
 _NEIGHBORS = 10
@@ -20,8 +21,16 @@ _LEAST_TEXTS = 5
 _MOST_GROUPS = 10
 # In cosines: how much nearer a group's texts must be to each other than to the examples.
 _LEAST_NOVELTY = 0.1
-_BLOCK_CELLS = 1 << 23
 _WORD = re.compile(rf"[{UNSPACED}]{{2}}|[^\W\d_{UNSPACED}]{{2,30}}")
+# These name no topic, however typical of it their phrasing is. Other languages have only the rule of rarity.
+_FILLERS = frozenset(
+    """about after all also am an and any are as at be been but by can could dear did do does don for from get got had
+    has have he hello her hi his how if in into is it its just let like ll me my need no not of on or our out please re
+    regards she should so some than thank thanks that the their them then there they this to up us ve want was we were
+    what when where which who why will with would you your""".split()  # noqa: SIM905
+)
+# A telling word is at least this many times as common inside its group as outside.
+_LEAST_LIFT = 3
 
 
 class Topic(TypedDict):
@@ -49,7 +58,7 @@ def discover(model: Classifier, data: DataSource, *, progress: bool = False, **r
         >>> discover(model, ["Locked out", "No invoice"])
         []
     """
-    _, rows = read_pool(data, read_options(reading, model.parts.store.memory.fields))
+    _, _, rows = read_pool(data, read_options(reading, model.parts.store.memory.fields))
     return topics(model.parts.store.memory, encoded_pool(model.parts.encoder, rows, progress))
 
 
@@ -60,8 +69,8 @@ def topics(memory: Memory, pool: Pool) -> list[Topic]:
     if len(firsts) < _LEAST_TEXTS:
         return []
     units, known = pool.units(memory, rows[firsts])
-    neighbors, among = _nearest(units, units, min(_NEIGHBORS, max(_LEAST_TEXTS, len(units) // 10)), skip_own=True)
-    to_examples = _nearest(units, known, _NEAREST_EXAMPLES)[1] if len(known) else np.zeros(len(units))
+    neighbors, among = nearest(units, units, min(_NEIGHBORS, max(_LEAST_TEXTS, len(units) // 10)), skip_own=True)
+    to_examples = nearest(units, known, _NEAREST_EXAMPLES)[1] if len(known) else np.zeros(len(units))
     is_junk = _is_like_none(memory, units, known, among)
     messages = [pool.encoded.coverage[row].read or pool.rows[row].text for row in rows[firsts]]
     words = [set(_WORD.findall(message[:2000].casefold())) for message in messages]
@@ -93,25 +102,8 @@ def _is_like_none(memory: Memory, units: np.ndarray, known: np.ndarray, among: n
     is_none = np.array([example.labels == (memory.none_label,) for example in examples], bool)
     if not is_none.any():
         return np.zeros(len(units), bool)
-    nearest, cosines = _nearest(units, known, 1)
-    return is_none[nearest[:, 0]] & (cosines >= among / 2)
-
-
-def _nearest(
-    units: np.ndarray, others: np.ndarray, count: int, *, skip_own: bool = False
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return each text's `count` nearest of `others`, and its mean cosine to them."""
-    count = min(count, len(others) - 1 if skip_own else len(others))
-    block = max(1, _BLOCK_CELLS // len(others))
-    rows = []
-    means = []
-    for start in range(0, len(units), block):
-        cosines = units[start : start + block] @ others.T
-        if skip_own:
-            np.fill_diagonal(cosines[:, start:], -np.inf)
-        rows.append(np.argpartition(cosines, -count, axis=1)[:, -count:].copy())
-        means.append(np.take_along_axis(cosines, rows[-1], 1).mean(1))
-    return np.concatenate(rows), np.concatenate(means)
+    rows, cosines = nearest(units, known, 1)
+    return is_none[rows[:, 0]] & (cosines >= among / 2)
 
 
 def _groups(units: np.ndarray, neighbors: np.ndarray, novelty: np.ndarray) -> list[list[int]]:
@@ -147,8 +139,9 @@ def _telling_words(group: list[set[str]], everywhere: Counter[str], total: int) 
     """Pick the words that are common inside the group, and rarer outside it."""
     inside = Counter(word for own in group for word in sorted(own))
 
-    def merit(word: str) -> float:
+    def lift(word: str) -> float:
         outside = (everywhere[word] - inside[word] + 0.5) / (total - len(group) + 1)
-        return inside[word] * math.log(inside[word] / len(group) / outside)
+        return inside[word] / len(group) / outside
 
-    return sorted((word for word in inside if inside[word] > 1 and merit(word) > 0), key=merit, reverse=True)[:5]
+    telling = [word for word in inside if inside[word] > 1 and word not in _FILLERS and lift(word) >= _LEAST_LIFT]
+    return sorted(telling, key=lambda word: inside[word] * math.log(lift(word)), reverse=True)[:5]

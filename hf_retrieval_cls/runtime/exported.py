@@ -23,7 +23,7 @@ from ..memory.history import MemoryStore
 from ..memory.memory import Memory
 from ..memory.rows import Encoded
 from ..memory.views import Views
-from ..storage.earlier_encoders import find_earlier_encoder
+from ..storage.earlier_encoders import find_earlier_encoder, keep_encoder
 from ..storage.manifest import CONFIG, GRAPH, Manifest, Provenance, file_checksum, verify_file
 from ..storage.memory_files import version_stamp
 from ..storage.reader import Source
@@ -74,6 +74,9 @@ class ExportedClassifier(Classifier):
         earlier = load_exported(Source(find_earlier_encoder(self.provenance, entry_id)))
         earlier.provenance = self.provenance
         return earlier
+
+    def _keep_encoder(self, swap_id: int) -> None:
+        keep_encoder(self.parts.store, self.save_pretrained, self.provenance, swap_id)
 
     def _contents(self, include_texts: bool) -> "_ExportContents":
         memory, history = self.parts.store.snapshot()

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from functools import partial
 from pathlib import Path
 from typing import cast
 
@@ -13,23 +14,32 @@ from jinja2 import Environment, FileSystemLoader
 from prometheus_client import CONTENT_TYPE_LATEST
 
 from ..inference.prediction import Prediction
+from ..review.pool import rows_by_digest
 from ..storage.collected import Collected
 from ..support.formats import JsonObject
 from .bodies import Refusal
 from .collecting import Collector
 from .drift import check_figures, gauges, traffic_since_checks
+from .editing.history_routes import history_routes
+from .editing.memory_routes import class_routes, correction_routes, example_edit_routes, example_routes
+from .editing.suspect_routes import suspect_routes
 from .guard import Guard, handle_errors
-from .inbox import Inbox, Inboxes
-from .memory_routes import example_routes, model_routes
+from .making.jobs import Jobs
+from .making.routes import job_routes, upload_routes
 from .metrics import Metrics, Timing
 from .prediction_routes import Answer, AnswerOptions, Batcher, prediction_routes
-from .review_routes import correction_routes, inbox_routes
-from .served import Frozen, ServedModel, version_of
+from .reviewing.figures import Measurer
+from .reviewing.inbox import Inbox
+from .reviewing.inbox_routes import row_routes, summary_routes, ticket_routes
+from .reviewing.inboxes import Inboxes
+from .served import Frozen, ServedModel, Version
 from .settings import MOST_BODY_BYTES, MOST_TEXTS, TOKEN_VARIABLE, Settings, token
+from .status_routes import status_routes, threshold_routes
 
 _API_DESCRIPTION = (
     f"A request takes up to {MOST_TEXTS:,} texts in {MOST_BODY_BYTES:,} bytes of JSON. An edit is on disk before it is "
-    f"answered. If the server has a {TOKEN_VARIABLE}, send it as `Authorization: Bearer TOKEN`."
+    f"answered. If the server has a {TOKEN_VARIABLE}, send it as `Authorization: Bearer TOKEN`. "
+    "An edit's answer names its entry in the header `X-Action`. One that conflicts with another is a 409."
 )
 _SERVER_FOLDER = Path(__file__).parent
 
@@ -37,12 +47,14 @@ _SERVER_FOLDER = Path(__file__).parent
 def new_app(settings: Settings) -> FastAPI:
     # The inbox goes first, since a fault in it shows at once.
     folder = Path(settings.model)
-    inbox = None if settings.inbox is None else Inbox.of_file(settings.inbox, settings.reading, folder)
+    inbox = None if settings.inbox is None else Inbox.of_file(settings.inbox, settings.reading, settings.model)
     served = ServedModel(settings.model, read_only=settings.read_only)
     metrics = Metrics()
     collector = Collector(folder) if settings.collect else None
     collected = collector.collected if collector else None
-    inboxes = Inboxes(inbox, collected)
+    inboxes = Inboxes(settings.model, served.desk, inbox, collected)
+    measurer = Measurer(served)
+    jobs = Jobs(served, settings.encoder)
 
     def classify(texts: list[str], pairs: list[str | None], options: AnswerOptions) -> list[Answer]:
         predictions, version = _predictions(served, texts, pairs, options)
@@ -57,15 +69,16 @@ def new_app(settings: Settings) -> FastAPI:
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-        work = [batcher.run(), served.follow(), *([collector.run()] if collector else [])]
+        work = [batcher.run(), served.follow(), measurer.run(), *([collector.run()] if collector else [])]
         tasks = list(map(asyncio.create_task, work))
-        if inbox:
-            inbox.pool(served.model)
+        if not served.is_empty:
+            await asyncio.to_thread(inboxes.start_encoding, served.model)
         yield
         for task in tasks:
             task.cancel()
         if collector:
             collector.write()
+        jobs.close()
         inboxes.close()
         served.close()
 
@@ -78,12 +91,22 @@ def new_app(settings: Settings) -> FastAPI:
         redoc_url=None,
         responses={"4XX": {"model": Refusal, "description": "Refused"}, 503: {"model": Refusal}},
     )
+    app.state.served = served
     routers = (
         prediction_routes(batcher, served),
         example_routes(served),
+        example_edit_routes(served),
         correction_routes(served),
-        model_routes(served, inboxes.exist, collected),
-        inbox_routes(served, inboxes),
+        suspect_routes(served),
+        class_routes(served),
+        history_routes(served, partial(_find_text, served, inboxes)),
+        status_routes(served, inboxes, jobs, collected),
+        threshold_routes(served, measurer),
+        ticket_routes(served, inboxes, measurer),
+        row_routes(served, inboxes),
+        summary_routes(served, inboxes),
+        upload_routes(served, inboxes, jobs),
+        job_routes(served, jobs),
         _monitoring_routes(metrics, served, collected),
     )
     for router in routers:
@@ -106,6 +129,18 @@ def _predictions(
     return frozen.predict(texts, pairs, at_least_one=options.at_least_one), frozen.version
 
 
+def _find_text(served: ServedModel, inboxes: Inboxes, digest: str) -> tuple[str | None, str | None] | None:
+    """Look for a text in the memory, and then in the inbox."""
+    memory = served.model.parts.store.memory
+    if rows := rows_by_digest(memory).get(digest):
+        return memory.examples[rows[0]].text, memory.examples[rows[0]].text_pair
+    inbox = inboxes.current() if inboxes.stamp() else None
+    if inbox and digest in inbox.place_of:
+        row = inbox.rows[inbox.place_of[digest]]
+        return row.text, row.text_pair
+    return None
+
+
 def _monitoring_routes(metrics: Metrics, served: ServedModel, collected: Collected | None) -> APIRouter:
     router = APIRouter(tags=["Monitoring"])
 
@@ -113,6 +148,8 @@ def _monitoring_routes(metrics: Metrics, served: ServedModel, collected: Collect
     @router.head("/health", include_in_schema=False)
     async def health() -> JsonObject:
         """Answers once the model is loaded. It needs no token, and says so if the model's folder is gone."""
+        if served.is_empty:
+            return {"status": "waiting for a first model"}
         return {"status": "ok" if served.has_folder else "serving the last version, since the model's folder is gone"}
 
     @router.get("/metrics", response_class=Response)
@@ -120,7 +157,7 @@ def _monitoring_routes(metrics: Metrics, served: ServedModel, collected: Collect
         """Gives latency, labels, abstentions, the checks' figures, and the shares of the traffic since."""
         model = served.model
         memory = model.parts.store.memory
-        own = gauges(version_of(model), check_figures(memory), traffic_since_checks(memory, collected))
+        own = gauges(str(Version.of(model)), check_figures(memory), traffic_since_checks(memory, collected))
         return Response(metrics.exposition(list(own)), media_type=CONTENT_TYPE_LATEST)
 
     return router

@@ -1,8 +1,9 @@
 """Defines the bodies that the routes take. A misspelt field is an error, and no value is converted."""
 
 from collections.abc import Sequence
-from typing import Annotated, TypeVar
+from typing import Annotated, Literal, TypeVar
 
+from fastapi import Query
 from pydantic import BaseModel, ConfigDict, Field, JsonValue
 
 from ..inference.classifier import Classifier
@@ -13,6 +14,7 @@ from .settings import MOST_TEXTS
 
 Item = TypeVar("Item")
 Batch = Annotated[list[Item], Field(max_length=MOST_TEXTS, fail_fast=True)]
+Count = Annotated[int, Query(ge=0, le=2**31)]
 # A number must fit the 64 bits that other programs read it into.
 Name = str | Annotated[int, Field(gt=-(2**63), lt=2**63)] | bool
 Labelling = Name | Batch[Name]
@@ -82,6 +84,14 @@ class Merging(Body):
     into: Name = Field(description="One of them, another class, or a new name.")
 
 
+class Dropping(Body):
+    label: Name
+
+
+class Keeping(Body):
+    id: Name = Field(description="The suspect's id.")
+
+
 class Measuring(Body):
     target_precision: float | None = Field(
         None, gt=0, lt=1, description="Set the threshold for it; by default the one that it was set for, if any."
@@ -90,10 +100,52 @@ class Measuring(Body):
 
 class InboxRows(Body):
     rows: list[int] = Field(description="Rows of the inbox, as GET /inbox numbers them.", fail_fast=True)
+    digests: list[str] | None = Field(
+        None, description="The `digest` of each. It is a 409 if a row now has another text.", fail_fast=True
+    )
 
 
 class InboxLabels(InboxRows):
     labels: Batch[Name] = Field(description="The label that they all get, or their tags.")
+
+
+class TicketAnswer(Body):
+    ticket: str = Field(max_length=100, description="As GET /inbox/tickets names it.")
+    row: int | None = Field(None, description="Its row, by which another worker finds a text that is newly collected.")
+    labels: Batch[Name] | None = Field(None, description="Its label, or its tags.")
+    instead: Literal["none of these", "skip"] | None = None
+
+
+class Description(Body):
+    label: Name
+    description: str = Field("", description="What belongs to the class. Its name serves where this is empty.")
+
+
+class Described(Body):
+    classes: Batch[Description]
+
+
+class UploadOptions(BaseModel):
+    """An upload's body is the file itself, so these are in the address."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    name: str = Field(max_length=255, description="The file's name, whose suffix says what kind it is.")
+    preview: bool = Field(False, description="Only say how it would be read.")
+    replaces: str | None = Field(None, description="The `inbox_stamp` that you saw, or nothing for none. Else a 409.")
+    text_column: str | None = Field(None, description="This and the rest are the reading options.")
+    pair_column: str | None = None
+    label_column: str | None = None
+    id_column: str | None = None
+    multi_label: bool | None = None
+    separator: str | None = None
+    encoding: str | None = None
+    header_row: int | None = None
+    quoting: bool | None = None
+    sheet: str | None = None
+
+    def reading(self) -> JsonObject:
+        return self.model_dump(exclude={"name", "preview", "replaces"}, exclude_none=True)
 
 
 class Refusal(BaseModel):

@@ -13,6 +13,7 @@ from ..storage.collected import DAYS, MOST_ABSTAINED, SAMPLE_PER_DAY, Collected,
 from ..storage.reader import Source
 from ..storage.writer import check_writable_folder
 from ..support.errors import UsageError, logger
+from .settings import is_unstarted
 
 MOST_CHARACTERS = 20_000
 _WRITE_SECONDS = 1.0
@@ -25,7 +26,7 @@ def prepare_collecting(model: str) -> None:
         raise UsageError(f"--collect writes into the model's folder, and {model!r} is on the Hub. Save it to a folder.")
     check_writable_folder(folder)
     collected = Collected(folder)
-    collected.purge(Source(folder).read(verify_encoder=False).memory.purged)
+    collected.purge(() if is_unstarted(model) else Source(folder).read(verify_encoder=False).memory.purged)
     logger.warning(
         f"Collecting texts in {collected.path}, for {DAYS} days: a random sample of up to {SAMPLE_PER_DAY} a day, the "
         f"latest {MOST_ABSTAINED:,} that get no label, and counts of the labels. Delete that file to be rid of them."

@@ -15,16 +15,18 @@ from starlette.datastructures import Headers, MutableHeaders
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from ..memory.reverting import EditConflict
 from ..support.errors import UsageError, logger, quote_value
 from ..support.formats import JsonObject, json_text
-from .settings import MOST_BODY_BYTES, TOKEN_VARIABLE, is_loopback
+from .settings import MOST_BODY_BYTES, MOST_UPLOAD_BYTES, TOKEN_VARIABLE, is_loopback
 
 # These paths need no token, since they hold nothing of the model's. The page asks for the token itself.
 _OPEN_PATHS = re.compile(r"/(health|docs|openapi\.json|page/.*)?")
 # The first group is a Host header's name, without the port or the brackets of an IPv6 address.
 _HOST = re.compile(r"\[?(.*?)\]?(:\d+)?")
 _PASSING_OVER_SECONDS = 5
-_TOO_LARGE = f"body: the limit is {MOST_BODY_BYTES:,} bytes. Send fewer texts at a time."
+_BODY_LIMIT = (MOST_BODY_BYTES, f"body: the limit is {MOST_BODY_BYTES:,} bytes. Send fewer texts at a time.")
+_UPLOAD_LIMIT = (MOST_UPLOAD_BYTES, f"The file is over {MOST_UPLOAD_BYTES // 10**6} MB. Upload a part of its rows.")
 _SECURITY_HEADERS = {
     "Content-Security-Policy": (
         "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
@@ -49,14 +51,15 @@ class Guard:
             return await self.app(scope, receive, send)
         size = 0
         has_more = True
+        most_bytes, too_large = _limit_of(scope)
 
         async def receive_within_limit() -> Message:
             nonlocal size, has_more
             message = await receive()
             has_more = message.get("more_body", False)
             size += len(message.get("body", b""))
-            if size > MOST_BODY_BYTES:
-                raise HTTPException(413, _TOO_LARGE)
+            if size > most_bytes:
+                raise HTTPException(413, too_large)
             return message
 
         async def send_with_headers(message: Message) -> None:
@@ -87,8 +90,9 @@ class Guard:
         if not (is_open or self._has_token(headers.get("authorization", ""))):
             message = f"Authorization: send the server's {TOKEN_VARIABLE}, as `Bearer TOKEN`."
             return refusal(401, message, {"WWW-Authenticate": "Bearer"})
-        if int(headers.get("content-length", "0")) > MOST_BODY_BYTES:
-            return refusal(413, _TOO_LARGE)
+        most_bytes, too_large = _limit_of(scope)
+        if int(headers.get("content-length", "0")) > most_bytes:
+            return refusal(413, too_large)
         return None
 
     def _has_token(self, authorization: str) -> bool:
@@ -96,6 +100,10 @@ class Guard:
             return True
         scheme, _, given = authorization.partition(" ")
         return scheme.lower() == "bearer" and secrets.compare_digest(given.strip().encode(), self.token.encode())
+
+
+def _limit_of(scope: Scope) -> tuple[int, str]:
+    return _UPLOAD_LIMIT if scope["method"] == "PUT" and scope["path"].startswith("/uploads/") else _BODY_LIMIT
 
 
 async def _pass_over_body(receive: Receive) -> None:
@@ -133,6 +141,10 @@ def handle_errors(app: FastAPI) -> None:
     @app.exception_handler(UsageError)
     async def misused(_: Request, error: UsageError) -> Response:
         return refusal(422, str(error))
+
+    @app.exception_handler(EditConflict)
+    async def conflicted(_: Request, error: EditConflict) -> Response:
+        return json_response({"error": str(error), "conflict": error.entry}, 409)
 
     @app.exception_handler(RequestValidationError)
     async def malformed(_: Request, error: RequestValidationError) -> Response:

@@ -20,7 +20,7 @@ from ..support.errors import UsageError
 from ..support.formats import JsonObject
 from .bodies import HubQuestion, Pair, Question, with_notes
 from .guard import json_response, overloaded
-from .served import ServedModel, version_of
+from .served import VERSION_HEADER, ServedModel, Version
 from .settings import MOST_TEXTS_WITH_WORDS
 
 # Work is counted in short texts. These are the most that requests share in a batch, and the most that may wait.
@@ -29,7 +29,6 @@ MOST_WAITING_COST = 1024
 # A text counts once more for each 250 characters, up to the 8,000th.
 _SHORT_TEXT_LENGTH = 250
 _MAX_COUNTED_LENGTH = 8000
-_VERSION_HEADER = "X-Model-Version"
 
 
 class AnswerOptions(NamedTuple):
@@ -130,7 +129,7 @@ def prediction_routes(batcher: Batcher, served: ServedModel) -> APIRouter:
         texts: list[str], pairs: list[str | None], options: AnswerOptions
     ) -> tuple[list[Prediction], str]:
         found = await batcher.classify(texts, pairs, options)
-        return [answer.prediction for answer in found], found[0].version if found else version_of(served.model)
+        return [answer.prediction for answer in found], found[0].version if found else str(Version.of(served.model))
 
     @router.post("/predict")
     async def predict(body: Question) -> Response:
@@ -141,7 +140,7 @@ def prediction_routes(batcher: Batcher, served: ServedModel) -> APIRouter:
         records = body.records(served.model)
         predictions, version = await answers(records.texts, records.pairs, options)
         content = {"predictions": [found.to_dict() for found in predictions], "version": version}
-        return json_response(with_notes(content, records), headers={_VERSION_HEADER: version})
+        return json_response(with_notes(content, records), headers={VERSION_HEADER: version})
 
     @router.post("/")
     async def classify_as_on_the_hub(body: HubQuestion) -> Response:
@@ -156,7 +155,7 @@ def prediction_routes(batcher: Batcher, served: ServedModel) -> APIRouter:
             pairs.append(checked_text(pair, f"inputs[{index}].text_pair") or None)
         top_k = body.parameters.top_k if body.parameters else None
         predictions, version = await answers(texts, pairs, AnswerOptions())
-        return json_response([_ranking(found)[:top_k] for found in predictions], headers={_VERSION_HEADER: version})
+        return json_response([_ranking(found)[:top_k] for found in predictions], headers={VERSION_HEADER: version})
 
     return router
 

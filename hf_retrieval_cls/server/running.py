@@ -15,7 +15,7 @@ from ..review.pool import read_pool
 from ..storage.reader import Source
 from ..support.errors import IS_COMMAND, UsageError, logger, quote_value, require
 from .collecting import prepare_collecting
-from .settings import TOKEN_VARIABLE, Settings, is_loopback, token
+from .settings import TOKEN_VARIABLE, Settings, is_loopback, is_unstarted, token
 
 if TYPE_CHECKING:
     from fastapi import FastAPI
@@ -40,7 +40,8 @@ def serve(settings: Settings, host: str, port: int, workers: int) -> None:
     for module in ("fastapi", "prometheus_client"):
         require(module, "'hf-retrieval-cls[serve]'", "Serving")
     uvicorn = require("uvicorn", "'hf-retrieval-cls[serve]'", "Serving")
-    Source(settings.model).config()  # this refuses what is no saved model
+    if not is_unstarted(settings.model):
+        Source(settings.model).config()  # this refuses what is no saved model
     logger.setLevel(logging.WARNING)  # the notes of an edit are for whoever makes it
     if settings.collect:
         prepare_collecting(settings.model)

@@ -1,29 +1,69 @@
 """The model that a worker serves, kept in step with its folder."""
 
 import asyncio
+import re
+import time
+import zlib
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, Self, TypeVar
 
-from fastapi import HTTPException
+from fastapi import HTTPException, Response
 
 from ..inference.classifier import Classifier
 from ..inference.parts import Parts
 from ..loading import Model, load
-from ..memory.history import MemoryStore, retraining_ids
+from ..memory.history import History, MemoryStore, retraining_ids
+from ..memory.memory import Memory
 from ..storage.atomic import lock_promptly, locked_for_reading
+from ..storage.desk import Desk
 from ..storage.manifest import CONFIG, MANIFEST
 from ..storage.reader import Source, folder_manifest
 from ..storage.writer import check_writable_folder
-from ..support.errors import UsageError, logger
+from ..support.errors import UsageError, logger, quote_value
+from ..support.formats import json_text
 from .guard import overloaded
+from .settings import is_unstarted
 
 Result = TypeVar("Result")
+VERSION_HEADER = "X-Model-Version"
+_NO_MODEL = "This server has no model yet. Start one on its page."
 _FOLLOW_SECONDS = 0.2
 _MOST_WAITING_EDITS = 256
+
+
+class Version(NamedTuple):
+    """Names a model as it is at one moment. To a client it is one string."""
+
+    origin: str  # the model's line
+    last_entry_id: int
+    newest_id: int  # of the entries that are left, which an undo changes
+    figures: str  # a checksum of the calibration and the threshold, which measuring changes without an entry
+
+    @classmethod
+    def of(cls, model: Model) -> Self:
+        return cls.of_snapshot(model, *model.parts.store.snapshot())
+
+    @classmethod
+    def of_snapshot(cls, model: Model, memory: Memory, history: History) -> Self:
+        estimate = memory.report.get("estimate", {})
+        figures = [asdict(memory.calibration), memory.least_score, estimate.get("revision"), "answers" in memory.report]
+        checksum = f"{zlib.crc32(json_text(figures).encode()):08x}"
+        newest_id = history[-1].summary["id"] if history else 0
+        return cls(model.provenance.origin[:8], memory.last_entry_id, newest_id, checksum)
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        found = re.fullmatch(r"(.+)\.([0-9]{1,18})\.([0-9]{1,18})\.(\w{8})", text)
+        if found is None:
+            raise UsageError(f"X-Based-On: {quote_value(text)} is no version. Send back an {VERSION_HEADER}.")
+        return cls(found[1], int(found[2]), int(found[3]), found[4])
+
+    def __str__(self) -> str:
+        return ".".join(map(str, self))
 
 
 class ServedModel:
@@ -33,22 +73,50 @@ class ServedModel:
         self.name = name
         self.folder = Path(name) if Path(name).is_dir() else None
         self.read_only = "The server was started with --read-only." if read_only else _why_not_editable(self.folder)
+        self.desk = Desk(self.folder)
+        self.edited_at = 0.0  # by `time.monotonic`
         self._seen = self._signature()
-        self.model = _loaded(name)
+        self._model = None if is_unstarted(name) else _loaded(name)
         self._writer = ThreadPoolExecutor(1, "edits")
         self._waiting = 0
 
-    async def edit(self, change: Callable[[Model], Result], *, may_swap: bool = False) -> Result:
-        """Make a change, and return once it is on disk. `may_swap` is for an undo, which can bring back an encoder."""
-        if self.read_only:
+    @property
+    def is_empty(self) -> bool:
+        return self._model is None
+
+    @property
+    def model(self) -> Model:
+        if self._model is None:
+            raise HTTPException(409, _NO_MODEL)
+        return self._model
+
+    def editable_folder(self) -> Path:
+        if self.read_only or self.folder is None:
             raise HTTPException(403, f"This server takes no edits. {self.read_only}")
+        return self.folder
+
+    async def edit(
+        self,
+        change: Callable[[Model], Result],
+        *,
+        swaps: Callable[[Model], bool] | None = None,
+        if_unsaved: Callable[[], None] | None = None,
+    ) -> Result:
+        """Make a change, and return once it is on disk. `swaps` says whether it would bring back another encoder."""
+        self.editable_folder()
         if self._waiting >= _MOST_WAITING_EDITS:
             raise overloaded("edits")
         self._waiting += 1
         try:
-            return await asyncio.wrap_future(self._writer.submit(self._edit, change, may_swap))
+            return await asyncio.wrap_future(self._writer.submit(self._edit, change, swaps, if_unsaved))
         finally:
             self._waiting -= 1
+
+    async def current(self, response: Response) -> None:
+        """Catch up with the folder, and name the version. What a route then reads is never older than that."""
+        await self.refresh()
+        if self._model is not None:
+            response.headers[VERSION_HEADER] = str(Version.of(self._model))
 
     async def refresh(self) -> None:
         if self._signature() != self._seen:
@@ -66,11 +134,17 @@ class ServedModel:
     def close(self) -> None:
         self._writer.shutdown()
 
-    def _edit(self, change: Callable[[Model], Result], may_swap: bool) -> Result:
+    def _edit(
+        self,
+        change: Callable[[Model], Result],
+        swaps: Callable[[Model], bool] | None,
+        if_unsaved: Callable[[], None] | None,
+    ) -> Result:
+        if self.is_empty:
+            raise HTTPException(409, _NO_MODEL)
         with self._in_step() as folder:
-            model = self.model
-            if may_swap and [entry["action"] for entry in model.history()[-1:]] == ["retrain"]:
-                model = _loaded(self.name)  # predictions go on with the other until this one is whole
+            # Predictions go on with the served model until the other is whole.
+            model = _loaded(self.name) if swaps and swaps(self.model) else self.model
             store = model.parts.store
             before = store.snapshot()
             try:
@@ -79,9 +153,12 @@ class ServedModel:
                     model.save_pretrained(folder)
             except BaseException:
                 store.restore(*before)
+                if if_unsaved:
+                    if_unsaved()
                 raise
-            self.model = model
+            self._model = model
             self._seen = self._signature()
+            self.edited_at = time.monotonic()
         return result
 
     def _refresh(self) -> None:
@@ -103,8 +180,8 @@ class ServedModel:
             raise HTTPException(503, f"{self.name} holds no model just now. Try again.", {"Retry-After": "1"})
         lock = locked_for_reading(self.folder) if self.read_only else lock_promptly(self.folder)
         with lock, locked_for_reading(self.folder):
-            if not _catch_up(self.model, self.folder):
-                self.model = _loaded(self.name)
+            if self._model is None or not _catch_up(self._model, self.folder):
+                self._model = _loaded(self.name)
             yield self.folder
 
     def _signature(self) -> list[tuple[int, int]] | None:
@@ -140,16 +217,11 @@ class Frozen(Classifier):
         parts = model.parts
         memory, history = parts.store.snapshot()
         self._parts = replace(parts, store=MemoryStore(memory))
-        # The model's line, its latest entry, and how many entries are left, which an undo changes.
-        self.version = f"{model.provenance.origin[:8]}.{memory.last_entry_id}.{len(history)}"
+        self.version = str(Version.of_snapshot(model, memory, history))
 
     @property
     def parts(self) -> Parts:
         return self._parts
-
-
-def version_of(model: Model) -> str:
-    return Frozen(model).version
 
 
 def _loaded(name: str) -> Model:

@@ -8,14 +8,13 @@ uniform sample of the whole time, whichever worker saw them and however often it
 import sqlite3
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from ..support.errors import UsageError
-from ..support.formats import check_format
+from .database import transaction
 from .manifest import COLLECTED
 
 DAYS = 14
@@ -24,8 +23,7 @@ MOST_ABSTAINED = 1000
 _FORMAT = 1
 # A text that was abstained on has no priority. Ids name the inbox's rows, so none may be given out twice: they start
 # from the time, in case the file is deleted while a page is open.
-_TABLES = f"""
-BEGIN IMMEDIATE;
+_TABLES = """
 CREATE TABLE IF NOT EXISTS texts (
     id INTEGER PRIMARY KEY AUTOINCREMENT,
     day TEXT, priority REAL, mark TEXT, mark_as_cut TEXT, text TEXT, text_pair TEXT
@@ -37,8 +35,6 @@ CREATE INDEX IF NOT EXISTS by_mark_as_cut ON texts (mark_as_cut);
 CREATE TABLE IF NOT EXISTS cutoffs (day TEXT PRIMARY KEY, priority REAL);
 CREATE TABLE IF NOT EXISTS counts (day TEXT, kind TEXT, label TEXT, texts INTEGER, PRIMARY KEY (day, kind, label));
 CREATE TABLE IF NOT EXISTS purged (mark TEXT PRIMARY KEY);
-PRAGMA user_version = {_FORMAT};
-COMMIT;
 """
 _IS_SAMPLED = "priority < (SELECT coalesce(min(priority), 1) FROM cutoffs)"
 Part = Literal["sample", "abstained"]
@@ -126,19 +122,10 @@ class Collected:
     def _transaction(self) -> Iterator[sqlite3.Connection]:
         """Open the file, and first delete whatever has passed its time."""
         oldest = (datetime.fromisoformat(today()) - timedelta(DAYS - 1)).date().isoformat()
-        try:
-            with closing(sqlite3.connect(self.path, timeout=30, isolation_level=None)) as database, database:
-                database.execute("PRAGMA secure_delete = ON")  # or a deleted text would stay in the file's free pages
-                (version,) = database.execute("PRAGMA user_version").fetchone()
-                check_format(version, str(self.path), _FORMAT)
-                if not version:
-                    database.executescript(_TABLES)
-                database.execute("BEGIN IMMEDIATE")
-                for table in ("texts", "cutoffs", "counts"):
-                    database.execute(f"DELETE FROM {table} WHERE day < ?", [oldest])
-                yield database
-        except sqlite3.Error as error:
-            raise UsageError(f"Cannot use {self.path}: {error}. If it is damaged, delete it.") from error
+        with transaction(self.path, _TABLES, _FORMAT) as database:
+            for table in ("texts", "cutoffs", "counts"):
+                database.execute(f"DELETE FROM {table} WHERE day < ?", [oldest])
+            yield database
 
 
 def _cut_off(database: sqlite3.Connection, day: str) -> float:

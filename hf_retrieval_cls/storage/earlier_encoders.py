@@ -4,14 +4,17 @@ Each is a saved model without examples or history. So it holds no text, and a pu
 """
 
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from ..memory.history import History, retraining_ids
+from ..memory.history import History, MemoryStore, retraining_ids
+from ..memory.memory import Memory
+from ..memory.rows import DERIVED_KINDS
 from ..support.errors import UsageError
+from .atomic import folder_lock
 from .manifest import EARLIER_ENCODERS, Provenance
 from .reader import folder_manifest
 
@@ -31,9 +34,31 @@ def find_earlier_encoder(provenance: Provenance, entry_id: int) -> Path:
             if manifest and manifest.origin == provenance.origin:  # the folder may since hold another model
                 return kept
     raise UsageError(
-        f"The last edit is a retraining, and the encoder from before it is gone, so it cannot be undone. A folder "
+        f"That edit is a retraining, and the encoder from before it is gone, so it cannot be undone. A folder "
         f"keeps the last {MOST_KEPT} under {EARLIER_ENCODERS}/, and a copy that was saved elsewhere has none."
     )
+
+
+def save_encoder(store: MemoryStore, save: Callable[[Path], object], memory: Memory, folder: Path) -> None:
+    """Save the model that has this store, with the settings of `memory` and none of the user's texts."""
+    before = store.snapshot()
+    store.restore(memory.filtered(lambda example: example.kind in DERIVED_KINDS))
+    try:
+        save(folder)
+    finally:
+        store.restore(*before)
+
+
+def keep_encoder(store: MemoryStore, save: Callable[[Path], object], provenance: Provenance, swap_id: int) -> None:
+    """Keep a model's encoder for its next entry, which takes back this swap, beside the one that the swap replaced."""
+    folder = find_earlier_encoder(provenance, swap_id).parents[1]
+    kept = earlier_encoder(folder, store.memory.last_entry_id + 1)
+    with folder_lock(folder):
+        manifest = folder_manifest(folder)
+        if manifest and provenance.has_changed(folder, manifest):
+            raise UsageError(f"{folder} has changed since this model was loaded. Load it again, and repeat this.")
+        shutil.rmtree(kept, ignore_errors=True)  # a revert that was never saved has left it
+        save_encoder(store, save, store.memory, kept)
 
 
 def drop_unneeded(folder: Path, history: History) -> None:

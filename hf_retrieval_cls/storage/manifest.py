@@ -22,9 +22,11 @@ GRAPH = "encoder.onnx"
 WEIGHTS = "model.safetensors"
 ADAPTER_CONFIG = "adapter_config.json"
 ADAPTER_WEIGHTS = "adapter_model.safetensors"
-# These two are in a model's folder, and no part of a save.
+# These are in a model's folder, and no part of a save.
 EARLIER_ENCODERS = "earlier_encoders"
 COLLECTED = "collected.sqlite"
+DESK = "review.sqlite"
+UPLOADS = "review_uploads"
 TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json")
 _MAIN_FILES = (CONFIG, MANIFEST, WEIGHTS, f"{WEIGHTS}.index.json", ADAPTER_CONFIG, ADAPTER_WEIGHTS)
 # Loading would read these, so they are in the way even where a save does not write them.

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from ..memory.history import History, removed_examples
+from ..memory.history import History, kind_of, removed_examples
 from ..memory.inputs import purge_mark
 from ..memory.labels import label_key, label_keys
 from ..memory.memory import Memory, Threshold
@@ -36,7 +36,7 @@ def check_keeps_edits(folder: Path, saved: Saved, examples: Iterable[Example]) -
 def check_keeps_retraining(folder: Path, saved: Saved, origin: str, history: History) -> None:
     """Refuse to put another copy of a model in place of one that has been retrained since they parted."""
     entries = [entry.summary for entry in history]
-    swaps = [entry.summary for entry in saved.history if entry.summary["action"] == "retrain"]
+    swaps = [entry.summary for entry in saved.history if kind_of(entry.summary) == "retrain"]
     if origin == saved.manifest.origin and any(swap not in entries for swap in swaps):
         raise _refusal(folder, "lose its retraining")
 

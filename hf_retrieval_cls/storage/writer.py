@@ -13,12 +13,12 @@ from typing import ClassVar, TypeVar
 
 from safetensors import SafetensorError
 
-from ..memory.history import History
+from ..memory.history import History, kind_of
 from ..memory.memory import Memory, Threshold
 from ..support.errors import UsageError, logger, quote_values
 from .atomic import commit, staging_folder
 from .earlier_encoders import drop_unneeded
-from .manifest import CARD, COLLECTED, CONFIG, MANIFEST, Manifest, Provenance, check_only_ours, file_checksum
+from .manifest import CARD, COLLECTED, CONFIG, MANIFEST, UPLOADS, Manifest, Provenance, check_only_ours, file_checksum
 from .memory_files import HISTORY, write_history, write_memory
 from .overwriting import check_keeps_edits, check_keeps_retraining, note_what_goes, read_overwritten
 from .reader import file_names, folder_manifest
@@ -83,7 +83,7 @@ def save_folder(take_contents: Callable[[], AnyContents], folder: Path) -> AnyCo
         _purge_collected(folder, contents.memory.purged)
         _publish(folder, staging, manifest, previous)
         provenance.visit(folder.resolve(), manifest, contents.stamp)
-        if replaced:
+        if replaced or (contents.history and kind_of(contents.history[-1].summary) == "retrain"):
             drop_unneeded(folder, contents.history)
     if replaced:
         note_what_goes(folder, replaced, contents.memory)
@@ -127,8 +127,10 @@ def read_card(path: Path) -> str:
 
 
 def note_on_copies(folder: Path) -> str | None:
-    """Name the backups and checkpoints in a folder, which keep texts that its own model no longer has."""
+    """Name the backups, checkpoints and uploads in a folder, which keep texts that its own model no longer has."""
     copies = sorted(path.parent.name for path in folder.glob(f"*/{CONFIG}"))
+    if any(folder.glob(f"{UPLOADS}/*/*")):
+        copies.append(UPLOADS)
     if not copies:
         return None
     return f"The texts may still be in {quote_values(copies)}, inside {folder}. Delete that to be rid of them."

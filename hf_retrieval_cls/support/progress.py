@@ -1,7 +1,16 @@
-"""A bar on a terminal, for work that goes through many texts."""
+"""Showing how far slow work is: as a bar on a terminal, or to the review page."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
+
+# Whoever sets this is told each stage of a `fit` or a `retrain` in words, with the steps that are done and their total.
+WATCHER: ContextVar[Callable[[str, int, int], None] | None] = ContextVar("watcher", default=None)
+
+
+def report_stage(stage: str, done: int = 0, total: int = 0) -> None:
+    if watcher := WATCHER.get():
+        watcher(stage, done, total)
 
 
 @contextmanager

@@ -58,6 +58,12 @@ def with_new_checks(readout: Readout, before: Memory, memory: Memory) -> Memory:
     return with_check_figures(readout, memory)
 
 
+def has_other_checks(before: Memory, after: Memory) -> bool:
+    """Say whether an edit has added, removed or relabelled a check."""
+    old, new = ([one.labels for one in memory.examples if one.source == "check"] for memory in (before, after))
+    return old != new
+
+
 def with_check_figures(readout: Readout, memory: Memory) -> Memory:
     """Calibrate, estimate and set the thresholds on the checks, if there are enough."""
     rows = counted_checks(memory)
@@ -81,19 +87,23 @@ def note_too_few_checks(count: int) -> None:
 
 def counted_checks(memory: Memory) -> np.ndarray:
     """Return the rows of the checks that measure: those of the newest days, each as often as it was drawn."""
-    rows = np.flatnonzero([example.source == "check" for example in memory.examples])
-    is_trained = was_shaped_by(memory, memory.rows.fingerprints[rows])
-    if is_trained.any():
+    rows = unseen_checks(memory)
+    if trained := sum(example.source == "check" for example in memory.examples) - len(rows):
         logger.warning(
             "%d checks have a text that shaped the encoder, so the figures leave them out. Training again from this "
             "model withholds them.",
-            is_trained.sum(),
+            trained,
         )
-    rows = rows[~is_trained]
     days = np.array([draw_day(memory.examples[row].origin) for row in rows])
     if len(rows) > NEWEST_CHECKS:
         rows = rows[days >= np.sort(days)[-NEWEST_CHECKS]]
     return capped_rows(rows)
+
+
+def unseen_checks(memory: Memory) -> np.ndarray:
+    """Return the rows of the checks whose texts the encoder did not learn from."""
+    rows = np.flatnonzero([example.source == "check" for example in memory.examples])
+    return rows[~was_shaped_by(memory, memory.rows.fingerprints[rows])]
 
 
 def unseen_examples(memory: Memory) -> np.ndarray:

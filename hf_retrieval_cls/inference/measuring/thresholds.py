@@ -36,6 +36,7 @@ class Target(TypedDict, total=False):
     threshold: Required[float | None]
     reason: str
     more_rows: int  # how many more it would take, where there is none
+    needs_better_model: bool  # more rows like these would not do
     label: Label  # where it is one class's
     precision: float
     precision_lower_bound: float
@@ -188,6 +189,7 @@ def _refusal(scores: np.ndarray, wrong_scores: np.ndarray, total: int, target: f
     """Say why there is no threshold, which precision has one, and how many more rows this one would take."""
     rows = "checks" if on == "checks" else "unseen rows"
     needed = math.ceil(math.log(_ERROR) / math.log(target))
+    refusal: Target = {"target_precision": target, "threshold": None}
     sentences = []
     if len(scores) < needed:
         sentences.append(
@@ -205,12 +207,14 @@ def _refusal(scores: np.ndarray, wrong_scores: np.ndarray, total: int, target: f
             advice = f"To show what was asked for, a rough guess is {more:,} more checks like these."
         else:
             more = needed
+            refusal["needs_better_model"] = True
             advice = (
                 f"Even the surest answers are not right that often, so it takes a better model, and then at least "
                 f"{needed} checks that get a label."
             )
-    reason = " ".join([*sentences, advice])
-    return {"target_precision": target, "threshold": None, "reason": reason, "more_rows": more}
+    refusal["reason"] = " ".join([*sentences, advice])
+    refusal["more_rows"] = more
+    return refusal
 
 
 def _highest_shown(curve: Curve, target: float) -> float:

@@ -1,28 +1,80 @@
-// The server's public routes.
+// Every request of the page goes through here: the token, the waiting, and what a failure is called.
 
-import { askText } from "./dom.js";
+import { askText } from "./dialogs.js";
+import { showConnection } from "./messages.js";
 
-let tokenPrompt;
+const SLOW_MS = 5000;
+const UNANSWERED = "The server does not answer.";
 
-async function askForToken() {
-  const about = "This server needs its token. Whoever started it has that.";
-  tokenPrompt ??= askText("Sign in", about, "Continue", { type: "password", pattern: "[ -~]+" });
-  const token = await tokenPrompt;
-  tokenPrompt = null;
-  if (token === null) throw new Error("The server needs its token.");
-  sessionStorage.setItem("token", token);
+/** `kind` is "conflict", "unanswered" or "refused". Only after the second is it unknown whether an edit was made. */
+export class Failure extends Error {
+  constructor(message, kind = "refused", status) {
+    super(message);
+    Object.assign(this, { kind, status });
+  }
 }
 
-async function request(method, path, body) {
+let tokenPrompt;
+let hasDeclinedToken = false;
+let slowRequests = 0;
+
+async function askForToken(refused) {
+  if (sessionStorage.getItem("token") !== refused) return; // another request has asked meanwhile
+  const about = refused
+    ? "That token was not accepted. Try again, or ask whoever started the server."
+    : "This server needs its token. Whoever started it has that.";
+  const keep = (token) => sessionStorage.setItem("token", token.trim());
+  tokenPrompt ??= askText("Sign in", about, "Continue", keep, { type: "password", pattern: "[ -~]+" });
+  hasDeclinedToken = !(await tokenPrompt);
+  tokenPrompt = null;
+  if (hasDeclinedToken) throw new Failure("The server needs its token.");
+}
+
+/** Sends once. `patience` is how many seconds it may take, and a request that `isBrief` says so when it is slow. */
+async function exchange(method, path, { body, headers, signal, patience, isBrief }) {
+  const timeout = patience && AbortSignal.timeout(1000 * patience);
+  let isSlow = false;
+  const watch = setTimeout(() => {
+    if (!isBrief) return;
+    isSlow = true;
+    slowRequests++;
+    showConnection("The server is slow to answer. Still waiting…");
+  }, SLOW_MS);
+  try {
+    const response = await fetch(path, {
+      method,
+      body,
+      headers,
+      signal: AbortSignal.any([signal, timeout].filter(Boolean)),
+    });
+    const content = await response.blob();
+    if (slowRequests <= Number(isSlow)) showConnection(null);
+    return { response, content };
+  } catch (error) {
+    if (signal?.aborted) throw error;
+    showConnection(`${UNANSWERED} The page keeps trying.`);
+    throw new Failure(UNANSWERED, "unanswered");
+  } finally {
+    clearTimeout(watch);
+    if (isSlow) slowRequests--;
+  }
+}
+
+/** Gives the answer's `content` as a Blob, the `version` that it is from, and the `action` that an edit has left. */
+async function request(method, path, options) {
   const token = sessionStorage.getItem("token");
-  const headers = { "Content-Type": "application/json", ...(token && { Authorization: `Bearer ${token}` }) };
-  const response = await fetch(path, { method, headers, body: body && JSON.stringify(body) }).catch(() => {
-    throw new Error("The server does not answer. Check that it is running.");
-  });
-  if (response.status === 401) return askForToken().then(() => request(method, path, body));
-  if (response.ok) return response;
-  const refusal = await response.json().catch(() => ({}));
-  throw new Error(refusal.error ?? `The server answered with status ${response.status}.`);
+  const headers = { ...options.headers, ...(token && { Authorization: `Bearer ${token}` }) };
+  const { response, content } = await exchange(method, path, { ...options, headers });
+  if (response.status === 401 && !(options.isBackground && hasDeclinedToken)) {
+    await askForToken(token);
+    return request(method, path, options);
+  }
+  if (response.ok)
+    return { content, version: response.headers.get("X-Model-Version"), action: response.headers.get("X-Action") };
+  const refusal = await parsed(content).catch(() => null);
+  // Without our own words in it, the answer is a proxy's or a crash's, and the edit may have been made.
+  if (!refusal?.error) throw new Failure(`The server failed with status ${response.status}.`, "unanswered");
+  throw new Failure(refusal.error, "conflict" in refusal ? "conflict" : "refused", response.status);
 }
 
 // An id may have more digits than JavaScript's numbers hold.
@@ -30,17 +82,31 @@ function exact(_, value, context) {
   return Number.isInteger(value) && !Number.isSafeInteger(value) ? (context?.source ?? value) : value;
 }
 
-export async function api(method, path, body) {
-  return JSON.parse((await (await request(method, path, body)).text()) || "null", exact);
+const parsed = async (content) => JSON.parse((await content.text()) || "null", exact);
+
+/** Sends JSON or a file, and gives the answer's `data`, `version` and `action`. */
+export async function send(method, path, body, options = {}) {
+  const isJson = body !== undefined && !(body instanceof Blob);
+  const headers = { ...options.headers, ...(isJson && { "Content-Type": "application/json" }) };
+  const answer = await request(method, path, { ...options, headers, body: isJson ? JSON.stringify(body) : body });
+  return { ...answer, data: await parsed(answer.content) };
+}
+
+/** Gives what a route says, with its version as `seen`. An edit that is based on it sends that back. */
+export async function read(path, options) {
+  const { data, version } = await send("GET", path, undefined, options);
+  return { ...data, seen: version };
 }
 
 export async function download(path, name) {
-  const href = URL.createObjectURL(await (await request("GET", path)).blob());
+  const href = URL.createObjectURL((await request("GET", path, {})).content);
   Object.assign(document.createElement("a"), { href, download: name }).click();
   setTimeout(() => URL.revokeObjectURL(href), 60_000);
 }
 
-export async function explain(text, pair) {
+/** Gives a text's `prediction` with the effect of each word, and the version as `seen`. */
+export async function explain(text, pair, signal) {
   const body = { texts: [text], text_pairs: [pair || null], words: true };
-  return (await api("POST", "predict", body)).predictions[0];
+  const { data, version } = await send("POST", "predict", body, { signal });
+  return { prediction: data.predictions[0], seen: version };
 }

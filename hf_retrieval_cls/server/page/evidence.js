@@ -1,6 +1,6 @@
 // One prediction: its answer, the words that mattered, the scores, and the examples for and against.
 
-import { chips, el, percent, userText } from "./dom.js";
+import { chips, el, listedText, percent, userText } from "./dom.js";
 import { SOURCE_MARKS, model } from "./model.js";
 
 const SCORES_SHOWN = 5;
@@ -12,19 +12,34 @@ export const proposed = (found) => (model.multi_label ? found.labels : [found.be
 
 export function verdict(found) {
   const flag = (text) => el("span.chip.warning", text);
+  const isLeft = found.abstained && !model.multi_label && found.abstain_reason !== "none of these";
   return el(
     "div.verdict",
+    el("span.muted", "The model says"),
     chips(proposed(found)),
     !model.multi_label && el("b", percent(found.score)),
-    found.abstained && !model.multi_label && flag(found.abstain_reason === "none of these" ? "none of these" : "abstains"),
+    isLeft && flag("not sure enough to route"),
     found.abstained && found.parent && flag(`likely ${found.parent}`),
     found.unfamiliar && flag("unlike the examples"),
     found.truncated && flag("too long to read in full"),
   );
 }
 
-export function markedText(whole, pair, found) {
-  const text = found.read ?? whole;
+/** A text in full. Of a mail, the part that the model read stands first, with any words that mattered marked. */
+export function wholeText(whole, pair, read, found) {
+  const { parts, hasMarks } = marked(read ?? whole, found);
+  const legend = hasMarks && [el("mark.for", "For"), " and ", el("mark.against", "against"), ` ${found.best_label}`];
+  const isMail = Boolean(read) && read !== whole;
+  return [
+    isMail && el("h2.minor", "What the model reads"),
+    el("blockquote", userText(parts, pair)),
+    legend && el("p.muted.small.text", legend),
+    isMail && [el("h2.minor", "The whole mail"), el("div.mail", userText(whole))],
+  ];
+}
+
+function marked(text, found) {
+  if (!found?.words.length) return { parts: text, hasMarks: false };
   const strongest = Math.max(...found.words.map(([, effect]) => Math.abs(effect)));
   const parts = [];
   let done = 0;
@@ -40,12 +55,7 @@ export function markedText(whole, pair, found) {
     parts.push(text.slice(done, start), mark);
     done = next;
   }
-  const legend = [el("mark.for", "For"), " and ", el("mark.against", "against"), ` ${found.best_label}`];
-  return [
-    el("blockquote", { tabIndex: 0 }, userText([...parts, text.slice(done)], pair)),
-    parts.length > 0 && el("p.muted.small.text", legend),
-    text !== whole && el("details", el("summary.muted.small", "Only the new message was read. Show all"), userText(whole)),
-  ];
+  return { parts: [...parts, text.slice(done)], hasMarks: parts.length > 0 };
 }
 
 export function evidence(found) {
@@ -70,7 +80,7 @@ function scores(found) {
     const bar = el("progress", { value: score, "aria-label": label });
     return el("li", el("span.text", label), el("span.muted", percent(score)), bar);
   });
-  return el("section.card", el("h3", "Scores"), el("ul.scores", rows));
+  return el("section.card", el("h2.minor", "Scores"), el("ul.scores", rows));
 }
 
 function examples(title, neighbors) {
@@ -78,11 +88,7 @@ function examples(title, neighbors) {
     const source = one.kind === "example" ? `id ${one.id}` : "the class's description";
     const mark = SOURCE_MARKS[one.source] ? ` · ${SOURCE_MARKS[one.source]}` : "";
     const about = `${source}${mark} · similarity ${one.similarity.toFixed(2)}`;
-    return el(
-      "li",
-      el("div.clamped", userText(one.passage ?? one.text, one.text_pair)),
-      el("div.muted.small.text", about),
-    );
+    return el("li", listedText(one.text, one.text_pair), el("div.muted.small.text", about));
   });
-  return [el("h3.text", title), rows.length ? el("ul.rows", rows) : el("p.muted", "It has no example to show.")];
+  return [el("h2.minor.text", title), rows.length ? el("ul.rows", rows) : el("p.muted", "It has no example to show.")];
 }

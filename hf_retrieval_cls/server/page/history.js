@@ -1,41 +1,90 @@
-// History: the edits, newest first, with undo.
+// History: who did what to which texts, newest first. Any one action can be taken back.
 
-import { api } from "./api.js";
-import { button, counted, el, empty, loader, userText } from "./dom.js";
-import { idsOf, worded } from "./entries.js";
-import { model, undo } from "./model.js";
+import { button, fetchButton, revert } from "./actions.js";
+import { read } from "./api.js";
+import { chips, counted, dateAndTime, el, empty, fill, listedText, number } from "./dom.js";
+import { model } from "./model.js";
+import { screenOf, view } from "./views.js";
 
-const MOST_SHOWN = 100;
+const PAGE = 30;
+const MORE_TEXTS = 100;
 
 export function historyScreen() {
-  const element = el("div.stack");
-  const refresh = loader(element, "Reading the history…", async () => {
-    const { history } = await api("GET", "history");
-    if (!history.length) return empty("No edit yet", el("p", "Each edit is listed here, and can be taken back."));
-    const latest = history.slice(-MOST_SHOWN).reverse();
-    const ids = latest.flatMap((entry) => idsOf(entry).slice(0, 1)).map((id) => ["id", id]);
-    const found = ids.length ? (await api("GET", `examples?${new URLSearchParams(ids)}`)).examples : [];
-    const examples = new Map(found.map((example) => [String(example.id), example]));
-    const count =
-      counted(history.length, "edit") + (history.length > MOST_SHOWN ? `; these are the last ${MOST_SHOWN}` : "");
+  let offset = 0;
+
+  function turn(name, to, total) {
+    async function go() {
+      offset = to;
+      await actions.refresh();
+    }
+    return fetchButton("button.quiet", name, go, { disabled: to < 0 || to >= total });
+  }
+
+  function draw({ actions: found, total, seen }) {
+    if (!total) return empty("No edit yet", el("p", "Each edit is listed here, and can be taken back."));
+    const range = `${number(offset + 1)}–${number(offset + found.length)} of ${counted(total, "action")}, newest first`;
+    const pages = el("div.actions", turn("Newer", offset - PAGE, total), turn("Older", offset + PAGE, total));
     return [
-      el(
-        "div.actions.apart",
-        el("span.muted", count),
-        !model.read_only && button("button", "Undo the last edit", undo),
-      ),
+      el("div.actions.apart", el("span.muted", range), pages),
       el(
         "ol.rows.card",
-        latest.map((entry) => row(entry, examples.get(String(idsOf(entry)[0])))),
+        found.map((action) => row(action, seen)),
       ),
     ];
-  });
-  return { element, refresh };
+  }
+
+  const actions = view(
+    "Reading the history…",
+    (signal) => read(`actions?offset=${offset}&limit=${PAGE}`, { signal }),
+    draw,
+  );
+  return screenOf(actions.element, [actions]);
 }
 
-function row(entry, example) {
-  const when = new Date(entry.time).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
-  const what = el("div.clamped.text", worded(entry));
-  const text = example && el("div.muted.small.clamped", userText(example.text, example.text_pair));
-  return el("li.row", el("div", what, text), el("time.muted.small", { dateTime: entry.time }, when));
+function row(action, seen) {
+  const name = typeof action.id === "number" && `Edit ${action.id} · `;
+  const about = el(
+    "div.muted.small.text",
+    name,
+    action.by ?? "A program",
+    " · ",
+    el("time", { dateTime: action.time }, dateAndTime(action.time)),
+  );
+  return el(
+    "li.row",
+    el("div", el("b.text", action.words), about, changeList(action)),
+    el("div.actions", takingBack(action, seen)),
+  );
+}
+
+function takingBack(action, seen) {
+  if (action.kind === "purge") return el("span.chip.none", "cannot be undone");
+  if (action.taken_back_by) return el("span.chip.none", "taken back");
+  return !model.read_only && button("button.quiet", "Undo", () => revert(action, seen));
+}
+
+/** The first texts of an action, and a button for more. */
+function changeList(action) {
+  const area = el("div.nearest.small");
+
+  async function showMore(count) {
+    const { actions } = await read(`actions?${new URLSearchParams({ id: action.id, texts: count })}`);
+    if (actions.length) show(actions[0].changes);
+  }
+
+  function show(changes) {
+    const left = typeof action.id === "number" ? action.size - changes.length : 0;
+    const more =
+      left > 0 && fetchButton("button.link", `${number(left)} more`, () => showMore(changes.length + MORE_TEXTS));
+    fill(area, changes.map(changeRow), more && el("div", more));
+  }
+
+  show(action.changes);
+  return action.changes.length > 0 && area;
+}
+
+function changeRow({ text, text_pair: pair, before, after }) {
+  const side = (labels, missing) => (labels ? chips(labels) : el("span.muted", missing));
+  const labels = before !== undefined && el("div.actions", side(before, "not an example"), "→", side(after, "removed"));
+  return el("div", listedText(text, pair), labels);
 }

@@ -1,14 +1,82 @@
-// What Review and Topics show where the inbox is missing or not ready.
+// The inbox's own controls, which several screens show: uploading one, its progress and its download.
 
-import { el, empty, number } from "./dom.js";
+import { button, fetchButton } from "./actions.js";
+import { download, send } from "./api.js";
+import { ask } from "./dialogs.js";
+import { counted, el, empty, number } from "./dom.js";
+import { showMessage } from "./messages.js";
+import { afterAction, model, readStatus } from "./model.js";
+import { askForFile } from "./upload.js";
 
-export function noInbox() {
-  const command = el("code", "retrieval-cls serve MODEL --inbox FILE");
-  return empty("There is no inbox", el("p", "Start the server with a file of texts to review:"), command);
+export function uploadButton(kind = "button") {
+  return !model.read_only && button(kind, model.inbox ? "Upload a new inbox" : "Upload an inbox", uploadInbox);
 }
 
-export function stillReading(inbox, refresh) {
-  const bar = el("progress", { value: inbox.encoded, max: inbox.rows || 1, "aria-label": "Texts read" });
-  setTimeout(() => bar.isConnected && refresh(), 500);
-  return empty(`Reading ${inbox.name}`, bar, el("p", `${number(inbox.encoded)} of ${number(inbox.rows)} texts`));
+export function uploadInbox() {
+  const about = model.inbox
+    ? "It takes the place of the present inbox, for everyone. All labels given so far stay in the model."
+    : "A table with one ticket in each row. It needs no labels.";
+  const fixed = { replaces: model.inbox_stamp ?? "" };
+  return askForFile(
+    { title: "Upload an inbox", about, path: "uploads/inbox", submit: "Use this inbox", fixed },
+    async (found, file) => {
+      showMessage(`${file.name} is now the inbox, with ${counted(found.rows, "ticket")}.`);
+      await readStatus().catch(() => {});
+      afterAction();
+    },
+  );
+}
+
+export function deleteButton() {
+  const replaces = new URLSearchParams({ replaces: model.inbox_stamp });
+  const about = el(
+    "p",
+    "The file is deleted from the server, for everyone. All labels given so far stay in the model.",
+  );
+  async function remove() {
+    await send("DELETE", `uploads/inbox?${replaces}`);
+    showMessage("The uploaded inbox was deleted.");
+    await readStatus().catch(() => {});
+    afterAction();
+  }
+  const confirm = () => ask("Delete the uploaded inbox?", about, "Delete", remove);
+  return model.inbox_is_uploaded && !model.read_only && button("button.quiet.danger", "Delete the file", confirm);
+}
+
+export function downloadButtons(inbox, kind = "button.quiet") {
+  const save = (suffix) => () =>
+    download(`inbox/table.${suffix}`, inbox.name.replace(/(\.\w+)?$/, `-labelled.${suffix}`));
+  const properties = { disabled: !inbox.is_ready };
+  return [
+    fetchButton(kind, "Download for Excel", save("xlsx"), properties),
+    fetchButton(kind, "Download CSV", save("csv"), properties),
+  ];
+}
+
+export function progressLine(inbox) {
+  const total = inbox.rows - inbox.blank;
+  const counts = [
+    `${number(inbox.labelled)} of ${number(total)} labelled`,
+    inbox.skipped && `${number(inbox.skipped)} skipped`,
+    inbox.blank && `${number(inbox.blank)} blank`,
+  ];
+  return [
+    el("p.text", el("b", inbox.name), " ", el("span.muted", counts.filter(Boolean).join(" · "))),
+    el("progress", { value: inbox.labelled, max: total || 1, "aria-label": "Tickets labelled" }),
+  ];
+}
+
+export function noInbox() {
+  const about = model.read_only ? "This server was started without one." : "Upload a table of tickets to review them.";
+  return empty("There is no inbox", el("p", about), uploadButton("button.primary"));
+}
+
+export function stillReading(inbox, ...more) {
+  const bar = el("progress", { value: inbox.encoded, max: inbox.rows || 1, "aria-label": "Tickets read" });
+  return empty(
+    `Reading ${inbox.name}`,
+    bar,
+    el("p", `${number(inbox.encoded)} of ${counted(inbox.rows, "ticket")}`),
+    more,
+  );
 }

@@ -1,64 +1,82 @@
-// Shows the screen that the address names, and passes keys on to its buttons.
+// Shows the screen that the address names, keeps it up to date, and passes keys on to its buttons.
 
+import { askForName, editorName, ignoreHeldKeys } from "./actions.js";
 import { busy, failed, fill } from "./dom.js";
+import { summary } from "./figures.js";
 import { historyScreen } from "./history.js";
 import { memoryScreen } from "./memory.js";
-import { changes, model, readStatus } from "./model.js";
+import { changes, follow, model, readStatus } from "./model.js";
+import { overviewScreen } from "./overview.js";
 import { reviewScreen } from "./review.js";
+import { startScreen } from "./start.js";
 import { topicsScreen } from "./topics.js";
 import { tryScreen } from "./try.js";
 
 const SCREENS = new Map([
-  ["#try", tryScreen],
+  ["#overview", overviewScreen],
   ["#review", reviewScreen],
+  ["#checks", () => reviewScreen({ onlyChecks: true })],
+  ["#try", tryScreen],
   ["#topics", topicsScreen],
   ["#memory", memoryScreen],
   ["#history", historyScreen],
 ]);
-const STATUS_EVERY_MS = 15_000;
 const main = document.getElementById("screen");
+const who = document.getElementById("who");
 let screen;
+let shownName;
 
-async function show() {
-  screen = null;
-  fill(main, busy("Loading…"));
-  try {
-    await readStatus();
-  } catch (error) {
-    return fill(main, failed(error, show));
-  }
-  const name = SCREENS.has(location.hash) ? location.hash : model.inbox ? "#review" : "#try";
-  for (const link of document.querySelectorAll("nav a")) link.ariaCurrent = link.hash === name ? "page" : null;
-  screen = SCREENS.get(name)();
-  fill(main, screen.element);
+/** Opens the screen that is wanted, unless it is open. It waits for the first status. */
+function show() {
+  if (!model.name) return;
+  const address = SCREENS.has(location.hash) ? location.hash : "#overview";
+  const name = model.is_empty ? "start" : address;
+  if (name === shownName) return;
+  shownName = name;
+  const tab = name === "#checks" ? "#review" : name;
+  for (const link of document.querySelectorAll("nav a")) link.ariaCurrent = link.hash === tab ? "page" : null;
+  screen?.stop();
+  screen = model.is_empty ? startScreen() : SCREENS.get(name)();
+  fill(main, screen.element).scrollTo(0, 0);
   (screen.focus ?? main).focus({ preventScroll: true });
   screen.refresh();
 }
 
-// The pressed button is replaced with the rest, so the keyboard goes on from the one that takes its place.
-async function refreshInPlace() {
-  const buttons = () => [...main.querySelectorAll("button")];
-  const place = buttons().indexOf(document.activeElement);
-  await screen?.refresh();
-  if (document.activeElement === document.body) (buttons()[place] ?? main).focus({ preventScroll: true });
+function drawHeader() {
+  document.getElementById("name").textContent = document.title = model.name;
+  document.getElementById("figures").textContent = model.is_empty ? "" : summary();
+  document.querySelector("nav").hidden = model.is_empty;
+  who.textContent = model.read_only ? "Read-only" : (editorName() ?? "Your name");
+  Object.assign(who, {
+    hidden: false,
+    disabled: Boolean(model.read_only),
+    title: model.read_only ?? "Change your name",
+  });
+}
+
+async function start() {
+  fill(main, busy("Loading…"));
+  try {
+    await readStatus();
+  } catch (error) {
+    if (!screen) fill(main, failed(error, start));
+  }
 }
 
 function pressShortcut(event) {
   const isTyping = event.target.closest("input, textarea, select") || document.querySelector("dialog");
-  const isWaiting = main.querySelector("[aria-busy=true]");
-  if (isTyping || isWaiting || event.repeat || event.ctrlKey || event.metaKey || event.altKey) return;
+  if (isTyping || event.repeat || event.ctrlKey || event.metaKey || event.altKey) return;
   const target = main.querySelector(`[aria-keyshortcuts="${CSS.escape(event.key.toUpperCase())}"]`);
   if (!target) return;
   event.preventDefault();
   target.click();
 }
 
+who.onclick = askForName;
 addEventListener("hashchange", show);
+addEventListener("keydown", ignoreHeldKeys, { capture: true });
 addEventListener("keydown", pressShortcut);
-changes.addEventListener("edited", refreshInPlace);
-// Others may edit too. A failure here shows with the next thing that the user does.
-setInterval(() => {
-  const isInUse = document.querySelector("dialog, #figures :focus");
-  if (screen && !document.hidden && !isInUse) readStatus().catch(() => {});
-}, STATUS_EVERY_MS);
-show();
+changes.addEventListener("status", drawHeader);
+changes.addEventListener("status", show);
+for (const cause of ["own", "others"]) changes.addEventListener(cause, () => screen?.refresh(cause));
+start().then(follow);

@@ -1,144 +1,157 @@
-// Memory: the examples, the suspects among them, and the classes.
+// Examples: the model's memory, the suspects in it, and its classes.
 
-import { api } from "./api.js";
-import { askText, button, chips, counted, el, empty, fill, loader, named, number, userText } from "./dom.js";
-import { SOURCE_MARKS, edit, model } from "./model.js";
-import { pickLabels } from "./picker.js";
+import { button, edit, fetchButton } from "./actions.js";
+import { read } from "./api.js";
+import { classList } from "./classes.js";
+import { chips, counted, el, empty, fill, listedText, named, number, quoted } from "./dom.js";
+import { SOURCE_MARKS, model } from "./model.js";
+import { classNames, pickLabels } from "./picker.js";
+import { view } from "./views.js";
 
 const PAGE = 50;
-const VIEWS = { Examples: examples, Suspects: suspects, Classes: classes };
-const shown = { view: "Examples", search: "", label: "", offset: 0 };
+const shown = { tab: "All", search: "", label: "", offset: 0 };
 
 export function memoryScreen() {
-  const list = el("div.stack");
-  const load = loader(list, "Reading the memory…", () => VIEWS[shown.view](change));
-  const search = el("input", { type: "search", value: shown.search, placeholder: "Search", "aria-label": "Search" });
+  const lists = { All: () => exampleList(change), Suspects: suspectList, Classes: () => classList(shown, change) };
+  const area = el("div");
+  const search = el("input", { type: "search", placeholder: "Words, a class or an id", "aria-label": "Search" });
   const filter = el("select", { "aria-label": "Class", onchange: () => change({ label: filter.value }) });
-  const tabs = Object.keys(VIEWS).map((view) => el("button", { onclick: () => change({ view, search: "" }) }, view));
+  const tabs = Object.keys(lists).map((tab) => el("button", { onclick: () => change({ tab, search: "" }) }, tab));
+  let list;
   search.oninput = () => change({ search: search.value });
 
   function change(wanted) {
-    if (wanted.view) fill(list);
     Object.assign(shown, { offset: 0 }, wanted);
+    if (wanted.tab) open();
     return refresh();
   }
 
-  function refresh() {
-    const names = model.classes.map((one) => String(one.label)).sort((a, b) => a.localeCompare(b));
-    if (!names.includes(shown.label)) shown.label = "";
-    fill(
-      filter,
-      el("option", { value: "" }, "All classes"),
-      names.map((value) => el("option", { value }, value)),
-    );
-    Object.assign(filter, { value: shown.label, hidden: shown.view !== "Examples" });
-    Object.assign(search, { value: shown.search, hidden: shown.view === "Suspects" });
-    for (const tab of tabs) tab.ariaPressed = tab.textContent === shown.view;
-    return load();
+  function open() {
+    list?.stop();
+    list = lists[shown.tab]();
+    fill(area, list.element);
   }
 
-  return { element: el("div.stack", el("div.actions", el("div.tabs", tabs), search, filter), list), refresh };
+  function refresh(cause) {
+    const names = classNames().sort((a, b) => a.localeCompare(b));
+    if (!names.includes(shown.label)) shown.label = "";
+    const present = [...filter.options].slice(1).map((option) => option.value);
+    if (!filter.options.length || JSON.stringify(present) !== JSON.stringify(names))
+      fill(
+        filter,
+        el("option", { value: "" }, "All classes"),
+        names.map((value) => el("option", { value }, value)),
+      );
+    Object.assign(filter, { value: shown.label, hidden: shown.tab !== "All" });
+    Object.assign(search, { value: shown.search, hidden: shown.tab === "Suspects" });
+    for (const tab of tabs) tab.ariaPressed = tab.textContent === shown.tab;
+    return list.refresh(cause);
+  }
+
+  open();
+  const element = el("div.stack", el("div.actions", el("div.tabs", tabs), search, filter), area);
+  return { element, refresh, stop: () => list.stop() };
 }
 
-async function examples(change) {
-  const { search, label, offset } = shown;
-  const query = new URLSearchParams({ search, offset, limit: PAGE, newest_first: true, ...(label && { label }) });
-  const found = await api("GET", `examples?${query}`);
-  if (!found.total)
-    return empty(
-      "No example",
-      el("p", search || label ? "None matches this search." : "Add some under Try or Review."),
-    );
-  if (!found.examples.length) return change({ offset: offset - PAGE });
-  const turn = (name, to) =>
-    button("button.quiet", name, () => change({ offset: to }), { disabled: to < 0 || to >= found.total });
-  const range = `${number(offset + 1)}–${number(offset + found.examples.length)} of ${counted(found.total, "example")}, newest first`;
-  return [
-    el(
-      "div.actions.apart",
-      el("span.muted", range),
-      el("div.actions", turn("Previous", offset - PAGE), turn("Next", offset + PAGE)),
-    ),
-    el(
-      "ul.rows.card",
-      found.examples.map((example) => exampleRow(example)),
-    ),
-  ];
+function exampleList(change) {
+  async function fetchExamples(signal) {
+    const { search, label, offset } = shown;
+    const query = new URLSearchParams({ search, offset, limit: PAGE, newest_first: true, ...(label && { label }) });
+    const found = await read(`examples?${query}`, { signal });
+    if (found.examples.length || !offset) return { ...found, offset };
+    shown.offset = Math.max(0, offset - PAGE); // the last page has been emptied
+    return fetchExamples(signal);
+  }
+
+  function draw({ examples, total, offset, seen }) {
+    const isSearched = shown.search || shown.label;
+    if (!total)
+      return empty("No example", el("p", isSearched ? "None matches this search." : "Add some under Try or Review."));
+    const turn = (name, to) =>
+      fetchButton("button.quiet", name, () => change({ offset: to }), { disabled: to < 0 || to >= total });
+    const range = `${number(offset + 1)}–${number(offset + examples.length)} of ${counted(total, "example")}`;
+    return [
+      el(
+        "div.actions.apart",
+        el("span.muted", range),
+        el("div.actions", turn("Previous", offset - PAGE), turn("Next", offset + PAGE)),
+      ),
+      el(
+        "ul.rows.card",
+        examples.map((example) => exampleRow(example, seen)),
+      ),
+    ];
+  }
+
+  return view("Reading the examples…", fetchExamples, draw);
 }
 
-async function suspects() {
-  const found = (await api("GET", "suspects")).suspects;
-  if (!found.length) return empty("No suspect", el("p", "The examples speak against none of each other's labels."));
-  const rows = found.map((suspect) => {
-    const nearest = suspect.neighbors.map((one) =>
-      el("div.clamped", `${named(one.labels)}: `, userText(one.text, one.text_pair)),
-    );
-    const take = button("button.quiet", "Take suggestion", () => relabel(suspect, suspect.suggested));
-    return exampleRow(
-      suspect,
-      [el("span.muted", "Suggested:"), chips(suspect.suggested)],
-      el("div.muted.small.nearest", nearest),
-      take,
-    );
+function suspectList() {
+  let hasList = false;
+
+  // Finding them takes a while, so the list is kept for as long as the person works through it.
+  async function fetchSuspects(signal) {
+    const found = await read(`suspects?quick=${hasList}`, { signal });
+    hasList = true;
+    return found;
+  }
+
+  function draw({ suspects, seen }) {
+    if (!suspects.length)
+      return empty("No suspect", el("p", "The examples speak against none of each other's labels."));
+    return [
+      el("p.muted", "The nearest examples speak against these labels. Many will still be right."),
+      el(
+        "ul.rows.card",
+        suspects.map((suspect) => suspectRow(suspect, seen)),
+      ),
+    ];
+  }
+
+  return view("Comparing the examples…", fetchSuspects, draw);
+}
+
+function suspectRow(suspect, seen) {
+  const nearest = suspect.neighbors.map((one) =>
+    el("div", el("b.text", named(one.labels)), listedText(one.text, one.text_pair)),
+  );
+  const keep = () =>
+    edit("POST", "suspects/keep", { id: suspect.id }, { seen, words: `Kept the label of ${quoted(suspect.text)}` });
+  return exampleRow(suspect, seen, {
+    suggestion: [el("span.muted", "Suggested:"), chips(suspect.suggested)],
+    nearest: el("div.muted.small.nearest", nearest),
+    more: [
+      button("button.quiet", "Take suggestion", () => relabel(suspect, suspect.suggested, seen)),
+      button("button.quiet", "It is right", keep),
+    ],
   });
-  return [
-    el("p.muted", "The nearest examples speak against these labels. Many will still be right."),
-    el("ul.rows.card", rows),
-  ];
 }
 
-function exampleRow(example, suggestion, nearest, take) {
+function exampleRow(example, seen, { suggestion, nearest, more } = {}) {
   const labels = example.labels ?? [example.label];
-  const pick = () =>
-    pickLabels("The right label", { current: labels }).then((chosen) => chosen && relabel(example, chosen));
-  const remove = () => edit("DELETE", pathOf(example), undefined, "The example was removed.");
+  const pick = () => pickLabels("The right class", (chosen) => relabel(example, chosen, seen), { current: labels });
+  const remove = () => edit("DELETE", pathOf(example), undefined, { seen, words: `Removed ${quoted(example.text)}` });
   const mark = SOURCE_MARKS[example.source] && el("span.chip.none", SOURCE_MARKS[example.source]);
   const about = el("div.actions.small", chips(labels), mark, suggestion, el("span.muted.text", `id ${example.id}`));
   const actions = el(
     "div.actions",
-    take,
+    more,
     button("button.quiet", "Relabel", pick),
     button("button.quiet.danger", "Remove", remove),
   );
   return el(
     "li.row",
-    el("div", el("div.clamped", userText(example.text, example.text_pair)), about, nearest),
+    el("div", listedText(example.text, example.text_pair), about, nearest),
     !model.read_only && actions,
   );
 }
 
 const pathOf = (example) => `examples/${encodeURIComponent(example.id)}`;
 
-function relabel(example, labels) {
+function relabel(example, labels, seen) {
   const body = model.multi_label ? { labels } : { label: labels[0] };
-  return edit("PATCH", pathOf(example), body, `Relabelled as ${named(labels)}.`);
-}
-
-async function classes(change) {
-  const all = model.classes.map((one) => ({ name: String(one.label), size: one.examples }));
-  const found = all.filter(({ name }) => name.toLowerCase().includes(shown.search.trim().toLowerCase()));
-  if (!found.length) return empty("No class", el("p", "None matches this search."));
-  const rows = found
-    .sort((a, b) => a.name.localeCompare(b.name))
-    .map(({ name, size }) => {
-      const open = button("button.quiet", counted(size, "example"), () =>
-        change({ view: "Examples", label: name, search: "" }),
-      );
-      const edits = [
-        button("button.quiet", "Rename", () => rename(name)),
-        button("button.quiet", "Merge", () => merge(name)),
-      ];
-      return el("li.row", el("b.text", name), el("div.actions", open, !model.read_only && edits));
-    });
-  return [el("p.muted", counted(found.length, "class", "classes")), el("ul.rows.card", rows)];
-}
-
-async function rename(old) {
-  const name = await askText("Rename the class", "Its new name", "Rename", { value: old });
-  if (name && name !== old) await edit("POST", "classes/rename", { old, new: name }, `Renamed to ${name}.`);
-}
-
-async function merge(name) {
-  const [into] = (await pickLabels(`Merge ${name} into`, { several: false, without: name })) ?? [];
-  if (into) await edit("POST", "classes/merge", { labels: [name], into }, `Merged into ${into}.`);
+  return edit("PATCH", pathOf(example), body, {
+    seen,
+    words: `Relabelled ${quoted(example.text)} as ${named(labels)}`,
+  });
 }

@@ -1,92 +1,187 @@
-// Review: the inbox, the most doubtful text first.
+// Review: one ticket at a time. Doubtful ones teach the model, and random checks between them measure it.
 
-import { api, download, explain } from "./api.js";
-import { button, counted, el, empty, loader, named, number, userText } from "./dom.js";
-import { evidence, markedText, proposed, verdict } from "./evidence.js";
-import { noInbox, stillReading } from "./inbox.js";
-import { changes, edit, model, undo } from "./model.js";
+import { button, edit, fetchButton, ownActions, revert } from "./actions.js";
+import { explain, read } from "./api.js";
+import { counted, el, empty, fill, named, quoted, randomName } from "./dom.js";
+import { evidence, proposed, verdict, wholeText } from "./evidence.js";
+import { downloadButtons, noInbox, progressLine, stillReading } from "./inbox.js";
+import { changes, model } from "./model.js";
 import { pickLabels } from "./picker.js";
+import { view } from "./views.js";
 
-// The rows that were skipped since the last edit. Undo takes those back first.
-const skipped = [];
-changes.addEventListener("edited", () => skipped.splice(0));
+// Asking again keeps the tickets reserved for this tab.
+const RENEW_MS = 30_000;
+const READING_MS = 500;
+const WAITING_MS = 5000;
 
-export function reviewScreen() {
-  const element = el("div.stack");
-  const refresh = loader(element, "Choosing the next text…", async () => {
-    if (!model.inbox) return noInbox();
-    const inbox = await api("GET", "inbox?limit=4");
-    if (!inbox.next) return stillReading(inbox, refresh);
-    const [item, ...later] = inbox.next;
-    if (!item) return [progress(inbox, refresh), finished(inbox)];
-    const found = await explain(item.text, item.text_pair);
-    return [
-      progress(inbox, refresh),
-      current(item, found, refresh),
-      evidence(found),
-      later.length > 0 && upNext(later),
-    ];
-  });
-  return { element, refresh };
+if (!sessionStorage.getItem("reviewer")) sessionStorage.setItem("reviewer", randomName());
+
+export function reviewScreen({ onlyChecks = false } = {}) {
+  const query = new URLSearchParams({ reviewer: sessionStorage.getItem("reviewer"), only_checks: onlyChecks });
+  const progress = el("section.progress");
+  const undoing = el("p.muted.small.one-line");
+  let inbox; // the last answer, with the ticket in view first
+  let isAhead = false; // the next ticket is shown already, so reading again need not hold the person up
+  let keepsTicket = true;
+
+  async function fetchTickets(signal) {
+    if (!model.inbox) return {};
+    const found = await read(`inbox/tickets?${query}`, { signal });
+    const inView = keepsTicket && inbox?.tickets?.[0]?.ticket;
+    found.tickets.sort((a, b) => (b.ticket === inView) - (a.ticket === inView));
+    keepsTicket = true;
+    inbox = found;
+    drawProgress();
+    tickets.later(found.tickets.length ? RENEW_MS : found.is_ready ? WAITING_MS : READING_MS);
+    return found;
+  }
+
+  function drawProgress() {
+    const bringBack = () =>
+      edit("DELETE", "inbox/skips", undefined, { seen: inbox.seen, words: "Brought back the skipped tickets" });
+    const mode = el(
+      "a.small",
+      { href: onlyChecks ? "#review" : "#checks" },
+      onlyChecks ? "All tickets" : "Only checks",
+    );
+    const canBringBack = inbox.skipped > 0 && !model.read_only;
+    fill(
+      progress,
+      progressLine(inbox),
+      el(
+        "div.actions",
+        mode,
+        canBringBack && button("button.quiet", "Bring back skipped", bringBack),
+        downloadButtons(inbox),
+      ),
+    );
+  }
+
+  /** Only another ticket or another guess is worth moving the page under its reader. */
+  function signature(found) {
+    const [ticket] = found.tickets ?? [];
+    if (ticket) return JSON.stringify([ticket.ticket, ticket.prediction && proposed(ticket.prediction)]);
+    return JSON.stringify({ ...found, seen: null });
+  }
+
+  function draw(found) {
+    if (!found.tickets) return (fill(progress), noInbox());
+    const [ticket] = found.tickets;
+    const bar = !model.read_only && answerBar(ticket, found.seen, showNext, undoing);
+    if (ticket) return [bar, ticketCards(ticket)];
+    if (!found.is_ready)
+      return stillReading(found, !onlyChecks && el("a", { href: "#checks" }, "Check random tickets meanwhile"));
+    return [bar, finished(found, onlyChecks)];
+  }
+
+  /** Shows the ticket that was fetched ahead, as soon as the answer to this one is saved. */
+  function showNext(answered) {
+    const rest = inbox.tickets?.filter((one) => one.ticket !== answered.ticket) ?? [];
+    inbox = { ...inbox, tickets: rest };
+    isAhead = rest.length > 0;
+    tickets.stop(); // what is on its way still has the answered ticket
+    if (isAhead) tickets.show(inbox);
+    document.getElementById("screen").scrollTo(0, 0);
+  }
+
+  function refresh(cause) {
+    const last = ownActions().at(-1);
+    fill(undoing, last ? `Undo takes back: ${last.words}` : "You have nothing to undo.");
+    const follows = isAhead;
+    isAhead = false;
+    return tickets.refresh(follows ? "others" : cause);
+  }
+
+  // A ticket that comes back by an undo goes in front of the one in view.
+  const letGo = () => (keepsTicket = false);
+  changes.addEventListener("reverted", letGo);
+
+  function stop() {
+    changes.removeEventListener("reverted", letGo);
+    tickets.stop();
+  }
+
+  const tickets = view("Choosing the next ticket…", fetchTickets, draw, { signature });
+  return { element: el("div.stack", tickets.element, progress), refresh, stop };
 }
 
-function progress(inbox, refresh) {
-  const total = inbox.rows - inbox.blank;
-  const counts = [
-    `${number(inbox.labelled)} of ${number(total)} labelled`,
-    inbox.skipped && `${number(inbox.skipped)} skipped`,
-    inbox.blank && `${number(inbox.blank)} blank`,
-  ];
-  const save = (suffix) => () =>
-    download(`inbox/table.${suffix}`, inbox.name.replace(/(\.\w+)?$/, `-labelled.${suffix}`));
-  const bringBack = () => api("DELETE", "inbox/skips").then(refresh);
+/** The buttons are the same for every ticket, and stand above it, so they never move. */
+function answerBar(ticket, seen, showNext, undoing) {
+  const guess = ticket?.prediction;
+
+  function answer(given, words) {
+    const body = { ticket: ticket.ticket, row: ticket.row, ...given };
+    return edit("POST", "inbox/answers", body, { seen, words, ifSaved: () => showNext(ticket) });
+  }
+
+  const text = ticket && quoted(ticket.read ?? ticket.text);
+  const label = (labels) => answer({ labels }, `Saved ${text} as ${named(labels)}`);
+  const pick = () => pickLabels("The right class", label, { scores: guess?.scores, current: guess?.labels });
+  const none = () => answer({ instead: "none of these" }, `Saved ${text} as none of these`);
+  const skip = () => answer({ instead: "skip" }, `Skipped ${text}`);
+  const undo = () => ownActions().length > 0 && revert(ownActions().at(-1));
+  const key = (kind, name, letter, work, isOffered) =>
+    button(kind, [name, el("kbd", { "aria-hidden": "true" }, letter)], work, {
+      "aria-keyshortcuts": letter,
+      disabled: !isOffered,
+    });
   return el(
-    "section.progress",
-    el("p.text", el("b", inbox.name), " ", el("span.muted", counts.filter(Boolean).join(" · "))),
+    "div.answers",
     el(
-      "div.actions",
-      inbox.skipped > 0 && !model.read_only && button("button.quiet", "Bring back skipped", bringBack),
-      button("button.quiet", "Download xlsx", save("xlsx")),
-      button("button.quiet", "Download CSV", save("csv")),
+      "div.keys-row",
+      { role: "group", "aria-label": "Your answer" },
+      key("button.primary", "Accept", "A", () => label(proposed(guess)), guess),
+      key(guess ? "button" : "button.primary", "Choose", "C", pick, ticket),
+      key("button", "None of these", "N", none, ticket),
+      key("button", "Skip", "S", skip, ticket),
+      key("button", "Undo", "U", undo, true),
     ),
-    el("progress", { value: inbox.labelled, max: total || 1, "aria-label": "Texts labelled" }),
+    undoing,
   );
 }
 
-function current(item, found, refresh) {
-  const label = (labels) =>
-    labels && edit("POST", "inbox/labels", { rows: [item.row], labels }, `Saved as ${named(labels)}.`);
-  const pick = () => pickLabels("The right label", { scores: found.scores, current: found.labels });
-  const skip = () =>
-    api("POST", "inbox/skips", { rows: [item.row] })
-      .then(() => skipped.push(item.row))
-      .then(refresh);
-  const takeBack = () => (skipped.length ? api("DELETE", `inbox/skips?row=${skipped.pop()}`).then(refresh) : undo());
-  const key = (kind, name, letter, work) =>
-    button(kind, [name, el("kbd", { "aria-hidden": "true" }, letter)], work, { "aria-keyshortcuts": letter });
-  const actions = el(
-    "div.actions",
-    key("button.primary", "Accept", "A", () => label(proposed(found))),
-    key("button", "Change", "C", () => pick().then(label)),
-    key("button", "Skip", "S", skip),
-    key("button.quiet", "Undo", "U", takeBack),
+function ticketCards(ticket) {
+  const guess = ticket.prediction;
+  const text = el("div.stack", wholeText(ticket.text, ticket.text_pair, ticket.read));
+
+  async function markWords() {
+    const { prediction } = await explain(ticket.text, ticket.text_pair);
+    fill(text, wholeText(ticket.text, ticket.text_pair, ticket.read, prediction));
+  }
+
+  const cells = [...(ticket.id === undefined ? [] : [["id", String(ticket.id)]]), ...ticket.columns];
+  const columns = cells.map(([name, value]) =>
+    el("div", el("dt.text", name), el("dd.text.lines", { dir: "auto" }, value)),
   );
-  return el(
-    "section.card.stack",
-    { "aria-label": "The text to review", "aria-live": "polite" },
-    el("p.muted.small.text", item.id !== undefined && `id ${item.id} · `, item.reason),
-    markedText(item.text, item.text_pair, found),
-    verdict(found),
-    !model.read_only && actions,
-  );
+  const check = [
+    el("span.chip.none", "Random check"),
+    el("span.muted", "Choose the class yourself. The model's guess is hidden, so that your answer can measure it."),
+  ];
+  return [
+    el(
+      "section.card.stack",
+      { "aria-label": "The ticket", "aria-live": "polite" },
+      guess
+        ? verdict(guess)
+        : el("div.verdict", ticket.is_check ? check : el("span.muted", "The model has no examples to guess by yet.")),
+      text,
+      columns.length > 0 && el("dl.cells.small", columns),
+      guess && el("div", fetchButton("button.link", "Mark the words that mattered", markWords)),
+    ),
+    guess && evidence(guess),
+  ];
 }
 
-function upNext(items) {
-  const rows = items.map((item) => el("li", el("div.clamped", userText(item.text, item.text_pair))));
-  return el("section.card", el("h3", "Likely next"), el("ul.rows", rows));
-}
-
-function finished(inbox) {
-  const done = `The memory has ${counted(inbox.labelled, "text")} of this inbox. You can download the labelled table.`;
-  return empty("Nothing is left to review", el("p", done));
+function finished(inbox, onlyChecks) {
+  if (inbox.with_colleagues)
+    return empty(
+      "The rest is with your colleagues",
+      el("p", `They have ${counted(inbox.with_colleagues, "ticket")} open. One that they leave comes to you.`),
+    );
+  const title = onlyChecks ? "Nothing is left to check" : "Nothing is left to review";
+  return empty(
+    title,
+    el("p", "You can download the labelled table below."),
+    el("a", { href: "#overview" }, "See how the model is doing"),
+  );
 }

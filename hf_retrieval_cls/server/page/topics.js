@@ -1,80 +1,113 @@
-// Topics: groups of texts that may be a class that the model lacks.
+// Topics: groups of tickets that may be a class that the model lacks.
 
-import { api } from "./api.js";
-import { button, counted, el, empty, loader, named, userText } from "./dom.js";
+import { button, edit } from "./actions.js";
+import { read } from "./api.js";
+import { counted, el, empty, listedText, named, number, quoted } from "./dom.js";
 import { noInbox, stillReading } from "./inbox.js";
-import { edit, model } from "./model.js";
+import { model } from "./model.js";
+import { classNames, confirmedName } from "./picker.js";
+import { screenOf, view } from "./views.js";
 
-// By row, so that they stay unticked while the groups change.
+// Only tickets that the person can see are ever added.
+const MOST_MEMBERS = 50;
+const READING_MS = 500;
+// These outlast a redrawing. Strays are by their text's digest, and the rest by a group's most typical text.
 const strays = new Set();
+const typedNames = new Map();
+const opened = new Map();
 
 export function topicsScreen() {
-  const element = el("div.stack");
-  const refresh = loader(element, "Looking for new topics…", async () => {
-    if (!model.inbox) return noInbox();
-    const inbox = await api("GET", "inbox?limit=0");
-    if (!inbox.next) return stillReading(inbox, refresh);
-    const { topics } = await api("GET", "inbox/topics");
-    if (!topics.length)
-      return empty("No new topic", el("p", "No group of texts is nearer to itself than to the examples."));
-    const about =
-      "These texts are like each other and unlike the examples. A group may be a new class, or a new way to ask for an old one.";
-    const names = el(
-      "datalist",
-      { id: "classes" },
-      model.classes.map((one) => el("option", { value: one.label })),
-    );
-    return [el("p.muted", about), names, topics.map(group)];
-  });
-  return { element, refresh };
+  let hasGroups = false;
+
+  async function fetchTopics(signal) {
+    if (!model.inbox) return {};
+    const inbox = await read("inbox?limit=0", { signal });
+    if (!inbox.next) return (topics.later(READING_MS), { inbox });
+    // The groups stay as they are while the person works on them.
+    const found = await read(`inbox/topics?members=${MOST_MEMBERS}&quick=${hasGroups}`, { signal });
+    hasGroups = true;
+    return found;
+  }
+
+  const topics = view("Looking for new topics…", fetchTopics, draw);
+  return screenOf(topics.element, [topics]);
 }
 
-function group(topic, index) {
-  const ticked = () => topic.rows.filter((row) => !strays.has(row));
+function draw({ inbox, topics, seen }) {
+  if (inbox) return stillReading(inbox);
+  if (!topics) return noInbox();
+  if (!topics.length)
+    return empty("No new topic", el("p", "No group of tickets is nearer to itself than to the examples."));
+  const about =
+    "These tickets are like each other and unlike the examples. A group may be a new class, or a new way to ask for an old one.";
+  const names = el(
+    "datalist",
+    { id: "classes" },
+    classNames().map((value) => el("option", { value })),
+  );
+  return [el("p.muted", about), names, topics.map((topic, index) => group(topic, index, seen))];
+}
+
+function group(topic, index, seen) {
+  const [key] = topic.texts;
+  const copies = [...Map.groupBy(topic.members, (member) => member.digest).values()];
+  const ticked = () => copies.map(([first]) => first).filter((member) => !strays.has(member.digest));
   const name = el("input", {
     placeholder: "A new class, or an old one",
     "aria-label": "Class name",
     autocomplete: "off",
   });
   name.setAttribute("list", "classes");
-  const make = button("button.primary", "", () => {
-    const labels = [name.value.trim()];
-    return edit(
-      "POST",
-      "inbox/labels",
-      { rows: ticked(), labels },
-      `Saved ${counted(ticked().length, "text")} as ${named(labels)}.`,
-    );
-  });
+  name.value = typedNames.get(key) ?? "";
+
+  async function add() {
+    const members = ticked();
+    const label = await confirmedName(name.value.trim());
+    if (!label) return;
+    const body = { rows: members.map((one) => one.row), digests: members.map((one) => one.digest), labels: [label] };
+    const words = (counts) => `Saved ${counted(counts.added + counts.relabelled, "text")} as ${named([label])}`;
+    await edit("POST", "inbox/labels", body, { seen, words });
+  }
+
+  const make = button("button.primary", "", add);
 
   function update() {
+    typedNames.set(key, name.value);
     make.textContent = `Add ${counted(ticked().length, "text")}`;
     make.disabled = !name.value.trim() || !ticked().length;
   }
 
-  function member(item) {
-    const box = el("input", { type: "checkbox", checked: !strays.has(item.row), disabled: Boolean(model.read_only) });
+  function member([item, ...others]) {
+    const properties = { type: "checkbox", checked: !strays.has(item.digest), disabled: Boolean(model.read_only) };
+    const box = el("input", { ...properties, "aria-label": item.text.slice(0, 200) });
     box.onchange = () => {
-      box.checked ? strays.delete(item.row) : strays.add(item.row);
+      if (box.checked) strays.delete(item.digest);
+      else strays.add(item.digest);
       update();
     };
-    return el("li", el("label.ticked", box, el("span.clamped", userText(item.text, item.text_pair))));
+    const times = others.length > 0 && el("span.chip.none", `${others.length + 1} times`);
+    return el("li.ticked", box, listedText(item.text, item.text_pair), times);
   }
 
   name.oninput = update;
-  name.onkeydown = (event) => event.key === "Enter" && make.click();
+  name.onkeydown = (event) => {
+    if (event.key !== "Enter") return;
+    event.preventDefault(); // or the same press would answer the dialog that this may open
+    make.click();
+  };
   update();
-  return el(
+  const words = topic.words.length > 0 && `Telling words: ${topic.words.join(", ")}. `;
+  const shown =
+    topic.size > topic.members.length
+      ? `These are the ${number(topic.members.length)} most typical.`
+      : "The most typical come first.";
+  const details = el(
     "details.card",
-    { open: index === 0 },
-    el(
-      "summary",
-      el("b.text", topic.words.join(", ") || topic.texts[0].slice(0, 60)),
-      " ",
-      el("span.muted", counted(topic.size, "text")),
-    ),
-    el("p.muted.small", "The most typical come first. Untick those that do not belong."),
-    el("ul.rows.scrolling", topic.members.map(member)),
+    { open: opened.get(key) ?? index === 0, ontoggle: () => opened.set(key, details.open) },
+    el("summary", el("b.text", quoted(key, 70)), " ", el("span.muted", counted(topic.size, "ticket"))),
+    el("p.muted.small.text", words, shown, " Untick those that do not belong."),
+    el("ul.rows.scrolling", { tabIndex: 0, "aria-label": "Its tickets" }, copies.map(member)),
     !model.read_only && el("div.actions", name, make),
   );
+  return details;
 }

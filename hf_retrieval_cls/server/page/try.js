@@ -1,55 +1,79 @@
 // Try: type a text, see why it gets its label, and correct it.
 
+import { button, edit } from "./actions.js";
 import { explain } from "./api.js";
-import { button, el, empty, loader, named } from "./dom.js";
-import { evidence, markedText, proposed, verdict } from "./evidence.js";
-import { edit, model } from "./model.js";
+import { el, empty, named, quoted } from "./dom.js";
+import { evidence, proposed, verdict, wholeText } from "./evidence.js";
+import { model } from "./model.js";
 import { pickLabels } from "./picker.js";
+import { screenOf, view } from "./views.js";
 
 export function tryScreen() {
-  const [first, second] = ["Text", "Second text"].map((name) => {
+  const [first, second] = ["Text", "Second text"].map(textBox);
+  let asked = typed();
+
+  function textBox(name) {
     const box = el("textarea", { rows: 3, dir: "auto", placeholder: `${name} to classify`, "aria-label": name });
     box.value = sessionStorage.getItem(name) ?? "";
-    box.oninput = () => sessionStorage.setItem(name, box.value.slice(0, 100_000));
+    // The result goes at once, so that no button is left which would save the text that was there before.
+    box.oninput = () => {
+      sessionStorage.setItem(name, box.value.slice(0, 100_000));
+      asked = {};
+      result.stop();
+      result.show(asked);
+    };
     box.onkeydown = (event) => {
       if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
       event.preventDefault();
-      refresh();
+      classify();
     };
     return box;
-  });
-  const result = el("div.stack", { "aria-live": "polite" });
+  }
 
-  const refresh = loader(result, "Classifying…", async () => {
-    const [text, pair] = [first.value.trim().normalize(), model.pairs ? second.value.trim() : ""];
-    const found = text && (await explain(text, pair));
-    if (!found || found.blank)
-      return empty("Try a text", el("p", "You will see its label, and the examples behind it."));
+  function typed() {
+    return { text: first.value.trim().normalize(), pair: model.pairs ? second.value.trim() : "" };
+  }
 
-    async function remember(labels) {
-      if (!labels) return;
-      const body = { texts: [text], text_pairs: [pair], labels: [labels] };
-      await edit("POST", "corrections", body, `Saved as ${named(labels)}.`);
-    }
+  function classify() {
+    asked = typed();
+    return result.refresh();
+  }
 
-    const pick = () => pickLabels("The right label", { scores: found.scores, current: found.labels });
-    const actions = el(
-      "div.actions",
-      button("button.primary", "Correct it", () => pick().then(remember)),
-      button("button", "It is right: remember it", () => remember(proposed(found))),
-    );
-    return [
-      el("section.card.stack", verdict(found), markedText(text, pair, found), !model.read_only && actions),
-      evidence(found),
-    ];
-  });
+  async function fetchPrediction(signal) {
+    const { text, pair } = asked;
+    return text ? { text, pair, ...(await explain(text, pair, signal)) } : {};
+  }
 
+  const result = view("Classifying…", fetchPrediction, draw, { restMs: () => 5000 });
+  result.element.setAttribute("aria-live", "polite");
   const hint = el("span.muted.keys", "Enter classifies, and Shift+Enter starts a line.");
-  const form = el(
-    "section.card.stack",
-    first,
-    model.pairs && second,
-    el("div.actions", button("button.primary", "Classify", refresh), hint),
+  const actions = el("div.actions", el("button.primary", { onclick: classify }, "Classify"), hint);
+  const form = el("section.card.stack", first, model.pairs && second, actions);
+  return screenOf(el("div.stack", form, result.element), [result], { focus: first });
+}
+
+function draw({ text, pair, prediction, seen }) {
+  if (!prediction || prediction.blank)
+    return empty("Try a text", el("p", "Classify it to see its class, and the examples behind that."));
+
+  function remember(labels) {
+    const body = { texts: [text], text_pairs: [pair], labels: [labels] };
+    return edit("POST", "corrections", body, { seen, words: `Saved ${quoted(text)} as ${named(labels)}` });
+  }
+
+  const pick = () => pickLabels("The right class", remember, { scores: prediction.scores, current: prediction.labels });
+  const actions = el(
+    "div.actions",
+    button("button.primary", "Correct it", pick),
+    button("button", "It is right: remember it", () => remember(proposed(prediction))),
   );
-  return { element: el("div.stack", form, result), refresh, focus: first };
+  return [
+    el(
+      "section.card.stack",
+      !model.read_only && actions,
+      verdict(prediction),
+      wholeText(text, pair, prediction.read, prediction),
+    ),
+    evidence(prediction),
+  ];
 }

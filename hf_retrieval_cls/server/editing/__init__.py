@@ -1,0 +1,1 @@
+"""The routes that change the memory, and what makes them safe for several people. Read `protocol.py` first."""

@@ -1,0 +1,157 @@
+"""The routes that show what people did, and take it back. An *action* is an edit of the model, or a mark."""
+
+from collections.abc import Callable, Sequence
+from typing import Annotated
+
+from fastapi import APIRouter, Depends, Query
+
+from ...inference.classifier import Classifier
+from ...memory.changes import Changed, changes_by_entry, describe_action, taken_back
+from ...memory.history import PURGE_STAYS, kind_of
+from ...memory.report import HistoryEntry
+from ...memory.reverting import EditConflict
+from ...storage.desk import Desk, Mark
+from ...support.errors import UsageError, quote_value
+from ...support.formats import JsonObject
+from ..bodies import Count
+from ..served import ServedModel
+from .conflicts import Subject
+from .protocol import MARK_PREFIX, Edit
+
+# Gives the text and the pair that have a digest, where the server still has them.
+FindText = Callable[[str], tuple[str | None, str | None] | None]
+_MARK_WORDS = {
+    ("skip", True): "Skipped {}",
+    ("skip", False): "Brought back {}",
+    ("keep", True): "Kept the label of {}",
+    ("keep", False): "Listed {} as a suspect again",
+}
+
+
+def history_routes(served: ServedModel, find_text: FindText) -> APIRouter:
+    router = APIRouter(tags=["The history"], dependencies=[Depends(served.current)])
+
+    @router.get("/history")
+    def history() -> JsonObject:
+        """Gives the `history`: the edits that can be taken back, oldest first."""
+        return {"history": served.model.history()}
+
+    @router.get("/actions")
+    def actions(
+        offset: Count = 0,
+        limit: Annotated[int, Query(ge=0, le=1000)] = 30,
+        texts: Count = 3,
+        only: Annotated[str | None, Query(alias="id")] = None,
+    ) -> JsonObject:
+        """Gives the `actions` and their `total`: edits, skips and kept suspects, newest first, or the one with an `id`.
+
+        Each has its `words`, who it is `by`, any action that it was `taken_back_by`, its `size`, and as many
+        `changes` as `texts` says, each with a text and its labels `before` and `after`.
+        """
+        return _listed(served.model, served.desk, find_text, slice(offset, offset + limit), texts, only)
+
+    @router.post("/history/{action_id}/revert")
+    async def revert(action_id: str, edit: Edit) -> JsonObject:
+        """Takes back one action as a new one, and gives that. It is a 409 where a later action depends on it."""
+
+        def take_back(model: Classifier) -> JsonObject:
+            if action_id.startswith(MARK_PREFIX):
+                return _revert_mark(served.desk, action_id, model.parts.store.memory.last_entry_id)
+            return {**model.revert(_entry_id(action_id))}
+
+        def swaps(model: Classifier) -> bool:
+            return any(str(entry["id"]) == action_id and kind_of(entry) == "retrain" for entry in model.history())
+
+        return await edit.make(Subject(), take_back, swaps)
+
+    @router.post("/undo")
+    async def undo(edit: Edit) -> JsonObject:
+        """Takes back the last edit, whoever made it, and gives its entry. For a purge, `notes` say that it stays."""
+
+        def take_back(model: Classifier) -> JsonObject:
+            entry = model.undo()
+            return {**entry, "notes": [PURGE_STAYS]} if entry["action"] == "purge" else {**entry}
+
+        def swaps(model: Classifier) -> bool:
+            return [kind_of(entry) for entry in model.history()[-1:]] == ["retrain"]
+
+        return await edit.make(Subject(is_everything=True), take_back, swaps)
+
+    return router
+
+
+def _entry_id(action_id: str) -> int:
+    if not (action_id.isascii() and action_id.isdigit() and len(action_id) < 20):
+        raise UsageError(f"The history has no action {quote_value(action_id)}. Give an id that it lists.")
+    return int(action_id)
+
+
+def _listed(
+    model: Classifier, desk: Desk, find_text: FindText, page: slice, texts: int, only: str | None
+) -> JsonObject:
+    memory, history = model.parts.store.snapshot()
+    marks = desk.marks()
+    entries = {entry.summary["id"]: entry.summary for entry in history}
+    # A mark stands after the edit that was the last at its time.
+    order = sorted([*((name, 0) for name in entries), *((mark.after_entry, mark.id) for mark in marks)], reverse=True)
+    order = [(name, mark) for name, mark in order if only in (None, f"{MARK_PREFIX}{mark}" if mark else str(name))]
+    shown = order[page]
+    oldest = min((name for name, mark in shown if not mark), default=memory.last_entry_id + 1)
+    recent = tuple(entry for entry in history if entry.summary["id"] >= oldest)
+    changes = {entry.summary["id"]: own for entry, own in changes_by_entry(memory, recent)}
+    ended = taken_back(list(entries.values()))
+    marks_by_id = {mark.id: mark for mark in marks}
+    ended_marks = {mark.reverted: f"{MARK_PREFIX}{mark.id}" for mark in marks}
+    records = [
+        _mark_record(marks_by_id[mark], find_text, texts) | {"taken_back_by": ended_marks.get(mark)}
+        if mark
+        else _entry_record(entries, name, changes[name], texts) | {"taken_back_by": ended.get(name)}
+        for name, mark in shown
+    ]
+    return {"actions": records, "total": len(order)}
+
+
+def _entry_record(entries: dict[int, HistoryEntry], name: int, changes: Sequence[Changed], texts: int) -> JsonObject:
+    entry = entries[name]
+    first = entry
+    reverts = 0
+    while first.get("reverted") in entries:
+        first = entries[first["reverted"]]
+        reverts += 1
+    start = "" if not reverts else f"{'Took back' if reverts % 2 else 'Restored'} edit {first['id']}: "
+    return {
+        "id": name,
+        "kind": kind_of(entry),
+        "time": entry["time"],
+        "by": entry.get("by"),
+        "words": start + describe_action(first),
+        "size": len(changes),
+        "changes": [change.to_record() for change in changes[:texts]],
+    }
+
+
+def _mark_record(mark: Mark, find_text: FindText, texts: int) -> JsonObject:
+    found = (find_text(key.partition(":")[0]) for key in mark.keys[:texts])
+    size = len(mark.keys)
+    return {
+        "id": f"{MARK_PREFIX}{mark.id}",
+        "kind": mark.kind,
+        "time": mark.time,
+        "by": mark.by,
+        "words": _MARK_WORDS[mark.kind, bool(mark.is_set)].format("1 text" if size == 1 else f"{size:,} texts"),
+        "size": size,
+        "changes": [{"text": text, "text_pair": pair} for text, pair in filter(None, found)],
+    }
+
+
+def _revert_mark(desk: Desk, action_id: str, after_entry: int) -> JsonObject:
+    marks = desk.marks()
+    mark = next((mark for mark in marks if f"{MARK_PREFIX}{mark.id}" == action_id), None)
+    if mark is None:
+        raise UsageError(f"The history has no action {quote_value(action_id)}. Give an id that it lists.")
+    marked = desk.marked(mark.kind)
+    if changed := {key for key in mark.keys if (key in marked) != mark.is_set}:
+        later = next(other for other in reversed(marks) if other.kind == mark.kind and changed & set(other.keys))
+        raise EditConflict(f"That has been taken back already, by {later.by or 'someone'} ({MARK_PREFIX}{later.id}).")
+    desk.mark(mark.kind, mark.keys, after_entry, is_set=not mark.is_set, reverted=mark.id)
+    return {"id": f"{MARK_PREFIX}{desk.marks()[-1].id}", "action": "revert", "reverted": action_id, "of": mark.kind}

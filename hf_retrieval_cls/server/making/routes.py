@@ -1,0 +1,146 @@
+"""The routes that take a file, and those that make a first model or a better one."""
+
+from functools import partial
+from typing import Annotated
+
+from fastapi import APIRouter, Depends, HTTPException, Query, Request
+from fastapi.concurrency import run_in_threadpool
+
+from ...data.examples import load_examples
+from ...data.sources import Row
+from ...data.table import read_options
+from ...memory.labels import check_classes, described_classes, required_label
+from ...memory.reverting import EditConflict
+from ...review.pool import MOST_ROWS
+from ...storage.atomic import lock_promptly
+from ...support.errors import UsageError
+from ...support.formats import JsonObject
+from ..bodies import Described, UploadOptions
+from ..editing.protocol import Editor
+from ..notes import notes_for_the_page
+from ..reviewing.inbox import Inbox
+from ..reviewing.inboxes import Inboxes, UploadedInbox
+from ..served import ServedModel
+from .jobs import Jobs
+from .uploads import Upload, discard, received
+
+Options = Annotated[UploadOptions, Query()]
+_PREVIEWED_ROWS = 3
+
+
+def upload_routes(served: ServedModel, inboxes: Inboxes, jobs: Jobs) -> APIRouter:
+    router = APIRouter(tags=["Uploads"], prefix="/uploads", dependencies=[Depends(served.current)])
+
+    @router.put("/inbox")
+    async def upload_inbox(request: Request, options: Options) -> JsonObject:
+        """Makes the file in the body the inbox, in place of an earlier upload. The limit is 50 MB and 50,000 rows.
+
+        It gives the number of `rows`, the `first` of them as they were read, and `notes` on the file's problems.
+        """
+        async with received(request, served.editable_folder(), options.name) as upload:
+            return await run_in_threadpool(_take_inbox, served, inboxes, upload, options)
+
+    @router.delete("/inbox", status_code=204)
+    def delete_inbox(replaces: str | None = None) -> None:
+        """Deletes the uploaded inbox, whose labels stay. The inbox that the server was started with comes back."""
+        _replace_inbox(served, inboxes, None, replaces)
+
+    @router.put("/examples")
+    async def upload_examples(request: Request, options: Options, editor: Editor) -> JsonObject:
+        """Starts a model in an empty folder from the table in the body, which has texts and labels.
+
+        The limits and the answer are as for an inbox, with the `classes` and the `job`.
+        """
+        _check_can_start(served, jobs)
+        folder = served.editable_folder()
+        async with received(request, folder, options.name) as upload:
+            found = await run_in_threadpool(_read_examples, upload, options)
+            if not options.preview:
+                given = {"data": str(upload.path), "names": {str(upload.path): upload.name}, **options.reading()}
+                afterwards = partial(discard, folder, upload.file)
+                found["job"] = await run_in_threadpool(jobs.start, "start", given, editor, afterwards)
+                upload.is_kept = True
+            return found
+
+    return router
+
+
+def job_routes(served: ServedModel, jobs: Jobs) -> APIRouter:
+    router = APIRouter(tags=["Training"], prefix="/jobs", dependencies=[Depends(served.current)])
+
+    @router.post("/describe", status_code=202)
+    def start_from_descriptions(body: Described, editor: Editor) -> JsonObject:
+        """Starts a model in an empty folder from what its classes mean, and gives the `job`."""
+        _check_can_start(served, jobs)
+        labels = [required_label(own.label, f"The name of class {index + 1}") for index, own in enumerate(body.classes)]
+        check_classes(labels, "The classes")
+        pairs = [(label, own.description) for label, own in zip(labels, body.classes, strict=True)]
+        described_classes(dict(pairs), [])
+        return {"job": jobs.start("start", {"label_descriptions": pairs}, editor)}
+
+    @router.post("/improve", status_code=202)
+    def improve(editor: Editor) -> JsonObject:
+        """Runs `retrain` in the background, and gives the `job`. GET /status has its progress, and then its verdict."""
+        if not served.model.parts.store.memory.own_examples:
+            raise UsageError("The model has no examples to learn from yet. Label some tickets first.")
+        return {"job": jobs.start("improve", {}, editor)}
+
+    @router.delete("/{job_id}", status_code=204)
+    def stop(job_id: str) -> None:
+        """Stops that job, if it is running."""
+        jobs.stop(job_id)
+
+    return router
+
+
+def _check_can_start(served: ServedModel, jobs: Jobs) -> None:
+    jobs.check_can_train()
+    if not served.is_empty:
+        raise HTTPException(409, "This folder has a model already, and it stays. Serve an empty folder for a new one.")
+
+
+def _read_examples(upload: Upload, options: UploadOptions) -> JsonObject:
+    with notes_for_the_page({str(upload.path): upload.name}) as notes:
+        examples = load_examples(upload.path, read_options(options.reading()))
+        if len(examples) > MOST_ROWS:
+            raise UsageError(f"{upload.name} has over {MOST_ROWS:,} rows. Give a sample of them, or the latest.")
+        check_classes(examples.classes, upload.name)
+    return _preview(examples.rows, notes) | {"classes": examples.classes}
+
+
+def _take_inbox(served: ServedModel, inboxes: Inboxes, upload: Upload, options: UploadOptions) -> JsonObject:
+    with notes_for_the_page({str(upload.path): upload.name}) as notes:
+        inbox = Inbox.of_file(str(upload.path), options.reading(), served.name, upload.name)
+    if not inbox.place_of:
+        raise UsageError(f"{upload.name} has no text to review. Check the file, and the setting “Text column”.")
+    if not options.preview and not _is_in_force(inboxes, inbox):
+        started_with = inboxes.of_file.id if inboxes.of_file else None
+        new = UploadedInbox(file=upload.file, name=upload.name, reading=options.reading(), instead_of=started_with)
+        _replace_inbox(served, inboxes, new, options.replaces)
+        upload.is_kept = True
+    return _preview([row for row in inbox.rows if row.text], notes)
+
+
+def _is_in_force(inboxes: Inboxes, inbox: Inbox) -> bool:
+    """Say whether this very table is the inbox already, as after an upload that is sent twice."""
+    if inboxes.upload() is None:
+        return False
+    present = inboxes.current()
+    has_same_cells = [row.cells for row in present.rows] == [row.cells for row in inbox.rows]
+    return has_same_cells and (present.name, present.id) == (inbox.name, inbox.id)
+
+
+def _replace_inbox(served: ServedModel, inboxes: Inboxes, new: UploadedInbox | None, seen: str | None) -> None:
+    folder = served.editable_folder()
+    with lock_promptly(folder):
+        if seen is not None and seen != (inboxes.stamp() or ""):
+            raise EditConflict("Nothing was changed, since someone has replaced the inbox that you saw.")
+        old = served.desk.fact("inbox")
+        served.desk.set_fact("inbox", dict(new) if new else None)
+    if old:
+        discard(folder, old["file"])
+
+
+def _preview(rows: list[Row], notes: list[str]) -> JsonObject:
+    first = [{"text": row.text, "text_pair": row.text_pair, "labels": row.labels} for row in rows[:_PREVIEWED_ROWS]]
+    return {"rows": len(rows), "first": first, "notes": notes}

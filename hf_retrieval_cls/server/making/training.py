@@ -1,0 +1,93 @@
+"""The process that trains for the page. It reads its order from stdin, and writes how far it is to the desk."""
+
+import json
+import os
+import sys
+import threading
+import time
+from pathlib import Path
+
+from ...memory.history import EDITOR, retraining_ids
+from ...storage.desk import Desk
+from ...storage.reader import Source
+from ...support.errors import UsageError
+from ...support.formats import JsonObject
+from ...support.progress import WATCHER
+from ..notes import notes_for_the_page
+
+_REPORT_SECONDS = 0.5
+
+
+class _Reporter:
+    def __init__(self, desk: Desk, job: JsonObject) -> None:
+        self._desk = desk
+        self._job = job
+        self._round = 0
+        self._reported_at = 0.0
+
+    def __call__(self, stage: str, done: int, total: int) -> None:
+        self._round += done == 1  # trials come before the training that counts
+        if done <= 1 or time.monotonic() - self._reported_at > _REPORT_SECONDS:
+            self._reported_at = time.monotonic()
+            self._desk.set_fact("job", self._job | {"stage": stage, "round": self._round, "done": done, "total": total})
+
+
+def main() -> None:
+    order = json.loads(sys.stdin.readline())
+    threading.Thread(target=_end_with_the_server, daemon=True).start()
+    folder = Path(order["folder"])
+    job = order["job"]
+    options = order["options"] | {"disable_tqdm": True}
+    names = options.pop("names", {})
+    desk = Desk(folder)
+    EDITOR.set(job["by"])
+    WATCHER.set(_Reporter(desk, job))
+    try:
+        with notes_for_the_page(names):
+            result = _start(folder, options) if job["kind"] == "start" else _improve(folder, options)
+    except (UsageError, OSError) as error:
+        desk.set_fact("job", job | {"state": "failed", "error": str(error)})
+    else:
+        desk.set_fact("job", job | {"state": "done", "result": result})
+
+
+def _end_with_the_server() -> None:
+    """The pipe closes when the server dies, which would else leave a training that the page knows nothing of."""
+    os.read(sys.stdin.fileno(), 1)
+    os._exit(1)
+
+
+def _start(folder: Path, options: JsonObject) -> JsonObject:
+    from ...fitting.fit import fit
+
+    if "label_descriptions" in options:
+        options["label_descriptions"] = dict(options["label_descriptions"])
+    model = fit(**options, quality="instant", output_dir=folder)
+    return {"classes": len(model.labels), "examples": len(model.examples())}
+
+
+def _improve(folder: Path, options: JsonObject) -> JsonObject:
+    """Retrain, and keep of the verdict what holds no text. An instant model may now be trained, where that helps."""
+    from ...fitting.judging import ON_CHECKS
+    from ...retraining import retrain
+
+    made_with = Source(folder).read(verify_encoder=False).memory.made_with or {}
+    if made_with.get("quality") in (None, "instant"):
+        options["quality"] = None
+    found = retrain(folder, **options)
+    comparison = found["comparison"]
+    swaps = retraining_ids(Source(folder).read(verify_encoder=False).history)
+    return {
+        "swapped": found["swapped"],
+        "entry": swaps[-1] if found["swapped"] else None,
+        "reason": found["reason"],
+        "old": found["old"],
+        "new": found["new"],
+        "rows": comparison["rows"] if comparison else None,
+        "difference_interval": comparison["difference_interval"] if comparison else None,
+        "on_checks": found["about"] == ON_CHECKS,
+    }
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,132 @@
+// What a person does. Every screen's buttons and edits go through here, so each happens once, to what was seen.
+
+import { send } from "./api.js";
+import { askText } from "./dialogs.js";
+import { el, randomName } from "./dom.js";
+import { showMessage } from "./messages.js";
+import { afterAction, changes, model, origin } from "./model.js";
+
+const RETRY_DELAYS_MS = [400, 1200];
+const PATIENCE_SECONDS = 30;
+const MOST_REMEMBERED = 50;
+
+// By request, the key of each edit that got no answer. Sending it again under that key cannot make it twice.
+const unanswered = new Map();
+let isActing = false;
+
+/** A button that changes something. Only one such works at a time, and a double click counts once. */
+export function button(kind, label, work, properties = {}) {
+  const element = el(kind, { type: "button", ...properties }, label);
+  element.onclick = async (event) => {
+    if (isActing || event.detail > 1 || element.closest("[aria-busy=true]")) return;
+    isActing = true;
+    await attempt(element, work);
+    isActing = false;
+  };
+  return element;
+}
+
+/** A button that only fetches something, and holds up nothing else. */
+export function fetchButton(kind, label, work, properties = {}) {
+  const element = el(kind, { type: "button", ...properties }, label);
+  element.onclick = (event) => element.ariaBusy || event.detail > 1 || attempt(element, work);
+  return element;
+}
+
+async function attempt(element, work) {
+  element.ariaBusy = "true";
+  try {
+    await work();
+  } catch (error) {
+    const again = error.kind === "unanswered" && button("button.quiet", "Try again", work);
+    showMessage(error.message, { isError: true, action: again });
+    if (error.kind === "conflict") afterAction();
+  } finally {
+    element.ariaBusy = null;
+  }
+}
+
+/** Holding Enter or the space bar would press whatever gets the focus next. */
+export function ignoreHeldKeys(event) {
+  const presses = event.key === "Enter" || (event.key === " " && event.target.closest("button"));
+  if (!event.repeat || !presses || (event.shiftKey && event.target.closest("textarea"))) return;
+  event.preventDefault();
+  event.stopPropagation();
+}
+
+export const editorName = () => localStorage.getItem("name");
+
+export function askForName() {
+  function keep(name) {
+    if (!name.trim()) throw new Error("Type a name.");
+    localStorage.setItem("name", name.trim().replace(/\p{C}/gu, ""));
+    changes.dispatchEvent(new Event("status"));
+  }
+  const about = "The history shows it beside what you change.";
+  return askText("Your name", about, "Continue", keep, { value: editorName() ?? "", maxLength: 80 });
+}
+
+/** The header that says who acts. The name is asked for once. */
+export async function signature() {
+  if (!editorName() && !(await askForName())) throw new Error("Nothing was saved, since the history needs your name.");
+  return { "X-Editor": encodeURIComponent(editorName()) };
+}
+
+async function sendOnce(method, path, body, seen) {
+  const request = JSON.stringify([method, path, body]);
+  if (!unanswered.has(request)) unanswered.set(request, randomName());
+  const headers = { ...(await signature()), "Idempotency-Key": unanswered.get(request), "X-Based-On": seen };
+  for (const delay of [...RETRY_DELAYS_MS, null]) {
+    try {
+      const answer = await send(method, path, body, { headers, patience: PATIENCE_SECONDS, isBrief: true });
+      unanswered.delete(request);
+      return answer;
+    } catch (error) {
+      if (error.kind !== "unanswered") unanswered.delete(request);
+      else if (delay === null) error.message += " This may not have been saved. Trying again is safe.";
+      if (error.kind !== "unanswered" || delay === null) throw error;
+      await new Promise((resolve) => setTimeout(resolve, delay));
+    }
+  }
+}
+
+/**
+ * Makes an edit that is based on the version `seen`, and offers to undo it. `words` say what was done, or are a
+ * function that gets the answer and says so. `ifSaved` is called before the screen is read again.
+ */
+export async function edit(method, path, body, { seen, words, ifSaved }) {
+  const { data, action } = await sendOnce(method, path, body, seen);
+  const done = { id: action, words: typeof words === "function" ? words(data) : words, origin: origin() };
+  if (action) remember([...ownActions(), done]);
+  if (action) showMessage(`${done.words}.`, { action: button("button.quiet", "Undo", () => revert(done)) });
+  else showMessage("That was so already, and nothing was changed.");
+  ifSaved?.();
+  afterAction();
+}
+
+/** Takes back one action, by its `id` and its `words`. `seen` is by default the version of the moment. */
+export async function revert(target, seen) {
+  const forget = () => remember(ownActions().filter((own) => own.id !== String(target.id)));
+  if (target.origin && target.origin !== origin()) throw new Error("That was done to another model than this one.");
+  const path = `history/${target.id}/revert`;
+  const { action } = await sendOnce("POST", path, undefined, seen ?? model.version).catch((error) => {
+    if (error.kind === "conflict" || error.status === 422) forget();
+    throw error;
+  });
+  forget();
+  const redo = () => redone(action, target.words);
+  showMessage(`Taken back: ${target.words}.`, { action: button("button.quiet", "Redo", redo) });
+  changes.dispatchEvent(new Event("reverted"));
+  afterAction();
+}
+
+const redone = (id, words) => edit("POST", `history/${id}/revert`, undefined, { seen: model.version, words });
+
+/** What this person has done in this tab and not taken back, the latest last. It outlasts a reload. */
+export function ownActions() {
+  return JSON.parse(sessionStorage.getItem("actions") ?? "[]").filter((own) => own.origin === origin());
+}
+
+function remember(actions) {
+  sessionStorage.setItem("actions", JSON.stringify(actions.slice(-MOST_REMEMBERED)));
+}

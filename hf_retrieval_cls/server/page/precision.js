@@ -1,0 +1,97 @@
+// Choosing how much of what is routed must be right. Each choice shows how much it would route.
+
+import { button, edit } from "./actions.js";
+import { read } from "./api.js";
+import { askText } from "./dialogs.js";
+import { card, counted, el, percent } from "./dom.js";
+import { model } from "./model.js";
+import { view } from "./views.js";
+
+const TITLE = "How careful it is";
+const exactPercent = (share) => `${Number((100 * share).toFixed(2))}%`;
+
+export function precisionView() {
+  async function fetchChoices(signal) {
+    const [found, status] = await Promise.all([read("precisions", { signal }), read("status", { signal })]);
+    return { ...found, target: status.target_precision, score: status.has_threshold && status.threshold };
+  }
+
+  return view("Working out the choices…", fetchChoices, draw, {
+    restMs: (found) => (found.choices?.rows > 200 ? 10_000 : 0),
+  });
+}
+
+function draw({ choices, target, score, seen }) {
+  if (!choices)
+    return card(
+      TITLE,
+      el("p.muted", "Once there are checks, you can choose here how much of what it routes must be right."),
+    );
+  const isOnChecks = choices.on === "checks";
+  const { coverage, precision } = choices.without_threshold;
+  const routeAll = () => edit("DELETE", "threshold", undefined, { seen, words: "Chose to route however unsure it is" });
+  const anyhow = row(
+    `No limit${precision === null ? "" : `: ${percent(precision)} were right`}`,
+    routes(coverage),
+    !score,
+    routeAll,
+    "no limit",
+  );
+  const rows = choices.targets.map((one) => {
+    const title = `At least ${exactPercent(one.target_precision)} right`;
+    if (one.threshold === null) return row(title, el("span.muted", lacking(one, isOnChecks)));
+    return row(
+      title,
+      routes(one.coverage),
+      one.target_precision === target,
+      () => choose(one.target_precision, seen),
+      title,
+    );
+  });
+  const other = () =>
+    askText(
+      "Another percentage",
+      "Of the routed tickets, at least this many in 100 must be right",
+      "Choose",
+      (value) => choose(value / 100, seen),
+      { type: "number", min: 1, max: 99.9, step: "any" },
+    );
+  return card(
+    TITLE,
+    el("p", "The more must be right, the more tickets it leaves to a person."),
+    !isOnChecks &&
+      el(
+        "p.note",
+        "These figures are for texts like the examples. Real tickets usually do worse, so check some first.",
+      ),
+    score &&
+      !target &&
+      el("p.muted", `It now routes a ticket when it is at least ${percent(score)} sure, which promises nothing.`),
+    el("ul.rows", anyhow, rows),
+    el(
+      "div.actions.apart",
+      el("span.muted.small", `From ${counted(choices.rows, isOnChecks ? "check" : "example")}, with 90% confidence.`),
+      !model.read_only && button("button.quiet", "Another percentage", other),
+    ),
+  );
+}
+
+const routes = (share) => el("span", "Routes ", el("b", percent(share)));
+
+function lacking({ needs_better_model: isOutOfReach, more_rows: more }, isOnChecks) {
+  if (isOutOfReach) return "The model is not that good yet";
+  return isOnChecks ? `Needs roughly ${counted(more, "more check")}` : "Needs checks";
+}
+
+function row(title, effect, isInUse, take, name) {
+  const canTake = take && !isInUse && !model.read_only;
+  const control = isInUse
+    ? el("span.chip", "In use")
+    : canTake && button("button", "Choose", take, { "aria-label": `Choose ${name.toLowerCase()}` });
+  return el("li.choice", el("span", title), effect, el("span", control));
+}
+
+function choose(precision, seen) {
+  const words = `Chose that at least ${exactPercent(precision)} must be right`;
+  return edit("POST", "estimate", { target_precision: precision }, { seen, words });
+}

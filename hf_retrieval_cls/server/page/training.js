@@ -1,0 +1,87 @@
+// The trainings that the page starts: their progress, and what came of them.
+
+import { button, signature } from "./actions.js";
+import { send } from "./api.js";
+import { card, counted, dateAndTime, el, number } from "./dom.js";
+import { afterAction, model, readStatus } from "./model.js";
+
+const points = (share) => `${(100 * share).toFixed(1)}%`;
+
+/** Sends a request about a job, and then shows how that stands. */
+export async function orderJob(method, path, body) {
+  await send(method, path, body, { headers: await signature(), patience: 30, isBrief: true });
+  await showJob();
+}
+
+export async function showJob() {
+  await readStatus().catch(() => {});
+  afterAction();
+}
+
+export const improveButton = (kind) => button(kind, "Improve", () => orderJob("POST", "jobs/improve"));
+
+export function jobProgress(job) {
+  const round = job.total > 0 && job.round > 1 ? `, round ${job.round}` : "";
+  const steps = job.total > 0 ? `${round}: step ${number(job.done)} of ${number(job.total)}` : "…";
+  const bar = el("progress", { "aria-label": "Progress", ...(job.total > 0 && { value: job.done, max: job.total }) });
+  const stop = model.can_train && button("button.quiet", "Stop", () => orderJob("DELETE", `jobs/${job.id}`));
+  return [
+    el("div.actions.apart", el("p", { role: "status" }, `${job.stage}${steps}`), stop),
+    bar,
+    el(
+      "p.muted.small.text",
+      `Started ${job.by ? `by ${job.by}, ` : ""}${dateAndTime(job.started)}. You can close this page meanwhile.`,
+    ),
+  ];
+}
+
+/** Why a job gave no model, if it did not. */
+export function jobProblem(job) {
+  if (job?.state === "failed") return el("p.problem.text", `That did not work. ${job.error}`);
+  return job?.state === "stopped" && el("p.note", "The last training was stopped before it had a result.");
+}
+
+export function improveCard() {
+  const job = model.job?.kind === "improve" ? model.job : null;
+  const title = "Improve the model";
+  if (job?.state === "running") return card(title, jobProgress(job));
+  if (!model.can_train && !job) return null;
+  const about =
+    "Every answer counts at once. Improving also trains the model anew on all of them, which takes minutes. Work goes on meanwhile, and the new model is used only if it is no worse.";
+  return card(
+    title,
+    el("p", about),
+    jobProblem(job),
+    job?.state === "done" && verdict(job),
+    model.can_train && el("div", improveButton("button")),
+  );
+}
+
+function verdict({ result, started }) {
+  const figure = model.multi_label ? "micro_f1" : "accuracy";
+  const [before, after] = [result.old[figure], result.new[figure]];
+  const isMeasured = before !== undefined && after !== undefined;
+  let outcome = "The new model was put in use. History can take that back.";
+  if (!result.swapped && !isMeasured)
+    outcome = "The old model was kept, since there are too few checks to compare the two.";
+  else if (!result.swapped && after < before) outcome = "The old model was kept, since the new one was worse.";
+  else if (!result.swapped)
+    outcome = "The old model was kept, since the new one could not keep the percentage that you chose.";
+  const scored = model.multi_label ? "had an F1 of" : "got";
+  const rows = result.rows
+    ? `On the same ${counted(result.rows, result.on_checks ? "check" : "example")}`
+    : "On different examples";
+  const figures =
+    isMeasured &&
+    `${rows}, the new one ${scored} ${points(after)}${model.multi_label ? "" : " right"}, and the old one ${points(before)}.`;
+  const [low, high] = result.difference_interval ?? [0, 0];
+  const mayBeLuck = isMeasured && after !== before && low <= 0 && high >= 0 && " That difference may be luck.";
+  const caution = isMeasured && !result.on_checks && " Only checks can say how they do on real tickets.";
+  return el(
+    "div.verdict-box",
+    { role: "status" },
+    el("b", outcome),
+    el("p", figures, mayBeLuck, caution),
+    el("p.muted.small", `Started ${dateAndTime(started)}`),
+  );
+}

@@ -1,0 +1,245 @@
+"""The texts that the page reviews: encoding them, ranking them by doubt, and the random order of their checks.
+
+A row is done when the memory has its text, so progress needs no record of its own.
+"""
+
+import hashlib
+import threading
+import time
+from collections import Counter
+from collections.abc import Collection, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from ...data.columns import Column
+from ...data.sources import Row, collected_table
+from ...data.table import Table, read_options
+from ...evaluation.counts import Count
+from ...inference.classifier import Classifier
+from ...inference.scorer import Scorer
+from ...memory.memory import Memory
+from ...memory.reverting import EditConflict
+from ...memory.rows import Encoded
+from ...review.pool import Pool, read_pool, rows_by_digest
+from ...review.suggestions import Ranking, Suggestion, by_doubt, suggestions
+from ...review.topics import Topic
+from ...storage.collected import Collected
+from ...storage.reader import Source
+from ...support.errors import UsageError
+from ...support.formats import JsonObject
+from ...tokens.segmenter import encode_missing
+from ..slow import SlowValue
+
+REPLACED = "Nothing was saved, since the inbox has been replaced and no longer has the text that you saw."
+_ENCODED_AT_ONCE = 256
+# After an edit, so many of the most doubtful rows are ranked at once. All the rest follow in the background.
+_FRONT = 100
+_EDITS_BETWEEN_RANKINGS = 10
+# A ranking of all rows waits this many times as long as the last one took, so that it leaves the cores to others.
+_REST_FACTOR = 4
+
+
+class Drawn(NamedTuple):
+    """A row's place in the random order. A text that the inbox has several times is drawn as often."""
+
+    key: str
+    place: int
+    copy: int  # how many times its text has come before
+
+
+@dataclass
+class _Preparation:
+    """What one version of the weights has made of the inbox."""
+
+    model: Classifier
+    pool: Future[Pool] = field(default_factory=Future)
+    encoded: int = 0
+    ranking: Ranking | None = None  # None while the memory is empty
+    ranked_at: int = 0  # the memory's count of edits
+    rests_until: float = 0.0
+
+
+class _Dropped(Exception):
+    """Nobody waits for this encoding any more."""
+
+
+class Inbox:
+    def __init__(self, name: str, table: Table, rows: list[Row], numbers: Sequence[int] | None = None) -> None:
+        """`numbers` are what the routes call the rows, and by default their places."""
+        self.name = name
+        self.table = table
+        self.rows = rows
+        self.numbers = range(len(rows)) if numbers is None else numbers
+        self.places = {number: place for place, number in enumerate(self.numbers)}
+        self.digests = [row.digest for row in rows]
+        self.place_of = {digest: place for place, digest in reversed(list(enumerate(self.digests))) if rows[place].text}
+        # The same texts are the same inbox, under any name and after a restart.
+        self.id = hashlib.blake2b("".join(self.digests).encode(), digest_size=6).hexdigest()
+        self.sample: Collection[int] = self.numbers  # the rows that stand for the traffic
+        self.other_columns: list[Column] = []  # those that the model does not read
+        self.known_keys: tuple[Classifier, Encoded] | None = None  # the last that a model made, for a later inbox
+        self.topics = SlowValue[list[Topic]]()
+        self.counts = SlowValue[tuple[list[Count], float | None]]()
+        self._preparation: _Preparation | None = None
+        self._lock = threading.Lock()
+        self._ranking = threading.Lock()
+        self._is_closed = False
+
+    @classmethod
+    def of_file(cls, path: str, reading: JsonObject, model: str, name: str | None = None) -> "Inbox":
+        table, columns, rows = read_pool(path, read_options(reading, Source(model).fields()))
+        inbox = cls(name or Path(path).name, table, rows)
+        inbox.other_columns = columns.others
+        return inbox
+
+    @classmethod
+    def of_collected(cls, collected: Collected) -> "Inbox":
+        """Take the texts that a server has collected so far. Each keeps its number, in every worker."""
+        kept = collected.texts("sample", "abstained")
+        table = collected_table("The collected texts", kept)
+        rows = [
+            Row(number, one.text, one.text_pair, (), None, cells)
+            for one, (number, cells) in zip(kept, table.rows, strict=True)
+        ]
+        inbox = cls(table.name, table, rows, [one.id for one in kept])
+        inbox.id = "collected"  # it grows, and stays one inbox
+        inbox.sample = {one.id for one in collected.texts("sample")}
+        return inbox
+
+    @cached_property
+    def draw(self) -> list[Drawn]:
+        """The sample in a random order that every worker agrees on. Any start of it is a random sample too."""
+
+        def lot(place: int) -> bytes:
+            return hashlib.blake2b(f"{self.id} {self.numbers[place]}".encode(), digest_size=8).digest()
+
+        places = [place for place, row in enumerate(self.rows) if row.text and self.numbers[place] in self.sample]
+        copies: Counter[str] = Counter()
+        drawn = []
+        for place in sorted(places, key=lot):
+            digest = self.digests[place]
+            drawn.append(Drawn(f"{digest}:{self.id}:{copies[digest]}", place, copies[digest]))
+            copies[digest] += 1
+        return drawn
+
+    @cached_property
+    def drawn_by_key(self) -> dict[str, Drawn]:
+        return {drawn.key: drawn for drawn in self.draw}
+
+    def pool(self, model: Classifier) -> Pool | None:
+        """Return the encoded texts, or None while they are being encoded. A failure is raised once."""
+        prepared = self._prepared(model)
+        if not prepared.pool.done():
+            return None
+        if prepared.pool.exception():
+            self._preparation = None
+        return prepared.pool.result()
+
+    def progress(self, model: Classifier, skipped: Collection[str]) -> JsonObject:
+        known = rows_by_digest(model.parts.store.memory)
+        digests = [digest for digest, row in zip(self.digests, self.rows, strict=True) if row.text]
+        passed = {key.partition(":")[0] for key in skipped}.difference(known)
+        return {
+            "name": self.name,
+            "id": self.id,
+            "rows": len(self.rows),
+            "encoded": self._prepared(model).encoded,
+            "blank": len(self.rows) - len(digests),
+            "labelled": sum(map(known.__contains__, digests)),
+            "skipped": sum(map(passed.__contains__, digests)),
+        }
+
+    def open_places(self, memory: Memory, without: Collection[str]) -> np.ndarray:
+        """Return the rows whose texts are no examples yet, and have none of these digests."""
+        closed = {*rows_by_digest(memory), *without}
+        return np.flatnonzero([digest in self.place_of and digest not in closed for digest in self.digests])
+
+    def most_doubtful(
+        self, model: Classifier, pool: Pool, count: int, without: Collection[str], after: Sequence[int] = ()
+    ) -> list[Suggestion]:
+        """Suggest rows, by their places. None is a near-copy of those that it comes `after`, which a person holds."""
+        prepared = self._prepared(model)
+        scorer = model.parts.scorer()
+        memory = scorer.memory
+        rows = self.open_places(memory, without)
+        ranking = prepared.ranking or _rank(prepared, scorer, pool)
+        is_due = memory.edits - prepared.ranked_at >= _EDITS_BETWEEN_RANKINGS
+        if is_due and time.monotonic() > prepared.rests_until and self._ranking.acquire(blocking=False):
+            threading.Thread(target=self._rank_again, args=(prepared, scorer, pool), daemon=True).start()
+        # An undo or a removal opens rows that the last ranking did not have.
+        order, considered, bands = ranking
+        front = np.concatenate([np.setdiff1d(rows, considered), order[np.isin(order, rows)][: max(_FRONT, 3 * count)]])
+        ranked = by_doubt(scorer, pool, front, bands if len(front) < len(rows) else None).rows
+        found = suggestions(scorer, pool, np.concatenate([np.array(after, int), ranked]), len(after) + count)
+        held = {self.digests[place] for place in after}
+        return [one for one in found if self.digests[one["row"]] not in held][:count]
+
+    def chosen(self, numbers: Sequence[int], digests: Sequence[str] | None) -> list[Row]:
+        """Return these rows, which must have the texts that the person saw, if `digests` name those."""
+        if digests is not None:
+            if len(digests) != len(numbers):
+                raise UsageError(f"There are {len(digests)} digests for {len(numbers)} rows. Give one each.")
+            present = [self.digests[self.places[number]] if number in self.places else None for number in numbers]
+            if present != list(digests):
+                raise EditConflict(REPLACED)
+        for index, number in enumerate(numbers):
+            if not (number in self.places and self.rows[self.places[number]].text):
+                raise UsageError(f"rows[{index}]: the inbox has no text in the row {number}. Give one that it lists.")
+        return [self.rows[self.places[number]] for number in numbers]
+
+    def close(self) -> None:
+        self._is_closed = True
+
+    def _prepared(self, model: Classifier) -> _Preparation:
+        with self._lock:
+            if self._preparation is None or self._preparation.model is not model:
+                self._preparation = _Preparation(model)
+                threading.Thread(target=self._prepare, args=(self._preparation,)).start()
+            return self._preparation
+
+    def _prepare(self, prepared: _Preparation) -> None:
+        model = prepared.model
+        parts = model.parts
+
+        def encode(texts: list[str], pairs: list[str | None]) -> Encoded:
+            blocks = [parts.encoder.encode([], [])]
+            for start in range(0, len(texts), _ENCODED_AT_ONCE):
+                if self._is_closed or self._preparation is not prepared:
+                    raise _Dropped
+                block = slice(start, start + _ENCODED_AT_ONCE)
+                blocks.append(parts.encoder.encode(texts[block], pairs[block]))
+                prepared.encoded += len(blocks[-1])
+            return Encoded.joined(blocks)
+
+        try:
+            known = self.known_keys[1] if self.known_keys and self.known_keys[0] is model else None
+            wanted = [(row.text, row.text_pair) for row in self.rows]
+            pool = Pool(self.rows, encode_missing(known, wanted, encode).of_texts(wanted), self.digests)
+            self.known_keys = (model, pool.encoded)
+            prepared.encoded = len(self.rows)
+            if len((scorer := parts.scorer()).memory):
+                _rank(prepared, scorer, pool)
+            prepared.pool.set_result(pool)
+        except _Dropped:
+            return
+        except Exception as error:  # whoever asks for the pool reports it
+            prepared.pool.set_exception(error)
+
+    def _rank_again(self, prepared: _Preparation, scorer: Scorer, pool: Pool) -> None:
+        try:
+            _rank(prepared, scorer, pool)
+        finally:
+            self._ranking.release()
+
+
+def _rank(prepared: _Preparation, scorer: Scorer, pool: Pool) -> Ranking:
+    started = time.monotonic()
+    ranking = prepared.ranking = by_doubt(scorer, pool, pool.open_rows(scorer.memory))
+    prepared.ranked_at = scorer.memory.edits
+    prepared.rests_until = time.monotonic() + _REST_FACTOR * (time.monotonic() - started)
+    return ranking

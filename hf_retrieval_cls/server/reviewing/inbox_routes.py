@@ -1,0 +1,214 @@
+"""The routes of the inbox: its tickets and their answers, its topics, its counts and its download."""
+
+import io
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, Depends, HTTPException, Query, Response
+from fastapi.concurrency import run_in_threadpool
+
+from ...data.writing import write_table
+from ...evaluation.counts import Count as ClassCount
+from ...evaluation.counts import count_encoded
+from ...inference.classifier import Classifier
+from ...inference.scorer import Scorer
+from ...review.applying import apply_changes
+from ...review.pool import Pool, described_row, rows_by_digest
+from ...review.sheets import PREDICTION_COLUMNS, WiderTable, reviewed_cells
+from ...review.topics import Topic, topics
+from ...support.errors import UsageError
+from ...support.formats import JsonObject
+from ..bodies import Count, InboxLabels, InboxRows, TicketAnswer
+from ..editing.conflicts import Subject
+from ..editing.memory_routes import apply_rows, label_set
+from ..editing.protocol import Edit
+from ..notes import notes_for_the_page
+from ..served import ServedModel
+from .figures import Measurer
+from .inbox import Inbox
+from .inboxes import Inboxes
+from .tickets import Tickets
+
+MOST_COUNTED = 2000
+_MEDIA_TYPES = {"csv": "text/csv", "xlsx": "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet"}
+
+
+def ticket_routes(served: ServedModel, inboxes: Inboxes, measurer: Measurer) -> APIRouter:
+    router = _router(served)
+
+    @router.get("/tickets")
+    def tickets(reviewer: Annotated[str, Query(min_length=1, max_length=100)], only_checks: bool = False) -> JsonObject:
+        """Gives the progress, and `tickets` that no other `reviewer` gets for as long as this one keeps asking.
+
+        A ticket has its whole `text`, what was `read` of it and its other `columns`. One that `is_check` was drawn at
+        random, and has no `prediction`. While the inbox is being encoded, there are only checks.
+        """
+        inbox = inboxes.current()
+        model = served.model
+        is_ready = inbox.pool(model) is not None
+        found = Tickets(inbox, model, served.desk)
+        name = None if served.read_only else reviewer
+        return inbox.progress(model, found.skipped) | {
+            "is_ready": is_ready,
+            "tickets": found.handed_to(name, only_checks=only_checks) if is_ready or only_checks else [],
+            "with_colleagues": found.with_colleagues(name),
+        }
+
+    @router.post("/answers")
+    async def answer(body: TicketAnswer, edit: Edit) -> JsonObject:
+        """Labels one ticket, or skips it, and gives the counts. The figures on the checks follow within seconds."""
+        if (body.labels is None) == (body.instead is None):
+            raise UsageError("Give either `labels` or `instead`.")
+        labels = None if body.labels is None else label_set(served.model, body.labels, "labels")
+
+        def take(model: Classifier) -> JsonObject:
+            found = Tickets(inboxes.current(holding=[body.row] if body.row else []), model, served.desk)
+            if body.instead == "skip":
+                found.row_of(body.ticket)
+                served.desk.mark("skip", [body.ticket], found.memory.last_entry_id, is_set=True)
+                return {}
+            changes = found.changes(body.ticket, labels)
+            with notes_for_the_page():  # those on stale figures, which follow by themselves here
+                apply_changes(model.parts, changes, measures=False)
+            return changes.counts()
+
+        # A check's key is more than a digest, and matches none here: a text may be checked several times.
+        counts = await edit.make(Subject(digests=[body.ticket], labels=labels or ()), take)
+        measurer.ask()
+        return counts
+
+    return router
+
+
+def row_routes(served: ServedModel, inboxes: Inboxes) -> APIRouter:
+    router = _router(served)
+
+    @router.get("")
+    def review(limit: Annotated[int, Query(ge=0, le=100)] = 10) -> JsonObject:
+        """Gives the progress, and the `next` rows as `suggest` does, each with the `digest` of its text.
+
+        That is null until all rows are `encoded`.
+        """
+        model = served.model
+        inbox = inboxes.current()
+        skipped = served.desk.marked("skip")
+        rows = None
+        if pool := inbox.pool(model):
+            can_rank = limit and len(model.parts.scorer().memory)
+            found = inbox.most_doubtful(model, pool, limit, skipped) if can_rank else []
+            rows = [{**one, "row": inbox.numbers[one["row"]], "digest": inbox.digests[one["row"]]} for one in found]
+        return inbox.progress(model, skipped) | {"next": rows}
+
+    @router.post("/labels")
+    async def label_rows(body: InboxLabels, edit: Edit) -> JsonObject:
+        """Makes rows examples, as one edit. Gives the counts."""
+        labels = label_set(served.model, body.labels, "labels")
+
+        def label(model: Classifier) -> JsonObject:
+            rows = inboxes.current(body.rows).chosen(body.rows, body.digests)
+            return apply_rows(model, [replace(row, labels=labels) for row in rows], "rows")
+
+        return await edit.make(Subject(digests=await _digests(inboxes, body), labels=labels), label)
+
+    @router.post("/skips", status_code=204)
+    async def skip_rows(body: InboxRows, edit: Edit) -> None:
+        """Leaves rows out of `next`."""
+
+        def skip(model: Classifier) -> None:
+            keys = [row.digest for row in inboxes.current(body.rows).chosen(body.rows, body.digests)]
+            served.desk.mark("skip", keys, model.parts.store.memory.last_entry_id, is_set=True)
+
+        await edit.make(Subject(digests=await _digests(inboxes, body)), skip)
+
+    @router.delete("/skips", status_code=204)
+    async def bring_back_skipped_rows(edit: Edit, row: Annotated[int | None, Query(ge=0)] = None) -> None:
+        """Puts a skipped row back, or all of them."""
+
+        def bring_back(model: Classifier) -> None:
+            inbox = inboxes.current()
+            digests = {inbox.digests[place] for number, place in inbox.places.items() if row in (None, number)}
+            keys = [key for key in served.desk.marked("skip") if key.partition(":")[0] in digests]
+            served.desk.mark("skip", keys, model.parts.store.memory.last_entry_id, is_set=False)
+
+        await edit.make(Subject(), bring_back)
+
+    return router
+
+
+def summary_routes(served: ServedModel, inboxes: Inboxes) -> APIRouter:
+    router = _router(served)
+
+    def encoded(inbox: Inbox) -> Pool:
+        if (found := inbox.pool(served.model)) is None:
+            raise HTTPException(409, "The inbox is still being read. Try again when that is done.")
+        return found
+
+    @router.get("/topics")
+    def list_topics(quick: bool = False, members: Count = 2**31) -> JsonObject:
+        """Gives the `topics` as `discover` does, each with so many of its `members` at most.
+
+        `quick` takes the last groups, less the texts that have been labelled since.
+        """
+        inbox = inboxes.current()
+        pool = encoded(inbox)
+        memory = served.model.parts.store.memory
+        found = inbox.topics.get(memory, lambda: topics(memory, pool), may_be_old=quick)
+        known = rows_by_digest(memory)
+        groups = [(topic, [place for place in topic["rows"] if inbox.digests[place] not in known]) for topic in found]
+        return {"topics": [_topic_record(inbox, topic, places, members) for topic, places in groups if places]}
+
+    @router.get("/counts")
+    def counts() -> JsonObject:
+        """Gives the `counts` as `count` does, of a random 2,000 of the `texts` at most; that many were `counted`.
+
+        `routed` is the share of those that gets a label, among the ones that nobody has labelled.
+        """
+        inbox = inboxes.current()
+        pool = encoded(inbox)
+        model = served.model
+        places = [drawn.place for drawn in inbox.draw[:MOST_COUNTED]]
+        found, routed = inbox.counts.get(model.parts.store.memory, lambda: _counted(model.parts.scorer(), pool, places))
+        return {"counts": found, "routed": routed, "texts": len(inbox.draw), "counted": len(places)}
+
+    @router.get("/table.{suffix}")
+    def download(suffix: Literal["xlsx", "csv"]) -> Response:
+        """Gives the inbox as `predict --keep-columns` writes it, with the labels given so far under `correction`."""
+        inbox = inboxes.current()
+        wider = WiderTable.of(inbox.table, PREDICTION_COLUMNS)
+        pool = encoded(inbox)
+        file = io.BytesIO()
+        records = map(wider.record, pool.rows, reviewed_cells(served.model.parts.scorer(), pool))
+        write_table(records, dict(zip(wider.keys, wider.headers, strict=True)), f".{suffix}", file)
+        headers = {"Content-Disposition": f'attachment; filename="labelled.{suffix}"'}
+        return Response(file.getvalue(), headers=headers, media_type=_MEDIA_TYPES[suffix])
+
+    return router
+
+
+def _router(served: ServedModel) -> APIRouter:
+    return APIRouter(tags=["The inbox"], prefix="/inbox", dependencies=[Depends(served.current)])
+
+
+async def _digests(inboxes: Inboxes, body: InboxRows) -> set[str]:
+    """Return the texts that a request is about. Reading a new inbox takes a while, so that is done in a thread."""
+    inbox = await run_in_threadpool(inboxes.current, body.rows)
+    return {row.digest for row in inbox.chosen(body.rows, body.digests)}
+
+
+def _topic_record(inbox: Inbox, topic: Topic, places: list[int], most: int) -> JsonObject:
+    members = [
+        {**described_row(inbox.numbers[place], inbox.rows[place]), "digest": inbox.digests[place]}
+        for place in places[:most]
+    ]
+    return {**topic, "size": len(places), "rows": [inbox.numbers[place] for place in places], "members": members}
+
+
+def _counted(scorer: Scorer, pool: Pool, places: Sequence[int]) -> tuple[list[ClassCount], float | None]:
+    if not (places and len(scorer.memory)):
+        return [], None
+    counts = count_encoded(scorer, [pool.rows[place] for place in places], pool.encoded.take(places))
+    known = rows_by_digest(scorer.memory)
+    unlabelled = [place for place in places if pool.digests[place] not in known]
+    routed = sum(not found.abstained for found in scorer.predictions(pool.encoded.take(unlabelled)))
+    return counts, routed / len(unlabelled) if unlabelled else None

@@ -1,0 +1,195 @@
+"""Which ticket each reviewer gets, and what their answer does.
+
+A ticket is a doubtful text, or a check: the next of the inbox's random order, shown without the model's guess. Its key
+starts with its text's digest, so an answer cannot land on another text.
+"""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+from datetime import date, timedelta
+from functools import cached_property
+from itertools import islice
+
+from ...data.sources import Row
+from ...inference.classifier import Classifier
+from ...inference.measuring.draws import draw_day, draw_name
+from ...inference.measuring.estimate import unseen_checks
+from ...memory.changes import cite_entry
+from ...memory.inputs import is_blank
+from ...memory.labels import LabelSet
+from ...memory.memory import Memory
+from ...memory.reverting import EditConflict
+from ...memory.rows import Encoded, Origin
+from ...review.applying import Changes, changes_for
+from ...review.pool import described_row, rows_by_digest
+from ...storage.collected import today
+from ...storage.desk import Claims, Desk
+from ...support.formats import JsonObject
+from .inbox import REPLACED, Drawn, Inbox
+
+# So many checks make a good measure, while they are no older than so many days.
+ENOUGH_CHECKS = 150
+FRESH_DAYS = 30
+NONE_OF_THESE = "None of these"
+# One ticket in so many is a check, until there are enough and after that.
+_EVERY_WHILE_LACKING = 2
+_EVERY_LATER = 5
+# A reviewer holds the ticket in view and the next, which can then be shown at once. Undoing may open more of theirs.
+_HELD = 2
+_MOST_HELD = 4
+_SPARE = 4  # candidates, for when other reviewers claim some meanwhile
+
+
+def fresh_checks(memory: Memory) -> int:
+    oldest = (date.fromisoformat(today()) - timedelta(FRESH_DAYS)).isoformat()
+    return sum(draw_day(memory.examples[row].origin) >= oldest for row in unseen_checks(memory))
+
+
+class Tickets:
+    """An inbox's tickets, as one version of the memory and the skips leave them."""
+
+    def __init__(self, inbox: Inbox, model: Classifier, desk: Desk) -> None:
+        self.inbox = inbox
+        self.model = model
+        self.memory = model.parts.store.memory
+        self.skipped = desk.marked("skip")
+        self._desk = desk
+
+    def handed_to(self, reviewer: str | None, *, only_checks: bool) -> list[JsonObject]:
+        """Return a reviewer's tickets, which nobody else then gets. Without a reviewer, none is reserved."""
+        claims = self._desk.claims(reviewer or "")
+        held = self._held(claims, only_checks)
+        doubtful = [] if only_checks or len(held) >= _HELD else self._doubtful(claims, held)
+        checks = self.inbox.draw if only_checks else self._reserved
+        every = _EVERY_WHILE_LACKING if fresh_checks(self.memory) < ENOUGH_CHECKS else _EVERY_LATER
+
+        def choose(claims: Claims) -> list[str]:
+            keys = self._held(claims, only_checks)
+            taken = claims.others.union(keys)
+            by_doubt = (key for key in doubtful if key not in taken)
+            by_lot = (drawn.key for drawn in self._open_checks(checks) if drawn.key not in taken)
+            for turn in range(claims.turn, claims.turn + _HELD - len(keys)):
+                first, second = (by_lot, by_doubt) if turn % every == 1 else (by_doubt, by_lot)
+                if key := next(first, None) or next(second, None):
+                    keys.append(key)
+            return keys
+
+        keys = self._desk.claim(reviewer, choose) if reviewer else choose(claims)
+        return list(map(self._described, keys))
+
+    def with_colleagues(self, reviewer: str | None) -> int:
+        return sum(map(self.is_open, self._desk.claims(reviewer or "").others))
+
+    def checks_left(self) -> int:
+        return len(self.inbox.draw) - self._answered.total() - self._skipped_checks
+
+    def is_open(self, key: str) -> bool:
+        if drawn := self.inbox.drawn_by_key.get(key):
+            return self._is_open_check(drawn)
+        return key in self.inbox.place_of and key not in self.skipped and key not in rows_by_digest(self.memory)
+
+    def row_of(self, key: str) -> Row:
+        drawn = self.inbox.drawn_by_key.get(key)
+        place = drawn.place if drawn else self.inbox.place_of.get(key)
+        if place is None:
+            raise EditConflict(REPLACED)
+        return self.inbox.rows[place]
+
+    def changes(self, key: str, labels: LabelSet | None) -> Changes:
+        """Work out what an answer asks for. No labels at all mean "none of these", which may be a new class."""
+        memory = self.memory
+        none_label = None
+        if labels is None and memory.space.allows(()):
+            labels = ()
+        elif labels is None:
+            none_label = NONE_OF_THESE if memory.none_label is None else memory.none_label
+            labels = (none_label,)
+        row = replace(self.row_of(key), labels=labels, origin=Origin())
+        drawn = self.inbox.drawn_by_key.get(key)
+        if drawn is None:
+            return replace(changes_for(self.model.parts, [row], lambda _: "The ticket"), none_label=none_label)
+        if drawn.copy < self._answered[row.digest]:
+            raise self._answered_already(row)
+        # The size tells the estimate how many were drawn and skipped.
+        size = f" of {self._answered.total() + self._skipped_checks + 1}" if self._skipped_checks else ""
+        row = replace(row, origin=Origin("check", f"{today()} #{self.inbox.id}{size}"))
+        is_taken = any(str(example.id) == str(row.id) for example in memory.examples)
+        return Changes(added=[replace(row, id=None) if is_taken else row], none_label=none_label)
+
+    def _answered_already(self, row: Row) -> EditConflict:
+        ids = {example.id for example in self.memory.examples if example.digest == row.digest}
+        for entry in reversed(self.model.history()):
+            if not ids.isdisjoint([*entry.get("added", []), *entry.get("ids", [])]):
+                return EditConflict(f"Nothing was saved. This ticket has been answered by {cite_entry(entry)}.", entry)
+        return EditConflict("Nothing was saved. This ticket has been answered already.")
+
+    @cached_property
+    def _answered(self) -> Counter[str | None]:
+        """How many checks of each text the memory has from this inbox."""
+        checks = (example for example in self.memory.examples if example.source == "check")
+        return Counter(check.digest for check in checks if draw_name(check.origin) == self.inbox.id)
+
+    @cached_property
+    def _skipped_checks(self) -> int:
+        skipped = filter(None, map(self.inbox.drawn_by_key.get, self.skipped))
+        return sum(drawn.copy >= self._answered[self.inbox.digests[drawn.place]] for drawn in skipped)
+
+    @cached_property
+    def _reserved(self) -> list[Drawn]:
+        """The checks that are mixed in. They never come as doubtful texts, so nobody has seen a guess for them."""
+        return self.inbox.draw[: min(ENOUGH_CHECKS, len(self.inbox.draw) // 2)]
+
+    def _is_open_check(self, drawn: Drawn) -> bool:
+        return drawn.key not in self.skipped and drawn.copy >= self._answered[self.inbox.digests[drawn.place]]
+
+    def _open_checks(self, checks: list[Drawn]) -> Iterator[Drawn]:
+        return filter(self._is_open_check, checks)
+
+    def _held(self, claims: Claims, only_checks: bool) -> list[str]:
+        keys = (key for key in claims.own if self.is_open(key) and (key in self.inbox.drawn_by_key or not only_checks))
+        return list(islice(keys, _MOST_HELD))
+
+    def _doubtful(self, claims: Claims, held: list[str]) -> list[str]:
+        inbox = self.inbox
+        pool = inbox.pool(self.model)
+        if pool is None:
+            return []
+        without = {key.partition(":")[0] for key in (*self.skipped, *claims.others, *held)}
+        without.update(inbox.digests[drawn.place] for drawn in self._reserved)
+        places = []
+        if len(self.memory.for_scoring()):
+            after = [inbox.place_of[key] for key in held if key in inbox.place_of]
+            places = [one["row"] for one in inbox.most_doubtful(self.model, pool, _HELD + _SPARE, without, after)]
+        # Without examples there is no ranking, and it leaves out the texts that look like none of the classes.
+        places = places or inbox.open_places(self.memory, without)[: _HELD + _SPARE].tolist()
+        return list(dict.fromkeys(inbox.digests[place] for place in places))
+
+    def _described(self, key: str) -> JsonObject:
+        inbox = self.inbox
+        drawn = inbox.drawn_by_key.get(key)
+        place = drawn.place if drawn else inbox.place_of[key]
+        row = inbox.rows[place]
+        encoded = self._encoded(place)
+        scorer = self.model.parts.scorer()
+        has_guess = drawn is None and len(scorer.memory) > 0
+        return {
+            **described_row(inbox.numbers[place], row),
+            "ticket": key,
+            "is_check": drawn is not None,
+            "read": encoded.coverage[0].read,
+            "columns": _other_columns(inbox, row),
+            "prediction": scorer.predictions(encoded, explain=True)[0].to_dict() if has_guess else None,
+        }
+
+    def _encoded(self, place: int) -> Encoded:
+        if pool := self.inbox.pool(self.model):
+            return pool.encoded.take([place])
+        row = self.inbox.rows[place]
+        return self.model.parts.encoder.encode([row.text], [row.text_pair])
+
+
+def _other_columns(inbox: Inbox, row: Row) -> list[tuple[str, str]]:
+    """Return the filled cells that are no part of the text. A table may have several columns of one name."""
+    cells = ((column.name, row.cell(column)) for column in inbox.other_columns)
+    return [(name, str(value)) for name, value in cells if not is_blank(value)]
