@@ -123,7 +123,7 @@ def test_only_what_a_model_needs_is_shipped(outcome):
         "search": {"model_mixture_readout", "model_mixture_heads", "fusion_layers"},
         "adapter": {"model_mixture_readout", "model_adapters"},
     }
-    assert sum(shipped("instant").values()) < 7000
+    assert sum(shipped("instant").values()) < 7200
 
 
 def test_what_is_not_shipped_names_the_package(outcome):

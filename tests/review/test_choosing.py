@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from hf_retrieval_cls import UsageError, discover, load, suggest
-from hf_retrieval_cls.review import suggestions
+from hf_retrieval_cls.review import nearest, suggestions, suspects
 from hf_retrieval_cls.review.suspects import suspects_of
 from tests.support import FILLERS, NEW_TOPIC, toy_rows, write_lines
 
@@ -43,6 +43,22 @@ def test_a_planted_topic_comes_first_and_goes_once_it_is_a_class(exported):
     assert all(row < 90 for group in discover(model, USUAL + NEW) for row in group["rows"])
 
 
+def test_a_topic_is_not_named_by_its_phrasing(exported):
+    first = discover(load(exported), USUAL + [f"we would like {text} for" for text in NEW])[0]
+    assert sorted(first["words"]) == sorted(NEW_TOPIC)
+
+
+def test_the_search_by_cells_finds_nearly_all_of_the_true_neighbors(monkeypatch):
+    generator = np.random.default_rng(0)
+    points = generator.normal(size=(40, 16)).repeat(50, 0) + 0.3 * generator.normal(size=(2000, 16))
+    units = (points / np.linalg.norm(points, axis=1, keepdims=True)).astype(np.float32)
+    exact = np.argsort(-(units @ units.T), axis=1)[:, 1:6]
+    monkeypatch.setattr(nearest, "_CANDIDATES", 300)
+    monkeypatch.setattr(nearest, "_CELL_ROWS", 25)
+    found, _ = nearest.nearest(units, units, 5, skip_own=True)
+    assert np.mean([len(set(one) & set(other)) / 5 for one, other in zip(found, exact, strict=True)]) > 0.98
+
+
 def test_copies_of_one_text_are_no_topic(exported):
     assert discover(load(exported), [NEW[0]] * 50) == discover(load(exported), [""]) == []
 
@@ -61,7 +77,10 @@ def test_the_commands_give_the_same_with_the_user_s_ids(exported, command, tmp_p
     assert command("discover", exported, data).rows == discover(load(exported), USUAL + NEW)
 
 
-def test_a_wrong_label_is_the_first_suspect(exported):
+@pytest.mark.parametrize("most_exact", [2000, 0])
+def test_a_wrong_label_is_the_first_suspect(exported, monkeypatch, most_exact):
+    monkeypatch.setattr(suspects, "_MOST_EXACT", most_exact)
+    monkeypatch.setattr(suspects, "_SHORTLIST", 2)
     model = load(exported)
     model.add_examples(NEW[:5], ["music"] * 4 + ["food"])
     first = suspects_of(model.parts.store.memory.without_kinds("name"))[0]

@@ -1,145 +1,102 @@
-"""The review page in a browser, job by job."""
+"""The review page in a browser, screen by screen."""
 
 import csv
-import itertools
-import shutil
-from contextlib import contextmanager
+import re
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from axe_playwright_python.sync_playwright import Axe
+from playwright.sync_api import expect
 
-from hf_retrieval_cls import discover, load, suggest
+from hf_retrieval_cls import discover, load
+from tests.server.pages import NEW, TEXTS, answer, click, control, needs_chromium, says, settled, ticket, typed
 from tests.serving import running
-from tests.support import NEW_TOPIC, instant, tagged_rows, toy_rows, write_lines
+from tests.support import instant, tagged_rows, toy_rows, write_lines
 
-CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
-pytestmark = pytest.mark.skipif(not CHROMIUM, reason="the browser tests need Chromium: apt-get install chromium")
-NEW = [" ".join(words) for words in itertools.permutations(NEW_TOPIC, 4)]
-TEXTS = [row["text"] for row in toy_rows(10, seed=4)] + NEW
-expect.set_options(timeout=30_000)
+pytestmark = needs_chromium
 
 
-@pytest.fixture(scope="module")
-def browser():
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=CHROMIUM)
-
-
-@pytest.fixture
-def inbox(tmp_path):
-    return write_lines(tmp_path / "inbox.jsonl", [{"id": f"T{n}", "text": text} for n, text in enumerate(TEXTS)])
-
-
-@pytest.fixture
-def opened(browser):
-    """It fails on a script error, a breach of the policy, or a request to anywhere else."""
-
-    @contextmanager
-    def page_of(model, screen, *flags, width=1100, **options):
-        with (
-            running(model, *flags, **options) as server,
-            browser.new_context(viewport={"width": width, "height": 800}) as tab,
-        ):
-            page, faults = tab.new_page(), []
-            page.on("pageerror", lambda error: faults.append(error))
-            page.on("console", lambda line: "Content Security" in line.text and faults.append(line.text))
-            page.on("request", lambda asked: server.url in asked.url or faults.append(asked.url))
-            page.goto(f"{server.url}/{screen}")
-            yield page, server
-            assert not faults
-
-    return page_of
-
-
-def click(scope, name, role="button"):
-    scope.get_by_role(role, name=name, exact=True).first.click()
-
-
-def settled(page):
-    expect(page.locator("main [aria-busy=true], main .spinner, main .state progress")).to_have_count(0)
-
-
-def typed(page, text):
-    """Into the field that has the focus."""
-    expect(page.locator("input:focus, textarea:focus")).to_be_visible()
-    page.keyboard.type(text)
-    page.keyboard.press("Enter")
-
-
-def test_try_shows_the_evidence_and_takes_a_correction(exported, opened):
+def test_try_shows_the_evidence_and_saves_only_the_text_that_it_shows(exported, visit):
     found = load(exported).explain("soup today goal", words=True)
-    with opened(exported, "") as (page, _):
-        typed(page, "soup today goal")
+    with running(exported) as server:
+        page = visit(server, "#try", name=None)
+        typed(page, "no rain")
+        expect(page.locator("blockquote")).to_have_text("no rain")
+        page.get_by_label("Text", exact=True).fill("soup today goal")
+        expect(control(page, "Correct it")).to_have_count(0)
+        page.keyboard.press("Enter")
         expect(page.locator(".verdict")).to_contain_text(f"{found.label}{found.score:.0%}")
-        expect(page.locator("blockquote")).to_have_text("soup today goal")
         strongest = max(found.words, key=lambda item: item[1])[0]
         assert strongest in page.locator("blockquote mark.for").all_inner_texts()
         for neighbor in (found.neighbors[0], found.runner_up_neighbors[0]):
             expect(page.locator(".columns")).to_contain_text(neighbor.text)
-        expect(page.locator("#figures")).not_to_contain_text("stale")
+
         click(page, "Correct it")
-        typed(page, "music")
-        expect(page.locator(".verdict")).to_contain_text("music100%")
-        expect(page.locator("#figures")).to_contain_text("stale")
-        click(page, "Measure again")
-        click(page, "Measure")
-        expect(page.locator("#figures")).not_to_contain_text("stale")
-    assert load(exported).examples()[-1] == {"id": 12, "text": "soup today goal", "label": "music"}
+        page.keyboard.press("Enter")
+        expect(page.get_by_role("alert")).to_contain_text("Choose a class")
+        typed(page, "spirt")
+        expect(page.get_by_role("dialog", name="Did you mean sport?")).to_be_visible()
+        page.keyboard.press("Enter")
+        expect(page.get_by_role("dialog", name="Your name")).to_be_visible()
+        typed(page, "Zoë")
+        expect(page.locator(".verdict")).to_contain_text("sport100%")
+    model = load(exported)
+    assert (model.examples()[12:], model.history()[0]["by"]) == (
+        [{"id": 12, "text": "soup today goal", "label": "sport"}],
+        "Zoë",
+    )
 
 
-def test_review_works_from_the_keyboard_and_survives_a_restart(exported, inbox, opened):
-    def expected():
-        item = suggest(load(exported), inbox, 1)[0]
-        expect(page.locator("blockquote")).to_have_text(item["text"])
-        settled(page)
-        return item
-
-    with opened(exported, "", "--inbox", inbox) as (page, _):
-        first = expected()
+def test_review_works_from_the_keyboard_and_mixes_in_checks_without_a_guess(exported, inbox, visit):
+    with running(exported, "--inbox", inbox) as server:
+        page = visit(server, "#review")
+        first, guess = ticket(page), page.locator(".verdict .chips").inner_text()
         page.keyboard.press("a")
-        expect(page.locator(".progress")).to_contain_text("1 of 54 labelled")
-        second = expected()
-        page.keyboard.press("c")
-        typed(page, "other")
-        expect(page.locator(".progress")).to_contain_text("2 of 54 labelled")
-        third = expected()
-        page.keyboard.press("s")
-        expect(page.locator(".progress")).to_contain_text("1 skipped")
-        settled(page)
-        page.keyboard.press("u")
-        assert expected() == third
+        expect(page.locator(".verdict")).to_contain_text("Random check")
+        expect(control(page, "Accept")).to_be_disabled()
+        assert not re.search("food|sport|weather", page.get_by_label("The ticket").inner_text())
+        second = answer(page, "weather")
+        third = ticket(page)
+        page.keyboard.press("n")
+        expect(page.locator(".progress")).to_contain_text("3 of 54 labelled")
+        fourth = ticket(page)
         page.keyboard.press("s")
         expect(page.locator(".progress")).to_contain_text("1 skipped")
         page.reload()
-        expect(page.locator(".progress")).to_contain_text("2 of 54 labelled · 1 skipped")
-    with opened(exported, "#review", "--inbox", inbox) as (page, _):
-        expect(page.locator(".progress")).to_contain_text("2 of 54 labelled · 1 skipped")
-        expect(page.locator("blockquote")).not_to_have_text(third["text"])
+        expect(page.locator(".answers")).to_contain_text("Undo takes back: Skipped")
+        settled(page)
+        page.keyboard.press("u")
+        expect(page.locator("blockquote")).to_have_text(fourth)
         with page.expect_download() as download:
             click(page, "Download CSV")
-        table = list(csv.DictReader(download.value.path().read_text("utf-8-sig").splitlines()))
-        given = {row["id"]: row["correction"] for row in table if row["correction"]}
-        assert (len(table), given) == (54, {first["id"]: first["best_label"], second["id"]: "other"})
-        page.keyboard.press("u")
-        expect(page.locator("blockquote")).to_have_text(second["text"])
+    table = list(csv.DictReader(download.value.path().read_text("utf-8-sig").splitlines()))
+    given = {row["text"]: row["correction"] for row in table if row["correction"]}
+    assert (len(table), given) == (54, {first: guess, second: "weather", third: "None of these"})
+    assert [row["source"] for row in load(exported).examples()[12:]] == ["person", "check", "person"]
 
 
-def test_a_topic_without_its_strays_becomes_a_class(exported, inbox, opened):
-    stray, *rows = discover(load(exported), inbox)[0]["rows"]
-    with opened(exported, "#topics", "--inbox", inbox) as (page, _):
-        page.get_by_label(TEXTS[stray]).uncheck()
+def test_a_topic_without_its_strays_and_their_copies_becomes_a_class(exported, tmp_path, visit):
+    texts = TEXTS + NEW
+    topic = discover(load(exported), texts)[0]
+    stray, *others = dict.fromkeys(texts[row] for row in topic["rows"])
+    inbox = write_lines(tmp_path / "inbox.jsonl", [{"text": text} for text in texts])
+    with running(exported, "--inbox", inbox) as server:
+        page = visit(server, "#topics")
+        expect(page.locator("summary").first).to_contain_text(stray)
+        page.get_by_label(stray).uncheck()
         page.get_by_label("Class name").first.fill("music")
-        click(page, f"Add {len(rows)} texts")
-        expect(page.locator("#toast")).to_contain_text(f"Saved {len(rows)} texts as music")
-    assert {one["text"] for one in load(exported).examples() if one["label"] == "music"} == {TEXTS[n] for n in rows}
+        click(page, f"Add {len(others)} texts")
+        click(page, "Continue")
+        says(page, f"Saved {len(others)} texts as music")
+    assert sorted(one["text"] for one in load(exported).examples() if one["label"] == "music") == sorted(others)
 
 
-def test_the_memory_is_searched_and_edited_and_the_history_takes_it_all_back(exported, opened):
+def test_the_examples_are_searched_and_edited_and_the_history_takes_it_all_back(exported, visit):
     model = load(exported)
     model.add_examples(NEW[:5], ["music"] * 4 + ["food"])
     model.save_pretrained(exported)
-    with opened(exported, "#memory") as (page, _):
-        rows, toast = page.locator("main li.row"), page.locator("#toast")
+    with running(exported) as server:
+        page = visit(server, "#memory")
+        rows = page.locator("main li.row")
         page.get_by_label("Search").fill("piano")
         expect(rows).to_have_count(5)
         page.get_by_label("Class").select_option("music")
@@ -147,71 +104,151 @@ def test_the_memory_is_searched_and_edited_and_the_history_takes_it_all_back(exp
         click(rows.first, "Remove")
         expect(rows).to_have_count(3)
         click(page, "Suspects")
-        expect(rows.first).to_contain_text("id 16")
-        click(rows.first, "Take suggestion")
-        expect(toast).to_contain_text("Relabelled as music")
-        click(page, "Examples")
+        suspect = rows.filter(has_text="id 16")
+        click(suspect, "It is right")
+        expect(suspect).to_have_count(0)
+        click(page.locator("#message"), "Undo")
+        click(suspect, "Take suggestion")
+        says(page, "as music")
+        click(page, "All")
         click(rows.filter(has_text="id 12"), "Relabel")
         typed(page, "spo")
-        expect(toast).to_contain_text("Relabelled as sport")
+        says(page, "as sport")
+
         click(page, "Classes")
         click(rows.filter(has_text="music"), "Rename")
-        typed(page, "art")
+        typed(page, "food")
+        expect(page.get_by_role("alert")).to_have_text(re.compile("^The class 'food' exists already"))
+        expect(page.get_by_label("Its new name")).to_have_value("food")
+        page.get_by_label("Its new name").fill("art")
+        click(page.get_by_role("dialog"), "Rename")
         click(rows.filter(has_text="art"), "Merge")
         typed(page, "weather")
         expect(rows).to_have_count(3)
         assert [one["label"] for one in load(exported).examples()[12:]] == ["sport", "weather", "weather", "weather"]
+        click(rows.filter(has_text="food"), "Delete")
+        click(page.get_by_role("dialog"), "Delete")
+        expect(rows).to_have_count(2)
+
         click(page, "History", "link")
-        expect(rows.first).to_contain_text("Merged art into weather")
-        for left in range(5, 0, -1):
-            click(page, "Undo the last edit")
-            expect(rows).to_have_count(left)
+        expect(rows.filter(has_text="Edit 3 ·")).to_contain_text(re.compile(f"Ann.*{NEW[4]}.*food→music"))
+        click(rows.filter(has_text="Edit 5 ·"), "Undo")
+        says(page, "since edit 6 (Merged art into weather; by Ann")
+        for entry in range(7, 1, -1):
+            click(rows.filter(has_text=f"Edit {entry} ·"), "Undo")
+            expect(rows.filter(has_text=f"Edit {entry} ·")).to_contain_text("taken back")
     assert load(exported).examples() == model.examples()
 
 
-def test_tags_are_ticked(encoder, inbox, opened, tmp_path):
+def test_the_history_goes_back_to_its_start_and_offers_no_undo_of_a_purge(exported, visit):
+    model = load(exported)
+    model.remove_examples(0, purge=True)
+    for number in range(110):
+        model.relabel(1, ["sport", "food"][number % 2])
+    model.save_pretrained(exported)
+    with running(exported) as server:
+        page = visit(server, "#history")
+        for start in (31, 61, 91):
+            click(page, "Older")
+            expect(page.locator("main")).to_contain_text(f"{start}–")
+        expect(page.locator("main li.row").last).to_contain_text(
+            re.compile("Erased 1 example for good.*cannot be undone")
+        )
+
+
+def test_tags_are_ticked_and_one_that_is_only_typed_is_kept(encoder, inbox, visit, tmp_path):
     instant(encoder, tagged_rows()).export(folder := tmp_path / "tags")
-    with opened(folder, "", "--inbox", inbox, width=360) as (page, _):
-        click(page, "Change")
+    with running(folder, "--inbox", inbox) as server:
+        page = visit(server, "#review", width=360)
+        click(page, "Choose")
         ticked = set(page.locator("[aria-selected=true] .text").all_inner_texts())
         typed(page, "food")
-        typed(page, "music")
-        page.keyboard.press("Control+Enter")
+        expect(page.get_by_role("combobox")).to_have_value("")
+        page.keyboard.type("music")
+        click(page, "Save")
+        click(page, "Continue")
         expect(page.locator(".progress")).to_contain_text("1 of 54 labelled")
     assert set(load(folder).examples()[-1]["labels"]) == ticked ^ {"food", "music"}
 
 
-def test_markup_stays_text_and_no_screen_is_wider_than_a_phone(exported, opened, tmp_path):
+def test_a_long_mail_is_readable_whole_and_moves_no_button(exported, tmp_path, visit):
+    def mail(number):
+        message = f"{'soup and tea for the team ' * 12 * (number % 3 + 1)}number {number}"
+        return f"{message}\n\nOn Mon, 2 Mar 2026 at 09:00, Help <help@example.org> wrote:\n> the last line"
+
+    inbox = write_lines(tmp_path / "inbox.jsonl", [{"text": mail(n), "Customer": "Acme"} for n in range(8)])
+    with running(exported, "--inbox", inbox) as server:
+        page = visit(server, "#review", width=390)
+        places = set()
+        for count in range(1, 4):
+            assert "the last line" not in ticket(page)
+            expect(page.get_by_label("The ticket")).to_contain_text(re.compile("the last line.*CustomerAcme"))
+            box = control(page, "Skip").bounding_box()
+            places.add(tuple(box.values()))
+            page.mouse.click(box["x"] + 5, box["y"] + 5)
+            expect(page.locator(".progress")).to_contain_text(f"{count} skipped")
+        assert len(places) == 1
+        answer(page, "food")
+        click(page, "Examples", "link")
+        click(page.locator("main li.row"), "Show all")
+        expect(page.locator("main li.row").first).to_contain_text("the last line")
+
+
+@pytest.mark.parametrize("width", [360, 1100])
+def test_on_every_screen_markup_stays_text_nothing_is_too_wide_and_axe_finds_nothing(exported, visit, tmp_path, width):
+    def check(name):
+        assert page.locator("body img[src=x], body i, body u").count() == 0 and page.title() == "router", name
+        assert page.locator("main").evaluate("main => main.scrollWidth") <= width, name
+        found = Axe().run(page).response["violations"]
+        assert [(one["id"], one["nodes"][0]["html"]) for one in found if one["impact"] in ("serious", "critical")] == []
+
     text, label = '<img src=x onerror="document.title=1"><b>soup</b>' + "w" * 80, "<i>" + "l" * 80 + "</i>"
     model = load(exported)
-    model.add_examples([text, f"{text} tea"], label, ids=["<u>a/b</u>", None])
+    model.add_examples(
+        [row["text"] for row in toy_rows(8, seed=2)], [row["label"] for row in toy_rows(8)], source="check"
+    )
+    model.add_examples([text, f"{text} tea", f"{text} sun"], [label, label, "food"], ids=["<u>a/b</u>", None, None])
     model.save_pretrained(exported)
-    inbox = write_lines(tmp_path / "inbox.jsonl", [{"text": f"{text} {more}"} for more in NEW])
-    with opened(exported, "#try", "--inbox", inbox, width=360) as (page, server):
+    inbox = write_lines(tmp_path / "inbox.jsonl", [{"text": f"{text} {more}", "<u>x</u>": label} for more in NEW])
+    with running(exported, "--inbox", inbox) as server:
         assert "default-src 'none'" in server.get("/").headers["Content-Security-Policy"]
+        page = visit(server, "#try", name=label[:80], width=width)
+        page.emulate_media(color_scheme="dark" if width < 400 else "light")
         typed(page, text)
-        for screen in ("Try", "Review", "Topics", "Memory", "History"):
+        for screen in ("Try", "Overview", "Topics", "History", "Review", "Examples"):
             click(page, screen, "link")
             expect(page.locator("nav [aria-current]")).to_have_text(screen)
             expect(page.locator("main")).to_contain_text(label if screen != "Topics" else "<img")
-            assert page.locator("main img, main i, main u").count() == 0 and page.title() == "router"
-            assert page.locator("html").evaluate("root => root.scrollWidth") <= 360, screen
+            settled(page)
+            check(screen)
+        for tab in ("Suspects", "Classes"):
+            click(page, tab)
+            settled(page)
+            check(tab)
+        click(page, "Merge")
+        check("the picker")
+        page.keyboard.press("Escape")
+        click(page, "Overview", "link")
+        click(page, "Upload a new inbox")
+        page.locator("input[type=file]").set_input_files(inbox)
+        expect(page.get_by_role("dialog")).to_contain_text("24 rows")
+        check("the upload")
 
 
-def test_a_token_is_asked_for_and_each_state_is_said(exported, opened):
-    with opened(exported, "#review", "--read-only", env={"RETRIEVAL_CLS_TOKEN": "secret"}) as (page, server):
+def test_a_token_is_asked_for_until_it_is_right_and_read_only_offers_no_edit(exported, visit):
+    with running(exported, "--read-only", env={"RETRIEVAL_CLS_TOKEN": "secret"}) as server:
+        page = visit(server, "#review")
+        typed(page, "wrong")
+        expect(page.get_by_role("dialog")).to_contain_text("That token was not accepted")
         typed(page, "secret")
         expect(page.locator("main")).to_contain_text("There is no inbox")
-        click(page, "Memory", "link")
+        click(page, "Examples", "link")
         expect(page.locator("main li.row")).to_have_count(12)
         expect(page.get_by_role("button", name="Remove")).to_have_count(0)
-        server.kill()
-        click(page, "History", "link")
-        expect(page.get_by_role("alert")).to_contain_text("The server does not answer")
 
 
-def test_the_reference_of_the_routes_needs_no_network(exported, opened):
-    with opened(exported, "docs") as (page, _):
-        expect(page.locator("section", has_text="/predict")).to_contain_text(
+def test_the_reference_of_the_routes_needs_no_network(exported, visit):
+    with running(exported) as server:
+        expect(visit(server, "docs").locator("section", has_text="/predict")).to_contain_text(
             "texts body, required: [string | object | null]"
         )

@@ -27,7 +27,7 @@ def test_edits_made_meanwhile_carry_over_and_the_swap_can_be_undone(
         model.add_examples([SECRET, "a drum"], "music", ids=["S", "D"])
         model.remove_examples(2)
     first = load(folder).examples()
-    save_encoder = retraining._save_encoder
+    save_encoder = retraining.save_encoder
 
     def slow_fit(*arguments, **options):
         with editing(folder) as model:
@@ -36,15 +36,15 @@ def test_edits_made_meanwhile_carry_over_and_the_swap_can_be_undone(
             model.remove_examples("S", purge=True)
         return fit(*arguments, **options)
 
-    def slow_save(model, memory, path):
+    def slow_save(store, save, memory, path):
         with editing(folder) as live:
             live.add_examples(f"a late song {path.name}", "music")
             seen[:] = live.examples(), live.history(), scores(live), live.threshold
-        save_encoder(model, memory, path)
+        save_encoder(store, save, memory, path)
 
     seen = []
     monkeypatch.setattr(retraining, "fit", slow_fit)
-    monkeypatch.setattr(retraining, "_save_encoder", slow_save)
+    monkeypatch.setattr(retraining, "save_encoder", slow_save)
     assert retrain(folder, **TRAINING | {"max_steps": 3, "encoder": encoder})["swapped"]
     examples, history, old_scores, threshold = seen
     model = load(folder)
@@ -69,6 +69,34 @@ def test_edits_made_meanwhile_carry_over_and_the_swap_can_be_undone(
     assert model.examples() == [row for row in first if row["id"] != "S"]
     model.undo()
     assert [row["id"] for row in model.examples()[:4]] == [0, 1, 2, 3] and model.predict("tea")[0].scores
+
+
+@pytest.mark.parametrize("kind", ["torch", "adapter", "export"])
+def test_a_swap_is_reverted_past_later_edits_and_that_is_reverted_in_turn(
+    made, encoder, tmp_path, always_passing, kind
+):
+    folder = shutil.copytree(made / kind, tmp_path / "live")
+    old = load(folder)
+    retrain(folder, **TRAINING | {"max_steps": 3, "encoder": encoder})
+    with editing(folder) as model:
+        model.rename_class("food", "meals")
+        model.add_examples("a drum", "sport")
+        model.revert(model.history()[-1]["id"])
+        new_scores, new_threshold, examples = scores(model), model.threshold, model.examples()
+    with client_of(folder) as client:
+        back = client.post("/history/1/revert").json()
+        assert (back["of"], client.get("/examples").json()["examples"]) == ("retrain", examples)
+    np.testing.assert_allclose(scores(load(folder)), scores(old), atol=1e-3)
+    assert (
+        not np.allclose(scores(old), new_scores, atol=1e-3) and files_with(folder / "earlier_encoders", "a drum") == []
+    )
+    with editing(folder) as model:
+        model.revert(back["id"])
+    np.testing.assert_allclose(scores(load(folder)), new_scores, atol=1e-4)
+    assert load(folder).threshold == new_threshold and len(list(folder.glob("earlier_encoders/[0-9]*"))) == 2
+    with editing(folder) as model:
+        model.undo()
+    np.testing.assert_allclose(scores(load(folder)), scores(old), atol=1e-3)
 
 
 def test_a_better_candidate_is_taken_with_a_new_threshold_and_a_worse_one_is_refused(weak, encoders, command):

@@ -33,7 +33,7 @@ export function wholeText(whole, pair, read, found) {
   return [
     isMail && el("h2.minor", "What the model reads"),
     el("blockquote", userText(parts, pair)),
-    legend && el("p.muted.small.text", legend),
+    legend && el("p.small.text", legend),
     isMail && [el("h2.minor", "The whole mail"), el("div.mail", userText(whole))],
   ];
 }

@@ -7,12 +7,14 @@ import { evidence, proposed, verdict, wholeText } from "./evidence.js";
 import { downloadButtons, noInbox, progressLine, stillReading } from "./inbox.js";
 import { changes, model } from "./model.js";
 import { pickLabels } from "./picker.js";
-import { view } from "./views.js";
+import { SETTLING_MS, view } from "./views.js";
 
 // Asking again keeps the tickets reserved for this tab.
 const RENEW_MS = 30_000;
 const READING_MS = 500;
 const WAITING_MS = 5000;
+
+let acceptsFrom = 0;
 
 if (!sessionStorage.getItem("reviewer")) sessionStorage.setItem("reviewer", randomName());
 
@@ -64,6 +66,13 @@ export function reviewScreen({ onlyChecks = false } = {}) {
     return JSON.stringify({ ...found, seen: null });
   }
 
+  /** Another guess for the same ticket changes only what Accept would save, so the other buttons go on working. */
+  function settles(old, found) {
+    if (old.tickets?.[0]?.ticket !== found.tickets?.[0]?.ticket || !found.tickets?.length) return true;
+    acceptsFrom = Date.now() + SETTLING_MS;
+    return false;
+  }
+
   function draw(found) {
     if (!found.tickets) return (fill(progress), noInbox());
     const [ticket] = found.tickets;
@@ -101,7 +110,7 @@ export function reviewScreen({ onlyChecks = false } = {}) {
     tickets.stop();
   }
 
-  const tickets = view("Choosing the next ticket…", fetchTickets, draw, { signature });
+  const tickets = view("Choosing the next ticket…", fetchTickets, draw, { signature, settles });
   return { element: el("div.stack", tickets.element, progress), refresh, stop };
 }
 
@@ -116,6 +125,7 @@ function answerBar(ticket, seen, showNext, undoing) {
 
   const text = ticket && quoted(ticket.read ?? ticket.text);
   const label = (labels) => answer({ labels }, `Saved ${text} as ${named(labels)}`);
+  const accept = () => Date.now() >= acceptsFrom && label(proposed(guess));
   const pick = () => pickLabels("The right class", label, { scores: guess?.scores, current: guess?.labels });
   const none = () => answer({ instead: "none of these" }, `Saved ${text} as none of these`);
   const skip = () => answer({ instead: "skip" }, `Skipped ${text}`);
@@ -130,7 +140,7 @@ function answerBar(ticket, seen, showNext, undoing) {
     el(
       "div.keys-row",
       { role: "group", "aria-label": "Your answer" },
-      key("button.primary", "Accept", "A", () => label(proposed(guess)), guess),
+      key("button.primary", "Accept", "A", accept, guess),
       key(guess ? "button" : "button.primary", "Choose", "C", pick, ticket),
       key("button", "None of these", "N", none, ticket),
       key("button", "Skip", "S", skip, ticket),

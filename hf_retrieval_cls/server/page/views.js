@@ -3,7 +3,8 @@
 import { busy, el, failed, fill } from "./dom.js";
 
 // After someone else's edit has moved things, presses are passed over for so long. They were meant for what was there.
-const SETTLING_MS = 500;
+export const SETTLING_MS = 500;
+const RETRY_MS = 2000;
 
 /**
  * `fetch(signal, cause)` gets the data, and `draw(data)` gives its elements. The `refresh(cause)` that is returned
@@ -59,6 +60,7 @@ export function view(
     drawn = undefined;
     element.ariaBusy = null;
     fill(element, failed(error, refresh));
+    if (error.kind === "unanswered") later(RETRY_MS);
   }
 
   /** Follows once more after a while, as for work whose progress is shown. */
