@@ -18,6 +18,7 @@ from playwright.sync_api import Page, sync_playwright
 
 from hf_retrieval_cls import fit, load
 from hf_retrieval_cls.data.sources import Row
+from hf_retrieval_cls.memory.history import MAX_ENTRIES
 from hf_retrieval_cls.review.pool import encoded_pool
 from hf_retrieval_cls.review.suspects import suspects_of
 from hf_retrieval_cls.review.topics import topics
@@ -43,15 +44,17 @@ _TIMED_ANSWER = """() => new Promise((resolve) => {
 
 
 def data(data_dir: Path | None) -> tuple[Rows, list[str]]:
-    """CLINC150 has too few texts for the inbox, so each of its rows joins two of one class."""
-    pool = load_splits("clinc150", data_dir, 5, SEEDS[0]).pool
+    """CLINC150 has too few texts, so each row joins two of one class. Examples and inbox draw on different ones."""
+    by_class: dict[str, list[str]] = {}
+    for row in load_splits("clinc150", data_dir, 5, SEEDS[0]).pool:
+        by_class.setdefault(row["label"], []).append(row["text"])
     generator = random.Random(0)
-    rows = generator.sample(pool, len(pool))
-    others: dict[str, list[str]] = {}
-    for row in rows[EXAMPLES:]:
-        others.setdefault(row["label"], []).append(row["text"])
-    classes = generator.choices(list(others.values()), k=INBOX_ROWS)
-    return rows[:EXAMPLES], [". ".join(generator.sample(texts, 2)) for texts in classes]
+
+    def joined(count: int, half: int) -> Rows:
+        labels = generator.choices(list(by_class), k=count)
+        return [{"text": ". ".join(generator.sample(by_class[own][half::2], 2)), "label": own} for own in labels]
+
+    return joined(EXAMPLES, 0), [row["text"] for row in joined(INBOX_ROWS, 1)]
 
 
 @contextmanager
@@ -77,6 +80,10 @@ def answering(data_dir: Path | None) -> Record:
         inbox = Path(scratch, "inbox.jsonl")
         inbox.write_text("".join(json.dumps({"text": text}) + "\n" for text in texts), encoding="utf-8")
         fit(examples, encoder=SMALL, quality="instant", disable_tqdm=True).export(folder)
+        model = load(folder)
+        for row in range(MAX_ENTRIES):  # every save also writes the history
+            model.relabel(row, examples[row]["label"])
+        model.save_pretrained(folder)
         times = []
         with reviewing(folder, inbox) as page:
             for _ in range(ANSWERS):
@@ -87,7 +94,7 @@ def answering(data_dir: Path | None) -> Record:
                 else:
                     page.wait_for_timeout(500)  # Accept waits so long after its guess has changed
                 times.append(page.evaluate(_TIMED_ANSWER))
-        if len(load(folder).history()) != ANSWERS:
+        if load(folder).history()[-1]["id"] != MAX_ENTRIES + ANSWERS:
             raise RuntimeError("Not every answer was saved.")
     return {"milliseconds": [round(value) for value in times]}
 

@@ -51,4 +51,5 @@ def notes_for_the_page(names: Mapping[str, str] | None = None) -> Iterator[list[
 
 def _setting(flag: re.Match[str]) -> str:
     name = flag[2].replace("-", " ").capitalize()
-    return f"the setting “{name}”{' as No' if flag[1] else ''}"
+    starts_sentence = flag.string.endswith(". ", 0, flag.start())
+    return f"{'The' if starts_sentence else 'the'} setting “{name}”{' as No' if flag[1] else ''}"

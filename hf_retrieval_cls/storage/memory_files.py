@@ -5,6 +5,7 @@ import zlib
 from collections.abc import Callable, Iterable
 from dataclasses import asdict
 from pathlib import Path
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from safetensors.numpy import load, save_file
@@ -24,6 +25,8 @@ HISTORY_KEYS = "memory_history.safetensors"
 MEMORY_FILES = (FACTS, EXAMPLES, KEYS)
 HISTORY_FILES = (HISTORY, HISTORY_KEYS)
 Locate = Callable[[str], Path]
+# Every save writes every entry, and an edit adds one.
+_HISTORY_LINES: WeakKeyDictionary[Edit, str] = WeakKeyDictionary()
 
 
 def write_memory(folder: Path, memory: Memory) -> None:
@@ -103,19 +106,26 @@ def write_history(folder: Path, history: History) -> None:
     arrays: Arrays = {}
     for number, entry in enumerate(history):
         undo = entry.undo
-        readable = {
-            "threshold": asdict(undo.threshold) if undo.threshold else None,
-            "calibration": asdict(undo.calibration) if undo.calibration else None,
-            "inserted": list(map(_record, undo.inserted.examples, undo.inserted.chunks)),
-            "inserted_classes": list(map(_class_record, undo.inserted_classes)),
-        }
-        lines.append(json_text({**entry.summary, "undo": vars(undo) | readable}) + "\n")
+        lines.append(_history_line(entry))
         if undo.positions:
             arrays |= {f"{number}.{name}": array for name, array in _row_arrays(undo.inserted).items()}
         if undo.class_positions:
             arrays[f"{number}.name_keys"] = np.stack([label_class.name_key for label_class in undo.inserted_classes])
     (folder / HISTORY).write_bytes("".join(lines).encode())
     _save_arrays(arrays, folder / HISTORY_KEYS)
+
+
+def _history_line(entry: Entry) -> str:
+    undo = entry.undo
+    if undo not in _HISTORY_LINES:
+        readable = {
+            "threshold": asdict(undo.threshold) if undo.threshold else None,
+            "calibration": asdict(undo.calibration) if undo.calibration else None,
+            "inserted": list(map(_record, undo.inserted.examples, undo.inserted.chunks)),
+            "inserted_classes": list(map(_class_record, undo.inserted_classes)),
+        }
+        _HISTORY_LINES[undo] = json_text({**entry.summary, "undo": vars(undo) | readable}) + "\n"
+    return _HISTORY_LINES[undo]
 
 
 def read_history(locate: Locate, memory: Memory) -> History:

@@ -55,7 +55,6 @@ def test_from_an_empty_folder_to_a_checked_router_and_its_table(encoder, visit, 
         click(page, "Overview", "link")
         expect(page.get_by_label("How it is doing")).to_contain_text(re.compile("Routed100%.*24 checks.*today"))
         expect(page.locator(".chart li")).to_have_count(3)
-        click(advice, "See the choices")
         click(page, "Another percentage")
         typed(page, "40")
         says(page, "at least 40% must be right")

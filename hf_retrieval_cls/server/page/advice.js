@@ -1,7 +1,7 @@
 // The one thing that is most worth doing now.
 
 import { counted, el } from "./dom.js";
-import { checksAge, measured } from "./figures.js";
+import { checksAge } from "./figures.js";
 import { downloadButtons, uploadButton } from "./inbox.js";
 import { model } from "./model.js";
 import { improveButton } from "./training.js";
@@ -11,7 +11,7 @@ const LEAST_TO_IMPROVE = 50;
 const link = (href, words) => el("a.button.primary", { href }, words);
 
 /** The first of these that applies, as a title, a reason and a control. */
-function advice({ checks, inbox, has_chosen_threshold: hasChosen, labelled_since_training: labelled }, showChoices) {
+function advice({ checks, inbox, mayChoose, labelled_since_training: labelled }, showChoices) {
   if (!inbox)
     return [
       "Upload your tickets",
@@ -38,7 +38,7 @@ function advice({ checks, inbox, has_chosen_threshold: hasChosen, labelled_since
       `The newest check is from ${checksAge()}, and tickets change. Upload recent ones, and check some.`,
       [uploadButton("button.primary"), canCheck && link("#checks", "Check tickets")],
     ];
-  if (!hasChosen && measured())
+  if (mayChoose)
     return [
       "Choose how careful it should be",
       "It now routes a ticket however unsure it is. It can leave the unsure ones to a person.",

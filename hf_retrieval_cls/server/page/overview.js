@@ -4,10 +4,10 @@ import { adviceCard } from "./advice.js";
 import { read } from "./api.js";
 import { countsView } from "./counts.js";
 import { card, counted, el, number } from "./dom.js";
-import { figuresCard } from "./figures.js";
+import { figuresCard, measured } from "./figures.js";
 import { deleteButton, downloadButtons, progressLine, uploadButton } from "./inbox.js";
 import { model } from "./model.js";
-import { precisionView } from "./precision.js";
+import { hasChoice, precisionView } from "./precision.js";
 import { improveCard } from "./training.js";
 import { screenOf, view } from "./views.js";
 
@@ -24,6 +24,7 @@ export function overviewScreen() {
 
   async function fetchStanding(signal) {
     const overview = await read("overview", { signal });
+    overview.mayChoose = !overview.has_chosen_threshold && measured() && (await hasChoice(signal));
     if (overview.inbox && !overview.inbox.is_ready) standing.later(READING_MS);
     return {
       ...overview,

@@ -10,6 +10,12 @@ import { view } from "./views.js";
 const TITLE = "How careful it is";
 const exactPercent = (share) => `${Number((100 * share).toFixed(2))}%`;
 
+/** Whether the checks can show any of the usual precisions. */
+export async function hasChoice(signal) {
+  const { choices } = await read("precisions", { signal });
+  return Boolean(choices?.targets.some((one) => one.threshold !== null));
+}
+
 export function precisionView() {
   async function fetchChoices(signal) {
     const [found, status] = await Promise.all([read("precisions", { signal }), read("status", { signal })]);
@@ -37,7 +43,9 @@ function draw({ choices, target, score, seen }) {
     routeAll,
     "no limit",
   );
-  const rows = choices.targets.map((one) => {
+  // What is beyond the model is said once, and not for every higher precision again.
+  const beyond = choices.targets.findIndex((one) => one.needs_better_model);
+  const rows = choices.targets.slice(0, beyond + 1 || undefined).map((one) => {
     const title = `At least ${exactPercent(one.target_precision)} right`;
     if (one.threshold === null) return row(title, el("span.muted", lacking(one, isOnChecks)));
     return row(

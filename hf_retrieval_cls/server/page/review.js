@@ -126,7 +126,7 @@ function answerBar(ticket, seen, showNext, undoing) {
   const text = ticket && quoted(ticket.read ?? ticket.text);
   const label = (labels) => answer({ labels }, `Saved ${text} as ${named(labels)}`);
   const accept = () => Date.now() >= acceptsFrom && label(proposed(guess));
-  const pick = () => pickLabels("The right class", label, { scores: guess?.scores, current: guess?.labels });
+  const pick = () => pickLabels(`The class of ${text}`, label, { scores: guess?.scores, current: guess?.labels });
   const none = () => answer({ instead: "none of these" }, `Saved ${text} as none of these`);
   const skip = () => answer({ instead: "skip" }, `Skipped ${text}`);
   const undo = () => ownActions().length > 0 && revert(ownActions().at(-1));
