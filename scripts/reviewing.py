@@ -37,7 +37,8 @@ _TIMED_ANSWER = """() => new Promise((resolve) => {
   const shown = () => document.querySelector("blockquote")?.textContent;
   const before = shown();
   const started = performance.now();
-  const look = () => (shown() && shown() !== before ? resolve(performance.now() - started) : requestAnimationFrame(look));
+  const hasChanged = () => shown() && shown() !== before;
+  const look = () => (hasChanged() ? resolve(performance.now() - started) : requestAnimationFrame(look));
   (document.querySelector("[role=option]") ?? document.querySelector("[aria-keyshortcuts=A]")).click();
   look();
 })"""
