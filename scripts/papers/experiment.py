@@ -48,6 +48,8 @@ def perform(run: Run, data_dir: Path | None, cache_dir: Path, corpus: Path | Non
     if flags["head"] == "prompt":
         flags = {"template": task.template, "label_words": task.words} | flags
         train, validation, test = (for_prompt(run.task, rows) for rows in (train, validation, test))
+    if control == "score-validation":
+        test = validation
     fusion = flags.get("fusion", "none")
     if fusion != "none":
         corpus = corpus or _pool_corpus(run, data_dir, cache_dir)

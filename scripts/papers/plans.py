@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from itertools import product
 from typing import Any
 
@@ -120,6 +120,20 @@ def large_runs() -> Iterator[Run]:
             yield run("large-fusion", "trec", method, seed, {"objective": "none", **FUSION_METHODS[method]})
 
 
+def cause_runs() -> Iterator[Run]:
+    """On trec we are well under the paper. These try the two likeliest causes, and score the validation rows."""
+    changes: dict[str, dict[str, Any]] = {
+        "As in the main runs": {},
+        "LM-BFF's template": {"template": TASKS["trec"].template},
+        "Rate 1e-5, batch 4": {"learning_rate": 1e-5, "per_device_train_batch_size": 4, "max_steps": 240},
+    }
+    for run in large_runs():
+        if (run.task, run.method) == ("trec", "R-L hinge"):
+            for name, change in changes.items():
+                settings = run.settings | change | {"control": "score-validation"}
+                yield replace(run, experiment="causes", method=name, settings=settings)
+
+
 def paper_runs() -> Iterator[Run]:
     for task, head, seed, method in product(YU_TASKS, ("prompt", "cls"), SEEDS, RETRIEVAL_METHODS):
         yield from _grid("table1", task, method, seed, 16, head)
@@ -162,4 +176,4 @@ def _grid(experiment: str, task: str, method: str, seed: int, shots: int | None,
         yield Run(experiment, task, method, LARGE, seed, shots, fixed | dict(zip(axes, values, strict=True)))
 
 
-BUDGETS = {"cpu": cpu_runs, "large": large_runs, "paper": paper_runs}
+BUDGETS = {"cpu": cpu_runs, "large": large_runs, "causes": cause_runs, "paper": paper_runs}
