@@ -17,7 +17,7 @@ from .fitting.made_with import options_to_retrain
 from .inference.measuring.estimate import LEAST_CHECKS, counted_checks, unseen_examples
 from .inference.moving import Mover, with_measurements, with_swap_entry
 from .loading import Model, load
-from .memory.changes import MOVES_CLASSES, standing
+from .memory.changes import MOVES_CLASSES, without_cancelled_pairs
 from .memory.history import MAX_ENTRIES, kind_of
 from .memory.memory import Memory
 from .model.exporting import exported_copy
@@ -183,7 +183,7 @@ def _encoder_of(saved: Saved) -> tuple[object, ...]:
 def _undid_class_edits(start: Saved, later: Saved) -> bool:
     """Say whether a class edit has been taken back. Entries older than all that are left have aged out."""
     since = [entry for entry in later.history if entry.summary["id"] > start.memory.last_entry_id]
-    if any("out_of" in entry.summary for entry in standing(since)):
+    if any("out_of" in entry.summary for entry in without_cancelled_pairs(since)):
         return True
     left = {entry.summary["id"] for entry in later.history}
     has_aged = len(later.history) == MAX_ENTRIES

@@ -43,7 +43,7 @@ def swap_back(earlier: Parts, revert: Revert, history: History) -> None:
         threshold=undo.threshold,
         report=moved.report if undo.report is None else undo.report,
     )
-    if revert.standing and is_on_checks(measured):
+    if revert.later_in_force and is_on_checks(measured):
         measured = with_check_figures(earlier.readout, measured)
     earlier.store.restore(*with_swap_entry(live, measured, entries, revert.action()))
 

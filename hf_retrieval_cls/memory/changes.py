@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from ..support.formats import JsonObject
 from .history import Entry, History, kind_of
-from .labels import Label, label_key
+from .labels import Label, label_key, label_keys
 from .memory import Memory
 from .rows import Example
 
@@ -54,7 +54,7 @@ def changes_by_entry(memory: Memory, entries: History) -> Iterator[tuple[Entry, 
         yield entry, [change for change in changes if change.example.kind in ("example", "description")]
 
 
-def standing(entries: Sequence[Entry]) -> list[Entry]:
+def without_cancelled_pairs(entries: Sequence[Entry]) -> list[Entry]:
     """Leave out each of these entries that a later one takes back, and that later one too."""
     ids = {entry.summary["id"] for entry in entries}
     cancelled: set[int] = set()
@@ -64,7 +64,7 @@ def standing(entries: Sequence[Entry]) -> list[Entry]:
     return [entry for entry in entries if entry.summary["id"] not in cancelled]
 
 
-def taken_back(actions: Sequence["HistoryEntry"]) -> dict[int, int]:
+def reverter_by_id(actions: Sequence["HistoryEntry"]) -> dict[int, int]:
     """Map the id of each entry that is no longer in force to that of the revert that ended it."""
     ended: dict[int, int] = {}
     for action in reversed(actions):
@@ -81,6 +81,11 @@ def classes_ended(entry: Entry) -> set[Label]:
     return {own.name for own in entry.undo.inserted_classes} - set(entry.undo.removed_classes)
 
 
+def keys_ended(entry: Entry) -> frozenset[str]:
+    """Return the `label_key` of each name that no longer means its class afterwards, even if it is used again."""
+    return label_keys(classes_ended(entry)) - label_keys(classes_made(entry))
+
+
 def class_moves(action: "Action") -> dict[str, str]:
     """Map each class that an edit renamed or merged to where its examples went, both by `label_key`."""
     if "old" in action:
@@ -93,7 +98,7 @@ def class_moves(action: "Action") -> dict[str, str]:
 def present_names(labels: Sequence[Label], later: Sequence[Entry], memory: Memory) -> dict[Label, Label | None]:
     """Follow classes through the renamings and merges of `later` entries. None is for one that is gone."""
     keys = {label: label_key(label) for label in labels}
-    for entry in standing(later):
+    for entry in without_cancelled_pairs(later):
         moves = class_moves(entry.summary)
         keys = {label: moves.get(key, key) for label, key in keys.items()} if moves else keys
     spelling = {label_key(label): label for label in memory.labels}

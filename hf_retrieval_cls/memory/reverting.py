@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ..support.errors import UsageError, quote_value
+from ..support.errors import UsageError, quote_value, quote_values
 from .changes import (
     MOVES_CLASSES,
     Changed,
@@ -17,8 +17,9 @@ from .changes import (
     class_moves,
     classes_ended,
     classes_made,
+    keys_ended,
     present_names,
-    standing,
+    without_cancelled_pairs,
 )
 from .edits import rename_class, with_emptied_classes, with_next_revision, with_threshold
 from .history import Edit, Entry, History, kind_of
@@ -54,20 +55,20 @@ class Revert:
         return self.changes[self.entry.summary["id"]]
 
     @cached_property
-    def standing(self) -> list[Entry]:
-        return standing(self.later)
+    def later_in_force(self) -> list[Entry]:
+        return without_cancelled_pairs(self.later)
 
     def action(self) -> Action:
         """Describe the new entry. A change of classes is spelled out, so that it can be followed like any other."""
         old = self.entry.summary
         action: Action = {"action": "revert", "reverted": old["id"], "of": self.kind}
-        if "old" in old:
+        if self.kind == "rename-class":
             action |= {"old": old["new"], "new": old["old"]}
-        elif "into" in old:
+        elif self.kind == "merge-classes" and "into" in old:
             action |= {"labels": old["labels"], "out_of": old["into"]}
-        elif "out_of" in old:
+        elif self.kind == "merge-classes":
             action |= {"labels": old["labels"], "into": old["out_of"]}
-        elif "label" in old:
+        elif "label" in old:  # a dropped class, or the threshold of one
             action["label"] = old["label"]
         elif self.own_changes:
             action["ids"] = [change.example.id for change in self.own_changes]
@@ -102,10 +103,12 @@ class Revert:
         returning = [
             (position, self._under_present_encoder(own))
             for position, own in zip(undo.class_positions, undo.inserted_classes, strict=True)
-            if own.name in ended
+            if own.name in ended and own.name not in self.memory.labels  # others' examples may have kept it
         ]
         used = [*(labels for _, labels, _ in undo.relabelled), *(example.labels for example in undo.inserted.examples)]
         names = present_names(list({label for labels in used for label in labels} - ended), self.later, self.memory)
+        if gone := [old for old, new in names.items() if new is None]:
+            raise EditConflict(f"That edit cannot be taken back, since the class {quote_values(gone)} is gone.")
 
         def renamed(labels: LabelSet) -> LabelSet:
             present = (names.get(label) for label in labels)
@@ -128,7 +131,7 @@ class Revert:
     def _under_present_encoder(self, own: LabelClass) -> LabelClass:
         """Drop what only the encoder of that time knew of a class, and a role that another class has taken since."""
         own = replace(own, is_none=own.is_none and (self.kind == "merge-classes" or self.memory.none_label is None))
-        if not any(kind_of(entry.summary) == "retrain" for entry in self.standing):
+        if not any(kind_of(entry.summary) == "retrain" for entry in self.later_in_force):
             return own
         return replace(own, outputs=(), name_key=np.zeros_like(self.memory.classes[0].name_key), threshold=None)
 
@@ -145,25 +148,25 @@ class Revert:
 def plan_revert(memory: Memory, history: History, entry_id: object) -> Revert:
     """Find the entry, and refuse it where it cannot be taken back alone."""
     ids = [str(entry.summary["id"]) for entry in history]
-    if (name := str(plain_value(entry_id))) not in ids:
+    if (wanted := str(plain_value(entry_id))) not in ids:
         raise UsageError(
             f"The history has no edit {quote_value(entry_id)}. It may have been undone, or be too old to be kept. "
             "Give an id that the history lists."
         )
-    entries = history[ids.index(name) :]
+    entries = history[ids.index(wanted) :]
     changes = {entry.summary["id"]: own for entry, own in changes_by_entry(memory, entries)}
     revert = Revert(memory, entries[0], entries[1:], changes)
     if revert.kind == "purge":
-        raise UsageError(f"Edit {name} erased texts for good, so it cannot be taken back. Add them again instead.")
-    for later in revert.standing:
+        raise UsageError(f"Edit {wanted} erased texts for good, so it cannot be taken back. Add them again instead.")
+    for later in revert.later_in_force:
         if later.summary.get("reverted") == revert.entry.summary["id"]:
             raise EditConflict(
-                f"Edit {name} has been taken back already, by {cite_entry(later.summary)}.", later.summary
+                f"Edit {wanted} has been taken back already, by {cite_entry(later.summary)}.", later.summary
             )
     if dependents := _dependents(revert):
         last = dependents[-1].summary
         advice = "" if kind_of(last) == "purge" else " Take that one back first."
-        raise EditConflict(f"Edit {name} cannot be taken back, since {cite_entry(last)} depends on it.{advice}", last)
+        raise EditConflict(f"Edit {wanted} cannot be taken back, since {cite_entry(last)} depends on it.{advice}", last)
     return revert
 
 
@@ -173,10 +176,10 @@ def _dependents(revert: Revert) -> list[Entry]:
     needed = label_keys(label for change in revert.own_changes if change.before for label in change.before.labels)
     needed -= ended
     found = []
-    for later in revert.standing:
+    for later in revert.later_in_force:
         moves = class_moves(later.summary)
         needed = frozenset(moves.get(key, key) for key in needed)
-        lacking = (needed & label_keys(classes_ended(later))) - label_keys(revert.memory.labels)
+        lacking = needed & keys_ended(later)
         if lacking or _shares_examples(revert, later) or _builds_on_classes(revert, later) or _rescores(revert, later):
             found.append(later)
     return found
@@ -186,10 +189,9 @@ def _shares_examples(revert: Revert, later: Entry) -> bool:
     """Say whether it changed one of the same examples, or labelled anew a text that would come back."""
     own = revert.own_changes
     if kind_of(later.summary) == "purge":
-        # A purge has rewritten the entry without its examples, so only the ids are left to go by.
+        # A purge rewrites the history without its texts, which may leave an entry with nothing but their ids.
         summary = revert.entry.summary
-        named = {*summary.get("ids", []), *summary.get("added", []), *summary.get("relabelled", [])}
-        return not own and not named.isdisjoint(later.summary["ids"])
+        return not own and bool(summary.get("ids") or summary.get("added") or summary.get("relabelled"))
     if revert.kind == "rename-class" or kind_of(later.summary) in MOVES_CLASSES:
         return False
     ids = {change.example.id for change in own}
@@ -201,14 +203,16 @@ def _shares_examples(revert: Revert, later: Entry) -> bool:
 
 
 def _builds_on_classes(revert: Revert, later: Entry) -> bool:
-    """Say whether it reshaped one of the same classes, or filled one that a merge made or a split gave back."""
+    """Say whether it reshaped one of the same classes, or has examples that would end up in the wrong one."""
     if not _reshaped(revert.entry).isdisjoint(_reshaped(later)):
         return True
-    if revert.kind != "merge-classes":
+    if revert.kind not in ("merge-classes", "drop-class"):
         return False
-    made = classes_made(revert.entry)
+    ending = label_keys(classes_made(revert.entry))
+    if "reverted" in later.summary and "into" in revert.entry.summary:
+        ending |= label_keys([revert.entry.summary["into"]])  # an older example has come back under the merged name
     rows = [row for change in revert.changes[later.summary["id"]] for row in change if row]
-    return any(not made.isdisjoint(row.labels) for row in rows)
+    return any(not ending.isdisjoint(label_keys(row.labels)) for row in rows)
 
 
 def _reshaped(entry: Entry) -> frozenset[str]:

@@ -9,14 +9,14 @@ from ..evaluation.remeasuring import Choices, precision_choices, reestimate
 from ..inference.classifier import Classifier
 from ..inference.measuring.estimate import LEAST_CHECKS, unseen_checks, wanted_precision
 from ..inference.measuring.wording import class_records, describe_miss, what_figures_are_about
-from ..memory.changes import standing
+from ..memory.changes import without_cancelled_pairs
 from ..memory.history import History, kind_of
 from ..storage.collected import Collected
 from ..support.formats import JsonObject
 from .bodies import Measuring
 from .drift import check_figures, traffic_since_checks
 from .editing.conflicts import Subject
-from .editing.protocol import Edit
+from .editing.protocol import EditAttempt
 from .making.jobs import Jobs
 from .notes import notes_for_the_page
 from .reviewing.figures import Measurer, needs_measuring
@@ -68,7 +68,8 @@ def status_routes(served: ServedModel, inboxes: Inboxes, jobs: Jobs, collected: 
             tickets = Tickets(inboxes.current(), model, served.desk)
             inbox = tickets.inbox.progress(model, tickets.skipped)
             inbox |= {"is_ready": tickets.inbox.pool(model) is not None, "checks_left": tickets.checks_left()}
-        has_chosen = any(kind_of(entry.summary) == "threshold" for entry in standing(history))
+            checks["skipped"] = tickets.skipped_checks
+        has_chosen = any(kind_of(entry.summary) == "threshold" for entry in without_cancelled_pairs(history))
         return {
             "checks": checks,
             "inbox": inbox,
@@ -84,7 +85,7 @@ def threshold_routes(served: ServedModel, measurer: Measurer) -> APIRouter:
     last_choices = SlowValue[Choices | None]()
 
     @router.post("/estimate")
-    async def measure_again(body: Measuring, edit: Edit) -> JsonObject:
+    async def measure_again(body: Measuring, edit: EditAttempt) -> JsonObject:
         """Measures the model and sets its threshold again, as `reestimate` does, and gives the new estimate."""
 
         def measure(model: Classifier) -> JsonObject:
@@ -109,7 +110,7 @@ def threshold_routes(served: ServedModel, measurer: Measurer) -> APIRouter:
             return {"choices": last_choices.get(memory, lambda: precision_choices(parts.readout, memory, wanted))}
 
     @router.delete("/threshold", status_code=204)
-    async def route_everything(edit: Edit) -> None:
+    async def route_everything(edit: EditAttempt) -> None:
         """Takes the model's threshold away, with the precision that it was set for."""
 
         def remove(model: Classifier) -> None:
@@ -147,7 +148,7 @@ def _labelled_since_training(history: History, job: JsonObject | None) -> int:
     """Count the texts that were labelled since the last swap, or since the last attempt at one."""
     started = job["started"] if job else ""
     labelled = 0
-    for action in (entry.summary for entry in reversed(standing(history))):
+    for action in (entry.summary for entry in reversed(without_cancelled_pairs(history))):
         if kind_of(action) == "retrain" or action["time"] < started:
             break
         if action["action"] in ("add", "apply", "relabel") and action.get("source") != "check":

@@ -45,6 +45,7 @@ def test_an_earlier_edit_goes_and_the_later_ones_stay():
         (lambda c: c.rename_class("food", "meals"), lambda c: c.add_examples("tea", "food")),
         (lambda c: c.drop_class("food"), lambda c: c.rename_class("sport", "Food")),
         (lambda c: c.merge_classes(["food", "sport"], "fun"), lambda c: c.add_examples("tea", "fun")),
+        (lambda c: c.add_examples("drum", "music"), lambda c: c.set_threshold(0.4, label="music")),
         (lambda c: c.set_threshold(0.3), lambda c: c.set_threshold(0.6)),
     ],
 )
@@ -61,6 +62,40 @@ def test_a_later_edit_that_depends_on_it_is_named_until_that_is_reverted(first, 
     classifier.revert(2)
     classifier.revert(1)
     assert (labels_of(classifier), classifier.labels, classifier.threshold) == start
+
+
+@pytest.mark.parametrize(
+    ("edits", "refused", "named"),
+    [
+        ([("drop_class", "food"), ("revert", 1), ("add_examples", "tea", "food")], 2, 3),
+        ([("remove_examples", 2), ("merge_classes", "sport", "food"), ("revert", 1)], 2, 3),
+        ([("remove_examples", 2), ("drop_class", "sport"), ("rename_class", "weather", "sport")], 1, 2),
+    ],
+)
+def test_no_example_ends_up_in_another_class_than_was_meant(edits, refused, named):
+    classifier = new_classifier()
+    for method, *arguments in edits:
+        getattr(classifier, method)(*arguments)
+    with pytest.raises(UsageError, match=f"since edit {named} "):
+        classifier.revert(refused)
+
+
+def test_a_class_that_others_have_kept_does_not_come_back_twice():
+    classifier = new_classifier()
+    classifier.add_examples("piano", "music")
+    classifier.revert(1), classifier.revert(2)
+    classifier.add_examples("drum", "music")
+    classifier.revert(3), classifier.revert(2)
+    assert classifier.labels.count("music") == 1 and labels_of(classifier)["piano"] == "music"
+
+
+def test_a_removal_whose_text_was_purged_under_another_id_names_the_purge():
+    classifier = new_classifier()
+    classifier.remove_examples(0)
+    classifier.add_examples("soup", "food")
+    classifier.remove_examples(6, purge=True)
+    with pytest.raises(UsageError, match=r"since edit 3 \(Erased"):
+        classifier.revert(1)
 
 
 def test_a_new_class_stays_where_others_have_filled_it():
@@ -113,7 +148,7 @@ def test_reverts_among_random_edits_can_be_reverted_and_undone(tmp_path, seed):
         try:
             classifier.revert(generator.choice(classifier.history()[-8:])["id"])
         except UsageError as error:
-            assert "edit " in str(error) and contents(classifier.store.memory) == before
+            assert "taken back" in str(error) and contents(classifier.store.memory) == before
             continue
         versions.append(before)
         classifier.predict("soup")

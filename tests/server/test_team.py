@@ -75,6 +75,12 @@ def test_edits_of_other_things_and_edits_that_were_taken_back_are_no_conflict(cl
     assert send(client, ("PATCH /examples/0", {"label": "weather"}), "Bob", seen).is_success
 
 
+def test_a_name_that_now_means_another_class_is_a_conflict(client):
+    seen = version(client)
+    send(client, RENAME), send(client, ("POST /classes/rename", {"old": "weather", "new": "food"}))
+    assert "Renamed food to meals" in send(client, correction("tea", "food"), seen=seen).json()["error"]
+
+
 def test_an_undo_or_another_model_outdates_what_was_seen(client, exported, encoder):
     send(client, RELABEL)
     seen = version(client)

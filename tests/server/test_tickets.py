@@ -59,10 +59,14 @@ def test_a_ticket_stays_with_its_reviewer_until_the_claim_runs_out(client, monke
 
 def test_a_check_that_two_answer_counts_once_and_a_common_text_counts_each_time(exported, tmp_path):
     with client_of(exported, inbox=write_lines(tmp_path / "inbox.jsonl", [{"text": "tea"}] * 3)) as client:
-        first, second = tickets(client, only_checks=True)
-        assert answer(client, first, labels=["food"]).is_success
-        assert "by Ann" in answer(client, first, labels=["sport"]).json()["error"]
-        assert answer(client, second, labels=["food"]).is_success
+        (first,) = tickets(client, only_checks=True)
+        assert tickets(client, "bob", only_checks=True) == [] and answer(client, first, instead="skip").is_success
+        assert client.get("/overview").json()["checks"]["skipped"] == 1
+        for reviewer in ("bob", "ann"):
+            (ticket,) = tickets(client, reviewer, only_checks=True)
+            assert answer(client, ticket, labels=["food"]).is_success
+            assert "by Ann" in answer(client, ticket, labels=["sport"]).json()["error"]
+        assert tickets(client, only_checks=True) == []
     assert [row["label"] for row in load(exported).examples() if row["source"] == "check"] == ["food"] * 2
 
 
@@ -139,6 +143,14 @@ def test_an_answer_names_its_text(client, exported, tmp_path):
         for refusal in (answer(restarted, ticket), restarted.post("/inbox/labels", json=body)):
             assert refusal.status_code == 409 and "replaced" in refusal.json()["error"]
     assert not load(exported).history()
+
+
+def test_a_retry_gets_its_answer_although_the_inbox_has_been_replaced(client):
+    row = client.get("/inbox").json()["next"][0]
+    request = {"json": {"rows": [row["row"]], "digests": [row["digest"]], "labels": ["food"]}}
+    first = client.post("/inbox/labels", **request, headers={"Idempotency-Key": "k"}).json()
+    client.put("/uploads/inbox?name=new.csv", content=b"text\npiano\n")
+    assert client.post("/inbox/labels", **request, headers={"Idempotency-Key": "k"}).json() == first
 
 
 def test_an_inbox_on_an_empty_memory_works_once_there_are_examples(exported, inbox):

@@ -3,9 +3,17 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from ...memory.changes import MOVES_CLASSES, Changed, changes_by_entry, cite_entry, classes_ended, standing
+from ...memory.changes import (
+    MOVES_CLASSES,
+    Changed,
+    changes_by_entry,
+    cite_entry,
+    classes_ended,
+    keys_ended,
+    without_cancelled_pairs,
+)
 from ...memory.history import Entry, History, kind_of
-from ...memory.labels import label_keys
+from ...memory.labels import label_key, label_keys
 from ...memory.memory import Memory
 from ...memory.reverting import EditConflict
 from ...support.errors import quote_values
@@ -19,7 +27,7 @@ class Subject:
     digests: Collection[str] = ()  # of the texts that it labels
     ids: Collection[str] = ()  # of the examples that it changes
     labels: Collection[object] = ()  # the classes that it names, which must not have been renamed, merged or dropped
-    whole_classes: Collection[object] = ()  # those whose examples must all be as they were
+    whole_classes: Collection[object] = ()  # those that must not have gained an example either
     is_threshold: bool = False
     is_everything: bool = False
 
@@ -33,9 +41,9 @@ def check_unchanged(subject: Subject, seen: Version, present: Version, memory: M
         raise EditConflict(
             "Nothing was saved. An edit that you saw has been undone since, or what you saw is older than the history."
         )
-    in_force = {entry.summary["id"] for entry in (since if subject.is_everything else standing(since))}
+    in_force = {entry.summary["id"] for entry in (since if subject.is_everything else without_cancelled_pairs(since))}
     for entry, changes in changes_by_entry(memory, since):
-        if entry.summary["id"] in in_force and (what := _overlap(subject, entry, changes, memory)):
+        if entry.summary["id"] in in_force and (what := _overlap(subject, entry, changes)):
             message = f"Nothing was saved. Since you saw it, {what} has been changed by {cite_entry(entry.summary)}."
             raise EditConflict(message, entry.summary)
 
@@ -47,15 +55,15 @@ def _has_lost_track(seen: Version, history: History) -> bool:
     return bool(history) and history[0].summary["id"] > seen.last_entry_id + 1
 
 
-def _overlap(subject: Subject, entry: Entry, changes: list[Changed], memory: Memory) -> str | None:
+def _overlap(subject: Subject, entry: Entry, changes: list[Changed]) -> str | None:
     """Return, in words, what of the subject this entry has changed."""
     kind = kind_of(entry.summary)
     if subject.is_everything:
         return "the model"
     if subject.is_threshold and kind in ("threshold", "retrain"):
         return "the threshold"
-    named = label_keys([*subject.labels, *subject.whole_classes]) - label_keys(memory.labels)
-    if gone := [label for label in classes_ended(entry) if label_keys([label]) <= named]:
+    ended = label_keys([*subject.labels, *subject.whole_classes]) & keys_ended(entry)
+    if gone := [label for label in classes_ended(entry) if label_key(label) in ended]:
         return f"the class {quote_values(gone)}"
     if kind == "purge" and any(str(name) in subject.ids for name in entry.summary["ids"]):
         return "this example"

@@ -1,12 +1,12 @@
 """The routes that show what people did, and take it back. An *action* is an edit of the model, or a mark."""
 
 from collections.abc import Callable, Sequence
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 from fastapi import APIRouter, Depends, Query
 
 from ...inference.classifier import Classifier
-from ...memory.changes import Changed, changes_by_entry, describe_action, taken_back
+from ...memory.changes import Changed, changes_by_entry, describe_action, reverter_by_id
 from ...memory.history import PURGE_STAYS, kind_of
 from ...memory.report import HistoryEntry
 from ...memory.reverting import EditConflict
@@ -16,7 +16,7 @@ from ...support.formats import JsonObject
 from ..bodies import Count
 from ..served import ServedModel
 from .conflicts import Subject
-from .protocol import MARK_PREFIX, Edit
+from .protocol import MARK_PREFIX, EditAttempt
 
 # Gives the text and the pair that have a digest, where the server still has them.
 FindText = Callable[[str], tuple[str | None, str | None] | None]
@@ -51,7 +51,7 @@ def history_routes(served: ServedModel, find_text: FindText) -> APIRouter:
         return _listed(served.model, served.desk, find_text, slice(offset, offset + limit), texts, only)
 
     @router.post("/history/{action_id}/revert")
-    async def revert(action_id: str, edit: Edit) -> JsonObject:
+    async def revert(action_id: str, edit: EditAttempt) -> JsonObject:
         """Takes back one action as a new one, and gives that. It is a 409 where a later action depends on it."""
 
         def take_back(model: Classifier) -> JsonObject:
@@ -65,7 +65,7 @@ def history_routes(served: ServedModel, find_text: FindText) -> APIRouter:
         return await edit.make(Subject(), take_back, swaps)
 
     @router.post("/undo")
-    async def undo(edit: Edit) -> JsonObject:
+    async def undo(edit: EditAttempt) -> JsonObject:
         """Takes back the last edit, whoever made it, and gives its entry. For a purge, `notes` say that it stays."""
 
         def take_back(model: Classifier) -> JsonObject:
@@ -86,33 +86,44 @@ def _entry_id(action_id: str) -> int:
     return int(action_id)
 
 
+class _Place(NamedTuple):
+    """Where an action stands in time. A mark stands after the entry that was the last when it was made."""
+
+    entry_id: int
+    mark_id: int = 0
+
+    @property
+    def action_id(self) -> str:
+        return f"{MARK_PREFIX}{self.mark_id}" if self.mark_id else str(self.entry_id)
+
+
 def _listed(
     model: Classifier, desk: Desk, find_text: FindText, page: slice, texts: int, only: str | None
 ) -> JsonObject:
     memory, history = model.parts.store.snapshot()
-    marks = desk.marks()
     entries = {entry.summary["id"]: entry.summary for entry in history}
-    # A mark stands after the edit that was the last at its time.
-    order = sorted([*((name, 0) for name in entries), *((mark.after_entry, mark.id) for mark in marks)], reverse=True)
-    order = [(name, mark) for name, mark in order if only in (None, f"{MARK_PREFIX}{mark}" if mark else str(name))]
-    shown = order[page]
-    oldest = min((name for name, mark in shown if not mark), default=memory.last_entry_id + 1)
+    marks = {mark.id: mark for mark in desk.marks()}
+    places = [*map(_Place, entries), *(_Place(mark.after_entry, mark.id) for mark in marks.values())]
+    places = sorted((place for place in places if only in (None, place.action_id)), reverse=True)
+    oldest = min((place.entry_id for place in places[page]), default=memory.last_entry_id + 1)
     recent = tuple(entry for entry in history if entry.summary["id"] >= oldest)
     changes = {entry.summary["id"]: own for entry, own in changes_by_entry(memory, recent)}
-    ended = taken_back(list(entries.values()))
-    marks_by_id = {mark.id: mark for mark in marks}
-    ended_marks = {mark.reverted: f"{MARK_PREFIX}{mark.id}" for mark in marks}
-    records = [
-        _mark_record(marks_by_id[mark], find_text, texts) | {"taken_back_by": ended_marks.get(mark)}
-        if mark
-        else _entry_record(entries, name, changes[name], texts) | {"taken_back_by": ended.get(name)}
-        for name, mark in shown
-    ]
-    return {"actions": records, "total": len(order)}
+    entry_reverters = reverter_by_id(list(entries.values()))
+    mark_reverters = {mark.reverted: f"{MARK_PREFIX}{mark.id}" for mark in marks.values()}
+
+    def record(entry_id: int, mark_id: int) -> JsonObject:
+        if mark_id:
+            return _mark_record(marks[mark_id], find_text, texts) | {"taken_back_by": mark_reverters.get(mark_id)}
+        found = _entry_record(entries, entry_id, changes[entry_id], texts)
+        return found | {"taken_back_by": entry_reverters.get(entry_id)}
+
+    return {"actions": [record(*place) for place in places[page]], "total": len(places)}
 
 
-def _entry_record(entries: dict[int, HistoryEntry], name: int, changes: Sequence[Changed], texts: int) -> JsonObject:
-    entry = entries[name]
+def _entry_record(
+    entries: dict[int, HistoryEntry], entry_id: int, changes: Sequence[Changed], texts: int
+) -> JsonObject:
+    entry = entries[entry_id]
     first = entry
     reverts = 0
     while first.get("reverted") in entries:
@@ -120,7 +131,7 @@ def _entry_record(entries: dict[int, HistoryEntry], name: int, changes: Sequence
         reverts += 1
     start = "" if not reverts else f"{'Took back' if reverts % 2 else 'Restored'} edit {first['id']}: "
     return {
-        "id": name,
+        "id": entry_id,
         "kind": kind_of(entry),
         "time": entry["time"],
         "by": entry.get("by"),

@@ -23,7 +23,7 @@ from ...support.formats import JsonObject
 from ..bodies import Count, Dropping, Merging, NewExamples, NewLabel, Renaming, with_notes
 from ..served import ServedModel
 from .conflicts import Subject
-from .protocol import Edit
+from .protocol import EditAttempt
 from .search import found_examples
 
 
@@ -65,7 +65,7 @@ def example_edit_routes(served: ServedModel) -> APIRouter:
     router = APIRouter(tags=["Examples"], prefix="/examples", dependencies=[Depends(served.current)])
 
     @router.post("")
-    async def add_examples(body: NewExamples, edit: Edit) -> JsonObject:
+    async def add_examples(body: NewExamples, edit: EditAttempt) -> JsonObject:
         """Remembers examples, and gives their `ids`. Any `notes` name a correction that one of them overrules."""
         records = body.records(served.model)
         labels = body.given_labels(records, served.model)
@@ -81,7 +81,7 @@ def example_edit_routes(served: ServedModel) -> APIRouter:
         return await edit.make(Subject(digests=_digests(records), labels=named), add)
 
     @router.patch("/{example_id:path}")
-    async def relabel_example(example_id: str, body: NewLabel, edit: Edit) -> JsonObject:
+    async def relabel_example(example_id: str, body: NewLabel, edit: EditAttempt) -> JsonObject:
         """Gives an example another label, and answers with the example."""
         given = body.label if body.labels is None else body.labels
         if given is None or (body.label is not None and body.labels is not None):
@@ -94,7 +94,7 @@ def example_edit_routes(served: ServedModel) -> APIRouter:
         return await edit.make(Subject(ids=[example_id], labels=as_list(given, "labels")), relabel)
 
     @router.delete("/{example_id:path}")
-    async def remove_example(example_id: str, edit: Edit, purge: bool = False) -> JsonObject:
+    async def remove_example(example_id: str, edit: EditAttempt, purge: bool = False) -> JsonObject:
         """Forgets an example, and answers with it.
 
         `purge` erases its text from the history too, for good, also where it was removed earlier. The answer then has
@@ -118,7 +118,7 @@ def correction_routes(served: ServedModel) -> APIRouter:
     router = APIRouter(tags=["Examples"], dependencies=[Depends(served.current)])
 
     @router.post("/corrections")
-    async def correct(body: NewExamples, edit: Edit) -> JsonObject:
+    async def correct(body: NewExamples, edit: EditAttempt) -> JsonObject:
         """Adds new texts and relabels known ones, as one edit. Sending it twice changes nothing. Gives the counts."""
         records = body.records(served.model)
         texts = records.texts
@@ -143,7 +143,7 @@ def class_routes(served: ServedModel) -> APIRouter:
     router = APIRouter(tags=["Classes"], prefix="/classes", dependencies=[Depends(served.current)])
 
     @router.post("/rename")
-    async def rename_class(body: Renaming, edit: Edit) -> JsonObject:
+    async def rename_class(body: Renaming, edit: EditAttempt) -> JsonObject:
         """Renames a class, and gives the `labels`."""
 
         def rename(model: Classifier) -> JsonObject:
@@ -153,7 +153,7 @@ def class_routes(served: ServedModel) -> APIRouter:
         return await edit.make(Subject(labels=[body.old]), rename)
 
     @router.post("/merge")
-    async def merge_classes(body: Merging, edit: Edit) -> JsonObject:
+    async def merge_classes(body: Merging, edit: EditAttempt) -> JsonObject:
         """Folds classes into one, and gives the `labels`."""
 
         def merge(model: Classifier) -> JsonObject:
@@ -163,7 +163,7 @@ def class_routes(served: ServedModel) -> APIRouter:
         return await edit.make(Subject(labels=[*body.labels, body.into]), merge)
 
     @router.post("/drop")
-    async def drop_class(body: Dropping, edit: Edit) -> JsonObject:
+    async def drop_class(body: Dropping, edit: EditAttempt) -> JsonObject:
         """Removes a class with its examples, or takes a tag off its examples, and gives the `labels`."""
 
         def drop(model: Classifier) -> JsonObject:

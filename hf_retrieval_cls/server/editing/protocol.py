@@ -56,9 +56,10 @@ class Attempt:
     ) -> Answer:
         """Make the change once, unless its subject has changed, and return when it is on disk."""
         desk = self.served.desk
-        made: list[JsonObject] = []
+        has_kept_receipt = False
 
         def once(model: Model) -> JsonObject:
+            nonlocal has_kept_receipt
             if self.key and (receipt := _valid_receipt(desk, self.key, model)):
                 self.response.headers[REPEATED_HEADER] = "true"
                 return receipt
@@ -68,11 +69,11 @@ class Attempt:
             # It is kept before the model is saved, so that no crash leaves an edit without its receipt.
             if self.key:
                 desk.keep_receipt(self.key, receipt | {"answer": _without_texts(receipt["answer"])})
-                made.append(receipt)
+                has_kept_receipt = True
             return receipt
 
         def forget() -> None:
-            if self.key and made:
+            if self.key and has_kept_receipt:
                 desk.keep_receipt(self.key, None)
 
         receipt = await self.served.edit(once, swaps=swaps, if_unsaved=forget)
@@ -116,7 +117,7 @@ async def _attempt(
     return Attempt(request.app.state.served, response, editor, seen, key)
 
 
-Edit = Annotated[Attempt, Depends(_attempt)]
+EditAttempt = Annotated[Attempt, Depends(_attempt)]
 
 
 def _valid_receipt(desk: Desk, key: str, model: Model) -> JsonObject | None:

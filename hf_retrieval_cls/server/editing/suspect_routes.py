@@ -15,7 +15,7 @@ from ..served import ServedModel
 from ..slow import SlowValue
 from .conflicts import Subject
 from .memory_routes import find_example
-from .protocol import Edit
+from .protocol import EditAttempt
 
 _MOST_SUSPECTS = 100
 # An example, and what the route says of it.
@@ -47,7 +47,7 @@ def suspect_routes(served: ServedModel) -> APIRouter:
         return {"suspects": records[:_MOST_SUSPECTS]}
 
     @router.post("/keep", status_code=204)
-    async def keep(body: Keeping, edit: Edit) -> None:
+    async def keep(body: Keeping, edit: EditAttempt) -> None:
         """Notes that a suspect's label is right, so that it is no longer listed. The model stays as it is."""
 
         def mark(model: Classifier) -> None:

@@ -67,19 +67,24 @@ export function askForName() {
 }
 
 /** The header that says who acts. The name is asked for once. */
-export async function signature() {
+export async function editorHeader() {
   if (!editorName() && !(await askForName())) throw new Error("Nothing was saved, since the history needs your name.");
   return { "X-Editor": encodeURIComponent(editorName()) };
 }
 
+/** An edit that is based on what is shown is a new one once that has been drawn anew. A revert has only its id. */
 async function sendOnce(method, path, body, seen) {
-  const request = JSON.stringify([method, path, body]);
+  const request = JSON.stringify([method, path, body, seen]);
   if (!unanswered.has(request)) unanswered.set(request, randomName());
-  const headers = { ...(await signature()), "Idempotency-Key": unanswered.get(request), "X-Based-On": seen };
+  const headers = {
+    ...(await editorHeader()),
+    "Idempotency-Key": unanswered.get(request),
+    "X-Based-On": seen ?? model.version,
+  };
   for (const delay of [...RETRY_DELAYS_MS, null]) {
     try {
       const answer = await send(method, path, body, { headers, patience: PATIENCE_SECONDS, isBrief: true });
-      unanswered.delete(request);
+      unanswered.clear(); // after this edit, repeating an earlier one is meant anew
       return answer;
     } catch (error) {
       if (error.kind !== "unanswered") unanswered.delete(request);
@@ -104,12 +109,12 @@ export async function edit(method, path, body, { seen, words, ifSaved }) {
   afterAction();
 }
 
-/** Takes back one action, by its `id` and its `words`. `seen` is by default the version of the moment. */
-export async function revert(target, seen) {
+/** Takes back one action, by its `id` and its `words`. */
+export async function revert(target) {
   const forget = () => remember(ownActions().filter((own) => own.id !== String(target.id)));
   if (target.origin && target.origin !== origin()) throw new Error("That was done to another model than this one.");
   const path = `history/${target.id}/revert`;
-  const { action } = await sendOnce("POST", path, undefined, seen ?? model.version).catch((error) => {
+  const { action } = await sendOnce("POST", path).catch((error) => {
     if (error.kind === "conflict" || error.status === 422) forget();
     throw error;
   });
@@ -120,7 +125,7 @@ export async function revert(target, seen) {
   afterAction();
 }
 
-const redone = (id, words) => edit("POST", `history/${id}/revert`, undefined, { seen: model.version, words });
+const redone = (id, words) => edit("POST", `history/${id}/revert`, undefined, { words });
 
 /** What this person has done in this tab and not taken back, the latest last. It outlasts a reload. */
 export function ownActions() {

@@ -24,11 +24,13 @@ const tile = (title, value, about) =>
 
 export function figuresCard({ checks }) {
   const found = measured();
-  return card("How it is doing", found ? measuredFigures(found) : unmeasuredFigures(checks));
+  return card("How it is doing", found ? measuredFigures(found, checks) : unmeasuredFigures(checks));
 }
 
-function measuredFigures({ coverage, precision, precision_lower_bound: least, missed_precision: missed }) {
-  const { rows, skipped_checks: skipped } = model.estimate;
+function measuredFigures({ coverage, precision, precision_lower_bound: least, missed_precision: missed }, checks) {
+  const { rows } = model.estimate;
+  // The estimate learns of a skip only with the next answer, and the inbox knows only its own.
+  const skipped = Math.max(model.estimate.skipped_checks, checks.skipped ?? 0);
   // Rounding up would claim too much.
   const bound = `At least ${Math.floor(100 * least + 1e-6)}%, with 90% confidence`;
   return [

@@ -20,7 +20,7 @@ export function historyScreen() {
     return fetchButton("button.quiet", name, go, { disabled: to < 0 || to >= total });
   }
 
-  function draw({ actions: found, total, seen }) {
+  function draw({ actions: found, total }) {
     if (!total) return empty("No edit yet", el("p", "Each edit is listed here, and can be taken back."));
     const range = `${number(offset + 1)}–${number(offset + found.length)} of ${counted(total, "action")}, newest first`;
     const pages = el("div.actions", turn("Newer", offset - PAGE, total), turn("Older", offset + PAGE, total));
@@ -28,7 +28,7 @@ export function historyScreen() {
       el("div.actions.apart", el("span.muted", range), pages),
       el(
         "ol.rows.card",
-        found.map((action) => row(action, seen)),
+        found.map((action) => row(action)),
       ),
     ];
   }
@@ -41,7 +41,7 @@ export function historyScreen() {
   return screenOf(actions.element, [actions]);
 }
 
-function row(action, seen) {
+function row(action) {
   const name = typeof action.id === "number" && `Edit ${action.id} · `;
   const about = el(
     "div.muted.small.text",
@@ -53,14 +53,14 @@ function row(action, seen) {
   return el(
     "li.row",
     el("div", el("b.text", action.words), about, changeList(action)),
-    el("div.actions", takingBack(action, seen)),
+    el("div.actions", takingBack(action)),
   );
 }
 
-function takingBack(action, seen) {
+function takingBack(action) {
   if (action.kind === "purge") return el("span.chip.none", "cannot be undone");
   if (action.taken_back_by) return el("span.chip.none", "taken back");
-  return !model.read_only && button("button.quiet", "Undo", () => revert(action, seen));
+  return !model.read_only && button("button.quiet", "Undo", () => revert(action));
 }
 
 /** The first texts of an action, and a button for more. */

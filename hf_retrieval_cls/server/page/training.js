@@ -1,6 +1,6 @@
 // The trainings that the page starts: their progress, and what came of them.
 
-import { button, signature } from "./actions.js";
+import { button, editorHeader } from "./actions.js";
 import { send } from "./api.js";
 import { card, counted, dateAndTime, el, number } from "./dom.js";
 import { afterAction, model, readStatus } from "./model.js";
@@ -9,7 +9,7 @@ const points = (share) => `${(100 * share).toFixed(1)}%`;
 
 /** Sends a request about a job, and then shows how that stands. */
 export async function orderJob(method, path, body) {
-  await send(method, path, body, { headers: await signature(), patience: 30, isBrief: true });
+  await send(method, path, body, { headers: await editorHeader(), patience: 30, isBrief: true });
   await showJob();
 }
 

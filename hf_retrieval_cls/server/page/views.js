@@ -7,17 +7,12 @@ export const SETTLING_MS = 500;
 const RETRY_MS = 2000;
 
 /**
- * `fetch(signal, cause)` gets the data, and `draw(data)` gives its elements. The `refresh(cause)` that is returned
+ * `load(signal)` gets the data, and `draw(data)` gives its elements. The `refresh(cause)` that is returned
  * has the cause "own" after this person's action, and "others" when it only follows. Then it redraws only what has
  * changed, no sooner than `restMs(data)` after the last time, and a failure leaves what is there. Of calls that overlap, the last one counts.
  * `signature` says what counts as a change, and `settles(old, new)` whether one may have moved a button.
  */
-export function view(
-  waiting,
-  fetch,
-  draw,
-  { restMs = () => 0, signature = withoutVersion, settles = () => true } = {},
-) {
+export function view(waiting, load, draw, { restMs = () => 0, signature = withoutVersion, settles = () => true } = {}) {
   const element = el("div.stack");
   let controller;
   let drawn; // the signature of what is shown
@@ -34,7 +29,7 @@ export function view(
     if (!element.firstChild) fill(element, busy(waiting));
     if (!isFollowing) element.ariaBusy = "true";
     try {
-      const data = await fetch(signal, cause);
+      const data = await load(signal);
       followAt = Date.now() + restMs(data);
       if (!signal.aborted && !(isFollowing && signature(data) === drawn))
         show(data, isFollowing && settles(last, data));

@@ -22,7 +22,7 @@ from ...support.formats import JsonObject
 from ..bodies import Count, InboxLabels, InboxRows, TicketAnswer
 from ..editing.conflicts import Subject
 from ..editing.memory_routes import apply_rows, label_set
-from ..editing.protocol import Edit
+from ..editing.protocol import EditAttempt
 from ..notes import notes_for_the_page
 from ..served import ServedModel
 from .figures import Measurer
@@ -56,7 +56,7 @@ def ticket_routes(served: ServedModel, inboxes: Inboxes, measurer: Measurer) -> 
         }
 
     @router.post("/answers")
-    async def answer(body: TicketAnswer, edit: Edit) -> JsonObject:
+    async def answer(body: TicketAnswer, edit: EditAttempt) -> JsonObject:
         """Labels one ticket, or skips it, and gives the counts. The figures on the checks follow within seconds."""
         if (body.labels is None) == (body.instead is None):
             raise UsageError("Give either `labels` or `instead`.")
@@ -65,8 +65,7 @@ def ticket_routes(served: ServedModel, inboxes: Inboxes, measurer: Measurer) -> 
         def take(model: Classifier) -> JsonObject:
             found = Tickets(inboxes.current(holding=[body.row] if body.row else []), model, served.desk)
             if body.instead == "skip":
-                found.row_of(body.ticket)
-                served.desk.mark("skip", [body.ticket], found.memory.last_entry_id, is_set=True)
+                found.skip(body.ticket)
                 return {}
             changes = found.changes(body.ticket, labels)
             with notes_for_the_page():  # those on stale figures, which follow by themselves here
@@ -101,7 +100,7 @@ def row_routes(served: ServedModel, inboxes: Inboxes) -> APIRouter:
         return inbox.progress(model, skipped) | {"next": rows}
 
     @router.post("/labels")
-    async def label_rows(body: InboxLabels, edit: Edit) -> JsonObject:
+    async def label_rows(body: InboxLabels, edit: EditAttempt) -> JsonObject:
         """Makes rows examples, as one edit. Gives the counts."""
         labels = label_set(served.model, body.labels, "labels")
 
@@ -112,7 +111,7 @@ def row_routes(served: ServedModel, inboxes: Inboxes) -> APIRouter:
         return await edit.make(Subject(digests=await _digests(inboxes, body), labels=labels), label)
 
     @router.post("/skips", status_code=204)
-    async def skip_rows(body: InboxRows, edit: Edit) -> None:
+    async def skip_rows(body: InboxRows, edit: EditAttempt) -> None:
         """Leaves rows out of `next`."""
 
         def skip(model: Classifier) -> None:
@@ -122,7 +121,7 @@ def row_routes(served: ServedModel, inboxes: Inboxes) -> APIRouter:
         await edit.make(Subject(digests=await _digests(inboxes, body)), skip)
 
     @router.delete("/skips", status_code=204)
-    async def bring_back_skipped_rows(edit: Edit, row: Annotated[int | None, Query(ge=0)] = None) -> None:
+    async def bring_back_skipped_rows(edit: EditAttempt, row: Annotated[int | None, Query(ge=0)] = None) -> None:
         """Puts a skipped row back, or all of them."""
 
         def bring_back(model: Classifier) -> None:
@@ -192,8 +191,10 @@ def _router(served: ServedModel) -> APIRouter:
 
 async def _digests(inboxes: Inboxes, body: InboxRows) -> set[str]:
     """Return the texts that a request is about. Reading a new inbox takes a while, so that is done in a thread."""
+    if body.digests is not None:
+        return set(body.digests)
     inbox = await run_in_threadpool(inboxes.current, body.rows)
-    return {row.digest for row in inbox.chosen(body.rows, body.digests)}
+    return {inbox.digests[inbox.places[number]] for number in body.rows if number in inbox.places}
 
 
 def _topic_record(inbox: Inbox, topic: Topic, places: list[int], most: int) -> JsonObject:

@@ -61,7 +61,7 @@ class Tickets:
         claims = self._desk.claims(reviewer or "")
         held = self._held(claims, only_checks)
         doubtful = [] if only_checks or len(held) >= _HELD else self._doubtful(claims, held)
-        checks = self.inbox.draw if only_checks else self._reserved
+        checks = self.inbox.draw if only_checks else self._mixed_in_checks
         every = _EVERY_WHILE_LACKING if fresh_checks(self.memory) < ENOUGH_CHECKS else _EVERY_LATER
 
         def choose(claims: Claims) -> list[str]:
@@ -81,15 +81,25 @@ class Tickets:
     def with_colleagues(self, reviewer: str | None) -> int:
         return sum(map(self.is_open, self._desk.claims(reviewer or "").others))
 
+    @property
+    def skipped_checks(self) -> int:
+        return sum(map(len, self._skipped_copies.values()))
+
     def checks_left(self) -> int:
-        return len(self.inbox.draw) - self._answered.total() - self._skipped_checks
+        return len(self.inbox.draw) - self._answered.total() - self.skipped_checks
 
     def is_open(self, key: str) -> bool:
         if drawn := self.inbox.drawn_by_key.get(key):
             return self._is_open_check(drawn)
         return key in self.inbox.place_of and key not in self.skipped and key not in rows_by_digest(self.memory)
 
-    def row_of(self, key: str) -> Row:
+    def skip(self, key: str) -> None:
+        row = self._row_of(key)
+        if (drawn := self.inbox.drawn_by_key.get(key)) and key not in self.skipped and self._copies_ahead(drawn) < 0:
+            raise self._answered_already(row)
+        self._desk.mark("skip", [key], self.memory.last_entry_id, is_set=True)
+
+    def _row_of(self, key: str) -> Row:
         drawn = self.inbox.drawn_by_key.get(key)
         place = drawn.place if drawn else self.inbox.place_of.get(key)
         if place is None:
@@ -105,14 +115,16 @@ class Tickets:
         elif labels is None:
             none_label = NONE_OF_THESE if memory.none_label is None else memory.none_label
             labels = (none_label,)
-        row = replace(self.row_of(key), labels=labels, origin=Origin())
+        row = replace(self._row_of(key), labels=labels, origin=Origin())
         drawn = self.inbox.drawn_by_key.get(key)
         if drawn is None:
             return replace(changes_for(self.model.parts, [row], lambda _: "The ticket"), none_label=none_label)
-        if drawn.copy < self._answered[row.digest]:
+        if key in self.skipped:
+            raise EditConflict("Nothing was saved, since someone has skipped this check. Bring it back to answer it.")
+        if self._copies_ahead(drawn) < 0:
             raise self._answered_already(row)
         # The size tells the estimate how many were drawn and skipped.
-        size = f" of {self._answered.total() + self._skipped_checks + 1}" if self._skipped_checks else ""
+        size = f" of {self._answered.total() + self.skipped_checks + 1}" if self.skipped_checks else ""
         row = replace(row, origin=Origin("check", f"{today()} #{self.inbox.id}{size}"))
         is_taken = any(str(example.id) == str(row.id) for example in memory.examples)
         return Changes(added=[replace(row, id=None) if is_taken else row], none_label=none_label)
@@ -131,17 +143,28 @@ class Tickets:
         return Counter(check.digest for check in checks if draw_name(check.origin) == self.inbox.id)
 
     @cached_property
-    def _skipped_checks(self) -> int:
-        skipped = filter(None, map(self.inbox.drawn_by_key.get, self.skipped))
-        return sum(drawn.copy >= self._answered[self.inbox.digests[drawn.place]] for drawn in skipped)
+    def _skipped_copies(self) -> dict[str, list[int]]:
+        copies: dict[str, list[int]] = {}
+        for drawn in filter(None, map(self.inbox.drawn_by_key.get, self.skipped)):
+            copies.setdefault(self.inbox.digests[drawn.place], []).append(drawn.copy)
+        return copies
 
     @cached_property
-    def _reserved(self) -> list[Drawn]:
-        """The checks that are mixed in. They never come as doubtful texts, so nobody has seen a guess for them."""
+    def _mixed_in_checks(self) -> list[Drawn]:
+        """These never come as doubtful texts, so the page has shown no guess for them."""
         return self.inbox.draw[: min(ENOUGH_CHECKS, len(self.inbox.draw) // 2)]
 
+    def _copies_ahead(self, drawn: Drawn) -> int:
+        """Count the copies of its text that wait before it. Under 0, it has been answered.
+
+        The memory says only how many checks a text has, so its copies are handed out one after another.
+        """
+        digest = self.inbox.digests[drawn.place]
+        skipped = sum(copy < drawn.copy for copy in self._skipped_copies.get(digest, ()))
+        return drawn.copy - skipped - self._answered[digest]
+
     def _is_open_check(self, drawn: Drawn) -> bool:
-        return drawn.key not in self.skipped and drawn.copy >= self._answered[self.inbox.digests[drawn.place]]
+        return drawn.key not in self.skipped and self._copies_ahead(drawn) == 0
 
     def _open_checks(self, checks: list[Drawn]) -> Iterator[Drawn]:
         return filter(self._is_open_check, checks)
@@ -156,7 +179,7 @@ class Tickets:
         if pool is None:
             return []
         without = {key.partition(":")[0] for key in (*self.skipped, *claims.others, *held)}
-        without.update(inbox.digests[drawn.place] for drawn in self._reserved)
+        without.update(inbox.digests[drawn.place] for drawn in self._mixed_in_checks)
         places = []
         if len(self.memory.for_scoring()):
             after = [inbox.place_of[key] for key in held if key in inbox.place_of]
