@@ -130,7 +130,7 @@ def describe_action(action: "Action") -> str:
         "rename-class": f"Renamed {action.get('old')} to {action.get('new')}",
         "merge-classes": f"Merged {labels} into {action.get('into')}",
         "drop-class": f"Deleted the class {action.get('label')}",
-        "retrain": "Trained the model again",
+        "retrain": "Put a retrained model in use",
     }
     return _describe_threshold(action) if kind_of(action) == "threshold" else wording[action["action"]]
 

@@ -194,11 +194,13 @@ def _shares_examples(revert: Revert, later: Entry) -> bool:
         return not own and bool(summary.get("ids") or summary.get("added") or summary.get("relabelled"))
     if revert.kind == "rename-class" or kind_of(later.summary) in MOVES_CLASSES:
         return False
+    theirs = revert.changes[later.summary["id"]]
+    if revert.kind == "merge-classes":
+        theirs = [change for change in theirs if change.after]  # a split passes over an example that is gone
     ids = {change.example.id for change in own}
     returning = {change.example.digest for change in own if not change.after and change.example.source == "person"}
     return any(
-        change.example.id in ids or (not change.before and change.example.digest in returning)
-        for change in revert.changes[later.summary["id"]]
+        change.example.id in ids or (not change.before and change.example.digest in returning) for change in theirs
     )
 
 
@@ -206,12 +208,15 @@ def _builds_on_classes(revert: Revert, later: Entry) -> bool:
     """Say whether it reshaped one of the same classes, or has examples that would end up in the wrong one."""
     if not _reshaped(revert.entry).isdisjoint(_reshaped(later)):
         return True
+    if "out_of" in later.summary:
+        # A label from the time of the merge does not say which of the split classes it means.
+        return any(later.summary["out_of"] in change.before.labels for change in revert.own_changes if change.before)
     if revert.kind not in ("merge-classes", "drop-class"):
         return False
     ending = label_keys(classes_made(revert.entry))
     if "reverted" in later.summary and "into" in revert.entry.summary:
         ending |= label_keys([revert.entry.summary["into"]])  # an older example has come back under the merged name
-    rows = [row for change in revert.changes[later.summary["id"]] for row in change if row]
+    rows = [change.after for change in revert.changes[later.summary["id"]] if change.after]
     return any(not ending.isdisjoint(label_keys(row.labels)) for row in rows)
 
 

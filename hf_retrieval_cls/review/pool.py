@@ -82,7 +82,7 @@ def read_pool(data: DataSource, options: ReadOptions) -> tuple[Table, Columns, l
     if len(rows) > MOST_ROWS:
         raise UsageError(f"{table.name} has over {MOST_ROWS:,} rows. Give a sample of them, or the latest.")
     if blank := sum(not row.text for row in rows):
-        logger.warning("%s: %d rows have a blank text, and are passed over.", table.name, blank)
+        logger.warning("%s: passed over %d with a blank text.", table.name, blank)
     return table, columns, rows
 
 

@@ -11,7 +11,9 @@ from ..support.errors import IS_COMMAND, UsageError, logger
 from ..support.options import field_names
 
 _NOTES: ContextVar[list[str] | None] = ContextVar("notes", default=None)
-_READING_FLAG = re.compile(f"--(no-)?({'|'.join(name.replace('_', '-') for name in field_names(ReadOptions))})\\b")
+_READING_FLAG = re.compile(
+    f"(?:its )?--(no-)?({'|'.join(name.replace('_', '-') for name in field_names(ReadOptions))})\\b"
+)
 
 
 def _is_for_the_log(record: logging.LogRecord) -> bool:

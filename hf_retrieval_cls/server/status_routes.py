@@ -41,6 +41,7 @@ def status_routes(served: ServedModel, inboxes: Inboxes, jobs: Jobs, collected: 
         is the last training that the page started. A server on an empty folder has no model, and says `is_empty`.
         """
         stamp = inboxes.stamp()
+        upload = inboxes.upload()
         marks = served.desk.marks()
         of_server = {
             "name": Path(served.name).resolve().name,
@@ -48,7 +49,8 @@ def status_routes(served: ServedModel, inboxes: Inboxes, jobs: Jobs, collected: 
             "read_only": served.read_only,
             "inbox": stamp is not None,
             "inbox_stamp": stamp,
-            "inbox_is_uploaded": inboxes.upload() is not None,
+            "inbox_is_uploaded": upload is not None,
+            "inbox_by": upload["by"] if upload else None,
             "last_mark": marks[-1].id if marks else 0,
             "most_upload_bytes": MOST_UPLOAD_BYTES,
             "can_train": jobs.can_train,

@@ -69,6 +69,7 @@ def test_a_later_edit_that_depends_on_it_is_named_until_that_is_reverted(first, 
     [
         ([("drop_class", "food"), ("revert", 1), ("add_examples", "tea", "food")], 2, 3),
         ([("remove_examples", 2), ("merge_classes", "sport", "food"), ("revert", 1)], 2, 3),
+        ([("merge_classes", "sport", "food"), ("remove_examples", 2), ("revert", 1)], 2, 3),
         ([("remove_examples", 2), ("drop_class", "sport"), ("rename_class", "weather", "sport")], 1, 2),
     ],
 )
@@ -78,6 +79,15 @@ def test_no_example_ends_up_in_another_class_than_was_meant(edits, refused, name
         getattr(classifier, method)(*arguments)
     with pytest.raises(UsageError, match=f"since edit {named} "):
         classifier.revert(refused)
+
+
+def test_a_merge_is_split_although_one_of_its_examples_has_been_withdrawn():
+    classifier = new_classifier()
+    start = labels_of(classifier)
+    classifier.add_examples("team", "sport")
+    classifier.merge_classes("sport", "food")
+    classifier.revert(1), classifier.revert(2)
+    assert labels_of(classifier) == start
 
 
 def test_a_class_that_others_have_kept_does_not_come_back_twice():

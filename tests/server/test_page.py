@@ -209,7 +209,9 @@ def test_on_every_screen_markup_stays_text_nothing_is_too_wide_and_axe_finds_not
     )
     model.add_examples([text, f"{text} tea", f"{text} sun"], [label, label, "food"], ids=["<u>a/b</u>", None, None])
     model.save_pretrained(exported)
-    inbox = write_lines(tmp_path / "inbox.jsonl", [{"text": f"{text} {more}", "<u>x</u>": label} for more in NEW])
+    inbox = write_lines(
+        tmp_path / "inbox.jsonl", [{"text": f"{more} {more} {more} <img src=x>", "<u>x</u>": label} for more in NEW]
+    )
     with running(exported, "--inbox", inbox) as server:
         assert "default-src 'none'" in server.get("/").headers["Content-Security-Policy"]
         page = visit(server, "#try", name=label[:80], width=width)

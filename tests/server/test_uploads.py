@@ -29,7 +29,7 @@ def test_an_upload_is_previewed_then_becomes_the_inbox_and_outlasts_a_restart(cl
     before = files_under(exported)
     found = upload(client, preview=True).json()
     assert (found["rows"], found["first"][0]["text"]) == (2, "soup today")
-    assert found["notes"] == ["today.csv: 1 rows have a blank text, and are passed over."]
+    assert found["notes"] == ["today.csv: passed over 1 with a blank text."]
     assert files_under(exported) == before and client.get("/inbox").status_code == 404
     assert upload(client, replaces="").is_success and upload(client, replaces="").is_success
     assert upload(client, b"text\npiano\n", replaces="").status_code == 409

@@ -32,13 +32,13 @@ def upload_routes(served: ServedModel, inboxes: Inboxes, jobs: Jobs) -> APIRoute
     router = APIRouter(tags=["Uploads"], prefix="/uploads", dependencies=[Depends(served.current)])
 
     @router.put("/inbox")
-    async def upload_inbox(request: Request, options: Options) -> JsonObject:
+    async def upload_inbox(request: Request, options: Options, editor: Editor) -> JsonObject:
         """Makes the file in the body the inbox, in place of an earlier upload. The limit is 50 MB and 50,000 rows.
 
         It gives the number of `rows`, the `first` of them as they were read, and `notes` on the file's problems.
         """
         async with received(request, served.editable_folder(), options.name) as upload:
-            return await run_in_threadpool(_take_inbox, served, inboxes, upload, options)
+            return await run_in_threadpool(_take_inbox, served, inboxes, upload, options, editor)
 
     @router.delete("/inbox", status_code=204)
     def delete_inbox(replaces: str | None = None) -> None:
@@ -108,14 +108,18 @@ def _read_examples(upload: Upload, options: UploadOptions) -> JsonObject:
     return _preview(examples.rows, notes) | {"classes": examples.classes}
 
 
-def _take_inbox(served: ServedModel, inboxes: Inboxes, upload: Upload, options: UploadOptions) -> JsonObject:
+def _take_inbox(
+    served: ServedModel, inboxes: Inboxes, upload: Upload, options: UploadOptions, editor: str | None
+) -> JsonObject:
     with notes_for_the_page({str(upload.path): upload.name}) as notes:
         inbox = Inbox.of_file(str(upload.path), options.reading(), served.name, upload.name)
     if not inbox.place_of:
         raise UsageError(f"{upload.name} has no text to review. Check the file, and the setting “Text column”.")
     if not options.preview and not _is_in_force(inboxes, inbox):
         started_with = inboxes.of_file.id if inboxes.of_file else None
-        new = UploadedInbox(file=upload.file, name=upload.name, reading=options.reading(), instead_of=started_with)
+        new = UploadedInbox(
+            file=upload.file, name=upload.name, by=editor, reading=options.reading(), instead_of=started_with
+        )
         _replace_inbox(served, inboxes, new, options.replaces)
         upload.is_kept = True
     return _preview([row for row in inbox.rows if row.text], notes)

@@ -3,7 +3,7 @@
 import { send } from "./api.js";
 import { askText } from "./dialogs.js";
 import { el, randomName } from "./dom.js";
-import { showMessage } from "./messages.js";
+import { clearError, showMessage } from "./messages.js";
 import { afterAction, changes, model, origin } from "./model.js";
 
 const RETRY_DELAYS_MS = [400, 1200];
@@ -14,11 +14,14 @@ const MOST_REMEMBERED = 50;
 const unanswered = new Map();
 let isActing = false;
 
+/** Whether a press of this button would come too early: during an action, or while its part is being redrawn. */
+export const isBusy = (element) => isActing || Boolean(element.closest("[aria-busy=true]"));
+
 /** A button that changes something. Only one such works at a time, and a double click counts once. */
 export function button(kind, label, work, properties = {}) {
   const element = el(kind, { type: "button", ...properties }, label);
   element.onclick = async (event) => {
-    if (isActing || event.detail > 1 || element.closest("[aria-busy=true]")) return;
+    if (isBusy(element) || event.detail > 1) return;
     isActing = true;
     await attempt(element, work);
     isActing = false;
@@ -34,6 +37,7 @@ export function fetchButton(kind, label, work, properties = {}) {
 }
 
 async function attempt(element, work) {
+  clearError();
   element.ariaBusy = "true";
   try {
     await work();
@@ -44,14 +48,6 @@ async function attempt(element, work) {
   } finally {
     element.ariaBusy = null;
   }
-}
-
-/** Holding Enter or the space bar would press whatever gets the focus next. */
-export function ignoreHeldKeys(event) {
-  const presses = event.key === "Enter" || (event.key === " " && event.target.closest("button"));
-  if (!event.repeat || !presses || (event.shiftKey && event.target.closest("textarea"))) return;
-  event.preventDefault();
-  event.stopPropagation();
 }
 
 export const editorName = () => localStorage.getItem("name");

@@ -34,7 +34,7 @@ function draw({ counts, texts, counted: sample, routed, isReading }) {
       : `a random ${number(sample)} of the ${counted(texts, "ticket")}`;
   const how = counts[0].corrected
     ? `The model's count of ${which}, corrected by ${counted(counts[0].checks, "check")}. The thin line shows where their true share very likely lies.`
-    : `The model's own count of ${which}. It may be far off until 20 of them have been checked.`;
+    : `The model's own count of ${which}. It may be far off until this inbox has 20 checks of its own.`;
   const wouldRoute =
     !measured() && routed !== null && ` It would route ${percent(routed)} of those that nobody has labelled.`;
   return card(

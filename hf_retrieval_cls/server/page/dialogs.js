@@ -27,6 +27,7 @@ export function ask(title, fields, submit, work) {
     }
 
     dialog.onclose = () => form.ariaBusy || finish(resolve, false);
+    form.oninput = () => fill(problem);
     form.onsubmit = async (event) => {
       event.preventDefault();
       if (form.ariaBusy) return;

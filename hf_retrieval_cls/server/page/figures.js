@@ -32,11 +32,11 @@ function measuredFigures({ coverage, precision, precision_lower_bound: least, mi
   // The estimate learns of a skip only with the next answer, and the inbox knows only its own.
   const skipped = Math.max(model.estimate.skipped_checks, checks.skipped ?? 0);
   // Rounding up would claim too much.
-  const bound = `At least ${Math.floor(100 * least + 1e-6)}%, with 90% confidence`;
+  const bound = `${model.target_precision ? "Promised: at" : "At"} least ${Math.floor(100 * least + 1e-6)}%, with 90% confidence`;
   return [
     el(
       "div.tiles",
-      tile("Routed", percent(coverage), "The rest is left to a person"),
+      tile("Routed", percent(coverage), coverage < 1 ? "The rest is left to a person" : "None is left to a person"),
       tile(
         "Right, of those",
         precision === null ? "–" : percent(precision),

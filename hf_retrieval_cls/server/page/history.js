@@ -85,6 +85,6 @@ function changeList(action) {
 
 function changeRow({ text, text_pair: pair, before, after }) {
   const side = (labels, missing) => (labels ? chips(labels) : el("span.muted", missing));
-  const labels = before !== undefined && el("div.actions", side(before, "not an example"), "→", side(after, "removed"));
+  const labels = before !== undefined && el("div.actions", side(before, "no label"), "→", side(after, "removed"));
   return el("div", listedText(text, pair), labels);
 }

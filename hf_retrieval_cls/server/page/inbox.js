@@ -20,8 +20,8 @@ export function uploadInbox() {
   return askForFile(
     { title: "Upload an inbox", about, path: "uploads/inbox", submit: "Use this inbox", fixed },
     async (found, file) => {
-      showMessage(`${file.name} is now the inbox, with ${counted(found.rows, "ticket")}.`);
       await readStatus().catch(() => {});
+      showMessage(`${file.name} is now the inbox, with ${counted(found.rows, "ticket")}.`);
       afterAction();
     },
   );
@@ -35,8 +35,8 @@ export function deleteButton() {
   );
   async function remove() {
     await send("DELETE", `uploads/inbox?${replaces}`);
-    showMessage("The uploaded inbox was deleted.");
     await readStatus().catch(() => {});
+    showMessage("The uploaded inbox was deleted.");
     afterAction();
   }
   const confirm = () => ask("Delete the uploaded inbox?", about, "Delete", remove);

@@ -1,10 +1,12 @@
-// Shows the screen that the address names, keeps it up to date, and passes keys on to its buttons.
+// Shows the screen that the address names, and keeps it up to date.
 
-import { askForName, editorName, ignoreHeldKeys } from "./actions.js";
+import { askForName, editorName } from "./actions.js";
 import { busy, failed, fill } from "./dom.js";
 import { summary } from "./figures.js";
 import { historyScreen } from "./history.js";
+import { handleKey } from "./keys.js";
 import { memoryScreen } from "./memory.js";
+import { clearError } from "./messages.js";
 import { changes, follow, model, readStatus } from "./model.js";
 import { overviewScreen } from "./overview.js";
 import { reviewScreen } from "./review.js";
@@ -35,6 +37,7 @@ function show() {
   shownName = name;
   const tab = name === "#checks" ? "#review" : name;
   for (const link of document.querySelectorAll("nav a")) link.ariaCurrent = link.hash === tab ? "page" : null;
+  clearError();
   screen?.stop();
   screen = model.is_empty ? startScreen() : SCREENS.get(name)();
   fill(main, screen.element).scrollTo(0, 0);
@@ -63,19 +66,9 @@ async function start() {
   }
 }
 
-function pressShortcut(event) {
-  const isTyping = event.target.closest("input, textarea, select") || document.querySelector("dialog");
-  if (isTyping || event.repeat || event.ctrlKey || event.metaKey || event.altKey) return;
-  const target = main.querySelector(`[aria-keyshortcuts="${CSS.escape(event.key.toUpperCase())}"]`);
-  if (!target) return;
-  event.preventDefault();
-  target.click();
-}
-
 who.onclick = askForName;
 addEventListener("hashchange", show);
-addEventListener("keydown", ignoreHeldKeys, { capture: true });
-addEventListener("keydown", pressShortcut);
+addEventListener("keydown", handleKey, { capture: true });
 changes.addEventListener("status", drawHeader);
 changes.addEventListener("status", show);
 for (const cause of ["own", "others"]) changes.addEventListener(cause, () => screen?.refresh(cause));

@@ -1,6 +1,7 @@
 // What is known of the model, and following the changes that anyone makes to it.
 
 import { read, send } from "./api.js";
+import { showMessage } from "./messages.js";
 
 const EVERY_MS = 2000;
 const PATIENCE_SECONDS = 20;
@@ -25,6 +26,10 @@ export async function readStatus({ isBackground = false } = {}) {
     throw error;
   });
   if (own !== latest && model.name) return;
+  if (model.inbox && status.inbox_stamp !== model.inbox_stamp)
+    showMessage(status.inbox_by ? `${status.inbox_by} has uploaded another inbox.` : "The inbox has been replaced.", {
+      yields: true,
+    });
   Object.assign(model, status);
   changes.dispatchEvent(new Event("status"));
   const stamp = JSON.stringify([status.version, status.last_mark, status.inbox_stamp, status.job, status.read_only]);

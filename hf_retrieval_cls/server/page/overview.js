@@ -8,7 +8,7 @@ import { figuresCard, measured } from "./figures.js";
 import { deleteButton, downloadButtons, progressLine, uploadButton } from "./inbox.js";
 import { model } from "./model.js";
 import { hasChoice, precisionView } from "./precision.js";
-import { improveCard } from "./training.js";
+import { improveCard, readJob } from "./training.js";
 import { screenOf, view } from "./views.js";
 
 const READING_MS = 1000;
@@ -40,7 +40,7 @@ export function overviewScreen() {
   ];
   const standing = view("Loading…", fetchStanding, drawStanding);
   // Only the state counts as a change here, so that a step of progress does not hold up the Stop button.
-  const training = view("Loading…", async () => ({ job: model.job }), improveCard, {
+  const training = view("Loading…", readJob, improveCard, {
     settles: (old, now) => old?.job?.state !== now.job?.state,
   });
   const views = [standing, counts, choices, training];

@@ -10,10 +10,10 @@ import { view } from "./views.js";
 const TITLE = "How careful it is";
 const exactPercent = (share) => `${Number((100 * share).toFixed(2))}%`;
 
-/** Whether the checks can show any of the usual precisions. */
+/** Whether the checks can show any precision that would change what is routed. */
 export async function hasChoice(signal) {
   const { choices } = await read("precisions", { signal });
-  return Boolean(choices?.targets.some((one) => one.threshold !== null));
+  return Boolean(choices?.targets.some((one) => one.coverage < choices.without_threshold.coverage));
 }
 
 export function precisionView() {
@@ -78,7 +78,10 @@ function draw({ choices, target, score, seen }) {
     el("ul.rows", anyhow, rows),
     el(
       "div.actions.apart",
-      el("span.muted.small", `From ${counted(choices.rows, isOnChecks ? "check" : "example")}, with 90% confidence.`),
+      el(
+        "span.muted.small",
+        `From ${counted(choices.rows, isOnChecks ? "check" : "example")}, with 90% confidence. A promise takes a few more of them than the figure above, since many limits are tried.`,
+      ),
       !model.read_only && button("button.quiet", "Another percentage", other),
     ),
   );

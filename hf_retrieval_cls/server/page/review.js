@@ -135,12 +135,14 @@ function answerBar(ticket, seen, showNext, undoing) {
       "aria-keyshortcuts": letter,
       disabled: !isOffered,
     });
+  const acceptButton = key("button.primary", "Accept", "A", accept, guess);
+  if (ticket && !guess) acceptButton.title = "There is no guess to accept here. Choose the class.";
   return el(
     "div.answers",
     el(
       "div.keys-row",
       { role: "group", "aria-label": "Your answer" },
-      key("button.primary", "Accept", "A", accept, guess),
+      acceptButton,
       key(guess ? "button" : "button.primary", "Choose", "C", pick, ticket),
       key("button", "None of these", "N", none, ticket),
       key("button", "Skip", "S", skip, ticket),
@@ -159,7 +161,7 @@ function ticketCards(ticket) {
     fill(text, wholeText(ticket.text, ticket.text_pair, ticket.read, prediction));
   }
 
-  const cells = [...(ticket.id === undefined ? [] : [["id", String(ticket.id)]]), ...ticket.columns];
+  const cells = [...(ticket.id === undefined ? [] : [["Id", String(ticket.id)]]), ...ticket.columns];
   const columns = cells.map(([name, value]) =>
     el("div", el("dt.text", name), el("dd.text.lines", { dir: "auto" }, value)),
   );

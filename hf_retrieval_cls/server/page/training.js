@@ -1,9 +1,15 @@
 // The trainings that the page starts: their progress, and what came of them.
 
 import { button, editorHeader } from "./actions.js";
-import { send } from "./api.js";
+import { read, send } from "./api.js";
 import { card, counted, dateAndTime, el, number } from "./dom.js";
 import { afterAction, model, readStatus } from "./model.js";
+
+// Nothing is said where the history no longer has the swap.
+const SINCE = new Map([
+  [true, "History can take that back."],
+  [false, "That has since been taken back."],
+]);
 
 const points = (share) => `${(100 * share).toFixed(1)}%`;
 
@@ -41,7 +47,15 @@ export function jobProblem(job) {
   return job?.state === "stopped" && el("p.note", "The last training was stopped before it had a result.");
 }
 
-export function improveCard() {
+/** The last job, and whether a model that it put in use has been taken back. */
+export async function readJob(signal) {
+  const { job } = model;
+  if (!job?.result?.entry) return { job };
+  const { actions } = await read(`actions?id=${job.result.entry}&texts=0`, { signal });
+  return { job, isInForce: actions.length ? !actions[0].taken_back_by : undefined };
+}
+
+export function improveCard({ isInForce }) {
   const job = model.job?.kind === "improve" ? model.job : null;
   const title = "Improve the model";
   if (job?.state === "running") return card(title, jobProgress(job));
@@ -52,16 +66,16 @@ export function improveCard() {
     title,
     el("p", about),
     jobProblem(job),
-    job?.state === "done" && verdict(job),
+    job?.state === "done" && verdict(job, isInForce),
     model.can_train && el("div", improveButton("button")),
   );
 }
 
-function verdict({ result, started }) {
+function verdict({ result, started }, isInForce) {
   const figure = model.multi_label ? "micro_f1" : "accuracy";
   const [before, after] = [result.old[figure], result.new[figure]];
   const isMeasured = before !== undefined && after !== undefined;
-  let outcome = "The new model was put in use. History can take that back.";
+  let outcome = `The new model was put in use. ${SINCE.get(isInForce) ?? ""}`;
   if (!result.swapped && !isMeasured)
     outcome = "The old model was kept, since there are too few checks to compare the two.";
   else if (!result.swapped && after < before) outcome = "The old model was kept, since the new one was worse.";

@@ -1,6 +1,6 @@
 // The dialog that takes a table. It first shows how the server reads the file, and what is wrong with it.
 
-import { editorHeader } from "./actions.js";
+import { editorHeader, editorName } from "./actions.js";
 import { send } from "./api.js";
 import { ask } from "./dialogs.js";
 import { busy, chips, counted, el, field, fill, listedText } from "./dom.js";
@@ -94,7 +94,7 @@ export function askForFile({ title, about, path, submit, hasLabels = false, fixe
     if (previewed !== String(query({ preview: true }))) return preview().then(() => false);
     const [file] = chooser.files;
     const { data } = await send("PUT", `${path}?${query(fixed)}`, file, {
-      headers: hasLabels ? await editorHeader() : {},
+      headers: hasLabels || editorName() ? await editorHeader() : {},
     });
     await ifTaken(data, file);
   }

@@ -23,6 +23,7 @@ _JOINING_SECONDS = 60
 class UploadedInbox(TypedDict):
     file: str  # inside the model's folder
     name: str
+    by: str | None
     reading: JsonObject
     instead_of: str | None  # the id of the inbox that the server was started with
 
