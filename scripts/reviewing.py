@@ -32,16 +32,20 @@ INBOX_ROWS = 50_000
 ANSWERS = 100
 # A quick reviewer reads a short ticket for so long. The longer pauses let the server measure meanwhile.
 _READING_SECONDS = (1.0, 3.0)
-# Clicks a class in the open dialog or else Accept, and gives the milliseconds until another ticket is drawn.
-_TIMED_ANSWER = """() => new Promise((resolve) => {
-  const shown = () => document.querySelector("blockquote")?.textContent;
-  const before = shown();
+# Clicks a class in the open dialog or else Accept. It gives the milliseconds until another ticket is drawn, and until
+# the page says that the answer is saved.
+_TIMED_ANSWER = """() => {
   const started = performance.now();
-  const hasChanged = () => shown() && shown() !== before;
-  const look = () => (hasChanged() ? resolve(performance.now() - started) : requestAnimationFrame(look));
+  const untilChanged = (shown, before = shown()) => new Promise((resolve) => {
+    const look = () => requestAnimationFrame(shown() && shown() !== before ? stop : look);
+    const stop = () => resolve(performance.now() - started);
+    look();
+  });
+  const drawn = untilChanged(() => document.querySelector("blockquote")?.textContent);
+  const saved = untilChanged(() => document.querySelector("#message .message:not(.failed)"));
   (document.querySelector("[role=option]") ?? document.querySelector("[aria-keyshortcuts=A]")).click();
-  look();
-})"""
+  return Promise.all([drawn, saved]);
+}"""
 
 
 def data(data_dir: Path | None) -> tuple[Rows, list[str]]:
@@ -97,7 +101,7 @@ def answering(data_dir: Path | None) -> Record:
                 times.append(page.evaluate(_TIMED_ANSWER))
         if load(folder).history()[-1]["id"] != MAX_ENTRIES + ANSWERS:
             raise RuntimeError("Not every answer was saved.")
-    return {"milliseconds": [round(value) for value in times]}
+    return {"drawn": [round(drawn) for drawn, _ in times], "saved": [round(saved) for _, saved in times]}
 
 
 def growth(data_dir: Path | None) -> Record:
@@ -120,11 +124,12 @@ def growth(data_dir: Path | None) -> Record:
 def report(records: list[Record]) -> str:
     parts = []
     for run in select(records, part="answering"):
-        times = run["milliseconds"]
-        figures = [f"{value:.0f}" for value in (median(times), np.percentile(times, 95), max(times))]
-        within = f"{sum(value <= 300 for value in times)} of {len(times)}"
-        header = ["", "Median, ms", "95th percentile", "Slowest", "Within 300 ms"]
-        parts.append(table(header, [["From an answer to the next ticket", *figures, within]]))
+        rows = []
+        for name, title in {"drawn": "The next ticket is drawn", "saved": "The answer is on disk"}.items():
+            times = run[name]
+            figures = [f"{value:.0f}" for value in (median(times), np.percentile(times, 95), max(times))]
+            rows.append([title, *figures, f"{sum(value <= 300 for value in times)} of {len(times)}"])
+        parts.append(table(["From an answer until", "Median, ms", "95th percentile", "Slowest", "Within 300 ms"], rows))
     for run in select(records, part="growth"):
         titles = {"suspects": f"Suspects, {EXAMPLES:,} examples", "topics": f"Topics, {INBOX_ROWS:,} rows"}
         rows = []

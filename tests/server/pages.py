@@ -50,6 +50,7 @@ def answer(page, label):
     page.keyboard.press("c")
     typed(page, label)
     expect(page.locator("blockquote").get_by_text(text, exact=True)).to_have_count(0)
+    settled(page)
     return text
 
 

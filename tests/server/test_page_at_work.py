@@ -145,9 +145,10 @@ def test_a_failure_at_any_request_of_an_action_is_said_and_the_action_happens_on
         for failure in failures:
             for path, name, words in actions:
                 before = entries()
-                ticket(page), page.route(path, failure)
+                text, _ = ticket(page), page.route(path, failure)
                 click(page.locator(".answers"), name)
                 says(page, "may not have been saved")
+                assert failure is lose_the_answer or ticket(page) == text
                 page.unroute(path)
                 click(page, "Try again")
                 says(page, words)

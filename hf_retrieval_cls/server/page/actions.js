@@ -36,13 +36,14 @@ export function fetchButton(kind, label, work, properties = {}) {
   return element;
 }
 
+/** An error may have a `retry` that repeats less than the whole work. */
 async function attempt(element, work) {
   clearError();
   element.ariaBusy = "true";
   try {
     await work();
   } catch (error) {
-    const again = error.kind === "unanswered" && button("button.quiet", "Try again", work);
+    const again = error.kind === "unanswered" && button("button.quiet", "Try again", error.retry ?? work);
     showMessage(error.message, { isError: true, action: again });
     if (error.kind === "conflict") afterAction();
   } finally {
@@ -93,15 +94,14 @@ async function sendOnce(method, path, body, seen) {
 
 /**
  * Makes an edit that is based on the version `seen`, and offers to undo it. `words` say what was done, or are a
- * function that gets the answer and says so. `ifSaved` is called before the screen is read again.
+ * function that gets the answer and says so.
  */
-export async function edit(method, path, body, { seen, words, ifSaved }) {
+export async function edit(method, path, body, { seen, words }) {
   const { data, action } = await sendOnce(method, path, body, seen);
   const done = { id: action, words: typeof words === "function" ? words(data) : words, origin: origin() };
   if (action) remember([...ownActions(), done]);
   if (action) showMessage(`${done.words}.`, { action: button("button.quiet", "Undo", () => revert(done)) });
   else showMessage("That was so already, and nothing was changed.");
-  ifSaved?.();
   afterAction();
 }
 

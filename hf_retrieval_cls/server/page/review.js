@@ -1,20 +1,18 @@
 // Review: one ticket at a time. Doubtful ones teach the model, and random checks between them measure it.
 
-import { button, edit, fetchButton, ownActions, revert } from "./actions.js";
-import { explain, read } from "./api.js";
-import { counted, el, empty, fill, named, quoted, randomName } from "./dom.js";
-import { evidence, proposed, verdict, wholeText } from "./evidence.js";
+import { button, edit, editorHeader, ownActions } from "./actions.js";
+import { read } from "./api.js";
+import { counted, el, empty, fill, randomName } from "./dom.js";
+import { proposed } from "./evidence.js";
 import { downloadButtons, noInbox, progressLine, stillReading } from "./inbox.js";
 import { changes, model } from "./model.js";
-import { pickLabels } from "./picker.js";
+import { answerBar, ticketCards } from "./ticket.js";
 import { SETTLING_MS, view } from "./views.js";
 
 // Asking again keeps the tickets reserved for this tab.
 const RENEW_MS = 30_000;
 const READING_MS = 500;
 const WAITING_MS = 5000;
-
-let acceptsFrom = 0;
 
 if (!sessionStorage.getItem("reviewer")) sessionStorage.setItem("reviewer", randomName());
 
@@ -24,11 +22,14 @@ export function reviewScreen({ onlyChecks = false } = {}) {
   const undoing = el("p.muted.small.one-line");
   let inbox; // the last answer, with the ticket in view first
   let isAhead = false; // the next ticket is shown already, so reading again need not hold the person up
+  let acceptsFrom = 0;
   let keepsTicket = true;
+  let isSaving = false;
 
   async function fetchTickets(signal) {
     if (!model.inbox) return {};
     const found = await read(`inbox/tickets?${query}`, { signal });
+    if (isSaving) return inbox; // it is read again once that is saved
     const inView = keepsTicket && inbox?.tickets?.[0]?.ticket;
     found.tickets.sort((a, b) => (b.ticket === inView) - (a.ticket === inView));
     keepsTicket = true;
@@ -76,20 +77,45 @@ export function reviewScreen({ onlyChecks = false } = {}) {
   function draw(found) {
     if (!found.tickets) return (fill(progress), noInbox());
     const [ticket] = found.tickets;
-    const bar = !model.read_only && answerBar(ticket, found.seen, showNext, undoing);
+    const bar =
+      !model.read_only &&
+      answerBar(
+        ticket,
+        (given, words) => answer(ticket, found.seen, given, words),
+        undoing,
+        () => Date.now() >= acceptsFrom,
+      );
     if (ticket) return [bar, ticketCards(ticket)];
     if (!found.is_ready)
       return stillReading(found, !onlyChecks && el("a", { href: "#checks" }, "Check random tickets meanwhile"));
     return [bar, finished(found, onlyChecks)];
   }
 
-  /** Shows the ticket that was fetched ahead, as soon as the answer to this one is saved. */
-  function showNext(answered) {
-    const rest = inbox.tickets?.filter((one) => one.ticket !== answered.ticket) ?? [];
-    inbox = { ...inbox, tickets: rest };
-    isAhead = rest.length > 0;
-    tickets.stop(); // what is on its way still has the answered ticket
-    if (isAhead) tickets.show(inbox);
+  /** Shows the ticket that was fetched ahead while the answer is saved. If that fails, the answered one comes back. */
+  async function answer(ticket, seen, given, words) {
+    await editorHeader();
+    const rest = inbox.tickets.filter((one) => one.ticket !== ticket.ticket);
+    isSaving = true;
+    element.ariaBusy = "true";
+    if (rest.length) showFirst(rest);
+    try {
+      isAhead = rest.length > 0;
+      await edit("POST", "inbox/answers", { ticket: ticket.ticket, row: ticket.row, ...given }, { seen, words });
+    } catch (error) {
+      isAhead = false;
+      showFirst([ticket, ...rest], true);
+      throw Object.assign(error, { retry: () => answer(ticket, seen, given, words) });
+    } finally {
+      isSaving = false;
+      element.ariaBusy = null;
+    }
+  }
+
+  function showFirst(held, isSettling) {
+    inbox = { ...inbox, tickets: held };
+    tickets.stop(); // what is on its way has them in the old order
+    tickets.show(inbox, isSettling);
+    tickets.later(RENEW_MS);
     document.getElementById("screen").scrollTo(0, 0);
   }
 
@@ -97,7 +123,8 @@ export function reviewScreen({ onlyChecks = false } = {}) {
     const last = ownActions().at(-1);
     fill(undoing, last ? `Undo takes back: ${last.words}` : "You have nothing to undo.");
     const follows = isAhead;
-    isAhead = false;
+    if (cause !== "others") isAhead = false;
+    if (cause === "own") tickets.stop(); // what is on its way may be from before the action
     return tickets.refresh(follows ? "others" : cause);
   }
 
@@ -111,77 +138,8 @@ export function reviewScreen({ onlyChecks = false } = {}) {
   }
 
   const tickets = view("Choosing the next ticket…", fetchTickets, draw, { signature, settles });
-  return { element: el("div.stack", tickets.element, progress), refresh, stop };
-}
-
-/** The buttons are the same for every ticket, and stand above it, so they never move. */
-function answerBar(ticket, seen, showNext, undoing) {
-  const guess = ticket?.prediction;
-
-  function answer(given, words) {
-    const body = { ticket: ticket.ticket, row: ticket.row, ...given };
-    return edit("POST", "inbox/answers", body, { seen, words, ifSaved: () => showNext(ticket) });
-  }
-
-  const text = ticket && quoted(ticket.read ?? ticket.text);
-  const label = (labels) => answer({ labels }, `Saved ${text} as ${named(labels)}`);
-  const accept = () => Date.now() >= acceptsFrom && label(proposed(guess));
-  const pick = () => pickLabels(`The class of ${text}`, label, { scores: guess?.scores, current: guess?.labels });
-  const none = () => answer({ instead: "none of these" }, `Saved ${text} as none of these`);
-  const skip = () => answer({ instead: "skip" }, `Skipped ${text}`);
-  const undo = () => ownActions().length > 0 && revert(ownActions().at(-1));
-  const key = (kind, name, letter, work, isOffered) =>
-    button(kind, [name, el("kbd", { "aria-hidden": "true" }, letter)], work, {
-      "aria-keyshortcuts": letter,
-      disabled: !isOffered,
-    });
-  const acceptButton = key("button.primary", "Accept", "A", accept, guess);
-  if (ticket && !guess) acceptButton.title = "There is no guess to accept here. Choose the class.";
-  return el(
-    "div.answers",
-    el(
-      "div.keys-row",
-      { role: "group", "aria-label": "Your answer" },
-      acceptButton,
-      key(guess ? "button" : "button.primary", "Choose", "C", pick, ticket),
-      key("button", "None of these", "N", none, ticket),
-      key("button", "Skip", "S", skip, ticket),
-      key("button", "Undo", "U", undo, true),
-    ),
-    undoing,
-  );
-}
-
-function ticketCards(ticket) {
-  const guess = ticket.prediction;
-  const text = el("div.stack", wholeText(ticket.text, ticket.text_pair, ticket.read));
-
-  async function markWords() {
-    const { prediction } = await explain(ticket.text, ticket.text_pair);
-    fill(text, wholeText(ticket.text, ticket.text_pair, ticket.read, prediction));
-  }
-
-  const cells = [...(ticket.id === undefined ? [] : [["Id", String(ticket.id)]]), ...ticket.columns];
-  const columns = cells.map(([name, value]) =>
-    el("div", el("dt.text", name), el("dd.text.lines", { dir: "auto" }, value)),
-  );
-  const check = [
-    el("span.chip.none", "Random check"),
-    el("span.muted", "Choose the class yourself. The model's guess is hidden, so that your answer can measure it."),
-  ];
-  return [
-    el(
-      "section.card.stack",
-      { "aria-label": "The ticket", "aria-live": "polite" },
-      guess
-        ? verdict(guess)
-        : el("div.verdict", ticket.is_check ? check : el("span.muted", "The model has no examples to guess by yet.")),
-      text,
-      columns.length > 0 && el("dl.cells.small", columns),
-      guess && el("div", fetchButton("button.link", "Mark the words that mattered", markWords)),
-    ),
-    guess && evidence(guess),
-  ];
+  const element = el("div.stack", tickets.element, progress);
+  return { element, refresh, stop };
 }
 
 function finished(inbox, onlyChecks) {
