@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import sys
 import threading
 import time
@@ -54,7 +55,7 @@ def main() -> None:
 def _end_with_the_server() -> None:
     """The pipe closes when the server dies, which would else leave a training that the page knows nothing of."""
     os.read(sys.stdin.fileno(), 1)
-    os._exit(1)
+    os.kill(os.getpid(), signal.SIGTERM)
 
 
 def _start(folder: Path, options: JsonObject) -> JsonObject:
