@@ -1,12 +1,10 @@
-"""Tasks with few classes, with and without training, beside the release before views.
-
-For that release's rows, copy this file into a checkout of it, and run it there with this checkout's `--results-dir`.
-"""
+"""Tasks with few classes, with and without training, and how near the estimate comes."""
 
 import random
 import time
 from collections import Counter
-from itertools import starmap
+from collections.abc import Iterator
+from itertools import product
 from pathlib import Path
 from statistics import fmean
 
@@ -14,20 +12,15 @@ import numpy as np
 
 from hf_retrieval_cls import fit
 
-from .harness import column, run_benchmark, select
+from .harness import Case, column, run_benchmark, select
 from .key_cache import KeyCache, reusing_keys
-from .records import Record, current_commit, spread, table
+from .records import Record, spread, table
 from .tasks import SEEDS, TASKS, Rows, load_splits, local_rows, sample
 
-RELEASE = "2cca345"
 HEADLINE = ("amazon_counterfactual", "complaints", "requirements", "cr", "subj", "tweet_offensive", "fomc", "cfpb")
 IN_FLAN = ("sst2", "trec", "qqp")
-METHODS = {
-    (RELEASE, "instant"): f"`instant`, {RELEASE}",
-    ("current", "instant"): "`instant`",
-    (RELEASE, None): f"Default, {RELEASE}",
-    ("current", None): "Default",
-}
+QUALITIES = {"instant": "`instant`", None: "Default"}
+SETTINGS = [(quality, shots) for shots in (16, 5) for quality in QUALITIES]
 UNTRAINED_KEYS: KeyCache = {}
 
 
@@ -39,12 +32,12 @@ def rows_of(data_dir: Path | None, task: str, shots: int, seed: int) -> tuple[Ro
     return sample(local_rows(data_dir, task, "train"), shots, seed), random.Random(0).sample(test, min(1000, len(test)))
 
 
-def measure(data_dir: Path | None, version: str, quality: str | None, task: str, shots: int, seed: int) -> Record:
+def measure(data_dir: Path | None, quality: str | None, task: str, shots: int, seed: int) -> Record:
     train, test = rows_of(data_dir, task, shots, seed)
     started = time.process_time()
     model = fit(train, quality=quality, disable_tqdm=True)
     seconds = time.process_time() - started
-    is_trained = quality is None and (version == RELEASE or bool(model.parts.store.memory.report["training"]["steps"]))
+    is_trained = quality is None and bool(model.parts.store.memory.report["training"]["steps"])
     with reusing_keys({} if is_trained else UNTRAINED_KEYS):
         found = model.predict([row["text"] for row in test], [row.get("text_pair") for row in test])
     gold = np.array([row["label"] for row in test])
@@ -62,73 +55,65 @@ def measure(data_dir: Path | None, version: str, quality: str | None, task: str,
     }
 
 
-def cases(version: str) -> list[Record]:
-    def of(quality: str | None, tasks: tuple[str, ...], shots: int, seeds: tuple[int, ...]) -> list[Record]:
-        common = {"version": version, "quality": quality, "shots": shots}
-        return [{**common, "task": task, "seed": seed} for task in tasks for seed in seeds]
+def cases() -> Iterator[Case]:
+    for (quality, shots), task in product(SETTINGS, HEADLINE + IN_FLAN):
+        if task in IN_FLAN and shots == 5:
+            continue
+        has_one_seed = task in IN_FLAN or (quality, shots) == (None, 5)
+        for seed in SEEDS[: 1 if has_one_seed else 3]:
+            yield {"quality": quality, "shots": shots, "task": task, "seed": seed}
 
-    if version == RELEASE:
-        return of("instant", HEADLINE, 16, SEEDS[:3]) + of(None, HEADLINE + IN_FLAN, 16, SEEDS[:1])
-    return [
-        *of("instant", HEADLINE + IN_FLAN, 16, SEEDS[:3]),
-        *of(None, HEADLINE + IN_FLAN, 16, SEEDS[:3]),
-        *of("instant", (*HEADLINE, "massive_es"), 5, SEEDS[:3]),
-        *of(None, (*HEADLINE, "massive_es"), 5, SEEDS[:3]),
+
+def mean_of_tasks(records: list[Record], name: str, quality: str | None, shots: int) -> float:
+    return fmean(fmean(column(records, name, quality=quality, task=task, shots=shots)) for task in HEADLINE)
+
+
+def choices(runs: list[Record]) -> str:
+    """Count the encoders that `fit` chose in these runs."""
+    names = [
+        next(name for name in ("flan", "mpnet", "nli", "MiniLM") if name in run["encoder"])
+        + ", trained" * run["trained"]
+        for run in runs
     ]
+    return "; ".join(f"{name} ({count})" for name, count in Counter(names).items())
+
+
+def score_table(records: list[Record]) -> str:
+    def row(task: str, title: str) -> list[str]:
+        runs = select(records, task=task, shots=16)
+        scores = [spread(column(runs, "balanced", quality=quality)) for quality in QUALITIES]
+        return [title, *scores, choices(select(runs, quality=None))]
+
+    mean_scores = [spread([mean_of_tasks(records, "balanced", quality, 16)]) for quality in QUALITIES]
+    mean_seconds = [f"{mean_of_tasks(records, 'cpu_seconds', quality, 16):.0f}" for quality in QUALITIES]
+    rows = [
+        *(row(task, task) for task in HEADLINE),
+        ["**Mean of these eight**", *mean_scores, ""],
+        ["Mean CPU seconds of `fit`", *mean_seconds, ""],
+        *(row(task, f"{task}\\*") for task in IN_FLAN),
+    ]
+    return table(["Balanced accuracy", *QUALITIES.values(), "What the default chose"], rows)
+
+
+def estimate_table(records: list[Record]) -> str:
+    def cell(task: str, quality: str | None, shots: int) -> str:
+        runs = select(records, quality=quality, task=task, shots=shots)
+        error = spread([run["estimate"] - run["balanced"] for run in runs], signed=True)
+        return f"{error} ({100 * fmean(column(runs, 'ece')):.1f})"
+
+    def mean_error(quality: str | None, shots: int) -> str:
+        estimate, score = (mean_of_tasks(records, name, quality, shots) for name in ("estimate", "balanced"))
+        return spread([estimate - score], signed=True)
+
+    rows = [[task, *(cell(task, *setting) for setting in SETTINGS)] for task in HEADLINE]
+    rows.append(["**Mean of these eight**", *(mean_error(*setting) for setting in SETTINGS)])
+    titles = [f"{QUALITIES[quality]}, {shots} shots" for quality, shots in SETTINGS]
+    return table(["Estimate less score (calibration error)", *titles], rows)
 
 
 def report(records: list[Record]) -> str:
-    def runs(version: str, quality: str | None, task: str, shots: int = 16) -> list[Record]:
-        return select(records, version=version, quality=quality, task=task, shots=shots)
-
-    def means(name: str, version: str, quality: str | None, shots: int = 16) -> list[float]:
-        return [fmean(column(own, name)) for task in HEADLINE if (own := runs(version, quality, task, shots))]
-
-    def scores(task: str) -> list[object]:
-        default = runs("current", None, task)
-        choices = Counter(
-            ("flan" if "flan" in run["encoder"] else run["encoder"].split("/")[1].removeprefix("all-").split("-")[0])
-            + ", trained" * run["trained"]
-            for run in default
-        )
-        cells = [spread(column(runs(*method, task), "balanced")) for method in METHODS]
-        return [_title(task), *cells, "; ".join(f"{name} ({count})" for name, count in choices.items())]
-
-    def trust(task: str) -> list[object]:
-        own = [runs("current", quality, task, shots) for shots in (16, 5) for quality in ("instant", None)]
-        errors = [spread([run["estimate"] - run["balanced"] for run in each], signed=True) for each in own]
-        both = zip(errors, own, strict=True)
-        return [task, *(f"{error}; {100 * fmean(column(each, 'ece')):.1f}" if each else error for error, each in both)]
-
-    def mean_error(quality: str | None, shots: int) -> str:
-        estimates, scores = (means(name, "current", quality, shots) for name in ("estimate", "balanced"))
-        return f"{100 * (fmean(estimates) - fmean(scores)):+.1f}" if len(scores) == len(HEADLINE) else "not run"
-
-    def overall(name: str, factor: int, digits: int) -> list[str]:
-        values = [means(name, *method) for method in METHODS]
-        return [f"{factor * fmean(own):.{digits}f}" if len(own) == len(HEADLINE) else "not run" for own in values]
-
-    first = table(
-        ["Balanced accuracy", *METHODS.values(), "What the default chose"],
-        [
-            *map(scores, HEADLINE),
-            ["**Mean of these eight**", *overall("balanced", 100, 1), ""],
-            ["Mean CPU seconds of `fit`", *overall("cpu_seconds", 1, 0), ""],
-            *map(scores, IN_FLAN),
-        ],
-    )
-    settings = [(quality, shots) for shots in (16, 5) for quality in ("instant", None)]
-    second = table(
-        ["Estimate less score; calibration error", *(f"{quality or 'default'}, {n} shots" for quality, n in settings)],
-        [*map(trust, HEADLINE), ["**Mean of these eight**", *starmap(mean_error, settings)], trust("massive_es")],
-    )
-    return f"{first}\n\n{second}"
-
-
-def _title(task: str) -> str:
-    return f"{task}\\*" if task in IN_FLAN else task
+    return f"{score_table(records)}\n\n{estimate_table(records)}"
 
 
 if __name__ == "__main__":
-    version = RELEASE if current_commit().startswith(RELEASE) else "current"
-    run_benchmark("few-classes", __doc__, cases(version), measure, report)
+    run_benchmark("few-classes", __doc__, cases(), measure, report)

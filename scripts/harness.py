@@ -28,12 +28,8 @@ def run_benchmark(
     cases: Iterable[Case],
     measure: Callable[..., Record],
     report: Callable[[list[Record]], str],
-    derive: Callable[[Case, list[Record]], Case] = lambda case, records: case,
 ) -> None:
-    """Call `measure(data_dir, **case)` for each case that has no record, then rewrite the block `name` in the docs.
-
-    `derive` completes a case from the records so far.
-    """
+    """Call `measure(data_dir, **case)` for each case that has no record, then rewrite the block `name` in the docs."""
     parser = argparse.ArgumentParser(description=about)
     parser.add_argument("--data-dir", type=Path, help="TASK/train.jsonl and so on; without it, data comes from the Hub")
     parser.add_argument("--only", nargs="+", default=[], metavar="KEY=VALUE[,VALUE]", help="such as seed=13,21")
@@ -42,13 +38,12 @@ def run_benchmark(
     args = parser.parse_args()
     transformers.logging.disable_progress_bar()
     path, commit = args.results_dir / f"{name}.jsonl", current_commit()
-    # A comma before a space is part of a name, as in "Ours, objective none".
+    # A comma before a space is part of a name, as in "Ours, instant".
     wanted = {key: re.split(",(?! )", values) for key, _, values in (item.partition("=") for item in args.only)}
     for case in [] if args.report_only else cases:
         records = read_records(path)
         if all(str(case.get(key)) in values for key, values in wanted.items()) and not select(records, **case):
-            complete = derive(case, records)
-            record = {**complete, **measure(args.data_dir, **complete), "threads": torch.get_num_threads()}
+            record = {**case, **measure(args.data_dir, **case), "threads": torch.get_num_threads()}
             append_record(path, record, commit)
             print(record, flush=True)
     if args.results_dir == RESULTS and (records := read_records(path)):

@@ -1,14 +1,14 @@
 """The official few-shot splits of Banking77 and CLINC150, scored on the whole test sets."""
 
+import random
 from pathlib import Path
 
 from hf_retrieval_cls import fit
 
 from .harness import accuracy, column, predicted_labels, run_benchmark, select, timed
-from .instant import UNTRAINED_KEYS, unlabelled_texts
-from .key_cache import reusing_keys
-from .records import ROOT, Record, fill_in, spread, table
-from .tasks import local_rows
+from .key_cache import KeyCache, reusing_keys
+from .records import Record, spread, table
+from .tasks import Rows, local_rows
 
 SPLITS = [(task, shots) for task in ("banking77", "clinc150") for shots in (5, 10)]
 METHODS = {
@@ -22,13 +22,21 @@ PUBLISHED = {
     "Published: CPFT": (80.9, 87.2, 92.3, 94.2),
     "Published: ICDA, the best listed": (84.0, 89.8, 92.6, 94.8),
 }
+UNTRAINED_KEYS: KeyCache = {}
+
+
+def unlabelled_texts(pool: Rows, test: Rows) -> list[str]:
+    """Draw 3,000 texts from the pool, and drop those that are in the test set too."""
+    tested = {row["text"].casefold() for row in test}
+    texts = [row["text"] for row in random.Random(0).sample(pool, 3000)]
+    return [text for text in texts if text.casefold() not in tested]
 
 
 def measure(data_dir: Path | None, method: str, task: str, shots: int) -> Record:
     train, pool, test = (local_rows(data_dir, task, name) for name in (f"official-{shots}", "train", "test"))
     if method == "unlabelled":
         with reusing_keys(UNTRAINED_KEYS):
-            model = fit(train, quality="instant", unlabelled=unlabelled_texts(task, pool, test), disable_tqdm=True)
+            model = fit(train, quality="instant", unlabelled=unlabelled_texts(pool, test), disable_tqdm=True)
             return {"accuracy": accuracy(predicted_labels(model, test), test)}
     model, seconds = timed(lambda: fit(train, quality="instant" if method == "instant" else None, disable_tqdm=True))
     with reusing_keys(UNTRAINED_KEYS if method == "instant" else {}):
@@ -49,7 +57,6 @@ def report(records: list[Record]) -> str:
     ]
     rows += [[title, *map(str, figures)] for title, figures in PUBLISHED.items()]
     header = ["Accuracy", *(f"{task}, {shots} shots" for task, shots in SPLITS)]
-    fill_in(ROOT / "README.md", "headline", table(header, [*rows[: -len(PUBLISHED)], rows[-1]]))
     return table(header, rows)
 
 

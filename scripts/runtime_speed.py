@@ -1,12 +1,9 @@
 """An exported model's speed beside SetFit's and the torch model's. Needs the `benchmark` extra."""
 
-import json
-import os
 import re
 import subprocess
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -26,40 +23,20 @@ print(open("/proc/self/status").read())
 """
 
 
-_BACKEND = """
-import json, sys
-from sentence_transformers import SentenceTransformer
-model = SentenceTransformer(sys.argv[1], backend="onnx")
-for line in sys.stdin:
-    model.encode(json.loads(line))
-    print(flush=True)
-"""
-Contenders = dict[str, Callable[[list[str]], object]]
-
-
-@contextmanager
-def rivals(rows: Rows) -> Iterator[Contenders]:
+def setfit_predictor(rows: Rows) -> Callable[[list[str]], object]:
     from setfit import SetFitModel
 
     # Tuning its encoder would not change its speed.
     setfit = SetFitModel.from_pretrained(SMALL)
     setfit.fit([row["text"] for row in rows], [row["label"] for row in rows], num_epochs=1)
-    # That backend needs transformers 4, so it runs in an environment of its own.
-    words = [os.environ["ONNX_BACKEND_PYTHON"], "-c", _BACKEND, SMALL]
-    with subprocess.Popen(words, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as backend:
-
-        def encode(texts: list[str]) -> None:
-            print(json.dumps(texts), file=backend.stdin, flush=True)
-            if not (backend.stdout and backend.stdout.readline()):
-                raise SystemExit("ONNX_BACKEND_PYTHON must have sentence-transformers[onnx].")
-
-        yield {"SetFit": setfit.predict, "sentence-transformers' ONNX `encode`": encode}
+    return setfit.predict
 
 
 def measure(data_dir: Path | None, seed: int) -> Record:
     splits, short = load_splits("banking77", data_dir, 5, seed, test_rows=1000), ["Where is my new card?"]
     model, texts = fit(splits.train, encoder=SMALL, quality="instant"), [row["text"] for row in splits.test]
-    with TemporaryDirectory() as scratch, rivals(splits.train) as contenders:
+    contenders = {"SetFit": setfit_predictor(splits.train)}
+    with TemporaryDirectory() as scratch:
         folders = {name: Path(scratch, name) for name in ("torch", "float32", "int8")}
         model.save_pretrained(folders["torch"])
         model.export(folders["float32"])

@@ -28,7 +28,7 @@ def stages(data_dir: Path | None, rows: int) -> Record:
         # As many rows in all at each size, or only the larger would meet the garbage collector's full passes.
         repeats = 200_000 // rows
         read = sum(timed(lambda: read_examples(path))[1] for _ in range(repeats)) / repeats
-        model, fill = timed(lambda: fit(path, encoder=SMALL, max_steps=0, calibrate=False, disable_tqdm=True))
+        model, fill = timed(lambda: fit(path, encoder=SMALL, quality="instant", disable_tqdm=True))
     predict = timed(lambda: model.predict([f"{text}?" for text, _ in examples]))[1]
     return {"read": read, "fill": fill, "predict": predict}
 

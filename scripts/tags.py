@@ -11,7 +11,7 @@ from sklearn.preprocessing import MultiLabelBinarizer
 
 from hf_retrieval_cls import fit
 
-from .harness import SMALL, column, run_benchmark, timed
+from .harness import SMALL, column, run_benchmark
 from .records import Record, spread, table
 from .tasks import SEEDS, Rows, local_rows
 
@@ -19,24 +19,19 @@ TASKS = ("nlupp_banking", "go_emotions", "mixsnips")
 METHODS = {"instant": '`quality="instant"`', "trained": "Trained", "SetFit": "SetFit, one-vs-rest"}
 
 
-def setfit_tags(train: Rows, texts: list[str], seed: int) -> tuple[list[tuple[str, ...]], float]:
+def setfit_tags(train: Rows, texts: list[str], seed: int) -> list[tuple[str, ...]]:
     from datasets import Dataset
     from setfit import SetFitModel, Trainer, TrainingArguments
 
     binarizer = MultiLabelBinarizer()
     data = {"text": [row["text"] for row in train], "label": binarizer.fit_transform(row["labels"] for row in train)}
-
-    def trained() -> SetFitModel:
-        model = SetFitModel.from_pretrained(SMALL, multi_target_strategy="one-vs-rest")
-        with TemporaryDirectory() as folder:
-            args = TrainingArguments(
-                folder, num_iterations=20, seed=seed, save_strategy="no", show_progress_bar=False, report_to="none"
-            )
-            Trainer(model=model, args=args, train_dataset=Dataset.from_dict(data)).train()
-        return model
-
-    model, seconds = timed(trained)
-    return binarizer.inverse_transform(np.asarray(model.predict(texts))), seconds
+    model = SetFitModel.from_pretrained(SMALL, multi_target_strategy="one-vs-rest")
+    with TemporaryDirectory() as folder:
+        args = TrainingArguments(
+            folder, num_iterations=20, seed=seed, save_strategy="no", show_progress_bar=False, report_to="none"
+        )
+        Trainer(model=model, args=args, train_dataset=Dataset.from_dict(data)).train()
+    return binarizer.inverse_transform(np.asarray(model.predict(texts)))
 
 
 def measure(data_dir: Path | None, task: str, method: str, seed: int) -> Record:
@@ -46,26 +41,22 @@ def measure(data_dir: Path | None, task: str, method: str, seed: int) -> Record:
     )
     texts, record = [row["text"] for row in test], {}
     if method == "SetFit":
-        given, seconds = setfit_tags(train, texts, seed)
+        given = setfit_tags(train, texts, seed)
     else:
         quality = "instant" if method == "instant" else None
-        model, seconds = timed(lambda: fit(train, encoder=SMALL, quality=quality, seed=seed, disable_tqdm=True))
+        model = fit(train, encoder=SMALL, quality=quality, seed=seed, disable_tqdm=True)
         given = [tuple(map(str, prediction.labels)) for prediction in model.predict(texts)]
         record["estimate"] = (model.estimate or {})["micro_f1"]
     matrix = MultiLabelBinarizer().fit_transform([*(row["labels"] for row in test), *given])
-    return record | {
-        "micro_f1": f1_score(matrix[: len(test)], matrix[len(test) :], average="micro"),
-        "seconds": round(seconds, 1),
-    }
+    return record | {"micro_f1": f1_score(matrix[: len(test)], matrix[len(test) :], average="micro")}
 
 
 def report(records: list[Record]) -> str:
     rows = []
     for method, title in METHODS.items():
         if all(scores := [column(records, "micro_f1", method=method, task=task) for task in TASKS]):
-            seconds = sum(column(records, "seconds", method=method, seed=SEEDS[0]))
-            rows.append([title, *map(spread, scores), spread([fmean(map(fmean, scores))]), f"{seconds:.0f}"])
-    return table(["Micro F1", *TASKS, "Mean", "Seconds for all three"], rows)
+            rows.append([title, *map(spread, scores), spread([fmean(map(fmean, scores))])])
+    return table(["Micro F1", *TASKS, "Mean"], rows)
 
 
 if __name__ == "__main__":

@@ -1,17 +1,21 @@
 """Whether the estimate and the thresholds that checks give are true of the rest of the traffic."""
 
 import random
+from functools import cache
 from pathlib import Path
 from statistics import fmean
 
+import numpy as np
+from sklearn.linear_model import LogisticRegression
+
 from hf_retrieval_cls import UsageError, fit, reestimate
 
-from .harness import SMALL, accuracy, column, run_benchmark, select
+from .harness import accuracy, column, run_benchmark, select
 from .key_cache import KeyCache, reusing_keys
 from .records import Record, spread, table
 from .tasks import Rows, load_splits, local_rows
 
-ENCODERS = {"mpnet": "sentence-transformers/all-mpnet-base-v2", "MiniLM": SMALL}
+ENCODER = "sentence-transformers/all-mpnet-base-v2"
 # The bot has only 397 queries.
 CHECKS = {"hint3_sofmattress": (0, 50, 150), "clinc150": (0, 50, 150, 500)}
 TARGETS = (70, 80, 90)
@@ -29,16 +33,33 @@ def examples_and_traffic(data_dir: Path | None, task: str) -> tuple[Rows, Rows]:
     return splits.train, splits.test + outside
 
 
-def one_draw(examples: Rows, traffic: Rows, encoder: str, checks: int, draw: int) -> Record:
+@cache
+def sentence_vectors(data_dir: Path | None, task: str) -> dict[str, np.ndarray]:
+    from sentence_transformers import SentenceTransformer
+
+    texts = [row["text"] for rows in examples_and_traffic(data_dir, task) for row in rows]
+    return dict(zip(texts, SentenceTransformer(ENCODER).encode(texts), strict=True))
+
+
+def peer_accuracy(vectors: dict[str, np.ndarray], train: Rows, test: Rows) -> float:
+    """Score a logistic regression on the same encoder. To it, checks are more training rows and `oos` is a class."""
+    head = LogisticRegression(C=100, max_iter=1000)  # as in `rivals`
+    head.fit([vectors[row["text"]] for row in train], [row["label"] for row in train])
+    return accuracy(head.predict([vectors[row["text"]] for row in test]), test)
+
+
+def measure(data_dir: Path | None, task: str, checks: int, draw: int) -> Record:
+    examples, traffic = examples_and_traffic(data_dir, task)
     shuffled = random.Random(draw).sample(traffic, len(traffic))
     rest = shuffled[checks:]
     with reusing_keys(KEYS):
-        model = fit(examples, encoder=encoder, quality="instant", checks=shuffled[:checks] or None, none_label="oos")
+        model = fit(examples, encoder=ENCODER, quality="instant", checks=shuffled[:checks] or None, none_label="oos")
         found = model.predict([row["text"] for row in rest])
     assert model.estimate is not None
     record: Record = {
         "accuracy": accuracy([one.best_label for one in found], rest),
         "estimate": model.estimate["accuracy"],
+        "peer": peer_accuracy(sentence_vectors(data_dir, task), examples + shuffled[:checks], rest),
     }
     for target in TARGETS:
         try:
@@ -54,30 +75,25 @@ def one_draw(examples: Rows, traffic: Rows, encoder: str, checks: int, draw: int
     return record
 
 
-def measure(data_dir: Path | None, task: str, encoder: str, checks: int, draw: int) -> Record:
-    return one_draw(*examples_and_traffic(data_dir, task), ENCODERS[encoder], checks, draw)
-
-
 def report(records: list[Record]) -> str:
     rows = []
     for task, sizes in CHECKS.items():
-        for encoder in ENCODERS:
-            for checks in sizes:
-                runs = select(records, task=task, encoder=encoder, checks=checks)
-                kept = [(target, value) for target in TARGETS for value in column(runs, f"precision_{target}")]
-                missed = sum(value < target / 100 for target, value in kept)
-                figures = [spread(column(runs, name)) for name in ("accuracy", "estimate")]
-                coverages = [spread(column(runs, f"coverage_{target}")) for target in TARGETS]
-                rows.append([task, encoder, checks or "None", *figures, *coverages, f"{missed} of {len(kept)}"])
+        for checks in sizes:
+            runs = select(records, task=task, checks=checks)
+            kept = [(target, value) for target in TARGETS for value in column(runs, f"precision_{target}")]
+            missed = sum(value < target / 100 for target, value in kept)
+            figures = [spread(column(runs, name)) for name in ("peer", "accuracy", "estimate")]
+            coverages = [spread(column(runs, f"coverage_{target}")) for target in TARGETS]
+            rows.append([task, checks or "None", *figures, *coverages, f"{missed} of {len(kept)}"])
+    accuracies = ["Logistic regression", "Our accuracy", "Our estimate"]
     titles = [f"Coverage at {target}" for target in TARGETS]
-    return table(["Task", "Encoder", "Checks", "Accuracy", "Estimate", *titles, "Thresholds that miss"], rows)
+    return table(["Task", "Checks", *accuracies, *titles, "Thresholds that miss"], rows)
 
 
 if __name__ == "__main__":
     cases = [
-        {"task": task, "encoder": encoder, "checks": checks, "draw": draw}
+        {"task": task, "checks": checks, "draw": draw}
         for task, sizes in CHECKS.items()
-        for encoder in ENCODERS
         for checks in sizes
         for draw in range(DRAWS if checks else 1)
     ]

@@ -1,18 +1,17 @@
-"""New classes, calibration, thresholds, unfamiliar texts and the audit, with all-MiniLM-L6-v2."""
+"""New classes, unfamiliar texts and the audit, with all-MiniLM-L6-v2."""
 
 import random
-import time
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from sklearn.metrics import roc_auc_score
 
-from hf_retrieval_cls import audit, evaluate_model, fit, read_examples
+from hf_retrieval_cls import audit, fit, read_examples
 
 from .harness import SMALL, accuracy, column, predicted_labels, run_benchmark
 from .records import Record, spread, table
-from .tasks import SEEDS, Rows, Splits, load_splits, read_rows, sample
+from .tasks import SEEDS, Rows, load_splits, read_rows, sample
 
 
 def train(rows: Rows, seed: int, **options: Any) -> Any:
@@ -24,28 +23,13 @@ def new_classes(data_dir: Path | None, task: str, seed: int) -> Record:
     new = set(random.Random(seed).sample(sorted({row["label"] for row in splits.train}), 10))
     added = [row for row in splits.train if row["label"] in new]
     edited, retrained = train([row for row in splits.train if row["label"] not in new], seed), train(splits.train, seed)
-    started = time.perf_counter()
     edited.add_examples([row["text"] for row in added], [row["label"] for row in added])
-    record = {"add_seconds": time.perf_counter() - started}
+    record = {}
     for group, is_new in (("new", True), ("old", False)):
         rows = [row for row in splits.test if (row["label"] in new) == is_new]
         for name, model in (("added", edited), ("retrained", retrained)):
             record[f"{group}_{name}"] = accuracy(predicted_labels(model, rows), rows)
     return record
-
-
-def calibration(data_dir: Path | None, task: str, seed: int) -> Record:
-    splits = load_splits(task, data_dir, 5 if task == "banking77" else 16, seed)
-    without = evaluate_model(train(splits.train, seed), splits.test)
-    model = train(splits.train, seed, eval_file=splits.validation)
-    model.set_threshold(evaluate_model(model, _spare_rows(splits, seed), target_precision=0.95)["target"]["threshold"])
-    result = evaluate_model(model, splits.test)
-    kept = result.get("saved_threshold", {})
-    return {
-        "ece_without": without["ece"],
-        "ece_with": result["ece"],
-        **{name: kept.get(name) for name in ("precision", "coverage")},
-    }
 
 
 def unfamiliar(data_dir: Path | None, task: str, seed: int) -> Record:
@@ -73,27 +57,12 @@ def wrong_labels(data_dir: Path | None, task: str, seed: int) -> Record:
     return {"found": len(listed.intersection(changed)) / len(changed)}
 
 
-def _spare_rows(splits: Splits, seed: int) -> Rows:
-    used = {row["text"] for row in splits.train + splits.validation + splits.test}
-    return random.Random(seed).sample([row for row in splits.pool if row["text"] not in used], 500)
-
-
-CHECKS = {check.__name__: check for check in (new_classes, calibration, unfamiliar, wrong_labels)}
+CHECKS = {check.__name__: check for check in (new_classes, unfamiliar, wrong_labels)}
 _LINES = [
     ("banking77", "new_added", "Accuracy on 10 classes that were added without training"),
     ("banking77", "new_retrained", "The same classes, after training on all 77"),
     ("banking77", "old_added", "Accuracy on the 67 old classes, after the addition"),
     ("banking77", "old_retrained", "The same classes, after training on all 77"),
-    *(
-        (task, name, title)
-        for task in ("banking77", "trec")
-        for name, title in (
-            ("ece_with", "Calibration error, with an evaluation file"),
-            ("ece_without", "Calibration error, without"),
-            ("precision", "Test precision at a 95% threshold set on 500 other rows"),
-            ("coverage", "Its coverage"),
-        )
-    ),
     ("clinc150", "auroc", "AUROC of `familiarity`, 1,000 out-of-scope against 1,500 in-scope texts"),
     ("clinc150", "strangers_flagged", "Out-of-scope texts flagged `unfamiliar`"),
     ("clinc150", "familiar_flagged", "In-scope texts flagged `unfamiliar`"),
@@ -102,17 +71,11 @@ _LINES = [
 
 
 def report(records: list[Record]) -> str:
-    rows = []
-    for task, name, title in _LINES:
-        values = column(records, name, task=task)
-        rows.append([title, task, spread(values), ", ".join(f"{100 * value:.1f}" for value in values)])
-    slowest = max(column(records, "add_seconds"), default=float("nan"))
-    note = f"Adding the 50 examples took {slowest:.2f} s at most."
-    return f"{table(['Percent', 'Task', 'Mean', 'Each seed'], rows)}\n\n{note}"
+    rows = [[title, task, spread(column(records, name, task=task))] for task, name, title in _LINES]
+    return table(["Measure", "Task", "Percent"], rows)
 
 
 if __name__ == "__main__":
-    pairs = [("calibration", "trec"), ("calibration", "banking77"), ("wrong_labels", "banking77")]
-    pairs += [("unfamiliar", "clinc150"), ("new_classes", "banking77")]
+    pairs = [("wrong_labels", "banking77"), ("unfamiliar", "clinc150"), ("new_classes", "banking77")]
     cases = [{"check": check, "task": task, "seed": seed} for seed in SEEDS[:3] for check, task in pairs]
     run_benchmark("trust", __doc__, cases, lambda data_dir, check, **case: CHECKS[check](data_dir, **case), report)

@@ -8,7 +8,7 @@ from scripts.papers import plans, run
 from scripts.papers.experiment import train_tau_prime
 from scripts.papers.report import comparison, differences, interval
 from scripts.records import read_records
-from scripts.rivals import with_time_share
+from scripts.rivals import lead_over_setfit
 from scripts.tasks import TASKS
 from tests.support import batch_of, toy_rows, trained, write_lines
 
@@ -42,15 +42,10 @@ def test_a_run_is_recorded_once(encoder, tmp_path, monkeypatch, budget, method):
     assert (record["validation_score"] is None) == (budget == "cpu")
 
 
-def test_setfit_gets_the_share_of_its_steps_that_fits_our_time():
-    case = {"task": "trec", "method": "SetFit, our time"}
-    timings = [("Ours", 13, 10), ("Ours", 21, 30), ("SetFit", 13, 200)]  # only the first seed's times count
-    records = [
-        {"task": "trec", "method": method, "seed": seed, "seconds": seconds} for method, seed, seconds in timings
-    ]
-    assert with_time_share(case, records)["time_share"] == 0.05
-    with pytest.raises(SystemExit, match="trec has no timing"):
-        with_time_share(case, records[:2])
+def test_the_lead_over_setfit_is_paired_by_seed():
+    scores = [("Ours", 13, 0.8), ("Ours", 21, 0.5), ("Ours", 42, 0.9), ("SetFit", 21, 0.6), ("SetFit", 13, 0.7)]
+    records = [{"task": "trec", "method": method, "seed": seed, "accuracy": score} for method, seed, score in scores]
+    assert lead_over_setfit(records, "trec") == pytest.approx([-0.1, 0.1])
 
 
 def test_only_selects_names_that_hold_a_comma(tmp_path, monkeypatch):

@@ -45,6 +45,8 @@ def perform(run: Run, data_dir: Path | None, cache_dir: Path, corpus: Path | Non
     control, patience = settings.pop("control", None), settings.pop("early_stopping_patience", None)
     flags = {name: settings.pop(name) for name in field_names(ModelOptions) if name in settings}
     train, validation, test = splits.train, splits.validation, splits.test
+    if settings.pop("score_on", None) == "other-validation":
+        test = _other_validation_rows(run, data_dir, seen=train + validation)
     if flags["head"] == "prompt":
         flags = {"template": task.template, "label_words": task.words} | flags
         train, validation, test = (for_prompt(run.task, rows) for rows in (train, validation, test))
@@ -86,6 +88,13 @@ def perform(run: Run, data_dir: Path | None, cache_dir: Path, corpus: Path | Non
     }
     scores = {**_scores(run, trainer, model, test), "train_tau_prime": train_tau_prime(model)}
     return {**asdict(run), **scores, **timing, **_case(run, model, data_dir)}
+
+
+def _other_validation_rows(run: Run, data_dir: Path | None, seen: Rows) -> Rows:
+    """Return the validation rows of every seed whose texts are not among `seen`."""
+    rows = {row["text"]: row for seed in SEEDS for row in load_splits(run.task, data_dir, run.shots, seed).validation}
+    seen_texts = {row["text"] for row in seen}
+    return [row for text, row in rows.items() if text not in seen_texts]
 
 
 @torch.no_grad()

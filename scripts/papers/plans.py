@@ -56,7 +56,7 @@ class Run:
     encoder: str
     seed: int
     shots: int | None  # None for the full data
-    settings: dict[str, Any]  # keywords of `fit`, and "control"
+    settings: dict[str, Any]  # keywords of `fit`, "control" and "score_on"
     test_sample: int | None = None
 
     def key(self) -> str:
@@ -134,6 +134,23 @@ def cause_runs() -> Iterator[Run]:
                 yield replace(run, experiment="causes", method=name, settings=settings)
 
 
+def search_cause_runs() -> Iterator[Run]:
+    """ReFusion's search is under the paper on trec too. These try its two likeliest causes, on distilroberta-base.
+
+    A search learns from its own validation rows, so they score those of the other seeds.
+    """
+    changes: dict[str, dict[str, Any]] = {
+        "As in the main runs": {},
+        "The weights learn from the validation rows too": {"control": "train+validation"},
+        "Three times the steps": {"max_steps": 360},
+    }
+    for run in cpu_runs():
+        if (run.task, run.method) == ("trec", "Search"):
+            for name, change in changes.items():
+                settings = run.settings | change | {"score_on": "other-validation"}
+                yield replace(run, experiment="search-causes", method=name, settings=settings)
+
+
 def paper_runs() -> Iterator[Run]:
     for task, head, seed, method in product(YU_TASKS, ("prompt", "cls"), SEEDS, RETRIEVAL_METHODS):
         yield from _grid("table1", task, method, seed, 16, head)
@@ -176,4 +193,10 @@ def _grid(experiment: str, task: str, method: str, seed: int, shots: int | None,
         yield Run(experiment, task, method, LARGE, seed, shots, fixed | dict(zip(axes, values, strict=True)))
 
 
-BUDGETS = {"cpu": cpu_runs, "large": large_runs, "causes": cause_runs, "paper": paper_runs}
+BUDGETS = {
+    "cpu": cpu_runs,
+    "large": large_runs,
+    "causes": cause_runs,
+    "search-causes": search_cause_runs,
+    "paper": paper_runs,
+}
