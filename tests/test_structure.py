@@ -115,7 +115,7 @@ def test_at_most_ten_places_ask_whether_there_are_tags():
 
 
 def test_the_package_stays_small_enough_to_find_one_s_way():
-    assert len(TREES) <= 210 and max(Counter(path.parent for path in TREES).values()) <= 20
+    assert len(TREES) <= 215 and max(Counter(path.parent for path in TREES).values()) <= 20
     assert all(ast.get_docstring(tree) for path, tree in TREES.items() if path.name != "__main__.py")
 
 

@@ -3,8 +3,9 @@
 import argparse
 import os
 
-from ..support.errors import UsageError, logger
+from ..support.errors import UsageError
 from ..support.formats import json_text
+from ..support.log import logger
 from .flags import Commands, add_command, add_reading, given_options, spellings
 from .models import load_torch_model
 

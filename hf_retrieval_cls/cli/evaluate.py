@@ -13,8 +13,9 @@ from ..inference.measuring.wording import describe_parents, describe_target
 from ..inference.options import DEFAULT_ENCODER
 from ..preparation.processes import is_launched, is_main_process, join_processes
 from ..storage.files import check_writable_file
-from ..support.errors import UsageError, logger
+from ..support.errors import UsageError
 from ..support.formats import json_text
+from ..support.log import logger
 from .flags import Commands, add_command, add_output, add_reading, given_options
 from .models import editing, load_model, reading_for, start_transformers
 

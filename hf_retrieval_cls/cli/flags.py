@@ -8,7 +8,7 @@ from typing import Any, NoReturn, Protocol
 
 from ..data.table import ReadOptions
 from ..support.errors import UsageError
-from ..support.options import RULES, field_names
+from ..support.options import RULES, defaults_in_fit, field_names
 
 # A command returns its exit status, or None for 0.
 Run = Callable[[argparse.Namespace], int | None]
@@ -34,6 +34,8 @@ class Parser(argparse.ArgumentParser):
 def add_command(commands: Commands, name: str, about: str, run: Run | None) -> argparse.ArgumentParser:
     parser = commands.add_parser(name, help=about, description=about[0].upper() + about[1:] + ".")
     parser.set_defaults(run=run)
+    # Without a default, an action of `memory` cannot take back a flag that came before its name.
+    parser.add_argument("--quiet", action="store_true", default=argparse.SUPPRESS, help="print warnings, and no notes")
     return parser
 
 
@@ -45,14 +47,15 @@ def spellings(name: str) -> list[str]:
 def add_options(parser: argparse.ArgumentParser, title: str, options: type) -> None:
     """Add a flag for each option of a dataclass. A flag that is not given leaves no attribute behind."""
     group = parser.add_argument_group(title)
+    defaults = defaults_in_fit(options)
     for option in fields(options):
         if option not in RULES:
             continue
         rules = RULES[option]
         flag, *aliases = spellings(option.name)
         about = rules["help"]
-        if option.default is not None:
-            about += f" (default: {option.default})"
+        if defaults[option.name] is not None:
+            about += f" (default: {defaults[option.name]})"
         if rules["kind"] is bool:
             group.add_argument(f"--no-{flag[2:]}", dest=option.name, action="store_false", default=argparse.SUPPRESS)
         settings = {"dest": option.name, "default": argparse.SUPPRESS, **_value_settings(option.name, rules)}

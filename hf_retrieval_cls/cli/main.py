@@ -9,7 +9,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
 
 from ..memory.history import EDITOR
-from ..support.errors import IS_COMMAND, UsageError, logger
+from ..support.errors import IS_COMMAND, UsageError
+from ..support.log import hide_notes, logger
 from .deploy import register_export, register_push, register_serve
 from .evaluate import register_audit, register_count, register_evaluate
 from .flags import Parser
@@ -78,6 +79,8 @@ def _run_command(parser: Parser, argv: Sequence[str] | None) -> int:
     args.extra = extra
     if args.extra and args.command not in ("train", "retrain"):
         parser.error(f"unknown arguments: {' '.join(args.extra)}")
+    if "quiet" in args:
+        hide_notes()
     # Libraries print now and then. Only what a command writes to `args.stdout` is a result.
     args.stdout = sys.stdout
     if isinstance(sys.stdout, io.TextIOWrapper):
@@ -91,15 +94,15 @@ def _run_command(parser: Parser, argv: Sequence[str] | None) -> int:
 @contextmanager
 def _logging_to_stderr() -> Iterator[None]:
     """Show the package's log on stderr. Of several processes, all but the first show only errors."""
-    handler = logging.StreamHandler(sys.stderr)
     level = logger.level
     propagate = logger.propagate
-    logger.addHandler(handler)
+    handlers = logger.handlers
+    logger.handlers = [logging.StreamHandler(sys.stderr)]
     logger.propagate = False
     logger.setLevel(logging.INFO if os.environ.get("RANK", "0") == "0" else logging.ERROR)
     try:
         yield
     finally:
-        logger.removeHandler(handler)
+        logger.handlers = handlers
         logger.setLevel(level)
         logger.propagate = propagate

@@ -20,8 +20,9 @@ from ..memory.rows import SOURCES
 from ..review.applying import Turned, apply_changes, changes_for, side_effects
 from ..review.origins import read_labels
 from ..review.sheets import NO_TAGS, looks_reviewed
-from ..support.errors import UsageError, logger, quote_values, spelling_hint
+from ..support.errors import UsageError, quote_values, spelling_hint
 from ..support.formats import JsonObject
+from ..support.log import logger
 from .flags import Commands, Run, add_command, add_output, add_reading
 from .models import editing, load_model, precision_status, reading_for
 

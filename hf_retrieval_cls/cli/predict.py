@@ -15,8 +15,8 @@ from ..memory.history import stale_threshold
 from ..memory.memory import Memory
 from ..preparation.processes import is_launched, is_main_process, join_processes, map_across_processes
 from ..review.sheets import PREDICTION_COLUMNS, WiderTable, prediction_cells
-from ..support.errors import logger
 from ..support.formats import JsonObject
+from ..support.log import logger
 from ..support.progress import progress_bar
 from .flags import Commands, add_command, add_output, add_reading
 from .models import load_model, reading_for

@@ -7,7 +7,8 @@ from ..data.sources import open_rows
 from ..data.writing import check_output, write_rows
 from ..memory.memory import Memory
 from ..storage.manifest import COLLECTED
-from ..support.errors import UsageError, logger
+from ..support.errors import UsageError
+from ..support.log import logger
 from .flags import Commands, add_command, add_output, add_reading, given_options
 from .models import load_model, reading_for
 

@@ -11,8 +11,9 @@ from ..inference.options import DEFAULT_ENCODER, ModelOptions
 from ..memory.labels import check_classes
 from ..preparation.options import ScheduleOptions
 from ..storage.reader import Source
-from ..support.errors import UsageError, logger
+from ..support.errors import UsageError
 from ..support.formats import JsonObject, json_text
+from ..support.log import logger
 from ..support.options import check_fields, field_names, option_hint
 from .evaluate import changed_rows
 from .flags import Commands, add_command, add_options, add_reading, given_options, spellings

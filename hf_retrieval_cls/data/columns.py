@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from typing import NamedTuple, NoReturn
 
 from ..memory.fields import Fields, column_key, numbered_name
-from ..support.errors import UsageError, flag, logger, quote_values, spelling_hint
+from ..support.errors import UsageError, flag, quote_values, spelling_hint
+from ..support.log import logger
 from .table import ReadOptions
 
 # The first name of each list wins outright. Between the others there is no telling, so two of them are an error.
@@ -216,7 +217,7 @@ def _heading_and_body(finder: "_Finder", keys: list[str], usual: list[str]) -> l
         return []
     joined = finder.present([*heading, *body])
     names = [column.name for column in joined]
-    logger.warning("%s: the text is %r and %r, joined. %s picks others.", finder.source, *names, flag("text_column"))
+    logger.info("%s: the text is %r and %r, joined. %s picks others.", finder.source, *names, flag("text_column"))
     return joined
 
 

@@ -13,7 +13,8 @@ from ..memory.label_space import LabelSpace, label_space
 from ..memory.labels import ClassIndex, Descriptions, Label, LabelSet, label_key
 from ..memory.memory import Memory
 from ..memory.rows import LabelSource
-from ..support.errors import UsageError, flag, logger, quote_value, quote_values
+from ..support.errors import UsageError, flag, quote_value, quote_values
+from ..support.log import logger
 from .sources import DataSource, Row, open_rows
 from .table import ReadOptions, read_options
 from .tags import check_class_limit, label_cells, row_tags, with_labels

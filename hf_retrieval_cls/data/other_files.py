@@ -10,7 +10,8 @@ from os import PathLike
 from pathlib import Path
 
 from ..memory.fields import Fields
-from ..support.errors import UsageError, logger
+from ..support.errors import UsageError
+from ..support.log import logger
 from .readers.text_files import check_unpacks, is_unicode
 from .readers.workbooks import has_sheet
 from .sources import DataSource, open_rows

@@ -19,7 +19,8 @@ from ..storage.collected import Collected, Kept, Part
 from ..storage.manifest import COLLECTED, MANIFEST
 from ..storage.memory_files import EXAMPLES
 from ..storage.reader import Source
-from ..support.errors import UsageError, flag, logger, quote_value, quote_values
+from ..support.errors import UsageError, flag, quote_value, quote_values
+from ..support.log import logger
 from .columns import Column, Columns, choose_columns, header_score
 from .readers.class_folders import read_class_folders, read_mail_file, split_folders
 from .readers.delimited import read_delimited
@@ -117,7 +118,7 @@ def _choose_split(name: str, splits: Collection[str], asked: str | None, usual: 
     if chosen not in splits:
         raise UsageError(f"{name} has no split {chosen!r}. Give {flag('split')} one of: {quote_values(splits)}.")
     if asked is None and len(splits) > 1:
-        logger.warning("%s: reading the split %r. %s picks another.", name, chosen, flag("split"))
+        logger.info("%s: reading the split %r. %s picks another.", name, chosen, flag("split"))
     return chosen
 
 

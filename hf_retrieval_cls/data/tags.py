@@ -10,7 +10,8 @@ from ..memory.fields import column_key
 from ..memory.inputs import is_blank
 from ..memory.labels import MAX_CLASSES, Label, clean_label, label_key, required_label
 from ..memory.levels import path_of
-from ..support.errors import UsageError, flag, logger, quote_values
+from ..support.errors import UsageError, flag, quote_values
+from ..support.log import logger
 from .columns import Column, Columns
 from .readers.records import label_values
 from .sources import Row
@@ -165,7 +166,7 @@ def _one_row_per_text(source: str, rows: list[Row]) -> list[Row]:
         first = merged.setdefault(key, row)
         merged[key] = replace(first, labels=row_tags([first.labels, row.labels], source))
     if len(merged) < len(rows):
-        logger.warning("%s: its %d rows are the tags of %d texts.", source, len(rows), len(merged))
+        logger.info("%s: its %d rows are the tags of %d texts.", source, len(rows), len(merged))
     return list(merged.values())
 
 

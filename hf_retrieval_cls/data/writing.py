@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import BinaryIO, TextIO
 
 from ..storage.files import atomic_file, check_writable_file
-from ..support.errors import UsageError, logger, quote_values
+from ..support.errors import UsageError, quote_values
 from ..support.formats import json_text
+from ..support.log import logger
 from .readers.delimited import FORMULA
 from .table import SheetText
 

@@ -14,8 +14,9 @@ from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError, Remo
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from ..support.errors import UsageError, logger, quote_value
+from ..support.errors import UsageError, quote_value
 from ..support.formats import JsonObject
+from ..support.log import logger
 
 # Their name, their older flag, and our name, in the order in which the flags are concatenated.
 _POOLINGS = (

@@ -28,7 +28,8 @@ from ..memory.labels import Label
 from ..memory.memory import Memory
 from ..memory.rows import Encoded
 from ..storage.files import check_writable_file
-from ..support.errors import UsageError, flag, logger
+from ..support.errors import UsageError, flag
+from ..support.log import logger
 from ..support.progress import progress_bar
 
 _BLOCK = 1024

@@ -20,7 +20,8 @@ from ..inference.prediction import Prediction
 from ..memory.labels import ClassIndex, Label
 from ..memory.memory import Memory
 from ..memory.report import Results
-from ..support.errors import UsageError, logger, quote_value, quote_values
+from ..support.errors import UsageError, quote_value, quote_values
+from ..support.log import logger
 from .comparison import Answered, Comparison, compare
 from .diagnosis import MOST_DIAGNOSED_ROWS, diagnose
 from .scored import Evaluation, SavedThreshold, Scored

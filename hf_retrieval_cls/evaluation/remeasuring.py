@@ -26,7 +26,8 @@ from ..memory.history import MemoryStore
 from ..memory.labels import Label, class_indices
 from ..memory.memory import Memory, Threshold
 from ..memory.report import Action, Answering, Estimate
-from ..support.errors import UsageError, flag, logger
+from ..support.errors import UsageError, flag
+from ..support.log import logger
 
 
 class Remeasured(Estimate, total=False):

@@ -51,7 +51,8 @@ from ..preparation.calibrating import Unseen, measure, measuring_rows, note_unca
 from ..preparation.filling import with_descriptions
 from ..preparation.plan import LEAVE_ONE_OUT, TrainingPlan
 from ..preparation.processes import encode_across_processes, is_main_process
-from ..support.errors import UsageError, logger
+from ..support.errors import UsageError
+from ..support.log import logger
 
 MOST_UNLABELLED = 20_000
 # How far from chance to all right the examples must get. Under it, similar texts too often differ in class.
@@ -165,14 +166,14 @@ def assess(
     if not store.memory.calibration.rows and (plan.calibrates or options.abstain_unfamiliar):
         note_uncalibrated()
     if model.estimate:
-        logger.warning("%s", "\n".join(describe_figures(store.memory, target)))
+        logger.info("%s", "\n".join(describe_figures(store.memory, target)))
     else:
         logger.warning(
             "There is no estimate of the accuracy: that takes %d different texts that people labelled.", LEAST_ROWS
         )
     diagnosis = _diagnosis_of_run(parts, unseen if sample else None, untrained)
     if diagnosis:
-        logger.warning("What to do next:\n%s", "\n".join(f"- {line}" for line in diagnosis))
+        logger.info("What to do next:\n%s", "\n".join(f"- {line}" for line in diagnosis))
     if options.report and not sample:
         logger.warning("Without held-out rows there is no report.")
     elif options.report and sample and is_main_process():
@@ -320,7 +321,7 @@ def _learn_from_unlabelled(
     parts.store.rebuild(lambda _: after)
     without = "" if sample and sample.on == "checks" else " The estimate is without them."
     joined = len(after) - len(before)
-    logger.warning(f"{joined} of the {len(rows)} unlabelled texts joined the memory under its own guesses.{without}")
+    logger.info(f"{joined} of the {len(rows)} unlabelled texts joined the memory under its own guesses.{without}")
     return sample
 
 

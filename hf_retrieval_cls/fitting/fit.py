@@ -26,7 +26,8 @@ from ..memory.rows import Example
 from ..model.modeling import EncoderForRetrievalAugmentedClassification
 from ..preparation.arguments import RetrievalTrainingArguments, hub_destination
 from ..preparation.plan import TrainingPlan, make_plan
-from ..support.errors import flag, logger
+from ..support.errors import flag
+from ..support.log import logger
 from ..support.progress import report_stage
 from .assessment import AssessmentOptions, assess, read_unlabelled
 from .made_with import lasting_options
@@ -193,7 +194,7 @@ def _add_notes(model: EncoderForRetrievalAugmentedClassification, request: Reque
         record_results(model, evaluate_model(model, request.evaluation), note if is_calibrated else None)
     has_few_classes = len(request.classes) <= FEW_CLASSES
     if request.quality == "instant" and request.examples and has_few_classes and model.config.question is None:
-        logger.warning("With this few classes, training may help. Leave out quality='instant' to try it.")
+        logger.info("With this few classes, training may help. Leave out quality='instant' to try it.")
 
 
 def _carried_over(memory: Memory, saved: Memory) -> Memory:

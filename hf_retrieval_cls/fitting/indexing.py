@@ -18,8 +18,9 @@ from ..fusion.corpus_writer import EXACT_ROWS, CorpusWriter
 from ..fusion.retrieval import QueryEncoder
 from ..inference.options import DEFAULT_ENCODER
 from ..preparation.processes import is_main_process, join_processes, map_across_processes
-from ..support.errors import UsageError, flag, logger
+from ..support.errors import UsageError, flag
 from ..support.formats import JsonObject
+from ..support.log import logger
 
 # This many texts are encoded and saved at a time.
 _CHUNK = 2048
@@ -72,7 +73,7 @@ def build_corpus(
     if done and digest.hexdigest() != expected_digest:
         raise UsageError(f"{folder} was started from other texts. Give those, or use an empty {flag('output_dir')}.")
     if done:
-        logger.warning("%s: resuming after %d texts.", folder, done)
+        logger.info("%s: resuming after %d texts.", folder, done)
 
     def encode(share: Sequence[str]) -> np.ndarray:
         return model(share).cpu().numpy()

@@ -7,8 +7,9 @@ from pathlib import Path
 from ..data.table import ReadOptions
 from ..inference.options import ModelOptions
 from ..memory.memory import Memory
-from ..support.errors import UsageError, flag, logger, quote_values
+from ..support.errors import UsageError, flag, quote_values
 from ..support.formats import JsonObject
+from ..support.log import logger
 from ..support.options import field_names
 from .request import readout_needs_weights
 
@@ -88,7 +89,7 @@ def _options_from_config(memory: Memory, config: JsonObject) -> JsonObject:
         options["lora"] = True
     elif "training" not in memory.used:
         options["quality"] = "instant"
-    logger.warning(
+    logger.info(
         "This model did not note how it was made, so the schedule is the usual one, and its files give the rest: %s.",
         quote_values((f"{name}={value}" for name, value in options.items()), 30),
     )

@@ -17,8 +17,9 @@ from ..preparation.arguments import RetrievalTrainingArguments
 from ..preparation.class_names import default_question, sentiment_template, sentiments_of
 from ..preparation.plan import TrainingPlan
 from ..preparation.weighing import Weighing, even_sample
-from ..support.errors import UsageError, flag, logger
+from ..support.errors import UsageError, flag
 from ..support.formats import JsonObject
+from ..support.log import logger
 from ..tokens.template import has_field
 from .label_words import choose_label_words, set_label_words, words_of_names
 from .languages import languages_of
@@ -87,7 +88,7 @@ def choose_recipe(request: Request, plan: TrainingPlan, args: RetrievalTrainingA
         why = f"No other encoder was tried, since only people's examples may choose. {why}"
     for candidate in candidates:
         if candidate.kind and candidate.encoder in _DOWNLOADS:
-            logger.warning(
+            logger.info(
                 f"Trying {candidate.encoder}, which is a download of {_DOWNLOADS[candidate.encoder]} the first time. "
                 "Name an encoder to skip that."
             )

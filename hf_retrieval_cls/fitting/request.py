@@ -34,8 +34,9 @@ from ..review.origins import with_checks_and_machine_labels
 from ..storage.files import check_destination, check_writable_file
 from ..storage.overwriting import check_keeps_edits, read_overwritten
 from ..storage.reader import folder_manifest
-from ..support.errors import UsageError, flag, logger, quote_value, quote_values, spelling_hint
+from ..support.errors import UsageError, flag, quote_value, quote_values, spelling_hint
 from ..support.formats import JsonObject
+from ..support.log import logger
 from ..support.options import field_names, reject_unknown
 from ..tokens.mail import new_message
 from .indexing import corpus_source
@@ -227,7 +228,7 @@ def _with_messages(examples: Examples) -> Examples:
         for row, message in zip(examples.rows, messages, strict=True)
     ]
     if changed := [row.number for row in rows if row.read]:
-        logger.warning(
+        logger.info(
             f"{examples.name}: {len(changed):,} of {len(rows):,} rows are read without their markup, quoted mail, "
             f"signature or disclaimer: {examples.unit} {quote_values(changed, 6)}. The memory keeps them whole, and "
             f"{flag('clean_mail', False)} reads them so."
@@ -307,7 +308,7 @@ def _choose_readout(flags: JsonObject, *, is_instant: bool, needs_more_than_exam
     named = [name for name in _MIXTURE_FLAGS if flags.get(name) is not None]
     if needs_more_than_examples or is_instant or not named:
         return "kernel"
-    logger.warning(
+    logger.info(
         f"Naming {quote_values(named)} asks for the papers' model, so it gets their readout, the mixture, which cannot "
         f"be exported. For the usual one, add {flag('readout', 'kernel')}."
     )

@@ -23,7 +23,8 @@ from ..preparation.filling import check_examples, fill_memory, finish_memory, gi
 from ..preparation.plan import LEAVE_ONE_OUT, TrainingPlan, make_plan, with_folds
 from ..preparation.processes import encode_across_processes
 from ..preparation.weighing import give_views
-from ..support.errors import flag, logger
+from ..support.errors import flag
+from ..support.log import logger
 from ..support.progress import report_stage
 from ..training.batching import EXCERPT_CHARACTERS
 from .assessment import Untrained, score_in_folds
@@ -57,7 +58,7 @@ def best_run(request: Request, plan: TrainingPlan, args: RetrievalTrainingArgume
 
     rival = Run(request, plan, args, recipe.runner_up)
     name = rival.recipe.encoder
-    logger.warning("%s leads before training. Trying in folds what training does for %s.", recipe.encoder, name)
+    logger.info("%s leads before training. Trying in folds what training does for %s.", recipe.encoder, name)
     folded = with_folds(replace(plan, on_checks=False), _FOLDS, args.seed)
     fold_scores = score_in_folds(folded, partial(rival.fold, is_quick=True), unlabelled)
     if fold_scores is None:
@@ -143,9 +144,9 @@ class Run:
     def _announce(self) -> None:
         if self.recipe.reason:
             chose = "" if self.request.encoder else f"Chose {self.recipe.encoder}. "
-            logger.warning("%s%s", chose, self.recipe.reason)
+            logger.info("%s%s", chose, self.recipe.reason)
         if question := self.model.config.question:
-            logger.warning("The encoder is asked about each text: %r", question)
+            logger.info("The encoder is asked about each text: %r", question)
             named = descriptive_names(self.request.classes)
             if "question" not in self.request.flags and not (named or self.request.descriptions):
                 logger.warning("The class names say little. Give label_descriptions, or a question of your own.")
@@ -155,7 +156,7 @@ class Run:
             logger.warning("%s: %s", examples.name, note)
 
     def _tell(self, verdict: str) -> None:
-        logger.warning("%s", verdict)
+        logger.info("%s", verdict)
         self.verdict = f"{self.verdict} {verdict}".strip()
 
     def _is_slow_to_train(self) -> bool:

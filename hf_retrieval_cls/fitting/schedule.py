@@ -5,15 +5,17 @@ from pathlib import Path
 import torch
 
 from ..preparation.arguments import RetrievalTrainingArguments
+from ..preparation.options import ScheduleOptions
 from ..support.errors import UsageError, flag
 from ..support.formats import JsonObject
+from ..support.options import defaults_in_fit
 from .request import Request
 
 
 def training_arguments(request: Request, folder: Path) -> RetrievalTrainingArguments:
     given = request.schedule
     patience = request.patience
-    settings: JsonObject = {"calibrate": True, "balance_classes": True, "use_label_names": True}
+    settings: JsonObject = defaults_in_fit(ScheduleOptions)
     if request.encoder is None and "fp16" not in given and _has_bfloat16_cpu():
         settings["bf16"] = True
     if "save_steps" in given:

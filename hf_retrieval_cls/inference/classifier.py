@@ -9,7 +9,8 @@ import numpy as np
 from ..memory.chunk_weights import pool_chunks
 from ..memory.fields import Inputs, Records
 from ..memory.inputs import Texts, plain_value
-from ..support.errors import UsageError, logger, quote_value, quote_values
+from ..support.errors import UsageError, quote_value, quote_values
+from ..support.log import logger
 from ..support.progress import progress_bar
 from ..tokens.segmenter import BATCH_SIZE, WINDOW
 from .editable import Editable

@@ -25,8 +25,9 @@ from ..memory.inputs import Texts, as_list, is_single, one_each
 from ..memory.labels import Descriptions, Label, class_indices, described_classes, required_label
 from ..memory.memory import Memory
 from ..memory.rows import Example, ExampleId, LabelSource, Origin
-from ..support.errors import UsageError, logger, quote_value, spelling_hint
+from ..support.errors import UsageError, quote_value, spelling_hint
 from ..support.formats import JsonObject
+from ..support.log import logger
 from .parts import BLIND, Parts
 
 if TYPE_CHECKING:

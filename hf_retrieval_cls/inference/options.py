@@ -24,7 +24,7 @@ PROJECTIONS = ("query", "key", "value")
 class ModelOptions:
     objective: str = option("r-l", str, "how the retriever is trained", choices=OBJECTIVES)
     fusion: str = option("none", str, "how corpus neighbors enter the encoder", choices=FUSIONS)
-    readout: str = option("mixture", str, "how scores are read from the memory; fit and train choose", choices=READOUTS)
+    readout: str = option("mixture", str, "how scores are read from the memory", choices=READOUTS, in_fit="kernel")
     head: str | None = option(None, str, "the classifier; by default it follows the encoder", choices=HEADS)
     template: str | None = option(None, str, "a prompt with {text}, {mask} and, for pairs, {text_pair}")
     blend_pairs: bool = option(False, bool, "drop the first text's full stop and the second's opening capital")
@@ -33,17 +33,26 @@ class ModelOptions:
     prefix: str | None = option(None, str, "put before every text, as 'query: ' for e5; by default the encoder's own")
     question: str | None = option(None, str, "what an instruction-tuned encoder is asked about each text")
     views: list[str] | None = option(
-        None, str, "what the kernel's keys may join to the vector, which they always have", many=True, choices=VIEWS
+        None,
+        str,
+        "what a key may have beside the encoder's vector; by default the data chooses",
+        many=True,
+        choices=VIEWS,
     )
     long_texts: str | None = option(
-        None, str, "by default chunk: read 8 times max_length; fit may choose", choices=("chunk", "opening", "truncate")
+        None,
+        str,
+        "how a text of over max_length tokens is read; in chunks, unless fit chooses openings",
+        choices=("chunk", "opening", "truncate"),
     )
     clean_mail: bool | None = option(
         None, bool, "read a mail without its markup, quoted thread, signature and disclaimer; on for a new model"
     )
     max_length: int = option(256, int, "tokens per input or chunk, template included", least=8)
 
-    num_neighbors: int = option(5, int, "m, the examples in the mixture, and those that an explanation lists", least=1)
+    num_neighbors: int = option(
+        5, int, "the examples that an explanation lists; in the mixture, also those that vote (m)", least=1
+    )
     use_memory_labels: bool = option(True, bool, "let the memory's labels vote; off is the paper's setting")
     label_bonus: float = option(1.0, float, "what a neighbor adds to the logit of its label", least=0)
     class_mean_weight: float | None = option(None, float, "factor of the class-mean cosine in the logits", above=0)

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from ..memory.history import MemoryStore
 from ..memory.rows import LabelSource
-from ..support.errors import UsageError, logger, quote_values
+from ..support.errors import UsageError, quote_values
+from ..support.log import logger
 from ..tokens.segmenter import Encoder
 from .readout import Readout
 from .scorer import Scorer

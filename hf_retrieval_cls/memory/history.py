@@ -10,7 +10,8 @@ from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Self, TypeVar
 
 from ..support.caching import OwnLock
-from ..support.errors import UsageError, logger, quote_values
+from ..support.errors import UsageError, quote_values
+from ..support.log import logger
 from .edits import with_emptied_classes, with_threshold
 from .inputs import purge_mark
 from .labels import Label, LabelSet

@@ -23,8 +23,9 @@ from ..runtime.exported import FIXED_FILES, REQUIREMENTS, TOKENIZER, ExportedCla
 from ..storage.files import check_destination
 from ..storage.manifest import GRAPH, Provenance, file_checksum
 from ..storage.memory_files import version_stamp
-from ..support.errors import UsageError, logger, require
+from ..support.errors import UsageError, require
 from ..support.formats import FORMAT_VERSION, JsonObject
+from ..support.log import logger
 from ..tokens.layout import network_inputs
 from .card import public_name
 from .encoder import TorchEncoder, keys_of
@@ -84,7 +85,7 @@ def export(model: RetrievalPreTrainedModel, folder: Path, *, int8: bool) -> Agre
     with tempfile.TemporaryDirectory() as scratch:
         exported, agreement = exported_copy(model, Path(scratch), int8=int8)
         exported.save_pretrained(folder)
-    logger.warning(
+    logger.info(
         f"On {agreement['texts']} texts of the memory, each scored without itself, the export gives the same answer "
         f"for {agreement['same_answers']:.1%}. Scores differ by {agreement['largest_difference']:.2g} at most."
     )

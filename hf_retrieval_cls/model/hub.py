@@ -11,7 +11,8 @@ from huggingface_hub.errors import HfHubHTTPError
 
 from ..storage.manifest import CARD, TOKENIZER_FILES, Manifest, Provenance, check_only_ours, read_manifest
 from ..storage.writer import read_card, stage, with_card, write_errors
-from ..support.errors import UsageError, logger
+from ..support.errors import UsageError
+from ..support.log import logger
 from .card import is_generated
 from .network import RetrievalPreTrainedModel
 from .remote_code import shipped_files

@@ -10,8 +10,9 @@ from ..encoders.state import tokenizer_checksum, vocabulary_checksum
 from ..memory.memory import Memory
 from ..storage.manifest import RESTORE, Provenance
 from ..storage.reader import Source
-from ..support.errors import UsageError, logger, quote_values
+from ..support.errors import UsageError, quote_values
 from ..support.formats import JsonObject
+from ..support.log import logger
 from ..tokens.layout import token_hashes
 from ..tokens.segmenter import Segmenter
 from .configuration import RetrievalAugmentedConfig

@@ -9,8 +9,9 @@ import torch
 from transformers import TrainingArguments
 
 from ..model.configuration import RetrievalAugmentedConfig
-from ..support.errors import UsageError, logger
+from ..support.errors import UsageError
 from ..support.formats import JsonObject
+from ..support.log import logger
 from ..support.options import check_fields
 from .options import ScheduleOptions
 

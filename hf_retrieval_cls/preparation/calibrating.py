@@ -12,7 +12,7 @@ from ..inference.measuring.held_out import HeldOut, held_out_blocks, held_out_ty
 from ..inference.parts import Parts
 from ..inference.readout import Setting
 from ..memory.rows import Encoded
-from ..support.errors import logger
+from ..support.log import logger
 from .plan import TrainingPlan
 from .processes import encode_across_processes
 

@@ -11,7 +11,7 @@ from ..memory.labels import Label, name_in_words
 from ..memory.memory import Memory
 from ..memory.rows import Encoded
 from ..memory.views import unit_vectors
-from ..support.errors import logger
+from ..support.log import logger
 from ..tokens.segmenter import Encoder
 
 _AGREEING = "(entail|duplic|equiv|paraphr|simil|match|relat|relev|same|support).*"

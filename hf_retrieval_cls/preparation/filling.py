@@ -15,7 +15,7 @@ from ..memory.memory import Memory
 from ..memory.rows import Encoded, LabelSource
 from ..model.building import with_stale_figures
 from ..model.network import RetrievalPreTrainedModel, readout_name
-from ..support.errors import logger
+from ..support.log import logger
 from .arguments import RetrievalTrainingArguments
 from .calibrating import measure, measuring_rows, note_uncalibrated
 from .class_names import helpful_names

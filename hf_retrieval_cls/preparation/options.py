@@ -9,15 +9,21 @@ from ..support.options import option
 class ScheduleOptions:
     term_interval: int = option(1, int, "t: add the EM-L or R-L term when step mod t is 0", least=1)
     freeze_embeddings: bool = option(True, bool, "leave the encoder's embeddings as they are")
-    freeze_layers: int = option(0, int, "lower layers to leave as they are; fit and train may choose half", least=0)
+    freeze_layers: int = option(
+        0, int, "lower layers to leave as they are; unless it is given, half may be chosen", least=0
+    )
     head_learning_rate: float | None = option(None, float, "by default 1e-3 for cls, else the encoder's", least=0)
     fusion_learning_rate: float = option(1e-2, float, "for the rank and cut-off logits", least=0)
     architecture_learning_rate: float = option(5e-2, float, "for the search's alpha", least=0)
     key_refresh_steps: int = option(0, int, "encode the whole memory again this often; 0 for never", least=0)
-    calibrate: bool = option(False, bool, "calibrate scores on unseen rows; on by default in fit and train")
-    balance_classes: bool = option(False, bool, "weigh classes equally in the loss; on by default in fit and train")
-    use_label_names: bool = option(False, bool, "learn from descriptive class names; on by default in fit and train")
+    calibrate: bool = option(False, bool, "calibrate scores on unseen rows", in_fit=True)
+    balance_classes: bool = option(False, bool, "weigh classes equally in the loss", in_fit=True)
+    use_label_names: bool = option(False, bool, "learn from descriptive class names", in_fit=True)
     holdout_fraction: float = option(
-        0.2, float, "held out to measure on; fit and train spare a small file", above=0, below=1
+        0.2,
+        float,
+        "the share held out to measure on; unless it is given, a file of under 500 rows keeps all",
+        above=0,
+        below=1,
     )
     diagnostics: bool = option(False, bool, "log Kendall's tau' and the retriever's gradient share")

@@ -11,7 +11,8 @@ from ..inference.measuring.estimate import LEAST_CHECKS, LEAST_ROWS
 from ..memory.labels import Label, label_key
 from ..memory.memory import Use
 from ..memory.rows import Encoded, Example
-from ..support.errors import UsageError, logger
+from ..support.errors import UsageError
+from ..support.log import logger
 from .arguments import RetrievalTrainingArguments
 
 # More than this would cost training data and hardly improve one temperature.
@@ -60,12 +61,12 @@ class TrainingPlan:
             calibrates = bool(self.calibrating) and not (self.folds or self.on_checks)
             purposes = {"the architecture search": bool(self.searching) or not calibrates, "calibration": calibrates}
             purpose = " and ".join(name for name in purposes if purposes[name])
-            logger.warning(
+            logger.info(
                 f"{spare} of the {len(self.examples) - len(self.withheld)} training rows are held out for {purpose}. "
                 "They join the memory afterwards."
             )
         elif self.searching and self.calibrating and not self.on_checks:
-            logger.warning(
+            logger.info(
                 "%d evaluation rows guide the training, and the other %d calibrate.",
                 len(self.searching),
                 len(self.calibrating),

@@ -11,7 +11,8 @@ from ..inference.measuring.draws import repeated_checks, shrunk_draws
 from ..memory.fields import column_key
 from ..memory.labels import ClassIndex, Label
 from ..memory.rows import LabelSource, Origin
-from ..support.errors import UsageError, logger, quote_values, spelling_hint
+from ..support.errors import UsageError, quote_values, spelling_hint
+from ..support.log import logger
 from .sheets import looks_reviewed, read_corrections
 
 _MACHINE_COLUMNS = ("machinelabel", "machinelabels", "llmlabel", "llmlabels")

@@ -14,7 +14,8 @@ from ..memory.chunk_weights import pool_chunks
 from ..memory.memory import Memory
 from ..memory.rows import Encoded, ExampleId
 from ..memory.views import unit_vectors
-from ..support.errors import UsageError, logger
+from ..support.errors import UsageError
+from ..support.log import logger
 from ..support.progress import progress_bar
 from ..tokens.segmenter import Encoder
 

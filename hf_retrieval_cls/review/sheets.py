@@ -19,8 +19,9 @@ from ..memory.inputs import is_blank
 from ..memory.label_space import LabelSpace, label_space
 from ..memory.labels import ClassIndex, Label, LabelSet, label_key
 from ..memory.memory import Memory
-from ..support.errors import UsageError, flag, logger, quote_values
+from ..support.errors import UsageError, flag, quote_values
 from ..support.formats import JsonObject
+from ..support.log import logger
 from .pool import Pool, rows_by_digest
 
 _NEAREST = 3

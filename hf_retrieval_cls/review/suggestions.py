@@ -20,7 +20,8 @@ from ..memory.inputs import plain_value
 from ..memory.labels import Label
 from ..memory.memory import Memory
 from ..memory.rows import Origin
-from ..support.errors import UsageError, logger, quote_value
+from ..support.errors import UsageError, quote_value
+from ..support.log import logger
 from .pool import Pool, PoolRow, described_row, encoded_pool, read_pool
 
 _NEAR_COPY = 0.9
@@ -108,7 +109,7 @@ def _drawn(parts: Parts, name: str, rows: Iterable[Row], count: int) -> list[Che
     filled = ((number, row) for number, row in enumerate(rows) if row.text)
     sample = heapq.nsmallest(count, filled, key=lambda _: generator.random())
     if len(sample) < count:
-        logger.warning("%s has only %d texts, so all of them were drawn.", name, len(sample))
+        logger.info("%s has only %d texts, so all of them were drawn.", name, len(sample))
     fingerprints = parts.encoder.segmenter.fingerprints(
         [row.text for _, row in sample], [row.text_pair for _, row in sample]
     )

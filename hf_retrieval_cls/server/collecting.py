@@ -12,7 +12,8 @@ from ..memory.inputs import purge_mark, text_digest
 from ..storage.collected import DAYS, MOST_ABSTAINED, SAMPLE_PER_DAY, Collected, Counts, Seen, today
 from ..storage.reader import Source
 from ..storage.writer import check_writable_folder
-from ..support.errors import UsageError, logger
+from ..support.errors import UsageError
+from ..support.log import logger
 from .settings import is_unstarted
 
 MOST_CHARACTERS = 20_000

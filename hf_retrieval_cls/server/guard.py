@@ -16,8 +16,9 @@ from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from ..memory.reverting import EditConflict
-from ..support.errors import UsageError, logger, quote_value
+from ..support.errors import UsageError, quote_value
 from ..support.formats import JsonObject, json_text
+from ..support.log import logger
 from .settings import MOST_BODY_BYTES, MOST_UPLOAD_BYTES, TOKEN_VARIABLE, is_loopback
 
 # These paths need no token, since they hold nothing of the model's. The page asks for the token itself.

@@ -7,7 +7,8 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 
 from ..data.table import ReadOptions
-from ..support.errors import IS_COMMAND, UsageError, logger
+from ..support.errors import IS_COMMAND, UsageError
+from ..support.log import logger
 from ..support.options import field_names
 
 _NOTES: ContextVar[list[str] | None] = ContextVar("notes", default=None)
@@ -18,14 +19,14 @@ _READING_FLAG = re.compile(
 
 def _is_for_the_log(record: logging.LogRecord) -> bool:
     notes = _NOTES.get()
-    if notes is not None and record.levelno == logging.WARNING:
+    if notes is not None and record.levelno <= logging.WARNING:
         notes.append(record.getMessage())
     return notes is None or record.levelno > logging.WARNING
 
 
 @contextmanager
 def notes_for_the_page(names: Mapping[str, str] | None = None) -> Iterator[list[str]]:
-    """Keep this thread's notes out of the log, and yield a list that has them afterwards.
+    """Keep this thread's notes and warnings out of the log, and yield a list that has them afterwards.
 
     In them and in an error, `names` stand in for paths, and the page's settings for the reading flags.
     """

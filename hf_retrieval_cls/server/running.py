@@ -1,7 +1,6 @@
 """Starts uvicorn, with one worker or several."""
 
 import json
-import logging
 import os
 import socket
 import sys
@@ -13,7 +12,8 @@ from typing import TYPE_CHECKING
 from ..data.table import read_options
 from ..review.pool import read_pool
 from ..storage.reader import Source
-from ..support.errors import IS_COMMAND, UsageError, logger, quote_value, require
+from ..support.errors import IS_COMMAND, UsageError, quote_value, require
+from ..support.log import hide_notes
 from .collecting import prepare_collecting
 from .settings import TOKEN_VARIABLE, Settings, is_loopback, is_unstarted, token
 
@@ -42,7 +42,7 @@ def serve(settings: Settings, host: str, port: int, workers: int) -> None:
     uvicorn = require("uvicorn", "'hf-retrieval-cls[serve]'", "Serving")
     if not is_unstarted(settings.model):
         Source(settings.model).config()  # this refuses what is no saved model
-    logger.setLevel(logging.WARNING)  # the notes of an edit are for whoever makes it
+    hide_notes()  # the notes of an edit are for whoever makes it
     if settings.collect:
         prepare_collecting(settings.model)
     # joblib counts only the cores that a container's quota leaves.
@@ -74,6 +74,7 @@ def worker_app() -> "FastAPI":
     from .app import new_app
 
     IS_COMMAND.set(True)
+    hide_notes()
     settings, shared_folder = json.loads(os.environ[_SETTINGS_VARIABLE])
     try:
         return new_app(Settings(**settings))

@@ -23,8 +23,9 @@ from ..storage.desk import Desk
 from ..storage.manifest import CONFIG, MANIFEST
 from ..storage.reader import Source, folder_manifest
 from ..storage.writer import check_writable_folder
-from ..support.errors import UsageError, logger, quote_value
+from ..support.errors import UsageError, quote_value
 from ..support.formats import json_text
+from ..support.log import logger
 from .guard import overloaded
 from .settings import is_unstarted
 

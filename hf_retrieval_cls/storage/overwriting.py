@@ -8,7 +8,8 @@ from ..memory.inputs import purge_mark
 from ..memory.labels import label_key, label_keys
 from ..memory.memory import Memory, Threshold
 from ..memory.rows import Example, ExampleId
-from ..support.errors import IS_COMMAND, UsageError, logger, quote_value, quote_values
+from ..support.errors import IS_COMMAND, UsageError, quote_value, quote_values
+from ..support.log import logger
 from .reader import Saved, Source
 
 

@@ -10,8 +10,9 @@ from pathlib import Path
 from ..memory.fields import Fields
 from ..memory.history import History, MemoryStore
 from ..memory.memory import Memory
-from ..support.errors import UsageError, logger
+from ..support.errors import UsageError
 from ..support.formats import JsonObject, check_format
+from ..support.log import logger
 from .atomic import locked_for_reading
 from .manifest import CONFIG, MANIFEST, RESTORE, Manifest, Place, Provenance, read_manifest, verify_file
 from .memory_files import (

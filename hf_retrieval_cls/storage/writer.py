@@ -15,7 +15,8 @@ from safetensors import SafetensorError
 
 from ..memory.history import History, kind_of
 from ..memory.memory import Memory, Threshold
-from ..support.errors import UsageError, logger, quote_values
+from ..support.errors import UsageError, quote_values
+from ..support.log import logger
 from .atomic import commit, staging_folder
 from .earlier_encoders import drop_unneeded
 from .manifest import CARD, COLLECTED, CONFIG, MANIFEST, UPLOADS, Manifest, Provenance, check_only_ours, file_checksum

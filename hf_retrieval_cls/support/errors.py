@@ -2,14 +2,11 @@
 
 import difflib
 import importlib
-import logging
 import shlex
 from collections.abc import Iterable
 from contextvars import ContextVar
 from types import ModuleType
 
-# Named outright, because this module's own name changes when it is loaded as remote code.
-logger = logging.getLogger("hf_retrieval_cls")
 LEAST_TRANSFORMERS = "5.20"
 # True in the copy of this code that is saved with a model.
 IS_SHIPPED_COPY = not __name__.startswith("hf_retrieval_cls.")

@@ -12,7 +12,11 @@ RULES: dict[Field, dict[str, Any]] = {}
 
 
 def option(default: object, kind: type, help: str, **rules: object) -> Any:
-    """Declare an option. Its rules are `choices`, `least`, `above`, `below` and `many`."""
+    """Declare an option.
+
+    Its rules are `choices`, `least`, `above`, `below` and `many`. `in_fit` is its default in `fit` and the commands,
+    where that is not the one of the Trainer and of `from_encoder`.
+    """
     item: Any = field(default=default, metadata={"help": help})
     RULES[item] = {"kind": kind, "help": help, **rules}
     return item
@@ -20,6 +24,11 @@ def option(default: object, kind: type, help: str, **rules: object) -> Any:
 
 def field_names(options: type) -> list[str]:
     return [item.name for item in fields(options) if item.init and "internal" not in item.metadata]
+
+
+def defaults_in_fit(options: type) -> dict[str, object]:
+    """Return each option's default as `fit` and the commands have it."""
+    return {item.name: RULES[item].get("in_fit", item.default) for item in fields(options) if item in RULES}
 
 
 def reject_unknown(given: Mapping[str, object], known: list[str]) -> None:

@@ -12,7 +12,8 @@ from ..model.configuration import RetrievalAugmentedConfig
 from ..storage.manifest import RESTORE
 from ..storage.reader import Source, folder_manifest
 from ..storage.writer import check_writable_folder
-from ..support.errors import UsageError, flag, logger
+from ..support.errors import UsageError, flag
+from ..support.log import logger
 
 _FIX = "Resume from an earlier checkpoint."
 

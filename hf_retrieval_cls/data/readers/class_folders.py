@@ -6,7 +6,8 @@ from pathlib import Path
 
 from ...memory.inputs import MAX_TEXT_LENGTH
 from ...memory.levels import STEP
-from ...support.errors import UsageError, flag, logger, quote_values
+from ...support.errors import UsageError, flag, quote_values
+from ...support.log import logger
 from ..table import ReadOptions, Table
 from .mail_files import read_mail
 from .text_files import TextFile, check_unpacks, format_suffix

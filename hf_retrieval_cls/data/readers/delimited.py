@@ -9,7 +9,8 @@ from statistics import mode
 from typing import NamedTuple
 
 from ...memory.inputs import MAX_TEXT_LENGTH
-from ...support.errors import UsageError, flag, logger, quote_values
+from ...support.errors import UsageError, flag, quote_values
+from ...support.log import logger
 from ..columns import header_score, names_text
 from ..table import ReadOptions, Table
 from .grid import HEADER_SEARCH_ROWS, GridRow, from_grid

@@ -6,7 +6,8 @@ from itertools import islice, tee
 from statistics import multimode
 
 from ...memory.fields import column_key
-from ...support.errors import UsageError, flag, logger, quote_value
+from ...support.errors import UsageError, flag, quote_value
+from ...support.log import logger
 from ..columns import describes_export, header_score, names_text, names_text_and_label
 from ..table import ReadOptions, Table
 
@@ -116,7 +117,7 @@ def without_survey_headers(table: Table, rows: Iterator[GridRow]) -> Iterator[Gr
         if any(cells) and all(_IMPORT_ID.match(cell) for cell in cells if cell):
             last_header = number
     if last_header:
-        logger.warning("%s ends a survey's header rows, which were skipped.", table.place(last_header))
+        logger.info("%s ends a survey's header rows, which were skipped.", table.place(last_header))
     yield from ((number, cells) for number, cells in first if number > last_header)
     yield from rows
 

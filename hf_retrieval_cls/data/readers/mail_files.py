@@ -5,7 +5,8 @@ from email import message_from_bytes, policy
 from email.message import EmailMessage, MIMEPart
 from pathlib import Path
 
-from ...support.errors import UsageError, flag, logger
+from ...support.errors import UsageError, flag
+from ...support.log import logger
 from ..table import ReadOptions
 from .text_files import open_unpacked
 

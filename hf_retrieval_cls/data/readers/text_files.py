@@ -11,7 +11,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import BinaryIO, cast
 
-from ...support.errors import UsageError, flag, logger
+from ...support.errors import UsageError, flag
+from ...support.log import logger
 from ..table import Table
 
 _FASTTEXT_LABEL = re.compile(r"(?<!\S)__label__(\S+)\s*")

@@ -9,7 +9,8 @@ from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ...support.errors import UsageError, flag, logger, quote_values
+from ...support.errors import UsageError, flag, quote_values
+from ...support.log import logger
 from ..columns import header_score
 from ..table import ReadOptions, Sheet, SheetText, Table
 from .grid import HEADER_SEARCH_ROWS, GridRow, from_grid

@@ -12,7 +12,8 @@ import numpy as np
 from ...memory.memory import Calibration, Memory, Threshold
 from ...memory.report import Answering, Estimate, Fallback
 from ...memory.rows import Encoded
-from ...support.errors import UsageError, logger
+from ...support.errors import UsageError
+from ...support.log import logger
 from ..readout import Readout
 from ..scorer import Scorer, labels_given
 from .draws import draw_day, repeated_checks, skipped_checks
@@ -79,7 +80,7 @@ def with_check_figures(readout: Readout, memory: Memory) -> Memory:
 
 
 def note_too_few_checks(count: int) -> None:
-    logger.warning(
+    logger.info(
         f"It takes {LEAST_CHECKS} checks to measure the traffic, and there are {count}. Until then the figures are "
         "about the examples."
     )

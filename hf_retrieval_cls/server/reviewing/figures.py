@@ -10,7 +10,8 @@ from ...inference.measuring.estimate import LEAST_CHECKS, unseen_checks, with_ch
 from ...inference.measuring.wording import is_on_checks
 from ...inference.moving import with_measurements
 from ...memory.memory import Memory
-from ...support.errors import UsageError, logger
+from ...support.errors import UsageError
+from ...support.log import logger
 from ..notes import notes_for_the_page
 from ..served import ServedModel
 
