@@ -32,6 +32,12 @@ def test_quiet_keeps_the_warnings_and_ends_with_its_command(encoder, command, tm
     assert "Renamed" in command("memory", "rename-class", tmp_path, "Fault", "Bug").err
 
 
+def test_checks_with_a_machine_s_answers_warn_once_and_not_of_the_none_label(encoder, caplog):
+    checks = [{"body": f"check {n}", "label": "Other", "llm_label": "Bug"} for n in range(3)]
+    fit(TICKETS, checks=checks, none_label="Other", encoder=encoder, quality="instant")
+    assert caplog.text.count("lacks 'Message'") == 1 and "add the classes" not in caplog.text
+
+
 @pytest.mark.parametrize(
     ("setup", "printed"),
     [

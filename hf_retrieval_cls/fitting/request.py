@@ -139,7 +139,7 @@ def read_request(
     if data is None and checks is None and machine_labelled is None and not described:
         raise UsageError("There is nothing to learn from. Give labelled examples, or label_descriptions.")
     check_unique_ids(examples)
-    examples = with_checks_and_machine_labels(examples, checks, machine_labelled, reading)
+    examples = with_checks_and_machine_labels(examples, checks, machine_labelled, reading, none_label)
     if flags.get("clean_mail") is not False:
         examples = _with_messages(examples)
     if none_label is None and examples.saved is not None:
@@ -215,8 +215,8 @@ def _given_descriptions(
 ) -> Descriptions:
     if source is None:
         return {}
-    # Such a table has its own column for the text, whatever the examples' is.
-    fields = Fields(text=(), label=examples.fields.label if examples.fields else ())
+    # Such a table has its own column for the text, whatever the examples' is. Without them, the options name both.
+    fields = Fields(text=(), label=examples.fields.label) if examples.fields else None
     return read_descriptions(source, options_for(source, reading, fields))
 
 

@@ -12,12 +12,13 @@ from ..memory.fields import column_key
 from ..memory.labels import ClassIndex, Label
 from ..memory.rows import LabelSource, Origin
 from ..support.errors import UsageError, quote_values, spelling_hint
-from ..support.log import logger
+from ..support.log import logger, without_repeats
 from .sheets import looks_reviewed, read_corrections
 
 _MACHINE_COLUMNS = ("machinelabel", "machinelabels", "llmlabel", "llmlabels")
 
 
+@without_repeats()  # it reads the table up to three times
 def read_labels(
     data: DataSource,
     options: ReadOptions,
@@ -85,7 +86,11 @@ def _note_bias(name: str, shows_guesses: bool, blank: int) -> None:
 
 
 def with_checks_and_machine_labels(
-    examples: Examples, checks: DataSource | None, machine_labelled: DataSource | None, options: ReadOptions
+    examples: Examples,
+    checks: DataSource | None,
+    machine_labelled: DataSource | None,
+    options: ReadOptions,
+    none_label: Label | None,
 ) -> Examples:
     """Join these tables to the examples. The reading `options` apply to each where they fit."""
     tables: dict[LabelSource, DataSource | None] = {"check": checks, "machine": machine_labelled}
@@ -98,11 +103,11 @@ def with_checks_and_machine_labels(
         more, _ = read_labels(data, own, examples.classes, source)
         if not more:
             raise UsageError(f"{more.name} has no labelled row. Fill in its `correction` column, or leave it out.")
-        examples = _joined(examples, more)
+        examples = _joined(examples, more, none_label)
     return examples
 
 
-def _joined(examples: Examples, more: Examples) -> Examples:
+def _joined(examples: Examples, more: Examples, none_label: Label | None) -> Examples:
     """Append rows under the spellings that the classes have already. A row whose id is taken gets a new one."""
     classes = examples.classes
     known = ClassIndex(classes)
@@ -115,10 +120,11 @@ def _joined(examples: Examples, more: Examples) -> Examples:
         new |= {label: None for label, place in zip(row.labels, places, strict=True) if place is None}
         rows.append(replace(row, labels=tuple(labels), id=None if str(row.id) in taken else row.id, cells=()))
         taken.add(str(row.id))
-    if new and classes:
-        hint = next(filter(None, (spelling_hint(label, classes, cutoff=0.8) for label in list(new)[:12])), "")
+    unexpected = [label for label in new if label != none_label]
+    if unexpected and classes:
+        hint = next(filter(None, (spelling_hint(label, classes, cutoff=0.8) for label in unexpected[:12])), "")
         rows_in_words = "checks" if more.positions_of("check") else "machine's labels"
-        logger.warning("The %s add the classes %s.%s", rows_in_words, quote_values(new), hint)
+        logger.warning("The %s add the classes %s.%s", rows_in_words, quote_values(unexpected), hint)
     first = examples if examples else more
     return replace(first, rows=with_one_spelling(more.name, examples.rows + rows))
 

@@ -185,3 +185,11 @@ def test_a_terminal_that_knows_only_ascii(encoder, saved, tmp_path, name):
     with redirect_stdout(io.TextIOWrapper(io.BytesIO(), encoding="ascii")) as terminal:
         assert main([name, data, "--encoder", encoder] if name == "audit" else [name, str(saved), data]) == 0
     assert (rb"caf\xe9" if name == "audit" else rb"caf\u00e9") in terminal.buffer.getvalue()
+
+
+def test_the_column_flags_reach_a_code_book_that_is_the_only_data(encoder, command, tmp_path):
+    book = tmp_path / "book.csv"
+    book.write_text("code,definition\nPrice,It costs too much\nMoved,It is too far\n", encoding="utf-8")
+    columns = ("--label-column", "code", "--text-column", "definition")
+    command("train", "--label-descriptions", book, *columns, "--encoder", encoder, "--output-dir", tmp_path / "coder")
+    assert [row["label"] for row in command("memory", "classes", tmp_path / "coder").rows] == ["Price", "Moved"]
