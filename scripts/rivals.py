@@ -20,6 +20,9 @@ from .tasks import SEEDS, Rows, load_splits
 SHOTS = {"sst2": 16, "cr": 16, "trec": 16, "ag_news": 16, "banking77": 5, "clinc150": 5}
 # SetFit takes over twenty minutes on these, and runs once.
 _SLOW = ("banking77", "clinc150")
+# Only these have the class names that stand for built-in phrases.
+_SENTIMENT = ("sst2", "cr")
+_NAMELESS = "Ours, no label names"
 Predictor = Callable[[list[str]], list[Any]]
 
 
@@ -60,7 +63,7 @@ def logistic(rows: Rows, seed: int) -> Predictor:
 METHODS: dict[str, Callable[[Rows, int], Predictor]] = {
     "Ours": ours,
     "Ours, instant": partial(ours, quality="instant"),
-    "Ours, no label names": partial(ours, use_label_names=False),
+    _NAMELESS: partial(ours, use_label_names=False),
     "SetFit": setfit,
     "Frozen + logistic regression": logistic,
     "adaptive-classifier": adaptive,
@@ -93,13 +96,15 @@ def lead_over_setfit(records: list[Record], task: str) -> list[float]:
 
 def report(records: list[Record]) -> str:
     rows = []
-    for method in METHODS:
+    for method in (method for method in METHODS if method != _NAMELESS):
         cells = [spread(column(records, "accuracy", task=task, method=method)) for task in SHOTS]
         rows.append([method, *cells, spread([mean_accuracy(records, method, SHOTS)])])
     leads = [lead_over_setfit(records, task) for task in SHOTS]
     mean_lead = spread([fmean(map(fmean, leads))], signed=True)
     rows.append(["Ours less SetFit, same seeds", *(spread(lead, signed=True) for lead in leads), mean_lead])
-    return table(["Accuracy", *SHOTS, "Mean"], rows)
+    nameless = [f"{spread(column(records, 'accuracy', task=task, method=_NAMELESS))} on {task}" for task in _SENTIMENT]
+    note = f"With `use_label_names=False`, ours gets {' and '.join(nameless)}."
+    return f"{table(['Accuracy', *SHOTS, 'Mean'], rows)}\n\n{note}"
 
 
 if __name__ == "__main__":
@@ -109,5 +114,6 @@ if __name__ == "__main__":
         for task in SHOTS
         for method in METHODS
         if method != "SetFit" or task not in _SLOW or seed == SEEDS[0]
+        if method != _NAMELESS or task in _SENTIMENT
     ]
     run_benchmark("rivals", __doc__, cases, measure, report)

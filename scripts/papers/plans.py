@@ -142,7 +142,7 @@ def search_cause_runs() -> Iterator[Run]:
     changes: dict[str, dict[str, Any]] = {
         "As in the main runs": {},
         "The weights learn from the validation rows too": {"control": "train+validation"},
-        "Three times the steps": {"max_steps": 360},
+        "Twice the steps": {"max_steps": 240},
     }
     for run in cpu_runs():
         if (run.task, run.method) == ("trec", "Search"):
