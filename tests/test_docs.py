@@ -1,5 +1,7 @@
 """The README and the docs, run as a reader would."""
 
+import inspect
+import math
 import re
 import runpy
 import shlex
@@ -7,11 +9,16 @@ import shutil
 
 import pytest
 
-from hf_retrieval_cls import discover, evaluate_model
-from scripts.option_tables import GROUPS, option_table
+from hf_retrieval_cls import discover, evaluate_model, fit
+from hf_retrieval_cls.inference.options import ModelOptions
+from hf_retrieval_cls.support.options import defaults_in_fit
+from scripts.headline import headline
+from scripts.option_tables import option_tables
+from scripts.papers import run as papers
 from tests.support import ROOT
 
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").rglob("*.md"))]
+GUIDES = [f"docs/guides/{page.name}" for page in PAGES if page.parent.name == "guides"]
 SMALL = "sentence-transformers/all-MiniLM-L6-v2"
 
 
@@ -46,11 +53,24 @@ def test_the_demo(capsys):
     assert "-> Billing" in output and output.endswith("-> Sales\n")
 
 
-def test_the_other_pages_python(checkout, encoder, encoders):
-    from hf_retrieval_cls import fit
+@pytest.mark.download
+def test_the_worked_prediction():
+    names = {}
+    exec(blocks("docs/method.md", "python")[0], names)
+    page = (ROOT / "docs" / "method.md").read_text(encoding="utf-8")
+    prediction = names["prediction"]
+    neighbors = prediction.neighbors + prediction.runner_up_neighbors
+    assert len(neighbors) == 4
+    for one in neighbors:
+        figures = f"{one.similarity:.3f} | {math.exp(one.similarity - 1):.3f} | {one.contribution:.3f}"
+        assert f"| {one.text} | {one.label} | {figures} |" in page
+    assert f"= {prediction.class_score:.3f}, which" in page and f"`score` is {prediction.score:.3f}" in page
 
+
+def test_the_other_pages_python(checkout, encoder, encoders, caplog):
+    caplog.set_level("INFO", "hf_retrieval_cls")  # a page changes the level, and this puts it back
     fit("examples/tickets.csv", encoder=encoder, max_steps=0, output_dir="router")
-    for block in (block for page in PAGES[1:] for block in blocks(page, "python")):
+    for block in (block for page in PAGES[1:] if page.parent.name != "guides" for block in blocks(page, "python")):
         block = block.replace('quality="best"', f'encoder="{SMALL}"')
         block = block.replace('quality="instant")', f'quality="instant", encoder="{SMALL}")')
         block = block.replace('quality="fast"', f"encoder={encoders('t5')!r}")
@@ -58,30 +78,71 @@ def test_the_other_pages_python(checkout, encoder, encoders):
     assert (checkout / "out" / "model.safetensors").exists() and (checkout / "queues" / "adapter_config.json").exists()
 
 
-@pytest.mark.parametrize(
-    "page", ["README.md", "docs/walkthrough.md", "docs/checks.md", "docs/fusion.md", "docs/retraining.md"]
-)
-def test_the_commands(checkout, encoder, command, monkeypatch, page):
-    script = "\n".join(blocks(page, "sh")).replace("\\\n", "")
-    script = script.replace("--quality fast", f"--encoder {SMALL}")
-    script = re.sub("audit |--quality instant |retrain router-onnx ", rf"\g<0>--encoder {SMALL} ", script)
-    script = script.replace(SMALL, encoder)
-    # A random encoder reaches no high precision.
-    script = script.replace("--target-precision 0.9", "--target-precision 0.01")
-    lines = [shlex.split(line, comments=True) for line in script.splitlines() if line.startswith("retrieval-")]
+def on_a_tiny_encoder(script, encoder):
+    """Name the encoder wherever a command would download one, and ask no more of it than a random one can do."""
+    script = script.replace("\\\n", "").replace("--quality fast", f"--encoder {SMALL}")
+    choosing = "audit |--quality instant |retrain router-onnx |train (?=--label-descriptions)"
+    script = re.sub(choosing, rf"\g<0>--encoder {SMALL} ", script)
+    script = script.replace(SMALL, encoder).replace("distilbert/distilroberta-base", encoder)
+    return script.replace("--target-precision 0.9", "--target-precision 0.01")
+
+
+@pytest.mark.parametrize("page", ["README.md", *GUIDES, "docs/checks.md", "docs/fusion.md", "docs/retraining.md"])
+def test_the_commands(checkout, encoder, command, monkeypatch, capsys, page):
+    script = on_a_tiny_encoder("\n".join(blocks(page, "sh")), encoder)
+    lines = [shlex.split(line, comments=True) for line in script.splitlines()]
+    commands = [words[1:] for words in lines if words[:1] == ["retrieval-cls"]]
     monkeypatch.setattr("uvicorn.run", lambda app, **_: app.openapi())
-    assert len(lines) > 1
-    for _, *words in lines:
-        trains = words[0] == "train" and "instant" not in words
+    assert len(commands) > 1
+    for words in commands:
+        trains = words[0] == "train" and not {"instant", "--label-descriptions"} & set(words)
         command(*words, *["--max-steps", 1] * trains, *["--port", 0] * (words[0] == "serve"))
+    if page not in GUIDES:
+        return
+    for block in blocks(page, "python"):
+        exec(block, {})
+    for words in lines:
+        if words and words[0] != "retrieval-cls":
+            assert words[:3] == ["python", "-m", "scripts.papers.run"]
+            papers.main(words[3:])
+            assert "36 of 36 runs are left" in capsys.readouterr().out
 
 
-@pytest.mark.parametrize("name", GROUPS)
-def test_the_option_tables_are_current(name):
-    assert option_table(GROUPS[name]) in (ROOT / "docs" / "options.md").read_text(encoding="utf-8")
+def test_the_option_tables_are_current():
+    page = (ROOT / "docs" / "options.md").read_text(encoding="utf-8")
+    for name, content in option_tables().items():
+        assert f"<!-- {name} -->\n{content}\n" in page
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_readme_s_figures_are_those_of_the_records():
+    assert headline() in (ROOT / "README.md").read_text(encoding="utf-8")
+
+
+def test_the_options_page_lists_every_argument_of_fit_and_nothing_else():
+    page = (ROOT / "docs" / "options.md").read_text(encoding="utf-8")
+    generated = "\n".join(option_tables().values())
+    written = page[: page.index("## Notes and warnings")]
+    names, flags = (set(re.findall(r"^\| `(\w+)`", text, re.MULTILINE)) for text in (written, generated))
+    assert names - flags == set(inspect.signature(fit).parameters) - {"data", "options"}
+
+
+def test_the_listed_defaults_are_those_of_fit(encoder):
+    config = fit(ROOT / "examples" / "reviews.csv", encoder=encoder, quality="instant").config
+    listed = {name: value for name, value in defaults_in_fit(ModelOptions).items() if value is not None}
+    del listed["max_length"]  # the tiny encoder reads less
+    assert {name: getattr(config, name) for name in listed} == listed
+
+
+def test_the_architecture_names_only_what_exists():
+    page = (ROOT / "docs" / "architecture.md").read_text(encoding="utf-8")
+    files = [path for path in (ROOT / "hf_retrieval_cls").rglob("*") if path.suffix in (".py", ".js")]
+    source = "\n".join(path.read_text(encoding="utf-8") for path in files)
+    quoted = re.findall(r"`([A-Za-z][\w.]*[a-zA-Z])`", page)
+    names = {name for word in quoted if not word.endswith((".py", ".js")) for name in word.split(".")}
+    assert len(names) > 50 and not names - set(re.findall(r"\w+", source))
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
         target = page.parent / path if path else page

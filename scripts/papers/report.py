@@ -1,4 +1,4 @@
-"""Write the tables and figures of docs/papers.md from the records."""
+"""Write the tables and figures of docs/papers.md and docs/papers-small.md from the records."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -11,7 +11,7 @@ from scipy.stats import t as student
 from ..harness import column, save_figure, select
 from ..records import RESULTS, ROOT, Record, fill_in, read_records, spread, table
 from . import published
-from .plans import FUSION_METHODS, RETRIEVAL_METHODS, YU_TASKS, Run, cpu_runs
+from .plans import BUDGETS, FUSION_METHODS, RETRIEVAL_METHODS, YU_TASKS, Run, cpu_runs
 
 DEPTH_TASKS, FUSION_TASKS = ("sst2", "trec", "snli"), ("mpqa", "trec", "snli")
 RETRIEVERS, LEARNED = list(RETRIEVAL_METHODS)[1:], list(RETRIEVAL_METHODS)[2:]
@@ -43,6 +43,11 @@ def interval(values: Sequence[float]) -> str:
     return f"{100 * mean:+.1f} [{100 * (mean - half):+.1f}, {100 * (mean + half):+.1f}]"
 
 
+def _in_paper(theirs: Published, method: str) -> dict[str, float]:
+    """The paper has one R-L, where we have two forms of it."""
+    return theirs.get("R-L" if method.startswith("R-L") else method, {})
+
+
 def comparison(
     records: list[Record], tasks: Sequence[str], methods: Iterable[str], theirs: Published, name: str = "score"
 ) -> str:
@@ -52,7 +57,7 @@ def comparison(
         return NOT_RUN
     baseline, rows = methods[0], []
     for method in methods:
-        paper = theirs.get("R-L" if method.startswith("R-L") else method, {})
+        paper = _in_paper(theirs, method)
         cells = [
             spread(column(records, name, method=method, task=task)) + (f" ({paper[task]:.1f})" if task in paper else "")
             for task in tasks
@@ -163,6 +168,39 @@ def controls(records: list[Record]) -> str:
     return table(["Control", "Difference"], rows) if records else ""
 
 
+def gains_by_task(records: list[Record], methods: Iterable[str]) -> str:
+    """Tabulate each method's paired lead over Vanilla on each task, with the paper's in brackets."""
+
+    def cell(method: str, task: str) -> str:
+        theirs = _in_paper(published.PROMPT, method)[task] - published.PROMPT["Vanilla"][task]
+        return f"{interval(differences(select(records, task=task), method, 'Vanilla'))} ({theirs:+.1f})"
+
+    rows = [[method, *(cell(method, task) for task in DEPTH_TASKS)] for method in methods]
+    return table(["Against Vanilla", *DEPTH_TASKS], rows)
+
+
+def causes(budget: str) -> str:
+    methods = dict.fromkeys(run.method for run in BUDGETS[budget]())
+    return comparison(read_records(RESULTS / f"papers-{budget}.jsonl"), ["trec"], methods, {})
+
+
+def large_blocks() -> dict[str, str]:
+    """Return the tables of the runs on the papers' own encoder, and of the trials that those led to."""
+    records = read_records(RESULTS / "papers-large.jsonl")
+    retrieval = select(records, experiment="large")
+    fusion = select(records, experiment="large-fusion")
+    learned = ("EM-L", "R-L hinge")
+    return {
+        "large": comparison(retrieval, DEPTH_TASKS, ("Vanilla", *learned), published.PROMPT),
+        "large-gains": gains_by_task(retrieval, learned),
+        "large-fusion": comparison(
+            fusion, ["trec"], ("Plain", "Search", "Plain, train + validation"), published.FUSION
+        ),
+        "causes": causes("causes"),
+        "search-causes": causes("search-causes"),
+    }
+
+
 def main() -> None:
     planned = [run.key() for run in cpu_runs()]
     records = [record for record in read_records(RESULTS / "papers-cpu.jsonl") if Run.of(record).key() in planned]
@@ -185,8 +223,9 @@ def main() -> None:
         "neighbors": neighbor_figure(select(records, experiment="neighbors"), breadth),
         "fusion": f"{comparison(fusion, FUSION_TASKS, FUSION_METHODS, published.FUSION)}\n\n{controls(fusion)}".strip(),
     }
-    for name, content in blocks.items():
-        fill_in(ROOT / "docs" / "papers.md", name, content)
+    for page, contents in (("papers.md", large_blocks()), ("papers-small.md", blocks)):
+        for name, content in contents.items():
+            fill_in(ROOT / "docs" / page, name, content)
 
 
 if __name__ == "__main__":
