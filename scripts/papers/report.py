@@ -181,7 +181,17 @@ def gains_by_task(records: list[Record], methods: Iterable[str]) -> str:
 
 def causes(budget: str) -> str:
     methods = dict.fromkeys(run.method for run in BUDGETS[budget]())
-    return comparison(read_records(RESULTS / f"papers-{budget}.jsonl"), ["trec"], methods, {})
+    records = read_records(RESULTS / f"papers-{budget}.jsonl")
+    as_run = next(iter(methods))
+    rows = [
+        [
+            method,
+            spread(column(records, "score", method=method)),
+            "" if method == as_run else interval(differences(records, method, as_run)),
+        ]
+        for method in methods
+    ]
+    return table(["Setting", "Accuracy on validation rows", "Against the first row"], rows)
 
 
 def large_blocks() -> dict[str, str]:
@@ -190,12 +200,11 @@ def large_blocks() -> dict[str, str]:
     retrieval = select(records, experiment="large")
     fusion = select(records, experiment="large-fusion")
     learned = ("EM-L", "R-L hinge")
+    searched = ("Plain", "Search", "Plain, train + validation")
     return {
         "large": comparison(retrieval, DEPTH_TASKS, ("Vanilla", *learned), published.PROMPT),
         "large-gains": gains_by_task(retrieval, learned),
-        "large-fusion": comparison(
-            fusion, ["trec"], ("Plain", "Search", "Plain, train + validation"), published.FUSION
-        ),
+        "large-fusion": comparison(fusion, ["trec"], searched, published.FUSION),
         "causes": causes("causes"),
         "search-causes": causes("search-causes"),
     }
