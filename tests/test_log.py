@@ -34,7 +34,7 @@ def test_quiet_keeps_the_warnings_and_ends_with_its_command(encoder, command, tm
 
 def test_checks_with_a_machine_s_answers_warn_once_and_not_of_the_none_label(encoder, caplog):
     checks = [{"body": f"check {n}", "label": "Other", "llm_label": "Bug"} for n in range(3)]
-    fit(TICKETS, checks=checks, none_label="Other", encoder=encoder, quality="instant")
+    fit(TICKETS, checks=checks, none_label="other", encoder=encoder, quality="instant")
     assert caplog.text.count("lacks 'Message'") == 1 and "add the classes" not in caplog.text
 
 

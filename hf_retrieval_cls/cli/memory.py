@@ -125,7 +125,7 @@ def _add(args: argparse.Namespace) -> None:
     if args.data is not None and not any(single.values()):
         examples, _ = read_labels(args.data, options, [], args.source)
         if not examples.positions_of("check"):
-            _note_reviewed_sheet(args.data, options)
+            _warn_of_reviewed_sheet(args.data, options)
     elif args.data is None and args.text and args.label:
         examples = examples_for(multi_label, [single | {"label": _labels(args.label, label_space(multi_label))}])
     else:
@@ -156,7 +156,7 @@ def _add(args: argparse.Namespace) -> None:
         logger.info("%s", line)
 
 
-def _note_reviewed_sheet(path: str, options: ReadOptions) -> None:
+def _warn_of_reviewed_sheet(path: str, options: ReadOptions) -> None:
     if options.label_column is None and looks_reviewed(open_table(path, options, labelled=True, split="train").columns):
         logger.warning(
             "%s looks like a reviewed sheet, whose label column holds the model's own predictions. If so, run "

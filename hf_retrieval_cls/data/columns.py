@@ -119,12 +119,12 @@ def choose_columns(source: str, names: list[str], options: ReadOptions, *, label
     elif is_remembered and len(finder.names_of(text)) < len(own.text):
         text += _usual_body(finder)
     if is_remembered:
-        _note_other_text(finder, own, text)
+        _warn_of_other_text(finder, own, text)
     pair = pair or finder.usual(_PAIR, "pair_column")
     identifier = identifier or finder.usual(_ID, "id_column")
     if labelled and not label:
         label = _usual_tags(finder, _TAGS + _LABEL) if options.multi_label else _usual_label(finder)
-        _note_other_label(source, own, label)
+        _warn_of_other_label(source, own, label)
     label = label if labelled else []
     if has_levels:
         for column in label:  # a level has one column
@@ -136,7 +136,7 @@ def choose_columns(source: str, names: list[str], options: ReadOptions, *, label
     return Columns(text, only_pair, label, only_id, finder.free, *_origin_columns(finder), has_levels, fields)
 
 
-def _note_other_text(finder: "_Finder", own: Fields, text: list[Column]) -> None:
+def _warn_of_other_text(finder: "_Finder", own: Fields, text: list[Column]) -> None:
     """Say so where the text is not from the model's own columns, unless the table has no others or is our own sheet."""
     keys = set(map(column_key, finder.names))
     lacking = [name for name in own.text if not _named_or_nth(finder.all, finder.all, name)]
@@ -147,7 +147,7 @@ def _note_other_text(finder: "_Finder", own: Fields, text: list[Column]) -> None
         )
 
 
-def _note_other_label(source: str, own: Fields, label: list[Column]) -> None:
+def _warn_of_other_label(source: str, own: Fields, label: list[Column]) -> None:
     names = [column.name for column in label]
     if own.label and not {"label", "labels"}.issuperset(map(column_key, names)):
         logger.warning(

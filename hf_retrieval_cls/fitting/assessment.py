@@ -22,8 +22,8 @@ from ..inference.measuring.estimate import (
     Sample,
     distinct_sample,
     estimate_of,
-    note_too_few_checks,
     sample_of_rows,
+    warn_of_too_few_checks,
     with_figures,
     with_thresholds,
 )
@@ -47,7 +47,7 @@ from ..memory.memory import Calibration, Memory, Threshold
 from ..memory.rows import Encoded, Rows
 from ..model.network import RetrievalPreTrainedModel
 from ..preparation.arguments import RetrievalTrainingArguments
-from ..preparation.calibrating import Unseen, measure, measuring_rows, note_uncalibrated, unseen_rows
+from ..preparation.calibrating import Unseen, measure, measuring_rows, unseen_rows, warn_uncalibrated
 from ..preparation.filling import with_descriptions
 from ..preparation.plan import LEAVE_ONE_OUT, TrainingPlan
 from ..preparation.processes import encode_across_processes, is_main_process
@@ -162,9 +162,9 @@ def assess(
     target = _set_threshold(store, sample, options)
 
     if 0 < (checks := len(plan.examples.positions_of("check"))) < LEAST_CHECKS:
-        note_too_few_checks(checks)
+        warn_of_too_few_checks(checks)
     if not store.memory.calibration.rows and (plan.calibrates or options.abstain_unfamiliar):
-        note_uncalibrated()
+        warn_uncalibrated()
     if model.estimate:
         logger.info("%s", "\n".join(describe_figures(store.memory, target)))
     else:

@@ -141,7 +141,10 @@ def fit(
             request = replace(request, may_prompt=False)  # a prompt's keys say little of the topic
         run = best_run(request, plan, args, unlabelled_texts)
         has_class_promise = saved is not None and any(own.threshold for own in saved.classes)
-        run.complete(unlabelled_texts, needs_unseen_rows=bool(target_precision or report or has_class_promise))
+        # Only `retrain` gives a bare memory. Its verdict must not rest on an estimate from before training.
+        is_candidate = isinstance(data, Memory)
+        needs_unseen_rows = bool(target_precision or report or has_class_promise or is_candidate)
+        run.complete(unlabelled_texts, needs_unseen_rows=needs_unseen_rows)
         model = run.model
         report_stage("Measuring the new model")
         assess(model, run.plan, assessment, run.fold_scores, run.untrained)

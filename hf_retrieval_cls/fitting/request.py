@@ -60,6 +60,7 @@ _BESIDE_TRAINING = (
     "seed",
     "calibrate",
     "use_label_names",
+    "holdout_fraction",
     "use_cpu",
     "disable_tqdm",
     "log_level",
@@ -139,11 +140,11 @@ def read_request(
     if data is None and checks is None and machine_labelled is None and not described:
         raise UsageError("There is nothing to learn from. Give labelled examples, or label_descriptions.")
     check_unique_ids(examples)
+    if none_label is None and examples.saved is not None:
+        none_label = examples.saved.none_label
     examples = with_checks_and_machine_labels(examples, checks, machine_labelled, reading, none_label)
     if flags.get("clean_mail") is not False:
         examples = _with_messages(examples)
-    if none_label is None and examples.saved is not None:
-        none_label = examples.saved.none_label
     may_prompt = True
     if flags.pop("multi_label", False) or examples.multi_label:
         _check_goes_with_tags(has_unlabelled, none_label)
@@ -308,7 +309,7 @@ def _choose_readout(flags: JsonObject, *, is_instant: bool, needs_more_than_exam
     named = [name for name in _MIXTURE_FLAGS if flags.get(name) is not None]
     if needs_more_than_examples or is_instant or not named:
         return "kernel"
-    logger.info(
+    logger.warning(
         f"Naming {quote_values(named)} asks for the papers' model, so it gets their readout, the mixture, which cannot "
         f"be exported. For the usual one, add {flag('readout', 'kernel')}."
     )

@@ -102,7 +102,7 @@ class Run:
     def complete(self, unlabelled: list[Row], *, needs_unseen_rows: bool) -> None:
         """Decide whether to train, make the model, and have it measured.
 
-        A threshold or a report `needs_unseen_rows` of the trained model, whatever folds then cost.
+        A threshold, a report or a retraining `needs_unseen_rows` of the trained model, whatever folds then cost.
         """
         self._announce()
         if self.request.trains is None and self.model.config.question is not None:

@@ -68,7 +68,7 @@ def measure(parts: Parts, unseen: Unseen, method: str) -> Sample | None:
     return Sample(unseen.on, method, score_held_out(parts.scorer(), unseen.encoded, unseen.gold, unseen.rows))
 
 
-def note_uncalibrated() -> None:
+def warn_uncalibrated() -> None:
     logger.warning(
         "Scores are not calibrated, and `unfamiliar` is off: that takes %d unseen rows. Give more examples, checks or "
         "an evaluation file.",

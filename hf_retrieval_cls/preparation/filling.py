@@ -17,7 +17,7 @@ from ..model.building import with_stale_figures
 from ..model.network import RetrievalPreTrainedModel, readout_name
 from ..support.log import logger
 from .arguments import RetrievalTrainingArguments
-from .calibrating import measure, measuring_rows, note_uncalibrated
+from .calibrating import measure, measuring_rows, warn_uncalibrated
 from .class_names import helpful_names
 from .plan import TrainingPlan
 from .processes import encode_across_processes
@@ -106,7 +106,7 @@ def finish_memory(
     if args.calibrate and (sample := measure(parts, measuring_rows(parts, plan), plan.method)):
         parts.store.annotate(lambda memory: with_figures(memory, sample))
     elif args.calibrate:
-        note_uncalibrated()
+        warn_uncalibrated()
     settings = {
         "steps": steps,
         "batch size": args.train_batch_size * args.world_size * args.gradient_accumulation_steps,

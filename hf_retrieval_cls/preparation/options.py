@@ -10,7 +10,7 @@ class ScheduleOptions:
     term_interval: int = option(1, int, "t: add the EM-L or R-L term when step mod t is 0", least=1)
     freeze_embeddings: bool = option(True, bool, "leave the encoder's embeddings as they are")
     freeze_layers: int = option(
-        0, int, "lower layers to leave as they are; unless it is given, half may be chosen", least=0
+        0, int, "lower layers to leave as they are; fit may freeze half unless you give it", least=0
     )
     head_learning_rate: float | None = option(None, float, "by default 1e-3 for cls, else the encoder's", least=0)
     fusion_learning_rate: float = option(1e-2, float, "for the rank and cut-off logits", least=0)
@@ -22,7 +22,7 @@ class ScheduleOptions:
     holdout_fraction: float = option(
         0.2,
         float,
-        "the share held out to measure on; unless it is given, a file of under 500 rows keeps all",
+        "the share kept out of training to measure on; by default only from 500 rows on",
         above=0,
         below=1,
     )

@@ -9,7 +9,7 @@ from ..data.sources import DataSource, Row, open_table
 from ..data.table import ReadOptions
 from ..inference.measuring.draws import repeated_checks, shrunk_draws
 from ..memory.fields import column_key
-from ..memory.labels import ClassIndex, Label
+from ..memory.labels import ClassIndex, Label, label_key
 from ..memory.rows import LabelSource, Origin
 from ..support.errors import UsageError, quote_values, spelling_hint
 from ..support.log import logger, without_repeats
@@ -54,7 +54,7 @@ def read_labels(
 
     checks = {row.number for row in examples.rows if row.origin.source == "check"}
     if checks:
-        _note_bias(examples.name, looks_reviewed(names), blank)
+        _warn_of_bias(examples.name, looks_reviewed(names), blank)
     if checks and machine_column and machine_column != options.label_column:
         beside = replace(options, label_column=machine_column, multi_label=examples.multi_label)
         answers = [row for row in read_corrections(data, beside, classes)[1] if row.number in checks]
@@ -72,7 +72,7 @@ def _check_all_are_checks(examples: Examples) -> None:
             )
 
 
-def _note_bias(name: str, shows_guesses: bool, blank: int) -> None:
+def _warn_of_bias(name: str, shows_guesses: bool, blank: int) -> None:
     if shows_guesses:
         logger.warning(
             f"{name} shows the model's guesses. Checks measure truly only if they were drawn at random and labelled "
@@ -120,7 +120,7 @@ def _joined(examples: Examples, more: Examples, none_label: Label | None) -> Exa
         new |= {label: None for label, place in zip(row.labels, places, strict=True) if place is None}
         rows.append(replace(row, labels=tuple(labels), id=None if str(row.id) in taken else row.id, cells=()))
         taken.add(str(row.id))
-    unexpected = [label for label in new if label != none_label]
+    unexpected = [label for label in new if none_label is None or label_key(label) != label_key(none_label)]
     if unexpected and classes:
         hint = next(filter(None, (spelling_hint(label, classes, cutoff=0.8) for label in unexpected[:12])), "")
         rows_in_words = "checks" if more.positions_of("check") else "machine's labels"

@@ -202,7 +202,7 @@ def _correction_columns(
             if _SURE_CORRECTION.fullmatch(column_key(column.name)) or _holds_classes(column, rows, known)
         ]
         if found:
-            _note_passed_over(table, [column for column in alike if column not in found], rows)
+            _warn_of_passed_over(table, [column for column in alike if column not in found], rows)
             return [[column] for column in found], False
         if alike or any(_PREDICTED.fullmatch(column_key(name)) for name in table.columns):
             raise UsageError(
@@ -213,7 +213,7 @@ def _correction_columns(
     return [chosen.label], chosen.has_levels and not options.multi_label
 
 
-def _note_passed_over(table: Table, columns: list[Column], rows: list[Row]) -> None:
+def _warn_of_passed_over(table: Table, columns: list[Column], rows: list[Row]) -> None:
     if filled := [column.name for column in columns if not all(is_blank(row.cell(column)) for row in rows)]:
         logger.warning(
             f"{table.name}: the column {quote_values(filled)} is filled in, and was not read, since it does not seem "

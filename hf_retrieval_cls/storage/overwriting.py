@@ -42,7 +42,7 @@ def check_keeps_retraining(folder: Path, saved: Saved, origin: str, history: His
         raise _refusal(folder, "lose its retraining")
 
 
-def note_what_goes(folder: Path, saved: Saved, memory: Memory) -> None:
+def warn_of_what_goes(folder: Path, saved: Saved, memory: Memory) -> None:
     """Say what a replaced model had beside its examples, and the new one lacks."""
     old = saved.memory
     thresholds = {label_key(own.name): own.threshold for own in memory.classes}

@@ -21,7 +21,7 @@ from .atomic import commit, staging_folder
 from .earlier_encoders import drop_unneeded
 from .manifest import CARD, COLLECTED, CONFIG, MANIFEST, UPLOADS, Manifest, Provenance, check_only_ours, file_checksum
 from .memory_files import HISTORY, write_history, write_memory
-from .overwriting import check_keeps_edits, check_keeps_retraining, note_what_goes, read_overwritten
+from .overwriting import check_keeps_edits, check_keeps_retraining, read_overwritten, warn_of_what_goes
 from .reader import file_names, folder_manifest
 
 
@@ -87,7 +87,7 @@ def save_folder(take_contents: Callable[[], AnyContents], folder: Path) -> AnyCo
         if replaced or (contents.history and kind_of(contents.history[-1].summary) == "retrain"):
             drop_unneeded(folder, contents.history)
     if replaced:
-        note_what_goes(folder, replaced, contents.memory)
+        warn_of_what_goes(folder, replaced, contents.memory)
     elif previous and HISTORY in previous.files and not contents.include_texts:
         logger.warning("%s no longer has its history, which a copy without texts cannot keep.", folder)
     has_purged = any(entry.summary["action"] == "purge" for entry in contents.history)

@@ -144,6 +144,11 @@ def test_label_words_see_no_row_that_calibrates(favouring):
     assert len(np.setdiff1d(memory.used["calibrating"], memory.used["choosing"])) == 6
 
 
+def test_holding_rows_out_as_retrain_does_leaves_the_asked_encoder_a_candidate(favouring):
+    tried = favouring("asked")
+    assert fit(ROWS, holdout_fraction=0.2).config.question and tried == ["sentence", "asked"]
+
+
 def test_much_text_on_a_cpu_gets_a_small_encoder_and_no_prompt_unless_a_quality_is_named(local, favouring, monkeypatch):
     monkeypatch.setattr(recipe, "_MOST_TRAINED_CHARACTERS", 10)
     monkeypatch.setattr(recipe, "_MOST_PROMPT_CHARACTERS", 10)

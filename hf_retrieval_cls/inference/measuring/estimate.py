@@ -69,7 +69,7 @@ def with_check_figures(readout: Readout, memory: Memory) -> Memory:
     """Calibrate, estimate and set the thresholds on the checks, if there are enough."""
     rows = counted_checks(memory)
     if len(rows) < LEAST_CHECKS:
-        note_too_few_checks(len(rows))
+        warn_of_too_few_checks(len(rows))
         return memory
     sample = sample_of_rows(readout, memory, rows, "checks")
     abstains = memory.abstains_on_unfamiliar
@@ -79,8 +79,8 @@ def with_check_figures(readout: Readout, memory: Memory) -> Memory:
     return measured
 
 
-def note_too_few_checks(count: int) -> None:
-    logger.info(
+def warn_of_too_few_checks(count: int) -> None:
+    logger.warning(
         f"It takes {LEAST_CHECKS} checks to measure the traffic, and there are {count}. Until then the figures are "
         "about the examples."
     )
