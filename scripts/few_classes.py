@@ -17,7 +17,7 @@ from .key_cache import KeyCache, reusing_keys
 from .records import Record, spread, table
 from .tasks import SEEDS, TASKS, Rows, load_splits, local_rows, sample
 
-HEADLINE = ("amazon_counterfactual", "complaints", "requirements", "cr", "subj", "tweet_offensive", "fomc", "cfpb")
+IN_MEAN = ("amazon_counterfactual", "complaints", "requirements", "cr", "subj", "tweet_offensive", "fomc", "cfpb")
 IN_FLAN = ("sst2", "trec", "qqp")
 QUALITIES = {"instant": "`instant`", None: "Default"}
 SETTINGS = [(quality, shots) for shots in (16, 5) for quality in QUALITIES]
@@ -56,7 +56,7 @@ def measure(data_dir: Path | None, quality: str | None, task: str, shots: int, s
 
 
 def cases() -> Iterator[Case]:
-    for (quality, shots), task in product(SETTINGS, HEADLINE + IN_FLAN):
+    for (quality, shots), task in product(SETTINGS, IN_MEAN + IN_FLAN):
         if task in IN_FLAN and shots == 5:
             continue
         has_one_seed = task in IN_FLAN or (quality, shots) == (None, 5)
@@ -65,7 +65,7 @@ def cases() -> Iterator[Case]:
 
 
 def mean_of_tasks(records: list[Record], name: str, quality: str | None, shots: int) -> float:
-    return fmean(fmean(column(records, name, quality=quality, task=task, shots=shots)) for task in HEADLINE)
+    return fmean(fmean(column(records, name, quality=quality, task=task, shots=shots)) for task in IN_MEAN)
 
 
 def choices(runs: list[Record]) -> str:
@@ -87,7 +87,7 @@ def score_table(records: list[Record]) -> str:
     mean_scores = [spread([mean_of_tasks(records, "balanced", quality, 16)]) for quality in QUALITIES]
     mean_seconds = [f"{mean_of_tasks(records, 'cpu_seconds', quality, 16):.0f}" for quality in QUALITIES]
     rows = [
-        *(row(task, task) for task in HEADLINE),
+        *(row(task, task) for task in IN_MEAN),
         ["**Mean of these eight**", *mean_scores, ""],
         ["Mean CPU seconds of `fit`", *mean_seconds, ""],
         *(row(task, f"{task}\\*") for task in IN_FLAN),
@@ -105,7 +105,7 @@ def estimate_table(records: list[Record]) -> str:
         estimate, score = (mean_of_tasks(records, name, quality, shots) for name in ("estimate", "balanced"))
         return spread([estimate - score], signed=True)
 
-    rows = [[task, *(cell(task, *setting) for setting in SETTINGS)] for task in HEADLINE]
+    rows = [[task, *(cell(task, *setting) for setting in SETTINGS)] for task in IN_MEAN]
     rows.append(["**Mean of these eight**", *(mean_error(*setting) for setting in SETTINGS)])
     titles = [f"{QUALITIES[quality]}, {shots} shots" for quality, shots in SETTINGS]
     return table(["Estimate less score (calibration error)", *titles], rows)

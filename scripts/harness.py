@@ -40,13 +40,17 @@ def run_benchmark(
     path, commit = args.results_dir / f"{name}.jsonl", current_commit()
     # A comma before a space is part of a name, as in "Ours, instant".
     wanted = {key: re.split(",(?! )", values) for key, _, values in (item.partition("=") for item in args.only)}
+    cases = list(cases)
     for case in [] if args.report_only else cases:
         records = read_records(path)
         if all(str(case.get(key)) in values for key, values in wanted.items()) and not select(records, **case):
             record = {**case, **measure(args.data_dir, **case), "threads": torch.get_num_threads()}
             append_record(path, record, commit)
             print(record, flush=True)
-    if args.results_dir == RESULTS and (records := read_records(path)):
+    records = read_records(path)
+    if left := sum(not select(records, **case) for case in cases):
+        print(f"{left} of {len(cases)} runs are left, so the table stays as it is.")
+    elif args.results_dir == RESULTS:
         fill_in(ROOT / "docs" / "benchmarks.md", name, report(records))
 
 

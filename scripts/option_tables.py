@@ -12,7 +12,7 @@ from .records import ROOT, fill_in, table
 
 _FUSION_PREFIXES = ("fusion", "gumbel_", "concat_", "query_", "architecture_")
 # The other training options are of use with any model.
-_SCHEDULE_OF_YU = ("term_interval", "key_refresh_steps", "diagnostics")
+_FOR_THE_RETRIEVER = ("term_interval", "key_refresh_steps", "diagnostics")
 
 
 def section_of(options: type, name: str) -> str:
@@ -23,7 +23,7 @@ def section_of(options: type, name: str) -> str:
         return "keys"
     if name.startswith(_FUSION_PREFIXES):
         return "fusion"
-    return "training" if options is ScheduleOptions and name not in _SCHEDULE_OF_YU else "retrieval"
+    return "training" if options is ScheduleOptions and name not in _FOR_THE_RETRIEVER else "retrieval"
 
 
 def option_tables() -> dict[str, str]:

@@ -8,6 +8,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from datasets import Dataset
+from numpy.typing import ArrayLike
 from sklearn.linear_model import LogisticRegression
 from transformers import set_seed
 
@@ -22,7 +23,7 @@ SHOTS = {"sst2": 16, "cr": 16, "trec": 16, "ag_news": 16, "banking77": 5, "clinc
 _SLOW = ("banking77", "clinc150")
 # Only these have the class names that stand for built-in phrases.
 _SENTIMENT = ("sst2", "cr")
-_NAMELESS = "Ours, no label names"
+_WITHOUT_NAMES = "Ours, no label names"
 Predictor = Callable[[list[str]], list[Any]]
 
 
@@ -50,20 +51,23 @@ def adaptive(rows: Rows, seed: int) -> Predictor:
     return lambda texts: [ranking[0][0] for ranking in model.predict_batch(texts, k=len(model.label_to_id))]
 
 
+def logistic_head(vectors: ArrayLike, rows: Rows) -> LogisticRegression:
+    # Unit-length vectors need far less regularisation than scikit-learn's default.
+    return LogisticRegression(C=100, max_iter=1000).fit(vectors, [row["label"] for row in rows])
+
+
 def logistic(rows: Rows, seed: int) -> Predictor:
     from sentence_transformers import SentenceTransformer
 
     encoder = SentenceTransformer(SMALL)
-    # Unit-length vectors need far less regularisation than scikit-learn's default.
-    head = LogisticRegression(C=100, max_iter=1000)
-    head.fit(encoder.encode([row["text"] for row in rows]), [row["label"] for row in rows])
+    head = logistic_head(encoder.encode([row["text"] for row in rows]), rows)
     return lambda texts: list(head.predict(encoder.encode(texts)))
 
 
 METHODS: dict[str, Callable[[Rows, int], Predictor]] = {
     "Ours": ours,
     "Ours, instant": partial(ours, quality="instant"),
-    _NAMELESS: partial(ours, use_label_names=False),
+    _WITHOUT_NAMES: partial(ours, use_label_names=False),
     "SetFit": setfit,
     "Frozen + logistic regression": logistic,
     "adaptive-classifier": adaptive,
@@ -96,13 +100,15 @@ def lead_over_setfit(records: list[Record], task: str) -> list[float]:
 
 def report(records: list[Record]) -> str:
     rows = []
-    for method in (method for method in METHODS if method != _NAMELESS):
+    for method in (method for method in METHODS if method != _WITHOUT_NAMES):
         cells = [spread(column(records, "accuracy", task=task, method=method)) for task in SHOTS]
         rows.append([method, *cells, spread([mean_accuracy(records, method, SHOTS)])])
     leads = [lead_over_setfit(records, task) for task in SHOTS]
     mean_lead = spread([fmean(map(fmean, leads))], signed=True)
     rows.append(["Ours less SetFit, same seeds", *(spread(lead, signed=True) for lead in leads), mean_lead])
-    nameless = [f"{spread(column(records, 'accuracy', task=task, method=_NAMELESS))} on {task}" for task in _SENTIMENT]
+    nameless = [
+        f"{spread(column(records, 'accuracy', task=task, method=_WITHOUT_NAMES))} on {task}" for task in _SENTIMENT
+    ]
     note = f"With `use_label_names=False`, ours gets {' and '.join(nameless)}."
     return f"{table(['Accuracy', *SHOTS, 'Mean'], rows)}\n\n{note}"
 
@@ -114,6 +120,6 @@ if __name__ == "__main__":
         for task in SHOTS
         for method in METHODS
         if method != "SetFit" or task not in _SLOW or seed == SEEDS[0]
-        if method != _NAMELESS or task in _SENTIMENT
+        if method != _WITHOUT_NAMES or task in _SENTIMENT
     ]
     run_benchmark("rivals", __doc__, cases, measure, report)

@@ -6,10 +6,10 @@ from pathlib import Path
 
 from hf_retrieval_cls import discover, fit
 
-from .harness import SMALL, column, run_benchmark, select, timed
+from .harness import SMALL, column, run_benchmark, select
 from .key_cache import KeyCache, reusing_keys
 from .records import Record, spread, table
-from .tasks import SEEDS, Rows, load_splits
+from .tasks import Rows, load_splits
 
 TASKS = ("banking77",)
 TEXTS, PLANTED, PURE = 2000, 100, 0.7
@@ -44,17 +44,6 @@ def planted(data_dir: Path | None, task: str, trial: int) -> Record:
     }
 
 
-def growth(data_dir: Path | None) -> Record:
-    splits = load_splits(TASKS[0], data_dir, 5, SEEDS[0])
-    model, texts = fit(splits.train, encoder=SMALL, quality="instant"), [row["text"] for row in splits.pool]
-    small, large = (random.Random(0).sample(texts, size) for size in (1000, 10_000))
-    return {"small": timed(lambda: discover(model, small))[1], "large": timed(lambda: discover(model, large))[1]}
-
-
-def measure(data_dir: Path | None, task: str, trial: int | None = None) -> Record:
-    return growth(data_dir) if trial is None else planted(data_dir, task, trial)
-
-
 def report(records: list[Record]) -> str:
     def span(task: str, name: str) -> str:
         values = column(records, name, task=task)
@@ -69,15 +58,9 @@ def report(records: list[Record]) -> str:
         ]
         for task in TASKS
     ]
-    notes = [
-        f"10,000 texts take {run['large']:.0f} s, which is {run['large'] / run['small']:.1f} times as long as 1,000."
-        for run in select(records, task="growth")
-    ]
-    return "\n\n".join(
-        [table(["Task", "Found", "Purity", "Share of it found", "Groups with nothing planted"], rows), *notes]
-    )
+    return table(["Task", "Found", "Purity", "Share of it found", "Groups with nothing planted"], rows)
 
 
 if __name__ == "__main__":
     cases = [{"task": task, "trial": trial} for task in TASKS for trial in range(10)]
-    run_benchmark("topics", __doc__, [*cases, {"task": "growth"}], measure, report)
+    run_benchmark("topics", __doc__, cases, planted, report)

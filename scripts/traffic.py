@@ -6,13 +6,13 @@ from pathlib import Path
 from statistics import fmean
 
 import numpy as np
-from sklearn.linear_model import LogisticRegression
 
 from hf_retrieval_cls import UsageError, fit, reestimate
 
 from .harness import accuracy, column, run_benchmark, select
 from .key_cache import KeyCache, reusing_keys
 from .records import Record, spread, table
+from .rivals import logistic_head
 from .tasks import Rows, load_splits, local_rows
 
 ENCODER = "sentence-transformers/all-mpnet-base-v2"
@@ -43,8 +43,7 @@ def sentence_vectors(data_dir: Path | None, task: str) -> dict[str, np.ndarray]:
 
 def peer_accuracy(vectors: dict[str, np.ndarray], train: Rows, test: Rows) -> float:
     """Score a logistic regression on the same encoder. To it, checks are more training rows and `oos` is a class."""
-    head = LogisticRegression(C=100, max_iter=1000)  # as in `rivals`
-    head.fit([vectors[row["text"]] for row in train], [row["label"] for row in train])
+    head = logistic_head([vectors[row["text"]] for row in train], train)
     return accuracy(head.predict([vectors[row["text"]] for row in test]), test)
 
 

@@ -15,6 +15,7 @@ from hf_retrieval_cls.support.options import defaults_in_fit
 from scripts.headline import headline
 from scripts.option_tables import option_tables
 from scripts.papers import run as papers
+from scripts.papers.report import large_blocks
 from tests.support import ROOT
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").rglob("*.md"))]
@@ -92,6 +93,8 @@ def test_the_commands(checkout, encoder, command, monkeypatch, capsys, page):
     script = on_a_tiny_encoder("\n".join(blocks(page, "sh")), encoder)
     lines = [shlex.split(line, comments=True) for line in script.splitlines()]
     commands = [words[1:] for words in lines if words[:1] == ["retrieval-cls"]]
+    if page == "README.md":  # its reader has run the Python above
+        exec(blocks(page, "python")[0].replace('"instant"', f'"instant", encoder={encoder!r}'), {})
     monkeypatch.setattr("uvicorn.run", lambda app, **_: app.openapi())
     assert len(commands) > 1
     for words in commands:
@@ -133,13 +136,22 @@ def test_the_listed_defaults_are_those_of_fit(encoder):
     assert {name: getattr(config, name) for name in listed} == listed
 
 
+def test_the_papers_tables_are_those_of_the_records():
+    page = (ROOT / "docs" / "papers.md").read_text(encoding="utf-8")
+    for name, content in large_blocks().items():
+        assert f"<!-- {name} -->\n{content}\n" in page
+
+
 def test_the_architecture_names_only_what_exists():
     page = (ROOT / "docs" / "architecture.md").read_text(encoding="utf-8")
     files = [path for path in (ROOT / "hf_retrieval_cls").rglob("*") if path.suffix in (".py", ".js")]
     source = "\n".join(path.read_text(encoding="utf-8") for path in files)
-    quoted = re.findall(r"`([A-Za-z][\w.]*[a-zA-Z])`", page)
-    names = {name for word in quoted if not word.endswith((".py", ".js")) for name in word.split(".")}
-    assert len(names) > 50 and not names - set(re.findall(r"\w+", source))
+    # A name is defined, assigned or declared as a field. Some words of the page name a command or are an example.
+    defined = re.findall(r"(?:def|class|function|const) (\w+)|^\s*(?:self\.)?(\w+)(?::| =)", source, re.MULTILINE)
+    known = {name for pair in defined for name in pair} | {"TYPE_CHECKING", "memory_edits.py"}
+    known |= {"/".join(path.parts[-depth:]) for path in [*files, *ROOT.glob("tests/**/*.py")] for depth in (1, 2, 3)}
+    quoted = set(re.findall(r"`([A-Za-z][\w./]*[a-zA-Z])`", page)) - known
+    assert not {name for word in quoted for name in word.split(".")} - known
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))

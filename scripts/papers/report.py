@@ -182,12 +182,12 @@ def gains_by_task(records: list[Record], methods: Iterable[str]) -> str:
 def causes(budget: str) -> str:
     methods = dict.fromkeys(run.method for run in BUDGETS[budget]())
     records = read_records(RESULTS / f"papers-{budget}.jsonl")
-    as_run = next(iter(methods))
+    baseline = next(iter(methods))
     rows = [
         [
             method,
             spread(column(records, "score", method=method)),
-            "" if method == as_run else interval(differences(records, method, as_run)),
+            "" if method == baseline else interval(differences(records, method, baseline)),
         ]
         for method in methods
     ]
