@@ -197,7 +197,7 @@ def _add_notes(model: EncoderForRetrievalAugmentedClassification, request: Reque
         record_results(model, evaluate_model(model, request.evaluation), note if is_calibrated else None)
     has_few_classes = len(request.classes) <= FEW_CLASSES
     if request.quality == "instant" and request.examples and has_few_classes and model.config.question is None:
-        logger.info("With this few classes, training may help. Leave out quality='instant' to try it.")
+        logger.info(f"With this few classes, training may help. Leave out {flag('quality', 'instant')} to try it.")
 
 
 def _carried_over(memory: Memory, saved: Memory) -> Memory:

@@ -209,7 +209,9 @@ class Run:
         if self.plan.folds:
             self.fold_scores = score_in_folds(self.plan, self.fold, unlabelled)
         if self.fold_scores is None:
-            self._tell("It is trained, which usually helps but was not tested here. quality='instant' skips that.")
+            self._tell(
+                f"It is trained, which usually helps but was not tested here. {flag('quality', 'instant')} skips that."
+            )
             return
         before = self.untrained_figure()
         after = _figure(self.request, self.fold_scores.held)

@@ -81,7 +81,7 @@ def _warn_of_bias(name: str, shows_guesses: bool, blank: int) -> None:
     if blank:
         logger.warning(
             f"{name}: {blank} checks have no label. If those are the hard ones, the figures will be too good, so label "
-            "every row. A text that fits no class takes the model's none_label."
+            "every row. A text that fits no class takes the model's none_label, or with tags `(none)`."
         )
 
 

@@ -10,7 +10,7 @@ from transformers import AutoModel
 
 from hf_retrieval_cls import read_examples
 from hf_retrieval_cls.cli.main import main
-from tests.support import ROOT, in_other_processes, run_python, toy_rows, write_lines
+from tests.support import ROOT, in_other_processes, instant, run_python, tagged_rows, toy_rows, write_lines
 
 
 @pytest.fixture
@@ -193,3 +193,9 @@ def test_the_column_flags_reach_a_code_book_that_is_the_only_data(encoder, comma
     columns = ("--label-column", "code", "--text-column", "definition")
     command("train", "--label-descriptions", book, *columns, "--encoder", encoder, "--output-dir", tmp_path / "coder")
     assert [row["label"] for row in command("memory", "classes", tmp_path / "coder").rows] == ["Price", "Moved"]
+
+
+def test_a_sheet_of_checks_for_tags_says_how_to_give_none(encoder, command, tmp_path):
+    instant(encoder, tagged_rows(), output_dir=tmp_path / "tags")
+    drawn = command("suggest", tmp_path / "tags", ROOT / "examples" / "inbox.csv", "--random", "-n", 2)
+    assert "write `(none)` for no tag" in drawn.err
