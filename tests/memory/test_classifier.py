@@ -96,7 +96,7 @@ def test_a_whole_number_is_one_class_with_or_without_its_decimal():
 def test_a_new_class_that_looks_like_a_slip_is_named(caplog):
     classifier = new_classifier()
     classifier.add_examples(["a", "b"], ["Card arrival", "music"])
-    assert not caplog.text
+    assert [record.levelname for record in caplog.records] == ["INFO", "INFO"]
     classifier.relabel(0, "card arival")
     assert "New class: 'card arival'. Did you mean 'Card arrival'?" in caplog.text
 

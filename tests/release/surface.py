@@ -54,7 +54,7 @@ def _members(name, kind):
     if name in ("Prediction", "Neighbor", "RetrievalTrainer") or name.endswith("Classification"):
         facts += _parameters(name, kind)
     elif dataclasses.is_dataclass(kind):
-        own = {field for base in kind.__mro__ if _is_ours(base) for field in vars(base).get("__annotations__", {})}
+        own = {field for base in kind.__mro__ if _is_ours(base) for field in inspect.get_annotations(base)}
         fields = [field for field in dataclasses.fields(kind) if field.name in own and field.name != "format_version"]
         facts += [f"{name}.{field.name}={field.default!r}" for field in fields]
     return facts
