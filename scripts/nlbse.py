@@ -11,15 +11,14 @@ from .records import Record, table
 from .tasks import local_rows
 
 PROJECTS = ("facebook/react", "tensorflow/tensorflow", "microsoft/vscode", "bitcoin/bitcoin", "opencv/opencv")
-QUALITIES = {None: "No options", "best": '`quality="best"`'}
 
 
-def measure(data_dir: Path | None, project: str, quality: str | None) -> Record:
+def measure(data_dir: Path | None, project: str) -> Record:
     train, test = (
         [row for row in local_rows(data_dir, "nlbse24", name) if row["group"] == project] for name in ("train", "test")
     )
     started = time.process_time()
-    model, seconds = timed(lambda: fit(train, quality=quality, disable_tqdm=True))
+    model, seconds = timed(lambda: fit(train, disable_tqdm=True))
     cpu_seconds = time.process_time() - started
     return {
         "encoder": model.config.encoder_name,
@@ -32,26 +31,12 @@ def measure(data_dir: Path | None, project: str, quality: str | None) -> Record:
 
 
 def report(records: list[Record]) -> str:
-    rows = []
-    for quality, title in QUALITIES.items():
-        cells = [
-            "".join(f"{value:.3f}" for value in column(records, "f1", quality=quality, project=name))
-            for name in PROJECTS
-        ]
-        if scores := column(records, "f1", quality=quality):
-            slowest = max(column(records, "cpu_seconds", quality=quality))
-            rows.append(
-                [
-                    title,
-                    *(cell or "not run" for cell in cells),
-                    f"{fmean(scores):.3f}" if all(cells) else "",
-                    f"{slowest:.0f}",
-                ]
-            )
-    return table(["F1", *(name.partition("/")[2] for name in PROJECTS), "Mean", "Slowest `fit`, CPU s"], rows)
+    scores = {record["project"]: record["f1"] for record in records}
+    cells = [f"{scores[project]:.3f}" for project in PROJECTS]
+    slowest = max(column(records, "cpu_seconds"))
+    row = ["No options", *cells, f"{fmean(scores.values()):.3f}", f"{slowest:.0f}"]
+    return table(["F1", *(name.partition("/")[2] for name in PROJECTS), "Mean", "Slowest `fit`, CPU s"], [row])
 
 
 if __name__ == "__main__":
-    run_benchmark(
-        "nlbse", __doc__, [{"project": p, "quality": q} for q in QUALITIES for p in PROJECTS], measure, report
-    )
+    run_benchmark("nlbse", __doc__, [{"project": project} for project in PROJECTS], measure, report)

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 import re
 import subprocess
 import sys
@@ -48,14 +49,15 @@ async def crowd(port: int, texts: list[str], clients: int) -> Record:
     }
 
 
-def measure(data_dir: Path | None, precision: str) -> Record:
+def measure(data_dir: Path | None, precision: str, server_threads: int) -> Record:
     splits = load_splits("banking77", data_dir, 5, SEEDS[0], test_rows=1000)
     texts = [row["text"] for row in splits.test]
     with TemporaryDirectory() as folder:
         fit(splits.train, encoder=SMALL, quality="instant").export(folder, int8=precision == "int8")
         model = load(folder)
         words = [sys.executable, "-m", "hf_retrieval_cls", "serve", folder, "--port", "0"]
-        with subprocess.Popen(words, stderr=subprocess.PIPE, text=True) as server:
+        environment = {**os.environ, "OMP_NUM_THREADS": str(server_threads)}
+        with subprocess.Popen(words, env=environment, stderr=subprocess.PIPE, text=True) as server:
             try:
                 port = next(int(found[1]) for line in server.stderr or () if (found := re.search(r"\.1:(\d+)", line)))
                 batched = len(texts) / median_seconds({"batch": lambda: model.predict(texts)}, 3)["batch"]
@@ -68,7 +70,7 @@ def report(records: list[Record]) -> str:
     rows = [
         [
             run["precision"],
-            run["threads"],
+            run["server_threads"],
             one["clients"],
             f"{one['texts_per_second']:.0f}",
             f"{one['texts_per_second'] / run['batched']:.0%}",
@@ -81,4 +83,5 @@ def report(records: list[Record]) -> str:
 
 
 if __name__ == "__main__":
-    run_benchmark("serving", __doc__, [{"precision": name} for name in ("float32", "int8")], measure, report)
+    cases = [{"precision": name, "server_threads": threads} for name in ("float32", "int8") for threads in (2, 1)]
+    run_benchmark("serving", __doc__, cases, measure, report)
