@@ -4,9 +4,23 @@ import pytest
 import torch
 from transformers import AutoModel, pipeline
 
-from hf_retrieval_cls import build_corpus, evaluate_model, fit
+from hf_retrieval_cls import build_corpus, evaluate_model, fit, load, retrain
 from hf_retrieval_cls.fitting import recipe
-from tests.support import FAMILIES, ROOT, TEXTS, assert_same_state, run_python, scores, toy_rows, write_lines
+from tests.serving import client_of
+from tests.support import (
+    FAMILIES,
+    ROOT,
+    TEXTS,
+    assert_same_state,
+    batch_of,
+    instant,
+    run_python,
+    scores,
+    tagged_rows,
+    toy_rows,
+    write_lines,
+)
+from tests.training.live_models import TRAINING, checks
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU and TEST_CUDA=1")
 
@@ -36,6 +50,47 @@ def test_a_model_trained_on_the_gpu_scores_the_same_on_the_cpu(encoders, tmp_pat
     assert model.explain("a song").neighbors[0].label == "music"
     found = pipeline("text-classification", model=model, tokenizer=model.tokenizer)(TEXTS, batch_size=2)
     torch.testing.assert_close(torch.tensor([row["score"] for row in found]), scores(model).amax(1), atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize(
+    ("family", "rows", "options"),
+    [
+        ("bert", toy_rows(8), {"checks": checks(), "target_precision": 0.4}),
+        ("mpnet", tagged_rows(), {}),
+        ("t5", toy_rows(), {}),
+        ("llama", toy_rows(), {}),
+    ],
+    ids=["checks", "tags", "asked-t5", "asked-llama"],
+)
+def test_an_instant_model_from_the_gpu_scores_the_same_on_the_cpu_and_exported(
+    encoders, tmp_path, family, rows, options
+):
+    model = instant(encoders(family), rows, output_dir=tmp_path / "torch", **options)
+    model.export(tmp_path / "onnx")
+    assert model.device.type == "cuda"
+    texts = [*TEXTS, "the team was good " * 80]
+    for name in ("torch", "onnx"):
+        torch.testing.assert_close(scores(load(tmp_path / name), texts), scores(model, texts), atol=2e-3, rtol=0)
+
+
+def test_forward_takes_a_whole_batch_from_the_cpu(model):
+    batch = batch_of(model, toy_rows()) | {"example_ids": torch.arange(12), "row_weights": torch.linspace(0.5, 2, 12)}
+    moved = {name: tensor.cuda() for name, tensor in batch.items()}
+    torch.testing.assert_close(model.train()(**batch).loss, model(**moved).loss)
+
+
+def test_a_served_model_is_edited_and_retrained(encoder, tmp_path):
+    folder = tmp_path / "live"
+    texts = ["piano", "soup today", "no rain"]
+    instant(encoder, toy_rows(8), checks=checks(), views=["vector"], output_dir=folder)
+    with client_of(folder) as client:
+        assert client.post("/examples", json={"texts": ["piano"], "labels": ["music"]}).is_success
+        assert retrain(folder, **TRAINING)["swapped"]
+    with client_of(folder) as client:
+        served = client.post("/predict", json={"texts": texts}).json()["predictions"]
+    assert served[0]["label"] == "music"
+    found = torch.tensor([list(row["scores"].values()) for row in served])
+    torch.testing.assert_close(found, scores(load(folder), texts), atol=1e-3, rtol=0)
 
 
 def test_choosing_a_recipe_indexing_and_resuming(encoders, tmp_path, monkeypatch):

@@ -179,7 +179,8 @@ class RetrievalPreTrainedModel(Classifier, PreTrainedModel):
 
         fields = {"logits": torch_space(memory.multi_label).output_logits(decision.log_weights, decision.votes)}
         if labels is not None:
-            fields |= self._losses(decision, labels, 1.0 if row_weights is None else row_weights, add_term)
+            weights = 1.0 if row_weights is None else row_weights.to(self.device)
+            fields |= self._losses(decision, labels.to(self.device), weights, add_term)
         if output_details:
             fields["vectors"] = vectors.detach()
             fields["neighbor_rows"] = decision.rows

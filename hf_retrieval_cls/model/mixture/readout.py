@@ -87,7 +87,7 @@ class Mixture(Readout):
         is_checked = np.isin(memory.rows.fingerprints, memory.rows.fingerprints[checks])
         hidden = self._tensor(memory.copies_of(fingerprints_of(inputs)) | is_checked)
         if own_rows is not None:
-            hidden |= own_rows[:, None] == torch.arange(len(memory), device=hidden.device)
+            hidden |= own_rows[:, None].to(hidden.device) == torch.arange(len(memory), device=hidden.device)
         static_keys = self.encoder.static_keys(segments)
         reencode = self.config.reencode_neighbors and self.config.objective != "none"
         return self._decide(memory, vectors, static_keys, lambda: segments, hidden, reencode).decision
