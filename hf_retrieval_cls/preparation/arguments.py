@@ -14,6 +14,7 @@ from ..support.formats import JsonObject
 from ..support.log import logger
 from ..support.options import check_fields
 from .options import ScheduleOptions
+from .processes import disconnect_at_exit
 
 # Past this many steps, more data means fewer epochs, down to one.
 _ENOUGH_STEPS = 1000
@@ -67,6 +68,7 @@ class RetrievalTrainingArguments(ScheduleOptions, TrainingArguments):
             # Unless the CPU is asked for, several launched processes train as unconnected copies.
             self.use_cpu = True
             self.dataloader_pin_memory = False
+        disconnect_at_exit()
         super().__post_init__()
         if super().n_gpu > 1:
             logger.warning(

@@ -1,7 +1,9 @@
 """Dividing work among the processes of an `accelerate launch`. Importing this loads no torch."""
 
+import atexit
 import os
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import TYPE_CHECKING, TypeVar
 
 from ..memory.rows import Encoded
@@ -28,7 +30,25 @@ def join_processes() -> "PartialState":
     import torch
     from accelerate import PartialState
 
+    disconnect_at_exit()
     return PartialState(cpu=not torch.accelerator.is_available())
+
+
+@cache
+def disconnect_at_exit() -> None:
+    """Have launched CPU processes disconnect before Python shuts down.
+
+    A thread of the connection that is still at work then aborts its process, and the launcher ends all the others.
+    """
+    import torch.distributed as distributed
+
+    def disconnect() -> None:
+        # Between GPUs, disconnecting may wait for the others, so a process that failed would hang.
+        if distributed.is_initialized() and distributed.get_backend() == "gloo":
+            distributed.destroy_process_group()
+
+    if is_launched():
+        atexit.register(disconnect)
 
 
 def map_across_processes(work: Callable[[Sequence[Item]], Result], items: Sequence[Item]) -> list[Result]:

@@ -1,5 +1,6 @@
 """Run by `test_processes.py`, alone and on two ranks."""
 
+import atexit
 import gc
 import os
 import sys
@@ -51,6 +52,11 @@ def run(encoder, folder, size):
     assert main(["index", texts, "--encoder", encoder, "--output-dir", str(folder / "corpus")]) == 0
 
 
+def record_connection(folder):
+    (folder / f"connected-{os.environ['RANK']}.txt").write_text(str(torch.distributed.is_initialized()))
+
+
 if __name__ == "__main__":
     gc.freeze()
+    atexit.register(record_connection, Path(sys.argv[2]))  # the first to be registered runs last
     run(sys.argv[1], Path(sys.argv[2]), 2)

@@ -49,3 +49,7 @@ def test_predict_and_index_divide_the_work_and_keep_the_order(runs):
     assert (runs / "two" / "corpus" / "corpus-texts.bin").read_text() == "".join(TEXTS)
     codes = [np.fromfile(runs / size / "corpus" / "corpus-codes.bin", "i1").astype(int) for size in ("one", "two")]
     assert np.abs(codes[0] - codes[1]).max() <= 1
+
+
+def test_each_rank_disconnects_before_python_shuts_down(runs):
+    assert [(runs / "two" / f"connected-{rank}.txt").read_text() for rank in (0, 1)] == ["False", "False"]
