@@ -67,7 +67,8 @@ def test_an_instant_model_from_the_gpu_scores_the_same_on_the_cpu_and_exported(
 ):
     model = instant(encoders(family), rows, output_dir=tmp_path / "torch", **options)
     model.export(tmp_path / "onnx")
-    assert model.device.type == "cuda"
+    assert model.device.type == load(tmp_path / "torch", device_map="cuda").device.type == "cuda"
+    assert load(tmp_path / "torch").device.type == "cpu"
     texts = [*TEXTS, "the team was good " * 80]
     for name in ("torch", "onnx"):
         torch.testing.assert_close(scores(load(tmp_path / name), texts), scores(model, texts), atol=2e-3, rtol=0)
