@@ -1,6 +1,8 @@
 """Tables of checks and of machine labels: reading one, and joining several to a person's examples."""
 
+import logging
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 
 from ..data.examples import Examples, load_examples, with_one_spelling
@@ -12,13 +14,31 @@ from ..memory.fields import column_key
 from ..memory.labels import ClassIndex, Label, label_key
 from ..memory.rows import LabelSource, Origin
 from ..support.errors import UsageError, quote_values, spelling_hint
-from ..support.log import logger, without_repeats
+from ..support.log import logger
 from .sheets import looks_reviewed, read_corrections
 
 _MACHINE_COLUMNS = ("machinelabel", "machinelabels", "llmlabel", "llmlabels")
 
 
-@without_repeats()  # it reads the table up to three times
+@contextmanager
+def _without_repeats() -> Iterator[None]:
+    """Log each message once, however often it comes."""
+    seen: set[str] = set()
+
+    def is_new(record: logging.LogRecord) -> bool:
+        message = record.getMessage()
+        was_seen = message in seen
+        seen.add(message)
+        return not was_seen
+
+    logger.addFilter(is_new)
+    try:
+        yield
+    finally:
+        logger.removeFilter(is_new)
+
+
+@_without_repeats()  # it reads the table up to three times
 def read_labels(
     data: DataSource,
     options: ReadOptions,

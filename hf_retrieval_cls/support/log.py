@@ -5,8 +5,6 @@ A note says what was done or found, and has the level INFO. A warning says that 
 
 import logging
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 # Named outright, because this module's own name changes when it is loaded as remote code.
 logger = logging.getLogger("hf_retrieval_cls")
@@ -25,24 +23,6 @@ def hide_notes() -> None:
     """Stop printing notes. They are still made, so that the review page can show them."""
     for handler in logger.handlers:
         handler.setLevel(logging.WARNING)
-
-
-@contextmanager
-def without_repeats() -> Iterator[None]:
-    """Log each message once, however often it comes."""
-    seen: set[str] = set()
-
-    def is_new(record: logging.LogRecord) -> bool:
-        message = record.getMessage()
-        was_seen = message in seen
-        seen.add(message)
-        return not was_seen
-
-    logger.addFilter(is_new)
-    try:
-        yield
-    finally:
-        logger.removeFilter(is_new)
 
 
 if logger.level == logging.NOTSET:
