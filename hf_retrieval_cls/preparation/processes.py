@@ -38,7 +38,7 @@ def join_processes() -> "PartialState":
 def disconnect_at_exit() -> None:
     """Have launched CPU processes disconnect before Python shuts down.
 
-    A thread of the connection that is still at work then aborts its process, and the launcher ends all the others.
+    Otherwise a thread of the connection that is still at work aborts its process, and the launcher ends the others.
     """
     import torch.distributed as distributed
 
