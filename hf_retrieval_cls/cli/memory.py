@@ -9,7 +9,7 @@ from ..data.examples import check_unique_ids, examples_for
 from ..data.sources import open_table
 from ..data.table import ReadOptions
 from ..data.writing import check_output, printable, write_rows
-from ..inference.editable import example_records
+from ..inference.inspectable import example_records
 from ..inference.measuring.thresholds import Target
 from ..inference.measuring.wording import class_records, describe_figures
 from ..memory.changes import changes_by_entry

@@ -9,7 +9,7 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias, Union
 
-from ..inference.editable import example_records
+from ..inference.inspectable import example_records
 from ..memory.fields import cell_id, cell_text, joined_text
 from ..memory.inputs import is_blank, text_digest
 from ..memory.labels import Label, label_key

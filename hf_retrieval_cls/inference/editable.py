@@ -1,7 +1,6 @@
-"""The methods that users call to look at a model's memory and to edit it."""
+"""The methods that users call to edit a model's memory, and to take edits back."""
 
 import copy
-from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from itertools import chain
 from typing import TYPE_CHECKING
@@ -20,101 +19,26 @@ from ..memory.edits import (
     with_next_revision,
 )
 from ..memory.fields import Inputs, Records, read_records
-from ..memory.history import PURGE_STAYS, Change, Summarize, kind_of, stale_threshold
+from ..memory.history import PURGE_STAYS, Change, Summarize, kind_of
 from ..memory.inputs import Texts, as_list, is_single, one_each
 from ..memory.labels import Descriptions, Label, class_indices, described_classes, required_label
 from ..memory.memory import Memory
-from ..memory.rows import Example, ExampleId, LabelSource, Origin
+from ..memory.rows import ExampleId, LabelSource, Origin
 from ..support.errors import UsageError, quote_value, spelling_hint
-from ..support.formats import JsonObject
 from ..support.log import logger
-from .parts import BLIND, Parts
+from .inspectable import Inspectable
+from .parts import BLIND
 
 if TYPE_CHECKING:
-    from ..memory.report import Action, ActionName, Estimate, HistoryEntry
+    from ..memory.report import Action, ActionName, HistoryEntry
 
 Ids = ExampleId | Iterable[ExampleId | None]
 Labels = Label | Iterable[Label | Iterable[Label]]
 _MOST_NOTES = 12
 
 
-class Editable(ABC):
+class Editable(Inspectable):
     """A model whose memory can be edited. Each edit takes effect at once, and has an entry in the history."""
-
-    @property
-    @abstractmethod
-    def parts(self) -> Parts:
-        """Private to this package: the encoder, the readout and the store."""
-
-    @property
-    def labels(self) -> list[Label]:
-        """The classes, in the order of the logits.
-
-        Example:
-            >>> model.labels
-            ['Billing', 'Login']
-        """
-        return self._memory.labels
-
-    @property
-    def threshold(self) -> float | None:
-        """The score under which `predict` abstains, or withholds a tag.
-
-        Example:
-            >>> model.threshold is None
-            True
-        """
-        memory = self._memory
-        return memory.least_score if memory.threshold else memory.space.default_threshold(memory.least_score)
-
-    @property
-    def threshold_is_stale(self) -> bool:
-        """Whether the memory has been edited since the threshold was set. `reestimate` sets it again.
-
-        Example:
-            >>> model.set_threshold(0.6)
-            >>> model.relabel(0, "Login")
-            >>> model.threshold_is_stale
-            True
-        """
-        return stale_threshold(self._memory) is not None
-
-    @property
-    def estimate(self) -> "Estimate | None":
-        """The accuracy to expect, or None if it was not measured.
-
-        `on` says what it is about: "checks" are the real traffic, which is usually worse than "examples". It has
-        `accuracy`, its 95% `accuracy_interval`, `macro_f1`, `ece` (None where these were not the calibrated scores),
-        the `rows` and the `method` that it comes from, and whether edits have made it `stale`. For tags, `accuracy`
-        is the share of texts with exactly their tags, and `micro_f1` has a `micro_f1_interval`. With checks it also
-        has the day of the `newest_check`. docs/checks.md describes its `answers` and `with_machine`.
-
-        Example:
-            >>> low, high = model.estimate["accuracy_interval"]
-            >>> low <= model.estimate["accuracy"] <= high
-            True
-        """
-        memory = self._memory
-        if "estimate" not in memory.report:
-            return None
-        estimate = copy.deepcopy(memory.report["estimate"])
-        if "answers" in memory.report:
-            estimate["answers"] = memory.report["answers"].copy()
-        return {"on": "examples", "stale": estimate.pop("revision") != memory.revision, **estimate}
-
-    def examples(self) -> list[JsonObject]:
-        """List the memory.
-
-        Returns:
-            Rows that `fit` can train on, with `id`, `text`, `label` or `labels`, and any `text_pair`. With checks or
-            machine labels, each also has its `source`, and the `draw` that a check is from.
-
-        Example:
-            >>> model.examples()[0]
-            {'id': 0, 'text': 'I was charged twice', 'label': 'Billing'}
-        """
-        memory = self._memory
-        return example_records(memory, memory.own_examples)
 
     def add_examples(
         self,
@@ -392,10 +316,6 @@ class Editable(ABC):
         self._after_edit()
         return copy.deepcopy(self.parts.store.snapshot()[1][-1].summary)
 
-    @property
-    def _memory(self) -> Memory:
-        return self.parts.store.memory
-
     def _earlier_model(self, entry_id: int) -> "Editable":
         """Open the encoder that this entry of the history replaced, with this model's provenance."""
         raise UsageError("This kind of model cannot undo a retraining.")
@@ -409,7 +329,7 @@ class Editable(ABC):
         self.__class__ = type(earlier)
         self.__dict__ = vars(earlier)
 
-    def _after_edit(self) -> None:  # noqa: B027
+    def _after_edit(self) -> None:
         """Let a subclass follow a change of the classes."""
 
     def _edit(self, change: Change, summarize: Summarize) -> Memory:
@@ -423,20 +343,6 @@ class Editable(ABC):
         for note in records.notes:
             logger.warning("%s", note)
         return records
-
-
-def example_records(memory: Memory, examples: Iterable[Example]) -> list[JsonObject]:
-    """Return examples as users see them."""
-    space = memory.space
-    has_pairs = any(memory.text_pairs)
-    has_sources = any(example.source != "person" for example in memory.examples)
-    records = []
-    for example in examples:
-        pair = {"text_pair": example.text_pair} if has_pairs else {}
-        labels = {space.field: space.as_field(example.labels)}
-        origin = {"source": example.source, "draw": example.origin.draw or None} if has_sources else {}
-        records.append({"id": example.id, "text": example.text, **pair, **labels, **origin})
-    return records
 
 
 def _about_rows(action: "ActionName", memory: Memory, rows: Iterable[int]) -> "Action":

@@ -9,7 +9,8 @@ from fastapi import APIRouter, Depends, HTTPException, Query
 
 from ...data.sources import Row
 from ...inference.classifier import Classifier
-from ...inference.editable import Labels, example_records
+from ...inference.editable import Labels
+from ...inference.inspectable import example_records
 from ...memory.edits import overruled_corrections
 from ...memory.fields import Records
 from ...memory.history import removed_examples
