@@ -10,63 +10,88 @@ from os import PathLike
 from pathlib import Path
 from typing import TypedDict
 
-from .evaluation.comparison import Comparison
+import numpy as np
+
+from .data.sources import DataSource
+from .data.table import ReadOptions
+from .evaluation.comparison import Comparison, Contender
+from .fitting.batch import NO_OPINION, Batch, Joined, Suspect, opinion_of
 from .fitting.fit import fit
-from .fitting.judging import Contender, Standing, Verdict, Wishes, judge, rules_of
-from .fitting.made_with import options_to_retrain
-from .inference.measuring.estimate import LEAST_CHECKS, counted_checks, unseen_examples
+from .fitting.judging import Outcome, Proposal, Standing, Verdict, judge, rules_of, standing, with_asked_thresholds
+from .fitting.made_with import examples_checksum, has_new_options, options_to_retrain
+from .fitting.request import plain_options
+from .inference.measuring.estimate import counted_checks, unseen_examples
 from .inference.moving import Mover, with_measurements, with_swap_entry
+from .inference.parts import Parts
 from .loading import Model, load
-from .memory.changes import MOVES_CLASSES, without_cancelled_pairs
-from .memory.history import MAX_ENTRIES, kind_of
+from .memory.changes import MOVES_CLASSES, classes_ended, without_cancelled_pairs
+from .memory.history import kind_of
 from .memory.memory import Memory
 from .model.exporting import exported_copy
 from .preparation.processes import is_launched
-from .storage.atomic import lock_promptly
+from .storage.atomic import lock_promptly, sync_folder
 from .storage.earlier_encoders import earlier_encoder, save_encoder, work_folder
 from .storage.manifest import ADAPTER_WEIGHTS, CONFIG
 from .storage.memory_files import version_stamp
 from .storage.reader import Saved, Source
 from .storage.writer import check_writable_folder
-from .support.errors import UsageError
+from .support.errors import UsageError, quote_values
 from .support.formats import JsonObject
+from .support.log import logger, muted
+from .support.options import field_names
 from .support.progress import report_stage
 
 _HELD_OUT_SHARE = 0.2
-_LEAST_TO_HOLD_OUT = 125  # of which that share is enough to compare on, with some to spare
+_ENOUGH_CHECKS = 150  # to compare on alone
+_LEAST_TO_COMPARE = 25
+_OF_THRESHOLDS = ("target_precision", "abstain_unfamiliar")
+_UNCHANGED = "There is nothing to change: these examples and options give the model that is in use."
 
 
 class Retraining(TypedDict):
     swapped: bool
     passed: bool
+    outcome: Outcome
     reason: str
     about: str
     old: Standing
     new: Standing
     comparison: Comparison | None
+    checks: int
+    suspects: list[Suspect]
 
 
-def retrain(model: str | PathLike[str], *, dry_run: bool = False, **options: object) -> Retraining:
-    """Train a saved model again from its memory, and swap the new one in if it is no worse and keeps its promises.
+def retrain(
+    model: str | PathLike[str], *, add: DataSource | None = None, dry_run: bool = False, **options: object
+) -> Retraining:
+    """Train a saved model again from its memory, and swap the new one in if it passes on the checks and the examples.
 
     The folder may be served and edited meanwhile. Every edit carries over, with the ids, the sources and the history.
     The swap is an entry in that history, which `undo` takes back. An error leaves the folder's model as it was.
 
     Args:
         model: The folder of a torch model, an adapter or an export. It stays the same kind.
+        add: New labels, as a labelled table or a reviewed sheet. They go live only with a candidate that passes. Rows
+            that the model has already are passed over.
         dry_run: Train and compare, and change nothing.
-        **options: Those of `fit`, such as `quality`. They are laid over the ones that the model was made with.
+        **options: Those of `fit`, such as `quality`. They are laid over the ones that the model was made with. The
+            reading options are for `add`, if that is given.
 
     Returns:
-        Whether it `swapped`, whether the candidate `passed`, and the `reason`. `old` and `new` have each model's
-        accuracy and threshold, and `about` says what those figures are worth. `comparison` has the `difference`, its
-        `difference_interval` and the rows that `changed`. It is None where no rows are new to both models.
+        Whether it `swapped`, whether the candidate `passed`, and the `reason`. The `outcome` is "passed", or
+        "unchanged" for nothing to change, which passes too; or else "worse", "unproven", "labels" or "threshold".
+        `old` and `new` have each model's accuracy and threshold, and `about` says what those figures are worth.
+        `comparison` has the `difference`, its `difference_interval` and the rows that `changed`, or is None where too
+        few rows are new to both models. `checks` is how many of its rows are checks. `suspects` are the added rows
+        that the other examples speak against, each with its `line`, `text`, `label` and the `suggested` one.
 
     Example:
         >>> fit(rows, encoder=encoder, quality="instant", output_dir="live").labels
         ['Billing', 'Login']
-        >>> retrain("live")["swapped"], load("live").history()[-1]["action"]
-        (True, 'retrain')
+        >>> retrain("live")["outcome"]
+        'unchanged'
+        >>> retrain("live", add=[{"text": "I was charged", "label": "Billing"}])["swapped"]
+        True
     """
     folder = Path(model)
     if not (folder / CONFIG).is_file():
@@ -74,44 +99,87 @@ def retrain(model: str | PathLike[str], *, dry_run: bool = False, **options: obj
     if is_launched():
         raise UsageError("`retrain` runs in one process. Start it without `accelerate launch`.")
     check_writable_folder(folder)
+
     with work_folder(folder) as work, tempfile.TemporaryDirectory() as scratch:
-        run = _Run(folder, options, Path(scratch))
+        run = _Run(folder, add, plain_options(options))
+        if not run.has_news():
+            return _result(run.unchanged(), False, [])
+        run.train(Path(scratch))
         report_stage("Comparing it with the one in use")
         saved = run.read()
         verdict = run.judge(saved)
         if verdict.passes and not dry_run:
             report_stage("Putting it in place")
             verdict = run.swap(work, saved, verdict)
+    return _result(verdict, verdict.passes and not dry_run, run.proposal.opinion.suspects)
+
+
+def _result(verdict: Verdict, swapped: bool, suspects: list[Suspect]) -> Retraining:
+    passed = verdict.outcome in ("passed", "unchanged")
+    reason = verdict.reason
+    if suspects and not passed:
+        lines = quote_values(suspect["line"] for suspect in suspects)
+        reason += (
+            f" The other examples speak against {len(suspects):,} of the added rows, most of all those at {lines}."
+        )
     return {
-        "swapped": verdict.passes and not dry_run,
-        "passed": verdict.passes,
-        "reason": verdict.reason,
+        "swapped": swapped,
+        "passed": passed,
+        "outcome": verdict.outcome,
+        "reason": reason,
         "about": verdict.about,
         "old": verdict.old,
         "new": verdict.new,
         "comparison": verdict.comparison,
+        "checks": verdict.checks,
+        "suspects": suspects,
     }
 
 
 class _Run:
-    """A live model, and a candidate that was made from its memory as it stood at the start."""
+    """A live model, and a candidate that is made from its memory as it stood at the start, with any added rows."""
 
-    def __init__(self, folder: Path, given: JsonObject, scratch: Path) -> None:
+    def __init__(self, folder: Path, add: DataSource | None, given: JsonObject) -> None:
         self.folder = folder
         source = Source(folder)
         with source.locked():
-            config = source.config()
+            self.config = source.config()
             self.live = load(folder)
             self.start = source.read(verify_encoder=False)
         memory = self.start.memory
         memory.without_kinds("unlabelled").required_texts("Retraining")
-        options = options_to_retrain(memory, config, given)
-        self.wishes = Wishes(given.get("target_precision"), bool(given.get("abstain_unfamiliar")))
-        self.candidate = _candidate(memory, options, config, scratch)
+
+        self.batch = None
+        if add is not None:
+            reading = {name: given.pop(name) for name in field_names(ReadOptions) if name in given}
+            self.batch = Batch(add, reading, self.live.parts)
+        thresholds = {name: given.pop(name) for name in _OF_THRESHOLDS if name in given}
+        self.options = options_to_retrain(memory, self.config, given)
+        self.proposal = Proposal(has_new_options(memory, self.options, given), thresholds)
+        self.first = self._joined(self.start)
+        for note in self.first.notes:
+            logger.info("%s", note)
+        self.wanted = with_asked_thresholds(self.first.memory, thresholds)
+
+    def has_news(self) -> bool:
+        """Say whether the live model was made from other examples, options or thresholds than are now asked for."""
+        memory = self.start.memory
+        # A model that has no checksum of its examples is known to have the same ones only if it was never edited.
+        unedited = None if memory.revision else examples_checksum(memory)
+        has_same_examples = memory.report.get("made_from", unedited) == examples_checksum(self.wanted)
+        return self.proposal.has_new_options or not has_same_examples or rules_of(self.wanted) != rules_of(memory)
+
+    def unchanged(self) -> Verdict:
+        memory = self.start.memory
+        return Verdict("unchanged", _UNCHANGED, "", None, 0, standing(memory), standing(memory), memory)
+
+    def train(self, scratch: Path) -> None:
+        self.candidate = _candidate(self.wanted, self.options, self.config, scratch)
         parts = self.candidate.parts
         self.fitted = parts.store.memory
+        last_entry_id = self.start.memory.last_entry_id
         self.mover = Mover(
-            parts.encoder, self.fitted, memory.last_entry_id, takes_descriptions=not parts.readout.needs_weights
+            parts.encoder, self.fitted, last_entry_id, takes_descriptions=not parts.readout.needs_weights
         )
 
     def read(self) -> Saved:
@@ -124,14 +192,22 @@ class _Run:
                 "A renaming or merge of classes that the candidate has learned was undone meanwhile. Nothing was "
                 "changed. Retrain again."
             )
+        if self.candidate.parts.corpus and saved.memory.purged != self.start.memory.purged:
+            raise UsageError(
+                "A text that the corpus may hold was erased meanwhile. Nothing was changed. Retrain again."
+            )
         return saved
 
     def judge(self, saved: Saved) -> Verdict:
-        moved, _ = self.mover.moved(saved.memory, saved.history)
-        has_same_rules = rules_of(saved.memory) == rules_of(self.start.memory)
+        if not self.first.rows and _is_same_model(self.live.parts, self.candidate.parts):
+            return self.unchanged()
+        joined = self._joined(saved)
+        moved, _ = self.mover.moved(joined.memory, joined.history)
         live = Contender(self.live.parts.readout, saved.memory)
+        self.proposal = replace(self.proposal, opinion=opinion_of(live, joined) if joined.rows else NO_OPINION)
+        has_same_rules = rules_of(saved.memory) == rules_of(self.start.memory)
         candidate = Contender(self.candidate.parts.readout, moved)
-        return judge(live, candidate, self.fitted if has_same_rules else None, self.wishes)
+        return judge(live, candidate, self.fitted if has_same_rules else None, self.proposal)
 
     def swap(self, work: Path, judged: Saved, verdict: Verdict) -> Verdict:
         """Put the candidate in place, unless the last edits turn the verdict. The slow writes come before the lock."""
@@ -139,37 +215,61 @@ class _Run:
         save_encoder(self.live.parts.store, self.live.save_pretrained, judged.memory, work / "old")
         latest = self.read()
         self.mover.encode_ahead(latest.memory, latest.history)
+
         with lock_promptly(self.folder):
             saved = self.read()
             if _grounds_of(saved.memory) != _grounds_of(judged.memory):
                 verdict = self.judge(saved)
             if not verdict.passes:
                 return verdict
-            memory, history = self.mover.moved(saved.memory, saved.history)
+            joined = self._joined(saved)
+            memory, history = self.mover.moved(joined.memory, joined.history)
             measured = with_measurements(memory, verdict.measured)
-            memory, history = with_swap_entry(saved.memory, measured, history, {"action": "retrain"})
+            memory, history = with_swap_entry(joined.memory, measured, history, {"action": "retrain"})
             kept = earlier_encoder(self.folder, memory.last_entry_id)
             if kept.exists():  # a run was killed between this step and the next
                 kept.rename(work / "orphan")
             (work / "old").rename(kept)
+            sync_folder(kept.parent)
             self.candidate.parts.store.restore(memory, history)
             self.candidate.provenance.take_over(saved.place, saved.manifest, version_stamp(memory))
             self.candidate.save_pretrained(self.folder)
         return verdict
 
+    def _joined(self, saved: Saved) -> Joined:
+        if self.batch is None:
+            return Joined(saved.memory, saved.history, {}, [])
+        with muted():  # it would warn of stale figures, which the candidate replaces
+            return self.batch.joined(saved.memory, saved.history)
+
 
 def _candidate(memory: Memory, options: JsonObject, config: JsonObject, scratch: Path) -> Model:
-    lacks_checks = len(counted_checks(memory)) < LEAST_CHECKS
-    has_rows_to_share = len(unseen_examples(memory)) >= _LEAST_TO_HOLD_OUT
+    # Beside the checks, only rows that a trained candidate holds out are new to both models.
+    checks = len(counted_checks(memory))
+    spare = _HELD_OUT_SHARE * (len(unseen_examples(memory)) - checks)
+    is_worth_it = checks < _ENOUGH_CHECKS and spare >= 1 and checks + spare >= _LEAST_TO_COMPARE
     is_measured_otherwise = options.get("folds") or options.get("eval_file") or options.get("quality") == "instant"
-    holds_out = lacks_checks and has_rows_to_share and not is_measured_otherwise
-    # Without checks, only rows that it holds out are new to both models.
-    extra: JsonObject = {"holdout_fraction": _HELD_OUT_SHARE} if holds_out and "holdout_fraction" not in options else {}
+    holds_out = is_worth_it and not is_measured_otherwise and "holdout_fraction" not in options
+    extra: JsonObject = {"holdout_fraction": _HELD_OUT_SHARE} if holds_out else {}
+
     candidate = fit(memory, **options | extra)
     store = candidate.parts.store
     lasting = {name: value for name, value in (store.memory.made_with or {}).items() if name not in extra}
-    store.annotate(lambda fitted: replace(fitted, made_with=lasting))
+    store.annotate(lambda fitted: replace(fitted, made_with=lasting).with_report(made_from=examples_checksum(memory)))
     return exported_copy(candidate, scratch, int8=config["int8"])[0] if "runtime" in config else candidate
+
+
+def _is_same_model(live: Parts, candidate: Parts) -> bool:
+    """Say whether options that looked new have given the very model that is in use."""
+
+    def settings(parts: Parts) -> tuple[object, ...]:
+        memory = parts.store.memory
+        rows = [(example.digest, example.labels) for example in memory.examples]
+        scoring = (type(parts.readout), parts.readout.listed, memory.kernel, memory.calibration, rules_of(memory))
+        return rows, scoring, memory.exactly_one, parts.encoder.segmenter.layout
+
+    old, new = (parts.store.memory.rows.keys for parts in (live, candidate))
+    return not live.readout.needs_weights and settings(live) == settings(candidate) and np.array_equal(old, new)
 
 
 def _encoder_of(saved: Saved) -> tuple[object, ...]:
@@ -181,20 +281,21 @@ def _encoder_of(saved: Saved) -> tuple[object, ...]:
 
 
 def _undid_class_edits(start: Saved, later: Saved) -> bool:
-    """Say whether a class edit has been taken back. Entries older than all that are left have aged out."""
+    """Say whether a renaming or a merge has been taken back."""
     since = [entry for entry in later.history if entry.summary["id"] > start.memory.last_entry_id]
     if any("out_of" in entry.summary for entry in without_cancelled_pairs(since)):
         return True
     left = {entry.summary["id"] for entry in later.history}
-    has_aged = len(later.history) == MAX_ENTRIES
+    returned = set(later.memory.labels) - set(start.memory.labels)
+    # An entry that is older than all that are left has aged out, unless a class that it ended is back.
     return any(
-        action["id"] not in left and not (has_aged and action["id"] < min(left))
-        for action in (entry.summary for entry in start.history)
-        if kind_of(action) in MOVES_CLASSES
+        not left or entry.summary["id"] > min(left) or not returned.isdisjoint(classes_ended(entry))
+        for entry in start.history
+        if kind_of(entry.summary) in MOVES_CLASSES and entry.summary["id"] not in left
     )
 
 
 def _grounds_of(memory: Memory) -> tuple[object, ...]:
-    """Return what a verdict rests on. Any other edit may follow it, as it could follow the swap."""
+    """Return what a verdict must be up to date with. Any other edit may follow it, as it could follow the swap."""
     checks = [(example.id, example.labels) for example in memory.examples if example.source == "check"]
     return checks, rules_of(memory)

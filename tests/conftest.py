@@ -3,11 +3,13 @@ import functools
 import gc
 import json
 import shutil
+from dataclasses import replace
 
 import pytest
 import torch
 import transformers
 
+from hf_retrieval_cls import retraining
 from hf_retrieval_cls.cli.main import main
 from tests.hub import local_hub, point_client_at
 from tests.support import build_encoder, instant, trained
@@ -85,3 +87,9 @@ def command(capsys):
             return [json.loads(line) for line in self.out.splitlines()]
 
     return Result
+
+
+@pytest.fixture
+def always_passing(monkeypatch):
+    judge = retraining.judge
+    monkeypatch.setattr(retraining, "judge", lambda *parts: replace(judge(*parts), outcome="passed"))

@@ -1,5 +1,7 @@
 """Running `retrieval-cls serve` on loopback."""
 
+import csv
+import io
 import os
 import signal
 import socket
@@ -33,6 +35,18 @@ def eventually(check):
     return found
 
 
+def tickets(client, reviewer="ann", **query):
+    eventually(lambda: client.get("/inbox").json()["is_ready"])
+    return client.get("/inbox/tickets", params={"reviewer": reviewer, **query}).json()["tickets"]
+
+
+def inbox_texts(client):
+    """The texts of the inbox, from its download."""
+    eventually(lambda: client.get("/inbox").json()["is_ready"])
+    rows = csv.DictReader(io.StringIO(client.get("/inbox/table.csv").content.decode("utf-8-sig")))
+    return [row["text"] for row in rows if row["text"]]
+
+
 class Server(httpx2.Client):
     def __init__(self, process, port, log):
         super().__init__(base_url=f"http://127.0.0.1:{port}", timeout=120, trust_env=False)
@@ -51,7 +65,7 @@ class Server(httpx2.Client):
         return self.post("/predict", json={"texts": [text]}).json()["predictions"][0]["label"]
 
     def wait_for_inbox(self):
-        eventually(lambda: self.get("/inbox").json()["next"] is not None)
+        eventually(lambda: self.get("/inbox").json()["is_ready"])
 
     def kill(self):
         with suppress(ProcessLookupError):

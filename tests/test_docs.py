@@ -162,3 +162,13 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w-]", "", title.lower().replace(" ", "-")) for title in headings]
+
+
+def test_the_llm_guide_asks_once_for_each_text(checkout, encoder, capsys):
+    model = fit("examples/tickets.csv", encoder=encoder, quality="instant")
+    model.set_threshold(1.0)
+    model.save_pretrained("front")
+    for _ in range(2):
+        exec(blocks("docs/guides/llm.md", "python")[0], names := {})
+        names["classify"]("Hmm, it did that thing again")
+    assert capsys.readouterr().out.count("Asking the LLM about: Hmm") == 1

@@ -12,7 +12,7 @@ from ..inference.measuring.thresholds import check_target
 from ..inference.measuring.wording import describe_parents, describe_target
 from ..inference.options import DEFAULT_ENCODER
 from ..preparation.processes import is_launched, is_main_process, join_processes
-from ..storage.files import check_writable_file
+from ..storage.files import check_output_file
 from ..support.errors import UsageError
 from ..support.formats import json_text
 from ..support.log import logger
@@ -44,7 +44,7 @@ def _evaluate(args: argparse.Namespace) -> None:
     if args.save_threshold and args.target_precision is None:
         raise UsageError("--save-threshold has no threshold to save. Add --target-precision, as in 0.95.")
     if args.report:
-        check_writable_file(args.report, args.data)
+        check_output_file(args.report, "report", args.data)
     examples = load_examples(args.data, reading_for(args), split="test")
 
     from ..evaluation.evaluation import evaluate_model, record_results
@@ -68,8 +68,7 @@ def _evaluate(args: argparse.Namespace) -> None:
         if args.save_results:
             record_results(model, result)
         if args.save_threshold:
-            memory = model.parts.store.memory
-            save_threshold(model.parts.store, result["target"], memory.abstains_on_unfamiliar, memory.revision)
+            save_threshold(model.parts.store, result["target"])
     if args.save_threshold:
         logger.info("Saved the threshold in %s.", args.model)
 

@@ -5,14 +5,21 @@ import math
 from collections import Counter
 from contextlib import nullcontext
 
-from ..data.examples import check_unique_ids, examples_for
+from ..data.examples import Examples, check_unique_ids, examples_for
 from ..data.sources import open_table
 from ..data.table import ReadOptions
 from ..data.writing import check_output, printable, write_rows
+from ..evaluation.comparison import Contender, answered_by_both, compare
+from ..inference.editable import describe_new_classes
 from ..inference.inspectable import example_records
+from ..inference.measuring.estimate import LEAST_ROWS, MOST_ROWS, unseen_checks
 from ..inference.measuring.thresholds import Target
 from ..inference.measuring.wording import class_records, describe_figures
+from ..inference.parts import Parts
+from ..inference.readout import Readout
 from ..memory.changes import changes_by_entry
+from ..memory.erasing import describe_erased
+from ..memory.inputs import purge_mark
 from ..memory.label_space import LabelSpace, label_space
 from ..memory.labels import Label, class_indices, label_key
 from ..memory.memory import Memory
@@ -20,7 +27,7 @@ from ..memory.rows import SOURCES
 from ..review.applying import Turned, apply_changes, changes_for, side_effects
 from ..review.origins import read_labels
 from ..review.sheets import NO_TAGS, looks_reviewed
-from ..support.errors import UsageError, quote_values, spelling_hint
+from ..support.errors import UsageError, quote_values
 from ..support.formats import JsonObject
 from ..support.log import logger
 from .flags import Commands, Run, add_command, add_output, add_reading
@@ -64,7 +71,10 @@ def register_memory(commands: Commands) -> None:
     add_reading(parser)
     parser = action("remove", "remove examples", _remove)
     parser.add_argument("ids", metavar="ID", nargs="+")
-    parser.add_argument("--purge", action="store_true", help="erase their texts from the history too, for good")
+    parser.add_argument("--purge", action="store_true", help="erase their texts from the whole folder, for good")
+    parser = action("erase", "erase every text that contains a phrase from the whole folder, and print those", _erase)
+    parser.add_argument("--text", required=True, help="the phrase; case, spacing and markup do not count")
+    parser.add_argument("--dry-run", action="store_true", help="only print the texts")
     parser = action("relabel", "give examples another label", _relabel)
     parser.add_argument("ids", metavar="ID", nargs="+")
     parser.add_argument("--label", required=True, action="append", help=_TAGS_HELP)
@@ -83,7 +93,7 @@ def register_memory(commands: Commands) -> None:
     parser.add_argument(
         "--abstain-unfamiliar",
         action=argparse.BooleanOptionalAction,
-        help="on unfamiliar texts too (default: as before)",
+        help="on unfamiliar texts too (default: as before, and on for a first precision without checks)",
     )
     action("estimate", "measure the model again after edits, and print its figures", _estimate)
     parser = action("describe", "say in words what a class means; a new label is a new class", _describe)
@@ -98,7 +108,7 @@ def register_memory(commands: Commands) -> None:
 
 
 def _list(args: argparse.Namespace) -> None:
-    check_output(args.output)
+    check_output(args.output, kind="examples")
     memory = load_model(args.model).parts.store.memory
     if args.output:
         memory.without_kinds("unlabelled").required_texts("An export")
@@ -109,7 +119,7 @@ def _list(args: argparse.Namespace) -> None:
         examples = [example for example in examples if memory.classes[index].name in example.labels]
     examples = [example for example in examples if args.source in (None, example.source)]
     columns = list(first[0]) if first else ["id", "text", memory.space.field]
-    write_rows(example_records(memory, examples), columns, args.output, args.stdout)
+    write_rows(example_records(memory, examples), columns, args.output, args.stdout, kind="examples")
     if args.output and memory.none_label is not None:
         logger.info("The file does not say that %r is the none_label. Give --none-label to `train`.", memory.none_label)
 
@@ -134,26 +144,37 @@ def _add(args: argparse.Namespace) -> None:
     with editing(args.model) as model:
         before = model.parts.store.memory
         if examples.positions_of("check", "machine"):
-            # As a sheet, so that a file which is added twice does not count twice.
-            changes = changes_for(model.parts, examples.rows, examples.place)
-            apply_changes(model.parts, changes)
-            if changes.relabelled or changes.unchanged:
-                logger.warning(
-                    f"The memory had some of these rows: {len(changes.relabelled)} got the file's label in place of "
-                    f"another, and {changes.unchanged} had it already."
-                )
+            _add_as_a_sheet(model.parts, examples)
         else:
+            examples = _without_erased(examples, before) if args.data else examples
             labels = list(map(examples.space.as_field, examples.labels))
             given = [row.id for row in examples.rows]
             model.add_examples(examples.texts, labels, examples.text_pairs, ids=given, source=args.source or "person")
         after = model.parts.store.memory
-    added = after.examples[len(before) :]
-    write_rows(({"id": example.id} for example in added), [], None, args.stdout)
-    if examples.positions_of("check", "machine"):
-        for line in _new_classes(before, after):
-            logger.warning("%s", printable(line))
-    for line in _new_figures(before, after):
+    write_rows(({"id": example.id} for example in after.examples[len(before) :]), [], None, args.stdout)
+    for line in _new_figures(model.parts.readout, before, after):
         logger.info("%s", line)
+
+
+def _add_as_a_sheet(parts: Parts, examples: Examples) -> None:
+    """Add checks or a machine's rows so that a file which is added twice does not count twice."""
+    before = parts.store.memory
+    changes = changes_for(parts, examples.rows, examples.place)
+    apply_changes(parts, changes)
+    if changes.relabelled or changes.unchanged:
+        logger.warning(
+            f"The memory had some of these rows: {len(changes.relabelled)} got the file's label in place of another, "
+            f"and {changes.unchanged} had it already."
+        )
+    for line in [*changes.notes(), *describe_new_classes(before, parts.store.memory)]:
+        logger.warning("%s", printable(line))
+
+
+def _without_erased(examples: Examples, memory: Memory) -> Examples:
+    kept = [index for index, row in enumerate(examples.rows) if purge_mark(row.digest) not in memory.purged]
+    if len(kept) < len(examples):
+        logger.warning("%s", describe_erased(len(examples) - len(kept)))
+    return examples.select(kept)
 
 
 def _warn_of_reviewed_sheet(path: str, options: ReadOptions) -> None:
@@ -173,9 +194,21 @@ def _labels(given: list[str], space: LabelSpace) -> Label | list[Label]:
 def _remove(args: argparse.Namespace) -> None:
     with editing(args.model) as model:
         model.remove_examples(args.ids, purge=args.purge)
-    logger.info(
-        "Removed %d. If the encoder was trained on them, what it learned stays until you train again.", len(args.ids)
-    )
+    weights = "" if args.purge else " If the encoder was trained on them, what it learned stays until you train again."
+    logger.info("Removed %d.%s", len(args.ids), weights)
+
+
+def _erase(args: argparse.Namespace) -> None:
+    with nullcontext(load_model(args.model)) if args.dry_run else editing(args.model) as model:
+        found = model.erase(args.text, dry_run=args.dry_run)["found"]
+    write_rows(found, [], None, args.stdout)
+    places = ", ".join(f"{place} {count:,}" for place, count in Counter(one["place"] for one in found).items())
+    if not found:
+        logger.info("No text that was searched contains that.")
+    elif args.dry_run:
+        logger.info("This was a dry run. It would erase, by place: %s.", places)
+    else:
+        logger.info("Erased, by place: %s.", places)
 
 
 def _relabel(args: argparse.Namespace) -> None:
@@ -279,13 +312,11 @@ def _apply(args: argparse.Namespace) -> None:
         apply_changes(model.parts, changes)
         after = model.parts.store.memory
     counts = f"{len(changes.added)} added, {len(changes.relabelled)} relabelled, {changes.unchanged} already so"
-    lines = [f"{counts}, {blank} blank and skipped."]
-    if changes.taken_ids:
-        lines.append(f"The ids {quote_values(changes.taken_ids)} belong to other texts, so their rows get new ones.")
+    lines = [f"{counts}, {blank} blank and skipped.", *changes.notes()]
     added = Counter(row.origin.source for row in changes.added)
     if added["check"] or added["machine"]:
         lines.append(f"Of the added rows, {added['check']} are checks and {added['machine']} are a machine's.")
-    lines += [*_new_classes(before, after), *_new_figures(before, after)]
+    lines += [*describe_new_classes(before, after), *_new_figures(model.parts.readout, before, after)]
     if args.dry_run:
         compared, turned = side_effects(model.parts.readout, before, after, changes)
         lines.append(
@@ -297,16 +328,21 @@ def _apply(args: argparse.Namespace) -> None:
     print("\n".join(map(printable, lines)), file=args.stdout)
 
 
-def _new_classes(before: Memory, after: Memory) -> list[str]:
-    return [
-        f"New class: {label!r}.{spelling_hint(label, after.labels[:index], cutoff=0.8)}"
-        for index, label in enumerate(after.labels[len(before.labels) :], len(before.labels))
-    ]
-
-
-def _new_figures(before: Memory, after: Memory) -> list[str]:
-    """Say what new checks have measured, if they have."""
-    return [] if after.report == before.report else describe_figures(after)
+def _new_figures(readout: Readout, before: Memory, after: Memory) -> list[str]:
+    """Say what new checks have measured, or else what the edit has done to the figure on the checks."""
+    if after.report != before.report:
+        return describe_figures(after)
+    checks = [before.examples[row].id for row in unseen_checks(before)][-MOST_ROWS:]
+    if after is before or len(checks) < LEAST_ROWS:
+        return []
+    comparison = compare(after.space, answered_by_both(Contender(readout, before), Contender(readout, after), checks))
+    line = (
+        f"On the {len(checks):,} checks the {after.space.figure_title} was {comparison['old']:.1%} before this edit, "
+        f"and is {comparison['new']:.1%} after it."
+    )
+    if comparison["difference_interval"][1] < 0:
+        line += " `memory undo` takes it back, and `retrain --add` takes rows only if they do no harm."
+    return [line]
 
 
 def _turned(turned: Turned) -> str:

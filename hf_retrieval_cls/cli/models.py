@@ -71,7 +71,7 @@ def editing(name: str, *, on_device: bool = False) -> Iterator[Model]:
         model = load_model(name, on_device=on_device)
         before = model.parts.store.snapshot()
         yield model
-        if model.parts.store.snapshot() is not before:
+        if model.parts.store.snapshot() is not before or model.provenance.before_save:
             model.save_pretrained(name)
 
 

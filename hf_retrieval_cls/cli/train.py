@@ -20,7 +20,10 @@ from .flags import Commands, add_command, add_options, add_reading, given_option
 from .models import precision_status, start_transformers
 
 if TYPE_CHECKING:
+    from ..fitting.batch import Suspect
     from ..retraining import Retraining
+
+_LISTED = 20
 
 _ARGUMENTS_OF_FIT = (
     "output_dir",
@@ -68,11 +71,12 @@ def register_retrain(commands: Commands) -> None:
     parser = add_command(commands, "retrain", "train a model again in place, and swap only if it is no worse", _retrain)
     parser.usage = "%(prog)s MODEL [options]"
     parser.epilog = (
-        "It learns from the model's memory, so first put new rows there with `memory add`. The options are those of "
-        "`train`, and by default those that the model was made with. The exit status is 0 if the candidate passed, 3 "
-        "if the old model was kept, and any other if it failed."
+        "It learns from the model's memory, and from the rows of --add. The options are those of `train`, and by "
+        "default those that the model was made with. The exit status is 0 if the candidate passed or there was nothing "
+        "to change, 3 if the old model was kept, and any other if it failed."
     )
     parser.add_argument("model", metavar="MODEL", help="a saved or an exported model, which may be in use")
+    parser.add_argument("--add", metavar="FILE", help="new labels, which go live only with a candidate that passes")
     parser.add_argument("--dry-run", action="store_true", help="train and compare, and change nothing")
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
     _add_flags_of_fit(parser)
@@ -95,10 +99,14 @@ def _add_flags_of_fit(parser: argparse.ArgumentParser) -> None:
         metavar="P",
         help="set the threshold that gives it, as 0.95; where none does, the exit status is 3",
     )
-    parser.add_argument(*spellings("abstain_unfamiliar"), action="store_true", help="give no label to unfamiliar texts")
+    parser.add_argument(
+        *spellings("abstain_unfamiliar"),
+        action=argparse.BooleanOptionalAction,
+        help="give no label to unfamiliar texts (default: with --target-precision and no checks)",
+    )
     parser.add_argument("--report", metavar="F.html", help="also write a page on the held-out rows")
     parser.add_argument("--corpus", metavar="F", help="for fusion: a file of texts, or a folder from `index`")
-    parser.add_argument("--lora", action="store_true", help="train and save a LoRA adapter")
+    parser.add_argument("--lora", action="store_true", default=None, help="train and save a LoRA adapter")
     parser.add_argument(*spellings("max_steps"), type=int, metavar="N", help="0 only fills the memory")
     parser.add_argument("--seed", type=int, metavar="N", help="(default: 42)")
     parser.add_argument(
@@ -134,16 +142,24 @@ def _retrain(args: argparse.Namespace) -> int:
     start_transformers()
     from ..retraining import retrain
 
-    result = retrain(args.model, dry_run=args.dry_run, **_options_of_fit(args))
-    print(json_text(result, ascii_only=True) if args.json else _verdict(result), file=args.stdout)
+    result = retrain(args.model, add=args.add, dry_run=args.dry_run, **_options_of_fit(args))
+    print(json_text(result, ascii_only=True) if args.json else _verdict(result, args.add is not None), file=args.stdout)
     return 0 if result["passed"] else 3
 
 
-def _verdict(result: "Retraining") -> str:
-    outcome = "Kept the old model."
-    if result["passed"]:
-        outcome = "Swapped; `memory undo` takes it back." if result["swapped"] else "It would swap. This was a dry run."
-    lines = [result["reason"], result["about"], *changed_rows(result["comparison"])]
+def _verdict(result: "Retraining", has_rows: bool) -> str:
+    if result["outcome"] == "unchanged":
+        return result["reason"]
+    outcome = "Kept the old model, and added no row." if has_rows else "Kept the old model."
+    if result["swapped"]:
+        outcome = f"Swapped; `memory undo` takes it back{', and once more any added rows' if has_rows else ''}."
+    elif result["passed"]:
+        outcome = "It would swap. This was a dry run."
+    lines = [result["reason"], result["about"]]
+    if result["suspects"]:
+        lines += _suspect_rows(result["suspects"])
+    else:
+        lines += changed_rows(result["comparison"])
     for title, standing in (("live model", result["old"]), ("candidate", result["new"])):
         if standing["threshold"]:
             labelled = f", and gives {standing['coverage']:.1%} of texts a label" if "coverage" in standing else ""
@@ -151,10 +167,19 @@ def _verdict(result: "Retraining") -> str:
     return "\n".join(map(printable, [*lines, outcome]))
 
 
+def _suspect_rows(suspects: list["Suspect"]) -> list[str]:
+    lines = [f"Check these {len(suspects):,} added rows:"]
+    for row in suspects[:_LISTED]:
+        lines.append(f"  line {row['line']}: {row['label']} -> {row['suggested']}?  {(row['text'] or '')[:80]}")
+    if len(suspects) > _LISTED:
+        lines.append(f"  And {len(suspects) - _LISTED:,} more, which --json lists.")
+    return lines
+
+
 def _options_of_fit(args: argparse.Namespace) -> JsonObject:
     """Return only what the command line gave."""
     given = {name: getattr(args, name, None) for name in _ARGUMENTS_OF_FIT}
-    options = {name: value for name, value in given.items() if value is not None and value is not False}
+    options = {name: value for name, value in given.items() if value is not None}
     for group in (ReadOptions, ModelOptions, ScheduleOptions):
         options |= given_options(args, group)
     return options | _trainer_flags(args.extra, args.command)

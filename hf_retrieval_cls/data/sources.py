@@ -16,7 +16,7 @@ from ..memory.labels import Label, label_key
 from ..memory.memory import Memory
 from ..memory.rows import SOURCES, Origin
 from ..storage.collected import Collected, Kept, Part
-from ..storage.manifest import COLLECTED, MANIFEST
+from ..storage.manifest import COLLECTED, MANIFEST, UPLOADS
 from ..storage.memory_files import EXAMPLES
 from ..storage.reader import Source
 from ..support.errors import UsageError, flag, quote_value, quote_values
@@ -26,6 +26,7 @@ from .readers.class_folders import read_class_folders, read_mail_file, split_fol
 from .readers.delimited import read_delimited
 from .readers.json_files import read_json
 from .readers.records import from_columns, from_dataset, from_frame, from_records, read_parquet
+from .readers.stored import STORED_SUFFIX, read_stored
 from .readers.text_files import TextFile, check_unpacks, format_suffix, is_fasttext, read_fasttext
 from .readers.workbooks import OLD_OFFICE_MARK, read_workbook
 from .table import ReadOptions, Table
@@ -126,6 +127,8 @@ def _open_file(path: Path, options: ReadOptions, labelled: bool) -> Table:
     with path.open("rb") as file:
         start = file.read(8)
     suffix = format_suffix(path)
+    if suffix == STORED_SUFFIX and path.parent.parent.name == UPLOADS:
+        return read_stored(path)
     if not start:
         raise UsageError(f"{path} is empty. Give a file with at least one example.")
     if start.startswith((b"PK\x03\x04", OLD_OFFICE_MARK)) or suffix in (".xlsx", ".xlsm"):

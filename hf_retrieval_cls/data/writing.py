@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import BinaryIO, TextIO
 
-from ..storage.files import atomic_file, check_writable_file
+from ..storage.files import OutputKind, check_output_file, output_file
 from ..support.errors import UsageError, quote_values
 from ..support.formats import json_text
 from ..support.log import logger
@@ -27,26 +27,31 @@ _MAX_EXACT_DIGITS = 15
 _NEEDS_XLSX_ESCAPE = re.compile(r"[\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
 
 
-def check_output(path: str | None, *inputs: str) -> None:
-    """Refuse an output path whose format is unknown, that cannot be written, or that is one of the inputs."""
+def check_output(path: str | None, *inputs: str, kind: OutputKind = "results") -> None:
+    """Refuse an output path whose format is unknown, or that does not pass the guard."""
     if path is None:
         return
     if Path(path).suffix.lower() not in _WRITERS:
         raise UsageError(
             f"Cannot tell the format of the output {path!r}. End its name in one of: {quote_values(_WRITERS)}."
         )
-    check_writable_file(path, *inputs)
+    check_output_file(path, kind, *inputs)
 
 
 def write_rows(
-    rows: Records, columns: list[str], path: str | None, stdout: TextIO, headers: list[str] | None = None
+    rows: Records,
+    columns: list[str],
+    path: str | None,
+    stdout: TextIO,
+    headers: list[str] | None = None,
+    kind: OutputKind = "results",
 ) -> None:
     """Write to stdout as JSON Lines, or to a file that appears only when it is complete."""
     if path is None:
         ascii_only = codecs.lookup(stdout.encoding or "utf-8").name != "utf-8"
         stdout.writelines(json_text(row, ascii_only=ascii_only) + "\n" for row in rows)
         return
-    with atomic_file(path) as file:
+    with output_file(path, kind) as file:
         header_of_column = dict(zip(columns, headers or columns, strict=True))
         write_table(rows, header_of_column, Path(path).suffix, file)
 
@@ -68,7 +73,7 @@ def write_page(path: Path, package: str, template: str, **values: object) -> Non
     )
     environment.filters["percent"] = "{:.1%}".format
     page = environment.get_template(template).render(values)
-    with atomic_file(path) as file:
+    with output_file(path, "report") as file:
         file.write(page.encode())
 
 

@@ -69,7 +69,13 @@ def load_encoder(
     try:
         with _without_load_report():
             model, info = auto_class_for(config, decoder).from_pretrained(
-                name, config=config, dtype=torch.float32, use_kernels=False, output_loading_info=True, **hub
+                name,
+                config=config,
+                dtype=torch.float32,
+                use_kernels=False,
+                disable_mmap=Path(name).is_dir(),  # someone may copy over a folder's weights, unlike the cache's
+                output_loading_info=True,
+                **hub,
             )
     except OSError as error:
         reason = str(error).strip().partition("\n")[0]

@@ -5,8 +5,12 @@ from typing import NamedTuple, NotRequired, TypedDict
 
 import numpy as np
 
+from ..inference.measuring.estimate import sample_of_rows
+from ..inference.measuring.held_out import HeldOut
+from ..inference.readout import Readout
 from ..memory.label_space import LabelSpace
 from ..memory.labels import Label, label_keys
+from ..memory.memory import Memory
 from ..memory.rows import ExampleId
 
 _DRAWS = 4000
@@ -44,8 +48,37 @@ class Answered(NamedTuple):
     old: Sequence[Label]
 
 
-def compare(space: LabelSpace, rows: Sequence[Answered]) -> Comparison:
-    """Compare by micro F1, which for one label each is the accuracy."""
+class Contender(NamedTuple):
+    readout: Readout
+    memory: Memory
+
+    def answers(self, ids: Sequence[ExampleId]) -> list[list[Label]]:
+        """Score these examples, each without itself. Return the likeliest class or the tags, whatever the threshold."""
+        memory = self.memory
+        row_of = {example.id: row for row, example in enumerate(memory.examples)}
+        rows = np.array([row_of[name] for name in ids], int)
+        if not len(rows):
+            return []
+        held = sample_of_rows(self.readout, memory, rows, "examples").as_answered
+        answers = dict(zip(held.rows.tolist(), labels_of(memory, held), strict=True))
+        return [answers[row] for row in rows.tolist()]
+
+
+def labels_of(memory: Memory, held: HeldOut) -> list[list[Label]]:
+    outcomes = held.outcomes(memory.calibration)
+    labels = memory.labels
+    return [[labels[index] for index in outcomes.predicted_classes(place)] for place in range(len(held))]
+
+
+def answered_by_both(old: Contender, new: Contender, ids: Sequence[ExampleId]) -> list[Answered]:
+    """Ask both about examples that both have."""
+    by_id = {example.id: example for example in new.memory.examples}
+    answers = zip(map(by_id.__getitem__, ids), new.answers(ids), old.answers(ids), strict=True)
+    return [Answered(one.id, None, one.text, one.labels, given, before) for one, given, before in answers]
+
+
+def compare(space: LabelSpace, rows: Sequence[Answered], error: float = 0.025) -> Comparison:
+    """Compare by micro F1, which for one label each is the accuracy. The interval leaves out `error` at each end."""
     terms = np.array([[*_terms(row.truth, row.new), *_terms(row.truth, row.old)] for row in rows], float)
     new_hits, new_size, old_hits, old_size = terms.sum(0)
     new = float(new_hits / max(1, new_size))
@@ -56,7 +89,7 @@ def compare(space: LabelSpace, rows: Sequence[Answered]) -> Comparison:
         "new": new,
         "old": old,
         "difference": new - old,
-        "difference_interval": _paired_interval(terms, new - old),
+        "difference_interval": _paired_interval(terms, new - old, error),
         "changed": [_difference(space, row) for row in rows if label_keys(row.new) != label_keys(row.old)],
     }
 
@@ -77,7 +110,7 @@ def _terms(truth: Sequence[Label], given: Sequence[Label]) -> tuple[int, int]:
     return 2 * len(label_keys(truth) & label_keys(given)), len(truth) + len(given)
 
 
-def _paired_interval(terms: np.ndarray, difference: float) -> list[float]:
+def _paired_interval(terms: np.ndarray, difference: float, error: float) -> list[float]:
     """Draw a Bayesian bootstrap that weighs a row alike for both models.
 
     Half a row that only the one gets right joins them, and half a row for the other. A few rows on which the models
@@ -90,7 +123,7 @@ def _paired_interval(terms: np.ndarray, difference: float) -> list[float]:
     # Each draw is used again with those two exchanged, so that the noise of the draws favours neither model.
     exchanged = np.hstack([weights[:, :-2], weights[:, [-1, -2]]])
     new_hits, new_size, old_hits, old_size = (np.vstack([weights, exchanged]) @ kinds).T
-    low, high = np.quantile(new_hits / new_size - old_hits / old_size, [0.025, 0.975])
+    low, high = np.quantile(new_hits / new_size - old_hits / old_size, [error, 1 - error])
     return [min(float(low), difference), max(float(high), difference)]
 
 

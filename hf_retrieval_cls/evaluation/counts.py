@@ -27,7 +27,7 @@ from ..inference.scorer import Scorer
 from ..memory.labels import Label
 from ..memory.memory import Memory
 from ..memory.rows import Encoded
-from ..storage.files import check_writable_file
+from ..storage.files import check_output_file
 from ..support.errors import UsageError, flag
 from ..support.log import logger
 from ..support.progress import progress_bar
@@ -114,7 +114,7 @@ def count(
         data, read_options(reading, model.parts.store.memory.fields), labelled=False, split="test"
     )
     if report is not None:
-        check_writable_file(str(report), table.name)
+        check_output_file(report, "report", table.name)
     scorer = model.parts.scorer()
     memory = scorer.memory
     tally = _tallied(model.parts, scorer, rows, progress)

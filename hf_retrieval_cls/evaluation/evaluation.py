@@ -10,7 +10,7 @@ from ..data.examples import Examples, examples_for, targets_of
 from ..data.sources import DataSource
 from ..data.table import read_options
 from ..inference.classifier import Classifier
-from ..inference.measuring.estimate import least_scores
+from ..inference.measuring.estimate import abstains_by_default, least_scores
 from ..inference.measuring.held_out import held_out_type, was_shaped_by
 from ..inference.measuring.levels import parent_fallback, with_parent_fallback
 from ..inference.measuring.thresholds import check_target
@@ -20,6 +20,7 @@ from ..inference.prediction import Prediction
 from ..memory.labels import ClassIndex, Label
 from ..memory.memory import Memory
 from ..memory.report import Results
+from ..storage.files import check_output_file
 from ..support.errors import UsageError, quote_value, quote_values
 from ..support.log import logger
 from .comparison import Answered, Comparison, compare
@@ -59,6 +60,8 @@ def evaluate_model(
         1
     """
     check_target(target_precision)
+    if report is not None:
+        check_output_file(report, "report")
     memory = model.parts.store.memory
     options = read_options(reading, memory.fields)
     if against is not None:
@@ -80,7 +83,8 @@ def evaluate_model(
         result["saved_threshold"] = _under_saved_threshold(model, scored, predictions)
     if target_precision is not None:
         least = least_scores(memory, len(classes))
-        outcomes = scored.outcomes.withholding(least, scored.unfamiliar & memory.abstains_on_unfamiliar)
+        abstains = abstains_by_default(memory, target_precision, "examples")
+        outcomes = scored.outcomes.withholding(least, scored.unfamiliar & abstains)
         firsts = np.unique(fingerprints, return_index=True)[1]  # a text's copies are no further evidence
         rows = firsts[unseen[firsts]]
         outcomes = outcomes.take(rows)

@@ -6,13 +6,12 @@ from typing import Literal, TypedDict
 
 from ..inference.classifier import Classifier
 from ..inference.measuring.estimate import (
-    LEAST_CHECKS,
     LEAST_ROWS,
     Sample,
+    abstains_by_default,
     class_target,
-    counted_checks,
     found_threshold,
-    sample_of_rows,
+    measuring_sample,
     unseen_examples,
     wanted_precision,
     with_figures,
@@ -56,7 +55,8 @@ def reestimate(
     Args:
         model: The model. Its calibration, its `estimate` and its thresholds are replaced.
         target_precision: The precision to set the threshold for; by default the one that it was set for, if any.
-        abstain_unfamiliar: Whether it also abstains on `unfamiliar` texts; by default as before.
+        abstain_unfamiliar: Whether it also abstains on `unfamiliar` texts. By default as before, but a first
+            precision that is set without checks turns it on.
         label: Set the threshold for `target_precision` on this class alone.
 
     Returns:
@@ -70,6 +70,13 @@ def reestimate(
     check_target(target_precision)
     if label is not None and target_precision is None:
         raise UsageError(f"label={label!r} needs a target_precision for that class, such as 0.99.")
+    with model.parts.store.lock:  # another thread may be bringing back an earlier encoder
+        return _reestimate(model, target_precision, abstain_unfamiliar, label)
+
+
+def _reestimate(
+    model: Classifier, target_precision: float | None, abstain_unfamiliar: bool | None, label: Label | None
+) -> Remeasured:
     parts = model.parts
     result: Remeasured = {}
 
@@ -82,7 +89,9 @@ def reestimate(
     memory = parts.store.memory
     if model.estimate and not target_precision and not _can_measure(memory):
         logger.warning("The estimate stays as it was. %s", _too_few_rows(memory))
-    elif target_precision or wanted_precision(memory) or memory.class_thresholds.any():
+    elif (
+        target_precision or abstain_unfamiliar is not None or wanted_precision(memory) or memory.class_thresholds.any()
+    ):
         parts.store.edit(change, lambda _, after: _action(after, result.get("target")))
     else:
         parts.store.annotate(change)
@@ -91,9 +100,15 @@ def reestimate(
     return {**(model.estimate or {}), **result}
 
 
-def save_threshold(store: MemoryStore, target: Target, abstain_unfamiliar: bool, revision: int) -> None:
-    """Set the threshold that was found on that revision. It is an edit, and can be undone."""
-    threshold = found_threshold(_found_score(target), target, abstain_unfamiliar, revision)
+def save_threshold(
+    store: MemoryStore,
+    target: Target,
+) -> None:
+    """Set a threshold that was found on a file's rows. It is an edit, and can be undone."""
+    abstains = abstains_by_default(store.memory, target["target_precision"], "examples")
+    threshold = found_threshold(_found_score(target), target, abstains, store.memory.revision)
+    if abstains:
+        logger.info("Texts that are unlike the examples get no label either.")
     store.edit(lambda memory: with_threshold(memory, threshold), lambda _, after: _action(after, target))
 
 
@@ -102,8 +117,9 @@ def remeasured(
 ) -> tuple[Memory, Target | None]:
     """Calibrate, estimate and set the thresholds. An argument that is None leaves that setting as it was."""
     saved = wanted_precision(memory)
-    if abstains is None or not (precision or saved):
-        abstains = memory.abstains_on_unfamiliar
+    if abstains is not None:
+        threshold = memory.threshold or (Threshold(0.0, revision=memory.revision) if abstains else None)
+        memory = replace(memory, threshold=threshold and replace(threshold, abstain_unfamiliar=abstains))
     if label is not None:
         memory = set_threshold(memory, None, False, label)
     memory, sample = _calibrated(readout, memory)
@@ -114,6 +130,7 @@ def remeasured(
         return memory, target
 
     (index,) = class_indices([label], memory.labels, "label")
+    abstains = memory.abstains_on_unfamiliar
     target = class_target(memory, sample, index, precision, abstains)
     own = Threshold(_found_score(target), False, precision, memory.revision)
     memory = memory.with_class(index, replace(memory.classes[index], threshold=own))
@@ -127,7 +144,7 @@ def precision_choices(readout: Readout, memory: Memory, precisions: Sequence[flo
     abstains = memory.abstains_on_unfamiliar
     memory, sample = _calibrated(readout, memory)
     unlimited, _ = with_thresholds(set_threshold(memory, None, abstains), sample, None, abstains)
-    targets = [with_thresholds(memory, sample, precision, abstains)[1] for precision in precisions]
+    targets = [with_thresholds(memory, sample, precision, None)[1] for precision in precisions]
     return {
         "on": sample.on,
         "rows": len(sample.as_answered),
@@ -137,18 +154,12 @@ def precision_choices(readout: Readout, memory: Memory, precisions: Sequence[flo
 
 
 def _calibrated(readout: Readout, memory: Memory) -> tuple[Memory, Sample]:
-    sample = _sample_from(readout, memory)
+    sample = measuring_sample(readout, memory)
+    if sample is None:
+        raise UsageError(_too_few_rows(memory))
     # A calibration that more rows have set, such as an evaluation file's, is better than a new one.
     calibrates = sample.on == "checks" or is_on_checks(memory) or len(sample.held) >= memory.calibration.rows
     return with_figures(memory, sample, calibrates=calibrates), sample
-
-
-def _sample_from(readout: Readout, memory: Memory) -> Sample:
-    if len(checks := counted_checks(memory)) >= LEAST_CHECKS:
-        return sample_of_rows(readout, memory, checks, "checks")
-    if not _can_measure(memory):
-        raise UsageError(_too_few_rows(memory))
-    return sample_of_rows(readout, memory, unseen_examples(memory), "examples")
 
 
 def _can_measure(memory: Memory) -> bool:

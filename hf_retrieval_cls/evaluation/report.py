@@ -16,6 +16,7 @@ from ..inference.classifier import Classifier
 from ..inference.measuring.estimate import least_scores
 from ..inference.measuring.held_out import without_copies
 from ..inference.measuring.thresholds import Target, precision_curve, reliability
+from ..inference.measuring.wording import is_on_checks
 from ..inference.parts import Parts
 from ..inference.prediction import Neighbor
 from ..inference.scorer import Scorer
@@ -40,6 +41,7 @@ def write_report(
     memory = model.parts.store.memory
     least = least_scores(memory, len(scored.classes))
     labelled = plotted.withholding(least, np.zeros(len(plotted.gold), bool))
+    on_checks = "method" in result and is_on_checks(memory)
     cells = scored.outcomes.confusions()
     write_page(
         path,
@@ -51,7 +53,7 @@ def write_report(
         memory_size=len(memory.own_examples),
         calibrated=memory.calibration.rows > 0,
         reliability=reliability_plot(*plotted.claims),
-        coverage=coverage_plot(labelled.scores, labelled.wrong_scores, result.get("target")),
+        coverage=coverage_plot(labelled.scores, labelled.wrong_scores, result.get("target"), has_bounds=on_checks),
         with_machine=memory.report.get("estimate", {}).get("with_machine") if "method" in result else None,
         labels=scored.classes,
         cells=cells,
@@ -106,21 +108,15 @@ def reliability_plot(scores: np.ndarray, correct: np.ndarray) -> str:
     return _svg(figure)
 
 
-def coverage_plot(scores: np.ndarray, wrong_scores: np.ndarray, target: Target | None) -> str:
+def coverage_plot(scores: np.ndarray, wrong_scores: np.ndarray, target: Target | None, *, has_bounds: bool) -> str:
     figure, axes = _axes("Coverage: share of rows kept", "Precision")
     if not scores.any():
         return _svg(figure)
     curve = precision_curve(scores[scores > 0], wrong_scores[scores > 0])
     coverage = curve.kept / len(scores)
-    axes.fill_between(
-        coverage,
-        curve.lower_bounds(),
-        curve.precision,
-        color=_INK,
-        alpha=0.15,
-        lw=0,
-        label="90% lower bound at each point",
-    )
+    if has_bounds:
+        label = "90% lower bound at each point"
+        axes.fill_between(coverage, curve.lower_bounds(), curve.precision, color=_INK, alpha=0.15, lw=0, label=label)
     axes.plot(coverage, curve.precision, color=_INK, marker="o" if len(coverage) == 1 else None)
     lowest = float(curve.precision[-1])
     if target:
@@ -132,7 +128,8 @@ def coverage_plot(scores: np.ndarray, wrong_scores: np.ndarray, target: Target |
                 [target["coverage"]], [target["precision"]], color=_ACCENT, zorder=3, label=label, clip_on=False
             )
     axes.set(xlim=(0, 1), ylim=(max(0.0, lowest - 0.08), 1.005))
-    axes.legend(frameon=False, loc="lower left")
+    if target or has_bounds:
+        axes.legend(frameon=False, loc="lower left")
     return _svg(figure)
 
 

@@ -66,7 +66,7 @@ _FAMILIARITY_SHIFT = 1 / 3
 @dataclass(frozen=True)
 class AssessmentOptions:
     target_precision: float | None
-    abstain_unfamiliar: bool
+    abstain_unfamiliar: bool | None
     report: str | PathLike[str] | None
     unlabelled: list[Row]
     saved: Memory | None  # of the model that this one is made from
@@ -234,18 +234,18 @@ def _set_threshold(store: MemoryStore, sample: Sample | None, options: Assessmen
     abstains = options.abstain_unfamiliar
     memory = replace(store.memory, threshold=Threshold(0.0, True, None, store.memory.revision) if abstains else None)
     if options.saved is not None:
-        memory = _with_saved_thresholds(memory, options.saved, can_measure=sample is not None)
+        memory = _with_saved_thresholds(memory, options.saved, abstains, can_measure=sample is not None)
     target = None
     if sample:
         memory, target = with_thresholds(memory, sample, options.target_precision, abstains)
     elif options.target_precision is not None:
-        reason = f"No rows could be held out to show it. Give more examples, or at least {LEAST_CHECKS} checks."
+        reason = f"No rows could be held out to show it. Give more examples, or {LEAST_CHECKS} checks or more."
         memory = memory.with_report(answers={"missed_precision": options.target_precision, "reason": reason})
     store.annotate(lambda _: memory)
     return target
 
 
-def _with_saved_thresholds(memory: Memory, saved: Memory, *, can_measure: bool) -> Memory:
+def _with_saved_thresholds(memory: Memory, saved: Memory, abstains: bool | None, *, can_measure: bool) -> Memory:
     """Start from an earlier model's thresholds. One for a precision is then set again, or else claims nothing."""
 
     def carried(threshold: Threshold | None) -> Threshold | None:
@@ -255,8 +255,8 @@ def _with_saved_thresholds(memory: Memory, saved: Memory, *, can_measure: bool) 
     by_name = {label_key(own.name): own.threshold for own in saved.classes}
     classes = tuple(replace(own, threshold=carried(by_name.get(label_key(own.name)))) for own in memory.classes)
     threshold = carried(saved.threshold) or memory.threshold
-    if threshold and memory.abstains_on_unfamiliar:
-        threshold = replace(threshold, abstain_unfamiliar=True)
+    if threshold and abstains is not None:
+        threshold = replace(threshold, abstain_unfamiliar=abstains)
     by_hand = [own.score for own in (saved.threshold, *by_name.values()) if own and not own.target_precision]
     if any(by_hand):
         logger.warning("A threshold that was not set for a precision keeps its score, though the scores are new.")

@@ -25,12 +25,12 @@ from ..memory.memory import Memory
 from ..memory.rows import Example
 from ..model.modeling import EncoderForRetrievalAugmentedClassification
 from ..preparation.arguments import RetrievalTrainingArguments, hub_destination
-from ..preparation.plan import TrainingPlan, make_plan
+from ..preparation.plan import TrainingPlan, make_plan, with_spare_rows
 from ..support.errors import flag
 from ..support.log import logger
 from ..support.progress import report_stage
 from .assessment import AssessmentOptions, assess, read_unlabelled
-from .made_with import lasting_options
+from .made_with import examples_checksum, lasting_options
 from .request import Request, check_folds, check_outputs, read_request
 from .run import best_run
 from .schedule import training_arguments
@@ -57,7 +57,7 @@ def fit(
     machine_labelled: DataSource | None = None,
     folds: int | None = None,
     target_precision: float | None = None,
-    abstain_unfamiliar: bool = False,
+    abstain_unfamiliar: bool | None = None,
     report: str | PathLike[str] | None = None,
     **options: object,
 ) -> EncoderForRetrievalAugmentedClassification:
@@ -87,9 +87,11 @@ def fit(
             the likeliest tag of each group, and no other of it.
         machine_labelled: Rows that another model labelled. They teach, give way to people's, and measure nothing.
         folds: Train on every row, and estimate by this many more runs. By default three, where they are cheap.
-        target_precision: Set the threshold that gives this precision, such as 0.95. Where the rows cannot show it,
-            the model's `threshold` is as without it, and its `estimate["answers"]` has the `missed_precision`.
-        abstain_unfamiliar: Give no label to `unfamiliar` texts.
+        target_precision: Set the threshold for this precision, such as 0.95. Only checks make that a promise. Where
+            the rows cannot show it, the model's `threshold` is as without it, and its
+            `estimate["answers"]` has the `missed_precision`.
+        abstain_unfamiliar: Give no label to `unfamiliar` texts. By default that goes with a threshold for
+            `target_precision` that was set without checks.
         report: An HTML page to write on the held-out rows.
         **options: The flags of docs/options.md, such as `question`, and those of `TrainingArguments`.
 
@@ -122,7 +124,6 @@ def fit(
     saved = request.examples.saved
     if saved is not None:  # what it promised holds for the new model too
         target_precision = target_precision or wanted_precision(saved)
-        abstain_unfamiliar = abstain_unfamiliar or saved.abstains_on_unfamiliar
     check_folds(request, folds)
     check_target(target_precision)
     unlabelled_texts = []
@@ -130,14 +131,16 @@ def fit(
         unlabelled_texts = read_unlabelled(
             unlabelled, options_for(unlabelled, request.reading, request.examples.fields)
         )
-    assessment = AssessmentOptions(target_precision, bool(abstain_unfamiliar), report, unlabelled_texts, saved)
+    abstains = None if abstain_unfamiliar is None else bool(abstain_unfamiliar)
+    assessment = AssessmentOptions(target_precision, abstains, report, unlabelled_texts, saved)
     named = {"encoder": encoder, "quality": quality, "corpus": corpus, "lora": lora or None, "folds": folds}
     made_with = lasting_options(named | options)
 
     with _keeping_random_state(), tempfile.TemporaryDirectory() as scratch:
         args = training_arguments(request, Path(output_dir or scratch))
         plan = _plan(request, args, folds)
-        if abstain_unfamiliar:
+        may_abstain = (saved is not None and saved.abstains_on_unfamiliar) or (target_precision and not plan.on_checks)
+        if may_abstain if abstains is None else abstains:
             request = replace(request, may_prompt=False)  # a prompt's keys say little of the topic
         run = best_run(request, plan, args, unlabelled_texts)
         has_class_promise = saved is not None and any(own.threshold for own in saved.classes)
@@ -149,7 +152,9 @@ def fit(
         report_stage("Measuring the new model")
         assess(model, run.plan, assessment, run.fold_scores, run.untrained)
         _add_notes(model, request, f"{run.recipe.reason} {run.verdict}".strip())
-        model.parts.store.annotate(lambda memory: replace(memory, made_with=made_with))
+        model.parts.store.annotate(
+            lambda memory: replace(memory, made_with=made_with).with_report(made_from=examples_checksum(memory))
+        )
         _deliver(model, args, output_dir)
     if miss := describe_miss(model.parts.store.memory):
         logger.warning("%s", miss)
@@ -162,7 +167,9 @@ def _plan(request: Request, args: RetrievalTrainingArguments, folds: int | None)
     # The mixture has no scores before it is trained, so only held-out rows can calibrate it.
     holds_out = is_large or "holdout_fraction" in request.schedule or request.needs_weights
     searches = request.flags.get("fusion") == "search"
-    return make_plan(request.examples, request.evaluation, args, searches=searches, folds=folds, holds_out=holds_out)
+    plan = make_plan(request.examples, request.evaluation, args, searches=searches, folds=folds, holds_out=holds_out)
+    is_asked_to = "holdout_fraction" in request.schedule and args.max_steps != 0 and not searches
+    return with_spare_rows(plan, args.holdout_fraction, args.seed) if plan.on_checks and is_asked_to else plan
 
 
 @contextmanager

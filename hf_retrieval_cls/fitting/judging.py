@@ -1,22 +1,37 @@
-"""Whether a candidate may replace a live model: it must be no worse, and keep the promises of its thresholds."""
+"""Whether a candidate may replace a live model. `_objection` has the rules, which docs/retraining.md explains."""
 
-from dataclasses import asdict, dataclass, replace
-from typing import NamedTuple, TypedDict
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple, TypedDict
 
 import numpy as np
 
-from ..evaluation.comparison import Answered, Comparison, compare, describe_comparison
+from ..evaluation.comparison import Answered, Comparison, Contender, answered_by_both, compare, describe_comparison
 from ..evaluation.remeasuring import remeasured
-from ..inference.measuring.estimate import LEAST_CHECKS, counted_checks, sample_of_rows, unseen_examples
+from ..inference.measuring.estimate import (
+    LEAST_CHECKS,
+    abstains_by_default,
+    counted_checks,
+    distinct_sample,
+    wanted_precision,
+)
+from ..inference.measuring.held_out import was_shaped_by
+from ..inference.measuring.thresholds import check_target
 from ..inference.measuring.wording import HOW_TO_FIND_OUT, describe_miss
 from ..inference.moving import with_measurements
-from ..inference.readout import Readout
+from ..memory.edits import with_threshold
 from ..memory.history import stale_threshold
 from ..memory.labels import Label
 from ..memory.memory import Memory, Threshold
+from ..memory.rows import ExampleId
 from ..support.errors import UsageError, quote_values
+from ..support.formats import JsonObject
+from .batch import NO_OPINION, Opinion
 
-ON_CHECKS = "Both were measured on the same checks, so this is about the real traffic."
+Outcome = Literal["passed", "unchanged", "worse", "unproven", "labels", "threshold"]
+
+# A model that is made in another way must show that it is not so much worse, and may err so often in that.
+_RULED_OUT_LOSS = 0.1
+_RULING_ERROR = 0.005
 
 
 class Standing(TypedDict, total=False):
@@ -29,56 +44,129 @@ class Standing(TypedDict, total=False):
     coverage: float  # the share that gets a label, if that was measured since the last edit
 
 
-class Contender(NamedTuple):
-    readout: Readout
-    memory: Memory
-
-
-@dataclass(frozen=True)
-class Wishes:
-    """What the caller asks of the threshold, beyond what the live model has."""
-
-    target_precision: float | None
-    abstain_unfamiliar: bool
-
-
 @dataclass(frozen=True)
 class Verdict:
-    passes: bool
+    outcome: Outcome
     reason: str
     about: str  # what the comparison is worth
     comparison: Comparison | None  # on rows that neither model learned from
+    checks: int  # how many of those rows are checks
     old: Standing
     new: Standing
     measured: Memory  # the candidate's, with its calibration and thresholds
 
+    @property
+    def passes(self) -> bool:
+        return self.outcome == "passed"
 
-def judge(live: Contender, candidate: Contender, fitted: Memory | None, wishes: Wishes) -> Verdict:
-    """Measure a candidate whose memory is the live one under its own keys.
+
+@dataclass(frozen=True)
+class Proposal:
+    """What the caller wants changed."""
+
+    has_new_options: bool
+    thresholds: JsonObject  # `target_precision` and `abstain_unfamiliar`, where they were given
+    opinion: Opinion = NO_OPINION  # on any added rows
+
+
+class _Evidence(NamedTuple):
+    """Both models' answers on people's rows, each scored without itself."""
+
+    checks: list[Answered]  # that neither model learned from
+    examples: list[Answered]  # the same
+    learned: list[Answered]  # by the candidate, which they flatter. So they can only speak against it.
+
+
+def with_asked_thresholds(memory: Memory, asked: JsonObject) -> Memory:
+    """Put the caller's `target_precision` and `abstain_unfamiliar` in place of the model's. None takes one away."""
+    if not asked:
+        return memory
+    check_target(asked.get("target_precision"))
+    threshold = memory.threshold or Threshold(0.0)
+    precision = asked.get("target_precision", wanted_precision(memory))
+    abstains = asked.get("abstain_unfamiliar")
+    if abstains is None:
+        before = replace(memory, threshold=None) if "abstain_unfamiliar" in asked else memory
+        on = "checks" if len(counted_checks(memory)) >= LEAST_CHECKS else "examples"
+        abstains = abstains_by_default(before, precision, on)
+    if "target_precision" in asked:
+        kept = threshold if precision or not threshold.target_precision else Threshold(0.0)
+        threshold = replace(kept, target_precision=precision)
+    threshold = replace(threshold, abstain_unfamiliar=bool(abstains))
+    return with_threshold(memory, threshold if threshold.score or threshold.target_precision or abstains else None)
+
+
+def judge(live: Contender, candidate: Contender, fitted: Memory | None, proposal: Proposal) -> Verdict:
+    """Measure a candidate whose memory is the live one, with any added rows, under its own keys.
 
     `fitted` is its memory as `fit` measured it, or None if the live thresholds have changed since.
     """
-    measured, fault = _with_figures(candidate, fitted, wishes)
-    fault = fault or _broken_promise(live.memory, measured, wishes.target_precision)
-    comparison, about = _compared(live, Contender(candidate.readout, measured))
+    wanted = with_asked_thresholds(candidate.memory, proposal.thresholds)
+    measured, fault = _with_figures(Contender(candidate.readout, wanted), fitted)
+    evidence = _evidence(live, Contender(candidate.readout, measured), proposal.opinion)
     space = measured.space
-    old = _standing(live.memory, comparison["old"] if comparison else None)
-    new = _standing(measured, comparison["new"] if comparison else None)
-    if space.figure not in old or space.figure not in new:
-        reason = "The models cannot be compared, since one of them was never measured."
-        return Verdict(False, reason, about, comparison, old, new, measured)
+    unseen = evidence.checks + evidence.examples
+    comparison = compare(space, unseen) if len(unseen) >= LEAST_CHECKS else None
+    old = standing(live.memory, comparison["old"] if comparison else None)
+    new = standing(measured, comparison["new"] if comparison else None)
 
-    is_no_worse = new[space.figure] >= old[space.figure]
-    figures = f"The candidate's own estimate is {new[space.figure]:.1%}, and the live model's {old[space.figure]:.1%}."
+    figures = ""
     if comparison:
         figures = describe_comparison(comparison, space.figure_title, "the candidate", "the live model")
-    if not is_no_worse:
-        reason = "The candidate is worse."
-    elif fault:
-        reason = f"The candidate cannot keep the promise of a threshold. {fault}"
+    elif space.figure in old and space.figure in new:
+        figures = f"Its own estimate is {new[space.figure]:.1%}, and the live model's {old[space.figure]:.1%}."
+    outcome, reason = _objection(live.memory, measured, evidence, comparison, proposal) or ("passed", "")
+    if not reason and (fault := fault or _lost_precision(wanted, measured)):
+        outcome = "threshold"
+        reason = f"The candidate cannot have a threshold for the precision that was set. {fault}"
+    elif not reason:
+        is_behind = new[space.figure] < old[space.figure]
+        reason = (
+            "The added rows do no harm that can be told from chance." if is_behind else "The candidate is no worse."
+        )
+    checks = len(evidence.checks) if comparison else 0
+    about = _about(checks, len(evidence.examples) if comparison else 0)
+    return Verdict(outcome, f"{reason} {figures}".strip(), about, comparison, checks, old, new, measured)
+
+
+def _objection(
+    live: Memory, candidate: Memory, evidence: _Evidence, comparison: Comparison | None, proposal: Proposal
+) -> tuple[Outcome, str] | None:
+    """Return why the candidate's answers do not pass, if they do not."""
+    space = candidate.space
+    if proposal.opinion.is_blind:
+        return "labels", (
+            "The added labels fit their texts about as badly as shuffled ones, as when a column has slipped by a row. "
+            "If they are right all the same, `memory apply` takes them."
+        )
+
+    # New rows are worth having, so with the same options a loss must be more than chance.
+    only_adds = bool(proposal.opinion.ids) and not proposal.has_new_options
+    if comparison:
+        is_worse = (comparison["difference_interval"][1] if only_adds else comparison["difference"]) < 0
     else:
-        reason = "The candidate is no worse."
-    return Verdict(is_no_worse and not fault, f"{reason} {figures}", about, comparison, old, new, measured)
+        old: JsonObject = dict(live.report.get("estimate", {}))
+        new: JsonObject = dict(candidate.report.get("estimate", {}))
+        if not (old and new):
+            return "unproven", "The models cannot be compared, since one of them was never measured."
+        is_worse = (new[f"{space.figure}_interval"][1] if only_adds else new[space.figure]) < old[space.figure]
+    if is_worse:
+        return "worse", "The candidate is worse."
+
+    for rows, name in ((evidence.checks, "checks"), (evidence.learned, "examples that it has learned")):
+        if rows and (part := compare(space, rows))["difference_interval"][1] < 0:
+            return (
+                "worse",
+                f"The candidate is worse on the {len(rows):,} {name}: {part['new']:.1%} to {part['old']:.1%}.",
+            )
+
+    if comparison and proposal.has_new_options:
+        least = compare(space, evidence.checks + evidence.examples, _RULING_ERROR)["difference_interval"][0]
+        is_alike = all(set(row.new) == set(row.old) for rows in evidence for row in rows)
+        if least <= -_RULED_OUT_LOSS and not is_alike:
+            loss = f"{100 * _RULED_OUT_LOSS:.0f} points"
+            return "unproven", f"These rows are too few to rule out that the candidate is {loss} worse. Add checks."
+    return None
 
 
 def rules_of(memory: Memory) -> tuple[Threshold | None, list[tuple[Label, Threshold | None]]]:
@@ -90,77 +178,81 @@ def rules_of(memory: Memory) -> tuple[Threshold | None, list[tuple[Label, Thresh
     return rule(memory.threshold), [(own.name, rule(own.threshold)) for own in memory.classes if own.threshold]
 
 
-def _with_figures(candidate: Contender, fitted: Memory | None, wishes: Wishes) -> tuple[Memory, str | None]:
-    """Calibrate it and set its thresholds. Where that cannot be done, also return why."""
-    memory = candidate.memory
-    if fitted is not None and len(counted_checks(memory)) < LEAST_CHECKS:
-        return with_measurements(memory, fitted), None
-    if asked := {name: wish for name, wish in asdict(wishes).items() if wish}:
-        memory = replace(memory, threshold=replace(memory.threshold or Threshold(0.0), **asked))
-    try:
-        return remeasured(candidate.readout, memory, None, None, None)[0], None
-    except UsageError as error:
-        return memory, f"A threshold was changed meanwhile, and cannot be measured. {error}"
-
-
-def _broken_promise(live: Memory, measured: Memory, asked: float | None) -> str | None:
-    promised = asked or (live.threshold.target_precision if live.threshold else None)
-    if promised and not (measured.threshold and measured.threshold.target_precision):
-        return describe_miss(measured) or f"No threshold gives {promised:.1%} precision."
-    kept = {own.name for own in measured.classes if own.threshold and own.threshold.target_precision}
-    broken = [own.name for own in live.classes if own.threshold and own.threshold.target_precision]
-    if broken := [name for name in broken if name not in kept]:
-        return f"No threshold gives {quote_values(broken)} the precision that was set for it."
-    return None
-
-
-def _compared(live: Contender, candidate: Contender) -> tuple[Comparison | None, str]:
-    """Compare on the checks, or else on the examples that neither model learned from, each left out of the memory."""
-    on_examples = (
-        "There are too few checks, so this is about texts like the examples. Many of those may be corrections of the "
-        f"live model's mistakes, and a model can win here and lose on real traffic. {HOW_TO_FIND_OUT}"
-    )
-    for rows_of, about in ((counted_checks, ON_CHECKS), (unseen_examples, on_examples)):
-        old_rows, new_rows = (
-            {one.memory.examples[row].id: row for row in rows_of(one.memory)} for one in (live, candidate)
-        )
-        shared = [name for name in new_rows if name in old_rows]
-        if len(shared) < LEAST_CHECKS:
-            continue
-        old = _answers(live, [old_rows[name] for name in shared])
-        new = _answers(candidate, [new_rows[name] for name in shared])
-        examples = [candidate.memory.examples[new_rows[name]] for name in shared]
-        rows = [
-            Answered(one.id, None, one.text, one.labels, *both) for one, *both in zip(examples, new, old, strict=True)
-        ]
-        return compare(live.memory.space, rows), about
-    return None, (
-        "There are too few checks, and too few examples that neither model learned from. So these are two estimates on "
-        f"different rows, which can show a broken candidate and little else. {HOW_TO_FIND_OUT}"
-    )
-
-
-def _answers(contender: Contender, rows: list[int]) -> list[list[Label]]:
-    """Return each row's likeliest class or its tags, whatever the threshold."""
-    readout, memory = contender
-    held = sample_of_rows(readout, memory, np.array(rows), "examples").as_answered
-    outcomes = held.outcomes(memory.calibration)
-    labels = memory.labels
-    by_row = {
-        row: [labels[index] for index in outcomes.predicted_classes(place)] for place, row in enumerate(held.rows)
-    }
-    return [by_row[row] for row in rows]
-
-
-def _standing(memory: Memory, figure: float | None) -> Standing:
-    standing: Standing = {
+def standing(memory: Memory, figure: float | None = None) -> Standing:
+    found: Standing = {
         "threshold": memory.threshold.score if memory.threshold else None,
         "target_precision": memory.threshold.target_precision if memory.threshold else None,
     }
     name = memory.space.figure
     figure = memory.report.get("estimate", {}).get(name) if figure is None else figure
     if figure is not None:
-        standing[name] = figure
+        found[name] = figure
     if "coverage" in memory.report.get("answers", {}) and not stale_threshold(memory):
-        standing["coverage"] = memory.report["answers"]["coverage"]
-    return standing
+        found["coverage"] = memory.report["answers"]["coverage"]
+    return found
+
+
+def _with_figures(candidate: Contender, fitted: Memory | None) -> tuple[Memory, str | None]:
+    """Calibrate it and set its thresholds. Where that cannot be done, also return why."""
+    memory = candidate.memory
+    if fitted is not None and len(counted_checks(memory)) < LEAST_CHECKS:
+        return with_measurements(memory, fitted), None
+    try:
+        return remeasured(candidate.readout, memory, None, None, None)[0], None
+    except UsageError as error:
+        return memory, f"A threshold was changed meanwhile, and cannot be measured. {error}"
+
+
+def _lost_precision(wanted: Memory, measured: Memory) -> str | None:
+    precision = wanted.threshold.target_precision if wanted.threshold else None
+    if precision and not (measured.threshold and measured.threshold.target_precision):
+        return describe_miss(measured) or f"No threshold gives {precision:.1%} precision."
+    kept = {own.name for own in measured.classes if own.threshold and own.threshold.target_precision}
+    had = [own.name for own in wanted.classes if own.threshold and own.threshold.target_precision]
+    if lost := [name for name in had if name not in kept]:
+        return f"No threshold gives {quote_values(lost)} the precision that was set for it."
+    return None
+
+
+def _evidence(live: Contender, candidate: Contender, opinion: Opinion) -> _Evidence:
+    memory = live.memory
+    learned_by_live = _learned_ids(memory)
+    learned_by_candidate = _learned_ids(candidate.memory)
+    is_person = [example.is_by_people and example.source == "person" for example in memory.examples]
+    rows = [*counted_checks(memory), *distinct_sample(np.flatnonzero(is_person), memory.rows.fingerprints)]
+    # A row that only the live model has learned would flatter that one, and so says nothing.
+    is_fair = learned_by_live.difference(learned_by_candidate).union(opinion.ids).isdisjoint
+    answered = answered_by_both(live, candidate, [name for row in rows if is_fair([name := memory.examples[row].id])])
+
+    by_id = {example.id: example for example in candidate.memory.examples}
+    added = [by_id[name] for name in opinion.answers if name not in learned_by_live]
+    for example, given in zip(added, candidate.answers([example.id for example in added]), strict=True):
+        answered.append(Answered(example.id, None, example.text, example.labels, given, opinion.answers[example.id]))
+
+    evidence = _Evidence([], [], [])
+    checks = {example.id for example in by_id.values() if example.source == "check"}
+    for row in answered:
+        if row.id in learned_by_candidate:
+            evidence.learned.append(row)
+        else:
+            (evidence.checks if row.id in checks else evidence.examples).append(row)
+    return evidence
+
+
+def _learned_ids(memory: Memory) -> set[ExampleId]:
+    return {memory.examples[row].id for row in np.flatnonzero(was_shaped_by(memory, memory.rows.fingerprints))}
+
+
+def _about(checks: int, examples: int) -> str:
+    if checks >= LEAST_CHECKS:
+        beside = f", and on {examples:,} examples that neither learned from" if examples else ""
+        return f"Both were measured on the same {checks:,} checks of the real traffic{beside}."
+    if checks or examples:
+        return (
+            "There are too few checks, so this is about texts like the examples. Many of those may be corrections of "
+            f"the live model's mistakes, and a model can win here and lose on real traffic. {HOW_TO_FIND_OUT}"
+        )
+    return (
+        "There are too few checks, and too few examples that neither model learned from. So these are two estimates on "
+        f"different rows, which can show a broken candidate and little else. {HOW_TO_FIND_OUT}"
+    )

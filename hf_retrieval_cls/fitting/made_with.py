@@ -1,5 +1,6 @@
 """The options that a model was made with: what `fit` notes of them, and what `retrain` takes from that."""
 
+import hashlib
 from dataclasses import asdict
 from os import PathLike
 from pathlib import Path
@@ -7,11 +8,12 @@ from pathlib import Path
 from ..data.table import ReadOptions
 from ..inference.options import ModelOptions
 from ..memory.memory import Memory
+from ..memory.rows import DERIVED_KINDS
 from ..support.errors import UsageError, flag, quote_values
 from ..support.formats import JsonObject
 from ..support.log import logger
 from ..support.options import field_names
-from .request import readout_needs_weights
+from .request import asks_for_training, plain_options, readout_needs_weights
 
 # These are about one run's files, machine and output, by how their names start.
 _OF_ONE_RUN = (
@@ -20,7 +22,8 @@ _OF_ONE_RUN = (
 )
 _HAD_CORPUS = "had_corpus"
 _ADD_TO_MEMORY = ("checks", "machine_labelled", "label_descriptions", "none_label")
-_ASK_FOR_TRAINING = ("max_steps", "num_train_epochs", "lora", "folds", "early_stopping_patience")
+# These are not remembered among the options, so each asks for a new run.
+_OF_THIS_RUN = ("corpus", "unlabelled", "eval_file", "exactly_one", "report")
 # A sentence encoder's checkpoint sets these itself.
 _FROM_THE_CHECKPOINT = ("head", "pooling", "prefix", "class_mean_weight", "max_length")
 
@@ -28,7 +31,7 @@ _FROM_THE_CHECKPOINT = ("head", "pooling", "prefix", "class_mean_weight", "max_l
 def lasting_options(given: JsonObject) -> JsonObject:
     """Pick those of `fit`'s arguments that say how the model is made, as values that JSON holds."""
     lasting: JsonObject = {}
-    for name, value in given.items():
+    for name, value in plain_options(given).items():
         if name in ("encoder", "query_encoder") and isinstance(value, str | PathLike):
             value = str(Path(value).resolve()) if Path(value).exists() else str(value)
         if name == "corpus" and value is not None:
@@ -47,8 +50,8 @@ def options_to_retrain(memory: Memory, config: JsonObject, given: JsonObject) ->
     """Lay the given options over the model's own. One of its own that contradicts them gives way."""
     if refused := [flag(name) for name in (*_ADD_TO_MEMORY, "output_dir") if given.get(name) is not None]:
         raise UsageError(
-            f"`retrain` takes no {' or '.join(refused)}, since it works on the model's own memory and folder. Add rows "
-            "and descriptions to the memory first, or make a new model in another folder."
+            f"`retrain` takes no {' or '.join(refused)}, since it works on the model's own memory and folder. Give "
+            f"rows as {flag('add')}, put descriptions into the memory first, or make a new model elsewhere."
         )
     own = dict(memory.made_with if memory.made_with is not None else _options_from_config(memory, config))
     if own.pop(_HAD_CORPUS, False) and "corpus" not in given:
@@ -61,10 +64,10 @@ def options_to_retrain(memory: Memory, config: JsonObject, given: JsonObject) ->
             f"This export was made from an encoder in a folder, whose path it does not keep. Give {flag('encoder')}."
         )
     if quality == "instant":
-        own = {name: value for name, value in own.items() if name not in _ASK_FOR_TRAINING}
+        own = {name: value for name, value in own.items() if not asks_for_training({name: value})}
     if given.get("encoder") is not None and own.get("quality") != "instant":
         own.pop("quality", None)
-    if own.get("quality") == "instant" and any(given.get(name) for name in _ASK_FOR_TRAINING):
+    if own.get("quality") == "instant" and quality != "instant" and asks_for_training(given):
         del own["quality"]
     if any(example.source == "check" for example in memory.examples):
         own.pop("folds", None)  # the checks measure instead
@@ -73,6 +76,22 @@ def options_to_retrain(memory: Memory, config: JsonObject, given: JsonObject) ->
             f"The model kept no unlabelled text, so the candidate has none. Give {flag('unlabelled')} again."
         )
     return own | given
+
+
+def has_new_options(memory: Memory, options: JsonObject, given: JsonObject) -> bool:
+    """Say whether the `given` options, which led to these `options`, ask for anything that the model lacks."""
+    if any(given.get(name) is not None for name in _OF_THIS_RUN):
+        return True
+    own = dict(memory.made_with or {})
+    new = lasting_options(options)
+    return any(own.get(name) != new.get(name) for name in given)
+
+
+def examples_checksum(memory: Memory) -> str:
+    """Return what changes with anything that `fit` would learn from this memory, in whatever order."""
+    own = (example for example in memory.examples if example.kind not in DERIVED_KINDS)
+    lines = sorted(f"{one.digest} {one.kind} {one.source} {sorted(map(str, one.labels))}" for one in own)
+    return hashlib.blake2b("\n".join(lines).encode(), digest_size=8).hexdigest()
 
 
 def _options_from_config(memory: Memory, config: JsonObject) -> JsonObject:

@@ -31,7 +31,7 @@ from ..model.building import checked_options
 from ..model.remote_code import shipped_files
 from ..preparation.arguments import RetrievalTrainingArguments
 from ..review.origins import with_checks_and_machine_labels
-from ..storage.files import check_destination, check_writable_file
+from ..storage.files import check_destination, check_output_file
 from ..storage.overwriting import check_keeps_edits, read_overwritten
 from ..storage.reader import folder_manifest
 from ..support.errors import UsageError, flag, quote_value, quote_values, spelling_hint
@@ -174,10 +174,11 @@ def read_request(
     readout = _choose_readout(flags, is_instant=is_instant, needs_more_than_examples=needs_kernel)
     lacks_examples = len(classes) > len(teaching.classes)
     checked_options(flags | {"readout": readout}, classes)
+    named = {"lora": lora, "folds": folds, "early_stopping_patience": patience}
     trains = None
     if schedule.get("max_steps") == 0:
         trains = False
-    elif lora or patience or folds or readout_needs_weights(readout) or _names_a_training_flag(flags, schedule):
+    elif readout_needs_weights(readout) or asks_for_training(flags | schedule | named):
         trains = True
     return Request(
         examples=examples,
@@ -199,11 +200,22 @@ def read_request(
     )
 
 
+def plain_options(options: JsonObject) -> JsonObject:
+    """Turn NumPy's numbers into Python's, also inside lists."""
+
+    def plain(value: object) -> object:
+        if isinstance(value, list):
+            return list(map(plain, value))
+        return value.item() if isinstance(value, np.generic) else value
+
+    return {name: plain(value) for name, value in options.items()}
+
+
 def _sorted_options(options: JsonObject) -> list[JsonObject]:
     """Sort keywords into reading options, the model's flags and training arguments."""
     groups = [field_names(group) for group in (ReadOptions, ModelOptions, RetrievalTrainingArguments)]
     reject_unknown(options, list(chain(*groups)))
-    plain = {name: value.item() if isinstance(value, np.generic) else value for name, value in options.items()}
+    plain = plain_options(options)
     if isinstance(plain.get("seed"), np.random.RandomState):
         plain["seed"] = int(plain["seed"].randint(2**31))
     elif isinstance(plain.get("seed"), np.random.Generator):
@@ -258,9 +270,14 @@ def _checked_groups(given: str | Sequence[str] | None, examples: Examples, class
     return tuple(map(str, prefixes))
 
 
-def _names_a_training_flag(flags: JsonObject, schedule: JsonObject) -> bool:
-    named = [name for name, value in (flags | schedule).items() if value is not None]
-    return any(name not in KEY_FLAGS and not name.startswith(_BESIDE_TRAINING) for name in named)
+def asks_for_training(options: JsonObject) -> bool:
+    """Say whether any of these arguments of `fit` makes it train."""
+    if options.get("max_steps") == 0:
+        return False
+    flags = {*field_names(ModelOptions), *field_names(RetrievalTrainingArguments)}.difference(KEY_FLAGS)
+    named = [name for name, value in options.items() if name in flags and value is not None]
+    names_a_flag = any(not name.startswith(_BESIDE_TRAINING) for name in named)
+    return names_a_flag or any(options.get(name) for name in ("lora", "folds", "early_stopping_patience"))
 
 
 def _check_goes_with_tags(has_unlabelled: bool, none_label: Label | None) -> None:
@@ -323,7 +340,7 @@ def check_outputs(request: Request, output_dir: str | PathLike[str] | None, repo
     elif request.schedule.get("push_to_hub") and not request.schedule.get("hub_model_id"):
         raise UsageError("push_to_hub=True needs a name for the repository. Give hub_model_id='owner/name'.")
     if report is not None:
-        check_writable_file(str(report), request.examples.name)
+        check_output_file(report, "report", request.examples.name)
 
 
 def _check_keeps_edits(request: Request, folder: Path) -> None:

@@ -6,6 +6,7 @@ import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 from typing import Protocol, cast
 
@@ -34,7 +35,8 @@ DTYPES = {
     "text_ends": "<i8",  # [rows] byte offsets into `texts`
     "texts": "u1",
 }
-TEXT_ARRAYS = ("text_ends", "texts")
+# A copy without texts lacks these.
+TEXT_ARRAYS = ("signatures", "text_ends", "texts")
 CorpusArrays = dict[str, np.ndarray]
 
 
@@ -65,15 +67,15 @@ class Searcher:
             with torch.autocast("cpu", enabled=False):
                 distances = self._half_norms - torch.from_numpy(queries) @ self._vectors.T
             rows = np.broadcast_to(np.arange(distances.shape[1]), distances.shape)
-            signatures = self.arrays["signatures"][None]
         else:
             _, rows = self.index.search(queries, max(k * _SHORTLIST_FACTOR, _MIN_SHORTLIST))
             gaps = (centered_vectors(self.arrays, row) - query for row, query in zip(rows, queries, strict=True))
             distances = torch.from_numpy(np.stack([np.einsum("kd,kd->k", gap, gap) for gap in gaps]))
-            signatures = self.arrays["signatures"][rows]
         unusable = rows < 0
-        for column in banned.T:
-            unusable |= signatures == column[:, None]
+        if len(known := self.arrays["signatures"]):
+            signatures = known[None] if self.index is None else known[rows]
+            for column in banned.T:
+                unusable |= signatures == column[:, None]
         distances = distances.masked_fill(torch.from_numpy(unusable), torch.inf)
         least_distances, order = distances.topk(min(k, rows.shape[1]), largest=False)
         nearest_rows = np.take_along_axis(rows, order.numpy(), 1)
@@ -184,6 +186,23 @@ class Corpus(nn.Module):
         """Answer from `searcher` until the corpus changes. It is not saved."""
         self._cached_searcher = (self.manifest_json.tensor, searcher)
 
+    @property
+    def is_indexed(self) -> bool:
+        return bool(self.manifest().get("files"))
+
+    def own_texts(self) -> list[str]:
+        """Return the texts that are in the state dict, which those of an indexed corpus are not."""
+        content = self._slot("texts").tensor.numpy().tobytes()
+        return [content[start:end].decode() for start, end in pairwise([0, *self._slot("text_ends").tensor.tolist()])]
+
+    def erase(self, is_doomed: Callable[[str], bool]) -> None:
+        """Make these texts blank. Their vectors stay, since every key in the memory rests on them."""
+        old = self.own_texts()
+        texts = ["" if is_doomed(text) else text for text in old]
+        if texts != old:
+            arrays = {name: self._slot(name).tensor.numpy() for name in DTYPES}
+            self._store(self.manifest(), arrays | _text_arrays(texts, 0))
+
     def state_without_texts(self) -> dict[str, torch.Tensor]:
         """Return the entries of the state dict that differ in a copy without texts."""
         tensors = {name: empty(0, dtype=self._slot(name).tensor.dtype) for name in TEXT_ARRAYS}
@@ -255,10 +274,16 @@ def encode_rows(texts: Sequence[str], vectors: np.ndarray, basis: np.ndarray, te
     mean, spread = basis
     standardized = (vectors - mean) / spread
     scales = np.maximum(np.abs(standardized).max(1), 1e-12) / 127
-    encoded = [text.encode() for text in texts]
     return {
         "codes": np.rint(standardized / scales[:, None]).astype(DTYPES["codes"]),
         "scales": scales.astype(DTYPES["scales"]),
+        **_text_arrays(texts, text_offset),
+    }
+
+
+def _text_arrays(texts: Sequence[str], text_offset: int) -> CorpusArrays:
+    encoded = [text.encode() for text in texts]
+    return {
         "signatures": signatures(texts),
         "text_ends": (text_offset + np.cumsum([len(text) for text in encoded])).astype(DTYPES["text_ends"]),
         "texts": np.frombuffer(b"".join(encoded), dtype=DTYPES["texts"]).copy(),

@@ -1,16 +1,19 @@
 """The methods that users call to edit a model's memory, and to take edits back."""
 
 import copy
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import wraps
 from itertools import chain
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Concatenate, ParamSpec, TypeVar
 
 from ..memory.edits import (
     add,
     describe,
     drop_class,
     find_rows,
+    machine_answers,
     merge_classes,
+    new_answers,
     overruled_corrections,
     relabel,
     remove,
@@ -18,14 +21,16 @@ from ..memory.edits import (
     set_threshold,
     with_next_revision,
 )
+from ..memory.erasing import Doomed, describe_erased
 from ..memory.fields import Inputs, Records, read_records
 from ..memory.history import PURGE_STAYS, Change, Summarize, kind_of
-from ..memory.inputs import Texts, as_list, is_single, one_each
-from ..memory.labels import Descriptions, Label, class_indices, described_classes, required_label
+from ..memory.inputs import Texts, as_list, is_single, one_each, purge_mark, text_digest
+from ..memory.labels import Descriptions, Label, class_indices, described_classes, label_keys, required_label
 from ..memory.memory import Memory
 from ..memory.rows import ExampleId, LabelSource, Origin
 from ..support.errors import UsageError, quote_value, spelling_hint
 from ..support.log import logger
+from .erasing import Erasure, erase_examples, erase_phrase
 from .inspectable import Inspectable
 from .parts import BLIND
 
@@ -37,9 +42,27 @@ Labels = Label | Iterable[Label | Iterable[Label]]
 _MOST_NOTES = 12
 
 
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+
+def _in_turn(
+    method: Callable[Concatenate["Editable", Arguments], Result],
+) -> Callable[Concatenate["Editable", Arguments], Result]:
+    """Let a whole edit wait for other threads', since one of those may bring back an earlier encoder."""
+
+    @wraps(method)
+    def locked(self: "Editable", /, *arguments: Arguments.args, **options: Arguments.kwargs) -> Result:
+        with self.parts.store.lock:
+            return method(self, *arguments, **options)
+
+    return locked
+
+
 class Editable(Inspectable):
     """A model whose memory can be edited. Each edit takes effect at once, and has an entry in the history."""
 
+    @_in_turn
     def add_examples(
         self,
         texts: Inputs,
@@ -48,7 +71,7 @@ class Editable(Inspectable):
         *,
         ids: Ids | None = None,
         source: LabelSource = "person",
-    ) -> list[ExampleId]:
+    ) -> list[ExampleId | None]:
         """Remember examples. Each text gets its label outright, and similar texts move towards it.
 
         Args:
@@ -61,7 +84,8 @@ class Editable(Inspectable):
                 is then measured on them. "machine" for another model's labels, which never decide outright.
 
         Returns:
-            The examples' ids.
+            The examples' ids. A machine's label that the memory has already gets that row's. One for a text that has
+            been erased is left out, and gets None.
 
         Example:
             >>> model.add_examples("Can we book a demo?", "Sales", ids="T-1")
@@ -74,29 +98,40 @@ class Editable(Inspectable):
         given = records.labels(space) if labels is None else labels
         label_sets = space.label_sets(given, len(first), records.is_single and labels is not None)
         id_list = records.ids() if ids is None else one_each(as_list(ids, "ids"), len(first), "ids")
-        origins = [Origin.of(source, first)] * len(first)
+        origin = Origin.of(source, first)
         parts.check_source(source)
         if "" in first:
             raise UsageError(f"texts[{first.index('')}] is blank. Give a text, or leave the example out.")
         if not parts.readout.reads_labels:
             class_indices(list(chain(*label_sets)), self.labels, f"{BLIND}, so it cannot gain a class")
             logger.warning("%s, so the labels of these examples correct nothing.", BLIND)
-        if not first:
-            return []
-        encoded = parts.encoder.encode(first, records.pairs)
+        digests = list(map(text_digest, first, records.pairs))
+        erased = sum(purge_mark(digest) in self._memory.purged for digest in digests)
+        if erased and source == "machine":
+            logger.warning("%s", describe_erased(erased))
+        elif erased:
+            logger.warning("%d of these texts had been erased, and are now in the memory again.", erased)
+        rows = new_answers(self._memory, digests, label_sets) if source == "machine" else range(len(first))
+        encoded = parts.encoder.encode([first[row] for row in rows], [records.pairs[row] for row in rows])
+        new_labels = [label_sets[row] for row in rows]
+        new_ids = [id_list[row] for row in rows]
+        known = len(self._memory)
 
         def change(memory: Memory) -> Memory:
-            enlarged = add(memory, encoded, label_sets, id_list, origins, correction=True)
+            enlarged = add(memory, encoded, new_labels, new_ids, [origin] * len(rows), correction=True)
             if source != "check":
                 return enlarged
             from .measuring.estimate import with_new_checks
 
             return with_new_checks(parts.readout, memory, enlarged)
 
-        after = self._edit(change, lambda before, after: _about_rows("add", after, range(len(before), len(after))))
-        for note in overruled_corrections(after, len(after) - len(first))[:_MOST_NOTES]:
+        if rows:
+            self._edit(change, lambda _, after: _about_rows("add", after, range(known, len(after))))
+        for note in overruled_corrections(self._memory, known)[:_MOST_NOTES]:
             logger.warning("%s", note)
-        return [example.id for example in after.examples[-len(first) :]]
+        if source == "machine":
+            return list(map(machine_answers(self._memory).get, zip(digests, map(label_keys, label_sets), strict=True)))
+        return [example.id for example in self._memory.examples[known:]]
 
     def relabel(self, ids: Ids, labels: Labels) -> None:
         """Give examples other labels.
@@ -117,26 +152,54 @@ class Editable(Inspectable):
                 lambda _, after: _about_rows("relabel", after, find_rows(after, id_list)),
             )
 
-    def remove_examples(self, ids: Ids, *, purge: bool = False) -> None:
+    @_in_turn
+    def remove_examples(self, ids: Ids, *, purge: bool = False) -> Erasure | None:
         """Forget examples. What the encoder learned from them stays in its weights.
 
         A class that loses its last example is no longer predicted, unless you have described it.
 
         Args:
             ids: One id or several.
-            purge: Erase their texts from the history too, for good. The ids may then be of examples removed earlier.
+            purge: Erase their texts for good, as `erase` does. The ids may then be of examples removed earlier.
+
+        Returns:
+            With `purge`, what `erase` returns.
 
         Example:
-            >>> model.remove_examples(0, purge=True)
+            >>> model.remove_examples(0)
+            >>> model.remove_examples(0, purge=True)["found"][0]["place"]
+            'history'
         """
         id_list = as_list(ids, "ids")
         if id_list and purge:
-            self.parts.purge(id_list)
-        elif id_list:
+            return _with_notes_logged(erase_examples(self.parts, id_list, self._search_folders))
+        if id_list:
             self._edit(
                 lambda memory: remove(memory, id_list),
                 lambda before, _: _about_rows("remove", before, find_rows(before, id_list)),
             )
+        return None
+
+    @_in_turn
+    def erase(self, text: str, *, dry_run: bool = False) -> Erasure:
+        """Erase every text that contains a phrase, for good, whether or not it ever was an example.
+
+        The memory, the history and the corpus lose it at once. Saving the model to its folder erases it from all that
+        is there: the model, the inbox, the collected traffic, checkpoints and backups.
+
+        Args:
+            text: The phrase. Case, spacing and markup do not count.
+            dry_run: Only find the texts.
+
+        Returns:
+            What was `found`, each with its `place`, `id`, `text` and `text_pair`, and `notes` on all that it cannot
+            reach, such as the encoder's weights and commits on the Hub.
+
+        Example:
+            >>> [found["text"] for found in model.erase("INVOICE")["found"]]
+            ['Where is my invoice?']
+        """
+        return _with_notes_logged(erase_phrase(self.parts, text, self._search_folders, dry_run=dry_run))
 
     def rename_class(self, old: Label, new: Label) -> None:
         """Rename a class. That changes no score.
@@ -189,6 +252,7 @@ class Editable(Inspectable):
 
         self._edit(lambda memory: drop_class(memory, label), summarize)
 
+    @_in_turn
     def describe_classes(self, label_descriptions: Descriptions) -> None:
         """Say in words what classes mean, in place of what was said before. It needs the kernel readout.
 
@@ -240,7 +304,7 @@ class Editable(Inspectable):
             logger.warning("Unfamiliar texts get a label again. To prevent that, give abstain_unfamiliar too.")
 
     def history(self) -> list["HistoryEntry"]:
-        """List the edits that can be taken back: the last 1,000, or fewer if they hold over 20,000 examples.
+        """List the edits that can be taken back: the last 1,000, and as many of a machine's labels.
 
         Returns:
             A dict per edit, oldest first, with an `id` that no other edit ever gets, its `time` in UTC, its `action`
@@ -254,6 +318,7 @@ class Editable(Inspectable):
         _, history = self.parts.store.snapshot()
         return [copy.deepcopy(entry.summary) for entry in history]
 
+    @_in_turn
     def undo(self) -> "HistoryEntry":
         """Take back the last edit, whoever made it. Removed examples return with their ids, in their places.
 
@@ -281,6 +346,7 @@ class Editable(Inspectable):
             logger.warning(PURGE_STAYS)
         return copy.deepcopy(summary)
 
+    @_in_turn
     def revert(self, entry_id: int) -> "HistoryEntry":
         """Take back one edit, and leave the later ones in force. That is an edit too, and can be reverted in turn.
 
@@ -316,6 +382,10 @@ class Editable(Inspectable):
         self._after_edit()
         return copy.deepcopy(self.parts.store.snapshot()[1][-1].summary)
 
+    def _search_folders(self, doomed: Doomed, dry_run: bool) -> Erasure:
+        """Search the folders that this model has been in. Unless it is a dry run, its next save there erases."""
+        return Erasure(found=[], notes=[])
+
     def _earlier_model(self, entry_id: int) -> "Editable":
         """Open the encoder that this entry of the history replaced, with this model's provenance."""
         raise UsageError("This kind of model cannot undo a retraining.")
@@ -326,16 +396,22 @@ class Editable(Inspectable):
 
     def _become(self, earlier: "Editable") -> None:
         # The caller holds this very object, so it takes on the other's class and state.
+        earlier.parts.store.lock = self.parts.store.lock
         self.__class__ = type(earlier)
         self.__dict__ = vars(earlier)
 
     def _after_edit(self) -> None:
         """Let a subclass follow a change of the classes."""
 
+    @_in_turn
     def _edit(self, change: Change, summarize: Summarize) -> Memory:
         before, after = self.parts.store.edit(change, summarize)
         self._after_edit()
-        _note_new_classes(before.labels, after.labels[len(before.labels) :])
+        for line in describe_new_classes(before, after):
+            if line.endswith("?"):
+                logger.warning("%s If so, undo this edit.", line)
+            else:
+                logger.info("%s", line)
         return after
 
     def _records(self, texts: Inputs, text_pairs: Texts | None) -> Records:
@@ -343,6 +419,12 @@ class Editable(Inspectable):
         for note in records.notes:
             logger.warning("%s", note)
         return records
+
+
+def _with_notes_logged(erasure: Erasure) -> Erasure:
+    for note in erasure["notes"]:
+        logger.warning("%s", note)
+    return erasure
 
 
 def _about_rows(action: "ActionName", memory: Memory, rows: Iterable[int]) -> "Action":
@@ -354,12 +436,13 @@ def _about_rows(action: "ActionName", memory: Memory, rows: Iterable[int]) -> "A
     return about
 
 
-def _note_new_classes(known: list[Label], new: list[Label]) -> None:
-    """Name each new class, since a typing slip makes one too."""
-    for index, label in enumerate(new[:_MOST_NOTES]):
-        if hint := spelling_hint(label, [*known, *new[:index]], cutoff=0.8):
-            logger.warning("New class: %s.%s If so, undo this edit.", quote_value(label), hint)
-        else:
-            logger.info("New class: %s.", quote_value(label))
-    if len(new) > _MOST_NOTES:
-        logger.info("And %d more new classes.", len(new) - _MOST_NOTES)
+def describe_new_classes(before: Memory, after: Memory) -> list[str]:
+    """Name the first new classes, since a typing slip makes one too."""
+    known = len(before.classes)
+    labels = after.labels
+    lines = [
+        f"New class: {quote_value(label)}.{spelling_hint(label, labels[:index], cutoff=0.8)}"
+        for index, label in enumerate(labels[known : known + _MOST_NOTES], known)
+    ]
+    more = len(labels) - known - _MOST_NOTES
+    return [*lines, f"And {more:,} more new classes."] if more > 0 else lines

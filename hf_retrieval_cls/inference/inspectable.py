@@ -78,6 +78,8 @@ class Inspectable(ABC):
         estimate = copy.deepcopy(memory.report["estimate"])
         if "answers" in memory.report:
             estimate["answers"] = memory.report["answers"].copy()
+            if estimate.get("on") != "checks":  # a saved model may have a bound that no checks stand behind
+                estimate["answers"]["precision_lower_bound"] = None
         return {"on": "examples", "stale": estimate.pop("revision") != memory.revision, **estimate}
 
     def examples(self) -> list[JsonObject]:

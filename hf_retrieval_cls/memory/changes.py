@@ -125,7 +125,7 @@ def describe_action(action: "Action") -> str:
         "apply": f"Labelled {examples}: {labels}",
         "relabel": f"Relabelled {examples}: {labels}",
         "remove": f"Removed {examples}: {labels}",
-        "purge": f"Erased {examples} for good",
+        "purge": f"Erased {examples if ids else 'texts that were no examples'} for good",
         "describe": f"Described {labels}",
         "rename-class": f"Renamed {action.get('old')} to {action.get('new')}",
         "merge-classes": f"Merged {labels} into {action.get('into')}",

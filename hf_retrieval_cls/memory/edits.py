@@ -9,7 +9,7 @@ import numpy as np
 
 from ..support.errors import UsageError, quote_value, quote_values
 from .chunk_weights import with_chunk_weights
-from .inputs import check_characters, plain_value
+from .inputs import check_characters, plain_value, purge_mark
 from .labels import (
     ClassIndex,
     Label,
@@ -18,6 +18,7 @@ from .labels import (
     class_indices,
     distinct_label,
     label_key,
+    label_keys,
     required_label,
 )
 from .memory import LabelClass, Memory, Threshold
@@ -45,6 +46,23 @@ def add(
         examples.append(replace(example, own_number=isinstance(ids[row], int), origin=origin))
     enlarged = replace(memory, rows=memory.rows + encoded.as_rows(examples), next_id=next_id)
     return with_chunk_weights(enlarged, first_row=len(memory))
+
+
+def machine_answers(memory: Memory) -> dict[tuple[str | None, frozenset[str]], ExampleId]:
+    """Return the id of each of a machine's rows, by its text's digest and its labels."""
+    rows = [example for example in memory.examples if example.source == "machine"]
+    keys = {labels: label_keys(labels) for labels in {example.labels for example in rows}}
+    return {(example.digest, keys[example.labels]): example.id for example in rows}
+
+
+def new_answers(memory: Memory, digests: Sequence[str], labels: Sequence[LabelSet]) -> list[int]:
+    """Return those of a machine's rows that say something new, and whose texts have not been erased."""
+    known = machine_answers(memory)
+    firsts: dict[tuple[str, frozenset[str]], int] = {}
+    for row, answer in enumerate(zip(digests, map(label_keys, labels), strict=True)):
+        if answer not in known and purge_mark(answer[0]) not in memory.purged:
+            firsts.setdefault(answer, row)
+    return list(firsts.values())
 
 
 def overruled_corrections(memory: Memory, first_row: int) -> list[str]:

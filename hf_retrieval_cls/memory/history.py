@@ -10,10 +10,9 @@ from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Self, TypeVar
 
 from ..support.caching import OwnLock
-from ..support.errors import UsageError, quote_values
+from ..support.errors import UsageError
 from ..support.log import logger
 from .edits import with_emptied_classes, with_threshold
-from .inputs import purge_mark
 from .labels import Label, LabelSet
 from .memory import Calibration, LabelClass, Memory, Threshold
 from .rows import Example, ExampleId, Origin, Rows
@@ -123,7 +122,7 @@ class Entry:
         undone = self.undo.apply(memory)
         if not self.undo.removed_classes:
             return undone
-        # An entry from before a retraining does not know the model's own rows.
+        # An older entry knows neither the rows that a retraining made, nor a machine's whose entries have gone.
         labels = set(undone.labels)
         return undone.filtered(lambda example: labels.issuperset(example.labels))
 
@@ -146,11 +145,25 @@ def append_entry(history: History, before: Memory, after: Memory, action: "Actio
     }
     if editor := EDITOR.get():
         summary["by"] = editor
-    entries = [*history, Entry(summary, Edit.between(after, before))][-MAX_ENTRIES:]
+    entries = _within_count([*history, Entry(summary, Edit.between(after, before))])
     held = sum(entry.undo.size for entry in entries)
     while held > MAX_HELD_EXAMPLES and len(entries) > 1:
         held -= entries.pop(0).undo.size
     return after, tuple(entries)
+
+
+def _within_count(entries: list[Entry]) -> list[Entry]:
+    """Count a machine's additions apart, so that they cannot push out people's edits.
+
+    The entries before such a one can still be undone without it. Its rows, which were appended, then stay.
+    """
+    if len(entries) <= MAX_ENTRIES:
+        return entries
+    by_machine = [index for index, entry in enumerate(entries) if entry.summary.get("source") == "machine"]
+    by_people = [index for index, entry in enumerate(entries) if entry.summary.get("source") != "machine"]
+    dropped = set(by_machine[:-MAX_ENTRIES])
+    first = by_people[-MAX_ENTRIES] if len(by_people) > MAX_ENTRIES else 0
+    return [entry for index, entry in enumerate(entries) if index >= first and index not in dropped]
 
 
 def removed_examples(history: History) -> list[Example]:
@@ -160,29 +173,6 @@ def removed_examples(history: History) -> list[Example]:
 
 def retraining_ids(history: History) -> list[int]:
     return [entry.summary["id"] for entry in history if kind_of(entry.summary) == "retrain"]
-
-
-def purged(memory: Memory, history: History, is_doomed: Callable[[Example], bool]) -> tuple[Memory, History]:
-    """Rewrite the memory and its history as if the doomed examples had never been there."""
-    # Each version that changes gets a revision of its own that no figure was ever measured on.
-    old_revisions = dict.fromkeys([*(entry.undo.revision for entry in history), memory.revision])
-    revisions = {old: new for new, old in enumerate(old_revisions, memory.edits + 1)}
-
-    def cleaned(version: Memory) -> Memory:
-        kept = version.filtered(lambda example: not is_doomed(example))
-        if kept is not version:
-            kept = replace(with_emptied_classes(version, kept), revision=revisions[version.revision])
-        return replace(kept, edits=memory.edits + len(revisions))
-
-    newest = later = cleaned(memory)
-    version = memory
-    entries = []
-    for entry in reversed(history):
-        version = entry.undo.apply(version)
-        earlier = cleaned(version)
-        entries.append(replace(entry, undo=Edit.between(later, earlier)))
-        later = earlier
-    return newest, tuple(reversed(entries))
 
 
 def stale_threshold(memory: Memory) -> str | None:
@@ -211,7 +201,7 @@ class MemoryStore:
     """The one place that changes. Writers take turns, readers never wait, and a change that raises has no effect."""
 
     def __init__(self, memory: Memory) -> None:
-        self._lock = OwnLock()
+        self.lock = OwnLock()  # whoever encodes texts for an edit holds it too, so that the encoder stays
         self._current: tuple[Memory, History] = (memory, ())
 
     @property
@@ -224,7 +214,7 @@ class MemoryStore:
 
     def edit(self, change: Change, summarize: Summarize) -> tuple[Memory, Memory]:
         """Apply and record a user's edit. `summarize` takes, and this returns, the versions before and after it."""
-        with self._lock:
+        with self.lock:
             before, history = self._current
             changed = with_emptied_classes(before, change(before))
             self._commit(*append_entry(history, before, changed, summarize(before, changed)))
@@ -232,48 +222,26 @@ class MemoryStore:
 
     def advance(self, step: Callable[[Memory, History], tuple[Memory, History]]) -> None:
         """Make an edit that reads the history, and appends its own entry."""
-        with self._lock:
+        with self.lock:
             self._commit(*step(*self._current))
 
     def undo(self) -> "HistoryEntry":
-        with self._lock:
+        with self.lock:
             memory, history = self._current
             if not history:
                 raise UsageError("There is no edit to undo: the history is empty.")
             self._current = (history[-1].taken_back(memory), history[:-1])
             return history[-1].summary
 
-    def purge(self, ids: Sequence[object]) -> list[Example]:
-        """Erase examples from the memory and the history. Return those that stay and have one of the same texts."""
-        with self._lock:
-            memory, history = self._current
-            names = {str(example_id) for example_id in ids}
-            found = [old for old in (*memory.examples, *removed_examples(history)) if str(old.id) in names]
-            if missing := names - {str(example.id) for example in found}:
-                raise UsageError(f"Neither the memory nor its history has the id {quote_values(sorted(missing))}.")
-            texts = {example.text for example in found} - {None}
-            copies = [old for old in memory.examples if old.text in texts and str(old.id) not in names]
-            spared = {(example.id, example.text) for example in copies}
-
-            def is_doomed(example: Example) -> bool:
-                return str(example.id) in names or (example.text in texts and (example.id, example.text) not in spared)
-
-            memory, history = purged(memory, history, is_doomed)
-            marks = {purge_mark(example.digest) for example in found if example.digest}
-            memory = replace(memory, purged=memory.purged | marks)
-            action: Action = {"action": "purge", "ids": list(dict.fromkeys(example.id for example in found))}
-            self._commit(*append_entry(history, memory, memory, action))
-            return copies
-
     def annotate(self, change: Change) -> None:
         """Make a change that gets no entry, such as to the calibration. Undoing an earlier edit may take it back."""
-        with self._lock:
+        with self.lock:
             memory, history = self._current
             self._current = (change(memory), history)
 
     def rebuild(self, change: Change) -> None:
         """Make a change to the rows or keys that is no edit, as training does. The history would no longer fit."""
-        with self._lock:
+        with self.lock:
             before, history = self._current
             after = change(before)
             if after is before:
@@ -285,7 +253,7 @@ class MemoryStore:
             )
 
     def restore(self, memory: Memory, history: History = ()) -> None:
-        with self._lock:
+        with self.lock:
             self._current = (memory, history)
 
     def _commit(self, memory: Memory, history: History) -> None:

@@ -332,9 +332,3 @@ class Memory:
 
     def only_examples(self) -> Self:
         return self.filtered(lambda example: example.kind == "example")
-
-    def without_texts(self) -> Self:
-        return self.with_examples(
-            replace(example, text=None, text_pair=None, read=None, saved_digest=example.digest)
-            for example in self.examples
-        )

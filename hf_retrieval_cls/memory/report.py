@@ -39,7 +39,7 @@ class Answering(TypedDict, total=False):
 
     coverage: float  # the share that gets a label
     precision: float | None  # the share of those that is right
-    precision_lower_bound: float
+    precision_lower_bound: float | None  # only checks give one
     label_shares: dict[str, float]  # of checks, the share that gets each label
     missed_precision: float  # one that was asked for and could not be shown
     reason: str  # why not
@@ -75,6 +75,7 @@ class Report(TypedDict, total=False):
     """What the model card says of how a model was made and measured."""
 
     choice: str
+    made_from: str  # a checksum of the examples, by which `retrain` knows whether there is anything to learn
     training: dict[str, float | None]
     calibrated_by: str
     estimate: Estimate

@@ -163,7 +163,7 @@ def _announce(contents: TorchContents, target: Branch) -> None:
         logger.warning("Uploading to %s without texts. Any that an earlier push held stay in its history.", place)
         return
     texts = sum(example.text is not None for example in contents.memory.own_examples)
-    corpus = " and the corpus" if contents.model.parts.has_corpus else ""
+    corpus = " and the corpus" if contents.model.parts.corpus else ""
     logger.warning(
         f"Uploading to {place}. The model holds your own text: {texts} memory examples{corpus}, readable by anyone "
         "with access. include_texts=False (--no-texts) leaves the texts out."

@@ -9,9 +9,13 @@ from typing import TYPE_CHECKING, Any, Self
 
 from huggingface_hub import CommitInfo
 
+from ..inference.classifier import Classifier
+from ..inference.erasing import Erasure
+from ..memory.erasing import Doomed
 from ..memory.labels import Label
 from ..storage.earlier_encoders import find_earlier_encoder, keep_encoder
 from ..storage.reader import Source
+from ..support.errors import UsageError
 from .configuration import RobertaRetrievalAugmentedConfig
 from .loading import load_model
 from .network import RetrievalPreTrainedModel, has_adapter
@@ -110,8 +114,8 @@ class EncoderForRetrievalAugmentedClassification(RetrievalPreTrainedModel):
             save_directory: The folder.
             is_main_process: Other processes save nothing.
             push_to_hub: Also push it, to `repo_id` or else to the folder's name.
-            include_texts: False leaves out the texts and the history. That copy predicts the same, but cannot show
-                its examples or be trained further.
+            include_texts: False leaves out the texts, their words view and the history. That copy may score a little
+                differently, and the log says by how much. It cannot show its examples or be trained further.
             **options: Those of `push_to_hub`, and of transformers' `save_pretrained`.
 
         Example:
@@ -145,6 +149,7 @@ class EncoderForRetrievalAugmentedClassification(RetrievalPreTrainedModel):
         """
         wants_info = options.pop("output_loading_info", False)
         options.setdefault("use_kernels", False)  # they are downloaded, and a saved model must open offline
+        options.setdefault("disable_mmap", True)  # or copying over the file would change this model's weights
         model, info = load_model(cls, super().from_pretrained, pretrained_model_name_or_path, options)
         return (model, info) if wants_info else model  # type: ignore[return-value]
 
@@ -168,7 +173,7 @@ class EncoderForRetrievalAugmentedClassification(RetrievalPreTrainedModel):
         Args:
             repo_id: The repository, as owner/name.
             private: A new repository is private unless this is False. True also refuses an existing public one.
-            include_texts: False leaves out the texts of the memory and the corpus.
+            include_texts: False leaves out the texts of the memory and the corpus, as in `save_pretrained`.
             token: A token that may write; by default the one of `hf auth login`.
             revision: The branch.
             commit_message: The commit's subject.
@@ -192,9 +197,16 @@ class EncoderForRetrievalAugmentedClassification(RetrievalPreTrainedModel):
         contents = contents_of(self, include_texts, None, {"max_shard_size": max_shard_size})
         return push(contents, branch, commit_message, commit_description, create_pr, parent_commit)
 
+    def _search_folders(self, doomed: Doomed, dry_run: bool) -> Erasure:
+        try:
+            from ..sweeping import search_folders
+        except UsageError:  # this is a saved model's own code, and the package is not installed
+            return Erasure(found=[], notes=["Without hf_retrieval_cls, the folder's other files are not searched."])
+        return search_folders(self.provenance, _open_model, doomed, dry_run)
+
     def _earlier_model(self, entry_id: int) -> "EncoderForRetrievalAugmentedClassification":
         folder = find_earlier_encoder(self.provenance, entry_id)
-        earlier = model_class_for(Source(folder).config().get("model_type")).from_pretrained(folder).to(self.device)
+        earlier = _open_torch_model(folder).to(self.device)
         earlier.provenance = replace(self.provenance, base=earlier.provenance.base if has_adapter(earlier) else None)
         return earlier
 
@@ -225,3 +237,15 @@ MODEL_CLASSES = (EncoderForRetrievalAugmentedClassification, RobertaForRetrieval
 def model_class_for(model_type: object) -> type[EncoderForRetrievalAugmentedClassification]:
     is_roberta = model_type == RobertaRetrievalAugmentedConfig.model_type
     return RobertaForRetrievalAugmentedClassification if is_roberta else EncoderForRetrievalAugmentedClassification
+
+
+def _open_torch_model(folder: Path) -> EncoderForRetrievalAugmentedClassification:
+    return model_class_for(Source(folder).config().get("model_type")).from_pretrained(folder)
+
+
+def _open_model(folder: Path) -> Classifier:
+    if "runtime" not in (source := Source(folder)).config():
+        return _open_torch_model(folder)
+    from ..runtime.exported import load_exported
+
+    return load_exported(source)

@@ -120,13 +120,13 @@ class RetrievalPreTrainedModel(Classifier, PreTrainedModel):
         """Private to this package. They are put together on each use, since PEFT swaps the modules."""
         store = self._store_in_force()
         encoder = self._encoder(store.memory.kernel.views)
-        has_corpus = hasattr(self, "corpus")
+        corpus = getattr(self, "corpus", None)
         readout_class = READOUTS[readout_name(self, store.memory)]
         if readout_class is None:
             mixture = self._mixture(encoder)
-            return TorchParts(encoder, mixture, store, has_corpus, mixture.decide_on_tokens)
+            return TorchParts(encoder, mixture, store, corpus, mixture.decide_on_tokens)
         readout = readout_class(self.config.num_neighbors, self.config.has_common_direction)
-        return TorchParts(encoder, readout, store, has_corpus, partial(decide_in_numpy, readout, encoder))
+        return TorchParts(encoder, readout, store, corpus, partial(decide_in_numpy, readout, encoder))
 
     def forward(
         self,

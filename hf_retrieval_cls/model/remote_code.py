@@ -21,9 +21,6 @@ _RELATIVE_IMPORT = re.compile(r"^( *)from (\.+)([\w.]+) import (.*)", re.MULTILI
 _TYPE_IMPORTS = re.compile(r"\nif TYPE_CHECKING:\n(?:\n?    .*\n)+")
 _EXAMPLE = re.compile(r'\n( +)Example:\n(?:\1 .*\n)+(?=\1""")')
 _PACKAGE = Path(__file__).parent.parent
-_FOR_OLD_TRANSFORMERS = """
-# transformers 4 copies only the files that this one names, and fails on any other before the check at the top can run.
-"""
 
 
 def code_for(config: RetrievalAugmentedConfig, *, has_mixture: bool, has_adapter: bool) -> dict[str, str]:
@@ -44,10 +41,6 @@ def code_for(config: RetrievalAugmentedConfig, *, has_mixture: bool, has_adapter
 def shipped_files(needed: tuple[str, ...] = _FUSION + _MIXTURE + _HEADS + _ADAPTERS) -> dict[str, str]:
     """Return the code with these optional modules, which by default is all that any model ships."""
     sources = _with_imports("model.modeling", needed)
-    config = sources["model.configuration"]
-    names = map(_flat_name, sorted(_with_imports("model.configuration", needed).keys() - {"model.configuration"}))
-    lines = [f"from .{name} import __name__ as _\n" for name in names if f"from .{name} import" not in config]
-    sources["model.configuration"] = "".join([config, "\n", _FOR_OLD_TRANSFORMERS, *lines])
     return {f"{_flat_name(module)}.py": source for module, source in sources.items()}
 
 

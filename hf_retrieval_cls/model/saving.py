@@ -10,6 +10,7 @@ from transformers import PreTrainedModel
 from transformers.dynamic_module_utils import custom_object_save, get_relative_import_files
 
 from ..encoders.state import exact_checksum
+from ..inference.textless import without_texts
 from ..storage.manifest import CARD_IS_OLD, EARLIER_ENCODERS, MANIFEST, WEIGHTS, Manifest, card_mark, file_checksum
 from ..storage.memory_files import MEMORY_FILES, version_stamp
 from ..storage.writer import Contents, link_or_copy, save_folder
@@ -126,7 +127,7 @@ def contents_of(
                 history = ()
     stamp = version_stamp(memory)
     if not include_texts:
-        memory = memory.without_texts()
+        memory = without_texts(model.parts.readout, memory)
         history = ()
         if hasattr(model, "corpus"):
             tensors |= {f"corpus.{key}": value for key, value in model.corpus.state_without_texts().items()}

@@ -71,7 +71,7 @@ def with_descriptions(
 
 
 def give_default_corpus(model: RetrievalPreTrainedModel, plan: TrainingPlan) -> None:
-    if model.parts.has_corpus and not model.corpus.manifest():
+    if model.parts.corpus and not model.corpus.manifest():
         examples = plan.examples.without(plan.withheld) or plan.examples
         model.set_corpus([*examples.texts, *filter(None, examples.text_pairs)])
 
@@ -99,7 +99,7 @@ def finish_memory(
     parts = model.parts
     readout = readout_name(model, parts.store.memory)
     if parts.readout.needs_weights:
-        as_anchors = steps == 0 and not parts.has_corpus
+        as_anchors = steps == 0 and parts.corpus is None
         parts.store.rebuild(lambda memory: _without_descriptions(memory, as_anchors))
     if plan.held_out:
         _remember_in_order(parts, plan.examples, not args.disable_tqdm)

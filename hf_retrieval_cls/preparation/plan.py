@@ -59,8 +59,8 @@ class TrainingPlan:
         """Say what a user would not expect of the split."""
         if spare := len(self.held_out) - len(self.withheld):
             calibrates = bool(self.calibrating) and not (self.folds or self.on_checks)
-            purposes = {"the architecture search": bool(self.searching) or not calibrates, "calibration": calibrates}
-            purpose = " and ".join(name for name in purposes if purposes[name])
+            purposes = {"the architecture search": bool(self.searching), "calibration": calibrates}
+            purpose = " and ".join(name for name in purposes if purposes[name]) or "comparing models"
             logger.info(
                 f"{spare} of the {len(self.examples) - len(self.withheld)} training rows are held out for {purpose}. "
                 "They join the memory afterwards."
@@ -127,6 +127,12 @@ def make_plan(
     held_out = sorted(plan.held_out + spare)
     calibrating = examples.select(sorted(spare + checks))
     return replace(plan, held_out=held_out, calibrating=calibrating, method="holding them out of training")
+
+
+def with_spare_rows(plan: TrainingPlan, share: float, seed: int) -> TrainingPlan:
+    """Hold rows out although the checks measure, so that the model can be compared with another on them."""
+    spare = _spare_rows(plan.examples, plan.unfit_to_measure, share, seed)
+    return replace(_not_choosing_on(plan, spare), held_out=sorted(plan.held_out + spare))
 
 
 def _first_plan(examples: Examples, remembered: Sequence[Example], calibrates: bool) -> TrainingPlan:

@@ -15,7 +15,9 @@ from ..inference.parts import Parts
 from ..inference.readout import Readout
 from ..inference.scorer import Scorer
 from ..memory.edits import add, relabel, with_none_class
-from ..memory.labels import Label, LabelSet, label_key
+from ..memory.erasing import describe_erased
+from ..memory.inputs import purge_mark
+from ..memory.labels import Label, LabelSet, label_key, label_keys
 from ..memory.memory import Memory
 from ..memory.report import Action
 from ..memory.rows import Encoded, Example, ExampleId, Origin, Rows
@@ -32,11 +34,29 @@ class Changes:
     relabelled: dict[ExampleId, LabelSet] = field(default_factory=dict)
     by_machine: set[ExampleId] = field(default_factory=set)  # the relabelled rows that stay a machine's
     unchanged: int = 0
-    taken_ids: list[ExampleId] = field(default_factory=list)  # they name other texts, so their rows get new ones
+    erased: int = 0  # rows that are left out, since their texts have been erased
+    taken_ids: dict[int, ExampleId] = field(
+        default_factory=dict
+    )  # by row. They name other texts, so it gets a new one.
+    ids: dict[int, ExampleId] = field(default_factory=dict)  # by row, its example's. A new one has it once applied.
+    repeats: dict[int, int] = field(default_factory=dict)  # by row, the earlier one that says the same
     none_label: Label | None = None  # a class among theirs that comes to mean "none of these"
 
     def counts(self) -> dict[str, int]:
         return {"added": len(self.added), "relabelled": len(self.relabelled), "unchanged": self.unchanged}
+
+    def id_of(self, row: Row) -> ExampleId | None:
+        return self.ids.get(self.repeats.get(row.number, row.number))
+
+    def notes(self) -> list[str]:
+        """Say, once they are applied, what was done otherwise than the rows asked."""
+        notes = [describe_erased(self.erased)] if self.erased else []
+        if self.taken_ids:
+            notes.append(
+                f"The ids {quote_values(self.taken_ids.values())} belong to other texts, so their rows got the ids "
+                f"{quote_values(self.ids[number] for number in self.taken_ids)}."
+            )
+        return notes
 
 
 class _Meant(NamedTuple):
@@ -66,12 +86,16 @@ def changes_for(parts: Parts, rows: Sequence[Row], place: Callable[[int], str]) 
     changes = Changes()
     _note_corrections(parts, memory, by_people, changes, place)
     if others:
-        _note_repeatable(memory, others, changes, place)
+        _note_repeatable(memory, _without_repeated_answers(others, changes), changes, place)
+
+    kept = [row for row in changes.added if purge_mark(row.digest) not in memory.purged]
+    changes.erased = len(changes.added) - len(kept)
+    changes.added = kept
 
     taken = set(by_id)
     for index, row in enumerate(changes.added):
         if row.id is not None and str(row.id) in taken:
-            changes.taken_ids.append(row.id)
+            changes.taken_ids[row.number] = row.id
             changes.added[index] = replace(row, id=None)
         taken.add(str(row.id))
     return changes
@@ -85,29 +109,49 @@ def _note_corrections(
     by_machine = {example.digest: example.id for example in memory.examples if example.source == "machine"}
     decided: dict[str | None, Row] = {}
     confirmed: list[int] = []
-    for row, digest, _ in rows:
+    for row, digest, named in rows:
         first = decided.setdefault(digest, row)
         if first is not row:
-            if _keys(first.labels) != _keys(row.labels):
+            if label_keys(first.labels) != label_keys(row.labels):
                 raise UsageError(
                     f"{place(row.number)} gives the label {quote_values(row.labels)} to the text that "
                     f"{place(first.number)} labels {quote_values(first.labels)}. Make them agree."
                 )
             changes.unchanged += 1
+            changes.repeats[row.number] = first.number
         elif digest in known:
             copies = [memory.examples[number] for number in known[digest]]
-            differing = {old.id: row.labels for old in copies if _keys(old.labels) != _keys(row.labels)}
+            changes.ids[row.number] = named.id if named and named in copies else copies[-1].id
+            differing = {old.id: row.labels for old in copies if label_keys(old.labels) != label_keys(row.labels)}
             changes.relabelled |= differing
             if not differing:
                 confirmed.append(known[digest][-1])
         elif digest in by_machine:
             changes.relabelled[by_machine[digest]] = row.labels
+            changes.ids[row.number] = by_machine[digest]
         else:
             changes.added.append(row)
     # A training example does not decide for its own text, so where the model gets it wrong, its label is news.
     mistaken = _mistaken(parts, memory, confirmed)
     changes.relabelled |= {example.id: example.labels for example in mistaken}
     changes.unchanged += len(confirmed) - len(mistaken)
+
+
+def _without_repeated_answers(rows: list[_Meant], changes: Changes) -> list[_Meant]:
+    """Keep one of a machine's rows that say the same, since it is no surer for being asked again."""
+    firsts: dict[object, Row] = {}
+    kept = []
+    for meant in rows:
+        row = meant.row
+        first = (
+            firsts.setdefault((meant.digest, label_keys(row.labels)), row) if row.origin.source == "machine" else row
+        )
+        if first is row:
+            kept.append(meant)
+        else:
+            changes.unchanged += 1
+            changes.repeats[row.number] = first.number
+    return kept
 
 
 def _note_repeatable(memory: Memory, rows: list[_Meant], changes: Changes, place: Callable[[int], str]) -> None:
@@ -135,7 +179,8 @@ def _note_repeatable(memory: Memory, rows: list[_Meant], changes: Changes, place
             changes.added.append(replace(row, id=None) if is_named else row)
             continue
         matched.append((row.origin, old.origin))
-        if _keys(old.labels) == _keys(row.labels) or old.id in changes.relabelled:
+        changes.ids[row.number] = old.id
+        if label_keys(old.labels) == label_keys(row.labels) or old.id in changes.relabelled:
             changes.unchanged += 1
         else:
             changes.relabelled[old.id] = row.labels
@@ -175,11 +220,17 @@ def apply_changes(parts: Parts, changes: Changes, *, measures: bool = True) -> N
             "relabelled": list(changes.relabelled),
             "labels": list(dict.fromkeys(labels)),
         }
-        if origins and origins[0].source != "person":
-            action["source"] = origins[0].source
+        sources = {origin.source for origin in origins}
+        sources |= {"machine" if name in changes.by_machine else "person" for name in changes.relabelled}
+        if origins and origins[0].source == "check":
+            action["source"] = "check"
+        elif sources == {"machine"}:
+            action["source"] = "machine"
         return action
 
-    parts.store.edit(change, summarize)
+    before, after = parts.store.edit(change, summarize)
+    for row, example in zip(rows, after.examples[len(before) :], strict=True):
+        changes.ids.setdefault(row.number, example.id)  # a machine's answer shares the number of its check
 
 
 def side_effects(readout: Readout, before: Memory, after: Memory, changes: Changes) -> tuple[int, list[Turned]]:
@@ -227,7 +278,3 @@ def _answers(scorer: Scorer, rows: Rows, *, leave_out: bool) -> list[list[Label]
     labels = scorer.memory.labels
     blocks = scorer.answers(Encoded.of_rows(rows), leave_out=leave_out)
     return [[labels[index] for index in np.flatnonzero(line)] for block in blocks for line in block.given]
-
-
-def _keys(labels: Sequence[Label]) -> set[str]:
-    return set(map(label_key, labels))

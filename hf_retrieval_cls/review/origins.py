@@ -11,7 +11,7 @@ from ..data.sources import DataSource, Row, open_table
 from ..data.table import ReadOptions
 from ..inference.measuring.draws import repeated_checks, shrunk_draws
 from ..memory.fields import column_key
-from ..memory.labels import ClassIndex, Label, label_key
+from ..memory.labels import ClassIndex, Label, label_key, label_keys
 from ..memory.rows import LabelSource, Origin
 from ..support.errors import UsageError, quote_values, spelling_hint
 from ..support.log import logger
@@ -154,11 +154,15 @@ def _new_rows(examples: Examples, more: Examples) -> list[Row]:
     repeats = repeated_checks(examples.rows, more.rows)
     answered = {row.digest for row in examples.rows if row.origin.source == "machine"}
     shrunk = shrunk_draws((more.rows[new].origin, examples.rows[old].origin) for new, old in repeats.items())
-    fresh = [
-        replace(row, origin=shrunk.get(row.origin, row.origin))
-        for position, row in enumerate(more.rows)
-        if position not in repeats and not (row.origin.source == "machine" and row.digest in answered)
-    ]
+    fresh = []
+    said = set()
+    for position, row in enumerate(more.rows):
+        is_machine = row.origin.source == "machine"
+        answer = (row.digest, label_keys(row.labels))
+        if position not in repeats and not (is_machine and (row.digest in answered or answer in said)):
+            fresh.append(replace(row, origin=shrunk.get(row.origin, row.origin)))
+        if is_machine:
+            said.add(answer)
     if len(fresh) < len(more):
-        logger.warning("%s: left out %d rows that the other data has already.", more.name, len(more) - len(fresh))
+        logger.warning("%s: left out %d rows that only repeat others.", more.name, len(more) - len(fresh))
     return fresh

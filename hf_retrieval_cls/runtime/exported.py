@@ -17,8 +17,11 @@ import numpy as np
 from tokenizers import Tokenizer
 
 from ..inference.classifier import Classifier
+from ..inference.erasing import Erasure
 from ..inference.options import READOUTS
 from ..inference.parts import Parts
+from ..inference.textless import without_texts
+from ..memory.erasing import Doomed
 from ..memory.history import MemoryStore
 from ..memory.memory import Memory
 from ..memory.rows import Encoded
@@ -54,7 +57,7 @@ class ExportedClassifier(Classifier):
         self._config = config
         self._files = files
         encoder = OnnxEncoder(config, files, memory.kernel.views)
-        self._parts = Parts(encoder, readout_class(config["num_neighbors"]), MemoryStore(memory), False)
+        self._parts = Parts(encoder, readout_class(config["num_neighbors"]), MemoryStore(memory), None)
 
     @property
     def parts(self) -> Parts:
@@ -65,10 +68,15 @@ class ExportedClassifier(Classifier):
 
         Args:
             save_directory: The folder. It may hold an earlier export, but not a torch model.
-            include_texts: False leaves out the texts and the history. That copy predicts the same.
+            include_texts: False leaves out the texts, their words view and the history. The log says what that changes.
         """
         save_folder(partial(self._contents, include_texts), Path(save_directory))
         self._files.note_copy(Path(save_directory))
+
+    def _search_folders(self, doomed: Doomed, dry_run: bool) -> Erasure:
+        from ..sweeping import search_folders
+
+        return search_folders(self.provenance, _open_export, doomed, dry_run)
 
     def _earlier_model(self, entry_id: int) -> "ExportedClassifier":
         earlier = load_exported(Source(find_earlier_encoder(self.provenance, entry_id)))
@@ -82,7 +90,7 @@ class ExportedClassifier(Classifier):
         memory, history = self.parts.store.snapshot()
         stamp = version_stamp(memory)
         if not include_texts:
-            memory = memory.without_texts()
+            memory = without_texts(self.parts.readout, memory)
             history = ()
         return _ExportContents(self.provenance, memory, history, stamp, include_texts, self._config, self._files)
 
@@ -101,6 +109,12 @@ def load_exported(source: Source) -> ExportedClassifier:
         model = ExportedClassifier(source.config(), files, saved.memory)
     saved.restore(model.parts.store, model.provenance)
     return model
+
+
+def _open_export(folder: Path) -> ExportedClassifier:
+    if "runtime" not in (source := Source(folder)).config():
+        raise UsageError("It is a torch model, so erase the texts from it by itself.")
+    return load_exported(source)
 
 
 def import_onnxruntime(package: str = "onnxruntime", purpose: str = "An exported model") -> ModuleType:

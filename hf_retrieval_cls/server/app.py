@@ -13,10 +13,14 @@ from fastapi.staticfiles import StaticFiles
 from jinja2 import Environment, FileSystemLoader
 from prometheus_client import CONTENT_TYPE_LATEST
 
+from ..data.uploads import drop_orphans
 from ..inference.prediction import Prediction
 from ..review.pool import rows_by_digest
 from ..storage.collected import Collected
+from ..storage.database import DatabaseFault
+from ..storage.desk import Desk
 from ..support.formats import JsonObject
+from ..support.log import logger
 from .bodies import Refusal
 from .collecting import Collector
 from .drift import check_figures, gauges, traffic_since_checks
@@ -49,10 +53,12 @@ def new_app(settings: Settings) -> FastAPI:
     folder = Path(settings.model)
     inbox = None if settings.inbox is None else Inbox.of_file(settings.inbox, settings.reading, settings.model)
     served = ServedModel(settings.model, read_only=settings.read_only)
+    if not served.read_only:
+        _prepare_folder(folder, served.desk, settings)
     metrics = Metrics()
     collector = Collector(folder) if settings.collect else None
     collected = collector.collected if collector else None
-    inboxes = Inboxes(settings.model, served.desk, inbox, collected)
+    inboxes = Inboxes(served, inbox, collected)
     measurer = Measurer(served)
     jobs = Jobs(served, settings.encoder)
 
@@ -116,6 +122,18 @@ def new_app(settings: Settings) -> FastAPI:
     app.add_middleware(Guard, token=token())
     app.add_middleware(Timing, metrics=metrics)
     return app
+
+
+def _prepare_folder(folder: Path, desk: Desk, settings: Settings) -> None:
+    """Clear up after a killed server, and note where the inbox is, so that `memory erase` can search it."""
+    try:
+        drop_orphans(folder)
+        desk.import_skips()
+        if settings.inbox is not None:
+            path = Path(settings.inbox).expanduser().resolve()
+            desk.set_fact("inbox_file", {"path": str(path), "reading": settings.reading})
+    except (DatabaseFault, OSError) as error:
+        logger.warning("Predictions and edits work, and the review page does not. %s", error)
 
 
 def _predictions(

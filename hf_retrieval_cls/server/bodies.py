@@ -99,7 +99,7 @@ class Measuring(Body):
 
 
 class InboxRows(Body):
-    rows: list[int] = Field(description="Rows of the inbox, as GET /inbox numbers them.", fail_fast=True)
+    rows: list[int] = Field(description="Rows of the inbox, as its tickets and topics number them.", fail_fast=True)
     digests: list[str] | None = Field(
         None, description="The `digest` of each. It is a 409 if a row now has another text.", fail_fast=True
     )

@@ -10,6 +10,7 @@ from pathlib import Path
 from ..inference.prediction import Prediction
 from ..memory.inputs import purge_mark, text_digest
 from ..storage.collected import DAYS, MOST_ABSTAINED, SAMPLE_PER_DAY, Collected, Counts, Seen, today
+from ..storage.database import DatabaseFault
 from ..storage.reader import Source
 from ..storage.writer import check_writable_folder
 from ..support.errors import UsageError
@@ -27,7 +28,10 @@ def prepare_collecting(model: str) -> None:
         raise UsageError(f"--collect writes into the model's folder, and {model!r} is on the Hub. Save it to a folder.")
     check_writable_folder(folder)
     collected = Collected(folder)
-    collected.purge(() if is_unstarted(model) else Source(folder).read(verify_encoder=False).memory.purged)
+    try:
+        collected.purge(() if is_unstarted(model) else Source(folder).read(verify_encoder=False).memory.purged)
+    except DatabaseFault as fault:
+        logger.warning("No text is collected until this is mended. %s", fault)
     logger.warning(
         f"Collecting texts in {collected.path}, for {DAYS} days: a random sample of up to {SAMPLE_PER_DAY} a day, the "
         f"latest {MOST_ABSTAINED:,} that get no label, and counts of the labels. Delete that file to be rid of them."
@@ -71,7 +75,7 @@ class Collector:
                 self._cutoff = 1.0
         try:
             cutoff = self.collected.add(seen, counts, day) if counts or self._day != day else self._cutoff
-        except UsageError as error:
+        except DatabaseFault as error:
             logger.warning("The last texts were not collected. %s", error)
             return
         if self._day == day:

@@ -9,6 +9,7 @@ from prometheus_client.core import GaugeMetricFamily
 from ..inference.measuring.wording import is_on_checks
 from ..memory.memory import Memory
 from ..storage.collected import Collected, today
+from ..storage.database import DatabaseFault
 
 
 class Shares(TypedDict):
@@ -54,10 +55,13 @@ def check_figures(memory: Memory) -> CheckFigures | None:
 
 
 def traffic_since_checks(memory: Memory, collected: Collected | None) -> Traffic | None:
-    """Return None where nothing was collected. Without checks, it is all the collected days."""
+    """Return None where nothing was collected, or it cannot be read. Without checks, it is all the collected days."""
     if collected is None:
         return None
-    counts, first_day = collected.counts_since(memory.report.get("estimate", {}).get("newest_check", ""))
+    try:
+        counts, first_day = collected.counts_since(memory.report.get("estimate", {}).get("newest_check", ""))
+    except DatabaseFault:  # the collector has it in the log
+        return None
     if first_day is None:
         return None
     texts = counts["texts", ""]

@@ -16,6 +16,7 @@ from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from ..memory.reverting import EditConflict
+from ..storage.database import DatabaseFault
 from ..support.errors import UsageError, quote_value
 from ..support.formats import JsonObject, json_text
 from ..support.log import logger
@@ -142,6 +143,11 @@ def handle_errors(app: FastAPI) -> None:
     @app.exception_handler(UsageError)
     async def misused(_: Request, error: UsageError) -> Response:
         return refusal(422, str(error))
+
+    @app.exception_handler(DatabaseFault)
+    async def unusable(_: Request, error: DatabaseFault) -> Response:
+        logger.error("%s", error)
+        return refusal(503, str(error), {"Retry-After": "1"}) if error.may_pass else refusal(500, str(error))
 
     @app.exception_handler(EditConflict)
     async def conflicted(_: Request, error: EditConflict) -> Response:

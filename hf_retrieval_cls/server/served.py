@@ -91,6 +91,11 @@ class ServedModel:
             raise HTTPException(409, _NO_MODEL)
         return self._model
 
+    @property
+    def purged(self) -> frozenset[str]:
+        """The marks of the texts that have been erased."""
+        return frozenset() if self._model is None else self._model.parts.store.memory.purged
+
     def editable_folder(self) -> Path:
         if self.read_only or self.folder is None:
             raise HTTPException(403, f"This server takes no edits. {self.read_only}")

@@ -12,6 +12,7 @@ from ..inference.measuring.wording import class_records, describe_miss, what_fig
 from ..memory.changes import without_cancelled_pairs
 from ..memory.history import History, kind_of
 from ..storage.collected import Collected
+from ..storage.database import DatabaseFault
 from ..support.formats import JsonObject
 from .bodies import Measuring
 from .drift import check_figures, traffic_since_checks
@@ -40,22 +41,19 @@ def status_routes(served: ServedModel, inboxes: Inboxes, jobs: Jobs, collected: 
         --collect, `traffic` has the shares of labels and abstentions since then, and how far they have `moved`. `job`
         is the last training that the page started. A server on an empty folder has no model, and says `is_empty`.
         """
-        stamp = inboxes.stamp()
-        upload = inboxes.upload()
-        marks = served.desk.marks()
-        of_server = {
+        of_server: JsonObject = {
             "name": Path(served.name).resolve().name,
             "is_empty": served.is_empty,
             "read_only": served.read_only,
-            "inbox": stamp is not None,
-            "inbox_stamp": stamp,
-            "inbox_is_uploaded": upload is not None,
-            "inbox_by": upload["by"] if upload else None,
-            "last_mark": marks[-1].id if marks else 0,
             "most_upload_bytes": MOST_UPLOAD_BYTES,
             "can_train": jobs.can_train,
-            "job": jobs.last(),
         }
+        try:
+            of_server |= _desk_status(served, inboxes, jobs)
+        except DatabaseFault as fault:
+            if fault.may_pass:
+                raise
+            of_server |= {"inbox": False, "inbox_stamp": None, "job": None, "notes": [str(fault)]}
         return of_server if served.is_empty else of_server | _model_status(Frozen(served.model), collected)
 
     @router.get("/overview")
@@ -68,8 +66,7 @@ def status_routes(served: ServedModel, inboxes: Inboxes, jobs: Jobs, collected: 
         inbox = None
         if inboxes.stamp():
             tickets = Tickets(inboxes.current(), model, served.desk)
-            inbox = tickets.inbox.progress(model, tickets.skipped)
-            inbox |= {"is_ready": tickets.inbox.pool(model) is not None, "checks_left": tickets.checks_left()}
+            inbox = tickets.inbox.progress(model, tickets.skipped) | {"checks_left": tickets.checks_left()}
             checks["skipped"] = tickets.skipped_checks
         has_chosen = any(kind_of(entry.summary) == "threshold" for entry in without_cancelled_pairs(history))
         return {
@@ -121,6 +118,20 @@ def threshold_routes(served: ServedModel, measurer: Measurer) -> APIRouter:
         await edit.make(Subject(is_threshold=True), remove)
 
     return router
+
+
+def _desk_status(served: ServedModel, inboxes: Inboxes, jobs: Jobs) -> JsonObject:
+    stamp = inboxes.stamp()
+    upload = inboxes.upload()
+    marks = served.desk.marks()
+    return {
+        "inbox": stamp is not None,
+        "inbox_stamp": stamp,
+        "inbox_is_uploaded": upload is not None,
+        "inbox_by": upload["by"] if upload else None,
+        "last_mark": marks[-1].id if marks else 0,
+        "job": jobs.last(),
+    }
 
 
 def _model_status(model: Frozen, collected: Collected | None) -> JsonObject:

@@ -8,7 +8,7 @@ import json
 import os
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from filelock import AcquireReturnProxy, BaseFileLock, FileLock
@@ -34,7 +34,9 @@ def lock_promptly(folder: Path) -> AcquireReturnProxy:
 @contextmanager
 def staging_folder(folder: Path) -> Iterator[Path]:
     """Lock `folder`, and yield a place to write into. Without a `commit`, what is written there is thrown away."""
-    folder.mkdir(parents=True, exist_ok=True)
+    if not folder.is_dir():
+        folder.mkdir(parents=True, exist_ok=True)
+        sync_folder(folder.resolve().parent)
     with folder_lock(folder):
         _finish(folder)
         staging = folder / _STAGING
@@ -59,8 +61,20 @@ def commit(folder: Path, obsolete: list[str]) -> None:
                 os.fsync(file.fileno())
             replaced = folder / path.name
             path.chmod(replaced.stat().st_mode if replaced.exists() else usual_mode)
+    sync_folder(staging)
     staging.rename(folder / _COMMITTED)
+    sync_folder(folder)
     _finish(folder)
+
+
+def sync_folder(folder: Path) -> None:
+    """Put a folder's new names on disk, so that a power cut cannot take a rename back."""
+    with suppress(OSError):  # Windows and some network file systems do not sync folders
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
 
 
 @contextmanager
@@ -89,5 +103,6 @@ def _finish(folder: Path) -> None:
     # The config goes last, so a first save does not look like a model before it is one.
     for path in sorted(committed.iterdir(), key=lambda path: path.name == CONFIG):
         os.replace(path, folder / path.name)
+    sync_folder(folder)
     # Renaming a hard link onto the same file leaves both names.
     shutil.rmtree(committed)

@@ -28,7 +28,8 @@ CREATE TABLE IF NOT EXISTS texts (
     id INTEGER PRIMARY KEY AUTOINCREMENT,
     day TEXT, priority REAL, mark TEXT, mark_as_cut TEXT, text TEXT, text_pair TEXT
 );
-INSERT INTO sqlite_sequence SELECT 'texts', 10000 * strftime('%s') WHERE NOT EXISTS (SELECT 1 FROM sqlite_sequence);
+INSERT INTO sqlite_sequence SELECT 'texts', 10000 * strftime('%s', 'now')
+    WHERE NOT EXISTS (SELECT 1 FROM sqlite_sequence);
 CREATE INDEX IF NOT EXISTS by_priority ON texts (day, priority);
 CREATE INDEX IF NOT EXISTS by_mark ON texts (mark);
 CREATE INDEX IF NOT EXISTS by_mark_as_cut ON texts (mark_as_cut);
@@ -74,7 +75,8 @@ class Collected:
         """Keep those of the texts that belong, and return the priority that a text of this day must now be under."""
         with self._transaction() as database:
             database.executemany(
-                "INSERT INTO counts VALUES (?, ?, ?, ?) ON CONFLICT DO UPDATE SET texts = texts + excluded.texts",
+                """INSERT INTO counts VALUES (?, ?, ?, ?)
+                ON CONFLICT (day, kind, label) DO UPDATE SET texts = texts + excluded.texts""",
                 [(day, kind, label, texts) for (kind, label), texts in counts.items()],
             )
             database.executemany(
@@ -91,16 +93,18 @@ class Collected:
             return _cut_off(database, day)
 
     def texts(self, *parts: Part) -> list[Kept]:
-        """Return the uniform sample, the latest texts that were abstained on, or both. The oldest come first."""
+        """Return the uniform sample, the latest that were abstained on, or by default all. The oldest come first."""
         condition = " OR ".join({"sample": _IS_SAMPLED, "abstained": "priority ISNULL"}[part] for part in parts)
+        condition = condition or "TRUE"
         with self._transaction() as database:
             rows = database.execute(f"SELECT id, text, text_pair FROM texts WHERE {condition} ORDER BY id")
             return [Kept(*row) for row in rows]
 
     def counts_since(self, day: str) -> tuple[Counts, str | None]:
-        """Return the counts from this day on, and the first day that has any."""
-        with self._transaction() as database:
-            rows = database.execute("SELECT day, kind, label, texts FROM counts WHERE day >= ?", [day]).fetchall()
+        """Return the counts from this day on, and the first day that has any. Monitoring asks, so it waits little."""
+        with transaction(self.path, _TABLES, _FORMAT, writes=False, wait=0.5) as database:
+            query = "SELECT day, kind, label, texts FROM counts WHERE day >= ?"
+            rows = database.execute(query, [max(day, _oldest_day())]).fetchall()
         counts: Counts = Counter()
         for _, kind, label, texts in rows:
             counts[kind, label] += texts
@@ -112,20 +116,26 @@ class Collected:
             (purges,) = database.execute("SELECT count(*) FROM purged").fetchone()
         return State(newest_id, (purges, today()))
 
-    def purge(self, marks: Collection[str]) -> None:
+    def purge(self, marks: Collection[str], ids: Collection[int] = ()) -> None:
         """Erase these texts. Their marks stay, so that a worker which still holds one cannot write it back."""
         with self._transaction() as database:
             database.executemany("INSERT OR IGNORE INTO purged VALUES (?)", [(mark,) for mark in marks])
+            database.executemany(
+                "INSERT OR IGNORE INTO purged SELECT mark FROM texts WHERE id = ?", [(number,) for number in ids]
+            )
             database.execute("DELETE FROM texts WHERE mark IN purged OR mark_as_cut IN purged")
 
     @contextmanager
     def _transaction(self) -> Iterator[sqlite3.Connection]:
         """Open the file, and first delete whatever has passed its time."""
-        oldest = (datetime.fromisoformat(today()) - timedelta(DAYS - 1)).date().isoformat()
         with transaction(self.path, _TABLES, _FORMAT) as database:
             for table in ("texts", "cutoffs", "counts"):
-                database.execute(f"DELETE FROM {table} WHERE day < ?", [oldest])
+                database.execute(f"DELETE FROM {table} WHERE day < ?", [_oldest_day()])
             yield database
+
+
+def _oldest_day() -> str:
+    return (datetime.fromisoformat(today()) - timedelta(DAYS - 1)).date().isoformat()
 
 
 def _cut_off(database: sqlite3.Connection, day: str) -> float:

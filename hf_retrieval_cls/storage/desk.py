@@ -1,26 +1,27 @@
 """What the people at a server share beside the model, in one SQLite file. It holds hashes of texts, and no text.
 
 A *mark* is a skip, or a suspect whose label was kept. A *claim* reserves a ticket for one reviewer for a while. A
-*receipt* is the answer to an edit, for when that is sent again. A *fact* is the uploaded inbox, or the last training.
+*receipt* is the answer to an edit, for when that is sent again. A *fact* is about an inbox, or the last training.
 """
 
 import json
 import sqlite3
 import time
 from collections.abc import Callable, Collection, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 from ..memory.history import EDITOR
+from ..memory.inputs import purge_mark
 from ..support.caching import LastValue
 from ..support.formats import JsonObject
+from .atomic import folder_lock
 from .database import transaction
 from .manifest import DESK
 
-# Earlier releases kept the skips here. Those stay skipped until a mark says otherwise.
-EARLIER_SKIPS = "review_skips.txt"
+_SKIPS_FILE = "review_skips.txt"
 CLAIM_SECONDS = 150
 MOST_RECEIPTS = 10_000
 _DAY_SECONDS = 86_400
@@ -35,7 +36,7 @@ CREATE TABLE IF NOT EXISTS receipts (id INTEGER PRIMARY KEY AUTOINCREMENT, key T
 CREATE TABLE IF NOT EXISTS facts (name TEXT PRIMARY KEY, value TEXT);
 """
 MarkKind = Literal["skip", "keep"]
-FactName = Literal["inbox", "job", "stopped_job"]
+FactName = Literal["inbox", "inbox_file", "job", "stopped_job"]
 
 
 class Mark(NamedTuple):
@@ -60,6 +61,7 @@ class Desk:
         """A model on the Hub has no folder, and its desk stays empty."""
         self._folder = folder
         self._marks = LastValue[list[Mark]]()
+        self.last_made: int | None = None  # the id of the last mark that this process has made
 
     def marks(self) -> list[Mark]:
         """Return all marks, the oldest first."""
@@ -69,11 +71,11 @@ class Desk:
                 rows = database.execute("SELECT * FROM marks ORDER BY id")
                 return [Mark(number, kind, json.loads(keys), *rest) for number, kind, keys, *rest in rows]
 
-            return self._marks.get(self, read, database.execute("SELECT max(id), count(*) FROM marks").fetchone())
+            query = "SELECT max(id), total(length(keys)) FROM marks"
+            return self._marks.get(self, read, database.execute(query).fetchone())
 
     def marked(self, kind: MarkKind) -> set[str]:
-        earlier = self._folder / EARLIER_SKIPS if self._folder and kind == "skip" else None
-        keys = set(earlier.read_text("ascii", "replace").split()) if earlier and earlier.exists() else set()
+        keys: set[str] = set()
         for mark in self.marks():
             if mark.kind == kind:
                 (keys.update if mark.is_set else keys.difference_update)(mark.keys)
@@ -88,7 +90,16 @@ class Desk:
             now = datetime.now(UTC).isoformat(timespec="seconds")
             values = [kind, json.dumps(changed), is_set, reverted, EDITOR.get(), now, after_entry]
             with self._writing() as database:
-                database.execute("INSERT INTO marks VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)", values)
+                made = database.execute("INSERT INTO marks VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)", values)
+            self.last_made = made.lastrowid
+
+    def import_skips(self) -> None:
+        """Take over the skips of a folder that has them in a text file, and delete that."""
+        if self._folder and (path := self._folder / _SKIPS_FILE).exists():
+            with folder_lock(self._folder), suppress(FileNotFoundError):  # another worker has been first
+                decided = {key for mark in self.marks() if mark.kind == "skip" for key in mark.keys}
+                self.mark("skip", set(path.read_text("ascii", "replace").split()) - decided, 0, is_set=True)
+                path.unlink()
 
     def claims(self, reviewer: str) -> Claims:
         with self._reading() as database:
@@ -127,6 +138,19 @@ class Desk:
     def set_fact(self, name: FactName, value: JsonObject | None) -> None:
         with self._writing() as database:
             database.execute("INSERT OR REPLACE INTO facts VALUES (?, ?)", [name, json.dumps(value)])
+
+    def forget(self, purge_marks: Collection[str], is_quoted_in: Callable[[str], bool]) -> None:
+        """Drop the hashes of erased texts, and a failed training's message if that quotes one."""
+        with self._writing() as database:
+            for (key,) in database.execute("SELECT key FROM claims").fetchall():
+                if purge_mark(key) in purge_marks:
+                    database.execute("DELETE FROM claims WHERE key = ?", [key])
+            for number, keys in database.execute("SELECT id, keys FROM marks").fetchall():
+                kept = json.dumps([key for key in json.loads(keys) if purge_mark(key) not in purge_marks])
+                if kept != keys:
+                    database.execute("UPDATE marks SET keys = ? WHERE id = ?", [kept, number])
+        if (job := self.fact("job")) and is_quoted_in(job.get("error", "")):
+            self.set_fact("job", job | {"error": "Its message has been erased."})
 
     def _reading(self) -> AbstractContextManager[sqlite3.Connection]:
         """Open the file without making it, so that a server which only answers leaves its folder as it is."""

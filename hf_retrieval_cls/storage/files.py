@@ -1,22 +1,64 @@
-"""Checking an output's place before the work is done, and writing a single file so that it appears only whole."""
+"""The guard that stands before every output, and writing a single file so that it appears only whole.
+
+An output replaces a file only if we wrote that file and nobody has changed it since. A table has no place for a mark of
+ours, so the mark is its time: the fraction of the second is set to a checksum of the content. Any other program that
+saves the file gives it another time.
+"""
 
 import os
 import shutil
+import zlib
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
+from os import PathLike
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, Literal
 from uuid import uuid4
 
 from ..support.errors import UsageError
-from .atomic import locked_for_reading
-from .manifest import GRAPH, MANIFEST, RESERVED, check_only_ours
+from .atomic import locked_for_reading, sync_folder
+from .manifest import GRAPH, MANIFEST, RESERVED, check_only_ours, file_checksum
 from .reader import file_names, folder_manifest
 from .writer import check_kind, check_writable_folder
 
+# One kind does not replace another, so that a slip in a name cannot put a page or predictions over exported examples.
+OutputKind = Literal["report", "results", "examples"]
+
+_NANOSECONDS = 10**9
+
+
+def check_output_file(path: str | PathLike[str], kind: OutputKind, *inputs: str) -> None:
+    """Refuse an output that cannot be written, or that would destroy anything. Call it before the work is done."""
+    name = str(path)
+    file = Path(path)
+    if file.is_dir() or not file.parent.is_dir():
+        raise UsageError(f"Cannot write {name!r}. Give a file name in a folder that exists.")
+    if not os.access(file.resolve().parent, os.W_OK):
+        raise UsageError(f"Cannot write {name!r}. Give a file name in a folder that you may write to.")
+    if any(file.resolve() == Path(source).expanduser().resolve() for source in inputs):
+        raise UsageError(f"The output {name!r} is the input file. Give another name.")
+    if file.name in RESERVED and file.with_name(MANIFEST).exists():
+        raise UsageError(f"The output {name!r} is a file of a saved model. Give another name.")
+    if file.exists() and file.stat().st_size and file.stat().st_mtime_ns % _NANOSECONDS != _mark(file, kind):
+        raise UsageError(
+            f"{name!r} exists and may hold someone's work, so it stays: it is no earlier output of this kind, or it "
+            "has been saved or copied since. Give another name, or delete it first."
+        )
+
 
 @contextmanager
-def atomic_file(path: str | Path) -> Iterator[BinaryIO]:
+def output_file(path: str | PathLike[str], kind: OutputKind) -> Iterator[BinaryIO]:
+    """Write an output, and mark it as ours."""
+    with atomic_file(path) as file:
+        yield file
+        check_output_file(path, kind)  # someone may have saved a sheet there meanwhile
+    status = os.stat(path)
+    whole_seconds = status.st_mtime_ns - status.st_mtime_ns % _NANOSECONDS
+    os.utime(path, ns=(status.st_atime_ns, whole_seconds + _mark(Path(path), kind)))
+
+
+@contextmanager
+def atomic_file(path: str | PathLike[str]) -> Iterator[BinaryIO]:
     """Write through a link. A replaced file keeps its mode, and a new one follows the umask."""
     target = Path(path).resolve()
     part = target.with_name(f".{uuid4().hex}.part")
@@ -28,19 +70,9 @@ def atomic_file(path: str | Path) -> Iterator[BinaryIO]:
             file.flush()
             os.fsync(file.fileno())
         part.replace(target)
+        sync_folder(target.parent)
     finally:
         part.unlink(missing_ok=True)
-
-
-def check_writable_file(path: str, *inputs: str) -> None:
-    if Path(path).is_dir() or not Path(path).parent.is_dir():
-        raise UsageError(f"Cannot write {path!r}. Give a file name in a folder that exists.")
-    if not os.access(Path(path).resolve().parent, os.W_OK):
-        raise UsageError(f"Cannot write {path!r}. Give a file name in a folder that you may write to.")
-    if any(Path(path).resolve() == Path(name).resolve() for name in inputs):
-        raise UsageError(f"The output {path!r} is the input file. Give another name.")
-    if Path(path).name in RESERVED and Path(path).with_name(MANIFEST).exists():
-        raise UsageError(f"The output {path!r} is a file of a saved model. Give another name.")
 
 
 def check_destination(folder: Path, written: Collection[str]) -> None:
@@ -50,3 +82,8 @@ def check_destination(folder: Path, written: Collection[str]) -> None:
         previous = folder_manifest(folder)
         check_kind(folder, previous, is_export=GRAPH in written)
         check_only_ours(str(folder), file_names(folder), previous, written)
+
+
+def _mark(file: Path, kind: OutputKind) -> int:
+    """Return nanoseconds that make whole microseconds, which every usual file system keeps."""
+    return zlib.crc32(f"{kind} {file_checksum(file)}".encode()) % 10**6 * 1000

@@ -135,6 +135,29 @@ def verify_file(path: Path, expected: str, fix: str) -> None:
         raise UsageError(f"{path} is damaged or replaced: its checksum is not the one it was saved with. {fix}")
 
 
+class BeforeSave:
+    """What is to be done in a folder when a model is next saved there. A copy is empty: it may hold erased words."""
+
+    def __init__(self) -> None:
+        self._steps: dict[Path, list[Callable[[], object]]] = {}
+
+    def __bool__(self) -> bool:
+        return bool(self._steps)
+
+    def add(self, folder: Path, step: Callable[[], object]) -> None:
+        self._steps.setdefault(folder, []).append(step)
+
+    def run(self, folder: Path) -> None:
+        for step in self._steps.get(folder, ()):
+            step()
+
+    def forget(self, folder: Path) -> None:
+        self._steps.pop(folder, None)
+
+    def __reduce__(self) -> tuple[type["BeforeSave"], tuple[()]]:
+        return type(self), ()
+
+
 @dataclass
 class Provenance:
     """Where a model has been, by which a save or a push knows whether it would overwrite someone else's edit."""
@@ -143,6 +166,12 @@ class Provenance:
     versions: list[str] = field(default_factory=list)
     places: dict[Place, Manifest] = field(default_factory=dict)  # as this model last left or found each, latest last
     base: JsonObject | None = None  # where an adapter on these weights can load them from
+    before_save: BeforeSave = field(default_factory=BeforeSave)
+
+    def folders(self) -> list[Path]:
+        """Return the folders that it has been in and that are still there, less those of earlier encoders."""
+        folders = (place for place in self.places if isinstance(place, Path) and place.is_dir())
+        return [folder for folder in folders if EARLIER_ENCODERS not in folder.parts]
 
     @property
     def was_edited(self) -> bool:

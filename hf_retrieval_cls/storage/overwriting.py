@@ -63,11 +63,15 @@ def warn_of_what_goes(folder: Path, saved: Saved, memory: Memory) -> None:
         )
 
 
+def retrain_call(folder: Path) -> str:
+    return f"`retrieval-cls retrain {folder}`" if IS_COMMAND.get() else f"`retrain({str(folder)!r})`"
+
+
 def _refusal(folder: Path, fault: str) -> UsageError:
-    command = f"`retrieval-cls retrain {folder}`" if IS_COMMAND.get() else f"`retrain({str(folder)!r})`"
     return UsageError(
         f"{folder} holds an edited model, and this one would {fault}, so nothing was written. "
-        f"{command} trains it again and keeps every edit. To start afresh, give another folder or delete this one."
+        f"{retrain_call(folder)} trains it again and keeps every edit. To start afresh, give another folder or "
+        "delete this one."
     )
 
 

@@ -21,7 +21,7 @@ from .atomic import commit, staging_folder
 from .earlier_encoders import drop_unneeded
 from .manifest import CARD, COLLECTED, CONFIG, MANIFEST, UPLOADS, Manifest, Provenance, check_only_ours, file_checksum
 from .memory_files import HISTORY, write_history, write_memory
-from .overwriting import check_keeps_edits, check_keeps_retraining, read_overwritten, warn_of_what_goes
+from .overwriting import check_keeps_edits, check_keeps_retraining, read_overwritten, retrain_call, warn_of_what_goes
 from .reader import file_names, folder_manifest
 
 
@@ -81,8 +81,12 @@ def save_folder(take_contents: Callable[[], AnyContents], folder: Path) -> AnyCo
         if is_ours and not contents.is_export and (card or earlier):
             manifest = with_card(manifest, staging, card)
         manifest.write(staging)
-        _purge_collected(folder, contents.memory.purged)
+        # Erasing comes before the commit, so that after a kill the same call finds what is left.
+        provenance.before_save.run(folder.resolve())
+        if folder.resolve() not in provenance.places:
+            _purge_collected(folder, contents.memory.purged)
         _publish(folder, staging, manifest, previous)
+        provenance.before_save.forget(folder.resolve())
         provenance.visit(folder.resolve(), manifest, contents.stamp)
         if replaced or (contents.history and kind_of(contents.history[-1].summary) == "retrain"):
             drop_unneeded(folder, contents.history)
@@ -90,19 +94,13 @@ def save_folder(take_contents: Callable[[], AnyContents], folder: Path) -> AnyCo
         warn_of_what_goes(folder, replaced, contents.memory)
     elif previous and HISTORY in previous.files and not contents.include_texts:
         logger.warning("%s no longer has its history, which a copy without texts cannot keep.", folder)
-    has_purged = any(entry.summary["action"] == "purge" for entry in contents.history)
-    if (has_purged or not contents.include_texts) and (note := note_on_copies(folder)):
+    if not contents.include_texts and (note := _note_on_copies(folder)):
         logger.warning("%s", note)
     return contents
 
 
 def stage(contents: Contents, staging: Path, on_disk: tuple[Path, Manifest] | None = None) -> Manifest:
     """Write all files but the card and the manifest into an empty folder."""
-    if not contents.include_texts and "words" in contents.memory.rows.arrays:
-        logger.warning(
-            "The keys still hold hashes of each example's words, from which a short text can be worked out. To be rid "
-            "of them, train with views=['upper', 'middle'] (--views upper,middle)."
-        )
     write_memory(staging, contents.memory)
     if contents.history:
         write_history(staging, contents.history)
@@ -127,11 +125,13 @@ def read_card(path: Path) -> str:
     return path.read_text(encoding="utf-8", errors="replace")
 
 
-def note_on_copies(folder: Path) -> str | None:
-    """Name the backups, checkpoints and uploads in a folder, which keep texts that its own model no longer has."""
+def _note_on_copies(folder: Path) -> str | None:
+    """Name the backups, checkpoints, uploads and traffic in a folder, which keep texts that its model lacks."""
     copies = sorted(path.parent.name for path in folder.glob(f"*/{CONFIG}"))
     if any(folder.glob(f"{UPLOADS}/*/*")):
         copies.append(UPLOADS)
+    if (folder / COLLECTED).exists():
+        copies.append(COLLECTED)
     if not copies:
         return None
     return f"The texts may still be in {quote_values(copies)}, inside {folder}. Delete that to be rid of them."
@@ -147,6 +147,11 @@ def link_or_copy(source: Path, target: Path) -> None:
 def check_kind(folder: Path, previous: Manifest | None, is_export: bool) -> None:
     if is_export and previous and not previous.is_export:
         raise UsageError(f"{folder} holds a torch model, which the export would replace. Give another folder.")
+    if previous and previous.is_export and not is_export:
+        raise UsageError(
+            f"{folder} holds an export, which a torch model would replace. {retrain_call(folder)} trains it again "
+            "and keeps it an export. Otherwise give another folder."
+        )
 
 
 def _purge_collected(folder: Path, marks: frozenset[str]) -> None:
@@ -165,8 +170,6 @@ def _publish(folder: Path, staging: Path, new: Manifest, previous: Manifest | No
     for name in unchanged:
         (staging / name).unlink()
     commit(folder, obsolete=[name for name in previous.files if name not in new.files] if previous else [])
-    if previous and previous.is_export and not new.is_export:
-        logger.warning("%s held an export, and now holds a model that needs torch.", folder)
 
 
 def _is_edited(memory: Memory) -> bool:

@@ -5,9 +5,14 @@ A note says what was done or found, and has the level INFO. A warning says that 
 
 import logging
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 # Named outright, because this module's own name changes when it is loaded as remote code.
 logger = logging.getLogger("hf_retrieval_cls")
+_IS_MUTED = ContextVar("is_muted", default=False)
+logger.addFilter(lambda _: not _IS_MUTED.get())
 
 
 class _LastResort(logging.Handler):
@@ -17,6 +22,16 @@ class _LastResort(logging.Handler):
         has_other_handlers = logger.handlers != [self] or (logger.propagate and logging.root.handlers)
         if not has_other_handlers and sys.stderr is not None:
             sys.stderr.write(self.format(record) + "\n")
+
+
+@contextmanager
+def muted() -> Iterator[None]:
+    """Drop this thread's notes and warnings, for work that the user has seen before or has not asked about."""
+    token = _IS_MUTED.set(True)
+    try:
+        yield
+    finally:
+        _IS_MUTED.reset(token)
 
 
 def hide_notes() -> None:

@@ -96,9 +96,10 @@ def test_predict_gives_one_row_for_each_line(command, saved, tmp_path):
 
 def test_a_failed_predict_leaves_the_old_output(command, saved, tmp_path):
     (tmp_path / "bad.jsonl").write_text('{"text": "a"}\n{"text": ["b"]}\n')
-    (tmp_path / "out.csv").write_text("old")
+    command("predict", saved, write_lines(tmp_path / "good.jsonl", toy_rows()), "--output", tmp_path / "out.csv")
+    old = (tmp_path / "out.csv").read_bytes()
     assert "line 2" in command("predict", saved, tmp_path / "bad.jsonl", "--output", tmp_path / "out.csv", status=2).err
-    assert (tmp_path / "out.csv").read_text() == "old"
+    assert (tmp_path / "out.csv").read_bytes() == old
 
 
 @pytest.mark.parametrize("suffix", [".csv", ".tsv", ".xlsx", ".json", ".jsonl"])

@@ -67,10 +67,10 @@ def test_a_threshold_needs_evidence():
     # n = 50 for the 0.08 that the first start has.
     scores = np.concatenate([np.linspace(1, 0.999, 50), np.linspace(0.5, 0.4, 50)])
     assert find_threshold(scores[:45], np.ones(45, bool), 0.95)["coverage"] == 1.0
-    assert "at least 45 unseen rows" in find_threshold(scores[:44], np.ones(44, bool), 0.95)["reason"]
+    assert "takes 45 unseen rows" in find_threshold(scores[:44], np.ones(44, bool), 0.95)["reason"]
     found = find_threshold(scores, np.arange(100) < 50, 0.95)
     assert (found["coverage"], found["precision"]) == (0.5, 1.0) and scores[50] < found["threshold"] < scores[49]
-    assert "at best" in find_threshold(scores, np.arange(100) < 49, 0.95)["reason"]
+    assert "highest precision" in find_threshold(scores, np.arange(100) < 49, 0.95)["reason"]
     assert find_threshold(np.full(100, 0.9), np.arange(100) < 60, 0.95)["threshold"] is None
 
 
@@ -84,7 +84,7 @@ def test_the_precision_that_a_refusal_names_can_be_had(seed):
     generator = np.random.default_rng(seed)
     scores = generator.uniform(0.3, 0.9, generator.integers(8, 300))
     is_right = generator.random(len(scores)) < scores
-    named = re.search(r"of ([\d.]+)% at best", find_threshold(scores, is_right, 0.99)["reason"])[1]
+    named = re.search(r"threshold for is ([\d.]+)%", find_threshold(scores, is_right, 0.99)["reason"])[1]
     assert find_threshold(scores, is_right, float(f"{named}e-2"))["threshold"] is not None
 
 

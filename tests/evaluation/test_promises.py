@@ -1,5 +1,7 @@
 """What a model claims once its rows are few, repeated, guessed or no longer good enough, and one class's threshold."""
 
+import re
+
 import numpy as np
 import pytest
 import torch
@@ -50,7 +52,7 @@ def test_a_precision_that_is_out_of_reach_is_no_longer_claimed_and_is_tried_agai
 def test_asking_for_another_precision_that_is_out_of_reach_changes_nothing(encoder):
     model = instant(encoder, ROWS, target_precision=0.5)
     before = model.parts.store.snapshot()
-    with pytest.raises(UsageError, match=r"Nothing was saved.*at least 230 "):
+    with pytest.raises(UsageError, match=r"Nothing was saved.*takes 230 "):
         reestimate(model, target_precision=0.99)
     assert model.parts.store.snapshot() is before
 
@@ -151,3 +153,38 @@ def test_the_coverage_under_one_tag_s_threshold_is_that_of_predict(encoder):
         labelled += not model.predict(example["text"])[0].abstained
         model.undo()
     assert reestimate(model)["answers"]["coverage"] == labelled / len(rows) < 1
+
+
+def test_without_checks_nothing_is_promised_anywhere(encoder, tmp_path, command):
+    data = write_lines(tmp_path / "data.jsonl", ROWS)
+    other = write_lines(tmp_path / "other.jsonl", toy_rows(30, seed=11))
+    folder = tmp_path / "model"
+    flags = ["--target-precision", 0.5, "--report", tmp_path / "report.html"]
+    shown = [command("train", data, "--encoder", encoder, "--quality", "instant", "--output-dir", folder, *flags).err]
+    shown += [(tmp_path / "report.html").read_text(), (folder / "README.md").read_text()]
+    shown += [command("memory", "estimate", folder).out, command("evaluate", folder, other, *flags).out]
+    shown += [command("memory", "threshold", folder, "--target-precision", 0.999, status=2).err]
+    with client_of(folder) as client:
+        shown += [(tmp_path / "report.html").read_text(), client.get("/status").text, client.get("/precisions").text]
+    assert "That is no promise" in shown[0] and load(folder).threshold
+    assert re.findall(r'(?i)at least|confidence|vouch|lower bound|lower_bound": ?\d', " ".join(shown)) == []
+
+
+def test_a_precision_without_checks_abstains_on_unfamiliar_texts_unless_told_otherwise(encoder):
+    def abstains(model):
+        return model.parts.store.memory.abstains_on_unfamiliar
+
+    model = instant(encoder, ROWS, target_precision=0.5)
+    found = model.predict([row["text"] for row in toy_rows(40, seed=11)] + ["piano drum", "zz 12 ?"])
+    assert {one.abstain_reason for one in found if one.unfamiliar} == {"unfamiliar"}
+
+    told = instant(encoder, ROWS, target_precision=0.5, abstain_unfamiliar=False)
+    reestimate(told, target_precision=0.6)
+    later = instant(encoder, ROWS)
+    assert not abstains(told) and not abstains(later)
+    reestimate(later, target_precision=0.5)
+    assert abstains(later)
+    reestimate(later, abstain_unfamiliar=False)
+    assert not abstains(later) and later.threshold
+    assert not abstains(instant(encoder, toy_rows(8), checks=toy_rows(20, seed=7), target_precision=0.5))
+    assert instant(encoder, ROWS, target_precision=0.999).threshold is None

@@ -154,8 +154,3 @@ def test_threads_do_not_see_each_others_neighbors(encoder, tmp_path, fusion):
     with ThreadPoolExecutor(4) as pool:
         together = list(pool.map(lambda batch: scores(model, batch), texts))
     assert torch.equal(torch.cat(together), torch.cat([scores(model, batch) for batch in texts]))
-
-
-def test_a_purge_by_command_warns_of_the_corpus(encoder, tmp_path, command):
-    trained(encoder, tmp_path / "run", steps=0, fusion="reranker").save_pretrained(tmp_path / "model")
-    assert "The corpus may hold the same texts" in command("memory", "remove", tmp_path / "model", 0, "--purge").err

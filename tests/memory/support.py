@@ -38,7 +38,7 @@ class LetterClassifier(Classifier):
 
     @property
     def parts(self):
-        return Parts(LetterEncoder(), self.readout, self.store, has_corpus=False)
+        return Parts(LetterEncoder(), self.readout, self.store, corpus=None)
 
 
 def new_classifier():

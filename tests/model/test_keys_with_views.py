@@ -127,13 +127,6 @@ def test_the_encoder_reads_emoji_as_its_own_tokenizer_would_give_them(encoders):
     assert with_words.predict("💩")[0].unfamiliar
 
 
-def test_a_copy_without_texts_says_that_it_still_has_their_words(encoder, tmp_path, caplog):
-    instant(encoder, views=["upper", "middle"]).save_pretrained(tmp_path / "without", include_texts=False)
-    assert "words" not in caplog.text.replace("bag of words", "")
-    instant(encoder).save_pretrained(tmp_path / "with", include_texts=False)
-    assert "can be worked out" in caplog.text
-
-
 @pytest.mark.parametrize("family", ["bert", "roberta"])
 @pytest.mark.parametrize("fragment", ["</details>", "<b>the goal</b>", "```", "2.13.0", "the goal:"])
 def test_a_fragment_is_no_passage_of_its_own(encoders, family, fragment):

@@ -178,3 +178,36 @@ def test_they_are_left_out_of_an_evaluation_file(encoder, caplog):
     assert model.estimate["rows"] == evaluate_model(model, marked)["rows"] == 10 and "left out 10 rows" in caplog.text
     with pytest.raises(UsageError, match="only a machine's labels"):
         evaluate_model(model, marked[1::2])
+
+
+def test_the_same_machine_label_is_one_row_by_every_route(encoder, tmp_path, command):
+    same = [{"text": "a drum", "label": "sport"}] * 5
+    assert len(instant(encoder, machine_labelled=same).examples()) == 13
+    model = instant(encoder, output_dir=tmp_path / "model")
+    assert [model.add_examples("a drum", "sport", source="machine") for _ in range(5)] == [[12]] * 5
+    assert model.add_examples(["a song", "a drum", "a song"], "sport", source="machine") == [13, 12, 13]
+    assert len(model.history()) == 2
+    for _ in range(2):
+        command("memory", "add", tmp_path / "model", write_lines(tmp_path / "same.jsonl", same), "--source", "machine")
+    assert len(load(tmp_path / "model").examples()) == 13
+
+
+def test_a_machine_s_labels_do_not_push_people_s_edits_out_of_the_history(encoder, monkeypatch):
+    monkeypatch.setattr("hf_retrieval_cls.memory.history.MAX_ENTRIES", 3)
+    model = instant(encoder)
+    first = model.examples()
+    model.remove_examples(0)
+    model.relabel(1, "sport")
+    for number in range(10):
+        model.add_examples(f"a drum {number}", "sport", source="machine")
+    assert [entry["id"] for entry in model.history()] == [1, 2, 10, 11, 12]
+    model.revert(1)
+    while model.history():
+        model.undo()
+    assert [row["label"] for row in model.examples()] == [row["label"] for row in first] + ["sport"] * 7
+
+
+def test_many_new_classes_get_a_dozen_notes(exported, command, tmp_path):
+    rows = [{"text": f"tea {number}", "label": f"class {number}"} for number in range(100)]
+    said = command("memory", "add", exported, write_lines(tmp_path / "new.jsonl", rows), "--source", "machine").err
+    assert said.count("New class") == 12 and "And 88 more" in said

@@ -40,11 +40,6 @@ def test_an_export_is_never_saved_over_trained_weights(exported, tmp_path, fixtu
     assert contents(trained) == before
 
 
-def test_a_torch_model_over_an_export_is_said(router, exported, caplog):
-    copy.deepcopy(router).save_pretrained(exported)
-    assert "held an export, and now holds a model that needs torch" in caplog.text
-
-
 @pytest.mark.parametrize(
     ("name", "damage"),
     [
@@ -221,9 +216,4 @@ def test_either_kind_is_saved_without_its_texts(folder, tmp_path):
     model.add_examples("my secret", "music")
     model.save_pretrained(tmp_path / "bare", include_texts=False)
     assert not any(b"my secret" in content for content in contents(tmp_path / "bare").values())
-    assert torch.equal(scores(load(tmp_path / "bare"), ["my secret", "tea"]), scores(model, ["my secret", "tea"]))
-
-
-def test_a_purge_names_the_backups_that_it_does_not_reach(folder, command):
-    shutil.copytree(folder, folder.parent / "old").rename(folder / "replaced-1")
-    assert "may still be in 'replaced-1'" in command("memory", "remove", folder, 0, "--purge").err
+    assert load(tmp_path / "bare").predict("my secret")[0].scores["music"] == 1

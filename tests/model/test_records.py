@@ -6,7 +6,8 @@ import pytest
 from datasets import Dataset
 
 from hf_retrieval_cls import UsageError, count, evaluate_model, fit, load, suggest
-from tests.serving import client_of, eventually
+from tests.serving import client_of
+from tests.serving import tickets as handed_out
 from tests.support import instant, scores, tagged_rows, toy_rows
 
 COLUMNS = {"text_column": ["Head", "Rest"], "label_column": "Team", "id_column": "Key"}
@@ -147,5 +148,4 @@ def test_the_server_and_its_inbox_take_records(folder, tmp_path):
         assert client.post("/predict", json={"texts": [{"body": "soup"}]}).status_code == 422
         assert client.post("/examples", json={"texts": records[:1]}).json() == {"ids": ["T1-0"]}
         assert client.post("/corrections", json={"texts": records[:1], "labels": ["sport"]}).json()["relabelled"] == 1
-        eventually(lambda: client.get("/inbox").json()["next"])
-        assert client.get("/inbox").json()["next"][0]["text"] in joined(frame)
+        assert handed_out(client)[0]["text"] in joined(frame)

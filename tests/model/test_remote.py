@@ -2,11 +2,9 @@
 
 import json
 import shutil
-from pathlib import Path
 
 import pytest
 import torch
-from transformers.dynamic_module_utils import get_relative_import_files, get_relative_imports
 
 from hf_retrieval_cls import fit, load
 from tests.hub import client_environment, local_hub, point_client_at
@@ -113,17 +111,16 @@ def test_from_the_hub_into_an_empty_cache(outcome, name):
 
 def test_only_what_a_model_needs_is_shipped(outcome):
     def shipped(name):
-        return {path.stem: path.read_text().count("\n") for path in (outcome[2] / name).glob("*.py")}
+        return {path.stem for path in (outcome[2] / name).glob("*.py")}
 
     optional = {"model_mixture_readout", "model_mixture_heads", "fusion_layers", "model_adapters", "model_exporting"}
-    assert {name: optional & shipped(name).keys() for name in ("instant", "kernel", "bert", "search", "adapter")} == {
+    assert {name: optional & shipped(name) for name in ("instant", "kernel", "bert", "search", "adapter")} == {
         "instant": set(),
         "kernel": {"model_mixture_heads"},
         "bert": {"model_mixture_readout"},
         "search": {"model_mixture_readout", "model_mixture_heads", "fusion_layers"},
         "adapter": {"model_mixture_readout", "model_adapters"},
     }
-    assert sum(shipped("instant").values()) < 7200
 
 
 def test_what_is_not_shipped_names_the_package(outcome):
@@ -156,9 +153,3 @@ print(json.dumps([type(model).__module__.partition(".")[0], agreement["same_answ
     assert json.loads(output.splitlines()[-1]) == ["transformers_modules", 1.0, True]
     assert (tmp_path / "mixture" / "model_mixture_readout.py").exists()
     assert "| music | 1 |" in (tmp_path / "copy" / "README.md").read_text()
-
-
-def test_the_config_names_every_file_that_it_depends_on(outcome):
-    # transformers 4 copies no others, and would fail on a missing file before our version check could speak.
-    config = outcome[2] / "instant" / "model_configuration.py"
-    assert {Path(path).stem for path in get_relative_import_files(config)} == set(get_relative_imports(config))

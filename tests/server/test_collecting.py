@@ -17,7 +17,7 @@ from hf_retrieval_cls.server import collecting, running
 from hf_retrieval_cls.server.settings import Settings
 from hf_retrieval_cls.storage import collected
 from tests import serving
-from tests.serving import client_of, eventually
+from tests.serving import client_of, eventually, inbox_texts
 from tests.support import instant, toy_rows
 
 LABELLED = SimpleNamespace(blank=False, abstained=False, labels=["a"])
@@ -91,13 +91,11 @@ def test_collected_texts_are_the_inbox_and_the_checks_and_a_purge_reaches_them(e
     with client_of(exported, collect=True) as client:
         client.post("/predict", json={"texts": [*texts, ""]})
         client.post("/predict", json={"texts": ["the page's own"], "words": True})
-        rows = eventually(lambda: client.get("/inbox").json()["next"])
-        assert {row["text"] for row in rows} == set(texts)
-        (number,) = (row["row"] for row in rows if row["text"] == texts[0])
-        assert client.post("/inbox/labels", json={"rows": [number], "labels": ["food"]}).json()["added"] == 1
+        assert set(eventually(lambda: inbox_texts(client))) == set(texts)
+        assert client.post("/corrections", json={"texts": texts[:1], "labels": ["food"]}).json()["added"] == 1
         client.post("/predict", json={"texts": texts[:1]})  # a worker still holds it when the purge comes
         command("memory", "remove", exported, load(exported).examples()[-1]["id"], "--purge")
-        assert {row["text"] for row in eventually(lambda: client.get("/inbox").json()["next"])} == set(texts[1:])
+        assert set(inbox_texts(client)) == set(texts[1:])
     assert not any(b"secret" in path.read_bytes() for path in exported.iterdir())
     assert {row["text"] for row in command("suggest", exported, "--random").rows} == set(texts[1:])
 

@@ -65,7 +65,7 @@ def test_from_an_empty_folder_to_a_checked_router_and_its_table(encoder, visit, 
         click(page, "Improve")
         improving = page.get_by_label("Improve the model")
         expect(improving.get_by_role("progressbar")).to_be_visible()
-        expect(improving).to_contain_text("On the same 24 checks, the new one got", timeout=TRAINING_MS)
+        expect(improving).to_contain_text(re.compile("On the same 24 checks.*, the new one got"), timeout=TRAINING_MS)
         has_swapped = load(folder).history()[-1]["action"] == "retrain"
         expect(improving).to_contain_text("was put in use" if has_swapped else "was kept")
         with page.expect_download() as download:

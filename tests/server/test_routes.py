@@ -9,8 +9,9 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from hf_retrieval_cls import load, suggest
-from tests.serving import client_of, eventually
+from tests.serving import client_of, tickets
 from tests.support import ROOT, instant, tagged_rows, toy_rows, write_lines
+from tests.training.live_models import files_with
 
 
 @pytest.fixture
@@ -51,8 +52,18 @@ def test_examples_are_searched_filtered_and_paged(client):
 
 def test_a_correction_sent_twice_is_one_edit(client):
     body = {"texts": [toy_rows()[0]["text"], "piano"], "labels": ["sport", "music"]}
-    assert client.post("/corrections", json=body).json() == {"added": 1, "relabelled": 1, "unchanged": 0}
-    assert client.post("/corrections", json=body).json() == {"added": 0, "relabelled": 0, "unchanged": 2}
+    assert client.post("/corrections", json=body).json() == {
+        "added": 1,
+        "relabelled": 1,
+        "unchanged": 0,
+        "ids": [0, 12],
+    }
+    assert client.post("/corrections", json=body).json() == {
+        "added": 0,
+        "relabelled": 0,
+        "unchanged": 2,
+        "ids": [0, 12],
+    }
     assert len(client.get("/history").json()["history"]) == 1
 
 
@@ -181,25 +192,20 @@ def test_the_inbox_is_reviewed_in_suggest_s_order_and_progress_survives_a_restar
     rows = [{"id": f"T{n}", "text": row["text"], "team": "=a"} for n, row in enumerate(toy_rows(5, seed=7))]
     inbox = write_lines(tmp_path / "inbox.jsonl", [*rows, {"id": "T99", "text": ""}])
 
-    def next_rows(client):
-        return [item["row"] for item in eventually(lambda: client.get("/inbox").json()["next"])]
-
+    first, second = (item["row"] for item in suggest(load(exported), inbox, 2))
     with client_of(exported, inbox=inbox) as client:
-        first, second, *_ = order = next_rows(client)
-        assert order == [item["row"] for item in suggest(load(exported), inbox, 10)]
         assert client.post("/inbox/labels", json={"rows": [15], "labels": ["music"]}).status_code == 422
         client.post("/inbox/labels", json={"rows": [first], "labels": ["music"]})
-        assert next_rows(client) == [item["row"] for item in suggest(load(exported), inbox, 10)]
         client.post("/inbox/skips", json={"rows": [second]})
     with client_of(exported, inbox=inbox) as client:
-        assert not {first, second} & set(next_rows(client))
+        assert not {first, second} & {one["row"] for one in tickets(client) if not one["is_check"]}
         progress = client.get("/inbox").json()
         assert [progress[name] for name in ("rows", "labelled", "skipped", "blank")] == [16, 1, 1, 1]
         header, *table = openpyxl.load_workbook(io.BytesIO(client.get("/inbox/table.xlsx").content)).active.values
         assert (header[-1], table[first][:3]) == ("correction", tuple(rows[first].values()))
         assert [line[-1] for line in table] == ["music" if row == first else None for row in range(16)]
         client.delete("/inbox/skips"), client.post("/undo")
-        assert next_rows(client) == order
+        assert [client.get("/inbox").json()[name] for name in ("labelled", "skipped")] == [0, 0]
 
 
 def test_a_purge_does_what_the_command_does(exported):
@@ -207,11 +213,24 @@ def test_a_purge_does_what_the_command_does(exported):
         texts = ["my secret", "a copy", "a copy"]
         server.post("/examples", json={"texts": texts, "labels": ["food"] * 3, "ids": ["a", "b", "c"]})
         assert server.delete("/examples/a").is_success and server.delete("/examples/a").status_code == 404
-        assert server.delete("/examples/a?purge=true").json()["notes"] == []
+        assert "Hub repository" in server.delete("/examples/a?purge=true").json()["notes"][0]
         assert not any(b"my secret" in path.read_bytes() for path in exported.iterdir())
         assert server.delete("/examples/a?purge=true").status_code == 404
-        (note,) = server.delete("/examples/b?purge=true").json()["notes"]
+        note, *_ = server.delete("/examples/b?purge=true").json()["notes"]
         assert "same text under the id 'c'" in note
         load(exported).save_pretrained(exported / "replaced-1")
-        (note,) = server.delete("/examples/c?purge=true").json()["notes"]
-        assert "may still be in 'replaced-1'" in note
+        server.delete("/examples/c?purge=true")
+        assert files_with(exported, "a copy") == [] and len(load(exported / "replaced-1").examples()) == 12
+
+
+def test_a_correction_s_answer_has_the_id_of_every_row(client):
+    body = {
+        "texts": ["piano", "a drum", "piano", toy_rows()[3]["text"]],
+        "labels": ["food"] * 4,
+        "ids": [0, "T", 5, "U"],
+    }
+    answer = client.post("/corrections", json=body).json()
+    assert answer["ids"] == [12, "T", 12, 3] and "The ids 0 belong to other texts" in answer["notes"][0]
+    assert client.delete(f"/examples/{answer['ids'][0]}?purge=true").json()["text"] == "piano"
+    again = client.post("/corrections", json=body).json()
+    assert again["ids"] == [None, "T", None, 3] and "has been erased" in again["notes"][0]

@@ -6,7 +6,7 @@ from hf_retrieval_cls import load, reestimate
 from hf_retrieval_cls.server.reviewing import figures
 from hf_retrieval_cls.server.reviewing.inbox import Inbox
 from hf_retrieval_cls.storage import desk
-from tests.serving import client_of, eventually
+from tests.serving import client_of, eventually, tickets
 from tests.support import instant, tagged_rows, toy_rows, write_lines
 
 ROWS = toy_rows(20, seed=4)
@@ -21,12 +21,8 @@ def inbox(tmp_path):
 @pytest.fixture
 def client(exported, inbox):
     with client_of(exported, inbox=inbox) as found:
-        eventually(lambda: found.get("/inbox").json()["next"])
+        eventually(lambda: found.get("/inbox").json()["is_ready"])
         yield found
-
-
-def tickets(client, reviewer="ann", **query):
-    return client.get("/inbox/tickets", params={"reviewer": reviewer, **query}).json()["tickets"]
 
 
 def answer(client, ticket, **body):
@@ -127,27 +123,30 @@ def test_a_skip_is_taken_back_by_its_name_once(client):
     assert client.get("/inbox").json()["skipped"] == 1
 
 
-def test_the_skips_of_an_earlier_release_stay(client, exported):
-    first = client.get("/inbox").json()["next"][0]
-    (exported / "review_skips.txt").write_text(f"{first['digest']}\n")
-    assert client.get("/inbox").json()["next"][0] != first
-    client.delete("/inbox/skips")
-    assert client.get("/inbox").json()["next"][0] == first
+def test_skips_in_a_text_file_are_imported_once(client, exported, inbox):
+    first = tickets(client)[0]["ticket"]
+    (exported / "review_skips.txt").write_text(f"{first}\n")
+    with client_of(exported, inbox=inbox) as restarted:
+        assert first not in [one["ticket"] for one in tickets(restarted)]
+        assert restarted.get("/inbox").json()["skipped"] == 1 and not (exported / "review_skips.txt").exists()
+        restarted.delete("/inbox/skips")
+    with client_of(exported, inbox=inbox) as restarted:
+        assert restarted.get("/inbox").json()["skipped"] == 0
 
 
 def test_an_answer_names_its_text(client, exported, tmp_path):
-    ticket, row = tickets(client)[0], client.get("/inbox").json()["next"][0]
+    ticket = tickets(client)[0]
     other = write_lines(tmp_path / "other.jsonl", [{"text": f"piano {number}"} for number in range(60)])
     with client_of(exported, inbox=other) as restarted:
-        body = {"rows": [row["row"]], "digests": [row["digest"]], "labels": ["food"]}
+        body = {"rows": [ticket["row"]], "digests": [ticket["ticket"]], "labels": ["food"]}
         for refusal in (answer(restarted, ticket), restarted.post("/inbox/labels", json=body)):
             assert refusal.status_code == 409 and "replaced" in refusal.json()["error"]
     assert not load(exported).history()
 
 
 def test_a_retry_gets_its_answer_although_the_inbox_has_been_replaced(client):
-    row = client.get("/inbox").json()["next"][0]
-    request = {"json": {"rows": [row["row"]], "digests": [row["digest"]], "labels": ["food"]}}
+    row = tickets(client)[0]
+    request = {"json": {"rows": [row["row"]], "digests": [row["ticket"]], "labels": ["food"]}}
     first = client.post("/inbox/labels", **request, headers={"Idempotency-Key": "k"}).json()
     client.put("/uploads/inbox?name=new.csv", content=b"text\npiano\n")
     assert client.post("/inbox/labels", **request, headers={"Idempotency-Key": "k"}).json() == first
@@ -158,11 +157,10 @@ def test_an_inbox_on_an_empty_memory_works_once_there_are_examples(exported, inb
     model.remove_examples([row["id"] for row in model.examples()])
     model.save_pretrained(exported)
     with client_of(exported, inbox=inbox) as client:
-        eventually(lambda: client.get("/inbox").json()["next"] == [])
         ticket = tickets(client)[0]
         assert ticket["prediction"] is None and client.get("/inbox/counts").is_success
         answer(client, ticket)
-        assert len(client.get("/inbox").json()["next"]) > 1
+        assert any(one["prediction"] for one in tickets(client, "bob"))
 
 
 def test_a_suspect_that_is_right_is_dismissed_until_that_is_undone(client):

@@ -103,11 +103,6 @@ def test_a_read_only_server_or_one_with_a_model_starts_nothing(client, exported)
         assert upload(reader).status_code == reader.post("/jobs/improve").status_code == 403
 
 
-def test_a_purge_names_the_uploaded_inbox(client):
-    upload(client)
-    assert "review_uploads" in client.delete("/examples/0?purge=true").json()["notes"][0]
-
-
 def test_without_the_full_package_the_page_is_told_so(tmp_path, monkeypatch):
     monkeypatch.setattr(jobs, "find_spec", lambda name: None)
     with client_of(tmp_path) as client:

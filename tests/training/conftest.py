@@ -4,7 +4,6 @@ import shutil
 
 import pytest
 
-from hf_retrieval_cls import retraining
 from tests.support import instant, toy_rows
 from tests.training.live_models import checks
 
@@ -21,9 +20,3 @@ def made(encoder, tmp_path_factory):
 @pytest.fixture
 def folder(made, tmp_path):
     return shutil.copytree(made / "torch", tmp_path / "live")
-
-
-@pytest.fixture
-def always_passing(monkeypatch):
-    judge = retraining.judge
-    monkeypatch.setattr(retraining, "judge", lambda *parts: retraining.replace(judge(*parts), passes=True))

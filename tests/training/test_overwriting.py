@@ -37,8 +37,10 @@ def test_an_export_over_a_live_one_and_training_from_a_file_are_refused_too(made
     with editing(live) as model:
         model.relabel(0, "sport")
     assert f"`retrieval-cls retrain {live}`" in command("export", made / "torch", "--output-dir", live, status=2).err
+    with editing(folder := shutil.copytree(made / "torch", tmp_path / "torch")) as model:
+        model.relabel(0, "sport")
     with pytest.raises(UsageError, match="lose the edits of the examples 0"):
-        fit(toy_rows(8), encoder=tmp_path / "not even loaded", output_dir=live)
+        fit(toy_rows(8), encoder=tmp_path / "not even loaded", output_dir=folder)
 
 
 def test_no_threshold_is_dropped_unsaid(folder, encoder, caplog):
@@ -89,7 +91,7 @@ def test_training_from_a_folder_keeps_its_thresholds_its_numbers_and_its_ids(enc
 def test_a_purged_text_is_kept_out_under_any_id_also_after_a_retraining(folder, encoder):
     with editing(folder) as model:
         model.remove_examples(model.add_examples(SECRET, "music"), purge=True)
-    assert retrain(folder)["swapped"]
+    assert retrain(folder, num_neighbors=4)["swapped"]
     rows = [{"text": row["text"], "label": row["label"]} for row in load(folder).examples()]
     with pytest.raises(UsageError, match="bring back the removed examples 0"):
         instant(encoder, [{"text": SECRET, "label": "food"}, *rows], output_dir=folder)

@@ -104,11 +104,11 @@ def test_a_better_candidate_is_taken_with_a_new_threshold_and_a_worse_one_is_ref
     before = load(folder)
     result = retrain(folder, target_precision=0.8, **TRAINING)
     model = load(folder)
-    assert result["swapped"] and result["new"]["accuracy"] == model.estimate["accuracy"] > result["old"]["accuracy"]
-    assert result["old"]["accuracy"] == before.estimate["accuracy"] and "same checks" in result["about"]
+    assert result["swapped"] and model.estimate["accuracy"] > before.estimate["accuracy"]
+    assert result["checks"] == len(checks()) < result["comparison"]["rows"] and "checks" in result["about"]
     changed = result["comparison"]["changed"]
     gained = sum((row["new"] == row["truth"]) - (row["old"] == row["truth"]) for row in changed)
-    assert gained / len(checks()) == pytest.approx(result["comparison"]["difference"])
+    assert gained / result["comparison"]["rows"] == pytest.approx(result["comparison"]["difference"])
     assert (result["new"]["target_precision"], model.threshold_is_stale) == (0.8, False)
 
     listing = (folder / "saved_files.json").read_bytes()
@@ -121,7 +121,7 @@ def test_a_better_candidate_is_taken_with_a_new_threshold_and_a_worse_one_is_ref
 
 def test_a_candidate_that_cannot_keep_the_promise_is_refused(folder):
     result = retrain(folder, target_precision=0.999)
-    assert not result["swapped"] and "cannot keep the promise" in result["reason"] and load(folder).history() == []
+    assert not result["swapped"] and "cannot have a threshold" in result["reason"] and load(folder).history() == []
 
 
 def test_a_threshold_that_is_set_meanwhile_stays(folder, monkeypatch):
@@ -132,7 +132,7 @@ def test_a_threshold_that_is_set_meanwhile_stays(folder, monkeypatch):
         return fit(*arguments, **options)
 
     monkeypatch.setattr(retraining, "fit", slow_fit)
-    assert retrain(folder)["swapped"]
+    assert retrain(folder, num_neighbors=4)["swapped"]
     memory = load(folder).parts.store.memory
     assert (memory.least_score, memory.abstains_on_unfamiliar, memory.class_thresholds[0]) == (0.61, True, 0.9)
 
@@ -147,14 +147,14 @@ def test_a_threshold_that_is_set_meanwhile_stays(folder, monkeypatch):
 )
 def test_without_checks_it_says_what_the_comparison_is_worth(encoder, tmp_path, rows, options, about):
     old = instant(encoder, rows, output_dir=tmp_path, **options)
-    result = retrain(tmp_path)
+    result = retrain(tmp_path, num_neighbors=4)
     assert result["swapped"] and about in result["about"] and result["old"] == result["new"]
     np.testing.assert_allclose(scores(load(tmp_path)), scores(old), atol=1e-4)
 
 
 def test_few_encoders_are_kept_and_none_has_a_text(folder):
-    for _ in range(3):
-        assert retrain(folder)["swapped"]
+    for listed in range(4, 7):
+        assert retrain(folder, num_neighbors=listed)["swapped"]
     kept = folder / "earlier_encoders"
     assert sorted(path.name for path in kept.iterdir() if path.is_dir()) == ["2", "3"]
     assert files_with(kept, toy_rows(8)[0]["text"]) == []
@@ -175,7 +175,7 @@ def test_a_second_run_or_another_model_in_the_folder_is_an_error(folder, made, m
 
     monkeypatch.setattr(retraining, "fit", slow_fit)
     with pytest.raises(UsageError, match="got another model"):
-        retrain(folder)
+        retrain(folder, num_neighbors=4)
     with pytest.raises(UsageError, match="takes no `checks`"):
         retrain(folder, checks=checks())
 

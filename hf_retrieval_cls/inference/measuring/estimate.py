@@ -124,6 +124,14 @@ def capped_rows(rows: np.ndarray) -> np.ndarray:
     return np.sort(np.random.default_rng(0).permutation(rows)[:MOST_ROWS])
 
 
+def measuring_sample(readout: Readout, memory: Memory) -> Sample | None:
+    """Score the checks, or else the examples that the encoder did not learn from. None is for too few of either."""
+    if len(checks := counted_checks(memory)) >= LEAST_CHECKS:
+        return sample_of_rows(readout, memory, checks, "checks")
+    rows = unseen_examples(memory)
+    return sample_of_rows(readout, memory, rows, "examples") if len(rows) >= LEAST_ROWS else None
+
+
 def sample_of_rows(readout: Readout, memory: Memory, rows: np.ndarray, on: Literal["checks", "examples"]) -> Sample:
     """Score rows of the memory, each without itself."""
     scorer = Scorer(readout, memory.without_kinds("unlabelled"))
@@ -173,10 +181,26 @@ def wanted_precision(memory: Memory) -> float | None:
     return claimed or memory.report.get("answers", {}).get("missed_precision")
 
 
+def abstains_by_default(memory: Memory, precision: float | None, on: str) -> bool:
+    """Say whether a model abstains on unfamiliar texts once it has a threshold for this precision.
+
+    Examples say nothing of texts unlike them, so a first precision that no checks stand behind turns that on.
+    """
+    is_first = not (memory.threshold and memory.threshold.target_precision)
+    return memory.abstains_on_unfamiliar or (precision is not None and on != "checks" and is_first)
+
+
 def with_thresholds(
-    memory: Memory, sample: Sample, precision: float | None, abstain_unfamiliar: bool
+    memory: Memory, sample: Sample, precision: float | None, abstain_unfamiliar: bool | None
 ) -> tuple[Memory, Target | None]:
     """Set every threshold that was asked for by its precision. One that fails keeps its score, and claims nothing."""
+    if abstain_unfamiliar is None:
+        abstains = abstains_by_default(memory, precision, sample.on)
+        measured, found = with_thresholds(memory, sample, precision, abstains)
+        if abstains == memory.abstains_on_unfamiliar or (found and found["threshold"] is not None):
+            return measured, found
+        abstain_unfamiliar = False  # the default goes only with a threshold
+
     for index, own in enumerate(memory.classes):
         if own.threshold and own.threshold.target_precision:
             found = class_target(memory, sample, index, own.threshold.target_precision, abstain_unfamiliar)
@@ -252,9 +276,10 @@ def _answering(memory: Memory, sample: Sample, outcomes: Outcomes, target: Targe
     answers: Answering = {
         "coverage": kept / len(is_kept),
         "precision": right / kept if kept else None,
-        "precision_lower_bound": float(lower_bound(right, kept, 1 - CONFIDENCE)),
+        "precision_lower_bound": None,
     }
     if sample.on == "checks":
+        answers["precision_lower_bound"] = float(lower_bound(right, kept, 1 - CONFIDENCE))
         answers["label_shares"] = dict(zip(map(str, memory.labels), given.mean(0).tolist(), strict=True))
     if target and target["threshold"] is not None:
         answers["precision_lower_bound"] = target["precision_lower_bound"]

@@ -39,7 +39,7 @@ class Target(TypedDict, total=False):
     needs_better_model: bool  # more rows like these would not do
     label: Label  # where it is one class's
     precision: float
-    precision_lower_bound: float
+    precision_lower_bound: float | None  # only checks give one
     coverage: float
     rows: int
     multi_label: bool
@@ -100,7 +100,7 @@ def check_target(target_precision: float | None) -> None:
 def find_threshold(scores: np.ndarray, wrong_scores: np.ndarray, target: float, on: str = "examples") -> Target:
     """Find the lowest threshold whose precision is shown to reach `target`. A row that scores 0 is never kept.
 
-    `on` says whether the rows are checks or examples, which changes only the advice where there is no threshold.
+    `on` says whether the rows are checks or examples, and only checks get a bound.
     """
     total = len(scores)
     is_answered = scores > 0
@@ -120,7 +120,8 @@ def find_threshold(scores: np.ndarray, wrong_scores: np.ndarray, target: float, 
         "target_precision": target,
         "threshold": float(curve.thresholds[best] + below) / 2,
         "precision": float(curve.precision[best]),
-        "precision_lower_bound": target,  # what the test has shown; a bound fitted to the winner would not hold
+        # That is what the test has shown. A bound that was fitted to the winner would not hold.
+        "precision_lower_bound": target if on == "checks" else None,
         "coverage": float(curve.kept[best] / total),
         "rows": total,
     }
@@ -193,15 +194,15 @@ def _refusal(scores: np.ndarray, wrong_scores: np.ndarray, total: int, target: f
     sentences = []
     if len(scores) < needed:
         sentences.append(
-            f"Showing {target:.1%} precision takes at least {needed} {rows} that get a label, and there are "
+            f"A threshold for {target:.1%} precision takes {needed} {rows} that get a label, and there are "
             f"{len(scores)}."
         )
     more = max(1, needed - len(scores))
-    advice = f"It would take at least {more:,} more checks."
+    advice = f"It would take {more:,} more checks, or still more."
     if len(scores):
         curve = precision_curve(scores, wrong_scores)
         if reachable := _highest_shown(curve, target):
-            sentences.append(f"These rows can vouch for a precision of {reachable:.1%} at best.")
+            sentences.append(f"The highest precision that these rows give a threshold for is {reachable:.1%}.")
         if growth := _growth_needed(curve, target):
             more = math.ceil(total * (growth - 1))
             advice = f"To show what was asked for, a rough guess is {more:,} more checks like these."
@@ -209,8 +210,8 @@ def _refusal(scores: np.ndarray, wrong_scores: np.ndarray, total: int, target: f
             more = needed
             refusal["needs_better_model"] = True
             advice = (
-                f"Even the surest answers are not right that often, so it takes a better model, and then at least "
-                f"{needed} checks that get a label."
+                f"Even the surest answers are not right that often, so it takes a better model, and then {needed} or "
+                "more checks that get a label."
             )
     refusal["reason"] = " ".join([*sentences, advice])
     refusal["more_rows"] = more

@@ -5,7 +5,7 @@ from datetime import date
 
 from ...memory.memory import Memory
 from ...memory.report import Answering, Estimate, Fallback
-from ...support.errors import quote_value
+from ...support.errors import flag, quote_value
 from ...support.formats import JsonObject
 from .held_out import held_out_type
 from .thresholds import CONFIDENCE, ParentFallback, Target
@@ -31,6 +31,9 @@ def describe_figures(memory: Memory, target: Target | None = None) -> list[str]:
     lines = [describe_estimate(memory)]
     if target and target["threshold"] is not None:
         lines.append(describe_target(target))
+        if memory.abstains_on_unfamiliar:
+            off = flag("abstain_unfamiliar", False)
+            lines.append(f"Texts that are unlike the examples get no label either, unless you give {off}.")
     lines.append(what_figures_are_about(memory))
     if "with_machine" in estimate:
         lines += _fallback_table(estimate["with_machine"])
@@ -81,10 +84,14 @@ def describe_target(target: Target) -> str:
     of_class = f" for {quote_value(target['label'])}" if "label" in target else ""
     if target["threshold"] is None:
         return f"No threshold{of_class} gives {target['target_precision']:.1%} precision. {target['reason']}"
+    coverage = f"{target['coverage']:.1%}"
+    precision = f"{target['precision']:.1%} precision"
+    if (bound := target["precision_lower_bound"]) is None:
+        outcome = f"kept {coverage} of the {target['rows']:,} rows that set it, at {precision}. That is no promise."
+    else:
+        outcome = f"keeps {coverage} of rows, at {precision} (at least {bound:.1%} with {CONFIDENCE:.0%} confidence)."
     sentences = [
-        f"Threshold {target['threshold']:.3f}{of_class} keeps {target['coverage']:.1%} of rows, at "
-        f"{target['precision']:.1%} precision (at least {target['precision_lower_bound']:.1%} with {CONFIDENCE:.0%} "
-        "confidence).",
+        f"Threshold {target['threshold']:.3f}{of_class} {outcome}",
         target.get("meaning", ""),
     ]
     if "parents" in target:
@@ -135,7 +142,7 @@ def class_records(memory: Memory) -> list[JsonObject]:
 def _promise(answers: Answering, estimate: Estimate) -> str:
     if not answers["coverage"]:
         return f"Hardly any text gets a label ({_checks(estimate)})."
-    least = math.floor(100 * answers["precision_lower_bound"] + 1e-6)  # rounding up would claim too much
+    least = math.floor(100 * (answers["precision_lower_bound"] or 0) + 1e-6)  # rounding up would claim too much
     return (
         f"About {answers['coverage']:.0%} of texts get a label, and at least {least}% of those are right "
         f"({_checks(estimate)}). That is with {CONFIDENCE:.0%} confidence."

@@ -165,4 +165,4 @@ def _revert_mark(desk: Desk, action_id: str, after_entry: int) -> JsonObject:
         later = next(other for other in reversed(marks) if other.kind == mark.kind and changed & set(other.keys))
         raise EditConflict(f"That has been taken back already, by {later.by or 'someone'} ({MARK_PREFIX}{later.id}).")
     desk.mark(mark.kind, mark.keys, after_entry, is_set=not mark.is_set, reverted=mark.id)
-    return {"id": f"{MARK_PREFIX}{desk.marks()[-1].id}", "action": "revert", "reverted": action_id, "of": mark.kind}
+    return {"id": f"{MARK_PREFIX}{desk.last_made}", "action": "revert", "reverted": action_id, "of": mark.kind}

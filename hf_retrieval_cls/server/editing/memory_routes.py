@@ -1,8 +1,8 @@
 """The routes that show and edit the examples and the classes."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import chain
-from pathlib import Path
 from typing import Annotated, cast
 
 from fastapi import APIRouter, Depends, HTTPException, Query
@@ -18,9 +18,9 @@ from ...memory.inputs import as_list, one_each, text_digest
 from ...memory.labels import LabelSet, label_key, required_label
 from ...memory.rows import Origin
 from ...review.applying import apply_changes, changes_for
-from ...storage.writer import note_on_copies
 from ...support.errors import UsageError, quote_value
 from ...support.formats import JsonObject
+from ...support.log import muted
 from ..bodies import Count, Dropping, Merging, NewExamples, NewLabel, Renaming, with_notes
 from ..served import ServedModel
 from .conflicts import Subject
@@ -73,9 +73,9 @@ def example_edit_routes(served: ServedModel) -> APIRouter:
         given = records.ids() if body.ids is None else body.ids
 
         def add(model: Classifier) -> JsonObject:
+            known = len(model.parts.store.memory)
             ids = model.add_examples(records.texts, cast(Labels, labels), records.pairs, ids=given, source=body.source)
-            memory = model.parts.store.memory
-            records.notes += overruled_corrections(memory, len(memory) - len(ids))
+            records.notes += overruled_corrections(model.parts.store.memory, known)
             return with_notes({"ids": ids}, records)
 
         named = [label for own in labels for label in (own if isinstance(own, list) else [own])]
@@ -98,17 +98,15 @@ def example_edit_routes(served: ServedModel) -> APIRouter:
     async def remove_example(example_id: str, edit: EditAttempt, purge: bool = False) -> JsonObject:
         """Forgets an example, and answers with it.
 
-        `purge` erases its text from the history too, for good, also where it was removed earlier. The answer then has
-        `notes`, one for each place that may still hold the text.
+        `purge` erases its text from all that the folder holds, for good, also where it was removed earlier. The answer
+        then has `notes`, one for each place that may still hold the text.
         """
 
         def remove(model: Classifier) -> JsonObject:
             example = find_example(model, example_id, also_removed=purge)
-            if purge:
-                notes = [*model.parts.purge([example["id"]]), note_on_copies(Path(served.name))]
-                return example | {"notes": [note for note in notes if note]}
-            model.remove_examples(example["id"])
-            return example
+            with muted():  # the answer has the notes
+                erasure = model.remove_examples(example["id"], purge=purge)
+            return example | {"notes": erasure["notes"]} if erasure else example
 
         return await edit.make(Subject(ids=[example_id]), remove)
 
@@ -120,7 +118,11 @@ def correction_routes(served: ServedModel) -> APIRouter:
 
     @router.post("/corrections")
     async def correct(body: NewExamples, edit: EditAttempt) -> JsonObject:
-        """Adds new texts and relabels known ones, as one edit. Sending it twice changes nothing. Gives the counts."""
+        """Adds new texts and relabels known ones, as one edit. Sending it twice changes nothing.
+
+        Gives the counts, and the `ids` that the rows have in the memory. A row whose id was taken gets another, and one
+        whose text has been erased is left out and has none. `notes` say so.
+        """
         records = body.records(served.model)
         texts = records.texts
         pairs = records.pairs
@@ -135,7 +137,7 @@ def correction_routes(served: ServedModel) -> APIRouter:
         rows = [replace(row, origin=origin) for row in rows]
         named = [str(row.id) for row in rows if not row.text]
         subject = Subject(digests=_digests(records), ids=named, labels=list(chain(*(row.labels for row in rows))))
-        return await edit.make(subject, lambda model: with_notes(apply_rows(model, rows, "texts"), records))
+        return await edit.make(subject, lambda model: apply_rows(model, rows, "texts", records.notes))
 
     return router
 
@@ -190,11 +192,13 @@ def label_set(model: Classifier, given: object, place: str) -> LabelSet:
     return model.parts.store.memory.space.checked(labels, place)
 
 
-def apply_rows(model: Classifier, rows: list[Row], field: str) -> JsonObject:
+def apply_rows(model: Classifier, rows: list[Row], field: str, notes: Sequence[str] = ()) -> JsonObject:
     """Make labelled rows one edit, and count what that did. `field` is how messages call them."""
     changes = changes_for(model.parts, rows, lambda number: f"{field}[{number}]")
     apply_changes(model.parts, changes)
-    return changes.counts()
+    answer = changes.counts() | {"ids": list(map(changes.id_of, rows))}
+    notes = [*notes, *changes.notes()]
+    return answer | {"notes": notes} if notes else answer
 
 
 def _digests(records: Records) -> set[str]:

@@ -85,7 +85,8 @@ class Attempt:
     def _signed(self, model: Model, change: Callable[[Model], Answer]) -> JsonObject:
         """Make the change in the editor's name, and note the entry or the mark that it leaves."""
         last_entry_id = model.parts.store.memory.last_entry_id
-        marks = len(self.served.desk.marks())
+        desk = self.served.desk
+        last_mark = desk.last_made
         token = EDITOR.set(self.editor)
         try:
             answer = change(model)
@@ -96,8 +97,8 @@ class Attempt:
         action = None
         if entry:
             action = str(entry["id"])
-        elif new := self.served.desk.marks()[marks:]:
-            action = f"{MARK_PREFIX}{new[-1].id}"
+        elif desk.last_made != last_mark:
+            action = f"{MARK_PREFIX}{desk.last_made}"
         return {"answer": answer, "action": action, "entry": entry, "version": str(Version.of(model))}
 
 

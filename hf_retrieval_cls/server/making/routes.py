@@ -1,6 +1,5 @@
 """The routes that take a file, and those that make a first model or a better one."""
 
-from functools import partial
 from typing import Annotated
 
 from fastapi import APIRouter, Depends, HTTPException, Query, Request
@@ -9,6 +8,8 @@ from fastapi.concurrency import run_in_threadpool
 from ...data.examples import load_examples
 from ...data.sources import Row
 from ...data.table import read_options
+from ...data.uploads import UploadedInbox, drop_orphans, store_without
+from ...memory.erasing import describe_erased
 from ...memory.labels import check_classes, described_classes, required_label
 from ...memory.reverting import EditConflict
 from ...review.pool import MOST_ROWS
@@ -19,10 +20,10 @@ from ..bodies import Described, UploadOptions
 from ..editing.protocol import Editor
 from ..notes import notes_for_the_page
 from ..reviewing.inbox import Inbox
-from ..reviewing.inboxes import Inboxes, UploadedInbox
+from ..reviewing.inboxes import Inboxes
 from ..served import ServedModel
 from .jobs import Jobs
-from .uploads import Upload, discard, received
+from .uploads import Upload, received
 
 Options = Annotated[UploadOptions, Query()]
 _PREVIEWED_ROWS = 3
@@ -52,13 +53,11 @@ def upload_routes(served: ServedModel, inboxes: Inboxes, jobs: Jobs) -> APIRoute
         The limits and the answer are as for an inbox, with the `classes` and the `job`.
         """
         _check_can_start(served, jobs)
-        folder = served.editable_folder()
-        async with received(request, folder, options.name) as upload:
+        async with received(request, served.editable_folder(), options.name) as upload:
             found = await run_in_threadpool(_read_examples, upload, options)
             if not options.preview:
                 given = {"data": str(upload.path), "names": {str(upload.path): upload.name}, **options.reading()}
-                afterwards = partial(discard, folder, upload.file)
-                found["job"] = await run_in_threadpool(jobs.start, "start", given, editor, afterwards)
+                found["job"] = await run_in_threadpool(jobs.start, "start", given, editor, upload.place.discard)
                 upload.is_kept = True
             return found
 
@@ -113,15 +112,24 @@ def _take_inbox(
 ) -> JsonObject:
     with notes_for_the_page({str(upload.path): upload.name}) as notes:
         inbox = Inbox.of_file(str(upload.path), options.reading(), served.name, upload.name)
+    whole = inbox
+    inbox = whole.without(served.purged)
+    erased = {place for place, row in enumerate(whole.rows) if row is not inbox.rows[place]}
+    if erased:
+        notes.append(describe_erased(len(erased)))
     if not inbox.place_of:
         raise UsageError(f"{upload.name} has no text to review. Check the file, and the setting “Text column”.")
     if not options.preview and not _is_in_force(inboxes, inbox):
         started_with = inboxes.of_file.id if inboxes.of_file else None
         new = UploadedInbox(
-            file=upload.file, name=upload.name, by=editor, reading=options.reading(), instead_of=started_with
+            file=upload.place.file, name=upload.name, by=editor, reading=options.reading(), instead_of=started_with
         )
         _replace_inbox(served, inboxes, new, options.replaces)
         upload.is_kept = True
+        upload.place.release()
+        if erased:
+            with lock_promptly(folder := served.editable_folder()):
+                store_without(folder, new, whole.table.columns, whole.rows, erased)
     return _preview([row for row in inbox.rows if row.text], notes)
 
 
@@ -139,10 +147,8 @@ def _replace_inbox(served: ServedModel, inboxes: Inboxes, new: UploadedInbox | N
     with lock_promptly(folder):
         if seen is not None and seen != (inboxes.stamp() or ""):
             raise EditConflict("Nothing was changed, since someone has replaced the inbox that you saw.")
-        old = served.desk.fact("inbox")
         served.desk.set_fact("inbox", dict(new) if new else None)
-    if old:
-        discard(folder, old["file"])
+    drop_orphans(folder)
 
 
 def _preview(rows: list[Row], notes: list[str]) -> JsonObject:

@@ -8,6 +8,7 @@ import threading
 import time
 from pathlib import Path
 
+from ...inference.measuring.estimate import LEAST_CHECKS
 from ...memory.history import EDITOR, retraining_ids
 from ...storage.desk import Desk
 from ...storage.reader import Source
@@ -69,7 +70,6 @@ def _start(folder: Path, options: JsonObject) -> JsonObject:
 
 def _improve(folder: Path, options: JsonObject) -> JsonObject:
     """Retrain, and keep of the verdict what holds no text. An instant model may now be trained, where that helps."""
-    from ...fitting.judging import ON_CHECKS
     from ...retraining import retrain
 
     made_with = Source(folder).read(verify_encoder=False).memory.made_with or {}
@@ -80,13 +80,15 @@ def _improve(folder: Path, options: JsonObject) -> JsonObject:
     swaps = retraining_ids(Source(folder).read(verify_encoder=False).history)
     return {
         "swapped": found["swapped"],
+        "outcome": found["outcome"],
         "entry": swaps[-1] if found["swapped"] else None,
         "reason": found["reason"],
         "old": found["old"],
         "new": found["new"],
         "rows": comparison["rows"] if comparison else None,
         "difference_interval": comparison["difference_interval"] if comparison else None,
-        "on_checks": found["about"] == ON_CHECKS,
+        "checks": found["checks"],
+        "on_checks": found["checks"] >= LEAST_CHECKS,
     }
 
 

@@ -13,7 +13,7 @@ const READING_MS = 1000;
 export function countsView() {
   async function fetchCounts(signal) {
     if (!model.inbox) return {};
-    if (!(await read("inbox?limit=0", { signal })).next) return (counts.later(READING_MS), { isReading: true });
+    if (!(await read("inbox", { signal })).is_ready) return (counts.later(READING_MS), { isReading: true });
     return read("inbox/counts", { signal });
   }
 

@@ -46,22 +46,22 @@ function draw({ choices, target, score, seen }) {
   // What is beyond the model is said once, and not for every higher precision again.
   const beyond = choices.targets.findIndex((one) => one.needs_better_model);
   const rows = choices.targets.slice(0, beyond + 1 || undefined).map((one) => {
-    const title = `At least ${exactPercent(one.target_precision)} right`;
+    const title = `${isOnChecks ? "At least" : "Aim for"} ${exactPercent(one.target_precision)} right`;
     if (one.threshold === null) return row(title, el("span.muted", lacking(one, isOnChecks)));
     return row(
       title,
       routes(one.coverage),
       one.target_precision === target,
-      () => choose(one.target_precision, seen),
+      () => choose(one.target_precision, seen, isOnChecks),
       title,
     );
   });
   const other = () =>
     askText(
       "Another percentage",
-      "Of the routed tickets, at least this many in 100 must be right",
+      `Of the routed tickets, ${isOnChecks ? "at least this many in 100 must" : "this many in 100 should"} be right`,
       "Choose",
-      (value) => choose(value / 100, seen),
+      (value) => choose(value / 100, seen, isOnChecks),
       { type: "number", min: 1, max: 99.9, step: "any" },
     );
   return card(
@@ -80,7 +80,9 @@ function draw({ choices, target, score, seen }) {
       "div.actions.apart",
       el(
         "span.muted.small",
-        `From ${counted(choices.rows, isOnChecks ? "check" : "example")}, with 90% confidence. A promise takes a few more of them than the figure above, since many limits are tried.`,
+        isOnChecks
+          ? `From ${counted(choices.rows, "check")}, with 90% confidence. A promise takes a few more of them than the figure above, since many limits are tried.`
+          : `From ${counted(choices.rows, "example")}. Only checks can make a promise of it.`,
       ),
       !model.read_only && button("button.quiet", "Another percentage", other),
     ),
@@ -102,7 +104,8 @@ function row(title, effect, isInUse, take, name) {
   return el("li.choice", el("span", title), effect, el("span", control));
 }
 
-function choose(precision, seen) {
-  const words = `Chose that at least ${exactPercent(precision)} must be right`;
+function choose(precision, seen, isOnChecks) {
+  const share = exactPercent(precision);
+  const words = isOnChecks ? `Chose that at least ${share} must be right` : `Chose to aim for ${share} right`;
   return edit("POST", "estimate", { target_precision: precision }, { seen, words });
 }

@@ -21,8 +21,8 @@ export function topicsScreen() {
 
   async function fetchTopics(signal) {
     if (!model.inbox) return {};
-    const inbox = await read("inbox?limit=0", { signal });
-    if (!inbox.next) return (topics.later(READING_MS), { inbox });
+    const inbox = await read("inbox", { signal });
+    if (!inbox.is_ready) return (topics.later(READING_MS), { inbox });
     // The groups stay as they are while the person works on them.
     const found = await read(`inbox/topics?members=${MOST_MEMBERS}&quick=${hasGroups}`, { signal });
     hasGroups = true;

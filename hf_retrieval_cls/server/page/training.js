@@ -11,6 +11,13 @@ const SINCE = new Map([
   [false, "That has since been taken back."],
 ]);
 
+const KEPT = {
+  unchanged: "There was nothing to change, since the model in use was made from these very answers.",
+  worse: "The old model was kept, since the new one was worse.",
+  unproven: "The old model was kept, since there are too few checks to tell whether the new one is as good.",
+  threshold: "The old model was kept, since the new one could not keep the percentage that you chose.",
+};
+
 const points = (share) => `${(100 * share).toFixed(1)}%`;
 
 /** Sends a request about a job, and then shows how that stands. */
@@ -74,17 +81,14 @@ export function improveCard({ isInForce }) {
 function verdict({ result, started }, isInForce) {
   const figure = model.multi_label ? "micro_f1" : "accuracy";
   const [before, after] = [result.old[figure], result.new[figure]];
-  const isMeasured = before !== undefined && after !== undefined;
-  let outcome = `The new model was put in use. ${SINCE.get(isInForce) ?? ""}`;
-  if (!result.swapped && !isMeasured)
-    outcome = "The old model was kept, since there are too few checks to compare the two.";
-  else if (!result.swapped && after < before) outcome = "The old model was kept, since the new one was worse.";
-  else if (!result.swapped)
-    outcome = "The old model was kept, since the new one could not keep the percentage that you chose.";
+  const isMeasured = before !== undefined && after !== undefined && result.outcome !== "unchanged";
+  const outcome = result.swapped
+    ? `The new model was put in use. ${SINCE.get(isInForce) ?? ""}`
+    : (KEPT[result.outcome] ?? "The old model was kept.");
   const scored = model.multi_label ? "had an F1 of" : "got";
-  const rows = result.rows
-    ? `On the same ${counted(result.rows, result.on_checks ? "check" : "example")}`
-    : "On different examples";
+  const checks = result.checks ?? (result.on_checks ? result.rows : 0);
+  const kinds = [checks && counted(checks, "check"), result.rows > checks && counted(result.rows - checks, "example")];
+  const rows = result.rows ? `On the same ${kinds.filter(Boolean).join(" and ")}` : "On different examples";
   const figures =
     isMeasured &&
     `${rows}, the new one ${scored} ${points(after)}${model.multi_label ? "" : " right"}, and the old one ${points(before)}.`;

@@ -19,9 +19,11 @@ import numpy as np
 from ...data.columns import Column
 from ...data.sources import Row, collected_table
 from ...data.table import Table, read_options
+from ...data.uploads import inbox_id
 from ...evaluation.counts import Count
 from ...inference.classifier import Classifier
 from ...inference.scorer import Scorer
+from ...memory.inputs import purge_mark
 from ...memory.memory import Memory
 from ...memory.reverting import EditConflict
 from ...memory.rows import Encoded
@@ -78,8 +80,7 @@ class Inbox:
         self.places = {number: place for place, number in enumerate(self.numbers)}
         self.digests = [row.digest for row in rows]
         self.place_of = {digest: place for place, digest in reversed(list(enumerate(self.digests))) if rows[place].text}
-        # The same texts are the same inbox, under any name and after a restart.
-        self.id = hashlib.blake2b("".join(self.digests).encode(), digest_size=6).hexdigest()
+        self.id = inbox_id(self.digests)
         self.sample: Collection[int] = self.numbers  # the rows that stand for the traffic
         self.other_columns: list[Column] = []  # those that the model does not read
         self.known_keys: tuple[Classifier, Encoded] | None = None  # the last that a model made, for a later inbox
@@ -89,6 +90,7 @@ class Inbox:
         self._lock = threading.Lock()
         self._ranking = threading.Lock()
         self._is_closed = False
+        self._lacks: frozenset[str] = frozenset()  # the marks that `without` has found in no row
 
     @classmethod
     def of_file(cls, path: str, reading: JsonObject, model: str, name: str | None = None) -> "Inbox":
@@ -109,6 +111,22 @@ class Inbox:
         inbox = cls(table.name, table, rows, [one.id for one in kept])
         inbox.id = "collected"  # it grows, and stays one inbox
         inbox.sample = {one.id for one in collected.texts("sample")}
+        return inbox
+
+    def without(self, marks: frozenset[str]) -> "Inbox":
+        """Return the same inbox, in which the rows of erased texts are blank."""
+        if marks == self._lacks or marks.isdisjoint(map(purge_mark, self.digests)):
+            self._lacks = marks
+            return self
+        rows = [
+            Row(row.number, "", None, (), None) if purge_mark(digest) in marks else row
+            for row, digest in zip(self.rows, self.digests, strict=True)
+        ]
+        inbox = Inbox(self.name, self.table, rows)
+        inbox.id = self.id
+        inbox.other_columns = self.other_columns
+        inbox.known_keys = self.known_keys
+        self.close()
         return inbox
 
     @cached_property
@@ -148,6 +166,7 @@ class Inbox:
             "name": self.name,
             "id": self.id,
             "rows": len(self.rows),
+            "is_ready": self.pool(model) is not None,
             "encoded": self._prepared(model).encoded,
             "blank": len(self.rows) - len(digests),
             "labelled": sum(map(known.__contains__, digests)),

@@ -46,12 +46,11 @@ def ticket_routes(served: ServedModel, inboxes: Inboxes, measurer: Measurer) -> 
         """
         inbox = inboxes.current()
         model = served.model
-        is_ready = inbox.pool(model) is not None
         found = Tickets(inbox, model, served.desk)
+        progress = inbox.progress(model, found.skipped)
         name = None if served.read_only else reviewer
-        return inbox.progress(model, found.skipped) | {
-            "is_ready": is_ready,
-            "tickets": found.handed_to(name, only_checks=only_checks) if is_ready or only_checks else [],
+        return progress | {
+            "tickets": found.handed_to(name, only_checks=only_checks) if progress["is_ready"] or only_checks else [],
             "with_colleagues": found.with_colleagues(name),
         }
 
@@ -84,24 +83,13 @@ def row_routes(served: ServedModel, inboxes: Inboxes) -> APIRouter:
     router = _router(served)
 
     @router.get("")
-    def review(limit: Annotated[int, Query(ge=0, le=100)] = 10) -> JsonObject:
-        """Gives the progress, and the `next` rows as `suggest` does, each with the `digest` of its text.
-
-        That is null until all rows are `encoded`.
-        """
-        model = served.model
-        inbox = inboxes.current()
-        skipped = served.desk.marked("skip")
-        rows = None
-        if pool := inbox.pool(model):
-            can_rank = limit and len(model.parts.scorer().memory)
-            found = inbox.most_doubtful(model, pool, limit, skipped) if can_rank else []
-            rows = [{**one, "row": inbox.numbers[one["row"]], "digest": inbox.digests[one["row"]]} for one in found]
-        return inbox.progress(model, skipped) | {"next": rows}
+    def progress() -> JsonObject:
+        """Gives the number of `rows`, and how many of them are `encoded`, `blank`, `labelled` and `skipped`."""
+        return inboxes.current().progress(served.model, served.desk.marked("skip"))
 
     @router.post("/labels")
     async def label_rows(body: InboxLabels, edit: EditAttempt) -> JsonObject:
-        """Makes rows examples, as one edit. Gives the counts."""
+        """Makes rows examples, as one edit. Answers as POST /corrections does."""
         labels = label_set(served.model, body.labels, "labels")
 
         def label(model: Classifier) -> JsonObject:
@@ -112,7 +100,7 @@ def row_routes(served: ServedModel, inboxes: Inboxes) -> APIRouter:
 
     @router.post("/skips", status_code=204)
     async def skip_rows(body: InboxRows, edit: EditAttempt) -> None:
-        """Leaves rows out of `next`."""
+        """Leaves rows out of the tickets."""
 
         def skip(model: Classifier) -> None:
             keys = [row.digest for row in inboxes.current(body.rows).chosen(body.rows, body.digests)]

@@ -1,0 +1,102 @@
+"""The tables that the page uploads into a model's folder: their places, and erasing rows of one."""
+
+import hashlib
+import re
+import shutil
+from collections.abc import Collection, Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import NotRequired, TypedDict, cast
+from uuid import uuid4
+
+from filelock import FileLock, Timeout
+
+from ..storage.desk import Desk
+from ..storage.files import atomic_file
+from ..storage.manifest import UPLOADS
+from ..support.errors import UsageError
+from ..support.formats import JsonObject
+from .readers.stored import STORED_SUFFIX, write_stored
+from .sources import Row
+
+_OUR_PLACE = re.compile(r"[0-9a-f]{32}")
+_OUR_FILE = re.compile(rf"{UPLOADS}/{_OUR_PLACE.pattern}/table\.\w+")
+_LOCK = ".lock"
+
+
+class UploadedInbox(TypedDict):
+    file: str  # inside the model's folder
+    name: str
+    by: str | None
+    reading: JsonObject
+    instead_of: str | None  # the id of the inbox that the server was started with
+    id: NotRequired[str]  # as it was before any of its rows were erased
+
+
+class Place:
+    """A new place for a table. Its lock keeps `drop_orphans` away, for as long as this process lives and holds it."""
+
+    def __init__(self, folder: Path, suffix: str) -> None:
+        if (folder / UPLOADS).is_symlink():
+            raise UsageError(f"{UPLOADS} in the model's folder is a link to another place. Remove that link.")
+        self.file = f"{UPLOADS}/{uuid4().hex}/table{suffix}"
+        self.path = folder / self.file
+        self.path.parent.mkdir(parents=True)
+        self._lock = FileLock(self.path.with_name(_LOCK), thread_local=False)
+        self._lock.acquire()
+
+    def release(self) -> None:
+        """Leave the table to the desk, which must name it by now."""
+        self._lock.release()
+        self.path.with_name(_LOCK).unlink(missing_ok=True)
+
+    def discard(self) -> None:
+        self._lock.release()
+        shutil.rmtree(self.path.parent, ignore_errors=True)
+
+
+def uploaded_inbox(desk: Desk) -> UploadedInbox | None:
+    """Return the upload that the desk names. A desk may have come from elsewhere, so the name is checked."""
+    upload = cast(UploadedInbox | None, desk.fact("inbox"))
+    return upload if upload and _OUR_FILE.fullmatch(upload["file"]) else None
+
+
+def drop_orphans(folder: Path) -> None:
+    """Delete the uploads that are not the inbox, and that no process is working on."""
+    desk = Desk(folder)
+
+    def is_in_force(place: Path) -> bool:
+        upload = uploaded_inbox(desk)
+        return upload is not None and Path(upload["file"]).parent.name == place.name
+
+    for place in [] if (folder / UPLOADS).is_symlink() else (folder / UPLOADS).glob("*"):
+        if _OUR_PLACE.fullmatch(place.name) and place.is_dir() and not is_in_force(place):
+            with suppress(Timeout):
+                with FileLock(place / _LOCK).acquire(blocking=False):
+                    is_orphan = not is_in_force(place)  # its upload may have ended just now
+                if is_orphan:
+                    shutil.rmtree(place, ignore_errors=True)
+
+
+def inbox_id(digests: Iterable[str]) -> str:
+    """Name an inbox by its texts, so that it is the same under any name and after a restart."""
+    return hashlib.blake2b("".join(digests).encode(), digest_size=6).hexdigest()
+
+
+def store_without(
+    folder: Path, upload: UploadedInbox, columns: list[str], rows: list[Row], erased: Collection[int]
+) -> None:
+    """Replace the inbox by a table of its rows alone, in which those at the places `erased` are blank.
+
+    The others keep their places and the inbox its id, so that its checks go on being drawn in the same order. The
+    caller holds the folder's lock.
+    """
+    place = Place(folder, STORED_SUFFIX)
+    try:
+        with atomic_file(place.path) as file:
+            write_stored(columns, (() if index in erased else row.cells for index, row in enumerate(rows)), file)
+        own_id = upload.get("id") or inbox_id(row.digest for row in rows)
+        Desk(folder).set_fact("inbox", {**upload, "file": place.file, "id": own_id})
+    finally:
+        place.release()
+        drop_orphans(folder)

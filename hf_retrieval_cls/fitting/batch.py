@@ -1,0 +1,183 @@
+"""The rows that `retrain --add` brings: which of them are news, and what the live model says of their labels."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple, TypedDict
+
+import numpy as np
+
+from ..data.sources import DataSource, Row
+from ..data.table import read_options
+from ..evaluation.comparison import Contender, labels_of
+from ..inference.measuring.held_out import score_held_out
+from ..inference.parts import Parts
+from ..inference.scorer import Scorer
+from ..memory.changes import changes_by_entry, present_names
+from ..memory.history import History, MemoryStore
+from ..memory.label_space import is_likeliest
+from ..memory.labels import ClassIndex, Label, label_keys
+from ..memory.memory import Memory
+from ..memory.rows import Encoded, ExampleId
+from ..review.applying import apply_changes, changes_for
+from ..review.origins import read_labels
+from ..support.errors import UsageError
+from ..support.formats import JsonObject
+from ..tokens.segmenter import BATCH_SIZE, Encoder, Segmenter, encode_missing
+
+# The rest speak against a label that they give less than this share of an even chance.
+_LEAST_ODDS = 0.5
+# In trials, they spoke against a tenth of right labels at most, and against a third to nearly all of shuffled ones.
+_LEAST_BLIND_SHARE = 0.2
+_LEAST_BLIND_ROWS = 5
+_NEARLY_AS_MANY = 0.6
+
+
+class Suspect(TypedDict):
+    """An added row that the model's other examples speak against."""
+
+    line: int
+    text: str | None
+    label: Label | list[Label]
+    suggested: Label | list[Label]
+
+
+class Joined(NamedTuple):
+    """A saved model with the batch applied, under its own encoder."""
+
+    memory: Memory
+    history: History
+    rows: dict[ExampleId, Row]  # those that changed it, by the id of their example
+    notes: list[str]
+
+
+@dataclass(frozen=True)
+class Opinion:
+    """What the live model says of the rows that change it."""
+
+    ids: frozenset[ExampleId]
+    suspects: list[Suspect]  # the least likely first
+    is_blind: bool  # the labels fit their texts no better than chance, as when a column has slipped by a row
+    answers: dict[ExampleId, list[Label]]  # on people's rows that it does not speak against, which are evidence too
+
+
+NO_OPINION = Opinion(frozenset(), [], False, {})
+
+
+class Batch:
+    def __init__(self, data: DataSource, reading: JsonObject, live: Parts) -> None:
+        memory = live.store.memory
+        options = replace(read_options(reading, memory.fields), multi_label=memory.multi_label)
+        self.examples, _ = read_labels(data, options, memory.labels, None, is_sheet=True)
+        if not self.examples:
+            raise UsageError(f"{self.examples.name} has no labelled row. Fill in its labels, or leave it out.")
+        self._parts = replace(live, encoder=_Remembering(live.encoder))
+
+    def joined(self, memory: Memory, history: History) -> Joined:
+        """Apply the rows as one edit, as `memory apply` does, but for those that later edits have overtaken."""
+        parts = replace(self._parts, store=MemoryStore(memory))
+        parts.store.restore(memory, history)
+        rows = _still_current(self.examples.rows, memory, history)
+        changes = changes_for(parts, rows, self.examples.place)
+        # A label that an example has already is no news, even where the model gets it wrong.
+        said = {(one.id, label_keys(one.labels)) for one in memory.examples if one.is_by_people}
+        changes.relabelled = {
+            name: labels for name, labels in changes.relabelled.items() if (name, label_keys(labels)) not in said
+        }
+        apply_changes(parts, changes, measures=False)
+
+        enlarged, entries = parts.store.snapshot()
+        changed = {*changes.relabelled, *(example.id for example in enlarged.examples[len(memory) :])}
+        by_id = {name: row for row in reversed(rows) if (name := changes.id_of(row)) is not None and name in changed}
+        notes = [f"{self.examples.name}: {len(changes.added):,} new rows, and {len(changes.relabelled):,} relabelled."]
+        if overtaken := len(self.examples) - len(rows):
+            notes.append(f"Left out {overtaken:,} rows whose texts have been relabelled or removed in the model since.")
+        return Joined(enlarged, entries, by_id, [*notes, *changes.notes()])
+
+
+def opinion_of(live: Contender, joined: Joined) -> Opinion:
+    """Score the changed rows by the examples that were there before, so that a batch cannot vouch for itself."""
+    memory = live.memory
+    known = {label for label, size in memory.class_sizes.items() if size}
+    rows = np.flatnonzero([one.id in joined.rows and known.issuperset(one.labels) for one in joined.memory.examples])
+    if not (len(rows) and known):
+        return replace(NO_OPINION, ids=frozenset(joined.rows))
+
+    classes = len(memory.classes)  # new ones come after these
+    has_label = joined.memory.has_label[rows, :classes]
+    places, columns = np.nonzero(has_label)
+    gold = memory.space.targets(places, columns, (len(rows), classes))
+    held = score_held_out(Scorer(live.readout, memory), Encoded.of_rows(joined.memory.rows.take(rows)), gold, rows)
+    probabilities = held.class_probabilities(memory.calibration, classes)
+    own = np.where(has_label.any(1), probabilities.max(1, where=has_label, initial=0), 1)
+
+    suspects = []
+    answers = {}
+    given = labels_of(memory, held)
+    for place in np.argsort(own, kind="stable").tolist():
+        example = joined.memory.examples[rows[place]]
+        if own[place] < _LEAST_ODDS / classes and set(given[place]) != set(example.labels):
+            label, suggested = map(memory.space.as_field, (example.labels, given[place]))
+            line = joined.rows[example.id].number
+            suspects.append(Suspect(line=line, text=example.text, label=label, suggested=suggested))
+        elif example.is_by_people:
+            answers[example.id] = given[place]
+    return Opinion(frozenset(joined.rows), suspects, _is_blind(probabilities, has_label), answers)
+
+
+def _is_blind(probabilities: np.ndarray, has_label: np.ndarray) -> bool:
+    """Say whether these labels fit their texts about as badly as they would if they were shuffled."""
+    shares = has_label.mean(0)
+    if shares.max() > 0.9:  # shuffling would change next to nothing
+        return False
+    is_unlikely = probabilities < _LEAST_ODDS / probabilities.shape[1]
+    unlikely = (is_unlikely & has_label).sum()
+    least = max(_LEAST_BLIND_ROWS, _LEAST_BLIND_SHARE * has_label.sum(), _NEARLY_AS_MANY * (is_unlikely @ shares).sum())
+
+    # A sheet of nothing but corrections has unlikely labels too. But chance would agree with the model now and then.
+    likeliest = is_likeliest(probabilities)
+    by_chance = (likeliest @ shares).sum()
+    is_corrections = by_chance >= 4 and (likeliest & has_label).sum() <= by_chance / 4
+    return bool(unlikely >= least and not is_corrections)
+
+
+def _still_current(rows: list[Row], memory: Memory, history: History) -> list[Row]:
+    """Follow renamed classes, and drop each row that says what an edit has changed, as last week's rows may."""
+    present = {(example.digest, label_keys(example.labels)) for example in memory.examples}
+    earlier = {
+        (change.before.digest, label_keys(change.before.labels))
+        for entry, changes in changes_by_entry(memory, history)
+        for change in changes
+        if change.before and "reverted" not in entry.summary
+    }
+    overtaken = earlier - present
+    known = ClassIndex(memory.labels)
+    unknown = list({label for row in rows for label in row.labels if known.find(label) is None})
+    renamed = {old: new for old, new in present_names(unknown, history, memory).items() if new is not None}
+    return [
+        replace(row, labels=tuple(renamed.get(label, label) for label in row.labels))
+        for row in rows
+        if (row.digest, label_keys(row.labels)) not in overtaken
+    ]
+
+
+class _Remembering:
+    """An encoder that encodes each text once, so that the rows are quick to apply again under the folder's lock."""
+
+    def __init__(self, encoder: Encoder) -> None:
+        self._encoder = encoder
+        self._known: Encoded | None = None
+
+    @property
+    def segmenter(self) -> Segmenter:
+        return self._encoder.segmenter
+
+    def encode(
+        self,
+        texts: Sequence[str],
+        text_pairs: Sequence[str | None],
+        batch_size: int = BATCH_SIZE,
+        advance: Callable[[int], object] | None = None,
+    ) -> Encoded:
+        wanted = list(zip(texts, text_pairs, strict=True))
+        self._known = encode_missing(self._known, wanted, self._encoder.encode)
+        return self._known.of_texts(wanted)

@@ -1,0 +1,120 @@
+"""Erasing texts from a model, by a phrase or by ids, and saying what that cannot reach."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, TypedDict
+
+from ..memory.erasing import Doomed, without_examples
+from ..memory.history import History, append_entry, removed_examples
+from ..memory.inputs import purge_mark, text_digest
+from ..memory.memory import Memory
+from ..memory.rows import Example, ExampleId
+from ..support.errors import UsageError, quote_values
+from ..support.formats import json_text
+from .parts import Parts
+
+if TYPE_CHECKING:
+    from ..memory.report import Action
+
+_ELSEWHERE = "Copies elsewhere keep what they have: exports, backups, sheets, and a Hub repository with its commits."
+
+
+class Found(TypedDict):
+    place: str  # "memory", "history", "corpus", "inbox", "collected", or the subfolder of another model
+    id: ExampleId | None
+    text: str | None
+    text_pair: str | None
+
+
+class Erasure(TypedDict):
+    found: list[Found]
+    notes: list[str]  # one for each place that was not reached
+
+
+# Searches what the model's folders hold beside it. Unless it is a dry run, the next save there erases what it finds.
+SearchFolders = Callable[[Doomed, bool], Erasure]
+
+
+def erase_phrase(parts: Parts, phrase: object, search_folders: SearchFolders, *, dry_run: bool) -> Erasure:
+    doomed = Doomed.containing(phrase)
+    memory = parts.store.memory
+    with_texts = [example for example in memory.examples if example.text and example.kind != "name"]
+    if len(with_texts) > 1 and not dry_run and all(map(doomed.matches_example, with_texts)):
+        raise UsageError(f"All {len(with_texts):,} examples contain {doomed.phrase!r}. Give a longer phrase.")
+    return _erase(parts, doomed, doomed.matches_example, search_folders, dry_run)
+
+
+def erase_examples(parts: Parts, ids: Sequence[object], search_folders: SearchFolders) -> Erasure:
+    """Erase these examples and all copies of their texts, but for other examples, which are named instead."""
+    memory, history = parts.store.snapshot()
+    names = {str(example_id) for example_id in ids}
+    named = [example for example in (*memory.examples, *removed_examples(history)) if str(example.id) in names]
+    if missing := names - {str(example.id) for example in named}:
+        raise UsageError(f"Neither the memory nor its history has the id {quote_values(sorted(missing))}.")
+
+    doomed = Doomed.copies_of(named)
+    present = {(example.id, example.text) for example in memory.examples}
+
+    def is_doomed(example: Example) -> bool:
+        is_spared = (example.id, example.text) in present
+        return str(example.id) in names or (not is_spared and doomed.matches_example(example))
+
+    erasure = _erase(parts, doomed, is_doomed, search_folders, False)
+    if copies := [example.id for example in parts.store.memory.examples if doomed.matches_example(example)]:
+        erasure["notes"].insert(0, f"The memory has the same text under the id {quote_values(copies)} too.")
+    erasure["notes"].append("Other texts that have the same words in a longer line stay. `erase` reaches those.")
+    return erasure
+
+
+def found_in_model(parts: Parts, doomed: Doomed, is_doomed: Callable[[Example], bool]) -> list[Found]:
+    memory, history = parts.store.snapshot()
+    found = [
+        Found(place=place, id=example.id, text=example.text, text_pair=example.text_pair)
+        for place, examples in (("memory", memory.examples), ("history", removed_examples(history)))
+        for example in filter(is_doomed, examples)
+    ]
+    in_corpus = filter(doomed.matches, parts.corpus.own_texts() if parts.corpus else ())
+    return found + [Found(place="corpus", id=None, text=text, text_pair=None) for text in in_corpus]
+
+
+def _erase(
+    parts: Parts, doomed: Doomed, is_doomed: Callable[[Example], bool], search_folders: SearchFolders, dry_run: bool
+) -> Erasure:
+    beside = search_folders(doomed, dry_run)
+    in_model = found_in_model(parts, doomed, is_doomed)
+    found = in_model + beside["found"]
+    marks = {purge_mark(text_digest(one["text"], one["text_pair"])) for one in found if one["text"]}
+    action: Action = {
+        "action": "purge",
+        "ids": list(dict.fromkeys(one["id"] for one in in_model if one["id"] is not None)),
+    }
+
+    def step(memory: Memory, history: History) -> tuple[Memory, History]:
+        memory, history = without_examples(memory, history, is_doomed)
+        memory = replace(memory, purged=memory.purged.union(marks, doomed.marks))
+        return append_entry(history, memory, memory, action)
+
+    if found and not dry_run:
+        parts.store.advance(step)
+        if parts.corpus:
+            parts.corpus.erase(doomed.matches)
+    return {"found": found, "notes": [*_not_reached(parts, doomed), *beside["notes"], _ELSEWHERE]}
+
+
+def _not_reached(parts: Parts, doomed: Doomed) -> list[str]:
+    memory, history = parts.store.snapshot()
+    notes = []
+    ids = [example.id for example in memory.examples if isinstance(example.id, str)]
+    names = [memory.labels, ids, memory.key_settings.get("question"), memory.key_settings.get("template")]
+    for entry in history:
+        names += [value for key, value in entry.summary.items() if key in ("labels", "old", "new", "label", "by")]
+        names += [name for name in entry.summary.get("ids", entry.summary.get("added", [])) if isinstance(name, str)]
+    if doomed.is_in(json_text(names)):
+        notes.append("The phrase is also in an id, in the name of a class or an editor, or in the encoder's question.")
+    if without_text := sum(example.text is None for example in memory.examples):
+        notes.append(f"The memory has only the keys of {without_text:,} texts, which cannot be searched.")
+    if parts.corpus and parts.corpus.is_indexed:
+        notes.append("The indexed corpus was not searched. Build it again without the texts, and call `set_corpus`.")
+    if "training" in memory.used:
+        notes.append("What the encoder has learned from a text stays in its weights, until it is trained again.")
+    return notes

@@ -1,0 +1,170 @@
+"""Which texts an erasure means, and rewriting a memory and its history as if those had never been there."""
+
+import html
+import re
+import unicodedata
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+import numpy as np
+
+from ..support.errors import UsageError, quote_value
+from .history import Edit, History
+from .inputs import checked_text, purge_mark, text_digest
+from .labels import Label
+from .memory import LabelClass, Memory
+from .rows import Example, ExampleId
+
+_INVISIBLE = re.compile("[\u00ad\u200b-\u200f\u202a-\u202e\u2060-\u2069\ufeff]")
+_TAG = re.compile(r"<[^<>]*>")
+# A reply quotes with ">", and markup ends a line with a tag.
+_LINE_END = re.compile(r"[\n<>]")
+
+
+@dataclass(frozen=True)
+class Doomed:
+    """The texts to erase. Case, spacing, markup and the marks of a quotation do not hide one."""
+
+    phrase: str = ""  # any text that contains it
+    passages: dict[str, list[str]] = field(default_factory=dict)  # any that has one as whole lines; by the first line
+    marks: Collection[str] = ()  # any that has such a `purge_mark`
+
+    @classmethod
+    def containing(cls, phrase: object) -> Self:
+        words = _words(checked_text(phrase, "text"))
+        if not words:
+            raise UsageError(f"text={quote_value(phrase)} is blank. Give the phrase whose texts are to be erased.")
+        return cls(phrase=words)
+
+    @classmethod
+    def copies_of(cls, examples: Iterable[Example]) -> Self:
+        """Mean these examples' texts, also with a signature or inside a thread. "ok" does not mean "book"."""
+        passages: dict[str, list[str]] = {}
+        marks = set()
+        for example in examples:
+            for lines in filter(None, (_lines(example.text or ""), _lines(example.read or ""))):
+                passages.setdefault(lines[0], []).append(_joined(lines))
+            if example.digest:
+                marks.add(purge_mark(example.digest))
+        return cls(passages=passages, marks=marks)
+
+    def matches(self, text: str, text_pair: str | None = None, *others: object) -> bool:
+        """Say whether a row is to go. A phrase is looked for in its `others` too, such as the sender's address."""
+        if self.phrase:
+            return any(self.is_in(str(value)) for value in (text, text_pair, *others) if value is not None)
+        if purge_mark(text_digest(text, text_pair)) in self.marks:
+            return True
+        lines = _lines(text) if self.passages else []
+        return any(passage in _joined(lines) for line in lines for passage in self.passages.get(line, ()))
+
+    def matches_example(self, example: Example) -> bool:
+        is_users = example.kind in ("example", "description")  # a class's name is its label, and stays
+        return is_users and example.text is not None and self.matches(example.text, example.text_pair, example.read)
+
+    def is_in(self, value: str) -> bool:
+        """Say whether the phrase stands in a string, as it is written or as its markup would show it."""
+        forms = {value, _TAG.sub("", value), _TAG.sub(" ", value)}
+        return bool(self.phrase) and any(self.phrase in _words(form) for form in forms)
+
+
+def describe_erased(rows: int) -> str:
+    return f"Left out {rows:,} {'row whose text has' if rows == 1 else 'rows whose texts have'} been erased."
+
+
+def _folded(text: str) -> str:
+    return _INVISIBLE.sub("", unicodedata.normalize("NFKC", html.unescape(text))).casefold()
+
+
+def _words(text: str) -> str:
+    return " ".join(_folded(text).replace(">", " ").split())
+
+
+def _lines(text: str) -> list[str]:
+    return [" ".join(words) for line in _LINE_END.split(_folded(text)) if (words := line.split())]
+
+
+def _joined(lines: list[str]) -> str:
+    return "\n".join(["", *lines, ""])
+
+
+def without_examples(memory: Memory, history: History, is_doomed: Callable[[Example], bool]) -> tuple[Memory, History]:
+    """Take the doomed examples out of every version. Only ids are followed back, so a long history costs little."""
+    # Each version that changes gets a revision of its own that no figure was ever measured on.
+    old_revisions = dict.fromkeys([*(entry.undo.revision for entry in history), memory.revision])
+    revisions = {old: new for new, old in enumerate(old_revisions, memory.edits + 1)}
+
+    order = _Order(memory.examples, is_doomed)
+    kept = memory
+    if order.doomed:
+        kept = replace(memory.with_rows(np.flatnonzero(order.numbers >= 0)), revision=revisions[memory.revision])
+    undos = [order.step_back(entry.undo, revisions) for entry in reversed(history)][::-1]
+
+    # A class that had such an example may be left without any, in this version or in an earlier one.
+    emptied: dict[LabelClass, LabelClass] = {}
+
+    def marked(classes: tuple[LabelClass, ...]) -> tuple[LabelClass, ...]:
+        for own in classes:
+            if own.name in order.labels and (own not in memory.classes or not kept.class_sizes[own.name]):
+                emptied[own] = replace(own, was_emptied=True)
+        return tuple(emptied.get(own, own) for own in classes)
+
+    entries = []
+    for entry, undo in zip(history, undos, strict=True):
+        if (classes := marked(undo.inserted_classes)) != undo.inserted_classes:
+            undo = replace(undo, inserted_classes=classes)
+        entries.append(entry if undo is entry.undo else replace(entry, undo=undo))
+    return replace(kept, classes=marked(kept.classes), edits=memory.edits + len(revisions)), tuple(entries)
+
+
+class _Order:
+    """The rows of one version, as a number for each id. Those of the doomed rows are negative."""
+
+    def __init__(self, examples: Iterable[Example], is_doomed: Callable[[Example], bool]) -> None:
+        self._is_doomed = is_doomed
+        self._number_of: dict[ExampleId, int] = {}
+        self._given = 0
+        self.doomed: set[ExampleId] = set()
+        self.labels: set[Label] = set()  # that a doomed row has had
+        self.numbers = self._entered(examples)
+
+    def step_back(self, undo: Edit, revisions: dict[int, int]) -> Edit:
+        """Go to the version that `undo` leads to, and return the edit that does so without the doomed rows."""
+        was_doomed = self.doomed.copy() if undo.removed or undo.relabelled else set()
+        self.doomed.difference_update(undo.removed)
+        if gone := [self._number_of.pop(name) for name in undo.removed if name in self._number_of]:
+            self.numbers = self.numbers[~np.isin(self.numbers, gone)]
+
+        new = self._entered(undo.inserted.examples)
+        steps = np.arange(len(new))
+        # A retraining may have dropped rows that these positions counted.
+        positions = np.minimum(np.array(undo.positions, int), len(self.numbers) + steps)
+        self.numbers = np.insert(self.numbers, positions - steps, new)
+        if not self.doomed and was_doomed.isdisjoint(undo.removed):
+            return undo
+
+        self.labels.update(label for name, labels, _ in undo.relabelled if name in was_doomed for label in labels)
+        stays = np.flatnonzero(new >= 0)
+        doomed_before = np.searchsorted(np.flatnonzero(self.numbers < 0), positions[stays]) if len(stays) else 0
+        return replace(
+            undo,
+            removed=tuple(name for name in undo.removed if name not in was_doomed),
+            inserted=undo.inserted.take(stays),
+            positions=tuple((positions[stays] - doomed_before).tolist()),
+            relabelled=tuple(change for change in undo.relabelled if change[0] not in was_doomed),
+            by_machine=tuple(name for name in undo.by_machine if name not in was_doomed),
+            revision=revisions[undo.revision] if self.doomed else undo.revision,
+        )
+
+    def _entered(self, examples: Iterable[Example]) -> np.ndarray:
+        """Give rows new numbers, since an id may have meant another text in a later version."""
+        numbers = []
+        for example in examples:
+            self._given += 1
+            is_doomed = self._is_doomed(example)
+            if is_doomed:
+                self.doomed.add(example.id)
+                self.labels.update(example.labels)
+            self._number_of[example.id] = -self._given if is_doomed else self._given
+            numbers.append(self._number_of[example.id])
+        return np.array(numbers, int)

@@ -1,0 +1,68 @@
+"""Which candidates and which added rows `retrain` lets through, on Banking77 with few checks and with enough."""
+
+import random
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from hf_retrieval_cls import fit, retrain
+
+from .harness import SMALL, accuracy, column, predicted_labels, run_benchmark, select
+from .key_cache import KeyCache, reusing_keys
+from .records import Record, spread, table
+from .tasks import local_rows, sample
+
+LARGER = "sentence-transformers/all-mpnet-base-v2"
+CHECKS = (20, 150)
+DRAWS = 40
+ADDED = (40, 200)
+CANDIDATES: dict[str, Record] = {
+    "`max_length=8`": {"max_length": 8},
+    "`max_length=10`": {"max_length": 10},
+    "mpnet for MiniLM": {"encoder": LARGER},
+}
+KEYS: KeyCache = {}
+
+
+def measure(data_dir: Path | None, checks: int, draw: int) -> Record:
+    """Examples and added rows are from the pool. The checks are test rows, and 1,000 others give the true gain."""
+    generator = random.Random(draw)
+    pool = local_rows(data_dir, "banking77", "train")
+    examples = sample(pool, 5, draw)
+    texts = {row["text"] for row in examples}
+    added = generator.sample([row for row in pool if row["text"] not in texts], max(ADDED))
+    traffic = generator.sample(test := local_rows(data_dir, "banking77", "test"), len(test))
+    rest = traffic[checks:][:1000]
+    common: Record = {"checks": traffic[:checks], "encoder": SMALL, "quality": "instant", "disable_tqdm": True}
+
+    record: Record = {}
+    with reusing_keys(KEYS), TemporaryDirectory() as folder:
+        live = accuracy(predicted_labels(fit(examples, output_dir=folder, **common), rest), rest)
+        for name, options in CANDIDATES.items():
+            record[f"{name}: gain"] = accuracy(predicted_labels(fit(examples, **common | options), rest), rest) - live
+            record[f"{name}: taken"] = retrain(folder, dry_run=True, disable_tqdm=True, **options)["passed"]
+        for size in ADDED:
+            right = added[:size]
+            labels = [row["label"] for row in [*right[1:], right[0]]]
+            shifted = [row | {"label": label} for row, label in zip(right, labels, strict=True)]
+            for name, rows in ((f"{size} right labels", right), (f"{size} labels, shifted by a row", shifted)):
+                record[f"{name}: gain"] = accuracy(predicted_labels(fit(examples + rows, **common), rest), rest) - live
+                record[f"{name}: taken"] = retrain(folder, add=rows, dry_run=True, disable_tqdm=True)["passed"]
+    return record
+
+
+def report(records: list[Record]) -> str:
+    names = [key.removesuffix(": gain") for key in records[0] if key.endswith(": gain")]
+    rows = []
+    for name in names:
+        cells = []
+        for checks in CHECKS:
+            runs = select(records, checks=checks)
+            taken = column(runs, f"{name}: taken")
+            cells += [spread(column(runs, f"{name}: gain"), signed=True), f"{sum(taken)} of {len(taken)}"]
+        rows.append([name, *cells])
+    return table(["", *(f"{checks} checks: {title}" for checks in CHECKS for title in ("true gain", "taken"))], rows)
+
+
+if __name__ == "__main__":
+    cases = [{"checks": checks, "draw": draw} for draw in range(DRAWS) for checks in CHECKS]
+    run_benchmark("gate", __doc__, cases, measure, report)

@@ -1,0 +1,264 @@
+"""Erasing a text from a model and from all that its folder holds."""
+
+import io
+import os
+import pickle
+import random
+import shutil
+import zipfile
+from datetime import date
+
+import openpyxl
+import pytest
+
+from hf_retrieval_cls import UsageError, fit, load, retrain
+from hf_retrieval_cls.memory.erasing import Doomed
+from hf_retrieval_cls.memory.rows import Example
+from hf_retrieval_cls.storage.collected import Collected
+from tests.serving import client_of, inbox_texts, tickets
+from tests.support import in_other_processes, instant, scores, toy_rows, trained, write_lines
+from tests.training.live_models import editing
+
+MARK = "zq4111"
+
+
+def holders(folder, mark=MARK):
+    """The files that have the mark in any case, also inside a workbook."""
+
+    def contents(path):
+        if not zipfile.is_zipfile(path):
+            return path.read_bytes()
+        with zipfile.ZipFile(path) as archive:
+            return b"".join(map(archive.read, archive.namelist()))
+
+    return [path for path in folder.rglob("*") if path.is_file() and mark.encode() in contents(path).lower()]
+
+
+def workbook(rows, hidden=None):
+    book = openpyxl.Workbook()
+    for row in rows:
+        book.active.append(row)
+    if hidden:
+        book.create_sheet("notes").append([hidden])
+        book["notes"].sheet_state = "hidden"
+    book.save(file := io.BytesIO())
+    return file.getvalue()
+
+
+def upload(client, content, name="inbox.csv"):
+    answer = client.put(f"/uploads/inbox?name={name}", content=content)
+    assert answer.is_success, answer.text
+    return answer.json()
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "card 4111 1111 please",
+        "CARD 4111\u00a01111",
+        "card 4111\n> 1111",
+        "<p>4111&nbsp;<b>1111</b></p>",
+        "<td>4111</td><td>1111</td>",
+        "４１１１ 11\u200b11",
+    ],
+)
+def test_a_phrase_is_found_however_it_is_spelled(text):
+    assert Doomed.containing(" 4111  1111").matches(text) and not Doomed.containing("4111 1112").matches(text)
+
+
+def test_a_purge_means_its_text_as_whole_lines():
+    doomed = Doomed.copies_of([Example(0, "Ok", None, ("a",))])
+    assert all(map(doomed.matches, ["ok", "Ok\n\nSent from my iPhone", "Thanks\n> ok", "<p>Ok</p>"]))
+    assert not any(map(doomed.matches, ["book", "ok then"])) and not doomed.matches("text", "ok", "ok")
+
+
+def test_it_shows_what_contains_the_phrase_and_a_dry_run_changes_nothing(exported, command):
+    with editing(exported) as model:
+        model.remove_examples(model.add_examples([f"tea {MARK}", f"gone {MARK.upper()}"], "food")[1])
+    before = {path: path.read_bytes() for path in holders(exported)}
+    shown = command("memory", "erase", exported, "--text", MARK, "--dry-run").rows
+    assert [(row["place"], row["id"]) for row in shown] == [("memory", 12), ("history", 13)]
+    assert {path: path.read_bytes() for path in holders(exported)} == before
+
+    erased = command("memory", "erase", exported, "--text", MARK)
+    assert erased.rows == shown and "Hub repository" in erased.err and holders(exported) == []
+    assert "No text" in command("memory", "erase", exported, "--text", MARK).err
+    assert [entry["action"] for entry in load(exported).history()] == ["add", "remove", "purge"]
+
+
+def test_a_blank_phrase_and_one_that_is_in_every_example_are_refused(encoder):
+    model = instant(encoder)
+    for phrase in (" ", None, 4111):
+        with pytest.raises(UsageError, match="text"):
+            model.erase(phrase)
+    everywhere = instant(encoder, [row | {"text": f"hi {row['text']}"} for row in toy_rows()])
+    with pytest.raises(UsageError, match="All 12 examples"):
+        everywhere.erase("hi")
+    assert len(everywhere.examples()) == len(model.examples()) == 12
+
+
+def test_what_it_cannot_reach_is_named(encoder, tmp_path):
+    model = fit(toy_rows(), encoder=encoder, max_steps=1, output_dir=tmp_path)
+    model.add_examples("tea", "food", ids=f"{MARK}@example.org")
+    (tmp_path / "sheet.csv").write_text(MARK)
+    notes = " ".join(model.erase(MARK)["notes"])
+    assert all(words in notes for words in ("in an id", "its weights", "'sheet.csv'", "Hub repository"))
+    assert MARK.encode() not in pickle.dumps(model.provenance)
+
+
+def test_a_purge_by_id_reaches_the_inbox_and_signed_copies_in_the_traffic(exported):
+    text = f"my card {MARK}"
+    with client_of(exported, collect=True) as client:
+        client.post("/predict", json={"texts": [f"{text}\n\nSent from my iPhone", "no rain"]})
+    with client_of(exported, collect=True) as client:
+        upload(client, f"text\nsoup\n{text}\na goal\n".encode())
+        client.post("/examples", json={"texts": [text], "labels": ["food"], "ids": ["S"]})
+        name = client.get("/inbox").json()["id"]
+        assert client.delete("/examples/S?purge=true").is_success
+        assert holders(exported) == [] and inbox_texts(client) == ["soup", "a goal"]
+        assert client.get("/inbox").json()["id"] == name
+
+        client.post("/predict", json={"texts": [f"{text}\n\nSent from my iPhone", text]})
+        assert "has been erased" in upload(client, f"text\n{text}\ntea\n".encode())["notes"][-1]
+        assert inbox_texts(client) == ["tea"]
+    assert holders(exported) == [] and [one.text for one in Collected(exported).texts("sample")] == ["no rain"]
+
+
+def test_a_workbook_keeps_its_other_rows_with_their_dates(exported, command):
+    rows = [["text", "from", "day"], ["soup", f"{MARK}@example.org", None], ["a goal", "bo", date(2026, 3, 3)]]
+    with client_of(exported) as client:
+        upload(client, workbook(rows, hidden=MARK), "inbox.xlsx")
+        assert [row["text"] for row in command("memory", "erase", exported, "--text", MARK).rows] == ["soup"]
+        assert holders(exported) == [] and inbox_texts(client) == ["a goal"]
+        *_, last = openpyxl.load_workbook(io.BytesIO(client.get("/inbox/table.xlsx").content)).active.values
+    assert last[:2] == ("a goal", "bo") and last[2].date() == date(2026, 3, 3)
+
+
+def test_a_server_s_own_file_is_named_and_its_erased_rows_are_not_offered(exported, command, tmp_path):
+    inbox = write_lines(tmp_path / "inbox.jsonl", [{"text": f"tea {MARK}"}, {"text": "a goal"}])
+    with client_of(exported, inbox=inbox) as client:
+        assert len(tickets(client)) == 2
+        assert "inbox.jsonl is your own file" in command("memory", "erase", exported, "--text", MARK).err
+        assert [one["text"] for one in tickets(client)] == inbox_texts(client) == ["a goal"]
+
+
+def test_an_erased_text_does_not_come_back_with_a_file_or_from_a_machine(exported, command, tmp_path):
+    rows = [{"text": f"tea {MARK}", "label": "food"}, {"text": "a drum", "label": "sport"}]
+    week = write_lines(tmp_path / "week.jsonl", rows)
+    command("memory", "apply", exported, week)
+    command("memory", "erase", exported, "--text", MARK)
+    for words in (["apply"], ["add"], ["add", "--source", "machine"]):
+        result = command("memory", words[0], exported, week, *words[1:])
+        assert "has been erased" in result.out + result.err
+    with editing(exported) as model:
+        assert model.add_examples(f"tea {MARK}", "food", source="machine") == [None]
+    assert holders(exported) == []
+
+
+def test_a_corpus_loses_the_text_and_no_score_changes_by_that(encoder, tmp_path, command):
+    model = trained(encoder, tmp_path / "run", steps=0, fusion="reranker")
+    model.set_corpus([f"tea {MARK}", "no rain", "a goal", "some cake"])
+    model.save_pretrained(tmp_path / "model")
+    assert command("memory", "erase", tmp_path / "model", "--text", MARK).rows[0]["place"] == "corpus"
+    assert holders(tmp_path / "model") == [] and scores(load(tmp_path / "model")).equal(scores(model))
+
+
+def test_an_upload_that_a_kill_has_left_goes_at_the_next_start(exported):
+    orphan = exported / "review_uploads" / ("0" * 32) / "table.csv"
+    with client_of(exported) as client:
+        upload(client, b"text\nsoup\n")
+    orphan.parent.mkdir()
+    orphan.write_text(f"text\n{MARK}")
+    with client_of(exported) as client:
+        assert holders(exported) == [] and inbox_texts(client) == ["soup"]
+
+
+def plant_by_every_route(folder, encoder, generator):
+    """Return the texts that were planted. Each route gets a text of its own, in a spelling of its own."""
+    planted = []
+
+    def text():
+        words = [generator.choice(["tea", "goal", "rain"]), generator.choice([MARK, MARK.upper()]), str(len(planted))]
+        planted.append(generator.choice(["{}", "{}\n\nSent from my iPhone", "Hello,\n{}"]).format(" ".join(words)))
+        return planted[-1]
+
+    rows = [*toy_rows(8), {"text": text(), "label": "food"}, {"text": "tea", "text_pair": text(), "label": "food"}]
+    descriptions = {"sport": text()}
+    fit(rows, encoder=encoder, label_descriptions=descriptions, max_steps=2, save_steps=1, output_dir=folder)
+    load(folder).save_pretrained(folder / "replaced-1")
+    with client_of(folder, collect=True) as client:
+
+        def add(route, **more):
+            body = {"texts": [text()], "labels": ["food"], **more}
+            return client.post(route, json=body, headers={"Idempotency-Key": str(len(planted))}).json()["ids"][0]
+
+        def review():
+            table = workbook(
+                [["text", "from"], [text(), "al"], ["soup", text()], [text(), "bo"], ["sun", "cy"]], text()
+            )
+            upload(client, table, "inbox.xlsx")
+            client.post("/inbox/labels", json={"rows": [0], "labels": ["food"]})
+            client.post("/inbox/skips", json={"rows": [2]})
+            tickets(client)
+
+        def drop_class():
+            add("/examples", labels=["music"])
+            client.post("/classes/drop", json={"label": "music"})
+
+        routes = [
+            lambda: add("/examples"),
+            lambda: add("/examples", source="machine"),
+            lambda: add("/corrections", source="check"),
+            lambda: client.delete(f"/examples/{add('/corrections')}"),
+            lambda: client.patch(f"/examples/{add('/examples')}", json={"label": "sport"}),
+            lambda: client.post("/predict", json={"texts": [text(), "no rain"]}),
+            drop_class,
+            review,
+        ]
+        for route in generator.sample(routes, len(routes)):
+            route()
+    for leftover in (f"review_uploads/{'0' * 32}/table.csv", ".save-staging/memory_examples.jsonl"):
+        (folder / leftover).parent.mkdir()
+        (folder / leftover).write_text(text())
+    return planted
+
+
+def erase_until_killed(folder, renames):
+    replace = os.replace
+
+    def replace_or_die(*paths):
+        nonlocal renames
+        if (renames := renames - 1) < 0:
+            os._exit(9)
+        replace(*paths)
+
+    os.replace = replace_or_die
+    with editing(folder) as model:
+        model.erase(MARK)
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("ERASURES", "4"))))
+def test_a_text_planted_by_every_route_is_in_no_file_also_after_a_retraining_and_a_kill(
+    encoder, tmp_path, always_passing, seed
+):
+    generator = random.Random(seed)
+    folder = tmp_path / "live"
+    plant_by_every_route(folder, encoder, generator)
+    assert len({path.relative_to(folder).parts[0] for path in holders(folder)}) >= 8
+    if seed % 2:
+        assert retrain(folder, max_steps=4)["swapped"]
+    kept = [row["id"] for row in load(folder).examples() if MARK not in str(row).lower()]
+
+    assert in_other_processes((erase_until_killed, folder, generator.randrange(20))) == [9]
+    with editing(folder) as model:
+        model.erase(MARK)
+    assert holders(folder) == [] and [row["id"] for row in load(folder).examples()] == kept
+
+    assert retrain(folder, max_steps=3)["swapped"]
+    with client_of(folder, collect=True) as client:
+        assert inbox_texts(client) == ["sun"]
+    model = load(shutil.copytree(folder, tmp_path / "copy"))
+    while model.history():
+        model.undo()
+        assert MARK not in str(model.examples()).lower()
+    assert holders(folder) == []
