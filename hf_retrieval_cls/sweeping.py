@@ -11,7 +11,7 @@ from .data.sources import Row, open_rows
 from .data.table import read_options
 from .data.uploads import drop_orphans, store_without, uploaded_inbox
 from .inference.classifier import Classifier
-from .inference.erasing import Erasure, Found, found_in_model
+from .inference.erasing import Erasure, Found, found_in_model, with_unlabelled
 from .memory.erasing import Doomed, without_examples
 from .memory.history import History, removed_examples
 from .memory.inputs import purge_mark, text_digest
@@ -110,9 +110,9 @@ class _Sweep:
         """Search a checkpoint, a backup or an earlier encoder. It is opened only if it may have such a text."""
         source = Source(path)
         saved = source.read(verify_encoder=False)
-        is_doomed = self.doomed.matches_example
+        examples = [*saved.memory.examples, *removed_examples(saved.history)]
         has_corpus = source.config().get("fusion", "none") != "none"
-        if not (has_corpus or any(map(is_doomed, [*saved.memory.examples, *removed_examples(saved.history)]))):
+        if not (has_corpus or any(one.kind == "unlabelled" or self.doomed.matches_example(one) for one in examples)):
             return []
 
         def step(memory: Memory, history: History) -> tuple[Memory, History]:
@@ -122,6 +122,7 @@ class _Sweep:
         with folder_lock(path):
             model = self.open_model(path)
             parts = model.parts
+            is_doomed = with_unlabelled(parts, self.doomed, self.doomed.matches_example)
             found = found_in_model(parts, self.doomed, is_doomed)
             if self.erases and found:
                 with muted():  # the user has not asked about this model's figures

@@ -18,7 +18,7 @@ from scripts.papers import run as papers
 from scripts.papers.report import large_blocks
 from tests.support import ROOT
 
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").rglob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
 GUIDES = [f"docs/guides/{page.name}" for page in PAGES if page.parent.name == "guides"]
 SMALL = "sentence-transformers/all-MiniLM-L6-v2"
 
@@ -88,7 +88,9 @@ def on_a_tiny_encoder(script, encoder):
     return script.replace("--target-precision 0.9", "--target-precision 0.01")
 
 
-@pytest.mark.parametrize("page", ["README.md", *GUIDES, "docs/checks.md", "docs/fusion.md", "docs/retraining.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", *GUIDES, "docs/checks.md", "docs/erasing.md", "docs/fusion.md", "docs/retraining.md"]
+)
 def test_the_commands(checkout, encoder, command, monkeypatch, capsys, page):
     script = on_a_tiny_encoder("\n".join(blocks(page, "sh")), encoder)
     lines = [shlex.split(line, comments=True) for line in script.splitlines()]

@@ -1,8 +1,11 @@
 """Erasing texts from a model, by a phrase or by ids, and saying what that cannot reach."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, TypedDict
+
+import numpy as np
 
 from ..memory.erasing import Doomed, without_examples
 from ..memory.history import History, append_entry, removed_examples
@@ -11,6 +14,7 @@ from ..memory.memory import Memory
 from ..memory.rows import Example, ExampleId
 from ..support.errors import UsageError, quote_values
 from ..support.formats import json_text
+from ..tokens.layout import Segment
 from .parts import Parts
 
 if TYPE_CHECKING:
@@ -66,6 +70,22 @@ def erase_examples(parts: Parts, ids: Sequence[object], search_folders: SearchFo
     return erasure
 
 
+def with_unlabelled(parts: Parts, doomed: Doomed, is_doomed: Callable[[Example], bool]) -> Callable[[Example], bool]:
+    """Also doom unlabelled rows that have every token of the phrase. They have no text, but their words spell it."""
+    memory, history = parts.store.snapshot()
+    ids: set[ExampleId] = set()
+    if "words" in memory.rows.arrays and any(example.kind == "unlabelled" for example in memory.examples):
+        segmenter = parts.encoder.segmenter
+        # Some tokenizers spell a word differently after a space.
+        forms = [form for spelling in doomed.spellings for form in (spelling, f" {spelling}")]
+        for tokens in filter(None, segmenter.token_ids(forms)):
+            bits = Segment(tokens, []).words(segmenter.layout.blanks)
+            for rows in (memory.rows, *(entry.undo.inserted for entry in history)):
+                has_all = ((rows.arrays["words"] & bits) == bits).all(1)
+                ids.update(rows.examples[row].id for row in np.flatnonzero(has_all))
+    return lambda example: is_doomed(example) or (example.kind == "unlabelled" and example.id in ids)
+
+
 def found_in_model(parts: Parts, doomed: Doomed, is_doomed: Callable[[Example], bool]) -> list[Found]:
     memory, history = parts.store.snapshot()
     found = [
@@ -81,6 +101,7 @@ def _erase(
     parts: Parts, doomed: Doomed, is_doomed: Callable[[Example], bool], search_folders: SearchFolders, dry_run: bool
 ) -> Erasure:
     beside = search_folders(doomed, dry_run)
+    is_doomed = with_unlabelled(parts, doomed, is_doomed)
     in_model = found_in_model(parts, doomed, is_doomed)
     found = in_model + beside["found"]
     marks = {purge_mark(text_digest(one["text"], one["text_pair"])) for one in found if one["text"]}
@@ -111,8 +132,9 @@ def _not_reached(parts: Parts, doomed: Doomed) -> list[str]:
         names += [name for name in entry.summary.get("ids", entry.summary.get("added", [])) if isinstance(name, str)]
     if doomed.is_in(json_text(names)):
         notes.append("The phrase is also in an id, in the name of a class or an editor, or in the encoder's question.")
-    if without_text := sum(example.text is None for example in memory.examples):
-        notes.append(f"The memory has only the keys of {without_text:,} texts, which cannot be searched.")
+    if without_text := Counter(example.kind for example in memory.examples if example.text is None):
+        how = "only by their tokens" if without_text.keys() == {"unlabelled"} else "only by their ids"
+        notes.append(f"The memory has the keys of {without_text.total():,} texts that it can find {how}.")
     if parts.corpus and parts.corpus.is_indexed:
         notes.append("The indexed corpus was not searched. Build it again without the texts, and call `set_corpus`.")
     if "training" in memory.used:

@@ -29,16 +29,17 @@ class Doomed:
     phrase: str = ""  # any text that contains it
     passages: dict[str, list[str]] = field(default_factory=dict)  # any that has one as whole lines; by the first line
     marks: Collection[str] = ()  # any that has such a `purge_mark`
+    spellings: Collection[str] = ()  # the phrase or the passages as they were written
 
     @classmethod
     def containing(cls, phrase: object) -> Self:
         words = _words(checked_text(phrase, "text"))
         if not words:
             raise UsageError(f"text={quote_value(phrase)} is blank. Give the phrase whose texts are to be erased.")
-        return cls(phrase=words)
+        return cls(phrase=words, spellings=[str(phrase).strip()])
 
     @classmethod
-    def copies_of(cls, examples: Iterable[Example]) -> Self:
+    def copies_of(cls, examples: Collection[Example]) -> Self:
         """Mean these examples' texts, also with a signature or inside a thread. "ok" does not mean "book"."""
         passages: dict[str, list[str]] = {}
         marks = set()
@@ -47,7 +48,8 @@ class Doomed:
                 passages.setdefault(lines[0], []).append(_joined(lines))
             if example.digest:
                 marks.add(purge_mark(example.digest))
-        return cls(passages=passages, marks=marks)
+        spellings = {example.read or example.text for example in examples if example.text}
+        return cls(passages=passages, marks=marks, spellings=spellings)
 
     def matches(self, text: str, text_pair: str | None = None, *others: object) -> bool:
         """Say whether a row is to go. A phrase is looked for in its `others` too, such as the sender's address."""

@@ -163,6 +163,17 @@ def test_a_corpus_loses_the_text_and_no_score_changes_by_that(encoder, tmp_path,
     assert holders(tmp_path / "model") == [] and scores(load(tmp_path / "model")).equal(scores(model))
 
 
+def test_an_unlabelled_text_is_found_by_its_words(encoder, tmp_path):
+    texts = [f"tea {MARK} soup"]
+    model = fit(encoder=encoder, label_descriptions={"food": "tea soup", "sport": "a goal"}, unlabelled=texts)
+    model.save_pretrained(tmp_path)
+    words = model.parts.encoder.encode(texts, [None]).arrays["words"].tobytes()
+    assert words in (tmp_path / "memory_keys.safetensors").read_bytes()
+    assert [found["text"] for found in model.erase(MARK)["found"]] == [None]
+    model.save_pretrained(tmp_path)
+    assert words not in (tmp_path / "memory_keys.safetensors").read_bytes()
+
+
 def test_an_upload_that_a_kill_has_left_goes_at_the_next_start(exported):
     orphan = exported / "review_uploads" / ("0" * 32) / "table.csv"
     with client_of(exported) as client:
