@@ -89,6 +89,7 @@ def evaluate_model(
         rows = firsts[unseen[firsts]]
         outcomes = outcomes.take(rows)
         target = outcomes.threshold_for(target_precision)
+        target["abstain_unfamiliar"] = abstains
         probabilities = scored.probabilities[rows]
         result["target"] = with_parent_fallback(
             target, scored.parents, probabilities, outcomes.gold, outcomes.scores > 0

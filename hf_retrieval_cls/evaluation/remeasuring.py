@@ -107,8 +107,6 @@ def save_threshold(
     """Set a threshold that was found on a file's rows. It is an edit, and can be undone."""
     abstains = abstains_by_default(store.memory, target["target_precision"], "examples")
     threshold = found_threshold(_found_score(target), target, abstains, store.memory.revision)
-    if abstains:
-        logger.info("Texts that are unlike the examples get no label either.")
     store.edit(lambda memory: with_threshold(memory, threshold), lambda _, after: _action(after, target))
 
 

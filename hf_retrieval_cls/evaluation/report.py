@@ -37,10 +37,12 @@ _FAINT = "#a0aec0"
 def write_report(
     path: Path, model: Classifier, scored: Scored, result: Evaluation, diagnosis: list[str], *, explained: Explained
 ) -> None:
-    plotted = scored.outcomes.take(scored.unseen) if scored.unseen.any() else scored.outcomes
+    rows = scored.unseen if scored.unseen.any() else ~scored.unseen
+    plotted = scored.outcomes.take(rows)
     memory = model.parts.store.memory
     least = least_scores(memory, len(scored.classes))
-    labelled = plotted.withholding(least, np.zeros(len(plotted.gold), bool))
+    abstains = "target" in result and result["target"].get("abstain_unfamiliar", False)
+    labelled = plotted.withholding(least, scored.unfamiliar[rows] & abstains)
     on_checks = "method" in result and is_on_checks(memory)
     cells = scored.outcomes.confusions()
     write_page(

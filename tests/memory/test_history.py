@@ -1,3 +1,4 @@
+import copy
 import random
 from datetime import UTC, datetime
 
@@ -113,3 +114,20 @@ def test_a_purge_takes_removed_copies_of_the_text_and_names_those_that_stay(capl
     assert "same text under the id 'stays'" in caplog.text
     with pytest.raises(UsageError, match="nor its history has the id '0'"):
         classifier.remove_examples(0, purge=True)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_every_version_after_an_erasure_is_the_one_before_it_less_those_texts(seed):
+    generator = random.Random(seed)
+    classifier = new_classifier()
+    for step in range(25):
+        random_edit(classifier, generator, step)
+    before = copy.deepcopy(classifier)
+    phrase = generator.choice(["soup", "rain", "tea 1", "tea"])
+    assert classifier.erase(phrase)["found"] and classifier.undo()["action"] == "purge"
+    while True:
+        assert classifier.examples() == [row for row in before.examples() if phrase not in row["text"]]
+        assert classifier.labels == before.labels
+        if not before.history():
+            break
+        assert classifier.undo() == before.undo()

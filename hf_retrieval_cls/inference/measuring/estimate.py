@@ -214,6 +214,7 @@ def with_thresholds(
     threshold = memory.threshold
     if precision is not None:
         target = outcomes.threshold_for(precision, sample.on)
+        target["abstain_unfamiliar"] = abstain_unfamiliar
         if memory.parents.names:
             held = sample.as_answered
             probabilities = held.class_probabilities(memory.calibration, len(memory.classes))

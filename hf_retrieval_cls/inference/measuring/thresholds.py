@@ -42,6 +42,7 @@ class Target(TypedDict, total=False):
     precision_lower_bound: float | None  # only checks give one
     coverage: float
     rows: int
+    abstain_unfamiliar: bool  # whether unfamiliar rows got no label in these figures
     multi_label: bool
     meaning: str  # of "right", where that needs saying
     parents: ParentFallback  # with labels in levels

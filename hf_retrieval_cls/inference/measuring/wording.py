@@ -5,7 +5,7 @@ from datetime import date
 
 from ...memory.memory import Memory
 from ...memory.report import Answering, Estimate, Fallback
-from ...support.errors import flag, quote_value
+from ...support.errors import quote_value
 from ...support.formats import JsonObject
 from .held_out import held_out_type
 from .thresholds import CONFIDENCE, ParentFallback, Target
@@ -31,9 +31,6 @@ def describe_figures(memory: Memory, target: Target | None = None) -> list[str]:
     lines = [describe_estimate(memory)]
     if target and target["threshold"] is not None:
         lines.append(describe_target(target))
-        if memory.abstains_on_unfamiliar:
-            off = flag("abstain_unfamiliar", False)
-            lines.append(f"Texts that are unlike the examples get no label either, unless you give {off}.")
     lines.append(what_figures_are_about(memory))
     if "with_machine" in estimate:
         lines += _fallback_table(estimate["with_machine"])
@@ -92,6 +89,7 @@ def describe_target(target: Target) -> str:
         outcome = f"keeps {coverage} of rows, at {precision} (at least {bound:.1%} with {CONFIDENCE:.0%} confidence)."
     sentences = [
         f"Threshold {target['threshold']:.3f}{of_class} {outcome}",
+        "Texts that are unlike the examples get no label either." if target.get("abstain_unfamiliar") else "",
         target.get("meaning", ""),
     ]
     if "parents" in target:
