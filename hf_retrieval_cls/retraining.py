@@ -139,6 +139,11 @@ def _result(verdict: Verdict, swapped: bool, suspects: list[Suspect]) -> Retrain
 class _Run:
     """A live model, and a candidate that is made from its memory as it stood at the start, with any added rows."""
 
+    # `train` makes these.
+    candidate: Model
+    fitted: Memory  # the candidate's memory, as `fit` left it
+    mover: Mover
+
     def __init__(self, folder: Path, add: DataSource | None, given: JsonObject) -> None:
         self.folder = folder
         source = Source(folder)
@@ -167,7 +172,8 @@ class _Run:
         # A model that has no checksum of its examples is known to have the same ones only if it was never edited.
         unedited = None if memory.revision else examples_checksum(memory)
         has_same_examples = memory.report.get("made_from", unedited) == examples_checksum(self.wanted)
-        return self.proposal.has_new_options or not has_same_examples or rules_of(self.wanted) != rules_of(memory)
+        has_same_rules = rules_of(self.wanted) == rules_of(memory)
+        return bool(self.first.rows) or self.proposal.has_new_options or not (has_same_examples and has_same_rules)
 
     def unchanged(self) -> Verdict:
         memory = self.start.memory
@@ -192,9 +198,12 @@ class _Run:
                 "A renaming or merge of classes that the candidate has learned was undone meanwhile. Nothing was "
                 "changed. Retrain again."
             )
-        if self.candidate.parts.corpus and saved.memory.purged != self.start.memory.purged:
+        has_other_texts = self.candidate.parts.corpus or any(
+            example.kind == "unlabelled" for example in (*self.fitted.examples, *self.start.memory.examples)
+        )
+        if has_other_texts and saved.memory.purged != self.start.memory.purged:
             raise UsageError(
-                "A text that the corpus may hold was erased meanwhile. Nothing was changed. Retrain again."
+                "A text that the candidate may hold was erased meanwhile. Nothing was changed. Retrain again."
             )
         return saved
 

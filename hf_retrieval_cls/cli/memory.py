@@ -11,6 +11,7 @@ from ..data.table import ReadOptions
 from ..data.writing import check_output, printable, write_rows
 from ..evaluation.comparison import Contender, answered_by_both, compare
 from ..inference.editable import describe_new_classes
+from ..inference.erasing import Found
 from ..inference.inspectable import example_records
 from ..inference.measuring.estimate import LEAST_ROWS, MOST_ROWS, unseen_checks
 from ..inference.measuring.thresholds import Target
@@ -19,7 +20,6 @@ from ..inference.parts import Parts
 from ..inference.readout import Readout
 from ..memory.changes import changes_by_entry
 from ..memory.erasing import describe_erased
-from ..memory.inputs import purge_mark
 from ..memory.label_space import LabelSpace, label_space
 from ..memory.labels import Label, class_indices, label_key
 from ..memory.memory import Memory
@@ -171,7 +171,7 @@ def _add_as_a_sheet(parts: Parts, examples: Examples) -> None:
 
 
 def _without_erased(examples: Examples, memory: Memory) -> Examples:
-    kept = [index for index, row in enumerate(examples.rows) if purge_mark(row.digest) not in memory.purged]
+    kept = [index for index, row in enumerate(examples.rows) if not memory.has_erased(row.digest)]
     if len(kept) < len(examples):
         logger.warning("%s", describe_erased(len(examples) - len(kept)))
     return examples.select(kept)
@@ -193,22 +193,28 @@ def _labels(given: list[str], space: LabelSpace) -> Label | list[Label]:
 
 def _remove(args: argparse.Namespace) -> None:
     with editing(args.model) as model:
-        model.remove_examples(args.ids, purge=args.purge)
-    weights = "" if args.purge else " If the encoder was trained on them, what it learned stays until you train again."
-    logger.info("Removed %d.%s", len(args.ids), weights)
+        erasure = model.remove_examples(args.ids, purge=args.purge)
+    if erasure:
+        logger.info("Erased, by place: %s.", _by_place(erasure["found"]))
+    else:
+        learned = "If the encoder was trained on them, what it learned stays until you train again."
+        logger.info("Removed %d. %s", len(args.ids), learned)
+
+
+def _by_place(found: list[Found]) -> str:
+    return ", ".join(f"{place} {count:,}" for place, count in Counter(one["place"] for one in found).items())
 
 
 def _erase(args: argparse.Namespace) -> None:
     with nullcontext(load_model(args.model)) if args.dry_run else editing(args.model) as model:
         found = model.erase(args.text, dry_run=args.dry_run)["found"]
     write_rows(found, [], None, args.stdout)
-    places = ", ".join(f"{place} {count:,}" for place, count in Counter(one["place"] for one in found).items())
     if not found:
         logger.info("No text that was searched contains that.")
     elif args.dry_run:
-        logger.info("This was a dry run. It would erase, by place: %s.", places)
+        logger.info("This was a dry run. It would erase, by place: %s.", _by_place(found))
     else:
-        logger.info("Erased, by place: %s.", places)
+        logger.info("Erased, by place: %s.", _by_place(found))
 
 
 def _relabel(args: argparse.Namespace) -> None:
@@ -341,7 +347,7 @@ def _new_figures(readout: Readout, before: Memory, after: Memory) -> list[str]:
         f"and is {comparison['new']:.1%} after it."
     )
     if comparison["difference_interval"][1] < 0:
-        line += " `memory undo` takes it back, and `retrain --add` takes rows only if they do no harm."
+        line += " `memory undo` takes it back, and `retrain --add` takes rows only if they do no clear harm."
     return [line]
 
 

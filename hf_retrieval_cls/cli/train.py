@@ -68,7 +68,7 @@ def register_train(commands: Commands) -> None:
 
 
 def register_retrain(commands: Commands) -> None:
-    parser = add_command(commands, "retrain", "train a model again in place, and swap only if it is no worse", _retrain)
+    parser = add_command(commands, "retrain", "train a model again in place, and swap only if it passes", _retrain)
     parser.usage = "%(prog)s MODEL [options]"
     parser.epilog = (
         "It learns from the model's memory, and from the rows of --add. The options are those of `train`, and by "

@@ -11,6 +11,7 @@ from uuid import uuid4
 
 from filelock import FileLock, Timeout
 
+from ..memory.inputs import is_blank, purge_mark, text_digest
 from ..storage.desk import Desk
 from ..storage.files import atomic_file
 from ..storage.manifest import UPLOADS
@@ -81,6 +82,11 @@ def drop_orphans(folder: Path) -> None:
 def inbox_id(digests: Iterable[str]) -> str:
     """Name an inbox by its texts, so that it is the same under any name and after a restart."""
     return hashlib.blake2b("".join(digests).encode(), digest_size=6).hexdigest()
+
+
+def row_mark(row: Row) -> str:
+    """Return the mark of a row that was erased for another of its cells than its text."""
+    return purge_mark(text_digest("\n".join(str(cell) for cell in row.cells if not is_blank(cell)), None))
 
 
 def store_without(

@@ -87,11 +87,11 @@ def _reestimate(
         return measured
 
     memory = parts.store.memory
+    has_thresholds = wanted_precision(memory) or memory.class_thresholds.any()
+    sets_thresholds = has_thresholds or target_precision or abstain_unfamiliar is not None
     if model.estimate and not target_precision and not _can_measure(memory):
         logger.warning("The estimate stays as it was. %s", _too_few_rows(memory))
-    elif (
-        target_precision or abstain_unfamiliar is not None or wanted_precision(memory) or memory.class_thresholds.any()
-    ):
+    elif sets_thresholds:
         parts.store.edit(change, lambda _, after: _action(after, result.get("target")))
     else:
         parts.store.annotate(change)

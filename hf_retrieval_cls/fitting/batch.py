@@ -9,13 +9,14 @@ import numpy as np
 from ..data.sources import DataSource, Row
 from ..data.table import read_options
 from ..evaluation.comparison import Contender, labels_of
+from ..inference.editable import describe_new_classes
 from ..inference.measuring.held_out import score_held_out
 from ..inference.parts import Parts
 from ..inference.scorer import Scorer
-from ..memory.changes import changes_by_entry, present_names
+from ..memory.changes import MOVES_CLASSES, changes_by_entry, present_names
 from ..memory.history import History, MemoryStore
 from ..memory.label_space import is_likeliest
-from ..memory.labels import ClassIndex, Label, label_keys
+from ..memory.labels import ClassIndex, Label, LabelSet, label_keys
 from ..memory.memory import Memory
 from ..memory.rows import Encoded, ExampleId
 from ..review.applying import apply_changes, changes_for
@@ -91,7 +92,7 @@ class Batch:
         notes = [f"{self.examples.name}: {len(changes.added):,} new rows, and {len(changes.relabelled):,} relabelled."]
         if overtaken := len(self.examples) - len(rows):
             notes.append(f"Left out {overtaken:,} rows whose texts have been relabelled or removed in the model since.")
-        return Joined(enlarged, entries, by_id, [*notes, *changes.notes()])
+        return Joined(enlarged, entries, by_id, [*notes, *changes.notes(), *describe_new_classes(memory, enlarged)])
 
 
 def opinion_of(live: Contender, joined: Joined) -> Opinion:
@@ -142,22 +143,24 @@ def _is_blind(probabilities: np.ndarray, has_label: np.ndarray) -> bool:
 
 def _still_current(rows: list[Row], memory: Memory, history: History) -> list[Row]:
     """Follow renamed classes, and drop each row that says what an edit has changed, as last week's rows may."""
-    present = {(example.digest, label_keys(example.labels)) for example in memory.examples}
-    earlier = {
-        (change.before.digest, label_keys(change.before.labels))
+    earlier = [
+        change.before
         for entry, changes in changes_by_entry(memory, history)
+        if entry.summary["action"] not in ("revert", *MOVES_CLASSES)
         for change in changes
-        if change.before and "reverted" not in entry.summary
-    }
-    overtaken = earlier - present
-    known = ClassIndex(memory.labels)
-    unknown = list({label for row in rows for label in row.labels if known.find(label) is None})
-    renamed = {old: new for old, new in present_names(unknown, history, memory).items() if new is not None}
-    return [
-        replace(row, labels=tuple(renamed.get(label, label) for label in row.labels))
-        for row in rows
-        if (row.digest, label_keys(row.labels)) not in overtaken
+        if change.before and change.before.is_by_people
     ]
+    known = ClassIndex(memory.labels)
+    named = {label for labels in [*(row.labels for row in rows), *(old.labels for old in earlier)] for label in labels}
+    moved = present_names([label for label in named if known.find(label) is None], history, memory)
+
+    def today(labels: LabelSet) -> LabelSet:
+        return tuple(label if (name := moved.get(label)) is None else name for label in labels)
+
+    overtaken = {(old.digest, label_keys(today(old.labels))) for old in earlier}
+    overtaken -= {(example.digest, label_keys(example.labels)) for example in memory.examples}
+    renamed = (replace(row, labels=today(row.labels)) for row in rows)
+    return [row for row in renamed if (row.digest, label_keys(row.labels)) not in overtaken]
 
 
 class _Remembering:

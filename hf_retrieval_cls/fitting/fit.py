@@ -20,6 +20,7 @@ from ..inference.measuring.estimate import wanted_precision
 from ..inference.measuring.thresholds import check_target
 from ..inference.measuring.wording import describe_miss, is_on_checks
 from ..memory.edits import rename_class
+from ..memory.inputs import purge_mark
 from ..memory.labels import Descriptions, Label
 from ..memory.memory import Memory
 from ..memory.rows import Example
@@ -120,10 +121,12 @@ def fit(
         patience=early_stopping_patience,
         folds=folds,
     )
-    check_outputs(request, output_dir, report)
+    erased = check_outputs(request, output_dir, report)
     saved = request.examples.saved
     if saved is not None:  # what it promised holds for the new model too
         target_precision = target_precision or wanted_precision(saved)
+        erased |= saved.purged
+    request = replace(request, erased=erased)
     check_folds(request, folds)
     check_target(target_precision)
     unlabelled_texts = []
@@ -131,6 +134,7 @@ def fit(
         unlabelled_texts = read_unlabelled(
             unlabelled, options_for(unlabelled, request.reading, request.examples.fields)
         )
+    unlabelled_texts = [row for row in unlabelled_texts if purge_mark(row.digest) not in erased]
     abstains = None if abstain_unfamiliar is None else bool(abstain_unfamiliar)
     assessment = AssessmentOptions(target_precision, abstains, report, unlabelled_texts, saved)
     named = {"encoder": encoder, "quality": quality, "corpus": corpus, "lora": lora or None, "folds": folds}
@@ -140,7 +144,7 @@ def fit(
         args = training_arguments(request, Path(output_dir or scratch))
         plan = _plan(request, args, folds)
         may_abstain = (saved is not None and saved.abstains_on_unfamiliar) or (target_precision and not plan.on_checks)
-        if may_abstain if abstains is None else abstains:
+        if abstains or (abstains is None and may_abstain):
             request = replace(request, may_prompt=False)  # a prompt's keys say little of the topic
         run = best_run(request, plan, args, unlabelled_texts)
         has_class_promise = saved is not None and any(own.threshold for own in saved.classes)

@@ -32,6 +32,9 @@ Outcome = Literal["passed", "unchanged", "worse", "unproven", "labels", "thresho
 # A model that is made in another way must show that it is not so much worse, and may err so often in that.
 _RULED_OUT_LOSS = 0.1
 _RULING_ERROR = 0.005
+# New labels are worth having, so they may cost so much, where that could be chance. A trained encoder is new as well.
+_ALLOWED_LOSS = 0.05
+_ALLOWED_LOSS_IF_TRAINED = 0.02
 
 
 class Standing(TypedDict, total=False):
@@ -140,16 +143,20 @@ def _objection(
             "If they are right all the same, `memory apply` takes them."
         )
 
-    # New rows are worth having, so with the same options a loss must be more than chance.
     only_adds = bool(proposal.opinion.ids) and not proposal.has_new_options
     if comparison:
-        is_worse = (comparison["difference_interval"][1] if only_adds else comparison["difference"]) < 0
+        allowed = _ALLOWED_LOSS_IF_TRAINED if "training" in candidate.used else _ALLOWED_LOSS
+        difference = comparison["difference"]
+        at_best = comparison["difference_interval"][1]
     else:
         old: JsonObject = dict(live.report.get("estimate", {}))
         new: JsonObject = dict(candidate.report.get("estimate", {}))
         if not (old and new):
             return "unproven", "The models cannot be compared, since one of them was never measured."
-        is_worse = (new[f"{space.figure}_interval"][1] if only_adds else new[space.figure]) < old[space.figure]
+        allowed = _ALLOWED_LOSS
+        difference = new[space.figure] - old[space.figure]
+        at_best = new[f"{space.figure}_interval"][1] - old[space.figure]
+    is_worse = at_best < 0 or round(difference, 9) < (-allowed if only_adds else 0)
     if is_worse:
         return "worse", "The candidate is worse."
 
@@ -220,9 +227,10 @@ def _evidence(live: Contender, candidate: Contender, opinion: Opinion) -> _Evide
     learned_by_candidate = _learned_ids(candidate.memory)
     is_person = [example.is_by_people and example.source == "person" for example in memory.examples]
     rows = [*counted_checks(memory), *distinct_sample(np.flatnonzero(is_person), memory.rows.fingerprints)]
-    # A row that only the live model has learned would flatter that one, and so says nothing.
-    is_fair = learned_by_live.difference(learned_by_candidate).union(opinion.ids).isdisjoint
-    answered = answered_by_both(live, candidate, [name for row in rows if is_fair([name := memory.examples[row].id])])
+    # A row that only the live model has learned would flatter that one. Those that the batch changes follow.
+    unfair = (learned_by_live - learned_by_candidate) | opinion.ids
+    ids = [memory.examples[row].id for row in rows]
+    answered = answered_by_both(live, candidate, [name for name in ids if name not in unfair])
 
     by_id = {example.id: example for example in candidate.memory.examples}
     added = [by_id[name] for name in opinion.answers if name not in learned_by_live]

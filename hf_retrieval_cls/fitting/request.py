@@ -33,7 +33,7 @@ from ..preparation.arguments import RetrievalTrainingArguments
 from ..review.origins import with_checks_and_machine_labels
 from ..storage.files import check_destination, check_output_file
 from ..storage.overwriting import check_keeps_edits, read_overwritten
-from ..storage.reader import folder_manifest
+from ..storage.reader import Saved, folder_manifest
 from ..support.errors import UsageError, flag, quote_value, quote_values, spelling_hint
 from ..support.formats import JsonObject
 from ..support.log import logger
@@ -104,6 +104,7 @@ class Request:
     corpus: Path | list[str] | None
     lora: bool
     patience: int | None
+    erased: frozenset[str] = frozenset()  # the marks of the model that this one is made from, or replaces
 
     @property
     def has_only_key_flags(self) -> bool:
@@ -333,22 +334,28 @@ def _choose_readout(flags: JsonObject, *, is_instant: bool, needs_more_than_exam
     return "mixture"
 
 
-def check_outputs(request: Request, output_dir: str | PathLike[str] | None, report: str | PathLike[str] | None) -> None:
-    if output_dir is not None:
-        check_destination(Path(output_dir), shipped_files())
-        _check_keeps_edits(request, Path(output_dir))
-    elif request.schedule.get("push_to_hub") and not request.schedule.get("hub_model_id"):
-        raise UsageError("push_to_hub=True needs a name for the repository. Give hub_model_id='owner/name'.")
+def check_outputs(
+    request: Request, output_dir: str | PathLike[str] | None, report: str | PathLike[str] | None
+) -> frozenset[str]:
+    """Refuse now what would be refused after the work. Return the marks of what was erased in `output_dir`."""
     if report is not None:
         check_output_file(report, "report", request.examples.name)
-
-
-def _check_keeps_edits(request: Request, folder: Path) -> None:
-    """Refuse now what the save would refuse. It looks again, since edits may come while the model trains."""
+    if output_dir is None:
+        if request.schedule.get("push_to_hub") and not request.schedule.get("hub_model_id"):
+            raise UsageError("push_to_hub=True needs a name for the repository. Give hub_model_id='owner/name'.")
+        return frozenset()
+    folder = Path(output_dir)
+    check_destination(folder, shipped_files())
     previous = folder_manifest(folder)
     saved = previous and read_overwritten(folder, previous.edited)
     if not saved:
-        return
+        return frozenset()
+    _check_keeps_edits(request, folder, saved)
+    return saved.memory.purged
+
+
+def _check_keeps_edits(request: Request, folder: Path, saved: Saved) -> None:
+    """Refuse now what the save would refuse. It looks again, since edits may come while the model trains."""
     numbered = enumerate(request.examples.rows)
     examples = [
         Example(number if row.id is None else row.id, row.text, row.text_pair, row.labels) for number, row in numbered

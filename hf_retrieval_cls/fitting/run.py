@@ -13,6 +13,7 @@ from ..evaluation.audit import reading_faults
 from ..inference.measuring.estimate import LEAST_ROWS, Sample
 from ..inference.measuring.held_out import HeldOut
 from ..memory.edits import with_none_class
+from ..memory.inputs import purge_mark, text_digest
 from ..memory.memory import Memory
 from ..model.adapters import lora_config
 from ..model.hub import check_pushable
@@ -88,6 +89,7 @@ class Run:
         self.model.parts.store.annotate(lambda memory: replace(memory, exactly_one=request.exactly_one))
         if request.examples.saved is not None:
             self.model.parts.store.annotate(partial(Memory.following, earlier=request.examples.saved))
+        self.model.parts.store.annotate(lambda memory: replace(memory, purged=request.erased))
         self.untrained: Untrained | None = None  # where no rows but those of folds measure the model
         self.fold_scores: Sample | None = None
         self.verdict = ""  # why it was trained or not, where that was ours to choose
@@ -262,6 +264,7 @@ class Run:
         model.to(self.args.device)
         if request.corpus is not None:
             model.set_corpus(request.corpus)
+            model.corpus.erase(lambda text: purge_mark(text_digest(text, None)) in request.erased)
         give_default_corpus(model, plan)
         return model
 

@@ -1,7 +1,7 @@
 """The methods that users call to edit a model's memory, and to take edits back."""
 
 import copy
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from functools import wraps
 from itertools import chain
 from typing import TYPE_CHECKING, Concatenate, ParamSpec, TypeVar
@@ -24,13 +24,13 @@ from ..memory.edits import (
 from ..memory.erasing import Doomed, describe_erased
 from ..memory.fields import Inputs, Records, read_records
 from ..memory.history import PURGE_STAYS, Change, Summarize, kind_of
-from ..memory.inputs import Texts, as_list, is_single, one_each, purge_mark, text_digest
+from ..memory.inputs import Texts, as_list, is_single, one_each, text_digest
 from ..memory.labels import Descriptions, Label, class_indices, described_classes, label_keys, required_label
 from ..memory.memory import Memory
 from ..memory.rows import ExampleId, LabelSource, Origin
 from ..support.errors import UsageError, quote_value, spelling_hint
 from ..support.log import logger
-from .erasing import Erasure, erase_examples, erase_phrase
+from .erasing import Erasure, Findings, erase_examples, erase_phrase
 from .inspectable import Inspectable
 from .parts import BLIND
 
@@ -106,7 +106,7 @@ class Editable(Inspectable):
             class_indices(list(chain(*label_sets)), self.labels, f"{BLIND}, so it cannot gain a class")
             logger.warning("%s, so the labels of these examples correct nothing.", BLIND)
         digests = list(map(text_digest, first, records.pairs))
-        erased = sum(purge_mark(digest) in self._memory.purged for digest in digests)
+        erased = sum(map(self._memory.has_erased, digests))
         if erased and source == "machine":
             logger.warning("%s", describe_erased(erased))
         elif erased:
@@ -382,9 +382,9 @@ class Editable(Inspectable):
         self._after_edit()
         return copy.deepcopy(self.parts.store.snapshot()[1][-1].summary)
 
-    def _search_folders(self, doomed: Doomed, dry_run: bool) -> Erasure:
+    def _search_folders(self, doomed: Doomed, dry_run: bool) -> Findings:
         """Search the folders that this model has been in. Unless it is a dry run, its next save there erases."""
-        return Erasure(found=[], notes=[])
+        return Findings()
 
     def _earlier_model(self, entry_id: int) -> "Editable":
         """Open the encoder that this entry of the history replaced, with this model's provenance."""
@@ -407,8 +407,8 @@ class Editable(Inspectable):
     def _edit(self, change: Change, summarize: Summarize) -> Memory:
         before, after = self.parts.store.edit(change, summarize)
         self._after_edit()
-        for line in describe_new_classes(before, after):
-            if line.endswith("?"):
+        for line, is_like_another in _new_classes(before, after):
+            if is_like_another:
                 logger.warning("%s If so, undo this edit.", line)
             else:
                 logger.info("%s", line)
@@ -438,11 +438,15 @@ def _about_rows(action: "ActionName", memory: Memory, rows: Iterable[int]) -> "A
 
 def describe_new_classes(before: Memory, after: Memory) -> list[str]:
     """Name the first new classes, since a typing slip makes one too."""
+    return [line for line, _ in _new_classes(before, after)]
+
+
+def _new_classes(before: Memory, after: Memory) -> Iterator[tuple[str, bool]]:
+    """Yield a line for each, and whether it nearly spells another class."""
     known = len(before.classes)
     labels = after.labels
-    lines = [
-        f"New class: {quote_value(label)}.{spelling_hint(label, labels[:index], cutoff=0.8)}"
-        for index, label in enumerate(labels[known : known + _MOST_NOTES], known)
-    ]
-    more = len(labels) - known - _MOST_NOTES
-    return [*lines, f"And {more:,} more new classes."] if more > 0 else lines
+    for index, label in enumerate(labels[known : known + _MOST_NOTES], known):
+        hint = spelling_hint(label, labels[:index], cutoff=0.8)
+        yield f"New class: {quote_value(label)}.{hint}", bool(hint)
+    if (more := len(labels) - known - _MOST_NOTES) > 0:
+        yield f"And {more:,} more new classes.", False

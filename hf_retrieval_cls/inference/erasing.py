@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, TypedDict
 
 import numpy as np
@@ -13,8 +13,8 @@ from ..memory.inputs import purge_mark, text_digest
 from ..memory.memory import Memory
 from ..memory.rows import Example, ExampleId
 from ..support.errors import UsageError, quote_values
-from ..support.formats import json_text
 from ..tokens.layout import Segment
+from ..tokens.mail import new_message
 from .parts import Parts
 
 if TYPE_CHECKING:
@@ -35,8 +35,22 @@ class Erasure(TypedDict):
     notes: list[str]  # one for each place that was not reached
 
 
+@dataclass
+class Findings:
+    """What a search has found so far."""
+
+    found: list[Found] = field(default_factory=list)
+    marks: set[str] = field(default_factory=set)  # by which those texts are kept out from now on
+    notes: list[str] = field(default_factory=list)
+
+    def add(self, found: Found, mark: str | None = None) -> None:
+        self.found.append(found)
+        if mark or found["text"]:
+            self.marks.add(mark or purge_mark(text_digest(found["text"] or "", found["text_pair"])))
+
+
 # Searches what the model's folders hold beside it. Unless it is a dry run, the next save there erases what it finds.
-SearchFolders = Callable[[Doomed, bool], Erasure]
+SearchFolders = Callable[[Doomed, bool], Findings]
 
 
 def erase_phrase(parts: Parts, phrase: object, search_folders: SearchFolders, *, dry_run: bool) -> Erasure:
@@ -56,7 +70,7 @@ def erase_examples(parts: Parts, ids: Sequence[object], search_folders: SearchFo
     if missing := names - {str(example.id) for example in named}:
         raise UsageError(f"Neither the memory nor its history has the id {quote_values(sorted(missing))}.")
 
-    doomed = Doomed.copies_of(named)
+    doomed = Doomed.copies_of(named, new_message)
     present = {(example.id, example.text) for example in memory.examples}
 
     def is_doomed(example: Example) -> bool:
@@ -66,7 +80,7 @@ def erase_examples(parts: Parts, ids: Sequence[object], search_folders: SearchFo
     erasure = _erase(parts, doomed, is_doomed, search_folders, False)
     if copies := [example.id for example in parts.store.memory.examples if doomed.matches_example(example)]:
         erasure["notes"].insert(0, f"The memory has the same text under the id {quote_values(copies)} too.")
-    erasure["notes"].append("Other texts that have the same words in a longer line stay. `erase` reaches those.")
+    erasure["notes"].append("Longer texts that merely contain its words may stay. `erase` reaches those.")
     return erasure
 
 
@@ -102,41 +116,44 @@ def _erase(
 ) -> Erasure:
     beside = search_folders(doomed, dry_run)
     is_doomed = with_unlabelled(parts, doomed, is_doomed)
-    in_model = found_in_model(parts, doomed, is_doomed)
-    found = in_model + beside["found"]
-    marks = {purge_mark(text_digest(one["text"], one["text_pair"])) for one in found if one["text"]}
-    action: Action = {
-        "action": "purge",
-        "ids": list(dict.fromkeys(one["id"] for one in in_model if one["id"] is not None)),
-    }
+    own = Findings(marks=set(doomed.marks))
+    for found in found_in_model(parts, doomed, is_doomed):
+        own.add(found)
+    marks = own.marks | beside.marks
+    ids = dict.fromkeys(found["id"] for found in own.found if found["id"] is not None)
+    action: Action = {"action": "purge", "ids": list(ids)}
 
     def step(memory: Memory, history: History) -> tuple[Memory, History]:
         memory, history = without_examples(memory, history, is_doomed)
-        memory = replace(memory, purged=memory.purged.union(marks, doomed.marks))
+        memory = replace(memory, purged=memory.purged | marks)
         return append_entry(history, memory, memory, action)
 
-    if found and not dry_run:
+    if not dry_run and (own.found or marks - parts.store.memory.purged):
         parts.store.advance(step)
         if parts.corpus:
             parts.corpus.erase(doomed.matches)
-    return {"found": found, "notes": [*_not_reached(parts, doomed), *beside["notes"], _ELSEWHERE]}
+    notes = dict.fromkeys([*_not_reached(parts, doomed), *beside.notes, _ELSEWHERE])
+    return {"found": own.found + beside.found, "notes": list(notes)}
 
 
 def _not_reached(parts: Parts, doomed: Doomed) -> list[str]:
     memory, history = parts.store.snapshot()
     notes = []
-    ids = [example.id for example in memory.examples if isinstance(example.id, str)]
-    names = [memory.labels, ids, memory.key_settings.get("question"), memory.key_settings.get("template")]
+    names: list[object] = [*memory.labels, *(example.id for example in memory.examples)]
+    names += [memory.key_settings.get("question"), memory.key_settings.get("template")]
     for entry in history:
-        names += [value for key, value in entry.summary.items() if key in ("labels", "old", "new", "label", "by")]
-        names += [name for name in entry.summary.get("ids", entry.summary.get("added", [])) if isinstance(name, str)]
-    if doomed.is_in(json_text(names)):
+        for key, value in entry.summary.items():
+            if key not in ("time", "action", "of", "source"):
+                names += value if isinstance(value, list) else [value]
+    if doomed.phrase and any(doomed.is_in(name) for name in set(names) if isinstance(name, str)):
         notes.append("The phrase is also in an id, in the name of a class or an editor, or in the encoder's question.")
     if without_text := Counter(example.kind for example in memory.examples if example.text is None):
         how = "only by their tokens" if without_text.keys() == {"unlabelled"} else "only by their ids"
         notes.append(f"The memory has the keys of {without_text.total():,} texts that it can find {how}.")
     if parts.corpus and parts.corpus.is_indexed:
         notes.append("The indexed corpus was not searched. Build it again without the texts, and call `set_corpus`.")
+    elif parts.corpus:
+        notes.append("The corpus keeps the vector of an erased text, until `set_corpus` replaces it.")
     if "training" in memory.used:
         notes.append("What the encoder has learned from a text stays in its weights, until it is trained again.")
     return notes

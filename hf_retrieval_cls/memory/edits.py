@@ -9,7 +9,7 @@ import numpy as np
 
 from ..support.errors import UsageError, quote_value, quote_values
 from .chunk_weights import with_chunk_weights
-from .inputs import check_characters, plain_value, purge_mark
+from .inputs import check_characters, plain_value
 from .labels import (
     ClassIndex,
     Label,
@@ -60,7 +60,7 @@ def new_answers(memory: Memory, digests: Sequence[str], labels: Sequence[LabelSe
     known = machine_answers(memory)
     firsts: dict[tuple[str, frozenset[str]], int] = {}
     for row, answer in enumerate(zip(digests, map(label_keys, labels), strict=True)):
-        if answer not in known and purge_mark(answer[0]) not in memory.purged:
+        if answer not in known and not memory.has_erased(answer[0]):
             firsts.setdefault(answer, row)
     return list(firsts.values())
 

@@ -17,9 +17,12 @@ from .memory import LabelClass, Memory
 from .rows import Example, ExampleId
 
 _INVISIBLE = re.compile("[\u00ad\u200b-\u200f\u202a-\u202e\u2060-\u2069\ufeff]")
+_ENTITY = re.compile(r"&#?\w+;")  # without its semicolon, "&reg" is likelier part of a link
 _TAG = re.compile(r"<[^<>]*>")
 # A reply quotes with ">", and markup ends a line with a tag.
 _LINE_END = re.compile(r"[\n<>]")
+# A shorter passage, such as "Thanks", is in many texts that are no copies of it.
+_LEAST_QUOTED = 30
 
 
 @dataclass(frozen=True)
@@ -27,9 +30,10 @@ class Doomed:
     """The texts to erase. Case, spacing, markup and the marks of a quotation do not hide one."""
 
     phrase: str = ""  # any text that contains it
-    passages: dict[str, list[str]] = field(default_factory=dict)  # any that has one as whole lines; by the first line
+    passages: dict[str, list[str]] = field(default_factory=dict)  # any that is or quotes one; by their first lines
     marks: Collection[str] = ()  # any that has such a `purge_mark`
     spellings: Collection[str] = ()  # the phrase or the passages as they were written
+    message_of: Callable[[str], str] = str  # a mail without its signature and its thread
 
     @classmethod
     def containing(cls, phrase: object) -> Self:
@@ -39,7 +43,7 @@ class Doomed:
         return cls(phrase=words, spellings=[str(phrase).strip()])
 
     @classmethod
-    def copies_of(cls, examples: Collection[Example]) -> Self:
+    def copies_of(cls, examples: Collection[Example], message_of: Callable[[str], str]) -> Self:
         """Mean these examples' texts, also with a signature or inside a thread. "ok" does not mean "book"."""
         passages: dict[str, list[str]] = {}
         marks = set()
@@ -49,20 +53,26 @@ class Doomed:
             if example.digest:
                 marks.add(purge_mark(example.digest))
         spellings = {example.read or example.text for example in examples if example.text}
-        return cls(passages=passages, marks=marks, spellings=spellings)
+        return cls(passages=passages, marks=marks, spellings=spellings, message_of=message_of)
 
-    def matches(self, text: str, text_pair: str | None = None, *others: object) -> bool:
-        """Say whether a row is to go. A phrase is looked for in its `others` too, such as the sender's address."""
+    def matches(self, text: str, text_pair: str | None = None) -> bool:
         if self.phrase:
-            return any(self.is_in(str(value)) for value in (text, text_pair, *others) if value is not None)
+            return self.is_in(text) or self.is_in(text_pair or "")
         if purge_mark(text_digest(text, text_pair)) in self.marks:
             return True
-        lines = _lines(text) if self.passages else []
-        return any(passage in _joined(lines) for line in lines for passage in self.passages.get(line, ()))
+        lines = _lines(text)
+        whole = _joined(lines)
+        return any(
+            len(passage) >= _LEAST_QUOTED or passage in (whole, _joined(_lines(self.message_of(text))))
+            for line in lines
+            for passage in self.passages.get(line, ())
+            if passage in whole
+        )
 
     def matches_example(self, example: Example) -> bool:
-        is_users = example.kind in ("example", "description")  # a class's name is its label, and stays
-        return is_users and example.text is not None and self.matches(example.text, example.text_pair, example.read)
+        if example.text is None or example.kind == "name":  # a class's name is its label, and stays
+            return False
+        return self.matches(example.text, example.text_pair) or self.is_in(example.read or "")
 
     def is_in(self, value: str) -> bool:
         """Say whether the phrase stands in a string, as it is written or as its markup would show it."""
@@ -75,7 +85,9 @@ def describe_erased(rows: int) -> str:
 
 
 def _folded(text: str) -> str:
-    return _INVISIBLE.sub("", unicodedata.normalize("NFKC", html.unescape(text))).casefold()
+    return _INVISIBLE.sub(
+        "", unicodedata.normalize("NFKC", _ENTITY.sub(lambda entity: html.unescape(entity[0]), text))
+    ).casefold()
 
 
 def _words(text: str) -> str:

@@ -122,7 +122,7 @@ class Entry:
         undone = self.undo.apply(memory)
         if not self.undo.removed_classes:
             return undone
-        # An older entry knows neither the rows that a retraining made, nor a machine's whose entries have gone.
+        # An entry from before a retraining does not know the model's own rows.
         labels = set(undone.labels)
         return undone.filtered(lambda example: labels.issuperset(example.labels))
 
@@ -153,17 +153,34 @@ def append_entry(history: History, before: Memory, after: Memory, action: "Actio
 
 
 def _within_count(entries: list[Entry]) -> list[Entry]:
-    """Count a machine's additions apart, so that they cannot push out people's edits.
-
-    The entries before such a one can still be undone without it. Its rows, which were appended, then stay.
-    """
+    """Count a machine's additions apart, so that they cannot push out people's edits. Its oldest become one entry."""
     if len(entries) <= MAX_ENTRIES:
         return entries
-    by_machine = [index for index, entry in enumerate(entries) if entry.summary.get("source") == "machine"]
-    by_people = [index for index, entry in enumerate(entries) if entry.summary.get("source") != "machine"]
-    dropped = set(by_machine[:-MAX_ENTRIES])
-    first = by_people[-MAX_ENTRIES] if len(by_people) > MAX_ENTRIES else 0
-    return [entry for index, entry in enumerate(entries) if index >= first and index not in dropped]
+    by_machine = [entry.summary.get("source") == "machine" and not entry.undo.size for entry in entries]
+    by_people = [index for index, is_machine in enumerate(by_machine) if not is_machine]
+    if len(by_people) > MAX_ENTRIES:
+        return entries[by_people[-MAX_ENTRIES] :]
+    if len(entries) - len(by_people) > MAX_ENTRIES:
+        for index in range(len(entries) - 1):
+            if by_machine[index] and by_machine[index + 1]:
+                return [*entries[:index], _as_one(*entries[index : index + 2]), *entries[index + 2 :]]
+    return entries
+
+
+def _as_one(older: Entry, newer: Entry) -> Entry:
+    """Join two additions that follow each other."""
+    ids = older.undo.removed + newer.undo.removed
+    labels = dict.fromkeys(older.summary["labels"] + newer.summary["labels"])
+    summary: HistoryEntry = {
+        "id": newer.summary["id"],
+        "time": newer.summary["time"],
+        "action": "add",
+        "ids": list(ids),
+        "labels": list(labels),
+        "source": "machine",
+    }
+    classes = older.undo.removed_classes + newer.undo.removed_classes
+    return Entry(summary, replace(older.undo, removed=ids, removed_classes=classes))
 
 
 def removed_examples(history: History) -> list[Example]:

@@ -11,6 +11,7 @@ import numpy as np
 from ..support.errors import UsageError
 from ..support.formats import JsonObject
 from .fields import Fields
+from .inputs import purge_mark
 from .label_space import LabelSpace, Tags, label_space
 from .labels import Label
 from .levels import Groups, Parents, groups_of
@@ -246,6 +247,9 @@ class Memory:
     def corrected_rows(self) -> dict[str | int, int]:
         """The row of each text's latest correction, by its digest, or by its fingerprint where it has none."""
         return {self.examples[row].digest or int(self.rows.fingerprints[row]): row for row in self.corrections}
+
+    def has_erased(self, digest: str | None) -> bool:
+        return purge_mark(digest or "") in self.purged
 
     def copies_of(self, fingerprints: np.ndarray) -> np.ndarray:
         """Mark, in [texts, rows], the rows that leaving each text out hides: all that have the same tokens."""

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Self
 from huggingface_hub import CommitInfo
 
 from ..inference.classifier import Classifier
-from ..inference.erasing import Erasure
+from ..inference.erasing import Findings
 from ..memory.erasing import Doomed
 from ..memory.labels import Label
 from ..storage.earlier_encoders import find_earlier_encoder, keep_encoder
@@ -197,11 +197,11 @@ class EncoderForRetrievalAugmentedClassification(RetrievalPreTrainedModel):
         contents = contents_of(self, include_texts, None, {"max_shard_size": max_shard_size})
         return push(contents, branch, commit_message, commit_description, create_pr, parent_commit)
 
-    def _search_folders(self, doomed: Doomed, dry_run: bool) -> Erasure:
+    def _search_folders(self, doomed: Doomed, dry_run: bool) -> Findings:
         try:
             from ..sweeping import search_folders
         except UsageError:  # this is a saved model's own code, and the package is not installed
-            return Erasure(found=[], notes=["Without hf_retrieval_cls, the folder's other files are not searched."])
+            return Findings(notes=["Without hf_retrieval_cls, the folder's other files are not searched."])
         return search_folders(self.provenance, _open_model, doomed, dry_run)
 
     def _earlier_model(self, entry_id: int) -> "EncoderForRetrievalAugmentedClassification":

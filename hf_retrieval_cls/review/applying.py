@@ -16,7 +16,6 @@ from ..inference.readout import Readout
 from ..inference.scorer import Scorer
 from ..memory.edits import add, relabel, with_none_class
 from ..memory.erasing import describe_erased
-from ..memory.inputs import purge_mark
 from ..memory.labels import Label, LabelSet, label_key, label_keys
 from ..memory.memory import Memory
 from ..memory.report import Action
@@ -35,9 +34,7 @@ class Changes:
     by_machine: set[ExampleId] = field(default_factory=set)  # the relabelled rows that stay a machine's
     unchanged: int = 0
     erased: int = 0  # rows that are left out, since their texts have been erased
-    taken_ids: dict[int, ExampleId] = field(
-        default_factory=dict
-    )  # by row. They name other texts, so it gets a new one.
+    taken_ids: dict[int, ExampleId] = field(default_factory=dict)  # by row; they name other texts
     ids: dict[int, ExampleId] = field(default_factory=dict)  # by row, its example's. A new one has it once applied.
     repeats: dict[int, int] = field(default_factory=dict)  # by row, the earlier one that says the same
     none_label: Label | None = None  # a class among theirs that comes to mean "none of these"
@@ -88,7 +85,7 @@ def changes_for(parts: Parts, rows: Sequence[Row], place: Callable[[int], str]) 
     if others:
         _note_repeatable(memory, _without_repeated_answers(others, changes), changes, place)
 
-    kept = [row for row in changes.added if purge_mark(row.digest) not in memory.purged]
+    kept = [row for row in changes.added if not memory.has_erased(row.digest)]
     changes.erased = len(changes.added) - len(kept)
     changes.added = kept
 

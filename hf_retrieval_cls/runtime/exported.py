@@ -17,7 +17,7 @@ import numpy as np
 from tokenizers import Tokenizer
 
 from ..inference.classifier import Classifier
-from ..inference.erasing import Erasure
+from ..inference.erasing import Findings
 from ..inference.options import READOUTS
 from ..inference.parts import Parts
 from ..inference.textless import without_texts
@@ -73,7 +73,7 @@ class ExportedClassifier(Classifier):
         save_folder(partial(self._contents, include_texts), Path(save_directory))
         self._files.note_copy(Path(save_directory))
 
-    def _search_folders(self, doomed: Doomed, dry_run: bool) -> Erasure:
+    def _search_folders(self, doomed: Doomed, dry_run: bool) -> Findings:
         from ..sweeping import search_folders
 
         return search_folders(self.provenance, _open_export, doomed, dry_run)

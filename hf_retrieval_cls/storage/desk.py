@@ -1,7 +1,7 @@
 """What the people at a server share beside the model, in one SQLite file. It holds hashes of texts, and no text.
 
 A *mark* is a skip, or a suspect whose label was kept. A *claim* reserves a ticket for one reviewer for a while. A
-*receipt* is the answer to an edit, for when that is sent again. A *fact* is about an inbox, or the last training.
+*receipt* is the answer to an edit, for when that is sent again. A *fact* is about an inbox, a training or an erasure.
 """
 
 import json
@@ -36,7 +36,7 @@ CREATE TABLE IF NOT EXISTS receipts (id INTEGER PRIMARY KEY AUTOINCREMENT, key T
 CREATE TABLE IF NOT EXISTS facts (name TEXT PRIMARY KEY, value TEXT);
 """
 MarkKind = Literal["skip", "keep"]
-FactName = Literal["inbox", "inbox_file", "job", "stopped_job"]
+FactName = Literal["inbox", "inbox_file", "erased", "job", "stopped_job"]
 
 
 class Mark(NamedTuple):

@@ -1,6 +1,6 @@
 """The encoders that `retrain` has replaced, which are kept inside a model's folder so that it can be taken back.
 
-Each is a saved model without examples or history. So it holds no text, and a purge has nothing to do there.
+Each is a saved model without examples or history. So its only texts are those of a corpus.
 """
 
 import shutil

@@ -4,7 +4,6 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from ..memory.history import History, kind_of, removed_examples
-from ..memory.inputs import purge_mark
 from ..memory.labels import label_key, label_keys
 from ..memory.memory import Memory, Threshold
 from ..memory.rows import Example, ExampleId
@@ -124,4 +123,4 @@ def _revived(old: Memory, history: History, new: list[Example]) -> list[object]:
     kept = {example.digest for example in old.examples}
     removed = {example.digest for example in removed_examples(history) if example.kind == "example"}
     absent = [one for one in new if one.kind == "example" and one.digest not in kept]
-    return [one.id for one in absent if one.digest in removed or purge_mark(one.digest or "") in old.purged]
+    return [one.id for one in absent if one.digest in removed or old.has_erased(one.digest)]

@@ -15,6 +15,7 @@ from hf_retrieval_cls import UsageError, fit, load, retrain
 from hf_retrieval_cls.memory.erasing import Doomed
 from hf_retrieval_cls.memory.rows import Example
 from hf_retrieval_cls.storage.collected import Collected
+from hf_retrieval_cls.tokens.mail import new_message
 from tests.serving import client_of, inbox_texts, tickets
 from tests.support import in_other_processes, instant, scores, toy_rows, trained, write_lines
 from tests.training.live_models import editing
@@ -66,10 +67,37 @@ def test_a_phrase_is_found_however_it_is_spelled(text):
     assert Doomed.containing(" 4111  1111").matches(text) and not Doomed.containing("4111 1112").matches(text)
 
 
-def test_a_purge_means_its_text_as_whole_lines():
-    doomed = Doomed.copies_of([Example(0, "Ok", None, ("a",))])
-    assert all(map(doomed.matches, ["ok", "Ok\n\nSent from my iPhone", "Thanks\n> ok", "<p>Ok</p>"]))
-    assert not any(map(doomed.matches, ["book", "ok then"])) and not doomed.matches("text", "ok", "ok")
+def test_a_phrase_is_found_in_a_link():
+    assert Doomed.containing("reg=AB12").matches("https://example.org/?a=1&reg=AB12")
+
+
+def test_a_purge_means_copies_of_its_text_and_not_every_mail_that_is_signed_so():
+    long = "Please close the account of my late father"
+    doomed = Doomed.copies_of([Example(0, "Thanks", None, ("a",)), Example(1, long, None, ("a",))], new_message)
+    assert all(
+        map(doomed.matches, ["thanks", "Thanks\n\nSent from my iPhone", "<p>Thanks</p>", f"Any news?\n> {long}"])
+    )
+    assert not any(map(doomed.matches, ["Thanksgiving", "Where is my card?\nThanks", f"{long} and his card"]))
+
+
+def test_a_sender_s_address_erases_their_row_and_not_another_s_with_the_same_text(exported, command):
+    table = f"text,from\ncancel it,{MARK}@example.org\ncancel it,bo@example.org\n".encode()
+    with client_of(exported) as client:
+        upload(client, table)
+        command("memory", "erase", exported, "--text", MARK)
+        assert inbox_texts(client) == ["cancel it"]
+        upload(client, table, "again.csv")
+        assert inbox_texts(client) == ["cancel it"] and holders(exported) == []
+        assert client.post("/corrections", json={"texts": ["cancel it"], "labels": ["food"]}).json()["added"] == 1
+
+
+def test_it_stays_out_of_a_corpus_that_is_given_again_and_of_a_model_that_replaces_this_one(encoder, tmp_path):
+    options = {"corpus": [f"tea {MARK}", "no rain", "a goal"], "max_steps": 3}
+    fit(toy_rows(), encoder=encoder, fusion="reranker", fusion_k=2, output_dir=tmp_path, **options)
+    with editing(tmp_path) as model:
+        model.erase(MARK)
+    fit(toy_rows(), encoder=encoder, fusion="reranker", fusion_k=2, output_dir=tmp_path, **options)
+    assert holders(tmp_path) == [] and load(tmp_path).parts.store.memory.purged
 
 
 def test_it_shows_what_contains_the_phrase_and_a_dry_run_changes_nothing(exported, command):
@@ -100,9 +128,9 @@ def test_a_blank_phrase_and_one_that_is_in_every_example_are_refused(encoder):
 def test_what_it_cannot_reach_is_named(encoder, tmp_path):
     model = fit(toy_rows(), encoder=encoder, max_steps=1, output_dir=tmp_path)
     model.add_examples("tea", "food", ids=f"{MARK}@example.org")
-    (tmp_path / "sheet.csv").write_text(MARK)
+    (tmp_path / "collected.sqlite.bak").write_text(MARK)
     notes = " ".join(model.erase(MARK)["notes"])
-    assert all(words in notes for words in ("in an id", "its weights", "'sheet.csv'", "Hub repository"))
+    assert all(words in notes for words in ("in an id", "its weights", "'collected.sqlite.bak'", "Hub repository"))
     assert MARK.encode() not in pickle.dumps(model.provenance)
 
 
@@ -185,7 +213,7 @@ def test_an_upload_that_a_kill_has_left_goes_at_the_next_start(exported):
 
 
 def plant_by_every_route(folder, encoder, generator):
-    """Return the texts that were planted. Each route gets a text of its own, in a spelling of its own."""
+    """Give each route a text of its own, in a spelling of its own. Return the table that was uploaded."""
     planted = []
 
     def text():
@@ -195,6 +223,7 @@ def plant_by_every_route(folder, encoder, generator):
 
     rows = [*toy_rows(8), {"text": text(), "label": "food"}, {"text": "tea", "text_pair": text(), "label": "food"}]
     descriptions = {"sport": text()}
+    table = [["text", "from"], [text(), "al"], ["soup", text()], [text(), "bo"], ["sun", "cy"]]
     fit(rows, encoder=encoder, label_descriptions=descriptions, max_steps=2, save_steps=1, output_dir=folder)
     load(folder).save_pretrained(folder / "replaced-1")
     with client_of(folder, collect=True) as client:
@@ -204,10 +233,7 @@ def plant_by_every_route(folder, encoder, generator):
             return client.post(route, json=body, headers={"Idempotency-Key": str(len(planted))}).json()["ids"][0]
 
         def review():
-            table = workbook(
-                [["text", "from"], [text(), "al"], ["soup", text()], [text(), "bo"], ["sun", "cy"]], text()
-            )
-            upload(client, table, "inbox.xlsx")
+            upload(client, workbook(table, hidden=text()), "inbox.xlsx")
             client.post("/inbox/labels", json={"rows": [0], "labels": ["food"]})
             client.post("/inbox/skips", json={"rows": [2]})
             tickets(client)
@@ -228,10 +254,12 @@ def plant_by_every_route(folder, encoder, generator):
         ]
         for route in generator.sample(routes, len(routes)):
             route()
-    for leftover in (f"review_uploads/{'0' * 32}/table.csv", ".save-staging/memory_examples.jsonl"):
-        (folder / leftover).parent.mkdir()
+    shutil.copytree(folder, folder.with_name("backup")).rename(folder / "backup")
+    orphan = f"review_uploads/{'0' * 32}/table.csv"
+    for leftover in (orphan, ".save-staging/memory_examples.jsonl", "earlier_encoders/.work/old/model.safetensors"):
+        (folder / leftover).parent.mkdir(parents=True)
         (folder / leftover).write_text(text())
-    return planted
+    return table
 
 
 def erase_until_killed(folder, renames):
@@ -254,19 +282,21 @@ def test_a_text_planted_by_every_route_is_in_no_file_also_after_a_retraining_and
 ):
     generator = random.Random(seed)
     folder = tmp_path / "live"
-    plant_by_every_route(folder, encoder, generator)
+    table = plant_by_every_route(folder, encoder, generator)
     assert len({path.relative_to(folder).parts[0] for path in holders(folder)}) >= 8
     if seed % 2:
         assert retrain(folder, max_steps=4)["swapped"]
     kept = [row["id"] for row in load(folder).examples() if MARK not in str(row).lower()]
 
-    assert in_other_processes((erase_until_killed, folder, generator.randrange(20))) == [9]
+    assert in_other_processes((erase_until_killed, folder, generator.randrange(30))) == [9]
     with editing(folder) as model:
         model.erase(MARK)
     assert holders(folder) == [] and [row["id"] for row in load(folder).examples()] == kept
 
     assert retrain(folder, max_steps=3)["swapped"]
     with client_of(folder, collect=True) as client:
+        assert inbox_texts(client) == ["sun"]
+        upload(client, workbook(table), "again.xlsx")
         assert inbox_texts(client) == ["sun"]
     model = load(shutil.copytree(folder, tmp_path / "copy"))
     while model.history():

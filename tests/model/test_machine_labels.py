@@ -200,11 +200,18 @@ def test_a_machine_s_labels_do_not_push_people_s_edits_out_of_the_history(encode
     model.relabel(1, "sport")
     for number in range(10):
         model.add_examples(f"a drum {number}", "sport", source="machine")
-    assert [entry["id"] for entry in model.history()] == [1, 2, 10, 11, 12]
+    assert [(entry["id"], len(entry["ids"])) for entry in model.history()] == [
+        (1, 1),
+        (2, 1),
+        (10, 8),
+        (11, 1),
+        (12, 1),
+    ]
     model.revert(1)
+    assert len(model.examples()) == 22
     while model.history():
         model.undo()
-    assert [row["label"] for row in model.examples()] == [row["label"] for row in first] + ["sport"] * 7
+    assert model.examples() == first and not model.estimate["stale"]
 
 
 def test_many_new_classes_get_a_dozen_notes(exported, command, tmp_path):

@@ -58,6 +58,26 @@ def test_a_tie_on_twenty_checks_does_not_carry_a_model_that_is_made_in_another_w
     assert (result["outcome"], result["comparison"]["difference"], result["checks"]) == ("unproven", 0, 20)
 
 
+def test_one_added_row_does_not_excuse_a_loss_on_twenty_checks(encoder, tmp_path, monkeypatch):
+    fit(toy_rows(8), checks=checks()[::2][:20], encoder=encoder, max_steps=3, output_dir=tmp_path)
+    answering(monkeypatch, lambda row, _: row.id == 24)
+    result = retrain(tmp_path, add=week()[:1])
+    assert result["outcome"] == "worse" and result["comparison"]["difference"] == pytest.approx(-0.05)
+
+
+def test_rows_whose_edit_was_taken_back_or_that_a_machine_had_can_be_added(folder, always_passing, caplog):
+    rows = week()[:2]
+    assert retrain(folder, add=rows[:1])["swapped"]
+    with editing(folder) as model:
+        model.revert(1)
+    assert retrain(folder, add=rows[:1])["swapped"]
+    with editing(folder) as model:
+        model.remove_examples(model.add_examples(rows[1]["text"], rows[1]["label"], source="machine"))
+    assert retrain(folder, add=[*rows, {"text": "tea", "label": "fod"}])["swapped"]
+    assert [row["text"] for row in load(folder).examples()[-3:-1]] == [row["text"] for row in rows]
+    assert "New class: 'fod'. Did you mean 'food'?" in caplog.text
+
+
 @pytest.mark.parametrize("kind", ["torch", "adapter", "export"])
 def test_with_nothing_to_change_it_changes_nothing(made, command, kind, encoder):
     before = listing(made / kind)

@@ -1,5 +1,6 @@
 """The routes that show and edit the examples and the classes."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import chain
@@ -99,14 +100,17 @@ def example_edit_routes(served: ServedModel) -> APIRouter:
         """Forgets an example, and answers with it.
 
         `purge` erases its text from all that the folder holds, for good, also where it was removed earlier. The answer
-        then has `notes`, one for each place that may still hold the text.
+        then counts what was `erased` by place, and has `notes`,
+        one for each place that may still hold the text.
         """
 
         def remove(model: Classifier) -> JsonObject:
             example = find_example(model, example_id, also_removed=purge)
             with muted():  # the answer has the notes
                 erasure = model.remove_examples(example["id"], purge=purge)
-            return example | {"notes": erasure["notes"]} if erasure else example
+            if erasure is None:
+                return example
+            return example | {"erased": Counter(one["place"] for one in erasure["found"]), "notes": erasure["notes"]}
 
         return await edit.make(Subject(ids=[example_id]), remove)
 

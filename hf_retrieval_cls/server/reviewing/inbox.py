@@ -19,7 +19,7 @@ import numpy as np
 from ...data.columns import Column
 from ...data.sources import Row, collected_table
 from ...data.table import Table, read_options
-from ...data.uploads import inbox_id
+from ...data.uploads import inbox_id, row_mark
 from ...evaluation.counts import Count
 from ...inference.classifier import Classifier
 from ...inference.scorer import Scorer
@@ -115,13 +115,15 @@ class Inbox:
 
     def without(self, marks: frozenset[str]) -> "Inbox":
         """Return the same inbox, in which the rows of erased texts are blank."""
-        if marks == self._lacks or marks.isdisjoint(map(purge_mark, self.digests)):
-            self._lacks = marks
+        if marks == self._lacks:
             return self
         rows = [
-            Row(row.number, "", None, (), None) if purge_mark(digest) in marks else row
+            Row(row.number, "", None, (), None) if row.text and marks & {purge_mark(digest), row_mark(row)} else row
             for row, digest in zip(self.rows, self.digests, strict=True)
         ]
+        if rows == self.rows:
+            self._lacks = marks
+            return self
         inbox = Inbox(self.name, self.table, rows)
         inbox.id = self.id
         inbox.other_columns = self.other_columns
