@@ -119,9 +119,7 @@ def _result(verdict: Verdict, swapped: bool, suspects: list[Suspect]) -> Retrain
     reason = verdict.reason
     if suspects and not passed:
         lines = quote_values(suspect["line"] for suspect in suspects)
-        reason += (
-            f" The other examples speak against {len(suspects):,} of the added rows, most of all those at {lines}."
-        )
+        reason += f" The other examples speak against {len(suspects):,} of the added rows, most of all line {lines}."
     return {
         "swapped": swapped,
         "passed": passed,
@@ -180,6 +178,7 @@ class _Run:
         return Verdict("unchanged", _UNCHANGED, "", None, 0, standing(memory), standing(memory), memory)
 
     def train(self, scratch: Path) -> None:
+        logger.info("Making a candidate. Until the verdict, what follows is about that one.")
         self.candidate = _candidate(self.wanted, self.options, self.config, scratch)
         parts = self.candidate.parts
         self.fitted = parts.store.memory
@@ -261,7 +260,8 @@ def _candidate(memory: Memory, options: JsonObject, config: JsonObject, scratch:
     holds_out = is_worth_it and not is_measured_otherwise and "holdout_fraction" not in options
     extra: JsonObject = {"holdout_fraction": _HELD_OUT_SHARE} if holds_out else {}
 
-    candidate = fit(memory, **options | extra)
+    arguments: JsonObject = {**options, **extra, "multi_label": memory.multi_label or None}
+    candidate = fit(memory, **arguments)
     store = candidate.parts.store
     lasting = {name: value for name, value in (store.memory.made_with or {}).items() if name not in extra}
     store.annotate(lambda fitted: replace(fitted, made_with=lasting).with_report(made_from=examples_checksum(memory)))

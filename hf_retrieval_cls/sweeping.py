@@ -48,7 +48,7 @@ def _erase_in(folder: Path, doomed: Doomed, open_model: OpenModel, searched: Fin
     if searched.marks:
         with _passing_over_damage():
             Desk(folder).set_fact("erased", {"marks": sorted(searched.marks)})
-    _Sweep(folder, doomed, open_model, Findings(), erases=True).run()
+    _Sweep(folder, doomed, open_model, Findings(marks=set(searched.marks)), erases=True).run()
 
 
 class _Sweep:
@@ -92,8 +92,11 @@ class _Sweep:
         erased = self._find_rows(rows)
         if self.doomed.is_in(json_text([upload["name"], columns])):
             self.findings.notes.append("The phrase is in the uploaded inbox's name or header. Delete that upload.")
-        # The file as it was uploaded may have the text where no row does, as on another sheet.
-        if self.erases and (erased or not upload["file"].endswith(STORED_SUFFIX)):
+        is_as_uploaded = not upload["file"].endswith(STORED_SUFFIX)
+        if is_as_uploaded:
+            note = "Only the uploaded inbox's rows can be searched, so erasing drops its other sheets and title lines."
+            self.findings.notes.append(note)
+        if self.erases and (erased or is_as_uploaded):
             store_without(self.folder, upload, columns, rows, erased)
 
     def _inbox_file(self) -> None:
@@ -127,7 +130,7 @@ class _Sweep:
         for text, pair in dict.fromkeys((one.text, one.text_pair) for one in kept):
             self.findings.add(Found(place="collected", id=None, text=text, text_pair=pair))
         if self.erases:
-            collected.purge(self.doomed.marks, [one.id for one in kept])
+            collected.purge(self.findings.marks.union(self.doomed.marks), [one.id for one in kept])
 
     def _inner_folder(self, path: Path) -> None:
         """Sweep a checkpoint, a backup or an earlier encoder, with whatever its own folder holds."""

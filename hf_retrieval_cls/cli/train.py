@@ -168,7 +168,7 @@ def _verdict(result: "Retraining", has_rows: bool) -> str:
 
 
 def _suspect_rows(suspects: list["Suspect"]) -> list[str]:
-    lines = [f"Check these {len(suspects):,} added rows:"]
+    lines = ["Added rows to check:"]
     for row in suspects[:_LISTED]:
         lines.append(f"  line {row['line']}: {row['label']} -> {row['suggested']}?  {(row['text'] or '')[:80]}")
     if len(suspects) > _LISTED:

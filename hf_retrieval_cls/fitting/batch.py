@@ -21,8 +21,9 @@ from ..memory.memory import Memory
 from ..memory.rows import Encoded, ExampleId
 from ..review.applying import apply_changes, changes_for
 from ..review.origins import read_labels
-from ..support.errors import UsageError
+from ..support.errors import UsageError, quote_values
 from ..support.formats import JsonObject
+from ..support.log import logger
 from ..tokens.segmenter import BATCH_SIZE, Encoder, Segmenter, encode_missing
 
 # The rest speak against a label that they give less than this share of an even chance.
@@ -31,6 +32,8 @@ _LEAST_ODDS = 0.5
 _LEAST_BLIND_SHARE = 0.2
 _LEAST_BLIND_ROWS = 5
 _NEARLY_AS_MANY = 0.6
+_SHORTEST_END = 16  # rows
+_MOST_CLASSES_PER_ROW = 0.75
 
 
 class Suspect(TypedDict):
@@ -57,11 +60,11 @@ class Opinion:
 
     ids: frozenset[ExampleId]
     suspects: list[Suspect]  # the least likely first
-    is_blind: bool  # the labels fit their texts no better than chance, as when a column has slipped by a row
+    objection: str | None  # to the labels as a whole
     answers: dict[ExampleId, list[Label]]  # on people's rows that it does not speak against, which are evidence too
 
 
-NO_OPINION = Opinion(frozenset(), [], False, {})
+NO_OPINION = Opinion(frozenset(), [], None, {})
 
 
 class Batch:
@@ -69,6 +72,14 @@ class Batch:
         memory = live.store.memory
         options = replace(read_options(reading, memory.fields), multi_label=memory.multi_label)
         self.examples, _ = read_labels(data, options, memory.labels, None, is_sheet=True)
+        ids = {str(example.id) for example in memory.examples}
+        usable = [index for index, row in enumerate(self.examples.rows) if row.text or str(row.id) in ids]
+        if blank := self.examples.without(usable).rows:
+            numbers = quote_values(row.number for row in blank)
+            logger.warning(
+                "%s: left out the rows without a text: %s %s.", self.examples.name, self.examples.unit, numbers
+            )
+        self.examples = self.examples.select(usable)
         if not self.examples:
             raise UsageError(f"{self.examples.name} has no labelled row. Fill in its labels, or leave it out.")
         self._parts = replace(live, encoder=_Remembering(live.encoder))
@@ -89,9 +100,11 @@ class Batch:
         enlarged, entries = parts.store.snapshot()
         changed = {*changes.relabelled, *(example.id for example in enlarged.examples[len(memory) :])}
         by_id = {name: row for row in reversed(rows) if (name := changes.id_of(row)) is not None and name in changed}
-        notes = [f"{self.examples.name}: {len(changes.added):,} new rows, and {len(changes.relabelled):,} relabelled."]
+        notes = [f"{self.examples.name}: {len(changes.added):,} to add, and {len(changes.relabelled):,} to relabel."]
         if overtaken := len(self.examples) - len(rows):
-            notes.append(f"Left out {overtaken:,} rows whose texts have been relabelled or removed in the model since.")
+            notes.append(
+                f"Left out {overtaken:,} that the model had, and where someone has relabelled or removed the text."
+            )
         return Joined(enlarged, entries, by_id, [*notes, *changes.notes(), *describe_new_classes(memory, enlarged)])
 
 
@@ -100,6 +113,10 @@ def opinion_of(live: Contender, joined: Joined) -> Opinion:
     memory = live.memory
     known = {label for label, size in memory.class_sizes.items() if size}
     rows = np.flatnonzero([one.id in joined.rows and known.issuperset(one.labels) for one in joined.memory.examples])
+    new_classes = len(joined.memory.classes) - len(memory.classes)
+    if new_classes >= max(_LEAST_BLIND_ROWS, _MOST_CLASSES_PER_ROW * len(joined.rows)):
+        objection = f"The {len(joined.rows):,} added rows have {new_classes:,} new classes, as a column of ids would."
+        return Opinion(frozenset(joined.rows), [], objection, {})
     if not (len(rows) and known):
         return replace(NO_OPINION, ids=frozenset(joined.rows))
 
@@ -122,7 +139,21 @@ def opinion_of(live: Contender, joined: Joined) -> Opinion:
             suspects.append(Suspect(line=line, text=example.text, label=label, suggested=suggested))
         elif example.is_by_people:
             answers[example.id] = given[place]
-    return Opinion(frozenset(joined.rows), suspects, _is_blind(probabilities, has_label), answers)
+    lines = np.array([joined.rows[joined.memory.examples[row].id].number for row in rows])
+    return Opinion(frozenset(joined.rows), suspects, _slip(lines, probabilities, has_label), answers)
+
+
+def _slip(lines: np.ndarray, probabilities: np.ndarray, has_label: np.ndarray) -> str | None:
+    """Look for a column that has slipped by a row. That may start anywhere, so ever shorter ends are tried too."""
+    end = np.argsort(lines)
+    while not _is_blind(probabilities[end], has_label[end]):
+        end = end[len(end) // 2 :]
+        if len(end) < _SHORTEST_END:
+            return None
+    return (
+        f"The added labels from line {lines[end[0]]} on fit their texts about as badly as shuffled ones, as when a "
+        "column has slipped by a row."
+    )
 
 
 def _is_blind(probabilities: np.ndarray, has_label: np.ndarray) -> bool:

@@ -159,6 +159,9 @@ def fit(
         model.parts.store.annotate(
             lambda memory: replace(memory, made_with=made_with).with_report(made_from=examples_checksum(memory))
         )
+        may_gain = len(request.classes) <= FEW_CLASSES and request.examples and model.config.question is None
+        if request.quality == "instant" and may_gain and not is_candidate:
+            logger.info(f"With this few classes, training may help. Leave out {flag('quality', 'instant')} to try it.")
         _deliver(model, args, output_dir)
     if miss := describe_miss(model.parts.store.memory):
         logger.warning("%s", miss)
@@ -206,9 +209,6 @@ def _add_notes(model: EncoderForRetrievalAugmentedClassification, request: Reque
         note = "These rows also set the calibration, so its error leans optimistic."
         is_calibrated = store.memory.calibration.rows > 0 and not is_on_checks(store.memory)
         record_results(model, evaluate_model(model, request.evaluation), note if is_calibrated else None)
-    has_few_classes = len(request.classes) <= FEW_CLASSES
-    if request.quality == "instant" and request.examples and has_few_classes and model.config.question is None:
-        logger.info(f"With this few classes, training may help. Leave out {flag('quality', 'instant')} to try it.")
 
 
 def _carried_over(memory: Memory, saved: Memory) -> Memory:

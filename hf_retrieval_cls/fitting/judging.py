@@ -16,7 +16,7 @@ from ..inference.measuring.estimate import (
 )
 from ..inference.measuring.held_out import was_shaped_by
 from ..inference.measuring.thresholds import check_target
-from ..inference.measuring.wording import HOW_TO_FIND_OUT, describe_miss
+from ..inference.measuring.wording import HOW_TO_FIND_OUT, describe_miss, is_on_checks
 from ..inference.moving import with_measurements
 from ..memory.edits import with_threshold
 from ..memory.history import stale_threshold
@@ -32,9 +32,11 @@ Outcome = Literal["passed", "unchanged", "worse", "unproven", "labels", "thresho
 # A model that is made in another way must show that it is not so much worse, and may err so often in that.
 _RULED_OUT_LOSS = 0.1
 _RULING_ERROR = 0.005
-# New labels are worth having, so they may cost so much, where that could be chance. A trained encoder is new as well.
+# Learning new labels and forgetting erased ones may cost so much, if that could be chance. Training risks more.
 _ALLOWED_LOSS = 0.05
 _ALLOWED_LOSS_IF_TRAINED = 0.02
+# Of the texts that the live model labels at its precision. A threshold from few rows varies too much to ask for more.
+_LEAST_COVERAGE_KEPT = 2 / 3
 
 
 class Standing(TypedDict, total=False):
@@ -122,10 +124,13 @@ def judge(live: Contender, candidate: Contender, fitted: Memory | None, proposal
     if not reason and (fault := fault or _lost_precision(wanted, measured)):
         outcome = "threshold"
         reason = f"The candidate cannot have a threshold for the precision that was set. {fault}"
+    elif not reason and not proposal.thresholds and (fault := _lost_coverage(live.memory, measured)):
+        outcome = "threshold"
+        reason = fault
     elif not reason:
         is_behind = new[space.figure] < old[space.figure]
         reason = (
-            "The added rows do no harm that can be told from chance." if is_behind else "The candidate is no worse."
+            "The candidate is behind by no more than chance explains." if is_behind else "The candidate is no worse."
         )
     checks = len(evidence.checks) if comparison else 0
     about = _about(checks, len(evidence.examples) if comparison else 0)
@@ -137,13 +142,12 @@ def _objection(
 ) -> tuple[Outcome, str] | None:
     """Return why the candidate's answers do not pass, if they do not."""
     space = candidate.space
-    if proposal.opinion.is_blind:
-        return "labels", (
-            "The added labels fit their texts about as badly as shuffled ones, as when a column has slipped by a row. "
-            "If they are right all the same, `memory apply` takes them."
+    if proposal.opinion.objection:
+        return (
+            "labels",
+            f"{proposal.opinion.objection} If the labels are right all the same, `memory apply` takes them.",
         )
 
-    only_adds = bool(proposal.opinion.ids) and not proposal.has_new_options
     if comparison:
         allowed = _ALLOWED_LOSS_IF_TRAINED if "training" in candidate.used else _ALLOWED_LOSS
         difference = comparison["difference"]
@@ -156,7 +160,7 @@ def _objection(
         allowed = _ALLOWED_LOSS
         difference = new[space.figure] - old[space.figure]
         at_best = new[f"{space.figure}_interval"][1] - old[space.figure]
-    is_worse = at_best < 0 or round(difference, 9) < (-allowed if only_adds else 0)
+    is_worse = at_best < 0 or round(difference, 9) < (0 if proposal.has_new_options else -allowed)
     if is_worse:
         return "worse", "The candidate is worse."
 
@@ -219,6 +223,13 @@ def _lost_precision(wanted: Memory, measured: Memory) -> str | None:
     if lost := [name for name in had if name not in kept]:
         return f"No threshold gives {quote_values(lost)} the precision that was set for it."
     return None
+
+
+def _lost_coverage(live: Memory, measured: Memory) -> str | None:
+    old, new = (memory.report.get("answers", {}).get("coverage") for memory in (live, measured))
+    if old is None or new is None or is_on_checks(live) != is_on_checks(measured) or new >= _LEAST_COVERAGE_KEPT * old:
+        return None
+    return f"Under its threshold, the candidate gives only {new:.0%} of texts a label, and the live model {old:.0%}."
 
 
 def _evidence(live: Contender, candidate: Contender, opinion: Opinion) -> _Evidence:

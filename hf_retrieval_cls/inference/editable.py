@@ -28,7 +28,7 @@ from ..memory.inputs import Texts, as_list, is_single, one_each, text_digest
 from ..memory.labels import Descriptions, Label, class_indices, described_classes, label_keys, required_label
 from ..memory.memory import Memory
 from ..memory.rows import ExampleId, LabelSource, Origin
-from ..support.errors import UsageError, quote_value, spelling_hint
+from ..support.errors import UsageError, flag, quote_value, spelling_hint
 from ..support.log import logger
 from .erasing import Erasure, Findings, erase_examples, erase_phrase
 from .inspectable import Inspectable
@@ -301,7 +301,9 @@ class Editable(Inspectable):
 
         self._edit(lambda memory: set_threshold(memory, threshold, abstain_unfamiliar, label), summarize)
         if label is None and abstained and not abstain_unfamiliar:
-            logger.warning("Unfamiliar texts get a label again. To prevent that, give abstain_unfamiliar too.")
+            logger.warning(
+                "Unfamiliar texts get a label again. To prevent that, give %s.", flag("abstain_unfamiliar", True)
+            )
 
     def history(self) -> list["HistoryEntry"]:
         """List the edits that can be taken back: the last 1,000, and as many of a machine's labels.

@@ -114,11 +114,11 @@ def found_in_model(parts: Parts, doomed: Doomed, is_doomed: Callable[[Example], 
 def _erase(
     parts: Parts, doomed: Doomed, is_doomed: Callable[[Example], bool], search_folders: SearchFolders, dry_run: bool
 ) -> Erasure:
-    beside = search_folders(doomed, dry_run)
     is_doomed = with_unlabelled(parts, doomed, is_doomed)
     own = Findings(marks=set(doomed.marks))
     for found in found_in_model(parts, doomed, is_doomed):
         own.add(found)
+    beside = search_folders(replace(doomed, marks=own.marks), dry_run)
     marks = own.marks | beside.marks
     ids = dict.fromkeys(found["id"] for found in own.found if found["id"] is not None)
     action: Action = {"action": "purge", "ids": list(ids)}

@@ -19,10 +19,12 @@ Hash = TypeVar("Hash", bound=Hashable)
 
 def without_texts(readout: Readout, memory: Memory) -> Memory:
     """Leave out the texts, their words, and every hash but those by which a correction knows its own text."""
-    if "words" in memory.rows.arrays:
-        memory = _without_words(readout, memory)
+    copy = _without_hashes(memory)
+    return _without_words(readout, memory, copy) if "words" in memory.rows.arrays else copy
 
-    # Numbers stand in for the hashes, so that copies of a text are still known to be copies.
+
+def _without_hashes(memory: Memory) -> Memory:
+    """Drop the texts. Numbers stand in for their hashes, so that copies of a text are still known to be copies."""
     corrections = [memory.examples[row] for row in memory.corrections]
     fingerprints = memory.rows.fingerprints.tolist()
     fingerprint_for = _stand_ins(fingerprints, {fingerprints[row] for row in memory.corrections}, count(1))
@@ -54,7 +56,7 @@ def _stand_ins(hashes: Iterable[Hash], kept: set[Hash | None] | set[Hash], numbe
     return {own: own if own in kept else next(free) for own in dict.fromkeys(hashes)}
 
 
-def _without_words(readout: Readout, memory: Memory) -> Memory:
+def _without_words(readout: Readout, original: Memory, memory: Memory) -> Memory:
     """Drop the words view, whose bits spell a text out, and say what that changes."""
     views = memory.kernel.views
     weights = {name: weight for name, weight in views.weights.items() if name != "words"}
@@ -68,6 +70,6 @@ def _without_words(readout: Readout, memory: Memory) -> Memory:
     except UsageError:  # this is a saved model's own code, and the package is not installed
         effect = "It was not measured again, which takes hf_retrieval_cls, so its figures are marked as stale."
     else:
-        copy, effect = measured_copy(readout, memory, copy)
+        copy, effect = measured_copy(readout, original, copy)
     logger.warning("A copy without texts has no words view, so it scores a little differently. %s", effect)
     return copy

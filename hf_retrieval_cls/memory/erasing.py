@@ -30,7 +30,7 @@ class Doomed:
     """The texts to erase. Case, spacing, markup and the marks of a quotation do not hide one."""
 
     phrase: str = ""  # any text that contains it
-    passages: dict[str, list[str]] = field(default_factory=dict)  # any that is or quotes one; by their first lines
+    passages: dict[str, list[str]] = field(default_factory=dict)  # any that is or quotes one; by their first words
     marks: Collection[str] = ()  # any that has such a `purge_mark`
     spellings: Collection[str] = ()  # the phrase or the passages as they were written
     message_of: Callable[[str], str] = str  # a mail without its signature and its thread
@@ -49,7 +49,7 @@ class Doomed:
         marks = set()
         for example in examples:
             for lines in filter(None, (_lines(example.text or ""), _lines(example.read or ""))):
-                passages.setdefault(lines[0], []).append(_joined(lines))
+                passages.setdefault(lines[0].split()[0], []).append(" ".join(lines))
             if example.digest:
                 marks.add(purge_mark(example.digest))
         spellings = {example.read or example.text for example in examples if example.text}
@@ -61,13 +61,9 @@ class Doomed:
         if purge_mark(text_digest(text, text_pair)) in self.marks:
             return True
         lines = _lines(text)
-        whole = _joined(lines)
-        return any(
-            len(passage) >= _LEAST_QUOTED or passage in (whole, _joined(_lines(self.message_of(text))))
-            for line in lines
-            for passage in self.passages.get(line, ())
-            if passage in whole
-        )
+        starts = {line.split()[0] for line in lines}
+        quoted = [one for word in starts for one in self.passages.get(word, ()) if _has_as_lines(lines, one)]
+        return any(len(one) >= _LEAST_QUOTED or one == " ".join(_lines(self.message_of(text))) for one in quoted)
 
     def matches_example(self, example: Example) -> bool:
         if example.text is None or example.kind == "name":  # a class's name is its label, and stays
@@ -98,8 +94,11 @@ def _lines(text: str) -> list[str]:
     return [" ".join(words) for line in _LINE_END.split(_folded(text)) if (words := line.split())]
 
 
-def _joined(lines: list[str]) -> str:
-    return "\n".join(["", *lines, ""])
+def _has_as_lines(lines: list[str], passage: str) -> bool:
+    """Say whether some of these lines together are the passage, wherever a reply has wrapped it."""
+    text = "\n".join(["", *lines, ""])
+    found = re.finditer(f"(?= {re.escape(passage)} )", text.replace("\n", " ")) if passage in " ".join(lines) else ()
+    return any(text[at.start()] == text[at.start() + len(passage) + 1] == "\n" for at in found)
 
 
 def without_examples(memory: Memory, history: History, is_doomed: Callable[[Example], bool]) -> tuple[Memory, History]:

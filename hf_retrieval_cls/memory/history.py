@@ -196,10 +196,14 @@ def stale_threshold(memory: Memory) -> str | None:
     """Return a note if the memory has been edited since its threshold was set."""
     if memory.threshold is None or not memory.threshold.score or memory.threshold.revision == memory.revision:
         return None
+    edited = "The threshold was set before the memory was edited"
+    if memory.threshold.target_precision is None:
+        return (
+            f"{edited}. `retrieval-cls memory estimate MODEL`, or `reestimate` in Python, measures what it now gives."
+        )
     return (
-        "The threshold was set before the memory was edited, so it may no longer give its precision. Set it again with "
-        f"`retrieval-cls memory threshold MODEL --target-precision {memory.threshold.target_precision or 'P'}`, or "
-        "`reestimate` in Python."
+        f"{edited}, so it may no longer give its precision. Set it again with `retrieval-cls memory threshold MODEL "
+        f"--target-precision {memory.threshold.target_precision}`, or `reestimate` in Python."
     )
 
 

@@ -16,7 +16,7 @@ from hf_retrieval_cls.memory.erasing import Doomed
 from hf_retrieval_cls.memory.rows import Example
 from hf_retrieval_cls.storage.collected import Collected
 from hf_retrieval_cls.tokens.mail import new_message
-from tests.serving import client_of, inbox_texts, tickets
+from tests.serving import client_of, eventually, inbox_texts, tickets
 from tests.support import in_other_processes, instant, scores, toy_rows, trained, write_lines
 from tests.training.live_models import editing
 
@@ -75,7 +75,15 @@ def test_a_purge_means_copies_of_its_text_and_not_every_mail_that_is_signed_so()
     long = "Please close the account of my late father"
     doomed = Doomed.copies_of([Example(0, "Thanks", None, ("a",)), Example(1, long, None, ("a",))], new_message)
     assert all(
-        map(doomed.matches, ["thanks", "Thanks\n\nSent from my iPhone", "<p>Thanks</p>", f"Any news?\n> {long}"])
+        map(
+            doomed.matches,
+            [
+                "thanks",
+                "Thanks\n\nSent from my iPhone",
+                "<p>Thanks</p>",
+                "Any news?\n> " + long.replace("of ", "of\n> "),
+            ],
+        )
     )
     assert not any(map(doomed.matches, ["Thanksgiving", "Where is my card?\nThanks", f"{long} and his card"]))
 
@@ -150,6 +158,16 @@ def test_a_purge_by_id_reaches_the_inbox_and_signed_copies_in_the_traffic(export
         assert "has been erased" in upload(client, f"text\n{text}\ntea\n".encode())["notes"][-1]
         assert inbox_texts(client) == ["tea"]
     assert holders(exported) == [] and [one.text for one in Collected(exported).texts("sample")] == ["no rain"]
+
+
+def test_an_example_that_is_erased_beside_a_running_server_is_not_collected(exported, command):
+    command("memory", "add", exported, "--text", f"tea {MARK}", "--label", "food")
+    with client_of(exported, collect=True) as client:
+        client.post("/predict", json={"texts": ["no rain"]})
+        eventually(lambda: Collected(exported).texts())
+        command("memory", "erase", exported, "--text", MARK)
+        client.post("/predict", json={"texts": [f"tea {MARK}", "a goal"]})
+    assert [one.text for one in Collected(exported).texts()] == ["no rain", "a goal"]
 
 
 def test_a_workbook_keeps_its_other_rows_with_their_dates(exported, command):

@@ -50,6 +50,12 @@ def test_it_is_measured_again_and_says_by_how_much_it_differs(encoder, tmp_path,
     assert bare.threshold == pytest.approx(reestimate(load(tmp_path))["target"]["threshold"])
 
 
+def test_measuring_it_again_gives_the_figure_that_it_came_with(encoder, tmp_path):
+    instant(encoder, toy_rows(20)).save_pretrained(tmp_path, include_texts=False)
+    bare = load(tmp_path)
+    assert bare.estimate["accuracy"] == reestimate(bare)["accuracy"]
+
+
 def test_figures_that_cannot_be_measured_again_are_stale(encoder, tmp_path, caplog):
     fit(toy_rows(8), encoder=encoder, max_steps=1).save_pretrained(tmp_path, include_texts=False)
     assert load(tmp_path).estimate["stale"] and re.search(r"Of 24 examples.* \d+ get another answer", caplog.text)

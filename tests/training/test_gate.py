@@ -116,6 +116,30 @@ def test_shifted_labels_are_kept_out_and_named_and_the_right_ones_are_taken(fold
     )
 
 
+def test_a_slip_late_in_the_file_and_a_column_of_ids_are_kept_out(folder):
+    rows = week(30)
+    late = retrain(folder, add=rows[:60] + shifted(rows[60:]))
+    assert late["outcome"] == "labels" and min(row["line"] for row in late["suspects"]) > 60
+    ids = retrain(folder, add=[row | {"label": f"T-{number}"} for number, row in enumerate(rows[:6])])
+    assert ids["outcome"] == "labels" and "6 new classes" in ids["reason"]
+
+
+def test_a_row_without_a_text_is_left_out(folder, caplog):
+    assert retrain(folder, add=[*week(), {"text": " ", "label": "food"}])["swapped"] and "without a text" in caplog.text
+
+
+def test_a_candidate_whose_threshold_labels_far_fewer_texts_is_refused(folder, monkeypatch):
+    measure = judging.remeasured
+
+    def with_less_coverage(*arguments):
+        memory, target = measure(*arguments)
+        return memory.with_report(answers=memory.report["answers"] | {"coverage": 0.5}), target
+
+    monkeypatch.setattr(judging, "remeasured", with_less_coverage)
+    result = retrain(folder, add=week())
+    assert result["outcome"] == "threshold" and "only 50% of texts" in result["reason"]
+
+
 def test_a_batch_cannot_vouch_for_itself(folder):
     swapped = {"food": "sport", "sport": "food", "weather": "weather"}
     assert not retrain(folder, add=[row | {"label": swapped[row["label"]]} for row in week(60)])["passed"]

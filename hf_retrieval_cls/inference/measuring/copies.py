@@ -1,5 +1,7 @@
 """Measuring a copy of a model whose keys have lost a view, beside the model itself."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from ...memory.memory import Memory
@@ -40,6 +42,8 @@ def _describe_agreement(readout: Readout, original: Memory, copy: Memory) -> str
     rows = distinct_sample(own, copy.rows.fingerprints)
     if len(rows) < 2:
         return stale
+    # Fingerprints decide which rows are hidden beside a text's own, which must be the same for both.
+    copy = replace(copy, rows=copy.rows.with_arrays(fingerprints=original.rows.fingerprints))
     old, new = (
         sample_of_rows(readout, memory, rows, "examples").held.outcomes(memory.calibration)
         for memory in (original, copy)

@@ -15,7 +15,7 @@ const KEPT = {
   unchanged: "There was nothing to change, since the model in use was made from these very answers.",
   worse: "The old model was kept, since the new one was worse.",
   unproven: "The old model was kept, since there are too few checks to tell whether the new one is as good.",
-  threshold: "The old model was kept, since the new one could not keep the percentage that you chose.",
+  threshold: "The old model was kept, since the new one could not route as much at the percentage that you chose.",
 };
 
 const points = (share) => `${(100 * share).toFixed(1)}%`;
