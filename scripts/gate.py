@@ -9,16 +9,18 @@ from hf_retrieval_cls import fit, retrain
 from .harness import SMALL, accuracy, column, predicted_labels, run_benchmark, select
 from .key_cache import KeyCache, reusing_keys
 from .records import Record, spread, table
-from .tasks import local_rows, sample
+from .tasks import Rows, local_rows, sample
 
 LARGER = "sentence-transformers/all-mpnet-base-v2"
 CHECKS = (20, 150)
 DRAWS = 40
 ADDED = (40, 200)
-CANDIDATES: dict[str, Record] = {
-    "`max_length=8`": {"max_length": 8},
-    "`max_length=10`": {"max_length": 10},
-    "mpnet for MiniLM": {"encoder": LARGER},
+# The live model's options, and those that `retrain` is given.
+CANDIDATES: dict[str, tuple[Record, Record]] = {
+    "`max_length=8`": ({}, {"max_length": 8}),
+    "`max_length=10`": ({}, {"max_length": 10}),
+    "mpnet": ({}, {"encoder": LARGER}),
+    "mpnet, where the live model has `max_length=20`": ({"max_length": 20}, {"encoder": LARGER, "max_length": 256}),
 }
 KEYS: KeyCache = {}
 
@@ -34,18 +36,24 @@ def measure(data_dir: Path | None, checks: int, draw: int) -> Record:
     rest = traffic[checks:][:1000]
     common: Record = {"checks": traffic[:checks], "encoder": SMALL, "quality": "instant", "disable_tqdm": True}
 
+    def scored(rows: Rows, **options: object) -> float:
+        return accuracy(predicted_labels(fit(rows, **common | options), rest), rest)
+
     record: Record = {}
-    with reusing_keys(KEYS), TemporaryDirectory() as folder:
-        live = accuracy(predicted_labels(fit(examples, output_dir=folder, **common), rest), rest)
-        for name, options in CANDIDATES.items():
-            record[f"{name}: gain"] = accuracy(predicted_labels(fit(examples, **common | options), rest), rest) - live
+    with reusing_keys(KEYS), TemporaryDirectory() as scratch:
+        for number, (name, (before, options)) in enumerate(CANDIDATES.items()):
+            folder = Path(scratch, str(number))
+            record[f"{name}: gain"] = scored(examples, **options) - scored(examples, output_dir=folder, **before)
             record[f"{name}: taken"] = retrain(folder, dry_run=True, disable_tqdm=True, **options)["passed"]
+
+        folder = Path(scratch, "adding")
+        live = scored(examples, output_dir=folder)
         for size in ADDED:
             right = added[:size]
             labels = [row["label"] for row in [*right[1:], right[0]]]
             shifted = [row | {"label": label} for row, label in zip(right, labels, strict=True)]
             for name, rows in ((f"{size} right labels", right), (f"{size} labels, shifted by a row", shifted)):
-                record[f"{name}: gain"] = accuracy(predicted_labels(fit(examples + rows, **common), rest), rest) - live
+                record[f"{name}: gain"] = scored(examples + rows) - live
                 record[f"{name}: taken"] = retrain(folder, add=rows, dry_run=True, disable_tqdm=True)["passed"]
     return record
 

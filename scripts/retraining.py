@@ -168,6 +168,8 @@ def waiting(data_dir: Path | None, folder: Path) -> Record:
     with reusing_keys({}):
         fit(rows[150:], checks=rows[:150], encoder=SMALL, quality="instant").export(folder)
         with under_traffic(folder, purges=False) as traffic:
+            while not traffic.waits:  # without an edit, there is nothing to retrain
+                time.sleep(0.1)
             swapped = retrain(folder)["swapped"]
     return {
         "swapped": swapped,
@@ -226,11 +228,13 @@ def report(records: list[Record]) -> str:
         rows = []
         for name, title in (("live", "The live model"), ("random", "A random encoder"), ("trained", "Trained")):
             own = run[name]
-            on_checks = own["new"]["accuracy"] if "new" in own else run["random"]["old"]["accuracy"]
+            compared = " to ".join(f"{100 * own[side]['accuracy']:.1f}" for side in ("new", "old") if side in own)
             verdict = {True: "swapped", False: "kept", None: ""}[own.get("swapped")]
             figures = (f"{100 * own[figure]:.1f}" for figure in ("accuracy", "coverage", "precision"))
-            rows.append([title, f"{100 * on_checks:.1f}", verdict, *figures])
-        parts.append(table(["", "On the checks", "Verdict", "Then: accuracy", "Coverage", "Precision"], rows))
+            rows.append([title, compared, verdict, *figures])
+        parts.append(
+            table(["", "Compared with the live model", "Verdict", "Then: accuracy", "Coverage", "Precision"], rows)
+        )
     parts += [
         f"Under traffic, {run['finished']} retrainings ran to their end and {run['killed']} were killed, with "
         f"{run['swaps']} swaps in all. Of {run['edits']:,} edits {run['lost']} were lost, of {run['purged']:,} purged "
