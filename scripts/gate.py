@@ -3,6 +3,7 @@
 import random
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 from hf_retrieval_cls import fit, retrain
 
@@ -36,7 +37,7 @@ def measure(data_dir: Path | None, checks: int, draw: int) -> Record:
     rest = traffic[checks:][:1000]
     common: Record = {"checks": traffic[:checks], "encoder": SMALL, "quality": "instant", "disable_tqdm": True}
 
-    def scored(rows: Rows, **options: object) -> float:
+    def scored(rows: Rows, **options: Any) -> float:
         return accuracy(predicted_labels(fit(rows, **common | options), rest), rest)
 
     record: Record = {}
