@@ -9,7 +9,7 @@ from pathlib import Path
 from .data.readers.stored import STORED_SUFFIX
 from .data.sources import Row, open_rows
 from .data.table import read_options
-from .data.uploads import drop_orphans, row_mark, store_without, uploaded_inbox
+from .data.uploads import cell_marks, drop_orphans, store_without, uploaded_inbox
 from .inference.classifier import Classifier
 from .inference.erasing import Findings, Found, found_in_model, with_unlabelled
 from .memory.erasing import Doomed, without_examples
@@ -115,8 +115,8 @@ class _Sweep:
             found = Found(place="inbox", id=row.id, text=row.text, text_pair=row.text_pair)
             if self.doomed.matches(row.text, row.text_pair):
                 self.findings.add(found)
-            elif self.doomed.phrase and any(self.doomed.is_in(str(cell)) for cell in row.cells if cell is not None):
-                self.findings.add(found, row_mark(row))  # another sender's row may have the same text
+            elif cells := [cell for cell in row.cells if cell is not None and self.doomed.is_in(str(cell))]:
+                self.findings.add(found, cell_marks(row.digest, cells))  # another sender may have written the same
             else:
                 continue
             places.add(place)

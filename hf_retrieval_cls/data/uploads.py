@@ -23,6 +23,7 @@ from .sources import Row
 _OUR_PLACE = re.compile(r"[0-9a-f]{32}")
 _OUR_FILE = re.compile(rf"{UPLOADS}/{_OUR_PLACE.pattern}/table\.\w+")
 _LOCK = ".lock"
+_SOME_CELL = ""
 
 
 class UploadedInbox(TypedDict):
@@ -84,9 +85,16 @@ def inbox_id(digests: Iterable[str]) -> str:
     return hashlib.blake2b("".join(digests).encode(), digest_size=6).hexdigest()
 
 
-def row_mark(row: Row) -> str:
-    """Return the mark of a row that was erased for another of its cells than its text."""
-    return purge_mark(text_digest("\n".join(str(cell) for cell in row.cells if not is_blank(cell)), None))
+def cell_marks(digest: str, cells: Iterable[object]) -> set[str]:
+    """Return the marks that keep out a text beside any of these cells, such as its sender's address."""
+    return {purge_mark(text_digest(digest, str(cell))) for cell in [_SOME_CELL, *cells]}
+
+
+def is_erased(row: Row, digest: str, marks: frozenset[str]) -> bool:
+    if purge_mark(digest) in marks:
+        return True
+    is_marked = cell_marks(digest, ()) <= marks  # which spares hashing the cells of all other rows
+    return is_marked and any(cell_marks(digest, [cell]) <= marks for cell in row.cells if not is_blank(cell))
 
 
 def store_without(

@@ -151,8 +151,8 @@ def _slip(lines: np.ndarray, probabilities: np.ndarray, has_label: np.ndarray) -
         if len(end) < _SHORTEST_END:
             return None
     return (
-        f"The added labels from line {lines[end[0]]} on fit their texts about as badly as shuffled ones, as when a "
-        "column has slipped by a row."
+        f"Taken together, the added labels from line {lines[end[0]]} on fit their texts about as badly as shuffled "
+        "ones. A column may have slipped by a row, before that line or after it."
     )
 
 
@@ -179,7 +179,7 @@ def _still_current(rows: list[Row], memory: Memory, history: History) -> list[Ro
         for entry, changes in changes_by_entry(memory, history)
         if entry.summary["action"] not in ("revert", *MOVES_CLASSES)
         for change in changes
-        if change.before and change.before.is_by_people
+        if change.before and any(side and side.is_by_people for side in change)
     ]
     known = ClassIndex(memory.labels)
     named = {label for labels in [*(row.labels for row in rows), *(old.labels for old in earlier)] for label in labels}

@@ -124,7 +124,7 @@ def judge(live: Contender, candidate: Contender, fitted: Memory | None, proposal
     if not reason and (fault := fault or _lost_precision(wanted, measured)):
         outcome = "threshold"
         reason = f"The candidate cannot have a threshold for the precision that was set. {fault}"
-    elif not reason and not proposal.thresholds and (fault := _lost_coverage(live.memory, measured)):
+    elif not reason and not proposal.thresholds and (fault := _lost_coverage(live, measured)):
         outcome = "threshold"
         reason = fault
     elif not reason:
@@ -225,9 +225,12 @@ def _lost_precision(wanted: Memory, measured: Memory) -> str | None:
     return None
 
 
-def _lost_coverage(live: Memory, measured: Memory) -> str | None:
-    old, new = (memory.report.get("answers", {}).get("coverage") for memory in (live, measured))
-    if old is None or new is None or is_on_checks(live) != is_on_checks(measured) or new >= _LEAST_COVERAGE_KEPT * old:
+def _lost_coverage(live: Contender, measured: Memory) -> str | None:
+    today, fault = _with_figures(live, None) if stale_threshold(live.memory) else (live.memory, None)
+    if fault or _lost_precision(live.memory, today) or is_on_checks(today) != is_on_checks(measured):
+        return None
+    old, new = (memory.report.get("answers", {}).get("coverage") for memory in (today, measured))
+    if old is None or new is None or new >= _LEAST_COVERAGE_KEPT * old:
         return None
     return f"Under its threshold, the candidate gives only {new:.0%} of texts a label, and the live model {old:.0%}."
 

@@ -43,10 +43,13 @@ class Findings:
     marks: set[str] = field(default_factory=set)  # by which those texts are kept out from now on
     notes: list[str] = field(default_factory=list)
 
-    def add(self, found: Found, mark: str | None = None) -> None:
+    def add(self, found: Found, marks: set[str] | None = None) -> None:
+        """Note a find. Unless other `marks` are given, its text is kept out wherever it comes from."""
         self.found.append(found)
-        if mark or found["text"]:
-            self.marks.add(mark or purge_mark(text_digest(found["text"] or "", found["text_pair"])))
+        if marks:
+            self.marks |= marks
+        elif found["text"]:
+            self.marks.add(purge_mark(text_digest(found["text"], found["text_pair"])))
 
 
 # Searches what the model's folders hold beside it. Unless it is a dry run, the next save there erases what it finds.
@@ -55,11 +58,19 @@ SearchFolders = Callable[[Doomed, bool], Findings]
 
 def erase_phrase(parts: Parts, phrase: object, search_folders: SearchFolders, *, dry_run: bool) -> Erasure:
     doomed = Doomed.containing(phrase)
-    memory = parts.store.memory
+    memory, history = parts.store.snapshot()
     with_texts = [example for example in memory.examples if example.text and example.kind != "name"]
     if len(with_texts) > 1 and not dry_run and all(map(doomed.matches_example, with_texts)):
         raise UsageError(f"All {len(with_texts):,} examples contain {doomed.phrase!r}. Give a longer phrase.")
-    return _erase(parts, doomed, doomed.matches_example, search_folders, dry_run)
+    erasure = _erase(parts, doomed, doomed.matches_example, search_folders, dry_run)
+
+    # An inbox's row may have the phrase beside its text. Only the user knows whether an example came from that row.
+    digests = {text_digest(found["text"], found["text_pair"]) for found in erasure["found"] if found["text"]}
+    examples = [*memory.examples, *removed_examples(history)]
+    if spared := [one.id for one in examples if one.digest in digests and not doomed.matches_example(one)]:
+        note = f"The model has the text of such a row without the phrase. To erase it, purge {quote_values(spared)}."
+        erasure["notes"].insert(0, note)
+    return erasure
 
 
 def erase_examples(parts: Parts, ids: Sequence[object], search_folders: SearchFolders) -> Erasure:

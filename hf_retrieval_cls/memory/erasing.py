@@ -72,8 +72,10 @@ class Doomed:
 
     def is_in(self, value: str) -> bool:
         """Say whether the phrase stands in a string, as it is written or as its markup would show it."""
+        if not self.phrase:
+            return False
         forms = {value, _TAG.sub("", value), _TAG.sub(" ", value)}
-        return bool(self.phrase) and any(self.phrase in _words(form) for form in forms)
+        return any(self.phrase in _words(form) for form in forms)
 
 
 def describe_erased(rows: int) -> str:

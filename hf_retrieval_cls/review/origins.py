@@ -10,6 +10,7 @@ from ..data.other_files import options_for
 from ..data.sources import DataSource, Row, open_table
 from ..data.table import ReadOptions
 from ..inference.measuring.draws import repeated_checks, shrunk_draws
+from ..memory.erasing import describe_erased
 from ..memory.fields import column_key
 from ..memory.labels import ClassIndex, Label, label_key, label_keys
 from ..memory.rows import LabelSource, Origin
@@ -123,7 +124,10 @@ def with_checks_and_machine_labels(
         more, _ = read_labels(data, own, examples.classes, source)
         if not more:
             raise UsageError(f"{more.name} has no labelled row. Fill in its `correction` column, or leave it out.")
-        examples = _joined(examples, more, none_label)
+        saved = examples.saved
+        if erased := [index for index, row in enumerate(more.rows) if saved and saved.has_erased(row.digest)]:
+            logger.warning("%s: %s", more.name, describe_erased(len(erased)))
+        examples = _joined(examples, more.without(erased), none_label)
     return examples
 
 

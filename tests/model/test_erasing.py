@@ -89,14 +89,25 @@ def test_a_purge_means_copies_of_its_text_and_not_every_mail_that_is_signed_so()
 
 
 def test_a_sender_s_address_erases_their_row_and_not_another_s_with_the_same_text(exported, command):
-    table = f"text,from\ncancel it,{MARK}@example.org\ncancel it,bo@example.org\n".encode()
+    table = f"text,from,status\ncancel it,{MARK}@example.org,open\ncancel it,bo@example.org,open\n".encode()
     with client_of(exported) as client:
         upload(client, table)
         command("memory", "erase", exported, "--text", MARK)
         assert inbox_texts(client) == ["cancel it"]
-        upload(client, table, "again.csv")
+        upload(client, table.replace(b"open", b"closed"), "again.csv")
         assert inbox_texts(client) == ["cancel it"] and holders(exported) == []
         assert client.post("/corrections", json={"texts": ["cancel it"], "labels": ["food"]}).json()["added"] == 1
+        assert "To erase it, purge 12" in command("memory", "erase", exported, "--text", "bo@example.org").err
+
+
+@pytest.mark.parametrize("option", ["checks", "machine_labelled"])
+def test_it_stays_out_of_a_model_that_is_made_from_this_one(encoder, tmp_path, option, caplog):
+    rows = [{"text": f"tea {MARK}", "label": "food"}, {"text": "a drum", "label": "sport"}]
+    model = instant(encoder, [*toy_rows(), rows[0]])
+    model.erase(MARK)
+    model.save_pretrained(tmp_path / "old")
+    new = fit(tmp_path / "old", encoder=encoder, quality="instant", output_dir=tmp_path / "new", **{option: rows})
+    assert holders(tmp_path) == [] and new.examples()[-1]["text"] == "a drum" and "has been erased" in caplog.text
 
 
 def test_it_stays_out_of_a_corpus_that_is_given_again_and_of_a_model_that_replaces_this_one(encoder, tmp_path):

@@ -6,7 +6,7 @@ import threading
 import numpy as np
 import pytest
 
-from hf_retrieval_cls import UsageError, fit, load, retrain, retraining
+from hf_retrieval_cls import UsageError, fit, load, reestimate, retrain, retraining
 from hf_retrieval_cls.fitting import judging
 from hf_retrieval_cls.memory import history
 from tests.support import instant, scores, tagged_rows, toy_rows, write_lines
@@ -138,6 +138,26 @@ def test_a_candidate_whose_threshold_labels_far_fewer_texts_is_refused(folder, m
     monkeypatch.setattr(judging, "remeasured", with_less_coverage)
     result = retrain(folder, add=week())
     assert result["outcome"] == "threshold" and "only 50% of texts" in result["reason"]
+
+
+def test_a_coverage_from_before_the_last_edits_is_not_held_against_a_candidate(folder):
+    with editing(folder) as model:
+        model.set_threshold(0.999)
+        reestimate(model)
+        once = model.estimate["answers"] | {"coverage": 0.9}
+        model.parts.store.annotate(lambda memory: memory.with_report(answers=once))
+        model.add_examples("some tea", "food")
+    result = retrain(folder)
+    assert result["passed"] and result["new"]["coverage"] < 0.5
+
+
+def test_a_person_s_label_for_a_machine_s_row_outlasts_the_machine_s_file(folder, always_passing):
+    rows = [{"text": "a drum", "label": "food"}, *week()]
+    with editing(folder) as model:
+        (name,) = model.add_examples("a drum", "food", source="machine")
+        model.relabel(name, "sport")
+    assert retrain(folder, add=rows)["swapped"]
+    assert [row["label"] for row in load(folder).examples() if row["text"] == "a drum"] == ["sport"]
 
 
 def test_a_batch_cannot_vouch_for_itself(folder):

@@ -19,11 +19,10 @@ import numpy as np
 from ...data.columns import Column
 from ...data.sources import Row, collected_table
 from ...data.table import Table, read_options
-from ...data.uploads import inbox_id, row_mark
+from ...data.uploads import inbox_id, is_erased
 from ...evaluation.counts import Count
 from ...inference.classifier import Classifier
 from ...inference.scorer import Scorer
-from ...memory.inputs import purge_mark
 from ...memory.memory import Memory
 from ...memory.reverting import EditConflict
 from ...memory.rows import Encoded
@@ -118,7 +117,7 @@ class Inbox:
         if marks == self._lacks:
             return self
         rows = [
-            Row(row.number, "", None, (), None) if row.text and marks & {purge_mark(digest), row_mark(row)} else row
+            Row(row.number, "", None, (), None) if row.text and is_erased(row, digest, marks) else row
             for row, digest in zip(self.rows, self.digests, strict=True)
         ]
         if rows == self.rows:
