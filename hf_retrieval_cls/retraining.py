@@ -90,7 +90,7 @@ def retrain(
         ['Billing', 'Login']
         >>> retrain("live")["outcome"]
         'unchanged'
-        >>> retrain("live", add=[{"text": "I was charged", "label": "Billing"}])["swapped"]
+        >>> retrain("live", add=[{"text": "Locked out today", "label": "Login"}])["swapped"]
         True
     """
     folder = Path(model)
