@@ -19,13 +19,12 @@ from ..inference.measuring.wording import class_records, describe_figures
 from ..inference.parts import Parts
 from ..inference.readout import Readout
 from ..memory.changes import changes_by_entry
-from ..memory.erasing import describe_erased
 from ..memory.label_space import LabelSpace, label_space
 from ..memory.labels import Label, class_indices, label_key
 from ..memory.memory import Memory
 from ..memory.rows import SOURCES
 from ..review.applying import Turned, apply_changes, changes_for, side_effects
-from ..review.origins import read_labels
+from ..review.origins import read_labels, without_erased
 from ..review.sheets import NO_TAGS, looks_reviewed
 from ..support.errors import UsageError, quote_values
 from ..support.formats import JsonObject
@@ -146,7 +145,7 @@ def _add(args: argparse.Namespace) -> None:
         if examples.positions_of("check", "machine"):
             _add_as_a_sheet(model.parts, examples)
         else:
-            examples = _without_erased(examples, before) if args.data else examples
+            examples = without_erased(examples, before) if args.data else examples
             labels = list(map(examples.space.as_field, examples.labels))
             given = [row.id for row in examples.rows]
             model.add_examples(examples.texts, labels, examples.text_pairs, ids=given, source=args.source or "person")
@@ -168,13 +167,6 @@ def _add_as_a_sheet(parts: Parts, examples: Examples) -> None:
         )
     for line in [*changes.notes(), *describe_new_classes(before, parts.store.memory)]:
         logger.warning("%s", printable(line))
-
-
-def _without_erased(examples: Examples, memory: Memory) -> Examples:
-    kept = [index for index, row in enumerate(examples.rows) if not memory.has_erased(row.digest)]
-    if len(kept) < len(examples):
-        logger.warning("%s", describe_erased(len(examples) - len(kept)))
-    return examples.select(kept)
 
 
 def _warn_of_reviewed_sheet(path: str, options: ReadOptions) -> None:

@@ -100,10 +100,7 @@ def _reestimate(
     return {**(model.estimate or {}), **result}
 
 
-def save_threshold(
-    store: MemoryStore,
-    target: Target,
-) -> None:
+def save_threshold(store: MemoryStore, target: Target) -> None:
     """Set a threshold that was found on a file's rows. It is an edit, and can be undone."""
     abstains = abstains_by_default(store.memory, target["target_precision"], "examples")
     threshold = found_threshold(_found_score(target), target, abstains, store.memory.revision)

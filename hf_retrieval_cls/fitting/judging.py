@@ -1,4 +1,4 @@
-"""Whether a candidate may replace a live model. `_objection` has the rules, which docs/retraining.md explains."""
+"""Whether a candidate may replace a live model. docs/retraining.md explains the rules."""
 
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple, TypedDict
@@ -37,6 +37,9 @@ _ALLOWED_LOSS = 0.05
 _ALLOWED_LOSS_IF_TRAINED = 0.02
 # Of the texts that the live model labels at its precision. A threshold from few rows varies too much to ask for more.
 _LEAST_COVERAGE_KEPT = 2 / 3
+
+_NO_WORSE = "The candidate is no worse."
+_BEHIND = "The candidate is behind by no more than chance explains."
 
 
 class Standing(TypedDict, total=False):
@@ -120,18 +123,11 @@ def judge(live: Contender, candidate: Contender, fitted: Memory | None, proposal
         figures = describe_comparison(comparison, space.figure_title, "the candidate", "the live model")
     elif space.figure in old and space.figure in new:
         figures = f"Its own estimate is {new[space.figure]:.1%}, and the live model's {old[space.figure]:.1%}."
-    outcome, reason = _objection(live.memory, measured, evidence, comparison, proposal) or ("passed", "")
-    if not reason and (fault := fault or _lost_precision(wanted, measured)):
-        outcome = "threshold"
-        reason = f"The candidate cannot have a threshold for the precision that was set. {fault}"
-    elif not reason and not proposal.thresholds and (fault := _lost_coverage(live, measured)):
-        outcome = "threshold"
-        reason = fault
-    elif not reason:
-        is_behind = new[space.figure] < old[space.figure]
-        reason = (
-            "The candidate is behind by no more than chance explains." if is_behind else "The candidate is no worse."
-        )
+    outcome, reason = (
+        _objection(live.memory, measured, evidence, comparison, proposal)
+        or _threshold_objection(live, wanted, measured, fault, proposal)
+        or ("passed", _BEHIND if new[space.figure] < old[space.figure] else _NO_WORSE)
+    )
     checks = len(evidence.checks) if comparison else 0
     about = _about(checks, len(evidence.examples) if comparison else 0)
     return Verdict(outcome, f"{reason} {figures}".strip(), about, comparison, checks, old, new, measured)
@@ -177,6 +173,17 @@ def _objection(
         if least <= -_RULED_OUT_LOSS and not is_alike:
             loss = f"{100 * _RULED_OUT_LOSS:.0f} points"
             return "unproven", f"These rows are too few to rule out that the candidate is {loss} worse. Add checks."
+    return None
+
+
+def _threshold_objection(
+    live: Contender, wanted: Memory, measured: Memory, fault: str | None, proposal: Proposal
+) -> tuple[Outcome, str] | None:
+    """Return why the candidate's thresholds do not pass, if they do not. `fault` is from measuring them."""
+    if fault := fault or _lost_precision(wanted, measured):
+        return "threshold", f"The candidate cannot have a threshold for the precision that was set. {fault}"
+    if not proposal.thresholds and (fault := _lost_coverage(live, measured)):
+        return "threshold", fault
     return None
 
 

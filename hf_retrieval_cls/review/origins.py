@@ -13,6 +13,7 @@ from ..inference.measuring.draws import repeated_checks, shrunk_draws
 from ..memory.erasing import describe_erased
 from ..memory.fields import column_key
 from ..memory.labels import ClassIndex, Label, label_key, label_keys
+from ..memory.memory import Memory
 from ..memory.rows import LabelSource, Origin
 from ..support.errors import UsageError, quote_values, spelling_hint
 from ..support.log import logger
@@ -124,11 +125,18 @@ def with_checks_and_machine_labels(
         more, _ = read_labels(data, own, examples.classes, source)
         if not more:
             raise UsageError(f"{more.name} has no labelled row. Fill in its `correction` column, or leave it out.")
-        saved = examples.saved
-        if erased := [index for index, row in enumerate(more.rows) if saved and saved.has_erased(row.digest)]:
-            logger.warning("%s: %s", more.name, describe_erased(len(erased)))
-        examples = _joined(examples, more.without(erased), none_label)
+        if examples.saved is not None:
+            more = without_erased(more, examples.saved)
+        examples = _joined(examples, more, none_label)
     return examples
+
+
+def without_erased(examples: Examples, memory: Memory) -> Examples:
+    """Leave out a file's rows whose texts were erased from this memory, with a warning."""
+    erased = [index for index, row in enumerate(examples.rows) if memory.has_erased(row.digest)]
+    if erased:
+        logger.warning("%s: %s", examples.name, describe_erased(len(erased)))
+    return examples.without(erased)
 
 
 def _joined(examples: Examples, more: Examples, none_label: Label | None) -> Examples:

@@ -152,6 +152,6 @@ class Refusal(BaseModel):
     error: str = Field(description="The field, what is wrong with it, and the fix.")
 
 
-def with_notes(answer: JsonObject, records: Records) -> JsonObject:
-    """Tell the client what was noted on its records, since it does not see the server's log."""
-    return answer | {"notes": records.notes} if records.notes else answer
+def with_notes(answer: JsonObject, notes: list[str]) -> JsonObject:
+    """Tell the client what was noted on its request, since it does not see the server's log."""
+    return answer | {"notes": notes} if notes else answer

@@ -140,7 +140,7 @@ def prediction_routes(batcher: Batcher, served: ServedModel) -> APIRouter:
         records = body.records(served.model)
         predictions, version = await answers(records.texts, records.pairs, options)
         content = {"predictions": [found.to_dict() for found in predictions], "version": version}
-        return json_response(with_notes(content, records), headers={VERSION_HEADER: version})
+        return json_response(with_notes(content, records.notes), headers={VERSION_HEADER: version})
 
     @router.post("/")
     async def classify_as_on_the_hub(body: HubQuestion) -> Response:

@@ -6,6 +6,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from ..support.errors import UsageError
+from ..support.formats import check_format
 
 # Our own transactions take milliseconds, so a longer wait means that another program holds the file.
 WAIT_SECONDS = 5.0
@@ -33,9 +34,10 @@ def transaction(
             database.execute("PRAGMA secure_delete = ON")  # or a deleted text would stay in the file's free pages
             database.execute("PRAGMA synchronous = EXTRA")  # which also syncs the folder after a commit
             (found,) = database.execute("PRAGMA user_version").fetchone()
-            if found > version:
-                message = f"{path} has format version {found}, and this code reads up to {version}."
-                raise DatabaseFault(f"{message} Upgrade hf_retrieval_cls.", may_pass=False)
+            try:
+                check_format(found, str(path), version)
+            except UsageError as error:
+                raise DatabaseFault(str(error), may_pass=False) from error
             if not found:
                 database.executescript(f"BEGIN IMMEDIATE; {tables} PRAGMA user_version = {version}; COMMIT;")
             database.execute("BEGIN IMMEDIATE" if writes else "BEGIN")

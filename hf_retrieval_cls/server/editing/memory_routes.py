@@ -77,7 +77,7 @@ def example_edit_routes(served: ServedModel) -> APIRouter:
             known = len(model.parts.store.memory)
             ids = model.add_examples(records.texts, cast(Labels, labels), records.pairs, ids=given, source=body.source)
             records.notes += overruled_corrections(model.parts.store.memory, known)
-            return with_notes({"ids": ids}, records)
+            return with_notes({"ids": ids}, records.notes)
 
         named = [label for own in labels for label in (own if isinstance(own, list) else [own])]
         return await edit.make(Subject(digests=_digests(records), labels=named), add)
@@ -100,8 +100,7 @@ def example_edit_routes(served: ServedModel) -> APIRouter:
         """Forgets an example, and answers with it.
 
         `purge` erases its text from all that the folder holds, for good, also where it was removed earlier. The answer
-        then counts what was `erased` by place, and has `notes`,
-        one for each place that may still hold the text.
+        then counts what was `erased` by place, and has `notes`, one for each place that may still hold the text.
         """
 
         def remove(model: Classifier) -> JsonObject:
@@ -201,8 +200,7 @@ def apply_rows(model: Classifier, rows: list[Row], field: str, notes: Sequence[s
     changes = changes_for(model.parts, rows, lambda number: f"{field}[{number}]")
     apply_changes(model.parts, changes)
     answer = changes.counts() | {"ids": list(map(changes.id_of, rows))}
-    notes = [*notes, *changes.notes()]
-    return answer | {"notes": notes} if notes else answer
+    return with_notes(answer, [*notes, *changes.notes()])
 
 
 def _digests(records: Records) -> set[str]:
