@@ -308,6 +308,8 @@ class Editable(Inspectable):
     def history(self) -> list["HistoryEntry"]:
         """List the edits that can be taken back: the last 1,000, and as many of a machine's labels.
 
+        There are fewer if they hold over 20,000 examples.
+
         Returns:
             A dict per edit, oldest first, with an `id` that no other edit ever gets, its `time` in UTC, its `action`
             and that action's arguments. An edit from a command or from the review page also says who it is `by`.
