@@ -96,13 +96,13 @@ def _answers(
 def _field_names(columns: Columns, explain: bool, memory: Memory) -> list[str]:
     space = memory.space
     names = columns.text_fields
-    names += [*dict.fromkeys([space.field, "label"]), "score", "best_label", "unfamiliar", "truncated"]
+    names += [*dict.fromkeys([space.field, "label"]), "score", "best_label", "unfamiliar", "truncated", "read"]
     if memory.parents.names:
         names += ["parent", "parent_scores"]
     if memory.none_label is not None:
         names.append("abstain_reason")
     if explain:
-        names += ["neighbors", "runner_up", "runner_up_neighbors", "class_score", "unlisted", "passage", "read"]
+        names += ["neighbors", "runner_up", "runner_up_neighbors", "class_score", "unlisted", "passage"]
         names += space.explanation_fields
     return names
 

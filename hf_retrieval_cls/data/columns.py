@@ -38,8 +38,13 @@ _PAIRED = (
     *(("texta", "textb"), ("question", "sentence")),
 )
 _IN_OUR_SHEETS = {"row", "text", "correction"}
+# A helpdesk's export has both who handles a ticket and its tags, and either may be the class.
+_HANDLER = re.compile(r".*(group|team)(id|name)?")
+# Survey answers are coded into columns such as "Code 1" and "Code 2".
+_CODES = re.compile(r"(code|theme)\.?\d+")
+TEXT_NAMES = {*_TEXT, *_HEADINGS[1]}
 LABEL_NAMES = {*_LABEL, *_TAGS}
-_KNOWN = {*_TEXT, *_HEADINGS[1], *_LABEL, "tags", *_PAIR, *_ID, *(name for pair in _PAIRED for name in pair)}
+_KNOWN = {*TEXT_NAMES, *_LABEL, "tags", *_PAIR, *_ID, *(name for pair in _PAIRED for name in pair)}
 # These also start the lines that describe an export, above its table.
 _DETAILS = {"title", "subject", "description", "comment", "query", "document", "ticket", "review", "summary"}
 
@@ -123,7 +128,7 @@ def choose_columns(source: str, names: list[str], options: ReadOptions, *, label
     pair = pair or finder.usual(_PAIR, "pair_column")
     identifier = identifier or finder.usual(_ID, "id_column")
     if labelled and not label:
-        label = _usual_tags(finder, _TAGS + _LABEL) if options.multi_label else _usual_label(finder)
+        label = (_usual_tags(finder, _TAGS + _LABEL) or _codes(finder)) if options.multi_label else _usual_label(finder)
         _warn_of_other_label(source, own, label)
     label = label if labelled else []
     if has_levels:
@@ -167,7 +172,10 @@ def _usual_label(finder: "_Finder") -> list[Column]:
     """Find the labels in a table that was not said to have tags. It may still turn out to have them."""
     found = finder.usual(_LABEL, "label_column") or _usual_tags(finder, _TAGS)
     if not found:
-        finder.fail("label", f" For a column per tag, give {flag('multi_label', True)}.")
+        finder.fail("label", f" For tags in several columns, give {flag('multi_label', True)}.")
+    handlers = [column for column in finder.free if _HANDLER.fullmatch(column_key(column.name))]
+    if handlers and column_key(found[0].name) in ("tag", "tags"):
+        finder.ask(handlers + found, "label_column")
     return found
 
 
@@ -178,6 +186,11 @@ def _usual_tags(finder: "_Finder", names: Sequence[str]) -> list[Column]:
         if found := [name for name in keys if re.fullmatch(rf"{usual}(\.?\d+)?", keys[name])]:
             return finder.present(found)
     return []
+
+
+def _codes(finder: "_Finder") -> list[Column]:
+    names = [column.name for column in finder.free if _CODES.fullmatch(column_key(column.name))]
+    return finder.present(names) if len(names) > 1 else []
 
 
 def _usual_text(finder: "_Finder", pair: list[Column]) -> tuple[list[Column], list[Column]]:
@@ -258,11 +271,12 @@ class _Finder:
     def usual(self, candidates: Sequence[str], option: str) -> list[Column]:
         found = [name for name in candidates if _named(self.free, name)]
         if len(found) > 1 and found[0] not in (_TEXT[0], _LABEL[0], _PAIR[0], _ID[0]):
-            spelled = dict.fromkeys(column.name for column in self.free if column_key(column.name) in found)
-            raise UsageError(
-                f"{self.source}: any of the columns {quote_values(spelled)} could be meant. Choose with {flag(option)}."
-            )
+            self.ask([column for column in self.free if column_key(column.name) in found], option)
         return self.present(found[:1])
+
+    def ask(self, columns: list[Column], option: str) -> NoReturn:
+        names = quote_values(dict.fromkeys(column.name for column in columns))
+        raise UsageError(f"{self.source}: any of the columns {names} could be meant. Choose with {flag(option)}.")
 
     def only(self, columns: list[Column], option: str) -> Column | None:
         if len(columns) > 1:

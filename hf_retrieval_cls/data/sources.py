@@ -22,9 +22,11 @@ from ..storage.reader import Source
 from ..support.errors import UsageError, flag, quote_value, quote_values
 from ..support.log import logger
 from .columns import Column, Columns, choose_columns, header_score
-from .readers.class_folders import read_class_folders, read_mail_file, split_folders
+from .readers.class_folders import read_class_folders, read_mails, split_folders
 from .readers.delimited import read_delimited
 from .readers.json_files import read_json
+from .readers.mail_files import MAIL_SUFFIXES, is_mailbox
+from .readers.rasa import YAML_SUFFIXES, read_rasa
 from .readers.records import from_columns, from_dataset, from_frame, from_records, read_parquet
 from .readers.stored import STORED_SUFFIX, read_stored
 from .readers.text_files import TextFile, check_unpacks, format_suffix, is_fasttext, read_fasttext
@@ -49,7 +51,15 @@ _DELIMITED = (".csv", ".tsv", ".tab", ".psv")
 _JSON = (".json", ".jsonl", ".ndjson")
 _PARQUET = (".parquet", ".pq")
 _DRAW = re.compile(r"\d{4}-\d\d-\d\d #\w+")
-SUFFIXES = (*_DELIMITED, *_JSON, *_PARQUET, ".txt", ".eml", ".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+_WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+SUFFIXES = (*_DELIMITED, *_JSON, *_PARQUET, ".txt", *MAIL_SUFFIXES, *YAML_SUFFIXES, *_WORKBOOKS)
+# Formats that would be taken for something else, each with its name and what to save it as.
+_REFUSED = {
+    **dict.fromkeys((".msg", ".pst", ".ost"), ("an Outlook file", ".eml, mbox or CSV")),
+    ".emlx": ("a file of Apple Mail", ".eml or mbox"),
+    ".sav": ("an SPSS file", "CSV or xlsx"),
+    ".xml": ("XML", "CSV, JSON or xlsx"),
+}
 
 
 def open_table(source: DataSource, options: ReadOptions, *, labelled: bool, split: str) -> Table:
@@ -131,20 +141,26 @@ def _open_file(path: Path, options: ReadOptions, labelled: bool) -> Table:
         return read_stored(path)
     if not start:
         raise UsageError(f"{path} is empty. Give a file with at least one example.")
+    if suffix in _REFUSED:
+        raise UsageError("{} is {}, which is not read. Save it as {}.".format(path, *_REFUSED[suffix]))
     if start.startswith((b"PK\x03\x04", OLD_OFFICE_MARK)) or suffix in (".xlsx", ".xlsm"):
         return read_workbook(path, options)
     if suffix in _PARQUET or (start.startswith(b"PAR1") and suffix not in _DELIMITED):
         return read_parquet(path)
     check_unpacks(path)
-    if suffix == ".eml":
-        return read_mail_file(path, options)
-    text = TextFile(path, options.encoding)
+    if suffix in MAIL_SUFFIXES or is_mailbox(path):
+        return read_mails(path, options)
+    text = TextFile(path, options)
     if text.start.startswith("%PDF") or text.start[:4096].count("\0") > 1024:
         raise UsageError(f"{path} is not a text file. Save it as CSV, JSON Lines, Parquet or xlsx.")
     return _open_text(text, suffix, options, labelled)
 
 
 def _open_text(file: TextFile, suffix: str, options: ReadOptions, labelled: bool) -> Table:
+    if suffix in YAML_SUFFIXES:
+        return read_rasa(file)
+    if file.start.startswith("## intent:"):
+        raise UsageError(f"{file.path} is in Rasa's old Markdown, which is not read. Convert it to Rasa's YAML.")
     if suffix in _JSON or (suffix not in (*_DELIMITED, ".txt") and file.start.startswith(("{", "["))):
         return read_json(file, options)
     if suffix in _DELIMITED or options.separator or options.text_column or options.header_row is not None:

@@ -62,6 +62,8 @@ class ReadOptions:
     split: str | None = option(None, str, "the split of a DatasetDict, a Hub data set or a folder")
     # The columns that a model was made from. Where no option names a column, these come before the usual names.
     fields: Fields | None = field(default=None, metadata={"internal": True})
+    # For a run's other files, the options of its main data. A reader takes each where this file leaves it open.
+    main: "ReadOptions | None" = field(default=None, metadata={"internal": True})
 
     def __post_init__(self) -> None:
         given: object = self.text_column
@@ -71,6 +73,13 @@ class ReadOptions:
         if isinstance(given, list | tuple):
             self.label_column = ",".join(map(str, given))
         check_fields(self, ReadOptions)
+
+    def for_other_file(self, fields: Fields | None) -> "ReadOptions":
+        """Return the options for another file of the run. `fields` are the main data's columns, if there is any."""
+        text = tuple(part for name in self.text_column or [] for part in name.split(","))
+        label = tuple(self.label_column.split(",")) if self.label_column else ()
+        named = Fields(text, self.pair_column, label, self.id_column)
+        return ReadOptions(fields=fields or (None if named == Fields(text=()) else named), main=self)
 
 
 def read_options(given: JsonObject, fields: Fields | None = None) -> ReadOptions:

@@ -9,7 +9,7 @@ from dataclasses import replace
 from ..memory.fields import column_key
 from ..memory.inputs import is_blank
 from ..memory.labels import MAX_CLASSES, Label, clean_label, label_key, required_label
-from ..memory.levels import path_of
+from ..memory.levels import path_of, steps_of
 from ..support.errors import UsageError, flag, quote_values
 from ..support.log import logger
 from .columns import Column, Columns
@@ -49,6 +49,8 @@ def with_labels(table: Table, columns: Columns, rows: Iterable[Row], options: Re
         if options.multi_label is None:
             if is_plural and has_lists:
                 return found, True
+            if columns.has_levels:
+                _check_levels(table.name, columns.label, found)
             _note_likely_tags(table.name, [row for row in found if row.text and row.labels])
         return found, False
     name = columns.label[0].name
@@ -78,6 +80,19 @@ def check_class_limit(count: int, table: Table, row: Row) -> None:
         raise UsageError(
             f"{table.place(row.number)}: the label {quote_values(row.labels)} is past the limit of {MAX_CLASSES:,} "
             f"classes. Check that {flag('label_column')} names the right column."
+        )
+
+
+def _check_levels(source: str, columns: Sequence[Column], rows: Sequence[Row]) -> None:
+    """Ask where several columns draw on one list of names, as tags do. Levels have their own, but for an "Other"."""
+    paths = [steps_of(label) for label in dict.fromkeys(label for row in rows for label in row.labels)]
+    tops = {label_key(top): top for top, *_ in paths}
+    below = {label_key(step) for top, *steps in paths for step in steps if label_key(step) != label_key(top)}
+    if len(shared := [top for key, top in tops.items() if key in below]) > 1:
+        raise UsageError(
+            f"{source}: {quote_values(shared, 3)} each stand in more than one of the columns "
+            f"{quote_values(column.name for column in columns)}. If those hold tags, give {flag('multi_label', True)} "
+            f"beside {flag('label_column')}. If they are levels, give {flag('multi_label', False)}."
         )
 
 

@@ -188,7 +188,7 @@ class ReadingFaults:
             groups = "; ".join(quote_values((row.number for row in rows), 6) for rows in self.alike[:5])
             notes.append(
                 f"The model cannot tell apart {sum(map(len, self.alike)):,} rows that have different labels, since "
-                f"they differ only in what it cuts off or has no tokens for: {examples.unit} {groups}."
+                f"they differ only in what it cuts off, leaves unread or has no tokens for: {examples.unit} {groups}."
             )
         return notes
 

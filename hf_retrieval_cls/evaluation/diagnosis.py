@@ -1,6 +1,8 @@
 """What to do next, from what the keys show without another pass: a learning curve, weak classes and a baseline."""
 
+import re
 from dataclasses import replace
+from itertools import groupby, islice, pairwise
 from statistics import fmean, median
 
 import numpy as np
@@ -11,10 +13,12 @@ from ..inference.measuring.outcomes import Outcomes
 from ..inference.parts import Parts
 from ..inference.readout import Readout
 from ..inference.scorer import Scorer
+from ..memory.labels import Label
 from ..memory.memory import KernelSettings, Memory
 from ..memory.rows import Encoded, KeyedTexts
 from ..memory.views import Views
 from ..support.errors import quote_value, quote_values
+from ..tokens.layout import UNSPACED
 from ..tokens.segmenter import Segmenter
 
 MOST_DIAGNOSED_ROWS = 500
@@ -26,6 +30,10 @@ _CONFUSIONS = 3
 # Two classes are confused if this share of their rows, and at least so many, go to the other one.
 _CONFUSED_SHARE = 0.1
 _CONFUSED_ROWS = 3
+# Fewer examples than this share a phrase by chance.
+_LEAST_SHARING = 3
+_PHRASES = 3
+_WORD = re.compile(f"[{UNSPACED}]|[^\\W{UNSPACED}]+")
 
 
 def diagnose(
@@ -33,7 +41,7 @@ def diagnose(
 ) -> list[str]:
     """Return a sentence or two per finding. Each labelled text is scored without itself, over this memory."""
     memory = memory.without_kinds("unlabelled")
-    lines = _short_classes(memory)
+    lines = _telltale_phrases(memory) + _short_classes(memory)
     if len(gold) < _LEAST_DIAGNOSED_ROWS or not memory.own_examples or not parts.readout.reads_labels:
         return lines
     rows = np.sort(np.random.default_rng(0).permutation(len(gold))[:MOST_DIAGNOSED_ROWS])
@@ -112,6 +120,51 @@ def _short_classes(memory: Memory) -> list[str]:
     if len(short) == len(memory.labels):
         return [f"Every class has fewer than {_ENOUGH_EXAMPLES} examples. Add some."]
     return [f"Short of examples, with fewer than {_ENOUGH_EXAMPLES}: {quote_values(short)}. Add some."]
+
+
+def _telltale_phrases(memory: Memory) -> list[str]:
+    """Name the phrases that every example of one class has, and no other example."""
+    examples = [example for example in memory.own_examples if example.text]
+    texts = [example.read or example.text or "" for example in examples]
+    spelled = list(map(_spelled, texts))
+    members: dict[Label, list[int]] = {}
+    for number, example in enumerate(examples):
+        for label in example.labels:
+            members.setdefault(label, []).append(number)
+
+    def is_telltale(phrase: str, label: Label) -> bool:
+        words = _spelled(phrase)
+        return all((words in text) == (label in one.labels) for text, one in zip(spelled, examples, strict=True))
+
+    found = (
+        f"{quote_value(phrase)} for {quote_value(label)}"
+        for label, own in members.items()
+        if _LEAST_SHARING <= len(own) < len(examples)
+        for phrase in _common_phrases(texts[own[0]], [spelled[number] for number in own])
+        if is_telltale(phrase, label)
+    )
+    if not (named := list(islice(found, _PHRASES))):
+        return []
+    return [
+        f"In every example of one class, and in no other: {'; '.join(named)}. Such a phrase may decide alone, and then "
+        "flatters the estimate. If other classes' texts can have it too, add some that do."
+    ]
+
+
+def _spelled(text: str) -> str:
+    return f" {' '.join(_WORD.findall(text.casefold()))} "
+
+
+def _common_phrases(text: str, spelled: list[str]) -> list[str]:
+    """Return the runs of a text's words, of which all the `spelled` texts have each pair of neighbors."""
+    common = set(pairwise(spelled[0].split()))
+    for other in spelled:
+        if not (common := common.intersection(pairwise(other.split()))):
+            return []
+    pairs = pairwise(_WORD.finditer(text))
+    runs = groupby(pairs, key=lambda pair: (pair[0][0].casefold(), pair[1][0].casefold()) in common)
+    shared = (list(run) for is_common, run in runs if is_common)
+    return list(dict.fromkeys(text[run[0][0].start() : run[-1][1].end()] for run in shared))
 
 
 def _baseline(segmenter: Segmenter, memory: Memory, encoded: Encoded, gold: np.ndarray, whole: float) -> list[str]:

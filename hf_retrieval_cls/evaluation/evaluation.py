@@ -69,7 +69,7 @@ def evaluate_model(
     examples = examples_for(memory.multi_label, data, options, split="test").to_measure_on()
     classes = _classes_of_both(memory.labels, examples)
     predictions = model.predict(examples.texts, examples.text_pairs, progress=progress)
-    fingerprints = model.parts.encoder.segmenter.fingerprints(examples.texts, examples.text_pairs)
+    fingerprints = model.parts.fingerprints(examples.texts, examples.text_pairs)
     scored = _scored(memory, examples, classes, predictions, fingerprints)
     unseen = scored.unseen
     result = scored.summary()
@@ -116,7 +116,7 @@ def _check_comparable(memory: Memory, other: object) -> None:
 def _against(other: Classifier, scored: Scored, predictions: list[Prediction], progress: bool) -> Comparison:
     examples = scored.examples
     space = examples.space
-    fingerprints = other.parts.encoder.segmenter.fingerprints(examples.texts, examples.text_pairs)
+    fingerprints = other.parts.fingerprints(examples.texts, examples.text_pairs)
     rows = np.flatnonzero(scored.unseen & _is_unseen(other.parts.store.memory, fingerprints)).tolist()
     if not rows:
         raise UsageError(f"One model or the other has seen every row of {examples.name}. Compare them on other rows.")

@@ -12,7 +12,6 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from ..data.other_files import options_for
 from ..data.sources import DataSource
 from ..evaluation.evaluation import evaluate_model, record_results
 from ..inference.kernel import FEW_CLASSES
@@ -131,9 +130,7 @@ def fit(
     check_target(target_precision)
     unlabelled_texts = []
     if unlabelled is not None:
-        unlabelled_texts = read_unlabelled(
-            unlabelled, options_for(unlabelled, request.reading, request.examples.fields)
-        )
+        unlabelled_texts = read_unlabelled(unlabelled, request.reading.for_other_file(request.examples.fields))
     unlabelled_texts = [row for row in unlabelled_texts if purge_mark(row.digest) not in erased]
     abstains = None if abstain_unfamiliar is None else bool(abstain_unfamiliar)
     assessment = AssessmentOptions(target_precision, abstains, report, unlabelled_texts, saved)

@@ -9,7 +9,6 @@ from pathlib import Path
 import numpy as np
 
 from ..data.examples import Examples, check_unique_ids, load_examples, read_descriptions
-from ..data.other_files import options_for
 from ..data.sources import DataSource
 from ..data.table import ReadOptions
 from ..inference.options import READOUTS, ModelOptions
@@ -38,7 +37,7 @@ from ..support.errors import UsageError, flag, quote_value, quote_values, spelli
 from ..support.formats import JsonObject
 from ..support.log import logger
 from ..support.options import field_names, reject_unknown
-from ..tokens.mail import new_message
+from ..tokens.mail import read_mail
 from .indexing import corpus_source
 
 QUALITIES = ("instant", "fast", "best")
@@ -159,7 +158,7 @@ def read_request(
     check_classes(classes, examples.name)
     evaluation = None
     if eval_file is not None:
-        own = replace(options_for(eval_file, reading, examples.fields), multi_label=examples.multi_label)
+        own = replace(reading.for_other_file(examples.fields), multi_label=examples.multi_label)
         evaluation = _evaluation_examples(eval_file, own, classes)
 
     _check_quality(quality, encoder)
@@ -231,12 +230,12 @@ def _given_descriptions(
         return {}
     # Such a table has its own column for the text, whatever the examples' is. Without them, the options name both.
     fields = Fields(text=(), label=examples.fields.label) if examples.fields else None
-    return read_descriptions(source, options_for(source, reading, fields))
+    return read_descriptions(source, reading.for_other_file(fields))
 
 
 def _with_messages(examples: Examples) -> Examples:
     """Note what a new model will read of each mail, and say how many rows that changes."""
-    messages = list(map(new_message, examples.texts))
+    messages = [read_mail(text, skips_references=True).text for text in examples.texts]
     rows = [
         row if message == row.text else replace(row, read=message)
         for row, message in zip(examples.rows, messages, strict=True)
@@ -244,7 +243,7 @@ def _with_messages(examples: Examples) -> Examples:
     if changed := [row.number for row in rows if row.read]:
         logger.info(
             f"{examples.name}: {len(changed):,} of {len(rows):,} rows are read without their markup, quoted mail, "
-            f"signature or disclaimer: {examples.unit} {quote_values(changed, 6)}. The memory keeps them whole, and "
+            f"links or long numbers: {examples.unit} {quote_values(changed, 6)}. The memory keeps them whole, and "
             f"{flag('clean_mail', False)} reads them so."
         )
     return replace(examples, rows=rows)

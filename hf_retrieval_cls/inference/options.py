@@ -46,7 +46,7 @@ class ModelOptions:
         choices=("chunk", "opening", "truncate"),
     )
     clean_mail: bool | None = option(
-        None, bool, "read a mail without its markup, quoted thread, signature and disclaimer; on for a new model"
+        None, bool, "read a text without markup, quoted mail, links and long numbers; on for a new model"
     )
     max_length: int = option(256, int, "tokens per input or chunk, template included", least=8)
 

@@ -1,10 +1,13 @@
 """The parts that every kind of model has, by which the rest of the package works with it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
+import numpy as np
+
 from ..memory.history import MemoryStore
+from ..memory.inputs import text_digest
 from ..memory.rows import LabelSource
 from ..support.errors import UsageError
 from ..tokens.segmenter import Encoder
@@ -36,6 +39,13 @@ class Parts:
 
     def scorer(self) -> Scorer:
         return Scorer(self.readout, self.store.memory)
+
+    def fingerprints(self, texts: Sequence[str], pairs: Sequence[str | None]) -> np.ndarray:
+        """Hash each text's tokens. An example keeps its own hash, since an earlier release read mail differently."""
+        memory = self.store.memory
+        stored = dict(zip((one.digest for one in memory.examples), memory.rows.fingerprints.tolist(), strict=True))
+        fresh = self.encoder.segmenter.fingerprints(texts, pairs).tolist()
+        return np.array(list(map(stored.get, map(text_digest, texts, pairs), fresh)), np.int64)
 
     def check_reads_labels(self) -> None:
         if not self.readout.reads_labels:

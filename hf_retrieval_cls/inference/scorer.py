@@ -13,6 +13,7 @@ from ..memory.levels import one_per_group
 from ..memory.memory import Memory
 from ..memory.rows import Encoded, passage_of
 from .explanation import Explainer
+from .lookalikes import lookalikes
 from .prediction import Prediction
 from .readout import Block, Logits, Readout
 
@@ -75,6 +76,8 @@ class Scorer:
         unfamiliar = np.array([coverage.unknown_share > 0.5 for coverage in texts.coverage])
         if memory.calibration.familiarity_threshold is not None:
             unfamiliar |= logits.familiarity.astype(np.float64) < memory.calibration.familiarity_threshold
+        if logits.account is not None and logits.account.similarities.size:
+            unfamiliar |= lookalikes(memory, texts, logits.account.similarities)
         if memory.abstains_on_unfamiliar:
             given[unfamiliar] = False
         return Answers(probabilities, given, unfamiliar)

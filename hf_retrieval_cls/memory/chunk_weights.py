@@ -1,31 +1,45 @@
-"""Which chunks of a long text matter: those that are much nearer to one class's examples than to the others'.
+"""Which chunks of a text matter. Its key is the weighted mean of their keys.
 
-A greeting or a signature is near to every class or to none, so it gets little weight. A text's key is the weighted mean
-of its chunks' keys.
+In a long text they are those that are much nearer to one class's examples than to the others'. A greeting is near to
+every class or to none, so it gets little weight. A mail's parts start with the odds that their form and length give
+them, and the one that is most like the examples gains.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from .memory import Memory
-from .rows import Encoded, KeyedTexts
+from .rows import Chunks, Encoded, KeyedTexts
 
 _NEAREST = 3
 _TEMPERATURE = 0.1
 _BLOCK_CELLS = 1 << 23
+# A part that is this much more like the examples has e times the odds.
+_PART_TEMPERATURE = 0.04
+# Its odds also grow with the square of its length, up to so many characters.
+_FULL_LENGTH = 200
+# A part that another mail has too is a form's own wording, and its log-odds fall so far.
+_SAME_COSINE = 0.98
+_STOCK_PENALTY = 6.0
+# Gives the weights of each text's chunks. Given the texts' fingerprints, each is left out of the memory.
+Weigh = Callable[[Memory, Sequence[Chunks], np.ndarray | None], list[np.ndarray]]
 
 
 def pool_chunks(memory: Memory, encoded: Encoded, *, leave_out: bool = False) -> Encoded:
-    """Give each long text the weighted mean of its chunks as its key."""
-    return _reweighed(memory, encoded, 0, leave_out)
+    """Give each text in chunks their weighted mean as its key."""
+    return _reweighed(memory, _reweighed(memory, encoded, 0, leave_out), 0, leave_out, part_weights)
 
 
 def with_chunk_weights(memory: Memory, first_row: int = 0) -> Memory:
-    """Weigh the long examples from `first_row` on against all the others. Later edits leave them as they are."""
-    rows = _reweighed(memory, memory.rows, first_row, leave_out=True)
-    return memory if rows is memory.rows else replace(memory, rows=rows)
+    """Weigh the examples from `first_row` on against all the others. Later edits leave them as they are."""
+    # The mails are first weighed without each other, or a form's wording would make all of its copies look alike.
+    for weigh in (None, partial(part_weights, by_form_alone=True), part_weights):
+        rows = _reweighed(memory, memory.rows, first_row, True, weigh)
+        memory = memory if rows is memory.rows else replace(memory, rows=rows)
+    return memory
 
 
 def chunk_weights(memory: Memory, groups: Sequence[np.ndarray], left_out: np.ndarray | None) -> list[np.ndarray]:
@@ -35,20 +49,53 @@ def chunk_weights(memory: Memory, groups: Sequence[np.ndarray], left_out: np.nda
     leads = np.zeros(len(keys))
     if len(memory):
         leads = _leads(memory, keys, None if left_out is None else np.repeat(left_out, sizes))
-    shares = np.split(np.exp(leads / _TEMPERATURE), np.cumsum(sizes))[:-1]
-    return [share / share.sum() for share in shares]
+    return _softmax_by_text(leads / _TEMPERATURE, sizes)
 
 
-def _reweighed(memory: Memory, texts: KeyedTexts, first_row: int, leave_out: bool) -> KeyedTexts:
+def part_weights(
+    memory: Memory, mails: Sequence[Chunks], left_out: np.ndarray | None, *, by_form_alone: bool = False
+) -> list[np.ndarray]:
+    """Weigh each mail's parts."""
+    sizes = [len(mail.spans) for mail in mails]
+    lengths = np.array([end - start for mail in mails for start, end in mail.spans])
+    logits = np.concatenate([mail.priors for mail in mails]) + 2 * np.log(lengths.clip(1, _FULL_LENGTH))
+    topics = memory.kernel.topics(np.concatenate([mail.keys for mail in mails]))
+    own = None if left_out is None else np.repeat(left_out, sizes)
+    parts, rows = memory.part_topics
+    size = max(1, _BLOCK_CELLS // max(1, len(parts), len(memory)))
+    for start in range(0, len(topics) if len(memory) else 0, size):
+        block = slice(start, start + size)
+        is_shared = np.zeros((len(topics[block]), len(memory)), bool)
+        texts, places = np.nonzero(topics[block] @ parts.T > _SAME_COSINE)
+        is_shared[texts, rows[places]] = True
+        is_hidden = np.zeros_like(is_shared) if own is None else memory.copies_of(own[block])
+        logits[block] -= _STOCK_PENALTY * (is_shared & ~is_hidden).any(1)
+        if not by_form_alone:
+            cosines = np.where(is_shared | is_hidden, -np.inf, topics[block] @ memory.topics.T)
+            logits[block] += np.nan_to_num(mean_of_top(cosines, _NEAREST), neginf=0) / _PART_TEMPERATURE
+    return _softmax_by_text(logits, sizes)
+
+
+def _softmax_by_text(logits: np.ndarray, sizes: Sequence[int]) -> list[np.ndarray]:
+    return [share / share.sum() for share in np.split(np.exp(logits), np.cumsum(sizes))[:-1]]
+
+
+def _reweighed(
+    memory: Memory, texts: KeyedTexts, first_row: int, leave_out: bool, weigh_mails: Weigh | None = None
+) -> KeyedTexts:
+    """Weigh the long texts, or with `weigh_mails` the mails."""
     long = {
         row: chunks
         for row, chunks in enumerate(texts.chunks[first_row:], first_row)
-        if chunks and len(chunks.spans) > 1
+        if chunks and len(chunks.spans) > 1 and bool(chunks.priors) == bool(weigh_mails)
     }
     if not long:
         return texts
     left_out = texts.fingerprints[list(long)] if leave_out else None
-    weights = chunk_weights(memory, [chunks.keys for chunks in long.values()], left_out)
+    if weigh_mails:
+        weights = weigh_mails(memory, list(long.values()), left_out)
+    else:
+        weights = chunk_weights(memory, [chunks.keys for chunks in long.values()], left_out)
     keys = texts.keys.copy()
     all_chunks = list(texts.chunks)
     for (row, chunks), shares in zip(long.items(), weights, strict=True):
@@ -77,6 +124,7 @@ def _leads(memory: Memory, keys: np.ndarray, left_out: np.ndarray | None) -> np.
 
 def mean_of_top(values: np.ndarray, count: int) -> np.ndarray:
     """Average each row's `count` highest values. It passes over -inf, which is the result if nothing else is left."""
-    top = np.sort(values, axis=1)[:, -count:]
+    first = max(0, values.shape[1] - count)
+    top = np.sort(np.partition(values, first, axis=1)[:, first:], axis=1)
     seen = np.isfinite(top)
     return np.where(seen.any(1), top.sum(1, where=seen) / np.maximum(1, seen.sum(1)), -np.inf)

@@ -11,12 +11,11 @@ import numpy as np
 
 from ..support.errors import UsageError, quote_value
 from .history import Edit, History
-from .inputs import checked_text, purge_mark, text_digest
+from .inputs import INVISIBLE, checked_text, purge_mark, text_digest
 from .labels import Label
 from .memory import LabelClass, Memory
 from .rows import Example, ExampleId
 
-_INVISIBLE = re.compile("[\u00ad\u200b-\u200f\u202a-\u202e\u2060-\u2069\ufeff]")
 _ENTITY = re.compile(r"&#?\w+;")  # without its semicolon, "&reg" is likelier part of a link
 _TAG = re.compile(r"<[^<>]*>")
 # A reply quotes with ">", and markup ends a line with a tag.
@@ -83,9 +82,8 @@ def describe_erased(rows: int) -> str:
 
 
 def _folded(text: str) -> str:
-    return _INVISIBLE.sub(
-        "", unicodedata.normalize("NFKC", _ENTITY.sub(lambda entity: html.unescape(entity[0]), text))
-    ).casefold()
+    shown = unicodedata.normalize("NFKC", _ENTITY.sub(lambda entity: html.unescape(entity[0]), text))
+    return re.sub("[\u200c\u200d]", "", INVISIBLE.sub("", shown)).casefold()
 
 
 def _words(text: str) -> str:

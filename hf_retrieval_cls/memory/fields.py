@@ -8,7 +8,7 @@ from typing import Self
 
 from ..support.errors import UsageError, quote_value, quote_values
 from ..support.formats import JsonObject
-from .inputs import as_list, checked_text, is_blank, is_single, plain_value, text_lists
+from .inputs import INVISIBLE, as_list, checked_text, is_blank, is_single, plain_value, text_lists
 from .label_space import LabelSpace
 
 # One text or record, or a list, an array, a Series, a DataFrame or a Dataset of them.
@@ -34,7 +34,7 @@ class Fields:
 @lru_cache(maxsize=4096)
 def column_key(name: str) -> str:
     """Return what two spellings of a column's name share."""
-    return re.sub(r"[\s_\-\ufeff]+", "", name[:200]).casefold()
+    return re.sub(r"[\s_\-]+", "", INVISIBLE.sub("", name[:200])).casefold()
 
 
 def joined_text(cells: Iterable[tuple[str, object]], place: str) -> str:

@@ -1,6 +1,7 @@
 """Checking the texts and lists that a caller passes, and saying when two texts are the same."""
 
 import hashlib
+import re
 import unicodedata
 from collections.abc import Iterable
 from numbers import Number
@@ -8,6 +9,8 @@ from numbers import Number
 from ..support.errors import UsageError, quote_value
 
 MAX_TEXT_LENGTH = 1_000_000
+# Marks of direction, the soft hyphen and spaces without width. Joiners are not among them, since they shape letters.
+INVISIBLE = re.compile("[\u00ad\u061c\u200b\u200e\u200f\u202a-\u202e\u2060-\u2069\ufeff]")
 Texts = str | Iterable[str | None]
 
 

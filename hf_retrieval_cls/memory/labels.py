@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 
 from ..support.errors import UsageError, quote_value, quote_values, spelling_hint
-from .inputs import as_list, check_characters, checked_text, plain_value
+from .inputs import INVISIBLE, as_list, check_characters, checked_text, plain_value
 
 Label = str | int
 LabelSet = tuple[Label, ...]
@@ -18,8 +18,8 @@ Descriptions = Mapping[Label, str | Sequence[str]]
 
 
 def label_key(label: object) -> str:
-    """Return what two spellings of one class share. Case, width, spacing and a ".0" do not count; "01" is not "1"."""
-    key = " ".join(unicodedata.normalize("NFKC", str(label)).split()).casefold()
+    """Return what two spellings of one class share. That is not case, width, spacing, unseen marks or a ".0"."""
+    key = " ".join(unicodedata.normalize("NFKC", INVISIBLE.sub("", str(label))).split()).casefold()
     whole = _WHOLE_FLOAT.fullmatch(key)
     return whole[1] if whole else key
 
@@ -46,7 +46,7 @@ def clean_label(value: object, place: str) -> Label | None:
             "Check that the label column is the right one."
         )
     check_characters(value, f"{place}: the label {quote_value(value)}")
-    return " ".join(unicodedata.normalize("NFC", value).split()) or None
+    return " ".join(unicodedata.normalize("NFC", INVISIBLE.sub("", value)).split()) or None
 
 
 def required_label(value: object, place: str) -> Label:

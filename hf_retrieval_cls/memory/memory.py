@@ -209,6 +209,17 @@ class Memory:
         return self.kernel.units(np.concatenate(groups)), np.cumsum([0, *map(len, groups[:-1])])
 
     @cached_property
+    def topics(self) -> np.ndarray:
+        return self.kernel.topics(self.rows.keys)
+
+    @cached_property
+    def part_topics(self) -> tuple[np.ndarray, np.ndarray]:
+        """The topic of every part of the examples that are mails, and each part's row."""
+        mails = {row: chunks.keys for row, chunks in enumerate(self.rows.chunks) if chunks and chunks.priors}
+        rows = np.repeat(np.array(list(mails), int), [len(keys) for keys in mails.values()])
+        return self.kernel.topics(np.concatenate([self.rows.keys[:0], *mails.values()])), rows
+
+    @cached_property
     def is_always_tagged(self) -> bool:
         return all(example.labels for example in self.examples)
 

@@ -107,11 +107,12 @@ class Example:
 
 @dataclass(frozen=True, eq=False)
 class Chunks:
-    """The parts of a text that is longer than the encoder reads at once."""
+    """The parts of a text that is longer than the encoder reads at once, or of a mail."""
 
     spans: tuple[tuple[int, int], ...]  # of characters, in the text as it was read
     weights: tuple[float, ...]  # their shares in the text's key
     keys: np.ndarray  # [chunks, width]
+    priors: tuple[float, ...] = ()  # for a mail in parts, the log-odds that each has by its form alone
 
 
 def passage_of(text: str | None, read: str | None, chunks: Chunks | None) -> str | None:

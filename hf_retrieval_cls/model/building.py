@@ -128,6 +128,7 @@ def build_model(
         encoder_config=deepcopy(backbone.config),  # the outer config resets attention settings in what it is given
         head_outputs=0 if options.head == "prototype" else len(classes),
         joins_fragments=True,
+        skips_references=options.clean_mail,
         poolings=folder.poolings if folder else None,
         projection_steps=folder.steps if folder else None,
     )
@@ -165,7 +166,7 @@ def set_corpus(model: RetrievalPreTrainedModel, corpus: str | PathLike[str] | Se
 
 def with_new_keys(memory: Memory, encoded: Encoded, readout: Readout) -> Memory:
     """Take the keys that a changed encoder gives for the memory's texts."""
-    rows = encoded.with_arrays(**memory.rows.arrays | {"keys": encoded.keys}).as_rows(memory.examples)
+    rows = encoded.as_rows(memory.examples)
     memory = readout.prepared(with_chunk_weights(replace(memory, rows=rows)))
     if not (memory.kernel.views.means and len(memory)):
         return memory

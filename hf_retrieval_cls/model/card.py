@@ -52,7 +52,7 @@ for neighbor in classifier.model.explain("Your text").neighbors:
 {% if config.clean_mail %}
 
 The pipeline reads a mail whole, with its markup, quoted thread and signature. This line reads only the new message,
-as the model was made to, and needs `pip install inscriptis lxml mail-parser-reply`:
+as the model was made to, and needs `pip install inscriptis lxml`:
 
 ```python
 print(classifier.model.predict("Your mail"{% if has_pairs %}, "Its second text"{% endif %}))

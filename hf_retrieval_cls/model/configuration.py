@@ -52,6 +52,7 @@ class RetrievalAugmentedConfig(PreTrainedConfig, ModelOptions):
     vocabulary_checksum: str | None = None
     head_outputs: int = 0
     joins_fragments: bool = False  # older models keep their chunks, and so their scores
+    skips_references: bool = False  # older models have the references in their keys
 
     # From a sentence-transformers checkpoint: its poolings, side by side, and its Dense and Normalize modules.
     poolings: list[str] | None = None
@@ -86,6 +87,7 @@ class RetrievalAugmentedConfig(PreTrainedConfig, ModelOptions):
             line_breaks=(self.line_break_ids or []) if self.long_texts in ("chunk", "opening") else None,
             joins_fragments=self.joins_fragments,
             cleans_mail=bool(self.clean_mail),
+            skips_references=self.skips_references,
         )
         return replace(layout, opening=layout.text_budget // 2) if self.long_texts == "opening" else layout
 

@@ -42,15 +42,16 @@ onnxruntime>=1.24,<2
 safetensors>=0.8
 tokenizers~={tokenizers}
 wrapt>=1.17
-# For reading mail and HTML.
+# For reading HTML.
 inscriptis>=2.7
 lxml>=5
-mail-parser-reply>=1.36,<2
 # For the commands, which read and write tables.
 chardet>=7.8,<8
 openpyxl>=3.1
 python-calamine>=0.11
+pyyaml>=6
 tqdm
+webencodings>=0.6
 # For `retrieval-cls serve`.
 fastapi>=0.132
 jinja2>=3.1

@@ -41,7 +41,7 @@ def measuring_rows(parts: Parts, plan: TrainingPlan) -> Unseen:
 
 def unseen_rows(parts: Parts, examples: Examples) -> Unseen:
     memory = parts.store.memory
-    fingerprints = parts.encoder.segmenter.fingerprints(examples.texts, examples.text_pairs)
+    fingerprints = parts.fingerprints(examples.texts, examples.text_pairs)
     is_shaping = was_shaped_by(memory, fingerprints)
     if is_shaping.any():
         logger.warning(

@@ -6,7 +6,6 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from ..data.examples import Examples, load_examples, with_one_spelling
-from ..data.other_files import options_for
 from ..data.sources import DataSource, Row, open_table
 from ..data.table import ReadOptions
 from ..inference.measuring.draws import repeated_checks, shrunk_draws
@@ -121,7 +120,7 @@ def with_checks_and_machine_labels(
             continue
         data = list(data) if isinstance(data, Iterator) else data
         multi_label = examples.multi_label if examples else options.multi_label
-        own = replace(options_for(data, options, examples.fields), multi_label=multi_label)
+        own = replace(options.for_other_file(examples.fields), multi_label=multi_label)
         more, _ = read_labels(data, own, examples.classes, source)
         if not more:
             raise UsageError(f"{more.name} has no labelled row. Fill in its `correction` column, or leave it out.")

@@ -110,9 +110,7 @@ def _drawn(parts: Parts, name: str, rows: Iterable[Row], count: int) -> list[Che
     sample = heapq.nsmallest(count, filled, key=lambda _: generator.random())
     if len(sample) < count:
         logger.info("%s has only %d texts, so all of them were drawn.", name, len(sample))
-    fingerprints = parts.encoder.segmenter.fingerprints(
-        [row.text for _, row in sample], [row.text_pair for _, row in sample]
-    )
+    fingerprints = parts.fingerprints([row.text for _, row in sample], [row.text_pair for _, row in sample])
     if trained := was_shaped_by(parts.store.memory, fingerprints).sum():
         logger.warning(
             f"The encoder has learned from {trained} of these {len(sample)} texts, so those will enter no figure until "

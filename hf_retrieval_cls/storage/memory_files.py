@@ -190,7 +190,12 @@ def _rows(records: list[JsonObject], arrays: Arrays) -> Rows:
     for row, record in enumerate(records):
         if "chunks" in record:
             starts, ends, weights = zip(*record["chunks"], strict=True)
-            chunks[row] = Chunks(tuple(zip(starts, ends, strict=True)), weights, keys[next_key:][: len(weights)])
+            chunks[row] = Chunks(
+                tuple(zip(starts, ends, strict=True)),
+                weights,
+                keys[next_key:][: len(weights)],
+                tuple(record.get("priors", ())),
+            )
             next_key += len(weights)
     return Rows(arrays | {"keys": keys[: len(records)]}, tuple(chunks), tuple(map(Example.from_record, records)))
 
@@ -199,6 +204,7 @@ def _record(example: Example, chunks: Chunks | None) -> JsonObject:
     record = example.to_record()
     if chunks:
         record["chunks"] = [[*span, weight] for span, weight in zip(chunks.spans, chunks.weights, strict=True)]
+        record |= {"priors": chunks.priors} if chunks.priors else {}
     return record
 
 

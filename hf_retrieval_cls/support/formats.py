@@ -6,7 +6,7 @@ from typing import Any
 
 from .errors import UsageError
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 JsonObject = dict[str, Any]
 _ENCODERS = {ascii_only: json.JSONEncoder(ensure_ascii=ascii_only, default=str) for ascii_only in (False, True)}
 # Beyond the C0 controls that json escapes: DEL and C1, which terminals act on, two characters at which some readers

@@ -48,6 +48,14 @@ class Segment(NamedTuple):
         return np.packbits(bits).view("<i8")
 
 
+class Part(NamedTuple):
+    """A mail's message, or something beside it, such as a signature or a form's field."""
+
+    start: int
+    end: int
+    prior: float  # the log-odds, by its form alone, that it is the request
+
+
 class Input(NamedTuple):
     """A text or a pair, as far as the model reads it."""
 
@@ -56,6 +64,7 @@ class Input(NamedTuple):
     spans: list[Span]  # for a text in chunks, their places among the tokenizer's tokens of it
     truncated: bool
     complete: bool  # there are tokens, none is unknown, and they are too few to have been cut
+    priors: tuple[float, ...] = ()  # for a mail in parts, that of each chunk
 
 
 class Assembled(NamedTuple):
@@ -75,7 +84,8 @@ class Layout:
     line_breaks: list[list[int]] | None  # tokens of white space, each with its line breaks; None to truncate
     joins_fragments: bool = False  # a paragraph that says nothing is no chunk of its own
     opening: int | None = None  # of a longer text, the encoder reads only so many tokens, and the words view the rest
-    cleans_mail: bool = False  # of a mail, only the new message is read
+    cleans_mail: bool = False  # a text is read as `read_mail` gives it
+    skips_references: bool = False  # and without its references, which older models have in their keys
 
     @cached_property
     def text_budget(self) -> int:
@@ -104,25 +114,23 @@ class Layout:
         """Return what the tokenizer would give for these tokens."""
         return self._role("start") + first + (self.special["between"] + second if second else []) + self._role("end")
 
-    def read(self, ids: list[int], decode: Decode) -> Input:
-        """Cut or chunk the tokenizer's `ids`, which have no padding."""
+    def read(self, ids: list[int], decode: Decode, parts: Sequence[Part] = ()) -> Input:
+        """Cut or chunk the tokenizer's `ids`, which have no padding. A mail's `parts` count the text's own tokens."""
         marked, second = self._parted(ids[len(self._role("start")) : len(ids) - len(self._role("end"))])
         first = self.own_tokens(marked)
         second = self.own_tokens(second)
         if self.opening and not second and len(first) > self.opening:
-            whole = Segment(self.own_tokens(marked[: self.text_limit]), [])
-            chunk = Segment(self.own_tokens(marked[: self.opening]), [])
-            is_cut = len(marked) > self.text_limit
-            return Input(
-                whole, [chunk], [(0, self.opening)], is_cut, not is_cut and self._is_complete(whole, self.text_limit)
-            )
-        if self.line_breaks is not None and not second and len(first) > self.text_budget:
-            read = marked[: self.text_limit]
-            if spans := chunk_spans(read, self.blanks, self.text_budget, decode if self.joins_fragments else None):
-                whole = Segment(self.own_tokens(read), [])
-                chunks = [Segment(self.own_tokens(read[start:end]), []) for start, end in spans]
-                is_cut = len(marked) > len(read) or any(token not in self.blanks for token in read[spans[-1][1] :])
-                return Input(whole, chunks, spans, is_cut, not is_cut and self._is_complete(whole, self.text_limit))
+            return self._in_chunks(marked, [(0, self.opening)], len(marked) > self.text_limit)
+        read = marked[: self.text_limit]
+        if not second and 1 < len(chunked := self._part_spans(read, parts)) <= MOST_CHUNKS:
+            found = self._in_chunks(marked, list(chunked), len(marked) > len(read))
+            return found._replace(priors=tuple(chunked.values()))
+        is_long = self.line_breaks is not None and not second and len(first) > self.text_budget
+        if is_long and (
+            spans := chunk_spans(read, self.blanks, self.text_budget, decode if self.joins_fragments else None)
+        ):
+            is_cut = len(marked) > len(read) or any(token not in self.blanks for token in read[spans[-1][1] :])
+            return self._in_chunks(marked, spans, is_cut)
         budget = self.pair_budget if second else self.text_budget
         # The longer text gives way first.
         kept = min(len(first), max(budget - len(second), (budget + 1) // 2))
@@ -168,6 +176,20 @@ class Layout:
                 for place in places
             ],
         )
+
+    def _in_chunks(self, marked: list[int], spans: list[Span], is_cut: bool) -> Input:
+        whole = Segment(self.own_tokens(marked[: self.text_limit]), [])
+        chunks = [Segment(self.own_tokens(marked[start:end]), []) for start, end in spans]
+        return Input(whole, chunks, spans, is_cut, not is_cut and self._is_complete(whole, self.text_limit))
+
+    def _part_spans(self, tokens: list[int], parts: Sequence[Part]) -> dict[Span, float]:
+        """Return a span for each part, or several for a long one, each with the part's prior."""
+        spans: dict[Span, float] = {}
+        for start, end, prior in parts:
+            own = tokens[start:end]
+            inner = chunk_spans(own, self.blanks, self.text_budget) if len(own) > self.text_budget else [(0, len(own))]
+            spans |= {(start + first, start + last): prior for first, last in inner if first < last}
+        return spans
 
     def _role(self, name: str) -> list[int]:
         return [] if self.special[name] is None else [self.special[name]]

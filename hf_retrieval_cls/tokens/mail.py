@@ -1,265 +1,172 @@
-"""Finds what the sender of a mail wrote, without its markup, quoted thread, signature and disclaimer.
+"""Finds what to read of a ticket, and shares that into the message and the parts around it.
 
-inscriptis renders HTML, and mail-parser-reply knows the lines that open a thread, a signature or a disclaimer. Its
-patterns would also cut "Thanks, but it still fails", and are slow on long texts. So they see a few short lines at a
-time, and what they find is cut only where the lines around it agree. In doubt, a text stays as it is.
+A wrong cut loses a request, so only what is certain goes: markup, references, and a thread below the lines that a mail
+program writes. A signature, a form's fields and a chat's turns stay, as parts that the memory weighs.
 """
 
 import re
-from functools import cache
-from itertools import dropwhile, groupby
+from collections.abc import Iterator
+from itertools import groupby
 from typing import NamedTuple
 
-from ..support.errors import require
+from ..memory.inputs import INVISIBLE
+from .layout import UNSPACED, Part
 from .markup import without_markup
+from .references import reference_clauses, without_references
 
-# A thread or a disclaimer is looked for in this many lines, and a pattern sees this much of each.
-_SEARCHED_LINES = 500
-_LINE_LENGTH = 200
-_SIGNATURE_LINES = 30
-_NAME_WORDS = 6
-# This group of the library's pattern holds the sign-off, without what follows it.
-_SIGN_OFF_GROUP = 2
-# So many header lines are a mail's. An address or a time counts as one more, and so does a rule above them.
-_SURE_HEADERS = 4
-_FORWARDED = (
-    "forwarded|weitergeleitete|réexpédié|transféré|reenviado|encaminhada|inoltrato|doorgestuurd|vidarebefordrat"
+# The log-odds that a part starts with. An aside is a signature, small print, or what is probably a thread.
+_MESSAGE = 1.0
+_OTHER = 0.0
+_ASIDE = -4.0
+# A piece of text with its prior, or with None for a field's name, which is no part.
+_Piece = tuple[str, float | None]
+# A pattern sees this much of each line. A thread must start within so many lines, and a longer text has no parts.
+_LINE_LENGTH = 250
+_MOST_LINES = 500
+_WORD = re.compile(f"[{UNSPACED}]{{1,3}}|[^\\W\\d_][^\\s{UNSPACED}]*")
+_FIELD = re.compile(r"[^>\s].{0,45}?(:[^\S\n]|\uff1a)[^\S\n]*(?=\S)")
+_RULE = re.compile(r"[-_=]{2,}(.{0,60}[-_=]{3,})?|##-.*-##")
+_LIST_ITEM = re.compile(r"([-*•#|]+|\d+[.)]) ")
+_DATE = re.compile(r"(?<!\d)(19|20)\d\d(?!\d)|\d[./-]\d\d?[./-]\d")
+_TIME = re.compile(r"(?<![\d./-])\d\d?[:.h]\d\d(?![./-]?\d)")
+_ADDRESS = re.compile(r"\w@\w")
+# These two know words, but neither can lose a text: the first prevents a cut, and the second marks an aside.
+_FORWARD = re.compile(
+    r"\A(subject: *)?(\[[^]]{0,60}] *){0,3}(fwd?|wg|tr|rv|enc|doorst) ?:|^-{10} .{1,60} -{9}$|^.{0,40}"
+    r"(forwarded|weitergeleitete|réexpédié|transféré|reenviado|encaminhada|inoltrato|doorgestuurd).{0,30}(--|:)$",
+    re.IGNORECASE | re.MULTILINE,
 )
-_FORWARD_SUBJECT = re.compile(r"(subject: *)?(\[[^]]{0,60}] *){0,3}(fwd?|wg|tr|rv|enc|doorst) ?:", re.IGNORECASE)
-_FORWARD_MARK = re.compile(rf"[> ]*(--.*({_FORWARDED}).*--|(\w+ ){{0,3}}({_FORWARDED})[\w -]{{0,20}}:)$", re.IGNORECASE)
-# A mail program names a time, a date or an address above what it quotes. "On the form I wrote:" has none.
-_STAMP = re.compile(r"\d:\d\d|\d[./-]\d\d?[./-]\d|\b(19|20)\d\d\b|\w@\w")
-_TIME = re.compile(r"\d:\d\d")
-_ADDRESS = re.compile(r"< ?[^\s<>@]+@[^\s<>@]+ ?>")
-_COLONS = (":", "\uff1a")
-_REPLY_ABOVE = re.compile(r"\W+.{0,30}(reply|write|type).{0,20} above this line\W+", re.IGNORECASE)
-_RULE = re.compile(r"[-_]{3,}(.{0,40}[-_]{3,})?")
-_ENGLISH_SIGN_OFF = re.compile(
-    r"((many )?thanks( in advance)?|thank you|cheers|(yours )?(sincerely|faithfully)|"
-    r"best( wishes)?|(thanks (and|&) )?(\w+ )?regards)\W*",
-    re.IGNORECASE,
-)
-_THANKS = re.compile("thank|gracias|bedankt|dank|děkuj", re.IGNORECASE)
-# A postscript, or the next heading of a form, is no part of the signature.
-_AFTER_SIGNATURE = re.compile(r"P\.? ?S\b|#+ ", re.IGNORECASE)
-_ABOUT_ITSELF = re.compile(
-    r"\W*([\w ]{1,30}: *)?(the \w+( \w+){1,2} )?this (e-?mail|message|communication)", re.IGNORECASE
-)
-_FIRST_PERSON = re.compile(r"\b(I['\u2019 ][a-z]|[Mm]y |(sent|to) me\b|[Ii]ch )")
-_LEGAL = re.compile(
-    r"confidenti|confidencial|vertraulich|vertrouwelijk|privileged|intended (solely|only|recipient|for)|in error|"
-    r"irrtümlich|adressat|destinata|geadresseerde|originated (from )?outside|do not click",
-    re.IGNORECASE,
-)
+_SMALL_PRINT = re.compile(r"^sent from my|confiden[tc]i|vertraulich|vertrouwelijk|originated from", re.IGNORECASE)
 
 
-class _Patterns(NamedTuple):
-    thread: re.Pattern[str]
-    signature: re.Pattern[str]
-    disclaimer: re.Pattern[str]
+class Reading(NamedTuple):
+    """What a model reads of a text."""
+
+    text: str
+    parts: tuple[Part, ...] = ()  # of characters; none where it is read as one
+
+    @property
+    def message(self) -> str:
+        """The part that is likeliest by its form alone."""
+        start, end, _ = max(self.parts, key=lambda part: part.prior, default=(0, len(self.text), 0))
+        return self.text[start:end]
 
 
-def new_message(text: str) -> str:
-    """Return the part of a text that its sender wrote. That is never empty, unless the text is."""
-    if "\n" not in text and "<" not in text:
-        return text
-    plain = without_markup(text)
-    lines = plain.split("\n")
-    start = _thread_start(lines)
-    if _is_forward(lines[: min(start + 1, _SEARCHED_LINES)]):
-        return plain
-    written = _without_signature(_without_disclaimers(lines[:start] + _answers_among(lines[start:])))
-    message = "\n".join(written).strip()
-    is_only_greeting = message.endswith(",") and len(message.rpartition("\n")[2].split()) <= 3
-    return message if message.strip("-_*\n") and not is_only_greeting else plain
+def read_mail(text: str, skips_references: bool) -> Reading:
+    """Return what to read of a text. That is never empty, unless the text is."""
+    pieces: list[_Piece] = [(text, _MESSAGE)]
+    if "\n" in text or "<" in text:
+        written, doubtful = _split_at_thread(without_markup(text))
+        pieces = [*_pieces(written), (doubtful, _ASIDE)]
+    if skips_references:
+        kept = [smaller for piece in pieces for smaller in _without_references(*piece)]
+        pieces = kept if any(piece.strip() for piece, _ in kept) else pieces
+    return _joined(pieces) if len(pieces) > 1 else Reading(pieces[0][0].strip())
 
 
-@cache
-def _patterns() -> _Patterns:
-    library = require("mailparser_reply.parser", "mail-parser-reply", "Reading mail")
-    languages = list(library.MAIL_LANGUAGES)
-    threads = library.EmailMessage("", languages)
-    # Its Swedish takes "/anna" for a signature, and so any path.
-    closings = library.EmailMessage("", [name for name in languages if name != "sv"], keep_hyphen_lists=True)
-    return _Patterns(threads.HEADER_REGEX, closings.SIGNATURE_REGEX, closings.DISCLAIMERS_REGEX)
+def _split_at_thread(text: str) -> tuple[str, str]:
+    """Return what the sender wrote, and what is only probably a thread. A thread that is certain is in neither."""
+    lines = text.split("\n")
+    plain = [INVISIBLE.sub("", line[:_LINE_LENGTH]).strip() for line in lines[:_MOST_LINES]]
+    below_code = max((number + 1 for number, line in enumerate(plain) if line.startswith(("```", "~~~"))), default=0)
+    openings = (n for n in range(below_code, len(plain)) if _attribution(plain, n) or _opens_headers(plain, n))
+    start = next(openings, None)
+    if start is None or _FORWARD.search("\n".join(plain[: start + 1])):
+        return text, ""
+    attribution = _attribution(plain, start)
+    below = lines[start + len(attribution) :]
+    if attribution and next(filter(str.strip, below), "").startswith(">"):
+        answers = [line for line in below if not line.startswith(">")]
+        return re.sub(r"\n{3,}", "\n\n", "\n".join(lines[:start] + answers)).strip() or text, ""
+    above = [line for line in plain[:start] if line and not _RULE.fullmatch(line)]
+    # A bare "FYI", or a line that ends in a colon, introduces what follows.
+    if all(len(_WORD.findall(line)) <= 2 for line in above) or above[-1].endswith(":"):
+        return text, ""
+    is_ruled_off = _RULE.fullmatch(plain[start - 1]) is not None
+    written = "\n".join(lines[: start - is_ruled_off])
+    is_certain = is_ruled_off or _ADDRESS.search(" ".join(attribution) or plain[start]) is not None
+    # A contact form may have the same four headers. It has a date where a reply says "Sent", and no "Re:".
+    if not attribution and plain[start + 1].casefold().startswith(("dat", "fecha")):
+        is_certain = is_certain and plain[start + 3].count(":") > 1
+    return written, "" if is_certain else text[len(written) :]
 
 
-def _is_forward(lines: list[str]) -> bool:
-    is_marked = any(_FORWARD_MARK.match(line[:_LINE_LENGTH].strip()) for line in lines)
-    return is_marked or _FORWARD_SUBJECT.match(lines[0]) is not None
-
-
-def _first_line_after_code(lines: list[str]) -> int:
-    """Return the number of the line after the last code fence. Nothing above it is cut."""
-    return max((number + 1 for number, line in enumerate(lines) if line.lstrip().startswith(("```", "~~~"))), default=0)
-
-
-def _is_quoted(line: str) -> bool:
-    return line.startswith(">") and not line.startswith(">>> ")  # that is Python's prompt
-
-
-def _thread_start(lines: list[str]) -> int:
-    """Return the number of the line that opens the earlier messages, or else the number of lines."""
-    head = [line[:_LINE_LENGTH].strip() for line in lines[:_SEARCHED_LINES]]
-    first = _first_line_after_code(head)
-    is_in_own_headers = False
-    for number in range(first, len(head)):
-        if not head[number]:
-            is_in_own_headers = False
-        elif not is_in_own_headers and _opens_headers(head, number) and _shows_headers(head, number):
-            is_in_own_headers = True
-        elif not is_in_own_headers and (_opens_attribution(head, number) or _opens_headers(head, number)):
-            above = _filled_line_above(head, number)
-            return above if above is not None and _RULE.fullmatch(head[above]) else number
-    return _closing_quote_start(lines, first)
-
-
-def _shows_headers(lines: list[str], number: int) -> bool:
-    """Say whether headers are part of the message: at its top, right below its subject, or after a colon."""
-    above = _filled_line_above(lines, number)
-    if above is None:
-        return True
-    return lines[above].endswith(_COLONS) or (number == 1 and not _RULE.fullmatch(lines[above]))
-
-
-def _opens_attribution(lines: list[str], number: int) -> bool:
-    """Say whether a line such as "On 2 May, Support wrote:" starts here. It may be broken in two."""
-    line = lines[number]
-    next_line = "".join(lines[number + 1 : number + 2])
-    opening = line
-    if not _is_attribution(line):
-        opening = f"{line} {next_line}".strip()
-        if not _STAMP.search(line) or _is_attribution(next_line) or not _is_attribution(opening):
-            return False
-    # With no more than a date, it may be a sentence about a log.
-    is_above_quote = any(map(_is_quoted, lines[number : number + 4]))
-    return is_above_quote or "@" in opening or bool(_TIME.search(opening)) or not opening.endswith(_COLONS)
-
-
-def _is_attribution(line: str) -> bool:
-    if _REPLY_ABOVE.fullmatch(line):
-        return True
-    if line.startswith("--") and line.endswith("--") and _TIME.search(line):
-        line = f"{line.strip('- ')}:"
-    if _RULE.fullmatch(line):
-        return _patterns().thread.fullmatch(line) is not None  # "-----Original Message-----"
-    if not (line.endswith(_COLONS) and _STAMP.search(line)):
-        return False
-    return bool(_TIME.search(line) and _ADDRESS.search(line)) or _patterns().thread.fullmatch(line) is not None
+def _attribution(lines: list[str], number: int) -> list[str]:
+    """Return the "On 2 May 2026 at 10:14, Support wrote:" that starts here, in one line or broken in two."""
+    for own in (lines[number : number + 1], lines[number : number + 2]):
+        line = " ".join(own)
+        if line.endswith((":", "\uff1a", "----")):
+            stamps = sum(pattern.search(line) is not None for pattern in (_DATE, _TIME, _ADDRESS))
+            is_one = len(own) == 1 or (_DATE.search(own[0]) and not _DATE.search(own[1]))
+            return own if is_one and stamps + line.endswith(" wrote:") > 1 else []
+    return []
 
 
 def _opens_headers(lines: list[str], number: int) -> bool:
-    """Say whether a mail's headers start here. A form's "From:" and "To:" are fewer, and have no time."""
-    window = lines[number : number + 6]
-    if not window or not any(colon in window[0] for colon in _COLONS) or window[0].endswith(_COLONS):
+    """Say whether a reply's four headers start here: the sender, the time, the recipient and the subject."""
+    block = lines[number : number + 4]
+    if number == 0 or len(block) < 4 or not all(map(_FIELD.match, block)):
         return False
-    found = _patterns().thread.match("\n".join(window))
-    headers = [line for line in found[0].split("\n") if any(colon in line for colon in _COLONS)] if found else []
-    has_stamp = any("@" in line or _TIME.search(line) for line in headers)
-    is_below_rule = number > 0 and _RULE.fullmatch(lines[number - 1]) is not None
-    return len(headers) + has_stamp + is_below_rule >= _SURE_HEADERS
+    is_set_off = not lines[number - 1] or _RULE.fullmatch(lines[number - 1])
+    return bool(is_set_off and _DATE.search(block[1]) and _TIME.search(block[1]) and not _TIME.search(block[0]))
 
 
-def _closing_quote_start(lines: list[str], first: int) -> int:
-    """Find the quoted lines that end a text. They stay where the sender introduces them, as with "It says:"."""
-    start = len(lines)
-    for number in range(len(lines) - 1, first - 1, -1):
-        if _is_quoted(lines[number]):
-            start = number
-        elif lines[number].strip():
-            break
-    above = _filled_line_above(lines, start)
-    is_introduced = above is None or lines[above].rstrip().endswith(_COLONS) or lines[above].startswith("#")
-    # Without a blank line above it, ">" may mean "more than". GitHub's "> [!NOTE]" is the writer's own.
-    is_own = start == len(lines) or above == start - 1 or lines[start].startswith("> [!")
-    return len(lines) if is_introduced or is_own else start
+def _pieces(text: str) -> Iterator[_Piece]:
+    """Share a text wherever its form changes. Prose stays in one piece, and so does a text with a code fence."""
+    if text.count("\n") >= _MOST_LINES or "```" in text:
+        yield text, _MESSAGE
+        return
+    lines = re.findall(r"\s*.+\s*", text)
+    names = [field[0] if (field := _FIELD.match(line)) and _is_short(field[0]) else "" for line in lines]
+    if sum(map(bool, names)) < 2:  # one "Note: …" makes neither a form nor a chat
+        names = [""] * len(lines)
+    rows = zip(lines, names, _asides(lines, names), strict=True)
+    for (is_field, is_aside), run in groupby(rows, key=lambda row: (bool(row[1]), row[2])):
+        if is_field:
+            for line, name, _ in run:
+                yield name, None
+                yield line.removeprefix(name), _OTHER
+        else:
+            yield "".join(line for line, _, _ in run), _ASIDE if is_aside else _MESSAGE
 
 
-def _filled_line_above(lines: list[str], number: int) -> int | None:
-    return next((above for above in range(number - 1, -1, -1) if lines[above].strip()), None)
+def _asides(lines: list[str], names: list[str]) -> Iterator[bool]:
+    """Mark the lines that look like a signature, small print or a quote. The first line may be the subject."""
+    is_short = [number > 0 and not names[number] and _is_short(line) for number, line in enumerate(lines)]
+    for number, line in enumerate(lines):
+        start = line[:_LINE_LENGTH].strip()
+        is_last_paragraph = number == len(lines) - 1 and lines[number - 1].count("\n") > 1
+        is_in_block = is_short[number] and (is_last_paragraph or sum(is_short[number - 1 : number + 2]) > 1)
+        is_marked = start.startswith("> ") or _RULE.fullmatch(start) or _SMALL_PRINT.search(start)
+        yield is_in_block or bool(number and is_marked)
 
 
-def _answers_among(thread: list[str]) -> list[str]:
-    """Return what the sender wrote between or below quoted lines. A thread without ">" has no such lines."""
-    if not any(map(_is_quoted, [line for line in thread[:8] if line.strip()][:3])):
-        return []
-    below_opening = dropwhile(lambda line: not _is_quoted(line), thread)
-    return [line for line in below_opening if not line.startswith(">")]
+def _is_short(line: str) -> bool:
+    """Say whether a line is as a sign-off, a name or a title is: no sentence, and few words without a capital."""
+    line = line[:_LINE_LENGTH].strip()
+    most = 1 if line.endswith(tuple(".?!\u3002\uff1f\uff01")) else 3
+    return sum(not word.istitle() for word in _WORD.findall(line)) <= most and not _LIST_ITEM.match(line)
 
 
-def _without_disclaimers(lines: list[str]) -> list[str]:
-    first = min(_first_line_after_code(lines), _SEARCHED_LINES)
-    kept = lines[:first]
-    for _, paragraph in groupby(lines[first:_SEARCHED_LINES], key=lambda line: bool(line.strip())):
-        kept += _without_disclaimer(list(paragraph))
-    return kept + lines[_SEARCHED_LINES:]
+def _without_references(piece: str, prior: float | None) -> Iterator[_Piece]:
+    """Leave the references out. The few words that only introduce one, such as "Order number", become an aside."""
+    done = 0
+    for start, end in reference_clauses(piece) if prior in (_MESSAGE, _OTHER) else ():
+        yield without_references(piece[done:start]), prior
+        yield without_references(piece[start:end]), _ASIDE
+        done = end
+    yield without_references(piece[done:]), prior
 
 
-def _without_disclaimer(paragraph: list[str]) -> list[str]:
-    """Cut from a line that opens like a disclaimer to the end of the last sentence with a lawyer's phrase."""
-    for start, line in enumerate(paragraph):
-        opening = line[:_LINE_LENGTH]
-        if _ABOUT_ITSELF.match(opening) or _patterns().disclaimer.match(opening):
-            rest = "\n".join(paragraph[start:])
-            phrases = list(_LEGAL.finditer(rest))
-            if len(phrases) < 2:
-                break
-            after = rest[phrases[-1].end() :].partition(".\n")[2]
-            if _FIRST_PERSON.search(rest.removesuffix(after)):
-                break
-            return paragraph[:start] + after.splitlines()
-    return paragraph
-
-
-def _without_signature(lines: list[str]) -> list[str]:
-    first = max(1, _first_line_after_code(lines))
-    filled = [number for number in range(first, len(lines)) if lines[number].strip()][-_SIGNATURE_LINES:]
-    for place, number in enumerate(filled):
-        below = filled[place + 1 :]
-        if _is_signature(lines[number], lines[below[0]].strip() if below else ""):
-            end = next((later for later in below if _is_sender_s_own(lines[later])), len(lines))
-            return lines[:number] + lines[end:]
-    return lines
-
-
-def _is_sender_s_own(line: str) -> bool:
-    """Say whether a line below a sign-off goes on with the message. A signature does not say "I"."""
-    speaks = _FIRST_PERSON.search(line) is not None and not _is_known_sign_off(line.strip()[:_LINE_LENGTH])
-    return speaks or _AFTER_SIGNATURE.match(line) is not None
-
-
-def _is_signature(line: str, next_line: str) -> bool:
-    """Say whether a line is a sign-off with no more than a name below it."""
-    if len(line) > _LINE_LENGTH or not _may_be_name(next_line):
-        return False
-    # People also open with thanks, and underline a heading. A mail program writes its "-- " with a space.
-    is_doubtful = _THANKS.search(line) is not None or line in ("--", "__")
-    if is_doubtful and _is_phrase(next_line):
-        return False
-    return _is_known_sign_off(line.strip()) or bool(next_line and _ENGLISH_SIGN_OFF.fullmatch(line.strip()))
-
-
-def _is_known_sign_off(line: str) -> bool:
-    """Say whether the library's pattern takes up the whole line, but for a name."""
-    found = _patterns().signature.search(f"\n{line}\n")
-    if found is None:
-        return False
-    sign_off = found[_SIGN_OFF_GROUP].strip()
-    rest = found.string[found.end(_SIGN_OFF_GROUP) :]
-    ends_within_word = rest[:1].isalnum()
-    # "Sent from my old bank account" is long, and names no make of phone.
-    is_sentence = len(sign_off.split()) > 4 and sign_off[1:].islower()
-    name = rest.strip(" ,.!\n")
-    return _may_be_name(name) and not (ends_within_word or is_sentence or _is_phrase(name))
-
-
-def _may_be_name(line: str) -> bool:
-    """Say whether a line is blank, or starts with a few words, as a name or a title does."""
-    words = re.split("[,|]", line, maxsplit=1)[0].split()
-    is_sentence = line.endswith(("?", "!")) or (line.endswith(".") and _is_phrase(line))
-    return len(words) <= _NAME_WORDS and not is_sentence and not line.startswith(("--", "=", "#", "["))
-
-
-def _is_phrase(line: str) -> bool:
-    words = line.split()
-    return len(words) > 1 and 2 * sum(word.islower() for word in words) >= len(words)
+def _joined(pieces: list[_Piece]) -> Reading:
+    """Join the pieces. Those that have words are the parts, and prose is the message only where it comes first."""
+    text = ""
+    parts: list[Part] = []
+    for piece, prior in pieces:
+        piece = piece if text else piece.lstrip()
+        if prior == _MESSAGE and any(part.prior != _ASIDE for part in parts):
+            prior = _OTHER
+        if prior is not None and any(character.isalpha() for character in piece):
+            parts.append(Part(len(text) + len(piece) - len(piece.lstrip()), len(text) + len(piece.rstrip()), prior))
+        text += piece
+    return Reading(text.rstrip(), tuple(parts) if len(parts) > 1 else ())

@@ -1,5 +1,6 @@
 """From texts to the tokens that a model reads, and through any network to their keys."""
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol
@@ -9,8 +10,8 @@ import numpy as np
 from ..memory.rows import Chunks, Coverage, Encoded, Keyed
 from ..memory.views import WORD_BITS, Views
 from ..support.errors import UsageError
-from .layout import Decode, Input, Layout, Segment
-from .mail import new_message
+from .layout import Decode, Input, Layout, Part, Segment
+from .mail import Reading, read_mail
 
 BATCH_SIZE = 32
 # Inputs are tokenized and sorted this many at a time, which bounds memory use.
@@ -39,24 +40,27 @@ class Segmenter:
     decode: Decode
     views: Views
 
-    def messages(self, texts: Sequence[str]) -> list[str]:
+    def readings(self, texts: Sequence[str]) -> list[Reading]:
         """Return what the model reads of each text. The second text of a pair is always read as it is."""
-        return list(map(new_message, texts)) if self.layout.cleans_mail else list(texts)
+        if not self.layout.cleans_mail:
+            return list(map(Reading, texts))
+        return [read_mail(text, self.layout.skips_references) for text in texts]
 
     def token_ids(self, texts: Sequence[str]) -> list[list[int]]:
         """Tokenize texts whole, and as they are."""
         return list(map(self._unmarked, self.tokenize(list(texts)))) if texts else []
 
     def read(self, texts: Sequence[str], pairs: Sequence[str | None]) -> list[Input]:
-        tokens = self._tokens(self.messages(texts))
-        return [self.layout.read(ids, self.decode) for ids in self._input_ids(tokens, pairs)]
+        readings = self.readings(texts)
+        return self._inputs(readings, self._tokens([one.text for one in readings]), pairs)
 
     def segments(self, texts: Sequence[str], pairs: Sequence[str | None]) -> list[Segment]:
         return [found.whole for found in self.read(texts, pairs)]
 
     def input_ids(self, texts: Sequence[str], pairs: Sequence[str | None]) -> list[list[int]]:
         """Return what `forward` takes for each input, less the tokens that it would not read."""
-        return self._input_ids(self._tokens(self.messages(texts)), pairs, self.layout.text_limit)
+        tokens = self._tokens([one.text for one in self.readings(texts)])
+        return self._input_ids(tokens, pairs, self.layout.text_limit)
 
     def fingerprints(self, texts: Sequence[str], pairs: Sequence[str | None]) -> np.ndarray:
         windows = (slice(start, start + WINDOW) for start in range(0, len(texts) or 1, WINDOW))
@@ -76,9 +80,10 @@ class Segmenter:
         for start in range(0, len(texts) or 1, WINDOW):
             first = tuple(texts[start : start + WINDOW])
             second = tuple(pairs[start : start + WINDOW])
-            messages = self.messages(first)
+            readings = self.readings(first)
+            messages = [one.text for one in readings]
             tokens = self._tokens(messages)
-            inputs = [self.layout.read(ids, self.decode) for ids in self._input_ids(tokens, second)]
+            inputs = self._inputs(readings, tokens, second)
             keyed = self.keyed(inputs, embed, width, batch_size, advance)
             chunks = tuple(map(_in_characters, keyed.chunks, tokens))
             coverage = tuple(map(self._coverage, inputs, first, messages, second))
@@ -99,7 +104,7 @@ class Segmenter:
         if "words" in self.views.weights:
             arrays["words"] = self.words(inputs)
         chunks = (
-            Chunks(tuple(found.spans), (1 / len(own),) * len(own), own) if found.spans else None
+            Chunks(tuple(found.spans), (1 / len(own),) * len(own), own, found.priors) if found.spans else None
             for found, own in zip(inputs, keys, strict=True)
         )
         return Keyed(arrays, tuple(chunks))
@@ -107,6 +112,11 @@ class Segmenter:
     def words(self, inputs: list[Input]) -> np.ndarray:
         bits = [found.whole.words(self.layout.blanks) for found in inputs]
         return np.array(bits, np.int64).reshape(len(inputs), WORD_BITS // 64)
+
+    def _inputs(self, readings: list[Reading], tokens: list[Tokens], pairs: Sequence[str | None]) -> list[Input]:
+        parts = map(_in_tokens, readings, tokens)
+        rows = zip(self._input_ids(tokens, pairs), parts, strict=True)
+        return [self.layout.read(ids, self.decode, own) for ids, own in rows]
 
     def _tokens(self, texts: Sequence[str]) -> list[Tokens]:
         """Tokenize each text a little further than it is read, so that memory does not follow its length."""
@@ -202,6 +212,14 @@ def _embedded(
         if advance:
             advance(int(is_last[rows].sum()))
     return np.split(keys, ends)[:-1]
+
+
+def _in_tokens(reading: Reading, tokens: Tokens) -> list[Part]:
+    if not reading.parts:
+        return []
+    starts = [start for start, _ in tokens.offsets]
+    ends = [end for _, end in tokens.offsets]
+    return [Part(bisect_right(ends, start), bisect_left(starts, end), prior) for start, end, prior in reading.parts]
 
 
 def _in_characters(chunks: Chunks | None, tokens: Tokens) -> Chunks | None:

@@ -12,7 +12,7 @@ from ..data.sources import Row
 from ..inference.readout import Readout
 from ..inference.scorer import Scorer
 from ..memory.memory import Memory
-from ..memory.rows import Chunks, Encoded, LabelSource
+from ..memory.rows import Chunks, Encoded, LabelSource, passage_of
 from ..model.mixture.spaces import mixture_space
 from ..model.network import TorchParts
 from ..support.formats import JsonObject
@@ -90,8 +90,11 @@ def _excerpts(memory: Memory, examples: Examples, rows: list[int]) -> Examples:
 def excerpt(text: str, chunks: Chunks) -> str:
     """Return a text's opening, where most writers name their subject, and a later chunk that outweighs all others.
 
-    Where no chunk stands out so, an untrained encoder's favourite is often a form's stock phrase.
+    Where no chunk stands out so, an untrained encoder's favourite is often a form's stock phrase. Of a mail
+    in parts, it is the one that counts most.
     """
+    if chunks.priors:
+        return str(passage_of(text, None, chunks))
     opening = text[:EXCERPT_CHARACTERS]
     for weight, (start, end) in zip(chunks.weights, chunks.spans, strict=True):
         if weight > 0.5 and len(chunks.spans) > 1 and end > len(opening):  # a lone chunk is the opening itself

@@ -1,4 +1,4 @@
-"""Reads a folder that has a subfolder for each class, with one text or mail in each file."""
+"""Reads a folder that has a subfolder for each class, with a text, a mail or a mailbox in each file."""
 
 import os
 from collections.abc import Iterator
@@ -9,10 +9,10 @@ from ...memory.levels import STEP
 from ...support.errors import UsageError, flag, quote_values
 from ...support.log import logger
 from ..table import ReadOptions, Table
-from .mail_files import read_mail
+from .mail_files import MAIL_SUFFIXES, Mail, is_mailbox, read_mail_file, read_mailbox
 from .text_files import TextFile, check_unpacks, format_suffix
 
-_TEXT_SUFFIXES = ("", ".txt", ".text", ".md", ".eml")
+_TEXT_SUFFIXES = ("", ".txt", ".text", ".md", *MAIL_SUFFIXES)
 _SPLITS = {"train", "test", "validation", "valid", "val", "dev"}
 
 
@@ -43,25 +43,32 @@ def read_class_folders(folder: Path, options: ReadOptions) -> Table:
     return _table(str(folder), folder, texts, options, label_columns)
 
 
-def read_mail_file(path: Path, options: ReadOptions) -> Table:
+def read_mails(path: Path, options: ReadOptions) -> Table:
     return _table(str(path), path.parent, [Path(path.name)], options, [])
 
 
 def _table(source: str, folder: Path, names: list[Path], options: ReadOptions, label_columns: list[str]) -> Table:
-    """Return a row per file. Where there are mails, every row has a subject and a body in place of a text."""
-    has_mail = any(format_suffix(name) == ".eml" for name in names)
+    """Return a row per text or mail. Where there are mails, every row has a subject and a body in place of a text."""
+    for name in names:
+        check_unpacks(folder / name)
+    mailboxes = {name for name in names if is_mailbox(folder / name)}
+    has_mail = bool(mailboxes) or any(format_suffix(name) in MAIL_SUFFIXES for name in names)
 
-    def cells(name: Path) -> list[object]:
-        path = folder / name
-        check_unpacks(path)
-        mail = read_mail(path, options) if format_suffix(name) == ".eml" else None
-        subject, body = mail or ("", _read_text(path, options))
-        by_column = {"label": STEP.join(name.parts[:-1]), "folder": name.parts[0]}
-        labels = [by_column[column] for column in label_columns]
-        return [name.as_posix(), subject, body, *labels] if has_mail else [name.as_posix(), body, *labels]
+    def rows() -> Iterator[list[object]]:
+        for name in names:
+            by_column = {"label": STEP.join(name.parts[:-1]), "folder": name.parts[0]}
+            labels = [by_column[column] for column in label_columns]
+            path = folder / name
+            if name in mailboxes:
+                for number, mail in enumerate(read_mailbox(path, options), 1):
+                    yield [f"{name.as_posix()}#{number}", *mail, *labels]
+            else:
+                found = read_mail_file(path, options) if format_suffix(name) in MAIL_SUFFIXES else None
+                mail = found or Mail("", _read_text(path, options))
+                yield [name.as_posix(), *(mail if has_mail else [mail.body]), *labels]
 
     columns = ["id", "subject", "body"] if has_mail else ["id", "text"]
-    return Table(source, columns + label_columns, enumerate(map(cells, names), 1), "file")
+    return Table(source, columns + label_columns, enumerate(rows(), 1), "mail" if mailboxes else "file")
 
 
 def split_folders(folder: Path) -> dict[str, Path]:
@@ -73,7 +80,7 @@ def split_folders(folder: Path) -> dict[str, Path]:
 
 
 def _is_hidden(name: str) -> bool:
-    return name.startswith(".") or name in ("__MACOSX", "Thumbs.db", "desktop.ini")
+    return name.startswith(".") or name in ("__MACOSX", "Thumbs.db", "desktop.ini", "table_of_contents")
 
 
 def _subfolders(folder: Path) -> list[Path]:
@@ -94,14 +101,7 @@ def _visible_files(folder: Path) -> Iterator[Path]:
 
 
 def _read_text(path: Path, options: ReadOptions) -> str:
-    lines = []
-    length = 0
-    for line in TextFile(path, options.encoding).lines():
-        lines.append(line)
-        length += len(line)
-        if length > MAX_TEXT_LENGTH:
-            raise UsageError(f"{path} is over the limit of {MAX_TEXT_LENGTH:,} characters. Shorten it.")
-    text = "".join(lines)
+    text = TextFile(path, options).whole(MAX_TEXT_LENGTH)
     if not text.strip():
         logger.warning("%s is blank.", path)
     return text

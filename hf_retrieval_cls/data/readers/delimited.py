@@ -22,6 +22,7 @@ _NO_SEPARATOR = "\x1f"
 # Ctrl-Z ends files from some Windows tools.
 _END_OF_FILE = "\x1a"
 _SAMPLE_LINES = 200
+_STRAY_QUOTE = re.compile(r' *"(?!(?:[^"]|"")*+"$)')
 # Matches a cell that a spreadsheet would run. Writers put an apostrophe before it, which reading takes off.
 FORMULA = re.compile(r"'*\s*[=+\-@]|'*[\t\r]")
 
@@ -35,15 +36,12 @@ def read_delimited(file: TextFile, options: ReadOptions) -> Table:
     separator = _checked_separator(options.separator)
     if separator is None:
         separator = declaration[1] if declaration else _detect_separator(file, options)
-
-    def grid(quoting: bool) -> Iterator[GridRow]:
-        return _read_cells(file, skipped_lines, separator, quoting)
-
     quoting = options.quoting is not False
-    if options.quoting is None and separator == "\t" and _quotes_are_text(grid(quoting=True), grid(quoting=False)):
+    may_be_unquoted = separator == "\t" or (options.main is not None and options.main.quoting is False)
+    if options.quoting is None and may_be_unquoted and _quotes_are_text(file, separator):
         logger.warning("%s: quotes do not enclose its cells, so they were read as text.", file.path)
         quoting = False
-    table = from_grid(str(file.path), grid(quoting), options)
+    table = from_grid(str(file.path), _read_cells(file, skipped_lines, separator, quoting), options)
     if quoting and len(table.columns) > 1:
         _warn_of_quoting_slips(file, table, separator)
     return table
@@ -68,13 +66,14 @@ class _Merit(NamedTuple):
 def _detect_separator(file: TextFile, options: ReadOptions) -> str:
     """Return the separator that yields column names, or failing that, the one that yields rows of one width."""
     sample = list(islice(file.lines(), _SAMPLE_LINES))
-    merits = {separator: _separator_merit(sample, separator, options) for separator in _SEPARATORS}
+    of_main = _checked_separator(options.main.separator if options.main else None) or ""
+    merits = {separator: _separator_merit(sample, separator, options) for separator in of_main + _SEPARATORS}
     best = max(merits, key=lambda separator: merits[separator])
     merit = merits[best]
     if merit.even_share == 0 and merit.header_score < 2:
         return _NO_SEPARATOR
     rivals = [separator for separator in merits if merits[separator] == merit]
-    if len(rivals) > 1 and merit.even_share == 1:
+    if len(rivals) > 1 and merit.even_share == 1 and best != of_main:
         if "\t" in rivals and format_suffix(file.path) in (".tsv", ".tab"):
             return "\t"
         raise UsageError(
@@ -138,18 +137,21 @@ def _unescape_formula(cell: str) -> str:
     return cell[1:] if cell.startswith("'") and FORMULA.match(cell) else cell
 
 
-def _quotes_are_text(quoted: Iterator[GridRow], literal: Iterator[GridRow]) -> bool:
-    """Tell whether a TSV file's quotes are ordinary characters.
+def _quotes_are_text(file: TextFile, separator: str) -> bool:
+    """Tell whether every line is a whole row, and some cell opens with a quote that does not enclose it.
 
-    Many TSV writers never quote. Then a text that opens with a quote breaks the file, or swallows the next rows.
+    Many TSV writers never quote. Then a text that opens with a quote would break the file, or swallow the next rows.
     """
-    try:
-        if not any("\t" in cell and "\n" in cell for _, cells in quoted for cell in cells):
+    widths: set[int] = set()
+    has_stray_quote = False
+    for line in filter(str.strip, file.lines()):
+        cells = line.rstrip("\r\n").split(separator)
+        if widths or len(cells) > 1:  # a title may stand above the table
+            widths.add(len(cells))
+        if len(widths) > 1:
             return False
-    except UsageError:
-        pass
-    widths = {len(cells) for _, cells in literal if len(cells) > 1}
-    return len(widths) == 1
+        has_stray_quote = has_stray_quote or any(map(_STRAY_QUOTE.match, cells))
+    return has_stray_quote
 
 
 def _warn_of_quoting_slips(file: TextFile, table: Table, separator: str) -> None:

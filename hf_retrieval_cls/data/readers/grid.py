@@ -1,23 +1,19 @@
-"""Finds the header and the rows in a grid of cells, and skips the extra header rows of survey exports."""
+"""Finds the header and the rows in a grid of cells."""
 
-import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import islice, tee
 from statistics import multimode
 
-from ...memory.fields import column_key
 from ...support.errors import UsageError, flag, quote_value
 from ...support.log import logger
 from ..columns import describes_export, header_score, names_text, names_text_and_label
 from ..table import ReadOptions, Table
+from .surveys import opens_survey, without_survey_headers
 
 HEADER_SEARCH_ROWS = 30
 # A row's number and its cells. An empty line of a file, or an empty row of a sheet, has no cells.
 GridRow = tuple[int, Sequence[str]]
-# Qualtrics writes a header row of import ids.
-_IMPORT_ID = re.compile(r"""\{\s*["']ImportId["']\s*:""")
-# SurveyMonkey writes a header row that says what kind of answer each column holds.
-_ANSWER_KINDS = {"Response", "Open-Ended Response"}
 
 
 def from_grid(name: str, grid: Iterator[GridRow], options: ReadOptions, unit: str = "line") -> Table:
@@ -27,6 +23,8 @@ def from_grid(name: str, grid: Iterator[GridRow], options: ReadOptions, unit: st
     head = list(islice(filled, max(HEADER_SEARCH_ROWS, options.header_row or 0)))
     if not head:
         raise UsageError(f"{name} is empty. Give a file with a header and at least one row.")
+    if options.main and _has_header_row(head, options, options.main.header_row):
+        options = replace(options, header_row=options.main.header_row)
     if options.header_row == 0:
         header_number = 0
         width = max(len(cells) for _, cells in head)
@@ -47,6 +45,14 @@ def _count_filled(cells: Sequence[str]) -> int:
     return sum(1 for cell in cells if cell.strip())
 
 
+def _has_header_row(head: list[GridRow], options: ReadOptions, header_row: int | None) -> bool:
+    """Say whether the main data's `header_row` is this file's too. 0 is, unless the file has the usual names."""
+    if header_row == 0:
+        return not any(names_text(cells, ReadOptions()) or header_score(cells, ReadOptions()) > 1 for _, cells in head)
+    scores = {number: header_score(cells, options) for number, cells in head}
+    return header_row is not None and scores.get(header_row, 0) >= max(1, *scores.values())
+
+
 def _find_header(name: str, head: list[GridRow], options: ReadOptions, unit: str) -> GridRow:
     if options.header_row is None:
         return head[_header_position([cells for _, cells in head], options)]
@@ -61,6 +67,8 @@ def _header_position(rows: list[Sequence[str]], options: ReadOptions) -> int:
 
     A row of data can hold column names by chance, and taking it for the header would drop the data above it.
     """
+    if opens_survey(rows[0]):  # its second header row may be the wider one
+        return 0
     widths = [_count_filled(cells) for cells in rows]
     scores = [header_score(cells, options) for cells in rows]
     usual_width = max(multimode(widths))
@@ -104,27 +112,3 @@ def _data_rows(table: Table, rows: Iterator[GridRow]) -> Iterator[GridRow]:
             logger.warning("%s repeats the header and was skipped.", table.place(number))
         else:
             yield number, cells
-
-
-def without_survey_headers(table: Table, rows: Iterator[GridRow]) -> Iterator[GridRow]:
-    """Yield the rows that follow the second and third header rows, which survey tools write."""
-    first = list(islice(rows, 4))
-    filled = [(number, cells) for number, cells in first if cells]
-    last_header = 0
-    if filled and _is_second_header(table.columns, filled[0][1]):
-        last_header = filled[0][0]
-    for number, cells in filled[:2]:
-        if any(cells) and all(_IMPORT_ID.match(cell) for cell in cells if cell):
-            last_header = number
-    if last_header:
-        logger.info("%s ends a survey's header rows, which were skipped.", table.place(last_header))
-    yield from ((number, cells) for number, cells in first if number > last_header)
-    yield from rows
-
-
-def _is_second_header(columns: list[str], cells: Sequence[str]) -> bool:
-    # Qualtrics' workbooks have no row of import ids. The row of questions spells out the names of its own columns.
-    spelled_out = [name for name, cell in zip(columns, cells, strict=False) if column_key(name) == column_key(cell)]
-    if {"StartDate", "EndDate"} <= set(spelled_out):
-        return True
-    return "Respondent ID" in columns and not _ANSWER_KINDS.isdisjoint(cells)

@@ -6,8 +6,10 @@ from collections.abc import Iterator
 from itertools import chain, islice
 from pathlib import Path
 
+from ...memory.fields import column_key
 from ...support.errors import UsageError, flag, quote_value, quote_values
-from ..columns import header_score
+from ...support.formats import JsonObject
+from ..columns import TEXT_NAMES, header_score, names_text_and_label
 from ..table import ReadOptions, Table
 from .records import from_frame, from_records, is_task, merge_repeated_keys
 from .text_files import TextFile
@@ -15,6 +17,8 @@ from .text_files import TextFile
 _MAX_DOCUMENT_BYTES = 1 << 30
 _DECODER = json.JSONDecoder(strict=False, object_pairs_hook=merge_repeated_keys)
 _VALUE_START = re.compile(r"[^ \t\r\n,\x1a]")
+# The lists that a ticket or an issue has inside it.
+_OF_A_TICKET = {"comments", "replies", "conversations", "notes", "labels", "tags", "assignees", "attachments"}
 _FIX = 'Write one object per example, like {"text": "...", "label": "..."}.'
 
 
@@ -75,11 +79,27 @@ def _from_document(name: str, document: object, options: ReadOptions) -> Table:
     splits = [key for key, value in document.items() if _is_list_of_records(value)]
     if options.split in splits:
         return _from_document(name, document[options.split], options)
+    if isinstance(rasa := document.get("rasa_nlu_data"), dict):
+        return _from_document(name, rasa.get("common_examples", []), options)
+    ticket = document["ticket"] if isinstance(document.get("ticket"), dict) else document
+    if _is_ticket(ticket, {key: document[key][0] for key in splits}, options):
+        return _from_document(name, [ticket], options)
     if len(splits) == 1:
         return _from_document(name, document[splits[0]], options)
     if splits:
         raise UsageError(f"{name} has several lists of examples: {quote_values(splits)}. Choose with {flag('split')}.")
     return _from_frame_layout(name, document, options)
+
+
+def _is_ticket(record: JsonObject, firsts: dict[str, JsonObject], options: ReadOptions) -> bool:
+    """Tell one ticket from a data set with a title and a description. `firsts` has the first item of each list."""
+    names = TEXT_NAMES | set(map(column_key, options.text_column or []))
+    keys = {column_key(key): value for key, value in record.items()}
+    if not any(isinstance(keys.get(name), str) for name in names):
+        return False
+    others = [first for key, first in firsts.items() if column_key(key) not in _OF_A_TICKET]
+    has_examples = any(names & set(map(column_key, first)) for first in others)
+    return not has_examples and not any(names_text_and_label(first, options) for first in firsts.values())
 
 
 def _is_list_of_records(value: object) -> bool:

@@ -1,7 +1,6 @@
 """Plain text files: unpacking, the encoding, their lines, and fastText's labels within a line."""
 
 import bz2
-import codecs
 import gzip
 import io
 import lzma
@@ -13,7 +12,7 @@ from typing import BinaryIO, cast
 
 from ...support.errors import UsageError, flag
 from ...support.log import logger
-from ..table import Table
+from ..table import ReadOptions, Table
 
 _FASTTEXT_LABEL = re.compile(r"(?<!\S)__label__(\S+)\s*")
 MAX_LINE_LENGTH = 10_000_000
@@ -34,15 +33,15 @@ _UNPACKERS: dict[bytes, Callable[[Path, str], object]] = {
 class TextFile:
     """A text file, compressed or not, whose lines can be read any number of times."""
 
-    def __init__(self, path: Path, encoding: str | None) -> None:
+    def __init__(self, path: Path, options: ReadOptions) -> None:
         with open_unpacked(path) as file:
             sample = file.read(_SAMPLE_BYTES)
         self.path = path
-        self.encoding = encoding or _detect_encoding(path, sample)
+        self.encoding = options.encoding or detect_encoding(str(path), sample, options)
         try:
             self.start = sample[:65_536].decode(self.encoding, errors="ignore").lstrip("\ufeff \r\n")
         except (LookupError, UnicodeError) as error:
-            raise UsageError(f"There is no text encoding {encoding!r}. Give one like utf-8 or cp1252.") from error
+            raise UsageError(f"There is no text encoding {self.encoding!r}. Give one like utf-8 or cp1252.") from error
 
     def lines(self, limit: int = MAX_LINE_LENGTH) -> Iterator[str]:
         """Yield the lines with their endings, whichever kind those are."""
@@ -65,20 +64,23 @@ class TextFile:
         except UnicodeError as error:
             raise UsageError(f"{self.path} is not valid {self.encoding} after line {number}. {_fix()}") from error
 
+    def whole(self, limit: int) -> str:
+        lines = []
+        length = 0
+        for line in self.lines(max(limit, MAX_LINE_LENGTH)):
+            lines.append(line)
+            length += len(line)
+            if length > limit:
+                raise UsageError(f"{self.path} is over the limit of {limit:,} characters. Shorten it.")
+        return "".join(lines)
+
 
 def _fix() -> str:
     return f"Save the file as UTF-8, or give its {flag('encoding')}."
 
 
-def is_unicode(path: Path) -> bool:
-    """Say whether a file is valid UTF-8, or starts with the mark of UTF-16."""
-    with open_unpacked(path) as file:
-        sample = file.read(_SAMPLE_BYTES)
-    text = codecs.getincrementaldecoder("utf-8")("surrogateescape").decode(sample)
-    return sample.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or not _UNDECODED.search(text)
-
-
-def _detect_encoding(path: Path, sample: bytes) -> str:
+def detect_encoding(place: str, sample: bytes, options: ReadOptions) -> str:
+    """Return the encoding of some bytes. Unless they are Unicode, that of the run's main data comes before a guess."""
     import chardet
 
     # Rarer encodings are left out, as they win over cp1252 on a few accents. Shift JIS proper has no backslash.
@@ -92,10 +94,11 @@ def _detect_encoding(path: Path, sample: bytes) -> str:
     # UTF-8 is the superset of ASCII, for which chardet has no name when it holds control characters.
     if encoding is None or encoding == "ascii":
         return "utf-8"
-    if not encoding.startswith("utf"):
-        logger.warning(
-            f"{path} is not UTF-8 and was read as {encoding}. If it looks wrong, give its {flag('encoding')}."
-        )
+    if encoding.startswith("utf"):
+        return encoding
+    if options.main and options.main.encoding:
+        return options.main.encoding
+    logger.warning(f"{place} is not UTF-8 and was read as {encoding}. If it looks wrong, give its {flag('encoding')}.")
     return encoding
 
 

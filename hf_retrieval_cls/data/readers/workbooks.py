@@ -40,22 +40,15 @@ def read_workbook(path: Path, options: ReadOptions) -> Table:
     return from_grid(name, _sheet_grid(path, sheet), options, "row")
 
 
-def has_sheet(path: Path, title: str) -> bool:
-    """Say whether a file is a workbook with such a sheet. One that cannot be opened is reported when it is read."""
-    try:
-        return any(sheet.title.casefold() == title.casefold() for sheet in _open_sheets(path))
-    except Exception:
-        return False
-
-
 def _choose_sheet(path: Path, sheets: list[Sheet], options: ReadOptions) -> Sheet:
     """Return the sheet that the options name, or else the visible one that has the best header."""
     if not sheets:
         raise UsageError(f"{path} has no sheet of cells. Save it again as xlsx or CSV.")
+    wanted = options.sheet or (options.main.sheet if options.main else None)
+    for sheet in sheets:
+        if wanted and sheet.title.casefold() == wanted.casefold():
+            return sheet
     if options.sheet is not None:
-        for sheet in sheets:
-            if sheet.title.casefold() == options.sheet.casefold():
-                return sheet
         titles = quote_values(sheet.title for sheet in sheets)
         raise UsageError(f"{path} has no sheet {options.sheet!r}. Give {flag('sheet')} one of: {titles}.")
     visible = [sheet for sheet in sheets if sheet.visible] or sheets

@@ -34,7 +34,7 @@ export function wholeText(whole, pair, read, found) {
     isMail && el("h2.minor", "What the model reads"),
     el("blockquote", userText(parts, pair)),
     legend && el("p.small.text", legend),
-    isMail && [el("h2.minor", "The whole mail"), el("div.mail", userText(whole))],
+    isMail && [el("h2.minor", "The whole text"), el("div.mail", userText(whole))],
   ];
 }
 
