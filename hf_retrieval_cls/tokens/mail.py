@@ -26,6 +26,8 @@ _MOST_LINES = 500
 _WORD = re.compile(f"[{UNSPACED}]{{1,3}}|[^\\W\\d_][^\\s{UNSPACED}]*")
 _FIELD = re.compile(r"[^>\s].{0,45}?(:[^\S\n]|\uff1a)[^\S\n]*(?=\S)")
 _RULE = re.compile(r"[-_=]{2,}(.{0,60}[-_=]{3,})?|##-.*-##")
+# A heading, code, a picture, a comment or a table. Such a report has no signature, and its numbers are versions.
+_MARKDOWN = re.compile(r"(?<!\S)#{2,6} \w|^# |```|^~~~|(?<!\w)`[^`\n]{1,80}`|!\[|<!--|^\|.*\|$", re.MULTILINE)
 _LIST_ITEM = re.compile(r"([-*•#|]+|\d+[.)]) ")
 _DATE = re.compile(r"(?<!\d)(19|20)\d\d(?!\d)|\d[./-]\d\d?[./-]\d")
 _TIME = re.compile(r"(?<![\d./-])\d\d?[:.h]\d\d(?![./-]?\d)")
@@ -57,6 +59,8 @@ def read_mail(text: str, skips_references: bool) -> Reading:
     pieces: list[_Piece] = [(text, _MESSAGE)]
     if "\n" in text or "<" in text:
         written, doubtful = _split_at_thread(without_markup(text))
+        if _MARKDOWN.search(written):
+            return Reading(f"{written}{doubtful}".strip())
         pieces = [*_pieces(written), (doubtful, _ASIDE)]
     if skips_references:
         kept = [smaller for piece in pieces for smaller in _without_references(*piece)]
@@ -112,22 +116,25 @@ def _opens_headers(lines: list[str], number: int) -> bool:
 
 
 def _pieces(text: str) -> Iterator[_Piece]:
-    """Share a text wherever its form changes. Prose stays in one piece, and so does a text with a code fence."""
-    if text.count("\n") >= _MOST_LINES or "```" in text:
+    """Share a text wherever its form changes. Prose stays in one piece."""
+    if text.count("\n") >= _MOST_LINES:
         yield text, _MESSAGE
         return
     lines = re.findall(r"\s*.+\s*", text)
     names = [field[0] if (field := _FIELD.match(line)) and _is_short(field[0]) else "" for line in lines]
     if sum(map(bool, names)) < 2:  # one "Note: …" makes neither a form nor a chat
         names = [""] * len(lines)
+    prose = _OTHER if any(names) else _MESSAGE  # above a form's fields, prose is as often the form's own
     rows = zip(lines, names, _asides(lines, names), strict=True)
     for (is_field, is_aside), run in groupby(rows, key=lambda row: (bool(row[1]), row[2])):
         if is_field:
             for line, name, _ in run:
                 yield name, None
-                yield line.removeprefix(name), _OTHER
+                value = line.removeprefix(name)
+                is_contact = _is_short(value) and (_ADDRESS.search(value) or _DATE.search(value))
+                yield value, _ASIDE if is_contact else _OTHER
         else:
-            yield "".join(line for line, _, _ in run), _ASIDE if is_aside else _MESSAGE
+            yield "".join(line for line, _, _ in run), _ASIDE if is_aside else prose
 
 
 def _asides(lines: list[str], names: list[str]) -> Iterator[bool]:
@@ -142,10 +149,11 @@ def _asides(lines: list[str], names: list[str]) -> Iterator[bool]:
 
 
 def _is_short(line: str) -> bool:
-    """Say whether a line is as a sign-off, a name or a title is: no sentence, and few words without a capital."""
+    """Say whether a line is as a sign-off, a name or a title is: no sentence, and few words but capitalised ones."""
     line = line[:_LINE_LENGTH].strip()
-    most = 1 if line.endswith(tuple(".?!\u3002\uff1f\uff01")) else 3
-    return sum(not word.istitle() for word in _WORD.findall(line)) <= most and not _LIST_ITEM.match(line)
+    most = 1 if line.endswith(tuple(".?!\u3002\uff1f\uff01")) else 2
+    others = [word for word in _WORD.findall(line) if word in (word.lower(), word.upper())]
+    return len(others) <= most and not _LIST_ITEM.match(line)
 
 
 def _without_references(piece: str, prior: float | None) -> Iterator[_Piece]:
