@@ -126,7 +126,7 @@ class _Geometry:
 
     def __init__(self, memory: Memory) -> None:
         views = memory.kernel.views
-        self.topics = memory.topics
+        self.topics = memory.kernel.topics(memory.rows.keys)
         self.keys = views.joined(memory.rows.arrays) if views.weights else JoinedKeys.plain(self.topics)
         self.retrieved = memory.space.retrieved
         if views.weights and len(memory.classes) <= FEW_CLASSES:

@@ -1,11 +1,10 @@
-"""Which chunks of a text matter. Its key is the weighted mean of their keys.
+"""Which chunks of a text matter: those that are much nearer to one class's examples than to the others'.
 
-In a long text they are those that are much nearer to one class's examples than to the others'. A greeting is near to
-every class or to none, so it gets little weight. A mail's parts start with the odds that their form and length give
-them, and the one that is most like the examples gains.
+A greeting or a signature is near to every class or to none, so it gets little weight. A text's key is the weighted mean
+of its chunks' keys. The parts of a mail are chunks too, and start with the odds that their form gives them.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -17,27 +16,31 @@ from .rows import Chunks, Encoded, KeyedTexts
 _NEAREST = 3
 _TEMPERATURE = 0.1
 _BLOCK_CELLS = 1 << 23
-# A part that is this much more like the examples has e times the odds.
+# Usually one part of a mail is the request, so its weights are sharper than a long text's.
 _PART_TEMPERATURE = 0.04
-# Its odds also grow with the square of its length, up to so many characters.
+# A part's odds grow with its length, up to so many characters.
 _FULL_LENGTH = 200
-# A part that another mail has too is a form's own wording, and its log-odds fall so far.
+# Stock wording is the same in another mail, or much alike in mails of two classes. Its log-odds fall by the penalty.
 _SAME_COSINE = 0.98
+_ALIKE_COSINE = 0.8
 _STOCK_PENALTY = 6.0
 # Gives the weights of each text's chunks. Given the texts' fingerprints, each is left out of the memory.
-Weigh = Callable[[Memory, Sequence[Chunks], np.ndarray | None], list[np.ndarray]]
+_Weigh = Callable[[Memory, Sequence[Chunks], np.ndarray | None], list[np.ndarray]]
 
 
 def pool_chunks(memory: Memory, encoded: Encoded, *, leave_out: bool = False) -> Encoded:
     """Give each text in chunks their weighted mean as its key."""
-    return _reweighed(memory, _reweighed(memory, encoded, 0, leave_out), 0, leave_out, part_weights)
+    encoded = _reweighed(memory, encoded, 0, leave_out, _long_weights, of_mails=False)
+    return _reweighed(memory, encoded, 0, leave_out, _part_weights, of_mails=True)
 
 
 def with_chunk_weights(memory: Memory, first_row: int = 0) -> Memory:
     """Weigh the examples from `first_row` on against all the others. Later edits leave them as they are."""
-    # The mails are first weighed without each other, or a form's wording would make all of its copies look alike.
-    for weigh in (None, partial(part_weights, by_form_alone=True), part_weights):
-        rows = _reweighed(memory, memory.rows, first_row, True, weigh)
+    # Mails are weighed against each other's keys, so those are first rid of stock wording.
+    by_form = partial(_part_weights, by_form_alone=True)
+    steps: list[tuple[_Weigh, bool]] = [(_long_weights, False), (by_form, True), (_part_weights, True)]
+    for weigh, of_mails in steps:
+        rows = _reweighed(memory, memory.rows, first_row, True, weigh, of_mails=of_mails)
         memory = memory if rows is memory.rows else replace(memory, rows=rows)
     return memory
 
@@ -45,86 +48,100 @@ def with_chunk_weights(memory: Memory, first_row: int = 0) -> Memory:
 def chunk_weights(memory: Memory, groups: Sequence[np.ndarray], left_out: np.ndarray | None) -> list[np.ndarray]:
     """Weigh each text's [chunks, width] keys. Given the texts' fingerprints, each is `left_out` of the memory."""
     keys = np.concatenate(groups)
-    sizes = [len(group) for group in groups]
     leads = np.zeros(len(keys))
     if len(memory):
-        leads = _leads(memory, keys, None if left_out is None else np.repeat(left_out, sizes))
-    return _softmax_by_text(leads / _TEMPERATURE, sizes)
+        passages, starts = memory.passage_units
+        for block, is_hidden in _blocks(memory, groups, left_out, len(passages)):
+            # An example is as near as its nearest chunk.
+            cosines = np.maximum.reduceat(memory.kernel.units(keys[block]) @ passages.T, starts, axis=1)
+            leads[block] = _leads(memory, np.where(is_hidden, -np.inf, cosines))
+    return _softmax_by_text(leads / _TEMPERATURE, groups)
 
 
-def part_weights(
+def _long_weights(memory: Memory, texts: Sequence[Chunks], left_out: np.ndarray | None) -> list[np.ndarray]:
+    return chunk_weights(memory, [text.keys for text in texts], left_out)
+
+
+def _part_weights(
     memory: Memory, mails: Sequence[Chunks], left_out: np.ndarray | None, *, by_form_alone: bool = False
 ) -> list[np.ndarray]:
-    """Weigh each mail's parts."""
-    sizes = [len(mail.spans) for mail in mails]
+    groups = [mail.keys for mail in mails]
     lengths = np.array([end - start for mail in mails for start, end in mail.spans])
-    logits = np.concatenate([mail.priors for mail in mails]) + 2 * np.log(lengths.clip(1, _FULL_LENGTH))
-    topics = memory.kernel.topics(np.concatenate([mail.keys for mail in mails]))
-    own = None if left_out is None else np.repeat(left_out, sizes)
-    parts, rows = memory.part_topics
-    size = max(1, _BLOCK_CELLS // max(1, len(parts), len(memory)))
-    for start in range(0, len(topics) if len(memory) else 0, size):
-        block = slice(start, start + size)
-        is_shared = np.zeros((len(topics[block]), len(memory)), bool)
-        texts, places = np.nonzero(topics[block] @ parts.T > _SAME_COSINE)
-        is_shared[texts, rows[places]] = True
-        is_hidden = np.zeros_like(is_shared) if own is None else memory.copies_of(own[block])
-        logits[block] -= _STOCK_PENALTY * (is_shared & ~is_hidden).any(1)
+    logits = np.concatenate([mail.priors for mail in mails]) + np.log(lengths.clip(1, _FULL_LENGTH))
+    units = memory.kernel.dense_units(np.concatenate(groups))
+    for block, is_hidden in _blocks(memory, groups, left_out, len(memory.mail_units[0])):
+        is_shared = _shared_wording(memory, units[block], is_hidden)
+        logits[block] -= _STOCK_PENALTY * is_shared.any(1)
         if not by_form_alone:
-            cosines = np.where(is_shared | is_hidden, -np.inf, topics[block] @ memory.topics.T)
-            logits[block] += np.nan_to_num(mean_of_top(cosines, _NEAREST), neginf=0) / _PART_TEMPERATURE
-    return _softmax_by_text(logits, sizes)
+            # An example counts by its key, since its own signature or form would be near to every other one.
+            cosines = np.where(is_hidden | is_shared, -np.inf, units[block] @ memory.dense_units.T)
+            logits[block] += _leads(memory, cosines) / _PART_TEMPERATURE
+    return _softmax_by_text(logits, groups)
 
 
-def _softmax_by_text(logits: np.ndarray, sizes: Sequence[int]) -> list[np.ndarray]:
-    return [share / share.sum() for share in np.split(np.exp(logits), np.cumsum(sizes))[:-1]]
+def _shared_wording(memory: Memory, units: np.ndarray, is_hidden: np.ndarray) -> np.ndarray:
+    """Mark, in [parts, rows], the other mails that have a part's wording as stock."""
+    parts, rows, starts = memory.mail_units
+    if not rows:
+        return np.zeros_like(is_hidden)
+    cosines = np.full(is_hidden.shape, -np.inf, np.float32)
+    cosines[:, rows] = np.maximum.reduceat(units @ parts.T, starts, axis=1)
+    cosines[is_hidden] = -np.inf
+    is_alike = cosines > _ALIKE_COSINE
+    classes = np.sum([is_alike[:, own].any(1) for own in memory.members], 0)
+    return np.where(classes[:, None] > 1, is_alike, cosines > _SAME_COSINE)
 
 
 def _reweighed(
-    memory: Memory, texts: KeyedTexts, first_row: int, leave_out: bool, weigh_mails: Weigh | None = None
+    memory: Memory, texts: KeyedTexts, first_row: int, leave_out: bool, weigh: _Weigh, *, of_mails: bool
 ) -> KeyedTexts:
-    """Weigh the long texts, or with `weigh_mails` the mails."""
-    long = {
+    chosen = {
         row: chunks
         for row, chunks in enumerate(texts.chunks[first_row:], first_row)
-        if chunks and len(chunks.spans) > 1 and bool(chunks.priors) == bool(weigh_mails)
+        if chunks and len(chunks.spans) > 1 and bool(chunks.priors) == of_mails
     }
-    if not long:
+    if not chosen:
         return texts
-    left_out = texts.fingerprints[list(long)] if leave_out else None
-    if weigh_mails:
-        weights = weigh_mails(memory, list(long.values()), left_out)
-    else:
-        weights = chunk_weights(memory, [chunks.keys for chunks in long.values()], left_out)
+    weights = weigh(memory, list(chosen.values()), texts.fingerprints[list(chosen)] if leave_out else None)
     keys = texts.keys.copy()
     all_chunks = list(texts.chunks)
-    for (row, chunks), shares in zip(long.items(), weights, strict=True):
+    for (row, chunks), shares in zip(chosen.items(), weights, strict=True):
         all_chunks[row] = replace(chunks, weights=tuple(shares.tolist()))
         keys[row] = shares.astype(np.float64) @ chunks.keys
     return replace(texts.with_arrays(keys=keys), chunks=tuple(all_chunks))
 
 
-def _leads(memory: Memory, keys: np.ndarray, left_out: np.ndarray | None) -> np.ndarray:
+def _blocks(
+    memory: Memory, groups: Sequence[np.ndarray], left_out: np.ndarray | None, passages: int
+) -> Iterator[tuple[slice, np.ndarray]]:
+    """Yield a few of the groups' chunks at a time, with the [chunks, rows] marks of the rows that they must not see.
+
+    An empty memory yields none, since there is nothing to compare them with.
+    """
+    sizes = list(map(len, groups))
+    own = None if left_out is None else np.repeat(left_out, sizes)
+    step = max(1, _BLOCK_CELLS // max(1, passages, len(memory)))
+    for start in range(0, sum(sizes) if len(memory) else 0, step):
+        block = slice(start, min(start + step, sum(sizes)))
+        yield block, np.zeros((block.stop - start, len(memory)), bool) if own is None else memory.copies_of(own[block])
+
+
+def _leads(memory: Memory, cosines: np.ndarray) -> np.ndarray:
     """Return, for each chunk, how far the best class is ahead of the average one, each by its nearest examples."""
-    passages, starts = memory.passage_units
-    block = max(1, _BLOCK_CELLS // len(passages))
-    leads = []
-    for start in range(0, len(keys), block):
-        # An example is as near as its nearest chunk.
-        cosines = np.maximum.reduceat(memory.kernel.units(keys[start : start + block]) @ passages.T, starts, axis=1)
-        if left_out is not None:
-            cosines[memory.copies_of(left_out[start : start + block])] = -np.inf
-        classes = [mean_of_top(cosines[:, rows], _NEAREST) for rows in memory.members if len(rows)]
-        by_class = np.stack(classes or [np.zeros(len(cosines))], 1)
-        best = np.nan_to_num(mean_of_top(by_class, 1), neginf=0)
-        average = np.nan_to_num(mean_of_top(by_class, len(classes)), neginf=0)
-        leads.append(best - average)
-    return np.concatenate(leads)
+    classes = [mean_of_top(cosines[:, rows], _NEAREST) for rows in memory.members if len(rows)]
+    by_class = np.stack(classes or [np.zeros(len(cosines))], 1)
+    best = np.nan_to_num(mean_of_top(by_class, 1), neginf=0)
+    average = np.nan_to_num(mean_of_top(by_class, len(classes)), neginf=0)
+    return best - average
+
+
+def _softmax_by_text(logits: np.ndarray, groups: Sequence[np.ndarray]) -> list[np.ndarray]:
+    shares = np.split(np.exp(logits), np.cumsum(list(map(len, groups))))[:-1]
+    return [share / share.sum() for share in shares]
 
 
 def mean_of_top(values: np.ndarray, count: int) -> np.ndarray:
     """Average each row's `count` highest values. It passes over -inf, which is the result if nothing else is left."""
-    first = max(0, values.shape[1] - count)
-    top = np.sort(np.partition(values, first, axis=1)[:, first:], axis=1)
+    top = np.sort(values, axis=1)[:, -count:]
     seen = np.isfinite(top)
     return np.where(seen.any(1), top.sum(1, where=seen) / np.maximum(1, seen.sum(1)), -np.inf)

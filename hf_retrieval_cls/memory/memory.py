@@ -68,6 +68,10 @@ class KernelSettings:
         vectors = self.views.part(keys)
         return unit_vectors(vectors - np.array(self.center, np.float32) if self.center else vectors)
 
+    def dense_units(self, keys: np.ndarray) -> np.ndarray:
+        """Return unit vectors of every view but the words."""
+        return unit_vectors(self.views.joined({"keys": keys}).dense) if self.views.weights else self.units(keys)
+
     def topics(self, keys: np.ndarray) -> np.ndarray:
         """Return unit vectors of what texts are about."""
         topic = self.views.topic
@@ -209,15 +213,15 @@ class Memory:
         return self.kernel.units(np.concatenate(groups)), np.cumsum([0, *map(len, groups[:-1])])
 
     @cached_property
-    def topics(self) -> np.ndarray:
-        return self.kernel.topics(self.rows.keys)
+    def dense_units(self) -> np.ndarray:
+        return self.kernel.dense_units(self.rows.keys)
 
     @cached_property
-    def part_topics(self) -> tuple[np.ndarray, np.ndarray]:
-        """The topic of every part of the examples that are mails, and each part's row."""
+    def mail_units(self) -> tuple[np.ndarray, list[int], np.ndarray]:
+        """The dense units of the parts of all examples that are mails, those rows, and each one's first place."""
         mails = {row: chunks.keys for row, chunks in enumerate(self.rows.chunks) if chunks and chunks.priors}
-        rows = np.repeat(np.array(list(mails), int), [len(keys) for keys in mails.values()])
-        return self.kernel.topics(np.concatenate([self.rows.keys[:0], *mails.values()])), rows
+        units = self.kernel.dense_units(np.concatenate([self.rows.keys[:0], *mails.values()]))
+        return units, list(mails), np.cumsum([0, *map(len, mails.values())])[:-1]
 
     @cached_property
     def is_always_tagged(self) -> bool:

@@ -140,11 +140,13 @@ def _pieces(text: str) -> Iterator[_Piece]:
 def _asides(lines: list[str], names: list[str]) -> Iterator[bool]:
     """Mark the lines that look like a signature, small print or a quote. The first line may be the subject."""
     is_short = [number > 0 and not names[number] and _is_short(line) for number, line in enumerate(lines)]
+    is_signed = False
     for number, line in enumerate(lines):
         start = line[:_LINE_LENGTH].strip()
+        is_signed = is_signed or start == "--"
         is_last_paragraph = number == len(lines) - 1 and lines[number - 1].count("\n") > 1
         is_in_block = is_short[number] and (is_last_paragraph or sum(is_short[number - 1 : number + 2]) > 1)
-        is_marked = start.startswith("> ") or _RULE.fullmatch(start) or _SMALL_PRINT.search(start)
+        is_marked = is_signed or start.startswith("> ") or _RULE.fullmatch(start) or _SMALL_PRINT.search(start)
         yield is_in_block or bool(number and is_marked)
 
 
@@ -170,11 +172,12 @@ def _joined(pieces: list[_Piece]) -> Reading:
     """Join the pieces. Those that have words are the parts, and prose is the message only where it comes first."""
     text = ""
     parts: list[Part] = []
+    has_prose = False
     for piece, prior in pieces:
         piece = piece if text else piece.lstrip()
-        if prior == _MESSAGE and any(part.prior != _ASIDE for part in parts):
-            prior = _OTHER
-        if prior is not None and any(character.isalpha() for character in piece):
-            parts.append(Part(len(text) + len(piece) - len(piece.lstrip()), len(text) + len(piece.rstrip()), prior))
+        if prior is not None and any(map(str.isalpha, piece)):
+            start = len(text) + len(piece) - len(piece.lstrip())
+            parts.append(Part(start, len(text) + len(piece.rstrip()), min(prior, _OTHER) if has_prose else prior))
+            has_prose = has_prose or prior != _ASIDE
         text += piece
     return Reading(text.rstrip(), tuple(parts) if len(parts) > 1 else ())
