@@ -51,8 +51,8 @@ for neighbor in classifier.model.explain("Your text").neighbors:
 ```
 {% if config.clean_mail %}
 
-The pipeline reads a mail whole, with its markup, quoted thread and signature. This line reads only the new message,
-as the model was made to, and needs `pip install inscriptis lxml`:
+The pipeline reads a text whole, with its markup, quoted mail and long numbers. This line reads it as the model was
+made to, and for HTML needs `pip install inscriptis lxml`:
 
 ```python
 print(classifier.model.predict("Your mail"{% if has_pairs %}, "Its second text"{% endif %}))

@@ -6,7 +6,7 @@ program writes. A signature, a form's fields and a chat's turns stay, as parts t
 
 import re
 from collections.abc import Iterator
-from itertools import groupby
+from itertools import groupby, takewhile
 from typing import NamedTuple
 
 from ..memory.inputs import INVISIBLE
@@ -14,15 +14,18 @@ from .layout import UNSPACED, Part
 from .markup import without_markup
 from .references import reference_clauses, without_references
 
-# The log-odds that a part starts with. An aside is a signature, small print, or what is probably a thread.
+# The log-odds that a part starts with. A heading is a few words on their own. An aside is a signature, small print,
+# or what is probably a thread.
 _MESSAGE = 1.0
 _OTHER = 0.0
+_HEADING = -1.0
 _ASIDE = -4.0
 # A piece of text with its prior, or with None for a field's name, which is no part.
 _Piece = tuple[str, float | None]
 # A pattern sees this much of each line. A thread must start within so many lines, and a longer text has no parts.
 _LINE_LENGTH = 250
 _MOST_LINES = 500
+_FEW_WORDS = 3
 _WORD = re.compile(f"[{UNSPACED}]{{1,3}}|[^\\W\\d_][^\\s{UNSPACED}]*")
 _FIELD = re.compile(r"[^>\s].{0,45}?(:[^\S\n]|\uff1a)[^\S\n]*(?=\S)")
 _RULE = re.compile(r"[-_=]{2,}(.{0,60}[-_=]{3,})?|##-.*-##")
@@ -32,6 +35,8 @@ _LIST_ITEM = re.compile(r"([-*•#|]+|\d+[.)]) ")
 _DATE = re.compile(r"(?<!\d)(19|20)\d\d(?!\d)|\d[./-]\d\d?[./-]\d")
 _TIME = re.compile(r"(?<![\d./-])\d\d?[:.h]\d\d(?![./-]?\d)")
 _ADDRESS = re.compile(r"\w@\w")
+# Outlook draws a line above its headers, or has the sender's address in brackets.
+_OUTLOOK_MARK = re.compile(r"^(_{20,}|-{5} ?\w.*-{5})$|@\S+[>\]]", re.MULTILINE)
 # These two know words, but neither can lose a text: the first prevents a cut, and the second marks an aside.
 _FORWARD = re.compile(
     r"\A(subject: *)?(\[[^]]{0,60}] *){0,3}(fwd?|wg|tr|rv|enc|doorst) ?:|^-{10} .{1,60} -{9}$|^.{0,40}"
@@ -79,20 +84,19 @@ def _split_at_thread(text: str) -> tuple[str, str]:
         return text, ""
     attribution = _attribution(plain, start)
     below = lines[start + len(attribution) :]
+    above = [line for line in plain[:start] if line and not _RULE.fullmatch(line)]
+    words = len(_WORD.findall(" ".join(above)))
     if attribution and next(filter(str.strip, below), "").startswith(">"):
         answers = [line for line in below if not line.startswith(">")]
-        return re.sub(r"\n{3,}", "\n\n", "\n".join(lines[:start] + answers)).strip() or text, ""
-    above = [line for line in plain[:start] if line and not _RULE.fullmatch(line)]
+        written = re.sub(r"\n{3,}", "\n\n", "\n".join(lines[:start] + answers)).strip()
+        is_only_greeting = words <= _FEW_WORDS and written.endswith(",")
+        return text if is_only_greeting else written or text, ""
     # A bare "FYI", or a line that ends in a colon, introduces what follows.
-    if all(len(_WORD.findall(line)) <= 2 for line in above) or above[-1].endswith(":"):
+    if words < _FEW_WORDS or above[-1].endswith(":"):
         return text, ""
-    is_ruled_off = _RULE.fullmatch(plain[start - 1]) is not None
-    written = "\n".join(lines[: start - is_ruled_off])
-    is_certain = is_ruled_off or _ADDRESS.search(" ".join(attribution) or plain[start]) is not None
-    # A contact form may have the same four headers. It has a date where a reply says "Sent", and no "Re:".
-    if not attribution and plain[start + 1].casefold().startswith(("dat", "fecha")):
-        is_certain = is_certain and plain[start + 3].count(":") > 1
-    return written, "" if is_certain else text[len(written) :]
+    end = next(number for number in range(start, 0, -1) if plain[number - 1] == above[-1])
+    written = "\n".join(lines[:end])
+    return written, "" if not attribution and _is_outlook_s(plain, start) else text[len(written) :]
 
 
 def _attribution(lines: list[str], number: int) -> list[str]:
@@ -108,11 +112,18 @@ def _attribution(lines: list[str], number: int) -> list[str]:
 
 def _opens_headers(lines: list[str], number: int) -> bool:
     """Say whether a reply's four headers start here: the sender, the time, the recipient and the subject."""
-    block = lines[number : number + 4]
-    if number == 0 or len(block) < 4 or not all(map(_FIELD.match, block)):
+    block = list(takewhile(bool, lines[number : number + 7]))
+    if number == 0 or len(block) < 4 or not all(map(_FIELD.match, block[:4])) or not any(lines[number + len(block) :]):
         return False
     is_set_off = not lines[number - 1] or _RULE.fullmatch(lines[number - 1])
     return bool(is_set_off and _DATE.search(block[1]) and _TIME.search(block[1]) and not _TIME.search(block[0]))
+
+
+def _is_outlook_s(lines: list[str], number: int) -> bool:
+    """Tell a reply's headers from a contact form's, which may have the same four but says "Date" and has no "Re:"."""
+    sender, sent, *_, subject = takewhile(bool, lines[number : number + 7])
+    is_reply = not sent.casefold().startswith(("dat", "fecha")) or subject.count(":") > 1
+    return is_reply and _OUTLOOK_MARK.search(f"{lines[number - 1]}\n{sender}") is not None
 
 
 def _pieces(text: str) -> Iterator[_Piece]:
@@ -134,12 +145,17 @@ def _pieces(text: str) -> Iterator[_Piece]:
                 is_contact = _is_short(value) and (_ADDRESS.search(value) or _DATE.search(value))
                 yield value, _ASIDE if is_contact else _OTHER
         else:
-            yield "".join(line for line, _, _ in run), _ASIDE if is_aside else prose
+            piece = "".join(line for line, _, _ in run)
+            yield piece, _ASIDE if is_aside else _HEADING if _is_short(piece) else prose
 
 
 def _asides(lines: list[str], names: list[str]) -> Iterator[bool]:
     """Mark the lines that look like a signature, small print or a quote. The first line may be the subject."""
     is_short = [number > 0 and not names[number] and _is_short(line) for number, line in enumerate(lines)]
+    for number in range(1, len(lines)):
+        # The last line of a paragraph of prose is often short.
+        if lines[number].count("\n") > 1 and lines[number - 1].count("\n") == 1 and not is_short[number - 1]:
+            is_short[number] = False
     is_signed = False
     for number, line in enumerate(lines):
         start = line[:_LINE_LENGTH].strip()
@@ -153,15 +169,18 @@ def _asides(lines: list[str], names: list[str]) -> Iterator[bool]:
 def _is_short(line: str) -> bool:
     """Say whether a line is as a sign-off, a name or a title is: no sentence, and few words but capitalised ones."""
     line = line[:_LINE_LENGTH].strip()
-    most = 1 if line.endswith(tuple(".?!\u3002\uff1f\uff01")) else 2
+    most = 1 if line.endswith(tuple(".!\u3002\uff01")) else 2
     others = [word for word in _WORD.findall(line) if word in (word.lower(), word.upper())]
-    return len(others) <= most and not _LIST_ITEM.match(line)
+    return len(others) <= most and not _LIST_ITEM.match(line) and not line.endswith("?")
 
 
 def _without_references(piece: str, prior: float | None) -> Iterator[_Piece]:
     """Leave the references out. The few words that only introduce one, such as "Order number", become an aside."""
+    clauses = [] if prior in (None, _ASIDE) else list(reference_clauses(piece))
+    if len(clauses) == 1 and _is_short(piece[: clauses[0][0]] + piece[clauses[0][1] :]):
+        clauses = []  # as in "Hello, cancel order 123456", the clause is the request
     done = 0
-    for start, end in reference_clauses(piece) if prior in (_MESSAGE, _OTHER) else ():
+    for start, end in clauses:
         yield without_references(piece[done:start]), prior
         yield without_references(piece[start:end]), _ASIDE
         done = end
@@ -178,6 +197,6 @@ def _joined(pieces: list[_Piece]) -> Reading:
         if prior is not None and any(map(str.isalpha, piece)):
             start = len(text) + len(piece) - len(piece.lstrip())
             parts.append(Part(start, len(text) + len(piece.rstrip()), min(prior, _OTHER) if has_prose else prior))
-            has_prose = has_prose or prior != _ASIDE
+            has_prose = has_prose or prior >= _OTHER
         text += piece
     return Reading(text.rstrip(), tuple(parts) if len(parts) > 1 else ())

@@ -4,19 +4,24 @@ import re
 from collections.abc import Iterator
 
 _LEAST_DIGITS = 5
-_MOST_ASIDE_WORDS = 4
 # Most texts have nothing like a reference, and this tells so quickly.
 _HINT = re.compile(r"\d|://|www\.")
 _LINK = r"(?:https?://|www\.)[^\s<>]*[^\s<>.,;:!?)\]\"']"
 _DIGIT_GROUPS = r"\+?\d{2,4}(?: \d{2,4}){2,}+(?![\w:])"
 _CODE = r"[#+]?[A-Za-z\d]++(?:[-_/][A-Za-z\d]++)*+"
 _CANDIDATE = re.compile(
-    rf"(?P<space> ?)(?P<bracket>[(\[<])?(?<![A-Za-z\d])(?:(?P<link>{_LINK})|(?P<code>{_DIGIT_GROUPS}|{_CODE}))"
+    rf" ?(?P<bracket>[(\[<])?(?<![A-Za-z\d])(?:(?P<link>{_LINK})|(?P<code>{_DIGIT_GROUPS}|{_CODE}))"
     r"(?(bracket)[)\]>])"
 )
 # As in the booking code X7K9PQ.
 _SCRAMBLED = re.compile(r"(?=[A-Z\d]{6})[A-Z]*\d+[A-Z]+\d")
-_CLAUSE = re.compile(r"\([^()\n]*\)\s*$|(?:[^.!?\n(]|[.!?](?=\S)|\((?![^()\n]*\)\s*$))*[.!?\n]*\s*")
+# Up to four words lead up to a reference, from the start of a sentence, a comma, a bracket or a capital.
+_LEAD_IN = re.compile(
+    r"(?:(?P<opens>\A|(?<=[.!?] )|(?<=\n))|(?<=[,;] )|(?<= )(?=[(A-Z]))"
+    r"(?:(?:\S*[^\s.!?,;]|(?i:no|nr|ref)\.)(?: |\Z)){1,4}\Z"
+)
+_LEAD_IN_LENGTH = 60
+_CLOSE = re.compile(r"\)?(?:[.!]+(?:\s+|\Z)| *(?:\n\s*|\Z)|(?P<pause>[:,]| [-\u2013]) )")
 
 
 def without_references(text: str) -> str:
@@ -27,11 +32,14 @@ def without_references(text: str) -> str:
 
 
 def reference_clauses(text: str) -> Iterator[tuple[int, int]]:
-    """Yield the sentences and brackets that have a reference and only a few words, such as "Order number 123456."."""
-    for clause in _CLAUSE.finditer(text) if _HINT.search(text) else ():
-        rest = without_references(clause[0])
-        if rest != clause[0] and len(rest.split()) <= _MOST_ASIDE_WORDS:
-            yield clause.span()
+    """Yield the clauses that only name a reference, such as "Order number 123456." or a leading "Ref AB-12345:"."""
+    done = 0
+    for found in filter(_is_reference, _CANDIDATE.finditer(text)) if _HINT.search(text) else ():
+        lead_in = _LEAD_IN.search(text, max(done, found.start() - _LEAD_IN_LENGTH), found.start())
+        close = _CLOSE.match(text, found.end())
+        if lead_in and close and (lead_in["opens"] is not None or not close["pause"]):
+            done = close.end()
+            yield lead_in.start(), done
 
 
 def _is_reference(found: re.Match[str]) -> bool:

@@ -12,6 +12,7 @@ from openpyxl import Workbook
 from hf_retrieval_cls import UsageError
 from hf_retrieval_cls.data.examples import load_examples
 from hf_retrieval_cls.data.readers import text_files as compression
+from hf_retrieval_cls.data.sources import open_rows
 from hf_retrieval_cls.data.table import ReadOptions
 
 PAIRS = [("No sound", "audio"), ("No image, at all", "video")]
@@ -123,12 +124,99 @@ def test_fasttext(tmp_path, name):
     [
         'Q1,Q2,Q3,Q4\nWhen?,Until?,Describe it,Area\n"{""ImportId"":""a""}",,"{""ImportId"":""b""}",\n',
         "StartDate,EndDate,Q3,Q4\nStart Date,End Date,Describe it,Area\n",
+        "StartDate,EndDate,Q3,Q4\nDate de début,Date de fin,Décrivez,Domaine\n",
         "Respondent ID,Day,Q3,Q4\n,,Open-Ended Response,Response\n",
+        "RespondentID,Day,Q3,Q4\n,,Open-Ended Response,Response\n",
     ],
 )
 def test_a_survey_s_header_rows_are_no_examples(tmp_path, headers):
     content = headers + '1,2,No sound,audio\n3,4,"No image, at all",video\n'
     assert pairs(tmp_path / "a.csv", content, text_column="Q3", label_column="Q4") == PAIRS
+
+
+@pytest.mark.parametrize("questions", ["ResponseID,Describe it,Area\n", "ID de réponse,Décrivez,Domaine\n", ""])
+def test_qualtrics_older_export_in_any_language(tmp_path, questions):
+    content = f'V1,Q3,Q4\n{questions}R_1a,No sound,audio\nR_2b,"No image, at all",video\n'
+    assert pairs(tmp_path / "a.csv", content, text_column="Q3", label_column="Q4") == PAIRS
+
+
+def test_surveymonkey_s_second_header_names_the_columns_of_a_question(tmp_path):
+    content = "Respondent ID,Area,Where?,,,\n,Response,TV,Phone,Car,Other\n1,audio,TV,,,No sound\n"
+    content += '2,video,,,,"No image, at all"\n'
+    assert pairs(tmp_path / "a.csv", content, text_column="Other", label_column="Area") == PAIRS
+
+
+@pytest.mark.parametrize(
+    "document",
+    [
+        {"id": 7, "subject": "No sound", "description": "At all", "comments": [{"id": 1, "body": "Any news?"}]},
+        {"title": "No sound", "body": "At all", "labels": [{"name": "bug", "description": "Broken"}]},
+        {"subject": "No sound", "body": "At all", "custom_fields": [{"id": 1, "value": "web"}]},
+        {"ticket": {"subject": "No sound", "description": "At all"}, "comments": [{"body": "Any news?"}]},
+        {"title": "A data set", "description": "Of one row", "tickets": [{"subject": "No sound", "body": "At all"}]},
+        {"comments": [{"body": "No sound\nAt all"}]},
+    ],
+)
+def test_one_ticket_is_one_row_whatever_lists_it_has(tmp_path, document):
+    (tmp_path / "a.json").write_text(json.dumps(document, indent=1))
+    rows = open_rows(tmp_path / "a.json", ReadOptions(), labelled=False, split="test")[2]
+    assert [row.text for row in rows] == ["No sound\nAt all"]
+
+
+def test_rasa(tmp_path):
+    content = """nlu:
+- intent: no
+  examples: |
+    - No [sound](part)
+    # a comment
+- lookup: part
+  examples: |
+    - screen
+- intent: video
+  examples:
+  - text: |
+      No [image]{"entity": "part"}, at [all][{"entity": "a"}, {"entity": "b"}]
+    metadata: {mood: low}
+"""
+    assert pairs(tmp_path / "nlu.yml", content) == [("No sound", "no"), PAIRS[1]]
+    older = {"common_examples": [{"text": text, "intent": label, "entities": []} for text, label in PAIRS]}
+    assert pairs(tmp_path / "nlu.json", json.dumps({"rasa_nlu_data": older})) == PAIRS
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "said"),
+    [
+        ("stories.yml", "stories:\n- story: a", "is YAML, but has none of Rasa's intents"),
+        ("nlu.yml", "nlu:\n- intent: a\n  examples: |\n    hello", "'hello' is no example"),
+        ("nlu.yml", "nlu: [", "not valid YAML"),
+        ("nlu.md", "## intent:a\n- hello", "Rasa's old Markdown"),
+        ("tickets.xml", "<tickets>\n</tickets>", "is XML"),
+        ("a.msg", "?", "is an Outlook file"),
+    ],
+)
+def test_a_format_that_is_not_read_is_named(tmp_path, name, content, said):
+    with pytest.raises(UsageError, match=said):
+        pairs(tmp_path / name, content)
+
+
+def test_columns_of_codes_are_tags_and_are_not_taken_for_levels(tmp_path):
+    content = "text,Code 1,Code 2\nBoth,audio,video\nAgain,video,audio\nOne,audio,\n"
+    expected = [("Both", ["audio", "video"]), ("Again", ["video", "audio"]), ("One", ["audio"])]
+    assert pairs(tmp_path / "a.csv", content, multi_label=True) == expected
+    with pytest.raises(UsageError, match="give multi_label=True beside `label_column`"):
+        pairs(tmp_path / "a.csv", label_column="Code 1,Code 2")
+    assert pairs(tmp_path / "a.csv", label_column="Code 1,Code 2", multi_label=False)[0] == ("Both", "audio > video")
+
+
+def test_marks_of_direction_make_no_class_and_hide_no_column(tmp_path):
+    content = "\u200ftext,label\u200e\na,שמע\u200f\nb,\u200fשמע\nc,می\u200cخواهم\n"
+    assert pairs(tmp_path / "a.csv", content) == [("a", "שמע"), ("b", "שמע"), ("c", "می\u200cخواهم")]
+
+
+def test_a_helpdesk_s_tags_are_not_taken_for_the_class_beside_its_group(tmp_path):
+    with pytest.raises(UsageError, match="'Group', 'Tags' could be meant"):
+        pairs(tmp_path / "a.csv", "Description,Group,Tags\nNo sound,audio,vip\n")
+    assert pairs(tmp_path / "a.csv", multi_label=True) == [("No sound", ["vip"])]
 
 
 def test_a_folder_per_class(tmp_path, caplog):

@@ -9,6 +9,8 @@ import pandas
 import pytest
 
 from hf_retrieval_cls import RetrievalClassifier, UsageError, fit, read_examples
+from hf_retrieval_cls.data.examples import load_examples
+from hf_retrieval_cls.data.table import ReadOptions
 from tests.support import instant, tagged_rows, toy_rows
 
 
@@ -128,6 +130,21 @@ def test_the_reading_options_reach_each_other_file_that_they_fit(encoder, tmp_pa
     for other in others:
         model = instant(encoder, main, eval_file=other, checks=other, unlabelled=tmp_path / "plain.txt", **options)
         assert [row["text"] for row in model.examples()[12:]] == [text for text, _ in cells(1)[1:]]
+
+
+@pytest.mark.parametrize(
+    ("options", "alike"),
+    [
+        ({"header_row": 0, "text_column": "1", "label_column": "2"}, "soup,1\nrain,2\n"),
+        ({"header_row": 2, "text_column": "Note", "label_column": "Team"}, "From,May\nNote,Team\nsoup,1\nrain,2\n"),
+        ({"quoting": False}, 'text,label\n"soup,1\nrain",2\n'),
+    ],
+)
+def test_the_header_row_and_quoting_reach_a_file_that_leaves_them_open(tmp_path, options, alike):
+    for content in (alike, 'text,label\n"soup",1\nrain,2\n'):
+        (tmp_path / "other.csv").write_text(content)
+        found = load_examples(tmp_path / "other.csv", ReadOptions(**options).for_other_file(None))
+        assert [(row.text.strip('"'), row.labels) for row in found.rows] == [("soup", ("1",)), ("rain", ("2",))]
 
 
 def test_a_sheet_s_name_reaches_a_workbook_that_has_it(encoder, tmp_path):

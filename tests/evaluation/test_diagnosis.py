@@ -80,3 +80,16 @@ def test_a_model_at_chance_is_not_told_that_its_curve_is_rising(encoder):
     wrong = {"food": "sport", "sport": "weather", "weather": "food"}
     found = diagnosis_of(instant(encoder, ROWS), [row | {"label": wrong[row["label"]]} for row in OTHERS])
     assert "no better than always giving the commonest label" in found and "rising" not in found
+
+
+def test_a_phrase_that_all_examples_of_one_class_have_and_no_other_is_named(encoder):
+    def marked(*labels):
+        tail = ". My booking number is {}."
+        return [
+            row | {"text": row["text"] + tail.format(48000 + n) * (row["label"] in labels)}
+            for n, row in enumerate(ROWS)
+        ]
+
+    assert "in no other: 'My booking number is' for 'sport'." in diagnosis_of(instant(encoder, marked("sport")), OTHERS)
+    for rows in (marked("sport", "food"), marked("sport")[:20] + ROWS[20:]):
+        assert "in no other" not in diagnosis_of(instant(encoder, rows), OTHERS)
