@@ -185,7 +185,7 @@ class Row:
     cells: Sequence[object] = field(default=(), compare=False, repr=False)
     is_numbered: bool = False  # its id is not the user's, but was given out ahead of joining the memory
     origin: Origin = Origin()
-    read: str | None = None  # its new message, where a model will not read the whole text
+    read: str | None = None  # what a model will read, where that is not the whole text
 
     @property
     def digest(self) -> str:

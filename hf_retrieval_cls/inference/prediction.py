@@ -28,7 +28,7 @@ class Neighbor:
             has its part in that class's score.
         kind: "example", or "description" where a class has only descriptions to show.
         labels: All its labels.
-        passage: Of a text in chunks, the one that counts most. Of a shorter mail, what was read of it.
+        passage: Of a text in chunks, the one that counts most. Otherwise what was read, if not all of it.
         source: Who labelled it: "person", "check" or "machine".
 
     Example:
@@ -62,7 +62,8 @@ class Prediction:
         best_label: The likeliest class, whatever the threshold.
         runner_up: The second likeliest.
         familiarity: How like the memory the text is, from -1 to 1. None if the model does not consult its memory.
-        unfamiliar: Whether that is unusually low, or most of the text is unknown to the tokenizer.
+        unfamiliar: Whether that is unusually low, most of the text is unknown to the tokenizer, or it differs from an
+            example only in what the encoder hardly sees, such as a code.
         truncated: Whether the text is longer than the model reads.
         neighbors: From `explain`: the examples behind the score, which is the sum of their `weight * score`.
         runner_up_neighbors: From `explain`: the strongest examples of the runner-up.
@@ -71,11 +72,11 @@ class Prediction:
             `score`; under the kernel, `scores` is a softmax of such sums, or for tags a sigmoid.
         unlisted: From `explain`: the part of the other `examples`, of `descriptions` and of `unlabelled` texts.
         labels: The tags that are given, likeliest first. For a model of one label, that label if there is one.
-        passage: Of a text in chunks, the one that counted most. Of a shorter mail, `read`.
+        passage: Of a long text's chunks or a mail's parts, the one that counted most. Otherwise `read`.
         tag_neighbors: From `explain`: for each tag that is given, the examples behind its score.
         words: From `explain(words=True)`: each word, with how far the score falls when it is left out.
         abstain_reason: Why there is no `label`: "none of these", "unfamiliar", "under the threshold" or "blank".
-        read: Of a mail, the new message, which is all that the model read. None where it read the text as it is.
+        read: The text without its markup, quoted mail and references. None where the model read it as it is.
         parent: With labels such as "Billing > Refund", the level above `label`. For a text that is under the
             threshold, the lowest parent whose score is high enough. Otherwise None.
         parent_scores: The summed scores of the classes under each parent.

@@ -55,7 +55,7 @@ class Example:
     kind: Kind = "example"
     own_number: bool = False  # the id is a number that the user gave, and not one that was given out here
     origin: Origin = Origin()
-    read: str | None = None  # what the encoder read of a mail, where that is not the whole text
+    read: str | None = None  # what the encoder read, where that is not the whole text
 
     @classmethod
     def from_record(cls, record: JsonObject) -> Self:
@@ -179,7 +179,7 @@ class Coverage(NamedTuple):
     truncated: bool = False
     complete: bool = True  # no token can have been cut, and none is unknown
     unknown_share: float = 0.0  # how much of the text the tokenizer does not know, from 0 to 1
-    read: str | None = None  # the new message of a mail, where that is not the whole text
+    read: str | None = None  # what the encoder read, where that is not the whole text
 
 
 @dataclass(frozen=True, eq=False)
