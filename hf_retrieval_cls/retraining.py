@@ -40,6 +40,7 @@ from .support.formats import JsonObject
 from .support.log import logger, muted
 from .support.options import field_names
 from .support.progress import report_stage
+from .tokens.mail import Reading, read_mail
 
 _HELD_OUT_SHARE = 0.2
 _ENOUGH_CHECKS = 150  # to compare on alone
@@ -171,7 +172,16 @@ class _Run:
         unedited = None if memory.revision else examples_checksum(memory)
         has_same_examples = memory.report.get("made_from", unedited) == examples_checksum(self.wanted)
         has_same_rules = rules_of(self.wanted) == rules_of(memory)
-        return bool(self.first.rows) or self.proposal.has_new_options or not (has_same_examples and has_same_rules)
+        is_same = has_same_examples and has_same_rules and not self._reads_anew()
+        return bool(self.first.rows) or self.proposal.has_new_options or not is_same
+
+    def _reads_anew(self) -> bool:
+        """Say whether an earlier release read any example otherwise than a new model would."""
+        layout = self.live.parts.encoder.segmenter.layout
+        if layout.skips_references or not layout.cleans_mail:
+            return False
+        examples = self.start.memory.own_examples
+        return any(read_mail(one.text or "", skips_references=True) != Reading(one.as_read) for one in examples)
 
     def unchanged(self) -> Verdict:
         memory = self.start.memory

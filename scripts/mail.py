@@ -63,6 +63,9 @@ REPLIES = {
 WRAPPINGS = {
     "plain": ["{text}"],
     **REPLIES,
+    "reply without quote marks": [
+        f"{{text}}\n\n{line}\n\nHello,\n\nAbout this: {{earlier}}" for line, _, _ in OPENINGS
+    ],
     "signed": [
         "{text}\n\nBest regards,\n{name}\nPayments and Transfers | Example Ltd\n+44 20 7946 0000\n\nThis email is "
         "confidential and intended only for the addressee. If it reached you in error, please delete it.",
@@ -89,6 +92,7 @@ WRAPPINGS = {
         "Good morning,\nsorry to bother you again.\n\nKind regards,\n{name}\n\nPS {text}",
     ],
 }
+ABOVE_THREADS = ("plain", *REPLIES, "reply without quote marks")
 REFERENCES = ["{text} (#{number})", "{text} Order number {number}", "Ref AB-{number}: {text}", "{text} {link}"]
 NAMES = ("A. Customer", "B. Client", "C. Kunde")
 REAL = ("cfpb", "imdb", "nlbse24")
@@ -145,7 +149,7 @@ def routed_out_of_scope(data_dir: Path | None, cleans: bool, seed: int) -> Recor
     others = [row for row in local_rows(data_dir, "clinc150", "test") if row["label"] == "oos"][:500]
     model = small_model(sample(pool, 5, seed), cleans)
     model.set_threshold(0.5, abstain_unfamiliar=True)
-    styles = {"plain": ["{text}"], **REPLIES}
+    styles = {name: WRAPPINGS[name] for name in ABOVE_THREADS}
     found = {
         name: model.predict([row["text"] for row in wrapped(others, own, pool, 0)]) for name, own in styles.items()
     }
@@ -211,7 +215,7 @@ def report(records: list[Record]) -> str:
         ),
         table(
             ["Out-of-scope texts that get a label", "By default", whole],
-            [[name, *cells(name, "out of scope")] for name in ("plain", *REPLIES)],
+            [[name, *cells(name, "out of scope")] for name in ABOVE_THREADS],
         ),
         table(
             [f"Accuracy (with {whole})", *REFERENCED],

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, cast
 import numpy as np
 
 from ..memory.fields import Fields
+from ..memory.inputs import INVISIBLE
 from ..memory.label_space import LabelSpace, label_space
 from ..memory.labels import ClassIndex, Descriptions, Label, LabelSet, label_key
 from ..memory.memory import Memory
@@ -227,8 +228,11 @@ def check_unique_ids(examples: Examples) -> None:
 
 
 def _class_names(source: str, spellings: dict[str, Counter[Label]]) -> dict[str, Label]:
-    """Name each class by its most common spelling. Numbers stay numbers only if every label is one."""
-    names = {key: counts.most_common(1)[0][0] for key, counts in spellings.items()}
+    """Name each class by its most common spelling without unseen marks. Numbers stay numbers only if all labels are."""
+    names = {
+        key: max(counts, key=lambda label: (not INVISIBLE.search(str(label)), counts[label]))
+        for key, counts in spellings.items()
+    }
     for key, counts in spellings.items():
         if len(counts) > 1:
             logger.warning("%s: the labels %s were read as one class, %r.", source, quote_values(counts), names[key])

@@ -125,7 +125,7 @@ def _short_classes(memory: Memory) -> list[str]:
 def _telltale_phrases(memory: Memory) -> list[str]:
     """Name the phrases that every example of one class has, and no other example."""
     examples = [example for example in memory.own_examples if example.text]
-    texts = [example.read or example.text or "" for example in examples]
+    texts = [example.as_read for example in examples]
     spelled = list(map(_spelled, texts))
     members: dict[Label, list[int]] = {}
     for number, example in enumerate(examples):

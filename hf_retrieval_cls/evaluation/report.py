@@ -84,7 +84,7 @@ def _behind_mistake(parts: Parts, row: Row, explained: Explained) -> list[Neighb
     encoded = parts.encoder.encode([row.text], [row.text_pair])
     memory = parts.store.memory
     if explained == "left out":
-        memory = without_copies(memory, encoded.fingerprints)
+        memory = without_copies(memory, parts.fingerprints([row.text], [row.text_pair]))
     (found,) = Scorer(parts.readout, memory).predictions(encoded, explain=True)
     of_wrong_tags = (neighbors for tag, neighbors in found.tag_neighbors.items() if tag not in row.labels)
     return next(of_wrong_tags, found.neighbors)

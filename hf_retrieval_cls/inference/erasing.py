@@ -14,7 +14,7 @@ from ..memory.memory import Memory
 from ..memory.rows import Example, ExampleId
 from ..support.errors import UsageError, quote_values
 from ..tokens.layout import Segment
-from ..tokens.mail import read_mail
+from ..tokens.mail import message_of
 from .parts import Parts
 
 if TYPE_CHECKING:
@@ -81,7 +81,7 @@ def erase_examples(parts: Parts, ids: Sequence[object], search_folders: SearchFo
     if missing := names - {str(example.id) for example in named}:
         raise UsageError(f"Neither the memory nor its history has the id {quote_values(sorted(missing))}.")
 
-    doomed = Doomed.copies_of(named, lambda text: read_mail(text, skips_references=False).message)
+    doomed = Doomed.copies_of(named, message_of)
     present = {(example.id, example.text) for example in memory.examples}
 
     def is_doomed(example: Example) -> bool:
@@ -102,8 +102,7 @@ def with_unlabelled(parts: Parts, doomed: Doomed, is_doomed: Callable[[Example],
     if "words" in memory.rows.arrays and any(example.kind == "unlabelled" for example in memory.examples):
         segmenter = parts.encoder.segmenter
         # Some tokenizers spell a word differently after a space.
-        spellings = {*doomed.spellings, *(one.text for one in segmenter.readings(list(doomed.spellings)))}
-        forms = [form for spelling in spellings for form in (spelling, f" {spelling}")]
+        forms = [form for spelling in doomed.spellings for form in (spelling, f" {spelling}")]
         for tokens in filter(None, segmenter.token_ids(forms)):
             bits = Segment(tokens, []).words(segmenter.layout.blanks)
             for rows in (memory.rows, *(entry.undo.inserted for entry in history)):

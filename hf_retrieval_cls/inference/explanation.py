@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from itertools import islice, pairwise
 
 from ..memory.memory import Memory
-from ..memory.rows import passage_of
 from ..tokens.layout import UNSPACED
 from .prediction import Neighbor, Prediction
 from .readout import Account, Share
@@ -80,7 +79,7 @@ class Explainer:
                     text_pair=example.text_pair,
                     kind="example" if example.kind == "example" else "description",
                     labels=list(example.labels),
-                    passage=passage_of(example.text, example.read, self.memory.rows.chunks[row]),
+                    passage=self.memory.passage(row),
                     source=example.source,
                     weight=share.weight,
                     score=share.score,

@@ -8,10 +8,10 @@ import re
 import numpy as np
 
 from ..memory.memory import Memory
-from ..memory.rows import Encoded, Example, passage_of
+from ..memory.rows import Encoded, passage_of
 
-# A word with a digit, or a symbol from the blocks of emoji.
-_MARK = re.compile("(?<![A-Za-z])[A-Za-z]*+-?\\d[A-Za-z\\d]*|[\u2600-\u27bf\U0001f300-\U0001faff]")
+# A code, which has a letter before a digit or is a number of three digits or more, or an emoji.
+_MARK = re.compile("(?<![A-Za-z])[A-Za-z]++-?\\d[A-Za-z\\d]*|\\d{3,}|[\u2600-\u27bf\U0001f300-\U0001faff]")
 # Above this cosine, a long text's difference from an example has all but vanished from its key.
 _SAME_COSINE = 0.99
 
@@ -30,8 +30,8 @@ def _is_lookalike(memory: Memory, texts: Encoded, index: int, row: int, cosines:
         return False
     chunks = texts.chunks[index]
     coverage = texts.coverage[index]
-    if coverage.truncated or (chunks and not chunks.priors):
-        return cosines[row] > _SAME_COSINE and _words(coverage.read or texts.texts[index]) != _words(_read(example))
+    if coverage.truncated or (chunks and not chunks.is_mail):
+        return cosines[row] > _SAME_COSINE and _words(coverage.read or texts.texts[index]) != _words(example.as_read)
     known = _decisive(memory, row)
     if not _MARK.search(known):
         return False
@@ -44,13 +44,8 @@ def _is_lookalike(memory: Memory, texts: Encoded, index: int, row: int, cosines:
     return not (is_of_class and _differs_in_marks_alone(known, _decisive(memory, second)))
 
 
-def _read(example: Example) -> str:
-    return example.read or example.text or ""
-
-
 def _decisive(memory: Memory, row: int) -> str:
-    example = memory.examples[row]
-    return passage_of(example.text, example.read, memory.rows.chunks[row]) or _read(example)
+    return memory.passage(row) or memory.examples[row].as_read
 
 
 def _differs_in_marks_alone(known: str, text: str) -> bool:

@@ -4,9 +4,8 @@ A greeting or a signature is near to every class or to none, so it gets little w
 of its chunks' keys. The parts of a mail are chunks too, and start with the odds that their form gives them.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
@@ -24,23 +23,18 @@ _FULL_LENGTH = 200
 _SAME_COSINE = 0.98
 _ALIKE_COSINE = 0.8
 _STOCK_PENALTY = 6.0
-# Gives the weights of each text's chunks. Given the texts' fingerprints, each is left out of the memory.
-_Weigh = Callable[[Memory, Sequence[Chunks], np.ndarray | None], list[np.ndarray]]
 
 
 def pool_chunks(memory: Memory, encoded: Encoded, *, leave_out: bool = False) -> Encoded:
     """Give each text in chunks their weighted mean as its key."""
-    encoded = _reweighed(memory, encoded, 0, leave_out, _long_weights, of_mails=False)
-    return _reweighed(memory, encoded, 0, leave_out, _part_weights, of_mails=True)
+    return _reweighed(memory, encoded, leave_out=leave_out)
 
 
 def with_chunk_weights(memory: Memory, first_row: int = 0) -> Memory:
     """Weigh the examples from `first_row` on against all the others. Later edits leave them as they are."""
     # Mails are weighed against each other's keys, so those are first rid of stock wording.
-    by_form = partial(_part_weights, by_form_alone=True)
-    steps: list[tuple[_Weigh, bool]] = [(_long_weights, False), (by_form, True), (_part_weights, True)]
-    for weigh, of_mails in steps:
-        rows = _reweighed(memory, memory.rows, first_row, True, weigh, of_mails=of_mails)
+    for by_form_alone in (True, False):
+        rows = _reweighed(memory, memory.rows, first_row, leave_out=True, by_form_alone=by_form_alone)
         memory = memory if rows is memory.rows else replace(memory, rows=rows)
     return memory
 
@@ -58,12 +52,8 @@ def chunk_weights(memory: Memory, groups: Sequence[np.ndarray], left_out: np.nda
     return _softmax_by_text(leads / _TEMPERATURE, groups)
 
 
-def _long_weights(memory: Memory, texts: Sequence[Chunks], left_out: np.ndarray | None) -> list[np.ndarray]:
-    return chunk_weights(memory, [text.keys for text in texts], left_out)
-
-
 def _part_weights(
-    memory: Memory, mails: Sequence[Chunks], left_out: np.ndarray | None, *, by_form_alone: bool = False
+    memory: Memory, mails: Sequence[Chunks], left_out: np.ndarray | None, by_form_alone: bool
 ) -> list[np.ndarray]:
     groups = [mail.keys for mail in mails]
     lengths = np.array([end - start for mail in mails for start, end in mail.spans])
@@ -93,19 +83,25 @@ def _shared_wording(memory: Memory, units: np.ndarray, is_hidden: np.ndarray) ->
 
 
 def _reweighed(
-    memory: Memory, texts: KeyedTexts, first_row: int, leave_out: bool, weigh: _Weigh, *, of_mails: bool
+    memory: Memory, texts: KeyedTexts, first_row: int = 0, *, leave_out: bool, by_form_alone: bool = False
 ) -> KeyedTexts:
-    chosen = {
-        row: chunks
-        for row, chunks in enumerate(texts.chunks[first_row:], first_row)
-        if chunks and len(chunks.spans) > 1 and bool(chunks.priors) == of_mails
-    }
-    if not chosen:
+    rows = enumerate(texts.chunks[first_row:], first_row)
+    chunked = {row: chunks for row, chunks in rows if chunks and len(chunks.spans) > 1}
+    mails = [row for row in chunked if chunked[row].is_mail]
+    long = [] if by_form_alone else [row for row in chunked if not chunked[row].is_mail]
+    if not (mails or long):
         return texts
-    weights = weigh(memory, list(chosen.values()), texts.fingerprints[list(chosen)] if leave_out else None)
+    weights = []
+    if mails:
+        left_out = texts.fingerprints[mails] if leave_out else None
+        weights += _part_weights(memory, [chunked[row] for row in mails], left_out, by_form_alone)
+    if long:
+        left_out = texts.fingerprints[long] if leave_out else None
+        weights += chunk_weights(memory, [chunked[row].keys for row in long], left_out)
     keys = texts.keys.copy()
     all_chunks = list(texts.chunks)
-    for (row, chunks), shares in zip(chosen.items(), weights, strict=True):
+    for row, shares in zip(mails + long, weights, strict=True):
+        chunks = chunked[row]
         all_chunks[row] = replace(chunks, weights=tuple(shares.tolist()))
         keys[row] = shares.astype(np.float64) @ chunks.keys
     return replace(texts.with_arrays(keys=keys), chunks=tuple(all_chunks))

@@ -47,11 +47,11 @@ class Doomed:
         passages: dict[str, list[str]] = {}
         marks = set()
         for example in examples:
-            for lines in filter(None, (_lines(example.text or ""), _lines(example.read or ""))):
+            for lines in filter(None, (_lines(example.text or ""), _lines(message_of(example.text or "")))):
                 passages.setdefault(lines[0].split()[0], []).append(" ".join(lines))
             if example.digest:
                 marks.add(purge_mark(example.digest))
-        spellings = {example.read or example.text for example in examples if example.text}
+        spellings = {example.as_read for example in examples if example.text}
         return cls(passages=passages, marks=marks, spellings=spellings, message_of=message_of)
 
     def matches(self, text: str, text_pair: str | None = None) -> bool:

@@ -46,7 +46,7 @@ def clean_label(value: object, place: str) -> Label | None:
             "Check that the label column is the right one."
         )
     check_characters(value, f"{place}: the label {quote_value(value)}")
-    return " ".join(unicodedata.normalize("NFC", INVISIBLE.sub("", value)).split()) or None
+    return " ".join(unicodedata.normalize("NFC", value).split()) or None
 
 
 def required_label(value: object, place: str) -> Label:

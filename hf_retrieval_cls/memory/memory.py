@@ -15,7 +15,7 @@ from .inputs import purge_mark
 from .label_space import LabelSpace, Tags, label_space
 from .labels import Label
 from .levels import Groups, Parents, groups_of
-from .rows import Example, Kind, Rows
+from .rows import Example, Kind, Rows, passage_of
 from .views import Views, unit_vectors
 
 if TYPE_CHECKING:
@@ -219,7 +219,7 @@ class Memory:
     @cached_property
     def mail_units(self) -> tuple[np.ndarray, list[int], np.ndarray]:
         """The dense units of the parts of all examples that are mails, those rows, and each one's first place."""
-        mails = {row: chunks.keys for row, chunks in enumerate(self.rows.chunks) if chunks and chunks.priors}
+        mails = {row: chunks.keys for row, chunks in enumerate(self.rows.chunks) if chunks and chunks.is_mail}
         units = self.kernel.dense_units(np.concatenate([self.rows.keys[:0], *mails.values()]))
         return units, list(mails), np.cumsum([0, *map(len, mails.values())])[:-1]
 
@@ -262,6 +262,10 @@ class Memory:
     def corrected_rows(self) -> dict[str | int, int]:
         """The row of each text's latest correction, by its digest, or by its fingerprint where it has none."""
         return {self.examples[row].digest or int(self.rows.fingerprints[row]): row for row in self.corrections}
+
+    def passage(self, row: int) -> str | None:
+        """Return what counts most of an example, or None where that is its whole text."""
+        return passage_of(self.examples[row].text, self.examples[row].read, self.rows.chunks[row])
 
     def has_erased(self, digest: str | None) -> bool:
         return purge_mark(digest or "") in self.purged

@@ -77,6 +77,10 @@ class Example:
         return self.origin.source
 
     @property
+    def as_read(self) -> str:
+        return self.read or self.text or ""
+
+    @property
     def is_by_people(self) -> bool:
         return self.kind == "example" and self.source != "machine"
 
@@ -113,6 +117,10 @@ class Chunks:
     weights: tuple[float, ...]  # their shares in the text's key
     keys: np.ndarray  # [chunks, width]
     priors: tuple[float, ...] = ()  # for a mail in parts, the log-odds that each has by its form alone
+
+    @property
+    def is_mail(self) -> bool:
+        return bool(self.priors)
 
 
 def passage_of(text: str | None, read: str | None, chunks: Chunks | None) -> str | None:

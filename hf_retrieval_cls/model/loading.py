@@ -127,7 +127,7 @@ def _gives_the_keys_tokens(segmenter: Segmenter, memory: Memory) -> bool:
     sample = memory.rows.take(range(0, len(memory), 1 + len(memory) // _CHECKED_TEXTS))
     for example, fingerprint in zip(sample.examples, sample.fingerprints.tolist(), strict=True):
         if example.text and not example.text_pair:
-            (tokens,) = segmenter.token_ids([example.read or example.text])
+            (tokens,) = segmenter.token_ids([example.as_read])
             is_plain = bool(tokens) and segmenter.layout.reserved.isdisjoint(tokens)
             # Any start of a text will do, since `max_length` may have been another when its key was made.
             if is_plain and fingerprint not in token_hashes(tokens, 1).cumsum():

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -65,6 +65,13 @@ class Input(NamedTuple):
     truncated: bool
     complete: bool  # there are tokens, none is unknown, and they are too few to have been cut
     priors: tuple[float, ...] = ()  # for a mail in parts, that of each chunk
+
+    @property
+    def worded(self) -> Segment:
+        """What the words view reads. It cannot weigh a mail's parts, so it takes those with even odds or more."""
+        likely = (chunk.first for chunk, prior in zip(self.chunks, self.priors, strict=False) if prior >= 0)
+        tokens = list(chain.from_iterable(likely))
+        return Segment(tokens, []) if tokens else self.whole
 
 
 class Assembled(NamedTuple):

@@ -6,7 +6,7 @@ program writes. A signature, a form's fields and a chat's turns stay, as parts t
 
 import re
 from collections.abc import Iterator
-from itertools import groupby, takewhile
+from itertools import takewhile
 from typing import NamedTuple
 
 from ..memory.inputs import INVISIBLE
@@ -14,12 +14,13 @@ from .layout import UNSPACED, Part
 from .markup import without_markup
 from .references import reference_clauses, without_references
 
-# The log-odds that a part starts with. A heading is a few words on their own. An aside is a signature, small print,
-# or what is probably a thread.
+# The log-odds that a part starts with. A heading is a few words on their own, and an aside a signature or small print.
+# A thread without quote marks starts lowest, since it sounds like a request.
 _MESSAGE = 1.0
 _OTHER = 0.0
 _HEADING = -1.0
 _ASIDE = -4.0
+_THREAD = -7.0
 # A piece of text with its prior, or with None for a field's name, which is no part.
 _Piece = tuple[str, float | None]
 # A pattern sees this much of each line. A thread must start within so many lines, and a longer text has no parts.
@@ -27,10 +28,13 @@ _LINE_LENGTH = 250
 _MOST_LINES = 500
 _FEW_WORDS = 3
 _WORD = re.compile(f"[{UNSPACED}]{{1,3}}|[^\\W\\d_][^\\s{UNSPACED}]*")
-_FIELD = re.compile(r"[^>\s].{0,45}?(:[^\S\n]|\uff1a)[^\S\n]*(?=\S)")
-_RULE = re.compile(r"[-_=]{2,}(.{0,60}[-_=]{3,})?|##-.*-##")
+_FIELD = re.compile(r"[^>\s].{0,45}?(:(\s+|$)|\uff1a\s*)")
+_RULE = re.compile(r"[-_=]{2,}(.{0,60}[-_=]{3,})?")
+# Mail programs and helpdesks end the message with these lines.
+_END_MARK = re.compile(r"--|##-.*-##")
 # A heading, code, a picture, a comment or a table. Such a report has no signature, and its numbers are versions.
 _MARKDOWN = re.compile(r"(?<!\S)#{2,6} \w|^# |```|^~~~|(?<!\w)`[^`\n]{1,80}`|!\[|<!--|^\|.*\|$", re.MULTILINE)
+_HEADERS_END = re.compile(r"(?<=\S)(?<![-_])(?=\n\n)")
 _LIST_ITEM = re.compile(r"([-*•#|]+|\d+[.)]) ")
 _DATE = re.compile(r"(?<!\d)(19|20)\d\d(?!\d)|\d[./-]\d\d?[./-]\d")
 _TIME = re.compile(r"(?<![\d./-])\d\d?[:.h]\d\d(?![./-]?\d)")
@@ -39,11 +43,15 @@ _ADDRESS = re.compile(r"\w@\w")
 _OUTLOOK_MARK = re.compile(r"^(_{20,}|-{5} ?\w.*-{5})$|@\S+[>\]]", re.MULTILINE)
 # These two know words, but neither can lose a text: the first prevents a cut, and the second marks an aside.
 _FORWARD = re.compile(
-    r"\A(subject: *)?(\[[^]]{0,60}] *){0,3}(fwd?|wg|tr|rv|enc|doorst) ?:|^-{10} .{1,60} -{9}$|^.{0,40}"
+    r"\A([^\n:\]]{1,60}[:\]] *){0,3}(fwd?|wg|tr|rv|enc|doorst|i|vb|vl|vs|pd|ilt|转发|轉寄|転送) ?[:\uff1a]|"
+    r"^-{10} .{1,60} -{9}$|^.{0,40}"
     r"(forwarded|weitergeleitete|réexpédié|transféré|reenviado|encaminhada|inoltrato|doorgestuurd).{0,30}(--|:)$",
     re.IGNORECASE | re.MULTILINE,
 )
-_SMALL_PRINT = re.compile(r"^sent from my|confiden[tc]i|vertraulich|vertrouwelijk|originated from", re.IGNORECASE)
+_SMALL_PRINT = re.compile(
+    r"^sent from my|originated from|often get e-?mail|(mail|message).{0,90}(confiden[tc]i|vertraulich|vertrouwelijk)",
+    re.IGNORECASE,
+)
 
 
 class Reading(NamedTuple):
@@ -52,12 +60,6 @@ class Reading(NamedTuple):
     text: str
     parts: tuple[Part, ...] = ()  # of characters; none where it is read as one
 
-    @property
-    def message(self) -> str:
-        """The part that is likeliest by its form alone."""
-        start, end, _ = max(self.parts, key=lambda part: part.prior, default=(0, len(self.text), 0))
-        return self.text[start:end]
-
 
 def read_mail(text: str, skips_references: bool) -> Reading:
     """Return what to read of a text. That is never empty, unless the text is."""
@@ -65,15 +67,22 @@ def read_mail(text: str, skips_references: bool) -> Reading:
     if "\n" in text or "<" in text:
         written, doubtful = _split_at_thread(without_markup(text))
         if _MARKDOWN.search(written):
-            return Reading(f"{written}{doubtful}".strip())
-        pieces = [*_pieces(written), (doubtful, _ASIDE)]
+            return Reading("".join([written, *(piece for piece, _ in doubtful)]).strip())
+        pieces = [*_pieces(written), *doubtful]
     if skips_references:
         kept = [smaller for piece in pieces for smaller in _without_references(*piece)]
         pieces = kept if any(piece.strip() for piece, _ in kept) else pieces
     return _joined(pieces) if len(pieces) > 1 else Reading(pieces[0][0].strip())
 
 
-def _split_at_thread(text: str) -> tuple[str, str]:
+def message_of(text: str) -> str:
+    """Return a mail without its thread and its asides. A form or a chat has no one message, and keeps all its parts."""
+    read, parts = read_mail(text, skips_references=False)
+    others = [read[start:end] for start, end, prior in parts if prior > _ASIDE]
+    return others[0] if len(others) == 1 else read
+
+
+def _split_at_thread(text: str) -> tuple[str, list[_Piece]]:
     """Return what the sender wrote, and what is only probably a thread. A thread that is certain is in neither."""
     lines = text.split("\n")
     plain = [INVISIBLE.sub("", line[:_LINE_LENGTH]).strip() for line in lines[:_MOST_LINES]]
@@ -81,7 +90,7 @@ def _split_at_thread(text: str) -> tuple[str, str]:
     openings = (n for n in range(below_code, len(plain)) if _attribution(plain, n) or _opens_headers(plain, n))
     start = next(openings, None)
     if start is None or _FORWARD.search("\n".join(plain[: start + 1])):
-        return text, ""
+        return text, []
     attribution = _attribution(plain, start)
     below = lines[start + len(attribution) :]
     above = [line for line in plain[:start] if line and not _RULE.fullmatch(line)]
@@ -90,13 +99,16 @@ def _split_at_thread(text: str) -> tuple[str, str]:
         answers = [line for line in below if not line.startswith(">")]
         written = re.sub(r"\n{3,}", "\n\n", "\n".join(lines[:start] + answers)).strip()
         is_only_greeting = words <= _FEW_WORDS and written.endswith(",")
-        return text if is_only_greeting else written or text, ""
+        return (written if written and not is_only_greeting else text), []
     # A bare "FYI", or a line that ends in a colon, introduces what follows.
     if words < _FEW_WORDS or above[-1].endswith(":"):
-        return text, ""
+        return text, []
     end = next(number for number in range(start, 0, -1) if plain[number - 1] == above[-1])
     written = "\n".join(lines[:end])
-    return written, "" if not attribution and _is_outlook_s(plain, start) else text[len(written) :]
+    if not attribution and _is_outlook_s(plain, start):
+        return written, []
+    prior = _THREAD if attribution else _ASIDE  # other headers are as often a form's
+    return written, [(piece, prior) for piece in _HEADERS_END.split(text[len(written) :], maxsplit=1)]
 
 
 def _attribution(lines: list[str], number: int) -> list[str]:
@@ -106,24 +118,34 @@ def _attribution(lines: list[str], number: int) -> list[str]:
         if line.endswith((":", "\uff1a", "----")):
             stamps = sum(pattern.search(line) is not None for pattern in (_DATE, _TIME, _ADDRESS))
             is_one = len(own) == 1 or (_DATE.search(own[0]) and not _DATE.search(own[1]))
-            return own if is_one and stamps + line.endswith(" wrote:") > 1 else []
+            # The sender's own "This is what I got on 2 May at 10:14:" takes longer to come to the date.
+            is_prompt = len(re.split(r"[\d<]", line, maxsplit=1)[0].strip("-> ").split()) <= _FEW_WORDS
+            return own if is_one and is_prompt and stamps + line.endswith(" wrote:") > 1 else []
     return []
 
 
 def _opens_headers(lines: list[str], number: int) -> bool:
     """Say whether a reply's four headers start here: the sender, the time, the recipient and the subject."""
-    block = list(takewhile(bool, lines[number : number + 7]))
-    if number == 0 or len(block) < 4 or not all(map(_FIELD.match, block[:4])) or not any(lines[number + len(block) :]):
+    block = _headers(lines, number)
+    if number == 0 or len(block) < 4 or not any(lines[number + len(block) :]):
         return False
-    is_set_off = not lines[number - 1] or _RULE.fullmatch(lines[number - 1])
+    is_set_off = _RULE.fullmatch(lines[number - 1]) or (not lines[number - 1] and _spells_month(block[1]))
     return bool(is_set_off and _DATE.search(block[1]) and _TIME.search(block[1]) and not _TIME.search(block[0]))
 
 
+def _headers(lines: list[str], number: int) -> list[str]:
+    return list(takewhile(_FIELD.match, lines[number : number + 6]))
+
+
+def _spells_month(header: str) -> bool:
+    return re.search(r"[^\W\d]{3}|[月월]", _FIELD.sub("", header, count=1)) is not None
+
+
 def _is_outlook_s(lines: list[str], number: int) -> bool:
-    """Tell a reply's headers from a contact form's, which may have the same four but says "Date" and has no "Re:"."""
-    sender, sent, *_, subject = takewhile(bool, lines[number : number + 7])
+    """Tell a reply's headers from a contact form's. Outlook spells the month, and says "Sent" or has a "Re:"."""
+    sender, sent, *_, subject = _headers(lines, number)
     is_reply = not sent.casefold().startswith(("dat", "fecha")) or subject.count(":") > 1
-    return is_reply and _OUTLOOK_MARK.search(f"{lines[number - 1]}\n{sender}") is not None
+    return bool(_spells_month(sent) and is_reply and _OUTLOOK_MARK.search(f"{lines[number - 1]}\n{sender}"))
 
 
 def _pieces(text: str) -> Iterator[_Piece]:
@@ -132,38 +154,54 @@ def _pieces(text: str) -> Iterator[_Piece]:
         yield text, _MESSAGE
         return
     lines = re.findall(r"\s*.+\s*", text)
-    names = [field[0] if (field := _FIELD.match(line)) and _is_short(field[0]) else "" for line in lines]
-    if sum(map(bool, names)) < 2:  # one "Note: …" makes neither a form nor a chat
-        names = [""] * len(lines)
-    prose = _OTHER if any(names) else _MESSAGE  # above a form's fields, prose is as often the form's own
-    rows = zip(lines, names, _asides(lines, names), strict=True)
-    for (is_field, is_aside), run in groupby(rows, key=lambda row: (bool(row[1]), row[2])):
-        if is_field:
-            for line, name, _ in run:
-                yield name, None
-                value = line.removeprefix(name)
-                is_contact = _is_short(value) and (_ADDRESS.search(value) or _DATE.search(value))
-                yield value, _ASIDE if is_contact else _OTHER
-        else:
-            piece = "".join(line for line, _, _ in run)
-            yield piece, _ASIDE if is_aside else _HEADING if _is_short(piece) else prose
+    names = [field[0] if (field := _FIELD.match(line)) else "" for line in lines]
+    is_form = sum(_is_short(name) for name in names if name) > 1  # one "Note: …" makes neither a form nor a chat
+    names = names if is_form else [""] * len(lines)
+    prose = ""
+    asides = list(_asides(lines, names))
+    for number, (line, name) in enumerate(zip(lines, names, strict=True)):
+        if name:
+            yield from _field(name, line.removeprefix(name))
+            continue
+        prose += line
+        below = number + 1
+        # Among fields, the next paragraph is as often the form's own footer.
+        ends_paragraph = is_form and line.count("\n") > 1
+        if below == len(lines) or names[below] or asides[below] != asides[number] or ends_paragraph:
+            prior = _OTHER if is_form else _MESSAGE
+            yield prose, _ASIDE if asides[number] else _HEADING if _is_short(prose) else prior
+            prose = ""
 
 
-def _asides(lines: list[str], names: list[str]) -> Iterator[bool]:
-    """Mark the lines that look like a signature, small print or a quote. The first line may be the subject."""
+def _field(name: str, value: str) -> Iterator[_Piece]:
+    """Yield a field of a form or a turn of a chat. A long name may be the start of a sentence, so it is a part."""
+    yield name, None if _is_short(name) else _HEADING
+    is_contact = _is_short(value) and (_ADDRESS.search(value) or _DATE.search(value))
+    yield value, _ASIDE if is_contact else _OTHER
+
+
+def _asides(lines: list[str], names: list[str]) -> Iterator[str]:
+    """Name the kind of aside that each line looks like, or yield "". The first line may be the subject."""
     is_short = [number > 0 and not names[number] and _is_short(line) for number, line in enumerate(lines)]
+    ends_paragraph = [line.count("\n") > 1 for line in lines]
     for number in range(1, len(lines)):
         # The last line of a paragraph of prose is often short.
-        if lines[number].count("\n") > 1 and lines[number - 1].count("\n") == 1 and not is_short[number - 1]:
+        if ends_paragraph[number] and not ends_paragraph[number - 1] and not is_short[number - 1]:
             is_short[number] = False
-    is_signed = False
+    has_ended = False
+    is_small_print = False
     for number, line in enumerate(lines):
         start = line[:_LINE_LENGTH].strip()
-        is_signed = is_signed or start == "--"
-        is_last_paragraph = number == len(lines) - 1 and lines[number - 1].count("\n") > 1
-        is_in_block = is_short[number] and (is_last_paragraph or sum(is_short[number - 1 : number + 2]) > 1)
-        is_marked = is_signed or start.startswith("> ") or _RULE.fullmatch(start) or _SMALL_PRINT.search(start)
-        yield is_in_block or bool(number and is_marked)
+        has_ended = has_ended or (number > 0 and _END_MARK.fullmatch(start) is not None)
+        is_small_print = is_small_print or _SMALL_PRINT.search(start) is not None
+        stands_last = number == len(lines) - 1 and ends_paragraph[number - 1]
+        if is_short[number] and (stands_last or sum(is_short[number - 1 : number + 2]) > 1):
+            yield "signature"
+        elif has_ended or is_small_print or (number and (start.startswith("> ") or _RULE.fullmatch(start))):
+            yield "small print"
+        else:
+            yield ""
+        is_small_print = is_small_print and not (ends_paragraph[number] or line.rstrip().endswith("."))
 
 
 def _is_short(line: str) -> bool:
@@ -175,14 +213,14 @@ def _is_short(line: str) -> bool:
 
 
 def _without_references(piece: str, prior: float | None) -> Iterator[_Piece]:
-    """Leave the references out. The few words that only introduce one, such as "Order number", become an aside."""
-    clauses = [] if prior in (None, _ASIDE) else list(reference_clauses(piece))
+    """Leave the references out. The few words that introduce one, such as "Order number", become a heading."""
+    clauses = [] if prior is None or prior <= _ASIDE else list(reference_clauses(piece))
     if len(clauses) == 1 and _is_short(piece[: clauses[0][0]] + piece[clauses[0][1] :]):
         clauses = []  # as in "Hello, cancel order 123456", the clause is the request
     done = 0
     for start, end in clauses:
         yield without_references(piece[done:start]), prior
-        yield without_references(piece[start:end]), _ASIDE
+        yield without_references(piece[start:end]), _HEADING
         done = end
     yield without_references(piece[done:]), prior
 

@@ -110,7 +110,7 @@ class Segmenter:
         return Keyed(arrays, tuple(chunks))
 
     def words(self, inputs: list[Input]) -> np.ndarray:
-        bits = [found.whole.words(self.layout.blanks) for found in inputs]
+        bits = [found.worded.words(self.layout.blanks) for found in inputs]
         return np.array(bits, np.int64).reshape(len(inputs), WORD_BITS // 64)
 
     def _inputs(self, readings: list[Reading], tokens: list[Tokens], pairs: Sequence[str | None]) -> list[Input]:

@@ -93,7 +93,7 @@ def excerpt(text: str, chunks: Chunks) -> str:
     Where no chunk stands out so, an untrained encoder's favourite is often a form's stock phrase. Of a mail
     in parts, it is the one that counts most.
     """
-    if chunks.priors:
+    if chunks.is_mail:
         return str(passage_of(text, None, chunks))
     opening = text[:EXCERPT_CHARACTERS]
     for weight, (start, end) in zip(chunks.weights, chunks.spans, strict=True):

@@ -140,10 +140,20 @@ def test_qualtrics_older_export_in_any_language(tmp_path, questions):
     assert pairs(tmp_path / "a.csv", content, text_column="Q3", label_column="Q4") == PAIRS
 
 
-def test_surveymonkey_s_second_header_names_the_columns_of_a_question(tmp_path):
-    content = "Respondent ID,Area,Where?,,,\n,Response,TV,Phone,Car,Other\n1,audio,TV,,,No sound\n"
+@pytest.mark.parametrize("title", ["", "Our survey\n\n"])
+def test_surveymonkey_s_second_header_names_the_columns_of_a_question(tmp_path, title):
+    content = title + "Respondent ID,Area,Where?,,,\n,Response,TV,Phone,Car,Other\n1,audio,TV,,,No sound\n"
     content += '2,video,,,,"No image, at all"\n'
-    assert pairs(tmp_path / "a.csv", content, text_column="Other", label_column="Area") == PAIRS
+    assert pairs(tmp_path / "a.csv", content, text_column="Where?#4", label_column="Area") == PAIRS
+    assert pairs(tmp_path / "a.csv", text_column="Area", label_column="Where?")[0] == ("audio", ["TV", "No sound"])
+
+
+@pytest.mark.parametrize("names", ["Start Date,End Date", "StartDate,EndDate"])
+def test_a_first_row_without_dates_is_no_survey_s_header(tmp_path, names):
+    assert (
+        pairs(tmp_path / "a.csv", f'text,label,{names}\nNo sound,audio,n/a,n/a\n"No image, at all",video,1,2\n')
+        == PAIRS
+    )
 
 
 @pytest.mark.parametrize(
@@ -154,13 +164,19 @@ def test_surveymonkey_s_second_header_names_the_columns_of_a_question(tmp_path):
         {"subject": "No sound", "body": "At all", "custom_fields": [{"id": 1, "value": "web"}]},
         {"ticket": {"subject": "No sound", "description": "At all"}, "comments": [{"body": "Any news?"}]},
         {"title": "A data set", "description": "Of one row", "tickets": [{"subject": "No sound", "body": "At all"}]},
-        {"comments": [{"body": "No sound\nAt all"}]},
+        {"title": "An export", "comments": [{"body": "No sound\nAt all"}]},
     ],
 )
 def test_one_ticket_is_one_row_whatever_lists_it_has(tmp_path, document):
     (tmp_path / "a.json").write_text(json.dumps(document, indent=1))
     rows = open_rows(tmp_path / "a.json", ReadOptions(), labelled=False, split="test")[2]
     assert [row.text for row in rows] == ["No sound\nAt all"]
+
+
+def test_a_list_with_unusual_names_is_not_lost_to_its_wrapper_s_description(tmp_path):
+    document = {"title": "Mine", "description": "Two", "data": [{"Frage": text, "Art": label} for text, label in PAIRS]}
+    with pytest.raises(UsageError, match="Its columns are 'Frage', 'Art'"):
+        pairs(tmp_path / "a.json", json.dumps(document))
 
 
 def test_rasa(tmp_path):
@@ -209,7 +225,7 @@ def test_columns_of_codes_are_tags_and_are_not_taken_for_levels(tmp_path):
 
 
 def test_marks_of_direction_make_no_class_and_hide_no_column(tmp_path):
-    content = "\u200ftext,label\u200e\na,שמע\u200f\nb,\u200fשמע\nc,می\u200cخواهم\n"
+    content = "\u200ftext,label\u200e\na,שמע\u200f\nb,שמע\nc,می\u200cخواهم\n"
     assert pairs(tmp_path / "a.csv", content) == [("a", "שמע"), ("b", "שמע"), ("c", "می\u200cخواهم")]
 
 

@@ -138,6 +138,8 @@ def test_a_mailbox_in_a_class_s_folder_and_one_that_is_broken(tmp_path):
     one = "From - Mon May  4 08:15:00 2026\nSubject: Hi\n\nPay\n\n"
     (tmp_path / "Billing" / "Inbox").write_text(one * 2)
     assert read_examples(tmp_path)["text"] == ["Hi\nPay"] * 2
+    (tmp_path / "Billing" / "Inbox").write_text("From Monday at 10:30 it fails\nQuestion: why?")
+    assert read_examples(tmp_path)["text"] == ["From Monday at 10:30 it fails\nQuestion: why?"]
     (tmp_path / "Billing" / "Inbox").write_text(f"{one}From today on\nplease\n")
     with pytest.raises(UsageError, match="mail 2 has no headers"):
         read_examples(tmp_path)

@@ -15,7 +15,7 @@ from hf_retrieval_cls import UsageError, fit, load, retrain
 from hf_retrieval_cls.memory.erasing import Doomed
 from hf_retrieval_cls.memory.rows import Example
 from hf_retrieval_cls.storage.collected import Collected
-from hf_retrieval_cls.tokens.mail import new_message
+from hf_retrieval_cls.tokens.mail import message_of
 from tests.serving import client_of, eventually, inbox_texts, tickets
 from tests.support import in_other_processes, instant, scores, toy_rows, trained, write_lines
 from tests.training.live_models import editing
@@ -71,9 +71,21 @@ def test_a_phrase_is_found_in_a_link():
     assert Doomed.containing("reg=AB12").matches("https://example.org/?a=1&reg=AB12")
 
 
+def test_a_purge_of_a_signed_mail_means_its_message_and_one_of_a_form_means_no_other_form():
+    message = "Please close the account of my late father"
+    form = "You have a new message from the contact form\nName: Sam\nText: {}"
+    examples = [
+        Example(0, f"{message}\n\nKind regards\nSam", None, ("a",)),
+        Example(1, form.format("Hi"), None, ("a",)),
+    ]
+    doomed = Doomed.copies_of(examples, message_of)
+    texts = (message, f"{message}\n\nSent from my iPhone", form.format("Where is it?"))
+    assert list(map(doomed.matches, texts)) == [True, True, False]
+
+
 def test_a_purge_means_copies_of_its_text_and_not_every_mail_that_is_signed_so():
     long = "Please close the account of my late father"
-    doomed = Doomed.copies_of([Example(0, "Thanks", None, ("a",)), Example(1, long, None, ("a",))], new_message)
+    doomed = Doomed.copies_of([Example(0, "Thanks", None, ("a",)), Example(1, long, None, ("a",))], message_of)
     assert all(
         map(
             doomed.matches,

@@ -40,11 +40,18 @@ def test_the_request_decides(router_once, around):
     assert labels(router_once, around) == list(REQUESTS.values())
 
 
+@pytest.mark.parametrize("form", [one for one in CLEAR if "Name:" in one or one.startswith(("From:", "Web", "Bot"))])
 @pytest.mark.parametrize("request_", ["My invoice is wrong.", "Do you have any jobs for designers?"])
-def test_correcting_one_form_changes_no_other(router, request_):
-    router.add_examples(AROUND[0].format(request_), "Jobs")
-    assert router.predict(AROUND[0].format(request_))[0].label == "Jobs"
-    assert labels(router, AROUND[0]) == list(REQUESTS.values())
+def test_correcting_one_form_changes_no_other(router, form, request_):
+    router.add_examples(form.format(request_), "Jobs")
+    assert router.predict(form.format(request_))[0].label == "Jobs"
+    assert labels(router, form) == list(REQUESTS.values())
+
+
+def test_a_short_request_with_a_reference_decides(router_once):
+    texts = ["Cancel subscription 8812345. Thanks for your help.", "Close account 8812345, we loved the dark mode."]
+    assert router_once.predict(texts[0])[0].label == "Cancellation"
+    assert router_once.predict(texts[1])[0].passage == "Close account, we loved the dark mode."
 
 
 @pytest.mark.parametrize(

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import islice, tee
+from itertools import islice, pairwise, tee
 from statistics import multimode
 
 from ...support.errors import UsageError, flag, quote_value
 from ...support.log import logger
 from ..columns import describes_export, header_score, names_text, names_text_and_label
 from ..table import ReadOptions, Table
-from .surveys import opens_survey, without_survey_headers
+from .surveys import is_second_header, without_survey_headers
 
 HEADER_SEARCH_ROWS = 30
 # A row's number and its cells. An empty line of a file, or an empty row of a sheet, has no cells.
@@ -67,8 +67,9 @@ def _header_position(rows: list[Sequence[str]], options: ReadOptions) -> int:
 
     A row of data can hold column names by chance, and taking it for the header would drop the data above it.
     """
-    if opens_survey(rows[0]):  # its second header row may be the wider one
-        return 0
+    for position, (cells, below) in enumerate(pairwise(rows)):
+        if is_second_header(cells, below):  # which may be the wider one
+            return position
     widths = [_count_filled(cells) for cells in rows]
     scores = [header_score(cells, options) for cells in rows]
     usual_width = max(multimode(widths))

@@ -18,7 +18,10 @@ _MAX_DOCUMENT_BYTES = 1 << 30
 _DECODER = json.JSONDecoder(strict=False, object_pairs_hook=merge_repeated_keys)
 _VALUE_START = re.compile(r"[^ \t\r\n,\x1a]")
 # The lists that a ticket or an issue has inside it.
-_OF_A_TICKET = {"comments", "replies", "conversations", "notes", "labels", "tags", "assignees", "attachments"}
+_OF_A_TICKET = {
+    *("comments", "replies", "conversations", "notes", "labels", "tags"),
+    *("assignees", "attachments", "customfields"),
+}
 _FIX = 'Write one object per example, like {"text": "...", "label": "..."}.'
 
 
@@ -94,12 +97,13 @@ def _from_document(name: str, document: object, options: ReadOptions) -> Table:
 def _is_ticket(record: JsonObject, firsts: dict[str, JsonObject], options: ReadOptions) -> bool:
     """Tell one ticket from a data set with a title and a description. `firsts` has the first item of each list."""
     names = TEXT_NAMES | set(map(column_key, options.text_column or []))
-    keys = {column_key(key): value for key, value in record.items()}
-    if not any(isinstance(keys.get(name), str) for name in names):
-        return False
+    texts = {column_key(key) for key, value in record.items() if isinstance(value, str)} & names
     others = [first for key, first in firsts.items() if column_key(key) not in _OF_A_TICKET]
-    has_examples = any(names & set(map(column_key, first)) for first in others)
-    return not has_examples and not any(names_text_and_label(first, options) for first in firsts.values())
+    if not texts or any(names_text_and_label(first, options) for first in firsts.values()):
+        return False
+    if record.keys() & {"id", "number"}:
+        return not any(names.intersection(map(column_key, first)) for first in others)
+    return not others and texts != {"title"}
 
 
 def _is_list_of_records(value: object) -> bool:

@@ -18,14 +18,14 @@ from ...support.errors import UsageError, flag, require
 from ...support.log import logger
 from ...tokens.markup import without_markup
 from ..table import ReadOptions
-from .text_files import detect_encoding, open_unpacked
+from .text_files import detect_encoding, format_suffix, open_unpacked
 
 MAIL_SUFFIXES = (".eml", ".mbox", ".mbx")
 # Attachments count, though they are not read.
 _MAX_MAIL_BYTES = 64 << 20
 _STUB_LENGTH = 500
 _USUAL_HEADERS = ("from", "to", "subject", "date", "content-type")
-_ENVELOPE = re.compile(rb"\s*From \S+ .*\d:\d\d.*[\r\n]+[\w-]+:")
+_ENVELOPE = re.compile(rb"\s*From \S*(?P<date> .*\d:\d\d.* \d{4})?.*[\r\n]+[\w-]+:")
 # Spaces at the end of these lines would hide the end of the headers, a transfer encoding or a broken line's mark.
 _HIDING_SPACES = re.compile(rb"(?im)(^|^content-transfer-encoding: *\S+|=)[ \t]+$")
 _Decode = Callable[[bytes, str | None], str]
@@ -37,8 +37,10 @@ class Mail(NamedTuple):
 
 
 def is_mailbox(path: Path) -> bool:
+    """Say whether a file starts as a mailbox does. Under another name, it needs the usual date in that line."""
     with _open_mail(path) as file:
-        return _ENVELOPE.match(file.read(1024)) is not None
+        found = _ENVELOPE.match(file.read(1024))
+    return found is not None and (found["date"] is not None or format_suffix(path) in MAIL_SUFFIXES)
 
 
 def read_mail_file(path: Path, options: ReadOptions) -> Mail | None:

@@ -14,19 +14,17 @@ _RESPONSE_ID = re.compile(r"R_\w+")
 _Row = tuple[int, Sequence[str]]
 
 
-def opens_survey(cells: Sequence[str]) -> bool:
-    """Say whether this is SurveyMonkey's first header row."""
-    return column_key(cells[0]) == "respondentid"
-
-
 def without_survey_headers(table: Table, rows: Iterator[_Row]) -> Iterator[_Row]:
-    """Return the rows below the headers. A column that has no name in the table gets the second header row's."""
+    """Return the rows below the headers. Each choice of a question has a column, which gets the question's name."""
     first = list(islice(rows, 6))
     filled = [(number, cells) for number, cells in first if any(cells)]
     last_header = 0
-    if filled and _is_second_header(table.columns, *(cells for _, cells in filled[:2])):
+    if filled and is_second_header(table.columns, *(cells for _, cells in filled[:2])):
         last_header, cells = filled[0]
-        table.columns = [name or cell.strip() for name, cell in zip_longest(table.columns, cells, fillvalue="")]
+        names: list[str] = []
+        for name, choice in zip_longest(table.columns, cells, fillvalue=""):
+            names.append(names[-1] if choice.strip() and names and not name else name)
+        table.columns = names
     for number, cells in filled[:2]:
         if all(_IMPORT_ID.match(cell) for cell in cells if cell):
             last_header = number
@@ -35,11 +33,13 @@ def without_survey_headers(table: Table, rows: Iterator[_Row]) -> Iterator[_Row]
     return chain((row for row in first if row[0] > last_header), rows)
 
 
-def _is_second_header(columns: list[str], cells: Sequence[str], below: Sequence[str] = ()) -> bool:
+def is_second_header(columns: Sequence[str], cells: Sequence[str], below: Sequence[str] = ()) -> bool:
+    """Say whether `cells` are a survey's second header row, given its first and the row below."""
     keys = list(map(column_key, columns))
     row, answer = (dict(zip(keys, map(str.strip, own), strict=False)) for own in (cells, below))
     # Where an answer has its dates and its id, Qualtrics' row of questions has words.
-    if all(re.fullmatch(r"\D+", row.get(key, "")) for key in ("startdate", "enddate")):
+    dates = {row.get("startdate", ""), row.get("enddate", "")}
+    if {"StartDate", "EndDate"} <= set(columns) and len(dates) == 2 and all(re.fullmatch(r"\D+", one) for one in dates):
         return True
     for key in ("v1", "responseid"):
         if _RESPONSE_ID.fullmatch(answer.get(key, "")) and row.get(key) and not _RESPONSE_ID.fullmatch(row[key]):

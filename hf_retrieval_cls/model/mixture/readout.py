@@ -235,7 +235,10 @@ class Mixture(Readout):
         distinct, place = rows.unique(return_inverse=True)
         chosen = distinct.tolist()
         pairs = [memory.examples[row].text_pair for row in chosen]
-        inputs = self.encoder.segmenter.read([texts[row] for row in chosen], pairs)
+        is_mail = [(chunks := memory.rows.chunks[row]) and chunks.is_mail for row in chosen]
+        # As in training, a mail is its heaviest part.
+        read = [str(memory.passage(row)) if own else texts[row] for row, own in zip(chosen, is_mail, strict=True)]
+        inputs = self.encoder.segmenter.read(read, pairs)
         return self.encoder.vectors(inputs, memory, leave_out=True)[place]
 
     def _tensor(self, array: np.ndarray) -> Tensor:
