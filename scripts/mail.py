@@ -146,7 +146,7 @@ def wrapped_scores(data_dir: Path | None, examples: str, cleans: bool, seed: int
 def routed_out_of_scope(data_dir: Path | None, cleans: bool, seed: int) -> Record:
     """Give the share of CLINC150's out-of-scope texts that get a label, alone and above a thread about banking."""
     pool = local_rows(data_dir, "banking77", "train")
-    others = [row for row in local_rows(data_dir, "clinc150", "test") if row["label"] == "oos"][:500]
+    others = local_rows(data_dir, "clinc150", "test_oos")[:500]
     model = small_model(sample(pool, 5, seed), cleans)
     model.set_threshold(0.5, abstain_unfamiliar=True)
     styles = {name: WRAPPINGS[name] for name in ABOVE_THREADS}
