@@ -49,9 +49,9 @@ def _decisive(memory: Memory, row: int) -> str:
 
 
 def _differs_in_marks_alone(known: str, text: str) -> bool:
-    """Say whether the text lacks a code or an emoji that the known one has, and has all else in common with it."""
+    """Say whether the text has another code or emoji than the known one, and all else in common with it."""
     own, others = (set(_MARK.findall(one.casefold().replace("-", ""))) for one in (text, known))
-    return bool(others - own) and _words(_MARK.sub(" ", known)) == _words(_MARK.sub(" ", text))
+    return bool(others - own and own - others) and _words(_MARK.sub(" ", known)) == _words(_MARK.sub(" ", text))
 
 
 def _words(text: str) -> list[str]:

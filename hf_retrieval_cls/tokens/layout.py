@@ -130,8 +130,7 @@ class Layout:
             return self._in_chunks(marked, [(0, self.opening)], len(marked) > self.text_limit)
         read = marked[: self.text_limit]
         if not second and 1 < len(chunked := self._part_spans(read, parts)) <= MOST_CHUNKS:
-            found = self._in_chunks(marked, list(chunked), len(marked) > len(read))
-            return found._replace(priors=tuple(chunked.values()))
+            return self._in_chunks(marked, list(chunked), len(marked) > len(read), tuple(chunked.values()))
         is_long = self.line_breaks is not None and not second and len(first) > self.text_budget
         if is_long and (
             spans := chunk_spans(read, self.blanks, self.text_budget, decode if self.joins_fragments else None)
@@ -184,10 +183,10 @@ class Layout:
             ],
         )
 
-    def _in_chunks(self, marked: list[int], spans: list[Span], is_cut: bool) -> Input:
+    def _in_chunks(self, marked: list[int], spans: list[Span], is_cut: bool, priors: tuple[float, ...] = ()) -> Input:
         whole = Segment(self.own_tokens(marked[: self.text_limit]), [])
         chunks = [Segment(self.own_tokens(marked[start:end]), []) for start, end in spans]
-        return Input(whole, chunks, spans, is_cut, not is_cut and self._is_complete(whole, self.text_limit))
+        return Input(whole, chunks, spans, is_cut, not is_cut and self._is_complete(whole, self.text_limit), priors)
 
     def _part_spans(self, tokens: list[int], parts: Sequence[Part]) -> dict[Span, float]:
         """Return a span for each part, or several for a long one, each with the part's prior."""

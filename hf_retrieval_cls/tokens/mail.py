@@ -194,7 +194,9 @@ def _asides(lines: list[str], names: list[str]) -> Iterator[str]:
         start = line[:_LINE_LENGTH].strip()
         has_ended = has_ended or (number > 0 and _END_MARK.fullmatch(start) is not None)
         is_small_print = is_small_print or _SMALL_PRINT.search(start) is not None
-        stands_last = number == len(lines) - 1 and ends_paragraph[number - 1]
+        # A lone last line, such as "Cancel it", may be the point. A signature has a name or a make of phone.
+        has_name = start.istitle() or start[1:] != start[1:].lower()
+        stands_last = number == len(lines) - 1 and ends_paragraph[number - 1] and has_name
         if is_short[number] and (stands_last or sum(is_short[number - 1 : number + 2]) > 1):
             yield "signature"
         elif has_ended or is_small_print or (number and (start.startswith("> ") or _RULE.fullmatch(start))):

@@ -22,7 +22,7 @@ def test_every_row_is_answered_in_every_output_format(command, saved, tmp_path):
     for suffix in ("csv", "tsv", "xlsx", "json", "jsonl"):
         command("predict", saved, tmp_path / "in.csv", "--output", tmp_path / f"out.{suffix}")
         table, _, rows = open_rows(tmp_path / f"out.{suffix}", ReadOptions(), labelled=False, split="test")
-        assert table.columns == ["text", "label", "score", "best_label", "unfamiliar", "truncated"]
+        assert table.columns == ["text", "label", "score", "best_label", "unfamiliar", "truncated", "read"]
         assert [row.text for row in rows] == ["", "soup", "", "text"]
 
 

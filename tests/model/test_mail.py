@@ -141,6 +141,7 @@ def test_a_forward_code_and_what_only_looks_like_mail_stay_whole(text):
     [
         "Charged twice\nRefund please",
         "Late\nHello,\n\nthe box has not come.\n\nIt was due last week, and nobody\nanswers",
+        "It has gone on for weeks, and nobody answers.\n\nCancel it",
         "Note: it fails\nwhen I press the button twice.",
         "Crash\n### Version\n1.2.20260504\nOS: Linux\nGPU: none\n\nThanks\nSam",
     ],

@@ -48,7 +48,7 @@ def test_an_export_is_never_saved_over_trained_weights(exported, tmp_path, fixtu
         ("memory_examples.jsonl", None),
         ("memory_config.json", lambda content: content[:20]),
         ("saved_files.json", None),
-        ("config.json", lambda content: content.replace(b'"format_version": 3', b'"format_version": 99')),
+        ("config.json", lambda content: content.replace(b'"format_version": ', b'"format_version": 9')),
     ],
 )
 def test_training_from_a_damaged_folder_gives_the_error_of_load(folder, encoder, name, damage):
