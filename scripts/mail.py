@@ -63,6 +63,9 @@ REPLIES = {
 WRAPPINGS = {
     "plain": ["{text}"],
     **REPLIES,
+    "reply without quote marks or address": [
+        "{text}\n\nOn 3 March 2026 at 09:14, Care wrote:\n\nHello,\n\nAbout this: {earlier}"
+    ],
     "reply without quote marks": [
         f"{{text}}\n\n{line}\n\nHello,\n\nAbout this: {{earlier}}" for line, _, _ in OPENINGS
     ],
@@ -92,7 +95,7 @@ WRAPPINGS = {
         "Good morning,\nsorry to bother you again.\n\nKind regards,\n{name}\n\nPS {text}",
     ],
 }
-ABOVE_THREADS = ("plain", *REPLIES, "reply without quote marks")
+ABOVE_THREADS = ("plain", *REPLIES, "reply without quote marks", "reply without quote marks or address")
 REFERENCES = ["{text} (#{number})", "{text} Order number {number}", "Ref AB-{number}: {text}", "{text} {link}"]
 NAMES = ("A. Customer", "B. Client", "C. Kunde")
 REAL = ("cfpb", "imdb", "nlbse24")

@@ -39,8 +39,8 @@ _LIST_ITEM = re.compile(r"([-*•#|]+|\d+[.)]) ")
 _DATE = re.compile(r"(?<!\d)(19|20)\d\d(?!\d)|\d[./-]\d\d?[./-]\d")
 _TIME = re.compile(r"(?<![\d./-])\d\d?[:.h]\d\d(?![./-]?\d)")
 _ADDRESS = re.compile(r"\w@\w")
-# Outlook draws a line above its headers, or has the sender's address in brackets.
-_OUTLOOK_MARK = re.compile(r"^(_{20,}|-{5} ?\w.*-{5})$|@\S+[>\]]", re.MULTILINE)
+# A mail program puts the sender's address in brackets, or as Outlook does draws a line above its headers.
+_PROGRAM_MARK = re.compile(r"^(_{20,}|-{5} ?\w.*-{5})$|@\S+[>\]]", re.MULTILINE)
 # These two know words, but neither can lose a text: the first prevents a cut, and the second marks an aside.
 _FORWARD = re.compile(
     r"\A([^\n:\]]{1,60}[:\]] *){0,3}(fwd?|wg|tr|rv|enc|doorst|i|vb|vl|vs|pd|ilt|转发|轉寄|転送) ?[:\uff1a]|"
@@ -105,7 +105,8 @@ def _split_at_thread(text: str) -> tuple[str, list[_Piece]]:
         return text, []
     end = next(number for number in range(start, 0, -1) if plain[number - 1] == above[-1])
     written = "\n".join(lines[:end])
-    if not attribution and _is_outlook_s(plain, start):
+    is_certain = _PROGRAM_MARK.search(" ".join(attribution)) if attribution else _is_outlook_s(plain, start)
+    if is_certain:
         return written, []
     prior = _THREAD if attribution else _ASIDE  # other headers are as often a form's
     return written, [(piece, prior) for piece in _HEADERS_END.split(text[len(written) :], maxsplit=1)]
@@ -145,7 +146,7 @@ def _is_outlook_s(lines: list[str], number: int) -> bool:
     """Tell a reply's headers from a contact form's. Outlook spells the month, and says "Sent" or has a "Re:"."""
     sender, sent, *_, subject = _headers(lines, number)
     is_reply = not sent.casefold().startswith(("dat", "fecha")) or subject.count(":") > 1
-    return bool(_spells_month(sent) and is_reply and _OUTLOOK_MARK.search(f"{lines[number - 1]}\n{sender}"))
+    return bool(_spells_month(sent) and is_reply and _PROGRAM_MARK.search(f"{lines[number - 1]}\n{sender}"))
 
 
 def _pieces(text: str) -> Iterator[_Piece]:

@@ -21,6 +21,7 @@ DISCLAIMER = "This e-mail is confidential. If you received it in\nerror, or are 
 QUOTE = "\n> Paid."
 THREADS = [
     THREAD,
+    "\n\n---- On Mon, 04 May 2026 08:15:00 Help <help@example.com> wrote ----\n\nPaid.",
     f"\nOn Mon, 4 May 2026, Help <\nhelp@example.com> wrote:\n{QUOTE}",
     f"\n\n> On 4 May 2026, at 08:15, Help wrote:\n>{QUOTE}",
     f"\n\nOn 4 May 2026, Help wrote:{QUOTE}",
@@ -39,7 +40,6 @@ THREADS = [
 DOUBTFUL = [
     "\n\nAm 04.05.2026 um 08:15 schrieb Hilfe:\nBezahlt.",
     "\n\n> Paid.",
-    "\n\n---- On Mon, 04 May 2026 08:15:00 Help <help@example.com> wrote ----\n\nPaid.",
     "\n\n##- Please type your reply above this line -##\nPaid.",
     "\n\nThanks and regards,\nSam\n\nSent from my iPhone",
     "\n\nKind regards\nA. Customer\nPayments | Example Ltd\n\nPlease quote our order number on all invoices.",
