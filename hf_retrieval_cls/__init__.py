@@ -92,5 +92,14 @@ def _register_auto_classes(_: ModuleType) -> None:
         transformers.AutoModelForSequenceClassification.register(config_class, model_class, exist_ok=True)
 
 
+def _register_lora_targets(peft: ModuleType) -> None:
+    """Tell PEFT where LoRA goes if its config does not say: on the encoder's query and value projections."""
+    # A pattern, because a list of names would also match inside the frozen query encoder.
+    targets = r"backbone\..*\.(query|value|q|v|q_lin|v_lin|q_proj|v_proj|Wqkv)"
+    for kind in ("encoder", "roberta"):
+        peft.utils.TRANSFORMERS_MODELS_TO_LORA_TARGET_MODULES_MAPPING[f"retrieval-augmented-{kind}"] = targets
+
+
 # Registering loads torch, which takes seconds, so it waits until a program imports transformers.
 register_post_import_hook(_register_auto_classes, "transformers")
+register_post_import_hook(_register_lora_targets, "peft")

@@ -19,7 +19,7 @@ from .storage.collected import Collected
 from .storage.database import DatabaseFault
 from .storage.desk import Desk
 from .storage.earlier_encoders import work_folder
-from .storage.manifest import COLLECTED, CONFIG, DESK, EARLIER_ENCODERS, UPLOADS, Provenance
+from .storage.manifest import COLLECTED, CONFIG, DESK, EARLIER_ENCODERS, TRAINING_KEYS, UPLOADS, Provenance
 from .storage.reader import Source, file_names, folder_manifest
 from .support.errors import UsageError, quote_values
 from .support.formats import JsonObject, json_text
@@ -171,6 +171,7 @@ class _Sweep:
             if parts.corpus:
                 parts.corpus.erase(self.doomed.matches)
             model.save_pretrained(self.folder)  # type: ignore[attr-defined]
+            (self.folder / TRAINING_KEYS).unlink(missing_ok=True)
 
     def _leftovers(self) -> None:
         """Deal with what killed runs have left, and with the desk, which has hashes and no ticket's text."""

@@ -5,6 +5,7 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -21,7 +22,7 @@ from .embedding import auto_class_for
 from .state import bytes_of
 
 # What `from_pretrained` takes to find files on the Hub: `revision`, `token`, `cache_dir` and the like.
-HubOptions = Mapping[str, object]
+HubOptions = Mapping[str, Any]
 
 
 def load_encoder_config(name: str, hub: HubOptions, *, decoder: bool = False) -> PreTrainedConfig:
@@ -38,10 +39,10 @@ def load_encoder_config(name: str, hub: HubOptions, *, decoder: bool = False) ->
     return config
 
 
-def pinned_revision(name: str) -> str | None:
+def pinned_revision(name: str, **hub: object) -> str | None:
     """Return the commit that a Hub name stands for now, or None for a folder or where it cannot be reached."""
     try:
-        return None if Path(name).is_dir() else Path(cached_file(name, "config.json")).parent.name
+        return None if Path(name).is_dir() else Path(cached_file(name, "config.json", **hub)).parent.name
     except OSError:
         return None
 
@@ -53,9 +54,10 @@ def load_encoder(
     word_head: bool,
     decoder: bool = False,
     first_layers: Callable[[int], int] | None = None,
+    config: PreTrainedConfig | None = None,
 ) -> PreTrainedModel:
     """Load the encoder, with its masked-word head or its decoder where one of those is asked for."""
-    config = load_encoder_config(name, hub, decoder=decoder)
+    config = config or load_encoder_config(name, hub, decoder=decoder)
     if first_layers is not None:
         layers = first_layers(config.num_hidden_layers)
         if layers > config.num_hidden_layers:

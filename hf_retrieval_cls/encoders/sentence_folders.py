@@ -17,6 +17,7 @@ from torch import Tensor, nn
 from ..support.errors import UsageError, quote_value
 from ..support.formats import JsonObject
 from ..support.log import logger
+from .pretrained import HubOptions
 
 # Their name, their older flag, and our name, in the order in which the flags are concatenated.
 _POOLINGS = (
@@ -65,7 +66,7 @@ class _Files:
     """The files of a checkpoint, in a folder or on the Hub."""
 
     name: str
-    revision: str | None
+    hub: HubOptions
 
     def find(self, file: str) -> Path | None:
         """Return None if there is no such file. Raise LocalEntryNotFoundError if that cannot be known offline."""
@@ -73,15 +74,18 @@ class _Files:
             path = Path(self.name, file)
             return path if path.is_file() else None
         try:
-            return Path(str(hf_hub_download(self.name, file, revision=self.revision)))
+            return Path(str(hf_hub_download(self.name, file, **self.hub)))
         except RemoteEntryNotFoundError:
             return None
         except LocalEntryNotFoundError as error:
             # A mirror's plain 404 comes this way, and the cache remembers what the Hub has denied.
             is_denied = isinstance(error.__cause__, HfHubHTTPError) and error.__cause__.response.status_code == 404
-            if is_denied or try_to_load_from_cache(self.name, file, revision=self.revision):
+            if is_denied or self.cached(file):
                 return None
             raise
+
+    def cached(self, file: str) -> object:
+        return try_to_load_from_cache(self.name, file, self.hub.get("cache_dir"), self.hub.get("revision"))
 
     def settings(self, file: str) -> JsonObject:
         path = self.find(file)
@@ -101,16 +105,16 @@ class _Files:
         )
 
 
-def read_sentence_folder(name: str, revision: str | None, *, is_bare: bool) -> SentenceFolder | None:
+def read_sentence_folder(name: str, hub: HubOptions, *, is_bare: bool) -> SentenceFolder | None:
     """Return the settings of a sentence-transformers checkpoint, or None for any other encoder.
 
     A checkpoint that `is_bare` of any head is likely to be one, so it is refused where that cannot be told offline.
     """
-    files = _Files(name, revision)
+    files = _Files(name, hub)
     try:
         return _read_folder(files)
     except LocalEntryNotFoundError as error:
-        cached = try_to_load_from_cache(name, "1_Pooling/config.json", revision=revision)
+        cached = files.cached("1_Pooling/config.json")
         if isinstance(cached, str):
             logger.warning("Offline, only the pooling of %s is known. Any module after that is left out.", name)
             return SentenceFolder(_poolings(json.loads(Path(cached).read_bytes()), name))

@@ -26,7 +26,7 @@ _OPENERS = (
 
 
 def load_tokenizer(name: str, hub: HubOptions, **options: object) -> PreTrainedTokenizerBase:
-    # A "<mask>" that a user typed is text. The setting is saved, so it holds in the pipeline too.
+    # A "<mask>" that a user typed is text. The setting is saved, so it holds for any user of the tokenizer.
     tokenizer = AutoTokenizer.from_pretrained(name, split_special_tokens=True, **hub, **options)
     if not hasattr(tokenizer, "backend_tokenizer"):
         raise UsageError(f"The tokenizer of {name!r} is not one of the tokenizers library. Use another encoder.")
@@ -54,7 +54,7 @@ def special_ids(tokenizer: PreTrainedTokenizerBase) -> JsonObject:
 
 
 def mark_line_breaks(tokenizer: PreTrainedTokenizerBase) -> int | None:
-    """Give a tokenizer that drops line breaks a token for them, so that the pipeline sees paragraphs too.
+    """Give a tokenizer that drops line breaks a token for them, so that paragraphs can be found among the tokens.
 
     The encoder never gets it. Return None where the tokenizer keeps them, or would split the words around them anew.
     """
@@ -71,7 +71,7 @@ def mark_line_breaks(tokenizer: PreTrainedTokenizerBase) -> int | None:
 
 
 def mark_emoji(tokenizer: PreTrainedTokenizerBase) -> int | None:
-    """Give each emoji that a tokenizer lacks a token, so that the words view tells them apart in the pipeline too.
+    """Give each emoji that a tokenizer lacks a token, so that the words view tells them apart.
 
     The encoder never gets them. Return the first one's id, or None where the tokenizer lacks none.
     """
@@ -120,7 +120,10 @@ def compile_question(question: str, tokenizer: PreTrainedTokenizerBase, *, pairs
     after = plain_ids(tokenizer, "\nAnswer:")
     if tokenizer.chat_template:
         turn = [{"role": "user", "content": _PLACEHOLDER}]
-        frame = str(tokenizer.apply_chat_template(turn, tokenize=False, add_generation_prompt=True))
+        # A model that is left to think would begin with "<think>", whatever the answer.
+        frame = str(
+            tokenizer.apply_chat_template(turn, tokenize=False, add_generation_prompt=True, enable_thinking=False)
+        )
         backend = copy.deepcopy(tokenizer.backend_tokenizer)
         backend.encode_special_tokens = False
         before, after = (backend.encode(part, add_special_tokens=False).ids for part in frame.split(_PLACEHOLDER, 1))

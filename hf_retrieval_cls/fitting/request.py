@@ -275,9 +275,16 @@ def asks_for_training(options: JsonObject) -> bool:
     if options.get("max_steps") == 0:
         return False
     flags = {*field_names(ModelOptions), *field_names(RetrievalTrainingArguments)}.difference(KEY_FLAGS)
-    named = [name for name, value in options.items() if name in flags and value is not None]
+    named = [name for name, value in options.items() if name in flags and _asks_for_something(name, value)]
     names_a_flag = any(not name.startswith(_BESIDE_TRAINING) for name in named)
     return names_a_flag or any(options.get(name) for name in ("lora", "folds", "early_stopping_patience"))
+
+
+def _asks_for_something(name: str, value: object) -> bool:
+    """Turning off what is off by default, as `fusion="none"` and `bf16=False` do, asks for nothing."""
+    default = getattr(ModelOptions, name, getattr(RetrievalTrainingArguments, name, None))
+    is_off = value is False or value in ("none", "no")
+    return value is not None and not (is_off and default in (value, None))
 
 
 def _check_goes_with_tags(has_unlabelled: bool, none_label: Label | None) -> None:
@@ -323,7 +330,7 @@ def _choose_readout(flags: JsonObject, *, is_instant: bool, needs_more_than_exam
                 "Unlabelled texts, machine labels, and classes that have only a description need readout='kernel'."
             )
         return asked
-    named = [name for name in _MIXTURE_FLAGS if flags.get(name) is not None]
+    named = [name for name in _MIXTURE_FLAGS if _asks_for_something(name, flags.get(name))]
     if needs_more_than_examples or is_instant or not named:
         return "kernel"
     logger.warning(

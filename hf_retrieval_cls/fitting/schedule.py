@@ -18,8 +18,6 @@ def training_arguments(request: Request, folder: Path) -> RetrievalTrainingArgum
     settings: JsonObject = defaults_in_fit(ScheduleOptions)
     if request.encoder is None and "fp16" not in given and _has_bfloat16_cpu():
         settings["bf16"] = True
-    if "save_steps" in given:
-        settings |= {"save_strategy": "steps"}
     if "eval_steps" in given:
         settings |= {"eval_strategy": "steps"}
     if patience is not None and patience < 1:

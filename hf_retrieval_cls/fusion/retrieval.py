@@ -91,7 +91,7 @@ class Queries:
 
     @classmethod
     def of(cls, segments: list[Segment], segmenter: Segmenter) -> Self:
-        """Decode the token ids that the pipeline hands over, since the query encoder may have another vocabulary."""
+        """Decode the token ids that `forward` gets, since the query encoder may have another vocabulary."""
         first = [segment.first for segment in segments]
         second = [segment.second for segment in segments]
         paired = [index for index, tokens in enumerate(second) if tokens]

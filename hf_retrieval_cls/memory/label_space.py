@@ -17,7 +17,7 @@ from .levels import Parents, path_of
 class LabelSpace(Protocol):
     field: str  # the name of a row's labels in what users read and write
     explanation_fields: tuple[str, ...]  # the fields of an explanation that only this kind fills
-    problem_type: str | None  # tells the stock pipeline to use a softmax or a sigmoid
+    problem_type: str | None  # transformers' name for it
     figure: Literal["accuracy", "micro_f1"]  # what an estimate is quoted in
     figure_title: str
     retrieved: int  # how many examples the kernel weighs
@@ -191,7 +191,7 @@ class Tags(LabelSpace):
         return f"{tag} scores {scores[tag]:.0%}, and a tag needs {least_score:.0%}."
 
     def describe_rule(self, least_score: float) -> str:
-        return f"the tags that score {least_score:.3f} or more. The pipeline gives each tag's score, with top_k=None."
+        return f"the tags that score {least_score:.3f} or more. The pipeline lists them in `labels`."
 
 
 def label_space(multi_label: bool) -> LabelSpace:

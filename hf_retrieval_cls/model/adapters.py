@@ -7,7 +7,6 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import torch
 from safetensors.torch import save_file
 from torch import Tensor, nn
 from transformers import PreTrainedModel
@@ -60,7 +59,7 @@ def lora_config(model: PreTrainedModel, **options: Any) -> "LoraConfig":
 
 
 def load_adapter_base(
-    model_class: type[PreTrainedModel], config: RetrievalAugmentedConfig, source: Source, options: JsonObject
+    model_class: type[PreTrainedModel], config: RetrievalAugmentedConfig, source: Source
 ) -> PreTrainedModel:
     """Build the model that an adapter of ours goes on, and check that its weights are still the same."""
     base = config.adapter_base or {}
@@ -85,14 +84,6 @@ def load_adapter_base(
             "has now. Restore that base, or point `adapter_base` in config.json at a copy of it."
         )
     model.provenance.base = {key: value for key, value in base.items() if key != "checksum"}
-    dtype = options.get("dtype") or "auto"
-    device = options.get("device_map")
-    if dtype != "auto":
-        model.to(getattr(torch, dtype) if isinstance(dtype, str) else dtype)
-    if isinstance(device, dict) and set(device) == {""}:
-        device = device[""]
-    if device is not None and device != "auto" and not isinstance(device, dict):
-        model.to(device)
     return model
 
 
@@ -120,11 +111,18 @@ def save_adapter(model: PreTrainedModel, tensors: Mapping[str, Tensor], folder: 
 
 
 def check_adapters(model: PreTrainedModel) -> None:
+    """Give a new adapter its own memory and heads where its config leaves them out. Refuse a saved one without."""
     for name, config in model.peft_config.items():
-        if missing := [module for module in _own_modules(model) if module not in (config.modules_to_save or [])]:
+        missing = [module for module in _own_modules(model) if module not in (config.modules_to_save or [])]
+        if missing and not config.inference_mode:
+            config.modules_to_save = [*(config.modules_to_save or []), *missing]
+            only_those = copy.copy(config)
+            only_those.modules_to_save = missing
+            require("peft.utils", "peft", "An adapter").set_additional_trainable_modules(model, only_those, {}, name)
+        elif missing:
             raise UsageError(
                 f"The adapter {name!r} does not carry {quote_values(missing)}, so it would use the base model's, which "
-                "do not match its weights. Build its config with `hf_retrieval_cls.lora_config(model)`."
+                "do not match its weights. Train it again."
             )
         if hasattr(model, "query_encoder") and any("lora_" in path for path, _ in model.query_encoder.named_modules()):
             raise UsageError(

@@ -6,6 +6,7 @@ from dataclasses import asdict, replace
 from os import PathLike
 from pathlib import Path
 
+from tokenizers import AddedToken
 from transformers import PreTrainedConfig, PreTrainedTokenizerBase
 
 from ..encoders.families import family_of, known_family, position_limit
@@ -48,6 +49,7 @@ from .network import RetrievalPreTrainedModel
 
 _LEAST_TEXT_TOKENS = 4
 _WRITERS = ("ForConditionalGeneration", "ForCausalLM", "GPT2LMHeadModel")
+ClassFor = Callable[[str], type[TorchModel]]  # picks a model's class by its config's model type
 UNASKED_FLAGS = ("template", "pooling", "prefix", "label_words")
 
 
@@ -64,23 +66,24 @@ def checked_options(given: JsonObject, classes: list[Label]) -> ModelOptions:
 
 
 def build_model(
-    class_for: Callable[[str], type[TorchModel]],
-    encoder: str | PathLike[str],
+    class_for: ClassFor[TorchModel],
+    name: str,
     labels: Sequence[Label],
     pairs: bool,
     given: JsonObject,
+    access: HubOptions,
+    encoder_config: PreTrainedConfig | None = None,
 ) -> TorchModel:
-    """Build an untrained model with an empty memory. `class_for` picks its class by its config's model type."""
-    name = str(encoder)
+    """Build an untrained model with an empty memory, on the encoder's own config unless another is given."""
     classes = distinct_labels([required_label(label, f"labels[{index}]") for index, label in enumerate(labels)])
     options = checked_options(given, classes)
-    hub = {"revision": pinned_revision(name)}
+    hub = {**access, "revision": pinned_revision(name, **access) or access.get("revision")}
     is_asked = options.question is not None
-    encoder_config = load_encoder_config(name, hub, decoder=is_asked)
+    encoder_config = encoder_config or load_encoder_config(name, hub, decoder=is_asked)
     if is_asked:
         _check_asking(options, name, encoder_config)
         options.pooling = "mean" if encoder_config.is_encoder_decoder else "last"
-    folder = _choose_head(options, name, hub["revision"], encoder_config, pairs)
+    folder = _choose_head(options, name, hub, encoder_config, pairs)
     _choose_fusion(options, encoder_config)
     if folder and folder.max_length and "max_length" not in given:
         options.max_length = min(options.max_length, folder.max_length)
@@ -98,19 +101,20 @@ def build_model(
     limits = position_limit(encoder_config), tokenizer.model_max_length if folder else options.max_length
     options.max_length = min(options.max_length, *limits)
     has_decoder = is_asked and encoder_config.is_encoder_decoder
-    backbone = load_encoder(name, hub, word_head=options.head == "prompt", decoder=has_decoder)
+    backbone = load_encoder(name, hub, word_head=options.head == "prompt", decoder=has_decoder, config=encoder_config)
     query_encoder = None
     query_facts = {}
     if options.has_query_encoder:
         options.query_encoder = str(options.query_encoder or name)
-        query_revision = pinned_revision(options.query_encoder)
-        query_encoder = QueryEncoder.from_name(
-            options.query_encoder, options.query_layers, {"revision": query_revision}
-        )
+        query_hub = hub
+        if options.query_encoder != name:
+            query_hub = {**access, "revision": None}
+            query_hub["revision"] = pinned_revision(options.query_encoder, **query_hub)
+        query_encoder = QueryEncoder.from_name(options.query_encoder, options.query_layers, query_hub)
         options.query_layers = query_encoder.network.config.num_hidden_layers
         query_facts = {
             "query_encoder_config": deepcopy(query_encoder.network.config),
-            "query_encoder_revision": query_revision,
+            "query_encoder_revision": query_hub["revision"],
             "query_encoder_checksum": query_encoder.checksum(),
         }
 
@@ -146,13 +150,7 @@ def build_model(
 def set_corpus(model: RetrievalPreTrainedModel, corpus: str | PathLike[str] | Sequence[str]) -> None:
     if model.config.fusion == "none":
         raise UsageError("A corpus has no use with fusion='none'. Choose a fusion, or leave the corpus out.")
-    parts = model.parts
-    parts.store.memory.without_kinds("unlabelled").required_texts("Changing the corpus")
-
-    def encoded_again(old: Memory) -> Memory:
-        kept = with_stale_figures(old.without_kinds("unlabelled"))
-        return with_new_keys(kept, parts.encoder.encode(kept.required_texts("This"), kept.text_pairs), parts.readout)
-
+    model.parts.store.memory.without_kinds("unlabelled").required_texts("Changing the corpus")
     with model.corpus.restored_on_error():
         if isinstance(corpus, str | PathLike):
             model.corpus.attach(Path(corpus))
@@ -161,7 +159,50 @@ def set_corpus(model: RetrievalPreTrainedModel, corpus: str | PathLike[str] | Se
             if not texts:
                 raise UsageError("The corpus has no text. Give at least one that is not blank.")
             model.corpus.fill(texts, model.query_encoder(texts).cpu().numpy())
-        parts.store.rebuild(encoded_again)
+        _encode_again(model)
+
+
+def follow_tokenizer(model: RetrievalPreTrainedModel) -> None:
+    """Take up the tokens that were added to the model's tokenizer, which may change any key."""
+    checksum = tokenizer_checksum(model.tokenizer)
+    if checksum == model.config.tokenizer_checksum:
+        return
+    if "first_emoji" in model.config.special_ids or len(model.tokenizer) > model.config.encoder_config.vocab_size:
+        raise UsageError(
+            "This model cannot read the tokens that were added. Call resize_token_embeddings(len(tokenizer)). Where "
+            "that was done, add them to the encoder, save it, and build the model from that folder."
+        )
+    store = model.parts.store
+    store.memory.without_kinds("unlabelled").required_texts("Adding tokens")
+    model.config.update({"tokenizer_checksum": checksum, "vocabulary_checksum": vocabulary_checksum(model.tokenizer)})
+    store.rebuild(lambda memory: replace(memory, key_settings=model.config.key_settings()))
+    _encode_again(model)
+
+
+def adopt_added_tokens(model: RetrievalPreTrainedModel, given: PreTrainedTokenizerBase) -> None:
+    """Check that another tokenizer's ids mean what the model's do, and take over the tokens that were added to it."""
+    own = model.tokenizer
+    known = own.get_vocab()
+    differing = sorted((number, token) for token, number in given.get_vocab().items() if known.get(token) != number)
+    added = given.added_tokens_decoder
+    if any(number != len(own) + place or number not in added for place, (number, _) in enumerate(differing)):
+        raise UsageError(
+            f"The tokenizer's ids are not the model's, first for {differing[0][1]!r}. Use `model.tokenizer`, and add "
+            "any new tokens to that."
+        )
+    # Never as special tokens, which the model's tokenizer would split.
+    own.add_tokens([AddedToken(token, normalized=added[number].normalized) for number, token in differing])
+    follow_tokenizer(model)
+
+
+def _encode_again(model: RetrievalPreTrainedModel) -> None:
+    parts = model.parts
+
+    def with_fresh_keys(old: Memory) -> Memory:
+        kept = with_stale_figures(old.without_kinds("unlabelled"))
+        return with_new_keys(kept, parts.encoder.encode(kept.required_texts("This"), kept.text_pairs), parts.readout)
+
+    parts.store.rebuild(with_fresh_keys)
 
 
 def with_new_keys(memory: Memory, encoded: Encoded, readout: Readout) -> Memory:
@@ -194,9 +235,9 @@ def with_stale_figures(memory: Memory) -> Memory:
 
 def can_be_asked(name: str) -> bool:
     """Say whether this is a model that writes text, and not a sentence encoder that was made from one."""
-    revision = pinned_revision(name)
-    config = load_encoder_config(name, {"revision": revision}, decoder=True)
-    return _writes_text(config) and read_sentence_folder(name, revision, is_bare=False) is None
+    hub = {"revision": pinned_revision(name)}
+    config = load_encoder_config(name, hub, decoder=True)
+    return _writes_text(config) and read_sentence_folder(name, hub, is_bare=False) is None
 
 
 def _writes_text(config: PreTrainedConfig) -> bool:
@@ -218,7 +259,7 @@ def _check_asking(options: ModelOptions, name: str, encoder_config: PreTrainedCo
 
 
 def _choose_head(
-    options: ModelOptions, name: str, revision: str | None, encoder_config: PreTrainedConfig, pairs: bool
+    options: ModelOptions, name: str, hub: HubOptions, encoder_config: PreTrainedConfig, pairs: bool
 ) -> SentenceFolder | None:
     """Fill in the head and its pooling. Return what the checkpoint says of its vectors, if the flags allow that."""
     architectures = encoder_config.architectures or []
@@ -226,7 +267,7 @@ def _choose_head(
         options.head = "prompt"
     folder = None
     if options.head in (None, "prototype") and options.pooling is None:
-        folder = read_sentence_folder(name, revision, is_bare=all(kind.endswith("Model") for kind in architectures))
+        folder = read_sentence_folder(name, hub, is_bare=all(kind.endswith("Model") for kind in architectures))
     if options.head is None:
         predicts_words = any("MaskedLM" in kind for kind in architectures) and known_family(encoder_config)
         options.head = "prompt" if predicts_words and not folder and options.pooling in (None, "mask") else "prototype"

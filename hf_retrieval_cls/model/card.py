@@ -49,19 +49,13 @@ for neighbor in classifier.model.explain("Your text").neighbors:
 {% endif %}
     print(neighbor.weight, neighbor.label, neighbor.text)
 ```
+
+`label` is always a class. Where the model gives no answer, `abstain_reason` says why.
 {% if config.clean_mail %}
-
-The pipeline reads a text whole, with its markup, quoted mail and long numbers. This line reads it as the model was
-made to, and for HTML needs `pip install inscriptis lxml`:
-
-```python
-print(classifier.model.predict("Your mail"{% if has_pairs %}, "Its second text"{% endif %}))
-```
+For texts in HTML, run `pip install inscriptis lxml`.
 {% endif %}
 {% if memory.fields and memory.fields.text | length > 1 %}
-
-Its texts were the columns {{ memory.fields.text | join(", ") }}, joined by line breaks. Join them so for the pipeline.
-`classifier.model.predict` also takes records with those fields.
+Its texts were the columns {{ memory.fields.text | join(", ") }}, so give it dicts with those fields.
 {% endif %}
 
 ## Results
@@ -135,19 +129,18 @@ How it was made: {{ memory.report.choice }}
 - Removing an example from the memory does not remove what the encoder learned from it.
 - It inherits the languages and biases of its encoder and its few examples.
 {% if memory.threshold is not none %}
-- `predict` abstains under a score of {{ "%.3f" | format(memory.threshold.score) }}\
-{{ " and on unfamiliar texts" if memory.threshold.abstain_unfamiliar else "" }}; the pipeline does not.\
+- It abstains under a score of {{ "%.3f" | format(memory.threshold.score) }}\
+{{ " and on unfamiliar texts" if memory.threshold.abstain_unfamiliar else "" }}.\
 {{ " That was set before the last edits." if memory.threshold.revision != memory.revision else "" }}
 {% endif %}
 {% for own in memory.classes if own.threshold %}
-- `predict` gives {{ own.name }} only from a score of {{ "%.3f" | format(own.threshold.score) }}.
+- It gives {{ own.name }} only from a score of {{ "%.3f" | format(own.threshold.score) }}.
 {% endfor %}
 {% for prefix in memory.exactly_one %}
-- Of the tags that start with {{ prefix }}, `predict` gives only the likeliest; the pipeline scores each.
+- Of the tags that start with {{ prefix }}, it gives only the likeliest.
 {% endfor %}
 {% if memory.none_label is not none %}
-- The class {{ memory.none_label }} means "none of these". Where it wins, `predict` gives no label, and the pipeline \
-gives that class.
+- The class {{ memory.none_label }} means "none of these". Where it wins, the model abstains.
 {% endif %}
 
 ## Citations
@@ -247,8 +240,15 @@ def _metadata(model: RetrievalPreTrainedModel, memory: Memory, address: str, ear
 
 def _settings(model: RetrievalPreTrainedModel, memory: Memory) -> JsonObject:
     config = model.config
-    names = ["readout", "objective", "fusion", "head", "use_memory_labels", "num_neighbors", "template", "label_words"]
-    names += {"r-l": ["ranking_form"], "em-l": ["em_form"], "static": ["static_metric"]}.get(config.objective, [])
+    training = memory.report.get("training", {})
+    is_trained = bool(training.get("steps"))
+    names = ["readout", "num_neighbors", "template", "fusion"]
+    # The kernel reads none of the papers' parts, and without a step no objective has been followed.
+    if is_trained or config.readout == "mixture":
+        names += ["head", "use_memory_labels", "label_words"]
+    if is_trained or (config.readout == "mixture" and config.objective in ("none", "static")):
+        forms = {"r-l": ["ranking_form"], "em-l": ["em_form"], "static": ["static_metric"]}
+        names += ["objective", *forms.get(config.objective, [])]
     settings = {name: getattr(config, name) for name in names}
     if config.fusion != "none":
         settings |= {
@@ -259,7 +259,7 @@ def _settings(model: RetrievalPreTrainedModel, memory: Memory) -> JsonObject:
     if config.fusion == "search":
         choices = list(model.fusion.architecture().values())
         settings["sites"] = ", ".join(f"{choices.count(name)} {name}" for name in config.fusion_candidates)
-    return settings | memory.report.get("training", {})
+    return settings | (training if is_trained else {"steps": 0})
 
 
 def public_name(encoder: str) -> str:

@@ -1,20 +1,27 @@
 """The model's config: its flags, its encoder, and what was derived from the tokenizer."""
 
 # ruff: noqa: E402
-from ..support.errors import require_transformers
+from ..support.errors import IS_SHIPPED_COPY, require_transformers
 
 # The Auto classes import this file first, so an old transformers gets a clear message and not a failed import.
 require_transformers()
 
 from dataclasses import replace
+from os import PathLike
+from pathlib import Path
 from typing import Any, ClassVar
 
 from transformers import AutoConfig, PreTrainedConfig
 from transformers.configuration_utils import SubConfigSpec
 
 from ..inference.options import ModelOptions
+from ..storage.reader import Source
 from ..support.formats import FORMAT_VERSION, JsonObject, check_format
 from ..tokens.layout import Layout
+from .pipeline import SAVED_ENTRY, TASK, offer_pipeline
+
+# `pipeline` reads a model's config before it looks for its class.
+offer_pipeline()
 
 
 class RetrievalAugmentedConfig(PreTrainedConfig, ModelOptions):
@@ -68,6 +75,9 @@ class RetrievalAugmentedConfig(PreTrainedConfig, ModelOptions):
     def __post_init__(self, **kwargs: object) -> None:
         check_format(self.format_version, "This model")
         super().__post_init__(**kwargs)
+        # The installed code serves the pipeline as it does the Auto classes, without `trust_remote_code`.
+        if not IS_SHIPPED_COPY and getattr(self, "custom_pipelines", {}).get(TASK) == SAVED_ENTRY:
+            del self.custom_pipelines[TASK]
         self.check_options()
 
     @property
@@ -105,6 +115,28 @@ class RetrievalAugmentedConfig(PreTrainedConfig, ModelOptions):
     def has_decoder(self) -> bool:
         """Whether the backbone is an encoder with a decoder, whose first state is the answer to the question."""
         return self.question is not None and self.encoder_config.is_encoder_decoder
+
+    @classmethod
+    def from_pretrained(cls, pretrained_model_name_or_path: str | PathLike[str], **options: Any) -> Any:
+        """Load a saved classifier's config, or start one from an encoder's, to give to the model's `from_pretrained`.
+
+        Args:
+            pretrained_model_name_or_path: A folder or a Hub name.
+            **options: Those of transformers' method, such as `num_labels`, and the model's flags.
+
+        Returns:
+            The config.
+
+        Example:
+            >>> RetrievalAugmentedConfig.from_pretrained(encoder, num_labels=3, objective="em-l").num_labels
+            3
+        """
+        is_file = Path(pretrained_model_name_or_path).is_file()
+        if is_file or not Source(pretrained_model_name_or_path, options).is_plain_checkpoint():
+            return super().from_pretrained(pretrained_model_name_or_path, **options)
+        from .new_from_checkpoint import new_config
+
+        return new_config(cls, str(pretrained_model_name_or_path), options)
 
     @classmethod
     def register_for_auto_class(cls, auto_class: str | type = "AutoConfig") -> None:

@@ -1,7 +1,5 @@
-"""What `forward` makes of a readout's votes: its logits, its loss, and the corrections that override them."""
+"""What `forward` makes of a readout's votes: its logits and its loss."""
 
-import math
-import unicodedata
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Self
@@ -10,13 +8,11 @@ import torch
 from torch import Tensor
 from torch.nn.functional import logsigmoid, one_hot
 
-from ..inference.readout import IMPOSSIBLE, Block, Readout
-from ..inference.scorer import DOUBT
+from ..inference.readout import Block, Readout
 from ..memory.chunk_weights import pool_chunks
 from ..memory.memory import Memory
-from ..memory.rows import Coverage, Encoded, Example
+from ..memory.rows import Coverage, Encoded
 from ..tokens.layout import Input
-from ..tokens.segmenter import Segmenter, fingerprints_of
 from .encoder import TorchEncoder
 
 
@@ -34,7 +30,7 @@ class _OneLabel:
     """A label space in torch. Votes are [batch, m, classes] logits, and `log_weights` are [batch, m]."""
 
     def output_logits(self, log_weights: Tensor, votes: Tensor) -> Tensor:
-        """Mix the votes into what the pipeline's softmax, or for tags its sigmoid, turns into the probabilities."""
+        """Mix the votes into what a softmax, or for tags a sigmoid, turns into the probabilities."""
         return mixture(log_weights, votes.log_softmax(-1))
 
     def gold_log_probabilities(self, votes: Tensor, labels: Tensor) -> Tensor:
@@ -44,9 +40,6 @@ class _OneLabel:
         """Rank the votes as log P(gold) does, without the ties where a sure model's probabilities round to 1."""
         is_gold = one_hot(labels, votes.shape[2]).bool()[:, None]
         return (votes * is_gold).sum(2) - votes.masked_fill(is_gold, -torch.inf).logsumexp(2)
-
-    def sure_logits(self, is_given: Tensor) -> Tensor:
-        return torch.where(is_given, 0.0, math.log(DOUBT))
 
 
 class _Tags:
@@ -60,9 +53,6 @@ class _Tags:
 
     def gold_log_odds(self, votes: Tensor, labels: Tensor) -> Tensor:
         return self.gold_log_probabilities(votes, labels)
-
-    def sure_logits(self, is_given: Tensor) -> Tensor:
-        return torch.where(is_given, -math.log(DOUBT), math.log(DOUBT))
 
 
 def torch_space(multi_label: bool) -> _OneLabel | _Tags:
@@ -95,34 +85,3 @@ def decide_in_numpy(
     arrays = (memory.kernel.views.part(encoded.keys), found.log_weights, found.logits)
     vectors, log_weights, votes = (torch.tensor(array, dtype=torch.float32, device=encoder.device) for array in arrays)
     return vectors, Decision(torch.full_like(log_weights, -1).long(), log_weights, votes)
-
-
-def with_corrections(decision: Decision, memory: Memory, inputs: list[Input], segmenter: Segmenter) -> Decision:
-    """Let the latest correction take all the weight where the tokens spell its text. `predict` compares the texts."""
-    if not memory.corrections:
-        return decision
-    rows = decision.rows.clone()
-    log_weights = decision.log_weights.clone()
-    votes = decision.votes.clone()
-    is_copy = memory.copies_of(fingerprints_of(inputs))[:, memory.corrections]
-    for index, position in zip(*is_copy.nonzero(), strict=True):
-        row = memory.corrections[position]
-        if inputs[index].complete and _is_spelled_out(memory.examples[row], segmenter):
-            is_first = torch.arange(rows.shape[1]) == 0
-            is_given = torch.tensor([label in memory.examples[row].labels for label in memory.labels])
-            rows[index] = torch.where(is_first, row, -1)
-            log_weights[index] = torch.where(is_first, 0.0, IMPOSSIBLE)
-            votes[index] = torch_space(memory.multi_label).sure_logits(is_given)
-    return replace(decision, rows=rows, log_weights=log_weights, votes=votes)
-
-
-def _is_spelled_out(example: Example, segmenter: Segmenter) -> bool:
-    """Say whether its tokens keep all but case and spacing. Some tokenizers drop accents and tone marks."""
-    texts = [text for text in (example.text, example.text_pair) if text]
-    if example.read is not None:
-        return False
-    return list(map(_letters, segmenter.decode(segmenter.token_ids(texts)))) == list(map(_letters, texts))
-
-
-def _letters(text: str) -> str:
-    return "".join(unicodedata.normalize("NFKC", text).casefold().split())

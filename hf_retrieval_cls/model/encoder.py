@@ -20,6 +20,7 @@ from ..support.errors import IS_SHIPPED_COPY
 from ..tokens.layout import Input, Layout, Segment, network_inputs
 from ..tokens.segmenter import BATCH_SIZE, Segmenter, fingerprints_of
 from .configuration import RetrievalAugmentedConfig
+from .token_states import TokenStates
 
 if TYPE_CHECKING:
     from ..fusion.layers import Fusion
@@ -84,6 +85,7 @@ class TorchEncoder:
     fusion: "Fusion | None"
     device: torch.device
     evaluating: Callable[[], AbstractContextManager[None]]
+    states: TokenStates | None  # where `forward` was asked about single tokens
 
     def encode(
         self,
@@ -133,7 +135,7 @@ class TorchEncoder:
         if not reads_token_types(encoder.config):
             del tokens["token_type_ids"]
         packing = None
-        if not IS_SHIPPED_COPY:  # packing only saves time, so a saved model does without that code
+        if not (IS_SHIPPED_COPY or self.states):  # packing only saves time, so a saved model does without that code
             from ..encoders.packing import plan_packing
 
             packing = plan_packing(encoder, tokens["attention_mask"])
@@ -143,7 +145,8 @@ class TorchEncoder:
             fusing = self.fusion.adding(fused, encoder, packing.starts() if packing else None)
         with fusing:
             if packing is None:
-                return keys_of(encoder, tokens, keep, self.config, self.projection, layers)
+                network = self.states.watching(encoder, segments, contexts) if self.states else encoder
+                return keys_of(network, tokens, keep, self.config, self.projection, layers)
             packed = packing.pack(encoder, tokens)
             return keys_of(encoder, packed, keep, self.config, self.projection, layers, packing.unpack)
 

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from os import PathLike
 from typing import TypeVar
 
+import torch
 from transformers import AutoTokenizer, PreTrainedTokenizerBase
 
 from ..encoders.state import tokenizer_checksum, vocabulary_checksum
@@ -22,22 +23,27 @@ TorchModel = TypeVar("TorchModel", bound=RetrievalPreTrainedModel)
 _CHECKED_TEXTS = 500
 
 
+def sources_of(name: str | PathLike[str], options: JsonObject) -> tuple[Source, Source | None]:
+    """Return the files of the model, and those of an adapter that PEFT itself saved for it."""
+    adapter_options = options.pop("adapter_kwargs", None) or {}
+    if str(adapter_options.get("_adapter_model_path") or name) == str(name):
+        return Source(name, options), None
+    from .adapters import adapter_sources
+
+    return adapter_sources(name, options, adapter_options)
+
+
 def load_model(
     model_class: type[TorchModel],
     load_weights: Callable[..., tuple[TorchModel, JsonObject]],
-    name: str | PathLike[str],
+    source: Source,
+    peft_adapter: Source | None,
     options: JsonObject,
 ) -> tuple[TorchModel, JsonObject]:
     """Return the model, and transformers' report on its weights. `load_weights` is the stock `from_pretrained`."""
     adapter_name = options.pop("adapter_name", "default")
-    adapter_options = options.pop("adapter_kwargs", None) or {}
-    if str(adapter_options.get("_adapter_model_path") or name) == str(name):
-        source = Source(name, options)
-        peft_adapter = None
-    else:
-        from .adapters import adapter_sources
-
-        source, peft_adapter = adapter_sources(name, options, adapter_options)
+    options.setdefault("use_kernels", False)  # they are downloaded, and a saved model must open offline
+    options.setdefault("disable_mmap", True)  # or copying over the file would change this model's weights
     with source.locked():
         values = source.config()
         if "runtime" in values:
@@ -51,7 +57,7 @@ def load_model(
         if config.adapter_base:
             from .adapters import attach_adapter, load_adapter_base
 
-            model = load_adapter_base(model_class, options.get("config") or config, source, options)
+            model = place(load_adapter_base(model_class, options.get("config") or config, source), options)
             attach_adapter(model, source, adapter_name)
         else:
             model, info = load_weights(source.name, **options | source.options, output_loading_info=True)
@@ -69,6 +75,21 @@ def load_model(
         model.provenance = Provenance(base=model.provenance.base)
         model.history()  # any use of the memory checks the adapter against the config
     return model, info
+
+
+def place(model: TorchModel, options: JsonObject) -> TorchModel:
+    """Follow `dtype` and `device_map` for a model that was built on the CPU. It goes onto one device."""
+    dtype = options.get("dtype") or options.get("torch_dtype") or "auto"
+    if dtype != "auto":
+        model.to(getattr(torch, dtype) if isinstance(dtype, str) else dtype)
+    device = options.get("device_map")
+    if isinstance(device, dict) and set(device) == {""}:
+        device = device[""]
+    if isinstance(device, dict):
+        raise UsageError("This model cannot be spread over several devices. Give one as the device_map.")
+    if device == "auto":
+        device = torch.accelerator.current_accelerator() if torch.accelerator.is_available() else None
+    return model if device is None else model.to(device)
 
 
 def _check_weights(info: JsonObject, source: Source) -> None:

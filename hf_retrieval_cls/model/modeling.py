@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from huggingface_hub import CommitInfo
+from torch import nn
 
 from ..inference.classifier import Classifier
 from ..inference.erasing import Findings
@@ -16,8 +17,9 @@ from ..memory.labels import Label
 from ..storage.earlier_encoders import find_earlier_encoder, keep_encoder
 from ..storage.reader import Source
 from ..support.errors import UsageError
+from ..support.formats import JsonObject
 from .configuration import RobertaRetrievalAugmentedConfig
-from .loading import load_model
+from .loading import load_model, sources_of
 from .network import RetrievalPreTrainedModel, has_adapter
 from .saving import check_textless, contents_of, save_torch_model
 
@@ -30,7 +32,8 @@ _PUSH_OPTIONS = ("commit_message", "commit_description", "private", "token", "re
 class EncoderForRetrievalAugmentedClassification(RetrievalPreTrainedModel):
     """A text classifier that decides from the nearest examples in its memory.
 
-    `fit`, `load` and `from_encoder` make one. Every edit is recorded, and one that fails changes nothing.
+    `fit`, `load`, `from_pretrained` and `from_encoder` make one. Every edit is recorded, and one that fails changes
+    nothing.
 
     Args:
         config: A config that `from_encoder` derived.
@@ -62,7 +65,7 @@ class EncoderForRetrievalAugmentedClassification(RetrievalPreTrainedModel):
         """
         from .building import build_model
 
-        return build_model(model_class_for if cls in MODEL_CLASSES else lambda _: cls, encoder, labels, pairs, options)
+        return build_model(cls._class_for, str(encoder), labels, pairs, options, {})
 
     def set_corpus(self, corpus: str | os.PathLike[str] | Sequence[str]) -> None:
         """Give fusion its corpus. That changes every key, so the history starts anew and unlabelled texts go.
@@ -134,11 +137,14 @@ class EncoderForRetrievalAugmentedClassification(RetrievalPreTrainedModel):
 
     @classmethod
     def from_pretrained(cls, pretrained_model_name_or_path: str | os.PathLike[str], **options: Any) -> Self:
-        """Load a saved classifier with its tokenizer. A damaged or incomplete one is an error.
+        """Load a saved classifier with its tokenizer, or start a new one from an encoder's checkpoint.
+
+        A damaged or incomplete classifier is an error. A new one is untrained, and has an empty memory.
 
         Args:
             pretrained_model_name_or_path: A folder or a Hub name.
-            **options: Those of transformers' `from_pretrained`.
+            **options: Those of transformers' `from_pretrained`. For a new classifier, `num_labels` or `id2label` give
+                the classes, and the options of `from_encoder` work too.
 
         Returns:
             The model, in evaluation mode; with `output_loading_info=True`, it and the report on its weights.
@@ -146,11 +152,17 @@ class EncoderForRetrievalAugmentedClassification(RetrievalPreTrainedModel):
         Example:
             >>> model.save_pretrained("router")
             >>> again = type(model).from_pretrained("router")
+            >>> fresh = type(model).from_pretrained(encoder, num_labels=2, objective="em-l")
         """
         wants_info = options.pop("output_loading_info", False)
-        options.setdefault("use_kernels", False)  # they are downloaded, and a saved model must open offline
-        options.setdefault("disable_mmap", True)  # or copying over the file would change this model's weights
-        model, info = load_model(cls, super().from_pretrained, pretrained_model_name_or_path, options)
+        source, adapter = sources_of(pretrained_model_name_or_path, options)
+        if adapter is None and source.is_plain_checkpoint():
+            from .new_from_checkpoint import new_model
+
+            model = new_model(cls._class_for, source.name, options)
+            info: JsonObject = {"missing_keys": set(), "unexpected_keys": set(), "mismatched_keys": set()}
+        else:
+            model, info = load_model(cls, super().from_pretrained, source, adapter, options)
         return (model, info) if wants_info else model  # type: ignore[return-value]
 
     def push_to_hub(
@@ -196,6 +208,32 @@ class EncoderForRetrievalAugmentedClassification(RetrievalPreTrainedModel):
         branch = open_branch(repo_id, private=private, token=token, revision=revision, create_pr=create_pr)
         contents = contents_of(self, include_texts, None, {"max_shard_size": max_shard_size})
         return push(contents, branch, commit_message, commit_description, create_pr, parent_commit)
+
+    def resize_token_embeddings(self, *arguments: Any, **options: Any) -> nn.Embedding:
+        """Resize the encoder's embeddings, after tokens were added to `model.tokenizer` or to the Trainer's.
+
+        Args:
+            *arguments: Those of transformers' method, such as the new number of tokens.
+            **options: The same.
+
+        Returns:
+            The embeddings. If `model.tokenizer` has changed, the memory is encoded again.
+
+        Example:
+            >>> model.resize_token_embeddings(1000, mean_resizing=False).num_embeddings
+            1000
+        """
+        from .building import follow_tokenizer
+
+        embeddings = self.backbone.resize_token_embeddings(*arguments, **options)
+        self.config.encoder_config.vocab_size = embeddings.num_embeddings
+        follow_tokenizer(self)
+        return embeddings
+
+    @classmethod
+    def _class_for(cls, model_type: str) -> "type[EncoderForRetrievalAugmentedClassification]":
+        """A user's subclass stays. Of our two classes, the encoder's family picks one."""
+        return model_class_for(model_type) if cls in MODEL_CLASSES else cls
 
     def _search_folders(self, doomed: Doomed, dry_run: bool) -> Findings:
         try:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -23,9 +23,10 @@ from ..support.caching import LastValue
 from ..support.errors import UsageError
 from ..tokens.layout import Input
 from .configuration import RetrievalAugmentedConfig
-from .decision import Decision, decide_in_numpy, likelihood_loss, torch_space, with_corrections
+from .decision import Decision, decide_in_numpy, likelihood_loss, torch_space
 from .encoder import TorchEncoder, evaluating, segmenter_of
 from .memory_module import SLOTS, MemoryModule, slot_key
+from .token_states import TokenStates, nearest_ids
 
 if TYPE_CHECKING:
     from ..fusion.retrieval import QueryEncoder
@@ -34,10 +35,12 @@ if TYPE_CHECKING:
 
 @dataclass
 class RetrievalClassifierOutput(ModelOutput):
-    """`logits` are log-probabilities. The fields after it are filled only on `output_details=True`."""
+    """`logits` are log-probabilities. The fields after `attentions` are filled only on `output_details=True`."""
 
     loss: Tensor | None = None
     logits: Tensor | None = None
+    hidden_states: tuple[Tensor, ...] | None = None
+    attentions: tuple[Tensor, ...] | None = None
     likelihood_loss: Tensor | None = None
     term_loss: Tensor | None = None
     vectors: Tensor | None = None
@@ -69,10 +72,8 @@ class RetrievalPreTrainedModel(Classifier, PreTrainedModel):
     config_class: ClassVar[type[RetrievalAugmentedConfig]] = RetrievalAugmentedConfig
     base_model_prefix = "backbone"
     supports_gradient_checkpointing = True
-    accepts_loss_kwargs = False
+    accepts_loss_kwargs = True  # the stock Trainer then passes `num_items_in_batch`, by which `forward` knows it
     _supports_sdpa = True
-    # The memory is saved in files of its own.
-    _keys_to_ignore_on_save: ClassVar = [slot_key(name) for name in SLOTS]
     _keys_to_ignore_on_load_missing: ClassVar = [r"^memory\."]
 
     def __init__(
@@ -84,7 +85,7 @@ class RetrievalPreTrainedModel(Classifier, PreTrainedModel):
         super().__init__(config)
         config.check_options()
         if config.head is None or config.special_ids is None:
-            raise UsageError("This config was not derived from an encoder. Build the model with `from_encoder`.")
+            raise UsageError("This config was not derived from an encoder. Give it to `from_pretrained`.")
         if backbone is None:
             backbone = encoder_from_config(
                 config.encoder_config, word_head=config.head == "prompt", decoder=config.has_decoder
@@ -114,23 +115,17 @@ class RetrievalPreTrainedModel(Classifier, PreTrainedModel):
         self._layout = config.layout
         self._labels_in_config: Sequence[Label] = ()
         self.post_init()
+        # No file holds these, since the memory has its own. The Trainer would report them missing on a resume.
+        self._keys_to_ignore_on_save = {*map(slot_key, SLOTS), *self.all_tied_weights_keys}
 
     @property
     def parts(self) -> TorchParts:
         """Private to this package. They are put together on each use, since PEFT swaps the modules."""
-        store = self._store_in_force()
-        encoder = self._encoder(store.memory.kernel.views)
-        corpus = getattr(self, "corpus", None)
-        readout_class = READOUTS[readout_name(self, store.memory)]
-        if readout_class is None:
-            mixture = self._mixture(encoder)
-            return TorchParts(encoder, mixture, store, corpus, mixture.decide_on_tokens)
-        readout = readout_class(self.config.num_neighbors, self.config.has_common_direction)
-        return TorchParts(encoder, readout, store, corpus, partial(decide_in_numpy, readout, encoder))
+        return self._parts(None)
 
     def forward(
         self,
-        input_ids: Tensor,
+        input_ids: Tensor | None = None,
         attention_mask: Tensor | None = None,
         token_type_ids: Tensor | None = None,
         labels: Tensor | None = None,
@@ -139,20 +134,33 @@ class RetrievalPreTrainedModel(Classifier, PreTrainedModel):
         add_term: bool = False,
         output_details: bool = False,
         return_dict: bool | None = None,
+        *,
+        position_ids: Tensor | None = None,
+        inputs_embeds: Tensor | None = None,
+        output_hidden_states: bool | None = None,
+        output_attentions: bool | None = None,
+        num_items_in_batch: Tensor | int | None = None,
     ) -> RetrievalClassifierOutput | tuple[Tensor, ...]:
         """Score the stock tokenizer's output, of any length. The template and truncation are applied here.
+
+        Mail, corrections and thresholds need the text itself, so they are left to `predict` and the pipeline.
 
         Args:
             input_ids: Token ids, `[batch, length]`, padded on either side.
             attention_mask: 1 for the real tokens.
             token_type_ids: Accepted and not read; they are rebuilt.
-            labels: Class indices, or for tags a 1 or 0 per class. They give a `loss`.
+            labels: Class indices, or for tags a 1 or 0 per class. They give a `loss`, which passes over rows with -100.
             example_ids: The inputs' own rows in the memory, or -1. In training an input sees neither that row nor a
                 copy of its text.
             row_weights: A factor for each input's loss.
             add_term: Add the EM-L or R-L term to the loss.
             output_details: Also return the loss's parts, the vectors and the neighbors.
             return_dict: False gives a tuple.
+            position_ids: Refused, since the template moves the tokens.
+            inputs_embeds: The tokens' embeddings, in place of `input_ids`.
+            output_hidden_states: Also return each layer's states, at the positions of the input.
+            output_attentions: The same for the attention weights. That takes `attn_implementation="eager"`.
+            num_items_in_batch: Only the stock Trainer passes this, and it may evaluate but not train.
 
         Returns:
             An output whose `logits` are log-probabilities, or for tags log-odds. Training mode gives the mixture's,
@@ -163,33 +171,39 @@ class RetrievalPreTrainedModel(Classifier, PreTrainedModel):
             >>> round(output.logits.exp().sum().item(), 3)
             1.0
         """
-        parts = self.parts
-        real = input_ids != self._layout.special["pad"] if attention_mask is None else attention_mask
-        rows = zip(input_ids.cpu(), real.cpu().bool(), strict=True)
-        inputs = [self._layout.read(ids[keep].tolist(), parts.encoder.segmenter.decode) for ids, keep in rows]
-        memory = parts.store.memory if self.training else parts.scorer().memory
+        if position_ids is not None:
+            raise UsageError("position_ids cannot be followed, since the template moves the tokens. Leave them out.")
+        asked = {"hidden_states": output_hidden_states, "attentions": output_attentions}
+        parts, inputs = self._read(input_ids, attention_mask, inputs_embeds, asked)
         if self.training:
+            memory = parts.store.memory
+            lacks_memory = not len(memory) and self.config.objective != "none"
+            if num_items_in_batch is not None or (lacks_memory and labels is not None):
+                raise UsageError(
+                    "Training must fill this model's memory and keep its keys fresh, which the stock Trainer does not. "
+                    "Use hf_retrieval_cls.RetrievalTrainer, which takes the same arguments."
+                )
             vectors = parts.encoder.vectors(inputs, memory, leave_out=True)
             decision = self._mixture(parts.encoder).decide_in_training(memory, vectors, inputs, example_ids)
         else:
+            memory = parts.scorer().memory
             vectors, decision = parts.decide(memory, inputs)
             decision = decision.calibrated(memory)
-            if parts.readout.reads_labels:
-                decision = with_corrections(decision, memory, inputs, parts.encoder.segmenter)
 
-        fields = {"logits": torch_space(memory.multi_label).output_logits(decision.log_weights, decision.votes)}
+        logits = torch_space(memory.multi_label).output_logits(decision.log_weights, decision.votes)
+        fields: dict[str, Any] = {"logits": logits}
         if labels is not None:
-            weights = 1.0 if row_weights is None else row_weights.to(self.device)
-            fields |= self._losses(decision, labels.to(self.device), weights, add_term)
+            fields |= self._losses(decision, labels.to(self.device), row_weights, add_term)
         if output_details:
             fields["vectors"] = vectors.detach()
             fields["neighbor_rows"] = decision.rows
             fields["neighbor_weights"] = decision.log_weights.detach().exp()
-        else:
-            # The pipeline indexes every field by row, and the Trainer would take them for predictions.
+        else:  # the Trainer would take the loss's parts for predictions
             fields = {name: fields[name] for name in ("loss", "logits") if name in fields}
+        if parts.encoder.states:
+            fields |= parts.encoder.states.found
         output = RetrievalClassifierOutput(**fields)
-        return output.to_tuple() if return_dict is False else output
+        return output if (self.config.return_dict if return_dict is None else return_dict) else output.to_tuple()
 
     def activation_checkpointing_enable(
         self, activation_checkpointing_kwargs: dict[str, object] | None = None, **options: object
@@ -205,8 +219,13 @@ class RetrievalPreTrainedModel(Classifier, PreTrainedModel):
             settings["context_fn"] = checkpoint_contexts
         self.backbone.activation_checkpointing_enable(settings, **options)
 
-    def get_input_embeddings(self) -> nn.Module:
+    def get_input_embeddings(self) -> nn.Embedding:
         return self.backbone.get_input_embeddings()
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        if name == "peft_config":  # PEFT has added an adapter, which must be whole before any optimizer is made
+            self._store_in_force()
 
     @classmethod
     def register_for_auto_class(cls, auto_class: str | type = "AutoModel") -> None:
@@ -229,7 +248,40 @@ class RetrievalPreTrainedModel(Classifier, PreTrainedModel):
             for weight in module.parameters(recurse=False):
                 initialization.zeros_(weight)
 
-    def _encoder(self, views: Views) -> TorchEncoder:
+    def _read(
+        self,
+        input_ids: Tensor | None,
+        attention_mask: Tensor | None,
+        inputs_embeds: Tensor | None,
+        asked: dict[str, bool | None],
+    ) -> tuple[TorchParts, list[Input]]:
+        """Return the parts that serve one call of `forward`, and its inputs."""
+        if input_ids is None and inputs_embeds is not None:
+            input_ids = nearest_ids(inputs_embeds, self.get_input_embeddings().weight)
+        elif input_ids is None or inputs_embeds is not None:
+            raise UsageError("Give either input_ids or inputs_embeds.")
+        ids = input_ids.cpu()
+        is_real = ids != self._layout.special["pad"] if attention_mask is None else attention_mask.cpu().bool()
+        wanted = [name for name, on in asked.items() if (getattr(self.config, f"output_{name}") if on is None else on)]
+        states = TokenStates((len(ids), ids.shape[1]), inputs_embeds, wanted)
+        parts = self._parts(states if wanted or inputs_embeds is not None else None)
+        decode = parts.encoder.segmenter.decode
+        if parts.encoder.states:
+            return parts, states.read(self._layout, ids, is_real, decode)
+        return parts, [self._layout.read(row[keep].tolist(), decode) for row, keep in zip(ids, is_real, strict=True)]
+
+    def _parts(self, states: TokenStates | None) -> TorchParts:
+        store = self._store_in_force()
+        encoder = self._encoder(store.memory.kernel.views, states)
+        corpus = getattr(self, "corpus", None)
+        readout_class = READOUTS[readout_name(self, store.memory)]
+        if readout_class is None:
+            mixture = self._mixture(encoder)
+            return TorchParts(encoder, mixture, store, corpus, mixture.decide_on_tokens)
+        readout = readout_class(self.config.num_neighbors, self.config.has_common_direction)
+        return TorchParts(encoder, readout, store, corpus, partial(decide_in_numpy, readout, encoder))
+
+    def _encoder(self, views: Views, states: TokenStates | None) -> TorchEncoder:
         segmenter = segmenter_of(self.tokenizer, self._layout, views)
         retrieval = None
         if hasattr(self, "corpus"):
@@ -246,6 +298,7 @@ class RetrievalPreTrainedModel(Classifier, PreTrainedModel):
             fusion=getattr(self, "fusion", None),
             device=self.device,
             evaluating=partial(evaluating, self, self.device),
+            states=states,
         )
 
     def _mixture(self, encoder: TorchEncoder) -> "Mixture":
@@ -261,7 +314,7 @@ class RetrievalPreTrainedModel(Classifier, PreTrainedModel):
         self._store_in_force()
 
     def _store_in_force(self) -> MemoryStore:
-        """Return the active store. Edits and adapters change the classes, which the pipeline reads from the config."""
+        """Return the active store. Edits and adapters change the classes, which the config must follow."""
         if hasattr(self, "peft_config"):
             from .adapters import check_adapters
 
@@ -281,18 +334,21 @@ class RetrievalPreTrainedModel(Classifier, PreTrainedModel):
                 )
         return store
 
-    def _losses(self, decision: Decision, labels: Tensor, weights: Tensor | float, add_term: bool) -> dict[str, Tensor]:
+    def _losses(self, decision: Decision, labels: Tensor, weights: Tensor | None, add_term: bool) -> dict[str, Tensor]:
         """Compute Eq. 9, with its parts."""
+        is_labelled = (labels >= 0).view(len(labels), -1).all(1)
+        shares = is_labelled / is_labelled.sum().clamp(min=1) * (1.0 if weights is None else weights.to(self.device))
+        labels = labels.clamp(min=0)
         space = torch_space(self.config.multi_label)
         log_p = space.gold_log_probabilities(decision.votes, labels)
-        likelihood = (weights * likelihood_loss(decision.log_weights, log_p)).mean()
+        likelihood = (shares * likelihood_loss(decision.log_weights, log_p)).sum()
         losses = {
             "loss": likelihood * (self.config.likelihood_weight if self.training else 1.0),
             "likelihood_loss": likelihood.detach(),
             "gold_log_odds": space.gold_log_odds(decision.votes.detach(), labels),
         }
         if add_term and decision.term is not None:
-            term = (weights * decision.term(labels)).mean()
+            term = (shares * decision.term(labels)).sum()
             losses["loss"] = losses["loss"] + self.config.term_weight * term
             losses["term_loss"] = term.detach()
         return losses

@@ -9,7 +9,7 @@ from torch import Tensor
 from transformers import PreTrainedModel
 from transformers.dynamic_module_utils import custom_object_save, get_relative_import_files
 
-from ..encoders.state import exact_checksum
+from ..encoders.state import exact_checksum, tokenizer_checksum
 from ..inference.textless import without_texts
 from ..storage.manifest import CARD_IS_OLD, EARLIER_ENCODERS, MANIFEST, WEIGHTS, Manifest, card_mark, file_checksum
 from ..storage.memory_files import MEMORY_FILES, version_stamp
@@ -19,6 +19,7 @@ from ..support.formats import FORMAT_VERSION, JsonObject
 from .configuration import RetrievalAugmentedConfig
 from .memory_module import SLOTS, memory_from_tensors, slot_key, slots_of
 from .network import RetrievalPreTrainedModel, has_adapter
+from .pipeline import SAVED_ENTRY, TASK
 
 _ENTRY_MODULE = "model_modeling"
 # These describe the saved files, and the model's own config follows them after a save.
@@ -92,6 +93,7 @@ class TorchContents(Contents):
         config.fusion_architecture = model.fusion.architecture() if hasattr(model, "fusion") else None
         config.file_checksums = checksums
         config.auto_map = _write_code(model, staging)
+        config.custom_pipelines = {TASK: SAVED_ENTRY, **getattr(config, "custom_pipelines", {})}
         config.save_pretrained(staging)
 
 
@@ -108,6 +110,8 @@ def contents_of(
     state_dict: Mapping[str, Tensor] | None,
     options: Mapping[str, object],
 ) -> TorchContents:
+    if tokenizer_checksum(model.tokenizer) != model.config.tokenizer_checksum:
+        raise UsageError("The model's tokenizer has changed. If tokens were added, call resize_token_embeddings.")
     memory, history = model.parts.store.snapshot()
     tensors = {}
     if has_adapter(model):

@@ -1,7 +1,8 @@
 """Training arguments whose defaults follow the model and the size of the data."""
 
+import copy
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,7 @@ from ..model.configuration import RetrievalAugmentedConfig
 from ..support.errors import UsageError
 from ..support.formats import JsonObject
 from ..support.log import logger
-from ..support.options import check_fields
+from ..support.options import check_fields, field_names
 from .options import ScheduleOptions
 from .processes import disconnect_at_exit
 
@@ -40,7 +41,8 @@ class RetrievalTrainingArguments(ScheduleOptions, TrainingArguments):
     warmup_steps: float = 0.1
     weight_decay: float = 0.01
     logging_steps: float = 10
-    save_strategy: str = "no"
+    save_strategy: str | None = None
+    save_steps: float | None = None
     hub_strategy: str = "end"
     hub_private_repo: bool | None = True
     # The masked-word matrix is used in part only, and some fusions leave whole parameters out.
@@ -50,20 +52,12 @@ class RetrievalTrainingArguments(ScheduleOptions, TrainingArguments):
         for name, value in vars(self).items():
             if isinstance(value, np.generic):  # as scikit-learn's searches hand them over
                 setattr(self, name, value.item())
-        check_fields(self, ScheduleOptions)
-        for name in ("learning_rate", "per_device_train_batch_size", "num_train_epochs", "gradient_accumulation_steps"):
-            value = getattr(self, name)
-            if value is not None and not (0 < value < math.inf or (value == 0 and name == "learning_rate")):
-                raise UsageError(f"{name}={value!r} is not valid. Give a number above 0.")
-        if not isinstance(self.max_steps, int) or self.max_steps < -1:
-            raise UsageError(f"max_steps={self.max_steps!r} is not valid. Give 0 or more, or leave it out.")
-        if not (isinstance(self.seed, int) and 0 <= self.seed < 2**32):
-            raise UsageError(f"seed={self.seed!r} is not valid. Give a whole number from 0 to {2**32 - 1}.")
-        if self.hub_strategy != "end":
-            raise UsageError(f"hub_strategy={self.hub_strategy!r} would upload incomplete models. Use 'end'.")
-        for name in ("fsdp", "deepspeed", "label_smoothing_factor"):
-            if getattr(self, name):
-                raise UsageError(f"{name} is not supported by this trainer. Leave it out.")
+        self._check()
+        if self.save_strategy is None:
+            wants_checkpoints = self.save_steps or self.save_total_limit or self.load_best_model_at_end
+            self.save_strategy = "steps" if wants_checkpoints else "no"
+        if self.save_steps is None:
+            self.save_steps = TrainingArguments.save_steps
         if not torch.accelerator.is_available():
             # Unless the CPU is asked for, several launched processes train as unconnected copies.
             self.use_cpu = True
@@ -80,6 +74,40 @@ class RetrievalTrainingArguments(ScheduleOptions, TrainingArguments):
     def n_gpu(self) -> int:
         # With more, the Trainer would use `nn.DataParallel`, whose replicas have no memory or corpus of their own.
         return min(1, super().n_gpu)
+
+    def _check(self) -> None:
+        check_fields(self, ScheduleOptions)
+        for name in ("learning_rate", "per_device_train_batch_size", "num_train_epochs", "gradient_accumulation_steps"):
+            value = getattr(self, name)
+            if value is not None and not (0 < value < math.inf or (value == 0 and name == "learning_rate")):
+                raise UsageError(f"{name}={value!r} is not valid. Give a number above 0.")
+        if not isinstance(self.max_steps, int) or self.max_steps < -1:
+            raise UsageError(f"max_steps={self.max_steps!r} is not valid. Give 0 or more, or leave it out.")
+        if not (isinstance(self.seed, int) and 0 <= self.seed < 2**32):
+            raise UsageError(f"seed={self.seed!r} is not valid. Give a whole number from 0 to {2**32 - 1}.")
+        if self.hub_strategy not in ("end", "every_save"):
+            raise UsageError(f"hub_strategy={self.hub_strategy!r} would upload pickles. Use 'end' or 'every_save'.")
+        for name in ("fsdp", "deepspeed", "label_smoothing_factor"):
+            if getattr(self, name):
+                raise UsageError(f"{name} is not supported by this trainer. Leave it out.")
+
+
+def own_arguments(args: TrainingArguments | None) -> RetrievalTrainingArguments:
+    """Return a copy to fill in. Plain arguments keep transformers' defaults, but for those that would do harm."""
+    if args is None or isinstance(args, RetrievalTrainingArguments):
+        return copy.copy(args) or RetrievalTrainingArguments()
+    if not isinstance(args, TrainingArguments):
+        raise UsageError(f"args is a {type(args).__name__}. Give transformers' TrainingArguments.")
+    given = {item.name: getattr(args, item.name) for item in fields(args) if item.init}
+    settings = {name: given.pop(name) for name in field_names(RetrievalTrainingArguments) if name in given}
+    settings.setdefault("freeze_embeddings", False)
+    for name in ("hub_private_repo", "ddp_find_unused_parameters"):
+        if settings[name] is None:
+            del settings[name]
+    own = RetrievalTrainingArguments(**settings)
+    for name, value in given.items():  # a subclass's fields
+        setattr(own, name, value)
+    return own
 
 
 def lora_factor(config: RetrievalAugmentedConfig) -> int:

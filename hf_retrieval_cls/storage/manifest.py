@@ -23,6 +23,7 @@ WEIGHTS = "model.safetensors"
 ADAPTER_CONFIG = "adapter_config.json"
 ADAPTER_WEIGHTS = "adapter_model.safetensors"
 # These are in a model's folder, and no part of a save.
+TRAINING_KEYS = "training_keys.safetensors"  # in a checkpoint, the keys that its training goes on with
 EARLIER_ENCODERS = "earlier_encoders"
 COLLECTED = "collected.sqlite"
 DESK = "review.sqlite"

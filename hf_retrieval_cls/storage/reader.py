@@ -103,9 +103,17 @@ class Source:
         except (OSError, ValueError) as error:
             raise UsageError(f"{fault} ({self.file(CONFIG)} is missing or damaged. {RESTORE})") from error
         if not isinstance(config, dict) or "format_version" not in config:
-            raise UsageError(f"{fault} To start from an encoder, use `from_encoder`.")
+            raise UsageError(f"{fault} To start from an encoder, give it to `fit`.")
         check_format(config["format_version"], f"The model in {self.name}")
         return config
+
+    def is_plain_checkpoint(self) -> bool:
+        """Say whether these are the files of a transformers model that is not one of ours."""
+        try:
+            config = json.loads(self.file(CONFIG).read_bytes())
+            return not config["model_type"].startswith("retrieval-augmented") and "format_version" not in config
+        except (OSError, ValueError, LookupError, TypeError, AttributeError):
+            return False
 
     def fields(self) -> Fields | None:
         """Read only the columns that the model was made from, which is quick. `read` reports any damage."""

@@ -59,7 +59,7 @@ def require(module: str, package: str, purpose: str) -> ModuleType:
     try:
         return importlib.import_module(module)
     except ImportError as error:
-        raise UsageError(f"{purpose} needs {package}. Install it with: pip install {package}") from error
+        raise UsageError(f"{purpose} needs a library that is missing. Run: pip install {package}") from error
 
 
 def require_transformers() -> None:

@@ -121,9 +121,15 @@ class Layout:
         """Return what the tokenizer would give for these tokens."""
         return self._role("start") + first + (self.special["between"] + second if second else []) + self._role("end")
 
+    def unwrap(self, ids: list[int]) -> tuple[list[int], list[int]]:
+        """Return the tokens of the first text and of the second. The caller may have left out the special ones."""
+        start = int(ids[:1] == [self.special["start"]])
+        end = len(ids) - int(ids[-1:] == [self.special["end"]])
+        return self._parted(ids[start:end])
+
     def read(self, ids: list[int], decode: Decode, parts: Sequence[Part] = ()) -> Input:
         """Cut or chunk the tokenizer's `ids`, which have no padding. A mail's `parts` count the text's own tokens."""
-        marked, second = self._parted(ids[len(self._role("start")) : len(ids) - len(self._role("end"))])
+        marked, second = self.unwrap(ids)
         first = self.own_tokens(marked)
         second = self.own_tokens(second)
         if self.opening and not second and len(first) > self.opening:

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from inscriptis.model.config import ParserConfig
     from lxml.html import HtmlElement
 
+_LIBRARIES = "inscriptis lxml"
 _DOCUMENT = re.compile(r"(<\?xml[^>]{0,100}>\s*)?<(!doctype html|html|head|body)[\s>]", re.IGNORECASE)
 _FRAGMENT = re.compile(r"<(div|p|span|table|font|blockquote|meta|style|center|ul|ol|h[1-6])[\s>]", re.IGNORECASE)
 _LINE_BREAK = re.compile(r"\S<br ?/?>|<br ?/?>[^\s.,]", re.IGNORECASE)
@@ -51,7 +52,7 @@ def _rendered(html: str) -> str:
     """Return the text that it shows, or an empty one where the parser cannot take all of it."""
     if _ENDLESS_TAG.search(html):
         return ""
-    lxml = require("lxml.html", "lxml", "Reading HTML")
+    lxml = require("lxml.html", _LIBRARIES, "Reading HTML")
     parser = lxml.HTMLParser(encoding="utf-8", remove_comments=True, remove_pis=True)
     # The parser would drop what follows the end of the document, and gives nothing for an empty one.
     unclosed = re.sub(r"</(body|html)\s*>", "", _NOT_IN_XML.sub(" ", html), flags=re.IGNORECASE)
@@ -80,7 +81,7 @@ def _rendered(html: str) -> str:
 
 
 def _text_of(element: "HtmlElement") -> str:
-    renderer = require("inscriptis.html_engine", "inscriptis", "Reading HTML")
+    renderer = require("inscriptis.html_engine", _LIBRARIES, "Reading HTML")
     text = renderer.Inscriptis(element, _plain_style()).get_text()
     lines = (" ".join(line.split()) for line in text.split("\n"))
     return re.sub(r"\n{3,}", "\n\n", "\n".join(lines)).strip()
@@ -88,6 +89,6 @@ def _text_of(element: "HtmlElement") -> str:
 
 @cache
 def _plain_style() -> "ParserConfig":
-    profiles = require("inscriptis.css_profiles", "inscriptis", "Reading HTML")
-    settings = require("inscriptis.model.config", "inscriptis", "Reading HTML")
+    profiles = require("inscriptis.css_profiles", _LIBRARIES, "Reading HTML")
+    settings = require("inscriptis.model.config", _LIBRARIES, "Reading HTML")
     return settings.ParserConfig(css=profiles.CSS_PROFILES["strict"])

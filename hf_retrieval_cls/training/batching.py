@@ -1,59 +1,143 @@
-"""Raw-text examples as batches for the model."""
+"""Examples as batches for the model, with whatever else the caller's rows hold."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils.data import Dataset
 
 from ..data.examples import Examples, targets_of
 from ..data.sources import Row
 from ..inference.readout import Readout
 from ..inference.scorer import Scorer
+from ..memory.fields import Fields, read_records
+from ..memory.inputs import plain_value
 from ..memory.memory import Memory
 from ..memory.rows import Chunks, Encoded, LabelSource, passage_of
 from ..model.mixture.spaces import mixture_space
 from ..model.network import TorchParts
+from ..support.errors import UsageError
 from ..support.formats import JsonObject
 from ..tokens.layout import pad_rows
+from ..tokens.segmenter import Segmenter
+from .given_data import LABEL_COLUMNS, TOKEN_COLUMNS, GivenData, plain_item
 
 EXCERPT_CHARACTERS = 250
+Collate = Callable[[list[JsonObject]], Mapping[str, Tensor]]
 
 
 @dataclass(frozen=True)
 class Collator:
-    pad_id: int
+    """Pads the tokens and stacks the columns of numbers, unless the caller has a collator."""
 
-    def __call__(self, items: Sequence[JsonObject]) -> dict[str, Tensor]:
-        rows = [item["input_ids"] for item in items]
-        ids = pad_rows(rows, self.pad_id)
-        keep = pad_rows([[1] * len(row) for row in rows], 0)
-        others = {name: torch.tensor([item[name] for item in items]) for name in items[0] if name != "input_ids"}
+    pad_id: int
+    given: Collate | None = None
+
+    def __call__(self, items: list[JsonObject]) -> dict[str, Tensor]:
+        # A caller's collator may pass on only what it knows, and an example that lost its id would retrieve itself.
+        ours = _stacked(items, [name for name in ("example_ids", "row_weights") if name in items[0]])
+        batch = ours | dict((self.given or self._padded)(items))
+        if "label" in batch:
+            batch.setdefault("labels", batch.pop("label"))
+        if "example_ids" in batch and len(batch["example_ids"]) != len(batch["labels"]):
+            raise UsageError("The collator has changed the number of rows. Have it pass on each row's `example_ids`.")
+        return batch
+
+    def _padded(self, items: list[JsonObject]) -> dict[str, Tensor]:
+        ids = pad_rows([item["input_ids"] for item in items], self.pad_id)
+        keep = pad_rows([item["attention_mask"] for item in items], 0)
+        numbers = [name for name, value in items[0].items() if np.asarray(value).dtype.kind in "bif"]
+        others = _stacked(items, [name for name in numbers if name not in (*TOKEN_COLUMNS, "id")])
         return {"input_ids": torch.from_numpy(ids), "attention_mask": torch.from_numpy(keep), **others}
 
 
-class Tokenized(list[JsonObject]):
-    """Examples that are ready for the collator."""
+def _stacked(items: list[JsonObject], names: list[str]) -> dict[str, Tensor]:
+    return {name: torch.tensor([item[name] for item in items]) for name in names}
 
 
-def tokenize_examples(parts: TorchParts, examples: Examples, memory_rows: list[int] | None = None) -> Tokenized:
+class Tokenized(Dataset):
+    """Examples that are ready for the collator. Each is laid over the caller's own row, which is read anew."""
+
+    def __init__(
+        self, own: list[JsonObject], numbers: list[int], given: GivenData | None, segmenter: Segmenter
+    ) -> None:
+        self._own = own
+        self._numbers = numbers if given and given.first_read else []
+        self._given = given
+        self._segmenter = segmenter
+
+    def __len__(self) -> int:
+        return len(self._own)
+
+    def __getitem__(self, index: int) -> JsonObject:
+        own = self._own[index]
+        if self._given is None or index >= len(self._numbers):
+            return own | {"attention_mask": [1] * len(own["input_ids"])}
+        number = self._numbers[index]
+        item = plain_item(self._given.items[number - 1])
+        first = self._given.first_read[number - 1]
+        if any(plain_value(item.get(name)) != plain_value(first.get(name)) for name in LABEL_COLUMNS):
+            raise UsageError(f"The label of row {number} differs from one read to the next. The memory needs one.")
+        row = {name: value for name, value in item.items() if name not in LABEL_COLUMNS} | own
+        if "label" in item and "labels" in own:  # a caller's collator may look for it under that name
+            row["label"] = own["labels"]
+        if "row_weights" in item and "row_weights" in own:
+            row["row_weights"] *= item["row_weights"]
+        return row | self._tokens(self._given, number, item, own["input_ids"])
+
+    def _tokens(self, given: GivenData, number: int, item: JsonObject, ids: list[int]) -> JsonObject:
+        """Take the caller's tokens as they are, unless they are just those of the text, which is then read as raw."""
+        first = given.first_read[number - 1]
+        pad_id = self._segmenter.layout.special["pad"]
+        if "input_ids" in item:
+            is_same = all(item.get(name) == first.get(name) for name in TOKEN_COLUMNS)
+            if not (is_same and number in given.as_tokenized):
+                keep = item.get("attention_mask") or [int(token != pad_id) for token in item["input_ids"]]
+                return {"input_ids": item["input_ids"], "attention_mask": keep}
+        elif (texts := _texts_of(item, given.examples.fields)) != _texts_of(first, given.examples.fields):
+            records = read_records(given.examples.fields, [texts])
+            (ids,) = self._segmenter.input_ids(records.texts, records.pairs)
+        # A caller's collator may count on rows that are padded already.
+        padding = max(0, len(item.get("input_ids", ())) - len(ids))
+        tokens = {"input_ids": ids + [pad_id] * padding, "attention_mask": [1] * len(ids) + [0] * padding}
+        return tokens | {"token_type_ids": [0] * (len(ids) + padding)} if "token_type_ids" in item else tokens
+
+
+def _texts_of(item: JsonObject, fields: Fields | None) -> JsonObject:
+    names = [*fields.text, fields.pair] if fields else []
+    return {name: value for name, value in item.items() if name in names and isinstance(value, str)}
+
+
+def tokenize_examples(parts: TorchParts, examples: Examples, given: GivenData | None = None) -> Tokenized:
+    return Tokenized(_rows_of(parts, examples), [row.number for row in examples.rows], given, parts.encoder.segmenter)
+
+
+def _rows_of(parts: TorchParts, examples: Examples, memory_rows: list[int] | None = None) -> list[JsonObject]:
     columns: dict[str, Sequence[object]] = {
-        "input_ids": parts.encoder.segmenter.input_ids(examples.texts, examples.text_pairs),
-        "labels": targets_of(parts.store.memory.labels, examples).astype(int).tolist(),
+        "input_ids": parts.encoder.segmenter.input_ids(examples.texts, examples.text_pairs)
     }
+    if any(examples.labels) or (examples.multi_label and memory_rows is not None):
+        labelled = [index for index, labels in enumerate(examples.labels) if examples.space.allows(labels)]
+        found = targets_of(parts.store.memory.labels, examples.select(labelled))
+        targets = np.full((len(examples), *found.shape[1:]), -100)
+        targets[labelled] = found
+        columns["labels"] = targets.tolist()
     if memory_rows is not None:
         columns["example_ids"] = memory_rows
-    return Tokenized(dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True))
+    return [dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True)]
 
 
-def training_rows(parts: TorchParts, examples: Examples, memory_rows: list[int], balance: bool) -> Tokenized:
+def training_rows(
+    parts: TorchParts, examples: Examples, memory_rows: list[int], balance: bool, given: GivenData | None = None
+) -> Tokenized:
     """Tokenize the examples and the descriptions, which train like them. `balance` weighs the classes equally."""
     memory = parts.store.memory
-    rows = tokenize_examples(parts, _excerpts(memory, examples, memory_rows), memory_rows)
+    rows = _rows_of(parts, _excerpts(memory, examples, memory_rows), memory_rows)
     places = [row for row, example in enumerate(memory.examples) if example.kind in ("name", "description")]
     described = [Row(row, memory.examples[row].text or "", None, memory.examples[row].labels, None) for row in places]
-    rows += tokenize_examples(parts, Examples("The descriptions", "row", described, memory.multi_label), places)
+    rows += _rows_of(parts, Examples("The descriptions", "row", described, memory.multi_label), places)
     weights = np.ones(len(rows))
     if balance:
         weights = mixture_space(memory.multi_label).balancing_weights(np.array([row["labels"] for row in rows], int))
@@ -62,7 +146,7 @@ def training_rows(parts: TorchParts, examples: Examples, memory_rows: list[int],
     if balance or by_machine:
         for row, weight in zip(rows, weights.tolist(), strict=True):
             row["row_weights"] = weight
-    return rows
+    return Tokenized(rows, [row.number for row in examples.rows], given, parts.encoder.segmenter)
 
 
 def _machine_weights(readout: Readout, memory: Memory, rows: list[int]) -> np.ndarray:

@@ -20,10 +20,10 @@ from transformers import (
     TrainingArguments,
 )
 
-from ..inference.classifier import Classifier
 from ..inference.measuring.held_out import held_out_type
 from ..inference.measuring.outcomes import Outcomes
 from ..inference.scorer import labels_given
+from ..memory.memory import Memory
 from ..model.building import with_new_keys
 from ..model.mixture.objectives import kendall_tau
 from ..model.network import RetrievalPreTrainedModel
@@ -90,7 +90,7 @@ class ProgressBar(ProgressCallback):
 class EvaluationScores:
     """The Trainer's `compute_metrics`: the user's metrics or else ours, and Kendall's tau' under `diagnostics`."""
 
-    def __init__(self, args: TrainingArguments, user_metrics: ComputeMetrics | None, model: Classifier) -> None:
+    def __init__(self, args: TrainingArguments, user_metrics: ComputeMetrics | None, events: "StepEvents") -> None:
         if (
             args.batch_eval_metrics
             and user_metrics
@@ -99,7 +99,7 @@ class EvaluationScores:
             raise UsageError("With batch_eval_metrics, compute_metrics must take `compute_result`. Add that argument.")
         self._args = args
         self._user_metrics = user_metrics
-        self._model = model
+        self._events = events
         self._outcomes: list[Outcomes] = []
         self._taus: list[np.ndarray] = []
 
@@ -108,8 +108,8 @@ class EvaluationScores:
         is_listed = not (self._args.eval_do_concat_batches or self._args.batch_eval_metrics)
         outputs = evaluation.predictions if is_listed else [evaluation.predictions]
         if self._args.diagnostics:
-            self._taus += [_array(taus) for _, taus in outputs]
-            outputs = [logits for logits, _ in outputs]
+            self._taus += [_array(output[-1]) for output in outputs]
+            outputs = [output[0] if len(output) == 2 else output[:-1] for output in outputs]
             evaluation.predictions = outputs if is_listed else outputs[0]
         metrics = {}
         if self._user_metrics is not None:
@@ -117,7 +117,7 @@ class EvaluationScores:
             metrics = self._user_metrics(evaluation, **options)
         else:
             golds = evaluation.label_ids if is_listed else [evaluation.label_ids]
-            self._outcomes += map(self._outcomes_of, map(_array, outputs), map(_array, golds))
+            self._outcomes += map(self._outcomes_of, map(_logits_of, outputs), map(_array, golds))
         if not compute_result:
             return metrics
         if self._outcomes:
@@ -129,10 +129,15 @@ class EvaluationScores:
         return metrics
 
     def _outcomes_of(self, logits: np.ndarray, gold: np.ndarray) -> Outcomes:
-        memory = self._model.parts.store.memory
-        probabilities = memory.space.probabilities(logits)
+        memory = self._events.keys.model.parts.store.memory
+        is_labelled = (gold >= 0).reshape(len(gold), -1).all(1)
+        probabilities = memory.space.probabilities(logits[is_labelled])
         outcomes_type = held_out_type(memory.multi_label).outcomes_type
-        return outcomes_type.of(gold, probabilities, labels_given(memory, probabilities))
+        return outcomes_type.of(gold[is_labelled], probabilities, labels_given(memory, probabilities))
+
+
+def _logits_of(output: np.ndarray | torch.Tensor | tuple) -> np.ndarray:
+    return _array(output[0] if isinstance(output, tuple) else output)
 
 
 def _array(values: np.ndarray | torch.Tensor) -> np.ndarray:
@@ -147,6 +152,7 @@ class KeyKeeper:
         self.progress = progress
         self.stale = False
         self._pending: list[tuple[Tensor, Tensor]] = []
+        self._set_aside: tuple[Memory, Memory] | None = None  # training's memory, and the fresh one in its place
 
     def note(self, rows: Tensor, vectors: Tensor) -> None:
         self._pending.append((rows.cpu(), vectors.cpu()))
@@ -176,17 +182,45 @@ class KeyKeeper:
             parts.store.rebuild(lambda memory: with_new_keys(memory, encoded, parts.readout))
             self.stale = False
 
+    def refresh_until_next_step(self) -> None:
+        """Give an evaluation or a checkpoint fresh keys. Training gets its own back, so that neither changes it."""
+        if self.stale:
+            store = self.model.parts.store
+            running = store.memory
+            self.refresh()
+            self._set_aside = (running, store.memory)
+
+    @property
+    def running(self) -> Memory:
+        """The memory that the next step trains with."""
+        memory = self.model.parts.store.memory
+        return self._set_aside[0] if self._set_aside and self._set_aside[1] is memory else memory
+
+    def take_up(self, running: Memory) -> None:
+        store = self.model.parts.store
+        self.stale |= running is not store.memory
+        store.rebuild(lambda _: running)
+        self._set_aside = None
+
 
 class StepEvents(TrainerCallback):
-    def __init__(self, model: RetrievalPreTrainedModel, keys: KeyKeeper, terms: TermLog) -> None:
-        self.model = model
-        self.keys = keys
-        self.terms = terms
+    def __init__(self) -> None:
+        self.keys: KeyKeeper  # of the model in training, which `model_init` replaces
+        self.terms = TermLog()
         self.search: ArchitectureSearch | None = None
+        self.resumed: Memory | None = None
+
+    def on_train_begin(
+        self, args: RetrievalTrainingArguments, state: TrainerState, control: TrainerControl, **_: object
+    ) -> None:
+        if self.resumed is not None:  # no sooner, since an adapter's checkpoint brings a memory with fresh keys
+            self.keys.take_up(self.resumed)
+            self.resumed = None
 
     def on_step_begin(
         self, args: RetrievalTrainingArguments, state: TrainerState, control: TrainerControl, **_: object
     ) -> None:
+        self.keys.take_up(self.keys.running)
         if self.search:
             self.terms.add("architecture_loss", self.search.step(state.global_step))
 
@@ -194,7 +228,7 @@ class StepEvents(TrainerCallback):
         self, args: RetrievalTrainingArguments, state: TrainerState, control: TrainerControl, **_: object
     ) -> None:
         if args.diagnostics:
-            self.terms.add_gradient(self.model.retriever)
+            self.terms.add_gradient(self.keys.model.retriever)
 
     def on_step_end(
         self, args: RetrievalTrainingArguments, state: TrainerState, control: TrainerControl, **_: object

@@ -2,14 +2,16 @@
 
 import json
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from safetensors.numpy import load_file, save_file
 from transformers import TrainingArguments
 
 from ..memory.memory import Memory
 from ..model.configuration import RetrievalAugmentedConfig
-from ..storage.manifest import RESTORE
+from ..storage.manifest import RESTORE, TRAINING_KEYS
 from ..storage.reader import Source, folder_manifest
 from ..storage.writer import check_writable_folder
 from ..support.errors import UsageError, flag
@@ -21,7 +23,7 @@ _FIX = "Resume from an earlier checkpoint."
 def resolve_checkpoint(
     request: str | Path | bool, args: TrainingArguments, config: RetrievalAugmentedConfig, memory: Memory
 ) -> tuple[Path, Memory]:
-    """Return the checkpoint to resume from, and its memory, which the Trainer does not load."""
+    """Return the checkpoint to resume from, and the memory with the keys that training had there."""
     if request is not True:
         return Path(str(request)), _checked_memory(Path(str(request)), args, config, memory)
     for folder in _checkpoints(Path(args.output_dir)):
@@ -69,7 +71,13 @@ def _checked_memory(folder: Path, args: TrainingArguments, config: RetrievalAugm
     same_texts = np.array_equal(found.rows.fingerprints, memory.rows.fingerprints)
     if not (same_texts and np.array_equal(found.targets, memory.targets)):
         raise UsageError(f"{folder} was trained on other examples. Resume with the same data and seed as before.")
-    return found
+    if not (folder / TRAINING_KEYS).is_file():  # earlier releases went on with the checkpoint's own
+        return found
+    return replace(memory, rows=memory.rows.with_arrays(keys=load_file(folder / TRAINING_KEYS)["keys"]))
+
+
+def save_training_keys(memory: Memory, folder: Path) -> None:
+    save_file({"keys": np.ascontiguousarray(memory.rows.keys)}, folder / TRAINING_KEYS)
 
 
 def _random_states(args: TrainingArguments) -> list[str]:

@@ -13,7 +13,7 @@ from ..encoders.families import layers_of
 from ..model.network import RetrievalPreTrainedModel, has_adapter
 from ..preparation.arguments import RetrievalTrainingArguments, lora_factor
 from ..support.errors import UsageError
-from .batching import Collator, Tokenized
+from .batching import Collate, Tokenized
 
 STATE_FILE = "architecture_optimizer.safetensors"
 
@@ -27,12 +27,13 @@ class ArchitectureSearch:
         validation: Tokenized,
         args: RetrievalTrainingArguments,
         accelerator: Accelerator,
+        collate: Collate,
     ) -> None:
         self.model = model
         self.validation = validation
         self.args = args
         self.accelerator = accelerator
-        self.collate = Collator(model.config.special_ids["pad"])
+        self.collate = collate
         self.alpha = torch.zeros_like(model.fusion.alpha.tensor, requires_grad=True)
         # These gradients can be tiny, and the usual epsilon would then damp the update.
         self.optimizer = torch.optim.Adam(
@@ -86,7 +87,9 @@ class ArchitectureSearch:
         return [{name: tensor.to(args.device) for name, tensor in batch.items()} for batch in batches]
 
 
-def check_frozen_layers(model: RetrievalPreTrainedModel, args: RetrievalTrainingArguments) -> None:
+def check_arguments(model: RetrievalPreTrainedModel, args: RetrievalTrainingArguments) -> None:
+    if (args.fp16 or args.fp16_full_eval) and "t5" in model.config.encoder_config.model_type:
+        raise UsageError("T5 overflows in fp16, which would leave the memory without usable keys. Use bf16.")
     layers = len(layers_of(model.backbone))
     if args.freeze_layers > layers:
         raise UsageError(f"freeze_layers={args.freeze_layers} is more than the encoder has. Give {layers} or less.")

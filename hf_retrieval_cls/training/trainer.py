@@ -1,7 +1,6 @@
 """The Trainer subclass."""
 
-import copy
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -9,36 +8,63 @@ import torch
 from huggingface_hub import CommitInfo
 from torch import Tensor, nn
 from torch.utils.data import DataLoader
-from transformers import EarlyStoppingCallback, PrinterCallback, ProgressCallback, Trainer, TrainerCallback
+from transformers import (
+    EarlyStoppingCallback,
+    PreTrainedTokenizerBase,
+    PrinterCallback,
+    ProgressCallback,
+    Trainer,
+    TrainerCallback,
+    TrainingArguments,
+    set_seed,
+)
 from transformers.trainer_utils import EvalLoopOutput, TrainOutput
 
-from ..data.examples import Examples, examples_for
 from ..data.sources import DataSource
-from ..data.table import ReadOptions
-from ..model.hub import check_pushable
+from ..model.building import adopt_added_tokens
+from ..model.hub import check_pushable, open_branch
 from ..model.modeling import EncoderForRetrievalAugmentedClassification
 from ..model.network import has_adapter
-from ..preparation.arguments import RetrievalTrainingArguments, fill_defaults, hub_destination
-from ..preparation.filling import check_examples, fill_memory, finish_memory, record_uses
-from ..preparation.plan import TrainingPlan, make_plan
+from ..preparation.arguments import RetrievalTrainingArguments, fill_defaults, hub_destination, own_arguments
+from ..preparation.filling import fill_memory, finish_memory, record_uses
+from ..preparation.plan import TrainingPlan
 from ..storage.writer import write_errors
-from ..support.errors import UsageError
-from .batching import Collator, Tokenized, tokenize_examples, training_rows
-from .callbacks import ComputeMetrics, EvaluationScores, KeyKeeper, ProgressBar, StepEvents, TermLog, row_taus
-from .checkpoints import check_checkpoint_folder, resolve_checkpoint
-from .optimizing import ArchitectureSearch, check_frozen_layers, freeze, parameter_groups
+from ..support.errors import UsageError, quote_values
+from .batching import Collate, Collator, Tokenized, training_rows
+from .callbacks import ComputeMetrics, EvaluationScores, KeyKeeper, ProgressBar, StepEvents, row_taus
+from .checkpoints import check_checkpoint_folder, resolve_checkpoint, save_training_keys
+from .optimizing import ArchitectureSearch, check_arguments, freeze, parameter_groups
+from .run_data import EvaluationRows, RunData
+
+# `fill_defaults` derives these from other arguments, which a trial of a search may change.
+_DERIVED = ("max_steps", "num_train_epochs", "head_learning_rate")
+_CARD_OPTIONS = (
+    "language",
+    "license",
+    "model_name",
+    "finetuned_from",
+    "tasks",
+    "dataset_tags",
+    "dataset",
+    "dataset_args",
+)
 
 
 class RetrievalTrainer(Trainer):
-    """Trains a classifier on raw text, and fills its memory with the training examples.
+    """Trains a classifier on raw or tokenized text, and fills its memory with the training examples.
 
     The model stays as it is until the first call that needs the memory filled, such as `train` or `evaluate`.
+    docs/transformers.md lists where it differs from the stock Trainer.
 
     Args:
-        model: A model from `from_encoder` or `load`, which PEFT may have wrapped.
-        args: The arguments. Those left at None follow the model and the data.
-        train_dataset: Anything that `read_examples` reads.
+        model: One of our models, which PEFT may have wrapped.
+        args: `TrainingArguments`, or `RetrievalTrainingArguments`, whose defaults follow the model and the data.
+        data_collator: As for the Trainer.
+        train_dataset: A tokenized data set, or anything that `read_examples` reads.
         eval_dataset: The same, or a dict of such. The first also serves the search and the calibration.
+        processing_class: The tokenizer that made the data's tokens; by default the model's.
+        model_init: As for the Trainer.
+        compute_loss_func: Refused, since the loss is the model's objective.
         compute_metrics: By default accuracy, macro F1 and Matthews correlation, or for tags micro F1.
         callbacks: As for the Trainer.
         **options: The Trainer's other arguments.
@@ -50,56 +76,71 @@ class RetrievalTrainer(Trainer):
     """
 
     loss_is_scaled_for_ga = True
+    model: Any
+    train_dataset: Any
+    eval_dataset: Any
+    _plan: TrainingPlan | None
+    _evaluation: EvaluationRows
 
     def __init__(
         self,
         model: nn.Module | None = None,
-        args: RetrievalTrainingArguments | None = None,
-        *,
+        args: TrainingArguments | None = None,
+        data_collator: Collate | None = None,
         train_dataset: DataSource | TrainingPlan | None = None,
         eval_dataset: DataSource | Mapping[str, DataSource] | None = None,
+        processing_class: PreTrainedTokenizerBase | None = None,
+        model_init: Callable[..., nn.Module] | None = None,
+        compute_loss_func: None = None,
         compute_metrics: ComputeMetrics | None = None,
         callbacks: list[TrainerCallback] | None = None,
-        **options: object,
+        **options: Any,
     ) -> None:
-        self._classifier = classifier = _unwrapped(model)
-        if args is not None and not isinstance(args, RetrievalTrainingArguments):
-            raise UsageError(f"args is a {type(args).__name__}. Use RetrievalTrainingArguments, which takes the same.")
-        # A copy, since defaults that suit this data set are written into it.
-        args = copy.copy(args) if args is not None else RetrievalTrainingArguments()
-        eval_sets = _evaluation_sets(eval_dataset, classifier)
-        self._plan = None if train_dataset is None else self._planned(train_dataset, eval_sets, args, callbacks or [])
-        fill_defaults(
-            args, classifier.config, len(self._plan.training) if self._plan else 0, lora=has_adapter(classifier)
-        )
-        check_frozen_layers(classifier, args)
-
-        self._keys = KeyKeeper(classifier, progress=not args.disable_tqdm)
-        self._terms = TermLog()
-        self._events = StepEvents(classifier, self._keys, self._terms)
+        if compute_loss_func is not None:
+            raise UsageError(
+                "compute_loss_func would replace the model's objective. To weigh the rows, give a `row_weights` column "
+                "or balance_classes=True. For another loss, override `compute_loss`."
+            )
+        self.args = own_arguments(args)
+        self.model_init = model_init
+        self._given_arguments = {name: getattr(self.args, name) for name in _DERIVED}
+        self._given_tokenizer = processing_class
+        self._events = StepEvents()
         self._rows_in_update = 0
-        self._is_prepared = self._is_finished = False
-        ready = {name: tokenize_examples(classifier.parts, examples) for name, examples in eval_sets.items()}
-        options.setdefault("processing_class", classifier.tokenizer)
-        options.setdefault("data_collator", Collator(classifier.config.special_ids["pad"]))
+        self._take_model(model if model is not None or model_init is None else self._new_model(None))
+        tokenizer = self._classifier.tokenizer if processing_class is None else processing_class
+        self._data = RunData(self._classifier, tokenizer)
+        self._data.read_training(train_dataset)
+        self._data.read_evaluation(eval_dataset)
+        self._plan_run(callbacks or [])
+        # Our metrics need the logits, so they give way to a caller's own preparation of them.
+        has_metrics = compute_metrics or not options.get("preprocess_logits_for_metrics")
         super().__init__(
             model=model,
-            args=args,
-            train_dataset=tokenize_examples(classifier.parts, self._plan.training) if self._plan else None,
-            eval_dataset=ready.get("", ready or None),
-            compute_metrics=EvaluationScores(args, compute_metrics, classifier),
+            args=self.args,
+            data_collator=Collator(self._classifier.config.special_ids["pad"], data_collator),
+            train_dataset=self.train_dataset,
+            eval_dataset=self.eval_dataset,
+            processing_class=tokenizer,
+            model_init=model_init,
+            compute_metrics=EvaluationScores(self.args, compute_metrics, self._events) if has_metrics else None,
             callbacks=[self._events, *(callbacks or [])],
             **options,
         )
-        if self.pop_callback(ProgressCallback):
-            self.add_callback(ProgressBar)
-        self.remove_callback(PrinterCallback)
+        self.model_accepts_loss_kwargs = False
+        if args is None or isinstance(args, RetrievalTrainingArguments):
+            if self.pop_callback(ProgressCallback):
+                self.add_callback(ProgressBar)
+            self.remove_callback(PrinterCallback)
 
-    def train(self, resume_from_checkpoint: str | Path | bool | None = None, **options: object) -> TrainOutput:
+    def train(
+        self, resume_from_checkpoint: str | Path | bool | None = None, trial: object = None, **options: object
+    ) -> TrainOutput:
         """Train, and leave the model with fresh keys. With `max_steps=0`, only fill its memory.
 
         Args:
             resume_from_checkpoint: A checkpoint, or True for the last whole one in `output_dir`.
+            trial: As for the Trainer; `hyperparameter_search` passes it.
             **options: Those of the Trainer's `train`.
 
         Returns:
@@ -110,32 +151,35 @@ class RetrievalTrainer(Trainer):
             >>> RetrievalTrainer(model, args, train_dataset=rows).train().global_step
             0
         """
+        self._start_run(trial)
         if self._plan is None:
             raise UsageError("There is nothing to train on. Give the trainer a train_dataset.")
         args = self.args
         parts = self._classifier.parts
-        trains = self.args.max_steps != 0
+        keys = self._events.keys
+        trains = args.max_steps != 0
         self._check_destinations()
-        if self._is_finished:
-            self._is_prepared = self._is_finished = False  # finishing moved the memory's rows
         self._prepare()
+        record_uses(parts, self._plan, trains=trains)
         checkpoint = None
         if trains and (request := resume_from_checkpoint or args.resume_from_checkpoint):
             checkpoint, memory = resolve_checkpoint(request, args, self._classifier.config, parts.store.memory)
+            self._events.resumed = memory
             if self._events.search:
                 self._events.search.load(checkpoint)
-            parts.store.restore(memory)
-        record_uses(parts, self._plan, trains=trains)
         result = TrainOutput(0, 0.0, {})
         if trains:
-            result = super().train(resume_from_checkpoint=str(checkpoint) if checkpoint else None, **options)
+            result = super().train(str(checkpoint) if checkpoint else None, trial, **options)
             # The best checkpoint's weights came without their keys.
-            self._keys.stale |= bool(args.load_best_model_at_end)
-        self._keys.refresh()
+            keys.stale |= bool(args.load_best_model_at_end)
+        keys.refresh()
         finish_memory(self._classifier, self._plan, args, result.global_step)
         self._is_finished = True
         self.model.eval()
         return result
+
+    def call_model_init(self, trial: object = None) -> nn.Module:
+        return self._model  # it was made ahead of the Trainer's call, since its memory had to be filled
 
     def compute_loss(
         self,
@@ -148,18 +192,18 @@ class RetrievalTrainer(Trainer):
         self._prepare()
         training = model.training
         add_term = training and self.state.global_step % self.args.term_interval == 0
-        outputs = model(**inputs, add_term=add_term, output_details=True)
+        outputs = model(**inputs, add_term=add_term, output_details=True, return_dict=True)
         loss = outputs["loss"]
         if training:
-            self._terms.add_batch(outputs, self.args.diagnostics)
+            self._events.terms.add_batch(outputs, self.args.diagnostics)
             if "example_ids" in inputs:
-                self._keys.note(inputs["example_ids"], outputs["vectors"])
+                self._events.keys.note(inputs["example_ids"], outputs["vectors"])
             # By rows, so that a short last micro-batch counts for no more than it holds.
             loss = loss * len(inputs["labels"]) / (self._rows_in_update or len(inputs["labels"]))
-        elif self.args.diagnostics:
-            outputs = {"logits": outputs["logits"], "kendall_tau": row_taus(outputs)}
         else:
-            outputs = {"logits": outputs["logits"]}
+            taus = {"kendall_tau": row_taus(outputs)} if self.args.diagnostics else {}
+            outputs = {name: outputs[name] for name in ("logits", "hidden_states", "attentions") if name in outputs}
+            outputs |= taus
         return (loss, outputs) if return_outputs else loss
 
     def get_batch_samples(self, *args: object, **options: object) -> tuple[list[dict[str, Tensor]], Tensor | None]:
@@ -182,12 +226,13 @@ class RetrievalTrainer(Trainer):
         return super().get_train_dataloader()
 
     def get_eval_dataloader(self, eval_dataset: DataSource | None = None) -> DataLoader:
-        if eval_dataset is None or (isinstance(self.eval_dataset, dict) and isinstance(eval_dataset, str)):
+        if isinstance(self.eval_dataset, dict) and isinstance(eval_dataset, str):
             return super().get_eval_dataloader(eval_dataset)
-        return super().get_eval_dataloader(self._tokenized(eval_dataset))
+        data = self.eval_dataset if eval_dataset is None else eval_dataset
+        return super().get_eval_dataloader(None if data is None else self._data.tokenized(data, every_row=False))
 
     def get_test_dataloader(self, test_dataset: DataSource) -> DataLoader:
-        return super().get_test_dataloader(self._tokenized(test_dataset))
+        return super().get_test_dataloader(self._data.tokenized(test_dataset, every_row=True))
 
     def evaluation_loop(self, *args: object, **options: object) -> EvalLoopOutput:
         self._make_keys_current()
@@ -195,7 +240,7 @@ class RetrievalTrainer(Trainer):
 
     def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
         if "loss" in logs or "train_loss" in logs:
-            logs.update(self._terms.flush())
+            logs.update(self._events.terms.flush())
         super().log(logs, start_time)
 
     def save_model(self, output_dir: str | None = None, _internal_call: bool = False) -> None:
@@ -211,20 +256,27 @@ class RetrievalTrainer(Trainer):
         folder = Path(output_dir or self.args.output_dir)
         if self.args.should_save:
             self._classifier.save_pretrained(folder)
-            if self._events.search and self.is_in_train:
+            if _internal_call and self.is_in_train and not self.args.save_only_model:
                 with write_errors(folder):
-                    self._events.search.save(folder)
+                    save_training_keys(self._events.keys.running, folder)
+                    if self._events.search:
+                        self._events.search.save(folder)
         self.accelerator.wait_for_everyone()
         if self.args.push_to_hub and not _internal_call:
-            self.push_to_hub()
+            self._push("Model save")
 
-    def create_model_card(self, *args: object, **options: object) -> None:
-        # The card is part of every save.
-        if self.args.should_save:
-            self._classifier.save_pretrained(self.args.output_dir)
+    def init_hf_repo(self, token: str | None = None, private: bool | None = None) -> None:
+        # The stock method makes a public repository, and the memory is the user's own text.
+        if self.is_world_process_zero():
+            self.hub_model_id = open_branch(**hub_destination(self.args)).repo_id
+            self.push_in_progress = None
+
+    def create_model_card(self, **options: Any) -> None:
+        self._take_card_options(options)
+        self.save_model(_internal_call=True)  # the card is part of every save
 
     def push_to_hub(self, commit_message: str | None = "End of training", **options: Any) -> CommitInfo | None:
-        """Upload the model. Checkpoints stay behind.
+        """Save the model to `output_dir`, and upload it. Checkpoints stay behind.
 
         Args:
             commit_message: The commit's subject.
@@ -236,58 +288,90 @@ class RetrievalTrainer(Trainer):
         Example:
             >>> trainer.push_to_hub(include_texts=False)  # doctest: +SKIP
         """
-        self._make_keys_current()
+        if not options.pop("blocking", True):
+            raise UsageError(
+                "blocking=False is not supported, since the next step would change the model. Leave it out."
+            )
+        self._take_card_options(options)
+        self.callback_handler.on_push_begin(self.args, self.state, self.control)
+        self.save_model(_internal_call=True)
+        return self._push(commit_message, **options)
+
+    def _push(self, commit_message: str | None, **options: Any) -> CommitInfo | None:
         if not self.is_world_process_zero():
             return None
-        options.pop("blocking", None)
         return self._classifier.push_to_hub(commit_message=commit_message, **hub_destination(self.args) | options)
 
-    def _planned(
-        self,
-        data: DataSource | TrainingPlan,
-        eval_sets: dict[str, Examples],
-        args: RetrievalTrainingArguments,
-        callbacks: list[TrainerCallback],
-    ) -> TrainingPlan:
-        """Split the rows, and leave in `eval_sets` only those that may choose a checkpoint."""
-        first = next(iter(eval_sets), None)
+    def _push_from_checkpoint(self, checkpoint_folder: str) -> None:
+        # The stock method would upload the weights without their memory, and a pickle of the arguments.
+        if self.args.hub_strategy == "every_save":
+            self._push(f"Training in progress, step {self.state.global_step}")
+
+    def _take_card_options(self, options: dict[str, Any]) -> None:
+        self._classifier.add_model_tags(options.pop("tags", None) or [])
+        if named := [name for name in _CARD_OPTIONS if options.pop(name, None) is not None]:
+            raise UsageError(
+                f"The model writes its own card, and cannot take {quote_values(named)}. Put them into the metadata of "
+                "the repository's README.md, which later pushes keep."
+            )
+
+    def _new_model(self, trial: object) -> nn.Module:
+        set_seed(self.args.seed)
+        return super().call_model_init(trial)
+
+    def _take_model(self, model: Any) -> None:
+        self._model: nn.Module = model
+        self._classifier = classifier = _unwrapped(model)
+        if self._given_tokenizer not in (None, classifier.tokenizer):
+            adopt_added_tokens(classifier, self._given_tokenizer)
+        self._events.keys = KeyKeeper(classifier, progress=not self.args.disable_tqdm)
+
+    def _start_run(self, trial: object) -> None:
+        """Take up what has changed since the last run: the model, a trial's arguments or the data."""
+        if self.model_init is not None:
+            self._take_model(self._new_model(trial))
+            self.model = self.model_wrapped = self._model.to(self.args.device)
+            self._data.model = self._classifier
+            for name, value in self._given_arguments.items():
+                setattr(self.args, name, value)
+            self._hp_search_setup(trial)
+        if has_new_rows := not isinstance(self.train_dataset, Tokenized):
+            self._data.read_training(self.train_dataset)
+        if has_new_evaluation := self.eval_dataset is not self._evaluation:
+            self._data.read_evaluation(self.eval_dataset)
+        if has_new_rows or has_new_evaluation or self.model_init is not None:
+            self._plan_run(self.callback_handler.callbacks)
+        elif self._is_finished:
+            self._is_prepared = self._is_finished = False  # finishing moved the memory's rows
+
+    def _plan_run(self, callbacks: list[TrainerCallback]) -> None:
         model = self._classifier
         stops_early = any(isinstance(callback, EarlyStoppingCallback) for callback in callbacks)
-        if isinstance(data, TrainingPlan):
-            plan = data
-        else:
-            evaluation = None if first is None else eval_sets[first]
-            searches = model.config.fusion == "search"
-            plan = make_plan(
-                _examples_for(model, data, "train"),
-                evaluation,
-                args,
-                searches=searches,
-                stops_early=stops_early,
-                remembered=model.parts.store.memory.examples,
-            )
-            plan.announce()
-        check_examples(model.parts, plan)
-        if first is not None and plan.searching and (stops_early or args.load_best_model_at_end):
-            eval_sets[first] = plan.searching
-        return plan
+        self._plan, self.train_dataset, self._evaluation = self._data.split(self.args, stops_early=stops_early)
+        self.eval_dataset = self._evaluation
+        fill_defaults(self.args, model.config, len(self.train_dataset or ()), lora=has_adapter(model))
+        check_arguments(model, self.args)
+        self._is_prepared = self._is_finished = False
 
     def _prepare(self) -> None:
         if self._is_prepared:
             return
-        freeze(self._classifier, self.args)
+        model = self._classifier
+        args = self.args
+        freeze(model, args)
         if self._plan is not None:
-            self._plan, rows = fill_memory(self._classifier, self._plan, self.args)
-            parts = self._classifier.parts
-            self.train_dataset = training_rows(parts, self._plan.training, rows, self.args.balance_classes)
-            if self._classifier.config.fusion == "search" and self.args.max_steps != 0:
-                validation = tokenize_examples(parts, self._plan.searching)
-                self._events.search = ArchitectureSearch(self._classifier, validation, self.args, self.accelerator)
+            self._plan, rows = fill_memory(model, self._plan, args)
+            examples = self._plan.training
+            self.train_dataset = training_rows(model.parts, examples, rows, args.balance_classes, self._data.training)
+            if model.config.fusion == "search" and args.max_steps != 0:
+                validation = self._data.searching(self._plan)
+                collate = self._get_collator_with_removed_columns(self.data_collator)
+                self._events.search = ArchitectureSearch(model, validation, args, self.accelerator, collate)
         self._is_prepared = True
 
     def _make_keys_current(self) -> None:
         self._prepare()
-        self._keys.refresh()
+        self._events.keys.refresh_until_next_step()
 
     def _check_destinations(self) -> None:
         if self.args.save_strategy != "no":
@@ -295,33 +379,12 @@ class RetrievalTrainer(Trainer):
         if self.args.push_to_hub:
             check_pushable(self._classifier, **hub_destination(self.args))
 
-    def _tokenized(self, data: DataSource) -> Tokenized:
-        if isinstance(data, Tokenized):
-            return data
-        examples = _examples_for(self._classifier, data, "test")
-        return tokenize_examples(self._classifier.parts, examples)
-
 
 def _unwrapped(model: Any) -> EncoderForRetrievalAugmentedClassification:
     """Return the classifier itself, where PEFT has wrapped it."""
     classifier = model.get_base_model() if hasattr(model, "get_base_model") else model
     if not hasattr(classifier, "memory"):
-        raise UsageError("RetrievalTrainer needs a retrieval-augmented `model`. Build one with `from_encoder`.")
+        raise UsageError("RetrievalTrainer needs a retrieval-augmented `model`. Make one with its `from_pretrained`.")
+    if classifier is not model and not has_adapter(classifier):
+        raise UsageError("Prompt learning would not reach the memory's keys. Use an adapter such as LoRA.")
     return classifier
-
-
-def _examples_for(model: EncoderForRetrievalAugmentedClassification, data: DataSource, split: str) -> Examples:
-    return examples_for(model.config.multi_label, data, ReadOptions(fields=model.parts.store.memory.fields), split)
-
-
-def _evaluation_sets(data: Any, model: EncoderForRetrievalAugmentedClassification) -> dict[str, Examples]:
-    """Read the Trainer's dict of sets. Any other data, a dict of columns too, is one set with an empty name."""
-    if data is None:
-        return {}
-    is_named = isinstance(data, dict) and all(
-        not isinstance(part, list) or (part and isinstance(part[0], dict)) for part in data.values()
-    )
-    return {
-        name: _examples_for(model, part, "validation").to_measure_on()
-        for name, part in (data if is_named else {"": data}).items()
-    }

@@ -218,7 +218,7 @@ def test_a_transformer_that_pools_by_itself_is_refused(encoders, tmp_path):
 
 def test_a_cross_encoder_is_a_plain_encoder(encoders, tmp_path):
     CrossEncoder(encoders("bert"), device="cpu").save(str(tmp_path), create_model_card=False)
-    assert read_sentence_folder(str(tmp_path), None, is_bare=False) is None
+    assert read_sentence_folder(str(tmp_path), {}, is_bare=False) is None
 
 
 def test_offline_normalize_needs_no_file_in_the_cache(encoders, tmp_path, monkeypatch):
@@ -228,14 +228,14 @@ def test_offline_normalize_needs_no_file_in_the_cache(encoders, tmp_path, monkey
     shutil.rmtree(snapshot / "2_Normalize")
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
-    assert read_sentence_folder("me/encoder", revision, is_bare=True).steps == [{"type": "Normalize"}]
+    assert read_sentence_folder("me/encoder", {"revision": revision}, is_bare=True).steps == [{"type": "Normalize"}]
 
 
 def test_offline_an_unknown_pooling_is_not_taken_for_the_mean(tmp_path, monkeypatch):
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
     with pytest.raises(UsageError, match="Cannot tell offline"):
-        read_sentence_folder("me/encoder", None, is_bare=True)
+        read_sentence_folder("me/encoder", {}, is_bare=True)
 
 
 @pytest.mark.download

@@ -35,10 +35,10 @@ def test_predict_overrides_the_same_text_alone(corrected, tmp_path, include_text
         assert other.score < 0.9999 and len(other.neighbors) == 5
 
 
-def test_the_pipeline_overrides_only_on_tokens_that_lost_nothing(corrected):
+def test_the_pipeline_overrides_the_same_text_alone(corrected):
     classifier = pipeline("text-classification", model=corrected, tokenizer=corrected.tokenizer)
-    assert all(row["score"] < 0.9999 for row in classifier([text for twins in TWINS for text in twins]))
-    assert classifier("a good song") == [{"label": "music", "score": 1}]
+    for own, other in map(classifier, map(list, TWINS)):
+        assert own == {"label": "music", "score": 1, "abstain_reason": None} and other["score"] < 0.9999
 
 
 def test_a_text_of_mostly_unknown_tokens_is_unfamiliar(corrected):

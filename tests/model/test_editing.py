@@ -23,7 +23,7 @@ def test_a_correction_decides_at_once_also_in_the_pipeline(encoder, tmp_path, he
     assert model.predict(known["text"])[0].label == "food"
 
     model.relabel(known["id"], "sport")
-    assert classifier(known["text"])[0] == {"label": "sport", "score": approx(1)}
+    assert classifier(known["text"])[0] == {"label": "sport", "score": approx(1), "abstain_reason": None}
     (newer,) = model.add_examples([known["text"]], ["music"])
     assert classifier(known["text"])[0]["label"] == "music"
     assert [(n.id, n.weight) for n in model.explain(known["text"]).neighbors] == [(newer, 1)]

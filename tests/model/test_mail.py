@@ -12,7 +12,7 @@ from transformers import pipeline
 
 from hf_retrieval_cls import discover, evaluate_model, load, retrain
 from hf_retrieval_cls.tokens.mail import message_of, read_mail
-from tests.support import ROOT, instant, new_trainer, run_without_package, scores, toy_rows, write_lines
+from tests.support import ROOT, instant, new_trainer, scores, toy_rows, write_lines
 
 SAID = "My card is lost.\nWhat now?"
 HEADERS = "From: Help <help@example.com>\nSent: Monday, 4 May 2026 08:15\nTo: Me\nSubject: RE: Invoice"
@@ -353,19 +353,6 @@ def test_an_export_and_the_commands_read_the_same(exported, command, tmp_path):
     ) == 1
     requirements = (exported / "requirements.txt").read_text()
     assert all(name in requirements for name in ("inscriptis", "lxml"))
-
-
-def test_the_card_s_line_cleans_where_the_pipeline_cannot(encoder, tmp_path):
-    model = instant(encoder, replies(), output_dir=tmp_path / "model")
-    assert 'classifier.model.predict("Your mail")' in (tmp_path / "model" / "README.md").read_text()
-    code = f"""
-from transformers import pipeline
-classifier = pipeline("text-classification", model="model", trust_remote_code=True)
-whole = classifier({"soup" + THREAD!r})[0]["score"]
-print(json.dumps([whole, classifier.model.predict({"soup" + THREAD!r})[0].score]))
-"""
-    whole, cleaned = run_without_package(code, tmp_path)
-    assert cleaned == pytest.approx(model.predict("soup")[0].score, abs=1e-5) != whole
 
 
 def test_the_pipeline_does_not_take_a_mail_s_correction_for_its_bare_message(encoder):

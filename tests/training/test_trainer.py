@@ -3,7 +3,7 @@ import copy
 import datasets
 import pytest
 import torch
-from transformers import AutoModel, EarlyStoppingCallback, Trainer, TrainerCallback, TrainingArguments
+from transformers import AutoModel, EarlyStoppingCallback, Trainer, TrainerCallback
 
 from hf_retrieval_cls import RetrievalTrainer, RetrievalTrainingArguments, UsageError, fit, read_examples
 from tests.support import assert_same_state, fresh_keys, keys_of, new_model, new_trainer, scores, toy_rows, write_lines
@@ -179,8 +179,3 @@ def test_bfloat16_and_activation_checkpointing(encoder, tmp_path, fusion):
 def test_mistakes_are_found_before_the_encoder_is_opened(options, message):
     with pytest.raises(UsageError, match=message):
         fit(toy_rows(), encoder="./no-such-encoder", **options)
-
-
-def test_the_stock_arguments_are_refused(encoder, tmp_path):
-    with pytest.raises(UsageError, match="Use RetrievalTrainingArguments"):
-        RetrievalTrainer(new_model(encoder), TrainingArguments(tmp_path))

@@ -1,0 +1,117 @@
+"""transformers' text classification pipeline, with the answers of `predict`."""
+
+from collections.abc import Mapping
+from types import GeneratorType
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.data import Dataset
+from transformers.pipelines import check_task
+from transformers.pipelines.text_classification import ClassificationFunction, TextClassificationPipeline
+
+from ..inference.prediction import Prediction
+from ..inference.scorer import DOUBT
+from ..memory.fields import Inputs, read_records
+from ..support.errors import UsageError, quote_values
+from ..support.formats import JsonObject
+from ..tokens.segmenter import BATCH_SIZE
+
+TASK = "text-classification"
+# A saved config names the class so, and transformers then takes it from the model's own code.
+SAVED_ENTRY = {"impl": "model_pipeline.RetrievalPipeline", "pt": ["AutoModelForSequenceClassification"]}
+
+
+class RetrievalPipeline(TextClassificationPipeline):
+    """Hands the texts themselves to the model, where the stock class would hand it their tokens."""
+
+    def __new__(cls, model: Any = None, **options: Any) -> Any:
+        """Give any other model the stock pipeline, since `offer_pipeline` has this class asked for every model."""
+        if model is None or model.config.model_type.startswith("retrieval-augmented"):
+            return super().__new__(cls)
+        return TextClassificationPipeline(model=model, **options)
+
+    def __call__(self, inputs: Any, **options: Any) -> Any:
+        if isinstance(inputs, str | Mapping | Dataset | GeneratorType):
+            return super().__call__(inputs, **options)
+        # All the texts are at hand, so `predict` can sort them into batches of like length.
+        batch_size = options.pop("batch_size", None) or self._batch_size or BATCH_SIZE
+        options.pop("num_workers", None)
+        _, reading, shape = self._sanitize_parameters(**options)
+        predictions = self._predict(inputs, batch_size, **self._forward_params | reading)
+        return [self.postprocess({"predictions": one}, **self._postprocess_params | shape) for one in predictions]
+
+    def preprocess(self, inputs: Inputs) -> JsonObject:
+        return {"inputs": inputs}
+
+    def postprocess(
+        self,
+        model_outputs: Mapping[str, Prediction],
+        function_to_apply: ClassificationFunction | None = None,
+        top_k: int | None = 1,
+        _legacy: bool = True,
+    ) -> JsonObject | list[JsonObject]:
+        prediction = model_outputs["predictions"]
+        scores = {str(label): score for label, score in prediction.scores.items()}
+        answer = str(prediction.best_label if prediction.label is None else prediction.label)
+        ranked = sorted(scores, key=lambda label: (-scores[label], label != answer))
+        if function_to_apply is not None:
+            rows = super().postprocess({"logits": self._logits(prediction)}, function_to_apply, None, False)
+            scores = {row["label"]: row["score"] for row in rows}
+        verdict: JsonObject = {"abstain_reason": prediction.abstain_reason}
+        if self.model.config.multi_label:
+            verdict["labels"] = list(map(str, prediction.labels))
+        if _legacy:  # `top_k` was not given
+            return {"label": answer, "score": scores[answer], **verdict}
+        return [{"label": label, "score": scores[label], **verdict} for label in ranked[:top_k]]
+
+    def push_to_hub(self, repo_id: str, **options: Any) -> Any:
+        """Push as the model does. The stock method would make the repository public, and upload the history."""
+        return self.model.push_to_hub(repo_id, **options)
+
+    def _sanitize_parameters(self, **options: Any) -> tuple[JsonObject, JsonObject, JsonObject]:
+        reading, _, shape = super()._sanitize_parameters(**options)
+        reading.pop("padding", None)  # it changes no score
+        if unknown := reading.keys() - {"truncation", "max_length"}:
+            raise UsageError(f"This model does its own tokenizing, and cannot follow {quote_values(sorted(unknown))}.")
+        return {}, reading, shape
+
+    def _forward(self, model_inputs: JsonObject, **reading: Any) -> JsonObject:
+        inputs = model_inputs["inputs"]
+        if isinstance(inputs, list):
+            return {"predictions": self._predict(inputs, len(inputs), **reading)}
+        return {"predictions": self._predict([inputs], 1, **reading)[0]}
+
+    def _predict(
+        self, inputs: Inputs, batch_size: int, truncation: bool | str | None = None, max_length: int | None = None
+    ) -> list[Prediction]:
+        if max_length is not None and truncation is not False:
+            records = read_records(self.model.parts.store.memory.fields, inputs)
+            both = zip(records.texts, records.pairs, strict=True)
+            inputs = [self._cut(text, pair, truncation or True, max_length) for text, pair in both]
+        return self.model.predict(inputs, batch_size=batch_size)
+
+    def _cut(self, text: str, pair: str | None, truncation: bool | str, max_length: int) -> JsonObject:
+        """Keep the characters of the tokens that the tokenizer would keep."""
+        (tokens,) = self.tokenizer(text, pair, truncation=truncation, max_length=max_length).encodings
+        kept = {}
+        for number, (name, whole) in enumerate({"text": text, "text_pair": pair}.items()):
+            spans = [span for span, own in zip(tokens.offsets, tokens.sequence_ids, strict=True) if own == number]
+            kept[name] = whole[spans[0][0] : spans[-1][1]] if whole and spans else None
+        return kept
+
+    def _logits(self, prediction: Prediction) -> torch.Tensor:
+        """Return [1, classes] as `forward` has them: log-probabilities, or for tags log-odds."""
+        scores = np.array([list(prediction.scores.values())])
+        others = (1 - scores).clip(DOUBT) if self.model.config.multi_label else 1
+        return torch.from_numpy(np.log(scores.clip(np.finfo(float).tiny) / others))
+
+
+def offer_pipeline() -> None:
+    """Serve a model that `pipeline` gets as an object, whose config it does not consult.
+
+    `register_pipeline` would warn every program that the task is being overwritten.
+    """
+    _, entry, _ = check_task(TASK)
+    if "transformers.pipelines." in str(entry["impl"]):  # nobody has put a class of their own there
+        entry["impl"] = RetrievalPipeline
