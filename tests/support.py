@@ -80,6 +80,7 @@ def _build_writer(folder, family):
         tokenizer.add_special_tokens({"extra_special_tokens": ["<|assistant|>"]})
         tokenizer.add_tokens(["<think>"])
         tokenizer.chat_template = "user: {{ messages[0].content }}<|end|><|assistant|>"
+        tokenizer.chat_template += "{% if enable_thinking is not false %}<think>{% endif %}"
         sizes = {"hidden_size": 16, "intermediate_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}
         sizes |= {"initializer_range": 0.2}
         kind = transformers.AutoModelForCausalLM

@@ -20,6 +20,7 @@ from tests.support import ROOT
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
 GUIDES = [f"docs/guides/{page.name}" for page in PAGES if page.parent.name == "guides"]
+GUIDES.remove("docs/guides/transformers.md")  # it has no commands, and tests of its own
 SMALL = "sentence-transformers/all-MiniLM-L6-v2"
 
 
@@ -38,7 +39,8 @@ def checkout(tmp_path, monkeypatch):
 def test_the_readme_s_python_on_a_real_encoder(checkout, capsys):
     names = {}
     for block in blocks("README.md", "python"):
-        exec(block, names)
+        exec(block.replace("distilbert/distilroberta-base", SMALL), names)  # to spare a download
+    assert len(names["reviews"].examples()) == 32
     assert names["prediction"].label == "Billing" and "'label': 'Sales'" in capsys.readouterr().out
     assert evaluate_model(names["model"], "examples/held_out.csv")["accuracy"] > 0.8
     names["model"].undo()

@@ -86,6 +86,10 @@ class RetrievalAugmentedConfig(PreTrainedConfig, ModelOptions):
         return int(widths[-1] if widths else self.encoder_config.hidden_size * len(self.poolings or [self.pooling]))
 
     @property
+    def vocab_size(self) -> int:
+        return int(self.encoder_config.vocab_size)
+
+    @property
     def layout(self) -> Layout:
         layout = Layout(
             special=self.special_ids,

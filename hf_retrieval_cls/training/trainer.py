@@ -54,7 +54,7 @@ class RetrievalTrainer(Trainer):
     """Trains a classifier on raw or tokenized text, and fills its memory with the training examples.
 
     The model stays as it is until the first call that needs the memory filled, such as `train` or `evaluate`.
-    docs/transformers.md lists where it differs from the stock Trainer.
+    docs/guides/transformers.md lists where it differs from the stock Trainer.
 
     Args:
         model: One of our models, which PEFT may have wrapped.

@@ -94,10 +94,20 @@ def test_adapters_share_an_encoder_and_keep_their_own_classes(encoder, tmp_path,
         assert [row["label"] for row in found] == [prediction.best_label for prediction in models[name].predict(TEXTS)]
 
 
-def test_an_adapter_without_its_own_memory_is_refused(model):
-    wrapped = get_peft_model(model, LoraConfig(target_modules=["query"]))
-    with pytest.raises(UsageError, match=r"does not carry 'memory'.*lora_config"):
-        wrapped.predict(TEXTS)
+def test_a_saved_adapter_without_its_own_memory_is_refused(model):
+    with pytest.raises(UsageError, match="does not carry 'memory'"):
+        get_peft_model(model, LoraConfig(target_modules=["query"], inference_mode=True))
+
+
+@pytest.mark.parametrize("fusion", ["none", "reranker"])
+@pytest.mark.parametrize("family", FAMILIES)
+def test_peft_s_plain_config_trains_what_ours_does(encoders, family, fusion):
+    def trainable(config_for):
+        model = new_model(encoders(family), head="prompt", fusion=fusion)
+        wrapped = get_peft_model(model, config_for(model))
+        return {name for name, weight in wrapped.named_parameters() if weight.requires_grad}
+
+    assert trainable(lambda _: LoraConfig(task_type="SEQ_CLS")) == trainable(lora_config)
 
 
 def test_an_adapter_notices_that_its_base_has_changed(tmp_path):

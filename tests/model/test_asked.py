@@ -126,3 +126,8 @@ def test_a_real_model_answers_from_descriptions_alone():
     model = fit(encoder="google/flan-t5-small", label_descriptions=meanings)
     texts = ["The parcel is late again and nobody answers.", "Wonderful service, thank you so much!"]
     assert [found.label for found in model.predict(texts)] == ["angry", "glad"]
+
+
+def test_a_model_that_can_think_is_read_where_it_answers(encoders):
+    model = instant(encoders("llama"))
+    assert model.tokenizer.decode(model.config.template_ids[-1]).endswith("<|end|><|assistant|>")

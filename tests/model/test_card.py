@@ -56,3 +56,11 @@ def test_a_card_that_the_user_edited_is_kept(saved, edit):
     (saved / "README.md").write_text(card)
     AutoModel.from_pretrained(saved).save_pretrained(saved)
     assert (saved / "README.md").read_text() == card
+
+
+@pytest.mark.parametrize("steps", [0, 1])
+def test_the_settings_are_only_what_was_done(encoder, tmp_path, steps):
+    fit(toy_rows(), encoder=encoder, max_steps=steps, output_dir=tmp_path)
+    card = (tmp_path / "README.md").read_text(encoding="utf-8")
+    assert f"| steps | {steps} |" in card
+    assert {f"| {name} |" in card for name in ("objective", "ranking_form", "learning rate", "head")} == {bool(steps)}

@@ -7,7 +7,7 @@ import pytest
 import torch
 from transformers import AutoModel, AutoModelForSequenceClassification, pipeline
 
-from hf_retrieval_cls import EncoderForRetrievalAugmentedClassification, UsageError
+from hf_retrieval_cls import UsageError, load
 from tests.support import TEXTS, scores, toy_rows, trained
 
 
@@ -118,8 +118,8 @@ def test_a_damaged_folder_is_an_error(saved, damage, message):
 
 
 def test_an_encoder_is_not_a_classifier(encoder):
-    with pytest.raises(UsageError, match="from_encoder"):
-        EncoderForRetrievalAugmentedClassification.from_pretrained(encoder)
+    with pytest.raises(UsageError, match="give it to `fit`"):
+        load(encoder)
 
 
 @pytest.mark.parametrize("flags", [{}, {"fusion": "reranker"}, {"objective": "static", "static_metric": "encoder"}])

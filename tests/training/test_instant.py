@@ -161,3 +161,9 @@ def test_a_flag_that_brings_the_mixture_says_so(encoder, caplog):
     assert "mixture" not in caplog.text
     assert fit(toy_rows(), encoder=encoder, max_steps=0, fusion="none").config.readout == "mixture"
     assert "Naming 'fusion'" in caplog.text and "readout='kernel'" in caplog.text
+
+
+@pytest.mark.parametrize("options", [{"fusion": "none"}, {"bf16": False}, {"fp16": False, "save_strategy": "no"}])
+def test_turning_off_what_is_off_changes_nothing(encoders, options):
+    plain, other = (fit(toy_rows(), encoder=encoders("t5"), **given) for given in ({}, options))
+    assert other.config.readout == "kernel" and other.predict(TEXTS) == plain.predict(TEXTS)
