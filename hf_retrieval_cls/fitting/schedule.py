@@ -44,5 +44,5 @@ def training_arguments(request: Request, folder: Path) -> RetrievalTrainingArgum
 
 def _has_bfloat16_cpu() -> bool:
     """Say whether the CPU multiplies twice as fast in bfloat16. Any other would be far slower in it."""
-    features = getattr(torch.cpu, "get_capabilities", dict)()  # an older torch cannot tell
+    features: JsonObject = getattr(torch.cpu, "get_capabilities", dict)()  # an older torch cannot tell
     return not torch.accelerator.is_available() and any(features.get(name) for name in ("avx512_bf16", "amx_bf16"))

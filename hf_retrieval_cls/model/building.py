@@ -1,12 +1,9 @@
-"""Building a model from an encoder's name and a few flags, giving it a corpus, and renewing its memory's keys."""
+"""Building a model from an encoder's name and a few flags."""
 
 from collections.abc import Callable, Sequence
 from copy import deepcopy
-from dataclasses import asdict, replace
-from os import PathLike
-from pathlib import Path
+from dataclasses import asdict
 
-from tokenizers import AddedToken
 from transformers import PreTrainedConfig, PreTrainedTokenizerBase
 
 from ..encoders.families import family_of, known_family, position_limit
@@ -28,24 +25,18 @@ from ..encoders.tokenizing import (
     special_ids,
 )
 from ..fusion.retrieval import QueryEncoder
-from ..inference.measuring.evidence import standardised
 from ..inference.options import CANDIDATES, READOUTS, ModelOptions
-from ..inference.readout import Readout
-from ..memory.chunk_weights import with_chunk_weights
-from ..memory.edits import with_next_revision
-from ..memory.inputs import text_lists
 from ..memory.labels import Label, check_classes, class_indices, distinct_labels, required_label
-from ..memory.memory import Memory
-from ..memory.rows import Encoded
 from ..memory.views import VIEWS
+from ..storage.reader import ACCESS_OPTIONS
 from ..support.errors import UsageError, quote_value, quote_values
 from ..support.formats import JsonObject
 from ..support.options import field_names, reject_unknown
 from ..tokens.template import PAIR_TEMPLATE, SINGLE_TEMPLATE, has_field
+from .checkpoint_config import OUTPUT_OPTIONS, new_config, popped
 from .configuration import RetrievalAugmentedConfig, RobertaRetrievalAugmentedConfig
-from .loading import TorchModel
+from .loading import TorchModel, place
 from .memory_module import MemoryModule
-from .network import RetrievalPreTrainedModel
 
 _LEAST_TEXT_TOKENS = 4
 _WRITERS = ("ForConditionalGeneration", "ForCausalLM", "GPT2LMHeadModel")
@@ -147,74 +138,21 @@ def build_model(
     return model.eval()
 
 
-def set_corpus(model: RetrievalPreTrainedModel, corpus: str | PathLike[str] | Sequence[str]) -> None:
-    if model.config.fusion == "none":
-        raise UsageError("A corpus has no use with fusion='none'. Choose a fusion, or leave the corpus out.")
-    model.parts.store.memory.without_kinds("unlabelled").required_texts("Changing the corpus")
-    with model.corpus.restored_on_error():
-        if isinstance(corpus, str | PathLike):
-            model.corpus.attach(Path(corpus))
-        else:
-            texts = list(dict.fromkeys(filter(None, text_lists(corpus, None)[0])))
-            if not texts:
-                raise UsageError("The corpus has no text. Give at least one that is not blank.")
-            model.corpus.fill(texts, model.query_encoder(texts).cpu().numpy())
-        _encode_again(model)
-
-
-def follow_tokenizer(model: RetrievalPreTrainedModel) -> None:
-    """Take up the tokens that were added to the model's tokenizer, which may change any key."""
-    checksum = tokenizer_checksum(model.tokenizer)
-    if checksum == model.config.tokenizer_checksum:
-        return
-    if "first_emoji" in model.config.special_ids or len(model.tokenizer) > model.config.encoder_config.vocab_size:
-        raise UsageError(
-            "This model cannot read the tokens that were added. Call resize_token_embeddings(len(tokenizer)). Where "
-            "that was done, add them to the encoder, save it, and build the model from that folder."
-        )
-    store = model.parts.store
-    store.memory.without_kinds("unlabelled").required_texts("Adding tokens")
-    model.config.update({"tokenizer_checksum": checksum, "vocabulary_checksum": vocabulary_checksum(model.tokenizer)})
-    store.rebuild(lambda memory: replace(memory, key_settings=model.config.key_settings()))
-    _encode_again(model)
-
-
-def adopt_added_tokens(model: RetrievalPreTrainedModel, given: PreTrainedTokenizerBase) -> None:
-    """Check that another tokenizer's ids mean what the model's do, and take over the tokens that were added to it."""
-    own = model.tokenizer
-    known = own.get_vocab()
-    differing = sorted((number, token) for token, number in given.get_vocab().items() if known.get(token) != number)
-    added = given.added_tokens_decoder
-    if any(number != len(own) + place or number not in added for place, (number, _) in enumerate(differing)):
-        raise UsageError(
-            f"The tokenizer's ids are not the model's, first for {differing[0][1]!r}. Use `model.tokenizer`, and add "
-            "any new tokens to that."
-        )
-    # Never as special tokens, which the model's tokenizer would split.
-    own.add_tokens([AddedToken(token, normalized=added[number].normalized) for number, token in differing])
-    follow_tokenizer(model)
-
-
-def _encode_again(model: RetrievalPreTrainedModel) -> None:
-    parts = model.parts
-
-    def with_fresh_keys(old: Memory) -> Memory:
-        kept = with_stale_figures(old.without_kinds("unlabelled"))
-        return with_new_keys(kept, parts.encoder.encode(kept.required_texts("This"), kept.text_pairs), parts.readout)
-
-    parts.store.rebuild(with_fresh_keys)
-
-
-def with_new_keys(memory: Memory, encoded: Encoded, readout: Readout) -> Memory:
-    """Take the keys that a changed encoder gives for the memory's texts."""
-    rows = encoded.as_rows(memory.examples)
-    memory = readout.prepared(with_chunk_weights(replace(memory, rows=rows)))
-    if not (memory.kernel.views.means and len(memory)):
-        return memory
-    # The views keep their weights. Rows that the encoder has learned would give all weight to its vector.
-    is_taught = [example.kind == "example" and example.source != "check" for example in memory.examples]
-    keys = memory.rows.keys[is_taught] if any(is_taught) else memory.rows.keys
-    return replace(memory, kernel=replace(memory.kernel, views=standardised(memory.kernel.views, keys)))
+def model_from_checkpoint(class_for: ClassFor[TorchModel], name: str, given: JsonObject) -> TorchModel:
+    """Build an untrained model from the keywords of `from_pretrained`, as any transformers model does."""
+    options = dict(given)
+    pairs = options.pop("pairs", False)
+    placing = popped(options, "dtype", "torch_dtype", "device_map")
+    attention = options.pop("attn_implementation", None)
+    config = new_config(RetrievalAugmentedConfig, name, options)
+    config.encoder_config.update({"_attn_implementation": attention})
+    defaults = ModelOptions()
+    flags = {key: getattr(config, key) for key in field_names(ModelOptions)}
+    flags = {key: value for key, value in flags.items() if key in options or value != getattr(defaults, key)}
+    hub: HubOptions = popped(options, *ACCESS_OPTIONS, "revision")
+    model = build_model(class_for, name, list(config.id2label.values()), pairs, flags, hub, config.encoder_config)
+    model.config.update({key: getattr(config, key) for key in OUTPUT_OPTIONS})
+    return place(model, placing)
 
 
 def possible_views(options: ModelOptions) -> list[str]:
@@ -225,12 +163,6 @@ def possible_views(options: ModelOptions) -> list[str]:
     usual = ["upper", "middle", "words"] if options.question is None else ["last", "words"]
     wanted = {"vector", *(options.views or usual)}
     return [name for name in VIEWS if name in wanted] if len(wanted) > 1 else []
-
-
-def with_stale_figures(memory: Memory) -> Memory:
-    """Make what was measured stale, before a change of the scores that is no edit."""
-    is_measured = memory.threshold is not None or "estimate" in memory.report or "results" in memory.report
-    return with_next_revision(memory) if is_measured else memory
 
 
 def can_be_asked(name: str) -> bool:

@@ -138,7 +138,7 @@ class RetrievalAugmentedConfig(PreTrainedConfig, ModelOptions):
         is_file = Path(pretrained_model_name_or_path).is_file()
         if is_file or not Source(pretrained_model_name_or_path, options).is_plain_checkpoint():
             return super().from_pretrained(pretrained_model_name_or_path, **options)
-        from .new_from_checkpoint import new_config
+        from .checkpoint_config import new_config
 
         return new_config(cls, str(pretrained_model_name_or_path), options)
 

@@ -77,7 +77,7 @@ class EncoderForRetrievalAugmentedClassification(RetrievalPreTrainedModel):
             >>> fused = type(model).from_encoder(encoder, ["calm", "angry"], fusion="reranker")
             >>> fused.set_corpus(["Thanks, no rush", "This is outrageous!"])
         """
-        from .building import set_corpus
+        from .new_keys import set_corpus
 
         set_corpus(self, corpus)
 
@@ -157,9 +157,9 @@ class EncoderForRetrievalAugmentedClassification(RetrievalPreTrainedModel):
         wants_info = options.pop("output_loading_info", False)
         source, adapter = sources_of(pretrained_model_name_or_path, options)
         if adapter is None and source.is_plain_checkpoint():
-            from .new_from_checkpoint import new_model
+            from .building import model_from_checkpoint
 
-            model = new_model(cls._class_for, source.name, options)
+            model = model_from_checkpoint(cls._class_for, source.name, options)
             info: JsonObject = {"missing_keys": set(), "unexpected_keys": set(), "mismatched_keys": set()}
         else:
             model, info = load_model(cls, super().from_pretrained, source, adapter, options)
@@ -223,7 +223,7 @@ class EncoderForRetrievalAugmentedClassification(RetrievalPreTrainedModel):
             >>> model.resize_token_embeddings(1000, mean_resizing=False).num_embeddings
             1000
         """
-        from .building import follow_tokenizer
+        from .new_keys import follow_tokenizer
 
         embeddings = self.backbone.resize_token_embeddings(*arguments, **options)
         self.config.encoder_config.vocab_size = embeddings.num_embeddings

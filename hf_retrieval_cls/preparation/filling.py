@@ -13,8 +13,8 @@ from ..memory.edits import add, assign_ids, describe
 from ..memory.labels import Label, LabelSet
 from ..memory.memory import Memory
 from ..memory.rows import Encoded, LabelSource
-from ..model.building import with_stale_figures
 from ..model.network import RetrievalPreTrainedModel, readout_name
+from ..model.new_keys import with_stale_figures
 from ..support.log import logger
 from .arguments import RetrievalTrainingArguments
 from .calibrating import measure, measuring_rows, warn_uncalibrated

@@ -48,7 +48,7 @@ class Collator:
     def _padded(self, items: list[JsonObject]) -> dict[str, Tensor]:
         ids = pad_rows([item["input_ids"] for item in items], self.pad_id)
         keep = pad_rows([item["attention_mask"] for item in items], 0)
-        numbers = [name for name, value in items[0].items() if np.asarray(value).dtype.kind in "bif"]
+        numbers = [name for name in items[0] if all(np.asarray(item.get(name)).dtype.kind in "bif" for item in items)]
         others = _stacked(items, [name for name in numbers if name not in (*TOKEN_COLUMNS, "id")])
         return {"input_ids": torch.from_numpy(ids), "attention_mask": torch.from_numpy(keep), **others}
 
@@ -67,14 +67,19 @@ class Tokenized(Dataset):
         self._numbers = numbers if given and given.first_read else []
         self._given = given
         self._segmenter = segmenter
+        self._pad_id = segmenter.layout.special["pad"]
 
     def __len__(self) -> int:
         return len(self._own)
 
     def __getitem__(self, index: int) -> JsonObject:
         own = self._own[index]
-        if self._given is None or index >= len(self._numbers):
-            return own | {"attention_mask": [1] * len(own["input_ids"])}
+        if self._given is None or not self._numbers:
+            return own | _token_columns(own["input_ids"], {}, self._pad_id)
+        if index >= len(self._numbers):  # a description, which gets the columns that a collator finds in the others
+            first = self._given.first_read[0]
+            label = {"label": own["labels"]} if "label" in first else {}
+            return own | label | _token_columns(own["input_ids"], first, self._pad_id)
         number = self._numbers[index]
         item = plain_item(self._given.items[number - 1])
         first = self._given.first_read[number - 1]
@@ -90,19 +95,22 @@ class Tokenized(Dataset):
     def _tokens(self, given: GivenData, number: int, item: JsonObject, ids: list[int]) -> JsonObject:
         """Take the caller's tokens as they are, unless they are just those of the text, which is then read as raw."""
         first = given.first_read[number - 1]
-        pad_id = self._segmenter.layout.special["pad"]
         if "input_ids" in item:
             is_same = all(item.get(name) == first.get(name) for name in TOKEN_COLUMNS)
             if not (is_same and number in given.as_tokenized):
-                keep = item.get("attention_mask") or [int(token != pad_id) for token in item["input_ids"]]
+                keep = item.get("attention_mask") or [int(token != self._pad_id) for token in item["input_ids"]]
                 return {"input_ids": item["input_ids"], "attention_mask": keep}
         elif (texts := _texts_of(item, given.examples.fields)) != _texts_of(first, given.examples.fields):
             records = read_records(given.examples.fields, [texts])
             (ids,) = self._segmenter.input_ids(records.texts, records.pairs)
-        # A caller's collator may count on rows that are padded already.
-        padding = max(0, len(item.get("input_ids", ())) - len(ids))
-        tokens = {"input_ids": ids + [pad_id] * padding, "attention_mask": [1] * len(ids) + [0] * padding}
-        return tokens | {"token_type_ids": [0] * (len(ids) + padding)} if "token_type_ids" in item else tokens
+        return _token_columns(ids, item, self._pad_id)
+
+
+def _token_columns(ids: list[int], like: JsonObject, pad_id: int) -> JsonObject:
+    """Give the tokens the form of a caller's row, whose collator may count on rows that are padded already."""
+    padding = max(0, len(like.get("input_ids", ())) - len(ids))
+    columns = {"input_ids": ids + [pad_id] * padding, "attention_mask": [1] * len(ids) + [0] * padding}
+    return columns | {"token_type_ids": [0] * (len(ids) + padding)} if "token_type_ids" in like else columns
 
 
 def _texts_of(item: JsonObject, fields: Fields | None) -> JsonObject:

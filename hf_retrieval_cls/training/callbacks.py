@@ -24,9 +24,9 @@ from ..inference.measuring.held_out import held_out_type
 from ..inference.measuring.outcomes import Outcomes
 from ..inference.scorer import labels_given
 from ..memory.memory import Memory
-from ..model.building import with_new_keys
 from ..model.mixture.objectives import kendall_tau
 from ..model.network import RetrievalPreTrainedModel
+from ..model.new_keys import with_new_keys
 from ..preparation.arguments import RetrievalTrainingArguments
 from ..preparation.processes import encode_across_processes
 from ..support.errors import UsageError

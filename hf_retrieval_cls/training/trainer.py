@@ -21,10 +21,10 @@ from transformers import (
 from transformers.trainer_utils import EvalLoopOutput, TrainOutput
 
 from ..data.sources import DataSource
-from ..model.building import adopt_added_tokens
 from ..model.hub import check_pushable, open_branch
 from ..model.modeling import EncoderForRetrievalAugmentedClassification
 from ..model.network import has_adapter
+from ..model.new_keys import adopt_added_tokens
 from ..preparation.arguments import RetrievalTrainingArguments, fill_defaults, hub_destination, own_arguments
 from ..preparation.filling import fill_memory, finish_memory, record_uses
 from ..preparation.plan import TrainingPlan

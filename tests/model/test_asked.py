@@ -33,7 +33,7 @@ def test_the_key_of_a_chat_model_is_its_state_where_its_answer_would_start(encod
     model = instant(encoders("llama"), ROWS, question=QUESTION)
     turn = [{"role": "user", "content": f"Text:\n{ROWS[0]['text']}\nQuestion: {QUESTION}"}]
     tokenizer = transformers.AutoTokenizer.from_pretrained(encoders("llama"))
-    inputs = tokenizer.apply_chat_template(turn, add_generation_prompt=True, return_tensors="pt")
+    inputs = tokenizer.apply_chat_template(turn, add_generation_prompt=True, enable_thinking=False, return_tensors="pt")
     expected = transformers.AutoModel.from_pretrained(encoders("llama"))(**inputs).last_hidden_state[0, -1]
     np.testing.assert_allclose(
         model.encode([ROWS[0]["text"], "a much longer text " * 3])[0], expected.detach(), atol=1e-5

@@ -25,7 +25,7 @@ def instant(encoder):
         ({}, "kernel"),
         ({"objective": "r-l"}, "mixture"),
         ({"head": "cls"}, "mixture"),
-        ({"fusion": "none"}, "mixture"),
+        ({"fusion": "none"}, "kernel"),
         ({"head": "cls", "readout": "kernel"}, "kernel"),
     ],
 )
@@ -157,10 +157,10 @@ print("transformers.trainer" in sys.modules)
 
 
 def test_a_flag_that_brings_the_mixture_says_so(encoder, caplog):
-    assert fit(toy_rows(), encoder=encoder, max_steps=0, fusion="none", readout="kernel").config.readout == "kernel"
+    assert fit(toy_rows(), encoder=encoder, max_steps=0, objective="r-l", readout="kernel").config.readout == "kernel"
     assert "mixture" not in caplog.text
-    assert fit(toy_rows(), encoder=encoder, max_steps=0, fusion="none").config.readout == "mixture"
-    assert "Naming 'fusion'" in caplog.text and "readout='kernel'" in caplog.text
+    assert fit(toy_rows(), encoder=encoder, max_steps=0, objective="r-l").config.readout == "mixture"
+    assert "Naming 'objective'" in caplog.text and "readout='kernel'" in caplog.text
 
 
 @pytest.mark.parametrize("options", [{"fusion": "none"}, {"bf16": False}, {"fp16": False, "save_strategy": "no"}])

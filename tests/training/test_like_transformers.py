@@ -26,8 +26,8 @@ TEXTS = ["soup today", "the team was good it was a goal", "no rain"]
 OURS = (RobertaForRetrievalAugmentedClassification, RetrievalTrainer)
 SIDES = {
     "stock": (RobertaForSequenceClassification, Trainer, {}),
-    "prototype": (*OURS, {"objective": "em-l"}),
-    "prompt": (*OURS, {"objective": "r-l", "id2label": dict(enumerate(LABELS))}),
+    "prototype": (*OURS, {"objective": "r-l", "head": "prototype"}),
+    "prompt": (*OURS, {"objective": "em-l"}),
 }
 
 
@@ -122,7 +122,7 @@ def test_hidden_states_and_attentions(side):
     assert [state.shape for state in output.hidden_states] == [(size, length, 16)] * 3
     assert [weights.shape for weights in output.attentions] == [(size, 2, length, length)] * 2
     close(output.logits, side.logits(model))
-    if "id2label" not in side.flags:  # no template
+    if side.flags.get("objective") != "em-l":  # no template
         plain, is_real = model.base_model(**batch, output_attentions=True), batch["attention_mask"].bool()
         close(output.hidden_states[-1][is_real], plain.last_hidden_state[is_real])
         close(*(one.attentions[-1].transpose(1, 2)[is_real] for one in (output, plain)))

@@ -1,58 +1,35 @@
-"""`from_pretrained` on an encoder's checkpoint, which gives a new classifier as it does for any transformers model."""
+"""The config of a new classifier, from an encoder's checkpoint and the keywords of `from_pretrained`."""
 
 from transformers import PreTrainedConfig
 
-from ..encoders.pretrained import HubOptions, load_encoder_config
+from ..encoders.pretrained import load_encoder_config
 from ..inference.options import ModelOptions
 from ..storage.reader import ACCESS_OPTIONS
 from ..support.errors import UsageError
 from ..support.formats import JsonObject
 from ..support.options import field_names, reject_unknown
-from .building import ClassFor, build_model
-from .configuration import RetrievalAugmentedConfig
-from .loading import TorchModel, place
 
-_OUTPUT_OPTIONS = ("output_hidden_states", "output_attentions", "return_dict")
+OUTPUT_OPTIONS = ("output_hidden_states", "output_attentions", "return_dict")
 _CLASS_OPTIONS = ("num_labels", "id2label", "label2id", "problem_type")
 # No code is taken from the checkpoint and no head, so these are met as they are.
 _MET_ANYWAY = ("trust_remote_code", "ignore_mismatched_sizes", "low_cpu_mem_usage")
 
 
-def new_config(config_class: type[PreTrainedConfig], name: str, given: JsonObject) -> RetrievalAugmentedConfig:
+def new_config(config_class: type[PreTrainedConfig], name: str, given: JsonObject) -> PreTrainedConfig:
     """Sort the keywords into our flags, the classes and the encoder's own settings, such as its dropout."""
     options = {key: value for key, value in given.items() if key not in _MET_ANYWAY and value is not None}
-    hub = _taken(options, *ACCESS_OPTIONS, "revision")
-    flags = _taken(options, *field_names(ModelOptions), *_OUTPUT_OPTIONS)
+    hub = popped(options, *ACCESS_OPTIONS, "revision")
+    flags = popped(options, *field_names(ModelOptions), *OUTPUT_OPTIONS)
     start = options.pop("config", None) or load_encoder_config(name, hub, decoder="question" in flags)
-    if isinstance(start, RetrievalAugmentedConfig):
-        flags = {key: getattr(start, key) for key in (*field_names(ModelOptions), *_OUTPUT_OPTIONS)} | flags
-    classes = _classes(start, _taken(options, *_CLASS_OPTIONS))
+    if isinstance(start, ModelOptions):
+        flags = {key: getattr(start, key) for key in (*field_names(ModelOptions), *OUTPUT_OPTIONS)} | flags
+    classes = _classes(start, popped(options, *_CLASS_OPTIONS))
     flags["multi_label"] = flags.get("multi_label") or classes["problem_type"] == "multi_label_classification"
 
     encoder_config = getattr(start, "encoder_config", start)
     reject_unknown(options, [*encoder_config.to_dict(), *field_names(ModelOptions), *_CLASS_OPTIONS])
     encoder_config = type(encoder_config).from_dict(encoder_config.to_dict() | options)
     return config_class(encoder_name=name, encoder_config=encoder_config, **flags, **classes)
-
-
-def new_model(class_for: ClassFor[TorchModel], name: str, given: JsonObject) -> TorchModel:
-    options = dict(given)
-    pairs = options.pop("pairs", False)
-    placing = _taken(options, "dtype", "torch_dtype", "device_map")
-    attention = options.pop("attn_implementation", None)
-    config = new_config(RetrievalAugmentedConfig, name, options)
-    config.encoder_config.update({"_attn_implementation": attention})
-    defaults = ModelOptions()
-    flags = {key: getattr(config, key) for key in field_names(ModelOptions)}
-    flags = {key: value for key, value in flags.items() if key in options or value != getattr(defaults, key)}
-    labels = list(config.id2label.values())
-    # "LABEL_0" is no word that a prompt could ask for.
-    if labels[0] == "LABEL_0" and not flags.keys() & {"head", "template", "label_words", "question"}:
-        flags["head"] = "prototype"
-    hub: HubOptions = _taken(options, *ACCESS_OPTIONS, "revision")
-    model = build_model(class_for, name, labels, pairs, flags, hub, config.encoder_config)
-    model.config.update({key: getattr(config, key) for key in _OUTPUT_OPTIONS})
-    return place(model, placing)
 
 
 def _classes(start: PreTrainedConfig, given: JsonObject) -> JsonObject:
@@ -74,5 +51,5 @@ def _numbered(label2id: JsonObject) -> dict[str, int]:
     return {str(label): int(number) for label, number in label2id.items()}
 
 
-def _taken(options: JsonObject, *names: str) -> JsonObject:
+def popped(options: JsonObject, *names: str) -> JsonObject:
     return {name: options.pop(name) for name in names if name in options}
