@@ -181,7 +181,7 @@ def _keeping_random_state() -> Iterator[None]:
     """Put the global generators back afterwards. Seeding them is how transformers makes a run repeatable."""
     python_state = random.getstate()
     numpy_state = np.random.get_state()
-    accelerator = torch.accelerator.current_accelerator(check_available=True)
+    accelerator = torch.accelerator.current_accelerator() if torch.accelerator.is_available() else None
     devices = range(torch.accelerator.device_count()) if accelerator else []
     try:
         with torch.random.fork_rng(devices, device_type=accelerator.type if accelerator else "cpu"):

@@ -58,10 +58,10 @@ def lora_config(model: PreTrainedModel, **options: Any) -> "LoraConfig":
     return require("peft", "peft", "An adapter").LoraConfig(**settings)
 
 
-def load_adapter_base(
-    model_class: type[PreTrainedModel], config: RetrievalAugmentedConfig, source: Source
+def load_adapter(
+    model_class: type[PreTrainedModel], config: RetrievalAugmentedConfig, source: Source, name: str
 ) -> PreTrainedModel:
-    """Build the model that an adapter of ours goes on, and check that its weights are still the same."""
+    """Put an adapter of ours on its base, and check that the weights of that are still the same."""
     base = config.adapter_base or {}
     if "model" in base:
         loaded = model_class.from_pretrained(base["model"], revision=base.get("revision"), **source.access)
@@ -77,6 +77,7 @@ def load_adapter_base(
 
             query_encoder = QueryEncoder.from_name(str(config.query_encoder), config.query_layers, hub)
     model = model_class(config, backbone=backbone, query_encoder=query_encoder)
+    attach_adapter(model, source, name)  # first, since some adapters change the base, as they had when saved
     changed_query = query_encoder is not None and query_encoder.checksum() != config.query_encoder_checksum
     if changed_query or base_checksum(backbone) != base["checksum"]:
         raise UsageError(
@@ -101,7 +102,8 @@ def adapter_tensors(model: PreTrainedModel) -> dict[str, Tensor]:
 
 def save_adapter(model: PreTrainedModel, tensors: Mapping[str, Tensor], folder: Path, repo_id: str | None) -> None:
     """Write the adapter in PEFT's format."""
-    named = {f"base_model.model.{key}": tensor.contiguous() for key, tensor in tensors.items()}
+    # Copies, since safetensors refuses tied weights, such as the word head's two biases.
+    named = {f"base_model.model.{key}": tensor.contiguous().clone() for key, tensor in tensors.items()}
     save_file(named, folder / ADAPTER_WEIGHTS, metadata={"format": "pt"})
     config = copy.deepcopy(model.peft_config[model.memory.active_adapters[0]])
     # The bare encoder's name would give the Auto classes a model without our head or memory.

@@ -27,6 +27,8 @@ def new_config(config_class: type[PreTrainedConfig], name: str, given: JsonObjec
     flags["multi_label"] = flags.get("multi_label") or classes["problem_type"] == "multi_label_classification"
 
     encoder_config = getattr(start, "encoder_config", start)
+    if "classifier_dropout" in options:
+        raise UsageError("classifier_dropout has no use, since no head of this model has dropout. Leave it out.")
     reject_unknown(options, [*encoder_config.to_dict(), *field_names(ModelOptions), *_CLASS_OPTIONS])
     encoder_config = type(encoder_config).from_dict(encoder_config.to_dict() | options)
     return config_class(encoder_name=name, encoder_config=encoder_config, **flags, **classes)

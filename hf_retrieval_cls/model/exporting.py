@@ -220,7 +220,13 @@ def write_graph(encoder: TorchEncoder, path: Path, *, int8: bool) -> None:
     shapes = {name: {0: torch.export.Dim.DYNAMIC, 1: torch.export.Dim.DYNAMIC} for name in inputs}
     with torch.no_grad():
         program = torch.onnx.export(
-            network, kwargs=inputs, dynamic_shapes=shapes, output_names=["keys"], opset_version=_OPSET, verbose=False
+            network,
+            kwargs=inputs,
+            dynamic_shapes=shapes,
+            output_names=["keys"],
+            opset_version=_OPSET,
+            dynamo=True,
+            verbose=False,
         )
     assert program is not None
     graph = program.model_proto

@@ -55,10 +55,9 @@ def load_model(
             options.pop("config", None)
         info: JsonObject = {}
         if config.adapter_base:
-            from .adapters import attach_adapter, load_adapter_base
+            from .adapters import load_adapter
 
-            model = place(load_adapter_base(model_class, options.get("config") or config, source), options)
-            attach_adapter(model, source, adapter_name)
+            model = place(load_adapter(model_class, options.get("config") or config, source, adapter_name), options)
         else:
             model, info = load_weights(source.name, **options | source.options, output_loading_info=True)
             _check_weights(info, source)

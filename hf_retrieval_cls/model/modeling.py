@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, cast
 
 from huggingface_hub import CommitInfo
 from torch import nn
@@ -17,7 +17,6 @@ from ..memory.labels import Label
 from ..storage.earlier_encoders import find_earlier_encoder, keep_encoder
 from ..storage.reader import Source
 from ..support.errors import UsageError
-from ..support.formats import JsonObject
 from .configuration import RobertaRetrievalAugmentedConfig
 from .loading import load_model, sources_of
 from .network import RetrievalPreTrainedModel, has_adapter
@@ -143,8 +142,8 @@ class EncoderForRetrievalAugmentedClassification(RetrievalPreTrainedModel):
 
         Args:
             pretrained_model_name_or_path: A folder or a Hub name.
-            **options: Those of transformers' `from_pretrained`. For a new classifier, `num_labels` or `id2label` give
-                the classes, and the options of `from_encoder` work too.
+            **options: Those of transformers' `from_pretrained`. A new classifier takes those that name the classes,
+                reach the Hub, place the model or set the encoder's config, and the options of `from_encoder`.
 
         Returns:
             The model, in evaluation mode; with `output_loading_info=True`, it and the report on its weights.
@@ -154,15 +153,13 @@ class EncoderForRetrievalAugmentedClassification(RetrievalPreTrainedModel):
             >>> again = type(model).from_pretrained("router")
             >>> fresh = type(model).from_pretrained(encoder, num_labels=2, objective="em-l")
         """
-        wants_info = options.pop("output_loading_info", False)
         source, adapter = sources_of(pretrained_model_name_or_path, options)
         if adapter is None and source.is_plain_checkpoint():
             from .building import model_from_checkpoint
 
-            model = model_from_checkpoint(cls._class_for, source.name, options)
-            info: JsonObject = {"missing_keys": set(), "unexpected_keys": set(), "mismatched_keys": set()}
-        else:
-            model, info = load_model(cls, super().from_pretrained, source, adapter, options)
+            return cast(Self, model_from_checkpoint(cls._class_for, source.name, options))
+        wants_info = options.pop("output_loading_info", False)
+        model, info = load_model(cls, super().from_pretrained, source, adapter, options)
         return (model, info) if wants_info else model  # type: ignore[return-value]
 
     def push_to_hub(
@@ -267,6 +264,15 @@ class RobertaForRetrievalAugmentedClassification(EncoderForRetrievalAugmentedCla
     """
 
     config_class = RobertaRetrievalAugmentedConfig
+
+    @property
+    def roberta(self) -> nn.Module:
+        """The encoder, under the name that it has in transformers' RoBERTa classes.
+
+        Example:
+            >>> _ = model.roberta.embeddings.requires_grad_(False)
+        """
+        return self.backbone.base_model
 
 
 MODEL_CLASSES = (EncoderForRetrievalAugmentedClassification, RobertaForRetrievalAugmentedClassification)

@@ -113,7 +113,7 @@ class RetrievalPreTrainedModel(Classifier, PreTrainedModel):
         self.tokenizer: PreTrainedTokenizerBase = None
         self.provenance = Provenance()
         self._layout = config.layout
-        self._labels_in_config: Sequence[Label] = ()
+        self._labels_in_config: Sequence[Label] = list(config.id2label.values())
         self.post_init()
         # No file holds these, since the memory has its own. The Trainer would report them missing on a resume.
         self._keys_to_ignore_on_save = {*map(slot_key, SLOTS), *self.all_tied_weights_keys}
@@ -178,7 +178,7 @@ class RetrievalPreTrainedModel(Classifier, PreTrainedModel):
         if self.training:
             memory = parts.store.memory
             lacks_memory = not len(memory) and self.config.objective != "none"
-            if num_items_in_batch is not None or (lacks_memory and labels is not None):
+            if num_items_in_batch is not None or lacks_memory:
                 raise UsageError(
                     "Training must fill this model's memory and keep its keys fresh, which the stock Trainer does not. "
                     "Use hf_retrieval_cls.RetrievalTrainer, which takes the same arguments."
@@ -218,6 +218,15 @@ class RetrievalPreTrainedModel(Classifier, PreTrainedModel):
 
             settings["context_fn"] = checkpoint_contexts
         self.backbone.activation_checkpointing_enable(settings, **options)
+
+    def check_class_names(self) -> None:
+        """Private to this package. Refuse names that were written into the config, which only mirrors the memory."""
+        self._store_in_force()
+        if list(self.config.id2label.values()) != self._labels_in_config:
+            self._labels_in_config = ()  # the next use puts them back
+            raise UsageError(
+                "Setting config.id2label renames no class. Give it to `from_pretrained`, or `rename_class`."
+            )
 
     def get_input_embeddings(self) -> nn.Embedding:
         return self.backbone.get_input_embeddings()

@@ -45,6 +45,14 @@ def follow_tokenizer(model: RetrievalPreTrainedModel) -> None:
             "This model cannot read the tokens that were added. Call resize_token_embeddings(len(tokenizer)). Where "
             "that was done, add them to the encoder, save it, and build the model from that folder."
         )
+    known = int(str(model.config.tokenizer_checksum).partition(":")[0])
+    if special := [
+        token for number, token in model.tokenizer.added_tokens_decoder.items() if number >= known and token.special
+    ]:
+        raise UsageError(
+            f"model.tokenizer reads special tokens as plain text, so {special[0].content!r} would never reach the "
+            "encoder. Start again, and add it with `add_tokens`."
+        )
     store = model.parts.store
     store.memory.without_kinds("unlabelled").required_texts("Adding tokens")
     model.config.update({"tokenizer_checksum": checksum, "vocabulary_checksum": vocabulary_checksum(model.tokenizer)})

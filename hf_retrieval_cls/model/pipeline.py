@@ -15,11 +15,13 @@ from ..inference.scorer import DOUBT
 from ..memory.fields import Inputs, read_records
 from ..support.errors import UsageError, quote_values
 from ..support.formats import JsonObject
+from ..support.log import logger
 from ..tokens.segmenter import BATCH_SIZE
 
 TASK = "text-classification"
 # A saved config names the class so, and transformers then takes it from the model's own code.
 SAVED_ENTRY = {"impl": "model_pipeline.RetrievalPipeline", "pt": ["AutoModelForSequenceClassification"]}
+_PAIR = ("text", "text_pair")
 
 
 class RetrievalPipeline(TextClassificationPipeline):
@@ -72,7 +74,7 @@ class RetrievalPipeline(TextClassificationPipeline):
     def _sanitize_parameters(self, **options: Any) -> tuple[JsonObject, JsonObject, JsonObject]:
         reading, _, shape = super()._sanitize_parameters(**options)
         reading.pop("padding", None)  # it changes no score
-        if unknown := reading.keys() - {"truncation", "max_length"}:
+        if unknown := reading.keys() - {"text_pair", "truncation", "max_length", "at_least_one"}:
             raise UsageError(f"This model does its own tokenizing, and cannot follow {quote_values(sorted(unknown))}.")
         return {}, reading, shape
 
@@ -83,28 +85,52 @@ class RetrievalPipeline(TextClassificationPipeline):
         return {"predictions": self._predict([inputs], 1, **reading)[0]}
 
     def _predict(
-        self, inputs: Inputs, batch_size: int, truncation: bool | str | None = None, max_length: int | None = None
+        self,
+        inputs: Inputs,
+        batch_size: int,
+        text_pair: str | None = None,
+        truncation: bool | str | None = None,
+        max_length: int | None = None,
+        at_least_one: bool | None = None,
     ) -> list[Prediction]:
+        fields = self.model.parts.store.memory.fields
+        if isinstance(inputs, list):
+            inputs = list(map(_as_record, inputs))
+            if all(isinstance(one, Mapping) and one.keys() <= set(_PAIR) for one in inputs):
+                fields = None  # they are in the stock form, and lack nothing
+        records = read_records(fields, inputs)
+        for note in records.notes:
+            logger.warning("%s", note)
+        both = list(zip(records.texts, (pair or text_pair for pair in records.pairs), strict=True))
         if max_length is not None and truncation is not False:
-            records = read_records(self.model.parts.store.memory.fields, inputs)
-            both = zip(records.texts, records.pairs, strict=True)
-            inputs = [self._cut(text, pair, truncation or True, max_length) for text, pair in both]
-        return self.model.predict(inputs, batch_size=batch_size)
+            both = [self._cut(text, pair, truncation or True, max_length) for text, pair in both]
+        texts, pairs = ([one[side] for one in both] for side in (0, 1))
+        return self.model.predict(texts, pairs, batch_size=batch_size, at_least_one=at_least_one)
 
-    def _cut(self, text: str, pair: str | None, truncation: bool | str, max_length: int) -> JsonObject:
-        """Keep the characters of the tokens that the tokenizer would keep."""
-        (tokens,) = self.tokenizer(text, pair, truncation=truncation, max_length=max_length).encodings
-        kept = {}
-        for number, (name, whole) in enumerate({"text": text, "text_pair": pair}.items()):
+    def _cut(self, text: str, pair: str | None, truncation: bool | str, max_length: int) -> tuple[str, str | None]:
+        """Keep as much as the tokenizer would of what the model reads, which leaves out markup and quoted mail."""
+        (reading,) = self.model.parts.encoder.segmenter.readings([text])
+        (tokens,) = self.tokenizer(reading.text, pair, truncation=truncation, max_length=max_length).encodings
+        if len(tokens) < max_length:
+            return text, pair
+        kept = []
+        for number, whole in enumerate((reading.text, pair or "")):
             spans = [span for span, own in zip(tokens.offsets, tokens.sequence_ids, strict=True) if own == number]
-            kept[name] = whole[spans[0][0] : spans[-1][1]] if whole and spans else None
-        return kept
+            kept.append(whole[spans[0][0] : spans[-1][1]] if spans else "")
+        return kept[0], kept[1] or None
 
     def _logits(self, prediction: Prediction) -> torch.Tensor:
         """Return [1, classes] as `forward` has them: log-probabilities, or for tags log-odds."""
         scores = np.array([list(prediction.scores.values())])
         others = (1 - scores).clip(DOUBT) if self.model.config.multi_label else 1
         return torch.from_numpy(np.log(scores.clip(np.finfo(float).tiny) / others))
+
+
+def _as_record(one: Any) -> Any:
+    """Turn the stock pipeline's other forms of a pair, `(a, b)` and `[[a, b]]`, into its dict."""
+    if isinstance(one, list) and len(one) == 1:
+        (one,) = one
+    return dict(zip(_PAIR, one, strict=True)) if isinstance(one, list | tuple) and len(one) == 2 else one
 
 
 def offer_pipeline() -> None:

@@ -110,6 +110,7 @@ def contents_of(
     state_dict: Mapping[str, Tensor] | None,
     options: Mapping[str, object],
 ) -> TorchContents:
+    model.check_class_names()
     if tokenizer_checksum(model.tokenizer) != model.config.tokenizer_checksum:
         raise UsageError("The model's tokenizer has changed. If tokens were added, call resize_token_embeddings.")
     memory, history = model.parts.store.snapshot()

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
+from typing import Any
 
 import numpy as np
 import torch
@@ -18,11 +20,11 @@ from ..memory.memory import Memory
 from ..memory.rows import Chunks, Encoded, LabelSource, passage_of
 from ..model.mixture.spaces import mixture_space
 from ..model.network import TorchParts
-from ..support.errors import UsageError
+from ..support.errors import UsageError, quote_values
 from ..support.formats import JsonObject
 from ..tokens.layout import pad_rows
 from ..tokens.segmenter import Segmenter
-from .given_data import LABEL_COLUMNS, TOKEN_COLUMNS, GivenData, plain_item
+from .given_data import LABEL_COLUMNS, TOKEN_COLUMNS, GivenData, attention_mask_of, plain_item
 
 EXCERPT_CHARACTERS = 250
 Collate = Callable[[list[JsonObject]], Mapping[str, Tensor]]
@@ -36,24 +38,31 @@ class Collator:
     given: Collate | None = None
 
     def __call__(self, items: list[JsonObject]) -> dict[str, Tensor]:
-        # A caller's collator may pass on only what it knows, and an example that lost its id would retrieve itself.
-        ours = _stacked(items, [name for name in ("example_ids", "row_weights") if name in items[0]])
-        batch = ours | dict((self.given or self._padded)(items))
+        batch = dict((self.given or self._padded)(items))
         if "label" in batch:
             batch.setdefault("labels", batch.pop("label"))
-        if "example_ids" in batch and len(batch["example_ids"]) != len(batch["labels"]):
-            raise UsageError("The collator has changed the number of rows. Have it pass on each row's `example_ids`.")
-        return batch
+        # A caller's collator may pass on only what it knows, and an example that lost its id would retrieve itself.
+        lost = [name for name in ("example_ids", "row_weights") if name in items[0] and name not in batch]
+        if lost and "labels" in batch and batch["labels"].tolist() != [item["labels"] for item in items]:
+            raise UsageError(f"The collator changes the rows or their order. Have it pass on {quote_values(lost)}.")
+        return batch | _stacked(items, lost)
 
     def _padded(self, items: list[JsonObject]) -> dict[str, Tensor]:
         ids = pad_rows([item["input_ids"] for item in items], self.pad_id)
         keep = pad_rows([item["attention_mask"] for item in items], 0)
-        numbers = [name for name in items[0] if all(np.asarray(item.get(name)).dtype.kind in "bif" for item in items)]
+        numbers = [name for name in items[0] if _are_numbers([item.get(name) for item in items])]
         others = _stacked(items, [name for name in numbers if name not in (*TOKEN_COLUMNS, "id")])
         return {"input_ids": torch.from_numpy(ids), "attention_mask": torch.from_numpy(keep), **others}
 
 
-def _stacked(items: list[JsonObject], names: list[str]) -> dict[str, Tensor]:
+def _are_numbers(cells: list[Any]) -> bool:
+    """Say whether these make a tensor: numbers, or lists of them that have one length."""
+    if all(isinstance(cell, list) and len(cell) == len(cells[0]) for cell in cells):
+        cells = list(chain(*cells))
+    return all(isinstance(cell, int | float) for cell in cells)
+
+
+def _stacked(items: list[JsonObject], names: Sequence[str]) -> dict[str, Tensor]:
     return {name: torch.tensor([item[name] for item in items]) for name in names}
 
 
@@ -97,9 +106,8 @@ class Tokenized(Dataset):
         first = given.first_read[number - 1]
         if "input_ids" in item:
             is_same = all(item.get(name) == first.get(name) for name in TOKEN_COLUMNS)
-            if not (is_same and number in given.as_tokenized):
-                keep = item.get("attention_mask") or [int(token != self._pad_id) for token in item["input_ids"]]
-                return {"input_ids": item["input_ids"], "attention_mask": keep}
+            if not (is_same and given.is_plain[number - 1]):
+                return {"input_ids": item["input_ids"], "attention_mask": attention_mask_of(item, self._pad_id)}
         elif (texts := _texts_of(item, given.examples.fields)) != _texts_of(first, given.examples.fields):
             records = read_records(given.examples.fields, [texts])
             (ids,) = self._segmenter.input_ids(records.texts, records.pairs)

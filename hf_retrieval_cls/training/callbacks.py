@@ -108,8 +108,8 @@ class EvaluationScores:
         is_listed = not (self._args.eval_do_concat_batches or self._args.batch_eval_metrics)
         outputs = evaluation.predictions if is_listed else [evaluation.predictions]
         if self._args.diagnostics:
-            self._taus += [_array(output[-1]) for output in outputs]
-            outputs = [output[0] if len(output) == 2 else output[:-1] for output in outputs]
+            self._taus += [_array(taus) for _, taus in outputs]
+            outputs = [logits for logits, _ in outputs]
             evaluation.predictions = outputs if is_listed else outputs[0]
         metrics = {}
         if self._user_metrics is not None:

@@ -1,7 +1,8 @@
 """What a caller hands the Trainer, raw or tokenized: its examples for the memory, and its own rows for the batches."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
+from itertools import compress
 from os import PathLike
 from typing import Any
 
@@ -9,16 +10,19 @@ import datasets
 from torch.utils.data import IterableDataset
 from transformers import PreTrainedTokenizerBase
 
-from ..data.columns import choose_columns
+from ..data.columns import LABEL_NAMES
 from ..data.examples import Examples, load_examples
 from ..data.sources import Row, open_rows
 from ..data.table import ReadOptions
 from ..data.tags import with_labels
-from ..memory.fields import Fields
-from ..memory.labels import ClassIndex, Label
+from ..memory.fields import Fields, column_key
+from ..memory.inputs import is_blank
+from ..memory.labels import ClassIndex, Label, class_indices
 from ..model.network import RetrievalPreTrainedModel
-from ..support.errors import UsageError
+from ..support.errors import UsageError, quote_value, quote_values
 from ..support.formats import JsonObject
+from ..support.log import logger
+from .token_texts import SAMPLE_ROWS, TokenTexts, token_texts
 
 LABEL_COLUMNS = ("label", "labels", "label_ids")
 TOKEN_COLUMNS = ("input_ids", "attention_mask", "token_type_ids")
@@ -32,7 +36,7 @@ class GivenData:
     # Where the data came as rows of columns, these hold them by `Row.number` - 1.
     items: Sequence[Mapping[str, object]] = ()  # the caller's own object, whose transform runs again on each read
     first_read: Sequence[JsonObject] = ()
-    as_tokenized: set[int] = field(default_factory=set)  # the rows whose tokens are simply those of their text
+    is_plain: Sequence[bool] = ()  # the row's tokens are simply those of its text
 
 
 def read_given(
@@ -45,45 +49,61 @@ def read_given(
 ) -> GivenData:
     """Read the examples. With `every_row`, those that lack a text or a label stay, since each needs its prediction."""
     options = ReadOptions(fields=model.parts.store.memory.fields, multi_label=model.config.multi_label)
+
+    def examples_of(source: Any, options: ReadOptions) -> Examples:
+        if every_row and not isinstance(source, Examples):
+            return _every_row(source, options, ClassIndex(model.labels))
+        return load_examples(source, options, split)
+
     if isinstance(data, datasets.DatasetDict | datasets.IterableDatasetDict) and split in data:
         data = data[split]
     items = _items_of(data)
-    first_read = [plain_item(items[number]) for number in range(len(items))] if items is not None else []
-    as_tokenized: set[int] = set()
-    if first_read:
-        records = [_with_class_names(record, data, model) for record in _with_stored_columns(first_read, data)]
-        if "input_ids" in first_read[0]:
-            records, as_tokenized = _with_texts(records, model, tokenizer, options)
-        data = records
-    elif items is not None:
-        data = []
-    if every_row and not isinstance(data, Examples):
-        examples = _every_row(data, options, ClassIndex(model.labels))
-    else:
-        examples = load_examples(data, options, split)
-    return GivenData(examples, items or (), first_read, as_tokenized)
+    if items is None or not len(items):
+        return GivenData(examples_of(data if items is None else [], options))
+    first_read = [plain_item(items[index]) for index in range(len(items))]
+    records = _with_class_names(_with_stored_columns(first_read, data), getattr(data, "features", None) or {}, model)
+    if "input_ids" not in first_read[0]:
+        return GivenData(examples_of(records, options), items, first_read)
+
+    found = _texts_of_tokens(model, tokenizer, items, records)
+    own = options.fields or Fields()
+    labelling = LABEL_NAMES | {"id", "source", "draw", *map(column_key, own.label)}
+    records = [
+        {name: value for name, value in record.items() if column_key(name) in labelling}
+        | dict(zip(("text", "text_pair"), texts, strict=False))
+        for record, texts in zip(records, found.texts, strict=True)
+    ]
+    examples = examples_of(records, replace(options, fields=Fields(label=own.label)))
+    if found.columns and examples.fields:  # the model then takes records with the same columns
+        text, pair, *_ = (*found.columns, None)
+        examples = replace(examples, fields=replace(examples.fields, text=(str(text),), pair=pair))
+    return GivenData(examples, items, first_read, found.is_plain)
 
 
 def plain_item(item: object) -> JsonObject:
     """Return a row with lists and numbers in place of tensors. A bare text is a row too."""
-    if not isinstance(item, Mapping):
+    if isinstance(item, str) or is_blank(item):
         return {"text": item}
+    if not isinstance(item, Mapping):
+        raise UsageError(
+            f"A row of the data is {quote_value(item)}. Give a dict with a text or input_ids, and a label."
+        )
     return {name: value.tolist() if hasattr(value, "tolist") else value for name, value in item.items()}
 
 
-def real_tokens(item: JsonObject, pad_id: int) -> list[int]:
-    ids = item["input_ids"]
-    keep = item.get("attention_mask") or [token != pad_id for token in ids]
-    return [token for token, is_real in zip(ids, keep, strict=True) if is_real]
+def attention_mask_of(item: JsonObject, pad_id: int) -> list[int]:
+    return item.get("attention_mask") or [int(token != pad_id) for token in item["input_ids"]]
 
 
 def _items_of(data: Any) -> Sequence[Mapping[str, object]] | None:
     """Return the data as rows by number, or None for a file, a table or anything else that only the readers know."""
-    if isinstance(data, Mapping) and "input_ids" in data:
-        return [dict(zip(data, values, strict=True)) for values in zip(*data.values(), strict=True)]
-    if hasattr(data, "to_dict") and "input_ids" in getattr(data, "columns", ()):
-        return list(data.to_dict("records"))
-    if isinstance(data, str | bytes | PathLike | Mapping) or hasattr(data, "iloc"):
+    if isinstance(data, datasets.Dataset) and data.format["type"] != "custom":
+        return data.with_format(None, None if data.format["output_all_columns"] else data.format["columns"])
+    if hasattr(data, "keys"):  # a dict of columns, or a DataFrame
+        if {"input_ids", "row_weights"}.isdisjoint(data.keys()):
+            return None
+        return [dict(zip(data, row, strict=True)) for row in zip(*(data[name] for name in data), strict=True)]
+    if isinstance(data, str | bytes | PathLike):
         return None
     if hasattr(data, "__getitem__") and not isinstance(data, IterableDataset | datasets.IterableDataset):
         return data
@@ -92,84 +112,78 @@ def _items_of(data: Any) -> Sequence[Mapping[str, object]] | None:
 
 def _with_stored_columns(records: list[JsonObject], data: object) -> list[JsonObject]:
     """Add the columns that a Dataset's format or transform hides, such as the text that it has tokenized."""
-    if not isinstance(data, datasets.Dataset) or data.format["type"] is None:
+    if not isinstance(data, datasets.Dataset) or (data.format["type"] is None and len(records[0]) == data.num_columns):
         return records
     has_labels = not records[0].keys().isdisjoint(LABEL_COLUMNS)
     names = [name for name in data.column_names if not (has_labels and name in LABEL_COLUMNS)]
     return [stored | record for stored, record in zip(data.with_format(None, names), records, strict=True)]
 
 
-def _with_class_names(record: JsonObject, data: object, model: RetrievalPreTrainedModel) -> JsonObject:
-    """Replace the numbers of a ClassLabel, and those beside tokens, which are positions as in transformers."""
-    classes = model.labels
-    is_tokenized = "input_ids" in record
-    features = getattr(data, "features", None) or {}
-    named = {}
-    for column, value in record.items():
+def _with_class_names(
+    records: list[JsonObject], features: JsonObject, model: RetrievalPreTrainedModel
+) -> list[JsonObject]:
+    """Replace the numbers of a ClassLabel, and those beside tokens, by the classes that they stand for."""
+    is_tokenized = "input_ids" in records[0]
+    if "label_ids" in records[0] and {"label", "labels"}.isdisjoint(records[0]):
+        records = [record | {"label": record["label_ids"]} for record in records]
+    for column in records[0]:
         feature = features.get(column) or (features.get("label") if column in LABEL_COLUMNS else None)
         names = getattr(getattr(feature, "feature", feature), "names", None)
-        if names is None and not (is_tokenized and column in LABEL_COLUMNS):
-            continue
-        # A data set's "neg" and "pos" stand for a model's "LABEL_0" and "LABEL_1", or its "NEGATIVE" and "POSITIVE".
-        if names is None or (len(names) == len(classes) and _are_all_unknown(names, classes)):
-            names = classes
-        is_indicator = names is classes and isinstance(value, list) and len(value) == len(names)
-        if is_indicator and not hasattr(getattr(feature, "feature", None), "names") and set(value) <= {0, 1}:
-            value = [position for position, is_set in enumerate(value) if is_set]
-        named[column] = _class_names(value, names)
-    record = record | named
-    return record | {"label": record["label_ids"]} if "label_ids" in record else record
+        is_label = column_key(column) in LABEL_NAMES
+        if names and is_label:
+            names = _classes_for(names, model.labels, is_tokenized)
+        elif is_tokenized and column in ("label", "labels"):
+            names = model.labels
+            records = [record | {column: _positions(record.get(column), names)} for record in records]
+        if names:
+            records = [record | {column: _named(record.get(column), names)} for record in records]
+    return records
 
 
-def _are_all_unknown(names: list[str], classes: list[Label]) -> bool:
-    return {str(name).casefold() for name in names}.isdisjoint(str(label).casefold() for label in classes)
+def _classes_for(names: list[str], classes: list[Label], is_tokenized: bool) -> Sequence[Label]:
+    """Let a ClassLabel go by its names, or by position where transformers would and the model has none of them."""
+    index = ClassIndex(classes)
+    are_unnamed = classes == [f"LABEL_{position}" for position in range(len(classes))]
+    if len(names) != len(classes) or any(index.find(name) is not None for name in names):
+        return names
+    if is_tokenized and not are_unnamed:
+        logger.info("The data's classes %s are taken to be %s.", quote_values(names), quote_values(classes))
+    return classes if is_tokenized or are_unnamed else names
 
 
-def _class_names(value: object, names: Sequence[Label]) -> object:
-    if isinstance(value, list):
-        return [_class_names(one, names) for one in value]
-    if type(value) is not int:
-        return value
-    if value not in _NO_LABEL and not 0 <= value < len(names):
-        raise UsageError(f"The label {value} is no class's number. Give 0 to {len(names) - 1}, or raise num_labels.")
-    return None if value in _NO_LABEL else names[value]
+def _positions(label: object, classes: Sequence[Label]) -> object:
+    """Turn a 1 or 0 per class into positions. Where the classes are numbers themselves, a number is a name."""
+    if isinstance(label, list) and len(label) == len(classes) and set(label) <= {0, 1}:
+        return [position for position, is_set in enumerate(label) if is_set]
+    if type(label) is int and label not in _NO_LABEL and all(type(name) is int for name in classes):
+        return class_indices([label], classes, "The data")[0]
+    return classes.index(label) if label in classes else label
 
 
-def _with_texts(
-    records: list[JsonObject], model: RetrievalPreTrainedModel, tokenizer: PreTrainedTokenizerBase, options: ReadOptions
-) -> tuple[list[JsonObject], set[int]]:
-    """Give tokenized rows their decoded text where they have none. Also find those whose tokens are their text's."""
-    segmenter = model.parts.encoder.segmenter
-    layout = segmenter.layout
-    rows = [real_tokens(record, layout.special["pad"]) for record in records]
+def _named(label: object, names: Sequence[Label]) -> object:
+    if isinstance(label, list):
+        return [_named(one, names) for one in label]
+    if type(label) is not int:
+        return label
+    if label not in _NO_LABEL and not 0 <= label < len(names):
+        raise UsageError(f"The label {label} is no class's number. Give 0 to {len(names) - 1}, or raise num_labels.")
+    return None if label in _NO_LABEL else names[label]
+
+
+def _texts_of_tokens(
+    model: RetrievalPreTrainedModel,
+    tokenizer: PreTrainedTokenizerBase,
+    items: Sequence[Mapping[str, object]],
+    records: list[JsonObject],
+) -> TokenTexts:
+    pad_id = model.config.special_ids["pad"]
+    rows = [list(compress(record["input_ids"], attention_mask_of(record, pad_id))) for record in records]
     if max(max(row, default=0) for row in rows) >= len(model.tokenizer):
         raise UsageError("The data has tokens that the model's tokenizer lacks. Give that one's as processing_class.")
-    halves = list(map(layout.unwrap, rows))
-    fields = _text_fields(records[0], options)
-    if fields is None or (not fields.pair and any(second for _, second in halves)):
-        fields = Fields(pair="text_pair")
-        decoded = [dict(zip(("text", "text_pair"), segmenter.decode(list(both)), strict=True)) for both in halves]
-        kept = [*LABEL_COLUMNS, "id", "source", "draw"]
-        records = [
-            {name: old[name] for name in kept if name in old} | new for old, new in zip(records, decoded, strict=True)
-        ]
-    as_tokenized = set()
-    for number, (record, row) in enumerate(zip(records, rows, strict=True), 1):
-        text = "\n".join(str(record.get(name) or "") for name in fields.text)
-        pair = str(record.get(fields.pair or "") or "") or None
-        if any(own(text, pair, verbose=False)["input_ids"] == row for own in (tokenizer, model.tokenizer)):
-            as_tokenized.add(number)
-    if not any(record.get("text_pair") for record in records):
-        records = [{name: value for name, value in record.items() if name != "text_pair"} for record in records]
-    return records, as_tokenized
 
-
-def _text_fields(record: JsonObject, options: ReadOptions) -> Fields | None:
-    """Find the columns of the text, unless there are none, or several that could be meant."""
-    try:
-        return choose_columns("The data", list(record), options, labelled=False).fields
-    except UsageError:
-        return None
+    again = (plain_item(items[index])["input_ids"] for index in range(min(len(records), SAMPLE_ROWS)))
+    is_random = any(ids != record["input_ids"] for ids, record in zip(again, records, strict=False))
+    return token_texts(records, rows, model.parts.encoder.segmenter, tokenizer, is_random=is_random)
 
 
 def _every_row(data: Any, options: ReadOptions, classes: ClassIndex) -> Examples:

@@ -36,7 +36,7 @@ from .checkpoints import check_checkpoint_folder, resolve_checkpoint, save_train
 from .optimizing import ArchitectureSearch, check_arguments, freeze, parameter_groups
 from .run_data import EvaluationRows, RunData
 
-# `fill_defaults` derives these from other arguments, which a trial of a search may change.
+# `fill_defaults` derives these from other arguments, which a caller or a trial may change before the next run.
 _DERIVED = ("max_steps", "num_train_epochs", "head_learning_rate")
 _CARD_OPTIONS = (
     "language",
@@ -53,7 +53,7 @@ _CARD_OPTIONS = (
 class RetrievalTrainer(Trainer):
     """Trains a classifier on raw or tokenized text, and fills its memory with the training examples.
 
-    The model stays as it is until the first call that needs the memory filled, such as `train` or `evaluate`.
+    The memory is filled by the first call that needs it, such as `train` or `evaluate`.
     docs/guides/transformers.md lists where it differs from the stock Trainer.
 
     Args:
@@ -75,7 +75,7 @@ class RetrievalTrainer(Trainer):
         2
     """
 
-    loss_is_scaled_for_ga = True
+    loss_is_scaled_for_ga = False
     model: Any
     train_dataset: Any
     eval_dataset: Any
@@ -99,16 +99,18 @@ class RetrievalTrainer(Trainer):
         if compute_loss_func is not None:
             raise UsageError(
                 "compute_loss_func would replace the model's objective. To weigh the rows, give a `row_weights` column "
-                "or balance_classes=True. For another loss, override `compute_loss`."
+                "or balance_classes=True. To add to the loss, override `compute_loss`."
             )
         self.args = own_arguments(args)
         self.model_init = model_init
-        self._given_arguments = {name: getattr(self.args, name) for name in _DERIVED}
-        self._given_tokenizer = processing_class
+        if optimizer := options.get("optimizer_cls_and_kwargs"):  # our groups of parameters would override its rate
+            self.args.learning_rate = optimizer[1].get("lr", self.args.learning_rate)
+        self._derived: dict[str, tuple[object, object]] = {}  # what an argument was, and what was filled in for it
+        self._given_tokenizer = processing_class or getattr(data_collator, "tokenizer", None)
         self._events = StepEvents()
         self._rows_in_update = 0
         self._take_model(model if model is not None or model_init is None else self._new_model(None))
-        tokenizer = self._classifier.tokenizer if processing_class is None else processing_class
+        tokenizer = self._given_tokenizer or self._classifier.tokenizer
         self._data = RunData(self._classifier, tokenizer)
         self._data.read_training(train_dataset)
         self._data.read_evaluation(eval_dataset)
@@ -181,30 +183,31 @@ class RetrievalTrainer(Trainer):
     def call_model_init(self, trial: object = None) -> nn.Module:
         return self._model  # it was made ahead of the Trainer's call, since its memory had to be filled
 
+    def training_step(
+        self, model: nn.Module, inputs: dict[str, Any], num_items_in_batch: Tensor | int | None = None
+    ) -> Tensor:
+        # None of this is in `compute_loss`, so that it holds for a subclass with a loss of its own too.
+        self._prepare()
+        # The Trainer divides by this. By rows, a short last micro-batch counts for no more than it holds.
+        self.current_gradient_accumulation_steps = max(1, self._rows_in_update / len(inputs["labels"]))
+        inputs = inputs | {"add_term": self._adds_term, "output_details": True, "return_dict": True}
+        with self._classifier.register_forward_hook(self._note_batch, with_kwargs=True):
+            return super().training_step(model, inputs, num_items_in_batch)
+
     def compute_loss(
         self,
         model: nn.Module,
-        inputs: dict[str, Tensor],
+        inputs: dict[str, Any],
         return_outputs: bool = False,
         num_items_in_batch: Tensor | int | None = None,
     ) -> Tensor | tuple[Tensor, dict[str, Tensor]]:
-        # Eq. 9. `global_step` is the same for all micro-batches of an update, so all get the term or none.
-        self._prepare()
-        training = model.training
-        add_term = training and self.state.global_step % self.args.term_interval == 0
-        outputs = model(**inputs, add_term=add_term, output_details=True, return_dict=True)
-        loss = outputs["loss"]
-        if training:
-            self._events.terms.add_batch(outputs, self.args.diagnostics)
-            if "example_ids" in inputs:
-                self._events.keys.note(inputs["example_ids"], outputs["vectors"])
-            # By rows, so that a short last micro-batch counts for no more than it holds.
-            loss = loss * len(inputs["labels"]) / (self._rows_in_update or len(inputs["labels"]))
-        else:
-            taus = {"kendall_tau": row_taus(outputs)} if self.args.diagnostics else {}
-            outputs = {name: outputs[name] for name in ("logits", "hidden_states", "attentions") if name in outputs}
-            outputs |= taus
-        return (loss, outputs) if return_outputs else loss
+        if model.training:
+            return super().compute_loss(model, {"add_term": self._adds_term} | inputs, return_outputs)
+        if not self.args.diagnostics:
+            return super().compute_loss(model, inputs, return_outputs)
+        outputs = model(**inputs, output_details=True, return_dict=True)
+        shown = {"logits": outputs["logits"], "kendall_tau": row_taus(outputs)}
+        return (outputs["loss"], shown) if return_outputs else outputs["loss"]
 
     def get_batch_samples(self, *args: object, **options: object) -> tuple[list[dict[str, Tensor]], Tensor | None]:
         batches, count = super().get_batch_samples(*args, **options)
@@ -297,6 +300,17 @@ class RetrievalTrainer(Trainer):
         self.save_model(_internal_call=True)
         return self._push(commit_message, **options)
 
+    @property
+    def _adds_term(self) -> bool:
+        """Follow Eq. 9. `global_step` is the same for all micro-batches of an update, so all get the term or none."""
+        return bool(self.state.global_step % self.args.term_interval == 0)
+
+    def _note_batch(self, _: nn.Module, __: object, inputs: dict[str, Any], outputs: dict[str, Tensor]) -> None:
+        if inputs.get("output_details"):
+            self._events.terms.add_batch(outputs, self.args.diagnostics and "gold_log_odds" in outputs)
+            if "example_ids" in inputs:
+                self._events.keys.note(inputs["example_ids"], outputs["vectors"])
+
     def _push(self, commit_message: str | None, **options: Any) -> CommitInfo | None:
         if not self.is_world_process_zero():
             return None
@@ -328,12 +342,13 @@ class RetrievalTrainer(Trainer):
 
     def _start_run(self, trial: object) -> None:
         """Take up what has changed since the last run: the model, a trial's arguments or the data."""
+        for name, (given, filled) in self._derived.items():
+            if getattr(self.args, name) is filled:
+                setattr(self.args, name, given)
         if self.model_init is not None:
             self._take_model(self._new_model(trial))
             self.model = self.model_wrapped = self._model.to(self.args.device)
             self._data.model = self._classifier
-            for name, value in self._given_arguments.items():
-                setattr(self.args, name, value)
             self._hp_search_setup(trial)
         if has_new_rows := not isinstance(self.train_dataset, Tokenized):
             self._data.read_training(self.train_dataset)
@@ -341,17 +356,25 @@ class RetrievalTrainer(Trainer):
             self._data.read_evaluation(self.eval_dataset)
         if has_new_rows or has_new_evaluation or self.model_init is not None:
             self._plan_run(self.callback_handler.callbacks)
-        elif self._is_finished:
+        else:
+            self._fill_defaults()
+        if self._is_finished:
             self._is_prepared = self._is_finished = False  # finishing moved the memory's rows
+        self._classifier.check_class_names()
 
     def _plan_run(self, callbacks: list[TrainerCallback]) -> None:
-        model = self._classifier
         stops_early = any(isinstance(callback, EarlyStoppingCallback) for callback in callbacks)
         self._plan, self.train_dataset, self._evaluation = self._data.split(self.args, stops_early=stops_early)
         self.eval_dataset = self._evaluation
-        fill_defaults(self.args, model.config, len(self.train_dataset or ()), lora=has_adapter(model))
-        check_arguments(model, self.args)
+        self._fill_defaults()
         self._is_prepared = self._is_finished = False
+
+    def _fill_defaults(self) -> None:
+        model = self._classifier
+        given = {name: getattr(self.args, name) for name in _DERIVED}
+        fill_defaults(self.args, model.config, len(self._plan.training) if self._plan else 0, lora=has_adapter(model))
+        self._derived = {name: (value, getattr(self.args, name)) for name, value in given.items()}
+        check_arguments(model, self.args)
 
     def _prepare(self) -> None:
         if self._is_prepared:

@@ -116,3 +116,14 @@ def test_an_adapter_notices_that_its_base_has_changed(tmp_path):
     build_encoder(tmp_path / "base", "bert", seed=1)
     with pytest.raises(UsageError, match="trained on other weights"):
         AutoModel.from_pretrained(tmp_path / "adapter")
+
+
+@pytest.mark.parametrize(
+    "options", [{"bias": "all"}, {"modules_to_save": ["LayerNorm"]}, {"init_lora_weights": "pissa"}]
+)
+def test_an_adapter_that_changes_more_than_its_factors_opens_again(encoder, tmp_path, options):
+    model = get_peft_model(new_model(encoder, head="prompt"), LoraConfig(task_type="SEQ_CLS", **options))
+    trainer = new_trainer(model, tmp_path)
+    trainer.train()
+    trainer.save_model()
+    torch.testing.assert_close(scores(AutoModel.from_pretrained(tmp_path)), scores(model))

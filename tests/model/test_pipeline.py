@@ -136,7 +136,15 @@ def test_the_shapes_are_the_stock_pipeline_s(encoder, saved, options, at_start):
     assert type(stock) is TextClassificationPipeline and isinstance(ours, TextClassificationPipeline)
     pair = {"text": "soup", "text_pair": "tea"}
     data = datasets.Dataset.from_list([pair] * 3)
-    for inputs in ("soup", TEXTS, pair, [pair, pair], KeyDataset(data, "text"), KeyPairDataset(data, *pair)):
+    for inputs in (
+        "soup",
+        TEXTS,
+        pair,
+        [pair, pair],
+        [[["a", "b"]]],
+        KeyDataset(data, "text"),
+        KeyPairDataset(data, *pair),
+    ):
         assert shape(ours(inputs, **call)) == shape(stock(inputs, **call))
 
 
@@ -175,3 +183,24 @@ def test_a_pipeline_saves_and_pushes_as_its_model_does(saved, tmp_path, hub):
     assert pipeline("text-classification", model=str(tmp_path / "again"))(TEXTS) == classifier(TEXTS)
     classifier.push_to_hub("me/piped")
     assert hub.repos["me/piped"].private and "model_pipeline.py" in hub.repos["me/piped"].files()
+
+
+def test_every_form_of_a_pair_is_that_pair_and_lacks_nothing(encoder, caplog):
+    rows = [
+        {"premise": row["text"], "hypothesis": row["text_pair"], "label": row["label"]} for row in toy_rows(pairs=True)
+    ]
+    model = instant(encoder, rows)
+    classifier = pipeline("text-classification", model=model, tokenizer=model.tokenizer)
+    caplog.clear()
+    answers = [
+        classifier(one)[0]
+        for one in ([[["soup", "tea"]]], [("soup", "tea")], [{"premise": "soup", "hypothesis": "tea"}])
+    ]
+    answers += [classifier({"text": "soup", "text_pair": "tea"}, max_length=99), *classifier("soup", text_pair="tea")]
+    assert {answer["score"] for answer in answers} == {model.predict("soup", "tea")[0].score} and not caplog.text
+
+
+def test_max_length_counts_only_what_is_read(model):
+    classifier = pipeline("text-classification", model=model, tokenizer=model.tokenizer)
+    page = f"<html><style>{'p { color: red } ' * 50}</style><p>soup today</p></html>"
+    assert classifier(page, truncation=True, max_length=32) == classifier("soup today")

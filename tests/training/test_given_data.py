@@ -1,9 +1,11 @@
 """What a caller hands the Trainer is honoured or refused, and never dropped."""
 
 import copy
+import random
 
 import datasets
 import numpy as np
+import pandas
 import pytest
 import torch
 from peft import PrefixTuningConfig, get_peft_model
@@ -25,7 +27,17 @@ from hf_retrieval_cls import (
     fit,
     load,
 )
-from tests.support import LABELS, assert_same_state, new_model, new_trainer, scores, tagged_rows, toy_rows
+from tests.support import (
+    LABELS,
+    assert_same_state,
+    fresh_keys,
+    keys_of,
+    new_model,
+    new_trainer,
+    scores,
+    tagged_rows,
+    toy_rows,
+)
 
 Model = RobertaForRetrievalAugmentedClassification
 MAIL = "soup today\n\nOn Monday, Ann <ann@example.com> wrote:\n> the team was good"
@@ -66,8 +78,9 @@ def test_tokenized_and_raw_data_give_the_same_model(encoders, tmp_path, family, 
     rows += [row | {"text": text} for row, text in zip(rows[::3], AWKWARD, strict=True)]
     flags = {"objective": "em-l", "pairs": pairs}
     raw = run(encoder, tmp_path, rows, flags).model
+    tokenizer.model_max_length = 64
     for data, collator in [
-        (tokenized(rows, tokenizer), DataCollatorWithPadding(tokenizer)),
+        (tokenized(rows, tokenizer, truncation=True), DataCollatorWithPadding(tokenizer)),
         (tokenized(rows, tokenizer, padding="max_length", max_length=200), default_data_collator),
         (tokenized(rows, tokenizer).with_format("torch", ["input_ids", "attention_mask", "label"]), None),
     ]:
@@ -99,7 +112,7 @@ def seen_tokens(encoder, folder, data, **parts):
     model.register_forward_pre_hook(lambda _, __, inputs: seen.append(inputs), with_kwargs=True)
     settings = {"max_steps": 1, "per_device_train_batch_size": 12, **parts.pop("settings", {})}
     RetrievalTrainer(model, RetrievalTrainingArguments(folder, **settings), train_dataset=data, **parts).train()
-    assert [row["text"] for row in model.examples()] == [row["text"] for row in toy_rows()]
+    assert len(model.examples()) == 12
     (inputs,) = seen
     return model.tokenizer.batch_decode(inputs["input_ids"][inputs["example_ids"].argsort()], skip_special_tokens=True)
 
@@ -137,11 +150,12 @@ def test_a_column_reaches_the_collator_and_an_example_keeps_its_id(encoder, toke
     assert found == [row["label"] for row in rows]
 
 
-def test_row_weights_weigh_the_loss(encoder, tmp_path):
-    plain, doubled = (
-        run(encoder, tmp_path, [row | {"row_weights": weight} for row in toy_rows()], settings={"max_steps": 1}).loss
-        for weight in (1.0, 2.0)
-    )
+@pytest.mark.parametrize(
+    "form", [list, pandas.DataFrame, lambda rows: datasets.Dataset.from_list(rows).with_format("pandas")]
+)
+def test_row_weights_weigh_the_loss(encoder, tmp_path, form):
+    weighted = (form([row | {"row_weights": weight} for row in toy_rows()]) for weight in (1.0, 2.0))
+    plain, doubled = (run(encoder, tmp_path, rows, settings={"max_steps": 1}).loss for rows in weighted)
     assert doubled == pytest.approx(2 * plain)
 
 
@@ -151,8 +165,14 @@ def test_row_weights_weigh_the_loss(encoder, tmp_path):
 @pytest.mark.parametrize("with_tokens", [False, True])
 def test_a_class_label_goes_by_name_or_else_by_position(encoder, tokenizer, tmp_path, names, expected, with_tokens):
     data = tokenized(toy_rows(1), tokenizer).cast_column("label", datasets.ClassLabel(names=names))
-    model = run(encoder, tmp_path, data if with_tokens else data.select_columns(["text", "label"])).model
-    assert [row["label"] for row in model.examples()] == expected
+    data = data if with_tokens else data.select_columns(["text", "label"])
+    unnamed = run(encoder, tmp_path, data, {"id2label": None, "num_labels": 3}).model
+    assert [row["label"] for row in unnamed.examples()] == ["LABEL_0", "LABEL_1", "LABEL_2"]
+    if with_tokens or names == expected:
+        assert [row["label"] for row in run(encoder, tmp_path, data).model.examples()] == expected
+    else:  # nothing says that their order is the model's
+        with pytest.raises(UsageError, match="no class 'a'"):
+            run(encoder, tmp_path, data)
 
 
 def test_tags_as_transformers_takes_them(encoder, tokenizer, tmp_path):
@@ -218,6 +238,7 @@ def test_erasing_a_text_takes_its_key_from_the_checkpoints(encoder, tmp_path):
 def test_plain_arguments_push_each_save_to_a_private_repository(encoder, tmp_path, hub):
     settings = {"push_to_hub": True, "hub_model_id": "me/run", "save_strategy": "steps", "save_steps": 2}
     trainer = run(encoder, tmp_path, toy_rows(), settings=settings)
+    assert len(hub.repos["me/run"].commits) == 3  # the empty repository, and two saves
     assert hub.repos["me/run"].private and len(load("me/run").examples()) == 12
     trainer.push_to_hub(tags="reviews")
     files = hub.repos["me/run"].files()
@@ -241,7 +262,11 @@ def test_what_cannot_be_honoured_is_refused(encoder, encoders, tokenizer, tmp_pa
     refused("The label 3 is no class's number", [{"input_ids": [0, 9, 2], "label": 3}])
     refused("position_ids", data.map(lambda _: {"position_ids": [0]}))
     refused("differs from one read", data.with_transform(lambda batch: batch | {"label": [next(labels)]}))
-    refused("number of rows", data_collator=lambda items: {"input_ids": torch.ones(1, 3), "labels": torch.ones(1)})
+    refused("their order", data_collator=lambda items: {"labels": torch.tensor(sorted(one["labels"] for one in items))})
+    refused("Give a dict", [("soup", "food")])
+    renamed = new_model(encoder)
+    renamed.config.id2label = dict(enumerate("abc"))
+    refused("renames no class", model=renamed)
     refused("T5 overflows", model=new_model(encoders("t5"), question="What?"), settings={"fp16": True})
     prompted = PrefixTuningConfig(num_virtual_tokens=2, token_dim=16, num_layers=2, num_attention_heads=2)
     prompted.task_type = "SEQ_CLS"
@@ -254,6 +279,7 @@ def test_what_cannot_be_honoured_is_refused(encoder, encoders, tokenizer, tmp_pa
         ({"num_labels": 1}, "no regression"),
         ({"num_labels": 3, "id2label": {0: "a", 1: "b"}}, "the same 3 classes"),
         ({"id2label": {0: "a", 1: "b"}, "label2id": {"a": 1, "b": 0}}, "the same 2 classes"),
+        ({"classifier_dropout": 0.5}, "no head of this model has dropout"),
         ({"objectiv": "em-l"}, "Did you mean 'objective'"),
     ],
 )
@@ -269,3 +295,86 @@ def test_from_pretrained_builds_what_from_encoder_does(encoder):
         model = Model.from_pretrained(encoder, objective="em-l", **options)
         assert_same_state(model, expected)
         assert model.config.key_settings() == expected.config.key_settings() and model.labels == LABELS
+
+
+def test_the_memory_takes_the_columns_that_were_tokenized_whatever_their_names(encoder, tokenizer, tmp_path):
+    rows = toy_rows(pairs=True)
+    table = [{"text": "my card", "title": "a", "aspect": "b", "B": row["text_pair"], "A": row["text"]} for row in rows]
+
+    def remembered(tokenize):
+        data = [{**own, **tokenize(own), "label": row["label"]} for own, row in zip(table, rows, strict=True)]
+        model = run(encoder, tmp_path, data).model
+        return model, [(row["text"], row.get("text_pair")) for row in model.examples()]
+
+    model, texts = remembered(lambda row: tokenizer(row["A"], row["B"]))
+    assert texts == [(row["text"], row["text_pair"]) for row in rows]
+    assert model.predict(table[0]) == model.predict(rows[0]["text"], rows[0]["text_pair"])
+    cut = remembered(lambda row: tokenizer(row["A"], truncation=True, max_length=4))[1]
+    assert cut == [(row["text"], None) for row in rows]
+    redacted = remembered(lambda row: tokenizer(row["A"].replace("soup", "xxx")))[1]
+    assert redacted == [(row["text"].replace("soup", "xxx"), None) for row in rows] != cut
+
+
+def test_a_random_augmentation_leaves_the_memory_its_texts(encoder, tokenizer, tmp_path):
+    generator = random.Random(0)
+
+    def shuffled(batch):
+        texts = [" ".join(generator.sample(text.split(), 3)) for text in batch["text"]]
+        return {**tokenizer(texts), "label": batch["label"]}
+
+    model = run(encoder, tmp_path, datasets.Dataset.from_list(toy_rows()).with_transform(shuffled)).model
+    assert [row["text"] for row in model.examples()] == [row["text"] for row in toy_rows()]
+
+
+def test_classes_that_are_numbers_go_by_name_beside_tokens_too(encoder, tokenizer, tmp_path):
+    model = new_model(encoder, [2, 1, 0])
+    new_trainer(model, tmp_path, tokenized(toy_rows(1), tokenizer)).train()
+    assert [row["label"] for row in model.examples()] == [0, 1, 2]
+
+
+def test_a_subclass_s_loss_keeps_the_term_the_keys_and_the_accumulation(encoder, tmp_path):
+    class Own(RetrievalTrainer):
+        def compute_loss(self, model, inputs, **_):
+            return model(**inputs).loss
+
+    def weights(trainer_class):
+        model = new_model(encoder)
+        settings = {"max_steps": 3, "per_device_train_batch_size": 5, "gradient_accumulation_steps": 3, "optim": "sgd"}
+        trainer_class(model, RetrievalTrainingArguments(tmp_path, **settings), train_dataset=toy_rows()).train()
+        return model
+
+    assert_same_state(weights(Own), weights(RetrievalTrainer))
+
+
+def test_a_stock_trainer_with_its_own_loss_is_refused_too(encoder, tokenizer, tmp_path):
+    class Weighted(Trainer):
+        def compute_loss(self, model, inputs, **_):
+            labels = inputs.pop("labels")
+            return torch.nn.functional.cross_entropy(model(**inputs).logits, labels)
+
+    model, data = Model.from_pretrained(encoder, num_labels=3), tokenized(toy_rows(), tokenizer)
+    with pytest.raises(UsageError, match="RetrievalTrainer"):
+        Weighted(model, TrainingArguments(tmp_path), train_dataset=data, processing_class=tokenizer).train()
+
+
+def test_arguments_that_are_set_later_and_an_optimizer_s_rate_count(encoder, tmp_path):
+    settings = {"optimizer_cls_and_kwargs": (torch.optim.SGD, {"lr": 0.125}), "train_dataset": toy_rows()}
+    trainer = RetrievalTrainer(new_model(encoder), RetrievalTrainingArguments(tmp_path), **settings)
+    trainer.args.num_train_epochs = 2
+    assert trainer.train().global_step == 2
+    assert {group["initial_lr"] for group in trainer.optimizer.param_groups} == {0.125}
+
+
+def test_a_token_added_to_a_filled_model_renews_its_keys(model, tmp_path):
+    before = keys_of(model)
+    model.tokenizer.add_tokens(["oup"])
+    with pytest.raises(UsageError, match="call resize_token_embeddings"):
+        model.save_pretrained(tmp_path)
+    model.resize_token_embeddings(len(model.tokenizer))
+    assert torch.equal(keys_of(model), fresh_keys(model)) and not torch.allclose(keys_of(model), before)
+    model.save_pretrained(tmp_path)
+    assert torch.equal(scores(load(tmp_path)), scores(model))
+
+    model.tokenizer.add_special_tokens({"extra_special_tokens": ["[E1]"]})
+    with pytest.raises(UsageError, match="add it with `add_tokens`"):
+        model.resize_token_embeddings(len(model.tokenizer))

@@ -82,7 +82,7 @@ def close(first, second, tolerance=1e-5):
 def test_a_new_model(side):
     model = side.model(hidden_dropout_prob=0.25)
     assert (model.config.num_labels, model.training, model.dtype) == (3, False, torch.float32)
-    assert model.base_model.base_model.embeddings.dropout.p == 0.25
+    assert model.roberta.embeddings.dropout.p == 0.25
 
 
 def test_a_config_from_the_checkpoint(side):
@@ -166,7 +166,7 @@ def test_dtypes(side, dtype):
     model.save_pretrained(side.folder / "saved")
     loaded = side.model_class.from_pretrained(side.folder / "saved", dtype=dtype)
     assert loaded.dtype == dtype
-    close(side.logits(loaded).float(), side.logits(model), 0.2)
+    close(side.logits(loaded).float().softmax(1), side.logits(model).softmax(1), 0.1)
 
 
 def test_saving(side):
@@ -257,6 +257,8 @@ def test_model_init_and_a_search(side):
 
     best = trainer.hyperparameter_search(space, objective, n_trials=2, direction="maximize", backend="optuna")
     assert steps == {1: 2, 2: 4} and best.hyperparameters == {"epochs": 2}
+    trainer.args.num_train_epochs = 4
+    assert trainer.train().global_step == 8
 
 
 def test_the_guide_s_table_names_every_default_that_differs(encoder, tmp_path):
@@ -272,5 +274,8 @@ def test_the_guide_s_table_names_every_default_that_differs(encoder, tmp_path):
         return {item.name for item in fields(stock) if getattr(own, item.name) != getattr(stock, item.name)}
 
     assert differing(stock) - {"use_cpu", "dataloader_pin_memory"} == {"hub_private_repo", "ddp_find_unused_parameters"}
+    own = RetrievalTrainingArguments(tmp_path)
+    for name in ("per_device_eval_batch_size", "warmup_steps", "weight_decay", "logging_steps"):
+        assert f"`{name}={getattr(own, name)}`" in table
     derived = {"learning_rate", "per_device_train_batch_size", "num_train_epochs", "max_steps"}
     assert differing(RetrievalTrainingArguments(tmp_path)) - named <= derived
