@@ -1,6 +1,6 @@
 """The network: its modules, the parts that they make up, and its forward pass."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -15,12 +15,11 @@ from ..inference.classifier import Classifier
 from ..inference.options import READOUTS
 from ..inference.parts import Parts
 from ..memory.history import MemoryStore
-from ..memory.labels import Label
 from ..memory.memory import Memory
 from ..memory.views import Views
 from ..storage.manifest import Provenance
 from ..support.caching import LastValue
-from ..support.errors import UsageError
+from ..support.errors import UsageError, quote_values
 from ..tokens.layout import Input
 from .configuration import RetrievalAugmentedConfig
 from .decision import Decision, decide_in_numpy, likelihood_loss, torch_space
@@ -113,7 +112,7 @@ class RetrievalPreTrainedModel(Classifier, PreTrainedModel):
         self.tokenizer: PreTrainedTokenizerBase = None
         self.provenance = Provenance()
         self._layout = config.layout
-        self._labels_in_config: Sequence[Label] = list(config.id2label.values())
+        self._put_in_config(list(config.id2label.values()))
         self.post_init()
         # No file holds these, since the memory has its own. The Trainer would report them missing on a resume.
         self._keys_to_ignore_on_save = {*map(slot_key, SLOTS), *self.all_tied_weights_keys}
@@ -219,15 +218,6 @@ class RetrievalPreTrainedModel(Classifier, PreTrainedModel):
             settings["context_fn"] = checkpoint_contexts
         self.backbone.activation_checkpointing_enable(settings, **options)
 
-    def check_class_names(self) -> None:
-        """Private to this package. Refuse names that were written into the config, which only mirrors the memory."""
-        self._store_in_force()
-        if list(self.config.id2label.values()) != self._labels_in_config:
-            self._labels_in_config = ()  # the next use puts them back
-            raise UsageError(
-                "Setting config.id2label renames no class. Give it to `from_pretrained`, or `rename_class`."
-            )
-
     def get_input_embeddings(self) -> nn.Embedding:
         return self.backbone.get_input_embeddings()
 
@@ -331,9 +321,7 @@ class RetrievalPreTrainedModel(Classifier, PreTrainedModel):
         store = self.memory.current_store()
         names = [str(label) for label in store.memory.labels]
         if names != self._labels_in_config:
-            self.config.id2label = dict(enumerate(names))
-            self.config.label2id = {name: index for index, name in enumerate(names)}
-            self._labels_in_config = names
+            self._put_in_config(names)
         settings = self.config.key_settings()
         for name, value in store.memory.key_settings.items():
             if settings.get(name) != value:
@@ -342,6 +330,11 @@ class RetrievalPreTrainedModel(Classifier, PreTrainedModel):
                     "Load it with the settings it was trained with, or train again."
                 )
         return store
+
+    def _put_in_config(self, names: list[str]) -> None:
+        self.config.id2label = dict(enumerate(names))
+        self.config.label2id = {name: index for index, name in enumerate(names)}
+        self._labels_in_config = names
 
     def _losses(self, decision: Decision, labels: Tensor, weights: Tensor | None, add_term: bool) -> dict[str, Tensor]:
         """Compute Eq. 9, with its parts."""
@@ -361,6 +354,17 @@ class RetrievalPreTrainedModel(Classifier, PreTrainedModel):
             losses["loss"] = losses["loss"] + self.config.term_weight * term
             losses["term_loss"] = term.detach()
         return losses
+
+
+def check_class_names(model: RetrievalPreTrainedModel) -> None:
+    """Refuse names that were written into the config, which only mirrors the memory."""
+    with model.parts.store.lock:  # or another thread's edit could come between the two
+        names = list(map(str, model.labels))
+        if list(model.config.id2label.values()) != names:
+            raise UsageError(
+                f"Setting config.id2label renames no class, and they are still {quote_values(names)}. Give id2label to "
+                "`from_pretrained`, or use `rename_class`."
+            )
 
 
 def readout_name(model: PreTrainedModel, memory: Memory) -> str:

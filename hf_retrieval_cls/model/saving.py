@@ -18,7 +18,7 @@ from ..support.errors import IS_SHIPPED_COPY, UsageError
 from ..support.formats import FORMAT_VERSION, JsonObject
 from .configuration import RetrievalAugmentedConfig
 from .memory_module import SLOTS, memory_from_tensors, slot_key, slots_of
-from .network import RetrievalPreTrainedModel, has_adapter
+from .network import RetrievalPreTrainedModel, check_class_names, has_adapter
 from .pipeline import SAVED_ENTRY, TASK
 
 _ENTRY_MODULE = "model_modeling"
@@ -110,7 +110,7 @@ def contents_of(
     state_dict: Mapping[str, Tensor] | None,
     options: Mapping[str, object],
 ) -> TorchContents:
-    model.check_class_names()
+    check_class_names(model)
     if tokenizer_checksum(model.tokenizer) != model.config.tokenizer_checksum:
         raise UsageError("The model's tokenizer has changed. If tokens were added, call resize_token_embeddings.")
     memory, history = model.parts.store.snapshot()

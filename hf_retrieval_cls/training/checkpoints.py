@@ -2,7 +2,6 @@
 
 import json
 import re
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -22,13 +21,13 @@ _FIX = "Resume from an earlier checkpoint."
 
 def resolve_checkpoint(
     request: str | Path | bool, args: TrainingArguments, config: RetrievalAugmentedConfig, memory: Memory
-) -> tuple[Path, Memory]:
-    """Return the checkpoint to resume from, and the memory with the keys that training had there."""
+) -> tuple[Path, np.ndarray]:
+    """Return the checkpoint to resume from, and the keys that the memory had in training there."""
     if request is not True:
-        return Path(str(request)), _checked_memory(Path(str(request)), args, config, memory)
+        return Path(str(request)), _checked_keys(Path(str(request)), args, config, memory)
     for folder in _checkpoints(Path(args.output_dir)):
         try:
-            return folder, _checked_memory(folder, args, config, memory)
+            return folder, _checked_keys(folder, args, config, memory)
         except UsageError as error:
             logger.warning("Passing over a checkpoint: %s", error)
     raise UsageError(
@@ -50,7 +49,9 @@ def _checkpoints(output_dir: Path) -> list[Path]:
     return sorted(folders, key=lambda path: -int(path.name.partition("-")[2]))
 
 
-def _checked_memory(folder: Path, args: TrainingArguments, config: RetrievalAugmentedConfig, memory: Memory) -> Memory:
+def _checked_keys(
+    folder: Path, args: TrainingArguments, config: RetrievalAugmentedConfig, memory: Memory
+) -> np.ndarray:
     try:
         # The trainer's state is the last file that it writes.
         json.loads((folder / "trainer_state.json").read_text(encoding="utf-8"))
@@ -72,8 +73,8 @@ def _checked_memory(folder: Path, args: TrainingArguments, config: RetrievalAugm
     if not (same_texts and np.array_equal(found.targets, memory.targets)):
         raise UsageError(f"{folder} was trained on other examples. Resume with the same data and seed as before.")
     if not (folder / TRAINING_KEYS).is_file():  # earlier releases went on with the checkpoint's own
-        return found
-    return replace(memory, rows=memory.rows.with_arrays(keys=load_file(folder / TRAINING_KEYS)["keys"]))
+        return found.rows.keys
+    return load_file(folder / TRAINING_KEYS)["keys"]
 
 
 def save_training_keys(memory: Memory, folder: Path) -> None:

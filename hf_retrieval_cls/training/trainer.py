@@ -1,6 +1,7 @@
 """The Trainer subclass."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +24,7 @@ from transformers.trainer_utils import EvalLoopOutput, TrainOutput
 from ..data.sources import DataSource
 from ..model.hub import check_pushable, open_branch
 from ..model.modeling import EncoderForRetrievalAugmentedClassification
-from ..model.network import has_adapter
+from ..model.network import check_class_names, has_adapter
 from ..model.new_keys import adopt_added_tokens
 from ..preparation.arguments import RetrievalTrainingArguments, fill_defaults, hub_destination, own_arguments
 from ..preparation.filling import fill_memory, finish_memory, record_uses
@@ -162,13 +163,15 @@ class RetrievalTrainer(Trainer):
         trains = args.max_steps != 0
         self._check_destinations()
         self._prepare()
-        record_uses(parts, self._plan, trains=trains)
         checkpoint = None
         if trains and (request := resume_from_checkpoint or args.resume_from_checkpoint):
-            checkpoint, memory = resolve_checkpoint(request, args, self._classifier.config, parts.store.memory)
-            self._events.resumed = memory
+            checkpoint, resumed_keys = resolve_checkpoint(request, args, self._classifier.config, parts.store.memory)
             if self._events.search:
                 self._events.search.load(checkpoint)
+        record_uses(parts, self._plan, trains=trains)
+        if checkpoint:
+            memory = parts.store.memory
+            self._events.resumed = replace(memory, rows=memory.rows.with_arrays(keys=resumed_keys))
         result = TrainOutput(0, 0.0, {})
         if trains:
             result = super().train(str(checkpoint) if checkpoint else None, trial, **options)
@@ -360,7 +363,7 @@ class RetrievalTrainer(Trainer):
             self._fill_defaults()
         if self._is_finished:
             self._is_prepared = self._is_finished = False  # finishing moved the memory's rows
-        self._classifier.check_class_names()
+        check_class_names(self._classifier)
 
     def _plan_run(self, callbacks: list[TrainerCallback]) -> None:
         stops_early = any(isinstance(callback, EarlyStoppingCallback) for callback in callbacks)

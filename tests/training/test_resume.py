@@ -7,7 +7,7 @@ from transformers import AutoModel
 
 from hf_retrieval_cls import UsageError, fit
 from hf_retrieval_cls.cli.main import main
-from tests.support import assert_same_state, in_other_processes, toy_rows, write_lines
+from tests.support import assert_same_state, in_other_processes, instant, new_trainer, toy_rows, write_lines
 
 FLAGS = ["--fusion", "search", "--fusion-k", 3, "--max-steps", 8, "--save-steps", 2, "--per_device_train_batch_size", 5]
 
@@ -45,3 +45,10 @@ def test_resuming_from_a_named_checkpoint(encoders, tmp_path, lora):
     os.remove(checkpoint / "architecture_optimizer.safetensors")
     with pytest.raises(UsageError, match="the search cannot resume"):
         fit(toy_rows(8), resume_from_checkpoint=checkpoint, **options)
+
+
+def test_a_refused_resume_leaves_the_model_its_estimate(encoder, tmp_path):
+    model = instant(encoder)
+    with pytest.raises(UsageError, match="no complete checkpoint"):
+        new_trainer(model, tmp_path).train(resume_from_checkpoint=True)
+    assert model.estimate is not None
