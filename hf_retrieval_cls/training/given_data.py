@@ -55,16 +55,17 @@ def read_given(
             return _every_row(source, options, ClassIndex(model.labels))
         return load_examples(source, options, split)
 
-    if isinstance(data, datasets.DatasetDict | datasets.IterableDatasetDict) and split in data:
-        data = data[split]
+    if isinstance(data, datasets.DatasetDict | datasets.IterableDatasetDict) and (split in data or len(data) == 1):
+        data = data.get(split, next(iter(data.values())))
     items = _items_of(data)
     if items is None or not len(items):
         return GivenData(examples_of(data if items is None else [], options))
     first_read = [plain_item(items[index]) for index in range(len(items))]
-    records = _with_class_names(_with_stored_columns(first_read, data), getattr(data, "features", None) or {}, model)
+    features = getattr(data, "features", None) or {}
     if "input_ids" not in first_read[0]:
-        return GivenData(examples_of(records, options), items, first_read)
+        return GivenData(examples_of(_with_class_names(first_read, features, model), options), items, first_read)
 
+    records = _with_class_names(_with_stored_columns(first_read, data), features, model)
     found = _texts_of_tokens(model, tokenizer, items, records)
     own = options.fields or Fields()
     labelling = LABEL_NAMES | {"id", "source", "draw", *map(column_key, own.label)}
@@ -155,9 +156,10 @@ def _positions(label: object, classes: Sequence[Label]) -> object:
     """Turn a 1 or 0 per class into positions. Where the classes are numbers themselves, a number is a name."""
     if isinstance(label, list) and len(label) == len(classes) and set(label) <= {0, 1}:
         return [position for position, is_set in enumerate(label) if is_set]
-    if type(label) is int and label not in _NO_LABEL and all(type(name) is int for name in classes):
+    are_numbers = all(type(name) is int for name in (label, *classes))
+    if are_numbers and (label in classes or label not in _NO_LABEL):
         return class_indices([label], classes, "The data")[0]
-    return classes.index(label) if label in classes else label
+    return label
 
 
 def _named(label: object, names: Sequence[Label]) -> object:

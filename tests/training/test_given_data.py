@@ -89,12 +89,13 @@ def test_tokenized_and_raw_data_give_the_same_model(encoders, tmp_path, family, 
 
 
 @pytest.mark.parametrize("pairs", [False, True])
-@pytest.mark.parametrize("form", ["dataset", "list", "stream", "columns", "frame", "torch"])
+@pytest.mark.parametrize("form", ["dataset", "list", "stream", "columns", "frame", "torch", "one split"])
 def test_where_only_tokens_are_given_the_memory_holds_their_text(encoder, tokenizer, tmp_path, form, pairs):
     rows = toy_rows(pairs=pairs)
     data = tokenized(rows, tokenizer).select_columns(["input_ids", "attention_mask", "label"])
     forms = {
         "dataset": data,
+        "one split": datasets.DatasetDict(few=data),
         "list": list(data.rename_column("label", "labels")),
         "stream": data.to_iterable_dataset(),
         "columns": data.to_dict(),
@@ -378,3 +379,11 @@ def test_a_token_added_to_a_filled_model_renews_its_keys(model, tmp_path):
     model.tokenizer.add_special_tokens({"extra_special_tokens": ["[E1]"]})
     with pytest.raises(UsageError, match="add it with `add_tokens`"):
         model.resize_token_embeddings(len(model.tokenizer))
+
+
+def test_a_text_that_a_transform_hides_stays_out_of_the_memory(encoder, tmp_path):
+    def redacted(batch):
+        return {"sentence": [text.replace("soup", "xxx") for text in batch["text"]], "label": batch["label"]}
+
+    model = run(encoder, tmp_path, datasets.Dataset.from_list(toy_rows()).with_transform(redacted)).model
+    assert "xxx" in str(model.examples()) and "soup" not in str(model.examples())
