@@ -39,12 +39,13 @@ def load_encoder_config(name: str, hub: HubOptions, *, decoder: bool = False) ->
     return config
 
 
-def pinned_revision(name: str, **hub: object) -> str | None:
-    """Return the commit that a Hub name stands for now, or None for a folder or where it cannot be reached."""
+def pinned(name: str, hub: HubOptions) -> HubOptions:
+    """Set `revision` to the commit that a Hub name stands for now, unless it is a folder or cannot be reached."""
     try:
-        return None if Path(name).is_dir() else Path(cached_file(name, "config.json", **hub)).parent.name
+        commit = None if Path(name).is_dir() else Path(cached_file(name, "config.json", **hub)).parent.name
     except OSError:
-        return None
+        commit = None
+    return {**hub, "revision": commit or hub.get("revision")}
 
 
 def load_encoder(

@@ -23,6 +23,7 @@ from ..memory.inputs import purge_mark
 from ..memory.labels import Descriptions, Label
 from ..memory.memory import Memory
 from ..memory.rows import Example
+from ..model.loading import available_accelerator
 from ..model.modeling import EncoderForRetrievalAugmentedClassification
 from ..preparation.arguments import RetrievalTrainingArguments, hub_destination
 from ..preparation.plan import TrainingPlan, make_plan, with_spare_rows
@@ -181,7 +182,7 @@ def _keeping_random_state() -> Iterator[None]:
     """Put the global generators back afterwards. Seeding them is how transformers makes a run repeatable."""
     python_state = random.getstate()
     numpy_state = np.random.get_state()
-    accelerator = torch.accelerator.current_accelerator() if torch.accelerator.is_available() else None
+    accelerator = available_accelerator()
     devices = range(torch.accelerator.device_count()) if accelerator else []
     try:
         with torch.random.fork_rng(devices, device_type=accelerator.type if accelerator else "cpu"):

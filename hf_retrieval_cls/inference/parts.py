@@ -42,8 +42,7 @@ class Parts:
 
     def fingerprints(self, texts: Sequence[str], pairs: Sequence[str | None]) -> np.ndarray:
         """Hash each text's tokens. An example keeps its own hash, since an earlier release read mail differently."""
-        memory = self.store.memory
-        stored = dict(zip((one.digest for one in memory.examples), memory.rows.fingerprints.tolist(), strict=True))
+        stored = self.store.memory.fingerprints_by_digest
         fresh = self.encoder.segmenter.fingerprints(texts, pairs).tolist()
         return np.array(list(map(stored.get, map(text_digest, texts, pairs), fresh)), np.int64)
 

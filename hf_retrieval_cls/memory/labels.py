@@ -83,6 +83,12 @@ def check_classes(labels: Sequence[Label], place: str) -> None:
         seen[label_key(label)] = label
 
 
+def label_maps(classes: Sequence[Label]) -> dict[str, dict]:
+    """Return the classes as a transformers config has them."""
+    names = list(map(str, classes))
+    return {"id2label": dict(enumerate(names)), "label2id": {name: index for index, name in enumerate(names)}}
+
+
 class ClassIndex:
     """Finds a class by any spelling of its name. The exact one wins, since a model may have both "1" and "1.0"."""
 

@@ -263,6 +263,10 @@ class Memory:
         """The row of each text's latest correction, by its digest, or by its fingerprint where it has none."""
         return {self.examples[row].digest or int(self.rows.fingerprints[row]): row for row in self.corrections}
 
+    @cached_property
+    def fingerprints_by_digest(self) -> dict[str | None, int]:
+        return dict(zip((example.digest for example in self.examples), self.rows.fingerprints.tolist(), strict=True))
+
     def passage(self, row: int) -> str | None:
         """Return what counts most of an example, or None where that is its whole text."""
         return passage_of(self.examples[row].text, self.examples[row].read, self.rows.chunks[row])

@@ -7,7 +7,7 @@ from dataclasses import asdict
 from transformers import PreTrainedConfig, PreTrainedTokenizerBase
 
 from ..encoders.families import family_of, known_family, position_limit
-from ..encoders.pretrained import HubOptions, load_encoder, load_encoder_config, pinned_revision
+from ..encoders.pretrained import HubOptions, load_encoder, load_encoder_config, pinned
 from ..encoders.sentence_folders import SentenceFolder, read_sentence_folder
 from ..encoders.state import tokenizer_checksum, vocabulary_checksum
 from ..encoders.tokenizing import (
@@ -26,7 +26,7 @@ from ..encoders.tokenizing import (
 )
 from ..fusion.retrieval import QueryEncoder
 from ..inference.options import CANDIDATES, READOUTS, ModelOptions
-from ..memory.labels import Label, check_classes, class_indices, distinct_labels, required_label
+from ..memory.labels import Label, check_classes, class_indices, distinct_labels, label_maps, required_label
 from ..memory.views import VIEWS
 from ..storage.reader import ACCESS_OPTIONS
 from ..support.errors import UsageError, quote_value, quote_values
@@ -68,7 +68,7 @@ def build_model(
     """Build an untrained model with an empty memory, on the encoder's own config unless another is given."""
     classes = distinct_labels([required_label(label, f"labels[{index}]") for index, label in enumerate(labels)])
     options = checked_options(given, classes)
-    hub = {**access, "revision": pinned_revision(name, **access) or access.get("revision")}
+    hub = pinned(name, access)
     is_asked = options.question is not None
     encoder_config = encoder_config or load_encoder_config(name, hub, decoder=is_asked)
     if is_asked:
@@ -97,10 +97,9 @@ def build_model(
     query_facts = {}
     if options.has_query_encoder:
         options.query_encoder = str(options.query_encoder or name)
-        query_hub = hub
-        if options.query_encoder != name:
-            query_hub = {**access, "revision": None}
-            query_hub["revision"] = pinned_revision(options.query_encoder, **query_hub)
+        query_hub = (
+            hub if options.query_encoder == name else pinned(options.query_encoder, {**access, "revision": None})
+        )
         query_encoder = QueryEncoder.from_name(options.query_encoder, options.query_layers, query_hub)
         options.query_layers = query_encoder.network.config.num_hidden_layers
         query_facts = {
@@ -115,8 +114,7 @@ def build_model(
         **asdict(options),
         **query_facts,
         **tokenizer_facts,
-        id2label={index: str(label) for index, label in enumerate(classes)},
-        label2id={str(label): index for index, label in enumerate(classes)},
+        **label_maps(classes),
         problem_type=options.space.problem_type,
         encoder_name=name,
         encoder_revision=hub["revision"],
@@ -167,7 +165,7 @@ def possible_views(options: ModelOptions) -> list[str]:
 
 def can_be_asked(name: str) -> bool:
     """Say whether this is a model that writes text, and not a sentence encoder that was made from one."""
-    hub = {"revision": pinned_revision(name)}
+    hub = pinned(name, {})
     config = load_encoder_config(name, hub, decoder=True)
     return _writes_text(config) and read_sentence_folder(name, hub, is_bare=False) is None
 

@@ -87,8 +87,12 @@ def place(model: TorchModel, options: JsonObject) -> TorchModel:
     if isinstance(device, dict):
         raise UsageError("This model cannot be spread over several devices. Give one as the device_map.")
     if device == "auto":
-        device = torch.accelerator.current_accelerator() if torch.accelerator.is_available() else None
+        device = available_accelerator()
     return model if device is None else model.to(device)
+
+
+def available_accelerator() -> torch.device | None:
+    return torch.accelerator.current_accelerator() if torch.accelerator.is_available() else None
 
 
 def _check_weights(info: JsonObject, source: Source) -> None:

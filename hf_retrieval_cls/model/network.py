@@ -15,6 +15,7 @@ from ..inference.classifier import Classifier
 from ..inference.options import READOUTS
 from ..inference.parts import Parts
 from ..memory.history import MemoryStore
+from ..memory.labels import label_maps
 from ..memory.memory import Memory
 from ..memory.views import Views
 from ..storage.manifest import Provenance
@@ -262,10 +263,11 @@ class RetrievalPreTrainedModel(Classifier, PreTrainedModel):
         ids = input_ids.cpu()
         is_real = ids != self._layout.special["pad"] if attention_mask is None else attention_mask.cpu().bool()
         wanted = [name for name, on in asked.items() if (getattr(self.config, f"output_{name}") if on is None else on)]
-        states = TokenStates((len(ids), ids.shape[1]), inputs_embeds, wanted)
-        parts = self._parts(states if wanted or inputs_embeds is not None else None)
+        follows_tokens = wanted or inputs_embeds is not None
+        states = TokenStates((len(ids), ids.shape[1]), inputs_embeds, wanted) if follows_tokens else None
+        parts = self._parts(states)
         decode = parts.encoder.segmenter.decode
-        if parts.encoder.states:
+        if states:
             return parts, states.read(self._layout, ids, is_real, decode)
         return parts, [self._layout.read(row[keep].tolist(), decode) for row, keep in zip(ids, is_real, strict=True)]
 
@@ -332,8 +334,7 @@ class RetrievalPreTrainedModel(Classifier, PreTrainedModel):
         return store
 
     def _put_in_config(self, names: list[str]) -> None:
-        self.config.id2label = dict(enumerate(names))
-        self.config.label2id = {name: index for index, name in enumerate(names)}
+        self.config.update(label_maps(names))
         self._labels_in_config = names
 
     def _losses(self, decision: Decision, labels: Tensor, weights: Tensor | None, add_term: bool) -> dict[str, Tensor]:

@@ -40,7 +40,7 @@ def follow_tokenizer(model: RetrievalPreTrainedModel) -> None:
     checksum = tokenizer_checksum(model.tokenizer)
     if checksum == model.config.tokenizer_checksum:
         return
-    if "first_emoji" in model.config.special_ids or len(model.tokenizer) > model.config.encoder_config.vocab_size:
+    if "first_emoji" in model.config.special_ids or len(model.tokenizer) > model.config.vocab_size:
         raise UsageError(
             "This model cannot read the tokens that were added. Call resize_token_embeddings(len(tokenizer)). Where "
             "that was done, add them to the encoder, save it, and build the model from that folder."

@@ -11,6 +11,7 @@ from transformers.dynamic_module_utils import custom_object_save, get_relative_i
 
 from ..encoders.state import exact_checksum, tokenizer_checksum
 from ..inference.textless import without_texts
+from ..memory.labels import label_maps
 from ..storage.manifest import CARD_IS_OLD, EARLIER_ENCODERS, MANIFEST, WEIGHTS, Manifest, card_mark, file_checksum
 from ..storage.memory_files import MEMORY_FILES, version_stamp
 from ..storage.writer import Contents, link_or_copy, save_folder
@@ -87,8 +88,7 @@ class TorchContents(Contents):
         config.format_version = FORMAT_VERSION
         config.architectures = [type(model).__name__]
         config.dtype = model.dtype
-        config.id2label = {index: str(label) for index, label in enumerate(self.memory.labels)}
-        config.label2id = {label: index for index, label in config.id2label.items()}
+        config.update(label_maps(self.memory.labels))
         config.memory_size = len(self.memory.own_examples)
         config.fusion_architecture = model.fusion.architecture() if hasattr(model, "fusion") else None
         config.file_checksums = checksums

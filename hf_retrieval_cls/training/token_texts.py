@@ -45,20 +45,24 @@ def token_texts(
     def sample_matches(columns: tuple[str, ...]) -> int:
         return sum(matcher.compare(_cells(records[:SAMPLE_ROWS], columns), rows[:SAMPLE_ROWS])[0])
 
-    best = max(permutations(strings, count), key=sample_matches, default=())
-    found = best if best and sample_matches(best) else ()
+    matches = {columns: sample_matches(columns) for columns in permutations(strings, count)}
+    found = max(matches, key=matches.__getitem__) if any(matches.values()) else ()
     texts = _cells(records, found or (usual if len(usual) == count else ()))
-    is_cut_or_whole = matcher.compare(texts, rows)[0] if found else [False] * len(rows)
+    is_own, is_plain = matcher.compare(texts, rows) if found else ([False] * len(rows), [False] * len(rows))
+    others = [index for index in range(len(rows)) if not is_own[index]]
     replaced = 0
-    for index, is_own in enumerate(is_cut_or_whole):
-        if not is_own:
-            decoded = tuple(segmenter.decode(list(halves[index][:count])))
-            if not texts[index] or (decoded[0].strip() and not is_random):
-                replaced += bool(found or usual)
-                texts[index] = decoded
+    for index in others:
+        decoded = tuple(segmenter.decode(list(halves[index][:count])))
+        if not texts[index] or (decoded[0].strip() and not is_random):
+            replaced += bool(found or usual)
+            texts[index] = decoded
+    if others:
+        _, are_plain = matcher.compare([texts[index] for index in others], [rows[index] for index in others])
+        for index, plain in zip(others, are_plain, strict=True):
+            is_plain[index] = plain
     if replaced:
         logger.info("The tokens of %d rows are not those of any column, so their text is the decoded tokens.", replaced)
-    return TokenTexts(found, texts, matcher.compare(texts, rows)[1])
+    return TokenTexts(found, texts, is_plain)
 
 
 def _cells(records: Sequence[JsonObject], columns: tuple[str, ...]) -> list[Texts]:
