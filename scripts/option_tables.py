@@ -12,7 +12,7 @@ from .records import ROOT, fill_in, table
 
 _FUSION_PREFIXES = ("fusion", "gumbel_", "concat_", "query_", "architecture_")
 # The other training options are of use with any model.
-_FOR_THE_RETRIEVER = ("term_interval", "key_refresh_steps", "diagnostics")
+_FOR_THE_RETRIEVER = ("term_interval", "retriever_learning_rate", "key_refresh_steps", "diagnostics")
 
 
 def section_of(options: type, name: str) -> str:

@@ -57,7 +57,7 @@ class ModelOptions:
     label_bonus: float = option(1.0, float, "what a neighbor adds to the logit of its label", least=0)
     class_mean_weight: float | None = option(None, float, "factor of the class-mean cosine in the logits", above=0)
     similarity: str = option("cosine", str, "the learned retriever's score", choices=("cosine", "dot"))
-    retriever_temperature: float = option(0.1, float, "divides the retriever's cosine", above=0)
+    retriever_temperature: float = option(0.1, float, "divides the retriever's score", above=0)
     static_metric: str = option("bm25", str, "the static retriever's score", choices=("tf-idf", "bm25", "encoder"))
     reencode_neighbors: bool = option(False, bool, "encode the m neighbors again in training, with gradient")
 
@@ -112,6 +112,11 @@ class ModelOptions:
     def reads_labels(self) -> bool:
         """Whether the memory's labels take part in a prediction."""
         return self.head == "prototype" or (self.use_memory_labels and self.objective != "none")
+
+    @property
+    def reads_neighbors_alone(self) -> bool:
+        """Whether the memory counts only through its neighbors' vectors, as in Yu et al."""
+        return self.objective != "none" and not self.reads_labels
 
     @property
     def has_static_keys(self) -> bool:

@@ -122,6 +122,9 @@ def build_model(
         head_outputs=0 if options.head == "prototype" else len(classes),
         joins_fragments=True,
         skips_references=options.clean_mail,
+        scales_dot=options.similarity == "dot",
+        # A head that starts from x alone fits a few examples before it ever learns to read z.
+        neighbor_share=0.5 if options.reads_neighbors_alone else 0.0,
         poolings=folder.poolings if folder else None,
         projection_steps=folder.steps if folder else None,
     )

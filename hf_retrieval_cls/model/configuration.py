@@ -60,6 +60,8 @@ class RetrievalAugmentedConfig(PreTrainedConfig, ModelOptions):
     head_outputs: int = 0
     joins_fragments: bool = False  # older models keep their chunks, and so their scores
     skips_references: bool = False  # older models have the references in their keys
+    scales_dot: bool = False  # older models were trained on the raw dot product
+    neighbor_share: float = 0.0  # of the vector that the head reads
 
     # From a sentence-transformers checkpoint: its poolings, side by side, and its Dense and Normalize modules.
     poolings: list[str] | None = None

@@ -131,6 +131,10 @@ def fill_defaults(
         args.learning_rate = rate * (lora_factor(config) if lora else 1)
     if args.head_learning_rate is None:
         args.head_learning_rate = max(1e-3, args.learning_rate) if config.head == "cls" else args.learning_rate
+    if args.retriever_learning_rate is None:
+        usual = args.learning_rate / (lora_factor(config) if lora else 1)
+        # At the encoder's rate, its order of the neighbors stays no better than chance.
+        args.retriever_learning_rate = max(1e-3, usual) if config.reads_neighbors_alone else usual
     if args.num_train_epochs is None:
         if args.max_steps < 0:
             batch = args.train_batch_size * args.world_size * args.gradient_accumulation_steps

@@ -13,6 +13,9 @@ class ScheduleOptions:
         0, int, "lower layers to leave as they are; fit may freeze half unless you give it", least=0
     )
     head_learning_rate: float | None = option(None, float, "by default 1e-3 for cls, else the encoder's", least=0)
+    retriever_learning_rate: float | None = option(
+        None, float, "by default 1e-3 without the memory's labels, else the encoder's", least=0
+    )
     fusion_learning_rate: float = option(1e-2, float, "for the rank and cut-off logits", least=0)
     architecture_learning_rate: float = option(5e-2, float, "for the search's alpha", least=0)
     key_refresh_steps: int = option(0, int, "encode the whole memory again this often; 0 for never", least=0)
@@ -26,4 +29,4 @@ class ScheduleOptions:
         above=0,
         below=1,
     )
-    diagnostics: bool = option(False, bool, "log Kendall's tau' and the retriever's gradient share")
+    diagnostics: bool = option(False, bool, "log whether the retriever learns, and whether its examples matter")

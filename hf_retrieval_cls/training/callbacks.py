@@ -24,12 +24,12 @@ from ..inference.measuring.held_out import held_out_type
 from ..inference.measuring.outcomes import Outcomes
 from ..inference.scorer import labels_given
 from ..memory.memory import Memory
-from ..model.mixture.objectives import kendall_tau
 from ..model.network import RetrievalPreTrainedModel
 from ..model.new_keys import with_new_keys
 from ..preparation.arguments import RetrievalTrainingArguments
 from ..preparation.processes import encode_across_processes
 from ..support.errors import UsageError
+from .diagnostics import neighbor_figures, neighbor_metrics
 from .optimizing import ArchitectureSearch
 
 _GRADIENT_THRESHOLD = 1e-6
@@ -37,10 +37,11 @@ ComputeMetrics = Callable[..., dict[str, float]]
 
 
 class TermLog:
-    """Collects the loss terms since the last log line, and the paper's two diagnostics."""
+    """Collects the loss terms since the last log line, and the diagnostics."""
 
     def __init__(self) -> None:
         self._values: dict[str, list[float]] = defaultdict(list)
+        self._neighbors: list[list[float]] = []
         self._strong_gradients: list[bool] = []
 
     def add(self, name: str, value: float) -> None:
@@ -51,7 +52,7 @@ class TermLog:
             if outputs.get(name) is not None:
                 self.add(name, outputs[name].mean().item())
         if diagnostics:
-            self._values["kendall_tau_prime"] += (row_taus(outputs) > 0).tolist()
+            self._neighbors += neighbor_figures(outputs).tolist()
 
     def add_gradient(self, retriever: torch.nn.Module) -> None:
         """Note whether the retriever's mean absolute gradient is over the threshold of the paper's Section 5.2."""
@@ -67,13 +68,11 @@ class TermLog:
                 merged[name] += numbers
         self._values.clear()
         logs = {name: fmean(numbers) for name, numbers in merged.items()}
+        logs |= neighbor_metrics(np.array(gather_object(self._neighbors)))
+        self._neighbors = []
         if self._strong_gradients:
             logs["retriever_gradient_share"] = fmean(self._strong_gradients)
         return logs
-
-
-def row_taus(outputs: Mapping[str, torch.Tensor]) -> torch.Tensor:
-    return kendall_tau(outputs["neighbor_weights"], outputs["gold_log_odds"], outputs["neighbor_rows"] >= 0)
 
 
 class ProgressBar(ProgressCallback):
@@ -88,7 +87,7 @@ class ProgressBar(ProgressCallback):
 
 
 class EvaluationScores:
-    """The Trainer's `compute_metrics`: the user's metrics or else ours, and Kendall's tau' under `diagnostics`."""
+    """The Trainer's `compute_metrics`: the user's metrics or else ours, and the diagnostics."""
 
     def __init__(self, args: TrainingArguments, user_metrics: ComputeMetrics | None, events: "StepEvents") -> None:
         if (
@@ -101,14 +100,18 @@ class EvaluationScores:
         self._user_metrics = user_metrics
         self._events = events
         self._outcomes: list[Outcomes] = []
-        self._taus: list[np.ndarray] = []
+        self._neighbors: list[np.ndarray] = []
+        self._random_outcomes: list[Outcomes] = []
 
     def __call__(self, evaluation: EvalPrediction, compute_result: bool = True) -> dict[str, float]:
         # The Trainer hands over one array, one batch at a time, or a list of batches.
         is_listed = not (self._args.eval_do_concat_batches or self._args.batch_eval_metrics)
         outputs = evaluation.predictions if is_listed else [evaluation.predictions]
+        golds = list(map(_array, evaluation.label_ids if is_listed else [evaluation.label_ids]))
         if self._args.diagnostics:
-            self._taus += [_array(taus) for _, taus in outputs]
+            for (_, (figures, random_logits)), gold in zip(outputs, golds, strict=True):
+                self._neighbors.append(_array(figures))
+                self._random_outcomes.append(self._outcomes_of(_array(random_logits), gold))
             outputs = [logits for logits, _ in outputs]
             evaluation.predictions = outputs if is_listed else outputs[0]
         metrics = {}
@@ -116,16 +119,17 @@ class EvaluationScores:
             options = {"compute_result": compute_result} if self._args.batch_eval_metrics else {}
             metrics = self._user_metrics(evaluation, **options)
         else:
-            golds = evaluation.label_ids if is_listed else [evaluation.label_ids]
-            self._outcomes += map(self._outcomes_of, map(_logits_of, outputs), map(_array, golds))
+            self._outcomes += map(self._outcomes_of, map(_logits_of, outputs), golds)
         if not compute_result:
             return metrics
         if self._outcomes:
             metrics = cast(dict[str, float], self._outcomes[0].joined(self._outcomes).metrics())
-        if self._taus:
-            metrics = metrics | {"kendall_tau_prime": float((np.concatenate(self._taus) > 0).mean())}
+        if self._neighbors and (found := neighbor_metrics(np.concatenate(self._neighbors))):
+            at_random = self._random_outcomes[0].joined(self._random_outcomes)
+            metrics = metrics | found | {"random_neighbor_accuracy": float(at_random.correct.mean())}
         self._outcomes = []
-        self._taus = []
+        self._neighbors = []
+        self._random_outcomes = []
         return metrics
 
     def _outcomes_of(self, logits: np.ndarray, gold: np.ndarray) -> Outcomes:

@@ -120,10 +120,8 @@ def parameter_groups(
 
 
 def _learning_rate(model: RetrievalPreTrainedModel, args: RetrievalTrainingArguments, name: str) -> float:
-    rate = args.head_learning_rate if name.startswith("label_head.") else args.learning_rate
-    if rate is None:
-        return 0.0
-    # LoRA's factors take a far higher rate than usual. Our square residuals are whole matrices, and do not.
-    if has_adapter(model) and name.endswith(".residual"):
-        return rate / lora_factor(model.config)
-    return rate
+    if name.startswith("retriever."):
+        return args.retriever_learning_rate or 0.0
+    rate = (args.head_learning_rate if name.startswith("label_head.") else args.learning_rate) or 0.0
+    # LoRA's factors take a far higher rate than usual. The head's square residual is a whole matrix, and does not.
+    return rate / lora_factor(model.config) if has_adapter(model) and name.endswith(".residual") else rate

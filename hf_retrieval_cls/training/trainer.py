@@ -32,13 +32,14 @@ from ..preparation.plan import TrainingPlan
 from ..storage.writer import write_errors
 from ..support.errors import UsageError, quote_values
 from .batching import Collate, Collator, Tokenized, training_rows
-from .callbacks import ComputeMetrics, EvaluationScores, KeyKeeper, ProgressBar, StepEvents, row_taus
+from .callbacks import ComputeMetrics, EvaluationScores, KeyKeeper, ProgressBar, StepEvents
 from .checkpoints import check_checkpoint_folder, resolve_checkpoint, save_training_keys
+from .diagnostics import row_diagnostics
 from .optimizing import ArchitectureSearch, check_arguments, freeze, parameter_groups
 from .run_data import EvaluationRows, RunData
 
 # `fill_defaults` derives these from other arguments, which a caller or a trial may change before the next run.
-_DERIVED = ("max_steps", "num_train_epochs", "head_learning_rate")
+_DERIVED = ("max_steps", "num_train_epochs", "head_learning_rate", "retriever_learning_rate")
 _CARD_OPTIONS = (
     "language",
     "license",
@@ -110,6 +111,7 @@ class RetrievalTrainer(Trainer):
         self._given_tokenizer = processing_class or getattr(data_collator, "tokenizer", None)
         self._events = StepEvents()
         self._rows_in_update = 0
+        self._draws = torch.Generator()  # of the random neighbors, so that diagnostics leave training's draws alone
         self._take_model(model if model is not None or model_init is None else self._new_model(None))
         tokenizer = self._given_tokenizer or self._classifier.tokenizer
         self._data = RunData(self._classifier, tokenizer)
@@ -209,7 +211,7 @@ class RetrievalTrainer(Trainer):
         if not self.args.diagnostics:
             return super().compute_loss(model, inputs, return_outputs)
         outputs = model(**inputs, output_details=True, return_dict=True)
-        shown = {"logits": outputs["logits"], "kendall_tau": row_taus(outputs)}
+        shown = {"logits": outputs["logits"], "diagnostics": row_diagnostics(self._classifier, outputs, self._draws)}
         return (outputs["loss"], shown) if return_outputs else outputs["loss"]
 
     def get_batch_samples(self, *args: object, **options: object) -> tuple[list[dict[str, Tensor]], Tensor | None]:
@@ -242,6 +244,7 @@ class RetrievalTrainer(Trainer):
 
     def evaluation_loop(self, *args: object, **options: object) -> EvalLoopOutput:
         self._make_keys_current()
+        self._draws.manual_seed(self.args.seed)
         return super().evaluation_loop(*args, **options)
 
     def log(self, logs: dict[str, float], start_time: float | None = None) -> None:

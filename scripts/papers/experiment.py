@@ -16,6 +16,7 @@ import hf_retrieval_cls as library
 from hf_retrieval_cls.fusion.corpus import CORPUS_MANIFEST, Searcher, read_corpus_manifest
 from hf_retrieval_cls.inference.options import ModelOptions
 from hf_retrieval_cls.inference.readout import Block
+from hf_retrieval_cls.memory.rows import Encoded
 from hf_retrieval_cls.model.decision import torch_space
 from hf_retrieval_cls.model.mixture.objectives import kendall_tau
 from hf_retrieval_cls.model.mixture.readout import mixture_of
@@ -47,11 +48,9 @@ def perform(run: Run, data_dir: Path | None, cache_dir: Path, corpus: Path | Non
     train, validation, test = splits.train, splits.validation, splits.test
     if settings.pop("score_on", None) == "other-validation":
         test = _other_validation_rows(run, data_dir, seen=train + validation)
-    if flags["head"] == "prompt":
-        flags = {"template": task.template, "label_words": task.words} | flags
+    if flags["head"] == "prompt" and "template" not in flags:
+        flags |= {"template": task.template, "label_words": task.words}
         train, validation, test = (for_prompt(run.task, rows) for rows in (train, validation, test))
-    if control == "score-validation":
-        test = validation
     fusion = flags.get("fusion", "none")
     if fusion != "none":
         corpus = corpus or _pool_corpus(run, data_dir, cache_dir)
@@ -104,7 +103,7 @@ def train_tau_prime(model: Any) -> float | None:
         return None
     mixture = mixture_of(model)
     memory = model.parts.store.memory
-    encoded = model.parts.encoder.encode(memory.required_texts("This"), memory.text_pairs)
+    encoded = Encoded.of_rows(memory.rows)
     decision = mixture.decide_on_block(memory, Block(encoded, memory.copies_of(encoded.fingerprints))).decision
     odds = torch_space(memory.multi_label).gold_log_odds(decision.votes, mixture.retriever.tensors(memory).targets)
     taus = kendall_tau(decision.log_weights, odds, decision.rows >= 0)
@@ -127,7 +126,9 @@ def _scores(run: Run, trainer: Any, model: Any, test: Rows) -> Record:
         "metric": metric,
         "score": score[metric],
         "validation_score": trainer.state.best_metric,
-        "tau_prime": output.metrics["test_kendall_tau_prime"] if retrieves else None,
+        "tau_prime": output.metrics.get("test_kendall_tau_prime"),
+        "top_weight": output.metrics.get("test_top_neighbor_weight"),
+        "random_score": output.metrics.get("test_random_neighbor_accuracy"),
         "gradient_share": shares[-1] if retrieves else None,
         "steps": trainer.state.global_step,
         "losses": [

@@ -1,4 +1,4 @@
-"""The heads that have weights. Each gives [batch, m, outputs] logits for an input and each of its neighbors."""
+"""The heads that have weights. Each turns [batch, m, width] inputs and neighbors into [batch, m, outputs] logits."""
 
 import torch
 from torch import Tensor, nn
@@ -24,10 +24,8 @@ class ClsHead(nn.Module):
         self.output_layer = nn.Linear(_MLP_WIDTH, config.head_outputs)
         self.output_layer.register_load_state_dict_pre_hook(_take_saved_shape)
 
-    def forward(self, vectors: Tensor, neighbors: Tensor, backbone: PreTrainedModel) -> Tensor:
-        features = vectors[:, None].expand_as(neighbors)
-        if self.reads_neighbors:
-            features = torch.cat([features, neighbors], dim=-1)
+    def forward(self, inputs: Tensor, neighbors: Tensor, backbone: PreTrainedModel) -> Tensor:
+        features = torch.cat([inputs, neighbors], dim=-1) if self.reads_neighbors else inputs
         return self.output_layer(torch.tanh(self.hidden_layer(features)))
 
 
@@ -42,10 +40,8 @@ class PromptHead(nn.Module):
         # In the state dict, so that each adapter has words of its own.
         self.words = Slot(pack_json(config.label_word_ids))
 
-    def forward(self, vectors: Tensor, neighbors: Tensor, backbone: PreTrainedModel) -> Tensor:
-        hidden = vectors[:, None].expand_as(neighbors)
-        if self.residual is not None:
-            hidden = hidden + linear(neighbors, self.residual)
+    def forward(self, inputs: Tensor, neighbors: Tensor, backbone: PreTrainedModel) -> Tensor:
+        hidden = inputs if self.residual is None else inputs + linear(neighbors, self.residual)
         words = unpack_json(self.words.tensor)
         tokens = torch.tensor([token for word in words for token in word], device=hidden.device)
         lengths = torch.tensor([len(word) for word in words], device=hidden.device)

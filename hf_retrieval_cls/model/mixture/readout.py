@@ -89,17 +89,29 @@ class Mixture(Readout):
         if own_rows is not None:
             hidden |= own_rows[:, None].to(hidden.device) == torch.arange(len(memory), device=hidden.device)
         static_keys = self.encoder.static_keys(segments)
-        reencode = self.config.reencode_neighbors and self.config.objective != "none"
-        return self._decide(memory, vectors, static_keys, lambda: segments, hidden, reencode).decision
+        return self._decide(memory, vectors, static_keys, lambda: segments, hidden, training=True).decision
+
+    def decide_at_random(
+        self, memory: Memory, vectors: Tensor, log_weights: Tensor, generator: torch.Generator
+    ) -> Decision:
+        """Put a random example in the place of each neighbor, to show how much the retrieved ones decide."""
+        rows = torch.randint(len(memory), log_weights.shape, generator=generator).to(vectors.device)
+        with _full_precision(vectors):
+            keys = self.retriever.projected(memory)
+            to_classes = keys.class_cosines(self.retriever.project(vectors, keys.center)[0], None)
+        return Decision(rows, log_weights, self._votes(keys, to_classes, vectors, keys.tensors.keys[rows], rows))
 
     def head_logits(self, vectors: Tensor, neighbors: Tensor) -> Tensor:
         """Return [batch, m, outputs] logits. The prototype head has no outputs, and leaves all to the memory."""
         if self.config.head == "prototype":
             return neighbors[..., :0].float()
         backbone = self.encoder.backbone
+        # A zero vector stands for no neighbor, and leaves the input whole.
+        share = self.config.neighbor_share * neighbors.any(-1, keepdim=True)
+        inputs = vectors[:, None] + share * (neighbors - vectors[:, None])
         # The retriever learns from small differences between the neighbors' votes, which half precision rounds away.
         with _full_precision(vectors):
-            return self.head(vectors.to(backbone.dtype), neighbors.to(backbone.dtype), backbone).float()
+            return self.head(inputs.to(backbone.dtype), neighbors.to(backbone.dtype), backbone).float()
 
     def _decide(
         self,
@@ -108,9 +120,9 @@ class Mixture(Readout):
         static_keys: Tensor,
         segments: Segments,
         hidden: Tensor | None = None,
-        reencode: bool = False,
+        training: bool = False,
     ) -> Outcome:
-        """Retrieve and vote. With `reencode`, the neighbors are encoded again, so that the gradient reaches them."""
+        """Retrieve and vote."""
         config = self.config
         if not len(memory) or (config.objective == "none" and not config.reads_labels):
             return self._head_alone(memory, vectors)
@@ -123,27 +135,38 @@ class Mixture(Readout):
             if config.objective == "static":
                 scores = self._static_scores(keys.tensors, static_keys, segments)
             else:
-                scores = self.retriever.scores(cosines, lengths, keys.lengths)
+                scores = self.retriever.scores(keys, cosines, lengths, keys.lengths)
             if hidden is not None:
                 scores = scores.masked_fill(hidden, IMPOSSIBLE)
                 cosines = cosines.masked_fill(hidden, -1)
             to_classes = keys.class_cosines(queries, hidden)
 
-        top, rows = self._top(scores)
+        rows = self._retrieve(scores.detach(), training)
+        top = scores.gather(1, rows)
         valid = (top > IMPOSSIBLE) & (config.objective != "none")
+        # Encoded again, the neighbors pass the gradient on to the encoder.
+        reencode = training and config.reencode_neighbors and config.objective != "none"
         neighbors = self._encode_rows(memory, rows) if reencode else keys.tensors.keys[rows]
         if reencode and config.objective != "static":
             with _full_precision(vectors):
                 units, key_lengths = self.retriever.project(neighbors, keys.center)
-            fresh = self.retriever.scores((units * queries[:, None]).sum(-1), lengths, key_lengths)
+            fresh = self.retriever.scores(keys, (units * queries[:, None]).sum(-1), lengths, key_lengths)
             top = fresh.masked_fill(~valid, IMPOSSIBLE)
             scores = scores.scatter(1, rows, top)
 
-        head = self.head_logits(vectors, neighbors * valid[..., None])
-        votes = _combined(memory, head, self._memory_logits(keys, to_classes, rows, valid), self._outputs(memory))
-        decision = Decision(rows.masked_fill(~valid, -1), top.log_softmax(1), votes)
+        rows = rows.masked_fill(~valid, -1)
+        decision = Decision(rows, top.log_softmax(1), self._votes(keys, to_classes, vectors, neighbors, rows))
         familiarity = (cosines.amax(1) + to_classes.amax(1)).detach() / 2
         return self._outcome(memory, vectors, decision, scores, cosines, familiarity)
+
+    def _votes(
+        self, keys: ProjectedKeys, to_classes: Tensor, vectors: Tensor, neighbors: Tensor, rows: Tensor
+    ) -> Tensor:
+        """Return the [batch, m, classes] logits of P(y | x, z_j). A row of -1 is no neighbor."""
+        memory = keys.tensors.memory
+        valid = rows >= 0
+        head = self.head_logits(vectors, neighbors * valid[..., None])
+        return _combined(memory, head, self._memory_logits(keys, to_classes, rows, valid), self._outputs(memory))
 
     def _head_alone(self, memory: Memory, vectors: Tensor) -> Outcome:
         size = len(vectors)
@@ -169,30 +192,37 @@ class Mixture(Readout):
     ) -> Tensor:
         """Compute each input's EM-L or R-L term."""
         config = self.config
-        log_r = decision.log_weights
         log_p = torch_space(memory.multi_label).gold_log_probabilities(decision.votes, labels)
         if config.objective == "em-l":
-            return (em_loss if config.em_form == "paper" else textbook_em_loss)(log_r, log_p)
-        if config.ranking_form != "listwise":
-            loss = hinge_loss if config.ranking_form == "hinge" else pairwise_loss
-            return loss(log_r, log_p, decision.rows >= 0, config.margin)
+            return (em_loss if config.em_form == "paper" else textbook_em_loss)(decision.log_weights, log_p)
+        is_listwise = config.ranking_form == "listwise"
         visible = scores > IMPOSSIBLE
-        if config.listwise_reach == "retriever":
+        # Where only the neighbors' vectors vote, a term that reorders them in the encoder undoes the classifier.
+        if config.listwise_reach == "retriever" if is_listwise else config.reads_neighbors_alone:
             with _full_precision(vectors):
                 keys = self.retriever.projected(memory)
                 queries, lengths = self.retriever.project(vectors.detach(), keys.center)
-                scores = self.retriever.scores(queries @ keys.units.T, lengths, keys.lengths)
+                scores = self.retriever.scores(keys, queries @ keys.units.T, lengths, keys.lengths)
             scores = scores.masked_fill(~visible, IMPOSSIBLE)
-        relevance = mixture_space(memory.multi_label).relevance(labels, self.retriever.tensors(memory).targets)
-        return listwise_loss(scores, relevance * visible)
+        if is_listwise:
+            relevance = mixture_space(memory.multi_label).relevance(labels, self.retriever.tensors(memory).targets)
+            return listwise_loss(scores, relevance * visible)
+        valid = decision.rows >= 0
+        top = scores.gather(1, decision.rows.clamp(min=0)).masked_fill(~valid, IMPOSSIBLE)
+        loss = hinge_loss if config.ranking_form == "hinge" else pairwise_loss
+        return loss(top.log_softmax(1), log_p, valid, config.margin)
 
-    def _top(self, scores: Tensor) -> tuple[Tensor, Tensor]:
-        count = 1 if self.config.objective == "none" else self.config.num_neighbors
-        if self.config.objective == "static":
+    def _retrieve(self, scores: Tensor, training: bool) -> Tensor:
+        """Return the rows of the top m examples. EM-L trains on a sample by P(z | x) instead (Section 3.3)."""
+        objective = self.config.objective
+        count = 1 if objective == "none" else self.config.num_neighbors
+        if objective == "static":
             # Lexical scores often tie, and `topk` breaks ties differently on each device.
-            top, rows = scores.sort(dim=1, descending=True, stable=True)
-            return top[:, :count], rows[:, :count]
-        return scores.topk(min(count, scores.shape[1]), dim=1)
+            return scores.argsort(dim=1, descending=True, stable=True)[:, :count]
+        if objective == "em-l" and training:
+            # The top m after Gumbel noise are a sample without replacement.
+            scores = scores - torch.empty_like(scores).exponential_().log()
+        return scores.topk(min(count, scores.shape[1]), dim=1).indices
 
     def _outputs(self, memory: Memory) -> list[list[int]]:
         """List the head outputs that speak for each class. One that has lost all its examples has none."""

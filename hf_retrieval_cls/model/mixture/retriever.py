@@ -55,6 +55,7 @@ class ProjectedKeys:
     center: Tensor  # [width]
     units: Tensor  # [n, width] projected keys of length 1
     lengths: Tensor  # [n] their lengths before that
+    mean_square: Tensor  # of those lengths
     sums: Tensor  # [classes, width] of the units
     counts: Tensor  # [classes]
 
@@ -105,17 +106,20 @@ class Retriever:
             vectors = vectors + linear(vectors, self._residual.float())
         return normalize(vectors, dim=-1, eps=1e-6), vectors.norm(dim=-1)
 
-    def scores(self, cosines: Tensor, query_lengths: Tensor, key_lengths: Tensor) -> Tensor:
-        """Return what the softmax of Eq. 4 takes: the paper's dot product, or a cosine over a temperature."""
-        if self._config.similarity == "dot":
-            return cosines * query_lengths[:, None] * key_lengths
-        return cosines / self._config.retriever_temperature
+    def scores(self, keys: ProjectedKeys, cosines: Tensor, query_lengths: Tensor, key_lengths: Tensor) -> Tensor:
+        """Return what the softmax of Eq. 4 takes: a cosine or a dot product, over a temperature."""
+        config = self._config
+        if config.similarity == "cosine":
+            return cosines / config.retriever_temperature
+        dots = cosines * query_lengths[:, None] * key_lengths
+        # Encoders differ too much in their vectors' lengths for a fixed factor, such as the root of the width.
+        return dots / (keys.mean_square * config.retriever_temperature) if config.scales_dot else dots
 
     def _project_memory(self, tensors: MemoryTensors) -> ProjectedKeys:
         config = self._config
         needs_center = config.has_common_direction or mixture_space(config.multi_label).centers
         center = tensors.keys.new_zeros(tensors.keys.shape[1])
-        if needs_center and config.similarity == "cosine":
+        if needs_center and (config.similarity == "cosine" or config.scales_dot):
             center = tensors.keys.mean(0)
         units, lengths = self.project(tensors.keys, center)
         sums = torch.zeros_like(tensors.name_keys)
@@ -124,7 +128,8 @@ class Retriever:
             sums = self.project(tensors.name_keys, center)[0] * is_named
         sums = sums.index_add(0, tensors.member_classes, units[tensors.member_rows])
         counts = torch.bincount(tensors.member_classes, minlength=len(sums))
-        return ProjectedKeys(tensors, center, units, lengths, sums, counts)
+        mean_square = lengths.square().mean().clamp(min=1e-6)
+        return ProjectedKeys(tensors, center, units, lengths, mean_square, sums, counts)
 
 
 class LexicalIndex:
