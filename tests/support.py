@@ -145,6 +145,10 @@ def new_trainer(model, folder, rows=None, eval_rows=None, callbacks=None, **sett
     return RetrievalTrainer(model, args, train_dataset=rows or toy_rows(), eval_dataset=eval_rows, callbacks=callbacks)
 
 
+def logged(trainer, name):
+    return {line["step"]: line[name] for line in trainer.state.log_history if name in line}
+
+
 def trained(encoder, folder, rows=None, steps=4, **flags):
     model = new_model(encoder, **flags)
     eval_rows = toy_rows(2, seed=9) if flags.get("fusion") == "search" else None

@@ -14,6 +14,8 @@ from tests.support import (
     assert_same_state,
     batch_of,
     instant,
+    new_model,
+    new_trainer,
     run_python,
     scores,
     tagged_rows,
@@ -30,6 +32,7 @@ CASES = [
     ("roberta", {"head": "prototype", "max_steps": 0}),
     ("roberta", {"head": "cls", "objective": "em-l", "fp16": True, "reencode_neighbors": True}),
     ("roberta", {"head": "cls", "objective": "static", "fusion": "concat"}),
+    ("roberta", {"head": "prompt", "objective": "em-l", "use_memory_labels": False, "similarity": "dot", "bf16": True}),
     ("bert", {"head": "prototype", "objective": "static", "static_metric": "encoder", "bf16": True}),
     ("roberta", {"head": "prompt", "ranking_form": "pairwise", "fusion": "reranker", "activation_checkpointing": True}),
     ("roberta", {"head": "prompt", "ranking_form": "hinge", "fusion": "ordered-mask", "lora": True, "bf16": True}),
@@ -110,3 +113,12 @@ def test_the_launch_line(encoder, tmp_path, command):
     run_python("-m", "accelerate.commands.launch", "--num_processes", 1, ROOT / "train.py", *words)
     assert len(command("predict", tmp_path / "m", data).rows) == 12
     assert command("evaluate", tmp_path / "m", data, "--json").rows[0]["rows"] == 12
+
+
+def test_the_diagnostics_are_those_of_the_cpu(encoder, tmp_path):
+    def figures(use_cpu):
+        model = new_model(encoder, head="prompt", use_memory_labels=False, similarity="dot")
+        metrics = new_trainer(model, tmp_path, diagnostics=True, use_cpu=use_cpu).evaluate(toy_rows(20, seed=9))
+        return [metrics[f"eval_{name}"] for name in ("top_neighbor_weight", "random_neighbor_accuracy")]
+
+    assert figures(use_cpu=False) == pytest.approx(figures(use_cpu=True), abs=0.02)

@@ -1,4 +1,5 @@
 from dataclasses import replace
+from itertools import chain
 
 import pytest
 from scipy.stats import kendalltau
@@ -14,16 +15,27 @@ from tests.support import batch_of, toy_rows, trained, write_lines
 
 
 def test_the_budgets_cover_the_papers():
-    cpu, paper = list(plans.cpu_runs()), list(plans.paper_runs())
-    assert len({run.key() for run in cpu}) == len(cpu)
+    paper = list(plans.paper_runs())
     assert {run.task for run in paper} == {name for name, task in TASKS.items() if task.template}
     assert {run.shots for run in paper} == {8, 16, None} and {run.encoder for run in paper} == {plans.LARGE}
-    assert len({(run.task, run.shots, run.settings["max_steps"]) for run in cpu}) == len(
-        {(r.task, r.shots) for r in cpu}
-    )
+    for budget in plans.BUDGETS.values():
+        keys = [run.key() for run in budget()]
+        assert len(set(keys)) == len(keys)
 
 
-@pytest.mark.parametrize(("budget", "method"), [("cpu", "Ordered mask, random neighbors"), ("paper", "R-L hinge")])
+def test_the_first_paper_s_methods_share_its_prompts_and_one_schedule():
+    runs = [run for run in chain(plans.small_runs(), plans.large_runs()) if run.method in plans.RETRIEVAL_METHODS]
+    names = ("learning_rate", "per_device_train_batch_size", "max_steps", "freeze_layers")
+    schedules = {(run.encoder, run.task, *(run.settings[name] for name in names)) for run in runs}
+    assert len(schedules) == len({(run.encoder, run.task) for run in runs})
+    prompted = [run for run in chain(runs, plans.paper_runs()) if run.task == "snli" and run.method == "EM-L"]
+    prompts = {
+        (run.settings.get("template"), run.settings.get("label_words", {}).get("entailment")) for run in prompted
+    }
+    assert prompts == {("{text},{mask}, {text_pair}.", "positive"), (None, None)}
+
+
+@pytest.mark.parametrize(("budget", "method"), [("small", "Ordered mask, random neighbors"), ("paper", "R-L")])
 def test_a_run_is_recorded_once(encoder, tmp_path, monkeypatch, budget, method):
     (tmp_path / "mpqa").mkdir()
     for name, seed, size in (("train", 0, 200), ("test", 1, 4)):
@@ -39,7 +51,7 @@ def test_a_run_is_recorded_once(encoder, tmp_path, monkeypatch, budget, method):
         run.main(["--budget", budget, *(f"--{name}-dir={tmp_path}" for name in ("data", "results", "cache"))])
     (record,) = read_records(tmp_path / f"papers-{budget}.jsonl")
     assert (record["steps"], record["test_rows"]) == (2, 8) and record["commit"]
-    assert (record["validation_score"] is None) == (budget == "cpu")
+    assert (record["validation_score"] is None) == (budget == "small")
 
 
 def test_the_lead_over_setfit_is_paired_by_seed():

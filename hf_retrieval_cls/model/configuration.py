@@ -23,6 +23,9 @@ from .pipeline import SAVED_ENTRY, TASK, offer_pipeline
 # `pipeline` reads a model's config before it looks for its class.
 offer_pipeline()
 
+# A memory that does not list one of these was built without it.
+MIXTURE_SETTINGS = ("scales_dot", "neighbor_share")
+
 
 class RetrievalAugmentedConfig(PreTrainedConfig, ModelOptions):
     """The config of `EncoderForRetrievalAugmentedClassification`. `from_encoder` builds it.
@@ -152,7 +155,8 @@ class RetrievalAugmentedConfig(PreTrainedConfig, ModelOptions):
         """Return what a memory's keys and a head's weights depend on. They are invalid under other values."""
         names = ["objective", "head", "fusion", "pooling", "template", "blend_pairs"]
         names += ["tokenizer_checksum", "query_encoder_checksum", "template_ids", "special_ids"]
-        names += [name for name in ("multi_label", "poolings", "projection_steps", "question") if getattr(self, name)]
+        optional = ("multi_label", "poolings", "projection_steps", "question", *MIXTURE_SETTINGS)
+        names += [name for name in optional if getattr(self, name)]
         if self.fusion != "none":
             names += ["fusion_k", "fusion_scale", "fusion_layers", "fusion_projections", "fusion_candidates"]
         return {name: getattr(self, name) for name in names}

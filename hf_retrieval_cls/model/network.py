@@ -22,7 +22,7 @@ from ..storage.manifest import Provenance
 from ..support.caching import LastValue
 from ..support.errors import UsageError, quote_values
 from ..tokens.layout import Input
-from .configuration import RetrievalAugmentedConfig
+from .configuration import MIXTURE_SETTINGS, RetrievalAugmentedConfig
 from .decision import Decision, decide_in_numpy, likelihood_loss, torch_space
 from .encoder import TorchEncoder, evaluating, segmenter_of
 from .memory_module import SLOTS, MemoryModule, slot_key
@@ -325,7 +325,7 @@ class RetrievalPreTrainedModel(Classifier, PreTrainedModel):
         if names != self._labels_in_config:
             self._put_in_config(names)
         settings = self.config.key_settings()
-        for name, value in store.memory.key_settings.items():
+        for name, value in (dict.fromkeys(MIXTURE_SETTINGS) | store.memory.key_settings).items():
             if settings.get(name) != value:
                 raise UsageError(
                     f"The memory was built with {name}={value!r}, but this model has {settings.get(name)!r}. "

@@ -65,7 +65,7 @@ def perform(run: Run, data_dir: Path | None, cache_dir: Path, corpus: Path | Non
     if corpus is not None:
         model.set_corpus(corpus)
     if control == "random-neighbors":
-        model.corpus.use_searcher(RandomSearcher(model.corpus.searcher().arrays))
+        _fuse_random_rows(model)
     if patience:
         settings |= {"eval_strategy": "epoch", "save_strategy": "epoch", "save_total_limit": 1}
         settings |= {"load_best_model_at_end": True, "metric_for_best_model": "accuracy", "save_only_model": True}
@@ -86,6 +86,8 @@ def perform(run: Run, data_dir: Path | None, cache_dir: Path, corpus: Path | Non
         "cpu_seconds": round(time.process_time() - started_cpu, 1),
     }
     scores = {**_scores(run, trainer, model, test), "train_tau_prime": train_tau_prime(model)}
+    if run.experiment == "fusion-use":
+        scores |= _use_of_the_corpus(model, test)
     return {**asdict(run), **scores, **timing, **_case(run, model, data_dir)}
 
 
@@ -136,6 +138,33 @@ def _scores(run: Run, trainer: Any, model: Any, test: Rows) -> Record:
         ],
         **({"architecture": model.config.fusion_architecture} if model.config.fusion == "search" else {}),
     }
+
+
+def _fuse_random_rows(model: Any) -> None:
+    model.corpus.use_searcher(RandomSearcher(model.corpus.searcher().arrays))
+
+
+def _use_of_the_corpus(model: Any, test: Rows) -> Record:
+    """Count the labels that a trained model changes when it fuses random rows, and when it fuses nothing."""
+    texts = [row["text"] for row in test]
+    pairs = [row.get("text_pair") for row in test]
+
+    def labels() -> np.ndarray:
+        return np.array([prediction.best_label for prediction in model.predict(texts, pairs)])
+
+    def mean_neighbors() -> torch.Tensor:
+        encoder = model.parts.encoder
+        return encoder.retrieval.neighbor_vectors(encoder.segmenter.segments(texts, pairs)).mean(1)
+
+    given = labels()
+    nearest = mean_neighbors()
+    _fuse_random_rows(model)
+    found = {
+        "changed_at_random": float((labels() != given).mean()),
+        "cosine_to_random": torch.cosine_similarity(nearest, mean_neighbors()).mean().item(),
+    }
+    model.fusion.factor = 0.0
+    return found | {"changed_without": float((labels() != given).mean())}
 
 
 def _case(run: Run, model: Any, data_dir: Path | None) -> Record:

@@ -42,6 +42,7 @@ FUSION_METHODS: dict[str, dict[str, Any]] = {
     "Concat": {"fusion": "concat"},
 }
 LARGE_METHODS = ("Vanilla", FEED_FORWARD, "Joint", "EM-L", "R-L")
+RANKERS = ("Reranker", "Ordered mask", "Search")
 LARGE_FUSION_METHODS = ("Plain", "Search", "Plain, train + validation")
 
 _REVIEW = "{text}, it was{mask}."
@@ -130,6 +131,8 @@ def small_runs() -> Iterator[Run]:
         yield _yu_run("cls", task, method, DISTILLED, SEEDS[0], "cls")
     for seed, task, method in product(SEEDS[:3], FUSION_TASKS, FUSION_METHODS):
         yield _wu_run("fusion", task, method, DISTILLED, seed, learning_rate=3e-5)
+    for task, method in product(FUSION_TASKS, RANKERS):
+        yield _wu_run("fusion-use", task, method, DISTILLED, SEEDS[0], learning_rate=3e-5)
 
 
 def large_runs() -> Iterator[Run]:
@@ -150,7 +153,7 @@ def search_cause_runs() -> Iterator[Run]:
         "Twice the steps": {"max_steps": 240},
     }
     for run in small_runs():
-        if (run.task, run.method) == ("trec", "Search"):
+        if (run.experiment, run.task, run.method) == ("fusion", "trec", "Search"):
             for name, change in changes.items():
                 settings = run.settings | change | {"score_on": "other-validation"}
                 yield replace(run, experiment="search-causes", method=name, settings=settings)

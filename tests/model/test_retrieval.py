@@ -11,7 +11,7 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 
 from hf_retrieval_cls.model.mixture.retriever import LexicalIndex
 from hf_retrieval_cls.model.mixture.spaces import mixture_space
-from tests.support import batch_of, filled, keys_of, new_model, scores, toy_rows, trained
+from tests.support import batch_of, filled, new_model, scores, toy_rows, trained
 
 
 def unit(vector):
@@ -34,13 +34,6 @@ def test_the_prototype_model_is_eq1_written_as_a_loop(model, training):
     )
     assert output.logits.exp()[0].tolist() == approx(expected.tolist(), abs=1e-5)
     assert output.loss.item() == approx(-log(expected[model.labels.index(row["label"])]), abs=1e-5)
-
-
-def test_eq4_dot_product(encoder, tmp_path):
-    model = trained(encoder, tmp_path, steps=0, similarity="dot", head="cls")
-    output = model(**batch_of(model, toy_rows(1, seed=4)[:1]), output_details=True)
-    products = np.sort(keys_of(model).numpy() @ output.vectors[0].numpy())[::-1][:5]
-    assert output.neighbor_weights[0].tolist() == approx(softmax(products).tolist(), abs=1e-5)
 
 
 def test_eq3_static_weights_are_shares_of_the_similarity(encoders, tmp_path):

@@ -10,7 +10,7 @@ from transformers import AutoModel
 
 from hf_retrieval_cls import load
 from hf_retrieval_cls.support.formats import FORMAT_VERSION
-from tests.fixtures.make import ASKED, COPIES, EDITED, KERNELS, MAIL, MODELS, observed, undone
+from tests.fixtures.make import ASKED, COPIES, EDITED, KERNELS, MAIL, MODELS, PAPER, observed, undone
 from tests.support import ROOT, TEXTS
 
 
@@ -37,10 +37,10 @@ def test_a_saved_model_gives_its_recorded_scores(tmp_path, monkeypatch, version,
     ("version", "name"),
     [
         *product(range(2, FORMAT_VERSION + 1), [*KERNELS, *EDITED]),
-        *product(range(3, FORMAT_VERSION + 1), [ASKED, MAIL]),
+        *product(range(3, FORMAT_VERSION + 1), [ASKED, MAIL, PAPER]),
     ],
 )
-def test_tags_chunks_views_and_an_export_give_their_recorded_scores(tmp_path, version, name):
+def test_the_later_kinds_of_model_give_their_recorded_scores(tmp_path, version, name):
     fixtures = ROOT / "tests" / "fixtures" / f"format-{version}"
     expected = json.loads((fixtures / "expected.json").read_text())[name]
     found = observed(load(shutil.copytree(fixtures / name, tmp_path / name)))

@@ -6,11 +6,17 @@ import torch
 from transformers import AutoModel, EarlyStoppingCallback, Trainer, TrainerCallback
 
 from hf_retrieval_cls import RetrievalTrainer, RetrievalTrainingArguments, UsageError, fit, read_examples
-from tests.support import assert_same_state, fresh_keys, keys_of, new_model, new_trainer, scores, toy_rows, write_lines
-
-
-def logged(trainer, name):
-    return {line["step"]: line[name] for line in trainer.state.log_history if name in line}
+from tests.support import (
+    assert_same_state,
+    fresh_keys,
+    keys_of,
+    logged,
+    new_model,
+    new_trainer,
+    scores,
+    toy_rows,
+    write_lines,
+)
 
 
 def test_the_design_s_example(encoder, tmp_path):
