@@ -24,7 +24,7 @@ def test_the_budgets_cover_the_papers():
 
 
 def test_the_first_paper_s_methods_share_its_prompts_and_one_schedule():
-    runs = [run for run in chain(plans.small_runs(), plans.large_runs()) if run.method in plans.RETRIEVAL_METHODS]
+    runs = [run for run in chain(plans.cpu_runs(), plans.large_runs()) if run.method in plans.RETRIEVAL_METHODS]
     names = ("learning_rate", "per_device_train_batch_size", "max_steps", "freeze_layers")
     schedules = {(run.encoder, run.task, *(run.settings[name] for name in names)) for run in runs}
     assert len(schedules) == len({(run.encoder, run.task) for run in runs})
@@ -35,7 +35,7 @@ def test_the_first_paper_s_methods_share_its_prompts_and_one_schedule():
     assert prompts == {("{text},{mask}, {text_pair}.", "positive"), (None, None)}
 
 
-@pytest.mark.parametrize(("budget", "method"), [("small", "Ordered mask, random neighbors"), ("paper", "R-L")])
+@pytest.mark.parametrize(("budget", "method"), [("cpu", "Ordered mask, random neighbors"), ("paper", "R-L")])
 def test_a_run_is_recorded_once(encoder, tmp_path, monkeypatch, budget, method):
     (tmp_path / "mpqa").mkdir()
     for name, seed, size in (("train", 0, 200), ("test", 1, 4)):
@@ -51,7 +51,7 @@ def test_a_run_is_recorded_once(encoder, tmp_path, monkeypatch, budget, method):
         run.main(["--budget", budget, *(f"--{name}-dir={tmp_path}" for name in ("data", "results", "cache"))])
     (record,) = read_records(tmp_path / f"papers-{budget}.jsonl")
     assert (record["steps"], record["test_rows"]) == (2, 8) and record["commit"]
-    assert (record["validation_score"] is None) == (budget == "small")
+    assert (record["validation_score"] is None) == (budget == "cpu")
 
 
 def test_the_lead_over_setfit_is_paired_by_seed():
@@ -69,13 +69,14 @@ def test_only_selects_names_that_hold_a_comma(tmp_path, monkeypatch):
 
 def test_differences_are_paired():
     scores = {"Vanilla": {13: 0.5, 21: 0.8, 42: 0.1}, "Joint": {21: 0.83, 13: 0.51}}
-    shared = {"task": "t", "encoder": "e", "shots": 16, "settings": {"head": "prompt"}}
-    records = [{"method": m, "seed": s, "score": x, **shared} for m, row in scores.items() for s, x in row.items()]
+    records = [{"method": m, "task": "t", "seed": s, "score": x} for m, row in scores.items() for s, x in row.items()]
+    assert differences(records, "Joint", "Vanilla") == pytest.approx([0.03, 0.01])
     # The differences are 1 and 3 points: their standard error is 1, and Student's t with one degree is 12.7.
     assert interval([0.01, 0.03]) == "+2.0 [-10.7, +14.7]"
-    assert "| Joint | 67.0 ± 22.6 | +2.0 [-10.7, +14.7] |" in comparison(records, ["t"], scores, {})
-    other_head = shared | {"method": "Joint", "seed": 42, "score": 0.9, "settings": {"head": "cls"}}
-    assert differences([*records, other_head], "Joint", "Vanilla") == pytest.approx([0.03, 0.01])
+    assert "| Joint | 67.0 ± 22.6 | +2.0 [-10.7, +14.7] |" in comparison(records, ["t"], "Vanilla", {})
+    for theirs, shown in ((64.0, "(**+14.0**)"), (65.0, "(+15.0)")):
+        paper = {"Vanilla": {"t": 50.0}, "Joint": {"t": theirs}}
+        assert f"({theirs}) | +2.0 [-10.7, +14.7] {shown} |" in comparison(records, ["t"], "Vanilla", paper)
 
 
 def test_tau_prime_on_the_training_rows_leaves_each_row_out(encoder, tmp_path):

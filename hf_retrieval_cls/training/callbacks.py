@@ -33,6 +33,7 @@ from .diagnostics import neighbor_figures, neighbor_metrics
 from .optimizing import ArchitectureSearch
 
 _GRADIENT_THRESHOLD = 1e-6
+_SHOWN_IN_THE_BAR = ("loss", "accuracy", "prime", "share", "weight")
 ComputeMetrics = Callable[..., dict[str, float]]
 
 
@@ -81,7 +82,7 @@ class ProgressBar(ProgressCallback):
     def on_log(
         self, args: TrainingArguments, state: TrainerState, control: TrainerControl, logs: dict[str, float], **_: object
     ) -> None:
-        shown = {name: value for name, value in logs.items() if name.endswith(("loss", "accuracy", "prime", "share"))}
+        shown = {name: value for name, value in logs.items() if name.endswith(_SHOWN_IN_THE_BAR)}
         if state.is_world_process_zero and self.training_bar is not None and shown:
             self.training_bar.set_postfix(shown)
 

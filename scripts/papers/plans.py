@@ -124,7 +124,7 @@ def _wu_run(experiment: str, task: str, method: str, encoder: str, seed: int, **
     return Run(experiment, task, method, encoder, seed, 16, schedule | settings | flags, 500)
 
 
-def small_runs() -> Iterator[Run]:
+def cpu_runs() -> Iterator[Run]:
     for task, method in product(YU_TASKS, _methods("prompt")):
         yield _yu_run("breadth", task, method, DISTILLED, SEEDS[0])
     for task, method in product(DEPTH_TASKS, _methods("cls")):
@@ -152,7 +152,7 @@ def search_cause_runs() -> Iterator[Run]:
         "The weights learn from the validation rows too": {"control": "train+validation"},
         "Twice the steps": {"max_steps": 240},
     }
-    for run in small_runs():
+    for run in cpu_runs():
         if (run.experiment, run.task, run.method) == ("fusion", "trec", "Search"):
             for name, change in changes.items():
                 settings = run.settings | change | {"score_on": "other-validation"}
@@ -202,7 +202,7 @@ def _grid(experiment: str, task: str, method: str, seed: int, shots: int | None,
 
 
 BUDGETS = {
-    "small": small_runs,
+    "cpu": cpu_runs,
     "large": large_runs,
     "search-causes": search_cause_runs,
     "paper": paper_runs,

@@ -38,10 +38,8 @@ TAU_PRIME = _table(
         "R-L": "74.42 65.62 60.57 71.85 61.25",
     },
 )
-# Table 3
-EIGHT_SHOT = _table(
-    ("trec",), {"Vanilla": "86.05", "Static": "86.94", "Joint": "86.57", "EM-L": "87.52", "R-L": "88.78"}
-)
+# Figure 2, as Section 5.2 sums it up
+GRADIENT_SHARE = {"Joint, about": 40, "EM-L and R-L, over": 60}
 # Wu et al., the ablation; Concat is CA-512 of the main table
 FUSION = _table(
     WU_ABLATION_TASKS,

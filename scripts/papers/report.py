@@ -1,9 +1,8 @@
-"""Write the tables and figures of docs/papers.md and docs/papers-small.md from the records."""
+"""Write the tables and the figure of docs/papers.md from the records."""
 
 import math
 from collections.abc import Iterable, Sequence
 from statistics import fmean, stdev
-from typing import Any
 
 from matplotlib.figure import Figure
 from scipy.stats import t as student
@@ -11,230 +10,198 @@ from scipy.stats import t as student
 from ..harness import column, save_figure, select
 from ..records import RESULTS, ROOT, Record, fill_in, read_records, spread, table
 from . import published
-from .plans import BUDGETS, FUSION_METHODS, RETRIEVAL_METHODS, YU_TASKS, Run, cpu_runs
+from .plans import BUDGETS, DEPTH_TASKS, FEED_FORWARD, FUSION_TASKS, YU_TASKS, Run
 
-DEPTH_TASKS, FUSION_TASKS = ("sst2", "trec", "snli"), ("mpqa", "trec", "snli")
-RETRIEVERS, LEARNED = list(RETRIEVAL_METHODS)[1:], list(RETRIEVAL_METHODS)[2:]
-UNLABELLED = RETRIEVERS[:-1]
-TAU_TASKS = list(published.TAU_PRIME["Joint"])
-NOT_RUN = "Not run yet."
 Published = dict[str, dict[str, float]]
 
 
 def differences(records: list[Record], method: str, baseline: str, name: str = "score") -> list[float]:
-    """Between runs of one model, task and seed, which fix the training rows and their order."""
+    """Pair the runs of one task and seed, which fix the training rows and their order."""
 
-    def by_run(method: str) -> dict[tuple[Any, ...], float]:
-        return {
-            (r["encoder"], r["settings"]["head"], r["shots"], r["task"], r["seed"]): r[name]
-            for r in select(records, method=method)
-            if r.get(name) is not None
-        }
+    def by_run(method: str) -> dict[tuple[str, int], float]:
+        return {(r["task"], r["seed"]): r[name] for r in select(records, method=method) if r.get(name) is not None}
 
     base = by_run(baseline)
     return [value - base[run] for run, value in by_run(method).items() if run in base]
 
 
+def bounds(values: Sequence[float]) -> tuple[float, float]:
+    """Return the 95% confidence interval of the mean, in points."""
+    half = student.ppf(0.975, len(values) - 1) * stdev(values) / math.sqrt(len(values))
+    return 100 * (fmean(values) - half), 100 * (fmean(values) + half)
+
+
 def interval(values: Sequence[float]) -> str:
-    """The mean with its 95% confidence interval, in points."""
     if len(values) < 2:
         return spread(values, signed=True) if values else ""
-    mean, half = fmean(values), student.ppf(0.975, len(values) - 1) * stdev(values) / math.sqrt(len(values))
-    return f"{100 * mean:+.1f} [{100 * (mean - half):+.1f}, {100 * (mean + half):+.1f}]"
+    low, high = bounds(values)
+    return f"{100 * fmean(values):+.1f} [{low:+.1f}, {high:+.1f}]"
 
 
-def _in_paper(theirs: Published, method: str) -> dict[str, float]:
-    """The paper has one R-L, where we have two forms of it."""
-    return theirs.get("R-L" if method.startswith("R-L") else method, {})
+def lead(records: list[Record], method: str, baseline: str, theirs: Published, name: str = "score") -> str:
+    """Give our paired lead, and the paper's on the same tasks. That is bold where it lies inside our interval."""
+    ours = differences(records, method, baseline, name)
+    tasks = set(column(records, "task"))
+    first, second = (_in_paper(theirs, own) for own in (method, baseline))
+    if len(ours) < 2 or first is second or not tasks <= first.keys() & second.keys():
+        return interval(ours)
+    gain = fmean(first[task] - second[task] for task in tasks)
+    low, high = bounds(ours)
+    return f"{interval(ours)} " + (f"(**{gain:+.1f}**)" if low <= gain <= high else f"({gain:+.1f})")
 
 
 def comparison(
-    records: list[Record], tasks: Sequence[str], methods: Iterable[str], theirs: Published, name: str = "score"
+    records: list[Record], tasks: Sequence[str], baseline: str, theirs: Published, name: str = "score"
 ) -> str:
-    """Our figures, with the paper's in brackets. Scores also get their lead over the first method."""
-    methods, tasks = list(methods), [task for task in tasks if column(records, name, task=task)]
-    if not tasks:
-        return NOT_RUN
-    baseline, rows = methods[0], []
-    for method in methods:
+    """Tabulate a figure by method and task, with the paper's in parentheses and the lead over the baseline."""
+    records = [record for record in records if record["task"] in tasks and record.get(name) is not None]
+    rows = []
+    for method in _methods(records):
         paper = _in_paper(theirs, method)
         cells = [
             spread(column(records, name, method=method, task=task)) + (f" ({paper[task]:.1f})" if task in paper else "")
             for task in tasks
         ]
-        if name == "score":
-            lead = f" ({fmean(paper[task] - theirs[baseline][task] for task in tasks):+.1f})" if paper else ""
-            cells.append("" if method == baseline else interval(differences(records, method, baseline)) + lead)
-        rows.append([method, *cells])
-    return table(["Method", *tasks, *([f"Against {baseline}"] if name == "score" else [])], rows)
+        rows.append([method, *cells, "" if method == baseline else lead(records, method, baseline, theirs, name)])
+    return table(["Method", *tasks, f"Against {baseline}"], rows)
 
 
-def summary(records: list[Record]) -> str:
-    rows = []
-    for method in RETRIEVERS:
-        leads, shares = differences(records, method, "Vanilla"), column(records, "gradient_share", method=method)
-        taus = [
-            "" if method in ("Joint", "Default") else interval(differences(records, method, "Joint", name))
-            for name in ("train_tau_prime", "tau_prime")
-        ]
-        counts = f"{sum(lead > 0 for lead in leads)} / {sum(lead < 0 for lead in leads)} of {len(leads)}"
-        rows.append([method, interval(leads), counts, *taus, spread(shares) if method in LEARNED else ""])
-    header = [
-        "Method",
-        "Accuracy against Vanilla",
-        "Won / lost",
-        "tau' against Joint, training rows",
-        "The same, test rows",
-    ]
-    return table([*header, "Gradient share"], rows)
+def gains(records: list[Record], pairs: Iterable[tuple[str, str]]) -> str:
+    groups = [*(select(records, task=task) for task in DEPTH_TASKS), records]
+    rows = [[*pair, *(lead(group, *pair, published.PROMPT) for group in groups)] for pair in pairs]
+    return table(["Method", "Against", *DEPTH_TASKS, "All three"], rows)
 
 
-def rarer_term(sparse: list[Record], dense: list[Record]) -> str:
-    def model(record: Record) -> str:
-        return f"{record['encoder'].partition('/')[2]}, `{record['settings']['head']}`"
-
-    def cell(records: list[Record], method: str, name: str, task: str) -> str:
-        return spread([r["score"] for r in select(records, method=method, task=task) if model(r) == name])
-
+def diagnostics(groups: dict[str, list[Record]]) -> str:
+    """Tabulate how each method uses its neighbors, and how its retriever compares with Joint's."""
     rows = [
-        [method, *case, cell(dense, "Vanilla", *case), cell(dense, method, *case), cell(sparse, method, *case)]
-        for method, *case in dict.fromkeys((r["method"], model(r), r["task"]) for r in sparse)
+        [
+            title,
+            method,
+            *(spread(column(records, name, method=method)) for name in ("top_weight", "score", "random_score")),
+            *(
+                spread(column(records, name, method=method))
+                + ("" if method == "Joint" else f"; {interval(differences(records, method, 'Joint', name))}")
+                for name in ("train_tau_prime", "tau_prime", "gradient_share")
+            ),
+        ]
+        for title, records in groups.items()
+        for method in ("Joint", "EM-L", "R-L", "R-L, hinge")
+        if select(records, method=method)
     ]
-    return table(["Method", "Model", "Task", "Vanilla", "t = 1", "t = 10"], rows)
+    header = ["Runs", "Method", "Top weight", "Accuracy", "With random neighbors"]
+    return table([*header, "tau', training rows", "tau', test rows", "Gradient share"], rows)
 
 
-def gradient_figure(depth: list[Record], breadth: list[Record]) -> str:
-    if not depth and not breadth:
-        return NOT_RUN
+def gradient_figure(large: list[Record], breadth: list[Record]) -> str:
     figure = Figure(figsize=(10, 3), layout="constrained")
     panels = figure.subplots(1, 2, width_ratios=(3, 10), sharey=True)
-    for axes, records, tasks, title in zip(
-        panels, (depth, breadth), (DEPTH_TASKS, YU_TASKS), ("roberta-base", "distilroberta-base"), strict=True
-    ):
-        for index, method in enumerate(LEARNED):
-            shares = [
-                100 * fmean(column(records, "gradient_share", method=method, task=t) or [math.nan]) for t in tasks
-            ]
-            axes.bar([place + (index - 2) * 0.16 for place in range(len(tasks))], shares, 0.16, label=method)
+    groups = {"roberta-large": (large, DEPTH_TASKS), "distilroberta-base": (breadth, YU_TASKS)}
+    for axes, (title, (records, tasks)) in zip(panels, groups.items(), strict=True):
+        for index, method in enumerate(("Joint", "EM-L", "R-L")):
+            shares = [100 * fmean(column(records, "gradient_share", method=method, task=task)) for task in tasks]
+            axes.bar([place + (index - 1) * 0.26 for place in range(len(tasks))], shares, 0.26, label=method)
+        for (label, share), style in zip(published.GRADIENT_SHARE.items(), (":", "--"), strict=True):
+            axes.axhline(share, color="black", linestyle=style, linewidth=1, label=f"The paper: {label} {share}%")
         axes.set_xticks(range(len(tasks)), tasks)
         axes.set_title(title)
     panels[0].set_ylabel("Steps over 1e-6, %")
-    figure.legend(*panels[0].get_legend_handles_labels(), frameon=False, loc="outside lower center", ncols=len(LEARNED))
+    figure.legend(*panels[0].get_legend_handles_labels(), frameon=False, loc="outside lower center", ncols=5)
     return f"![Share of steps with a retriever gradient over 1e-6]({save_figure(figure, 'gradient-share')})"
-
-
-def neighbor_figure(varied: list[Record], breadth: list[Record]) -> str:
-    if not varied:
-        return NOT_RUN
-    records = varied + select(breadth, task="lap")
-    figure = Figure(figsize=(6.5, 3), layout="constrained")
-    axes = figure.add_subplot(xlabel="m", ylabel="Accuracy on lap, %", xticks=(1, 5, 10, 15))
-    for method in dict.fromkeys(column(varied, "method")):
-        points = sorted(
-            (r["settings"].get("num_neighbors", 5), 100 * r["score"]) for r in select(records, method=method)
-        )
-        axes.plot(*zip(*points, strict=True), marker="o", label=method)
-    for score in column(records, "score", method="Vanilla"):
-        axes.axhline(100 * score, color="grey", linestyle="--", label="Vanilla")
-    figure.legend(frameon=False, loc="outside right center")
-    return f"![Accuracy against m]({save_figure(figure, 'neighbors')})"
 
 
 def case_study(breadth: list[Record]) -> str:
     cases = {record["method"]: record["case"] for record in breadth if "case" in record}
-    if not cases:
-        return NOT_RUN
     first = next(iter(cases.values()))
-    rows: list[list[Any]] = [
-        [
-            method,
-            case["predicted"],
-            *(case["neighbor"][name] for name in ("text", "text_pair", "label")),
-            f"{case['weight']:.2f}",
-        ]
+    rows = [
+        [method, case["predicted"], *(case["neighbor"][name] for name in ("text", "text_pair", "label"))]
         for method, case in cases.items()
     ]
     heading = (
         f'The input is "{first["text"]}", the aspect is "{first["text_pair"]}", and the label is {first["label"]}.'
     )
-    return f"{heading}\n\n" + table(["Method", "Predicted", "Top neighbor", "Its aspect", "Its label", "Weight"], rows)
+    return f"{heading}\n\n" + table(["Method", "Predicted", "Top neighbor", "Its aspect", "Its label"], rows)
 
 
-def controls(records: list[Record]) -> str:
-    pairs = [("Ordered mask", "Ordered mask, random neighbors"), ("Search", "Plain, train + validation")]
-    rows = [
-        [f"{method}, against: {control}", interval(differences(records, method, control))] for method, control in pairs
-    ]
-    return table(["Control", "Difference"], rows) if records else ""
-
-
-def gains_by_task(records: list[Record], methods: Iterable[str]) -> str:
-    """Tabulate each method's paired lead over Vanilla on each task, with the paper's in brackets."""
-
-    def cell(method: str, task: str) -> str:
-        theirs = _in_paper(published.PROMPT, method)[task] - published.PROMPT["Vanilla"][task]
-        return f"{interval(differences(select(records, task=task), method, 'Vanilla'))} ({theirs:+.1f})"
-
-    rows = [[method, *(cell(method, task) for task in DEPTH_TASKS)] for method in methods]
-    return table(["Against Vanilla", *DEPTH_TASKS], rows)
-
-
-def causes(budget: str) -> str:
-    methods = dict.fromkeys(run.method for run in BUDGETS[budget]())
-    records = read_records(RESULTS / f"papers-{budget}.jsonl")
-    baseline = next(iter(methods))
+def causes(records: list[Record], figures: dict[str, str]) -> str:
+    """Tabulate trials against the first of them. `figures` gives each field's heading."""
+    baseline, *_ = methods = _methods(records)
     rows = [
         [
             method,
-            spread(column(records, "score", method=method)),
-            "" if method == baseline else interval(differences(records, method, baseline)),
+            *(
+                spread(column(records, name, method=method))
+                + ("" if method == baseline else f"; {interval(differences(records, method, baseline, name))}")
+                for name in figures
+            ),
         ]
         for method in methods
     ]
-    return table(["Setting", "Accuracy on validation rows", "Against the first row"], rows)
+    return table(["Setting", *figures.values()], rows)
 
 
-def large_blocks() -> dict[str, str]:
-    """Return the tables of the runs on the papers' own encoder, and of the trials that those led to."""
-    records = read_records(RESULTS / "papers-large.jsonl")
-    retrieval = select(records, experiment="large")
-    fusion = select(records, experiment="large-fusion")
-    learned = ("EM-L", "R-L hinge")
-    searched = ("Plain", "Search", "Plain, train + validation")
-    return {
-        "large": comparison(retrieval, DEPTH_TASKS, ("Vanilla", *learned), published.PROMPT),
-        "large-gains": gains_by_task(retrieval, learned),
-        "large-fusion": comparison(fusion, ["trec"], searched, published.FUSION),
-        "causes": causes("causes"),
-        "search-causes": causes("search-causes"),
+def fusion_controls(records: list[Record]) -> str:
+    pairs = [("Ordered mask", "Ordered mask, random neighbors"), ("Search", "Plain, train + validation")]
+    return table(
+        ["Method", "Against", "Difference"], [[*pair, interval(differences(records, *pair))] for pair in pairs]
+    )
+
+
+def fusion_use(records: list[Record]) -> str:
+    figures = {
+        "changed_at_random": "Labels that random rows change",
+        "changed_without": "Labels that no fusion changes",
+        "cosine_to_random": "Cosine of the two means, times 100",
     }
+    rows = [[own, *(spread(column(records, name, method=own)) for name in figures)] for own in _methods(records)]
+    return table(["Method", *figures.values()], rows)
+
+
+def _in_paper(theirs: Published, method: str) -> dict[str, float]:
+    """The paper has one Vanilla and one R-L, where we have two readings of each."""
+    return theirs.get({FEED_FORWARD: "Vanilla", "R-L, hinge": "R-L"}.get(method, method), {})
+
+
+def _methods(records: list[Record]) -> list[str]:
+    return list(dict.fromkeys(column(records, "method")))
+
+
+def _recorded(budget: str) -> list[Record]:
+    """Return a budget's records in the order of its plan."""
+    found = {Run.of(record).key(): record for record in read_records(RESULTS / f"papers-{budget}.jsonl")}
+    keys = [run.key() for run in BUDGETS[budget]()]
+    if missing := [key for key in keys if key not in found]:
+        raise SystemExit(f"{len(missing)} runs are not recorded. Run scripts.papers.run with --budget {budget}.")
+    return [found[key] for key in keys]
 
 
 def main() -> None:
-    planned = [run.key() for run in cpu_runs()]
-    records = [record for record in read_records(RESULTS / "papers-cpu.jsonl") if Run.of(record).key() in planned]
-    records.sort(key=lambda record: planned.index(Run.of(record).key()))
-    depth, fusion, wide = (select(records, experiment=name) for name in ("depth", "fusion", "breadth"))
-    breadth, cls = ([record for record in wide if record["settings"]["head"] == head] for head in ("prompt", "cls"))
-    hours = sum(column(records, "cpu_seconds")) / 3600
+    records = _recorded("large") + _recorded("cpu")
+    large, large_fusion, breadth, cls, fusion, use = (
+        select(records, experiment=name) for name in ("large", "large-fusion", "breadth", "cls", "fusion", "fusion-use")
+    )
+    pairs = [(method, baseline) for baseline in ("Vanilla", FEED_FORWARD, "Joint") for method in ("EM-L", "R-L")]
+    tau_tasks = list(published.TAU_PRIME["Joint"])
+    of_yu = {"score": "Accuracy", "train_tau_prime": "tau', training rows", "gradient_share": "Gradient share"}
     blocks = {
-        "progress": f"{len(records)} of the {len(planned)} runs are recorded: {hours:.1f} core-hours of training.",
-        "summary": summary(depth + wide),
-        "depth": comparison(depth, DEPTH_TASKS, RETRIEVAL_METHODS, published.PROMPT),
-        "interval": rarer_term(select(records, experiment="interval"), depth + wide),
-        "breadth": comparison(breadth, YU_TASKS, RETRIEVAL_METHODS, published.PROMPT),
-        "cls": comparison(cls, DEPTH_TASKS, RETRIEVAL_METHODS, published.CLS),
-        "tau-train": comparison(breadth, TAU_TASKS, UNLABELLED, published.TAU_PRIME, "train_tau_prime"),
-        "tau-test": comparison(depth, DEPTH_TASKS, UNLABELLED, {}, "tau_prime"),
-        "gradients": gradient_figure(depth, breadth),
+        "large": comparison(large, DEPTH_TASKS, "Vanilla", published.PROMPT),
+        "gains": gains(large, pairs),
+        "breadth": comparison(breadth, YU_TASKS, "Vanilla", published.PROMPT),
+        "cls": comparison(cls, DEPTH_TASKS, "Vanilla", published.CLS),
+        "tau-large": comparison(large, DEPTH_TASKS, "Joint", published.TAU_PRIME, "train_tau_prime"),
+        "tau-breadth": comparison(breadth, tau_tasks, "Joint", published.TAU_PRIME, "train_tau_prime"),
+        "gradients": gradient_figure(large, breadth),
+        "diagnostics": diagnostics({"Large": large, "Small, prompt": breadth, "Small, `cls`": cls}),
         "case": case_study(breadth),
-        "shots": comparison(select(records, experiment="shots"), ["trec"], RETRIEVAL_METHODS, published.EIGHT_SHOT),
-        "neighbors": neighbor_figure(select(records, experiment="neighbors"), breadth),
-        "fusion": f"{comparison(fusion, FUSION_TASKS, FUSION_METHODS, published.FUSION)}\n\n{controls(fusion)}".strip(),
+        "causes": causes(select(large, task="trec", method="R-L") + _recorded("causes"), of_yu),
+        "large-fusion": comparison(large_fusion, ["trec"], "Plain", published.FUSION),
+        "fusion": comparison(fusion, FUSION_TASKS, "Plain", published.FUSION),
+        "fusion-controls": fusion_controls(fusion),
+        "fusion-use": fusion_use(use),
+        "search-causes": causes(_recorded("search-causes"), {"score": "Accuracy on validation rows"}),
     }
-    for page, contents in (("papers.md", large_blocks()), ("papers-small.md", blocks)):
-        for name, content in contents.items():
-            fill_in(ROOT / "docs" / page, name, content)
+    for name, content in blocks.items():
+        fill_in(ROOT / "docs" / "papers.md", name, content)
 
 
 if __name__ == "__main__":

@@ -18,7 +18,7 @@ from .plans import BUDGETS, Run
 
 def main(argv: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--budget", choices=BUDGETS, default="small")
+    parser.add_argument("--budget", choices=BUDGETS, default="cpu")
     parser.add_argument("--data-dir", type=Path, help="TASK/train.jsonl and so on; without it, data comes from the Hub")
     for name in ("experiment", "task", "method", "seed"):
         parser.add_argument(f"--{name}", nargs="+", help="only these")

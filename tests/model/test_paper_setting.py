@@ -23,6 +23,7 @@ def details(model, rows, **options):
     return model(**batch_of(model, rows), output_details=True, **options)
 
 
+@pytest.mark.download
 @pytest.mark.parametrize("head", ["prompt", "cls"])
 @pytest.mark.parametrize("objective", ["em-l", "r-l"])
 def test_on_a_real_encoder_the_neighbors_share_the_weight_and_move_labels(tmp_path, objective, head):
