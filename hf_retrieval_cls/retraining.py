@@ -22,6 +22,7 @@ from .fitting.made_with import examples_checksum, has_new_options, options_to_re
 from .fitting.request import plain_options
 from .inference.measuring.estimate import counted_checks, unseen_examples
 from .inference.moving import Mover, with_measurements, with_swap_entry
+from .inference.options import ModelOptions
 from .inference.parts import Parts
 from .loading import Model, load
 from .memory.changes import MOVES_CLASSES, classes_ended, without_cancelled_pairs
@@ -172,7 +173,7 @@ class _Run:
         unedited = None if memory.revision else examples_checksum(memory)
         has_same_examples = memory.report.get("made_from", unedited) == examples_checksum(self.wanted)
         has_same_rules = rules_of(self.wanted) == rules_of(memory)
-        is_same = has_same_examples and has_same_rules and not self._reads_anew()
+        is_same = has_same_examples and has_same_rules and not (self._reads_anew() or self._retrieves_anew())
         return bool(self.first.rows) or self.proposal.has_new_options or not is_same
 
     def _reads_anew(self) -> bool:
@@ -182,6 +183,12 @@ class _Run:
             return False
         examples = self.start.memory.own_examples
         return any(read_mail(one.text or "", skips_references=True) != Reading(one.as_read) for one in examples)
+
+    def _retrieves_anew(self) -> bool:
+        """Say whether an earlier release trained this model on the raw dot product, or left its neighbors no say."""
+        known = ModelOptions(**{name: self.config[name] for name in field_names(ModelOptions) if name in self.config})
+        has_raw_dot = known.similarity == "dot" and not self.config.get("scales_dot")
+        return has_raw_dot or (known.reads_neighbors_alone and not self.config.get("neighbor_share"))
 
     def unchanged(self) -> Verdict:
         memory = self.start.memory

@@ -62,11 +62,8 @@ class ModelOptions:
     reencode_neighbors: bool = option(False, bool, "encode the m neighbors again in training, with gradient")
 
     ranking_form: str = option("listwise", str, "the R-L term", choices=("listwise", "hinge", "pairwise"))
-    listwise_reach: str | None = option(
-        None,
-        str,
-        "what the listwise term trains; by default the encoder too, where the memory's labels vote",
-        choices=("encoder", "retriever"),
+    listwise_reach: str = option(
+        "encoder", str, "what the listwise term trains, where labels vote", choices=("encoder", "retriever")
     )
     em_form: str = option("paper", str, "the EM-L term", choices=("paper", "textbook"))
     margin: float = option(0.1, float, "delta of the hinge and pairwise terms", least=0)

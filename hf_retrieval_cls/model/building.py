@@ -78,7 +78,6 @@ def build_model(
     _choose_fusion(options, encoder_config)
     if folder and folder.max_length and "max_length" not in given:
         options.max_length = min(options.max_length, folder.max_length)
-    options.listwise_reach = options.listwise_reach or ("retriever" if options.reads_neighbors_alone else "encoder")
     options.clean_mail = options.clean_mail is not False
     options.long_texts = options.long_texts or "chunk"
     if options.long_texts == "opening" and "words" not in possible_views(options):

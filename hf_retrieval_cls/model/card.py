@@ -126,6 +126,9 @@ How it was made: {{ memory.report.choice }}
 - The memory also holds the keys of {{ guesses | number }} unlabelled texts, under its own guesses.\
 {{ "" if estimate and estimate.get("on") == "checks" else " The estimate is without them." }}
 {% endif %}
+{% if config.readout == "mixture" and not config.reads_labels %}
+- Its predictions do not read the memory's labels, so it cannot be corrected by relabelling, or gain a class.
+{% endif %}
 - Removing an example from the memory does not remove what the encoder learned from it.
 - It inherits the languages and biases of its encoder and its few examples.
 {% if memory.threshold is not none %}
@@ -247,7 +250,12 @@ def _settings(model: RetrievalPreTrainedModel, memory: Memory) -> JsonObject:
     if is_trained or config.readout == "mixture":
         names += ["head", "use_memory_labels", "label_words"]
     if is_trained or (config.readout == "mixture" and config.objective in ("none", "static")):
-        forms = {"r-l": ["ranking_form"], "em-l": ["em_form"], "static": ["static_metric"]}
+        forms = {
+            "r-l": ["similarity", "ranking_form"],
+            "em-l": ["similarity", "em_form"],
+            "joint": ["similarity"],
+            "static": ["static_metric"],
+        }
         names += ["objective", *forms.get(config.objective, [])]
     settings = {name: getattr(config, name) for name in names}
     if config.fusion != "none":

@@ -345,10 +345,11 @@ class RetrievalPreTrainedModel(Classifier, PreTrainedModel):
         space = torch_space(self.config.multi_label)
         log_p = space.gold_log_probabilities(decision.votes, labels)
         likelihood = (shares * likelihood_loss(decision.log_weights, log_p)).sum()
+        odds = space.gold_log_odds(decision.votes.detach(), labels)
         losses = {
             "loss": likelihood * (self.config.likelihood_weight if self.training else 1.0),
             "likelihood_loss": likelihood.detach(),
-            "gold_log_odds": space.gold_log_odds(decision.votes.detach(), labels),
+            "gold_log_odds": odds.masked_fill(~is_labelled[:, None], torch.nan),
         }
         if add_term and decision.term is not None:
             term = (shares * decision.term(labels)).sum()

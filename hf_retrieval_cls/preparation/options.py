@@ -14,7 +14,7 @@ class ScheduleOptions:
     )
     head_learning_rate: float | None = option(None, float, "by default 1e-3 for cls, else the encoder's", least=0)
     retriever_learning_rate: float | None = option(
-        None, float, "by default 1e-3 without the memory's labels, else the encoder's", least=0
+        None, float, "by default 1e-3 without the memory's labels, else the encoder's, less LoRA's factor", least=0
     )
     fusion_learning_rate: float = option(1e-2, float, "for the rank and cut-off logits", least=0)
     architecture_learning_rate: float = option(5e-2, float, "for the search's alpha", least=0)

@@ -14,22 +14,24 @@ from ..model.network import RetrievalPreTrainedModel
 
 
 def neighbor_figures(outputs: Mapping[str, Tensor]) -> Tensor:
-    """Return each input's Kendall's tau and top weight as [batch, 2]. They are NaN where it has no neighbor."""
+    """Return each input's Kendall's tau and top weight as [batch, 2]. They are NaN without a neighbor or a label."""
     weights = outputs["neighbor_weights"]
+    odds = outputs["gold_log_odds"]
     valid = outputs["neighbor_rows"] >= 0
-    figures = torch.stack([kendall_tau(weights, outputs["gold_log_odds"], valid), weights.amax(1)], 1)
-    return figures.masked_fill(~valid.any(1, keepdim=True), math.nan)
+    figures = torch.stack([kendall_tau(weights, odds, valid), weights.amax(1)], 1)
+    counts = (valid & ~odds.isnan()).any(1, keepdim=True)
+    return figures.masked_fill(~counts, math.nan)
 
 
 def neighbor_metrics(figures: np.ndarray) -> dict[str, float]:
     """Sum up the rows of `neighbor_figures`. A model that retrieves nothing has no such metrics."""
     taus, top_weights = figures.reshape(-1, 2).T
-    retrieves = ~np.isnan(taus)
-    if not retrieves.any():
+    counts = ~np.isnan(taus)
+    if not counts.any():
         return {}
     return {
-        "kendall_tau_prime": float((taus[retrieves] > 0).mean()),
-        "top_neighbor_weight": float(np.median(top_weights[retrieves])),
+        "kendall_tau_prime": float((taus[counts] > 0).mean()),
+        "top_neighbor_weight": float(np.median(top_weights[counts])),
     }
 
 

@@ -7,11 +7,11 @@ from statistics import median
 import numpy as np
 import pytest
 import torch
-from peft import PeftModel
+from peft import PeftModel, get_peft_model
 from pytest import approx
 from scipy.special import softmax
 
-from hf_retrieval_cls import RetrievalTrainer, RetrievalTrainingArguments, UsageError, fit, read_examples
+from hf_retrieval_cls import RetrievalTrainer, RetrievalTrainingArguments, UsageError, fit, lora_config, read_examples
 from hf_retrieval_cls import RobertaForRetrievalAugmentedClassification as Roberta
 from tests.support import ROOT, batch_of, filled, keys_of, new_model, new_trainer, scores, toy_rows, trained
 
@@ -113,6 +113,14 @@ def test_the_retriever_s_rate(encoder, tmp_path, flags, settings, rate):
     groups = new_trainer(model, tmp_path, learning_rate=1e-5, **settings).create_optimizer().param_groups
     rates = {weight: group["lr"] for group in groups for weight in group["params"]}
     assert (rates[model.retriever.residual], rates[model.label_head.residual]) == (rate, 1e-5)
+
+
+@pytest.mark.parametrize(("flags", "rate"), [(PAPER, 1e-3), ({}, 3e-5)])
+def test_lora_s_higher_rate_does_not_reach_the_retriever(encoder, tmp_path, flags, rate):
+    model = new_model(encoder, head="prompt", **flags)
+    trainer = new_trainer(get_peft_model(model, lora_config(model)), tmp_path, learning_rate=3e-4)
+    rates = {weight: group["lr"] for group in trainer.create_optimizer().param_groups for weight in group["params"]}
+    assert rates[model.retriever.residual] == approx(rate)
 
 
 @pytest.mark.parametrize(("trained_with", "put_on"), [(PAPER, {}), ({}, PAPER)])

@@ -193,6 +193,13 @@ def test_a_released_model_is_retrained_with_the_options_that_its_files_show(
     np.testing.assert_allclose(scores(model), scores(old), atol=1e-4)
 
 
+def test_a_released_model_with_the_paper_s_flags_is_retrained_once(tmp_path, monkeypatch, always_passing):
+    monkeypatch.chdir(shutil.copytree(ROOT / "tests" / "fixtures" / "format-3", tmp_path / "old"))
+    assert [retrain("paper", disable_tqdm=True)["outcome"] for _ in range(2)] == ["passed", "unchanged"]
+    config = load("paper").config
+    assert (config.scales_dot, config.neighbor_share) == (True, 0.5)
+
+
 def test_a_server_follows_the_swap_and_can_take_it_back(weak):
     folder = weak
     with client_of(folder) as client:
