@@ -17,6 +17,7 @@ WU_TASKS = (
 )
 WU_ABLATION_TASKS = ("mpqa", "subj", "trec", "snli", "qnli", "rte")
 DEPTH_TASKS = ("sst2", "trec", "snli")
+MISSED_TASKS = ("trec", "snli")
 FUSION_TASKS = ("mpqa", "trec", "snli")
 
 # As in the paper, a neighbor is only its text, and the learned score is the dot product of Eq. 4.
@@ -66,6 +67,9 @@ YU_PROMPTS: dict[str, tuple[str | None, dict[str, str]]] = {
     **dict.fromkeys(("mnli", "snli"), (_PAIR, _THREE_WAY)),
     **{task: (TASKS[task].template, TASKS[task].words) for task in ("res", "lap")},
 }
+_ALL_WEIGHTS: dict[str, Any] = {"freeze_embeddings": False, "freeze_layers": 0}
+# Appendix C.1 of Yu et al.: up to 800 steps, validated every epoch, keeping the best checkpoint.
+_BEST_CHECKPOINT: dict[str, Any] = {"max_steps": 800, "early_stopping_patience": 10}
 _SEARCH_SUBSETS: dict[str, dict[str, Any]] = {
     "Search, reranker only": {"fusion": "search", "fusion_candidates": ["none", "reranker"]},
     "Search, mask only": {"fusion": "search", "fusion_candidates": ["none", "ordered-mask"]},
@@ -142,6 +146,14 @@ def large_runs() -> Iterator[Run]:
         yield _wu_run("large-fusion", "trec", method, LARGE, seed, learning_rate=2e-5, logging_steps=_epoch("trec"))
 
 
+def cause_runs() -> Iterator[Run]:
+    """R-L is under the paper on two tasks. Each of these takes back one of our two departures from its protocol."""
+    changes = {"All weights train": _ALL_WEIGHTS, "Up to 800 steps, best checkpoint": _BEST_CHECKPOINT}
+    for (name, change), seed, task in product(changes.items(), SEEDS[:3], MISSED_TASKS):
+        run = _yu_run("causes", task, "R-L", LARGE, seed)
+        yield replace(run, method=name, settings=run.settings | change)
+
+
 def search_cause_runs() -> Iterator[Run]:
     """ReFusion's search is under the paper on trec too. These try its two likeliest causes, on distilroberta-base.
 
@@ -169,12 +181,7 @@ def paper_runs() -> Iterator[Run]:
         yield from _grid("table4", task, method, seed, None, "prompt")
 
     schedule = {"head": "prompt", "objective": "none", "max_steps": 1000, "learning_rate": 1e-5}
-    schedule |= {
-        "per_device_train_batch_size": 32,
-        "weight_decay": 1e-4,
-        "freeze_embeddings": False,
-        "freeze_layers": 0,
-    }
+    schedule |= {"per_device_train_batch_size": 32, "weight_decay": 1e-4, **_ALL_WEIGHTS}
     for task, seed, (method, flags) in product(WU_TASKS, SEEDS, (FUSION_METHODS | _SEARCH_SUBSETS).items()):
         if task in WU_ABLATION_TASKS or method in ("Plain", "Search", "Concat"):
             yield Run("refusion", task, method, LARGE, seed, 16, schedule | flags)
@@ -183,20 +190,14 @@ def paper_runs() -> Iterator[Run]:
 
 
 def _grid(experiment: str, task: str, method: str, seed: int, shots: int | None, backbone: str) -> Iterator[Run]:
-    """Appendix C.1 of Yu et al.: up to 800 steps, validated every epoch, keeping the best checkpoint."""
+    """Yield every setting of the grid in Appendix C.1 of Yu et al."""
     flags = _method(task, method, backbone)
     axes: dict[str, tuple[Any, ...]] = {"learning_rate": (1e-5, 2e-5, 5e-5), "per_device_train_batch_size": (4, 8, 16)}
     if flags["objective"] != "none":
         axes["num_neighbors"] = (5, 10, 15)
     if method.startswith("R-L"):
         axes |= {"term_interval": (5, 10, 15), "term_weight": (0.5, 1.0, 2.0)}
-    fixed = {
-        "max_steps": 800,
-        "early_stopping_patience": 10,
-        "freeze_embeddings": False,
-        "freeze_layers": 0,
-        **flags,
-    }
+    fixed = _BEST_CHECKPOINT | _ALL_WEIGHTS | flags
     for values in product(*axes.values()):
         yield Run(experiment, task, method, LARGE, seed, shots, fixed | dict(zip(axes, values, strict=True)))
 
@@ -204,6 +205,7 @@ def _grid(experiment: str, task: str, method: str, seed: int, shots: int | None,
 BUDGETS = {
     "cpu": cpu_runs,
     "large": large_runs,
+    "causes": cause_runs,
     "search-causes": search_cause_runs,
     "paper": paper_runs,
 }

@@ -10,7 +10,7 @@ from scipy.stats import t as student
 from ..harness import column, save_figure, select
 from ..records import RESULTS, ROOT, Record, fill_in, read_records, spread, table
 from . import published
-from .plans import BUDGETS, DEPTH_TASKS, FEED_FORWARD, FUSION_TASKS, YU_TASKS, Run
+from .plans import BUDGETS, DEPTH_TASKS, FEED_FORWARD, FUSION_TASKS, MISSED_TASKS, YU_TASKS, Run
 
 Published = dict[str, dict[str, float]]
 
@@ -123,21 +123,17 @@ def case_study(breadth: list[Record]) -> str:
     return f"{heading}\n\n" + table(["Method", "Predicted", "Top neighbor", "Its aspect", "Its label"], rows)
 
 
-def causes(records: list[Record], figures: dict[str, str]) -> str:
-    """Tabulate trials against the first of them. `figures` gives each field's heading."""
+def causes(records: list[Record], tasks: Sequence[str]) -> str:
+    """Tabulate the accuracy of each trial, and its lead over the first."""
     baseline, *_ = methods = _methods(records)
-    rows = [
-        [
-            method,
-            *(
-                spread(column(records, name, method=method))
-                + ("" if method == baseline else f"; {interval(differences(records, method, baseline, name))}")
-                for name in figures
-            ),
-        ]
-        for method in methods
-    ]
-    return table(["Setting", *figures.values()], rows)
+
+    def cell(method: str, task: str) -> str:
+        accuracy = spread(column(records, "score", method=method, task=task))
+        if method == baseline:
+            return accuracy
+        return f"{accuracy}; {interval(differences(select(records, task=task), method, baseline))}"
+
+    return table(["Setting", *tasks], [[method, *(cell(method, task) for task in tasks)] for method in methods])
 
 
 def fusion_controls(records: list[Record]) -> str:
@@ -182,7 +178,7 @@ def main() -> None:
     )
     pairs = [(method, baseline) for baseline in ("Vanilla", FEED_FORWARD, "Joint") for method in ("EM-L", "R-L")]
     tau_tasks = list(published.TAU_PRIME["Joint"])
-    of_yu = {"score": "Accuracy", "train_tau_prime": "tau', training rows", "gradient_share": "Gradient share"}
+    trials = select(large, method="R-L") + _recorded("causes")
     blocks = {
         "large": comparison(large, DEPTH_TASKS, "Vanilla", published.PROMPT),
         "gains": gains(large, pairs),
@@ -193,12 +189,12 @@ def main() -> None:
         "gradients": gradient_figure(large, breadth),
         "diagnostics": diagnostics({"Large": large, "Small, prompt": breadth, "Small, `cls`": cls}),
         "case": case_study(breadth),
-        "causes": causes(select(large, task="trec", method="R-L") + _recorded("causes"), of_yu),
+        "causes": causes(trials, MISSED_TASKS),
         "large-fusion": comparison(large_fusion, ["trec"], "Plain", published.FUSION),
         "fusion": comparison(fusion, FUSION_TASKS, "Plain", published.FUSION),
         "fusion-controls": fusion_controls(fusion),
         "fusion-use": fusion_use(use),
-        "search-causes": causes(_recorded("search-causes"), {"score": "Accuracy on validation rows"}),
+        "search-causes": causes(_recorded("search-causes"), ["trec"]),
     }
     for name, content in blocks.items():
         fill_in(ROOT / "docs" / "papers.md", name, content)
