@@ -17,7 +17,6 @@ WU_TASKS = (
 )
 WU_ABLATION_TASKS = ("mpqa", "subj", "trec", "snli", "qnli", "rte")
 DEPTH_TASKS = ("sst2", "trec", "snli")
-MISSED_TASKS = ("trec", "snli")
 FUSION_TASKS = ("mpqa", "trec", "snli")
 
 # As in the paper, a neighbor is only its text, and the learned score is the dot product of Eq. 4.
@@ -43,6 +42,7 @@ FUSION_METHODS: dict[str, dict[str, Any]] = {
     "Concat": {"fusion": "concat"},
 }
 LARGE_METHODS = ("Vanilla", FEED_FORWARD, "Joint", "EM-L", "R-L")
+MISSES = (("EM-L", "sst2"), ("EM-L", "trec"), ("EM-L", "snli"), ("R-L", "trec"), ("R-L", "snli"))
 RANKERS = ("Reranker", "Ordered mask", "Search")
 LARGE_FUSION_METHODS = ("Plain", "Search", "Plain, train + validation")
 
@@ -147,11 +147,11 @@ def large_runs() -> Iterator[Run]:
 
 
 def cause_runs() -> Iterator[Run]:
-    """R-L is under the paper on two tasks. Each of these takes back one of our two departures from its protocol."""
+    """For each figure that is under the paper's, take back one of our two departures from its protocol."""
     changes = {"All weights train": _ALL_WEIGHTS, "Up to 800 steps, best checkpoint": _BEST_CHECKPOINT}
-    for (name, change), seed, task in product(changes.items(), SEEDS[:3], MISSED_TASKS):
-        run = _yu_run("causes", task, "R-L", LARGE, seed)
-        yield replace(run, method=name, settings=run.settings | change)
+    for seed, (method, task), (name, change) in product(SEEDS[:2], MISSES, changes.items()):
+        run = _yu_run(name, task, method, LARGE, seed)
+        yield replace(run, settings=run.settings | change)
 
 
 def search_cause_runs() -> Iterator[Run]:

@@ -10,7 +10,7 @@ from scipy.stats import t as student
 from ..harness import column, save_figure, select
 from ..records import RESULTS, ROOT, Record, fill_in, read_records, spread, table
 from . import published
-from .plans import BUDGETS, DEPTH_TASKS, FEED_FORWARD, FUSION_TASKS, MISSED_TASKS, YU_TASKS, Run
+from .plans import BUDGETS, DEPTH_TASKS, FEED_FORWARD, FUSION_TASKS, MISSES, YU_TASKS, Run
 
 Published = dict[str, dict[str, float]]
 
@@ -123,17 +123,24 @@ def case_study(breadth: list[Record]) -> str:
     return f"{heading}\n\n" + table(["Method", "Predicted", "Top neighbor", "Its aspect", "Its label"], rows)
 
 
-def causes(records: list[Record], tasks: Sequence[str]) -> str:
-    """Tabulate the accuracy of each trial, and its lead over the first."""
-    baseline, *_ = methods = _methods(records)
+def causes(large: list[Record], trials: list[Record]) -> str:
+    """Tabulate each missed figure under each trial, beside the main runs of the same seeds."""
+    main = {(run["method"], run["task"], run["seed"]): run for run in large}
 
-    def cell(method: str, task: str) -> str:
-        accuracy = spread(column(records, "score", method=method, task=task))
-        if method == baseline:
-            return accuracy
-        return f"{accuracy}; {interval(differences(select(records, task=task), method, baseline))}"
+    def paired(trial: Record) -> Record:
+        return main[trial["method"], trial["task"], trial["seed"]]
 
-    return table(["Setting", *tasks], [[method, *(cell(method, task) for task in tasks)] for method in methods])
+    def cells(records: list[Record]) -> list[str]:
+        return [spread(column(records, "score", method=method, task=task)) for method, task in MISSES]
+
+    groups = {name: select(trials, experiment=name) for name in dict.fromkeys(column(trials, "experiment"))}
+    rows = [
+        ["The paper", *(f"{published.PROMPT[method][task]:.1f}" for method, task in MISSES), ""],
+        ["As in the main runs", *cells([paired(trial) for trial in next(iter(groups.values()))]), ""],
+    ]
+    for name, group in groups.items():
+        rows.append([name, *cells(group), interval([trial["score"] - paired(trial)["score"] for trial in group])])
+    return table(["Setting", *(", ".join(miss) for miss in MISSES), "Against the main runs"], rows)
 
 
 def fusion_controls(records: list[Record]) -> str:
@@ -178,7 +185,6 @@ def main() -> None:
     )
     pairs = [(method, baseline) for baseline in ("Vanilla", FEED_FORWARD, "Joint") for method in ("EM-L", "R-L")]
     tau_tasks = list(published.TAU_PRIME["Joint"])
-    trials = select(large, method="R-L") + _recorded("causes")
     blocks = {
         "large": comparison(large, DEPTH_TASKS, "Vanilla", published.PROMPT),
         "gains": gains(large, pairs),
@@ -189,12 +195,12 @@ def main() -> None:
         "gradients": gradient_figure(large, breadth),
         "diagnostics": diagnostics({"Large": large, "Small, prompt": breadth, "Small, `cls`": cls}),
         "case": case_study(breadth),
-        "causes": causes(trials, MISSED_TASKS),
+        "causes": causes(large, _recorded("causes")),
         "large-fusion": comparison(large_fusion, ["trec"], "Plain", published.FUSION),
         "fusion": comparison(fusion, FUSION_TASKS, "Plain", published.FUSION),
         "fusion-controls": fusion_controls(fusion),
         "fusion-use": fusion_use(use),
-        "search-causes": causes(_recorded("search-causes"), ["trec"]),
+        "search-causes": comparison(_recorded("search-causes"), ["trec"], "As in the main runs", {}),
     }
     for name, content in blocks.items():
         fill_in(ROOT / "docs" / "papers.md", name, content)
