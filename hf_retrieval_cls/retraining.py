@@ -173,7 +173,7 @@ class _Run:
         unedited = None if memory.revision else examples_checksum(memory)
         has_same_examples = memory.report.get("made_from", unedited) == examples_checksum(self.wanted)
         has_same_rules = rules_of(self.wanted) == rules_of(memory)
-        is_same = has_same_examples and has_same_rules and not (self._reads_anew() or self._retrieves_anew())
+        is_same = has_same_examples and has_same_rules and not (self._reads_anew() or self._has_idle_neighbors())
         return bool(self.first.rows) or self.proposal.has_new_options or not is_same
 
     def _reads_anew(self) -> bool:
@@ -184,11 +184,11 @@ class _Run:
         examples = self.start.memory.own_examples
         return any(read_mail(one.text or "", skips_references=True) != Reading(one.as_read) for one in examples)
 
-    def _retrieves_anew(self) -> bool:
+    def _has_idle_neighbors(self) -> bool:
         """Say whether an earlier release trained this model on the raw dot product, or left its neighbors no say."""
         known = ModelOptions(**{name: self.config[name] for name in field_names(ModelOptions) if name in self.config})
         has_raw_dot = known.similarity == "dot" and not self.config.get("scales_dot")
-        return has_raw_dot or (known.reads_neighbors_alone and not self.config.get("neighbor_share"))
+        return has_raw_dot or (known.has_unlabelled_neighbors and not self.config.get("neighbor_share"))
 
     def unchanged(self) -> Verdict:
         memory = self.start.memory

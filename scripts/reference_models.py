@@ -28,7 +28,7 @@ def _use_of_neighbors(model: Any, rows: Rows, folder: Path) -> str:
     return (
         f"With random examples in the place of the retrieved ones its accuracy is "
         f"{metrics['eval_random_neighbor_accuracy']:.3f}, and the top neighbor's median weight is "
-        f"{metrics['eval_top_neighbor_weight']:.2f}."
+        f"{metrics['eval_top_neighbor_weight']:.2f}. That shows how much it depends on them, not that they help."
     )
 
 
@@ -46,7 +46,7 @@ def main() -> None:
         splits = load_splits(task, args.data_dir, shots, SEEDS[0], test_rows=1000)
         model = fit(splits.train, eval_file=splits.validation if "fusion" in options else None, **options)
         note = f"It is one run, at {shots} shots, and the data is by {credit}."
-        if model.config.reads_neighbors_alone:
+        if model.config.has_unlabelled_neighbors:
             note += f" {_use_of_neighbors(model, splits.test, args.output_dir)}"
         record_results(model, evaluate_model(model, splits.test) | {"data": f"{task}-test"}, note)
         model.save_pretrained(args.output_dir / name)

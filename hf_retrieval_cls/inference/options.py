@@ -116,7 +116,7 @@ class ModelOptions:
         return self.head == "prototype" or (self.use_memory_labels and self.objective != "none")
 
     @property
-    def reads_neighbors_alone(self) -> bool:
+    def has_unlabelled_neighbors(self) -> bool:
         """Whether the memory counts only through its neighbors' vectors, as in Yu et al."""
         return self.objective != "none" and not self.reads_labels
 

@@ -124,7 +124,7 @@ def build_model(
         skips_references=options.clean_mail,
         scales_dot=options.similarity == "dot",
         # A head that starts from x alone fits a few examples before it ever learns to read z.
-        neighbor_share=0.5 if options.reads_neighbors_alone else 0.0,
+        neighbor_share=0.5 if options.has_unlabelled_neighbors else 0.0,
         poolings=folder.poolings if folder else None,
         projection_steps=folder.steps if folder else None,
     )

@@ -83,7 +83,8 @@ Measured on {{ results.rows | number }} rows of {{ results.data }} that the mode
 | {{ title }} | {{ "%.4f" | format(results[name]) }} |
 {% endfor %}
 {% else %}
-No other data was measured. `retrieval-cls evaluate MODEL DATA --save-results` records such results here.
+No {{ "other " if estimate }}data was measured. \
+`retrieval-cls evaluate MODEL DATA --save-results` records such results here.
 {% endif %}
 
 ## Classes
@@ -257,6 +258,8 @@ def _settings(model: RetrievalPreTrainedModel, memory: Memory) -> JsonObject:
             "static": ["static_metric"],
         }
         names += ["objective", *forms.get(config.objective, [])]
+    if is_trained and config.has_term:
+        names += [name for name in ("likelihood_weight", "term_weight") if getattr(config, name) != 1]
     settings = {name: getattr(config, name) for name in names}
     if config.fusion != "none":
         settings |= {

@@ -23,7 +23,7 @@ from .pipeline import SAVED_ENTRY, TASK, offer_pipeline
 # `pipeline` reads a model's config before it looks for its class.
 offer_pipeline()
 
-# A memory that does not list one of these was built without it.
+# How the mixture weighs and reads its neighbors. A memory that does not list one of these was built without it.
 MIXTURE_SETTINGS = ("scales_dot", "neighbor_share")
 
 

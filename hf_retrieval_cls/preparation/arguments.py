@@ -134,7 +134,7 @@ def fill_defaults(
     if args.retriever_learning_rate is None:
         usual = args.learning_rate / (lora_factor(config) if lora else 1)
         # At the encoder's rate, its order of the neighbors stays no better than chance.
-        args.retriever_learning_rate = max(1e-3, usual) if config.reads_neighbors_alone else usual
+        args.retriever_learning_rate = max(1e-3, usual) if config.has_unlabelled_neighbors else usual
     if args.num_train_epochs is None:
         if args.max_steps < 0:
             batch = args.train_batch_size * args.world_size * args.gradient_accumulation_steps

@@ -114,6 +114,8 @@ def finish_memory(
         "seed": args.seed,
         "frozen layers": args.freeze_layers,
     }
+    if model.config.has_term and args.term_interval != 1:
+        settings["term_interval"] = args.term_interval
     parts.store.annotate(lambda memory: memory.with_report(training=settings).with_readout(readout))
     if hasattr(model, "fusion"):
         model.config.fusion_architecture = model.fusion.architecture()

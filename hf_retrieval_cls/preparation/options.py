@@ -14,7 +14,7 @@ class ScheduleOptions:
     )
     head_learning_rate: float | None = option(None, float, "by default 1e-3 for cls, else the encoder's", least=0)
     retriever_learning_rate: float | None = option(
-        None, float, "by default 1e-3 without the memory's labels, else the encoder's, less LoRA's factor", least=0
+        None, float, "by default the encoder's without LoRA, and at least 1e-3 where labels do not vote", least=0
     )
     fusion_learning_rate: float = option(1e-2, float, "for the rank and cut-off logits", least=0)
     architecture_learning_rate: float = option(5e-2, float, "for the search's alpha", least=0)
@@ -29,4 +29,4 @@ class ScheduleOptions:
         above=0,
         below=1,
     )
-    diagnostics: bool = option(False, bool, "log whether the retriever learns, and whether its examples matter")
+    diagnostics: bool = option(False, bool, "add figures on the retriever to the Trainer's logs and metrics")

@@ -90,6 +90,13 @@ class ArchitectureSearch:
 def check_arguments(model: RetrievalPreTrainedModel, args: RetrievalTrainingArguments) -> None:
     if (args.fp16 or args.fp16_full_eval) and "t5" in model.config.encoder_config.model_type:
         raise UsageError("T5 overflows in fp16, which would leave the memory without usable keys. Use bf16.")
+    config = model.config
+    term_skips_the_classifier = config.objective == "r-l" and config.has_unlabelled_neighbors
+    if term_skips_the_classifier and not config.likelihood_weight and args.max_steps != 0:
+        raise UsageError(
+            "Without the memory's labels, R-L's term trains only the retriever, so under likelihood_weight=0 the "
+            "classifier would learn nothing. Leave likelihood_weight out."
+        )
     layers = len(layers_of(model.backbone))
     if args.freeze_layers > layers:
         raise UsageError(f"freeze_layers={args.freeze_layers} is more than the encoder has. Give {layers} or less.")

@@ -48,7 +48,7 @@ def perform(run: Run, data_dir: Path | None, cache_dir: Path, corpus: Path | Non
     train, validation, test = splits.train, splits.validation, splits.test
     if settings.pop("score_on", None) == "other-validation":
         test = _other_validation_rows(run, data_dir, seen=train + validation)
-    if flags["head"] == "prompt" and "template" not in flags:
+    if flags["head"] == "prompt" and "template" not in flags:  # ReFusion's runs, which use LM-BFF's prompts
         flags |= {"template": task.template, "label_words": task.words}
         train, validation, test = (for_prompt(run.task, rows) for rows in (train, validation, test))
     fusion = flags.get("fusion", "none")

@@ -42,7 +42,9 @@ FUSION_METHODS: dict[str, dict[str, Any]] = {
     "Concat": {"fusion": "concat"},
 }
 LARGE_METHODS = ("Vanilla", FEED_FORWARD, "Joint", "EM-L", "R-L")
+# Where our accuracy on roberta-large is over two points under the paper's.
 MISSES = (("EM-L", "sst2"), ("EM-L", "trec"), ("EM-L", "snli"), ("R-L", "trec"), ("R-L", "snli"))
+# The fusion methods that add vectors.
 RANKERS = ("Reranker", "Ordered mask", "Search")
 LARGE_FUSION_METHODS = ("Plain", "Search", "Plain, train + validation")
 
@@ -50,7 +52,7 @@ _REVIEW = "{text}, it was{mask}."
 _PAIR = "{text},{mask}, {text_pair}."
 _POLAR = {"negative": "terrible", "positive": "good"}
 _THREE_WAY = {"contradiction": "negative", "neutral": "neutral", "entailment": "positive"}
-# Table 6 numbers these classes, and the numbers are those of LM-BFF's files.
+# These words come from an automatic search. Table 6 gives them by the class numbers of LM-BFF's files.
 _TREC = {
     "description": "Personality",
     "entity": "Advisor",

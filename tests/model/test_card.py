@@ -64,3 +64,11 @@ def test_the_settings_are_only_what_was_done(encoder, tmp_path, steps):
     card = (tmp_path / "README.md").read_text(encoding="utf-8")
     assert f"| steps | {steps} |" in card
     assert {f"| {name} |" in card for name in ("objective", "ranking_form", "learning rate", "head")} == {bool(steps)}
+
+
+@pytest.mark.parametrize("given", [{}, {"likelihood_weight": 0.0, "term_interval": 2}])
+def test_the_card_has_the_loss_s_settings_where_they_are_not_the_plain_ones(encoder, tmp_path, given):
+    fit(toy_rows(), encoder=encoder, objective="em-l", max_steps=1, output_dir=tmp_path, **given)
+    card = (tmp_path / "README.md").read_text(encoding="utf-8")
+    assert {line in card for line in ("| likelihood_weight | 0.0 |", "| term_interval | 2 |")} == {bool(given)}
+    assert "term_weight" not in card

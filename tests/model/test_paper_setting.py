@@ -97,12 +97,18 @@ def test_em_l_trains_on_a_sample_without_replacement(encoder, tmp_path):
 @pytest.mark.parametrize("use_memory_labels", [False, True])
 @pytest.mark.parametrize("form", ["listwise", "pairwise", "hinge"])
 def test_without_labels_a_ranking_term_trains_the_retriever_alone(encoder, tmp_path, form, use_memory_labels):
-    flags = {"ranking_form": form, "likelihood_weight": 0.0, "use_memory_labels": use_memory_labels}
-    model = new_model(encoder, head="cls", **flags)
+    model = new_model(encoder, head="cls", ranking_form=form, use_memory_labels=use_memory_labels)
     filled(model, tmp_path)
+    model.config.likelihood_weight = 0.0
     details(model.train(), toy_rows(), add_term=True).loss.backward()
     assert model.retriever.residual.grad.any()
     assert model.backbone.encoder.layer[1].output.dense.weight.grad.any() == use_memory_labels
+
+
+def test_r_l_is_refused_where_no_loss_would_reach_the_classifier(encoder, tmp_path):
+    model = new_model(encoder, head="cls", objective="r-l", likelihood_weight=0.0, **PAPER)
+    with pytest.raises(UsageError, match="classifier would learn nothing"):
+        new_trainer(model, tmp_path).train()
 
 
 @pytest.mark.parametrize(

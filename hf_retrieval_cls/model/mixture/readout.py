@@ -198,7 +198,7 @@ class Mixture(Readout):
         is_listwise = config.ranking_form == "listwise"
         visible = scores > IMPOSSIBLE
         # Where only the neighbors' vectors vote, a term that reorders them in the encoder undoes the classifier.
-        if config.reads_neighbors_alone or (is_listwise and config.listwise_reach == "retriever"):
+        if config.has_unlabelled_neighbors or (is_listwise and config.listwise_reach == "retriever"):
             with _full_precision(vectors):
                 keys = self.retriever.projected(memory)
                 queries, lengths = self.retriever.project(vectors.detach(), keys.center)
