@@ -149,8 +149,11 @@ def large_runs() -> Iterator[Run]:
 
 
 def cause_runs() -> Iterator[Run]:
-    """For each figure that is under the paper's, take back one of our two departures from its protocol."""
-    changes = {"All weights train": _ALL_WEIGHTS, "Up to 800 steps, best checkpoint": _BEST_CHECKPOINT}
+    """For each figure that is under the paper's, come closer to its protocol in one of two ways."""
+    changes = {
+        "All weights train, at a rate of 2e-5": _ALL_WEIGHTS | {"learning_rate": 2e-5},
+        "Up to 800 steps, best checkpoint": _BEST_CHECKPOINT,
+    }
     for seed, (method, task), (name, change) in product(SEEDS[:2], MISSES, changes.items()):
         run = _yu_run(name, task, method, LARGE, seed)
         yield replace(run, settings=run.settings | change)
