@@ -48,9 +48,10 @@ def test_a_model_trained_on_the_gpu_scores_the_same_on_the_cpu(encoders, tmp_pat
     half = AutoModel.from_pretrained(tmp_path, dtype=torch.bfloat16, device_map="cuda")
     torch.testing.assert_close(scores(half), scores(model), atol=0.15, rtol=0)
 
-    model.add_examples("a song", "music")
-    model.merge_classes(["food", "sport"], "fun")
-    assert model.explain("a song").neighbors[0].label == "music"
+    if options.get("use_memory_labels", True):
+        model.add_examples("a song", "music")
+        model.merge_classes(["food", "sport"], "fun")
+        assert model.explain("a song").neighbors[0].label == "music"
     found = pipeline("text-classification", model=model, tokenizer=model.tokenizer)(TEXTS, batch_size=2)
     torch.testing.assert_close(torch.tensor([row["score"] for row in found]), scores(model).amax(1), atol=1e-3, rtol=0)
 
