@@ -15,7 +15,7 @@ from hf_retrieval_cls.support.options import defaults_in_fit
 from scripts.headline import headline
 from scripts.option_tables import option_tables
 from scripts.papers import run as papers
-from scripts.papers.report import large_blocks
+from scripts.papers.report import tables
 from tests.support import ROOT
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
@@ -142,7 +142,7 @@ def test_the_listed_defaults_are_those_of_fit(encoder):
 
 def test_the_papers_tables_are_those_of_the_records():
     page = (ROOT / "docs" / "papers.md").read_text(encoding="utf-8")
-    for name, content in large_blocks().items():
+    for name, content in tables().items():
         assert f"<!-- {name} -->\n{content}\n" in page
 
 

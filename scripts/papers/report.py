@@ -178,21 +178,21 @@ def _recorded(budget: str) -> list[Record]:
     return [found[key] for key in keys]
 
 
-def main() -> None:
+def tables() -> dict[str, str]:
+    """Return each table of the page, by the name of its place."""
     records = _recorded("large") + _recorded("cpu")
     large, large_fusion, breadth, cls, fusion, use = (
         select(records, experiment=name) for name in ("large", "large-fusion", "breadth", "cls", "fusion", "fusion-use")
     )
     pairs = [(method, baseline) for baseline in ("Vanilla", FEED_FORWARD, "Joint") for method in ("EM-L", "R-L")]
     tau_tasks = list(published.TAU_PRIME["Joint"])
-    blocks = {
+    return {
         "large": comparison(large, DEPTH_TASKS, "Vanilla", published.PROMPT),
         "gains": gains(large, pairs),
         "breadth": comparison(breadth, YU_TASKS, "Vanilla", published.PROMPT),
         "cls": comparison(cls, DEPTH_TASKS, "Vanilla", published.CLS),
         "tau-large": comparison(large, DEPTH_TASKS, "Joint", published.TAU_PRIME, "train_tau_prime"),
         "tau-breadth": comparison(breadth, tau_tasks, "Joint", published.TAU_PRIME, "train_tau_prime"),
-        "gradients": gradient_figure(large, breadth),
         "diagnostics": diagnostics({"Large": large, "Small, prompt": breadth, "Small, `cls`": cls}),
         "case": case_study(breadth),
         "causes": causes(large, _recorded("causes")),
@@ -202,7 +202,12 @@ def main() -> None:
         "fusion-use": fusion_use(use),
         "search-causes": comparison(_recorded("search-causes"), ["trec"], "As in the main runs", {}),
     }
-    for name, content in blocks.items():
+
+
+def main() -> None:
+    large = select(_recorded("large"), experiment="large")
+    breadth = select(_recorded("cpu"), experiment="breadth")
+    for name, content in (tables() | {"gradients": gradient_figure(large, breadth)}).items():
         fill_in(ROOT / "docs" / "papers.md", name, content)
 
 
