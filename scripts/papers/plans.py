@@ -42,8 +42,8 @@ FUSION_METHODS: dict[str, dict[str, Any]] = {
     "Concat": {"fusion": "concat"},
 }
 LARGE_METHODS = ("Vanilla", FEED_FORWARD, "Joint", "EM-L", "R-L")
-# Where our accuracy on roberta-large is over two points under the paper's.
-MISSES = (("EM-L", "sst2"), ("EM-L", "trec"), ("EM-L", "snli"), ("R-L", "trec"), ("R-L", "snli"))
+# Where a retrieval method's accuracy on roberta-large is over two points under the paper's.
+MISSES = (("EM-L", "sst2"), ("Joint", "trec"), ("EM-L", "trec"), ("R-L", "trec"), ("EM-L", "snli"), ("R-L", "snli"))
 # The fusion methods that add vectors.
 RANKERS = ("Reranker", "Ordered mask", "Search")
 LARGE_FUSION_METHODS = ("Plain", "Search", "Plain, train + validation")
@@ -154,7 +154,7 @@ def cause_runs() -> Iterator[Run]:
         "All weights train, at a rate of 2e-5": _ALL_WEIGHTS | {"learning_rate": 2e-5},
         "Up to 800 steps, best checkpoint": _BEST_CHECKPOINT,
     }
-    for seed, (method, task), (name, change) in product(SEEDS[:2], MISSES, changes.items()):
+    for seed, (method, task), (name, change) in product(SEEDS[:3], MISSES, changes.items()):
         run = _yu_run(name, task, method, LARGE, seed)
         yield replace(run, settings=run.settings | change)
 
