@@ -152,8 +152,8 @@ def fusion_controls(records: list[Record]) -> str:
 
 def fusion_use(records: list[Record]) -> str:
     figures = {
-        "changed_at_random": "Labels that random rows change",
-        "changed_without": "Labels that no fusion changes",
+        "changed_at_random": "Labels changed by random rows",
+        "changed_without": "Labels changed with fusion off",
         "cosine_to_random": "Cosine of the two means, times 100",
     }
     rows = [[own, *(spread(column(records, name, method=own)) for name in figures)] for own in _methods(records)]
