@@ -44,6 +44,8 @@ FUSION_METHODS: dict[str, dict[str, Any]] = {
 LARGE_METHODS = ("Vanilla", FEED_FORWARD, "Joint", "EM-L", "R-L")
 # Where a retrieval method's accuracy on roberta-large is over two points under the paper's.
 MISSES = (("EM-L", "sst2"), ("Joint", "trec"), ("EM-L", "trec"), ("R-L", "trec"), ("EM-L", "snli"), ("R-L", "snli"))
+# The large runs whose loss ended at that of a guess.
+DIVERGED = (("Joint", "trec", 42), ("R-L", "trec", 21))
 # The fusion methods that add vectors.
 RANKERS = ("Reranker", "Ordered mask", "Search")
 LARGE_FUSION_METHODS = ("Plain", "Search", "Plain, train + validation")
@@ -149,12 +151,13 @@ def large_runs() -> Iterator[Run]:
 
 
 def cause_runs() -> Iterator[Run]:
-    """For each figure that is under the paper's, come closer to its protocol in one of two ways."""
+    """For each figure that is under the paper's, and each run that diverged, come closer to its protocol."""
     changes = {
         "All weights train, at a rate of 2e-5": _ALL_WEIGHTS | {"learning_rate": 2e-5},
         "Up to 800 steps, best checkpoint": _BEST_CHECKPOINT,
     }
-    for seed, (method, task), (name, change) in product(SEEDS[:3], MISSES, changes.items()):
+    first_seed = [(method, task, SEEDS[0]) for method, task in MISSES]
+    for (method, task, seed), (name, change) in product([*first_seed, *DIVERGED], changes.items()):
         run = _yu_run(name, task, method, LARGE, seed)
         yield replace(run, settings=run.settings | change)
 

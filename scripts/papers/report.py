@@ -10,7 +10,7 @@ from scipy.stats import t as student
 from ..harness import column, save_figure, select
 from ..records import RESULTS, ROOT, Record, fill_in, read_records, spread, table
 from . import published
-from .plans import BUDGETS, DEPTH_TASKS, FEED_FORWARD, FUSION_TASKS, MISSES, YU_TASKS, Run
+from .plans import BUDGETS, DEPTH_TASKS, FEED_FORWARD, FUSION_TASKS, YU_TASKS, Run
 
 Published = dict[str, dict[str, float]]
 
@@ -124,23 +124,15 @@ def case_study(breadth: list[Record]) -> str:
 
 
 def causes(large: list[Record], trials: list[Record]) -> str:
-    """Tabulate each missed figure under each trial, beside the main runs of the same seeds."""
-    main = {(run["method"], run["task"], run["seed"]): run for run in large}
-
-    def paired(trial: Record) -> Record:
-        return main[trial["method"], trial["task"], trial["seed"]]
-
-    def cells(records: list[Record]) -> list[str]:
-        return [spread(column(records, "score", method=method, task=task)) for method, task in MISSES]
-
-    groups = {name: select(trials, experiment=name) for name in dict.fromkeys(column(trials, "experiment"))}
-    rows = [
-        ["The paper", *(f"{published.PROMPT[method][task]:.1f}" for method, task in MISSES), ""],
-        ["As in the main runs", *cells([paired(trial) for trial in next(iter(groups.values()))]), ""],
-    ]
-    for name, group in groups.items():
-        rows.append([name, *cells(group), interval([trial["score"] - paired(trial)["score"] for trial in group])])
-    return table(["Setting", *(", ".join(miss) for miss in MISSES), "Against the main runs"], rows)
+    """Tabulate each retried run under each trial, beside the main run of the same seed."""
+    names = list(dict.fromkeys(column(trials, "experiment")))
+    rows = []
+    for first in select(trials, experiment=names[0]):
+        run = {name: first[name] for name in ("method", "task", "seed")}
+        scores = [spread([record["score"]]) for record in select(large + trials, **run)]
+        paper = published.PROMPT[run["method"]][run["task"]]
+        rows.append([*map(str, run.values()), f"{paper:.1f}", *scores])
+    return table(["Method", "Task", "Seed", "The paper", "Main run", *names], rows)
 
 
 def fusion_controls(records: list[Record]) -> str:
