@@ -1,7 +1,7 @@
 """Write the tables and the figure of docs/papers.md from the records."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from statistics import fmean, stdev
 
 from matplotlib.figure import Figure
@@ -13,6 +13,11 @@ from . import published
 from .plans import BUDGETS, DEPTH_TASKS, FEED_FORWARD, FUSION_TASKS, YU_TASKS, Run
 
 Published = dict[str, dict[str, float]]
+KINDS_OF_TASK: dict[str, Sequence[str]] = {
+    "Single sentences": ("sst2", "mr", "cr", "trec"),
+    "Pairs": ("qqp", "qnli", "mnli", "snli"),
+    "Aspects": ("res", "lap"),
+}
 
 
 def differences(records: list[Record], method: str, baseline: str, name: str = "score") -> list[float]:
@@ -63,13 +68,15 @@ def comparison(
             for task in tasks
         ]
         rows.append([method, *cells, "" if method == baseline else lead(records, method, baseline, theirs, name)])
-    return table(["Method", *tasks, f"Against {baseline}"], rows)
+    return table(["Method", *tasks, f'Against "{baseline}"'], rows)
 
 
-def gains(records: list[Record], pairs: Iterable[tuple[str, str]]) -> str:
-    groups = [*(select(records, task=task) for task in DEPTH_TASKS), records]
+def gains(records: list[Record], baselines: Sequence[str], columns: dict[str, Sequence[str]]) -> str:
+    """Tabulate the lead of EM-L and R-L over each baseline, on each column's tasks and on all of them."""
+    groups = [*([record for record in records if record["task"] in tasks] for tasks in columns.values()), records]
+    pairs = [(method, baseline) for baseline in baselines for method in ("EM-L", "R-L")]
     rows = [[*pair, *(lead(group, *pair, published.PROMPT) for group in groups)] for pair in pairs]
-    return table(["Method", "Against", *DEPTH_TASKS, "All three"], rows)
+    return table(["Method", "Against", *columns, "All"], rows)
 
 
 def diagnostics(groups: dict[str, list[Record]]) -> str:
@@ -86,10 +93,10 @@ def diagnostics(groups: dict[str, list[Record]]) -> str:
             ),
         ]
         for title, records in groups.items()
-        for method in ("Joint", "EM-L", "R-L", "R-L, hinge")
+        for method in ("Static", "Joint", "EM-L", "R-L", "R-L, hinge")
         if select(records, method=method)
     ]
-    header = ["Runs", "Method", "Top weight", "Accuracy", "With random neighbors"]
+    header = ["Runs", "Method", "Top neighbor's weight", "Accuracy", "With random neighbors"]
     return table([*header, "tau', training rows", "tau', test rows", "Gradient share"], rows)
 
 
@@ -176,11 +183,11 @@ def tables() -> dict[str, str]:
     large, large_fusion, breadth, cls, fusion, use = (
         select(records, experiment=name) for name in ("large", "large-fusion", "breadth", "cls", "fusion", "fusion-use")
     )
-    pairs = [(method, baseline) for baseline in ("Vanilla", FEED_FORWARD, "Joint") for method in ("EM-L", "R-L")]
     tau_tasks = list(published.TAU_PRIME["Joint"])
     return {
         "large": comparison(large, DEPTH_TASKS, "Vanilla", published.PROMPT),
-        "gains": gains(large, pairs),
+        "gains": gains(large, ("Vanilla", FEED_FORWARD, "Joint"), {task: [task] for task in DEPTH_TASKS}),
+        "breadth-gains": gains(breadth, ("Vanilla", FEED_FORWARD, "Static", "Joint"), KINDS_OF_TASK),
         "breadth": comparison(breadth, YU_TASKS, "Vanilla", published.PROMPT),
         "cls": comparison(cls, DEPTH_TASKS, "Vanilla", published.CLS),
         "tau-large": comparison(large, DEPTH_TASKS, "Joint", published.TAU_PRIME, "train_tau_prime"),
