@@ -112,7 +112,7 @@ def test_the_commands(checkout, encoder, command, monkeypatch, capsys, page):
         if words and words[0] != "retrieval-cls":
             assert words[:3] == ["python", "-m", "scripts.papers.run"]
             papers.main(words[3:])
-            assert "36 of 36 runs are left" in capsys.readouterr().out
+            assert "54 of 54 runs are left" in capsys.readouterr().out
 
 
 def test_the_option_tables_are_current():
