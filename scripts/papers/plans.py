@@ -1,7 +1,7 @@
 """Which runs make up each experiment, under each budget."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from itertools import product
 from typing import Any
@@ -10,7 +10,12 @@ from ..tasks import SEEDS, TASKS
 
 LARGE = "FacebookAI/roberta-large"
 DISTILLED = "distilbert/distilroberta-base"
-YU_TASKS = ("sst2", "mr", "cr", "trec", "qqp", "qnli", "mnli", "snli", "res", "lap")
+KINDS_OF_TASK: dict[str, Sequence[str]] = {
+    "Single sentences": ("sst2", "mr", "cr", "trec"),
+    "Pairs": ("qqp", "qnli", "mnli", "snli"),
+    "Aspects": ("res", "lap"),
+}
+YU_TASKS = tuple(task for tasks in KINDS_OF_TASK.values() for task in tasks)
 WU_TASKS = (
     *("sst2", "sst5", "mr", "cr", "mpqa", "subj", "trec", "cola"),
     *("mnli", "mnli-mm", "snli", "qnli", "rte", "mrpc", "qqp"),
@@ -151,7 +156,7 @@ def large_runs() -> Iterator[Run]:
 
 
 def cause_runs() -> Iterator[Run]:
-    """For each figure that is under the paper's, and each run that diverged, come closer to its protocol."""
+    """Repeat each miss and each diverged run twice, with one change towards the paper's protocol each time."""
     changes = {
         "All weights train, at a rate of 2e-5": _ALL_WEIGHTS | {"learning_rate": 2e-5},
         "Up to 800 steps, best checkpoint": _BEST_CHECKPOINT,

@@ -10,14 +10,9 @@ from scipy.stats import t as student
 from ..harness import column, save_figure, select
 from ..records import RESULTS, ROOT, Record, fill_in, read_records, spread, table
 from . import published
-from .plans import BUDGETS, DEPTH_TASKS, FEED_FORWARD, FUSION_TASKS, YU_TASKS, Run
+from .plans import BUDGETS, DEPTH_TASKS, FEED_FORWARD, FUSION_TASKS, KINDS_OF_TASK, YU_TASKS, Run
 
 Published = dict[str, dict[str, float]]
-KINDS_OF_TASK: dict[str, Sequence[str]] = {
-    "Single sentences": ("sst2", "mr", "cr", "trec"),
-    "Pairs": ("qqp", "qnli", "mnli", "snli"),
-    "Aspects": ("res", "lap"),
-}
 
 
 def differences(records: list[Record], method: str, baseline: str, name: str = "score") -> list[float]:
@@ -59,7 +54,7 @@ def comparison(
     records: list[Record], tasks: Sequence[str], baseline: str, theirs: Published, name: str = "score"
 ) -> str:
     """Tabulate a figure by method and task, with the paper's in parentheses and the lead over the baseline."""
-    records = [record for record in records if record["task"] in tasks and record.get(name) is not None]
+    records = [record for record in _on_tasks(records, tasks) if record.get(name) is not None]
     rows = []
     for method in _methods(records):
         paper = _in_paper(theirs, method)
@@ -73,7 +68,7 @@ def comparison(
 
 def gains(records: list[Record], baselines: Sequence[str], columns: dict[str, Sequence[str]]) -> str:
     """Tabulate the lead of EM-L and R-L over each baseline, on each column's tasks and on all of them."""
-    groups = [*([record for record in records if record["task"] in tasks] for tasks in columns.values()), records]
+    groups = [*(_on_tasks(records, tasks) for tasks in columns.values()), records]
     pairs = [(method, baseline) for baseline in baselines for method in ("EM-L", "R-L")]
     rows = [[*pair, *(lead(group, *pair, published.PROMPT) for group in groups)] for pair in pairs]
     return table(["Method", "Against", *columns, "All"], rows)
@@ -136,7 +131,7 @@ def causes(large: list[Record], trials: list[Record]) -> str:
     rows = []
     for first in select(trials, experiment=names[0]):
         run = {name: first[name] for name in ("method", "task", "seed")}
-        scores = [spread([record["score"]]) for record in select(large + trials, **run)]
+        scores = [spread([score]) for score in column(large + trials, "score", **run)]
         paper = published.PROMPT[run["method"]][run["task"]]
         rows.append([*map(str, run.values()), f"{paper:.1f}", *scores])
     return table(["Method", "Task", "Seed", "The paper", "Main run", *names], rows)
@@ -162,6 +157,10 @@ def fusion_use(records: list[Record]) -> str:
 def _in_paper(theirs: Published, method: str) -> dict[str, float]:
     """The paper has one Vanilla and one R-L, where we have two readings of each."""
     return theirs.get({FEED_FORWARD: "Vanilla", "R-L, hinge": "R-L"}.get(method, method), {})
+
+
+def _on_tasks(records: list[Record], tasks: Sequence[str]) -> list[Record]:
+    return [record for record in records if record["task"] in tasks]
 
 
 def _methods(records: list[Record]) -> list[str]:
