@@ -20,13 +20,13 @@ from .fitting.fit import fit
 from .fitting.judging import Outcome, Proposal, Standing, Verdict, judge, rules_of, standing, with_asked_thresholds
 from .fitting.made_with import examples_checksum, has_new_options, options_to_retrain
 from .fitting.request import plain_options
-from .inference.measuring.estimate import counted_checks, unseen_examples
 from .inference.moving import Mover, with_measurements, with_swap_entry
 from .inference.options import ModelOptions
 from .inference.parts import Parts
 from .loading import Model, load
 from .memory.changes import MOVES_CLASSES, classes_ended, without_cancelled_pairs
 from .memory.history import kind_of
+from .memory.labels import Label
 from .memory.memory import Memory
 from .model.exporting import exported_copy
 from .preparation.processes import is_launched
@@ -43,9 +43,6 @@ from .support.options import field_names
 from .support.progress import report_stage
 from .tokens.mail import Reading, read_mail
 
-_HELD_OUT_SHARE = 0.2
-_ENOUGH_CHECKS = 150  # to compare on alone
-_LEAST_TO_COMPARE = 25
 _OF_THRESHOLDS = ("target_precision", "abstain_unfamiliar")
 _UNCHANGED = "There is nothing to change: these examples and options give the model that is in use."
 
@@ -143,6 +140,7 @@ class _Run:
     candidate: Model
     fitted: Memory  # the candidate's memory, as `fit` left it
     mover: Mover
+    fold_answers: dict[str, list[Label]]
 
     def __init__(self, folder: Path, add: DataSource | None, given: JsonObject) -> None:
         self.folder = folder
@@ -196,7 +194,12 @@ class _Run:
 
     def train(self, scratch: Path) -> None:
         logger.info("Making a candidate. Until the verdict, what follows is about that one.")
-        self.candidate = _candidate(self.wanted, self.options, self.config, scratch)
+        arguments: JsonObject = {**self.options, "multi_label": self.wanted.multi_label or None}
+        made = fit(self.wanted, **arguments)
+        made.parts.store.annotate(lambda memory: memory.with_report(made_from=examples_checksum(self.wanted)))
+        self.fold_answers = made.fold_answers
+        is_export = "runtime" in self.config
+        self.candidate = exported_copy(made, scratch, int8=self.config["int8"])[0] if is_export else made
         parts = self.candidate.parts
         self.fitted = parts.store.memory
         last_entry_id = self.start.memory.last_entry_id
@@ -229,7 +232,13 @@ class _Run:
         joined = self._joined(saved)
         moved, _ = self.mover.moved(joined.memory, joined.history)
         live = Contender(self.live.parts.readout, saved.memory)
-        self.proposal = replace(self.proposal, opinion=opinion_of(live, joined) if joined.rows else NO_OPINION)
+        names = self.mover.names(joined.memory, joined.history)
+        fold_answers = {
+            digest: [name for label in labels if (name := names[label]) is not None]
+            for digest, labels in self.fold_answers.items()
+        }
+        opinion = opinion_of(live, joined) if joined.rows else NO_OPINION
+        self.proposal = replace(self.proposal, opinion=opinion, fold_answers=fold_answers)
         has_same_rules = rules_of(saved.memory) == rules_of(self.start.memory)
         candidate = Contender(self.candidate.parts.readout, moved)
         return judge(live, candidate, self.fitted if has_same_rules else None, self.proposal)
@@ -266,23 +275,6 @@ class _Run:
             return Joined(saved.memory, saved.history, {}, [])
         with muted():  # it would warn of stale figures, which the candidate replaces
             return self.batch.joined(saved.memory, saved.history)
-
-
-def _candidate(memory: Memory, options: JsonObject, config: JsonObject, scratch: Path) -> Model:
-    # Beside the checks, only rows that a trained candidate holds out are new to both models.
-    checks = len(counted_checks(memory))
-    spare = _HELD_OUT_SHARE * (len(unseen_examples(memory)) - checks)
-    is_worth_it = checks < _ENOUGH_CHECKS and spare >= 1 and checks + spare >= _LEAST_TO_COMPARE
-    is_measured_otherwise = options.get("folds") or options.get("eval_file") or options.get("quality") == "instant"
-    holds_out = is_worth_it and not is_measured_otherwise and "holdout_fraction" not in options
-    extra: JsonObject = {"holdout_fraction": _HELD_OUT_SHARE} if holds_out else {}
-
-    arguments: JsonObject = {**options, **extra, "multi_label": memory.multi_label or None}
-    candidate = fit(memory, **arguments)
-    store = candidate.parts.store
-    lasting = {name: value for name, value in (store.memory.made_with or {}).items() if name not in extra}
-    store.annotate(lambda fitted: replace(fitted, made_with=lasting).with_report(made_from=examples_checksum(memory)))
-    return exported_copy(candidate, scratch, int8=config["int8"])[0] if "runtime" in config else candidate
 
 
 def _is_same_model(live: Parts, candidate: Parts) -> bool:

@@ -31,21 +31,22 @@ class Packing:
     def pack(self, encoder: PreTrainedModel, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
         size, width = self.keep.shape
         first_position = encoder.embeddings.padding_idx + 1 if family_of(encoder.config).position_offset else 0
-        owners = self._into_rows(torch.arange(1, size + 1)[:, None].expand(-1, width))
+        owners = self.into_rows(torch.arange(1, size + 1)[:, None].expand(-1, width))
         apart = owners[:, None, :, None] != owners[:, None, None, :]
         return {
-            **{name: self._into_rows(values) for name, values in inputs.items()},
-            "position_ids": self._into_rows(torch.arange(first_position, first_position + width).expand(size, -1)),
+            **{name: self.into_rows(values) for name, values in inputs.items()},
+            "position_ids": self.into_rows(torch.arange(first_position, first_position + width).expand(size, -1)),
             "attention_mask": apart.to(encoder.dtype) * torch.finfo(encoder.dtype).min,
         }
 
     def unpack(self, hidden: Tensor) -> Tensor:
         return hidden.flatten(0, 1)[self.places]
 
-    def _into_rows(self, values: Tensor) -> Tensor:
-        flat = values.new_zeros(math.prod(self.shape))
+    def into_rows(self, values: Tensor) -> Tensor:
+        """Move [batch, width, ...] values to their places in the rows."""
+        flat = values.new_zeros(math.prod(self.shape), *values.shape[2:])
         flat[self.places[self.keep]] = values[self.keep]
-        return flat.view(self.shape)
+        return flat.unflatten(0, self.shape)
 
 
 def plan_packing(encoder: PreTrainedModel, attention_mask: Tensor) -> Packing | None:

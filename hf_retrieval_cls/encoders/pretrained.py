@@ -8,6 +8,8 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from huggingface_hub import try_to_load_from_cache
+from huggingface_hub.errors import HFValidationError
 from torch import Tensor
 from transformers import (
     MODEL_FOR_TEXT_ENCODING_MAPPING,
@@ -15,7 +17,8 @@ from transformers import (
     PreTrainedConfig,
     PreTrainedModel,
 )
-from transformers.utils import cached_file
+from transformers.utils import SAFE_WEIGHTS_NAME, cached_file
+from transformers.utils.logging import set_tqdm_hook
 
 from ..support.errors import UsageError, quote_values
 from .embedding import auto_class_for
@@ -48,6 +51,25 @@ def pinned(name: str, hub: HubOptions) -> HubOptions:
     return {**hub, "revision": commit or hub.get("revision")}
 
 
+def cached_revision(name: str) -> HubOptions:
+    """Name the commit that the cache has of an encoder, if it has its weights, so that loading asks the Hub nothing."""
+    return {"revision": weights.parent.name} if (weights := cached_path(name, SAFE_WEIGHTS_NAME, {})) else {}
+
+
+def cached_path(name: str, file: str, hub: HubOptions) -> Path | None:
+    try:
+        found = try_to_load_from_cache(name, file, hub.get("cache_dir"), hub.get("revision"))
+    except HFValidationError:  # a folder's path
+        return None
+    return Path(found) if isinstance(found, str) and not Path(name).is_dir() else None
+
+
+def offline_if_cached(name: str, hub: HubOptions, *files: str) -> HubOptions:
+    """Keep transformers from asking the Hub about every file that a commit might have beside these."""
+    is_whole = not hub.get("force_download") and all(cached_path(name, file, hub) for file in files)
+    return {**hub, "local_files_only": True} if is_whole else hub
+
+
 def load_encoder(
     name: str,
     hub: HubOptions,
@@ -68,9 +90,10 @@ def load_encoder(
         config.num_hidden_layers = layers
         if getattr(config, "layer_types", None):
             config.layer_types = config.layer_types[:layers]
+    hub = offline_if_cached(name, hub, SAFE_WEIGHTS_NAME)
     # On a GPU, transformers would download kernels from the Hub, and fail where it cannot.
     try:
-        with _without_load_report():
+        with _loading_quietly():
             model, info = auto_class_for(config, decoder).from_pretrained(
                 name,
                 config=config,
@@ -78,6 +101,7 @@ def load_encoder(
                 use_kernels=False,
                 disable_mmap=Path(name).is_dir(),  # someone may copy over a folder's weights, unlike the cache's
                 output_loading_info=True,
+                adapter_kwargs={"local_files_only": hub.get("local_files_only", False)},
                 **hub,
             )
     except OSError as error:
@@ -96,17 +120,22 @@ def load_encoder(
 
 
 @contextmanager
-def _without_load_report() -> Iterator[None]:
-    """Hide the report of poolers and heads that go unused. The caller checks for weights that matter."""
+def _loading_quietly() -> Iterator[None]:
+    """Hide the bar for reading the weights, and the report of poolers and heads that go unused.
+
+    A download keeps its bar, which is the Hub client's. The caller checks for weights that matter.
+    """
     logger = logging.getLogger("transformers.modeling_utils")
 
     def only_errors(record: logging.LogRecord) -> bool:
         return record.levelno >= logging.ERROR
 
     logger.addFilter(only_errors)
+    hook = set_tqdm_hook(lambda bar, arguments, options: bar(*arguments, **options | {"disable": True}))
     try:
         yield
     finally:
+        set_tqdm_hook(hook)
         logger.removeFilter(only_errors)
 
 

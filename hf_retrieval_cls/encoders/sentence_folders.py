@@ -17,7 +17,7 @@ from torch import Tensor, nn
 from ..support.errors import UsageError, quote_value
 from ..support.formats import JsonObject
 from ..support.log import logger
-from .pretrained import HubOptions
+from .pretrained import HubOptions, cached_path
 
 # Their name, their older flag, and our name, in the order in which the flags are concatenated.
 _POOLINGS = (
@@ -67,20 +67,22 @@ class _Files:
 
     name: str
     hub: HubOptions
+    is_cached: bool  # the list of modules and the weights were there before, and the weights are read last
 
     def find(self, file: str) -> Path | None:
         """Return None if there is no such file. Raise LocalEntryNotFoundError if that cannot be known offline."""
         if Path(self.name).is_dir():
             path = Path(self.name, file)
             return path if path.is_file() else None
+        if (cached := self.cached(file)) and not isinstance(cached, str):  # it remembers what the Hub has denied
+            return None
         try:
             return Path(str(hf_hub_download(self.name, file, **self.hub)))
         except RemoteEntryNotFoundError:
             return None
         except LocalEntryNotFoundError as error:
-            # A mirror's plain 404 comes this way, and the cache remembers what the Hub has denied.
-            is_denied = isinstance(error.__cause__, HfHubHTTPError) and error.__cause__.response.status_code == 404
-            if is_denied or self.cached(file):
+            # A mirror's plain 404 comes this way.
+            if isinstance(error.__cause__, HfHubHTTPError) and error.__cause__.response.status_code == 404:
                 return None
             raise
 
@@ -94,7 +96,7 @@ class _Files:
     def optional_settings(self, file: str) -> JsonObject:
         """Read a file that most checkpoints lack. Offline, one that is not in the cache counts as absent."""
         try:
-            return self.settings(file)
+            return {} if self.is_cached and not self.cached(file) else self.settings(file)
         except LocalEntryNotFoundError:
             return {}
 
@@ -110,7 +112,7 @@ def read_sentence_folder(name: str, hub: HubOptions, *, is_bare: bool) -> Senten
 
     A checkpoint that `is_bare` of any head is likely to be one, so it is refused where that cannot be told offline.
     """
-    files = _Files(name, hub)
+    files = _Files(name, hub, all(cached_path(name, file, hub) for file in ("modules.json", "model.safetensors")))
     try:
         return _read_folder(files)
     except LocalEntryNotFoundError as error:

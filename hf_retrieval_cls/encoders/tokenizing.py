@@ -11,7 +11,7 @@ from ..support.errors import UsageError, quote_values
 from ..support.formats import JsonObject
 from ..tokens.layout import Piece
 from ..tokens.template import parse_template
-from .pretrained import HubOptions
+from .pretrained import HubOptions, offline_if_cached
 
 _PLACEHOLDER = "\ue000"  # from a private use area, so no chat template has it
 _LINES = "one\ntwo. \r\n\n Three"
@@ -26,6 +26,7 @@ _OPENERS = (
 
 
 def load_tokenizer(name: str, hub: HubOptions, **options: object) -> PreTrainedTokenizerBase:
+    hub = offline_if_cached(name, hub, "tokenizer.json", "tokenizer_config.json")
     # A "<mask>" that a user typed is text. The setting is saved, so it holds for any user of the tokenizer.
     tokenizer = AutoTokenizer.from_pretrained(name, split_special_tokens=True, **hub, **options)
     if not hasattr(tokenizer, "backend_tokenizer"):

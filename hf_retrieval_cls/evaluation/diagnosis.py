@@ -36,10 +36,11 @@ _PHRASES = 3
 _WORD = re.compile(f"[{UNSPACED}]|[^\\W{UNSPACED}]+")
 
 
-def diagnose(
-    parts: Parts, memory: Memory, encoded: Encoded, gold: np.ndarray, *, is_before_training: bool = False
-) -> list[str]:
-    """Return a sentence or two per finding. Each labelled text is scored without itself, over this memory."""
+def diagnose(parts: Parts, memory: Memory, encoded: Encoded, gold: np.ndarray, *, prefix: str = "") -> list[str]:
+    """Return a sentence or two per finding. Each labelled text is scored without itself, over this memory.
+
+    The `prefix` starts each finding that rests on those scores.
+    """
     memory = memory.without_kinds("unlabelled")
     lines = _telltale_phrases(memory) + _short_classes(memory)
     if len(gold) < _LEAST_DIAGNOSED_ROWS or not memory.own_examples or not parts.readout.reads_labels:
@@ -64,7 +65,7 @@ def diagnose(
         *_confusions(memory, outcomes),
         *_baseline(parts.encoder.segmenter, memory, encoded, gold, figure),
     ]
-    return [f"Before training: {line}" if is_before_training else line for line in measured] + lines
+    return [prefix + line for line in measured] + lines
 
 
 def _outcomes(readout: Readout, memory: Memory, encoded: Encoded, gold: np.ndarray) -> Outcomes:

@@ -26,18 +26,18 @@ from ..memory.rows import Example
 from ..model.loading import available_accelerator
 from ..model.modeling import EncoderForRetrievalAugmentedClassification
 from ..preparation.arguments import RetrievalTrainingArguments, hub_destination
-from ..preparation.plan import TrainingPlan, make_plan, with_spare_rows
-from ..support.errors import flag
+from ..preparation.plan import TrainingPlan, make_plan, training_on_at_most, with_folds, with_holdout
+from ..support.errors import UsageError, flag
 from ..support.log import logger
 from ..support.progress import report_stage
 from .assessment import AssessmentOptions, assess, read_unlabelled
 from .made_with import examples_checksum, lasting_options
+from .recipe import MANY_EXAMPLES, choose_recipe
 from .request import Request, check_folds, check_outputs, read_request
-from .run import best_run
+from .run import make_model
 from .schedule import training_arguments
 
-# From this many examples on, a fifth is enough to measure on, and training hardly misses it.
-_LARGE_FILE = 500
+_FOLDS = 2
 
 
 def fit(
@@ -74,7 +74,8 @@ def fit(
         eval_file: Rows for the estimate, the calibration and the architecture search.
         encoder: A Hub name or folder; by default one is chosen from the data.
         quality: "instant" takes no gradient step. "fast" chooses among small encoders, and "best" among base-size ones.
-            Unless it is "instant", `fit` trains where that is likely to help, and always if given a training flag.
+            That also trains three times as long, and reads more of a long text. Unless it is "instant", `fit` trains
+            and keeps the result if that is no worse, or always if given a training flag.
         corpus: For fusion: a file or list of texts, or a folder from `build_corpus`.
         lora: Train a LoRA adapter.
         early_stopping_patience: Stop after this many evaluations without a better accuracy.
@@ -87,7 +88,7 @@ def fit(
         exactly_one: For tags, how the names of a group start, such as "type/", or a list of such prefixes. A text gets
             the likeliest tag of each group, and no other of it.
         machine_labelled: Rows that another model labelled. They teach, give way to people's, and measure nothing.
-        folds: Train on every row, and estimate by this many more runs. By default three, where they are cheap.
+        folds: Train every layer on every row, and estimate by this many more runs. Any other training flag takes two.
         target_precision: Set the threshold for this precision, such as 0.95. Only checks make that a promise. Where
             the rows cannot show it, the model's `threshold` is as without it, and its
             `estimate["answers"]` has the `missed_precision`.
@@ -128,32 +129,31 @@ def fit(
         erased |= saved.purged
     request = replace(request, erased=erased)
     check_folds(request, folds)
+    # Only `retrain` gives a bare memory.
+    is_candidate = isinstance(data, Memory)
     check_target(target_precision)
     unlabelled_texts = []
     if unlabelled is not None:
         unlabelled_texts = read_unlabelled(unlabelled, request.reading.for_other_file(request.examples.fields))
     unlabelled_texts = [row for row in unlabelled_texts if purge_mark(row.digest) not in erased]
     abstains = None if abstain_unfamiliar is None else bool(abstain_unfamiliar)
-    assessment = AssessmentOptions(target_precision, abstains, report, unlabelled_texts, saved)
     named = {"encoder": encoder, "quality": quality, "corpus": corpus, "lora": lora or None, "folds": folds}
     made_with = lasting_options(named | options)
 
     with _keeping_random_state(), tempfile.TemporaryDirectory() as scratch:
         args = training_arguments(request, Path(output_dir or scratch))
-        plan = _plan(request, args, folds)
+        plan = _plan(request, args, folds, is_candidate)
         may_abstain = (saved is not None and saved.abstains_on_unfamiliar) or (target_precision and not plan.on_checks)
         if abstains or (abstains is None and may_abstain):
             request = replace(request, may_prompt=False)  # a prompt's keys say little of the topic
-        run = best_run(request, plan, args, unlabelled_texts)
-        has_class_promise = saved is not None and any(own.threshold for own in saved.classes)
-        # Only `retrain` gives a bare memory. Its verdict must not rest on an estimate from before training.
-        is_candidate = isinstance(data, Memory)
-        needs_unseen_rows = bool(target_precision or report or has_class_promise or is_candidate)
-        run.complete(unlabelled_texts, needs_unseen_rows=needs_unseen_rows)
-        model = run.model
+        recipe = choose_recipe(request, plan, args)
+        run = make_model(request, recipe, plan, args, unlabelled_texts)
         report_stage("Measuring the new model")
-        assess(model, run.plan, assessment, run.fold_scores, run.untrained)
-        _add_notes(model, request, f"{run.recipe.reason} {run.verdict}".strip())
+        assess(run, AssessmentOptions(args.calibrate, target_precision, abstains, report, unlabelled_texts, saved))
+        model = run.model
+        model.shortcuts = None
+        model.fold_answers = run.folds.answers if is_candidate else {}
+        _add_notes(model, request, f"{recipe.reason} {run.verdict}".strip())
         model.parts.store.annotate(
             lambda memory: replace(memory, made_with=made_with).with_report(made_from=examples_checksum(memory))
         )
@@ -166,15 +166,27 @@ def fit(
     return model
 
 
-def _plan(request: Request, args: RetrievalTrainingArguments, folds: int | None) -> TrainingPlan:
-    """Split the rows as if the run trains, unless that is ruled out already."""
-    is_large = len(request.examples.positions_of("person")) >= _LARGE_FILE
-    # The mixture has no scores before it is trained, so only held-out rows can calibrate it.
-    holds_out = is_large or "holdout_fraction" in request.schedule or request.needs_weights
-    searches = request.flags.get("fusion") == "search"
-    plan = make_plan(request.examples, request.evaluation, args, searches=searches, folds=folds, holds_out=holds_out)
-    is_asked_to = "holdout_fraction" in request.schedule and args.max_steps != 0 and not searches
-    return with_spare_rows(plan, args.holdout_fraction, args.seed) if plan.on_checks and is_asked_to else plan
+def _plan(request: Request, args: RetrievalTrainingArguments, folds: int | None, is_candidate: bool) -> TrainingPlan:
+    """Split the rows as if the run trains, unless that is ruled out already.
+
+    A candidate of `retrain` has folds also beside checks, so that it can be compared on the examples too.
+    """
+    plan = make_plan(request.examples, request.evaluation, args, searches=request.flags.get("fusion") == "search")
+    if folds and plan.on_checks:
+        raise UsageError("The checks measure the model, so the estimate needs no folds. Leave folds out.")
+    if request.trains is False:
+        return plan
+    may_set_aside = args.calibrate or request.trains is None
+    holds_out = not folds and ("holdout_fraction" in request.schedule or len(plan.free_rows) > MANY_EXAMPLES)
+    if may_set_aside and holds_out and not plan.method:
+        plan = with_holdout(plan, args.holdout_fraction, args.seed)
+    if request.trains is None:
+        plan = training_on_at_most(plan, MANY_EXAMPLES, args.seed)
+    if folds or (may_set_aside and (not plan.method or (is_candidate and not holds_out))):
+        plan = with_folds(plan, folds or _FOLDS, args.seed)
+    if folds and not plan.folds:
+        raise UsageError(f"folds={folds} is more than {plan.examples.name} has different texts for. Give fewer.")
+    return plan
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """Whether a candidate may replace a live model. docs/retraining.md explains the rules."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple, TypedDict
 
 import numpy as np
@@ -75,13 +76,15 @@ class Proposal:
     has_new_options: bool
     thresholds: JsonObject  # `target_precision` and `abstain_unfamiliar`, where they were given
     opinion: Opinion = NO_OPINION  # on any added rows
+    # For a text that the candidate has learned, by its digest, the answer of the fold that had not.
+    fold_answers: Mapping[str, list[Label]] = field(default_factory=dict)
 
 
 class _Evidence(NamedTuple):
     """Both models' answers on people's rows, each scored without itself."""
 
     checks: list[Answered]  # that neither model learned from
-    examples: list[Answered]  # the same
+    examples: list[Answered]  # the same, where a fold answers for a candidate that did
     learned: list[Answered]  # by the candidate, which they flatter. So they can only speak against it.
 
 
@@ -111,7 +114,7 @@ def judge(live: Contender, candidate: Contender, fitted: Memory | None, proposal
     """
     wanted = with_asked_thresholds(candidate.memory, proposal.thresholds)
     measured, fault = _with_figures(Contender(candidate.readout, wanted), fitted)
-    evidence = _evidence(live, Contender(candidate.readout, measured), proposal.opinion)
+    evidence = _evidence(live, Contender(candidate.readout, measured), proposal)
     space = measured.space
     unseen = evidence.checks + evidence.examples
     comparison = compare(space, unseen) if len(unseen) >= LEAST_CHECKS else None
@@ -242,7 +245,8 @@ def _lost_coverage(live: Contender, measured: Memory) -> str | None:
     return f"Under its threshold, the candidate gives only {new:.0%} of texts a label, and the live model {old:.0%}."
 
 
-def _evidence(live: Contender, candidate: Contender, opinion: Opinion) -> _Evidence:
+def _evidence(live: Contender, candidate: Contender, proposal: Proposal) -> _Evidence:
+    opinion = proposal.opinion
     memory = live.memory
     learned_by_live = _learned_ids(memory)
     learned_by_candidate = _learned_ids(candidate.memory)
@@ -263,6 +267,9 @@ def _evidence(live: Contender, candidate: Contender, opinion: Opinion) -> _Evide
     for row in answered:
         if row.id in learned_by_candidate:
             evidence.learned.append(row)
+            in_fold = proposal.fold_answers.get(by_id[row.id].digest or "")
+            if in_fold is not None and row.id not in learned_by_live:
+                evidence.examples.append(row._replace(new=in_fold))
         else:
             (evidence.checks if row.id in checks else evidence.examples).append(row)
     return evidence
@@ -274,7 +281,7 @@ def _learned_ids(memory: Memory) -> set[ExampleId]:
 
 def _about(checks: int, examples: int) -> str:
     if checks >= LEAST_CHECKS:
-        beside = f", and on {examples:,} examples that neither learned from" if examples else ""
+        beside = f", and on {examples:,} examples, by encoders that had not learned them" if examples else ""
         return f"Both were measured on the same {checks:,} checks of the real traffic{beside}."
     if checks or examples:
         return (

@@ -21,8 +21,9 @@ from ..preparation.class_names import (
     least_agreement,
     sentiments_of,
 )
-from ..preparation.plan import k_shot
+from ..preparation.plan import TrainingPlan, k_shot
 from ..preparation.processes import encode_across_processes
+from ..preparation.weighing import even_sample
 from ..support.errors import UsageError
 
 # Only words that the encoder finds likely here compete. Among all words, a few examples would pick by chance.
@@ -31,6 +32,7 @@ _WORDS_PER_CLASS = 8
 # The classes of text pairs take these words if the encoder has enough of them.
 _PAIR_ANSWERS = ("Yes", "No", "Maybe")
 _WORKING_PROMPT = 0.7
+_WORDING_ROWS = 300
 
 
 def words_of_names(
@@ -92,14 +94,34 @@ def choose_label_words(
     return chosen
 
 
-def layers_to_freeze(model: EncoderForRetrievalAugmentedClassification, examples: Examples) -> tuple[int, Examples]:
+def with_label_words(
+    model: EncoderForRetrievalAugmentedClassification, plan: TrainingPlan, uses_names: bool
+) -> TrainingPlan:
+    """Give a prompt the words of the class names, if the examples bear them out, and else words from the examples."""
+    sample = even_sample(plan.choosable, _WORDING_ROWS)
+    keys = _mask_vectors(model, plan, sample)
+    labels = torch.tensor(targets_of(model.labels, sample))
+    pairs = any(sample.text_pairs)
+    named = words_of_names(model, keys, labels, pairs) if uses_names else None
+    set_label_words(model, named or choose_label_words(model, keys, labels, pairs))
+    return plan.after_choosing_on(sample)
+
+
+def layers_to_freeze(model: EncoderForRetrievalAugmentedClassification, plan: TrainingPlan) -> tuple[int, Examples]:
     """Freeze half under a prompt that already works, where training them does harm. Also return the rows seen."""
+    examples = plan.choosable.with_one_label()
     if model.config.head != "prompt" or model.config.fusion != "none" or not examples:
         return 0, examples.select([])
     sample = examples.select(k_shot(examples.strata, max(2, 100 // len(examples.classes)), seed=0))
-    keys = encode_across_processes(model.parts.encoder, sample.texts, sample.text_pairs, False).keys
-    accuracy = (word_logits(model, torch.from_numpy(keys)).argmax(1) == targets_of(model.labels, sample)).mean()
+    guesses = word_logits(model, _mask_vectors(model, plan, sample)).argmax(1)
+    accuracy = (guesses == targets_of(model.labels, sample)).mean()
     return model.config.encoder_config.num_hidden_layers // 2 if accuracy >= _WORKING_PROMPT else 0, sample
+
+
+def _mask_vectors(model: EncoderForRetrievalAugmentedClassification, plan: TrainingPlan, sample: Examples) -> Tensor:
+    encoder = model.parts.encoder
+    encoded = encode_across_processes(encoder, sample.texts, sample.text_pairs, False, plan.encoded)
+    return torch.from_numpy(encoder.segmenter.views.part(encoded.keys))
 
 
 def set_label_words(model: EncoderForRetrievalAugmentedClassification, words: dict[str, str]) -> None:

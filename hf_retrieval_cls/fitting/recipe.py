@@ -5,9 +5,12 @@ from dataclasses import dataclass, field, replace
 from itertools import combinations_with_replacement, count
 from string import ascii_lowercase
 
-import torch
+import numpy as np
+from transformers import set_seed
 
-from ..data.examples import Examples, targets_of
+from ..data.examples import Examples
+from ..encoders.pretrained import cached_revision
+from ..encoders.shortcuts import Shortcuts
 from ..inference.kernel import FEW_CLASSES
 from ..inference.options import DEFAULT_ENCODER, ModelOptions
 from ..memory.rows import Encoded
@@ -20,8 +23,8 @@ from ..preparation.weighing import Weighing, even_sample
 from ..support.errors import UsageError, flag
 from ..support.formats import JsonObject
 from ..support.log import logger
+from ..support.progress import report_stage
 from ..tokens.template import has_field
-from .label_words import choose_label_words, set_label_words, words_of_names
 from .languages import languages_of
 from .request import KEY_FLAGS, Request
 
@@ -44,19 +47,14 @@ ENCODERS = {
     },
 }
 _DOWNLOADS = {"google/flan-t5-small": "310 MB", "google/flan-t5-base": "1 GB"}
-# With more text than this, training a base-size encoder takes two cores many minutes.
-_MOST_TRAINED_CHARACTERS = 80_000
-# A prompt takes four times as long to train as a small sentence encoder.
-_MOST_PROMPT_CHARACTERS = 2 * _MOST_TRAINED_CHARACTERS
-# About two minutes of encoding.
-_MOST_READ_CHARACTERS = 250_000
-# About how much of a long text is read in chunks, and how much as its opening.
-_READ_CHARACTERS = 8000
-_OPENING_CHARACTERS = 500
-_COMPARED_ROWS = 300
-_COMPARED_CHARACTERS = 30_000
-# Chunks cost several times as much as openings, so they need what is commonly called strong evidence: odds of 20 to 1.
+# Beyond this many, a small encoder keeps the memory quick to fill, and more rows would make every training step dearer.
+MANY_EXAMPLES = 5000
+# Candidates meet on so many rows, and on twice as many for as long as none has a strong lead.
+_FIRST_ROWS = 32
+_MOST_ROWS = 256
+# What is commonly called strong evidence: odds of 20 to 1.
 _STRONG_LEAD = 3.0
+_BEST_LENGTH = 320
 # From these shares of rows in other languages, the multilingual encoder is tried, and is taken without a trial.
 _TRIED_FOREIGN_SHARE = 0.04
 _TAKEN_FOREIGN_SHARE = 0.1
@@ -72,8 +70,7 @@ class Recipe:
     model: EncoderForRetrievalAugmentedClassification | None = None
     evidence: float = 0.0
     encoded: Encoded | None = None
-    runner_up: "Recipe | None" = None
-    worded_on: Examples | None = None  # the rows that chose a prompt's label words
+    was_compared: bool = False  # with another encoder
 
     def because(self, reason: str) -> "Recipe":
         return replace(self, reason=f"{self.reason} {reason}".strip())
@@ -81,13 +78,14 @@ class Recipe:
 
 def choose_recipe(request: Request, plan: TrainingPlan, args: RetrievalTrainingArguments) -> Recipe:
     """Try the candidates that the user's flags leave open."""
+    report_stage("Reading the examples")
     candidates, why = _candidates(request, args)
     can_compare = len(plan.choosable.classes) > 1
     if len(candidates) > 1 and not can_compare:
         candidates = candidates[:1]
         why = f"No other encoder was tried, since only people's examples may choose. {why}"
     for candidate in candidates:
-        if candidate.kind and candidate.encoder in _DOWNLOADS:
+        if candidate.kind and candidate.encoder in _DOWNLOADS and not cached_revision(candidate.encoder):
             logger.info(
                 f"Trying {candidate.encoder}, which is a download of {_DOWNLOADS[candidate.encoder]} the first time. "
                 "Name an encoder to skip that."
@@ -95,58 +93,38 @@ def choose_recipe(request: Request, plan: TrainingPlan, args: RetrievalTrainingA
     if not can_compare:
         return candidates[0].because(why)
 
-    if has_much_long_text(request):
+    if _may_skim(request, plan.choosable):
         candidates[0], reading = _with_best_reading(candidates[0], request, plan.choosable, args)
-        chosen = {"long_texts": candidates[0].flags["long_texts"]}
+        chosen = {name: value for name, value in candidates[0].flags.items() if name in ("long_texts", "max_length")}
         candidates = [replace(candidate, flags=candidate.flags | chosen) for candidate in candidates]
         why = f"{why} {reading}".strip()
     if len(candidates) == 1:
         return candidates[0].because(why)
-
-    reads_opening = (request.flags | candidates[0].flags).get("long_texts") == "opening"
-    sample = _sample_of(plan.choosable, _OPENING_CHARACTERS if reads_opening else _READ_CHARACTERS)
-    tried: list[Recipe] = []
-    for candidate in candidates:
-        try:
-            tried.append(_tried(candidate, request, sample, args))
-        except UsageError as error:
-            if not tried and candidate is candidates[-1]:
-                raise
-            logger.warning("Passing over a candidate: %s", error)
-    winner, *others = sorted(tried, key=lambda recipe: -recipe.evidence)
-    if others:
-        winner = replace(winner, runner_up=replace(others[0], reason=why))
-        leads = " and by ".join(f"{winner.evidence - other.evidence:.1f} over {other.encoder}" for other in others)
-        winner = winner.because(f"On {len(sample)} rows its log evidence leads by {leads}.")
-    return with_label_words(winner, request, sample, args).because(why)
+    return _race(candidates, request, plan.choosable, args).because(why)
 
 
-def with_label_words(recipe: Recipe, request: Request, sample: Examples, args: RetrievalTrainingArguments) -> Recipe:
-    """Give a prompt the words of the class names, if the sample bears them out, and else words from the sample."""
-    if recipe.kind != "prompt":
-        return recipe
-    recipe = _tried(recipe, request, sample, args)
-    assert recipe.model is not None and recipe.encoded is not None
-    keys = torch.from_numpy(recipe.encoded.keys[:, : recipe.model.config.hidden_size])
-    labels = torch.tensor(targets_of(request.classes, sample))
-    pairs = any(sample.text_pairs)
-    named = words_of_names(recipe.model, keys, labels, pairs) if args.use_label_names else None
-    words = named or choose_label_words(recipe.model, keys, labels, pairs)
-    set_label_words(recipe.model, words)
-    return replace(recipe, flags=recipe.flags | {"label_words": words}, worded_on=sample)
-
-
-def for_fold(recipe: Recipe, request: Request, fold: TrainingPlan, args: RetrievalTrainingArguments) -> Recipe:
-    """Keep the choice of the encoder, and choose any label words again without the fold's test rows."""
-    recipe = replace(recipe, model=None)
-    if recipe.worded_on is None:
-        return recipe
-    return with_label_words(recipe, request, _sample_of(fold.choosable, _READ_CHARACTERS), args)
-
-
-def characters_of(examples: Examples, most: int = _READ_CHARACTERS) -> int:
-    """Count the characters of these examples, up to `most` of each."""
-    return sum(min(len(row.read or row.text) + len(row.text_pair or ""), most) for row in examples.rows)
+def _race(candidates: list[Recipe], request: Request, examples: Examples, args: RetrievalTrainingArguments) -> Recipe:
+    """Weigh the candidates on ever more rows. One that is far behind drops out, and encodes no further text."""
+    size = _FIRST_ROWS
+    while True:
+        sample = even_sample(examples, size)
+        tried: list[Recipe] = []
+        for candidate in candidates:
+            try:
+                tried.append(_tried(candidate, request, sample, args))
+            except UsageError as error:
+                if not tried and candidate is candidates[-1]:
+                    raise
+                logger.warning("Passing over a candidate: %s", error)
+        winner, *others = sorted(tried, key=lambda recipe: -recipe.evidence)
+        candidates = [recipe for recipe in tried if recipe.evidence > winner.evidence - _STRONG_LEAD]
+        if len(candidates) == 1 or size >= _MOST_ROWS or len(sample) == len(examples):
+            break
+        size *= 2
+    if not others:
+        return winner
+    leads = " and by ".join(f"{winner.evidence - other.evidence:.1f} over {other.encoder}" for other in others)
+    return replace(winner, was_compared=True).because(f"On {len(sample)} rows its log evidence leads by {leads}.")
 
 
 def _candidates(request: Request, args: RetrievalTrainingArguments) -> tuple[list[Recipe], str]:
@@ -159,12 +137,12 @@ def _candidates(request: Request, args: RetrievalTrainingArguments) -> tuple[lis
         is_asked = given.question is None and not fixes_the_encoder and can_be_asked(request.encoder)
         return [Recipe(request.encoder, flags=_flags_of("asked", request, args) if is_asked else {})], ""
 
-    encoders, note = _encoders(request, args.device)
+    encoders, note = _encoders(request)
     if given.question is not None:
         return [Recipe(encoders["asked"], "asked")], f"A question needs an encoder that can be asked.{note}"
     if given.head in ("prompt", "cls") or given.label_words or has_field(given.template, "mask"):
         return [Recipe(encoders["prompt"])], f"The flags ask for a masked language model.{note}"
-    kinds, why = _kinds(request, fixes_the_encoder, args)
+    kinds, why = _kinds(request, fixes_the_encoder)
     if len(kinds) == 1:
         why = f"No other encoder was tried, since {why}."
     else:
@@ -174,7 +152,7 @@ def _candidates(request: Request, args: RetrievalTrainingArguments) -> tuple[lis
     return [Recipe(encoders[kind], kind, flags[kind]) for kind in kinds], f"{why}{note}".strip()
 
 
-def _kinds(request: Request, fixes_the_encoder: bool, args: RetrievalTrainingArguments) -> tuple[list[str], str]:
+def _kinds(request: Request, fixes_the_encoder: bool) -> tuple[list[str], str]:
     examples = request.examples
     if not examples:
         return ["sentence"], "there are no examples to compare on"
@@ -188,28 +166,20 @@ def _kinds(request: Request, fixes_the_encoder: bool, args: RetrievalTrainingArg
         kinds.append("pair")
     if len(request.classes) > FEW_CLASSES:
         return kinds, f"there are over {FEW_CLASSES} classes and {languages}"
-    if request.quality not in ENCODERS and args.device.type == "cpu" and has_much_long_text(request):
-        return kinds, f"another would take minutes on this much long text, and {languages}"
     # The asked encoder serves as it is. A prompt knows the same kinds of things, and needs training.
-    is_quick = request.quality or args.device.type != "cpu" or characters_of(examples) <= _MOST_PROMPT_CHARACTERS
     if not request.trains and possible_views(ModelOptions(readout=request.flags["readout"])):
         kinds.append("asked")
-    elif request.trains and request.may_prompt and is_quick:
+    elif request.trains and request.may_prompt:
         kinds.append("prompt")
     return kinds, f"the flags leave no other, and {languages}"
 
 
-def _encoders(request: Request, device: torch.device) -> tuple[dict[str, str], str]:
+def _encoders(request: Request) -> tuple[dict[str, str], str]:
     if request.quality in ENCODERS:
         return ENCODERS[request.quality], ""
-    has_long_texts = has_much_long_text(request)
-    characters = characters_of(request.examples, _OPENING_CHARACTERS if has_long_texts else _READ_CHARACTERS)
-    # Left to itself, `fit` trains on long texts with a quick schedule, which costs about as much as reading them.
-    trains_fully = request.trains or (request.trains is None and not has_long_texts)
-    is_much = characters > (_MOST_TRAINED_CHARACTERS if trains_fully else _MOST_READ_CHARACTERS)
-    if is_much and device.type == "cpu":
+    if len(request.examples) > MANY_EXAMPLES:
         larger = flag("encoder") if request.trains is False else flag("quality", "best")
-        return ENCODERS["fast"], f" A small encoder keeps this much text quick; {larger} takes a larger one."
+        return ENCODERS["fast"], f" A small encoder keeps this many examples quick; {larger} takes a larger one."
     return ENCODERS["best"], ""
 
 
@@ -230,50 +200,71 @@ def _flags_of(kind: str, request: Request, args: RetrievalTrainingArguments) -> 
     return flags
 
 
-def has_much_long_text(request: Request) -> bool:
-    """Say whether reading openings alone would save much time, and is open. The words view then reads the rest."""
+def _may_skim(request: Request, examples: Examples) -> bool:
+    """Say whether the flags leave the reading of long texts open, and there are examples enough to pay for a trial."""
     given = ModelOptions(**request.flags)
-    examples = request.examples
-    if given.long_texts is not None or given.fusion != "none" or "words" not in possible_views(given):
-        return False
-    if any(examples.text_pairs):
-        return False
-    return characters_of(examples) > max(_MOST_TRAINED_CHARACTERS, 1.5 * characters_of(examples, _OPENING_CHARACTERS))
+    is_open = given.long_texts is None and given.fusion == "none" and "words" in possible_views(given)
+    return is_open and not any(examples.text_pairs) and len(examples) > 2 * _FIRST_ROWS
 
 
 def _with_best_reading(
     recipe: Recipe, request: Request, examples: Examples, args: RetrievalTrainingArguments
 ) -> tuple[Recipe, str]:
-    sample = _sample_of(examples, _READ_CHARACTERS)
-    opening, chunks = (
-        _tried(replace(recipe, flags=recipe.flags | {"long_texts": reading}), request, sample, args)
-        for reading in ("opening", "chunk")
-    )
-    if chunks.encoded is not None and not any(chunks.encoded.chunks):  # none is long, and a late point must be found
-        return chunks, ""
-    if chunks.evidence > opening.evidence + _STRONG_LEAD:
+    """Read only the start of long texts if that spares the encoder a third of its work, unless chunks clearly lead."""
+    sample = even_sample(examples, _FIRST_ROWS)
+    recipe = _built(recipe, request, args)
+    assert recipe.model is not None
+    segmenter = recipe.model.parts.encoder.segmenter
+    lengths = np.array([len(found.whole.first) for found in segmenter.read(sample.texts, sample.text_pairs)])
+    if lengths.sum() <= 1.5 * lengths.clip(max=segmenter.layout.text_budget // 2).sum():
+        return recipe, ""
+
+    skimming: JsonObject = {"long_texts": "opening"}
+    note = "Of a long text the encoder reads the opening, and the rest counts by its words"
+    if request.quality == "best":
+        skimming = {"long_texts": "truncate", "max_length": request.flags.get("max_length", _BEST_LENGTH)}
+        note = f"Of a long text only the first {skimming['max_length']} tokens count"
+    chunks = _tried(recipe, request, sample, args)
+    start = _tried(replace(recipe, model=None, flags=recipe.flags | skimming), request, sample, args)
+    if chunks.evidence > start.evidence + _STRONG_LEAD:
         return chunks, f"Long texts are read in chunks, which on {len(sample)} rows is clearly better."
-    return opening, (
-        f"Of a long text the encoder reads the opening, and the rest counts by its words: on {len(sample)} rows, "
-        f"chunks were not clearly better. If the point may come late, give {flag('long_texts', 'chunk')}."
+    return start, (
+        f"{note}: on {len(sample)} rows, chunks were not clearly better. If the point may come late, give "
+        f"{flag('long_texts', 'chunk')}."
     )
 
 
-def _sample_of(examples: Examples, most_characters: int) -> Examples:
-    rows = _COMPARED_CHARACTERS * len(examples) // characters_of(examples, most_characters)
-    return even_sample(examples, min(_COMPARED_ROWS, rows))
+def new_model(
+    recipe: Recipe, request: Request, flags: JsonObject, args: RetrievalTrainingArguments
+) -> EncoderForRetrievalAugmentedClassification:
+    """Build the recipe's model with these of the user's flags, ready for `fit`'s shortcuts."""
+    set_seed(args.seed)
+    model = EncoderForRetrievalAugmentedClassification.from_encoder(
+        recipe.encoder, request.classes, pairs=any(request.examples.text_pairs), **recipe.flags | flags
+    ).to(args.device)
+    may_round = request.schedule.get("bf16") is not False and not args.fp16
+    model.shortcuts = Shortcuts(may_round=may_round, keeps_states=trains_upper_half(request, model))
+    return model
+
+
+def trains_upper_half(request: Request, model: EncoderForRetrievalAugmentedClassification) -> bool:
+    """Say whether this is a sentence encoder whose training is left to `fit`."""
+    return request.trains is None and not model.config.has_common_direction
+
+
+def _built(recipe: Recipe, request: Request, args: RetrievalTrainingArguments) -> Recipe:
+    """Give a candidate its model, with those of the user's flags that shape its keys."""
+    if recipe.model is not None:
+        return recipe
+    flags = {name: value for name, value in request.flags.items() if name in KEY_FLAGS or request.encoder}
+    return replace(recipe, model=new_model(recipe, request, flags, args))
 
 
 def _tried(recipe: Recipe, request: Request, sample: Examples, args: RetrievalTrainingArguments) -> Recipe:
-    """Build the candidate with those of the user's flags that shape its keys, and weigh it on the sample."""
-    model = recipe.model
-    if model is None:
-        flags = {name: value for name, value in request.flags.items() if name in KEY_FLAGS or request.encoder}
-        model = EncoderForRetrievalAugmentedClassification.from_encoder(
-            recipe.encoder, request.classes, pairs=any(request.examples.text_pairs), **recipe.flags | flags
-        ).to(args.device)
-    weighing = Weighing.of(model, sample, recipe.encoded)
-    return replace(recipe, model=model, evidence=weighing.evidence, encoded=weighing.encoded)
+    recipe = _built(recipe, request, args)
+    assert recipe.model is not None
+    weighing = Weighing.of(recipe.model, sample, recipe.encoded, not args.disable_tqdm)
+    return replace(recipe, evidence=weighing.evidence, encoded=weighing.encoded)
 
 
 def _stand_in_words() -> Iterator[str]:

@@ -1,23 +1,29 @@
 """From what `fit` was asked to the Trainer's arguments."""
 
+import copy
+import math
 from pathlib import Path
 
-import torch
-
-from ..preparation.arguments import RetrievalTrainingArguments
+from ..encoders.shortcuts import lower_half
+from ..model.network import RetrievalPreTrainedModel
+from ..preparation.arguments import RetrievalTrainingArguments, fill_defaults
 from ..preparation.options import ScheduleOptions
 from ..support.errors import UsageError, flag
 from ..support.formats import JsonObject
 from ..support.options import defaults_in_fit
 from .request import Request
 
+_EPOCHS = 3
+_LEAST_STEPS = 24
+# Half of the layers take a higher rate than all of them do.
+_RATE_FACTOR = 2
+_LONGER_FOR_BEST = 3
+
 
 def training_arguments(request: Request, folder: Path) -> RetrievalTrainingArguments:
     given = request.schedule
     patience = request.patience
     settings: JsonObject = defaults_in_fit(ScheduleOptions)
-    if request.encoder is None and "fp16" not in given and _has_bfloat16_cpu():
-        settings["bf16"] = True
     if "eval_steps" in given:
         settings |= {"eval_strategy": "steps"}
     if patience is not None and patience < 1:
@@ -42,7 +48,27 @@ def training_arguments(request: Request, folder: Path) -> RetrievalTrainingArgum
         raise UsageError(str(error)) from error
 
 
-def _has_bfloat16_cpu() -> bool:
-    """Say whether the CPU multiplies twice as fast in bfloat16. Any other would be far slower in it."""
-    features: JsonObject = getattr(torch.cpu, "get_capabilities", dict)()  # an older torch cannot tell
-    return not torch.accelerator.is_available() and any(features.get(name) for name in ("avx512_bf16", "amx_bf16"))
+def for_upper_half(
+    args: RetrievalTrainingArguments, model: RetrievalPreTrainedModel, rows: int, quality: str | None
+) -> RetrievalTrainingArguments:
+    """Return the schedule that `fit` trains a sentence encoder with where none was named."""
+    args = copy.copy(args)
+    fill_defaults(args, model.config, rows, lora=False)
+    steps = max(_LEAST_STEPS, _EPOCHS * math.ceil(rows / (args.train_batch_size * args.world_size)))
+    args.max_steps = steps * (_LONGER_FOR_BEST if quality == "best" else 1)
+    args.freeze_layers = lower_half(model.backbone)
+    rate = _RATE_FACTOR * (args.learning_rate or 0.0)
+    args.learning_rate = args.head_learning_rate = args.retriever_learning_rate = rate
+    return args
+
+
+def for_fold(args: RetrievalTrainingArguments, share: float) -> RetrievalTrainingArguments:
+    """Give a run on a share of the rows that share of the steps. It saves, evaluates and reports nothing."""
+    args = copy.copy(args)
+    if args.max_steps > 0:
+        args.max_steps = max(1, round(share * args.max_steps))
+    args.save_strategy = args.eval_strategy = "no"
+    args.load_best_model_at_end = args.eval_on_start = args.push_to_hub = False
+    args.resume_from_checkpoint = None
+    args.report_to = []
+    return args

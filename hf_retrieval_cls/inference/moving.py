@@ -36,11 +36,15 @@ class Mover:
         wanted = [(example.text or "", example.text_pair) for example in examples]
         self._known = encode_missing(self._known, wanted, encode)
 
+    def names(self, live: Memory, history: History) -> dict[Label, Label | None]:
+        """Return what each of the encoder's classes is called in this version, or None for one that is gone."""
+        later = [entry for entry in history if entry.summary["id"] > self._last_entry_id]
+        return present_names(self._target.labels, later, live)
+
     def moved(self, live: Memory, history: History) -> tuple[Memory, History]:
         """Return the live examples, classes, thresholds and history, with the encoder's keys and settings."""
         self.encode_ahead(live, history)
-        later = [entry for entry in history if entry.summary["id"] > self._last_entry_id]
-        names = present_names(self._target.labels, later, live)
+        names = self.names(live, history)
         memory = replace(
             self._target.following(live),
             rows=self._keyed(self._movable(live.examples)) + self._derived_rows(live, names),

@@ -91,6 +91,10 @@ class Views:
         return np.array(self.means or 0, np.float32), np.array(self.spreads or 1, np.float32)
 
 
+def layer_number(view: str, layers: int) -> int:
+    return max(1, round(DEPTHS[view] * layers))
+
+
 def unit_vectors(vectors: np.ndarray) -> np.ndarray:
     # What rounding leaves of an empty sum stays short.
     return vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-4)

@@ -7,7 +7,7 @@ from dataclasses import asdict
 from transformers import PreTrainedConfig, PreTrainedTokenizerBase
 
 from ..encoders.families import family_of, known_family, position_limit
-from ..encoders.pretrained import HubOptions, load_encoder, load_encoder_config, pinned
+from ..encoders.pretrained import HubOptions, cached_revision, load_encoder, load_encoder_config, pinned
 from ..encoders.sentence_folders import SentenceFolder, read_sentence_folder
 from ..encoders.state import tokenizer_checksum, vocabulary_checksum
 from ..encoders.tokenizing import (
@@ -168,7 +168,7 @@ def possible_views(options: ModelOptions) -> list[str]:
 
 def can_be_asked(name: str) -> bool:
     """Say whether this is a model that writes text, and not a sentence encoder that was made from one."""
-    hub = pinned(name, {})
+    hub = pinned(name, cached_revision(name))
     config = load_encoder_config(name, hub, decoder=True)
     return _writes_text(config) and read_sentence_folder(name, hub, is_bare=False) is None
 

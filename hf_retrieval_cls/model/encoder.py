@@ -15,7 +15,7 @@ from ..encoders.embedding import pool_tokens, reads_token_types
 from ..memory.chunk_weights import chunk_weights
 from ..memory.memory import Memory
 from ..memory.rows import Encoded, Keyed
-from ..memory.views import DEPTHS, Views
+from ..memory.views import Views, layer_number
 from ..support.errors import IS_SHIPPED_COPY
 from ..tokens.layout import Input, Layout, Segment, network_inputs
 from ..tokens.segmenter import BATCH_SIZE, Segmenter, fingerprints_of
@@ -23,6 +23,7 @@ from .configuration import RetrievalAugmentedConfig
 from .token_states import TokenStates
 
 if TYPE_CHECKING:
+    from ..encoders.shortcuts import Shortcuts
     from ..fusion.layers import Fusion
     from ..fusion.retrieval import CorpusRetrieval, QueryEncoder
 
@@ -70,10 +71,6 @@ def keys_of(
     return torch.cat(views, 1)
 
 
-def layer_number(view: str, layers: int) -> int:
-    return max(1, round(DEPTHS[view] * layers))
-
-
 @dataclass(frozen=True)
 class TorchEncoder:
     config: RetrievalAugmentedConfig
@@ -86,6 +83,7 @@ class TorchEncoder:
     device: torch.device
     evaluating: Callable[[], AbstractContextManager[None]]
     states: TokenStates | None  # where `forward` was asked about single tokens
+    shortcuts: "Shortcuts | None"
 
     def encode(
         self,
@@ -129,7 +127,8 @@ class TorchEncoder:
         contexts: list[list[int]] = [[] for _ in segments]
         if self.retrieval and self.config.fusion == "concat":
             contexts = self.retrieval.neighbor_tokens(segments, self.config.concat_max_length)
-        arrays = network_inputs(list(map(layout.assemble, segments, contexts)), layout.special["pad"])
+        rows = list(map(layout.assemble, segments, contexts))
+        arrays = network_inputs(rows, layout.special["pad"])
         tokens = {name: torch.from_numpy(array).to(self.device) for name, array in arrays.items()}
         keep = tokens.pop("pooled")
         if not reads_token_types(encoder.config):
@@ -143,7 +142,7 @@ class TorchEncoder:
         if self.retrieval and self.fusion is not None:
             fused = self.fusion(self.retrieval.neighbor_vectors(segments).to(self.device))
             fusing = self.fusion.adding(fused, encoder, packing.starts() if packing else None)
-        with fusing:
+        with fusing, self.shortcuts.taken(encoder, rows, packing) if self.shortcuts else nullcontext():
             if packing is None:
                 network = self.states.watching(encoder, segments, contexts) if self.states else encoder
                 return keys_of(network, tokens, keep, self.config, self.projection, layers)

@@ -51,7 +51,7 @@ class EncoderForRetrievalAugmentedClassification(RetrievalPreTrainedModel):
         """Build an untrained classifier with an empty memory.
 
         Args:
-            encoder: A pretrained encoder's Hub name or folder.
+            encoder: A pretrained encoder's Hub name or folder. One that is cached is taken as it is there.
             labels: The classes.
             pairs: Whether inputs have two texts, which picks the default template.
             **options: The config's flags.
@@ -62,9 +62,10 @@ class EncoderForRetrievalAugmentedClassification(RetrievalPreTrainedModel):
         Example:
             >>> fresh = EncoderForRetrievalAugmentedClassification.from_encoder(encoder, ["calm", "angry"])
         """
+        from ..encoders.pretrained import cached_revision
         from .building import build_model
 
-        return build_model(cls._class_for, str(encoder), labels, pairs, options, {})
+        return build_model(cls._class_for, str(encoder), labels, pairs, options, cached_revision(str(encoder)))
 
     def set_corpus(self, corpus: str | os.PathLike[str] | Sequence[str]) -> None:
         """Give fusion its corpus. That changes every key, so the history starts anew and unlabelled texts go.

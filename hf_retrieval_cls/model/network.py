@@ -15,7 +15,7 @@ from ..inference.classifier import Classifier
 from ..inference.options import READOUTS
 from ..inference.parts import Parts
 from ..memory.history import MemoryStore
-from ..memory.labels import label_maps
+from ..memory.labels import Label, label_maps
 from ..memory.memory import Memory
 from ..memory.views import Views
 from ..storage.manifest import Provenance
@@ -29,6 +29,7 @@ from .memory_module import SLOTS, MemoryModule, slot_key
 from .token_states import TokenStates, nearest_ids
 
 if TYPE_CHECKING:
+    from ..encoders.shortcuts import Shortcuts
     from ..fusion.retrieval import QueryEncoder
     from .mixture.readout import Mixture
 
@@ -112,6 +113,8 @@ class RetrievalPreTrainedModel(Classifier, PreTrainedModel):
                 self.fusion = Fusion(config)
         self.tokenizer: PreTrainedTokenizerBase = None
         self.provenance = Provenance()
+        self.shortcuts: Shortcuts | None = None  # only while `fit` makes the model
+        self.fold_answers: dict[str, list[Label]] = {}  # by text digest, from `fit` for the verdict of `retrain`
         self._layout = config.layout
         self._put_in_config(list(config.id2label.values()))
         self.post_init()
@@ -300,6 +303,7 @@ class RetrievalPreTrainedModel(Classifier, PreTrainedModel):
             device=self.device,
             evaluating=partial(evaluating, self, self.device),
             states=states,
+            shortcuts=self.shortcuts,
         )
 
     def _mixture(self, encoder: TorchEncoder) -> "Mixture":

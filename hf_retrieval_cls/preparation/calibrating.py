@@ -2,13 +2,21 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Literal
 
 import numpy as np
 
 from ..data.examples import Examples, targets_of
-from ..inference.measuring.estimate import LEAST_CHECKS, LEAST_ROWS, Sample, counted_checks, distinct_sample
-from ..inference.measuring.held_out import HeldOut, held_out_blocks, held_out_type, score_held_out, was_shaped_by
+from ..inference.measuring.estimate import (
+    LEAST_CHECKS,
+    LEAST_ROWS,
+    Sample,
+    Unseen,
+    counted_checks,
+    distinct_sample,
+    measure,
+    with_figures,
+)
+from ..inference.measuring.held_out import HeldOut, held_out_blocks, held_out_type, was_shaped_by
 from ..inference.parts import Parts
 from ..inference.readout import Setting
 from ..memory.rows import Encoded
@@ -20,23 +28,12 @@ from .processes import encode_across_processes
 _CLEAR_LEAD = 2.0
 
 
-@dataclass(frozen=True)
-class Unseen:
-    """Labelled rows that can measure a model."""
-
-    rows: np.ndarray  # in the examples that they were taken from, or for checks in the memory
-    encoded: Encoded
-    gold: np.ndarray
-    on: Literal["checks", "examples"] = "examples"
-
-
 def measuring_rows(parts: Parts, plan: TrainingPlan) -> Unseen:
     if not plan.on_checks:
         return unseen_rows(parts, plan.calibrating)
     memory = parts.store.memory
     rows = counted_checks(memory)
-    on: Literal["checks", "examples"] = "checks" if len(rows) >= LEAST_CHECKS else "examples"
-    return Unseen(rows, Encoded.of_rows(memory.rows.take(rows)), memory.targets[rows], on)
+    return Unseen.in_memory(memory, rows, "checks" if len(rows) >= LEAST_CHECKS else "examples")
 
 
 def unseen_rows(parts: Parts, examples: Examples) -> Unseen:
@@ -55,17 +52,20 @@ def unseen_rows(parts: Parts, examples: Examples) -> Unseen:
     return Unseen(rows, encoded, targets_of(memory.labels, sample))
 
 
-def measure(parts: Parts, unseen: Unseen, method: str) -> Sample | None:
-    """Let the rows choose the readout's settings, and score them. Return None if they are too few."""
+def calibrate(parts: Parts, unseen: Unseen, method: str) -> Sample | None:
+    """Set the readout's settings, the calibration and the estimate by these rows, unless they are too few."""
     if len(unseen.rows) < LEAST_ROWS:
         return None
+    store = parts.store
     scorer = parts.scorer()
     # On checks, the settings would be chosen for how much they favour "none of these", which is its offset's job.
     if unseen.on == "examples" or scorer.memory.none_label is None:
         judge = _ClearLead(held_out_type(scorer.memory.multi_label), unseen.gold)
         tuned = parts.readout.tuned(scorer.memory, held_out_blocks(scorer, unseen.encoded), judge)
-        parts.store.annotate(lambda memory: replace(tuned, rows=memory.rows))  # the scorer's memory may lack some rows
-    return Sample(unseen.on, method, score_held_out(parts.scorer(), unseen.encoded, unseen.gold, unseen.rows))
+        store.annotate(lambda memory: replace(tuned, rows=memory.rows))  # the scorer's memory may lack some rows
+    sample = measure(parts.readout, store.memory, unseen, method)
+    store.annotate(lambda memory: with_figures(memory, sample))
+    return sample
 
 
 def warn_uncalibrated() -> None:

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from statistics import median
 
 import numpy as np
@@ -12,7 +12,6 @@ from ..memory.memory import Memory
 from ..memory.rows import Encoded
 from ..memory.views import unit_vectors
 from ..support.log import logger
-from ..tokens.segmenter import Encoder
 
 _AGREEING = "(entail|duplic|equiv|paraphr|simil|match|relat|relev|same|support).*"
 _ANSWERS = {
@@ -123,7 +122,7 @@ def default_question(classes: list[Label], descriptions: Mapping[Label, list[str
     return f"Which of these describes the {'two texts' if pairs else 'text'} best: {separator.join(choices)}?"
 
 
-def helpful_names(encoder: Encoder, memory: Memory) -> tuple[Encoded, list[Label]] | None:
+def helpful_names(encode: Callable[[list[str]], Encoded], memory: Memory) -> tuple[Encoded, list[Label]] | None:
     """Encode phrases for the classes' sentiments, or else their names, if the memory's examples bear them out."""
     memory = memory.only_examples()
     if any(memory.text_pairs):
@@ -140,7 +139,7 @@ def helpful_names(encoder: Encoder, memory: Memory) -> tuple[Encoded, list[Label
         if len(texts) < 2:
             continue
         owners = np.repeat(list(texts), [len(group) for group in texts.values()])
-        encoded = encoder.encode([text for group in texts.values() for text in group], [None] * len(owners))
+        encoded = encode([text for group in texts.values() for text in group])
         units = memory.kernel.units(encoded.keys)
         means = np.zeros((len(memory.classes), units.shape[1]), np.float32)
         np.add.at(means, owners, units)

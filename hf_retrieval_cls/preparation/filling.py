@@ -7,17 +7,16 @@ from itertools import chain
 import numpy as np
 
 from ..data.examples import Examples, check_unique_ids, class_numbers
-from ..inference.measuring.estimate import with_figures
 from ..inference.parts import Parts
 from ..memory.edits import add, assign_ids, describe
 from ..memory.labels import Label, LabelSet
 from ..memory.memory import Memory
 from ..memory.rows import Encoded, LabelSource
 from ..model.network import RetrievalPreTrainedModel, readout_name
-from ..model.new_keys import with_stale_figures
+from ..model.new_keys import with_new_keys, with_stale_figures
 from ..support.log import logger
 from .arguments import RetrievalTrainingArguments
-from .calibrating import measure, measuring_rows, warn_uncalibrated
+from .calibrating import calibrate, measuring_rows, warn_uncalibrated
 from .class_names import helpful_names
 from .plan import TrainingPlan
 from .processes import encode_across_processes
@@ -49,24 +48,25 @@ def fill_memory(
     if plan.held_out and not len(store.memory):
         plan = replace(plan, examples=_with_ids(plan.examples, store.memory))
     rows = _remember(parts, plan.training, not args.disable_tqdm, plan.encoded)
-    store.rebuild(partial(with_descriptions, model, plan, args))
+    store.rebuild(partial(_with_descriptions, model, plan, args))
     store.annotate(parts.readout.prepared)
     return plan, rows
 
 
-def with_descriptions(
+def _with_descriptions(
     model: RetrievalPreTrainedModel, plan: TrainingPlan, args: RetrievalTrainingArguments, memory: Memory
 ) -> Memory:
     """Add the plan's descriptions, and the class names where the examples bear them out."""
-    encoder = model.parts.encoder
+
+    def encode(texts: list[str]) -> Encoded:
+        return encode_across_processes(model.parts.encoder, texts, [None] * len(texts), False, plan.encoded)
+
     # An asked encoder has the names in its question.
     uses_names = args.use_label_names and model.config.head == "prototype" and model.config.question is None
-    if uses_names and (names := helpful_names(encoder, memory)):
+    if uses_names and (names := helpful_names(encode, memory)):
         memory = describe(memory, *names, kind="name")
     if labels := [label for label, texts in plan.descriptions.items() for _ in texts]:
-        memory = describe(
-            memory, encoder.encode(list(chain(*plan.descriptions.values())), [None] * len(labels)), labels
-        )
+        memory = describe(memory, encode(list(chain(*plan.descriptions.values()))), labels)
     return memory
 
 
@@ -92,6 +92,13 @@ def record_uses(parts: Parts, plan: TrainingPlan, *, trains: bool) -> None:
         parts.store.rebuild(unmeasured)
 
 
+def refresh_keys(parts: Parts, progress: bool) -> None:
+    """Encode the memory again, after the weights have changed."""
+    memory = parts.store.memory
+    encoded = encode_across_processes(parts.encoder, memory.required_texts("Training"), memory.text_pairs, progress)
+    parts.store.rebuild(lambda old: with_new_keys(old, encoded, parts.readout))
+
+
 def finish_memory(
     model: RetrievalPreTrainedModel, plan: TrainingPlan, args: RetrievalTrainingArguments, steps: int
 ) -> None:
@@ -102,10 +109,8 @@ def finish_memory(
         as_anchors = steps == 0 and parts.corpus is None
         parts.store.rebuild(lambda memory: _without_descriptions(memory, as_anchors))
     if plan.held_out:
-        _remember_in_order(parts, plan.examples, not args.disable_tqdm)
-    if args.calibrate and (sample := measure(parts, measuring_rows(parts, plan), plan.method)):
-        parts.store.annotate(lambda memory: with_figures(memory, sample))
-    elif args.calibrate:
+        _remember_in_order(parts, plan.examples, not args.disable_tqdm, None if steps else plan.encoded)
+    if args.calibrate and not calibrate(parts, measuring_rows(parts, plan), plan.method):
         warn_uncalibrated()
     settings = {
         "steps": steps,
@@ -163,9 +168,9 @@ def _with_ids(examples: Examples, memory: Memory) -> Examples:
     return replace(examples, rows=rows)
 
 
-def _remember_in_order(parts: Parts, examples: Examples, progress: bool) -> None:
+def _remember_in_order(parts: Parts, examples: Examples, progress: bool, known: Encoded | None) -> None:
     """Add the held-out examples, each in its place among the others."""
-    rows = _remember(parts, examples, progress)
+    rows = _remember(parts, examples, progress, known)
     others = sorted(set(range(len(parts.store.memory))) - set(rows))
     parts.store.rebuild(lambda memory: memory.with_rows(others + rows))
 

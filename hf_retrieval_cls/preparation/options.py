@@ -25,7 +25,7 @@ class ScheduleOptions:
     holdout_fraction: float = option(
         0.2,
         float,
-        "the share kept out of training to measure on; by default only from 500 rows on",
+        "the share kept out of training to measure on; fit takes folds unless you give it",
         above=0,
         below=1,
     )

@@ -50,10 +50,8 @@ class Weighing:
 def give_views(model: RetrievalPreTrainedModel, plan: TrainingPlan, progress: bool) -> TrainingPlan:
     """Choose the views, unless the memory has rows or views already. Return the plan with the keys made meanwhile."""
     store = model.parts.store
-    if len(store.memory) or store.memory.kernel.views.weights:
+    if len(store.memory) or store.memory.kernel.views.weights or not possible_views(model.config):
         return plan
-    if not possible_views(model.config):
-        return replace(plan, encoded=None)  # a trial's keys have other views
     every = _every_view(model)
     # No check has a say, so that the figures on checks stay clean. A machine's rows serve where people's are too few.
     examples = plan.choosable if len(plan.choosable) >= LEAST_ROWS else plan.training

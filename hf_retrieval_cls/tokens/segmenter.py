@@ -52,14 +52,14 @@ class Segmenter:
 
     def read(self, texts: Sequence[str], pairs: Sequence[str | None]) -> list[Input]:
         readings = self.readings(texts)
-        return self._inputs(readings, self._tokens([one.text for one in readings]), pairs)
+        return self._inputs(readings, self.tokens([one.text for one in readings]), pairs)
 
     def segments(self, texts: Sequence[str], pairs: Sequence[str | None]) -> list[Segment]:
         return [found.whole for found in self.read(texts, pairs)]
 
     def input_ids(self, texts: Sequence[str], pairs: Sequence[str | None]) -> list[list[int]]:
         """Return what `forward` takes for each input, less the tokens that it would not read."""
-        tokens = self._tokens([one.text for one in self.readings(texts)])
+        tokens = self.tokens([one.text for one in self.readings(texts)])
         return self._input_ids(tokens, pairs, self.layout.text_limit)
 
     def fingerprints(self, texts: Sequence[str], pairs: Sequence[str | None]) -> np.ndarray:
@@ -82,7 +82,7 @@ class Segmenter:
             second = tuple(pairs[start : start + WINDOW])
             readings = self.readings(first)
             messages = [one.text for one in readings]
-            tokens = self._tokens(messages)
+            tokens = self.tokens(messages)
             inputs = self._inputs(readings, tokens, second)
             keyed = self.keyed(inputs, embed, width, batch_size, advance)
             chunks = tuple(map(_in_characters, keyed.chunks, tokens))
@@ -118,7 +118,7 @@ class Segmenter:
         rows = zip(self._input_ids(tokens, pairs), parts, strict=True)
         return [self.layout.read(ids, self.decode, own) for ids, own in rows]
 
-    def _tokens(self, texts: Sequence[str]) -> list[Tokens]:
+    def tokens(self, texts: Sequence[str]) -> list[Tokens]:
         """Tokenize each text a little further than it is read, so that memory does not follow its length."""
         wanted = self.layout.text_limit + _SPARE_TOKENS
         first_length = _CHARACTERS_PER_TOKEN * wanted
@@ -141,7 +141,7 @@ class Segmenter:
             raise UsageError("This encoder's tokenizer has no separator, so it cannot read pairs. Join the two texts.")
         second: list[list[int]] = [[] for _ in first]
         if any(pairs):
-            second = list(map(self._unmarked, self._tokens([pair or "" for pair in pairs])))
+            second = list(map(self._unmarked, self.tokens([pair or "" for pair in pairs])))
         return [self.layout.wrap(tokens.ids[:limit], more[:limit]) for tokens, more in zip(first, second, strict=True)]
 
     def _coverage(self, found: Input, text: str, message: str, pair: str | None) -> Coverage:

@@ -26,7 +26,6 @@ from ..tokens.layout import pad_rows
 from ..tokens.segmenter import Segmenter
 from .given_data import LABEL_COLUMNS, TOKEN_COLUMNS, GivenData, attention_mask_of, plain_item
 
-EXCERPT_CHARACTERS = 250
 Collate = Callable[[list[JsonObject]], Mapping[str, Tensor]]
 
 
@@ -150,7 +149,7 @@ def training_rows(
 ) -> Tokenized:
     """Tokenize the examples and the descriptions, which train like them. `balance` weighs the classes equally."""
     memory = parts.store.memory
-    rows = _rows_of(parts, _excerpts(memory, examples, memory_rows), memory_rows)
+    rows = _rows_of(parts, _excerpts(parts, examples, memory_rows), memory_rows)
     places = [row for row, example in enumerate(memory.examples) if example.kind in ("name", "description")]
     described = [Row(row, memory.examples[row].text or "", None, memory.examples[row].labels, None) for row in places]
     rows += _rows_of(parts, Examples("The descriptions", "row", described, memory.multi_label), places)
@@ -177,26 +176,34 @@ def _machine_weights(readout: Readout, memory: Memory, rows: list[int]) -> np.nd
     return ratios.min(1, where=memory.has_label[rows], initial=1.0)
 
 
-def _excerpts(memory: Memory, examples: Examples, rows: list[int]) -> Examples:
+def _excerpts(parts: TorchParts, examples: Examples, rows: list[int]) -> Examples:
     """Let a long text train on a part of it, so that a step costs no more than on a cut text."""
+    memory = parts.store.memory
     shortened = []
     for example, row in zip(examples.rows, rows, strict=True):
         chunks = memory.rows.chunks[row]
         read = memory.examples[row].read or example.text
-        shortened.append(replace(example, text=excerpt(read, chunks)) if chunks else example)
+        shortened.append(replace(example, text=excerpt(read, chunks, parts.encoder.segmenter)) if chunks else example)
     return replace(examples, rows=shortened)
 
 
-def excerpt(text: str, chunks: Chunks) -> str:
+def excerpt(text: str, chunks: Chunks, segmenter: Segmenter) -> str:
     """Return a text's opening, where most writers name their subject, and a later chunk that outweighs all others.
 
     Where no chunk stands out so, an untrained encoder's favourite is often a form's stock phrase. Of a mail
     in parts, it is the one that counts most.
     """
-    if chunks.is_mail:
+    if chunks.is_mail or len(chunks.spans) == 1:  # a lone chunk is the opening itself
         return str(passage_of(text, None, chunks))
-    opening = text[:EXCERPT_CHARACTERS]
+    opening = _start_of(text, segmenter)
     for weight, (start, end) in zip(chunks.weights, chunks.spans, strict=True):
-        if weight > 0.5 and len(chunks.spans) > 1 and end > len(opening):  # a lone chunk is the opening itself
-            return f"{opening}\n{text[max(start, len(opening)) : end][:EXCERPT_CHARACTERS]}"
+        if weight > 0.5 and end > len(opening):
+            return f"{opening}\n{_start_of(text[max(start, len(opening)) : end], segmenter)}"
     return opening
+
+
+def _start_of(text: str, segmenter: Segmenter) -> str:
+    """Cut a text to just under half of what the encoder reads at once."""
+    (tokens,) = segmenter.tokens([text])
+    ends = [end for _, end in tokens.offsets[: segmenter.layout.text_budget // 2 - 1]]
+    return text[: max(ends, default=0)]

@@ -25,9 +25,8 @@ from ..inference.measuring.outcomes import Outcomes
 from ..inference.scorer import labels_given
 from ..memory.memory import Memory
 from ..model.network import RetrievalPreTrainedModel
-from ..model.new_keys import with_new_keys
 from ..preparation.arguments import RetrievalTrainingArguments
-from ..preparation.processes import encode_across_processes
+from ..preparation.filling import refresh_keys
 from ..support.errors import UsageError
 from .diagnostics import neighbor_figures, neighbor_metrics
 from .optimizing import ArchitectureSearch
@@ -180,11 +179,7 @@ class KeyKeeper:
 
     def refresh(self) -> None:
         if self.stale:
-            parts = self.model.parts
-            texts = parts.store.memory.required_texts("Training")
-            pairs = parts.store.memory.text_pairs
-            encoded = encode_across_processes(parts.encoder, texts, pairs, self.progress)
-            parts.store.rebuild(lambda memory: with_new_keys(memory, encoded, parts.readout))
+            refresh_keys(self.model.parts, self.progress)
             self.stale = False
 
     def refresh_until_next_step(self) -> None:

@@ -8,7 +8,7 @@ from transformers import PreTrainedTokenizerBase
 from ..model.network import RetrievalPreTrainedModel
 from ..preparation.arguments import RetrievalTrainingArguments
 from ..preparation.filling import check_examples
-from ..preparation.plan import TrainingPlan, make_plan
+from ..preparation.plan import TrainingPlan, make_plan, with_holdout
 from .batching import Tokenized, tokenize_examples
 from .given_data import GivenData, read_given
 
@@ -56,6 +56,8 @@ class RunData:
                 stops_early=stops_early,
                 remembered=parts.store.memory.examples,
             )
+            if args.calibrate and not plan.method:
+                plan = with_holdout(plan, args.holdout_fraction, args.seed)
             plan.announce()
         if plan is not None:
             check_examples(parts, plan)

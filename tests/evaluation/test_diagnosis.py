@@ -64,9 +64,9 @@ def test_classes_that_are_one_and_a_class_of_two_examples_are_named(encoder, cap
     assert "&lt;meals&gt;" in ending and "<h2>" not in ending
 
 
-def test_figures_from_before_training_say_so(encoder, caplog):
+def test_figures_from_one_fold_say_so(encoder, caplog):
     fit(ROWS, encoder=encoder, max_steps=1)
-    assert "- Before training: By the examples in the memory" in caplog.text
+    assert "- In one fold: By the examples in the memory" in caplog.text
 
 
 def test_an_evaluation_s_report_has_it_for_tags_and_for_the_mixture(encoder, model, tmp_path):

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from scipy.stats import binomtest
 
-from hf_retrieval_cls import UsageError, fit, load, reestimate
-from hf_retrieval_cls.fitting import assessment
+from hf_retrieval_cls import UsageError, evaluate_model, fit, load, reestimate
+from hf_retrieval_cls.fitting import folds
 from hf_retrieval_cls.inference.measuring.held_out import HeldOutLabels, was_shaped_by
 from hf_retrieval_cls.inference.measuring.outcomes import LabelOutcomes
 from hf_retrieval_cls.inference.readout import Logits
@@ -116,26 +116,31 @@ def test_the_estimate_is_what_removing_each_row_gives(encoder, tmp_path, caplog)
 
 
 def test_no_fold_is_tested_on_a_text_that_it_trained_on(encoder, monkeypatch):
-    tested, score = [], assessment.score_held_out
+    tested, measure = [], folds.measure
 
-    def checked(scorer, encoded, gold, rows):
-        memory = scorer.memory
-        assert not was_shaped_by(memory, encoded.fingerprints).any() and len(memory.used["training"]) == 20
-        tested.extend(rows)
-        return score(scorer, encoded, gold, rows)
+    def checked(readout, memory, unseen, method):
+        assert not was_shaped_by(memory, unseen.encoded.fingerprints).any() and len(memory.used["training"]) == 20
+        tested.extend(unseen.rows)
+        return measure(readout, memory, unseen, method)
 
-    monkeypatch.setattr(assessment, "score_held_out", checked)
+    monkeypatch.setattr(folds, "measure", checked)
     model = fit([*ROWS, *ROWS[:3]], encoder=encoder, max_steps=1, folds=3, freeze_layers=0)
     assert sorted(tested) == list(range(3, 33)) and len(model.parts.store.memory.used["training"]) == 30
-    assert model.estimate["rows"] == 30 and "3 other runs" in model.estimate["method"]
+    assert model.estimate["rows"] == 30 and "3-fold" in model.estimate["method"]
     assert reestimate(model) == model.estimate
     with pytest.raises(UsageError, match="0 examples that training did not use"):
         reestimate(model, target_precision=0.5)
 
 
-def test_a_run_that_holds_nothing_out_says_that_it_was_not_measured(encoder):
-    estimate = fit(ROWS, encoder=encoder, max_steps=1, calibrate=False).estimate
-    assert "the trained model was not measured" in estimate["method"] and estimate["ece"] is None
+def test_a_run_without_calibration_has_an_estimate_only_where_that_holds_no_row_out(encoder, caplog):
+    assert fit(ROWS, encoder=encoder, max_steps=1, calibrate=False).estimate is None
+    assert "There is no estimate of the accuracy, since calibrate=False" in caplog.text
+    assert fit(ROWS, encoder=encoder, calibrate=False, **PLAIN).estimate["method"] == "leave-one-out"
+
+    others = [row for row in toy_rows(6, seed=9) if row not in ROWS]
+    model = fit(ROWS, encoder=encoder, max_steps=8, learning_rate=3e-3, calibrate=False, eval_file=others)
+    assert model.parts.store.memory.calibration.rows == 0
+    assert model.estimate["accuracy"] == evaluate_model(model, others)["accuracy"]
 
 
 def test_a_threshold_and_a_report_from_one_file_and_again_after_edits(command, encoder, tmp_path):

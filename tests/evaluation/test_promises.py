@@ -81,7 +81,7 @@ def test_a_file_too_small_to_hold_rows_out_is_calibrated_on_all_of_them(encoder)
     model = fit(toy_rows(3)[:8], encoder=encoder, max_steps=1)
     memory = model.parts.store.memory
     assert memory.calibration.rows == 8 and memory.calibration.familiarity_threshold is not None
-    assert "before training" in memory.report["calibrated_by"] and "before training" in model.estimate["method"]
+    assert "2-fold" in memory.report["calibrated_by"] and "2-fold" in model.estimate["method"]
 
 
 def test_a_few_unseen_examples_do_not_replace_the_calibration_of_a_larger_file(encoder):

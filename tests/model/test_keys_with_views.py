@@ -11,7 +11,7 @@ from transformers import pipeline
 from hf_retrieval_cls import fit, load
 from hf_retrieval_cls.inference.measuring import evidence
 from hf_retrieval_cls.inference.options import DEFAULT_ENCODER
-from hf_retrieval_cls.model.encoder import layer_number
+from hf_retrieval_cls.memory.views import layer_number
 from tests.support import FAMILIES, FILLERS, TEXTS, TOPICS, instant, run_without_package, scores, tagged_rows, toy_rows
 
 ROWS = toy_rows(8)

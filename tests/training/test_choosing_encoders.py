@@ -1,18 +1,17 @@
-"""What `fit` chooses: the encoder, how long texts are read, and whether to train."""
+"""What `fit` chooses: the encoder, and how long texts are read."""
 
-import re
 import shutil
 from dataclasses import replace
 
 import numpy as np
 import pytest
 
-from hf_retrieval_cls import RetrievalTrainer, UsageError, fit
-from hf_retrieval_cls.fitting import fit as fitting
-from hf_retrieval_cls.fitting import recipe, run
+from hf_retrieval_cls import UsageError, fit
+from hf_retrieval_cls.fitting import recipe
+from hf_retrieval_cls.model.encoder import TorchEncoder
 from hf_retrieval_cls.preparation.weighing import Weighing
 from hf_retrieval_cls.tokens.template import SINGLE_TEMPLATE
-from tests.support import FILLERS, LABELS, assert_same_state, instant, new_model, scores, tagged_rows, toy_rows
+from tests.support import FILLERS, LABELS, instant, tagged_rows, toy_rows
 
 ROWS = toy_rows(10)
 
@@ -47,20 +46,6 @@ def favouring(local, monkeypatch):
         return tried
 
     return favour
-
-
-@pytest.fixture
-def trainings(monkeypatch):
-    """The number of rows of each run of the Trainer."""
-    sizes, train = [], RetrievalTrainer.train
-
-    def counted(trainer):
-        assert trainer.model.config.objective == "r-l"
-        sizes.append(len(trainer.train_dataset))
-        return train(trainer)
-
-    monkeypatch.setattr(RetrievalTrainer, "train", counted)
-    return sizes
 
 
 @pytest.mark.parametrize(
@@ -144,133 +129,65 @@ def test_label_words_see_no_row_that_calibrates(favouring):
     assert len(np.setdiff1d(memory.used["calibrating"], memory.used["choosing"])) == 6
 
 
-def test_holding_rows_out_as_retrain_does_leaves_the_asked_encoder_a_candidate(favouring):
+def test_a_share_to_hold_out_leaves_the_asked_encoder_a_candidate_and_then_holds_nothing_out(favouring, caplog):
     tried = favouring("asked")
-    assert fit(ROWS, holdout_fraction=0.2).config.question and tried == ["sentence", "asked"]
+    model = fit(ROWS, holdout_fraction=0.2)
+    assert model.config.question and tried == ["sentence", "asked"]
+    assert model.estimate["rows"] == 30 and "held out" not in caplog.text
 
 
-def test_much_text_on_a_cpu_gets_a_small_encoder_and_no_prompt_unless_a_quality_is_named(local, favouring, monkeypatch):
-    monkeypatch.setattr(recipe, "_MOST_TRAINED_CHARACTERS", 10)
-    monkeypatch.setattr(recipe, "_MOST_PROMPT_CHARACTERS", 10)
-    tried = favouring("sentence")
-    options = {"max_steps": 1, "use_cpu": True, "calibrate": False}
-    assert fit(ROWS, **options).config.encoder_name == recipe.ENCODERS["fast"]["sentence"] and "prompt" not in tried
-    assert fit(ROWS, quality="best", **options).config.encoder_name == local["sentence"] and "prompt" in tried
-    assert fit(ROWS, quality="instant", use_cpu=True).config.encoder_name == local["sentence"]
+def test_many_examples_get_a_small_encoder_unless_a_quality_is_named(local, favouring, monkeypatch):
+    monkeypatch.setattr(recipe, "MANY_EXAMPLES", 29)
+    favouring(None)
+    assert fit(ROWS, quality="instant").config.encoder_name == recipe.ENCODERS["fast"]["sentence"]
+    assert fit(ROWS[1:], quality="instant").config.encoder_name == local["sentence"]
+    assert fit(ROWS, quality="best", max_steps=0).config.encoder_name == local["sentence"]
     with pytest.raises(UsageError, match="quality='good'"):
         fit(ROWS, quality="good")
+
+
+@pytest.mark.parametrize(("lead_per_row", "rows_seen"), [(0.2, 30), (0.06, 63), (0.001, 150)])
+def test_a_candidate_sees_only_the_rows_that_it_takes_to_lose(local, monkeypatch, lead_per_row, rows_seen):
+    weigh, encode, seen = Weighing.of, TorchEncoder.encode, {name: [] for name in local.values()}
+
+    def rigged(model, sample, *arguments):
+        lead = lead_per_row * len(sample) * (model.config.question is None)
+        return replace(weigh(model, sample, *arguments), evidence=lead)
+
+    def counted(encoder, texts, *arguments, **options):
+        seen[encoder.config.encoder_name] += texts
+        return encode(encoder, texts, *arguments, **options)
+
+    monkeypatch.setattr(Weighing, "of", rigged)
+    monkeypatch.setattr(TorchEncoder, "encode", counted)
+    rows = toy_rows(50)
+    fit(rows, quality="instant", use_label_names=False)
+    assert len(seen[local["asked"]]) == len(set(seen[local["asked"]])) == rows_seen
+    assert sorted(seen[local["sentence"]]) == sorted(row["text"] for row in rows)
+
+
+def long_rows(layout, per_class=22):
+    padding = " ".join(FILLERS * 4)
+    rows = toy_rows(per_class)
+    return [row | {"text": layout.format(padding=padding, text=" ".join(row["text"].split()[-2:]))} for row in rows]
 
 
 @pytest.mark.parametrize(
     ("layout", "reading"), [("{text} {text}\n\n{padding}", "opening"), ("{padding}\n\n{text}", "chunk")]
 )
-def test_much_long_text_is_read_by_its_opening_unless_the_point_comes_late(encoders, monkeypatch, layout, reading):
-    monkeypatch.setattr(recipe, "_MOST_TRAINED_CHARACTERS", 10)
-    monkeypatch.setattr(recipe, "_OPENING_CHARACTERS", 50)
-    padding = " ".join(FILLERS * 4)
-    rows = [row | {"text": layout.format(padding=padding, text=" ".join(row["text"].split()[-2:]))} for row in ROWS]
+def test_long_texts_are_read_by_their_opening_unless_the_point_comes_late(encoders, layout, reading):
     options = {"head": "prototype", "max_length": 24}
-    assert instant(encoders("bert"), rows, **options).config.long_texts == reading
-    assert instant(encoders("bert"), rows, long_texts="chunk", **options).config.long_texts == "chunk"
-    assert instant(encoders("bert"), ROWS, **options).config.long_texts == "chunk"
+    assert instant(encoders("bert"), long_rows(layout), **options).config.long_texts == reading
+    assert instant(encoders("bert"), long_rows(layout), long_texts="chunk", **options).config.long_texts == "chunk"
+    assert instant(encoders("bert"), long_rows(layout, 10), **options).config.long_texts == "chunk"
+    assert instant(encoders("bert"), toy_rows(22), **options).config.long_texts == "chunk"
 
 
-@pytest.mark.parametrize(("before", "after", "runs"), [(0.9, 0.8, [20, 20, 20]), (0.8, 0.8, [20, 20, 20, 30])])
-def test_cheap_folds_decide_whether_to_train(encoders, monkeypatch, trainings, caplog, before, after, runs):
-    figures = iter([before, after])
-    monkeypatch.setattr(run, "_figure", lambda *_: next(figures))
-    options = {"encoder": encoders("bert"), "pooling": "mean", "use_label_names": False}
-    model = fit(ROWS, **options)
-    assert trainings == runs and f"{after:.0%} with training and {before:.0%} without" in caplog.text
-    assert model.estimate["rows"] == 30 and ("3-fold" in model.estimate["method"]) == (len(runs) == 4)
-    if before > after:
-        assert_same_state(model.backbone, new_model(encoders("bert")).backbone)
-        assert scores(model).equal(scores(fit(ROWS, quality="instant", **options)))
-
-
-@pytest.mark.parametrize(
-    ("figures", "winner", "runs"),
-    [([0.8, 0.9], "sentence", [20, 20, 20, 30]), ([0.8, 0.8], "asked", [20, 20, 20]), ([0.9], "asked", [])],
-    ids=["training wins", "a tie", "little left to gain"],
-)
-def test_folds_may_overrule_an_asked_encoder(local, favouring, monkeypatch, trainings, figures, winner, runs):
-    favouring("asked")
-    remaining = iter(figures)
-    monkeypatch.setattr(run, "_figure", lambda *_: next(remaining))
-    monkeypatch.setattr(run, "_LEAST_ROWS_TO_CONTEST", 30)
-    model = fit(ROWS, use_label_names=False)
-    assert (model.config.encoder_name, trainings, model.estimate["rows"]) == (local[winner], runs, 30)
-    assert ("trained less than this one" in model.estimate["method"]) == (winner == "sentence")
-    assert model.parts.store.memory.report["training"]["steps"] == (24 if winner == "sentence" else 0)
-
-
-def test_checks_take_no_part_in_a_contest_and_measure_its_winner(local, favouring, monkeypatch, trainings):
-    favouring("asked")
-    remaining = iter([0.8, 0.9])
-    monkeypatch.setattr(run, "_figure", lambda *_: next(remaining))
-    monkeypatch.setattr(run, "_LEAST_ROWS_TO_CONTEST", 30)
-    model = fit(ROWS, checks=[row for row in toy_rows(8, seed=3) if row not in ROWS], use_label_names=False)
-    assert (trainings, model.estimate["on"]) == ([20, 20, 20, 30], "checks")
-
-
-def test_much_long_text_gets_a_quick_training_unless_a_quality_is_named(favouring, monkeypatch):
-    favouring("sentence")
-    monkeypatch.setattr(run, "has_much_long_text", lambda _: True)
-    monkeypatch.setattr(run, "_SMALL_ENCODER_WEIGHTS", 0)
-    monkeypatch.setattr(run, "_CHEAP_WORK", 0)
-    quick, full = (fit(ROWS, quality=quality, use_cpu=True).parts.store.memory.report for quality in (None, "best"))
-    assert [quick["training"][name] for name in ("steps", "frozen layers", "learning rate")] == [12, 1, 2e-4]
-    assert [full["training"][name] for name in ("steps", "frozen layers", "learning rate")] == [24, 0, 1e-4]
-
-
-@pytest.mark.parametrize(
-    "flag", [{"learning_rate": 0.0}, {"num_train_epochs": 1}, {"margin": 0.2}, {"freeze_layers": 1}]
-)
-def test_any_training_flag_trains_even_an_asked_encoder(encoders, monkeypatch, trainings, flag):
-    monkeypatch.setattr(run, "_CHEAP_WORK", 0)
-    fit(toy_rows(), encoder=encoders("t5"), seed=3, disable_tqdm=True)
-    assert trainings == []
-    fit(toy_rows(), encoder=encoders("t5"), **flag)
-    assert trainings == [12]
-
-
-def test_without_cheap_folds_every_row_trains_and_the_estimate_is_named_as_the_untrained_one(
-    encoder, monkeypatch, trainings
-):
-    monkeypatch.setattr(run, "_CHEAP_WORK", 0)
-    options = {"encoder": encoder, "pooling": "mean", "use_label_names": False, "use_cpu": True}
-    model, untrained = fit(ROWS, **options), fit(ROWS, quality="instant", **options)
-    assert trainings == [30] and "the trained model was not measured" in model.estimate["method"]
-    assert (model.estimate["rows"], model.estimate["accuracy"]) == (30, untrained.estimate["accuracy"])
-    after, before = (own.parts.store.memory.calibration for own in (model, untrained))
-    assert after.temperature == pytest.approx(1.4 * before.temperature, rel=1e-3)
-    # A threshold is a promise about the trained model, so it gets its folds at any cost.
-    assert "3-fold" in fit(ROWS, max_steps=1, target_precision=0.5, **options).estimate["method"]
-
-
-def test_a_large_file_gives_up_a_fifth(encoder, monkeypatch, trainings):
-    monkeypatch.setattr(fitting, "_LARGE_FILE", 30)
-    assert fit(ROWS, encoder=encoder, max_steps=1).estimate["rows"] == 6 and trainings == [24]
-
-
-def test_a_training_that_changes_nothing_gains_nothing_in_the_folds(encoders, monkeypatch, caplog):
-    monkeypatch.setattr("torch.optim.AdamW.step", lambda *_: None)
-    for seed in range(3):
-        fit(toy_rows(6, seed), encoder=encoders("bert"), pooling="mean", views=["vector"], use_label_names=False)
-    figures = re.findall(r"was (\d+)% with training and (\d+)% without", caplog.text)
-    assert len(figures) == 3 and all(after == before for after, before in figures)
-
-
-def test_rows_are_not_called_held_out_by_a_run_that_then_does_not_train(encoders, monkeypatch, caplog):
-    monkeypatch.setattr(fitting, "_LARGE_FILE", 30)
-    assert fit(ROWS, encoder=encoders("t5")).estimate["rows"] == 30 and "held out" not in caplog.text
-
-
-def test_a_run_without_calibration_still_has_an_estimate_and_one_with_folds_a_diagnosis(encoder, caplog):
-    assert instant(encoder, ROWS, calibrate=False).estimate["method"] == "leave-one-out"
-    assert "Before training" not in caplog.text
-    fit(ROWS, encoder=encoder, max_steps=1, folds=2)
-    assert "- Before training: A bag of words" in caplog.text
+def test_the_best_quality_reads_more_of_a_long_text(favouring, monkeypatch):
+    favouring(None)
+    monkeypatch.setattr(recipe, "_BEST_LENGTH", 50)
+    model = fit(long_rows("{text} {padding} {padding}"), quality="best", max_steps=0)
+    assert (model.config.long_texts, model.config.max_length) == ("truncate", 50)
 
 
 def test_a_candidate_without_weights_is_passed_over(local, tmp_path, caplog):
@@ -279,11 +196,8 @@ def test_a_candidate_without_weights_is_passed_over(local, tmp_path, caplog):
     assert "Cannot load the weights" in caplog.text
 
 
-def test_openings_need_long_texts_the_words_view_and_no_corpus(encoders, monkeypatch):
-    monkeypatch.setattr(recipe, "_MOST_TRAINED_CHARACTERS", 10)
-    monkeypatch.setattr(recipe, "_OPENING_CHARACTERS", 5)
-    assert instant(encoders("bert"), ROWS, head="prototype").config.long_texts == "chunk"
-    rows = [row | {"text": f"{row['text']} 🎉"} for row in ROWS]
+def test_openings_need_the_words_view_and_no_corpus(encoders):
+    rows = long_rows("{text} {padding} {padding} 🎉")
     fused = instant(encoders("bert"), rows, head="prototype", fusion="concat", fusion_k=2, readout="kernel")
     assert fused.config.long_texts == "chunk" and fused.predict("soup 💩")[0].label in LABELS
     with pytest.raises(UsageError, match="leaves the rest of a text to the words view"):
@@ -305,10 +219,3 @@ def test_a_question_that_is_lost_or_says_nothing_is_pointed_out(encoders, tmp_pa
     assert "was asked 'was it good?'" in caplog.text
     instant(encoders("t5"), rows_of("soup", per_class=3))
     assert "The class names say little" in caplog.text
-
-
-def test_much_long_text_on_a_cpu_is_not_asked_unless_a_quality_is_named(favouring, monkeypatch):
-    monkeypatch.setattr(recipe, "has_much_long_text", lambda _: True)
-    tried = favouring("asked")
-    assert fit(ROWS, quality="instant", use_cpu=True).config.question is None and "asked" not in tried
-    assert fit(ROWS, quality="best", use_cpu=True).config.question

@@ -47,7 +47,7 @@ def test_a_candidate_that_ties_on_the_checks_and_loses_on_the_examples_is_refuse
 
 def test_examples_that_a_candidate_has_learned_can_speak_against_it(folder, monkeypatch):
     answering(monkeypatch, lambda row, source: source == "person")
-    result = retrain(folder, max_steps=3, holdout_fraction=0.01)
+    result = retrain(folder, max_steps=3, calibrate=False)
     assert result["outcome"] == "worse" and "examples that it has learned" in result["reason"]
 
 

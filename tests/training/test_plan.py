@@ -1,6 +1,8 @@
 """No row that shaped a model later calibrates it, or is called unseen."""
 
 import copy
+import random
+from collections import Counter
 
 import pytest
 import torch
@@ -8,7 +10,7 @@ from transformers import TrainingArguments
 
 from hf_retrieval_cls import RetrievalTrainer, RetrievalTrainingArguments, evaluate_model, fit, load
 from hf_retrieval_cls.data.examples import load_examples
-from hf_retrieval_cls.preparation.plan import make_plan
+from hf_retrieval_cls.preparation.plan import make_plan, split_rows, with_holdout
 from tests.support import assert_same_state, new_model, new_trainer, toy_rows
 
 ROWS = toy_rows(10)
@@ -22,9 +24,29 @@ def test_the_rows_that_calibrate_have_no_other_use(evaluation, guided):
     plan = make_plan(
         load_examples(ROWS), evaluation and load_examples(evaluation), args, **{"searches": False, **guided}
     )
+    plan = plan if plan.method else with_holdout(plan, 0.2, args.seed)
     others = {*plan.training.texts, *plan.searching.texts, *plan.choosable.texts}
     assert len(plan.calibrating) >= 5 and not others & set(plan.calibrating.texts)
     assert not set(plan.training.texts) & set(plan.searching.texts)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_split_has_every_row_once_each_class_in_its_shares_and_copies_together(seed):
+    generator = random.Random(seed)
+    share = generator.choice([0.1, 0.2, 0.5])
+    rows = [
+        {"text": f"text {number}", "label": generator.choice("aabcd")} for number in range(generator.randint(9, 90))
+    ]
+    chosen = sorted(generator.sample(range(len(rows)), len(rows) - 3))
+    first, second = split_rows(load_examples(rows), chosen, [share, 1 - share], seed)
+    assert sorted(first + second) == chosen and abs(len(first) - share * len(chosen)) <= 0.5 + 1e-9
+    held = Counter(rows[row]["label"] for row in first)
+    for label, size in Counter(rows[row]["label"] for row in chosen).items():
+        assert abs(held[label] - share * size) <= 1 + 1e-9
+
+    twice = rows + [row | {"text": row["text"].upper()} for row in rows]
+    for part in split_rows(load_examples(twice), range(len(twice)), [1 / 3] * 3, seed):
+        assert set(Counter(row % len(rows) for row in part).values()) == {2}
 
 
 @pytest.mark.parametrize("options", [{"fusion": "search", "fusion_k": 3}, {"early_stopping_patience": 1}])
@@ -37,11 +59,11 @@ def test_rows_that_guided_a_search_are_not_unseen(encoder, tmp_path, caplog, opt
 
 
 @pytest.mark.parametrize(
-    ("folds", "words"),
-    [(None, "6 rows, by holding them out"), (2, "30 rows, by 2-fold cross-validation: 2 other runs")],
+    ("options", "words"),
+    [({"holdout_fraction": 0.2}, "6 rows, by holding them out"), ({"folds": 3}, "30 rows, by 3-fold cross-validation")],
 )
-def test_the_card_says_which_run_was_calibrated(encoder, tmp_path, folds, words):
-    fit(ROWS, encoder=encoder, head="prototype", max_steps=1, folds=folds, output_dir=tmp_path)
+def test_the_card_says_which_run_was_calibrated(encoder, tmp_path, options, words):
+    fit(ROWS, encoder=encoder, head="prototype", max_steps=1, output_dir=tmp_path, **options)
     assert f"calibrated on {words}" in (tmp_path / "README.md").read_text()
 
 

@@ -278,10 +278,10 @@ def test_a_corpus_is_not_remembered_and_must_be_given_again(encoder, tmp_path):
     assert "different rows" in retrain(tmp_path, corpus=corpus)["about"]
 
 
-def test_a_candidate_is_measured_after_training_even_where_folds_are_dear(encoder, tmp_path, monkeypatch):
-    monkeypatch.setattr("hf_retrieval_cls.fitting.run._CHEAP_WORK", 0)
+def test_a_candidate_is_measured_after_training_and_compared_by_its_folds(encoder, tmp_path, monkeypatch):
     monkeypatch.setattr(retraining, "fit", lambda *data, **options: made.append(fit(*data, **options)) or made[0])
     made = []
     instant(encoder, toy_rows(8), output_dir=tmp_path)
     result = retrain(tmp_path, max_steps=1, dry_run=True)
-    assert made[0].estimate["method"].startswith("3-fold") and result["new"]["accuracy"] == made[0].estimate["accuracy"]
+    assert made[0].estimate["method"].startswith("2-fold") and result["new"]["accuracy"] == made[0].estimate["accuracy"]
+    assert result["comparison"]["rows"] == len(made[0].parts.store.memory.used["training"]) == 24

@@ -5,7 +5,7 @@ do, and say nothing of the traffic. A machine's labels never measure.
 """
 
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Literal, Self
 
 import numpy as np
 
@@ -45,6 +45,26 @@ class Sample:
     @property
     def as_answered(self) -> HeldOut:
         return self.pseudo_labelled or self.held
+
+
+@dataclass(frozen=True)
+class Unseen:
+    """Labelled rows that a model's encoder did not learn from."""
+
+    rows: np.ndarray  # in the examples or the memory that they were taken from
+    encoded: Encoded
+    gold: np.ndarray
+    on: Literal["checks", "examples"] = "examples"
+
+    @classmethod
+    def in_memory(cls, memory: Memory, rows: np.ndarray, on: Literal["checks", "examples"]) -> Self:
+        return cls(rows, Encoded.of_rows(memory.rows.take(rows)), memory.targets[rows], on)
+
+
+def measure(readout: Readout, memory: Memory, unseen: Unseen, method: str) -> Sample:
+    """Score each row as if the memory had no copy of it. Every estimate comes from here."""
+    scorer = Scorer(readout, memory.without_kinds("unlabelled"))
+    return Sample(unseen.on, method, score_held_out(scorer, unseen.encoded, unseen.gold, unseen.rows))
 
 
 def with_new_checks(readout: Readout, before: Memory, memory: Memory) -> Memory:
@@ -133,15 +153,10 @@ def measuring_sample(readout: Readout, memory: Memory) -> Sample | None:
 
 
 def sample_of_rows(readout: Readout, memory: Memory, rows: np.ndarray, on: Literal["checks", "examples"]) -> Sample:
-    """Score rows of the memory, each without itself."""
-    scorer = Scorer(readout, memory.without_kinds("unlabelled"))
-    encoded = Encoded.of_rows(memory.rows.take(rows))
-    gold = memory.targets[rows]
-    pseudo_labelled = score_as_saved(readout, memory, rows)
+    """Measure on rows of the memory, also beside any pseudo-labels that it has."""
     rows_in_words = "the checks" if on == "checks" else "the examples that the encoder did not train on"
-    return Sample(
-        on, f"leave-one-out over {rows_in_words}", score_held_out(scorer, encoded, gold, rows), pseudo_labelled
-    )
+    sample = measure(readout, memory, Unseen.in_memory(memory, rows, on), f"leave-one-out over {rows_in_words}")
+    return replace(sample, pseudo_labelled=score_as_saved(readout, memory, rows))
 
 
 def with_figures(memory: Memory, sample: Sample, *, calibrates: bool = True) -> Memory:
