@@ -23,13 +23,15 @@ from .packing import Packing
 _MOST_BYTES = 1 << 29
 # In a narrower encoder, converting the numbers costs more than multiplying them.
 _LEAST_BFLOAT16_WIDTH = 256
+# The upper half of a shallower encoder learns too little, so all of it trains.
+_LEAST_LAYERS = 12
 LayerOutput = Tensor | tuple[Tensor, ...]
 
 
 def lower_half(encoder: PreTrainedModel) -> int:
-    """Count the layers up to that of the `middle` view, so that no view needs a state from below them."""
+    """Count the layers that may stay frozen: those up to the `middle` view's, so that no view needs a state below."""
     layers = len(layers_of(encoder))
-    return layer_number("middle", layers) if layers > 1 else 0
+    return layer_number("middle", layers) if layers >= _LEAST_LAYERS else 0
 
 
 def has_bfloat16_cpu() -> bool:

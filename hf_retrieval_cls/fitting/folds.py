@@ -1,6 +1,5 @@
 """Training copies of a model on parts of its rows, so that every row is scored by an encoder that did not learn it."""
 
-import copy
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -24,7 +23,7 @@ from ..preparation.plan import TrainingPlan
 from ..preparation.processes import encode_across_processes
 from ..support.log import logger, muted
 from .schedule import for_fold
-from .steps import Learner
+from .steps import Learner, copy_of
 
 
 @dataclass(frozen=True)
@@ -61,7 +60,7 @@ class Folds:
             tested = part + plan.withheld if number == 1 else part
             stage = f"Training fold {number} of {len(plan.folds)}"
             logger.info("%s.", stage)
-            model = copy.deepcopy(blank)
+            model = copy_of(blank)
             with muted():  # a fold would repeat the run's notes
                 learner.train(model, fold, for_fold(args, len(fold.training) / len(plan.training)), stage)
                 rows = measuring[np.isin(by_people[measuring], tested)]

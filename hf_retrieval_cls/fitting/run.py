@@ -26,7 +26,7 @@ from .folds import NO_FOLDS, Folds
 from .recipe import Recipe, new_model, trains_upper_half
 from .request import Request
 from .schedule import for_upper_half
-from .steps import Learner
+from .steps import Learner, copy_of
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ def make_model(
         run = Run.of(model, _fill_untrained(learner, model, plan, args, recipe))
         return run.because("It is not trained, since an asked encoder serves as it is.")
 
-    blank = copy.deepcopy(model)
+    blank = copy_of(model)
     untrained_plan = _fill_untrained(learner, model, plan, args, recipe)
     plan = replace(plan, encoded=Encoded.of_rows(model.parts.store.memory.rows))
     trained = _trained(learner, blank, plan, args, unlabelled)
@@ -122,7 +122,7 @@ def _trained(
     if is_upper_half:
         args = for_upper_half(args, model, len(plan.training), request.quality)
     fill_defaults(args, model.config, len(plan.training), lora=request.lora)
-    layers = "the upper half of " if is_upper_half else ""
+    layers = "the upper half of " if is_upper_half and args.freeze_layers else ""
     logger.info(
         f"Training {layers}{model.config.encoder_name}: {len(request.examples):,} examples, {len(request.classes):,} "
         f"classes, the {model.config.head} head and the {model.config.readout} readout."
@@ -133,7 +133,7 @@ def _trained(
         return Run.of(model, plan)
 
     blank = model
-    model = copy.deepcopy(blank)
+    model = copy_of(blank)
     if not is_upper_half:
         learner.train(model, plan, args)  # before the folds, so that whatever the Trainer refuses is refused at once
     folds = Folds.run(learner, blank, plan, args, unlabelled, adding_to=model if is_upper_half else None)

@@ -14,9 +14,11 @@ from ..support.options import defaults_in_fit
 from .request import Request
 
 _EPOCHS = 3
-_LEAST_STEPS = 24
-# Half of the layers take a higher rate than all of them do.
-_RATE_FACTOR = 2
+_LEAST_STEPS = 12
+# The rate is this over the root of the steps, so that a short run still gets somewhere and a long one not too far.
+_RATE_OF_ONE_STEP = 8.5e-4
+_HIGHEST_RATE = 2e-4
+_BASE_WIDTH = 768
 _LONGER_FOR_BEST = 3
 
 
@@ -57,7 +59,8 @@ def for_upper_half(
     steps = max(_LEAST_STEPS, _EPOCHS * math.ceil(rows / (args.train_batch_size * args.world_size)))
     args.max_steps = steps * (_LONGER_FOR_BEST if quality == "best" else 1)
     args.freeze_layers = lower_half(model.backbone)
-    rate = _RATE_FACTOR * (args.learning_rate or 0.0)
+    rate = min(_HIGHEST_RATE, _RATE_OF_ONE_STEP / math.sqrt(args.max_steps))
+    rate *= min(1, _BASE_WIDTH / model.config.encoder_config.hidden_size)  # a wider encoder is thrown further
     args.learning_rate = args.head_learning_rate = args.retriever_learning_rate = rate
     return args
 

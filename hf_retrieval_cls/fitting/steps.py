@@ -73,6 +73,11 @@ class Learner:
             model.backbone.requires_grad_(True)
 
 
+def copy_of(model: EncoderForRetrievalAugmentedClassification) -> EncoderForRetrievalAugmentedClassification:
+    """Copy all but the tokenizer, which is slow to copy and which no run changes."""
+    return copy.deepcopy(model, {id(model.tokenizer): model.tokenizer})
+
+
 @dataclass
 class _StepReport(TrainerCallback):
     stage: str

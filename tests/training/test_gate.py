@@ -62,7 +62,7 @@ def test_one_added_row_does_not_excuse_a_loss_on_twenty_checks(encoder, tmp_path
     fit(toy_rows(8), checks=checks()[::2][:20], encoder=encoder, max_steps=3, output_dir=tmp_path)
     answering(monkeypatch, lambda row, _: row.id == 24)
     result = retrain(tmp_path, add=week()[:1])
-    assert result["outcome"] == "worse" and result["comparison"]["difference"] == pytest.approx(-0.05)
+    assert result["outcome"] == "worse" and result["comparison"]["difference"] == pytest.approx(-1 / 21)
 
 
 def test_rows_whose_edit_was_taken_back_or_that_a_machine_had_can_be_added(folder, always_passing, caplog):

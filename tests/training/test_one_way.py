@@ -18,6 +18,11 @@ OTHERS = [row for row in toy_rows(8, seed=3) if row not in ROWS]
 PLAIN = {"pooling": "mean", "use_label_names": False, "disable_tqdm": True}
 
 
+@pytest.fixture(autouse=True)
+def two_layers_have_a_lower_half(monkeypatch):
+    monkeypatch.setattr(shortcuts, "_LEAST_LAYERS", 2)
+
+
 @pytest.fixture
 def runs(monkeypatch):
     """The rows, the steps and the trained model of each run of the Trainer."""
@@ -50,7 +55,7 @@ def changed_layers(model, encoder):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_the_model_is_the_sum_of_two_folds_of_the_upper_half(encoders, family, runs, keeping_training, tmp_path):
     model = fit(ROWS, encoder=encoders(family), output_dir=tmp_path, **PLAIN)
-    assert sizes(runs) == [(15, 12), (15, 12)] and changed_layers(model, encoders(family)) == [False, True]
+    assert sizes(runs) == [(15, 6), (15, 6)] and changed_layers(model, encoders(family)) == [False, True]
     start, first, second = (one.state_dict() for one in (new_model(encoders(family)), runs[0][2], runs[1][2]))
     for name, weight in model.named_parameters():
         torch.testing.assert_close(weight, first[name] + second[name] - start[name], atol=1e-6, rtol=0)
@@ -65,6 +70,11 @@ def test_the_model_is_the_sum_of_two_folds_of_the_upper_half(encoders, family, r
     assert model.shortcuts is None and all(weight.requires_grad for weight in model.backbone.parameters())
 
 
+def test_a_shallow_encoder_trains_every_layer(encoders, monkeypatch, keeping_training):
+    monkeypatch.setattr(shortcuts, "_LEAST_LAYERS", 3)
+    assert changed_layers(fit(ROWS, encoder=encoders("bert"), **PLAIN), encoders("bert")) == [True, True]
+
+
 def test_the_lower_half_runs_once_for_each_text(encoders, monkeypatch, keeping_training):
     layer = type(layers_of(new_model(encoders("bert")).backbone)[0])
     forward, rows = layer.forward, {0: 0, 1: 0}
@@ -77,7 +87,7 @@ def test_the_lower_half_runs_once_for_each_text(encoders, monkeypatch, keeping_t
     monkeypatch.setattr("hf_retrieval_cls.encoders.packing.plan_packing", lambda *_: None)
     fit(ROWS, encoder=encoders("bert"), **PLAIN)
     # The upper half reads each text before training, after each fold and at the end, and 15 texts in each step.
-    assert rows == {0: 30, 1: 4 * 30 + 24 * 15}
+    assert rows == {0: 30, 1: 4 * 30 + 12 * 15}
 
 
 def test_the_bound_on_the_kept_states_changes_only_the_time(encoders, monkeypatch, keeping_training):
@@ -107,7 +117,7 @@ def test_the_trained_encoder_is_kept_if_it_is_no_worse(
 @pytest.mark.parametrize("measuring", ["checks", "eval_file"])
 def test_rows_of_its_own_to_measure_on_leave_one_run(encoders, runs, keeping_training, measuring):
     model = fit(ROWS, encoder=encoders("bert"), **{measuring: OTHERS}, **PLAIN)
-    assert sizes(runs) == [(30, 24)] and model.estimate["rows"] == len(OTHERS)
+    assert sizes(runs) == [(30, 12)] and model.estimate["rows"] == len(OTHERS)
 
 
 def test_a_training_that_changes_nothing_gains_nothing_in_the_folds(encoders, monkeypatch, caplog):
@@ -136,13 +146,13 @@ def test_any_training_flag_trains_even_an_asked_encoder(encoders, runs, flag):
 
 def test_too_few_rows_to_measure_on_train_once_and_get_no_estimate(encoders, runs, caplog):
     assert fit(toy_rows(2)[:4], encoder=encoders("bert"), **PLAIN).estimate is None
-    assert sizes(runs) == [(4, 24)] and "too few rows could show whether that helps" in caplog.text
+    assert sizes(runs) == [(4, 12)] and "too few rows could show whether that helps" in caplog.text
 
 
 def test_of_many_examples_only_so_many_train_and_others_measure(encoders, monkeypatch, runs, keeping_training):
     monkeypatch.setattr(fitting, "MANY_EXAMPLES", 20)
     model = fit(ROWS, encoder=encoders("bert"), **PLAIN)
-    assert sizes(runs) == [(20, 24)] and model.estimate["rows"] == 6
+    assert sizes(runs) == [(20, 12)] and model.estimate["rows"] == 6
     assert [row["text"] for row in model.examples()] == [row["text"] for row in ROWS]
 
 
