@@ -12,7 +12,7 @@ import numpy as np
 
 from hf_retrieval_cls import fit
 
-from .harness import Case, column, run_benchmark, select
+from .harness import Case, column, run_benchmark, select, timed
 from .key_cache import KeyCache, reusing_keys
 from .records import Record, spread, table
 from .tasks import SEEDS, TASKS, Rows, load_splits, local_rows, sample
@@ -34,9 +34,7 @@ def rows_of(data_dir: Path | None, task: str, shots: int, seed: int) -> tuple[Ro
 
 def measure(data_dir: Path | None, quality: str | None, task: str, shots: int, seed: int) -> Record:
     train, test = rows_of(data_dir, task, shots, seed)
-    started = time.process_time()
-    model = fit(train, quality=quality, disable_tqdm=True)
-    seconds = time.process_time() - started
+    model, seconds = timed(lambda: fit(train, quality=quality, disable_tqdm=True), time.process_time)
     is_trained = quality is None and bool(model.parts.store.memory.report["training"]["steps"])
     with reusing_keys({} if is_trained else UNTRAINED_KEYS):
         found = model.predict([row["text"] for row in test], [row.get("text_pair") for row in test])

@@ -62,9 +62,9 @@ def column(records: list[Record], name: str, **wanted: Any) -> list[Any]:
     return [record[name] for record in select(records, **wanted) if record.get(name) is not None]
 
 
-def timed(work: Callable[[], Any]) -> tuple[Any, float]:
-    started = time.perf_counter()
-    return work(), time.perf_counter() - started
+def timed(work: Callable[[], Any], clock: Callable[[], float] = time.perf_counter) -> tuple[Any, float]:
+    started = clock()
+    return work(), clock() - started
 
 
 def median_seconds(contenders: dict[str, Callable[[], Any]], rounds: int) -> dict[str, float]:

@@ -6,37 +6,38 @@ from statistics import fmean
 
 from hf_retrieval_cls import evaluate_model, fit
 
-from .harness import column, run_benchmark, timed
+from .harness import column, run_benchmark, select, timed
 from .records import Record, table
 from .tasks import local_rows
 
 PROJECTS = ("facebook/react", "tensorflow/tensorflow", "microsoft/vscode", "bitcoin/bitcoin", "opencv/opencv")
+QUALITIES = {None: "No options", "best": '`quality="best"`'}
 
 
-def measure(data_dir: Path | None, project: str) -> Record:
+def measure(data_dir: Path | None, quality: str | None, project: str) -> Record:
     train, test = (
         [row for row in local_rows(data_dir, "nlbse24", name) if row["group"] == project] for name in ("train", "test")
     )
-    started = time.process_time()
-    model, seconds = timed(lambda: fit(train, disable_tqdm=True))
-    cpu_seconds = time.process_time() - started
+    model, seconds = timed(lambda: fit(train, quality=quality, disable_tqdm=True), time.process_time)
     return {
         "encoder": model.config.encoder_name,
         "f1": evaluate_model(model, test)["macro_f1"],
         "estimate": (model.estimate or {})["macro_f1"],
         "long_texts": model.config.long_texts,
-        "seconds": round(seconds, 1),
-        "cpu_seconds": round(cpu_seconds, 1),
+        "cpu_seconds": round(seconds, 1),
     }
 
 
 def report(records: list[Record]) -> str:
-    scores = {record["project"]: record["f1"] for record in records}
-    cells = [f"{scores[project]:.3f}" for project in PROJECTS]
-    slowest = max(column(records, "cpu_seconds"))
-    row = ["No options", *cells, f"{fmean(scores.values()):.3f}", f"{slowest:.0f}"]
-    return table(["F1", *(name.partition("/")[2] for name in PROJECTS), "Mean", "Slowest `fit`, CPU s"], [row])
+    def row(title: str, runs: list[Record]) -> list[str]:
+        scores = [column(runs, "f1", project=project)[0] for project in PROJECTS]
+        slowest = max(column(runs, "cpu_seconds"))
+        return [title, *(f"{score:.3f}" for score in (*scores, fmean(scores))), f"{slowest:.0f}"]
+
+    rows = [row(title, select(records, quality=quality)) for quality, title in QUALITIES.items()]
+    return table(["F1", *(name.partition("/")[2] for name in PROJECTS), "Mean", "Slowest `fit`, CPU s"], rows)
 
 
 if __name__ == "__main__":
-    run_benchmark("nlbse", __doc__, [{"project": project} for project in PROJECTS], measure, report)
+    cases = [{"quality": quality, "project": project} for quality in QUALITIES for project in PROJECTS]
+    run_benchmark("nlbse", __doc__, cases, measure, report)

@@ -1,6 +1,7 @@
 """The official few-shot splits of Banking77 and CLINC150, scored on the whole test sets."""
 
 import random
+import time
 from pathlib import Path
 
 from hf_retrieval_cls import fit
@@ -38,16 +39,22 @@ def measure(data_dir: Path | None, method: str, task: str, shots: int) -> Record
         with reusing_keys(UNTRAINED_KEYS):
             model = fit(train, quality="instant", unlabelled=unlabelled_texts(pool, test), disable_tqdm=True)
             return {"accuracy": accuracy(predicted_labels(model, test), test)}
-    model, seconds = timed(lambda: fit(train, quality="instant" if method == "instant" else None, disable_tqdm=True))
+    quality = "instant" if method == "instant" else None
+    model, seconds = timed(lambda: fit(train, quality=quality, disable_tqdm=True), time.process_time)
     with reusing_keys(UNTRAINED_KEYS if method == "instant" else {}):
         score = accuracy(predicted_labels(model, test), test)
-    return {"encoder": model.config.encoder_name, "accuracy": score, "seconds": round(seconds, 1)}
+    return {
+        "encoder": model.config.encoder_name,
+        "accuracy": score,
+        "estimate": (model.estimate or {})["accuracy"],
+        "cpu_seconds": round(seconds, 1),
+    }
 
 
 def report(records: list[Record]) -> str:
     def cell(method: str, task: str, shots: int) -> str:
         wanted = {"method": method, "task": task, "shots": shots}
-        seconds = "".join(f" ({value:.0f} s)" for value in column(records, "seconds", **wanted))
+        seconds = "".join(f" ({value:.0f} s)" for value in column(records, "cpu_seconds", **wanted))
         return spread(column(records, "accuracy", **wanted)) + seconds
 
     rows = [

@@ -92,7 +92,7 @@ def _add_flags_of_fit(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         *spellings("exactly_one"), action="append", metavar="PREFIX", help="of the tags that start so, give exactly one"
     )
-    parser.add_argument("--folds", type=int, metavar="N", help="train on every row, and estimate by N more runs")
+    parser.add_argument("--folds", type=int, metavar="N", help="train every layer, and estimate by N more runs")
     parser.add_argument(
         *spellings("target_precision"),
         type=float,

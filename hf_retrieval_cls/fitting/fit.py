@@ -176,6 +176,8 @@ def _plan(request: Request, args: RetrievalTrainingArguments, folds: int | None,
         raise UsageError("The checks measure the model, so the estimate needs no folds. Leave folds out.")
     if request.trains is False:
         return plan
+    if request.quality == "best":
+        plan = replace(plan, excerpt_share=1.0)
     may_set_aside = args.calibrate or request.trains is None
     holds_out = not folds and ("holdout_fraction" in request.schedule or len(plan.free_rows) > MANY_EXAMPLES)
     if may_set_aside and holds_out and not plan.method:

@@ -54,6 +54,8 @@ _FIRST_ROWS = 32
 _MOST_ROWS = 256
 # What is commonly called strong evidence: odds of 20 to 1.
 _STRONG_LEAD = 3.0
+# Chunks cost several times as much. Where the point comes late they lead by dozens, and a lead of a few is chance.
+_CHUNKS_LEAD = 10.0
 _BEST_LENGTH = 320
 # From these shares of rows in other languages, the multilingual encoder is tried, and is taken without a trial.
 _TRIED_FOREIGN_SHARE = 0.04
@@ -226,7 +228,7 @@ def _with_best_reading(
         note = f"Of a long text only the first {skimming['max_length']} tokens count"
     chunks = _tried(recipe, request, sample, args)
     start = _tried(replace(recipe, model=None, flags=recipe.flags | skimming), request, sample, args)
-    if chunks.evidence > start.evidence + _STRONG_LEAD:
+    if chunks.evidence > start.evidence + _CHUNKS_LEAD:
         return chunks, f"Long texts are read in chunks, which on {len(sample)} rows is clearly better."
     return start, (
         f"{note}: on {len(sample)} rows, chunks were not clearly better. If the point may come late, give "

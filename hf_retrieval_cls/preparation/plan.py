@@ -38,6 +38,7 @@ class TrainingPlan:
     encoded: Encoded | None = None  # what the untrained model has encoded already
     withheld: list[int] = field(default_factory=list)  # among `held_out`, the rows that must never train
     on_checks: bool = False  # there are enough to measure alone
+    excerpt_share: float = 0.25  # how much of `max_length` a long text trains on
 
     @property
     def training(self) -> Examples:

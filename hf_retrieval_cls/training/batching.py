@@ -1,5 +1,6 @@
 """Examples as batches for the model, with whatever else the caller's rows hold."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
@@ -20,6 +21,7 @@ from ..memory.memory import Memory
 from ..memory.rows import Chunks, Encoded, LabelSource, passage_of
 from ..model.mixture.spaces import mixture_space
 from ..model.network import TorchParts
+from ..preparation.plan import TrainingPlan
 from ..support.errors import UsageError, quote_values
 from ..support.formats import JsonObject
 from ..tokens.layout import pad_rows
@@ -145,11 +147,12 @@ def _rows_of(parts: TorchParts, examples: Examples, memory_rows: list[int] | Non
 
 
 def training_rows(
-    parts: TorchParts, examples: Examples, memory_rows: list[int], balance: bool, given: GivenData | None = None
+    parts: TorchParts, plan: TrainingPlan, memory_rows: list[int], balance: bool, given: GivenData | None = None
 ) -> Tokenized:
     """Tokenize the examples and the descriptions, which train like them. `balance` weighs the classes equally."""
     memory = parts.store.memory
-    rows = _rows_of(parts, _excerpts(parts, examples, memory_rows), memory_rows)
+    examples = plan.training
+    rows = _rows_of(parts, _excerpts(parts, plan, memory_rows), memory_rows)
     places = [row for row, example in enumerate(memory.examples) if example.kind in ("name", "description")]
     described = [Row(row, memory.examples[row].text or "", None, memory.examples[row].labels, None) for row in places]
     rows += _rows_of(parts, Examples("The descriptions", "row", described, memory.multi_label), places)
@@ -176,34 +179,35 @@ def _machine_weights(readout: Readout, memory: Memory, rows: list[int]) -> np.nd
     return ratios.min(1, where=memory.has_label[rows], initial=1.0)
 
 
-def _excerpts(parts: TorchParts, examples: Examples, rows: list[int]) -> Examples:
+def _excerpts(parts: TorchParts, plan: TrainingPlan, rows: list[int]) -> Examples:
     """Let a long text train on a part of it, so that a step costs no more than on a cut text."""
     memory = parts.store.memory
+    segmenter = parts.encoder.segmenter
+
+    def start_of(text: str) -> str:
+        (tokens,) = segmenter.tokens([text])
+        offsets = tokens.offsets[: math.ceil(plan.excerpt_share * segmenter.layout.text_budget)]
+        return text[: max((end for _, end in offsets), default=0)]
+
+    examples = plan.training
     shortened = []
     for example, row in zip(examples.rows, rows, strict=True):
         chunks = memory.rows.chunks[row]
         read = memory.examples[row].read or example.text
-        shortened.append(replace(example, text=excerpt(read, chunks, parts.encoder.segmenter)) if chunks else example)
+        shortened.append(replace(example, text=excerpt(read, chunks, start_of)) if chunks else example)
     return replace(examples, rows=shortened)
 
 
-def excerpt(text: str, chunks: Chunks, segmenter: Segmenter) -> str:
+def excerpt(text: str, chunks: Chunks, start_of: Callable[[str], str]) -> str:
     """Return a text's opening, where most writers name their subject, and a later chunk that outweighs all others.
 
     Where no chunk stands out so, an untrained encoder's favourite is often a form's stock phrase. Of a mail
     in parts, it is the one that counts most.
     """
-    if chunks.is_mail or len(chunks.spans) == 1:  # a lone chunk is the opening itself
+    if chunks.is_mail:
         return str(passage_of(text, None, chunks))
-    opening = _start_of(text, segmenter)
+    opening = start_of(text)
     for weight, (start, end) in zip(chunks.weights, chunks.spans, strict=True):
-        if weight > 0.5 and end > len(opening):
-            return f"{opening}\n{_start_of(text[max(start, len(opening)) : end], segmenter)}"
+        if weight > 0.5 and len(chunks.spans) > 1 and end > len(opening):  # a lone chunk is the opening itself
+            return f"{opening}\n{start_of(text[max(start, len(opening)) : end])}"
     return opening
-
-
-def _start_of(text: str, segmenter: Segmenter) -> str:
-    """Cut a text to just under half of what the encoder reads at once."""
-    (tokens,) = segmenter.tokens([text])
-    ends = [end for _, end in tokens.offsets[: segmenter.layout.text_budget // 2 - 1]]
-    return text[: max(ends, default=0)]

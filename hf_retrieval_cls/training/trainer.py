@@ -390,8 +390,7 @@ class RetrievalTrainer(Trainer):
         freeze(model, args)
         if self._plan is not None:
             self._plan, rows = fill_memory(model, self._plan, args)
-            examples = self._plan.training
-            self.train_dataset = training_rows(model.parts, examples, rows, args.balance_classes, self._data.training)
+            self.train_dataset = training_rows(model.parts, self._plan, rows, args.balance_classes, self._data.training)
             if model.config.fusion == "search" and args.max_steps != 0:
                 validation = self._data.searching(self._plan)
                 collate = self._get_collator_with_removed_columns(self.data_collator)

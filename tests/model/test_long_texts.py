@@ -44,17 +44,16 @@ def test_every_word_is_in_one_chunk_that_fits(seed):
 @pytest.mark.parametrize(
     ("weights", "expected"),
     [
-        ((0.3, 0.3, 0.4), "a a a a b b"),
-        ((0.8, 0.1, 0.1), "a a a a b b"),
-        ((0.1, 0.8, 0.1), "a a a a b b\n b b"),
-        ((0.1, 0.1, 0.8), "a a a a b b\nc c c c c c"),
+        ((0.3, 0.3, 0.4), "a" * 200 + "b" * 50),
+        ((0.8, 0.1, 0.1), "a" * 200 + "b" * 50),
+        ((0.1, 0.8, 0.1), "a" * 200 + "b" * 50 + "\n" + "b" * 50),
+        ((0.1, 0.1, 0.8), "a" * 200 + "b" * 50 + "\n" + "c" * 250),
     ],
     ids=["level", "first", "overlapping", "late"],
 )
-def test_training_reads_the_opening_and_a_chunk_that_stands_out(encoders, weights, expected):
-    segmenter = new_model(encoders("bert"), max_length=16).parts.encoder.segmenter
-    chunks = Chunks(((0, 7), (8, 15), (16, 35)), weights, np.zeros((3, 2)))
-    assert excerpt("a " * 4 + "b " * 4 + "c " * 10, chunks, segmenter) == expected
+def test_training_reads_the_opening_and_a_chunk_that_stands_out(weights, expected):
+    chunks = Chunks(((0, 200), (200, 300), (300, 700)), weights, np.zeros((3, 2)))
+    assert excerpt("a" * 200 + "b" * 100 + "c" * 400, chunks, lambda text: text[:250]) == expected
 
 
 @pytest.mark.parametrize("family", FAMILIES)

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from hf_retrieval_cls import UsageError, fit
+from hf_retrieval_cls import RetrievalTrainer, UsageError, fit
 from hf_retrieval_cls.fitting import recipe
 from hf_retrieval_cls.model.encoder import TorchEncoder
 from hf_retrieval_cls.preparation.weighing import Weighing
@@ -188,6 +188,16 @@ def test_the_best_quality_reads_more_of_a_long_text(favouring, monkeypatch):
     monkeypatch.setattr(recipe, "_BEST_LENGTH", 50)
     model = fit(long_rows("{text} {padding} {padding}"), quality="best", max_steps=0)
     assert (model.config.long_texts, model.config.max_length) == ("truncate", 50)
+
+
+@pytest.mark.parametrize(("quality", "steps", "tokens"), [(None, 12, 8), ("best", 36, 32)])
+def test_the_best_quality_trains_longer_and_on_more_of_a_long_text(favouring, monkeypatch, quality, steps, tokens):
+    favouring(None)
+    runs, train = [], RetrievalTrainer.train
+    monkeypatch.setattr(RetrievalTrainer, "train", lambda trainer: runs.append(trainer) or train(trainer))
+    fit(long_rows("{text} {padding} {padding}", 4), quality=quality, max_length=34, use_label_names=False)
+    assert sum(trainer.state.global_step for trainer in runs) == steps
+    assert {len(row["input_ids"]) - 2 for trainer in runs for row in trainer.train_dataset} == {tokens}
 
 
 def test_a_candidate_without_weights_is_passed_over(local, tmp_path, caplog):
