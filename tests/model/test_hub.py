@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 import torch
+import transformers
 from huggingface_hub import HfApi, ModelCard
 from huggingface_hub.errors import HfHubHTTPError
 from transformers import AutoModel, pipeline
@@ -194,3 +195,16 @@ def test_an_adapter_s_base_is_pinned_and_reached_with_the_caller_s_options(hub, 
     hub.requests.clear()
     assert same(load(tmp_path / "m", cache_dir=tmp_path / "cache", local_files_only=True), adapter)
     assert not hub.requests
+
+
+@pytest.mark.parametrize("family", ["mpnet", "roberta", "t5"])
+def test_a_second_fit_on_a_cached_encoder_asks_the_hub_nothing_and_shows_no_bar(hub, encoders, family, capfd, request):
+    HfApi().create_repo("me/encoder")
+    HfApi().upload_folder(repo_id="me/encoder", folder_path=encoders(family))
+    first = fit(toy_rows(), encoder="me/encoder", quality="instant")
+    hub.requests.clear()
+    request.addfinalizer(transformers.logging.disable_progress_bar)
+    transformers.logging.enable_progress_bar()
+    capfd.readouterr()
+    assert same(fit(toy_rows(), encoder="me/encoder", quality="instant"), first)
+    assert hub.requests == [] and "Loading" not in capfd.readouterr().err
