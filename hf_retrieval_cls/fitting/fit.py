@@ -153,7 +153,7 @@ def fit(
         model = run.model
         model.shortcuts = None
         model.fold_answers = run.folds.answers if is_candidate else {}
-        _add_notes(model, request, f"{recipe.reason} {run.verdict}".strip())
+        _add_notes(model, request, f"{recipe.in_words(request)} {run.verdict}".strip())
         model.parts.store.annotate(
             lambda memory: replace(memory, made_with=made_with).with_report(made_from=examples_checksum(memory))
         )

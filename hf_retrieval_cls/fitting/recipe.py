@@ -52,6 +52,8 @@ MANY_EXAMPLES = 5000
 # Candidates meet on so many rows, and on twice as many for as long as none has a strong lead.
 _FIRST_ROWS = 32
 _MOST_ROWS = 256
+# Up to this many examples, neither a second encoder's training nor a trial of ways to read repays its time.
+FEW_EXAMPLES = 64
 # What is commonly called strong evidence: odds of 20 to 1.
 _STRONG_LEAD = 3.0
 # Chunks cost several times as much. Where the point comes late they lead by dozens, and a lead of a few is chance.
@@ -72,10 +74,14 @@ class Recipe:
     model: EncoderForRetrievalAugmentedClassification | None = None
     evidence: float = 0.0
     encoded: Encoded | None = None
-    was_compared: bool = False  # with another encoder
+    runner_up: "Recipe | None" = None  # the next best encoder, where it was compared with any
 
     def because(self, reason: str) -> "Recipe":
         return replace(self, reason=f"{self.reason} {reason}".strip())
+
+    def in_words(self, request: Request) -> str:
+        """Say what was chosen and why, or nothing if there was no choice."""
+        return f"Chose {self.encoder}. {self.reason}" if self.reason and not request.encoder else self.reason
 
 
 def choose_recipe(request: Request, plan: TrainingPlan, args: RetrievalTrainingArguments) -> Recipe:
@@ -126,7 +132,8 @@ def _race(candidates: list[Recipe], request: Request, examples: Examples, args: 
     if not others:
         return winner
     leads = " and by ".join(f"{winner.evidence - other.evidence:.1f} over {other.encoder}" for other in others)
-    return replace(winner, was_compared=True).because(f"On {len(sample)} rows its log evidence leads by {leads}.")
+    runner_up = replace(others[0], model=None)  # which would hold a gigabyte, and is seldom needed again
+    return replace(winner, runner_up=runner_up).because(f"On {len(sample)} rows its log evidence leads by {leads}.")
 
 
 def _candidates(request: Request, args: RetrievalTrainingArguments) -> tuple[list[Recipe], str]:
@@ -206,7 +213,7 @@ def _may_skim(request: Request, examples: Examples) -> bool:
     """Say whether the flags leave the reading of long texts open, and there are examples enough to pay for a trial."""
     given = ModelOptions(**request.flags)
     is_open = given.long_texts is None and given.fusion == "none" and "words" in possible_views(given)
-    return is_open and not any(examples.text_pairs) and len(examples) > 2 * _FIRST_ROWS
+    return is_open and not any(examples.text_pairs) and len(examples) > FEW_EXAMPLES
 
 
 def _with_best_reading(

@@ -23,7 +23,7 @@ from ..preparation.processes import encode_across_processes
 from ..preparation.weighing import give_views
 from ..support.log import logger
 from .folds import NO_FOLDS, Folds
-from .recipe import Recipe, new_model, trains_upper_half
+from .recipe import FEW_EXAMPLES, Recipe, new_model, trains_upper_half
 from .request import Request
 from .schedule import for_upper_half
 from .steps import Learner, copy_of
@@ -59,36 +59,64 @@ class Run:
 def make_model(
     request: Request, recipe: Recipe, plan: TrainingPlan, args: RetrievalTrainingArguments, unlabelled: list[Row]
 ) -> Run:
-    """Train if a flag asks for that. If none does, train a copy, and keep it unless it measures worse."""
+    """Train if a flag asks for that. If none does, train a second model, and keep it unless it measures worse."""
     args = copy.copy(args)
     args.calibrate = False  # `fit` does, since it has more to do with those scores
     model = _blank_model(request, recipe, plan, args)
     _announce(model, request, recipe)
-    known = recipe.encoded if request.has_only_key_flags else None
-    plan = give_views(model, replace(plan, descriptions=request.descriptions, encoded=known), not args.disable_tqdm)
+    own_plan = _with_views(model, request, recipe, plan, args)
     learner = Learner(request, chooses_words=recipe.kind == "prompt")
     if request.trains:
-        return _trained(learner, model, _with_keys(model, plan, args), args, unlabelled)
-    if request.trains is False:
-        return Run.of(model, _fill_untrained(learner, model, plan, args, recipe))
-    if model.config.question is not None:
-        run = Run.of(model, _fill_untrained(learner, model, plan, args, recipe))
-        return run.because("It is not trained, since an asked encoder serves as it is.")
+        return _trained(learner, model, _with_keys(model, own_plan, args), args, unlabelled)
 
-    blank = copy_of(model)
-    untrained_plan = _fill_untrained(learner, model, plan, args, recipe)
-    plan = replace(plan, encoded=Encoded.of_rows(model.parts.store.memory.rows))
-    trained = _trained(learner, blank, plan, args, unlabelled)
-    before = Run(model, plan, measuring_rows(model.parts, plan)).sample()
+    blank = copy_of(model) if request.trains is None and model.config.question is None else None
+    untrained = Run.of(model, _fill_untrained(learner, model, own_plan, args, recipe))
+    if request.trains is False:
+        return untrained
+    if blank is not None:
+        plan = replace(own_plan, encoded=Encoded.of_rows(model.parts.store.memory.rows))
+    elif recipe.runner_up and len(plan.choosable) > FEW_EXAMPLES:
+        # An asked encoder gains little by training, so the runner-up may overtake it.
+        blank = _blank_model(request, recipe.runner_up, plan, args)
+        plan = _with_keys(blank, _with_views(blank, request, recipe.runner_up, plan, args), args)
+    else:
+        return untrained.because("It is not trained, since an asked encoder serves as it is.")
+    return _better(untrained, _trained(learner, blank, plan, args, unlabelled), request)
+
+
+def _better(untrained: Run, trained: Run, request: Request) -> Run:
+    """Compare the two on the rows that measure the trained one, which wins a tie."""
+    on_same_rows = untrained
+    if untrained.plan.calibrating.rows != trained.plan.calibrating.rows:
+        on_same_rows = Run(untrained.model, trained.plan, measuring_rows(untrained.model.parts, trained.plan))
+    before = on_same_rows.sample()
     after = trained.sample()
     if not (before and after):
         return trained.because("It is trained, though too few rows could show whether that helps.")
+
     old, new = (_figure(request, sample) for sample in (before, after))
-    title = request.examples.space.figure_title
-    figures = f"on rows that it had not learned the {title} was {new:.1%} with training and {old:.1%} without"
-    if new < old:
-        return Run.of(model, untrained_plan).because(f"It is not trained, since {figures}.")
-    return trained.because(f"It is trained, since {figures}.")
+    kept = untrained if new < old else trained
+    figure = f"on rows that it had not learned the {request.examples.space.figure_title} was {new:.1%}"
+    first, second = (run.model.config.encoder_name for run in (untrained, trained))
+    if first == second:
+        state = "trained" if kept is trained else "not trained"
+        return kept.because(f"It is {state}, since {figure} with training and {old:.1%} without.")
+    return kept.because(
+        f"{second} was trained, and {figure}, against {old:.1%} for {first} as it is. "
+        f"So the model has {kept.model.config.encoder_name}."
+    )
+
+
+def _with_views(
+    model: EncoderForRetrievalAugmentedClassification,
+    request: Request,
+    recipe: Recipe,
+    plan: TrainingPlan,
+    args: RetrievalTrainingArguments,
+) -> TrainingPlan:
+    """Give a blank model its views. Return the plan with the keys that it has made so far."""
+    known = recipe.encoded if request.has_only_key_flags else None
+    return give_views(model, replace(plan, descriptions=request.descriptions, encoded=known), not args.disable_tqdm)
 
 
 def _fill_untrained(
@@ -103,7 +131,7 @@ def _fill_untrained(
     args.max_steps = 0
     own = make_plan(plan.examples, learner.request.evaluation, args, searches=False)
     own = replace(own, descriptions=plan.descriptions, encoded=plan.encoded)
-    if recipe.was_compared and own.method == LEAVE_ONE_OUT:
+    if recipe.runner_up and own.method == LEAVE_ONE_OUT:
         own = replace(own, method=f"{LEAVE_ONE_OUT}, on rows that also chose the encoder")
     learner.fill(model, own, args)
     return own
@@ -182,8 +210,7 @@ def _with_keys(
 
 def _announce(model: EncoderForRetrievalAugmentedClassification, request: Request, recipe: Recipe) -> None:
     if recipe.reason:
-        chose = "" if request.encoder else f"Chose {recipe.encoder}. "
-        logger.info("%s%s", chose, recipe.reason)
+        logger.info("%s", recipe.in_words(request))
     if question := model.config.question:
         logger.info("The encoder is asked about each text: %r", question)
         if "question" not in request.flags and not (descriptive_names(request.classes) or request.descriptions):

@@ -121,7 +121,7 @@ How it was made: {{ memory.report.choice }}
 {% elif "calibrated_by" in memory.report %}
 - Scores were calibrated on {{ memory.calibration.rows | number }} rows, by {{ memory.report.calibrated_by }}.
 {% else %}
-- Scores were calibrated on {{ memory.calibration.rows | number }} rows, each scored by an encoder that had not learned it.
+- Scores were calibrated on {{ memory.calibration.rows | number }} rows, by an encoder that had not learned them.
 {% endif %}
 {% if guesses %}
 - The memory also holds the keys of {{ guesses | number }} unlabelled texts, under its own guesses.\

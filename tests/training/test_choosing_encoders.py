@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from hf_retrieval_cls import RetrievalTrainer, UsageError, fit
-from hf_retrieval_cls.fitting import recipe
+from hf_retrieval_cls.fitting import recipe, run
 from hf_retrieval_cls.model.encoder import TorchEncoder
 from hf_retrieval_cls.preparation.weighing import Weighing
 from hf_retrieval_cls.tokens.template import SINGLE_TEMPLATE
@@ -98,6 +98,30 @@ def test_the_choice_and_the_download_are_printed_and_the_choice_is_recorded(
     assert caplog.text.index("a download of 1 GB") < caplog.text.index("On 30 rows its log evidence leads by 2.5 over")
     assert "leads by 2.5" in (tmp_path / "README.md").read_text() and model.config.question in caplog.text
     assert model.estimate["rows"] == 30 and "also chose the encoder" in model.estimate["method"]
+
+
+@pytest.mark.parametrize(("asked", "trained", "kind"), [(0.9, 0.8, "asked"), (0.8, 0.9, "sentence")])
+def test_beside_an_asked_encoder_the_runner_up_trains_and_the_better_is_kept(
+    local, favouring, monkeypatch, tmp_path, asked, trained, kind
+):
+    favouring("asked")
+    samples, figures = [], iter([asked, trained])
+    monkeypatch.setattr(run, "_figure", lambda _, sample: samples.append(sample) or next(figures))
+    model = fit(toy_rows(22), output_dir=tmp_path)
+    assert model.config.encoder_name == local[kind] and len(model.examples()) == 66
+    assert sorted(samples[0].held.rows) == sorted(samples[1].held.rows)
+    assert ("fold" in model.estimate["method"]) == (kind == "sentence")
+    card = (tmp_path / "README.md").read_text()
+    assert f"Chose {local['asked']}. On 66 rows" in card and f"So the model has {local[kind]}." in card
+
+
+@pytest.mark.parametrize(
+    ("per_class", "options"), [(21, {}), (22, {"quality": "instant"}), (22, {"question": "Is it?"})]
+)
+def test_no_runner_up_trains_on_few_examples_or_against_the_flags(favouring, monkeypatch, per_class, options):
+    favouring("asked")
+    monkeypatch.setattr(RetrievalTrainer, "train", lambda _: pytest.fail("It trained."))
+    assert fit(toy_rows(per_class), **options).config.question
 
 
 def test_a_candidate_that_cannot_be_loaded_is_passed_over(local, tmp_path, caplog):
