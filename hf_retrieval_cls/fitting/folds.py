@@ -22,7 +22,7 @@ from ..preparation.calibrating import unseen_rows
 from ..preparation.plan import TrainingPlan
 from ..preparation.processes import encode_across_processes
 from ..support.log import logger, muted
-from .schedule import for_fold
+from .schedule import SHARE_OF_SUM, for_fold
 from .steps import Learner, copy_of
 
 
@@ -44,7 +44,7 @@ class Folds:
         unlabelled: list[Row],
         adding_to: nn.Module | None,
     ) -> Self:
-        """Train and test each fold, and add what it has learned to the weights of `adding_to`.
+        """Train and test each fold, and add a share of what it has learned to the weights of `adding_to`.
 
         A fold is also tested with its own guesses for the unlabelled texts, as the kept model will have them.
         """
@@ -90,7 +90,7 @@ NO_FOLDS = Folds(None, [], {})
 @torch.no_grad()
 def _add_change(model: nn.Module, before: nn.Module, after: nn.Module) -> None:
     for weight, old, new in zip(model.parameters(), before.parameters(), after.parameters(), strict=True):
-        weight.add_(new - old)
+        weight.add_(new - old, alpha=SHARE_OF_SUM)
 
 
 def pool_of(parts: Parts, rows: list[Row]) -> Rows:

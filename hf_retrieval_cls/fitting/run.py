@@ -148,7 +148,7 @@ def _trained(
     request = learner.request
     is_upper_half = trains_upper_half(request, model)
     if is_upper_half:
-        args = for_upper_half(args, model, len(plan.training), request.quality)
+        args = for_upper_half(args, model, len(plan.training), request.quality, in_folds=bool(plan.folds))
     fill_defaults(args, model.config, len(plan.training), lora=request.lora)
     layers = "the upper half of " if is_upper_half and args.freeze_layers else ""
     logger.info(

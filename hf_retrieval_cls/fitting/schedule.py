@@ -16,8 +16,10 @@ from .request import Request
 _EPOCHS = 3
 _LEAST_STEPS = 12
 # The rate is this over the root of the steps, so that a short run still gets somewhere and a long one not too far.
-_RATE_OF_ONE_STEP = 8.5e-4
+_RATE_OF_ONE_STEP = 1e-3
 _HIGHEST_RATE = 2e-4
+# What two folds both learn is counted twice in their sum. So each goes further, and the model takes this share of it.
+SHARE_OF_SUM = 0.6
 _BASE_WIDTH = 768
 _LONGER_FOR_BEST = 3
 
@@ -51,7 +53,7 @@ def training_arguments(request: Request, folder: Path) -> RetrievalTrainingArgum
 
 
 def for_upper_half(
-    args: RetrievalTrainingArguments, model: RetrievalPreTrainedModel, rows: int, quality: str | None
+    args: RetrievalTrainingArguments, model: RetrievalPreTrainedModel, rows: int, quality: str | None, *, in_folds: bool
 ) -> RetrievalTrainingArguments:
     """Return the schedule that `fit` trains a sentence encoder with where none was named."""
     args = copy.copy(args)
@@ -61,6 +63,7 @@ def for_upper_half(
     args.freeze_layers = lower_half(model.backbone)
     rate = min(_HIGHEST_RATE, _RATE_OF_ONE_STEP / math.sqrt(args.max_steps))
     rate *= min(1, _BASE_WIDTH / model.config.encoder_config.hidden_size)  # a wider encoder is thrown further
+    rate /= SHARE_OF_SUM if in_folds else 1
     args.learning_rate = args.head_learning_rate = args.retriever_learning_rate = rate
     return args
 

@@ -53,12 +53,13 @@ def changed_layers(model, encoder):
 
 
 @pytest.mark.parametrize("family", FAMILIES)
-def test_the_model_is_the_sum_of_two_folds_of_the_upper_half(encoders, family, runs, keeping_training, tmp_path):
+def test_the_model_adds_up_two_folds_of_the_upper_half(encoders, family, runs, keeping_training, tmp_path):
     model = fit(ROWS, encoder=encoders(family), output_dir=tmp_path, **PLAIN)
     assert sizes(runs) == [(15, 6), (15, 6)] and changed_layers(model, encoders(family)) == [False, True]
     start, first, second = (one.state_dict() for one in (new_model(encoders(family)), runs[0][2], runs[1][2]))
     for name, weight in model.named_parameters():
-        torch.testing.assert_close(weight, first[name] + second[name] - start[name], atol=1e-6, rtol=0)
+        changes = first[name] + second[name] - 2 * start[name]
+        torch.testing.assert_close(weight, start[name] + 0.6 * changes, atol=1e-6, rtol=0)
     assert model.estimate["rows"] == 30 and "2-fold" in model.estimate["method"]
     assert evaluate_model(model, ROWS)["seen_rows"] == 30 == len(model.parts.store.memory.used["training"])
 
