@@ -178,13 +178,15 @@ def _plan(request: Request, args: RetrievalTrainingArguments, folds: int | None,
         return plan
     if request.quality == "best":
         plan = replace(plan, excerpt_share=1.0)
-    may_set_aside = args.calibrate or request.trains is None
+    # Where training is ours to keep or not, it is measured even if nothing is to be calibrated.
+    wants_measuring = args.calibrate or request.trains is None
     holds_out = not folds and ("holdout_fraction" in request.schedule or len(plan.free_rows) > MANY_EXAMPLES)
-    if may_set_aside and holds_out and not plan.method:
+    if wants_measuring and holds_out and not plan.is_measured:
         plan = with_holdout(plan, args.holdout_fraction, args.seed)
     if request.trains is None:
         plan = training_on_at_most(plan, MANY_EXAMPLES, args.seed)
-    if folds or (may_set_aside and (not plan.method or (is_candidate and not holds_out))):
+    needs_folds = not plan.is_measured or (is_candidate and not holds_out)
+    if folds or (wants_measuring and needs_folds):
         plan = with_folds(plan, folds or _FOLDS, args.seed)
     if folds and not plan.folds:
         raise UsageError(f"folds={folds} is more than {plan.examples.name} has different texts for. Give fewer.")

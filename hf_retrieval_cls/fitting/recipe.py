@@ -257,7 +257,7 @@ def new_model(
 
 
 def trains_upper_half(request: Request, model: EncoderForRetrievalAugmentedClassification) -> bool:
-    """Say whether this is a sentence encoder whose training is left to `fit`."""
+    """Say whether this is a sentence encoder whose training is left to `fit`. A shallow one is all upper half."""
     return request.trains is None and not model.config.has_common_direction
 
 

@@ -18,10 +18,10 @@ from ..preparation.arguments import RetrievalTrainingArguments, fill_defaults, h
 from ..preparation.calibrating import measuring_rows
 from ..preparation.class_names import descriptive_names
 from ..preparation.filling import check_examples, give_default_corpus
-from ..preparation.plan import LEAVE_ONE_OUT, TrainingPlan, make_plan
+from ..preparation.plan import LEAVE_ONE_OUT, TrainingPlan, make_plan, with_copies_together
 from ..preparation.processes import encode_across_processes
 from ..preparation.weighing import give_views
-from ..support.log import logger
+from ..support.log import logger, muted
 from .folds import NO_FOLDS, Folds
 from .recipe import FEW_EXAMPLES, Recipe, new_model, trains_upper_half
 from .request import Request
@@ -62,35 +62,34 @@ def make_model(
     """Train if a flag asks for that. If none does, train a second model, and keep it unless it measures worse."""
     args = copy.copy(args)
     args.calibrate = False  # `fit` does, since it has more to do with those scores
+    plan = _noting_choice(plan, recipe)
     model = _blank_model(request, recipe, plan, args)
     _announce(model, request, recipe)
-    own_plan = _with_views(model, request, recipe, plan, args)
+    keyed_plan = _with_views(model, request, recipe, plan, args)
     learner = Learner(request, chooses_words=recipe.kind == "prompt")
     if request.trains:
-        return _trained(learner, model, _with_keys(model, own_plan, args), args, unlabelled)
-
-    blank = copy_of(model) if request.trains is None and model.config.question is None else None
-    untrained = Run.of(model, _fill_untrained(learner, model, own_plan, args, recipe))
+        return _trained(learner, model, _with_keys(model, keyed_plan, args), args, unlabelled)
     if request.trains is False:
-        return untrained
-    if blank is not None:
-        plan = replace(own_plan, encoded=Encoded.of_rows(model.parts.store.memory.rows))
-    elif recipe.runner_up and len(plan.choosable) > FEW_EXAMPLES:
-        # An asked encoder gains little by training, so the runner-up may overtake it.
-        blank = _blank_model(request, recipe.runner_up, plan, args)
-        plan = _with_keys(blank, _with_views(blank, request, recipe.runner_up, plan, args), args)
+        return _untrained(learner, model, keyed_plan, args, recipe)
+
+    if model.config.question is None:
+        blank = copy_of(model)
+        untrained = _untrained(learner, model, keyed_plan, args, recipe)
+        keyed_plan = replace(keyed_plan, encoded=Encoded.of_rows(model.parts.store.memory.rows))
     else:
-        return untrained.because("It is not trained, since an asked encoder serves as it is.")
-    return _better(untrained, _trained(learner, blank, plan, args, unlabelled), request)
+        # An asked encoder gains little by training, so the runner-up is trained in its place.
+        untrained = _untrained(learner, model, keyed_plan, args, recipe)
+        if recipe.runner_up is None or len(plan.choosable) <= FEW_EXAMPLES:
+            return untrained.because("It is not trained, since an asked encoder serves as it is.")
+        blank = _blank_model(request, recipe.runner_up, plan, args)
+        keyed_plan = _with_keys(blank, _with_views(blank, request, recipe.runner_up, plan, args), args)
+    return _better(untrained, _trained(learner, blank, keyed_plan, args, unlabelled), request)
 
 
 def _better(untrained: Run, trained: Run, request: Request) -> Run:
     """Compare the two on the rows that measure the trained one, which wins a tie."""
-    on_same_rows = untrained
-    if untrained.plan.calibrating.rows != trained.plan.calibrating.rows:
-        on_same_rows = Run(untrained.model, trained.plan, measuring_rows(untrained.model.parts, trained.plan))
-    before = on_same_rows.sample()
     after = trained.sample()
+    before = after and _on_same_rows(untrained, trained.plan, after).sample()
     if not (before and after):
         return trained.because("It is trained, though too few rows could show whether that helps.")
 
@@ -99,12 +98,30 @@ def _better(untrained: Run, trained: Run, request: Request) -> Run:
     figure = f"on rows that it had not learned the {request.examples.space.figure_title} was {new:.1%}"
     first, second = (run.model.config.encoder_name for run in (untrained, trained))
     if first == second:
-        state = "trained" if kept is trained else "not trained"
-        return kept.because(f"It is {state}, since {figure} with training and {old:.1%} without.")
+        verdict = (
+            "It is trained, since that is no worse" if kept is trained else "It is not trained, since that is worse"
+        )
+        return kept.because(f"{verdict}: {figure} with training and {old:.1%} without.")
     return kept.because(
         f"{second} was trained, and {figure}, against {old:.1%} for {first} as it is. "
         f"So the model has {kept.model.config.encoder_name}."
     )
+
+
+def _on_same_rows(untrained: Run, plan: TrainingPlan, sample: Sample) -> Run:
+    """Give the untrained model only the rows of a trained one's sample, which lacks any that it has learned."""
+    unseen = untrained.unseen
+    if unseen is None or untrained.plan.calibrating.rows != plan.calibrating.rows:
+        unseen = measuring_rows(untrained.model.parts, plan)
+    return Run(untrained.model, plan, unseen if plan.on_checks else unseen.among(sample.held.rows))
+
+
+def _noting_choice(plan: TrainingPlan, recipe: Recipe) -> TrainingPlan:
+    """Say in the method's name if the rows that measure a model have had a say in its encoder."""
+    is_on_examples = plan.is_measured_in_folds or plan.method == LEAVE_ONE_OUT
+    if recipe.runner_up and is_on_examples:
+        return replace(plan, method=f"{plan.method}, on rows that also chose the encoder")
+    return plan
 
 
 def _with_views(
@@ -119,22 +136,20 @@ def _with_views(
     return give_views(model, replace(plan, descriptions=request.descriptions, encoded=known), not args.disable_tqdm)
 
 
-def _fill_untrained(
+def _untrained(
     learner: Learner,
     model: EncoderForRetrievalAugmentedClassification,
     plan: TrainingPlan,
     args: RetrievalTrainingArguments,
     recipe: Recipe,
-) -> TrainingPlan:
-    """Fill the memory of a model that takes no step, and so holds no row out. Return its own plan."""
+) -> Run:
+    """Fill the memory of a model that takes no step, and so holds no row out."""
     args = copy.copy(args)
     args.max_steps = 0
     own = make_plan(plan.examples, learner.request.evaluation, args, searches=False)
-    own = replace(own, descriptions=plan.descriptions, encoded=plan.encoded)
-    if recipe.runner_up and own.method == LEAVE_ONE_OUT:
-        own = replace(own, method=f"{LEAVE_ONE_OUT}, on rows that also chose the encoder")
+    own = _noting_choice(replace(own, descriptions=plan.descriptions, encoded=plan.encoded), recipe)
     learner.fill(model, own, args)
-    return own
+    return Run.of(model, own)
 
 
 def _trained(
@@ -150,9 +165,10 @@ def _trained(
     if is_upper_half:
         args = for_upper_half(args, model, len(plan.training), request.quality, in_folds=bool(plan.folds))
     fill_defaults(args, model.config, len(plan.training), lora=request.lora)
+    examples = len(plan.examples) - len(plan.withheld)
     layers = "the upper half of " if is_upper_half and args.freeze_layers else ""
     logger.info(
-        f"Training {layers}{model.config.encoder_name}: {len(request.examples):,} examples, {len(request.classes):,} "
+        f"Training {layers}{model.config.encoder_name}: {examples:,} examples, {len(request.classes):,} "
         f"classes, the {model.config.head} head and the {model.config.readout} readout."
     )
     plan.announce()
@@ -160,13 +176,18 @@ def _trained(
         learner.train(model, plan, args)
         return Run.of(model, plan)
 
+    fingerprints = model.parts.fingerprints(plan.examples.texts, plan.examples.text_pairs)
+    plan = with_copies_together(plan, fingerprints, args.seed)
     blank = model
     model = copy_of(blank)
     if not is_upper_half:
         learner.train(model, plan, args)  # before the folds, so that whatever the Trainer refuses is refused at once
     folds = Folds.run(learner, blank, plan, args, unlabelled, adding_to=model if is_upper_half else None)
     if is_upper_half:
-        learner.fill(model, plan, args)
+        with muted():  # the untrained model has said it all
+            learner.fill(model, plan, args)
+        made_of = {"folds that share the steps, and are joined to this model": len(plan.folds)}
+        model.parts.store.annotate(lambda memory: memory.with_report(training=memory.report["training"] | made_of))
     return Run.of(model, plan, folds)
 
 

@@ -83,7 +83,7 @@ Measured on {{ results.rows | number }} rows of {{ results.data }} that the mode
 | {{ title }} | {{ "%.4f" | format(results[name]) }} |
 {% endfor %}
 {% else %}
-No {{ "other " if estimate }}data was measured. \
+{{ "No other" if estimate else "No" }} data was measured. \
 `retrieval-cls evaluate MODEL DATA --save-results` records such results here.
 {% endif %}
 
@@ -108,7 +108,7 @@ How it was made: {{ memory.report.choice }}
 | Setting | Value |
 | --- | --- |
 {% for name, value in settings.items() if value is not none %}
-| {{ name }} | {{ value }} |
+| {{ name }} | {{ "%.3g" | format(value) if value is float else value }} |
 {% endfor %}
 
 ## Limits
@@ -130,7 +130,7 @@ How it was made: {{ memory.report.choice }}
 {% if config.readout == "mixture" and not config.reads_labels %}
 - Its predictions do not read the memory's labels, so it cannot be corrected by relabelling, or gain a class.
 {% endif %}
-- Removing an example from the memory does not remove what the encoder learned from it.
+- Removing an example from the memory does not undo any training on it.
 - It inherits the languages and biases of its encoder and its few examples.
 {% if memory.threshold is not none %}
 - It abstains under a score of {{ "%.3f" | format(memory.threshold.score) }}\

@@ -25,7 +25,7 @@ class ScheduleOptions:
     holdout_fraction: float = option(
         0.2,
         float,
-        "the share kept out of training to measure on; fit takes folds unless you give it",
+        "the share kept out of training to measure on, in place of fit's own two folds",
         above=0,
         below=1,
     )

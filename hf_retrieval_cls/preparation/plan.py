@@ -3,6 +3,7 @@
 import random
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from typing import Self
 
 import numpy as np
@@ -43,6 +44,10 @@ class TrainingPlan:
     @property
     def training(self) -> Examples:
         return self.examples.without(self.held_out)
+
+    @property
+    def is_measured(self) -> bool:
+        return bool(self.method)
 
     @property
     def free_rows(self) -> list[int]:
@@ -109,7 +114,7 @@ def make_plan(
         if not rows:
             raise UsageError(f"{examples.name} is too small to split for fusion='search'. Give an evaluation file.")
         plan = replace(plan.holding_out(rows), searching=examples.select(rows))
-    if trains or plan.method:
+    if trains or plan.is_measured:
         return plan
     return replace(plan, calibrating=_by_people(examples), method=LEAVE_ONE_OUT)
 
@@ -131,10 +136,17 @@ def with_folds(plan: TrainingPlan, count: int, seed: int) -> TrainingPlan:
     groups = split_rows(examples, rows, [1 / count] * count, seed)
     if not all(groups) or len(plan.free_rows) + len(examples.positions_of("check")) < LEAST_ROWS:
         return plan
-    if plan.method:
+    if plan.is_measured:
         return replace(plan, folds=groups)
     method = f"{count}-fold cross-validation, each row scored by a run that did not train on it"
     return replace(plan, folds=groups, is_measured_in_folds=True, calibrating=_by_people(examples), method=method)
+
+
+def with_copies_together(plan: TrainingPlan, fingerprints: np.ndarray, seed: int) -> TrainingPlan:
+    """Deal the folds again, now that an encoder's fingerprints say which examples it reads as the same text."""
+    rows = sorted(chain(*plan.folds))
+    groups = split_rows(plan.examples, rows, [1 / len(plan.folds)] * len(plan.folds), seed, fingerprints)
+    return replace(plan, folds=groups) if all(groups) else plan
 
 
 def training_on_at_most(plan: TrainingPlan, most: int, seed: int) -> TrainingPlan:
@@ -171,7 +183,8 @@ def _with_evaluation(
 ) -> TrainingPlan:
     method = "scoring the evaluation file"
     if not guides:
-        return plan if plan.on_checks else replace(plan, calibrating=evaluation, method=method)
+        measures = not plan.on_checks and len(evaluation) >= LEAST_ROWS
+        return replace(plan, calibrating=evaluation, method=method) if measures else plan
     if plan.on_checks or not args.calibrate or len(evaluation) < 2 * LEAST_ROWS:
         return replace(plan, searching=evaluation)
     searching, calibrating = map(
@@ -193,17 +206,22 @@ def _spare_rows(plan: TrainingPlan, share: float, seed: int) -> list[int]:
     return split_rows(plan.examples, rows, [share, 1 - share], seed)[0]
 
 
-def split_rows(examples: Examples, rows: Sequence[int], shares: Sequence[float], seed: int) -> list[list[int]]:
+def split_rows(
+    examples: Examples, rows: Sequence[int], shares: Sequence[float], seed: int, fingerprints: np.ndarray | None = None
+) -> list[list[int]]:
     """Deal these rows of `examples` to parts of these shares, each with about the same classes.
 
     Copies of a text stay together, or one part would have learned what the other is tested on.
     """
     parts: list[list[int]] = [[] for _ in shares]
     part_of: dict[object, int] = {}
+    fingerprint_of: dict[object, int] = {}
     owed = np.zeros(len(shares))
     for group in shuffled_by_class(examples.select(list(rows)).strata, seed).values():
         for row in (rows[place] for place in group):
-            text = examples.rows[row].loose_text
+            text: object = examples.rows[row].loose_text
+            if fingerprints is not None:
+                text = fingerprint_of.setdefault(text, fingerprints[row])
             if text not in part_of:
                 owed += shares
                 part_of[text] = int(owed.argmax())

@@ -56,7 +56,7 @@ class RunData:
                 stops_early=stops_early,
                 remembered=parts.store.memory.examples,
             )
-            if args.calibrate and not plan.method:
+            if args.calibrate and not plan.is_measured:
                 plan = with_holdout(plan, args.holdout_fraction, args.seed)
             plan.announce()
         if plan is not None:

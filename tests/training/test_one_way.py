@@ -121,6 +121,30 @@ def test_rows_of_its_own_to_measure_on_leave_one_run(encoders, runs, keeping_tra
     assert sizes(runs) == [(30, 12)] and model.estimate["rows"] == len(OTHERS)
 
 
+def test_texts_that_the_encoder_reads_alike_stay_in_one_fold(encoders, keeping_training):
+    rows = [row | {"text": f"{row['text']} {1234567 + copy}"} for row in ROWS for copy in range(4)]
+    assert fit(rows, encoder=encoders("bert"), **PLAIN).estimate["rows"] == 30
+
+
+def test_evaluation_rows_that_trained_count_for_neither_model(encoders, monkeypatch):
+    sizes_compared = []
+    monkeypatch.setattr(run, "_figure", lambda _, sample: sizes_compared.append(len(sample.held)) or 1.0)
+    fit(ROWS, eval_file=ROWS + OTHERS, encoder=encoders("bert"), **PLAIN)
+    assert sizes_compared == [len(OTHERS)] * 2
+
+
+@pytest.mark.parametrize("quality", ["instant", None])
+def test_an_evaluation_file_that_is_too_small_leaves_the_measuring_to_the_examples(encoders, quality):
+    assert fit(ROWS, eval_file=OTHERS[:4], encoder=encoders("bert"), quality=quality, **PLAIN).estimate["rows"] == 30
+
+
+def test_the_card_says_how_the_model_was_trained(encoders, keeping_training, tmp_path):
+    fit(ROWS, encoder=encoders("bert"), output_dir=tmp_path, **PLAIN)
+    card = (tmp_path / "README.md").read_text()
+    assert "| learning rate | 0.000333 |" in card and "joined to this model | 2 |" in card
+    assert "No other data was measured" in card
+
+
 def test_a_training_that_changes_nothing_gains_nothing_in_the_folds(encoders, monkeypatch, caplog):
     monkeypatch.setattr("torch.optim.AdamW.step", lambda *_: None)
     for seed in range(3):

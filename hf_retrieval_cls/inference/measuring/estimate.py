@@ -60,6 +60,10 @@ class Unseen:
     def in_memory(cls, memory: Memory, rows: np.ndarray, on: Literal["checks", "examples"]) -> Self:
         return cls(rows, Encoded.of_rows(memory.rows.take(rows)), memory.targets[rows], on)
 
+    def among(self, rows: np.ndarray) -> Self:
+        places = np.flatnonzero(np.isin(self.rows, rows))
+        return replace(self, rows=self.rows[places], encoded=self.encoded.take(places.tolist()), gold=self.gold[places])
+
 
 def measure(readout: Readout, memory: Memory, unseen: Unseen, method: str) -> Sample:
     """Score each row as if the memory had no copy of it. Every estimate comes from here."""
