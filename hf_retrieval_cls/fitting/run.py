@@ -163,7 +163,7 @@ def _trained(
     request = learner.request
     is_upper_half = trains_upper_half(request, model)
     if is_upper_half:
-        args = for_upper_half(args, model, len(plan.training), request.quality, in_folds=bool(plan.folds))
+        args = for_upper_half(args, model, plan, request.quality)
     fill_defaults(args, model.config, len(plan.training), lora=request.lora)
     examples = len(plan.examples) - len(plan.withheld)
     layers = "the upper half of " if is_upper_half and args.freeze_layers else ""

@@ -3,11 +3,13 @@
 import copy
 import math
 from pathlib import Path
+from statistics import fmean
 
 from ..encoders.shortcuts import lower_half
 from ..model.network import RetrievalPreTrainedModel
 from ..preparation.arguments import RetrievalTrainingArguments, fill_defaults
 from ..preparation.options import ScheduleOptions
+from ..preparation.plan import TrainingPlan
 from ..support.errors import UsageError, flag
 from ..support.formats import JsonObject
 from ..support.options import defaults_in_fit
@@ -22,6 +24,8 @@ _HIGHEST_RATE = 2e-4
 SHARE_OF_SUM = 0.6
 _BASE_WIDTH = 768
 _LONGER_FOR_BEST = 3
+# A step with more is split, since one pass over it would take gigabytes and be slower.
+_TOKENS_OF_A_PASS = 1280
 
 
 def training_arguments(request: Request, folder: Path) -> RetrievalTrainingArguments:
@@ -53,19 +57,32 @@ def training_arguments(request: Request, folder: Path) -> RetrievalTrainingArgum
 
 
 def for_upper_half(
-    args: RetrievalTrainingArguments, model: RetrievalPreTrainedModel, rows: int, quality: str | None, *, in_folds: bool
+    args: RetrievalTrainingArguments, model: RetrievalPreTrainedModel, plan: TrainingPlan, quality: str | None
 ) -> RetrievalTrainingArguments:
     """Return the schedule that `fit` trains a sentence encoder with where none was named."""
     args = copy.copy(args)
+    rows = len(plan.training)
     fill_defaults(args, model.config, rows, lora=False)
     steps = max(_LEAST_STEPS, _EPOCHS * math.ceil(rows / (args.train_batch_size * args.world_size)))
     args.max_steps = steps * (_LONGER_FOR_BEST if quality == "best" else 1)
     args.freeze_layers = lower_half(model.backbone)
     rate = min(_HIGHEST_RATE, _RATE_OF_ONE_STEP / math.sqrt(args.max_steps))
     rate *= min(1, _BASE_WIDTH / model.config.encoder_config.hidden_size)  # a wider encoder is thrown further
-    rate /= SHARE_OF_SUM if in_folds else 1
+    rate /= SHARE_OF_SUM if plan.folds else 1
     args.learning_rate = args.head_learning_rate = args.retriever_learning_rate = rate
+
+    tokens = _tokens_of_a_row(model, plan)
+    while args.train_batch_size % 2 == 0 and args.train_batch_size * tokens > _TOKENS_OF_A_PASS:
+        args.per_device_train_batch_size //= 2
+        args.gradient_accumulation_steps *= 2
     return args
+
+
+def _tokens_of_a_row(model: RetrievalPreTrainedModel, plan: TrainingPlan) -> float:
+    """Say about how many tokens of a text train."""
+    segmenter = model.parts.encoder.segmenter
+    most = plan.excerpt_share * segmenter.layout.text_budget
+    return fmean(min(len(tokens.ids), most) for tokens in segmenter.tokens(plan.training.texts))
 
 
 def for_fold(args: RetrievalTrainingArguments, share: float) -> RetrievalTrainingArguments:

@@ -10,7 +10,7 @@ from hf_retrieval_cls import RetrievalTrainer, evaluate_model, fit, load
 from hf_retrieval_cls.encoders import shortcuts
 from hf_retrieval_cls.encoders.families import layers_of
 from hf_retrieval_cls.fitting import fit as fitting
-from hf_retrieval_cls.fitting import run
+from hf_retrieval_cls.fitting import run, schedule
 from tests.support import FAMILIES, assert_same_state, build_encoder, new_model, scores, toy_rows
 
 ROWS = toy_rows(10)
@@ -69,6 +69,19 @@ def test_the_model_adds_up_two_folds_of_the_upper_half(encoders, family, runs, k
     torch.testing.assert_close(fresh.keys, model.parts.store.memory.rows.keys, atol=1e-5, rtol=0)
     torch.testing.assert_close(scores(again), scores(model))
     assert model.shortcuts is None and all(weight.requires_grad for weight in model.backbone.parameters())
+
+
+def test_a_step_with_many_tokens_is_split_and_learns_as_many_rows(encoders, monkeypatch, runs, keeping_training):
+    monkeypatch.setattr(schedule, "_TOKENS_OF_A_PASS", 30)
+    step, passes = RetrievalTrainer.training_step, []
+
+    def noted(trainer, model, inputs, *rest):
+        passes.append(len(inputs["labels"]))
+        return step(trainer, model, inputs, *rest)
+
+    monkeypatch.setattr(RetrievalTrainer, "training_step", noted)
+    fit(ROWS, encoder=encoders("bert"), **PLAIN)
+    assert sizes(runs) == [(15, 6), (15, 6)] and max(passes) <= 8 and sum(passes) == 12 * 15
 
 
 def test_a_shallow_encoder_trains_every_layer(encoders, monkeypatch, keeping_training):
