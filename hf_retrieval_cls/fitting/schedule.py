@@ -72,9 +72,11 @@ def for_upper_half(
     args.learning_rate = args.head_learning_rate = args.retriever_learning_rate = rate
 
     tokens = _tokens_of_a_row(model, plan)
-    while args.train_batch_size % 2 == 0 and args.train_batch_size * tokens > _TOKENS_OF_A_PASS:
-        args.per_device_train_batch_size //= 2
+    rows_of_a_pass = args.per_device_train_batch_size or 1
+    while rows_of_a_pass % 2 == 0 and rows_of_a_pass * tokens > _TOKENS_OF_A_PASS:
+        rows_of_a_pass //= 2
         args.gradient_accumulation_steps *= 2
+    args.per_device_train_batch_size = rows_of_a_pass
     return args
 
 
