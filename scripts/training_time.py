@@ -1,5 +1,6 @@
-"""Training time beside SetFit's, on MiniLM. Needs the `benchmark` extra, and a machine that does nothing else."""
+"""Training time beside SetFit's, on MiniLM. Needs the `benchmark` extra."""
 
+import time
 from functools import partial
 from pathlib import Path
 
@@ -23,7 +24,7 @@ def measure(data_dir: Path | None, task: str, seed: int) -> Record:
     seconds = {}
     for method in TIMED:
         set_seed(seed)
-        seconds[method] = round(timed(partial(METHODS[method], train, seed))[1], 1)
+        seconds[method] = round(timed(partial(METHODS[method], train, seed), time.process_time)[1], 1)
     return {"seconds": seconds}
 
 
@@ -31,7 +32,7 @@ def report(records: list[Record]) -> str:
     rows = [[method, *(f"{record['seconds'][method]:.1f}" for record in records)] for method in TIMED]
     ratios = [record["seconds"]["SetFit"] / record["seconds"]["Ours"] for record in records]
     rows.append(["SetFit / ours", *(f"{ratio:.1f}" for ratio in ratios)])
-    return table(["Seconds to train", *(record["task"] for record in records)], rows)
+    return table(["CPU seconds to train", *(record["task"] for record in records)], rows)
 
 
 if __name__ == "__main__":
