@@ -269,7 +269,7 @@ def _evidence(live: Contender, candidate: Contender, proposal: Proposal) -> _Evi
             evidence.learned.append(row)
             in_fold = proposal.fold_answers.get(by_id[row.id].digest or "")
             if in_fold is not None and row.id not in learned_by_live:
-                evidence.examples.append(row._replace(new=in_fold))
+                evidence.examples.append(Answered(row.id, row.line, row.text, row.truth, in_fold, row.old))
         else:
             (evidence.checks if row.id in checks else evidence.examples).append(row)
     return evidence

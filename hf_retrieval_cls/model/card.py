@@ -108,7 +108,7 @@ How it was made: {{ memory.report.choice }}
 | Setting | Value |
 | --- | --- |
 {% for name, value in settings.items() if value is not none %}
-| {{ name }} | {{ "%.3g" | format(value) if value is float else value }} |
+| {{ name }} | {{ "%.6g" | format(value) | float if value is float else value }} |
 {% endfor %}
 
 ## Limits

@@ -55,9 +55,8 @@ def test_they_teach_and_give_way_where_people_disagree(encoder):
 def test_in_training_they_weigh_less_where_people_disagree(encoder, tmp_path):
     model = instant(encoder, PEOPLE, machine_labelled=SWAPPED)
     trainer = filled(model, tmp_path, model.examples())
-    examples = trainer._plan.training
     rows = [row for row, example in enumerate(model.parts.store.memory.examples) if example.kind == "example"]
-    weights = np.array([row["row_weights"] for row in training_rows(model.parts, examples, rows, False)])
+    weights = np.array([row["row_weights"] for row in training_rows(model.parts, trainer._plan, rows, False)])
     is_wrong = np.array([row["label"] != "weather" for row in SWAPPED])
     assert (weights[: len(PEOPLE)] == 1).all()
     assert weights[len(PEOPLE) :][is_wrong].mean() < weights[len(PEOPLE) :][~is_wrong].mean()

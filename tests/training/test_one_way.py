@@ -154,7 +154,7 @@ def test_an_evaluation_file_that_is_too_small_leaves_the_measuring_to_the_exampl
 def test_the_card_says_how_the_model_was_trained(encoders, keeping_training, tmp_path):
     fit(ROWS, encoder=encoders("bert"), output_dir=tmp_path, **PLAIN)
     card = (tmp_path / "README.md").read_text()
-    assert "| learning rate | 0.000333 |" in card and "joined to this model | 2 |" in card
+    assert "| learning rate | 0.000333333 |" in card and "joined to this model | 2 |" in card
     assert "No other data was measured" in card
 
 
