@@ -83,11 +83,11 @@ def score_table(records: list[Record]) -> str:
         return [title, *scores, choices(select(runs, quality=None))]
 
     mean_scores = [spread([mean_of_tasks(records, "balanced", quality, 16)]) for quality in QUALITIES]
-    mean_seconds = [f"{mean_of_tasks(records, 'cpu_seconds', quality, 16):.0f}" for quality in QUALITIES]
+    mean_seconds = mean_of_tasks(records, "cpu_seconds", None, 16)
     rows = [
         *(row(task, task) for task in IN_MEAN),
         ["**Mean of these eight**", *mean_scores, ""],
-        ["Mean CPU seconds of `fit`", *mean_seconds, ""],
+        ["Mean CPU seconds of `fit`", "", f"{mean_seconds:.0f}", ""],
         *(row(task, f"{task}\\*") for task in IN_FLAN),
     ]
     return table(["Balanced accuracy", *QUALITIES.values(), "What the default chose"], rows)
