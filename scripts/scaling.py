@@ -1,4 +1,4 @@
-"""Reading, filling the memory and predicting, at 4,000 and 40,000 rows."""
+"""Reading, filling the memory, training and predicting, at 4,000 and 40,000 rows."""
 
 import csv
 import random
@@ -11,7 +11,12 @@ from .harness import SMALL, in_new_process, run_benchmark, timed
 from .records import Record, table
 from .tasks import load_splits
 
-STAGES = {"read": "Reading", "fill": "Filling the memory", "predict": "Predicting as many rows"}
+STAGES = {
+    "read": "Reading",
+    "fill": "Filling the memory",
+    "train": "The same, with training",
+    "predict": "Predicting as many rows",
+}
 
 
 def stages(data_dir: Path | None, rows: int) -> Record:
@@ -28,9 +33,10 @@ def stages(data_dir: Path | None, rows: int) -> Record:
         # As many rows in all at each size, or only the larger would meet the garbage collector's full passes.
         repeats = 200_000 // rows
         read = sum(timed(lambda: read_examples(path))[1] for _ in range(repeats)) / repeats
+        train = timed(lambda: fit(path, encoder=SMALL, disable_tqdm=True))[1]
         model, fill = timed(lambda: fit(path, encoder=SMALL, quality="instant", disable_tqdm=True))
     predict = timed(lambda: model.predict([f"{text}?" for text, _ in examples]))[1]
-    return {"read": read, "fill": fill, "predict": predict}
+    return {"read": read, "fill": fill, "train": train, "predict": predict}
 
 
 def report(records: list[Record]) -> str:
