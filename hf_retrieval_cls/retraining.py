@@ -24,10 +24,9 @@ from .inference.moving import Mover, with_measurements, with_swap_entry
 from .inference.options import ModelOptions
 from .inference.parts import Parts
 from .loading import Model, load
-from .memory.changes import MOVES_CLASSES, classes_ended, without_cancelled_pairs
-from .memory.history import kind_of
 from .memory.labels import Label
 from .memory.memory import Memory
+from .memory.timeline import Timeline, cite_entry
 from .model.exporting import exported_copy
 from .preparation.processes import is_launched
 from .storage.atomic import lock_promptly, sync_folder
@@ -212,10 +211,11 @@ class _Run:
         saved = Source(self.folder).read(verify_encoder=False)
         if _encoder_of(saved) != _encoder_of(self.start):
             raise UsageError(f"{self.folder} got another model while it was being retrained. Nothing was changed.")
-        if _undid_class_edits(self.start, saved):
+        timeline = Timeline(saved.memory, saved.history)
+        if found := timeline.conflict({("model", "split")}, timeline.since(self.start.memory.last_entry_id)):
             raise UsageError(
-                "A renaming or merge of classes that the candidate has learned was undone meanwhile. Nothing was "
-                "changed. Retrain again."
+                "A merge of classes that the candidate has learned was undone meanwhile, by "
+                f"{cite_entry(found[0].summary)}. Nothing was changed. Retrain again."
             )
         has_other_texts = self.candidate.parts.corpus or any(
             example.kind == "unlabelled" for example in (*self.fitted.examples, *self.start.memory.examples)
@@ -296,21 +296,6 @@ def _encoder_of(saved: Saved) -> tuple[object, ...]:
         name: value for name, value in saved.manifest.beside_memory.items() if name not in (CONFIG, ADAPTER_WEIGHTS)
     }
     return saved.manifest.origin, files, saved.memory.kernel
-
-
-def _undid_class_edits(start: Saved, later: Saved) -> bool:
-    """Say whether a renaming or a merge has been taken back."""
-    since = [entry for entry in later.history if entry.summary["id"] > start.memory.last_entry_id]
-    if any("out_of" in entry.summary for entry in without_cancelled_pairs(since)):
-        return True
-    left = {entry.summary["id"] for entry in later.history}
-    returned = set(later.memory.labels) - set(start.memory.labels)
-    # An entry that is older than all that are left has aged out, unless a class that it ended is back.
-    return any(
-        not left or entry.summary["id"] > min(left) or not returned.isdisjoint(classes_ended(entry))
-        for entry in start.history
-        if kind_of(entry.summary) in MOVES_CLASSES and entry.summary["id"] not in left
-    )
 
 
 def _grounds_of(memory: Memory) -> tuple[object, ...]:

@@ -17,6 +17,7 @@ from hf_retrieval_cls import (
     EncoderForRetrievalAugmentedClassification,
     RetrievalTrainer,
     RetrievalTrainingArguments,
+    UsageError,
     fit,
 )
 
@@ -237,3 +238,13 @@ def tagged_rows(count=40, seed=0):
         words = generator.sample(FILLERS, 2) + [word for tag in tags for word in generator.sample(TOPICS[tag][:3], 2)]
         rows[" ".join(words)] = tags
     return [{"text": text, "labels": tags} for text, tags in rows.items()]
+
+
+def each_undo(model):
+    """Undo every edit that is in force, and yield the entry of each."""
+    while True:
+        try:
+            yield model.undo()
+        except UsageError as error:
+            assert "no edit to undo" in str(error)
+            return

@@ -18,11 +18,11 @@ from ..inference.measuring.thresholds import Target
 from ..inference.measuring.wording import class_records, describe_figures
 from ..inference.parts import Parts
 from ..inference.readout import Readout
-from ..memory.changes import changes_by_entry
 from ..memory.label_space import LabelSpace, label_space
 from ..memory.labels import Label, class_indices, label_key
 from ..memory.memory import Memory
 from ..memory.rows import SOURCES
+from ..memory.timeline import Timeline, cite_entry
 from ..review.applying import Turned, apply_changes, changes_for, side_effects
 from ..review.origins import read_labels, without_erased
 from ..review.sheets import NO_TAGS, looks_reviewed
@@ -101,7 +101,7 @@ def register_memory(commands: Commands) -> None:
 
     parser = action("history", "print the edits as JSON lines, oldest first", _history)
     parser.add_argument("--texts", action="store_true", help="add each edit's texts, with the labels before and after")
-    action("undo", "take back the last edit, whoever made it, and print it", _undo)
+    action("undo", "revert the newest edit in force, whoever made it, and print that edit", _undo)
     parser = action("revert", "take back one edit of the history, as a new edit, and print that", _revert)
     parser.add_argument("entry", metavar="ID", type=int, help="as `memory history` prints it")
 
@@ -285,14 +285,18 @@ def _history(args: argparse.Namespace) -> None:
     memory, history = load_model(args.model).parts.store.snapshot()
     rows: list[JsonObject] = [dict(entry.summary) for entry in history]
     if args.texts:
-        for row, (_, changes) in zip(reversed(rows), changes_by_entry(memory, history), strict=True):
-            row["changes"] = [change.to_record() for change in changes]
+        timeline = Timeline(memory, history)
+        for row, entry in zip(rows, history, strict=True):
+            row["changes"] = [change.to_record() for change in timeline.changes(entry)]
     write_rows(rows, [], None, args.stdout)
 
 
 def _undo(args: argparse.Namespace) -> None:
     with editing(args.model) as model:
         entry = model.undo()
+    if entry["action"] != "purge":
+        way_back = f"`memory revert` with the id {model.history()[-1]['id']} brings it back"
+        logger.info("%s", printable(f"Took back {cite_entry(entry)}. {way_back}."))
     write_rows([entry], [], None, args.stdout)
 
 

@@ -13,12 +13,12 @@ from ..inference.editable import describe_new_classes
 from ..inference.measuring.held_out import score_held_out
 from ..inference.parts import Parts
 from ..inference.scorer import Scorer
-from ..memory.changes import MOVES_CLASSES, changes_by_entry, present_names
 from ..memory.history import History, MemoryStore
 from ..memory.label_space import is_likeliest
 from ..memory.labels import ClassIndex, Label, LabelSet, label_keys
 from ..memory.memory import Memory
 from ..memory.rows import Encoded, ExampleId
+from ..memory.timeline import Timeline
 from ..review.applying import apply_changes, changes_for
 from ..review.origins import read_labels
 from ..support.errors import UsageError, quote_values
@@ -174,16 +174,17 @@ def _is_blind(probabilities: np.ndarray, has_label: np.ndarray) -> bool:
 
 def _still_current(rows: list[Row], memory: Memory, history: History) -> list[Row]:
     """Follow renamed classes, and drop each row that says what an edit has changed, as last week's rows may."""
+    timeline = Timeline(memory, history)
     earlier = [
         change.before
-        for entry, changes in changes_by_entry(memory, history)
-        if entry.summary["action"] not in ("revert", *MOVES_CLASSES)
-        for change in changes
+        for entry in timeline.since()
+        if entry.kind not in ("rename-class", "merge-classes")
+        for change in timeline.changes(entry)
         if change.before and any(side and side.is_by_people for side in change)
     ]
     known = ClassIndex(memory.labels)
     named = {label for labels in [*(row.labels for row in rows), *(old.labels for old in earlier)] for label in labels}
-    moved = present_names([label for label in named if known.find(label) is None], history, memory)
+    moved = timeline.present_names(label for label in named if known.find(label) is None)
 
     def today(labels: LabelSet) -> LabelSet:
         return tuple(label if (name := moved.get(label)) is None else name for label in labels)

@@ -6,6 +6,7 @@ from functools import wraps
 from itertools import chain
 from typing import TYPE_CHECKING, Concatenate, ParamSpec, TypeVar
 
+from ..memory.chunk_weights import with_chunk_weights
 from ..memory.edits import (
     add,
     describe,
@@ -23,16 +24,19 @@ from ..memory.edits import (
 )
 from ..memory.erasing import Doomed, describe_erased
 from ..memory.fields import Inputs, Records, read_records
-from ..memory.history import PURGE_STAYS, Change, Summarize, kind_of
+from ..memory.history import PURGE_STAYS, Change, Summarize, append_entry
 from ..memory.inputs import Texts, as_list, is_single, one_each, text_digest
 from ..memory.labels import Descriptions, Label, class_indices, described_classes, label_keys, required_label
 from ..memory.memory import Memory
-from ..memory.rows import ExampleId, LabelSource, Origin
+from ..memory.reverting import Revert
+from ..memory.rows import DERIVED_KINDS, ExampleId, LabelSource, Origin
+from ..memory.timeline import Timeline
 from ..support.errors import UsageError, flag, quote_value, spelling_hint
 from ..support.log import logger
 from .erasing import Erasure, Findings, erase_examples, erase_phrase
 from .inspectable import Inspectable
 from .parts import BLIND
+from .readout import Readout
 
 if TYPE_CHECKING:
     from ..memory.report import Action, ActionName, HistoryEntry
@@ -306,7 +310,7 @@ class Editable(Inspectable):
             )
 
     def history(self) -> list["HistoryEntry"]:
-        """List the edits that can be taken back: the last 1,000, and as many of a machine's labels.
+        """List the last 1,000 edits and reverts, and as many of a machine's labels.
 
         There are fewer if they hold over 20,000 examples.
 
@@ -324,39 +328,34 @@ class Editable(Inspectable):
 
     @_in_turn
     def undo(self) -> "HistoryEntry":
-        """Take back the last edit, whoever made it. Removed examples return with their ids, in their places.
+        """Revert the newest edit that is in force, whoever made it. Calling it again goes further back.
 
-        Taking back a retraining makes this the earlier model again, and encodes the whole memory with it. Where
-        others edit too, `revert` is safer.
+        Like `revert`, it leaves an entry in the history, and reverting that one brings the edit back. An erasure is
+        passed over with a warning, and its texts stay erased.
 
         Returns:
-            That edit's entry, which leaves the history.
+            The entry of the edit that was taken back.
 
         Example:
             >>> model.remove_examples(0)
             >>> model.undo()["action"]
             'remove'
+            >>> [entry["action"] for entry in model.history()]
+            ['remove', 'revert']
         """
-        memory, history = self.parts.store.snapshot()
-        if history and kind_of(history[-1].summary) == "retrain":
-            from .taking_back import move_back
-
-            earlier = self._earlier_model(history[-1].summary["id"])
-            move_back(earlier.parts.encoder, earlier.parts.store, memory, history)
-            self._become(earlier)
-        summary = self.parts.store.undo()
-        self._after_edit()
-        if summary["action"] == "purge":
+        revert = Revert.of_newest(Timeline(*self.parts.store.snapshot()))
+        self._take_back(revert)
+        if revert.entry.kind == "purge":
             logger.warning(PURGE_STAYS)
-        return copy.deepcopy(summary)
+        return copy.deepcopy(revert.entry.summary)
 
     @_in_turn
     def revert(self, entry_id: int) -> "HistoryEntry":
         """Take back one edit, and leave the later ones in force. That is an edit too, and can be reverted in turn.
 
         It refuses where a later edit depends on this one, such as a relabelling of an example that it added, and
-        names that edit. Reverting a retraining also writes the present encoder into the model's folder, beside the
-        earlier one.
+        names that edit. Taking back a retraining makes this the earlier model again, encodes the whole memory with
+        it, and writes the present encoder into the model's folder, beside the earlier one.
 
         Args:
             entry_id: The `id` of its entry in `history()`.
@@ -370,21 +369,28 @@ class Editable(Inspectable):
             >>> model.revert(model.history()[0]["id"])["ids"]
             [0]
         """
-        from ..memory.reverting import plan_revert
-        from .taking_back import swap_back, take_back
-
-        parts = self.parts
-        memory, history = parts.store.snapshot()
-        revert = plan_revert(memory, history, entry_id)
-        if revert.kind == "retrain":
-            earlier = self._earlier_model(revert.entry.summary["id"])
-            swap_back(earlier.parts, revert, history)
-            self._keep_encoder(revert.entry.summary["id"])
-            self._become(earlier)
-        else:
-            take_back(parts, entry_id)
-        self._after_edit()
+        self._take_back(Revert.of_id(Timeline(*self.parts.store.snapshot()), entry_id))
         return copy.deepcopy(self.parts.store.snapshot()[1][-1].summary)
+
+    def _take_back(self, revert: Revert) -> None:
+        live = revert.timeline.memory
+        if revert.entry.kind != "retrain":
+            reverted = _reverted(revert, self.parts.readout)
+            self.parts.store.commit(*append_entry(revert.timeline.history, live, reverted, revert.action()))
+        else:
+            from .moving import Mover, with_swap_entry
+
+            live.without_kinds(*DERIVED_KINDS).required_texts("Undoing a retraining")
+            earlier = self._earlier_model(revert.last.id)
+            parts = earlier.parts
+            mover = Mover(parts.encoder, parts.store.memory, parts.store.memory.last_entry_id, takes_descriptions=True)
+            memory, history = mover.moved(live, revert.timeline.history)
+            entry = next(entry for entry in history if entry.id == revert.entry.id)
+            reverted = _reverted(Revert(Timeline(with_chunk_weights(memory), history), entry), parts.readout)
+            parts.store.restore(*with_swap_entry(live, reverted, history, revert.action()))
+            self._keep_encoder(revert.last.id)
+            self._become(earlier)
+        self._after_edit()
 
     def _search_folders(self, doomed: Doomed, dry_run: bool) -> Findings:
         """Search the folders that this model has been in. Unless it is a dry run, its next save there erases."""
@@ -423,6 +429,19 @@ class Editable(Inspectable):
         for note in records.notes:
             logger.warning("%s", note)
         return records
+
+
+def _reverted(revert: Revert, readout: Readout) -> Memory:
+    """Return the memory after a revert. A version that is new is measured again if its checks or its encoder are."""
+    if (earlier := revert.earlier_version()) is not None:
+        return earlier
+    memory = revert.new_version()
+    has_other_checks = revert.entry.kind != "rename-class" and not memory.has_checks_of(revert.timeline.memory)
+    if not (has_other_checks or (revert.entry.kind == "retrain" and memory.is_measured_on_checks)):
+        return memory
+    from .measuring.estimate import with_check_figures
+
+    return with_check_figures(readout, memory)
 
 
 def _with_notes_logged(erasure: Erasure) -> Erasure:

@@ -8,9 +8,8 @@ from typing import TYPE_CHECKING, TypedDict
 import numpy as np
 
 from ..memory.erasing import Doomed, without_examples
-from ..memory.history import History, append_entry, removed_examples
+from ..memory.history import append_entry, removed_examples
 from ..memory.inputs import purge_mark, text_digest
-from ..memory.memory import Memory
 from ..memory.rows import Example, ExampleId
 from ..support.errors import UsageError, quote_values
 from ..tokens.layout import Segment
@@ -134,13 +133,10 @@ def _erase(
     ids = dict.fromkeys(found["id"] for found in own.found if found["id"] is not None)
     action: Action = {"action": "purge", "ids": list(ids)}
 
-    def step(memory: Memory, history: History) -> tuple[Memory, History]:
-        memory, history = without_examples(memory, history, is_doomed)
-        memory = replace(memory, purged=memory.purged | marks)
-        return append_entry(history, memory, memory, action)
-
     if not dry_run and (own.found or marks - parts.store.memory.purged):
-        parts.store.advance(step)
+        memory, history = without_examples(*parts.store.snapshot(), is_doomed)
+        memory = replace(memory, purged=memory.purged | marks)
+        parts.store.commit(*append_entry(history, memory, memory, action))
         if parts.corpus:
             parts.corpus.erase(doomed.matches)
     notes = dict.fromkeys([*_not_reached(parts, doomed), *beside.notes, _ELSEWHERE])

@@ -5,13 +5,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..memory.changes import present_names
 from ..memory.chunk_weights import pool_chunks
 from ..memory.history import Edit, History, append_entry, removed_examples
 from ..memory.labels import Label
 from ..memory.memory import LabelClass, Memory
 from ..memory.report import Action
 from ..memory.rows import DERIVED_KINDS, Encoded, Example, Rows
+from ..memory.timeline import Timeline
 from ..tokens.segmenter import Encoder, encode_missing
 
 
@@ -38,8 +38,7 @@ class Mover:
 
     def names(self, live: Memory, history: History) -> dict[Label, Label | None]:
         """Return what each of the encoder's classes is called in this version, or None for one that is gone."""
-        later = [entry for entry in history if entry.summary["id"] > self._last_entry_id]
-        return present_names(self._target.labels, later, live)
+        return Timeline(live, history).present_names(self._target.labels, self._last_entry_id)
 
     def moved(self, live: Memory, history: History) -> tuple[Memory, History]:
         """Return the live examples, classes, thresholds and history, with the encoder's keys and settings."""
@@ -71,11 +70,12 @@ class Mover:
 
     def _positions(self, undo: Edit, left_out: np.ndarray) -> tuple[int, ...]:
         """Return where the removed examples go back to, now that the rows `left_out` are no longer before them."""
-        places = zip(undo.positions, undo.inserted.examples, strict=True)
-        old = np.array([position for position, example in places if example.kind in self._kinds], int)
-        steps = np.arange(len(old))
-        shifted = old - np.searchsorted(left_out, old)
-        return tuple((np.maximum.accumulate(np.maximum(shifted - steps, 0)) + steps).tolist())
+        positions: list[int] = []
+        for position, example in zip(undo.positions, undo.inserted.examples, strict=True):
+            if example.kind in self._kinds:
+                shifted = position - int(np.searchsorted(left_out, position))
+                positions.append(max(shifted, positions[-1] + 1 if positions else 0))  # no two share a place
+        return tuple(positions)
 
     def _derived_rows(self, live: Memory, names: dict[Label, Label | None]) -> Rows:
         """Return the encoder's class names and pseudo-labels, less the names of classes that are described by now."""

@@ -36,7 +36,7 @@ def add(
 ) -> Memory:
     """Add examples, and number those whose id is None. A correction decides for its own text, unless a machine's."""
     new_ids, next_id = assign_ids(memory, ids)
-    memory, label_sets = _with_label_sets(memory, labels)
+    memory, label_sets = with_label_sets(memory, labels)
     if correction:
         memory = with_next_revision(memory)
     examples = []
@@ -83,7 +83,7 @@ def overruled_corrections(memory: Memory, first_row: int) -> list[str]:
 def relabel(memory: Memory, ids: Sequence[object], labels: Sequence[LabelSet]) -> Memory:
     """Give examples a person's labels. A check stays one, and a machine's row becomes the person's."""
     rows = find_rows(memory, ids)
-    memory, label_sets = _with_label_sets(with_next_revision(memory), labels)
+    memory, label_sets = with_label_sets(with_next_revision(memory), labels)
     examples = list(memory.examples)
     for row, names in zip(rows, label_sets, strict=True):
         old = examples[row]
@@ -242,14 +242,14 @@ def _checked_id(example_id: object) -> ExampleId:
     return example_id
 
 
-def _with_label_sets(memory: Memory, label_sets: Sequence[LabelSet]) -> tuple[Memory, list[LabelSet]]:
+def with_label_sets(memory: Memory, label_sets: Sequence[LabelSet]) -> tuple[Memory, list[LabelSet]]:
+    """Return the memory with a class for each label, and the labels as those classes spell them."""
     memory, names = _with_classes(memory, [label for labels in label_sets for label in labels])
     spelled = iter(names)
     return memory, [tuple(dict.fromkeys(islice(spelled, len(labels)))) for labels in label_sets]
 
 
 def _with_classes(memory: Memory, labels: Sequence[object]) -> tuple[Memory, list[Label]]:
-    """Return the memory with a class for each label, and the labels as those classes spell them."""
     cleaned = [required_label(label, f"labels[{index}]") for index, label in enumerate(labels)]
     known = ClassIndex(memory.labels)
     names = memory.labels

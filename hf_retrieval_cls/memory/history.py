@@ -1,6 +1,6 @@
 """The record of a memory's edits, and `MemoryStore`, which says which version is in force.
 
-Read `Edit` first: undoing applies the stored difference. The store is at the end.
+Read `Edit` first: each entry keeps the difference that leads back. The store is at the end.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -10,7 +10,6 @@ from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Self, TypeVar
 
 from ..support.caching import OwnLock
-from ..support.errors import UsageError
 from ..support.log import logger
 from .edits import with_emptied_classes, with_threshold
 from .labels import Label, LabelSet
@@ -22,7 +21,7 @@ if TYPE_CHECKING:
 
 MAX_ENTRIES = 1_000
 MAX_HELD_EXAMPLES = 20_000
-PURGE_STAYS = "Purged examples cannot be brought back, so only the purge's entry left the history."
+PURGE_STAYS = "Erased texts cannot be brought back, so this changed nothing. Another undo goes further back."
 # A command or a request sets this to the name that its entries get.
 EDITOR: ContextVar[str | None] = ContextVar("editor", default=None)
 Item = TypeVar("Item")
@@ -87,52 +86,53 @@ class Edit:
                 origin = origins.get(name, Origin() if example.source == "machine" else example.origin)
                 yield replace(example, labels=labels, correction=correction, origin=origin)
 
+    def applied_to(self, rows: Rows, *, relabels: bool = True) -> Rows:
+        if relabels and self.relabelled:
+            changed = {new.id: new for new in self.with_its_labels({example.id: example for example in rows.examples})}
+            rows = replace(rows, examples=tuple(changed.get(example.id, example) for example in rows.examples))
+        if not (self.removed or self.positions):
+            return rows
+        gone = set(self.removed)
+        kept = [row for row, example in enumerate(rows.examples) if example.id not in gone]
+        new = range(len(rows), len(rows) + len(self.inserted))
+        return (rows + self.inserted).take(_interleaved(kept, new, self.positions))
+
     def apply(self, memory: Memory) -> Memory:
         """Make the change. The memory's counters stay, so no number is given out twice."""
-        changed = {new.id: new for new in self.with_its_labels({example.id: example for example in memory.examples})}
-        examples = [changed.get(example.id, example) for example in memory.examples]
-        rows = memory.with_examples(examples).rows
-        if self.removed or self.positions:
-            gone = set(self.removed)
-            kept = [row for row, example in enumerate(examples) if example.id not in gone]
-            new = range(len(rows), len(rows) + len(self.inserted))
-            rows = (rows + self.inserted).take(_interleaved(kept, new, self.positions))
         kept_classes = [old for old in memory.classes if old.name not in self.removed_classes]
         classes = _interleaved(kept_classes, self.inserted_classes, self.class_positions)
         calibration = self.calibration or memory.calibration
         if (self.threshold, calibration) != (memory.threshold, memory.calibration):
             memory = with_threshold(memory, self.threshold)  # what was measured since was under another rule
-        return replace(
+        memory = replace(
             memory,
-            rows=rows,
+            rows=self.applied_to(memory.rows),
             classes=tuple(classes),
             revision=self.revision,
             calibration=calibration,
             report=memory.report if self.report is None else self.report,
         )
+        # An entry from before a retraining does not know the model's own rows.
+        labels = set(memory.labels)
+        return memory.filtered(lambda example: labels.issuperset(example.labels)) if self.removed_classes else memory
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Entry:
     summary: "HistoryEntry"
     undo: Edit
 
-    def taken_back(self, memory: Memory) -> Memory:
-        """Return the version before this entry, which must be the memory's last."""
-        undone = self.undo.apply(memory)
-        if not self.undo.removed_classes:
-            return undone
-        # An entry from before a retraining does not know the model's own rows.
-        labels = set(undone.labels)
-        return undone.filtered(lambda example: labels.issuperset(example.labels))
+    @property
+    def id(self) -> int:
+        return self.summary["id"]
+
+    @property
+    def kind(self) -> "ActionName":
+        """What it changes. A revert is of the kind that it takes back."""
+        return self.summary.get("of", self.summary["action"])
 
 
 History = tuple[Entry, ...]
-
-
-def kind_of(action: "Action") -> "ActionName":
-    """Return what an entry changes. A revert is of the kind that it takes back."""
-    return action.get("of", action["action"])
 
 
 def append_entry(history: History, before: Memory, after: Memory, action: "Action") -> tuple[Memory, History]:
@@ -145,7 +145,11 @@ def append_entry(history: History, before: Memory, after: Memory, action: "Actio
     }
     if editor := EDITOR.get():
         summary["by"] = editor
-    entries = _within_count([*history, Entry(summary, Edit.between(after, before))])
+    entries = [*history, Entry(summary, Edit.between(after, before))]
+    # Going back must not push out the edits that it is heading for. There is room for a revert of each.
+    if "reverted" in action and len(entries) <= 4 * MAX_ENTRIES:
+        return after, tuple(entries)
+    entries = _within_count(entries)
     held = sum(entry.undo.size for entry in entries)
     while held > MAX_HELD_EXAMPLES and len(entries) > 1:
         held -= entries.pop(0).undo.size
@@ -156,7 +160,11 @@ def _within_count(entries: list[Entry]) -> list[Entry]:
     """Count a machine's additions apart, so that they cannot push out people's edits. Its oldest become one entry."""
     if len(entries) <= MAX_ENTRIES:
         return entries
-    by_machine = [entry.summary.get("source") == "machine" and not entry.undo.size for entry in entries]
+    reverted = {entry.summary.get("reverted") for entry in entries}
+    by_machine = [
+        entry.summary.get("source") == "machine" and not entry.undo.size and entry.id not in reverted
+        for entry in entries
+    ]
     by_people = [index for index, is_machine in enumerate(by_machine) if not is_machine]
     if len(by_people) > MAX_ENTRIES:
         return entries[by_people[-MAX_ENTRIES] :]
@@ -172,7 +180,7 @@ def _as_one(older: Entry, newer: Entry) -> Entry:
     ids = older.undo.removed + newer.undo.removed
     labels = dict.fromkeys(older.summary["labels"] + newer.summary["labels"])
     summary: HistoryEntry = {
-        "id": newer.summary["id"],
+        "id": newer.id,
         "time": newer.summary["time"],
         "action": "add",
         "ids": list(ids),
@@ -184,12 +192,12 @@ def _as_one(older: Entry, newer: Entry) -> Entry:
 
 
 def removed_examples(history: History) -> list[Example]:
-    """Return the examples that undoing would bring back."""
+    """Return the examples that only the history holds."""
     return [example for entry in history for example in entry.undo.inserted.examples]
 
 
 def retraining_ids(history: History) -> list[int]:
-    return [entry.summary["id"] for entry in history if kind_of(entry.summary) == "retrain"]
+    return [entry.id for entry in history if entry.kind == "retrain"]
 
 
 def stale_threshold(memory: Memory) -> str | None:
@@ -238,21 +246,14 @@ class MemoryStore:
         with self.lock:
             before, history = self._current
             changed = with_emptied_classes(before, change(before))
-            self._commit(*append_entry(history, before, changed, summarize(before, changed)))
+            self.commit(*append_entry(history, before, changed, summarize(before, changed)))
             return before, self.memory
 
-    def advance(self, step: Callable[[Memory, History], tuple[Memory, History]]) -> None:
-        """Make an edit that reads the history, and appends its own entry."""
-        with self.lock:
-            self._commit(*step(*self._current))
-
-    def undo(self) -> "HistoryEntry":
-        with self.lock:
-            memory, history = self._current
-            if not history:
-                raise UsageError("There is no edit to undo: the history is empty.")
-            self._current = (history[-1].taken_back(memory), history[:-1])
-            return history[-1].summary
+    def commit(self, memory: Memory, history: History) -> None:
+        """Put the result of an edit in force. The caller has held the lock since it took its snapshot."""
+        if stale_threshold(memory) and not stale_threshold(self.memory):
+            logger.warning("%s", stale_threshold(memory))
+        self.restore(memory, history)
 
     def annotate(self, change: Change) -> None:
         """Make a change that gets no entry, such as to the calibration. Undoing an earlier edit may take it back."""
@@ -276,8 +277,3 @@ class MemoryStore:
     def restore(self, memory: Memory, history: History = ()) -> None:
         with self.lock:
             self._current = (memory, history)
-
-    def _commit(self, memory: Memory, history: History) -> None:
-        if stale_threshold(memory) and not stale_threshold(self.memory):
-            logger.warning("%s", stale_threshold(memory))
-        self._current = (memory, history)

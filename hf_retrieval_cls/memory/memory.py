@@ -231,6 +231,15 @@ class Memory:
     def abstains_on_unfamiliar(self) -> bool:
         return self.threshold is not None and self.threshold.abstain_unfamiliar
 
+    def has_checks_of(self, other: "Memory") -> bool:
+        """Say whether no check has been added, removed or relabelled between two versions."""
+        ours, theirs = ([one.labels for one in memory.examples if one.source == "check"] for memory in (self, other))
+        return ours == theirs
+
+    @property
+    def is_measured_on_checks(self) -> bool:
+        return self.report.get("estimate", {}).get("on") == "checks"
+
     @property
     def gives_at_least_one(self) -> bool:
         """Whether a text gets its likeliest tag by default, also where none reaches `least_score`."""

@@ -101,6 +101,7 @@ class Action(TypedDict, total=False):
     source: LabelSource
     reverted: int  # the entry that a revert takes back
     of: ActionName  # the kind of edit at the start of a chain of reverts
+    made_by: str  # who made the entry that a revert takes back
     out_of: Label  # where a revert splits a merged class into its `labels` again
     by: str  # who made it, where that is known
 

@@ -1,240 +1,248 @@
-"""Taking back one entry of the history, wherever it stands, and leaving the later ones in force.
+"""The one way back. `undo` and `revert` differ only in which entry they hand to `Revert`.
 
-`plan_revert` refuses where a later entry depends on it. Two entries of which one takes back the other count as neither.
+Where the same edits have been in force before, the memory returns to that very version. Otherwise the entry's own
+difference is applied, and the labels are worked out anew from the edits that stay.
 """
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, reduce
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from ..support.errors import UsageError, quote_value, quote_values
-from .changes import (
-    MOVES_CLASSES,
-    Changed,
-    changes_by_entry,
+from ..support.errors import UsageError, quote_value
+from .edits import (
+    drop_class,
+    merge_classes,
+    rename_class,
+    with_emptied_classes,
+    with_label_sets,
+    with_next_revision,
+    with_threshold,
+)
+from .history import Entry
+from .inputs import plain_value
+from .labels import Label, LabelSet, class_indices, label_key
+from .memory import LabelClass, Memory
+from .rows import Example, ExampleId
+from .timeline import (
+    CLASS_EDITS,
+    EditConflict,
+    Timeline,
     cite_entry,
     class_moves,
     classes_ended,
     classes_made,
-    keys_ended,
-    present_names,
-    without_cancelled_pairs,
+    classes_named,
 )
-from .edits import rename_class, with_emptied_classes, with_next_revision, with_threshold
-from .history import Edit, Entry, History, kind_of
-from .inputs import plain_value
-from .labels import LabelSet, label_keys
-from .memory import LabelClass, Memory
-from .report import Action, ActionName, HistoryEntry
 
-
-class EditConflict(UsageError):
-    """An edit is refused because of another, which the message names."""
-
-    def __init__(self, message: str, entry: HistoryEntry | None = None) -> None:
-        super().__init__(message)
-        self.entry = entry
+if TYPE_CHECKING:
+    from .report import Action
 
 
 @dataclass(frozen=True)
 class Revert:
-    """An entry that is to be taken back, with all that came after it."""
+    """An entry that may be taken back."""
 
-    memory: Memory
+    timeline: Timeline
     entry: Entry
-    later: History
-    changes: dict[int, list[Changed]]  # of that entry and the later ones, by id
+
+    @classmethod
+    def of_newest(cls, timeline: Timeline) -> Self:
+        """Take the newest edit in force. No later one can depend on it."""
+        edits = [timeline.chain(entry)[0] for entry in timeline.since()]
+        edits = [entry for entry in edits if "reverted" not in entry.summary]
+        if not edits:
+            raise UsageError("There is no edit to undo: the history has none that is in force.")
+        return cls(timeline, edits[-1])
+
+    @classmethod
+    def of_id(cls, timeline: Timeline, entry_id: object) -> Self:
+        """Find the entry, and refuse it where it cannot be taken back alone."""
+        entry = next((entry for entry in timeline.history if str(entry.id) == str(plain_value(entry_id))), None)
+        if entry is None:
+            raise UsageError(
+                f"The history has no edit {quote_value(entry_id)}. It may be too old to be kept. "
+                "Give an id that the history lists."
+            )
+        if entry.kind == "purge":
+            raise UsageError(f"Edit {entry.id} is about texts that were erased for good. Add them again instead.")
+        if later := timeline.taken_back_by(entry):
+            raise EditConflict(
+                f"Edit {entry.id} has been taken back already, by {cite_entry(later.summary)}.", later.summary
+            )
+        revert = cls(timeline, entry)
+        others = timeline.since(revert.last.id)
+        if timeline.is_in_force(entry):  # an older edit that has gone meanwhile did not depend on this one
+            others = list(filter(timeline.is_in_force, others))
+        if found := timeline.conflict(timeline.footprint(revert.last).rests_on, others):
+            raise revert._conflict_with(found[0])
+        return revert
 
     @property
-    def kind(self) -> ActionName:
-        return kind_of(self.entry.summary)
+    def last(self) -> Entry:
+        """The end of the entry's chain, which has made the same change most recently."""
+        return self.timeline.chain(self.entry)[-1]
 
-    @property
-    def own_changes(self) -> list[Changed]:
-        return self.changes[self.entry.summary["id"]]
-
-    @cached_property
-    def later_in_force(self) -> list[Entry]:
-        return without_cancelled_pairs(self.later)
-
-    def action(self) -> Action:
+    def action(self) -> "Action":
         """Describe the new entry. A change of classes is spelled out, so that it can be followed like any other."""
         old = self.entry.summary
-        action: Action = {"action": "revert", "reverted": old["id"], "of": self.kind}
-        if self.kind == "rename-class":
+        action: Action = {"action": "revert", "reverted": old["id"], "of": self.entry.kind}
+        if "by" in old:
+            action["made_by"] = old["by"]
+        if "old" in old:
             action |= {"old": old["new"], "new": old["old"]}
-        elif self.kind == "merge-classes" and "into" in old:
+        elif "into" in old:
             action |= {"labels": old["labels"], "out_of": old["into"]}
-        elif self.kind == "merge-classes":
+        elif "out_of" in old:
             action |= {"labels": old["labels"], "into": old["out_of"]}
         elif "label" in old:  # a dropped class, or the threshold of one
             action["label"] = old["label"]
-        elif self.own_changes:
-            action["ids"] = [change.example.id for change in self.own_changes]
+        elif changes := self.timeline.changes(self.last):
+            action["ids"] = [change.example.id for change in changes]
         return action
 
-    def result(self) -> Memory:
-        """Return the memory without the entry's work. Taking back a retraining is not done here."""
-        if not self.later:
-            return self.entry.taken_back(self.memory)
-        summary = self.entry.summary
-        if self.kind == "rename-class":
-            return rename_class(self.memory, summary["new"], summary["old"])
-        if self.kind == "threshold":
-            return self._with_earlier_threshold()
-        memory = self._row_edit().apply(with_next_revision(self.memory))
-        return with_emptied_classes(self.memory, self._with_earlier_classes(memory))
+    def earlier_version(self) -> Memory | None:
+        """Return the latest version that had the very edits which stay, with its figures, if there was one."""
+        differing = frozenset([self.last.id])  # the chains whose edits are not yet as they are to be
+        ways_back: dict[frozenset[int], tuple[Entry, ...]] = {differing: ()}
+        for entry in reversed(self.timeline.history):
+            way = (*ways_back[differing], entry)
+            differing ^= {self.timeline.chain(entry)[-1].id}
+            ways_back.setdefault(differing, way)  # a known one is shorter: the entries in between cancel out
+            if not differing:
+                return reduce(lambda memory, step: step.undo.apply(memory), way, self.timeline.memory)
+        return None
+
+    def new_version(self) -> Memory:
+        """Return the memory without the entry's work, and with that of all others."""
+        memory = self.timeline.memory
+        action = self.action()
+        if "old" in action:
+            changed = rename_class(memory, action["old"], action["new"])
+        elif "into" in action:
+            changed = merge_classes(memory, action["labels"], action["into"])
+        elif self.last.kind == "drop-class" and not class_moves(self.last):
+            changed = drop_class(memory, action["label"])
+        elif self.last.kind == "threshold":
+            changed = self._with_earlier_threshold()
+        elif self.last.kind == "retrain":
+            changed = self._with_earlier_figures()
+        else:
+            changed = self._with_given_labels(self._with_earlier_rows())
+        return self._without_idle_classes(with_emptied_classes(memory, changed))
 
     def _with_earlier_threshold(self) -> Memory:
-        undo = self.entry.undo
-        if "label" not in self.entry.summary:
-            return with_threshold(self.memory, undo.threshold)
-        label = self.entry.summary["label"]
-        index = self.memory.labels.index(label)
-        earlier = next(own.threshold for own in undo.inserted_classes if own.name == label)
-        memory = with_next_revision(with_threshold(self.memory, self.memory.threshold))
+        memory = self.timeline.memory
+        undo = self.last.undo
+        if "label" not in self.last.summary:
+            return with_threshold(memory, undo.threshold)
+        label = self.last.summary["label"]
+        (index,) = class_indices([label], memory.labels, "The threshold's label")
+        earlier = next(old.threshold for old in undo.inserted_classes if old.name == label)
+        memory = with_next_revision(with_threshold(memory, memory.threshold))
         return memory.with_class(index, replace(memory.classes[index], threshold=earlier))
 
-    def _row_edit(self) -> Edit:
-        """Return the entry's own undo, for the rows and the classes that it ended, under today's class names."""
-        undo = self.entry.undo
-        ended = classes_ended(self.entry)
-        returning = [
-            (position, self._under_present_encoder(own))
-            for position, own in zip(undo.class_positions, undo.inserted_classes, strict=True)
-            if own.name in ended and own.name not in self.memory.labels  # others' examples may have kept it
-        ]
-        used = [*(labels for _, labels, _ in undo.relabelled), *(example.labels for example in undo.inserted.examples)]
-        names = present_names(list({label for labels in used for label in labels} - ended), self.later, self.memory)
-        if gone := [old for old, new in names.items() if new is None]:
-            raise EditConflict(f"That edit cannot be taken back, since the class {quote_values(gone)} is gone.")
-
-        def renamed(labels: LabelSet) -> LabelSet:
-            present = (names.get(label) for label in labels)
-            return tuple(dict.fromkeys(old if new is None else new for old, new in zip(labels, present, strict=True)))
-
-        inserted = tuple(replace(example, labels=renamed(example.labels)) for example in undo.inserted.examples)
+    def _with_earlier_figures(self) -> Memory:
+        memory = self.timeline.memory
+        undo = self.last.undo
+        names = self.timeline.present_names([old.name for old in undo.inserted_classes], self.last.id)
+        thresholds = {names[old.name]: old.threshold for old in undo.inserted_classes}
         return replace(
-            undo,
-            inserted=replace(undo.inserted, examples=inserted),
-            relabelled=tuple((name, renamed(labels), correction) for name, labels, correction in undo.relabelled),
-            removed_classes=(),
-            inserted_classes=tuple(own for _, own in returning),
-            class_positions=tuple(position for position, _ in returning),
-            threshold=self.memory.threshold,
-            revision=self.memory.edits + 1,
-            calibration=None,
-            report=None,
+            memory,
+            classes=tuple(replace(present, threshold=thresholds.get(present.name)) for present in memory.classes),
+            calibration=undo.calibration or memory.calibration,
+            threshold=undo.threshold,
+            report=undo.report or memory.report,
         )
 
-    def _under_present_encoder(self, own: LabelClass) -> LabelClass:
-        """Drop what only the encoder of that time knew of a class, and a role that another class has taken since."""
-        own = replace(own, is_none=own.is_none and (self.kind == "merge-classes" or self.memory.none_label is None))
-        if not any(kind_of(entry.summary) == "retrain" for entry in self.later_in_force):
-            return own
-        return replace(own, outputs=(), name_key=np.zeros_like(self.memory.classes[0].name_key), threshold=None)
+    def _with_earlier_rows(self) -> Memory:
+        """Apply the entry's own difference to the rows, and bring back the classes that a merge or a drop ended."""
+        memory = with_next_revision(self.timeline.memory)
+        undo = self.last.undo
+        memory = replace(memory, rows=undo.applied_to(memory.rows, relabels=self.last.kind not in CLASS_EDITS))
+        if self.last.kind not in CLASS_EDITS:
+            return memory
 
-    def _with_earlier_classes(self, memory: Memory) -> Memory:
-        """Remove the classes that the entry made, unless others have filled them since, and undo a merge's target."""
-        unused = classes_made(self.entry) & memory.classes_lacking("example", "description")
-        if len(memory.classes) - len(unused) < 2:
-            unused = set()
-        earlier = {own.name: own for own in self.entry.undo.inserted_classes} if self.kind == "merge-classes" else {}
-        classes = tuple(earlier.get(own.name, own) for own in memory.classes if own.name not in unused)
-        return replace(memory.filtered(lambda example: unused.isdisjoint(example.labels)), classes=classes)
+        def blank(name: Label) -> LabelClass:
+            return LabelClass(name, (), np.zeros_like(memory.classes[0].name_key))
 
+        # What another encoder knew of a class is of no use to this one.
+        is_same_encoder = not any(entry.kind == "retrain" for entry in self.timeline.since(self.last.id))
+        earlier = {old.name: old for old in undo.inserted_classes}
+        classes = list(memory.classes)
+        for index, present in enumerate(classes):
+            if is_same_encoder and label_key(present.name) in classes_named(self.last):  # the merge's target
+                classes[index] = earlier.get(present.name, blank(present.name))
+        for position, old in zip(undo.class_positions, undo.inserted_classes, strict=True):
+            if label_key(old.name) in classes_ended(self.last):
+                classes.insert(position, old if is_same_encoder else replace(blank(old.name), is_none=old.is_none))
+        return replace(memory, classes=tuple(classes))
 
-def plan_revert(memory: Memory, history: History, entry_id: object) -> Revert:
-    """Find the entry, and refuse it where it cannot be taken back alone."""
-    ids = [str(entry.summary["id"]) for entry in history]
-    if (wanted := str(plain_value(entry_id))) not in ids:
-        raise UsageError(
-            f"The history has no edit {quote_value(entry_id)}. It may have been undone, or be too old to be kept. "
-            "Give an id that the history lists."
+    def _with_given_labels(self, memory: Memory) -> Memory:
+        """Give the rows that this touches the labels of their last edit in force, under today's class names."""
+        given = self._last_given()
+        if self.last.kind not in CLASS_EDITS:
+            touched = {change.example.id for change in self.timeline.changes(self.last, with_derived=True)}
+            given = {name: labels for name, labels in given.items() if name in touched}
+
+        @cache
+        def followed(label: Label, entry_id: int) -> Label | Entry:
+            return self.timeline.followed(label, entry_id, passing_over=self.last)
+
+        def labels_of(example: Example) -> LabelSet:
+            entry_id, labels = given[example.id]
+            names = [followed(label, entry_id) for label in labels]
+            drops = [name for name in names if isinstance(name, Entry)]
+            if drops and not (memory.multi_label and example.kind == "example"):  # which only loses the tag
+                raise self._conflict_with(drops[0])
+            return tuple(name for name in names if not isinstance(name, Entry))
+
+        rows = [row for row, example in enumerate(memory.examples) if example.id in given]
+        examples = list(memory.examples)
+        memory, label_sets = with_label_sets(memory, [labels_of(examples[row]) for row in rows])
+        for row, labels in zip(rows, label_sets, strict=True):
+            if labels != examples[row].labels:
+                examples[row] = replace(examples[row], labels=labels)
+        return memory.with_examples(examples)
+
+    def _last_given(self) -> dict[ExampleId, tuple[int, LabelSet]]:
+        """Return the labels that each row of the history was last given, with the id of the entry of that time."""
+        staying = {entry.id for entry in self._edits_that_stay() if not class_moves(entry)}
+        given: dict[ExampleId, tuple[int, LabelSet]] = {}
+        for entry in self.timeline.history:
+            for before, after in self.timeline.changes(entry, with_derived=True):
+                if before:
+                    given.setdefault(before.id, (entry.id - 1, before.labels))
+                if after and entry.id in staying:
+                    given[after.id] = (entry.id, after.labels)
+        return given
+
+    def _without_idle_classes(self, memory: Memory) -> Memory:
+        """Remove the classes that have no example, and that only edits which are no longer in force have made."""
+        wanted = set(map(label_key, self.timeline.memory.labels))
+        for entry in reversed(self.timeline.history):
+            wanted -= classes_made(entry)
+            wanted |= classes_ended(entry)
+        for entry in self._edits_that_stay():
+            wanted |= classes_named(entry)
+            wanted -= classes_ended(entry)
+            wanted |= classes_made(entry)
+        idle = {name for name in memory.classes_lacking("example", "description") if label_key(name) not in wanted}
+        if not idle or len(memory.classes) - len(idle) < 2:
+            return memory
+        classes = tuple(present for present in memory.classes if present.name not in idle)
+        return replace(memory.filtered(lambda example: idle.isdisjoint(example.labels)), classes=classes)
+
+    def _edits_that_stay(self) -> list[Entry]:
+        """Return the first entry of each chain that is in force afterwards."""
+        others = [entry for entry in self.timeline.since() if entry is not self.last]
+        staying = others if self.timeline.is_in_force(self.last) else [*others, self.last]
+        return [self.timeline.chain(entry)[0] for entry in staying]
+
+    def _conflict_with(self, later: Entry) -> EditConflict:
+        advice = "" if later.kind == "purge" else " Take that one back first."
+        return EditConflict(
+            f"Edit {self.entry.id} cannot be taken back, since {cite_entry(later.summary)} depends on it.{advice}",
+            later.summary,
         )
-    entries = history[ids.index(wanted) :]
-    changes = {entry.summary["id"]: own for entry, own in changes_by_entry(memory, entries)}
-    revert = Revert(memory, entries[0], entries[1:], changes)
-    if revert.kind == "purge":
-        raise UsageError(f"Edit {wanted} erased texts for good, so it cannot be taken back. Add them again instead.")
-    for later in revert.later_in_force:
-        if later.summary.get("reverted") == revert.entry.summary["id"]:
-            raise EditConflict(
-                f"Edit {wanted} has been taken back already, by {cite_entry(later.summary)}.", later.summary
-            )
-    if dependents := _dependents(revert):
-        last = dependents[-1].summary
-        advice = "" if kind_of(last) == "purge" else " Take that one back first."
-        raise EditConflict(f"Edit {wanted} cannot be taken back, since {cite_entry(last)} depends on it.{advice}", last)
-    return revert
-
-
-def _dependents(revert: Revert) -> list[Entry]:
-    """Return the later entries that build on this one's work, or have ended a class that its examples would need."""
-    ended = label_keys(classes_ended(revert.entry))
-    needed = label_keys(label for change in revert.own_changes if change.before for label in change.before.labels)
-    needed -= ended
-    found = []
-    for later in revert.later_in_force:
-        moves = class_moves(later.summary)
-        needed = frozenset(moves.get(key, key) for key in needed)
-        lacking = needed & keys_ended(later)
-        if lacking or _shares_examples(revert, later) or _builds_on_classes(revert, later) or _rescores(revert, later):
-            found.append(later)
-    return found
-
-
-def _shares_examples(revert: Revert, later: Entry) -> bool:
-    """Say whether it changed one of the same examples, or labelled anew a text that would come back."""
-    own = revert.own_changes
-    if kind_of(later.summary) == "purge":
-        # A purge rewrites the history without its texts, which may leave an entry with nothing but their ids.
-        summary = revert.entry.summary
-        return not own and bool(summary.get("ids") or summary.get("added") or summary.get("relabelled"))
-    if revert.kind == "rename-class" or kind_of(later.summary) in MOVES_CLASSES:
-        return False
-    theirs = revert.changes[later.summary["id"]]
-    if revert.kind == "merge-classes":
-        theirs = [change for change in theirs if change.after]  # a split passes over an example that is gone
-    ids = {change.example.id for change in own}
-    returning = {change.example.digest for change in own if not change.after and change.example.source == "person"}
-    return any(
-        change.example.id in ids or (not change.before and change.example.digest in returning) for change in theirs
-    )
-
-
-def _builds_on_classes(revert: Revert, later: Entry) -> bool:
-    """Say whether it reshaped one of the same classes, or has examples that would end up in the wrong one."""
-    if not _reshaped(revert.entry).isdisjoint(_reshaped(later)):
-        return True
-    if "out_of" in later.summary:
-        # A label from the time of the merge does not say which of the split classes it means.
-        return any(later.summary["out_of"] in change.before.labels for change in revert.own_changes if change.before)
-    if revert.kind not in ("merge-classes", "drop-class"):
-        return False
-    ending = label_keys(classes_made(revert.entry))
-    if "reverted" in later.summary and "into" in revert.entry.summary:
-        ending |= label_keys([revert.entry.summary["into"]])  # an older example has come back under the merged name
-    rows = [change.after for change in revert.changes[later.summary["id"]] if change.after]
-    return any(not ending.isdisjoint(label_keys(row.labels)) for row in rows)
-
-
-def _reshaped(entry: Entry) -> frozenset[str]:
-    """Return the classes that an entry made, ended, merged into or gave a threshold."""
-    summary = entry.summary
-    named = [summary.get("into"), summary.get("out_of"), summary.get("label")]
-    return label_keys([*classes_made(entry), *classes_ended(entry), *(name for name in named if name is not None)])
-
-
-def _rescores(revert: Revert, later: Entry) -> bool:
-    """Say whether one of the two was made for the scores, or under the threshold, that the other left."""
-    kinds = (revert.kind, kind_of(later.summary))
-    if kinds == ("threshold", "threshold"):
-        return revert.entry.summary.get("label") == later.summary.get("label")
-    return kinds in (
-        ("threshold", "retrain"),
-        ("retrain", "threshold"),
-        ("retrain", "retrain"),
-        ("merge-classes", "retrain"),
-    )

@@ -10,7 +10,7 @@ import numpy as np
 
 from ..data.sources import Row
 from ..inference.measuring.draws import repeated_checks, shrunk_draws
-from ..inference.measuring.estimate import has_other_checks, with_check_figures
+from ..inference.measuring.estimate import with_check_figures
 from ..inference.parts import Parts
 from ..inference.readout import Readout
 from ..inference.scorer import Scorer
@@ -207,7 +207,7 @@ def apply_changes(parts: Parts, changes: Changes, *, measures: bool = True) -> N
         memory = add(memory, encoded, [row.labels for row in rows], [row.id for row in rows], origins, correction=True)
         if changes.none_label is not None:
             memory = with_none_class(memory, changes.none_label)
-        return with_check_figures(parts.readout, memory) if measures and has_other_checks(before, memory) else memory
+        return with_check_figures(parts.readout, memory) if measures and not memory.has_checks_of(before) else memory
 
     def summarize(before: Memory, after: Memory) -> Action:
         labels = chain(*(row.labels for row in rows), *changes.relabelled.values())

@@ -15,7 +15,7 @@ from starlette.datastructures import Headers, MutableHeaders
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from ..memory.reverting import EditConflict
+from ..memory.timeline import EditConflict
 from ..storage.database import DatabaseFault
 from ..support.errors import UsageError, quote_value
 from ..support.formats import JsonObject, json_text

@@ -9,8 +9,7 @@ from ..evaluation.remeasuring import Choices, precision_choices, reestimate
 from ..inference.classifier import Classifier
 from ..inference.measuring.estimate import LEAST_CHECKS, unseen_checks, wanted_precision
 from ..inference.measuring.wording import class_records, describe_miss, what_figures_are_about
-from ..memory.changes import without_cancelled_pairs
-from ..memory.history import History, kind_of
+from ..memory.timeline import Timeline, ids_in
 from ..storage.collected import Collected
 from ..storage.database import DatabaseFault
 from ..support.formats import JsonObject
@@ -68,12 +67,12 @@ def status_routes(served: ServedModel, inboxes: Inboxes, jobs: Jobs, collected: 
             tickets = Tickets(inboxes.current(), model, served.desk)
             inbox = tickets.inbox.progress(model, tickets.skipped) | {"checks_left": tickets.checks_left()}
             checks["skipped"] = tickets.skipped_checks
-        has_chosen = any(kind_of(entry.summary) == "threshold" for entry in without_cancelled_pairs(history))
+        has_chosen = any(entry.kind == "threshold" for entry in Timeline(memory, history).since())
         return {
             "checks": checks,
             "inbox": inbox,
             "has_chosen_threshold": has_chosen or memory.has_threshold or wanted_precision(memory) is not None,
-            "labelled_since_training": _labelled_since_training(history, jobs.last()),
+            "labelled_since_training": _labelled_since_training(Timeline(memory, history), jobs.last()),
         }
 
     return router
@@ -157,13 +156,14 @@ def _model_status(model: Frozen, collected: Collected | None) -> JsonObject:
     }
 
 
-def _labelled_since_training(history: History, job: JsonObject | None) -> int:
+def _labelled_since_training(timeline: Timeline, job: JsonObject | None) -> int:
     """Count the texts that were labelled since the last swap, or since the last attempt at one."""
     started = job["started"] if job else ""
     labelled = 0
-    for action in (entry.summary for entry in reversed(without_cancelled_pairs(history))):
-        if kind_of(action) == "retrain" or action["time"] < started:
+    for entry in reversed(timeline.since()):
+        action = entry.summary
+        if entry.kind == "retrain" or action["time"] < started:
             break
         if action["action"] in ("add", "apply", "relabel") and action.get("source") != "check":
-            labelled += len([*action.get("ids", []), *action.get("added", []), *action.get("relabelled", [])])
+            labelled += len(ids_in(action))
     return labelled

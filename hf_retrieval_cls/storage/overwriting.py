@@ -3,10 +3,11 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from ..memory.history import History, kind_of, removed_examples
+from ..memory.history import History
 from ..memory.labels import label_key, label_keys
 from ..memory.memory import Memory, Threshold
-from ..memory.rows import Example, ExampleId
+from ..memory.rows import Example
+from ..memory.timeline import Timeline
 from ..support.errors import IS_COMMAND, UsageError, quote_value, quote_values
 from ..support.log import logger
 from .reader import Saved, Source
@@ -24,9 +25,24 @@ def read_overwritten(folder: Path, was_edited: bool) -> Saved | None:
 
 def check_keeps_edits(folder: Path, saved: Saved, examples: Iterable[Example]) -> None:
     """Refuse to put a model with these examples in place of one whose edits it lacks."""
+    old = saved.memory
     new = list(examples)
-    lost = _lost_labels(saved.memory, saved.history, new)
-    revived = _revived(saved.memory, saved.history, new)
+    timeline = Timeline(old, saved.history)
+    changes = [change for entry in timeline.since() for change in timeline.changes(entry)]
+    edited = {change.after.id for change in changes if change.after}
+    # Where the history has lost entries, any example may have been edited.
+    has_gaps = len(saved.history) < old.last_entry_id
+    present = {(one.digest, label_keys(one.labels)) for one in new}
+    lost = [
+        one.id
+        for one in old.examples
+        if one.id in edited or (one.kind == "example" and (one.correction or has_gaps))
+        if (one.digest, label_keys(one.labels)) not in present
+    ]
+    kept = {one.digest for one in old.examples}
+    removed = {change.example.digest for change in changes if not change.after}
+    absent = [one for one in new if one.kind == "example" and one.digest not in kept]
+    revived = [one.id for one in absent if one.digest in removed or old.has_erased(one.digest)]
     faults = [f"lose the edits of the examples {quote_values(lost, 5)}"] if lost else []
     faults += [f"bring back the removed examples {quote_values(revived, 5)}"] if revived else []
     if faults:
@@ -36,7 +52,7 @@ def check_keeps_edits(folder: Path, saved: Saved, examples: Iterable[Example]) -
 def check_keeps_retraining(folder: Path, saved: Saved, origin: str, history: History) -> None:
     """Refuse to put another copy of a model in place of one that has been retrained since they parted."""
     entries = [entry.summary for entry in history]
-    swaps = [entry.summary for entry in saved.history if kind_of(entry.summary) == "retrain"]
+    swaps = [entry.summary for entry in saved.history if entry.kind == "retrain"]
     if origin == saved.manifest.origin and any(swap not in entries for swap in swaps):
         raise _refusal(folder, "lose its retraining")
 
@@ -82,45 +98,3 @@ def _is_dropped(old: Threshold | None, new: Threshold | None) -> bool:
         return True
     has_same_promise = old.target_precision is not None and new.target_precision == old.target_precision
     return not has_same_promise and new.score != old.score
-
-
-def _lost_labels(old: Memory, history: History, new: list[Example]) -> list[object]:
-    """Return the ids of the examples that an edit has touched, and that `new` lacks or labels otherwise."""
-    touched = _edited_ids(old, history) | _reclassed_ids(old, history, new)
-    present = {(example.digest, label_keys(example.labels)) for example in new}
-    return [one.id for one in old.examples if one.id in touched and (one.digest, label_keys(one.labels)) not in present]
-
-
-def _edited_ids(old: Memory, history: History) -> set[ExampleId]:
-    """Return the examples that were added or relabelled, and the descriptions that were given by an edit."""
-    actions = [entry.summary for entry in history]
-    named = {name for action in actions for name in (*action.get("ids", []), *action.get("added", []))}
-    described = {(label,) for action in actions if action["action"] == "describe" for label in action["labels"]}
-    examples = {one.id for one in old.own_examples if one.correction or one.id in named}
-    return examples | {one.id for one in old.examples if one.kind == "description" and one.labels in described}
-
-
-def _reclassed_ids(old: Memory, history: History, new: list[Example]) -> set[ExampleId]:
-    """Return the examples whose class looks renamed or merged: one side has their text in a class that the other lacks.
-
-    This goes by the examples, since the history may no longer have that edit.
-    """
-    if old.last_entry_id <= sum(entry.summary["action"] == "threshold" for entry in history):
-        return set()
-    new_classes = label_keys(label for example in new for label in example.labels)
-    old_classes = label_keys(old.labels)
-    shared = {example.digest for example in new}
-    in_lost_class = {example.digest for example in new if not label_keys(example.labels) <= old_classes}
-    return {
-        one.id
-        for one in old.own_examples
-        if one.digest in in_lost_class or (one.digest in shared and not label_keys(one.labels) <= new_classes)
-    }
-
-
-def _revived(old: Memory, history: History, new: list[Example]) -> list[object]:
-    """Return the ids in `new` of the examples that an edit has removed or purged."""
-    kept = {example.digest for example in old.examples}
-    removed = {example.digest for example in removed_examples(history) if example.kind == "example"}
-    absent = [one for one in new if one.kind == "example" and one.digest not in kept]
-    return [one.id for one in absent if one.digest in removed or old.has_erased(one.digest)]

@@ -13,7 +13,7 @@ from typing import ClassVar, TypeVar
 
 from safetensors import SafetensorError
 
-from ..memory.history import History, kind_of
+from ..memory.history import History
 from ..memory.memory import Memory, Threshold
 from ..support.errors import UsageError, quote_values
 from ..support.log import logger
@@ -88,7 +88,7 @@ def save_folder(take_contents: Callable[[], AnyContents], folder: Path) -> AnyCo
         _publish(folder, staging, manifest, previous)
         provenance.before_save.forget(folder.resolve())
         provenance.visit(folder.resolve(), manifest, contents.stamp)
-        if replaced or (contents.history and kind_of(contents.history[-1].summary) == "retrain"):
+        if replaced or (contents.history and contents.history[-1].kind == "retrain"):
             drop_unneeded(folder, contents.history)
     if replaced:
         warn_of_what_goes(folder, replaced, contents.memory)

@@ -30,7 +30,6 @@ def test_each_undo_gives_the_version_before_its_edit(tmp_path, seed):
             random_edit(classifier, generator, step)
         if step % 10 == 9:
             through_files(classifier, tmp_path)
-    assert len(classifier.history()) == len(versions)
     while versions:
         classifier.undo()
         assert contents(classifier.store.memory) == versions.pop()
@@ -90,6 +89,20 @@ def test_the_bounds(monkeypatch):
         assert len(classifier.history()) == kept
 
 
+def test_going_back_pushes_out_no_edit_and_never_restores_one(monkeypatch):
+    monkeypatch.setattr(history, "MAX_ENTRIES", 3)
+    monkeypatch.setattr(history, "MAX_HELD_EXAMPLES", 1)
+    classifier = new_classifier()
+    start = classifier.examples()
+    for texts in (["a"], ["b", "c"], ["d", "e"]):
+        classifier.add_examples(texts, "food")
+    assert [classifier.undo()["id"] for _ in range(3)] == [3, 2, 1] and classifier.examples() == start
+    classifier.set_threshold(0.5)  # which leaves only a revert of the others
+    assert [entry["id"] for entry in classifier.history()] == [6, 7] and classifier.undo()["id"] == 7
+    with pytest.raises(UsageError, match="no edit to undo"):
+        classifier.undo()
+
+
 @pytest.mark.parametrize("seed", range(20))
 def test_a_purged_text_is_in_no_file_and_no_earlier_version(tmp_path, seed):
     classifier, generator, versions = new_classifier(), random.Random(seed), []
@@ -125,9 +138,7 @@ def test_every_version_after_an_erasure_is_the_one_before_it_less_those_texts(se
     before = copy.deepcopy(classifier)
     phrase = generator.choice(["soup", "rain", "tea 1", "tea"])
     assert classifier.erase(phrase)["found"] and classifier.undo()["action"] == "purge"
-    while True:
+    for left in range(25, -1, -1):
         assert classifier.examples() == [row for row in before.examples() if phrase not in row["text"]]
         assert classifier.labels == before.labels
-        if not before.history():
-            break
-        assert classifier.undo() == before.undo()
+        assert not left or classifier.undo() == before.undo()

@@ -1,10 +1,14 @@
 """Taking back one edit among many."""
 
 import random
+import re
+from contextvars import copy_context
 
 import pytest
 
 from hf_retrieval_cls import UsageError
+from hf_retrieval_cls.memory.history import EDITOR
+from hf_retrieval_cls.memory.timeline import Timeline
 from tests.memory.support import contents, new_classifier, random_edit
 from tests.memory.test_history import through_files
 
@@ -44,7 +48,7 @@ def test_an_earlier_edit_goes_and_the_later_ones_stay():
         (lambda c: c.add_examples("drum", "music"), lambda c: c.rename_class("music", "art")),
         (lambda c: c.rename_class("food", "meals"), lambda c: c.add_examples("tea", "food")),
         (lambda c: c.drop_class("food"), lambda c: c.rename_class("sport", "Food")),
-        (lambda c: c.merge_classes(["food", "sport"], "fun"), lambda c: c.add_examples("tea", "fun")),
+        (lambda c: c.merge_classes(["food", "sport"], "fun"), lambda c: c.add_examples("tea", "food")),
         (lambda c: c.add_examples("drum", "music"), lambda c: c.set_threshold(0.4, label="music")),
         (lambda c: c.set_threshold(0.3), lambda c: c.set_threshold(0.6)),
     ],
@@ -68,8 +72,7 @@ def test_a_later_edit_that_depends_on_it_is_named_until_that_is_reverted(first, 
     ("edits", "refused", "named"),
     [
         ([("drop_class", "food"), ("revert", 1), ("add_examples", "tea", "food")], 2, 3),
-        ([("remove_examples", 2), ("merge_classes", "sport", "food"), ("revert", 1)], 2, 3),
-        ([("merge_classes", "sport", "food"), ("remove_examples", 2), ("revert", 1)], 2, 3),
+        ([("merge_classes", "sport", "food"), ("remove_examples", 2), ("revert", 1), ("drop_class", "sport")], 2, 4),
         ([("remove_examples", 2), ("drop_class", "sport"), ("rename_class", "weather", "sport")], 1, 2),
     ],
 )
@@ -79,6 +82,48 @@ def test_no_example_ends_up_in_another_class_than_was_meant(edits, refused, name
         getattr(classifier, method)(*arguments)
     with pytest.raises(UsageError, match=f"since edit {named} "):
         classifier.revert(refused)
+
+
+@pytest.mark.parametrize("order", [(1, 2), (2, 1)])
+@pytest.mark.parametrize("merges_first", [False, True])
+@pytest.mark.parametrize("name", [0, 2])
+@pytest.mark.parametrize("method", ["remove_examples", "relabel"])
+def test_an_example_s_edit_and_a_merge_go_in_either_order(method, name, merges_first, order):
+    classifier = new_classifier()
+    start = labels_of(classifier)
+    edits = [(method, name, *(["weather"] if method == "relabel" else [])), ("merge_classes", "sport", "food")]
+    for edit, *arguments in edits[:: -1 if merges_first else 1]:
+        getattr(classifier, edit)(*arguments)
+    classifier.add_examples("sun", "weather")
+    for entry_id in order:
+        classifier.revert(entry_id)
+    assert labels_of(classifier) == start | {"sun": "weather"}
+
+
+@pytest.mark.parametrize("has_later_edit", [False, True])
+def test_a_new_class_goes_with_the_last_of_its_examples(has_later_edit):
+    classifier = new_classifier()
+    classifier.add_examples("piano", "music")
+    classifier.add_examples("drum", "music")
+    if has_later_edit:
+        classifier.relabel(0, "sport")
+    classifier.revert(1), classifier.revert(2)
+    assert classifier.labels == ["food", "sport", "weather"]
+
+
+def test_an_undo_names_both_people_and_can_be_taken_back():
+    classifier = new_classifier()
+    classifier.relabel(1, "weather")
+    copy_context().run(lambda: (EDITOR.set("Ana"), classifier.relabel(0, "sport")))
+    undone = copy_context().run(lambda: (EDITOR.set("Ben"), classifier.undo())[1])
+    assert (undone["id"], undone["by"], labels_of(classifier)["soup"]) == (2, "Ana", "food")
+    assert classifier.history()[-1].items() >= {"id": 3, "reverted": 2, "by": "Ben", "made_by": "Ana"}.items()
+    assert classifier.undo()["id"] == 1
+    classifier.revert(3)
+    assert [labels_of(classifier)[text] for text in ("soup", "bread")] == ["sport", "food"]
+    assert classifier.undo()["id"] == 2
+    with pytest.raises(UsageError, match="no edit to undo"):
+        classifier.undo()
 
 
 def test_a_merge_is_split_although_one_of_its_examples_has_been_withdrawn():
@@ -146,40 +191,112 @@ def test_what_cannot_be_reverted_says_why():
             classifier.revert(entry_id)
 
 
-@pytest.mark.parametrize("seed", range(40))
-def test_reverts_among_random_edits_can_be_reverted_and_undone(tmp_path, seed):
-    classifier, generator, versions = new_classifier(), random.Random(seed), []
+class Recorder:
+    """Passes edits on to a classifier, and notes each under the id of its entry, with the ids that it gave out."""
+
+    def __init__(self, classifier):
+        self.classifier = classifier
+        self.calls = {}
+
+    def __getattr__(self, name):
+        if name in ("labels", "examples"):
+            return getattr(self.classifier, name)
+
+        def call(*arguments, **options):
+            ids = getattr(self.classifier, name)(*arguments, **options)
+            self.calls[last_id(self.classifier)] = (name, arguments, options | ({"ids": ids} if ids else {}))
+
+        return call
+
+
+def state(classifier):
+    """What a user can see, but for the order of the classes and the examples."""
+    (prediction,) = classifier.predict("a bowl of soup in the rain")
+    scores = {label: round(score, 6) for label, score in prediction.scores.items()}
+    return {row["id"]: (row["text"], row["label"]) for row in classifier.examples()}, scores, classifier.threshold
+
+
+def replayed(calls):
+    """Make these edits on a new classifier. That shares no code with reverting."""
+    classifier = new_classifier()
+    try:
+        for name, arguments, options in calls:
+            getattr(classifier, name)(*arguments, **options)
+        return state(classifier)
+    except UsageError:
+        return None
+
+
+def subjects(entry):
+    """What two edits cannot both decide: an example, the shape of a class, or the threshold."""
+    if entry["action"] == "threshold":
+        return {"threshold"}
+    if "ids" in entry:
+        return {("example", name) for name in entry["ids"]}
+    names = [entry.get(field) for field in ("old", "new", "into", "label")] + entry.get("labels", [])
+    return {("class", name) for name in names if name}
+
+
+@pytest.mark.parametrize("seed", range(300))
+def test_random_edits_go_in_any_order_unless_two_truly_conflict(seed):
+    classifier, generator = new_classifier(), random.Random(seed)
+    first = contents(classifier.store.memory), classifier.predict("soup")
+    recorder = Recorder(classifier)
+    for step in range(generator.randint(2, 8)):
+        random_edit(recorder, generator, step)
+    calls = recorder.calls
+    entries = {entry["id"]: entry for entry in classifier.history()}
+    while calls:
+        entry_id = generator.choice(list(calls))
+        others = [call for other, call in calls.items() if other != entry_id]
+        before = state(classifier)
+        # An edit that could as well have been the last is independent of the later ones.
+        is_independent = replayed([*others, calls[entry_id]]) == replayed(calls.values()) == before
+        try:
+            classifier.revert(entry_id)
+        except UsageError as error:
+            later = error.entry
+            assert entry_id < later["id"] and later["id"] in calls and state(classifier) == before
+            is_shared = subjects(entries[entry_id]) & subjects(later) or was_answered(classifier, entry_id, later["id"])
+            assert is_shared or not is_independent
+        else:
+            del calls[entry_id]
+            if is_independent and (expected := replayed(others)):
+                assert state(classifier)[0] == expected[0] and state(classifier)[2] == expected[2]
+    assert (contents(classifier.store.memory), classifier.predict("soup")) == first
+
+
+def was_answered(classifier, earlier_id, later_id):
+    """Say whether the later edit labelled a text that the earlier one had removed."""
+    timeline = Timeline(*classifier.store.snapshot())
+    earlier, later = (timeline.changes(timeline.history[entry_id - 1]) for entry_id in (earlier_id, later_id))
+    removed = {change.before.text for change in earlier if not change.after}
+    return any(change.after.text in removed for change in later if change.after)
+
+
+@pytest.mark.parametrize("seed", range(100))
+def test_whatever_was_reverted_and_restored_undoing_all_gives_the_first_scores(tmp_path, seed):
+    classifier, generator = new_classifier(), random.Random(seed)
+    first = state(classifier)
     for step in range(40):
-        before = contents(classifier.store.memory)
-        if not versions or generator.random() < 0.5:
+        before = state(classifier)
+        if not step or generator.random() < 0.4:
             random_edit(classifier, generator, step)
-            versions.append(before)
             continue
         try:
-            classifier.revert(generator.choice(classifier.history()[-8:])["id"])
+            classifier.revert(generator.choice(classifier.history()[-10:])["id"])
         except UsageError as error:
-            assert "taken back" in str(error) and contents(classifier.store.memory) == before
+            assert re.search("taken back|at least two classes|has no class", str(error))
+            assert state(classifier) == before
             continue
-        versions.append(before)
-        classifier.predict("soup")
         ids = [example.id for example in classifier.store.memory.examples]
         assert len(set(ids)) == len(ids) and len(set(classifier.labels)) == len(classifier.labels)
-        if generator.random() < 0.4:
-            versions.append(contents(classifier.store.memory))
+        assert {row["label"] for row in classifier.examples()} <= set(classifier.labels)
+        if generator.random() < 0.3:
             classifier.revert(last_id(classifier))
-            assert contents(classifier.store.memory) == before
+            assert state(classifier) == before
     through_files(classifier, tmp_path)
-    while versions:
-        classifier.undo()
-        assert contents(classifier.store.memory) == versions.pop()
-
-
-@pytest.mark.parametrize("seed", range(20))
-def test_reverting_every_edit_from_the_newest_gives_the_examples_of_the_start(seed):
-    classifier, generator = new_classifier(), random.Random(seed)
-    start = classifier.examples(), classifier.labels, classifier.threshold
-    for step in range(15):
-        random_edit(classifier, generator, step)
-    for entry in reversed(classifier.history()):
-        classifier.revert(entry["id"])
-    assert (classifier.examples(), classifier.labels, classifier.threshold) == start
+    with pytest.raises(UsageError, match="no edit to undo"):
+        while True:
+            classifier.undo()
+    assert state(classifier) == first

@@ -11,7 +11,7 @@ from hf_retrieval_cls import UsageError, fit, load, reestimate
 from hf_retrieval_cls.fitting import assessment
 from hf_retrieval_cls.preparation import class_names
 from tests.memory.support import random_edit
-from tests.support import TEXTS, TOPICS, batch_of, filled, instant, new_model, scores, tagged_rows, toy_rows
+from tests.support import TEXTS, TOPICS, batch_of, each_undo, filled, instant, new_model, scores, tagged_rows, toy_rows
 
 ASKED = [*TEXTS, "food", "soup bread cake", "the goal"]
 KINDS = {
@@ -106,8 +106,7 @@ def test_an_estimate_is_fresh_only_on_the_scores_that_it_was_measured_on(models,
         model.undo()
     reestimate(model)
     measured = model.examples()
-    while model.history():
-        model.undo()
+    for _ in each_undo(model):
         assert model.estimate["stale"] == (model.examples() != measured)
     assert model.estimate["stale"]
 
@@ -125,6 +124,7 @@ def test_no_id_of_the_history_is_given_out_twice(encoder, tmp_path):
         seen.append(model.history()[-1]["id"])
         if step % 2:
             assert model.undo()["id"] == seen[-1]
+            seen.append(model.history()[-1]["id"])
         if step % 3 == 0:
             model.save_pretrained(tmp_path)
             model = load(tmp_path)
@@ -132,7 +132,7 @@ def test_no_id_of_the_history_is_given_out_twice(encoder, tmp_path):
     (tmp_path / "memory_history.jsonl").unlink()
     for again in (load(tmp_path), instant(encoder, tmp_path, label_descriptions={"a": "", "b": ""})):
         again.set_threshold(0.5)
-        assert [*seen, again.history()[-1]["id"]] == list(range(1, 14))
+        assert [*seen, again.history()[-1]["id"]] == list(range(1, 20))
 
 
 def test_abstaining_on_unfamiliar_texts_is_a_setting_and_stays(encoder, tmp_path, command, caplog):

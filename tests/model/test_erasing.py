@@ -17,7 +17,7 @@ from hf_retrieval_cls.memory.rows import Example
 from hf_retrieval_cls.storage.collected import Collected
 from hf_retrieval_cls.tokens.mail import message_of
 from tests.serving import client_of, eventually, inbox_texts, tickets
-from tests.support import in_other_processes, instant, scores, toy_rows, trained, write_lines
+from tests.support import each_undo, in_other_processes, instant, scores, toy_rows, trained, write_lines
 from tests.training.live_models import editing
 
 MARK = "zq4111"
@@ -340,7 +340,6 @@ def test_a_text_planted_by_every_route_is_in_no_file_also_after_a_retraining_and
         upload(client, workbook(table), "again.xlsx")
         assert inbox_texts(client) == ["sun"]
     model = load(shutil.copytree(folder, tmp_path / "copy"))
-    while model.history():
-        model.undo()
+    for _ in each_undo(model):
         assert MARK not in str(model.examples()).lower()
     assert holders(folder) == []

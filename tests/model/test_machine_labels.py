@@ -9,7 +9,7 @@ import torch
 from hf_retrieval_cls import UsageError, evaluate_model, fit, load, reestimate, suggest
 from hf_retrieval_cls.training.batching import training_rows
 from tests.serving import client_of
-from tests.support import LABELS, filled, instant, scores, tagged_rows, toy_rows, write_lines
+from tests.support import LABELS, each_undo, filled, instant, scores, tagged_rows, toy_rows, write_lines
 
 PEOPLE = toy_rows(5)
 OTHERS = [row for row in toy_rows(50, seed=3) if row not in PEOPLE]
@@ -208,8 +208,7 @@ def test_a_machine_s_labels_do_not_push_people_s_edits_out_of_the_history(encode
     ]
     model.revert(1)
     assert len(model.examples()) == 22
-    while model.history():
-        model.undo()
+    assert list(each_undo(model))
     assert model.examples() == first and not model.estimate["stale"]
 
 

@@ -14,7 +14,7 @@ from hf_retrieval_cls.inference.measuring.outcomes import TagOutcomes
 from hf_retrieval_cls.model.decision import likelihood_loss, torch_space
 from hf_retrieval_cls.model.mixture.objectives import listwise_loss
 from hf_retrieval_cls.model.mixture.spaces import mixture_space
-from tests.support import LABELS, new_model, new_trainer, scores, tagged_rows, write_lines
+from tests.support import LABELS, each_undo, new_model, new_trainer, scores, tagged_rows, write_lines
 
 ROWS = tagged_rows()
 OTHERS = [row for row in tagged_rows(30, seed=1) if row not in ROWS]
@@ -102,8 +102,7 @@ def test_edits_corrections_and_undo(tagger, tmp_path):
     for items, found in zip(piped, again.predict([*texts, *TEXTS[:2]]), strict=True):
         assert {item["label"]: item["score"] for item in items} == pytest.approx(found.scores, abs=1e-4)
     assert reestimate(again)["stale"]  # every row has trained, but for the three new ones
-    while again.history():
-        again.undo()
+    assert list(each_undo(again))
     assert again.examples() == examples and torch.equal(scores(again, TEXTS), before)
 
 

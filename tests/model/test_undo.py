@@ -36,7 +36,7 @@ def test_undoing_random_edits_gives_the_first_scores(encoder, tmp_path, flags):
     model.save_pretrained(tmp_path)
     again = load(tmp_path)
     assert again.history() == model.history() and len(again.history()) == 25
-    while again.history():
+    for _ in range(25):
         again.undo()
     assert torch.equal(scores(again), first[0])
     assert (again.examples(), again.config.id2label, again.threshold) == (*first[1:], None)
@@ -48,7 +48,8 @@ def test_the_commands(command, saved):
     (entry,) = command("memory", "history", saved).rows
     assert entry.items() >= {"action": "drop-class", "label": "sport", "examples": 4}.items()
     assert command("memory", "undo", saved).rows == [entry]
-    assert command("memory", "list", saved).rows == before and not command("memory", "history", saved).rows
+    assert command("memory", "list", saved).rows == before
+    assert command("memory", "history", saved).rows[1].items() >= {"action": "revert", "reverted": 1}.items()
     assert "no edit to undo" in command("memory", "undo", saved, status=2).err
 
 

@@ -81,11 +81,13 @@ def test_a_name_that_now_means_another_class_is_a_conflict(client):
     assert "Renamed food to meals" in send(client, correction("tea", "food"), seen=seen).json()["error"]
 
 
-def test_an_undo_or_another_model_outdates_what_was_seen(client, exported, encoder):
+def test_an_undo_outdates_only_what_it_changed_and_another_model_all(client, exported, encoder):
     send(client, RELABEL)
     seen = version(client)
     client.post("/undo")
-    assert "undone" in send(client, ("DELETE /examples/0", None), seen=seen).json()["error"]
+    assert "Took back edit 1" in send(client, ("DELETE /examples/0", None), seen=seen).json()["error"]
+    assert send(client, ("DELETE /examples/1", None), seen=seen).status_code == 200
+    client.post("/undo")
     seen = version(client)
     instant(encoder, toy_rows(seed=5)).export(exported)
     assert "another model" in send(client, RELABEL, seen=seen).json()["error"]

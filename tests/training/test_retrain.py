@@ -63,9 +63,11 @@ def test_edits_made_meanwhile_carry_over_and_the_swap_can_be_undone(
         assert model.undo()["action"] == "retrain"
     model = load(folder)
     np.testing.assert_allclose(scores(model), old_scores, atol=1e-4)
-    assert (model.examples(), model.history(), model.threshold) == (examples, history, threshold)
-    while model.history()[-1]["action"] != "remove":
-        model.undo()
+    assert (model.examples(), model.history()[:-2], model.threshold) == (examples, history, threshold)
+    for entry in reversed(history):
+        if entry["action"] == "remove":
+            break
+        assert model.undo() == entry
     assert model.examples() == [row for row in first if row["id"] != "S"]
     model.undo()
     assert [row["id"] for row in model.examples()[:4]] == [0, 1, 2, 3] and model.predict("tea")[0].scores
@@ -218,7 +220,7 @@ def test_a_server_follows_the_swap_and_can_take_it_back(weak):
             before["predictions"][0]["scores"], abs=1e-4
         )
         assert answer().headers["X-Model-Version"] == client.get("/status").json()["version"]
-    assert load(folder).history() == []
+    assert [entry["action"] for entry in load(folder).history()] == ["retrain", "revert"]
 
 
 def test_an_export_asks_for_a_local_encoder_again(made, tmp_path):

@@ -83,12 +83,6 @@ def with_new_checks(readout: Readout, before: Memory, memory: Memory) -> Memory:
     return with_check_figures(readout, memory)
 
 
-def has_other_checks(before: Memory, after: Memory) -> bool:
-    """Say whether an edit has added, removed or relabelled a check."""
-    old, new = ([one.labels for one in memory.examples if one.source == "check"] for memory in (before, after))
-    return old != new
-
-
 def with_check_figures(readout: Readout, memory: Memory) -> Memory:
     """Calibrate, estimate and set the thresholds on the checks, if there are enough."""
     rows = counted_checks(memory)

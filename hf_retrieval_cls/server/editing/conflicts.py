@@ -3,19 +3,8 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from ...memory.changes import (
-    MOVES_CLASSES,
-    Changed,
-    changes_by_entry,
-    cite_entry,
-    classes_ended,
-    keys_ended,
-    without_cancelled_pairs,
-)
-from ...memory.history import Entry, History, kind_of
-from ...memory.labels import label_key, label_keys
-from ...memory.memory import Memory
-from ...memory.reverting import EditConflict
+from ...memory.labels import label_keys
+from ...memory.timeline import EditConflict, Mark, Timeline, cite_entry, marks
 from ...support.errors import quote_values
 from ..served import Version
 
@@ -31,47 +20,31 @@ class Subject:
     is_threshold: bool = False
     is_everything: bool = False
 
+    def in_words(self) -> dict[Mark, str]:
+        """Return its marks, each with what a message calls it."""
+        words = dict.fromkeys(marks("text", self.digests) | marks("example", self.ids), "this text")
+        for label in (*self.labels, *self.whole_classes):
+            words |= dict.fromkeys(marks("name", label_keys([label])), f"the class {quote_values([label])}")
+        for label in self.whole_classes:
+            words |= dict.fromkeys(marks("members", label_keys([label])), f"the class {quote_values([label])}")
+        if self.is_threshold:
+            words["model", "thresholds"] = "the threshold"
+        if self.is_everything:
+            words["model", "anything"] = "the model"
+        return words
 
-def check_unchanged(subject: Subject, seen: Version, present: Version, memory: Memory, history: History) -> None:
+
+def check_unchanged(subject: Subject, seen: Version, present: Version, timeline: Timeline) -> None:
     """Refuse an edit whose subject has changed since `seen`, and name the last edit that changed it."""
     if seen.origin != present.origin or seen.last_entry_id > present.last_entry_id:
         raise EditConflict("Nothing was saved, since the server now has another model than the one that you saw.")
-    since = tuple(entry for entry in history if entry.summary["id"] > seen.last_entry_id)
-    if _has_lost_track(seen, history):
+    oldest_id = timeline.history[0].id if timeline.history else present.last_entry_id + 1
+    if oldest_id > seen.last_entry_id + 1:
+        raise EditConflict("Nothing was saved, since what you saw is older than the history.")
+    words = subject.in_words()
+    if found := timeline.conflict(words, timeline.since(seen.last_entry_id)):
+        entry, mark = found
         raise EditConflict(
-            "Nothing was saved. An edit that you saw has been undone since, or what you saw is older than the history."
+            f"Nothing was saved. Since you saw it, {words[mark]} has been changed by {cite_entry(entry.summary)}.",
+            entry.summary,
         )
-    in_force = {entry.summary["id"] for entry in (since if subject.is_everything else without_cancelled_pairs(since))}
-    for entry, changes in changes_by_entry(memory, since):
-        if entry.summary["id"] in in_force and (what := _overlap(subject, entry, changes)):
-            message = f"Nothing was saved. Since you saw it, {what} has been changed by {cite_entry(entry.summary)}."
-            raise EditConflict(message, entry.summary)
-
-
-def _has_lost_track(seen: Version, history: History) -> bool:
-    """Say whether the history no longer leads from that version to this one, since `undo` leaves no entry."""
-    if seen.newest_id:
-        return all(entry.summary["id"] != seen.newest_id for entry in history)
-    return bool(history) and history[0].summary["id"] > seen.last_entry_id + 1
-
-
-def _overlap(subject: Subject, entry: Entry, changes: list[Changed]) -> str | None:
-    """Return, in words, what of the subject this entry has changed."""
-    kind = kind_of(entry.summary)
-    if subject.is_everything:
-        return "the model"
-    if subject.is_threshold and kind in ("threshold", "retrain"):
-        return "the threshold"
-    ended = label_keys([*subject.labels, *subject.whole_classes]) & keys_ended(entry)
-    if gone := [label for label in classes_ended(entry) if label_key(label) in ended]:
-        return f"the class {quote_values(gone)}"
-    if kind == "purge" and any(str(name) in subject.ids for name in entry.summary["ids"]):
-        return "this example"
-    whole = label_keys(subject.whole_classes)
-    for change in changes:
-        if whole and change.after and not whole.isdisjoint(label_keys(change.after.labels)):
-            return f"the class {quote_values(subject.whole_classes)}"
-        is_named = str(change.example.id) in subject.ids or change.example.digest in subject.digests
-        if is_named and kind not in MOVES_CLASSES:
-            return "this text"
-    return None

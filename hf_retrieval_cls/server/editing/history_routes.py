@@ -1,15 +1,14 @@
 """The routes that show what people did, and take it back. An *action* is an edit of the model, or a mark."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Annotated, NamedTuple
 
 from fastapi import APIRouter, Depends, Query
 
 from ...inference.classifier import Classifier
-from ...memory.changes import Changed, changes_by_entry, describe_action, reverter_by_id
-from ...memory.history import PURGE_STAYS, kind_of
-from ...memory.report import HistoryEntry
-from ...memory.reverting import EditConflict
+from ...memory.history import PURGE_STAYS, Entry, retraining_ids
+from ...memory.reverting import Revert
+from ...memory.timeline import EditConflict, Timeline, describe_action
 from ...storage.desk import Desk, Mark
 from ...support.errors import UsageError, quote_value
 from ...support.formats import JsonObject
@@ -33,7 +32,7 @@ def history_routes(served: ServedModel, find_text: FindText) -> APIRouter:
 
     @router.get("/history")
     def history() -> JsonObject:
-        """Gives the `history`: the edits that can be taken back, oldest first."""
+        """Gives the `history`: the edits and their reverts, oldest first."""
         return {"history": served.model.history()}
 
     @router.get("/actions")
@@ -60,20 +59,20 @@ def history_routes(served: ServedModel, find_text: FindText) -> APIRouter:
             return {**model.revert(_entry_id(action_id))}
 
         def swaps(model: Classifier) -> bool:
-            return any(str(entry["id"]) == action_id and kind_of(entry) == "retrain" for entry in model.history())
+            return action_id in map(str, retraining_ids(model.parts.store.snapshot()[1]))
 
         return await edit.make(Subject(), take_back, swaps)
 
     @router.post("/undo")
     async def undo(edit: EditAttempt) -> JsonObject:
-        """Takes back the last edit, whoever made it, and gives its entry. For a purge, `notes` say that it stays."""
+        """Reverts the newest edit in force, whoever made it, and gives that. For a purge, `notes` say it stays."""
 
         def take_back(model: Classifier) -> JsonObject:
             entry = model.undo()
             return {**entry, "notes": [PURGE_STAYS]} if entry["action"] == "purge" else {**entry}
 
         def swaps(model: Classifier) -> bool:
-            return [kind_of(entry) for entry in model.history()[-1:]] == ["retrain"]
+            return Revert.of_newest(Timeline(*model.parts.store.snapshot())).entry.kind == "retrain"
 
         return await edit.make(Subject(is_everything=True), take_back, swaps)
 
@@ -100,44 +99,38 @@ class _Place(NamedTuple):
 def _listed(
     model: Classifier, desk: Desk, find_text: FindText, page: slice, texts: int, only: str | None
 ) -> JsonObject:
-    memory, history = model.parts.store.snapshot()
-    entries = {entry.summary["id"]: entry.summary for entry in history}
+    timeline = Timeline(*model.parts.store.snapshot())
+    entries = {entry.id: entry for entry in timeline.history}
     marks = {mark.id: mark for mark in desk.marks()}
     places = [*map(_Place, entries), *(_Place(mark.after_entry, mark.id) for mark in marks.values())]
     places = sorted((place for place in places if only in (None, place.action_id)), reverse=True)
-    oldest = min((place.entry_id for place in places[page]), default=memory.last_entry_id + 1)
-    recent = tuple(entry for entry in history if entry.summary["id"] >= oldest)
-    changes = {entry.summary["id"]: own for entry, own in changes_by_entry(memory, recent)}
-    entry_reverters = reverter_by_id(list(entries.values()))
     mark_reverters = {mark.reverted: f"{MARK_PREFIX}{mark.id}" for mark in marks.values()}
 
     def record(entry_id: int, mark_id: int) -> JsonObject:
         if mark_id:
             return _mark_record(marks[mark_id], find_text, texts) | {"taken_back_by": mark_reverters.get(mark_id)}
-        found = _entry_record(entries, entry_id, changes[entry_id], texts)
-        return found | {"taken_back_by": entry_reverters.get(entry_id)}
+        return _entry_record(timeline, entries[entry_id], texts)
 
     return {"actions": [record(*place) for place in places[page]], "total": len(places)}
 
 
-def _entry_record(
-    entries: dict[int, HistoryEntry], entry_id: int, changes: Sequence[Changed], texts: int
-) -> JsonObject:
-    entry = entries[entry_id]
-    first = entry
-    reverts = 0
-    while first.get("reverted") in entries:
-        first = entries[first["reverted"]]
-        reverts += 1
-    start = "" if not reverts else f"{'Took back' if reverts % 2 else 'Restored'} edit {first['id']}: "
+def _entry_record(timeline: Timeline, entry: Entry, texts: int) -> JsonObject:
+    chain = timeline.chain(entry)
+    words = describe_action(entry.summary)
+    if entry is not chain[0] and entry.kind != "purge":
+        verb = "Took back" if chain.index(entry) % 2 else "Restored"
+        words = f"{verb} edit {chain[0].id}: {describe_action(chain[0].summary)}"
+    changes = timeline.changes(entry)
+    revert = None if entry.kind == "purge" else timeline.taken_back_by(entry)
     return {
-        "id": entry_id,
-        "kind": kind_of(entry),
-        "time": entry["time"],
-        "by": entry.get("by"),
-        "words": start + describe_action(first),
+        "id": entry.id,
+        "kind": entry.kind,
+        "time": entry.summary["time"],
+        "by": entry.summary.get("by"),
+        "words": words,
         "size": len(changes),
         "changes": [change.to_record() for change in changes[:texts]],
+        "taken_back_by": revert and revert.id,
     }
 
 

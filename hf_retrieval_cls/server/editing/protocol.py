@@ -15,6 +15,7 @@ from fastapi import Depends, Header, Request, Response
 from ...loading import Model
 from ...memory.history import EDITOR
 from ...memory.report import HistoryEntry
+from ...memory.timeline import Timeline
 from ...storage.desk import Desk
 from ...support.errors import UsageError
 from ...support.formats import JsonObject
@@ -64,7 +65,7 @@ class Attempt:
                 self.response.headers[REPEATED_HEADER] = "true"
                 return receipt
             if self.seen:
-                check_unchanged(subject, self.seen, Version.of(model), *model.parts.store.snapshot())
+                check_unchanged(subject, self.seen, Version.of(model), Timeline(*model.parts.store.snapshot()))
             receipt = self._signed(model, change)
             # It is kept before the model is saved, so that no crash leaves an edit without its receipt.
             if self.key:

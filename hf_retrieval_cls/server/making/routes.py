@@ -11,7 +11,7 @@ from ...data.table import read_options
 from ...data.uploads import UploadedInbox, drop_orphans, store_without
 from ...memory.erasing import describe_erased
 from ...memory.labels import check_classes, described_classes, required_label
-from ...memory.reverting import EditConflict
+from ...memory.timeline import EditConflict
 from ...review.pool import MOST_ROWS
 from ...storage.atomic import lock_promptly
 from ...support.errors import UsageError

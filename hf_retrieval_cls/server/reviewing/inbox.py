@@ -24,8 +24,8 @@ from ...evaluation.counts import Count
 from ...inference.classifier import Classifier
 from ...inference.scorer import Scorer
 from ...memory.memory import Memory
-from ...memory.reverting import EditConflict
 from ...memory.rows import Encoded
+from ...memory.timeline import EditConflict
 from ...review.pool import Pool, read_pool, rows_by_digest
 from ...review.suggestions import Ranking, Suggestion, by_doubt, suggestions
 from ...review.topics import Topic

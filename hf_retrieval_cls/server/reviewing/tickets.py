@@ -15,12 +15,11 @@ from ...data.sources import Row
 from ...inference.classifier import Classifier
 from ...inference.measuring.draws import draw_day, draw_name
 from ...inference.measuring.estimate import unseen_checks
-from ...memory.changes import cite_entry
 from ...memory.inputs import is_blank
 from ...memory.labels import LabelSet
 from ...memory.memory import Memory
-from ...memory.reverting import EditConflict
 from ...memory.rows import Encoded, Origin
+from ...memory.timeline import EditConflict, cite_entry
 from ...review.applying import Changes, changes_for
 from ...review.pool import described_row, rows_by_digest
 from ...storage.collected import today
