@@ -1,1 +1,1 @@
-"""Benchmarks and reproductions. Run them from the checkout: `python -m scripts.NAME --help`."""
+"""Benchmarks and generators of docs. Run them from the checkout: `python -m scripts.TOPIC.NAME --help`."""

@@ -7,7 +7,7 @@ import inspect
 import pytest
 
 import hf_retrieval_cls
-from scripts.api_reference import PAGE, public_objects, reference
+from scripts.docs.api_reference import PAGE, public_objects, reference
 
 ROWS = [
     {"text": "I was charged twice", "label": "Billing"},

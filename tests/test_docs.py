@@ -12,8 +12,8 @@ import pytest
 from hf_retrieval_cls import discover, evaluate_model, fit
 from hf_retrieval_cls.inference.options import ModelOptions
 from hf_retrieval_cls.support.options import defaults_in_fit
-from scripts.headline import headline
-from scripts.option_tables import option_tables
+from scripts.docs.headline import headline
+from scripts.docs.option_tables import option_tables
 from scripts.papers import run as papers
 from scripts.papers.report import tables
 from tests.support import ROOT

@@ -4,12 +4,12 @@ from itertools import chain
 import pytest
 from scipy.stats import kendalltau
 
+from scripts.accuracy.rivals import lead_over_setfit
 from scripts.harness import run_benchmark
 from scripts.papers import plans, run
 from scripts.papers.experiment import train_tau_prime
 from scripts.papers.report import comparison, differences, interval
 from scripts.records import read_records
-from scripts.rivals import lead_over_setfit
 from scripts.tasks import TASKS
 from tests.support import batch_of, toy_rows, trained, write_lines
 

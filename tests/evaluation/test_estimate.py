@@ -12,7 +12,7 @@ from hf_retrieval_cls.fitting import folds
 from hf_retrieval_cls.inference.measuring.held_out import HeldOutLabels, was_shaped_by
 from hf_retrieval_cls.inference.measuring.outcomes import LabelOutcomes
 from hf_retrieval_cls.inference.readout import Logits
-from scripts.thresholds import false_promises
+from scripts.trust.thresholds import false_promises
 from tests.support import toy_rows, write_lines
 
 ROWS = toy_rows(10)

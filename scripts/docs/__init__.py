@@ -1,0 +1,1 @@
+"""The generated parts of the docs, and the cards of the reference models."""

@@ -1,0 +1,1 @@
+"""What exporting, serving, reviewing, large memories and fusion cost in time and memory."""

@@ -1,0 +1,78 @@
+"""What views cost an exported MiniLM in a memory of 100,000 examples."""
+
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from unittest.mock import patch
+
+import numpy as np
+
+from hf_retrieval_cls import fit, load
+from hf_retrieval_cls.inference.classifier import Classifier
+from hf_retrieval_cls.inference.measuring import evidence
+from hf_retrieval_cls.memory.memory import Memory
+
+from ..harness import SMALL, median_seconds, run_benchmark, timed
+from ..records import Record, table
+from ..tasks import SEEDS, Rows, load_splits
+
+LARGE = 100_000
+
+
+def enlarged(memory: Memory) -> Memory:
+    """Repeat the rows with a little noise, which costs a search what real ones would."""
+    memory = memory.with_rows(np.arange(LARGE) % len(memory))
+    keys = memory.rows.keys
+    noise = np.random.default_rng(0).standard_normal(keys.shape, np.float32) * 0.1 * keys[:1000].std(0)
+    memory = replace(memory, rows=memory.rows.with_arrays(keys=keys + noise))
+    return memory.with_examples(replace(example, id=row) for row, example in enumerate(memory.examples))
+
+
+def large_export(rows: Rows, folder: Path, views: list[str] | None) -> Classifier:
+    fit(rows, encoder=SMALL, quality="instant", views=views, use_label_names=False).export(folder)
+    model = load(folder)
+    model.parts.store.rebuild(enlarged)
+    return model
+
+
+def measure(data_dir: Path | None, task: str) -> Record:
+    splits = load_splits(task, data_dir, 5, SEEDS[0], test_rows=320)
+    texts = [row["text"] for row in splits.test]
+    # Keeping every view is the dearest case.
+    with TemporaryDirectory() as folder, patch.object(evidence, "_LEAST_WEIGHT", 0.0):
+        models = {
+            "vector": large_export(splits.train, Path(folder, "vector"), ["vector"]),
+            "views": large_export(splits.train, Path(folder, "views"), None),
+        }
+        arrays = {name: model.parts.store.memory.rows.arrays.values() for name, model in models.items()}
+        keys_mb = {name: sum(array.nbytes for array in own) / 1e6 for name, own in arrays.items()}
+        edit = {name: timed(partial(edit_and_predict, model))[1] for name, model in models.items()}
+        single = median_seconds({name: partial(model.predict, texts[:1]) for name, model in models.items()}, 100)
+        batch = median_seconds({name: partial(model.predict, texts) for name, model in models.items()}, 3)
+    per_text = {name: seconds / len(texts) for name, seconds in batch.items()}
+    return {"keys_mb": keys_mb, "edit": edit, "single": single, "batch": per_text}
+
+
+def edit_and_predict(model: Classifier) -> None:
+    model.add_examples("Where is my new card?", model.labels[0])
+    model.predict("Has my card been sent?")
+
+
+def report(records: list[Record]) -> str:
+    (record,) = records
+    rows = [
+        [
+            title,
+            f"{1000 * record['single'][name]:.1f}",
+            f"{1000 * record['batch'][name]:.1f}",
+            f"{record['keys_mb'][name]:.0f}",
+            f"{record['edit'][name]:.1f}",
+        ]
+        for name, title in (("vector", '`views=["vector"]`'), ("views", "Every view"))
+    ]
+    return table(["", "One text, ms", "In batches, ms a text", "Keys, MB", "An edit and the next answer, s"], rows)
+
+
+if __name__ == "__main__":
+    run_benchmark("view-cost", __doc__, [{"task": "banking77"}], measure, report)

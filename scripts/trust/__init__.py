@@ -1,0 +1,1 @@
+"""Whether estimates, thresholds, edits and retraining do what users are promised."""
