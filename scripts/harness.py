@@ -6,8 +6,9 @@ import re
 import resource
 import sys
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -17,41 +18,70 @@ import transformers
 
 from .records import RESULTS, ROOT, Record, append_record, current_commit, fill_in, read_records
 
-SMALL, BASE = "sentence-transformers/all-MiniLM-L6-v2", "FacebookAI/roberta-base"
+SMALL = "sentence-transformers/all-MiniLM-L6-v2"
+MPNET = "sentence-transformers/all-mpnet-base-v2"
+BASE = "FacebookAI/roberta-base"
+PAGE = ROOT / "docs" / "benchmarks.md"
 FIGURES = ROOT / "docs" / "figures"
 Case = dict[str, Any]
 
 
-def run_benchmark(
-    name: str,
-    about: str | None,
-    cases: Iterable[Case],
-    measure: Callable[..., Record],
-    report: Callable[[list[Record]], str],
-) -> None:
-    """Call `measure(data_dir, **case)` for each case that has no record, then rewrite the block `name` in the docs."""
+@dataclass(frozen=True)
+class Benchmark:
+    """One block of docs/benchmarks.md, and the runs behind it.
+
+    Attributes:
+        name: The name of its block, and of its file of records.
+        cases: The settings of each run.
+        measure: Makes the record of one run, as `measure(data_dir, **case)`.
+        report: Writes the block from all the records.
+    """
+
+    name: str
+    cases: Sequence[Case]
+    measure: Callable[..., Record]
+    report: Callable[[list[Record]], str]
+
+    def path_in(self, results_dir: Path) -> Path:
+        return results_dir / f"{self.name}.jsonl"
+
+
+def run_benchmarks(about: str | None, benchmarks: Sequence[Benchmark]) -> None:
+    """Measure each case that the command line asks for and that has no record, then rewrite the blocks in the docs."""
+    args = _arguments(about, [benchmark.name for benchmark in benchmarks])
+    transformers.logging.disable_progress_bar()
+    commit = current_commit()
+    for benchmark in benchmarks:
+        if args.benchmark not in (None, benchmark.name):
+            continue
+        path = benchmark.path_in(args.results_dir)
+        for case in [] if args.report_only else _wanted(benchmark.cases, args.only):
+            if not select(read_records(path), **case):
+                record = {**case, **benchmark.measure(args.data_dir, **case), "threads": torch.get_num_threads()}
+                append_record(path, record, commit)
+                print(record, flush=True)
+        records = read_records(path)
+        if left := sum(not select(records, **case) for case in benchmark.cases):
+            print(f"{benchmark.name}: {left} of {len(benchmark.cases)} runs are left, so the table stays as it is.")
+        elif args.results_dir == RESULTS:
+            fill_in(PAGE, benchmark.name, benchmark.report(records))
+
+
+def _arguments(about: str | None, names: list[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=about)
+    parser.add_argument("benchmark", nargs="?", choices=names, help="by default all")
     parser.add_argument("--data-dir", type=Path, help="TASK/train.jsonl and so on; without it, data comes from the Hub")
     parser.add_argument("--only", nargs="+", default=[], metavar="KEY=VALUE[,VALUE]", help="such as seed=13,21")
     parser.add_argument("--results-dir", type=Path, default=RESULTS, help="another folder leaves the docs as they are")
     parser.add_argument("--report-only", action="store_true", help="measure nothing")
-    args = parser.parse_args()
-    transformers.logging.disable_progress_bar()
-    path, commit = args.results_dir / f"{name}.jsonl", current_commit()
+    return parser.parse_args()
+
+
+def _wanted(cases: Sequence[Case], only: list[str]) -> list[Case]:
+    """Keep the cases that meet every `KEY=VALUE[,VALUE]` of `only`."""
     # A comma before a space is part of a name, as in "Ours, instant".
-    wanted = {key: re.split(",(?! )", values) for key, _, values in (item.partition("=") for item in args.only)}
-    cases = list(cases)
-    for case in [] if args.report_only else cases:
-        records = read_records(path)
-        if all(str(case.get(key)) in values for key, values in wanted.items()) and not select(records, **case):
-            record = {**case, **measure(args.data_dir, **case), "threads": torch.get_num_threads()}
-            append_record(path, record, commit)
-            print(record, flush=True)
-    records = read_records(path)
-    if left := sum(not select(records, **case) for case in cases):
-        print(f"{left} of {len(cases)} runs are left, so the table stays as it is.")
-    elif args.results_dir == RESULTS:
-        fill_in(ROOT / "docs" / "benchmarks.md", name, report(records))
+    wanted = {key: re.split(",(?! )", values) for key, _, values in (item.partition("=") for item in only)}
+    return [case for case in cases if all(str(case.get(key)) in values for key, values in wanted.items())]
 
 
 def select(records: list[Record], **wanted: Any) -> list[Record]:
@@ -74,7 +104,7 @@ def median_seconds(contenders: dict[str, Callable[[], Any]], rounds: int) -> dic
 
 
 def in_new_process(work: Callable[..., Record], *arguments: Any) -> Record:
-    """The record of `work`, with the peak memory of a process that did nothing else."""
+    """Return the record of `work`, with the peak memory of a process that did nothing else."""
     with ProcessPoolExecutor(1, mp_context=multiprocessing.get_context("spawn")) as pool:
         return pool.submit(_with_peak, work, *arguments).result()
 
@@ -96,7 +126,7 @@ def predicted_labels(model: Any, rows: list[dict[str, Any]]) -> list[Any]:
 
 
 def save_figure(figure: Any, name: str) -> str:
-    """Saves it and returns its path as the docs link it."""
+    """Save a figure, and return its path as the docs link it."""
     for axes in figure.axes:
         axes.spines[["top", "right"]].set_visible(False)
     FIGURES.mkdir(exist_ok=True)

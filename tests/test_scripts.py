@@ -1,17 +1,57 @@
+import re
+import shutil
 from dataclasses import replace
+from importlib import import_module
 from itertools import chain
 
 import pytest
 from scipy.stats import kendalltau
 
+from scripts import harness
 from scripts.accuracy.rivals import lead_over_setfit
-from scripts.harness import run_benchmark
+from scripts.harness import Benchmark, run_benchmarks
 from scripts.papers import plans, run
 from scripts.papers.experiment import train_tau_prime
 from scripts.papers.report import comparison, differences, interval
-from scripts.records import read_records
+from scripts.records import RESULTS, ROOT, read_records
 from scripts.tasks import TASKS
 from tests.support import batch_of, toy_rows, trained, write_lines
+
+MODULES = [
+    import_module(f"scripts.{topic}.{path.stem}")
+    for topic in ("accuracy", "trust", "speed")
+    for path in sorted((ROOT / "scripts" / topic).glob("[!_]*.py"))
+]
+
+
+@pytest.mark.parametrize("module", MODULES, ids=lambda module: module.__name__)
+def test_a_benchmark_s_tables_are_those_of_its_records(module, tmp_path, monkeypatch, capsys):
+    page = harness.PAGE.read_text(encoding="utf-8")
+    monkeypatch.setattr(harness, "PAGE", shutil.copy(harness.PAGE, tmp_path / "page.md"))
+    monkeypatch.setattr(harness, "FIGURES", tmp_path)
+    monkeypatch.setattr("sys.argv", ["b", "--report-only"])
+    run_benchmarks(None, module.BENCHMARKS)
+    assert "runs are left" not in capsys.readouterr().out
+    assert harness.PAGE.read_text(encoding="utf-8") == page
+
+
+def test_each_benchmark_has_its_command_its_table_and_its_records():
+    page = harness.PAGE.read_text(encoding="utf-8")
+    commands = {
+        benchmark.name: f"{module.__name__} {benchmark.name}" if len(module.BENCHMARKS) > 1 else module.__name__
+        for module in MODULES
+        for benchmark in module.BENCHMARKS
+    }
+    assert set(re.findall(r"`python -m (.*?)`", page)) == set(commands.values())
+    assert set(re.findall(r"<!-- /(.*) -->", page)) == set(commands)
+    assert {path.stem for path in RESULTS.glob("*.jsonl") if not path.stem.startswith("papers-")} == set(commands)
+
+
+@pytest.mark.parametrize(("words", "recorded"), [([], ["a", "b"]), (["b"], ["b"]), (["--report-only"], [])])
+def test_a_command_runs_the_benchmark_that_it_names_or_else_all(tmp_path, monkeypatch, words, recorded):
+    monkeypatch.setattr("sys.argv", ["b", *words, f"--results-dir={tmp_path}"])
+    run_benchmarks(None, [Benchmark(name, [{"seed": 1}], lambda data_dir, seed: {}, str) for name in ("a", "b")])
+    assert sorted(path.stem for path in tmp_path.glob("*.jsonl")) == recorded
 
 
 def test_the_budgets_cover_the_papers():
@@ -63,7 +103,7 @@ def test_the_lead_over_setfit_is_paired_by_seed():
 def test_only_selects_names_that_hold_a_comma(tmp_path, monkeypatch):
     monkeypatch.setattr("sys.argv", ["b", f"--results-dir={tmp_path}", "--only", "method=Ours, plain,SetFit"])
     cases = [{"method": method} for method in ("Ours", "Ours, plain", "SetFit")]
-    run_benchmark("b", None, cases, lambda data_dir, method: {}, str)
+    run_benchmarks(None, [Benchmark("b", cases, lambda data_dir, method: {}, str)])
     assert [record["method"] for record in read_records(tmp_path / "b.jsonl")] == ["Ours, plain", "SetFit"]
 
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from hf_retrieval_cls import fit
 
-from ..harness import Case, column, run_benchmark, select, timed
+from ..harness import Benchmark, Case, column, run_benchmarks, select, timed
 from ..key_cache import KeyCache, reusing_keys
 from ..records import Record, spread, table
 from ..tasks import SEEDS, TASKS, Rows, load_splits, local_rows, sample
@@ -113,5 +113,8 @@ def report(records: list[Record]) -> str:
     return f"{score_table(records)}\n\n{estimate_table(records)}"
 
 
+BENCHMARKS = [Benchmark("few-classes", list(cases()), measure, report)]
+
+
 if __name__ == "__main__":
-    run_benchmark("few-classes", __doc__, cases(), measure, report)
+    run_benchmarks(__doc__, BENCHMARKS)

@@ -1,11 +1,13 @@
-"""Chunks against truncation, with `quality="instant"` and all-MiniLM-L6-v2."""
+"""Long texts: chunks against truncation on an instant MiniLM, and the issue reports of NLBSE'24."""
 
 import random
+import time
 from pathlib import Path
+from statistics import fmean
 
-from hf_retrieval_cls import fit
+from hf_retrieval_cls import evaluate_model, fit
 
-from ..harness import SMALL, accuracy, column, predicted_labels, run_benchmark
+from ..harness import SMALL, Benchmark, accuracy, column, predicted_labels, run_benchmarks, select, timed
 from ..key_cache import KeyCache, reusing_keys
 from ..records import Record, spread, table
 from ..tasks import SEEDS, Rows, local_rows, sample
@@ -18,6 +20,8 @@ CHECKS = {
     "all buried": "The examples are buried like that too",
 }
 KEYS: dict[str, KeyCache] = {"chunk": {}, "truncate": {}}
+PROJECTS = ("facebook/react", "tensorflow/tensorflow", "microsoft/vscode", "bitcoin/bitcoin", "opencv/opencv")
+QUALITIES = {None: "No options", "best": '`quality="best"`'}
 
 
 def requests(data_dir: Path | None, check: str, seed: int) -> tuple[Rows, Rows]:
@@ -38,7 +42,7 @@ def requests(data_dir: Path | None, check: str, seed: int) -> tuple[Rows, Rows]:
     return buried(train) if check == "all buried" else train, test if check == "alone" else buried(test)
 
 
-def measure(data_dir: Path | None, check: str, seed: int) -> Record:
+def measure_chunks(data_dir: Path | None, check: str, seed: int) -> Record:
     if check in ("imdb", "cfpb"):
         train, test = sample(local_rows(data_dir, check, "train"), 16, seed), local_rows(data_dir, check, "test")
     else:
@@ -51,10 +55,43 @@ def measure(data_dir: Path | None, check: str, seed: int) -> Record:
     return record
 
 
-def report(records: list[Record]) -> str:
+def report_chunks(records: list[Record]) -> str:
     rows = [[title, *(spread(column(records, way, check=check)) for way in KEYS)] for check, title in CHECKS.items()]
     return table(["Accuracy", "In chunks", "Truncated"], rows)
 
 
+def measure_nlbse(data_dir: Path | None, quality: str | None, project: str) -> Record:
+    """Follow the competition's protocol: one classifier per project, and F1 averaged over the classes."""
+    train, test = (
+        [row for row in local_rows(data_dir, "nlbse24", name) if row["group"] == project] for name in ("train", "test")
+    )
+    model, seconds = timed(lambda: fit(train, quality=quality, disable_tqdm=True), time.process_time)
+    return {
+        "encoder": model.config.encoder_name,
+        "f1": evaluate_model(model, test)["macro_f1"],
+        "estimate": (model.estimate or {})["macro_f1"],
+        "long_texts": model.config.long_texts,
+        "cpu_seconds": round(seconds, 1),
+    }
+
+
+def report_nlbse(records: list[Record]) -> str:
+    def row(title: str, runs: list[Record]) -> list[str]:
+        scores = [column(runs, "f1", project=project)[0] for project in PROJECTS]
+        slowest = max(column(runs, "cpu_seconds"))
+        return [title, *(f"{score:.3f}" for score in (*scores, fmean(scores))), f"{slowest:.0f}"]
+
+    rows = [row(title, select(records, quality=quality)) for quality, title in QUALITIES.items()]
+    return table(["F1", *(name.partition("/")[2] for name in PROJECTS), "Mean", "Slowest `fit`, CPU s"], rows)
+
+
+CHUNK_CASES = [{"check": check, "seed": seed} for check in CHECKS for seed in SEEDS[:3]]
+NLBSE_CASES = [{"quality": quality, "project": project} for quality in QUALITIES for project in PROJECTS]
+BENCHMARKS = [
+    Benchmark("long-texts", CHUNK_CASES, measure_chunks, report_chunks),
+    Benchmark("nlbse", NLBSE_CASES, measure_nlbse, report_nlbse),
+]
+
+
 if __name__ == "__main__":
-    run_benchmark("long-texts", __doc__, [{"check": c, "seed": s} for c in CHECKS for s in SEEDS[:3]], measure, report)
+    run_benchmarks(__doc__, BENCHMARKS)

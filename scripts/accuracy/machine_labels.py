@@ -5,7 +5,7 @@ from pathlib import Path
 
 from hf_retrieval_cls import fit
 
-from ..harness import SMALL, accuracy, column, predicted_labels, run_benchmark
+from ..harness import SMALL, Benchmark, accuracy, column, predicted_labels, run_benchmarks
 from ..key_cache import KeyCache, reusing_keys
 from ..records import Record, spread, table
 from ..tasks import SEEDS, Rows, load_splits, local_rows, sample
@@ -63,6 +63,9 @@ def report(records: list[Record]) -> str:
     return table(["Accuracy", *WAYS], rows)
 
 
+CASES = [{"teacher": teacher, "seed": seed} for teacher in TEACHERS for seed in SEEDS[:3]]
+BENCHMARKS = [Benchmark("machine-labels", CASES, measure, report)]
+
+
 if __name__ == "__main__":
-    cases = [{"teacher": teacher, "seed": seed} for teacher in TEACHERS for seed in SEEDS[:3]]
-    run_benchmark("machine-labels", __doc__, cases, measure, report)
+    run_benchmarks(__doc__, BENCHMARKS)

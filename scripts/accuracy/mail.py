@@ -9,7 +9,17 @@ from statistics import fmean
 from hf_retrieval_cls import fit
 from hf_retrieval_cls.inference.classifier import Classifier
 
-from ..harness import SMALL, accuracy, column, median_seconds, predicted_labels, run_benchmark, select, timed
+from ..harness import (
+    SMALL,
+    Benchmark,
+    accuracy,
+    column,
+    median_seconds,
+    predicted_labels,
+    run_benchmarks,
+    select,
+    timed,
+)
 from ..key_cache import KeyCache, reusing_keys
 from ..records import Record, spread, table
 from ..tasks import SEEDS, Rows, local_rows, sample
@@ -241,12 +251,15 @@ def report(records: list[Record]) -> str:
     )
 
 
+CASES = [
+    {"check": check, "cleans": cleans, "seed": seed}
+    for check in ("plain", "wrapped", "out of scope", "references", *REAL)
+    for cleans in (True, False)
+    for seed in SEEDS[:3]
+]
+CASES.append({"check": "cost", "cleans": True, "seed": SEEDS[0]})
+BENCHMARKS = [Benchmark("mail", CASES, measure, report)]
+
+
 if __name__ == "__main__":
-    checks = ("plain", "wrapped", "out of scope", "references", *REAL)
-    cases = [
-        {"check": check, "cleans": cleans, "seed": seed}
-        for check in checks
-        for cleans in (True, False)
-        for seed in SEEDS[:3]
-    ]
-    run_benchmark("mail", __doc__, [*cases, {"check": "cost", "cleans": True, "seed": SEEDS[0]}], measure, report)
+    run_benchmarks(__doc__, BENCHMARKS)

@@ -4,11 +4,11 @@ from pathlib import Path
 
 from hf_retrieval_cls import fit
 
-from ..harness import SMALL, accuracy, column, predicted_labels, run_benchmark
+from ..harness import MPNET, SMALL, Benchmark, accuracy, column, predicted_labels, run_benchmarks
 from ..records import Record, table
 from ..tasks import Rows
 
-ENCODERS = (SMALL, "sentence-transformers/all-mpnet-base-v2", "google/flan-t5-small", "google/flan-t5-base")
+ENCODERS = (SMALL, MPNET, "google/flan-t5-small", "google/flan-t5-base")
 CANCEL = "cancel the subscription"
 KEEP = "keep the subscription"
 VERBS = {CANCEL: ("cancel", "end", "stop", "terminate"), KEEP: ("keep", "renew", "continue", "extend")}
@@ -47,5 +47,9 @@ def report(records: list[Record]) -> str:
     return table(["Percent right", "32 plain requests", "24 negated ones", "The same, with 8 negated examples"], rows)
 
 
+CASES = [{"encoder": encoder} for encoder in ENCODERS]
+BENCHMARKS = [Benchmark("negation", CASES, measure, report)]
+
+
 if __name__ == "__main__":
-    run_benchmark("negation", __doc__, [{"encoder": encoder} for encoder in ENCODERS], measure, report)
+    run_benchmarks(__doc__, BENCHMARKS)

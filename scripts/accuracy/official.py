@@ -6,7 +6,7 @@ from pathlib import Path
 
 from hf_retrieval_cls import fit
 
-from ..harness import accuracy, column, predicted_labels, run_benchmark, select, timed
+from ..harness import Benchmark, accuracy, column, predicted_labels, run_benchmarks, select, timed
 from ..key_cache import KeyCache, reusing_keys
 from ..records import Record, spread, table
 from ..tasks import Rows, local_rows
@@ -67,6 +67,9 @@ def report(records: list[Record]) -> str:
     return table(header, rows)
 
 
+CASES = [{"method": method, "task": task, "shots": shots} for method in METHODS for task, shots in SPLITS]
+BENCHMARKS = [Benchmark("official", CASES, measure, report)]
+
+
 if __name__ == "__main__":
-    cases = [{"method": method, "task": task, "shots": shots} for method in METHODS for task, shots in SPLITS]
-    run_benchmark("official", __doc__, cases, measure, report)
+    run_benchmarks(__doc__, BENCHMARKS)

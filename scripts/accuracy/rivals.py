@@ -1,5 +1,6 @@
-"""Accuracy beside other few-shot classifiers, all on MiniLM. The others need the `benchmark` extra."""
+"""Accuracy and training time beside other few-shot classifiers, on MiniLM. The others need the `benchmark` extra."""
 
+import time
 from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
@@ -14,7 +15,7 @@ from transformers import set_seed
 
 from hf_retrieval_cls import fit
 
-from ..harness import SMALL, accuracy, column, run_benchmark, select
+from ..harness import SMALL, Benchmark, accuracy, column, run_benchmarks, select, timed
 from ..records import Record, spread, table
 from ..tasks import SEEDS, Rows, load_splits
 
@@ -25,6 +26,8 @@ _SLOW = ("banking77", "clinc150")
 _SENTIMENT = ("sst2", "cr")
 _WITHOUT_NAMES = "Ours, no label names"
 Predictor = Callable[[list[str]], list[Any]]
+TIMED_TASKS = ("sst2", "trec")
+TIMED_METHODS = ("Ours, instant", "Ours", "SetFit")
 
 
 def ours(rows: Rows, seed: int, **options: Any) -> Predictor:
@@ -79,7 +82,7 @@ def train_and_test(data_dir: Path | None, task: str, seed: int) -> tuple[Rows, R
     return [row for row in splits.train if row["text"].strip()], splits.test
 
 
-def measure(data_dir: Path | None, task: str, method: str, seed: int) -> Record:
+def measure_accuracy(data_dir: Path | None, task: str, method: str, seed: int) -> Record:
     train, test = train_and_test(data_dir, task, seed)
     set_seed(seed)
     predict = METHODS[method](train, seed)
@@ -98,7 +101,7 @@ def lead_over_setfit(records: list[Record], task: str) -> list[float]:
     ]
 
 
-def report(records: list[Record]) -> str:
+def report_accuracy(records: list[Record]) -> str:
     rows = []
     for method in (method for method in METHODS if method != _WITHOUT_NAMES):
         cells = [spread(column(records, "accuracy", task=task, method=method)) for task in SHOTS]
@@ -113,13 +116,40 @@ def report(records: list[Record]) -> str:
     return f"{table(['Accuracy', *SHOTS, 'Mean'], rows)}\n\n{note}"
 
 
+def measure_time(data_dir: Path | None, task: str, seed: int) -> Record:
+    train, _ = train_and_test(data_dir, task, seed)
+    # Imports and downloads are no part of anyone's training time.
+    one_row_per_class = list({row["label"]: row for row in train}.values())
+    for method in ("Ours, instant", "SetFit"):
+        METHODS[method](one_row_per_class, seed)
+    seconds = {}
+    for method in TIMED_METHODS:
+        set_seed(seed)
+        seconds[method] = round(timed(partial(METHODS[method], train, seed), time.process_time)[1], 1)
+    return {"seconds": seconds}
+
+
+def report_time(records: list[Record]) -> str:
+    rows = [[method, *(f"{record['seconds'][method]:.1f}" for record in records)] for method in TIMED_METHODS]
+    ratios = [record["seconds"]["SetFit"] / record["seconds"]["Ours"] for record in records]
+    rows.append(["SetFit / ours", *(f"{ratio:.1f}" for ratio in ratios)])
+    return table(["CPU seconds to train", *(record["task"] for record in records)], rows)
+
+
+ACCURACY_CASES = [
+    {"task": task, "method": method, "seed": seed}
+    for seed in SEEDS[:3]
+    for task in SHOTS
+    for method in METHODS
+    if method != "SetFit" or task not in _SLOW or seed == SEEDS[0]
+    if method != _WITHOUT_NAMES or task in _SENTIMENT
+]
+TIME_CASES = [{"task": task, "seed": SEEDS[0]} for task in TIMED_TASKS]
+BENCHMARKS = [
+    Benchmark("rivals", ACCURACY_CASES, measure_accuracy, report_accuracy),
+    Benchmark("training-time", TIME_CASES, measure_time, report_time),
+]
+
+
 if __name__ == "__main__":
-    cases = [
-        {"task": task, "method": method, "seed": seed}
-        for seed in SEEDS[:3]
-        for task in SHOTS
-        for method in METHODS
-        if method != "SetFit" or task not in _SLOW or seed == SEEDS[0]
-        if method != _WITHOUT_NAMES or task in _SENTIMENT
-    ]
-    run_benchmark("rivals", __doc__, cases, measure, report)
+    run_benchmarks(__doc__, BENCHMARKS)

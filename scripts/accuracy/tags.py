@@ -11,7 +11,7 @@ from sklearn.preprocessing import MultiLabelBinarizer
 
 from hf_retrieval_cls import fit
 
-from ..harness import SMALL, column, run_benchmark
+from ..harness import SMALL, Benchmark, column, run_benchmarks
 from ..records import Record, spread, table
 from ..tasks import SEEDS, Rows, local_rows
 
@@ -59,12 +59,15 @@ def report(records: list[Record]) -> str:
     return table(["Micro F1", *TASKS, "Mean"], rows)
 
 
+CASES = [
+    {"task": task, "method": method, "seed": seed}
+    for seed in SEEDS[:3]
+    for method in METHODS
+    for task in TASKS
+    if method != "SetFit" or seed == SEEDS[0]
+]
+BENCHMARKS = [Benchmark("tags", CASES, measure, report)]
+
+
 if __name__ == "__main__":
-    cases = [
-        {"task": task, "method": method, "seed": seed}
-        for seed in SEEDS[:3]
-        for method in METHODS
-        for task in TASKS
-        if method != "SetFit" or seed == SEEDS[0]
-    ]
-    run_benchmark("tags", __doc__, cases, measure, report)
+    run_benchmarks(__doc__, BENCHMARKS)

@@ -1,4 +1,4 @@
-"""Write docs/api.md from the docstrings of the public names."""
+"""The text of docs/api.md, from the docstrings of the public names."""
 
 import inspect
 import re
@@ -13,7 +13,7 @@ PAGE = ROOT / "docs" / "api.md"
 _INTRODUCTION = """\
 # API reference
 
-`python -m scripts.docs.api_reference` writes this page from the docstrings, and the tests run its examples. In them, `rows`
+`python -m scripts.docs` writes this page from the docstrings, and the tests run its examples. In them, `rows`
 is a few labelled texts, `encoder` is an encoder's name, and `model` was trained on both. The classes also have the
 methods of their bases in transformers.
 """
@@ -79,7 +79,3 @@ def _markdown(docstring: str) -> str:
         else:
             blocks.append(re.sub(r"^([\w*]+):", r"- `\1`:", text, flags=re.MULTILINE).replace("\n    ", "\n  "))
     return "\n\n".join(blocks) + "\n"
-
-
-if __name__ == "__main__":
-    PAGE.write_text(reference(), encoding="utf-8")

@@ -1,11 +1,11 @@
-"""Write the README's table from the records of `rivals`, `official` and `traffic`."""
+"""The README's table, from the records of `rivals`, `official` and `traffic`."""
 
 from statistics import fmean
 
 from ..accuracy.official import PUBLISHED, SPLITS
 from ..accuracy.rivals import mean_accuracy
 from ..harness import column
-from ..records import RESULTS, ROOT, fill_in, read_records, spread, table
+from ..records import RESULTS, read_records, spread, table
 
 FEW_CLASS_TASKS = ("sst2", "cr", "trec", "ag_news")
 MANY_CLASS_TASKS = ("banking77", "clinc150")
@@ -41,7 +41,3 @@ def headline() -> str:
         traffic_row(),
     ]
     return table(["Accuracy, %", "Ours", "A peer"], rows)
-
-
-if __name__ == "__main__":
-    fill_in(ROOT / "README.md", "headline", headline())

@@ -1,4 +1,4 @@
-"""Write the tables of docs/options.md from the option dataclasses."""
+"""The tables of docs/options.md, from the option dataclasses."""
 
 from dataclasses import fields
 
@@ -8,7 +8,7 @@ from hf_retrieval_cls.inference.options import ModelOptions
 from hf_retrieval_cls.preparation.options import ScheduleOptions
 from hf_retrieval_cls.support.options import RULES, defaults_in_fit
 
-from ..records import ROOT, fill_in, table
+from ..records import table
 
 _FUSION_PREFIXES = ("fusion", "gumbel_", "concat_", "query_", "architecture_")
 # The other training options are of use with any model.
@@ -37,8 +37,3 @@ def option_tables() -> dict[str, str]:
             default = "" if defaults[item.name] is None else f"`{defaults[item.name]}`"
             sections.setdefault(section_of(options, item.name), []).append([f"`{item.name}`", default, meaning])
     return {name: table(["Option", "Default", "Meaning"], rows) for name, rows in sections.items()}
-
-
-if __name__ == "__main__":
-    for name, content in option_tables().items():
-        fill_in(ROOT / "docs" / "options.md", name, content)

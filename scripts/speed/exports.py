@@ -1,5 +1,10 @@
-"""The accuracy of exported models, with `quality="instant"` and all-MiniLM-L6-v2."""
+"""An exported MiniLM's answers and speed, beside the torch model's. SetFit's speed needs the `benchmark` extra."""
 
+import re
+import subprocess
+import sys
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -7,14 +12,21 @@ import numpy as np
 
 from hf_retrieval_cls import fit, load
 
-from ..harness import SMALL, accuracy, predicted_labels, run_benchmark
+from ..harness import SMALL, Benchmark, accuracy, median_seconds, predicted_labels, run_benchmarks
 from ..records import Record, spread, table
-from ..tasks import SEEDS, load_splits
+from ..tasks import SEEDS, Rows, load_splits
 
 SHOTS = {"banking77": 5, "clinc150": 5, "ag_news": 16}
+# On Linux. A child's own `ru_maxrss` would start from this process's.
+_COMMAND = """
+import sys
+from hf_retrieval_cls.cli.main import main
+assert main(sys.argv[1:]) == 0
+print(open("/proc/self/status").read())
+"""
 
 
-def measure(data_dir: Path | None, task: str, seed: int) -> Record:
+def measure_fidelity(data_dir: Path | None, task: str, seed: int) -> Record:
     splits = load_splits(task, data_dir, SHOTS[task], seed, test_rows=2000)
     model, texts = fit(splits.train, encoder=SMALL, quality="instant"), [row["text"] for row in splits.test]
     with TemporaryDirectory() as folder:
@@ -33,7 +45,7 @@ def measure(data_dir: Path | None, task: str, seed: int) -> Record:
     }
 
 
-def report(records: list[Record]) -> str:
+def report_fidelity(records: list[Record]) -> str:
     rows = [
         [
             run["task"],
@@ -54,5 +66,61 @@ def report(records: list[Record]) -> str:
     return table(header, rows)
 
 
+def setfit_predictor(rows: Rows) -> Callable[[list[str]], object]:
+    from setfit import SetFitModel
+
+    # Tuning its encoder would not change its speed.
+    setfit = SetFitModel.from_pretrained(SMALL)
+    setfit.fit([row["text"] for row in rows], [row["label"] for row in rows], num_epochs=1)
+    return setfit.predict
+
+
+def measure_speed(data_dir: Path | None, seed: int) -> Record:
+    splits, short = load_splits("banking77", data_dir, 5, seed, test_rows=1000), ["Where is my new card?"]
+    model, texts = fit(splits.train, encoder=SMALL, quality="instant"), [row["text"] for row in splits.test]
+    contenders = {"SetFit": setfit_predictor(splits.train)}
+    with TemporaryDirectory() as scratch:
+        folders = {name: Path(scratch, name) for name in ("torch", "float32", "int8")}
+        model.save_pretrained(folders["torch"])
+        model.export(folders["float32"])
+        model.export(folders["int8"], int8=True)
+        contenders |= {name: load(folder).predict for name, folder in folders.items()}
+        (data := Path(scratch, "one.txt")).write_text(short[0], encoding="utf-8")
+        peaks = {}
+
+        def command(name: str) -> None:
+            words = [sys.executable, "-c", _COMMAND, "predict", str(folders[name]), str(data)]
+            output = subprocess.run(words, check=True, capture_output=True, text=True).stdout
+            peaks[name] = int(re.findall(r"VmHWM:\s*(\d+)", output)[0]) * 1024 / 1e6
+
+        return {
+            "single": median_seconds({name: partial(work, short) for name, work in contenders.items()}, 200),
+            "batch": median_seconds({name: partial(work, texts) for name, work in contenders.items()}, 3),
+            "start": median_seconds({name: partial(command, name) for name in folders}, 3),
+            "peak_mb": peaks,
+        }
+
+
+def report_speed(records: list[Record]) -> str:
+    single, batch, start, peak = (records[-1][name] for name in ("single", "batch", "start", "peak_mb"))
+    rows = [
+        [
+            name,
+            f"{1000 * single[name]:.1f} ({single['SetFit'] / single[name]:.1f})",
+            f"{1000 / batch[name]:.0f} ({batch['SetFit'] / batch[name]:.1f})",
+            *((f"{start[name]:.2f}", f"{peak[name]:.0f}") if name in start else ("", "")),
+        ]
+        for name in single
+    ]
+    return table(["", "One text, ms", "Batches, texts/s", "Start to first answer, s", "Peak, MB"], rows)
+
+
+FIDELITY_CASES = [{"task": task, "seed": SEEDS[0]} for task in SHOTS]
+BENCHMARKS = [
+    Benchmark("exports", FIDELITY_CASES, measure_fidelity, report_fidelity),
+    Benchmark("runtime-speed", [{"seed": SEEDS[0]}], measure_speed, report_speed),
+]
+
+
 if __name__ == "__main__":
-    run_benchmark("exports", __doc__, [{"task": task, "seed": SEEDS[0]} for task in SHOTS], measure, report)
+    run_benchmarks(__doc__, BENCHMARKS)

@@ -14,7 +14,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from hf_retrieval_cls import RobertaForRetrievalAugmentedClassification, build_corpus
 from hf_retrieval_cls.fusion.retrieval import CorpusRetrieval
 
-from ..harness import BASE, median_seconds, run_benchmark, save_figure, select
+from ..harness import BASE, Benchmark, median_seconds, run_benchmarks, save_figure, select
 from ..records import Record, table
 from ..tasks import load_splits
 
@@ -97,5 +97,9 @@ def report(records: list[Record]) -> str:
     return f"![Latency and FLOPs against k]({save_figure(figure, 'fusion-cost')})\n\n{table(header, lines)}"
 
 
+CASES = [{"k": k, "batch": batch} for k in KS for batch in BATCHES]
+BENCHMARKS = [Benchmark("fusion-cost", CASES, measure, report)]
+
+
 if __name__ == "__main__":
-    run_benchmark("fusion-cost", __doc__, [{"k": k, "batch": b} for k in KS for b in BATCHES], measure, report)
+    run_benchmarks(__doc__, BENCHMARKS)

@@ -12,7 +12,7 @@ import torch
 from hf_retrieval_cls.fusion.corpus import INDEX, Searcher, map_arrays, read_corpus_manifest, verified_files
 from hf_retrieval_cls.fusion.corpus_writer import CorpusWriter
 
-from ..harness import in_new_process, median_seconds, run_benchmark, timed
+from ..harness import Benchmark, in_new_process, median_seconds, run_benchmarks, timed
 from ..records import Record, table
 
 _WIDTH, _CLUSTERS, _BLOCK, _QUERIES, _K = 768, 200, 10_000, 256, 64
@@ -79,5 +79,9 @@ def report(records: list[Record]) -> str:
     return table(header, rows)
 
 
+CASES = [{"rows": 100_000}, {"rows": 1_000_000}]
+BENCHMARKS = [Benchmark("index-scale", CASES, measure, report)]
+
+
 if __name__ == "__main__":
-    run_benchmark("index-scale", __doc__, [{"rows": 100_000}, {"rows": 1_000_000}], measure, report)
+    run_benchmarks(__doc__, BENCHMARKS)

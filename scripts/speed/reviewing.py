@@ -23,7 +23,7 @@ from hf_retrieval_cls.review.pool import encoded_pool
 from hf_retrieval_cls.review.suspects import suspects_of
 from hf_retrieval_cls.review.topics import topics
 
-from ..harness import SMALL, median_seconds, run_benchmark, select
+from ..harness import SMALL, Benchmark, median_seconds, run_benchmarks, select
 from ..records import Record, table
 from ..tasks import SEEDS, Rows, load_splits
 
@@ -121,6 +121,13 @@ def growth(data_dir: Path | None) -> Record:
     return dict(median_seconds(work, 2))
 
 
+PARTS = {"answering": answering, "growth": growth}
+
+
+def measure(data_dir: Path | None, part: str) -> Record:
+    return PARTS[part](data_dir)
+
+
 def report(records: list[Record]) -> str:
     parts = []
     for run in select(records, part="answering"):
@@ -141,7 +148,9 @@ def report(records: list[Record]) -> str:
     return "\n\n".join(parts)
 
 
+CASES = [{"part": name} for name in PARTS]
+BENCHMARKS = [Benchmark("reviewing", CASES, measure, report)]
+
+
 if __name__ == "__main__":
-    measures = {"answering": answering, "growth": growth}
-    cases = [{"part": name} for name in measures]
-    run_benchmark("reviewing", __doc__, cases, lambda data_dir, part: measures[part](data_dir), report)
+    run_benchmarks(__doc__, BENCHMARKS)

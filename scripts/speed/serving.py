@@ -14,7 +14,7 @@ import numpy as np
 
 from hf_retrieval_cls import fit, load
 
-from ..harness import SMALL, median_seconds, run_benchmark
+from ..harness import SMALL, Benchmark, median_seconds, run_benchmarks
 from ..records import Record, table
 from ..tasks import SEEDS, load_splits
 
@@ -82,6 +82,9 @@ def report(records: list[Record]) -> str:
     return table(["Export", "Threads", "Clients", "Texts/s", "Of the runtime's batches", "p50, ms", "p99, ms"], rows)
 
 
+CASES = [{"precision": name, "server_threads": threads} for name in ("float32", "int8") for threads in (2, 1)]
+BENCHMARKS = [Benchmark("serving", CASES, measure, report)]
+
+
 if __name__ == "__main__":
-    cases = [{"precision": name, "server_threads": threads} for name in ("float32", "int8") for threads in (2, 1)]
-    run_benchmark("serving", __doc__, cases, measure, report)
+    run_benchmarks(__doc__, BENCHMARKS)

@@ -7,7 +7,7 @@ from statistics import fmean, stdev
 
 from hf_retrieval_cls import count, fit
 
-from ..harness import SMALL, run_benchmark
+from ..harness import SMALL, Benchmark, run_benchmarks
 from ..key_cache import KeyCache, reusing_keys
 from ..records import Record, table
 from ..tasks import Rows, load_splits, local_rows
@@ -85,5 +85,9 @@ def report(records: list[Record]) -> str:
     return table(["Task", "Texts", *WAYS.values(), "Intervals that cover", "For classes under 5%"], rows)
 
 
+CASES = [{"task": task} for task in TASKS]
+BENCHMARKS = [Benchmark("counts", CASES, measure, report)]
+
+
 if __name__ == "__main__":
-    run_benchmark("counts", __doc__, [{"task": task} for task in TASKS], measure, report)
+    run_benchmarks(__doc__, BENCHMARKS)

@@ -7,12 +7,11 @@ from typing import Any
 
 from hf_retrieval_cls import fit, retrain
 
-from ..harness import SMALL, accuracy, column, predicted_labels, run_benchmark, select
+from ..harness import MPNET, SMALL, Benchmark, accuracy, column, predicted_labels, run_benchmarks, select
 from ..key_cache import KeyCache, reusing_keys
 from ..records import Record, spread, table
 from ..tasks import Rows, local_rows, sample
 
-LARGER = "sentence-transformers/all-mpnet-base-v2"
 CHECKS = (20, 150)
 DRAWS = 40
 ADDED = (40, 200)
@@ -20,8 +19,8 @@ ADDED = (40, 200)
 CANDIDATES: dict[str, tuple[Record, Record]] = {
     "`max_length=8`": ({}, {"max_length": 8}),
     "`max_length=10`": ({}, {"max_length": 10}),
-    "mpnet": ({}, {"encoder": LARGER}),
-    "mpnet, where the live model has `max_length=20`": ({"max_length": 20}, {"encoder": LARGER, "max_length": 256}),
+    "mpnet": ({}, {"encoder": MPNET}),
+    "mpnet, where the live model has `max_length=20`": ({"max_length": 20}, {"encoder": MPNET, "max_length": 256}),
 }
 KEYS: KeyCache = {}
 
@@ -72,6 +71,9 @@ def report(records: list[Record]) -> str:
     return table(["", *(f"{checks} checks: {title}" for checks in CHECKS for title in ("true gain", "taken"))], rows)
 
 
+CASES = [{"checks": checks, "draw": draw} for draw in range(DRAWS) for checks in CHECKS]
+BENCHMARKS = [Benchmark("gate", CASES, measure, report)]
+
+
 if __name__ == "__main__":
-    cases = [{"checks": checks, "draw": draw} for draw in range(DRAWS) for checks in CHECKS]
-    run_benchmark("gate", __doc__, cases, measure, report)
+    run_benchmarks(__doc__, BENCHMARKS)

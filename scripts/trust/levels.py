@@ -6,7 +6,7 @@ from pathlib import Path
 
 from hf_retrieval_cls import evaluate_model, fit
 
-from ..harness import column, run_benchmark, select
+from ..harness import Benchmark, column, run_benchmarks, select
 from ..key_cache import KeyCache, reusing_keys
 from ..records import Record, spread, table
 from ..tasks import SEEDS, Rows, local_rows, sample
@@ -56,6 +56,9 @@ def report(records: list[Record]) -> str:
     return table(["Shots", "Checks", "Runs with a threshold", *FIGURES.values()], rows)
 
 
+CASES = [setting | {"seed": seed} for setting in SETTINGS for seed in SEEDS]
+BENCHMARKS = [Benchmark("levels", CASES, measure, report)]
+
+
 if __name__ == "__main__":
-    cases = [setting | {"seed": seed} for setting in SETTINGS for seed in SEEDS]
-    run_benchmark("levels", __doc__, cases, measure, report)
+    run_benchmarks(__doc__, BENCHMARKS)

@@ -22,7 +22,7 @@ from transformers import AutoConfig, AutoModel, AutoTokenizer, set_seed
 
 from hf_retrieval_cls import evaluate_model, fit, load, retrain
 
-from ..harness import SMALL, run_benchmark, select
+from ..harness import SMALL, Benchmark, run_benchmarks, select
 from ..key_cache import reusing_keys
 from ..records import Record, table
 from ..speed.serving import crowd
@@ -255,5 +255,9 @@ def report(records: list[Record]) -> str:
     return "\n\n".join(parts)
 
 
+CASES = [{"check": check} for check in CHECKS]
+BENCHMARKS = [Benchmark("retraining", CASES, measure, report)]
+
+
 if __name__ == "__main__":
-    run_benchmark("retraining", __doc__, [{"check": check} for check in CHECKS], measure, report)
+    run_benchmarks(__doc__, BENCHMARKS)

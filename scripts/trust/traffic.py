@@ -10,12 +10,11 @@ import numpy as np
 from hf_retrieval_cls import UsageError, fit, reestimate
 
 from ..accuracy.rivals import logistic_head
-from ..harness import accuracy, column, run_benchmark, select
+from ..harness import MPNET, Benchmark, accuracy, column, run_benchmarks, select
 from ..key_cache import KeyCache, reusing_keys
 from ..records import Record, spread, table
 from ..tasks import Rows, load_splits, local_rows
 
-ENCODER = "sentence-transformers/all-mpnet-base-v2"
 # The bot has only 397 queries.
 CHECKS = {"hint3_sofmattress": (0, 50, 150), "clinc150": (0, 50, 150, 500)}
 TARGETS = (70, 80, 90)
@@ -38,7 +37,7 @@ def sentence_vectors(data_dir: Path | None, task: str) -> dict[str, np.ndarray]:
     from sentence_transformers import SentenceTransformer
 
     texts = [row["text"] for rows in examples_and_traffic(data_dir, task) for row in rows]
-    return dict(zip(texts, SentenceTransformer(ENCODER).encode(texts), strict=True))
+    return dict(zip(texts, SentenceTransformer(MPNET).encode(texts), strict=True))
 
 
 def peer_accuracy(vectors: dict[str, np.ndarray], train: Rows, test: Rows) -> float:
@@ -52,7 +51,7 @@ def measure(data_dir: Path | None, task: str, checks: int, draw: int) -> Record:
     shuffled = random.Random(draw).sample(traffic, len(traffic))
     rest = shuffled[checks:]
     with reusing_keys(KEYS):
-        model = fit(examples, encoder=ENCODER, quality="instant", checks=shuffled[:checks] or None, none_label="oos")
+        model = fit(examples, encoder=MPNET, quality="instant", checks=shuffled[:checks] or None, none_label="oos")
         found = model.predict([row["text"] for row in rest])
     assert model.estimate is not None
     record: Record = {
@@ -90,11 +89,14 @@ def report(records: list[Record]) -> str:
     return table(["Task", "Checks", *accuracies, *titles, "Thresholds that miss"], rows)
 
 
+CASES = [
+    {"task": task, "checks": checks, "draw": draw}
+    for task, sizes in CHECKS.items()
+    for checks in sizes
+    for draw in range(DRAWS if checks else 1)
+]
+BENCHMARKS = [Benchmark("traffic", CASES, measure, report)]
+
+
 if __name__ == "__main__":
-    cases = [
-        {"task": task, "checks": checks, "draw": draw}
-        for task, sizes in CHECKS.items()
-        for checks in sizes
-        for draw in range(DRAWS if checks else 1)
-    ]
-    run_benchmark("traffic", __doc__, cases, measure, report)
+    run_benchmarks(__doc__, BENCHMARKS)

@@ -1,5 +1,7 @@
-"""What views cost an exported MiniLM in a memory of 100,000 examples."""
+"""Large memories: each stage at 4,000 and 40,000 rows, and what views cost an export at 100,000."""
 
+import csv
+import random
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -8,16 +10,56 @@ from unittest.mock import patch
 
 import numpy as np
 
-from hf_retrieval_cls import fit, load
+from hf_retrieval_cls import fit, load, read_examples
 from hf_retrieval_cls.inference.classifier import Classifier
 from hf_retrieval_cls.inference.measuring import evidence
 from hf_retrieval_cls.memory.memory import Memory
 
-from ..harness import SMALL, median_seconds, run_benchmark, timed
+from ..harness import SMALL, Benchmark, in_new_process, median_seconds, run_benchmarks, timed
 from ..records import Record, table
 from ..tasks import SEEDS, Rows, load_splits
 
+STAGES = {
+    "read": "Reading",
+    "fill": "Filling the memory",
+    "train": "The same, with training",
+    "predict": "Predicting as many rows",
+}
 LARGE = 100_000
+
+
+def stages(data_dir: Path | None, rows: int) -> Record:
+    pool, generator = load_splits("clinc150", data_dir, 5, 13).pool, random.Random(0)
+    # The pool is smaller than this, so a number keeps its texts from repeating.
+    examples = [
+        (f"{row['text']} {number % 97}", row["label"]) for number, row in enumerate(generator.choices(pool, k=rows))
+    ]
+    with TemporaryDirectory() as folder:
+        path = Path(folder, "rows.csv")
+        with path.open("w", encoding="utf-8", newline="") as file:
+            csv.writer(file).writerows([("text", "label"), *examples])
+        read_examples(path)
+        # As many rows in all at each size, or only the larger would meet the garbage collector's full passes.
+        repeats = 200_000 // rows
+        read = sum(timed(lambda: read_examples(path))[1] for _ in range(repeats)) / repeats
+        train = timed(lambda: fit(path, encoder=SMALL, disable_tqdm=True))[1]
+        model, fill = timed(lambda: fit(path, encoder=SMALL, quality="instant", disable_tqdm=True))
+    predict = timed(lambda: model.predict([f"{text}?" for text, _ in examples]))[1]
+    return {"read": read, "fill": fill, "train": train, "predict": predict}
+
+
+def measure_scaling(data_dir: Path | None, rows: int) -> Record:
+    return in_new_process(stages, data_dir, rows)
+
+
+def report_scaling(records: list[Record]) -> str:
+    small, large = records[0], records[-1]
+    rows = [
+        [f"{title}, s", f"{small[name]:.2f}", f"{large[name]:.2f}", f"{large[name] / small[name]:.1f}"]
+        for name, title in STAGES.items()
+    ]
+    rows.append(["Peak memory, GB", small["peak_gb"], large["peak_gb"], ""])
+    return table(["", f"{small['rows']:,} rows", f"{large['rows']:,} rows", "Ratio"], rows)
 
 
 def enlarged(memory: Memory) -> Memory:
@@ -36,7 +78,7 @@ def large_export(rows: Rows, folder: Path, views: list[str] | None) -> Classifie
     return model
 
 
-def measure(data_dir: Path | None, task: str) -> Record:
+def measure_views(data_dir: Path | None, task: str) -> Record:
     splits = load_splits(task, data_dir, 5, SEEDS[0], test_rows=320)
     texts = [row["text"] for row in splits.test]
     # Keeping every view is the dearest case.
@@ -59,7 +101,7 @@ def edit_and_predict(model: Classifier) -> None:
     model.predict("Has my card been sent?")
 
 
-def report(records: list[Record]) -> str:
+def report_views(records: list[Record]) -> str:
     (record,) = records
     rows = [
         [
@@ -74,5 +116,11 @@ def report(records: list[Record]) -> str:
     return table(["", "One text, ms", "In batches, ms a text", "Keys, MB", "An edit and the next answer, s"], rows)
 
 
+BENCHMARKS = [
+    Benchmark("scaling", [{"rows": 4_000}, {"rows": 40_000}], measure_scaling, report_scaling),
+    Benchmark("view-cost", [{"task": "banking77"}], measure_views, report_views),
+]
+
+
 if __name__ == "__main__":
-    run_benchmark("view-cost", __doc__, [{"task": "banking77"}], measure, report)
+    run_benchmarks(__doc__, BENCHMARKS)
