@@ -1,3 +1,4 @@
+import asyncio
 import re
 import shutil
 from dataclasses import replace
@@ -7,6 +8,7 @@ from itertools import chain
 import pytest
 from scipy.stats import kendalltau
 
+from hf_retrieval_cls import fit
 from scripts import harness
 from scripts.accuracy.rivals import lead_over_setfit
 from scripts.harness import Benchmark, run_benchmarks
@@ -14,6 +16,7 @@ from scripts.papers import plans, run
 from scripts.papers.experiment import train_tau_prime
 from scripts.papers.report import comparison, differences, interval
 from scripts.records import RESULTS, ROOT, read_records
+from scripts.server import crowd, served
 from scripts.tasks import TASKS
 from tests.support import batch_of, toy_rows, trained, write_lines
 
@@ -52,6 +55,13 @@ def test_a_command_runs_the_benchmark_that_it_names_or_else_all(tmp_path, monkey
     monkeypatch.setattr("sys.argv", ["b", *words, f"--results-dir={tmp_path}"])
     run_benchmarks(None, [Benchmark(name, [{"seed": 1}], lambda data_dir, seed: {}, str) for name in ("a", "b")])
     assert sorted(path.stem for path in tmp_path.glob("*.jsonl")) == recorded
+
+
+def test_a_served_export_answers_a_crowd(encoder, tmp_path):
+    fit(toy_rows(), encoder=encoder, quality="instant").export(tmp_path)
+    with served(tmp_path, threads=1) as port:
+        found = asyncio.run(crowd(port, ["Where is my card?"] * 4, 2))
+    assert found["clients"] == 2 and found["p50"] <= found["p99"]
 
 
 def test_the_budgets_cover_the_papers():

@@ -2,10 +2,7 @@
 
 import json
 import random
-import re
 import shutil
-import subprocess
-import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -25,6 +22,7 @@ from hf_retrieval_cls.review.topics import topics
 
 from ..harness import SMALL, Benchmark, median_seconds, run_benchmarks, select
 from ..records import Record, table
+from ..server import served
 from ..tasks import SEEDS, Rows, load_splits
 
 EXAMPLES = 10_000
@@ -64,17 +62,12 @@ def data(data_dir: Path | None) -> tuple[Rows, list[str]]:
 
 @contextmanager
 def reviewing(folder: Path, inbox: Path) -> Iterator[Page]:
-    words = [sys.executable, "-m", "hf_retrieval_cls", "serve", str(folder), "--inbox", str(inbox), "--port", "0"]
-    with subprocess.Popen(words, stderr=subprocess.PIPE, text=True) as server, sync_playwright() as playwright:
-        try:
-            port = next(int(found[1]) for line in server.stderr or () if (found := re.search(r"\.1:(\d+)", line)))
-            page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
-            page.add_init_script("localStorage.setItem('name', 'benchmark')")
-            page.goto(f"http://127.0.0.1:{port}/#review")
-            page.locator("blockquote").wait_for(timeout=3_600_000)
-            yield page
-        finally:
-            server.terminate()
+    with served(folder, "--inbox", str(inbox)) as port, sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+        page.add_init_script("localStorage.setItem('name', 'benchmark')")
+        page.goto(f"http://127.0.0.1:{port}/#review")
+        page.locator("blockquote").wait_for(timeout=3_600_000)
+        yield page
 
 
 def answering(data_dir: Path | None) -> Record:

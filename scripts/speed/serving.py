@@ -1,52 +1,17 @@
 """The server under clients that each send one text after another, beside the runtime's own batches."""
 
 import asyncio
-import json
-import os
-import re
-import subprocess
-import sys
-import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
-
-import numpy as np
 
 from hf_retrieval_cls import fit, load
 
 from ..harness import SMALL, Benchmark, median_seconds, run_benchmarks
 from ..records import Record, table
+from ..server import crowd, served
 from ..tasks import SEEDS, load_splits
 
 CLIENTS = (16, 160)
-
-
-async def crowd(port: int, texts: list[str], clients: int) -> Record:
-    """On bare sockets, since the clients share the machine with the server."""
-    waiting, latencies = iter(texts), []
-
-    async def client() -> None:
-        reader, writer = await asyncio.open_connection("127.0.0.1", port)
-        for text in waiting:
-            body, started = json.dumps({"texts": [text]}), time.perf_counter()
-            head = "POST /predict HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json"
-            writer.write(f"{head}\r\nContent-Length: {len(body)}\r\n\r\n{body}".encode())
-            answer = await reader.readuntil(b"\r\n\r\n")
-            if not answer.startswith(b"HTTP/1.1 200"):
-                raise RuntimeError(answer)
-            await reader.readexactly(int(re.findall(rb"content-length: (\d+)", answer)[0]))
-            latencies.append(time.perf_counter() - started)
-        writer.close()
-
-    started = time.perf_counter()
-    await asyncio.gather(*(client() for _ in range(clients)))
-    p50, p99 = np.percentile(latencies, [50, 99]).tolist()
-    return {
-        "clients": clients,
-        "texts_per_second": len(texts) / (time.perf_counter() - started),
-        "p50": p50,
-        "p99": p99,
-    }
 
 
 def measure(data_dir: Path | None, precision: str, server_threads: int) -> Record:
@@ -55,15 +20,9 @@ def measure(data_dir: Path | None, precision: str, server_threads: int) -> Recor
     with TemporaryDirectory() as folder:
         fit(splits.train, encoder=SMALL, quality="instant").export(folder, int8=precision == "int8")
         model = load(folder)
-        words = [sys.executable, "-m", "hf_retrieval_cls", "serve", folder, "--port", "0"]
-        environment = {**os.environ, "OMP_NUM_THREADS": str(server_threads)}
-        with subprocess.Popen(words, env=environment, stderr=subprocess.PIPE, text=True) as server:
-            try:
-                port = next(int(found[1]) for line in server.stderr or () if (found := re.search(r"\.1:(\d+)", line)))
-                batched = len(texts) / median_seconds({"batch": lambda: model.predict(texts)}, 3)["batch"]
-                return {"batched": batched, "loads": [asyncio.run(crowd(port, 3 * texts, n)) for n in CLIENTS]}
-            finally:
-                server.terminate()
+        with served(Path(folder), threads=server_threads) as port:
+            batched = len(texts) / median_seconds({"batch": lambda: model.predict(texts)}, 3)["batch"]
+            return {"batched": batched, "loads": [asyncio.run(crowd(port, 3 * texts, n)) for n in CLIENTS]}
 
 
 def report(records: list[Record]) -> str:

@@ -4,10 +4,7 @@ import asyncio
 import json
 import multiprocessing
 import random
-import re
 import signal
-import subprocess
-import sys
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -25,25 +22,18 @@ from hf_retrieval_cls import evaluate_model, fit, load, retrain
 from ..harness import SMALL, Benchmark, run_benchmarks, select
 from ..key_cache import reusing_keys
 from ..records import Record, table
-from ..speed.serving import crowd
+from ..server import crowd, served
 from ..tasks import SEEDS, local_rows, sample
 
 RETRAININGS = 10
 
 
 @contextmanager
-def served(folder: Path, *flags: str) -> Iterator[int]:
-    """Serve a folder on loopback, and yield its port."""
-    words = [sys.executable, "-m", "hf_retrieval_cls", "serve", str(folder), "--port", "0", *flags]
-    with subprocess.Popen(words, stderr=subprocess.PIPE, text=True) as server, ThreadPoolExecutor(1) as pool:
-        try:
-            log = server.stderr or ()
-            port = next(int(found[1]) for line in log if (found := re.search(r"\.1:(\d+)", line)))
-            pool.submit(list, log)  # or a full pipe would stop the server
-            time.sleep(10)
-            yield port
-        finally:
-            server.terminate()
+def settled(folder: Path, *flags: str) -> Iterator[int]:
+    """Serve a folder, and yield its port once the workers have had time to start."""
+    with served(folder, *flags) as port:
+        time.sleep(10)
+        yield port
 
 
 class Traffic:
@@ -103,7 +93,7 @@ class Traffic:
 
 @contextmanager
 def under_traffic(folder: Path, *, purges: bool) -> Iterator[Traffic]:
-    with served(folder, "--workers", "2", "--collect") as port, ThreadPoolExecutor(2) as pool:
+    with settled(folder, "--workers", "2", "--collect") as port, ThreadPoolExecutor(2) as pool:
         traffic = Traffic(port, list(map(str, load(folder).labels)))
         clients = [pool.submit(traffic.predict), pool.submit(traffic.edit, purges)]
         try:
@@ -206,7 +196,7 @@ def collecting(data_dir: Path | None, folder: Path) -> Record:
     model = fit(sample(local_rows(data_dir, "banking77", "train"), 5, SEEDS[0]), encoder=SMALL, quality="instant")
     model.set_threshold(0.8)
     model.export(folder)
-    with served(folder) as plain, served(folder, "--collect") as collects:
+    with settled(folder) as plain, settled(folder, "--collect") as collects:
         rounds = [
             [asyncio.run(crowd(port, texts, 16))["texts_per_second"] for port in (plain, collects)] for _ in range(9)
         ]
