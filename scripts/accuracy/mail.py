@@ -6,8 +6,7 @@ from functools import partial
 from pathlib import Path
 from statistics import fmean
 
-from hf_retrieval_cls import fit
-from hf_retrieval_cls.inference.classifier import Classifier
+from hf_retrieval_cls import EncoderForRetrievalAugmentedClassification, fit
 
 from ..harness import (
     SMALL,
@@ -141,7 +140,7 @@ def pool_and_test(data_dir: Path | None, task: str) -> tuple[Rows, Rows]:
     return local_rows(data_dir, task, "train"), random.Random(0).sample(test, min(500, len(test)))
 
 
-def small_model(train: Rows, cleans: bool) -> Classifier:
+def small_model(train: Rows, cleans: bool) -> EncoderForRetrievalAugmentedClassification:
     return fit(train, encoder=SMALL, quality="instant", clean_mail=cleans, disable_tqdm=True)
 
 

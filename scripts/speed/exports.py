@@ -19,10 +19,10 @@ from ..tasks import SEEDS, Rows, load_splits
 SHOTS = {"banking77": 5, "clinc150": 5, "ag_news": 16}
 # On Linux. A child's own `ru_maxrss` would start from this process's.
 _COMMAND = """
-import sys
-from hf_retrieval_cls.cli.main import main
-assert main(sys.argv[1:]) == 0
-print(open("/proc/self/status").read())
+import atexit
+import runpy
+atexit.register(lambda: print(open("/proc/self/status").read()))
+runpy.run_module("hf_retrieval_cls", run_name="__main__")
 """
 
 
