@@ -50,5 +50,6 @@ def table(header: Sequence[Any], rows: Sequence[Sequence[Any]]) -> str:
 def fill_in(page: Path, name: str, content: str) -> None:
     """Replace what stands between `<!-- name -->` and `<!-- /name -->`."""
     text = page.read_text(encoding="utf-8")
-    start, end = f"<!-- {name} -->", f"<!-- /{name} -->"
+    start = f"<!-- {name} -->"
+    end = f"<!-- /{name} -->"
     page.write_text(f"{text[: text.index(start)]}{start}\n{content}\n{text[text.index(end) :]}", encoding="utf-8")

@@ -37,12 +37,14 @@ def served(folder: Path, *flags: str, threads: int | None = None) -> Iterator[in
 
 async def crowd(port: int, texts: list[str], clients: int) -> Record:
     """Have each client send one text after another. They use bare sockets, since they share the server's machine."""
-    waiting, latencies = iter(texts), []
+    waiting = iter(texts)
+    latencies = []
 
     async def client() -> None:
         reader, writer = await asyncio.open_connection("127.0.0.1", port)
         for text in waiting:
-            body, started = json.dumps({"texts": [text]}), time.perf_counter()
+            body = json.dumps({"texts": [text]})
+            started = time.perf_counter()
             head = "POST /predict HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json"
             writer.write(f"{head}\r\nContent-Length: {len(body)}\r\n\r\n{body}".encode())
             answer = await reader.readuntil(b"\r\n\r\n")

@@ -28,7 +28,9 @@ class Task:
     max_length: int = 128
 
 
-_REVIEW, _INFERENCE, _PARAPHRASE = "{text} It was{mask}.", "{text}?{mask}, {text_pair}", "{text}{mask}, {text_pair}"
+_REVIEW = "{text} It was{mask}."
+_INFERENCE = "{text}?{mask}, {text_pair}"
+_PARAPHRASE = "{text}{mask}, {text_pair}"
 _POLAR = {"negative": "terrible", "positive": "great"}
 _FIVE = {
     "very negative": "terrible",
@@ -128,9 +130,11 @@ def load_splits(name: str, data_dir: Path | None, shots: int | None, seed: int, 
         test_file = next((path for stem in task.test_files if (path := folder / f"{stem}.jsonl").exists()), None)
         if test_file is None:
             raise SystemExit(f"{folder} has no {task.test_files[0]}.jsonl. Correct --data-dir.")
-        pool, test = read_rows(folder / "train.jsonl"), read_rows(test_file)
+        pool = read_rows(folder / "train.jsonl")
+        test = read_rows(test_file)
     else:
-        pool, test = _hub_rows(task, "train"), _hub_rows(task, task.hub_test)
+        pool = _hub_rows(task, "train")
+        test = _hub_rows(task, task.hub_test)
     if test_rows is not None and test_rows < len(test):
         test = random.Random(0).sample(test, test_rows)
 
@@ -139,7 +143,8 @@ def load_splits(name: str, data_dir: Path | None, shots: int | None, seed: int, 
         size = min(1000, len(pool) // 10)
         return Splits(shuffled[size:], shuffled[:size], test, pool)
     if folder and shots <= 16 and (official := folder / f"16-{seed}").is_dir():
-        train, validation = read_rows(official / "train.jsonl"), read_rows(official / "validation.jsonl")
+        train = read_rows(official / "train.jsonl")
+        validation = read_rows(official / "validation.jsonl")
         return Splits(sample(train, shots, seed), sample(validation, shots, seed), test, pool)
     return Splits(sample(pool, shots, seed), sample(pool, shots, seed, skip=shots), test, pool)
 

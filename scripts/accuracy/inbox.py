@@ -15,13 +15,16 @@ from ..tasks import SEEDS, Rows, load_splits
 SUGGESTION_TASKS = ("banking77", "clinc150")
 WAYS = {"before": "5 shots", "random": "400 more, at random", "suggest": "400 more, by `suggest`"}
 TOPIC_TASKS = ("banking77",)
-TEXTS, PLANTED, PURE = 2000, 100, 0.7
+TEXTS = 2000
+PLANTED = 100
+PURE = 0.7
 KEYS: KeyCache = {}
 
 
 def measure_suggestions(data_dir: Path | None, task: str, seed: int) -> Record:
     """Compare 400 labels that `suggest` chose with 400 random ones."""
-    splits, record = load_splits(task, data_dir, 5, seed, test_rows=1000), {}
+    splits = load_splits(task, data_dir, 5, seed, test_rows=1000)
+    record = {}
     known = {row["text"] for row in splits.train + splits.test}
     inbox = [row for row in random.Random(0).sample(splits.pool, 4000) if row["text"] not in known]
     with reusing_keys(KEYS):
@@ -50,7 +53,8 @@ def report_suggestions(records: list[Record]) -> str:
 
 def measure_topics(data_dir: Path | None, task: str, trial: int) -> Record:
     """Plant a class that the model lacks in an inbox, and see whether `discover` finds it."""
-    splits, generator = load_splits(task, data_dir, 5, trial), random.Random(trial)
+    splits = load_splits(task, data_dir, 5, trial)
+    generator = random.Random(trial)
     everything = splits.pool + splits.test
     sizes = Counter(row["label"] for row in everything)
     new = generator.choice(sorted(label for label in sizes if sizes[label] >= PLANTED))
@@ -65,7 +69,8 @@ def measure_topics(data_dir: Path | None, task: str, trial: int) -> Record:
 
     with reusing_keys(KEYS):
         model = fit(train, encoder=SMALL, quality="instant")
-        groups, others = groups_of(with_new), groups_of(inbox)
+        groups = groups_of(with_new)
+        others = groups_of(inbox)
     hit = next((group for group in groups[:3] if group["labels"][new] >= PURE * group["size"]), None)
     return {
         "class": new,

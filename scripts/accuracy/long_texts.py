@@ -25,11 +25,9 @@ QUALITIES = {None: "No options", "best": '`quality="best"`'}
 
 
 def requests(data_dir: Path | None, check: str, seed: int) -> tuple[Rows, Rows]:
-    pool, test, generator = (
-        local_rows(data_dir, "clinc150", "train"),
-        local_rows(data_dir, "clinc150", "test"),
-        random.Random(seed),
-    )
+    pool = local_rows(data_dir, "clinc150", "train")
+    test = local_rows(data_dir, "clinc150", "test")
+    generator = random.Random(seed)
     classes = generator.sample(sorted({row["label"] for row in pool}), 11)
     train, test = (
         sample([row for row in rows if row["label"] in classes], n, seed) for rows, n in ((pool, 5), (test, 8))
@@ -44,7 +42,8 @@ def requests(data_dir: Path | None, check: str, seed: int) -> tuple[Rows, Rows]:
 
 def measure_chunks(data_dir: Path | None, check: str, seed: int) -> Record:
     if check in ("imdb", "cfpb"):
-        train, test = sample(local_rows(data_dir, check, "train"), 16, seed), local_rows(data_dir, check, "test")
+        train = sample(local_rows(data_dir, check, "train"), 16, seed)
+        test = local_rows(data_dir, check, "test")
     else:
         train, test = requests(data_dir, check, seed)
     record = {}

@@ -35,11 +35,10 @@ def setfit_tags(train: Rows, texts: list[str], seed: int) -> list[tuple[str, ...
 
 
 def measure(data_dir: Path | None, task: str, method: str, seed: int) -> Record:
-    train, test = (
-        random.Random(seed).sample(local_rows(data_dir, task, "train"), 200),
-        local_rows(data_dir, task, "test"),
-    )
-    texts, record = [row["text"] for row in test], {}
+    train = random.Random(seed).sample(local_rows(data_dir, task, "train"), 200)
+    test = local_rows(data_dir, task, "test")
+    texts = [row["text"] for row in test]
+    record = {}
     if method == "SetFit":
         given = setfit_tags(train, texts, seed)
     else:

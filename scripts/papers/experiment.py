@@ -41,11 +41,15 @@ class RandomSearcher(Searcher):
 
 
 def perform(run: Run, data_dir: Path | None, cache_dir: Path, corpus: Path | None, bf16: bool = False) -> Record:
-    task, settings = TASKS[run.task], dict(run.settings)
+    task = TASKS[run.task]
+    settings = dict(run.settings)
     splits = load_splits(run.task, data_dir, run.shots, run.seed, run.test_sample)
-    control, patience = settings.pop("control", None), settings.pop("early_stopping_patience", None)
+    control = settings.pop("control", None)
+    patience = settings.pop("early_stopping_patience", None)
     flags = {name: settings.pop(name) for name in field_names(ModelOptions) if name in settings}
-    train, validation, test = splits.train, splits.validation, splits.test
+    train = splits.train
+    validation = splits.validation
+    test = splits.test
     if settings.pop("score_on", None) == "other-validation":
         test = _other_validation_rows(run, data_dir, seen=train + validation)
     if flags["head"] == "prompt" and "template" not in flags:  # ReFusion's runs, which use LM-BFF's prompts
@@ -57,7 +61,8 @@ def perform(run: Run, data_dir: Path | None, cache_dir: Path, corpus: Path | Non
         manifest = read_corpus_manifest(corpus)
         flags |= {"query_encoder": manifest["encoder"], "query_layers": manifest["layers"]}
 
-    started, started_cpu = time.perf_counter(), time.process_time()
+    started = time.perf_counter()
+    started_cpu = time.process_time()
     set_seed(run.seed)
     model = library.RobertaForRetrievalAugmentedClassification.from_encoder(
         run.encoder, sorted(task.words), max_length=task.max_length, **flags
@@ -113,7 +118,8 @@ def train_tau_prime(model: Any) -> float | None:
 
 
 def _scores(run: Run, trainer: Any, model: Any, test: Rows) -> Record:
-    task, retrieves = TASKS[run.task], model.config.objective != "none"
+    task = TASKS[run.task]
+    retrieves = model.config.objective != "none"
     # Sorted by length, to spare padding.
     output = trainer.predict(sorted(test, key=lambda row: len(row["text"]) + len(row.get("text_pair", ""))))
     predictions = output.predictions[0].argmax(-1)

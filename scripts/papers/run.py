@@ -38,7 +38,8 @@ def main(argv: Sequence[str] | None = None) -> None:
         torch.set_num_threads(args.threads)
     transformers.logging.disable_progress_bar()
     args.cache_dir.mkdir(parents=True, exist_ok=True)
-    path, commit = args.results_dir / f"papers-{args.budget}.jsonl", current_commit()
+    path = args.results_dir / f"papers-{args.budget}.jsonl"
+    commit = current_commit()
 
     def finished() -> set[str]:
         return {Run.of(record).key() for record in read_records(path)}

@@ -28,12 +28,15 @@ runpy.run_module("hf_retrieval_cls", run_name="__main__")
 
 def measure_fidelity(data_dir: Path | None, task: str, seed: int) -> Record:
     splits = load_splits(task, data_dir, SHOTS[task], seed, test_rows=2000)
-    model, texts = fit(splits.train, encoder=SMALL, quality="instant"), [row["text"] for row in splits.test]
+    model = fit(splits.train, encoder=SMALL, quality="instant")
+    texts = [row["text"] for row in splits.test]
     with TemporaryDirectory() as folder:
         model.export(Path(folder, "float32"))
         model.export(Path(folder, "int8"), int8=True)
-        full, small = load(Path(folder, "float32")), load(Path(folder, "int8"))
-    original, labels = model.predict(texts), predicted_labels(small, splits.test)
+        full = load(Path(folder, "float32"))
+        small = load(Path(folder, "int8"))
+    original = model.predict(texts)
+    labels = predicted_labels(small, splits.test)
     scores = [[list(one.scores.values()) for one in found] for found in (original[:300], full.predict(texts[:300]))]
     return {
         "torch": accuracy([one.best_label for one in original], splits.test),
@@ -76,8 +79,10 @@ def setfit_predictor(rows: Rows) -> Callable[[list[str]], object]:
 
 
 def measure_speed(data_dir: Path | None, seed: int) -> Record:
-    splits, short = load_splits("banking77", data_dir, 5, seed, test_rows=1000), ["Where is my new card?"]
-    model, texts = fit(splits.train, encoder=SMALL, quality="instant"), [row["text"] for row in splits.test]
+    splits = load_splits("banking77", data_dir, 5, seed, test_rows=1000)
+    short = ["Where is my new card?"]
+    model = fit(splits.train, encoder=SMALL, quality="instant")
+    texts = [row["text"] for row in splits.test]
     contenders = {"SetFit": setfit_predictor(splits.train)}
     with TemporaryDirectory() as scratch:
         folders = {name: Path(scratch, name) for name in ("torch", "float32", "int8")}

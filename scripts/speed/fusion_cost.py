@@ -18,7 +18,8 @@ from ..harness import BASE, Benchmark, median_seconds, run_benchmarks, save_figu
 from ..records import Record, table
 from ..tasks import load_splits
 
-KS, BATCHES = (1, 2, 4, 8, 16, 32, 64), (1, 8)
+KS = (1, 2, 4, 8, 16, 32, 64)
+BATCHES = (1, 8)
 NAMES = {"plain": "Plain", "fusion": "Fusion alone", "fused": "Fusion with retrieval", "concat": "Concat"}
 _CORPUS_ROWS = 2000
 
@@ -39,7 +40,9 @@ def measure(data_dir: Path | None, k: int, batch: int) -> Record:
             model.set_corpus(_corpus(data_dir).name)
         return model
 
-    plain, fused, concat = build(), build(fusion="ordered-mask", fusion_k=k), build(fusion="concat", fusion_k=k)
+    plain = build()
+    fused = build(fusion="ordered-mask", fusion_k=k)
+    concat = build(fusion="concat", fusion_k=k)
     texts = sorted((row["text"] for row in load_splits("sst2", data_dir, 16, 13).test), key=len)
     inputs = plain.tokenizer(texts[len(texts) // 2 :][:batch], padding=True, return_tensors="pt")
     layout = plain.config.layout

@@ -15,14 +15,19 @@ from hf_retrieval_cls.fusion.corpus_writer import CorpusWriter
 from ..harness import Benchmark, in_new_process, median_seconds, run_benchmarks, timed
 from ..records import Record, table
 
-_WIDTH, _CLUSTERS, _BLOCK, _QUERIES, _K = 768, 200, 10_000, 256, 64
+_WIDTH = 768
+_CLUSTERS = 200
+_BLOCK = 10_000
+_QUERIES = 256
+_K = 64
 
 
 def vectors(rows: int, seed: int) -> Iterator[torch.Tensor]:
     """Overlapping Gaussian clusters whose variance falls with the dimension's rank, as that of text vectors does."""
     shape = torch.Generator().manual_seed(0)
     spectrum = torch.arange(1, _WIDTH + 1) ** -0.5
-    centers, order = torch.randn(_CLUSTERS, _WIDTH, generator=shape), torch.randperm(_WIDTH, generator=shape)
+    centers = torch.randn(_CLUSTERS, _WIDTH, generator=shape)
+    order = torch.randperm(_WIDTH, generator=shape)
     generator = torch.Generator().manual_seed(seed)
     for start in range(0, rows, _BLOCK):
         size = min(_BLOCK, rows - start)
@@ -31,12 +36,11 @@ def vectors(rows: int, seed: int) -> Iterator[torch.Tensor]:
 
 
 def build(folder: Path, rows: int) -> Record:
-    writer, seconds = CorpusWriter(folder, _WIDTH, {"encoder": "synthetic", "layers": 0, "encoder_checksum": ""}), 0.0
+    writer = CorpusWriter(folder, _WIDTH, {"encoder": "synthetic", "layers": 0, "encoder_checksum": ""})
+    seconds = 0.0
     for block in vectors(rows, seed=1):
-        texts, started = (
-            [f"Synthetic text number {writer.rows + row}" for row in range(len(block))],
-            time.perf_counter(),
-        )
+        texts = [f"Synthetic text number {writer.rows + row}" for row in range(len(block))]
+        started = time.perf_counter()
         writer.append(texts, block.numpy(), "")
         seconds += time.perf_counter() - started
     seconds += timed(lambda: writer.finish(progress=False))[1]
@@ -59,7 +63,8 @@ def search(folder: Path) -> Record:
 
 def measure(data_dir: Path | None, rows: int) -> Record:
     with TemporaryDirectory() as folder:
-        built, searched = in_new_process(build, Path(folder), rows), in_new_process(search, Path(folder))
+        built = in_new_process(build, Path(folder), rows)
+        searched = in_new_process(search, Path(folder))
     queries = next(vectors(_QUERIES, seed=2))
     exact = torch.cat([torch.cdist(queries, block) for block in vectors(rows, seed=1)], 1).topk(_K, largest=False)
     hits = [len(set(a) & set(b)) for a, b in zip(searched.pop("found").tolist(), exact.indices.tolist(), strict=True)]

@@ -29,7 +29,8 @@ LARGE = 100_000
 
 
 def stages(data_dir: Path | None, rows: int) -> Record:
-    pool, generator = load_splits("clinc150", data_dir, 5, 13).pool, random.Random(0)
+    pool = load_splits("clinc150", data_dir, 5, 13).pool
+    generator = random.Random(0)
     # The pool is smaller than this, so a number keeps its texts from repeating.
     examples = [
         (f"{row['text']} {number % 97}", row["label"]) for number, row in enumerate(generator.choices(pool, k=rows))
@@ -53,7 +54,8 @@ def measure_scaling(data_dir: Path | None, rows: int) -> Record:
 
 
 def report_scaling(records: list[Record]) -> str:
-    small, large = records[0], records[-1]
+    small = records[0]
+    large = records[-1]
     rows = [
         [f"{title}, s", f"{small[name]:.2f}", f"{large[name]:.2f}", f"{large[name] / small[name]:.1f}"]
         for name, title in STAGES.items()

@@ -35,7 +35,8 @@ def new_classes(data_dir: Path | None, task: str, seed: int) -> Record:
     splits = load_splits(task, data_dir, 5, seed)
     new = set(random.Random(seed).sample(sorted({row["label"] for row in splits.train}), 10))
     added = [row for row in splits.train if row["label"] in new]
-    edited, retrained = train([row for row in splits.train if row["label"] not in new], seed), train(splits.train, seed)
+    edited = train([row for row in splits.train if row["label"] not in new], seed)
+    retrained = train(splits.train, seed)
     edited.add_examples([row["text"] for row in added], [row["label"] for row in added])
     record = {}
     for group, is_new in (("new", True), ("old", False)):
@@ -63,8 +64,10 @@ def unfamiliar(data_dir: Path | None, task: str, seed: int) -> Record:
 
 
 def wrong_labels(data_dir: Path | None, task: str, seed: int) -> Record:
-    generator, rows = random.Random(seed), sample(load_splits(task, data_dir, 5, seed).pool, 20, seed)
-    classes, changed = sorted({row["label"] for row in rows}), generator.sample(range(len(rows)), len(rows) // 20)
+    generator = random.Random(seed)
+    rows = sample(load_splits(task, data_dir, 5, seed).pool, 20, seed)
+    classes = sorted({row["label"] for row in rows})
+    changed = generator.sample(range(len(rows)), len(rows) // 20)
     for index in changed:
         rows[index] = rows[index] | {"label": generator.choice([c for c in classes if c != rows[index]["label"]])}
     listed = {item["line"] - 1 for item in audit(rows, encoder=SMALL, top=len(rows) // 10)["suspects"]}
@@ -105,7 +108,8 @@ def score_with(model: Model, rows: Rows, test: Rows, *, instead: bool) -> float:
 
 def measure_readouts(data_dir: Path | None, side: str, seed: int) -> Record:
     """Score the kernel, or class means without retrieval, as the memory changes after training."""
-    splits, generator = load_splits("banking77", data_dir, 5, seed, test_rows=1000), random.Random(seed)
+    splits = load_splits("banking77", data_dir, 5, seed, test_rows=1000)
+    generator = random.Random(seed)
     classes = generator.sample(sorted({row["label"] for row in splits.train}), 77)
     others = [row for row in splits.pool if row not in splits.train]
     grown = splits.train + generator.sample(others, 4000 - len(splits.train))
@@ -128,7 +132,8 @@ def measure_readouts(data_dir: Path | None, side: str, seed: int) -> Record:
 
 
 def report_readouts(records: list[Record]) -> str:
-    rows, leads = [], {}
+    rows = []
+    leads = {}
     for name, title in MEMORIES.items():
         kernel, none = (column(records, name, side=side) for side in SIDES)
         leads[name] = [ours - theirs for ours, theirs in zip(kernel, none, strict=False)]

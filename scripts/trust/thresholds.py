@@ -24,7 +24,9 @@ KEYS: KeyCache = {}
 
 def false_promises(rows: int, lowest: float, highest: float, trials: int = 4000) -> Record:
     """Scores are uniform, and the chance to be right rises in a line from `lowest` to `highest`."""
-    generator, false, coverage = np.random.default_rng(0), 0, 0.0
+    generator = np.random.default_rng(0)
+    false = 0
+    coverage = 0.0
     for _ in range(trials):
         scores = generator.random(rows)
         correct = generator.random(rows) < lowest + (highest - lowest) * scores
@@ -47,9 +49,11 @@ def measure_unchecked(data_dir: Path | None, task: str, seed: int) -> Record:
     """Measure what abstaining on unfamiliar texts gains and costs, where the threshold was set without checks."""
     if task == "banking77":
         splits = load_splits(task, data_dir, 5, seed)
-        examples, traffic = splits.train, splits.test
+        examples = splits.train
+        traffic = splits.test
     else:
-        examples, traffic = local_rows(data_dir, task, "train"), local_rows(data_dir, task, "test")
+        examples = local_rows(data_dir, task, "train")
+        traffic = local_rows(data_dir, task, "test")
     record: Record = {}
     for name, abstains in SETTINGS.items():
         with reusing_keys(KEYS):
