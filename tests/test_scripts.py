@@ -1,4 +1,5 @@
 import asyncio
+import inspect
 import re
 import shutil
 from dataclasses import replace
@@ -38,12 +39,18 @@ def test_a_benchmark_s_tables_are_those_of_its_records(module, tmp_path, monkeyp
     assert harness.PAGE.read_text(encoding="utf-8") == page
 
 
+def test_each_case_fits_the_function_that_measures_it():
+    for benchmark in chain.from_iterable(module.BENCHMARKS for module in MODULES):
+        for case in benchmark.cases:
+            inspect.signature(benchmark.measure).bind(None, **case)
+
+
 def test_each_benchmark_has_its_command_its_table_and_its_records():
     page = harness.PAGE.read_text(encoding="utf-8")
     commands = {
-        benchmark.name: f"{module.__name__} {benchmark.name}" if len(module.BENCHMARKS) > 1 else module.__name__
+        benchmark.name: f"{module.__name__} {benchmark.name}" if place else module.__name__
         for module in MODULES
-        for benchmark in module.BENCHMARKS
+        for place, benchmark in enumerate(module.BENCHMARKS)
     }
     assert set(re.findall(r"`python -m (.*?)`", page)) == set(commands.values())
     assert set(re.findall(r"<!-- /(.*) -->", page)) == set(commands)
