@@ -50,6 +50,7 @@ DataSource: TypeAlias = Union[
 _DELIMITED = (".csv", ".tsv", ".tab", ".psv")
 _JSON = (".json", ".jsonl", ".ndjson")
 _PARQUET = (".parquet", ".pq")
+_GZIP_MARK = b"\x1f\x8b"
 _DRAW = re.compile(r"\d{4}-\d\d-\d\d #\w+")
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 SUFFIXES = (*_DELIMITED, *_JSON, *_PARQUET, ".txt", *MAIL_SUFFIXES, *YAML_SUFFIXES, *_WORKBOOKS)
@@ -150,6 +151,8 @@ def _open_file(path: Path, options: ReadOptions, labelled: bool) -> Table:
     check_unpacks(path)
     if suffix in MAIL_SUFFIXES or is_mailbox(path):
         return read_mails(path, options)
+    if start.startswith(_GZIP_MARK) and suffix == path.suffix.lower():
+        raise UsageError(f"{path} is compressed. Add .gz to its name.")
     text = TextFile(path, options)
     if text.start.startswith("%PDF") or text.start[:4096].count("\0") > 1024:
         raise UsageError(f"{path} is not a text file. Save it as CSV, JSON Lines, Parquet or xlsx.")

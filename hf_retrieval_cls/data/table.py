@@ -1,6 +1,6 @@
 """How to read a data source, and what every format is read into: named columns and numbered rows."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from ..memory.fields import Fields
@@ -22,13 +22,6 @@ class Table:
 
     def place(self, number: int) -> str:
         return f"{self.name}, {self.unit} {number}"
-
-
-@dataclass(frozen=True)
-class Sheet:
-    title: str
-    visible: bool
-    rows: Callable[[], Iterable[Sequence[object]]]  # the values, from the first row on
 
 
 class SheetText(str):

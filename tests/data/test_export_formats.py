@@ -52,6 +52,14 @@ def test_compressed_files(tmp_path, suffix, compress):
         pairs(tmp_path / f"a.csv.{suffix}", compress(CSV.encode())[:-9])
 
 
+def test_a_name_that_is_wrong_about_compression_gets_advice(tmp_path):
+    with pytest.raises(UsageError, match=r"take \.gz off its name"):
+        pairs(tmp_path / "a.csv.gz", CSV)
+    with pytest.raises(UsageError, match=r"Add \.gz to its name"):
+        pairs(tmp_path / "a.csv", gzip.compress(CSV.encode()))
+    assert pairs(tmp_path / "a.gz", gzip.compress(CSV.encode())) == PAIRS
+
+
 def test_an_archive_past_the_limit_is_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(compression, "MAX_UNPACKED_BYTES", 1000)
     with pytest.raises(UsageError, match="unpacks to over"):

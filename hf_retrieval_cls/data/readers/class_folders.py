@@ -1,6 +1,5 @@
 """Reads a folder that has a subfolder for each class, with a text, a mail or a mailbox in each file."""
 
-import os
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -87,17 +86,15 @@ def _subfolders(folder: Path) -> list[Path]:
     return [path for path in sorted(folder.iterdir()) if path.is_dir() and not _is_hidden(path.name)]
 
 
-def _visible_files(folder: Path) -> Iterator[Path]:
-    def fail(error: OSError) -> None:
-        raise error
-
-    yield from (path for path in folder.iterdir() if not path.is_dir() and not _is_hidden(path.name))
-    # A class folder may be a link. Links further down are not followed, since they can form a loop.
-    for class_folder in _subfolders(folder):
-        for parent, folders, names in os.walk(class_folder, onerror=fail):
-            folders[:] = [name for name in folders if not _is_hidden(name)]
-            links = [name for name in folders if Path(parent, name).is_symlink()]
-            yield from (Path(parent, name) for name in names + links if not _is_hidden(name))
+def _visible_files(folder: Path, *, follows_links: bool = True) -> Iterator[Path]:
+    """Yield the files at any depth. A class folder may be a link, but links further down can form a loop."""
+    for path in folder.iterdir():
+        if _is_hidden(path.name):
+            continue
+        if path.is_dir() and (follows_links or not path.is_symlink()):
+            yield from _visible_files(path, follows_links=False)
+        else:
+            yield path
 
 
 def _read_text(path: Path, options: ReadOptions) -> str:

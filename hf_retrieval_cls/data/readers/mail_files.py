@@ -3,16 +3,17 @@
 import codecs
 import mailbox
 import re
+import shutil
 from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
 from email import message_from_bytes
 from email.errors import HeaderParseError
 from email.header import decode_header
 from email.message import Message
-from io import IncrementalNewlineDecoder
+from io import TextIOWrapper
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import BinaryIO, NamedTuple, cast
+from typing import NamedTuple, cast
 
 from ...support.errors import UsageError, flag, require
 from ...support.log import logger
@@ -25,7 +26,7 @@ MAIL_SUFFIXES = (".eml", ".mbox", ".mbx")
 _MAX_MAIL_BYTES = 64 << 20
 _STUB_LENGTH = 500
 _USUAL_HEADERS = ("from", "to", "subject", "date", "content-type")
-_ENVELOPE = re.compile(rb"\s*From \S*(?P<date> .*\d:\d\d.* \d{4})?.*[\r\n]+[\w-]+:")
+_ENVELOPE = re.compile(r"\s*From \S*(?P<date> .*\d:\d\d.* \d{4})?.*\n+[\w-]+:", re.ASCII)
 # Spaces at the end of these lines would hide the end of the headers, a transfer encoding or a broken line's mark.
 _HIDING_SPACES = re.compile(rb"(?im)(^|^content-transfer-encoding: *\S+|=)[ \t]+$")
 _Decode = Callable[[bytes, str | None], str]
@@ -46,7 +47,8 @@ def is_mailbox(path: Path) -> bool:
 def read_mail_file(path: Path, options: ReadOptions) -> Mail | None:
     """Return the mail, or None for a file that has no mail's headers and so is only a text."""
     with _open_mail(path) as file:
-        return _parsed(file.read(_MAX_MAIL_BYTES + 1), str(path), options)
+        content = file.read(_MAX_MAIL_BYTES + 1).encode(errors="surrogateescape")
+    return _parsed(content, str(path), options)
 
 
 def read_mailbox(path: Path, options: ReadOptions) -> Iterator[Mail]:
@@ -69,22 +71,18 @@ def _plain_mailbox(path: Path, scratch: Path) -> Path:
         if re.match(rb"From [^\r]*\r?\n", file.read(1024)):
             return path
     copy = scratch / "mbox"
-    with _open_mail(path) as file, copy.open("w", encoding="latin-1") as output:
-        # Lines may end in any way, and the mailbox module knows one.
-        newlines = IncrementalNewlineDecoder(codecs.getincrementaldecoder("latin-1")(), translate=True)
-        while block := file.read(1 << 20):
-            output.write(newlines.decode(block))
+    with _open_mail(path) as file, copy.open("w", encoding="utf-8", errors="surrogateescape") as output:
+        shutil.copyfileobj(file, output)
     return copy
 
 
-def _open_mail(path: Path) -> BinaryIO:
-    """Open a file of bytes. One that an editor has saved with a byte-order mark is read as plain UTF-8."""
-    file = open_unpacked(path)
-    start = file.read(3)
-    file.seek(len(start) if start == codecs.BOM_UTF8 else 0)
-    if not start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return file
-    return cast(BinaryIO, codecs.EncodedFile(file, "utf-8", "utf-16", "replace"))
+def _open_mail(path: Path) -> TextIOWrapper:
+    """Open a file without an editor's byte-order mark and line endings. Each mail's own charset is left undecoded."""
+    with open_unpacked(path) as file:
+        is_wide = file.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+    if is_wide:
+        return TextIOWrapper(open_unpacked(path), "utf-16", "replace")
+    return TextIOWrapper(open_unpacked(path), "utf-8-sig", "surrogateescape")
 
 
 def _parsed(content: bytes, place: str, options: ReadOptions) -> Mail | None:

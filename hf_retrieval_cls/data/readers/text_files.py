@@ -17,17 +17,16 @@ from ..table import ReadOptions, Table
 _FASTTEXT_LABEL = re.compile(r"(?<!\S)__label__(\S+)\s*")
 MAX_LINE_LENGTH = 10_000_000
 MAX_UNPACKED_BYTES = 1 << 30
-COMPRESSED_SUFFIXES = (".gz", ".gzip", ".bz2", ".xz")
+_UNPACKERS: dict[str, Callable[[Path, str], object]] = {
+    ".gz": gzip.open,
+    ".gzip": gzip.open,
+    ".bz2": bz2.open,
+    ".xz": lzma.open,
+}
 # The encoding is detected from this much of a file.
 _SAMPLE_BYTES = 64 << 20
 # "surrogateescape" turns each byte that it cannot decode into one of these characters.
 _UNDECODED = re.compile("[\udc80-\udcff]")
-# Each key is a regular expression for the first bytes of a compressed file.
-_UNPACKERS: dict[bytes, Callable[[Path, str], object]] = {
-    b"\x1f\x8b": gzip.open,
-    b"BZh[1-9](1AY&SY|\x17rE8P\x90)": bz2.open,
-    b"\xfd7zXZ\0": lzma.open,
-}
 
 
 class TextFile:
@@ -103,13 +102,13 @@ def detect_encoding(place: str, sample: bytes, options: ReadOptions) -> str:
 
 
 def open_unpacked(path: Path) -> BinaryIO:
-    opener = _unpacker(path) or open
+    opener = _UNPACKERS.get(path.suffix.lower(), open)
     return cast(BinaryIO, opener(path, "rb"))
 
 
 def check_unpacks(path: Path) -> None:
     """Refuse a damaged or oversized archive before any of its rows is used."""
-    if _unpacker(path) is None:
+    if path.suffix.lower() not in _UNPACKERS:
         return
     try:
         with open_unpacked(path) as file:
@@ -117,25 +116,15 @@ def check_unpacks(path: Path) -> None:
                 if file.tell() > MAX_UNPACKED_BYTES:
                     raise UsageError(f"{path} unpacks to over 1 GB. Unpack it, and give the unpacked file.")
     except (EOFError, OSError, zlib.error, lzma.LZMAError) as error:
-        raise UsageError(f"{path} is a damaged archive ({error}). Download or compress it again.") from error
-
-
-def _unpacker(path: Path) -> Callable[[Path, str], object] | None:
-    """Return the function that opens a compressed file, or None for a plain one.
-
-    The content decides, since a browser may unpack a download and keep its name.
-    """
-    with path.open("rb") as file:
-        start = file.read(10)
-    for pattern, unpacker in _UNPACKERS.items():
-        if re.match(pattern, start):
-            return unpacker
-    return None
+        raise UsageError(
+            f"{path} is a damaged archive ({error}). Download it again, or if it is unpacked already, take "
+            f"{path.suffix} off its name."
+        ) from error
 
 
 def format_suffix(path: Path) -> str:
     """Return the suffix that names the format, which is .csv for both a.csv and a.csv.gz."""
-    name = path.stem if path.suffix.lower() in COMPRESSED_SUFFIXES else path.name
+    name = path.stem if path.suffix.lower() in _UNPACKERS else path.name
     return Path(name).suffix.lower()
 
 

@@ -1,18 +1,21 @@
-"""Reads workbooks: it opens one with openpyxl or calamine, chooses the sheet, and turns its cells into text."""
+"""Reads workbooks: it chooses the sheet, and turns its cells into text.
+
+openpyxl reads xlsx, since only it gives each cell's number format. calamine reads the kinds that openpyxl cannot.
+"""
 
 import io
 import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from ...support.errors import UsageError, flag, quote_values
 from ...support.log import logger
 from ..columns import header_score
-from ..table import ReadOptions, Sheet, SheetText, Table
+from ..table import ReadOptions, SheetText, Table
 from .grid import HEADER_SEARCH_ROWS, GridRow, from_grid
 
 if TYPE_CHECKING:
@@ -22,19 +25,20 @@ if TYPE_CHECKING:
 _MAX_UNPACKED_BYTES = 2 << 30
 # An xls file starts with these bytes.
 OLD_OFFICE_MARK = b"\xd0\xcf\x11\xe0"
+_INDEX = "xl/workbook.xml"
 # This marks the "Strict Open XML" kind of xlsx, which openpyxl cannot read.
 _STRICT_NAMESPACE = b"//purl.oclc.org/ooxml/"
 
 
+class Sheet(NamedTuple):
+    title: str
+    visible: bool
+    rows: Callable[[], Iterable[Sequence[object]]]  # the values, from the first row on
+
+
 def read_workbook(path: Path, options: ReadOptions) -> Table:
-    try:
-        sheets = _open_sheets(path)
-    except UsageError:
-        raise
-    except Exception as error:  # the libraries pass on whatever their parsers raise
-        raise UsageError(
-            f"{path} is not a readable xlsx, xls or ods workbook ({error}). Save it as CSV, or unzip an archive."
-        ) from error
+    with _refusing_damage(path):
+        sheets = _openpyxl_sheets(path) if _is_usual_xlsx(path) else _calamine_sheets(path)
     sheet = _choose_sheet(path, sheets, options)
     name = f"{path}, sheet {sheet.title!r}" if len(sheets) > 1 else str(path)
     return from_grid(name, _sheet_grid(path, sheet), options, "row")
@@ -72,12 +76,23 @@ def _choose_sheet(path: Path, sheets: list[Sheet], options: ReadOptions) -> Shee
 
 
 def _sheet_grid(path: Path, sheet: Sheet) -> Iterator[GridRow]:
-    try:
+    with _refusing_damage(path):
         for number, values in enumerate(sheet.rows(), 1):
             cells = [_as_cell(value) for value in values]
             yield number, cells if any(cells) else []
-    except Exception as error:
-        raise UsageError(f"{path}: the sheet {sheet.title!r} cannot be read ({error}). Save it as CSV.") from error
+
+
+@contextmanager
+def _refusing_damage(path: Path) -> Iterator[None]:
+    """Word whatever the libraries' parsers raise. A panic of calamine's Rust code is not even an Exception."""
+    try:
+        yield
+    except (UsageError, GeneratorExit, KeyboardInterrupt, SystemExit):
+        raise
+    except BaseException as error:
+        raise UsageError(
+            f"{path} is not a readable xlsx, xls or ods workbook ({error}). Save it as CSV, or unzip an archive."
+        ) from error
 
 
 def _as_cell(value: object) -> str:
@@ -94,32 +109,23 @@ def _as_text(value: object) -> str:
     return str(value).removesuffix(" 00:00:00")
 
 
-def _open_sheets(path: Path) -> list[Sheet]:
-    if zipfile.is_zipfile(path):
-        with zipfile.ZipFile(path) as archive:
-            if sum(member.file_size for member in archive.infolist()) > _MAX_UNPACKED_BYTES:
-                raise UsageError(f"{path} unpacks to over 2 GB. Save it as CSV, which is read in a stream.")
-    if needs_calamine(path):
-        return calamine_sheets(path)
-    # Unlike calamine, openpyxl streams, and gives each cell's number format.
+def _is_usual_xlsx(path: Path) -> bool:
+    """Tell an xlsx file from xls, ods, xlsb and strict xlsx, and refuse an archive that is too large to unpack."""
+    with path.open("rb") as file:
+        if file.read(2) != b"PK":  # an xls file may have a zip archive inside it
+            return False
+    with zipfile.ZipFile(path) as archive:
+        if sum(member.file_size for member in archive.infolist()) > _MAX_UNPACKED_BYTES:
+            raise UsageError(f"{path} unpacks to over 2 GB. Save it as CSV, which is read in a stream.")
+        return _INDEX in archive.namelist() and _STRICT_NAMESPACE not in archive.read(_INDEX)
+
+
+def _openpyxl_sheets(path: Path) -> list[Sheet]:
     from openpyxl import load_workbook
 
     # Given the path, openpyxl would go by its extension.
     workbook = load_workbook(io.BytesIO(path.read_bytes()), read_only=True, data_only=True)
     return [Sheet(page.title, page.sheet_state == "visible", partial(_xlsx_rows, page)) for page in workbook.worksheets]
-
-
-def needs_calamine(path: Path) -> bool:
-    """Tell whether openpyxl cannot read this kind of workbook: xls, ods, xlsb or strict xlsx."""
-    with path.open("rb") as file:
-        if file.read(4) == OLD_OFFICE_MARK:
-            return True
-    with zipfile.ZipFile(path) as archive:
-        names = archive.namelist()
-        if "xl/workbook.xml" not in names:
-            return "content.xml" in names or "xl/workbook.bin" in names
-        with archive.open("xl/workbook.xml") as workbook:
-            return _STRICT_NAMESPACE in workbook.read(4096)
 
 
 def _xlsx_rows(sheet: "Worksheet") -> Iterator[list[object]]:
@@ -135,8 +141,10 @@ def _xlsx_value(cell: "ReadOnlyCell") -> object:
     if value is None:
         return None
     if isinstance(value, str):
-        is_error = cell.data_type == "e" and value != "#N/A"
-        return SheetText.of("", value) if is_error else _with_pairs_joined(unescape(value))
+        if cell.data_type == "e" and value != "#N/A":
+            return SheetText.of("", value)
+        # This joins the two halves of an emoji, which some programs escape one by one.
+        return unescape(value).encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
     text = _as_text(value)
     # A format of zeros is how a sheet shows 1 as "01".
     if cell.data_type == "n" and value == int(value) and set(cell.number_format or "") == {"0"}:
@@ -144,37 +152,17 @@ def _xlsx_value(cell: "ReadOnlyCell") -> object:
     return SheetText.of(text, value, cell.number_format)
 
 
-def _with_pairs_joined(text: str) -> str:
-    """Join the two halves of an emoji, which some programs escape one by one."""
-    return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
-
-
-def calamine_sheets(path: Path) -> list[Sheet]:
+def _calamine_sheets(path: Path) -> list[Sheet]:
     from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
     def rows(title: str) -> Sequence[Sequence[object]]:
-        with _panics_as_errors():
-            return workbook.get_sheet_by_name(title).to_python(skip_empty_area=False)
+        return workbook.get_sheet_by_name(title).to_python(skip_empty_area=False)
 
     # Given the path, calamine would go by its extension.
-    with path.open("rb") as file, _panics_as_errors():
+    with path.open("rb") as file:
         workbook = CalamineWorkbook.from_filelike(file)
     return [
         Sheet(sheet.name, sheet.visible == SheetVisibleEnum.Visible, partial(rows, sheet.name))
         for sheet in workbook.sheets_metadata
         if sheet.typ == SheetTypeEnum.WorkSheet
     ]
-
-
-@contextmanager
-def _panics_as_errors() -> Iterator[None]:
-    """Turn a panic of calamine's Rust code, which a damaged file can cause, into a ValueError.
-
-    Python sees a panic as a BaseException whose class it cannot import.
-    """
-    try:
-        yield
-    except BaseException as error:
-        if type(error).__name__ != "PanicException":
-            raise
-        raise ValueError(str(error)) from error
