@@ -24,8 +24,7 @@ from ..memory.labels import Label, class_indices, label_key
 from ..memory.memory import Memory
 from ..memory.rows import SOURCES
 from ..review.applying import Turned, apply_changes, changes_for, side_effects
-from ..review.origins import read_labels, without_erased
-from ..review.sheets import NO_TAGS, looks_reviewed
+from ..review.origins import NO_TAGS, looks_reviewed, read_labels, without_erased
 from ..support.errors import UsageError, quote_values
 from ..support.formats import JsonObject
 from ..support.log import logger

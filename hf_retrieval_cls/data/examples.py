@@ -1,7 +1,7 @@
 """From a table's rows to validated examples, and from their labels to a model's class numbers."""
 
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 from typing import TYPE_CHECKING, cast
@@ -11,14 +11,15 @@ import numpy as np
 from ..memory.fields import Fields
 from ..memory.inputs import INVISIBLE
 from ..memory.label_space import LabelSpace, label_space
-from ..memory.labels import ClassIndex, Descriptions, Label, LabelSet, label_key
+from ..memory.labels import MAX_CLASSES, ClassIndex, Descriptions, Label, LabelSet, label_key
 from ..memory.memory import Memory
 from ..memory.rows import LabelSource
 from ..support.errors import UsageError, flag, quote_value, quote_values
 from ..support.log import logger
+from .columns import Columns
 from .sources import DataSource, Row, open_rows
-from .table import ReadOptions, read_options
-from .tags import check_class_limit, label_cells, row_tags, with_labels
+from .table import ReadOptions, Table, read_options
+from .tags import label_cells, row_tags, with_labels
 
 if TYPE_CHECKING:
     from datasets import Dataset
@@ -126,31 +127,34 @@ def load_examples(source: DataSource | Examples, options: ReadOptions | None = N
     if isinstance(source, Examples):
         return source
     options = options or ReadOptions()
-    table, columns, unread = open_rows(source, options, labelled=True, split=split)
-    rows, multi_label = with_labels(table, columns, unread, options)
+    table, columns, rows = open_rows(source, options, labelled=True, split=split)
+    return examples_of(table, columns, rows, options)
+
+
+def examples_of(table: Table, columns: Columns, rows: Iterable[Row], options: ReadOptions) -> Examples:
+    """Read the labels of a table's rows, and leave out the rows with a blank text or label."""
+    labelled, multi_label = with_labels(table, columns, rows, options)
     space = label_space(multi_label)
     kept: list[Row] = []
     blank: dict[str, list[int]] = {"text": [], "label": []}
-    keys: set[str] = set()
-    for row in rows:
+    classes: set[str] = set()
+    for row in labelled:
         if not row.text or not space.allows(row.labels):
             blank["label" if row.text else "text"].append(row.number)
             continue
         kept.append(row)
-        keys.update(map(label_key, row.labels))
-        check_class_limit(len(keys), table, row)
+        classes.update(map(label_key, row.labels))
+        if len(classes) > MAX_CLASSES:
+            raise UsageError(
+                f"{table.place(row.number)}: the label {quote_values(row.labels)} is past the limit of "
+                f"{MAX_CLASSES:,} classes. Check that {flag('label_column')} names the right column."
+            )
 
     for what, numbers in blank.items():
         if numbers:
             unit = f"{table.unit}s" if len(numbers) > 1 else table.unit
-            logger.warning(
-                "%s: left out %d with a blank %s: %s %s.",
-                table.name,
-                len(numbers),
-                what,
-                unit,
-                quote_values(numbers, 50),
-            )
+            places = f"{unit} {quote_values(numbers, 50)}"
+            logger.warning("%s: left out %d with a blank %s: %s.", table.name, len(numbers), what, places)
     if not kept:
         raise UsageError(f"{table.name} has no row with both a text and a label. Add examples, or check the columns.")
     fields = table.memory.fields if table.memory is not None else columns.fields
@@ -191,23 +195,15 @@ def read_descriptions(source: "Descriptions | DataSource", options: ReadOptions)
 
 def with_one_spelling(source: str, rows: list[Row]) -> list[Row]:
     """Give each class one spelling, and the labels and the ids one type each."""
-    spellings: dict[str, Counter[Label]] = {}
-    for (_, label), times in Counter((type(label), label) for row in rows for label in row.labels).items():
-        spellings.setdefault(label_key(label), Counter())[label] += times
+    spellings: dict[str, Counter[Label]] = defaultdict(Counter)
+    for row in rows:
+        for label in row.labels:
+            spellings[label_key(label)][label] += 1
     names = _class_names(source, spellings)
-    # By type too, since True equals 1.
-    respelled = {
-        (type(label), label): names[key]
-        for key, counts in spellings.items()
-        for label in counts
-        if label is not names[key]
-    }
-    if respelled:
-        rows = [
-            replace(row, labels=tuple(respelled.get((type(label), label), label) for label in row.labels))
-            for row in rows
-        ]
-    return _with_one_id_type(rows)
+    rows = [replace(row, labels=tuple(names[label_key(label)] for label in row.labels)) for row in rows]
+    if all(row.id is None or (isinstance(row.id, int) and abs(row.id) < 1 << 63) for row in rows):
+        return rows
+    return [replace(row, id=str(row.id)) if isinstance(row.id, int) else row for row in rows]
 
 
 def examples_for(
@@ -239,12 +235,6 @@ def _class_names(source: str, spellings: dict[str, Counter[Label]]) -> dict[str,
     if len({type(name) for name in names.values()}) > 1:
         return {key: str(name) for key, name in names.items()}
     return names
-
-
-def _with_one_id_type(rows: list[Row]) -> list[Row]:
-    if all(row.id is None or (isinstance(row.id, int) and abs(row.id) < 1 << 63) for row in rows):
-        return rows
-    return [replace(row, id=str(row.id)) if isinstance(row.id, int) else row for row in rows]
 
 
 def class_numbers(classes: Sequence[Label], examples: Examples) -> list[list[int]]:

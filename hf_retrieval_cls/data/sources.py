@@ -209,25 +209,27 @@ def open_rows(
     """Stream every row, blank ones too. The columns are checked at once, and the labels are left unread."""
     table = open_table(source, options, labelled=labelled, split=split)
     columns = choose_columns(table.name, table.columns, options, labelled=labelled)
-    return table, columns, (_row(table.place(number), number, cells, columns) for number, cells in table.rows)
+    return table, columns, rows_of(table, columns)
+
+
+def rows_of(table: Table, columns: Columns) -> Iterator[Row]:
+    for number, cells in table.rows:
+        place = table.place(number)
+        pair = cell_text(cell_value(cells, columns.pair), place, columns.pair.name) if columns.pair else ""
+        yield Row(
+            number=number,
+            text=joined_text(((column.name, cell_value(cells, column)) for column in columns.text), place),
+            text_pair=pair or None,
+            labels=(),
+            id=cell_id(cell_value(cells, columns.id), place),
+            cells=cells,
+            origin=_origin(place, cell_value(cells, columns.source), cell_value(cells, columns.draw)),
+        )
 
 
 def cell_value(cells: Sequence[object], column: Column | None) -> object:
     value = cells[column.position] if column and column.position < len(cells) else None
     return value.tolist() if hasattr(value, "tolist") else value  # NumPy's scalars and arrays
-
-
-def _row(place: str, number: int, cells: Sequence[object], columns: Columns) -> Row:
-    pair = cell_text(cell_value(cells, columns.pair), place, columns.pair.name) if columns.pair else ""
-    return Row(
-        number=number,
-        text=joined_text(((column.name, cell_value(cells, column)) for column in columns.text), place),
-        text_pair=pair or None,
-        labels=(),
-        id=cell_id(cell_value(cells, columns.id), place),
-        cells=cells,
-        origin=_origin(place, cell_value(cells, columns.source), cell_value(cells, columns.draw)),
-    )
 
 
 def _origin(place: str, source_cell: object, draw_cell: object) -> Origin:

@@ -1,6 +1,6 @@
 """How to read a data source, and what every format is read into: named columns and numbered rows."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from ..memory.fields import Fields
@@ -15,7 +15,7 @@ NumberedCells = tuple[int, Sequence[object]]
 class Table:
     name: str  # how messages call the source
     columns: list[str]  # a name may repeat
-    rows: Iterator[NumberedCells]  # a row may stop short of the last columns
+    rows: Iterable[NumberedCells]  # mostly a stream; a row may stop short of the last columns
     unit: str = "line"
     header_number: int = 0
     memory: Memory | None = None  # where the source is a saved model

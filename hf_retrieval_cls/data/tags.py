@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from ..memory.fields import column_key
 from ..memory.inputs import is_blank
-from ..memory.labels import MAX_CLASSES, Label, clean_label, label_key, required_label
+from ..memory.labels import Label, clean_label, label_key, required_label
 from ..memory.levels import path_of, steps_of
 from ..support.errors import UsageError, flag, quote_values
 from ..support.log import logger
@@ -33,7 +33,6 @@ def with_labels(table: Table, columns: Columns, rows: Iterable[Row], options: Re
         is_asked = options.label_column is not None or len(columns.label) > 1
         return _with_tags(table, columns, list(rows), is_asked=is_asked), True
     found = []
-    names = set[str]()
     is_plural = column_key(columns.label[0].name) in ("labels", "tags")
     has_lists = False
     for row in rows:
@@ -42,8 +41,6 @@ def with_labels(table: Table, columns: Columns, rows: Iterable[Row], options: Re
             cells[0] = split_cell(cells[0], None)
         found.append(replace(row, labels=row_tags(cells, table.place(row.number)), cells=()))
         has_lists |= isinstance(cells[0], list | tuple | set)
-        names.update(map(label_key, found[-1].labels))
-        check_class_limit(len(names), table, found[-1])
     several = next((row for row in found if len(row.labels) > 1), None)
     if several is None:
         if options.multi_label is None:
@@ -73,14 +70,6 @@ def label_cells(row: Row, columns: Sequence[Column], table: Table, *, as_path: b
     # A labelling tool gives each level as a list of one.
     levels = [next(iter(cell), None) if isinstance(cell, list) and len(cell) < 2 else cell for cell in cells]
     return [path_of(levels, table.place(row.number))]
-
-
-def check_class_limit(count: int, table: Table, row: Row) -> None:
-    if count > MAX_CLASSES:
-        raise UsageError(
-            f"{table.place(row.number)}: the label {quote_values(row.labels)} is past the limit of {MAX_CLASSES:,} "
-            f"classes. Check that {flag('label_column')} names the right column."
-        )
 
 
 def _check_levels(source: str, columns: Sequence[Column], rows: Sequence[Row]) -> None:
@@ -166,11 +155,11 @@ def _with_tags(table: Table, columns: Columns, rows: list[Row], *, is_asked: boo
         )
     # Beside one another, columns hold a tag each.
     cells = [label_cells(row, columns.label, table) for row in rows]
-    separator = separator_of([own[0] for own in cells]) if len(columns.label) == 1 else None
-    tagged = [
-        replace(row, labels=row_tags([split_cell(cell, separator) for cell in own], table.place(row.number)), cells=())
-        for row, own in zip(rows, cells, strict=True)
-    ]
+    separator = separator_of([row_cells[0] for row_cells in cells]) if len(columns.label) == 1 else None
+    tagged = []
+    for row, row_cells in zip(rows, cells, strict=True):
+        tags = row_tags([split_cell(cell, separator) for cell in row_cells], table.place(row.number))
+        tagged.append(replace(row, labels=tags, cells=()))
     return tagged if any(len(row.labels) > 1 for row in tagged) else _one_row_per_text(table.name, tagged)
 
 
