@@ -6,8 +6,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from .data.readers.stored import STORED_SUFFIX
-from .data.sources import Row, open_rows
+from .data.sources import STORED_SUFFIX, Row, open_rows
 from .data.table import read_options
 from .data.uploads import cell_marks, drop_orphans, store_without, uploaded_inbox
 from .inference.classifier import Classifier

@@ -1,14 +1,19 @@
-"""Which column holds the text, the pair, the label and the id."""
+"""Where a table's header is, and which of its columns hold the text, the pair, the label and the id.
+
+Both go by the same usual names. `from_grid` finds the header, and `choose_columns` gives the columns their roles.
+"""
 
 import re
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain, islice, pairwise, tee, zip_longest
+from statistics import multimode
 from typing import NamedTuple, NoReturn
 
 from ..memory.fields import Fields, column_key, numbered_name
-from ..support.errors import UsageError, flag, quote_values, spelling_hint
+from ..support.errors import UsageError, flag, quote_value, quote_values, spelling_hint
 from ..support.log import logger
-from .table import ReadOptions
+from .table import ReadOptions, Table
 
 # The first name of each list wins outright. Between the others there is no telling, so two of them are an error.
 _TEXT = (
@@ -47,6 +52,12 @@ LABEL_NAMES = {*_LABEL, *_TAGS}
 _KNOWN = {*TEXT_NAMES, *_LABEL, "tags", *_PAIR, *_ID, *(name for pair in _PAIRED for name in pair)}
 # These also start the lines that describe an export, above its table.
 _DETAILS = {"title", "subject", "description", "comment", "query", "document", "ticket", "review", "summary"}
+# Qualtrics writes a row of questions and, in a CSV file, one of import ids. Each answer has an id such as R_1a2b.
+_IMPORT_ID = re.compile(r"""\{\s*["']ImportId["']\s*:""")
+_RESPONSE_ID = re.compile(r"R_\w+")
+HEADER_SEARCH_ROWS = 30
+# A row's number and its cells. An empty line of a file, or an empty row of a sheet, has no cells.
+GridRow = tuple[int, Sequence[str]]
 
 
 class Column(NamedTuple):
@@ -95,13 +106,148 @@ def names_text_and_label(cells: Iterable[str], options: ReadOptions) -> bool:
     return bool(keys & texts and keys & labels)
 
 
-def describes_export(cells: Sequence[str]) -> bool:
+def _describes_export(cells: Sequence[str]) -> bool:
     """Say whether a row starts as the lines above an exported table do, with "Title" or "Exported by:"."""
     return column_key(cells[0]) in _DETAILS or cells[0].rstrip().endswith(":")
 
 
 def _keys(asked: Sequence[str | None]) -> set[str]:
     return {column_key(part) for name in asked if name for part in (name, *re.split(r",|#\d+", name)) if part}
+
+
+def from_grid(name: str, grid: Iterator[GridRow], options: ReadOptions, unit: str = "line") -> Table:
+    """Return the table in a grid, passing over titles and empty rows above its header."""
+    ahead, rest = tee(grid)
+    filled = ((number, cells) for number, cells in ahead if _count_filled(cells))
+    head = list(islice(filled, max(HEADER_SEARCH_ROWS, options.header_row or 0)))
+    if not head:
+        raise UsageError(f"{name} is empty. Give a file with a header and at least one row.")
+    if options.main and _has_header_row(head, options, options.main.header_row):
+        options = replace(options, header_row=options.main.header_row)
+    if options.header_row == 0:
+        header_number = 0
+        width = max(len(cells) for _, cells in head)
+        columns = [str(index + 1) for index in range(width)]
+    else:
+        header_number, header = _find_header(name, head, options, unit)
+        columns = [cell.strip() for cell in header]
+        first_number, _ = head[0]
+        if header_number != first_number and options.header_row is None:
+            logger.warning("%s: the header is in %s %d; what is above it was skipped.", name, unit, header_number)
+    table = Table(name, columns, iter(()), unit, header_number)
+    below_header = ((number, cells) for number, cells in rest if number > header_number)
+    table.rows = _data_rows(table, _without_survey_headers(table, below_header))
+    return table
+
+
+def _count_filled(cells: Sequence[str]) -> int:
+    return sum(1 for cell in cells if cell.strip())
+
+
+def _has_header_row(head: list[GridRow], options: ReadOptions, header_row: int | None) -> bool:
+    """Say whether the main data's `header_row` is this file's too. 0 is, unless the file has the usual names."""
+    if header_row == 0:
+        return not any(names_text(cells, ReadOptions()) or header_score(cells, ReadOptions()) > 1 for _, cells in head)
+    scores = {number: header_score(cells, options) for number, cells in head}
+    return header_row is not None and scores.get(header_row, 0) >= max(1, *scores.values())
+
+
+def _find_header(name: str, head: list[GridRow], options: ReadOptions, unit: str) -> GridRow:
+    if options.header_row is None:
+        return head[_header_position([cells for _, cells in head], options)]
+    cells_by_number = dict(head)
+    if options.header_row not in cells_by_number:
+        raise UsageError(f"{name}: {unit} {options.header_row} is empty or past the end. Correct {flag('header_row')}.")
+    return options.header_row, cells_by_number[options.header_row]
+
+
+def _header_position(rows: list[Sequence[str]], options: ReadOptions) -> int:
+    """Return the position of the row that looks most like a header, unless a row above it may be the header too.
+
+    A row of data can hold column names by chance, and taking it for the header would drop the data above it.
+    """
+    for position, (cells, below) in enumerate(pairwise(rows)):
+        if _is_second_header(cells, below):  # which may be the wider one
+            return position
+    widths = [_count_filled(cells) for cells in rows]
+    scores = [header_score(cells, options) for cells in rows]
+    usual_width = max(multimode(widths))
+    first_full = next(position for position, width in enumerate(widths) if width >= usual_width)
+    likeliest = next((position for position, score in enumerate(scores) if score >= 2), first_full)
+
+    def may_be_header(position: int) -> bool:
+        has_unnamed_first = not rows[position][0].strip()  # as pandas writes it
+        has_name = scores[position] > 0 and (widths[position] > 1 or has_unnamed_first)
+        return has_name or widths[position] >= widths[likeliest]
+
+    rivals = list(filter(may_be_header, range(likeliest)))
+    if not rivals:
+        return likeliest
+    if any(names_text(rows[position], options) for position in rivals):
+        return rivals[0]
+    are_details = scores[likeliest] > 0 and all(_describes_export(rows[position]) for position in rivals)
+    return likeliest if are_details or names_text_and_label(rows[likeliest], options) else rivals[0]
+
+
+def _data_rows(table: Table, rows: Iterator[GridRow]) -> Iterator[GridRow]:
+    width = max(index for index, column in enumerate(table.columns) if column) + 1
+    # Between lines of several cells an empty line is only spacing; an empty row is written with its separators.
+    keeps_gaps = width == 1 or table.unit == "row"
+    gap = 0  # held back until a row follows, since nobody sees empty rows at the end
+    for number, cells in rows:
+        is_blank_line = len(cells) == 1 and not cells[0].strip()
+        if not cells or (is_blank_line and not keeps_gaps):
+            gap += 1
+            continue
+        if keeps_gaps:
+            yield from ((empty, []) for empty in range(number - gap, number))
+        gap = 0
+        if extra := [cell for cell in cells[width:] if cell.strip()]:
+            raise UsageError(
+                f"{table.place(number)} has more cells than the header has names, "
+                f"starting with {quote_value(extra[0])}. "
+                "Put quotes around a text that contains the separator, or name the column."
+            )
+        if width > 1 and table.header_number and [cell.strip() for cell in cells[:width]] == table.columns[:width]:
+            logger.warning("%s repeats the header and was skipped.", table.place(number))
+        else:
+            yield number, cells
+
+
+def _without_survey_headers(table: Table, rows: Iterator[GridRow]) -> Iterator[GridRow]:
+    """Return the rows below the headers. Each choice of a question has a column, which gets the question's name."""
+    first = list(islice(rows, 6))
+    filled = [(number, cells) for number, cells in first if any(cells)]
+    last_header = 0
+    if filled and _is_second_header(table.columns, *(cells for _, cells in filled[:2])):
+        last_header, cells = filled[0]
+        names: list[str] = []
+        for name, choice in zip_longest(table.columns, cells, fillvalue=""):
+            names.append(names[-1] if choice.strip() and names and not name else name)
+        table.columns = names
+    for number, cells in filled[:2]:
+        if all(_IMPORT_ID.match(cell) for cell in cells if cell):
+            last_header = number
+    if last_header:
+        logger.info("%s ends a survey's header rows, which were skipped.", table.place(last_header))
+    return chain((row for row in first if row[0] > last_header), rows)
+
+
+def _is_second_header(columns: Sequence[str], cells: Sequence[str], below: Sequence[str] = ()) -> bool:
+    """Say whether `cells` are a survey's second header row, given its first and the row below."""
+    keys = list(map(column_key, columns))
+    row, answer = (dict(zip(keys, map(str.strip, line), strict=False)) for line in (cells, below))
+    # Where an answer has its dates and its id, Qualtrics' row of questions has words.
+    dates = {row.get("startdate", ""), row.get("enddate", "")}
+    if {"StartDate", "EndDate"} <= set(columns) and len(dates) == 2 and all(re.fullmatch(r"\D+", one) for one in dates):
+        return True
+    for key in ("v1", "responseid"):
+        if _RESPONSE_ID.fullmatch(answer.get(key, "")) and row.get(key) and not _RESPONSE_ID.fullmatch(row[key]):
+            return True
+    # SurveyMonkey's has no id, and names the kind of answer or the choices of a question with several columns.
+    if "Open-Ended Response" in row.values():
+        return not row.get("respondentid", cells[0].strip())
+    return row.get("respondentid") == "" and ("Response" in row.values() or "" in row)
 
 
 def choose_columns(source: str, names: list[str], options: ReadOptions, *, labelled: bool) -> Columns:
@@ -111,26 +257,28 @@ def choose_columns(source: str, names: list[str], options: ReadOptions, *, label
     pair = finder.asked(options.pair_column, "pair_column")
     identifier = finder.asked(options.id_column, "id_column")
     text = finder.listed(options.text_column or [], "text_column")
-    own = options.fields or Fields(text=())
-    is_remembered = not text
-    text = text or finder.present(own.text)
-    pair = pair or finder.present([own.pair])
-    identifier = identifier or finder.present([own.id])
-    if labelled and not label and all(map(finder.has, own.label)):
-        label = finder.present(own.label)
+    remembered = options.fields or Fields(text=())
+    is_text_named = bool(text)
+    text = text or finder.present(remembered.text)
+    pair = pair or finder.present([remembered.pair])
+    identifier = identifier or finder.present([remembered.id])
+    if labelled and not label and all(map(finder.has, remembered.label)):
+        label = finder.present(remembered.label)
     has_levels = not options.multi_label and len({column_key(column.name) for column in label}) > 1
+
     if not text:
         text, pair = _usual_text(finder, pair)
-    elif is_remembered and len(finder.names_of(text)) < len(own.text):
+    elif not is_text_named and len(finder.names_of(text)) < len(remembered.text):
         text += _usual_body(finder)
-    if is_remembered:
-        _warn_of_other_text(finder, own, text)
+    if not is_text_named:
+        _warn_of_other_text(finder, remembered, text)
     pair = pair or finder.usual(_PAIR, "pair_column")
     identifier = identifier or finder.usual(_ID, "id_column")
     if labelled and not label:
         label = (_usual_tags(finder, _TAGS + _LABEL) or _codes(finder)) if options.multi_label else _usual_label(finder)
-        _warn_of_other_label(source, own, label)
+        _warn_of_other_label(source, remembered, label)
     label = label if labelled else []
+
     if has_levels:
         for column in label:  # a level has one column
             finder.only(_named(label, column.name), "label_column")
@@ -141,10 +289,10 @@ def choose_columns(source: str, names: list[str], options: ReadOptions, *, label
     return Columns(text, only_pair, label, only_id, finder.free, *_origin_columns(finder), has_levels, fields)
 
 
-def _warn_of_other_text(finder: "_Finder", own: Fields, text: list[Column]) -> None:
+def _warn_of_other_text(finder: "_Finder", remembered: Fields, text: list[Column]) -> None:
     """Say so where the text is not from the model's own columns, unless the table has no others or is our own sheet."""
     keys = set(map(column_key, finder.names))
-    lacking = [name for name in own.text if not _named_or_nth(finder.all, finder.all, name)]
+    lacking = [name for name in remembered.text if not _named_or_nth(finder.all, finder.all, name)]
     if lacking and not keys <= {"text", "textpair"} and not keys >= _IN_OUR_SHEETS:
         logger.warning(
             f"{finder.source} lacks {quote_values(lacking)}, which the model was made from, so the text is "
@@ -152,12 +300,12 @@ def _warn_of_other_text(finder: "_Finder", own: Fields, text: list[Column]) -> N
         )
 
 
-def _warn_of_other_label(source: str, own: Fields, label: list[Column]) -> None:
+def _warn_of_other_label(source: str, remembered: Fields, label: list[Column]) -> None:
     names = [column.name for column in label]
-    if own.label and not {"label", "labels"}.issuperset(map(column_key, names)):
+    if remembered.label and not {"label", "labels"}.issuperset(map(column_key, names)):
         logger.warning(
-            f"{source} lacks some of {quote_values(own.label)}, which the model's labels were from, so they are read "
-            f"from {quote_values(names)}. {flag('label_column')} picks another column."
+            f"{source} lacks some of {quote_values(remembered.label)}, which the model's labels were from, so they "
+            f"are read from {quote_values(names)}. {flag('label_column')} picks another column."
         )
 
 

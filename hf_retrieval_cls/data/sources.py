@@ -1,4 +1,7 @@
-"""Opening whatever a user hands over as a table, and reading its cells as rows with texts and ids."""
+"""Opening whatever a user hands over as a table, and reading its cells as rows with texts and ids.
+
+The readers of the rarer formats are imported where they are chosen.
+"""
 
 import re
 import sys
@@ -15,27 +18,29 @@ from ..memory.inputs import is_blank, text_digest
 from ..memory.labels import Label, label_key
 from ..memory.memory import Memory
 from ..memory.rows import SOURCES, Origin
-from ..storage.collected import Collected, Kept, Part
 from ..storage.manifest import COLLECTED, MANIFEST, UPLOADS
 from ..storage.memory_files import EXAMPLES
 from ..storage.reader import Source
 from ..support.errors import UsageError, flag, quote_value, quote_values
 from ..support.log import logger
-from .columns import Column, Columns, choose_columns, header_score
-from .readers.class_folders import read_class_folders, read_mails, split_folders
-from .readers.delimited import read_delimited
-from .readers.json_files import read_json
-from .readers.mail_files import MAIL_SUFFIXES, is_mailbox
-from .readers.rasa import YAML_SUFFIXES, read_rasa
+from .columns import Column, Columns, choose_columns
 from .readers.records import from_columns, from_dataset, from_frame, from_records, read_parquet
-from .readers.stored import STORED_SUFFIX, read_stored
-from .readers.text_files import TextFile, check_unpacks, format_suffix, is_fasttext, read_fasttext
-from .readers.workbooks import OLD_OFFICE_MARK, read_workbook
+from .readers.text_files import (
+    MAIL_SUFFIXES,
+    TextFile,
+    check_unpacks,
+    format_suffix,
+    is_mailbox,
+    read_delimited,
+    read_lines,
+)
 from .table import ReadOptions, Table
 
 if TYPE_CHECKING:
     from datasets import Dataset, DatasetDict
     from pandas import DataFrame
+
+    from ..storage.collected import Kept, Part
 # A path or a Hub name, a model's memory, a dict of columns, or rows that are dicts or texts.
 DataSource: TypeAlias = Union[
     str,
@@ -50,10 +55,13 @@ DataSource: TypeAlias = Union[
 _DELIMITED = (".csv", ".tsv", ".tab", ".psv")
 _JSON = (".json", ".jsonl", ".ndjson")
 _PARQUET = (".parquet", ".pq")
-_GZIP_MARK = b"\x1f\x8b"
-_DRAW = re.compile(r"\d{4}-\d\d-\d\d #\w+")
+_YAML = (".yml", ".yaml")
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
-SUFFIXES = (*_DELIMITED, *_JSON, *_PARQUET, ".txt", *MAIL_SUFFIXES, *YAML_SUFFIXES, *_WORKBOOKS)
+SUFFIXES = (*_DELIMITED, *_JSON, *_PARQUET, ".txt", *MAIL_SUFFIXES, *_YAML, *_WORKBOOKS)
+STORED_SUFFIX = ".rows"  # of an uploaded table that an erasure has rewritten
+# A workbook is known by its first bytes, since many programs export plain text under the name .xls.
+_WORKBOOK_MARKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_GZIP_MARK = b"\x1f\x8b"
 # Formats that would be taken for something else, each with its name and what to save it as.
 _REFUSED = {
     **dict.fromkeys((".msg", ".pst", ".ost"), ("an Outlook file", ".eml, mbox or CSV")),
@@ -61,6 +69,7 @@ _REFUSED = {
     ".sav": ("an SPSS file", "CSV or xlsx"),
     ".xml": ("XML", "CSV, JSON or xlsx"),
 }
+_DRAW = re.compile(r"\d{4}-\d\d-\d\d #\w+")
 
 
 def open_table(source: DataSource, options: ReadOptions, *, labelled: bool, split: str) -> Table:
@@ -97,9 +106,11 @@ def _open_name(name: str, options: ReadOptions, labelled: bool, split: str) -> T
         from datasets import load_from_disk
 
         return open_table(load_from_disk(str(path)), options, labelled=labelled, split=split)
-    if _is_saved_model(path):
+    if any((path / marker).is_file() for marker in (MANIFEST, EXAMPLES)):
         return _read_saved_model(path)
     if name and path.is_dir():
+        from .readers.class_folders import read_class_folders, split_folders
+
         if folders := split_folders(path):
             path = folders[_choose_split(name, folders, options.split, split)]
         return read_class_folders(path, options)
@@ -139,17 +150,23 @@ def _open_file(path: Path, options: ReadOptions, labelled: bool) -> Table:
         start = file.read(8)
     suffix = format_suffix(path)
     if suffix == STORED_SUFFIX and path.parent.parent.name == UPLOADS:
+        from .readers.stored import read_stored
+
         return read_stored(path)
     if not start:
         raise UsageError(f"{path} is empty. Give a file with at least one example.")
     if suffix in _REFUSED:
         raise UsageError("{} is {}, which is not read. Save it as {}.".format(path, *_REFUSED[suffix]))
-    if start.startswith((b"PK\x03\x04", OLD_OFFICE_MARK)) or suffix in (".xlsx", ".xlsm"):
+    if start.startswith(_WORKBOOK_MARKS) or suffix in (".xlsx", ".xlsm"):
+        from .readers.workbooks import read_workbook
+
         return read_workbook(path, options)
     if suffix in _PARQUET or (start.startswith(b"PAR1") and suffix not in _DELIMITED):
         return read_parquet(path)
     check_unpacks(path)
     if suffix in MAIL_SUFFIXES or is_mailbox(path):
+        from .readers.class_folders import read_mails
+
         return read_mails(path, options)
     if start.startswith(_GZIP_MARK) and suffix == path.suffix.lower():
         raise UsageError(f"{path} is compressed. Add .gz to its name.")
@@ -160,22 +177,19 @@ def _open_file(path: Path, options: ReadOptions, labelled: bool) -> Table:
 
 
 def _open_text(file: TextFile, suffix: str, options: ReadOptions, labelled: bool) -> Table:
-    if suffix in YAML_SUFFIXES:
+    if suffix in _YAML:
+        from .readers.rasa import read_rasa
+
         return read_rasa(file)
     if file.start.startswith("## intent:"):
         raise UsageError(f"{file.path} is in Rasa's old Markdown, which is not read. Convert it to Rasa's YAML.")
     if suffix in _JSON or (suffix not in (*_DELIMITED, ".txt") and file.start.startswith(("{", "["))):
+        from .readers.json_files import read_json
+
         return read_json(file, options)
     if suffix in _DELIMITED or options.separator or options.text_column or options.header_row is not None:
         return read_delimited(file, options)
-    first = next(filter(str.strip, file.lines()), "")
-    if is_fasttext(first):
-        return read_fasttext(file)
-    # Excel saves "Unicode Text" as tab-separated .txt.
-    if labelled or ("\t" in first and header_score(first.split("\t"), options)):
-        return read_delimited(file, options)
-    # A blank line is a row too, so that output lines match input lines.
-    return Table(str(file.path), ["text"], enumerate(([line] for line in file.lines()), 1))
+    return read_lines(file, options, labelled=labelled)
 
 
 @dataclass(frozen=True, slots=True)
@@ -256,10 +270,6 @@ def _origin(place: str, source_cell: object, draw_cell: object) -> Origin:
         ) from error
 
 
-def _is_saved_model(path: Path) -> bool:
-    return path.is_dir() and any((path / name).is_file() for name in (MANIFEST, EXAMPLES))
-
-
 def _read_saved_model(folder: Path) -> Table:
     """Read a saved or exported model's examples, to train on again. Its encoder need not be intact for that."""
     source = Source(folder)
@@ -277,6 +287,8 @@ def _table_of_memory(name: str, memory: Memory) -> Table:
 
 def _read_collected(path: Path, split: str | None) -> Table:
     """Read the texts that a server has collected: its uniform sample, unless the split names the others."""
+    from ..storage.collected import Collected
+
     parts: dict[str, Part] = {"sample": "sample", "abstained": "abstained"}
     kept = Collected(path.parent).texts(parts[_choose_split(str(path), parts, split or "sample", "sample")])
     if not kept:
@@ -284,6 +296,6 @@ def _read_collected(path: Path, split: str | None) -> Table:
     return collected_table(str(path), kept)
 
 
-def collected_table(name: str, kept: list[Kept]) -> Table:
+def collected_table(name: str, kept: list["Kept"]) -> Table:
     columns = ["text", "text_pair"] if any(one.text_pair for one in kept) else ["text"]
     return Table(name, columns, ((one.id, [one.text, one.text_pair][: len(columns)]) for one in kept), "text")

@@ -17,8 +17,8 @@ from ..storage.files import atomic_file
 from ..storage.manifest import UPLOADS
 from ..support.errors import UsageError
 from ..support.formats import JsonObject
-from .readers.stored import STORED_SUFFIX, write_stored
-from .sources import Row
+from .readers.stored import write_stored
+from .sources import STORED_SUFFIX, Row
 
 _OUR_PLACE = re.compile(r"[0-9a-f]{32}")
 _OUR_FILE = re.compile(rf"{UPLOADS}/{_OUR_PLACE.pattern}/table\.\w+")
@@ -109,8 +109,8 @@ def store_without(
     try:
         with atomic_file(place.path) as file:
             write_stored(columns, (() if index in erased else row.cells for index, row in enumerate(rows)), file)
-        own_id = upload.get("id") or inbox_id(row.digest for row in rows)
-        Desk(folder).set_fact("inbox", {**upload, "file": place.file, "id": own_id})
+        first_id = upload.get("id") or inbox_id(row.digest for row in rows)
+        Desk(folder).set_fact("inbox", {**upload, "file": place.file, "id": first_id})
     finally:
         place.release()
         drop_orphans(folder)

@@ -12,7 +12,7 @@ from ..storage.files import OutputKind, check_output_file, output_file
 from ..support.errors import UsageError, quote_values
 from ..support.formats import json_text
 from ..support.log import logger
-from .readers.delimited import FORMULA
+from .readers.text_files import FORMULA
 from .table import SheetText
 
 Records = Iterable[Mapping[str, object]]

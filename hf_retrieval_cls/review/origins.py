@@ -10,10 +10,9 @@ from functools import partial
 from itertools import chain
 
 from ..data.columns import LABEL_NAMES, Column, choose_columns
-from ..data.examples import Examples, examples_of, with_one_spelling
+from ..data.examples import Examples, examples_of, label_cells, row_tags, separator_of, split_cell, with_one_spelling
 from ..data.sources import DataSource, Row, cell_value, open_table, rows_of
 from ..data.table import ReadOptions, Table
-from ..data.tags import label_cells, row_tags, separator_of, split_cell
 from ..inference.measuring.draws import repeated_checks, shrunk_draws
 from ..memory.erasing import describe_erased
 from ..memory.fields import column_key

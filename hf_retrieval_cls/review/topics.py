@@ -3,6 +3,7 @@
 import math
 import re
 from collections import Counter
+from collections.abc import Iterator
 from typing import TypedDict
 
 import numpy as np
@@ -11,8 +12,8 @@ from ..data.sources import DataSource
 from ..data.table import read_options
 from ..inference.classifier import Classifier
 from ..memory.memory import Memory
+from ..memory.views import unit_vectors
 from ..tokens.layout import UNSPACED
-from .nearest import nearest
 from .pool import Pool, encoded_pool, read_pool
 
 _NEIGHBORS = 10
@@ -31,6 +32,11 @@ _FILLERS = frozenset(
 )
 # A telling word is at least this many times as common inside its group as outside.
 _LEAST_LIFT = 3
+# Up to so many rows are all searched. More are put into cells, and a text meets the nearest cells that hold as many.
+_CANDIDATES = 3000
+_CELL_ROWS = 250
+_ROUNDS = 3
+_BLOCK_ROWS = 2048
 
 
 class Topic(TypedDict):
@@ -69,12 +75,12 @@ def topics(memory: Memory, pool: Pool) -> list[Topic]:
     if len(firsts) < _LEAST_TEXTS:
         return []
     units, known = pool.units(memory, rows[firsts])
-    neighbors, among = nearest(units, units, min(_NEIGHBORS, max(_LEAST_TEXTS, len(units) // 10)), skip_own=True)
+    neighbors, among = nearest(units, units, min(_NEIGHBORS, max(_LEAST_TEXTS, len(units) // 10)), skip_self=True)
     to_examples = nearest(units, known, _NEAREST_EXAMPLES)[1] if len(known) else np.zeros(len(units))
     is_junk = _is_like_none(memory, units, known, among)
     messages = [pool.encoded.coverage[row].read or pool.rows[row].text for row in rows[firsts]]
     words = [set(_WORD.findall(message[:2000].casefold())) for message in messages]
-    everywhere = Counter(word for own in words for word in own)
+    everywhere = Counter(word for text_words in words for word in text_words)
     found: list[Topic] = []
     for members in _groups(units, neighbors, np.where(is_junk, 0.0, among - to_examples)):
         if is_junk[members].mean() >= 0.5:
@@ -137,7 +143,7 @@ def _groups(units: np.ndarray, neighbors: np.ndarray, novelty: np.ndarray) -> li
 
 def _telling_words(group: list[set[str]], everywhere: Counter[str], total: int) -> list[str]:
     """Pick the words that are common inside the group, and rarer outside it."""
-    inside = Counter(word for own in group for word in sorted(own))
+    inside = Counter(word for text_words in group for word in sorted(text_words))
 
     def lift(word: str) -> float:
         outside = (everywhere[word] - inside[word] + 0.5) / (total - len(group) + 1)
@@ -145,3 +151,46 @@ def _telling_words(group: list[set[str]], everywhere: Counter[str], total: int) 
 
     telling = [word for word in inside if inside[word] > 1 and word not in _FILLERS and lift(word) >= _LEAST_LIFT]
     return sorted(telling, key=lambda word: inside[word] * math.log(lift(word)), reverse=True)[:5]
+
+
+def nearest(
+    units: np.ndarray, others: np.ndarray, count: int, *, skip_self: bool = False
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return each text's `count` nearest of `others`, and its mean cosine to them. `skip_self` is for the same rows."""
+    count = min(count, len(others) - 1 if skip_self else len(others))
+    rows = np.empty((len(units), count), int)
+    means = np.empty(len(units), np.float32)
+    for texts, candidates in _searches(units, others):
+        searched = others[candidates].T
+        for block in np.split(texts, range(_BLOCK_ROWS, len(texts), _BLOCK_ROWS)):
+            cosines = units[block] @ searched
+            if skip_self:
+                cosines[block[:, None] == candidates] = -np.inf
+            best = np.argpartition(cosines, -count, axis=1)[:, -count:]
+            rows[block] = candidates[best]
+            means[block] = np.take_along_axis(cosines, best, 1).mean(1)
+    return rows, means
+
+
+def _searches(units: np.ndarray, others: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Yield groups of texts, each with the rows of `others` that it is compared with."""
+    if len(others) <= _CANDIDATES:
+        yield np.arange(len(units)), np.arange(len(others))
+        return
+    centers = _cell_centers(others)
+    cell_of_other = (others @ centers.T).argmax(1)
+    cell_of_text = (units @ centers.T).argmax(1)
+    cells = [np.flatnonzero(cell_of_other == cell) for cell in range(len(centers))]
+    for cell in np.unique(cell_of_text):
+        by_distance = np.argsort(-centers @ centers[cell])
+        enough = np.searchsorted(np.cumsum([len(cells[other]) for other in by_distance]), _CANDIDATES) + 1
+        yield np.flatnonzero(cell_of_text == cell), np.concatenate([cells[other] for other in by_distance[:enough]])
+
+
+def _cell_centers(units: np.ndarray) -> np.ndarray:
+    """Run a few rounds of k-means on the sphere."""
+    centers = units[np.random.default_rng(0).choice(len(units), len(units) // _CELL_ROWS, replace=False)]
+    for _ in range(_ROUNDS):
+        cell_of = (units @ centers.T).argmax(1)
+        centers = unit_vectors(np.stack([units[cell_of == cell].sum(0) for cell in np.unique(cell_of)]))
+    return centers

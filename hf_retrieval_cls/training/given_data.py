@@ -11,10 +11,9 @@ from torch.utils.data import IterableDataset
 from transformers import PreTrainedTokenizerBase
 
 from ..data.columns import LABEL_NAMES
-from ..data.examples import Examples, load_examples
+from ..data.examples import Examples, load_examples, with_labels
 from ..data.sources import Row, open_rows
 from ..data.table import ReadOptions
-from ..data.tags import with_labels
 from ..memory.fields import Fields, column_key
 from ..memory.inputs import is_blank
 from ..memory.labels import ClassIndex, Label, class_indices

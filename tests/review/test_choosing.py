@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from hf_retrieval_cls import UsageError, discover, load, suggest
-from hf_retrieval_cls.review import nearest, suggestions, suspects
+from hf_retrieval_cls.review import suggestions, suspects, topics
 from hf_retrieval_cls.review.suspects import suspects_of
 from tests.support import FILLERS, NEW_TOPIC, toy_rows, write_lines
 
@@ -53,9 +53,9 @@ def test_the_search_by_cells_finds_nearly_all_of_the_true_neighbors(monkeypatch)
     points = generator.normal(size=(40, 16)).repeat(50, 0) + 0.3 * generator.normal(size=(2000, 16))
     units = (points / np.linalg.norm(points, axis=1, keepdims=True)).astype(np.float32)
     exact = np.argsort(-(units @ units.T), axis=1)[:, 1:6]
-    monkeypatch.setattr(nearest, "_CANDIDATES", 300)
-    monkeypatch.setattr(nearest, "_CELL_ROWS", 25)
-    found, _ = nearest.nearest(units, units, 5, skip_own=True)
+    monkeypatch.setattr(topics, "_CANDIDATES", 300)
+    monkeypatch.setattr(topics, "_CELL_ROWS", 25)
+    found, _ = topics.nearest(units, units, 5, skip_self=True)
     assert np.mean([len(set(one) & set(other)) / 5 for one, other in zip(found, exact, strict=True)]) > 0.98
 
 

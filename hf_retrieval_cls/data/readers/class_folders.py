@@ -8,8 +8,7 @@ from ...memory.levels import STEP
 from ...support.errors import UsageError, flag, quote_values
 from ...support.log import logger
 from ..table import ReadOptions, Table
-from .mail_files import MAIL_SUFFIXES, Mail, is_mailbox, read_mail_file, read_mailbox
-from .text_files import TextFile, check_unpacks, format_suffix
+from .text_files import MAIL_SUFFIXES, TextFile, check_unpacks, format_suffix, is_mailbox
 
 _TEXT_SUFFIXES = ("", ".txt", ".text", ".md", *MAIL_SUFFIXES)
 _SPLITS = {"train", "test", "validation", "valid", "val", "dev"}
@@ -58,13 +57,17 @@ def _table(source: str, folder: Path, names: list[Path], options: ReadOptions, l
             by_column = {"label": STEP.join(name.parts[:-1]), "folder": name.parts[0]}
             labels = [by_column[column] for column in label_columns]
             path = folder / name
+            if not has_mail:
+                yield [name.as_posix(), _read_text(path, options), *labels]
+                continue
+            from .mail_files import Mail, read_mail_file, read_mailbox
+
             if name in mailboxes:
                 for number, mail in enumerate(read_mailbox(path, options), 1):
                     yield [f"{name.as_posix()}#{number}", *mail, *labels]
             else:
                 found = read_mail_file(path, options) if format_suffix(name) in MAIL_SUFFIXES else None
-                mail = found or Mail("", _read_text(path, options))
-                yield [name.as_posix(), *(mail if has_mail else [mail.body]), *labels]
+                yield [name.as_posix(), *(found or Mail("", _read_text(path, options))), *labels]
 
     columns = ["id", "subject", "body"] if has_mail else ["id", "text"]
     return Table(source, columns + label_columns, enumerate(rows(), 1), "mail" if mailboxes else "file")

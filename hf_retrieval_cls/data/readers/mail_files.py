@@ -10,7 +10,6 @@ from email import message_from_bytes
 from email.errors import HeaderParseError
 from email.header import decode_header
 from email.message import Message
-from io import TextIOWrapper
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple, cast
@@ -19,14 +18,12 @@ from ...support.errors import UsageError, flag, require
 from ...support.log import logger
 from ...tokens.markup import without_markup
 from ..table import ReadOptions
-from .text_files import detect_encoding, format_suffix, open_unpacked
+from .text_files import detect_encoding, open_mail
 
-MAIL_SUFFIXES = (".eml", ".mbox", ".mbx")
 # Attachments count, though they are not read.
 _MAX_MAIL_BYTES = 64 << 20
 _STUB_LENGTH = 500
 _USUAL_HEADERS = ("from", "to", "subject", "date", "content-type")
-_ENVELOPE = re.compile(r"\s*From \S*(?P<date> .*\d:\d\d.* \d{4})?.*\n+[\w-]+:", re.ASCII)
 # Spaces at the end of these lines would hide the end of the headers, a transfer encoding or a broken line's mark.
 _HIDING_SPACES = re.compile(rb"(?im)(^|^content-transfer-encoding: *\S+|=)[ \t]+$")
 _Decode = Callable[[bytes, str | None], str]
@@ -37,16 +34,9 @@ class Mail(NamedTuple):
     body: str
 
 
-def is_mailbox(path: Path) -> bool:
-    """Say whether a file starts as a mailbox does. Under another name, it needs the usual date in that line."""
-    with _open_mail(path) as file:
-        found = _ENVELOPE.match(file.read(1024))
-    return found is not None and (found["date"] is not None or format_suffix(path) in MAIL_SUFFIXES)
-
-
 def read_mail_file(path: Path, options: ReadOptions) -> Mail | None:
     """Return the mail, or None for a file that has no mail's headers and so is only a text."""
-    with _open_mail(path) as file:
+    with open_mail(path) as file:
         content = file.read(_MAX_MAIL_BYTES + 1).encode(errors="surrogateescape")
     return _parsed(content, str(path), options)
 
@@ -71,18 +61,9 @@ def _plain_mailbox(path: Path, scratch: Path) -> Path:
         if re.match(rb"From [^\r]*\r?\n", file.read(1024)):
             return path
     copy = scratch / "mbox"
-    with _open_mail(path) as file, copy.open("w", encoding="utf-8", errors="surrogateescape") as output:
+    with open_mail(path) as file, copy.open("w", encoding="utf-8", errors="surrogateescape") as output:
         shutil.copyfileobj(file, output)
     return copy
-
-
-def _open_mail(path: Path) -> TextIOWrapper:
-    """Open a file without an editor's byte-order mark and line endings. Each mail's own charset is left undecoded."""
-    with open_unpacked(path) as file:
-        is_wide = file.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-    if is_wide:
-        return TextIOWrapper(open_unpacked(path), "utf-16", "replace")
-    return TextIOWrapper(open_unpacked(path), "utf-8-sig", "surrogateescape")
 
 
 def _parsed(content: bytes, place: str, options: ReadOptions) -> Mail | None:

@@ -7,7 +7,6 @@ from ...support.errors import UsageError, quote_value, require
 from ..table import Table
 from .text_files import TextFile
 
-YAML_SUFFIXES = (".yml", ".yaml")
 _MAX_YAML_LENGTH = 50_000_000
 # An entity is marked as [Paris](city), as [Paris]{"entity": "city"}, or with a list of such objects.
 _ENTITY = re.compile(r"\[([^][]+)](?:\([^()]+\)|\{[^{}]+}|\[\s*\{[^][]+}\s*])")

@@ -1,9 +1,7 @@
 """Data that names its own fields: lists of dicts, labelling tools' records, DataFrames, Datasets and Parquet."""
 
 import json
-import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from itertools import chain, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -22,7 +20,6 @@ if TYPE_CHECKING:
 _LOOKAHEAD = 10_000
 # A Label Studio task that nobody has labelled has no other keys than these.
 _UNLABELLED_TASK_KEYS = {"id", "data", "meta", "predictions"}
-_JSON_OBJECTS = re.compile(r'\s*(\[\s*)?\{\s*"[^"]*"\s*:')
 
 
 def from_records(name: str, numbered: Iterator[tuple[int, object]], unit: str) -> Table:
@@ -138,7 +135,7 @@ def _task_record(task: Mapping[str, Any]) -> dict[str, object]:
         if annotation.get("was_cancelled") or annotation.get("skipped"):
             continue
         for result in _mappings_in(annotation.get("result")):
-            if choices := _choices(result.get("value")):
+            if choices := choices_of(result.get("value")):
                 question = str(result.get("from_name", "label"))
                 questions.setdefault(question, []).extend(choices)
     record = {"id": task["id"]} if "id" in task else {}
@@ -149,26 +146,7 @@ def _task_record(task: Mapping[str, Any]) -> dict[str, object]:
     return record | {name: choices for name, choices in questions.items() if name not in record}
 
 
-def label_values(cell: object) -> object:
-    """Unwrap a label cell of Label Studio or GitHub into a list. In a CSV file, such a cell is JSON text."""
-    if isinstance(cell, str) and _JSON_OBJECTS.match(cell):
-        with suppress(ValueError, RecursionError):
-            cell = json.loads(cell)
-    items = cell if isinstance(cell, list | tuple) else [cell]
-    if not any(isinstance(item, Mapping) for item in items):
-        return cell
-    return [value for item in items for value in _values_of(item)]
-
-
-def _values_of(item: object) -> list[object]:
-    if not isinstance(item, Mapping):
-        return [item]
-    if item.keys() & {"taxonomy", "choices", "rating"}:
-        return _choices(item)
-    return [item.get("name", item)]
-
-
-def _choices(value: object) -> list[object]:
+def choices_of(value: object) -> list[object]:
     """Return what was chosen in one answer: its taxonomy paths, its choices or its rating."""
     if not isinstance(value, Mapping):
         return []

@@ -9,8 +9,6 @@ from typing import BinaryIO
 from ...support.formats import json_text
 from ..table import SheetText, Table
 
-STORED_SUFFIX = ".rows"
-
 _MOMENTS = {"date": date, "datetime": datetime, "time": time}
 
 

@@ -1,20 +1,26 @@
-"""Plain text files: unpacking, the encoding, their lines, and fastText's labels within a line."""
+"""Reads text files: it unpacks and decodes one, and finds the separator and the quoting of CSV and its relatives."""
 
 import bz2
+import codecs
+import csv
 import gzip
 import io
 import lzma
 import re
 import zlib
 from collections.abc import Callable, Iterator
+from contextlib import suppress
+from itertools import islice
 from pathlib import Path
-from typing import BinaryIO, cast
+from statistics import mode
+from typing import BinaryIO, NamedTuple, cast
 
-from ...support.errors import UsageError, flag
+from ...memory.inputs import MAX_TEXT_LENGTH
+from ...support.errors import UsageError, flag, quote_values
 from ...support.log import logger
+from ..columns import HEADER_SEARCH_ROWS, GridRow, from_grid, header_score, names_text
 from ..table import ReadOptions, Table
 
-_FASTTEXT_LABEL = re.compile(r"(?<!\S)__label__(\S+)\s*")
 MAX_LINE_LENGTH = 10_000_000
 MAX_UNPACKED_BYTES = 1 << 30
 _UNPACKERS: dict[str, Callable[[Path, str], object]] = {
@@ -27,6 +33,18 @@ _UNPACKERS: dict[str, Callable[[Path, str], object]] = {
 _SAMPLE_BYTES = 64 << 20
 # "surrogateescape" turns each byte that it cannot decode into one of these characters.
 _UNDECODED = re.compile("[\udc80-\udcff]")
+MAIL_SUFFIXES = (".eml", ".mbox", ".mbx")
+_ENVELOPE = re.compile(r"\s*From \S*(?P<date> .*\d:\d\d.* \d{4})?.*\n+[\w-]+:", re.ASCII)
+_FASTTEXT_LABEL = re.compile(r"(?<!\S)__label__(\S+)\s*")
+_SEPARATORS = ",;\t|"
+# A file of one column is read with this control character as its separator, since texts do not hold it.
+_NO_SEPARATOR = "\x1f"
+# Ctrl-Z ends files from some Windows tools.
+_END_OF_FILE = "\x1a"
+_SAMPLE_LINES = 200
+_STRAY_QUOTE = re.compile(r' *"(?!(?:[^"]|"")*+"$)')
+# Matches a cell that a spreadsheet would run. Writers put an apostrophe before it, which reading takes off.
+FORMULA = re.compile(r"'*\s*[=+\-@]|'*[\t\r]")
 
 
 class TextFile:
@@ -128,10 +146,200 @@ def format_suffix(path: Path) -> str:
     return Path(name).suffix.lower()
 
 
-def is_fasttext(first_line: str) -> bool:
-    return _FASTTEXT_LABEL.search(first_line) is not None
+def is_mailbox(path: Path) -> bool:
+    """Say whether a file starts as a mailbox does. Under another name, it needs the usual date in that line."""
+    with open_mail(path) as file:
+        found = _ENVELOPE.match(file.read(1024))
+    return found is not None and (found["date"] is not None or format_suffix(path) in MAIL_SUFFIXES)
 
 
-def read_fasttext(file: TextFile) -> Table:
-    rows = ((_FASTTEXT_LABEL.sub("", line), _FASTTEXT_LABEL.findall(line)) for line in file.lines())
-    return Table(str(file.path), ["text", "label"], enumerate(rows, 1))
+def open_mail(path: Path) -> io.TextIOWrapper:
+    """Open a file without an editor's byte-order mark and line endings. Each mail's own charset is left undecoded."""
+    with open_unpacked(path) as file:
+        is_wide = file.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+    if is_wide:
+        return io.TextIOWrapper(open_unpacked(path), "utf-16", "replace")
+    return io.TextIOWrapper(open_unpacked(path), "utf-8-sig", "surrogateescape")
+
+
+def read_lines(file: TextFile, options: ReadOptions, *, labelled: bool) -> Table:
+    """Read a file whose name does not tell its form: fastText's lines, a table, or else a text on each line."""
+    first = next(filter(str.strip, file.lines()), "")
+    if _FASTTEXT_LABEL.search(first):
+        rows = ((_FASTTEXT_LABEL.sub("", line), _FASTTEXT_LABEL.findall(line)) for line in file.lines())
+        return Table(str(file.path), ["text", "label"], enumerate(rows, 1))
+    # Excel saves "Unicode Text" as tab-separated .txt.
+    if labelled or ("\t" in first and header_score(first.split("\t"), options)):
+        return read_delimited(file, options)
+    # A blank line is a row too, so that output lines match input lines.
+    return Table(str(file.path), ["text"], enumerate(([line] for line in file.lines()), 1))
+
+
+def read_delimited(file: TextFile, options: ReadOptions) -> Table:
+    # The limit is global to the process, so it is only ever raised.
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_TEXT_LENGTH))
+    # A first line such as "sep=;" is Excel's own way to name the separator.
+    declaration = re.fullmatch(r'"?sep=(.)"?\s*', next(file.lines(), ""), re.IGNORECASE)
+    skipped_lines = 1 if declaration else 0
+    separator = _checked_separator(options.separator)
+    if separator is None:
+        separator = declaration[1] if declaration else _detect_separator(file, options)
+    quoting = options.quoting is not False
+    may_be_unquoted = separator == "\t" or (options.main is not None and options.main.quoting is False)
+    if options.quoting is None and may_be_unquoted and _quotes_are_text(file, separator):
+        logger.warning("%s: quotes do not enclose its cells, so they were read as text.", file.path)
+        quoting = False
+    table = from_grid(str(file.path), _read_cells(file, skipped_lines, separator, quoting), options)
+    if quoting and len(table.columns) > 1:
+        _warn_of_quoting_slips(file, table, separator)
+    return table
+
+
+def _checked_separator(separator: str | None) -> str | None:
+    if separator in ("tab", "\\t"):
+        return "\t"
+    if separator is not None and (len(separator) != 1 or separator in '"\r\n'):
+        raise UsageError(f"separator={separator!r} is not valid. Give one character, such as ';', or 'tab'.")
+    return separator
+
+
+class _Merit(NamedTuple):
+    """How well a separator splits a file. The earlier a field comes, the more it counts."""
+
+    starts_with_header: bool
+    header_score: int
+    even_share: float  # the share of the rows that have the usual width
+
+
+def _detect_separator(file: TextFile, options: ReadOptions) -> str:
+    """Return the separator that yields column names, or failing that, the one that yields rows of one width."""
+    sample = list(islice(file.lines(), _SAMPLE_LINES))
+    of_main = _checked_separator(options.main.separator if options.main else None) or ""
+    merits = {separator: _separator_merit(sample, separator, options) for separator in of_main + _SEPARATORS}
+    best = max(merits, key=lambda separator: merits[separator])
+    merit = merits[best]
+    if merit.even_share == 0 and merit.header_score < 2:
+        return _NO_SEPARATOR
+    rivals = [separator for separator in merits if merits[separator] == merit]
+    if len(rivals) > 1 and merit.even_share == 1 and best != of_main:
+        if "\t" in rivals and format_suffix(file.path) in (".tsv", ".tab"):
+            return "\t"
+        raise UsageError(
+            f"{file.path} splits evenly at both {rivals[0]!r} and {rivals[1]!r}. Choose with {flag('separator')}."
+        )
+    return best
+
+
+def _separator_merit(sample: list[str], separator: str, options: ReadOptions) -> _Merit:
+    rows = []
+    with suppress(csv.Error):
+        for cells in csv.reader(sample, delimiter=separator, skipinitialspace=True):
+            if any(cells):
+                rows.append(cells)
+    if not rows:
+        return _Merit(starts_with_header=False, header_score=0, even_share=0.0)
+    # A valid first row wins over texts that happen to hold column names.
+    starts_with_header = names_text(rows[0], options)
+    head = rows[:1] if starts_with_header else rows[:HEADER_SEARCH_ROWS]
+    score = max(header_score(row, options) for row in head)
+    widths = [len(row) for row in rows]
+    usual_width = mode(widths)
+    even_share = 0.0
+    if usual_width > 1 or starts_with_header:
+        even_share = widths.count(usual_width) / len(widths)
+    # A file of one column has no separator, however many commas its texts have.
+    splits_header = any(len(row) > 1 and header_score(row, options) for row in head)
+    if score and not splits_header:
+        even_share = 0.0
+    return _Merit(starts_with_header, score, even_share)
+
+
+def _read_cells(file: TextFile, skipped_lines: int, separator: str, quoting: bool) -> Iterator[GridRow]:
+    reader = csv.reader(
+        islice(file.lines(), skipped_lines, None),
+        delimiter=separator,
+        quoting=csv.QUOTE_MINIMAL if quoting else csv.QUOTE_NONE,
+        skipinitialspace=separator != " ",
+        strict=True,
+    )
+    start = skipped_lines + 1
+    try:
+        for cells in reader:
+            if cells == [_END_OF_FILE]:
+                yield start, []
+            else:
+                yield start, [cell.removeprefix("'") if FORMULA.match(cell) else cell for cell in cells]
+            start = skipped_lines + reader.line_num + 1
+    except csv.Error as error:
+        if "field limit" in str(error):
+            problem = f"a cell is over the limit of {MAX_TEXT_LENGTH:,} characters. Shorten it, or close its quote."
+        else:
+            problem = (
+                'a quote is not closed, or text follows its end. Write a quote inside a quoted cell as "", '
+                f"or give {flag('quoting', False)} if quotes are ordinary text in this file."
+            )
+        raise UsageError(f"{file.path}, line {start}: {problem}") from error
+
+
+def _quotes_are_text(file: TextFile, separator: str) -> bool:
+    """Tell whether every line is a whole row, and some cell opens with a quote that does not enclose it.
+
+    Many TSV writers never quote. Then a text that opens with a quote would break the file, or swallow the next rows.
+    """
+    widths: set[int] = set()
+    has_stray_quote = False
+    for line in filter(str.strip, file.lines()):
+        cells = line.rstrip("\r\n").split(separator)
+        if widths or len(cells) > 1:  # a title may stand above the table
+            widths.add(len(cells))
+        if len(widths) > 1:
+            return False
+        has_stray_quote = has_stray_quote or any(map(_STRAY_QUOTE.match, cells))
+    return has_stray_quote
+
+
+def _warn_of_quoting_slips(file: TextFile, table: Table, separator: str) -> None:
+    """Warn of signs of a missing or a stray quote. Either can leave valid CSV, so the signs are no proof."""
+    # Unlike the reader of the rows, this one keeps the space that follows a comma in prose.
+    reader = csv.reader(file.lines(), delimiter=separator)
+    width = len(table.columns)
+    start = 1
+    header_width = width
+    header_is_spaced = False
+    uneven = []
+    merged = []
+    with suppress(csv.Error):
+        for cells in reader:
+            is_spaced = separator in ",;" and any(re.fullmatch(r" .*\S", cell) for cell in cells[1:])
+            if start == table.header_number:
+                header_width = len(cells)
+                header_is_spaced = is_spaced
+            elif start > table.header_number and "".join(cells).strip():
+                if reader.line_num > start and _reads_as_rows(separator.join(cells), separator, width):
+                    merged.append(start)
+                elif not header_is_spaced and (is_spaced or len(cells) != header_width):
+                    uneven.append(start)
+            start = reader.line_num + 1
+    if uneven:
+        logger.warning(
+            "%s, line %s: the cells do not line up with the header. If a text there contains %r, put it in quotes.",
+            table.name,
+            quote_values(uneven),
+            separator,
+        )
+    if merged:
+        logger.warning(
+            "%s, line %s: a quoted cell runs over lines that look like rows. If they are, give %s.",
+            table.name,
+            quote_values(merged),
+            flag("quoting", False),
+        )
+
+
+def _reads_as_rows(record: str, separator: str, width: int) -> bool:
+    """Tell whether each line of a record that spans several lines could be a row of its own."""
+    lines = record.splitlines()
+    # Prose has a space after a comma, and a greeting ends in one.
+    if f"{separator} " in record or (width == 2 and lines[0].endswith(separator)):
+        return False
+    return all(line.count(separator) == width - 1 for line in lines if line)

@@ -14,17 +14,14 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from ...support.errors import UsageError, flag, quote_values
 from ...support.log import logger
-from ..columns import header_score
+from ..columns import HEADER_SEARCH_ROWS, GridRow, from_grid, header_score
 from ..table import ReadOptions, SheetText, Table
-from .grid import HEADER_SEARCH_ROWS, GridRow, from_grid
 
 if TYPE_CHECKING:
     from openpyxl.cell.read_only import ReadOnlyCell
     from openpyxl.worksheet.worksheet import Worksheet
 
 _MAX_UNPACKED_BYTES = 2 << 30
-# An xls file starts with these bytes.
-OLD_OFFICE_MARK = b"\xd0\xcf\x11\xe0"
 _INDEX = "xl/workbook.xml"
 # This marks the "Strict Open XML" kind of xlsx, which openpyxl cannot read.
 _STRICT_NAMESPACE = b"//purl.oclc.org/ooxml/"
