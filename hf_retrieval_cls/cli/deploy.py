@@ -6,14 +6,14 @@ import os
 from ..support.errors import UsageError
 from ..support.formats import json_text
 from ..support.log import logger
-from .flags import Commands, add_command, add_reading, given_options, spellings
+from .flags import Commands, add_command, add_reading, given_options
 from .models import load_torch_model
 
 
 def register_export(commands: Commands) -> None:
     parser = add_command(commands, "export", "write a folder that runs without torch", _export)
     parser.add_argument("model", metavar="MODEL")
-    parser.add_argument(*spellings("output_dir"), required=True, metavar="DIR")
+    parser.add_argument("--output-dir", required=True, metavar="DIR")
     parser.add_argument("--int8", action="store_true", help="a quarter of the size, and faster on single texts")
 
 

@@ -75,9 +75,9 @@ def _evaluate(args: argparse.Namespace) -> None:
 
 def _summary(result: "Evaluation") -> str:
     lines = [f"{name:<22}{value:.4f}" for name, value in result.items() if name in _FIGURES]
-    for own in result.get("levels", []):
-        title = f"accuracy at level {own['level']}"
-        lines.append(f"{title:<22}{own['accuracy']:.4f} among {own['classes']}")
+    for level in result.get("levels", []):
+        title = f"accuracy at level {level['level']}"
+        lines.append(f"{title:<22}{level['accuracy']:.4f} among {level['classes']}")
     lines.append(f"{'rows':<22}{result['rows']}")
     if result["seen_rows"] and result["unseen"]:
         lines.append(f"{'unseen accuracy':<22}{result['unseen']['accuracy']:.4f} on {result['unseen']['rows']} rows")
@@ -98,14 +98,17 @@ def _summary(result: "Evaluation") -> str:
 
 def changed_rows(comparison: Comparison | None) -> list[str]:
     """Return a line for each of the first rows on which two models disagree."""
-    changed = comparison["changed"] if comparison else []
     lines = []
-    for row in changed[:_LISTED]:
+    for row in comparison["changed"] if comparison else []:
         place = f"id {row['id']}" if "id" in row else f"line {row['line']}"
-        lines.append(f"  {place}, labelled {row['truth']}: {row['old']} -> {row['new']}  {(row['text'] or '')[:80]}")
-    if len(changed) > _LISTED:
-        lines.append(f"  And {len(changed) - _LISTED:,} more, which --json lists.")
-    return lines
+        lines.append(f"{place}, labelled {row['truth']}: {row['old']} -> {row['new']}  {(row['text'] or '')[:80]}")
+    return first_lines(lines)
+
+
+def first_lines(lines: list[str]) -> list[str]:
+    """Indent the start of a list, and say how long the rest is."""
+    rest = [f"And {len(lines) - _LISTED:,} more, which --json lists."] if len(lines) > _LISTED else []
+    return [f"  {line}" for line in lines[:_LISTED] + rest]
 
 
 def register_count(commands: Commands) -> None:

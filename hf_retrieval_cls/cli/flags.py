@@ -2,7 +2,7 @@
 
 import argparse
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import fields
 from typing import Any, NoReturn, Protocol
 
@@ -12,6 +12,7 @@ from ..support.options import RULES, defaults_in_fit, field_names
 
 # A command returns its exit status, or None for 0.
 Run = Callable[[argparse.Namespace], int | None]
+_FLAG = re.compile(r"^--[\w-]+(?==|$)")
 
 
 class Commands(Protocol):
@@ -39,9 +40,11 @@ def add_command(commands: Commands, name: str, about: str, run: Run | None) -> a
     return parser
 
 
-def spellings(name: str) -> list[str]:
-    """Return a flag with hyphens and with underscores, the two spellings that TrainingArguments' flags have."""
-    return list(dict.fromkeys([f"--{name.replace('_', '-')}", f"--{name}"]))
+def hyphenated(words: Sequence[str]) -> list[str]:
+    """Spell each flag with hyphens, since people who know TrainingArguments also type --output_dir."""
+    end = words.index("--") if "--" in words else len(words)
+    flags = [_FLAG.sub(lambda name: name[0].replace("_", "-"), word) for word in words[:end]]
+    return [*flags, *words[end:]]
 
 
 def add_options(parser: argparse.ArgumentParser, title: str, options: type) -> None:
@@ -52,16 +55,13 @@ def add_options(parser: argparse.ArgumentParser, title: str, options: type) -> N
         if option not in RULES:
             continue
         rules = RULES[option]
-        flag, *aliases = spellings(option.name)
+        name = option.name.replace("_", "-")
         about = rules["help"]
         if defaults[option.name] is not None:
             about += f" (default: {defaults[option.name]})"
         if rules["kind"] is bool:
-            group.add_argument(f"--no-{flag[2:]}", dest=option.name, action="store_false", default=argparse.SUPPRESS)
-        settings = {"dest": option.name, "default": argparse.SUPPRESS, **_value_settings(option.name, rules)}
-        group.add_argument(flag, help=about, **settings)
-        for alias in aliases:
-            group.add_argument(alias, help=argparse.SUPPRESS, **settings)
+            group.add_argument(f"--no-{name}", dest=option.name, action="store_false", default=argparse.SUPPRESS)
+        group.add_argument(f"--{name}", help=about, default=argparse.SUPPRESS, **_value_settings(option.name, rules))
 
 
 def add_output(parser: argparse.ArgumentParser) -> None:

@@ -13,7 +13,7 @@ from ..support.errors import IS_COMMAND, UsageError
 from ..support.log import hide_notes, logger
 from .deploy import register_export, register_push, register_serve
 from .evaluate import register_audit, register_count, register_evaluate
-from .flags import Parser
+from .flags import Parser, hyphenated
 from .memory import register_memory
 from .predict import register_predict
 from .review import register_review
@@ -75,7 +75,7 @@ def _user_name() -> str | None:
 
 
 def _run_command(parser: Parser, argv: Sequence[str] | None) -> int:
-    args, extra = parser.parse_known_args(argv)
+    args, extra = parser.parse_known_args(hyphenated(sys.argv[1:] if argv is None else argv))
     args.extra = extra
     if args.extra and args.command not in ("train", "retrain"):
         parser.error(f"unknown arguments: {' '.join(args.extra)}")

@@ -15,38 +15,16 @@ from ..support.errors import UsageError
 from ..support.formats import JsonObject, json_text
 from ..support.log import logger
 from ..support.options import check_fields, field_names, option_hint
-from .evaluate import changed_rows
-from .flags import Commands, add_command, add_options, add_reading, given_options, spellings
+from .evaluate import changed_rows, first_lines
+from .flags import Commands, add_command, add_options, add_reading, given_options, hyphenated
 from .models import precision_status, start_transformers
 
 if TYPE_CHECKING:
     from ..fitting.batch import Suspect
     from ..retraining import Retraining
 
-_LISTED = 20
-
-_ARGUMENTS_OF_FIT = (
-    "output_dir",
-    "eval_file",
-    "encoder",
-    "quality",
-    "corpus",
-    "lora",
-    "max_steps",
-    "seed",
-    "early_stopping_patience",
-    "resume_from_checkpoint",
-    "label_descriptions",
-    "unlabelled",
-    "checks",
-    "none_label",
-    "exactly_one",
-    "machine_labelled",
-    "folds",
-    "target_precision",
-    "abstain_unfamiliar",
-    "report",
-)
+# Every other name that the parser sets is an option of `fit`, or of `retrain`.
+_OF_THE_COMMAND = ("command", "run", "extra", "stdout", "quiet", "json", "data", "model")
 
 
 def register_train(commands: Commands) -> None:
@@ -54,15 +32,13 @@ def register_train(commands: Commands) -> None:
     parser.usage = "%(prog)s DATA --output-dir DIR [options]"
     parser.epilog = "Every flag of transformers' TrainingArguments works too, such as --learning-rate and --save-steps."
     parser.add_argument("data", metavar="DATA", nargs="?", help="a file of examples, or a Hub data set")
-    parser.add_argument(*spellings("output_dir"), required=True, metavar="DIR", help="where to save the model")
-    parser.add_argument(
-        *spellings("label_descriptions"), metavar="F", help="a data file whose texts say what the labels mean"
-    )
+    parser.add_argument("--output-dir", required=True, metavar="DIR", help="where to save the model")
+    parser.add_argument("--label-descriptions", metavar="F", help="a data file whose texts say what the labels mean")
     parser.add_argument("--checks", metavar="F", help="a labelled random sample of the traffic, to measure on")
-    parser.add_argument(*spellings("none_label"), metavar="L", help="the class that means 'out of scope'")
-    parser.add_argument(*spellings("machine_labelled"), metavar="F", help="rows that another model labelled")
+    parser.add_argument("--none-label", metavar="L", help="the class that means 'out of scope'")
+    parser.add_argument("--machine-labelled", metavar="F", help="rows that another model labelled")
     parser.add_argument(
-        *spellings("resume_from_checkpoint"), nargs="?", const=True, metavar="DIR", help="by default the last whole one"
+        "--resume-from-checkpoint", nargs="?", const=True, metavar="DIR", help="by default the last whole one"
     )
     _add_flags_of_fit(parser)
 
@@ -83,34 +59,34 @@ def register_retrain(commands: Commands) -> None:
 
 
 def _add_flags_of_fit(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(*spellings("eval_file"), metavar="F", help="rows for evaluation, calibration and the search")
+    parser.add_argument("--eval-file", metavar="F", help="rows for evaluation, calibration and the search")
     parser.add_argument("--encoder", metavar="NAME", help="a Hub name or folder (default: chosen from the data)")
     parser.add_argument(
         "--quality", choices=("instant", "fast", "best"), help="no training; or a small or a base-size encoder"
     )
     parser.add_argument("--unlabelled", metavar="F", help="texts without labels to learn from too")
     parser.add_argument(
-        *spellings("exactly_one"), action="append", metavar="PREFIX", help="of the tags that start so, give exactly one"
+        "--exactly-one", action="append", metavar="PREFIX", help="of the tags that start so, give exactly one"
     )
     parser.add_argument("--folds", type=int, metavar="N", help="train every layer, and estimate by N more runs")
     parser.add_argument(
-        *spellings("target_precision"),
+        "--target-precision",
         type=float,
         metavar="P",
         help="set the threshold that gives it, as 0.95; where none does, the exit status is 3",
     )
     parser.add_argument(
-        *spellings("abstain_unfamiliar"),
+        "--abstain-unfamiliar",
         action=argparse.BooleanOptionalAction,
         help="give no label to unfamiliar texts (default: with --target-precision and no checks)",
     )
     parser.add_argument("--report", metavar="F.html", help="also write a page on the held-out rows")
     parser.add_argument("--corpus", metavar="F", help="for fusion: a file of texts, or a folder from `index`")
     parser.add_argument("--lora", action="store_true", default=None, help="train and save a LoRA adapter")
-    parser.add_argument(*spellings("max_steps"), type=int, metavar="N", help="0 only fills the memory")
+    parser.add_argument("--max-steps", type=int, metavar="N", help="0 only fills the memory")
     parser.add_argument("--seed", type=int, metavar="N", help="(default: 42)")
     parser.add_argument(
-        *spellings("early_stopping_patience"), type=int, metavar="N", help="stop after N evaluations without a new best"
+        "--early-stopping-patience", type=int, metavar="N", help="stop after N evaluations without a new best"
     )
     add_options(parser, "the model", ModelOptions)
     add_options(parser, "training", ScheduleOptions)
@@ -132,7 +108,7 @@ def _train(args: argparse.Namespace) -> int:
 
     if str(args.resume_from_checkpoint).lower() == "true":
         args.resume_from_checkpoint = True
-    model = fit(examples, **_options_of_fit(args))
+    model = fit(examples, **_given(args))
     return precision_status(model.parts.store.memory)
 
 
@@ -142,7 +118,7 @@ def _retrain(args: argparse.Namespace) -> int:
     start_transformers()
     from ..retraining import retrain
 
-    result = retrain(args.model, add=args.add, dry_run=args.dry_run, **_options_of_fit(args))
+    result = retrain(args.model, **_given(args))
     print(json_text(result, ascii_only=True) if args.json else _verdict(result, args.add is not None), file=args.stdout)
     return 0 if result["passed"] else 3
 
@@ -157,31 +133,23 @@ def _verdict(result: "Retraining", has_rows: bool) -> str:
         outcome = "It would swap. This was a dry run."
     lines = [result["reason"], result["about"]]
     if result["suspects"]:
-        lines += _suspect_rows(result["suspects"])
+        lines += ["Added rows to check:", *first_lines([_suspect_line(row) for row in result["suspects"]])]
     else:
         lines += changed_rows(result["comparison"])
-    for title, standing in (("live model", result["old"]), ("candidate", result["new"])):
-        if standing["threshold"]:
-            labelled = f", and gives {standing['coverage']:.1%} of texts a label" if "coverage" in standing else ""
-            lines.append(f"The {title}'s threshold is {standing['threshold']:.3f}{labelled}.")
+    for title, figures in (("live model", result["old"]), ("candidate", result["new"])):
+        if figures["threshold"]:
+            labelled = f", and gives {figures['coverage']:.1%} of texts a label" if "coverage" in figures else ""
+            lines.append(f"The {title}'s threshold is {figures['threshold']:.3f}{labelled}.")
     return "\n".join(map(printable, [*lines, outcome]))
 
 
-def _suspect_rows(suspects: list["Suspect"]) -> list[str]:
-    lines = ["Added rows to check:"]
-    for row in suspects[:_LISTED]:
-        lines.append(f"  line {row['line']}: {row['label']} -> {row['suggested']}?  {(row['text'] or '')[:80]}")
-    if len(suspects) > _LISTED:
-        lines.append(f"  And {len(suspects) - _LISTED:,} more, which --json lists.")
-    return lines
+def _suspect_line(row: "Suspect") -> str:
+    return f"line {row['line']}: {row['label']} -> {row['suggested']}?  {(row['text'] or '')[:80]}"
 
 
-def _options_of_fit(args: argparse.Namespace) -> JsonObject:
+def _given(args: argparse.Namespace) -> JsonObject:
     """Return only what the command line gave."""
-    given = {name: getattr(args, name, None) for name in _ARGUMENTS_OF_FIT}
-    options = {name: value for name, value in given.items() if value is not None}
-    for group in (ReadOptions, ModelOptions, ScheduleOptions):
-        options |= given_options(args, group)
+    options = {name: value for name, value in vars(args).items() if value is not None and name not in _OF_THE_COMMAND}
     return options | _trainer_flags(args.extra, args.command)
 
 
@@ -200,7 +168,7 @@ def _trainer_flags(words: list[str], command: str) -> JsonObject:
     unset = object()
     values, unknown = parser.parse_known_args(words, argparse.Namespace(**dict.fromkeys(known, unset)))
     if unknown:
-        flags = [spellings(name)[0] for name in (*known, *field_names(ModelOptions), *field_names(ReadOptions))]
+        flags = hyphenated([f"--{name}" for name in (*known, *field_names(ModelOptions), *field_names(ReadOptions))])
         raise UsageError(
             f"unknown argument {unknown[0]!r}.{option_hint(unknown[0], flags)} See `retrieval-cls {command} --help`."
         )
@@ -211,7 +179,7 @@ def register_index(commands: Commands) -> None:
     parser = add_command(commands, "index", "build a corpus for fusion; run again to resume", _index)
     parser.add_argument("texts", metavar="TEXTS", help="a .txt file with one text per line, or any data file")
     parser.add_argument("--encoder", default=DEFAULT_ENCODER, metavar="NAME", help="(default: %(default)s)")
-    parser.add_argument(*spellings("output_dir"), required=True, metavar="DIR")
+    parser.add_argument("--output-dir", required=True, metavar="DIR")
     parser.add_argument("--query-layers", type=int, metavar="N", help="first layers to use (default: a third)")
     parser.add_argument("--exact-rows", type=int, metavar="N", help="above this, use FAISS (default: 50000)")
     add_reading(parser)

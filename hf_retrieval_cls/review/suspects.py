@@ -84,16 +84,16 @@ def _label_margins(memory: Memory, units: np.ndarray) -> tuple[np.ndarray, np.nd
         hidden = units[[row_of[fingerprint] for fingerprint in fingerprints[copies].tolist()]]
         to_means[copies, label] = (units[copies] * unit_vectors(sums[label] - hidden)).sum(1)
     is_tiny = np.array([len(members) < 2 for members in memory.members])
-    own = (np.arange(len(memory)), memory.targets)
+    labelled = (np.arange(len(memory)), memory.targets)
     is_compared = np.ones(to_means.shape, bool)
     if len(memory) > _MOST_EXACT:
         ranked = np.argsort(np.where(is_tiny, np.inf, -to_means), axis=1)
         np.put_along_axis(is_compared, ranked[:, _SHORTLIST:], False, 1)
-        is_compared[own] = True
+        is_compared[labelled] = True
     scores = (to_means + _to_nearest_members(memory, units, is_compared)) / 2
     # A class of one has no evidence for its example, and is listed as tiny instead.
-    own_scores = np.where(np.isfinite(scores[own]), scores[own], np.inf)
-    scores[own] = -np.inf
+    own_scores = np.where(np.isfinite(scores[labelled]), scores[labelled], np.inf)
+    scores[labelled] = -np.inf
     scores[:, is_tiny] = -np.inf  # one example is too little to speak against another
     return own_scores - scores.max(1), scores.argmax(1)
 

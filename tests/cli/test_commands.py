@@ -9,6 +9,7 @@ from openpyxl import load_workbook
 from transformers import AutoModel
 
 from hf_retrieval_cls import read_examples
+from hf_retrieval_cls.cli.flags import hyphenated
 from hf_retrieval_cls.cli.main import main
 from tests.support import ROOT, in_other_processes, instant, run_python, tagged_rows, toy_rows, write_lines
 
@@ -200,3 +201,8 @@ def test_a_sheet_of_checks_for_tags_says_how_to_give_none(encoder, command, tmp_
     instant(encoder, tagged_rows(), output_dir=tmp_path / "tags")
     drawn = command("suggest", tmp_path / "tags", ROOT / "examples" / "inbox.csv", "--random", "-n", 2)
     assert "write `(none)` for no tag" in drawn.err
+
+
+def test_a_flag_may_have_underscores_and_a_value_keeps_its_own():
+    words = ["--output_dir=my_dir", "--no_quoting", "--text", "--a_b fails", "--", "--my_label"]
+    assert hyphenated(words) == ["--output-dir=my_dir", "--no-quoting", "--text", "--a_b fails", "--", "--my_label"]

@@ -13,6 +13,7 @@ from openpyxl import Workbook
 
 from hf_retrieval_cls import UsageError, read_examples
 from hf_retrieval_cls.data.examples import load_examples
+from tests.support import run_python
 
 ROWS = [
     {"text": 'The café said "no"; twice, in fact', "label": "01"},
@@ -249,3 +250,16 @@ def test_a_damaged_file_is_read_or_refused_and_never_crashes(tmp_path, name, pos
         assert all(load_examples(tmp_path / name).texts)
     except UsageError as error:
         assert name in str(error)
+
+
+def test_a_plain_csv_imports_no_other_reader(tmp_path):
+    (tmp_path / "data.csv").write_text("text,label\na,x\n")
+    code = """
+import json, sys
+from hf_retrieval_cls.data.examples import load_examples
+load_examples(sys.argv[1])
+print(json.dumps(list(sys.modules)))
+"""
+    modules = json.loads(run_python("-c", code, tmp_path / "data.csv").stdout)
+    assert {name.rpartition(".")[2] for name in modules if ".data.readers." in name} == {"records", "text_files"}
+    assert {"mailbox", "openpyxl", "python_calamine", "pyarrow", "pandas"}.isdisjoint(modules)

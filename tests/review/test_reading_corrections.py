@@ -154,3 +154,14 @@ def test_copies_of_a_wrong_row_do_not_vouch_for_each_other(encoders, tags):
 def test_a_filled_column_that_is_passed_over_is_named(apply):
     said, _ = apply("one", ["text", "correction", "Correct team"], ["tea", "food", ""], ["piano", "", "music"])
     assert "'Correct team' is filled in, and was not read" in said and "--label-column" in said
+
+
+def test_a_note_on_a_sheet_is_given_once(apply):
+    said, model = apply(
+        "one",
+        ["Subject", "Body", "label", "llm_label"],
+        ["piano", "song", "music", "food"],
+        flags=["--source", "check"],
+    )
+    assert said.count("joined") == 1
+    assert [(row["source"], row["label"]) for row in model.examples()[-2:]] == [("check", "music"), ("machine", "food")]
