@@ -20,7 +20,6 @@ from .flags import Commands, add_command, add_options, add_reading, given_option
 from .models import precision_status, start_transformers
 
 if TYPE_CHECKING:
-    from ..fitting.batch import Suspect
     from ..retraining import Retraining
 
 # Every other name that the parser sets is an option of `fit`, or of `retrain`.
@@ -133,7 +132,11 @@ def _verdict(result: "Retraining", has_rows: bool) -> str:
         outcome = "It would swap. This was a dry run."
     lines = [result["reason"], result["about"]]
     if result["suspects"]:
-        lines += ["Added rows to check:", *first_lines([_suspect_line(row) for row in result["suspects"]])]
+        suspects = [
+            f"line {row['line']}: {row['label']} -> {row['suggested']}?  {(row['text'] or '')[:80]}"
+            for row in result["suspects"]
+        ]
+        lines += ["Added rows to check:", *first_lines(suspects)]
     else:
         lines += changed_rows(result["comparison"])
     for title, figures in (("live model", result["old"]), ("candidate", result["new"])):
@@ -141,10 +144,6 @@ def _verdict(result: "Retraining", has_rows: bool) -> str:
             labelled = f", and gives {figures['coverage']:.1%} of texts a label" if "coverage" in figures else ""
             lines.append(f"The {title}'s threshold is {figures['threshold']:.3f}{labelled}.")
     return "\n".join(map(printable, [*lines, outcome]))
-
-
-def _suspect_line(row: "Suspect") -> str:
-    return f"line {row['line']}: {row['label']} -> {row['suggested']}?  {(row['text'] or '')[:80]}"
 
 
 def _given(args: argparse.Namespace) -> JsonObject:

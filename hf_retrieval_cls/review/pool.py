@@ -53,9 +53,6 @@ class Pool:
         center = np.concatenate([keys, known]).mean(0)
         return unit_vectors(keys - center), unit_vectors(known - center)
 
-    def described(self, number: int) -> PoolRow:
-        return described_row(number, self.rows[number])
-
 
 def described_row(number: int, row: Row) -> PoolRow:
     described: PoolRow = {"row": number, "text": row.text}

@@ -14,11 +14,9 @@ from ..data.table import read_options
 from ..inference.classifier import Classifier
 from ..inference.measuring.held_out import was_shaped_by
 from ..inference.parts import Parts
-from ..inference.prediction import Prediction
 from ..inference.scorer import Scorer
 from ..memory.inputs import plain_value
 from ..memory.labels import Label
-from ..memory.memory import Memory
 from ..memory.rows import Origin
 from ..support.errors import UsageError, quote_value
 from ..support.log import logger
@@ -92,12 +90,11 @@ def suggest(
     count = plain_value(n)
     if not isinstance(count, int) or count < 1:
         raise UsageError(f"n={quote_value(n)} is not valid. Give a whole number from 1.")
+    options = read_options(reading, model.parts.store.memory.fields)
     if random:
-        table, _, stream = open_rows(
-            data, read_options(reading, model.parts.store.memory.fields), labelled=False, split="test"
-        )
+        table, _, stream = open_rows(data, options, labelled=False, split="test")
         return _drawn(model.parts, table.name, stream, count)
-    _, _, rows = read_pool(data, read_options(reading, model.parts.store.memory.fields))
+    _, _, rows = read_pool(data, options)
     pool = encoded_pool(model.parts.encoder, rows, progress)
     scorer = model.parts.scorer()
     return suggestions(scorer, pool, by_doubt(scorer, pool, pool.open_rows(scorer.memory)).rows, count)
@@ -172,12 +169,10 @@ def suggestions(scorer: Scorer, pool: Pool, ranked: np.ndarray, count: int) -> l
         # The first of its copies, since their own order is one of rounding, which differs between processors.
         chosen.append(int(ranked[is_copy].min()))
         is_free &= (units @ units[place] < _NEAR_COPY) & ~is_copy
-    return [
-        {**pool.described(row), "best_label": found.best_label, "score": found.score, "reason": _reason(memory, found)}
-        for row, found in zip(chosen, scorer.predictions(pool.encoded.take(chosen)), strict=True)
-    ]
-
-
-def _reason(memory: Memory, found: Prediction) -> str:
-    margin = memory.space.describe_margin(found.scores, memory.least_score)
-    return f"Unlike the examples. {margin}" if found.unfamiliar else margin
+    picked: list[Suggestion] = []
+    for row, found in zip(chosen, scorer.predictions(pool.encoded.take(chosen)), strict=True):
+        margin = memory.space.describe_margin(found.scores, memory.least_score)
+        reason = f"Unlike the examples. {margin}" if found.unfamiliar else margin
+        described = described_row(row, pool.rows[row])
+        picked.append({**described, "best_label": found.best_label, "score": found.score, "reason": reason})
+    return picked

@@ -79,7 +79,8 @@ def _from_document(name: str, document: object, options: ReadOptions) -> Table:
         raise UsageError(f"{name} holds only {quote_value(document)}. {_FIX}")
     if is_task(document) or isinstance(document.get("text"), str):
         return _from_document(name, [document], options)
-    splits = [key for key, value in document.items() if _is_list_of_records(value)]
+    lists = {key: value for key, value in document.items() if isinstance(value, list) and value}
+    splits = [key for key, items in lists.items() if isinstance(items[0], dict)]
     if options.split in splits:
         return _from_document(name, document[options.split], options)
     if isinstance(rasa := document.get("rasa_nlu_data"), dict):
@@ -104,10 +105,6 @@ def _is_ticket(record: JsonObject, firsts: dict[str, JsonObject], options: ReadO
     if record.keys() & {"id", "number"}:
         return not any(names.intersection(map(column_key, first)) for first in others)
     return not others and texts != {"title"}
-
-
-def _is_list_of_records(value: object) -> bool:
-    return isinstance(value, list) and len(value) > 0 and isinstance(value[0], dict)
 
 
 def _from_frame_layout(name: str, document: dict[str, object], options: ReadOptions) -> Table:
