@@ -61,7 +61,6 @@ SUFFIXES = (*_DELIMITED, *_JSON, *_PARQUET, ".txt", *MAIL_SUFFIXES, *_YAML, *_WO
 STORED_SUFFIX = ".rows"  # of an uploaded table that an erasure has rewritten
 # A workbook is known by its first bytes, since many programs export plain text under the name .xls.
 _WORKBOOK_MARKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
-_GZIP_MARK = b"\x1f\x8b"
 # Formats that would be taken for something else, each with its name and what to save it as.
 _REFUSED = {
     **dict.fromkeys((".msg", ".pst", ".ost"), ("an Outlook file", ".eml, mbox or CSV")),
@@ -168,8 +167,6 @@ def _open_file(path: Path, options: ReadOptions, labelled: bool) -> Table:
         from .readers.class_folders import read_mails
 
         return read_mails(path, options)
-    if start.startswith(_GZIP_MARK) and suffix == path.suffix.lower():
-        raise UsageError(f"{path} is compressed. Add .gz to its name.")
     text = TextFile(path, options)
     if text.start.startswith("%PDF") or text.start[:4096].count("\0") > 1024:
         raise UsageError(f"{path} is not a text file. Save it as CSV, JSON Lines, Parquet or xlsx.")

@@ -55,8 +55,9 @@ def test_compressed_files(tmp_path, suffix, compress):
 def test_a_name_that_is_wrong_about_compression_gets_advice(tmp_path):
     with pytest.raises(UsageError, match=r"take \.gz off its name"):
         pairs(tmp_path / "a.csv.gz", CSV)
-    with pytest.raises(UsageError, match=r"Add \.gz to its name"):
-        pairs(tmp_path / "a.csv", gzip.compress(CSV.encode()))
+    for compress in (gzip.compress, bz2.compress, lzma.compress):
+        with pytest.raises(UsageError, match="is compressed"):
+            pairs(tmp_path / "a.csv", compress(CSV.encode()))
     assert pairs(tmp_path / "a.gz", gzip.compress(CSV.encode())) == PAIRS
 
 

@@ -8,7 +8,7 @@ from ...memory.levels import STEP
 from ...support.errors import UsageError, flag, quote_values
 from ...support.log import logger
 from ..table import ReadOptions, Table
-from .text_files import MAIL_SUFFIXES, TextFile, check_unpacks, format_suffix, is_mailbox
+from .text_files import MAIL_SUFFIXES, TextFile, format_suffix, is_mailbox
 
 _TEXT_SUFFIXES = ("", ".txt", ".text", ".md", *MAIL_SUFFIXES)
 _SPLITS = {"train", "test", "validation", "valid", "val", "dev"}
@@ -47,8 +47,6 @@ def read_mails(path: Path, options: ReadOptions) -> Table:
 
 def _table(source: str, folder: Path, names: list[Path], options: ReadOptions, label_columns: list[str]) -> Table:
     """Return a row per text or mail. Where there are mails, every row has a subject and a body in place of a text."""
-    for name in names:
-        check_unpacks(folder / name)
     mailboxes = {name for name in names if is_mailbox(folder / name)}
     has_mail = bool(mailboxes) or any(format_suffix(name) in MAIL_SUFFIXES for name in names)
 

@@ -53,6 +53,8 @@ class TextFile:
     def __init__(self, path: Path, options: ReadOptions) -> None:
         with open_unpacked(path) as file:
             sample = file.read(_SAMPLE_BYTES)
+        if sample.startswith((b"\x1f\x8b", b"BZh9", b"\xfd7zXZ")):
+            raise UsageError(f"{path} is compressed. Unpack it, or end its name in .gz, .bz2 or .xz.")
         self.path = path
         self.encoding = options.encoding or detect_encoding(str(path), sample, options)
         try:
