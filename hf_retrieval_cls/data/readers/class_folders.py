@@ -1,6 +1,5 @@
 """Reads a folder that has a subfolder for each class, with a text, a mail or a mailbox in each file."""
 
-import os
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -9,8 +8,7 @@ from ...memory.levels import STEP
 from ...support.errors import UsageError, flag, quote_values
 from ...support.log import logger
 from ..table import ReadOptions, Table
-from .mail_files import MAIL_SUFFIXES, Mail, is_mailbox, read_mail_file, read_mailbox
-from .text_files import TextFile, check_unpacks, format_suffix
+from .text_files import MAIL_SUFFIXES, TextFile, format_suffix, is_mailbox
 
 _TEXT_SUFFIXES = ("", ".txt", ".text", ".md", *MAIL_SUFFIXES)
 _SPLITS = {"train", "test", "validation", "valid", "val", "dev"}
@@ -49,8 +47,6 @@ def read_mails(path: Path, options: ReadOptions) -> Table:
 
 def _table(source: str, folder: Path, names: list[Path], options: ReadOptions, label_columns: list[str]) -> Table:
     """Return a row per text or mail. Where there are mails, every row has a subject and a body in place of a text."""
-    for name in names:
-        check_unpacks(folder / name)
     mailboxes = {name for name in names if is_mailbox(folder / name)}
     has_mail = bool(mailboxes) or any(format_suffix(name) in MAIL_SUFFIXES for name in names)
 
@@ -59,13 +55,17 @@ def _table(source: str, folder: Path, names: list[Path], options: ReadOptions, l
             by_column = {"label": STEP.join(name.parts[:-1]), "folder": name.parts[0]}
             labels = [by_column[column] for column in label_columns]
             path = folder / name
+            if not has_mail:
+                yield [name.as_posix(), _read_text(path, options), *labels]
+                continue
+            from .mail_files import Mail, read_mail_file, read_mailbox
+
             if name in mailboxes:
                 for number, mail in enumerate(read_mailbox(path, options), 1):
                     yield [f"{name.as_posix()}#{number}", *mail, *labels]
             else:
                 found = read_mail_file(path, options) if format_suffix(name) in MAIL_SUFFIXES else None
-                mail = found or Mail("", _read_text(path, options))
-                yield [name.as_posix(), *(mail if has_mail else [mail.body]), *labels]
+                yield [name.as_posix(), *(found or Mail("", _read_text(path, options))), *labels]
 
     columns = ["id", "subject", "body"] if has_mail else ["id", "text"]
     return Table(source, columns + label_columns, enumerate(rows(), 1), "mail" if mailboxes else "file")
@@ -87,17 +87,15 @@ def _subfolders(folder: Path) -> list[Path]:
     return [path for path in sorted(folder.iterdir()) if path.is_dir() and not _is_hidden(path.name)]
 
 
-def _visible_files(folder: Path) -> Iterator[Path]:
-    def fail(error: OSError) -> None:
-        raise error
-
-    yield from (path for path in folder.iterdir() if not path.is_dir() and not _is_hidden(path.name))
-    # A class folder may be a link. Links further down are not followed, since they can form a loop.
-    for class_folder in _subfolders(folder):
-        for parent, folders, names in os.walk(class_folder, onerror=fail):
-            folders[:] = [name for name in folders if not _is_hidden(name)]
-            links = [name for name in folders if Path(parent, name).is_symlink()]
-            yield from (Path(parent, name) for name in names + links if not _is_hidden(name))
+def _visible_files(folder: Path, *, follows_links: bool = True) -> Iterator[Path]:
+    """Yield the files at any depth. A class folder may be a link, but links further down can form a loop."""
+    for path in folder.iterdir():
+        if _is_hidden(path.name):
+            continue
+        if path.is_dir() and (follows_links or not path.is_symlink()):
+            yield from _visible_files(path, follows_links=False)
+        else:
+            yield path
 
 
 def _read_text(path: Path, options: ReadOptions) -> str:

@@ -3,29 +3,27 @@
 import codecs
 import mailbox
 import re
+import shutil
 from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
 from email import message_from_bytes
 from email.errors import HeaderParseError
 from email.header import decode_header
 from email.message import Message
-from io import IncrementalNewlineDecoder
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import BinaryIO, NamedTuple, cast
+from typing import NamedTuple, cast
 
 from ...support.errors import UsageError, flag, require
 from ...support.log import logger
 from ...tokens.markup import without_markup
 from ..table import ReadOptions
-from .text_files import detect_encoding, format_suffix, open_unpacked
+from .text_files import detect_encoding, open_mail
 
-MAIL_SUFFIXES = (".eml", ".mbox", ".mbx")
 # Attachments count, though they are not read.
 _MAX_MAIL_BYTES = 64 << 20
 _STUB_LENGTH = 500
 _USUAL_HEADERS = ("from", "to", "subject", "date", "content-type")
-_ENVELOPE = re.compile(rb"\s*From \S*(?P<date> .*\d:\d\d.* \d{4})?.*[\r\n]+[\w-]+:")
 # Spaces at the end of these lines would hide the end of the headers, a transfer encoding or a broken line's mark.
 _HIDING_SPACES = re.compile(rb"(?im)(^|^content-transfer-encoding: *\S+|=)[ \t]+$")
 _Decode = Callable[[bytes, str | None], str]
@@ -36,17 +34,11 @@ class Mail(NamedTuple):
     body: str
 
 
-def is_mailbox(path: Path) -> bool:
-    """Say whether a file starts as a mailbox does. Under another name, it needs the usual date in that line."""
-    with _open_mail(path) as file:
-        found = _ENVELOPE.match(file.read(1024))
-    return found is not None and (found["date"] is not None or format_suffix(path) in MAIL_SUFFIXES)
-
-
 def read_mail_file(path: Path, options: ReadOptions) -> Mail | None:
     """Return the mail, or None for a file that has no mail's headers and so is only a text."""
-    with _open_mail(path) as file:
-        return _parsed(file.read(_MAX_MAIL_BYTES + 1), str(path), options)
+    with open_mail(path) as file:
+        content = file.read(_MAX_MAIL_BYTES + 1).encode(errors="surrogateescape")
+    return _parsed(content, str(path), options)
 
 
 def read_mailbox(path: Path, options: ReadOptions) -> Iterator[Mail]:
@@ -69,22 +61,9 @@ def _plain_mailbox(path: Path, scratch: Path) -> Path:
         if re.match(rb"From [^\r]*\r?\n", file.read(1024)):
             return path
     copy = scratch / "mbox"
-    with _open_mail(path) as file, copy.open("w", encoding="latin-1") as output:
-        # Lines may end in any way, and the mailbox module knows one.
-        newlines = IncrementalNewlineDecoder(codecs.getincrementaldecoder("latin-1")(), translate=True)
-        while block := file.read(1 << 20):
-            output.write(newlines.decode(block))
+    with open_mail(path) as file, copy.open("w", encoding="utf-8", errors="surrogateescape") as output:
+        shutil.copyfileobj(file, output)
     return copy
-
-
-def _open_mail(path: Path) -> BinaryIO:
-    """Open a file of bytes. One that an editor has saved with a byte-order mark is read as plain UTF-8."""
-    file = open_unpacked(path)
-    start = file.read(3)
-    file.seek(len(start) if start == codecs.BOM_UTF8 else 0)
-    if not start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return file
-    return cast(BinaryIO, codecs.EncodedFile(file, "utf-8", "utf-16", "replace"))
 
 
 def _parsed(content: bytes, place: str, options: ReadOptions) -> Mail | None:
