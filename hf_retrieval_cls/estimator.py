@@ -85,8 +85,8 @@ class RetrievalClassifier(ClassifierMixin, BaseEstimator):
             numbers = inverse[:, None].tolist()
         names = _names(classes)
         rows = [
-            {"text": text, "text_pair": pair, "label": [names[number] for number in own]}
-            for text, pair, own in zip(texts, pairs, numbers, strict=True)
+            {"text": text, "text_pair": pair, "label": [names[number] for number in row_classes]}
+            for text, pair, row_classes in zip(texts, pairs, numbers, strict=True)
         ]
         seed = 42 if self.random_state is None else self.random_state
         options: JsonObject = {"disable_tqdm": True, "seed": seed, **(self.options or {})}

@@ -75,9 +75,9 @@ class Shortcuts:
         def note(_: nn.Module, __: object, output: LayerOutput) -> None:
             self._gives_tuples = isinstance(output, tuple)
             states = output[0] if isinstance(output, tuple) else output
-            for ids, own in zip(inputs, packing.unpack(states) if packing else states, strict=True):
+            for ids, row_states in zip(inputs, packing.unpack(states) if packing else states, strict=True):
                 if ids not in self._states and self._bytes < _MOST_BYTES:
-                    self._states[ids] = own[: len(ids)].detach().clone()
+                    self._states[ids] = row_states[: len(ids)].detach().clone()
                     self._bytes += self._states[ids].nbytes
 
         layers = layers_of(encoder)[: lower_half(encoder)]

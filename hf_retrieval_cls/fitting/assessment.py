@@ -129,12 +129,17 @@ def _with_saved_thresholds(memory: Memory, saved: Memory, abstains: bool | None,
         target = threshold.target_precision if threshold and can_measure else None
         return threshold and replace(threshold, target_precision=target, revision=memory.revision)
 
-    by_name = {label_key(own.name): own.threshold for own in saved.classes}
-    classes = tuple(replace(own, threshold=carried(by_name.get(label_key(own.name)))) for own in memory.classes)
+    by_name = {label_key(label_class.name): label_class.threshold for label_class in saved.classes}
+    classes = tuple(
+        replace(label_class, threshold=carried(by_name.get(label_key(label_class.name))))
+        for label_class in memory.classes
+    )
     threshold = carried(saved.threshold) or memory.threshold
     if threshold and abstains is not None:
         threshold = replace(threshold, abstain_unfamiliar=abstains)
-    by_hand = [own.score for own in (saved.threshold, *by_name.values()) if own and not own.target_precision]
+    by_hand = [
+        earlier.score for earlier in (saved.threshold, *by_name.values()) if earlier and not earlier.target_precision
+    ]
     if any(by_hand):
         logger.warning("A threshold that was not set for a precision keeps its score, though the scores are new.")
     return replace(memory, classes=classes, threshold=threshold)
@@ -150,7 +155,7 @@ def _write_report(path: Path, run: Run, sample: Sample, target: Target | None, d
     # In `fit` the memory starts empty, so its checks are the plan's, in their order.
     checks = [row for row, example in enumerate(memory.examples) if example.source == "check"]
     rows = np.searchsorted(checks, held.rows) if plan.on_checks else held.rows
-    examples = plan.calibrating.select(rows.tolist())
+    examples = plan.calibration.select(rows.tolist())
     scored = Scored(
         examples=examples,
         classes=memory.labels,

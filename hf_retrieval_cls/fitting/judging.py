@@ -196,7 +196,9 @@ def rules_of(memory: Memory) -> tuple[Threshold | None, list[tuple[Label, Thresh
     def rule(threshold: Threshold | None) -> Threshold | None:
         return threshold and replace(threshold, revision=0)
 
-    return rule(memory.threshold), [(own.name, rule(own.threshold)) for own in memory.classes if own.threshold]
+    return rule(memory.threshold), [
+        (label_class.name, rule(label_class.threshold)) for label_class in memory.classes if label_class.threshold
+    ]
 
 
 def standing(memory: Memory, figure: float | None = None) -> Standing:
@@ -228,8 +230,16 @@ def _lost_precision(wanted: Memory, measured: Memory) -> str | None:
     precision = wanted.threshold.target_precision if wanted.threshold else None
     if precision and not (measured.threshold and measured.threshold.target_precision):
         return describe_miss(measured) or f"No threshold gives {precision:.1%} precision."
-    kept = {own.name for own in measured.classes if own.threshold and own.threshold.target_precision}
-    had = [own.name for own in wanted.classes if own.threshold and own.threshold.target_precision]
+    kept = {
+        label_class.name
+        for label_class in measured.classes
+        if label_class.threshold and label_class.threshold.target_precision
+    }
+    had = [
+        label_class.name
+        for label_class in wanted.classes
+        if label_class.threshold and label_class.threshold.target_precision
+    ]
     if lost := [name for name in had if name not in kept]:
         return f"No threshold gives {quote_values(lost)} the precision that was set for it."
     return None

@@ -98,7 +98,7 @@ def with_label_words(
     model: EncoderForRetrievalAugmentedClassification, plan: TrainingPlan, uses_names: bool
 ) -> TrainingPlan:
     """Give a prompt the words of the class names, if the examples bear them out, and else words from the examples."""
-    sample = even_sample(plan.choosable, _WORDING_ROWS)
+    sample = even_sample(plan.selection, _WORDING_ROWS)
     keys = _mask_vectors(model, plan, sample)
     labels = torch.tensor(targets_of(model.labels, sample))
     pairs = any(sample.text_pairs)
@@ -109,7 +109,7 @@ def with_label_words(
 
 def layers_to_freeze(model: EncoderForRetrievalAugmentedClassification, plan: TrainingPlan) -> tuple[int, Examples]:
     """Freeze half under a prompt that already works, where training them does harm. Also return the rows seen."""
-    examples = plan.choosable.with_one_label()
+    examples = plan.selection.with_one_label()
     if model.config.head != "prompt" or model.config.fusion != "none" or not examples:
         return 0, examples.select([])
     sample = examples.select(k_shot(examples.strata, max(2, 100 // len(examples.classes)), seed=0))

@@ -88,7 +88,7 @@ def choose_recipe(request: Request, plan: TrainingPlan, args: RetrievalTrainingA
     """Try the candidates that the user's flags leave open."""
     report_stage("Reading the examples")
     candidates, why = _candidates(request, args)
-    can_compare = len(plan.choosable.classes) > 1
+    can_compare = len(plan.selection.classes) > 1
     if len(candidates) > 1 and not can_compare:
         candidates = candidates[:1]
         why = f"No other encoder was tried, since only people's examples may choose. {why}"
@@ -101,14 +101,14 @@ def choose_recipe(request: Request, plan: TrainingPlan, args: RetrievalTrainingA
     if not can_compare:
         return candidates[0].because(why)
 
-    if _may_skim(request, plan.choosable):
-        candidates[0], reading = _with_best_reading(candidates[0], request, plan.choosable, args)
+    if _may_skim(request, plan.selection):
+        candidates[0], reading = _with_best_reading(candidates[0], request, plan.selection, args)
         chosen = {name: value for name, value in candidates[0].flags.items() if name in ("long_texts", "max_length")}
         candidates = [replace(candidate, flags=candidate.flags | chosen) for candidate in candidates]
         why = f"{why} {reading}".strip()
     if len(candidates) == 1:
         return candidates[0].because(why)
-    return _race(candidates, request, plan.choosable, args).because(why)
+    return _race(candidates, request, plan.selection, args).because(why)
 
 
 def _race(candidates: list[Recipe], request: Request, examples: Examples, args: RetrievalTrainingArguments) -> Recipe:

@@ -36,30 +36,16 @@ from ..storage.reader import Saved, folder_manifest
 from ..support.errors import UsageError, flag, quote_value, quote_values, spelling_hint
 from ..support.formats import JsonObject
 from ..support.log import logger
-from ..support.options import field_names, reject_unknown
+from ..support.options import field_names, names_asking_for, reject_unknown
 from ..tokens.mail import read_mail
 from .indexing import corpus_source
 
 QUALITIES = ("instant", "fast", "best")
-# These flags of the model say how texts are read and scored. Any other is about training, and so asks for it.
-KEY_FLAGS = (
-    "readout",
-    "multi_label",
-    "question",
-    "views",
-    "clean_mail",
-    "long_texts",
-    "max_length",
-    "num_neighbors",
-    "pooling",
-    "prefix",
-)
-# The same among the training arguments, by how their names start.
+# These flags of the model say how texts are read and scored.
+KEY_FLAGS = ("multi_label", *names_asking_for("nothing", ModelOptions))
+# transformers' arguments that ask for no training either, by how their names start.
 _BESIDE_TRAINING = (
     "seed",
-    "calibrate",
-    "use_label_names",
-    "holdout_fraction",
     "use_cpu",
     "disable_tqdm",
     "log_level",
@@ -68,20 +54,6 @@ _BESIDE_TRAINING = (
     "hub_",
     "ddp_",
     "local_rank",
-)
-# Whoever names one of these is asking for the papers' model, and gets their readout.
-_MIXTURE_FLAGS = (
-    "objective",
-    "head",
-    "fusion",
-    "use_memory_labels",
-    "label_bonus",
-    "class_mean_weight",
-    "similarity",
-    "retriever_temperature",
-    "static_metric",
-    "label_words",
-    "template",
 )
 
 
@@ -274,7 +246,8 @@ def asks_for_training(options: JsonObject) -> bool:
     """Say whether any of these arguments of `fit` makes it train."""
     if options.get("max_steps") == 0:
         return False
-    flags = {*field_names(ModelOptions), *field_names(RetrievalTrainingArguments)}.difference(KEY_FLAGS)
+    flags = {*field_names(ModelOptions), *field_names(RetrievalTrainingArguments)}
+    flags -= {*KEY_FLAGS, *names_asking_for("nothing", RetrievalTrainingArguments)}
     named = [name for name, value in options.items() if name in flags and _asks_for_something(name, value)]
     names_a_flag = any(not name.startswith(_BESIDE_TRAINING) for name in named)
     return names_a_flag or any(options.get(name) for name in ("lora", "folds", "early_stopping_patience"))
@@ -330,7 +303,7 @@ def _choose_readout(flags: JsonObject, *, is_instant: bool, needs_more_than_exam
                 "Unlabelled texts, machine labels, and classes that have only a description need readout='kernel'."
             )
         return asked
-    named = [name for name in _MIXTURE_FLAGS if _asks_for_something(name, flags.get(name))]
+    named = [name for name in names_asking_for("mixture", ModelOptions) if _asks_for_something(name, flags.get(name))]
     if needs_more_than_examples or is_instant or not named:
         return "kernel"
     logger.warning(

@@ -79,7 +79,7 @@ def make_model(
     else:
         # An asked encoder gains little by training, so the runner-up is trained in its place.
         untrained = _untrained(learner, model, keyed_plan, args, recipe)
-        if recipe.runner_up is None or len(plan.choosable) <= FEW_EXAMPLES:
+        if recipe.runner_up is None or len(plan.selection) <= FEW_EXAMPLES:
             return untrained.because("It is not trained, since an asked encoder serves as it is.")
         blank = _blank_model(request, recipe.runner_up, plan, args)
         keyed_plan = _with_keys(blank, _with_views(blank, request, recipe.runner_up, plan, args), args)
@@ -111,7 +111,7 @@ def _better(untrained: Run, trained: Run, request: Request) -> Run:
 def _on_same_rows(untrained: Run, plan: TrainingPlan, sample: Sample) -> Run:
     """Give the untrained model only the rows of a trained one's sample, which lacks any that it has learned."""
     unseen = untrained.unseen
-    if unseen is None or untrained.plan.calibrating.rows != plan.calibrating.rows:
+    if unseen is None or untrained.plan.calibration.rows != plan.calibration.rows:
         unseen = measuring_rows(untrained.model.parts, plan)
     return Run(untrained.model, plan, unseen if plan.on_checks else unseen.among(sample.held.rows))
 

@@ -151,7 +151,7 @@ class _Geometry:
         """Return each text's nearest rows, and what gives their weights. A hidden row has the cosine -inf."""
         rows = np.concatenate([_nearest(cosines, group, self.retrieved) for group in self.groups], 1)
         nearest = np.take_along_axis(cosines, rows, 1)
-        among = np.stack([self._among(own) for own in rows])
+        among = np.stack([self._among(nearest_rows) for nearest_rows in rows])
         # A hidden example is cut off from the text and from the others, so its weight is 0.
         visible = np.isfinite(nearest)
         among *= visible[:, :, None] & visible[:, None, :]

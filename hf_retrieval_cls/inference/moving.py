@@ -92,20 +92,22 @@ class Mover:
     def _classes(self, live: Memory, names: dict[Label, Label | None]) -> tuple[LabelClass, ...]:
         """Give each live class the head outputs of the encoder's classes that have become it."""
         no_key = np.zeros_like(self._target.classes[0].name_key)
-        classes = {own.name: replace(own, outputs=(), name_key=no_key) for own in live.classes}
-        for own in self._target.classes:
-            if (name := names[own.name]) is not None:
-                outputs = tuple(sorted(classes[name].outputs + own.outputs))
-                classes[name] = replace(classes[name], outputs=outputs, name_key=own.name_key)
+        classes = {label_class.name: replace(label_class, outputs=(), name_key=no_key) for label_class in live.classes}
+        for label_class in self._target.classes:
+            if (name := names[label_class.name]) is not None:
+                outputs = tuple(sorted(classes[name].outputs + label_class.outputs))
+                classes[name] = replace(classes[name], outputs=outputs, name_key=label_class.name_key)
         return tuple(classes.values())
 
 
 def with_measurements(memory: Memory, measured: Memory) -> Memory:
     """Take the calibration, the thresholds and the figures of another version of the same model."""
-    thresholds = {own.name: own.threshold for own in measured.classes}
+    thresholds = {label_class.name: label_class.threshold for label_class in measured.classes}
     return replace(
         memory,
-        classes=tuple(replace(own, threshold=thresholds.get(own.name)) for own in memory.classes),
+        classes=tuple(
+            replace(label_class, threshold=thresholds.get(label_class.name)) for label_class in memory.classes
+        ),
         calibration=measured.calibration,
         threshold=measured.threshold,
         report=measured.report,

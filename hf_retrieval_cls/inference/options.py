@@ -22,43 +22,74 @@ PROJECTIONS = ("query", "key", "value")
 
 @dataclass(kw_only=True, repr=False, eq=False)
 class ModelOptions:
-    objective: str = option("r-l", str, "how the retriever is trained", choices=OBJECTIVES)
-    fusion: str = option("none", str, "how corpus neighbors enter the encoder", choices=FUSIONS)
-    readout: str = option("mixture", str, "how scores are read from the memory", choices=READOUTS, in_fit="kernel")
-    head: str | None = option(None, str, "the classifier; by default it follows the encoder", choices=HEADS)
-    template: str | None = option(None, str, "a prompt with {text}, {mask} and, for pairs, {text_pair}")
+    objective: str = option("r-l", str, "how the retriever is trained", choices=OBJECTIVES, asks_for="mixture")
+    fusion: str = option("none", str, "how corpus neighbors enter the encoder", choices=FUSIONS, asks_for="mixture")
+    readout: str = option(
+        "mixture", str, "how scores are read from the memory", choices=READOUTS, in_fit="kernel", asks_for="nothing"
+    )
+    head: str | None = option(
+        None, str, "the classifier; by default it follows the encoder", choices=HEADS, asks_for="mixture"
+    )
+    template: str | None = option(
+        None, str, "a prompt with {text}, {mask} and, for pairs, {text_pair}", asks_for="mixture"
+    )
     blend_pairs: bool = option(False, bool, "drop the first text's full stop and the second's opening capital")
-    label_words: dict[str, str] | None = option(None, dict, "each class's word for the mask; by default its name")
-    pooling: str | None = option(None, str, "how tokens become one vector", choices=POOLINGS)
-    prefix: str | None = option(None, str, "put before every text, as 'query: ' for e5; by default the encoder's own")
-    question: str | None = option(None, str, "what an instruction-tuned encoder is asked about each text")
+    label_words: dict[str, str] | None = option(
+        None, dict, "each class's word for the mask; by default its name", asks_for="mixture"
+    )
+    pooling: str | None = option(None, str, "how tokens become one vector", choices=POOLINGS, asks_for="nothing")
+    prefix: str | None = option(
+        None, str, "put before every text, as 'query: ' for e5; by default the encoder's own", asks_for="nothing"
+    )
+    question: str | None = option(
+        None, str, "what an instruction-tuned encoder is asked about each text", asks_for="nothing"
+    )
     views: list[str] | None = option(
         None,
         str,
         "what a key may have beside the encoder's vector; by default the data chooses",
         many=True,
         choices=VIEWS,
+        asks_for="nothing",
     )
     long_texts: str | None = option(
         None,
         str,
         "how a text of over max_length tokens is read; in chunks, unless fit chooses openings",
         choices=("chunk", "opening", "truncate"),
+        asks_for="nothing",
     )
     clean_mail: bool | None = option(
-        None, bool, "read a text without markup, quoted mail, links and long numbers; on for a new model"
+        None,
+        bool,
+        "read a text without markup, quoted mail, links and long numbers; on for a new model",
+        asks_for="nothing",
     )
-    max_length: int = option(256, int, "tokens per input or chunk, template included", least=8)
+    max_length: int = option(256, int, "tokens per input or chunk, template included", least=8, asks_for="nothing")
 
     num_neighbors: int = option(
-        5, int, "the examples that an explanation lists; in the mixture, also those that vote (m)", least=1
+        5,
+        int,
+        "the examples that an explanation lists; in the mixture, also those that vote (m)",
+        least=1,
+        asks_for="nothing",
     )
-    use_memory_labels: bool = option(True, bool, "let the memory's labels vote; off is the paper's setting")
-    label_bonus: float = option(1.0, float, "what a neighbor adds to the logit of its label", least=0)
-    class_mean_weight: float | None = option(None, float, "factor of the class-mean cosine in the logits", above=0)
-    similarity: str = option("cosine", str, "the learned retriever's score", choices=("cosine", "dot"))
-    retriever_temperature: float = option(0.1, float, "divides the retriever's score", above=0)
-    static_metric: str = option("bm25", str, "the static retriever's score", choices=("tf-idf", "bm25", "encoder"))
+    use_memory_labels: bool = option(
+        True, bool, "let the memory's labels vote; off is the paper's setting", asks_for="mixture"
+    )
+    label_bonus: float = option(
+        1.0, float, "what a neighbor adds to the logit of its label", least=0, asks_for="mixture"
+    )
+    class_mean_weight: float | None = option(
+        None, float, "factor of the class-mean cosine in the logits", above=0, asks_for="mixture"
+    )
+    similarity: str = option(
+        "cosine", str, "the learned retriever's score", choices=("cosine", "dot"), asks_for="mixture"
+    )
+    retriever_temperature: float = option(0.1, float, "divides the retriever's score", above=0, asks_for="mixture")
+    static_metric: str = option(
+        "bm25", str, "the static retriever's score", choices=("tf-idf", "bm25", "encoder"), asks_for="mixture"
+    )
     reencode_neighbors: bool = option(False, bool, "encode the m neighbors again in training, with gradient")
 
     ranking_form: str = option("listwise", str, "the R-L term", choices=("listwise", "hinge", "pairwise"))

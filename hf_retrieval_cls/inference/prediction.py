@@ -132,7 +132,7 @@ class Prediction:
         """
         values = {**vars(self), "scores": dict(self.scores), "unlisted": dict(self.unlisted)}
         values |= {name: [asdict(item) for item in values[name]] for name in ("neighbors", "runner_up_neighbors")}
-        values["tag_neighbors"] = {tag: list(map(asdict, own)) for tag, own in self.tag_neighbors.items()}
+        values["tag_neighbors"] = {tag: list(map(asdict, neighbors)) for tag, neighbors in self.tag_neighbors.items()}
         values["parent_scores"] = dict(self.parent_scores)
         values |= {"labels": list(self.labels), "words": list(map(list, self.words))}
         if self.blank:

@@ -28,7 +28,7 @@ def _without_hashes(memory: Memory) -> Memory:
     corrections = [memory.examples[row] for row in memory.corrections]
     fingerprints = memory.rows.fingerprints.tolist()
     fingerprint_for = _stand_ins(fingerprints, {fingerprints[row] for row in memory.corrections}, count(1))
-    digests = [example.digest or str(own) for example, own in zip(memory.examples, fingerprints, strict=True)]
+    digests = [example.digest or str(value) for example, value in zip(memory.examples, fingerprints, strict=True)]
     digest_for = _stand_ins(digests, {one.digest for one in corrections}, map("{:024x}".format, count(1)))
     draws = [example.origin.draw.partition("#")[2].partition(" ")[0] for example in memory.examples]
     draw_for = _stand_ins(draws, {""}, map(str, count(1)))
@@ -40,7 +40,7 @@ def _without_hashes(memory: Memory) -> Memory:
         return replace(example, text=None, text_pair=None, read=None, saved_digest=saved, origin=origin)
 
     def stand_ins(known: Iterable[int]) -> np.ndarray:
-        return np.array([fingerprint_for[own] for own in known if own in fingerprint_for], np.int64)
+        return np.array([fingerprint_for[value] for value in known if value in fingerprint_for], np.int64)
 
     memory = memory.with_examples(map(masked, memory.examples, digests, draws))
     return replace(
@@ -53,7 +53,7 @@ def _without_hashes(memory: Memory) -> Memory:
 
 def _stand_ins(hashes: Iterable[Hash], kept: set[Hash | None] | set[Hash], numbers: Iterable[Hash]) -> dict[Hash, Hash]:
     free = (number for number in numbers if number not in kept)
-    return {own: own if own in kept else next(free) for own in dict.fromkeys(hashes)}
+    return {value: value if value in kept else next(free) for value in dict.fromkeys(hashes)}
 
 
 def _without_words(readout: Readout, original: Memory, memory: Memory) -> Memory:

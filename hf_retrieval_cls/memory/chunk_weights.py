@@ -78,7 +78,7 @@ def _shared_wording(memory: Memory, units: np.ndarray, is_hidden: np.ndarray) ->
     cosines[:, rows] = np.maximum.reduceat(units @ parts.T, starts, axis=1)
     cosines[is_hidden] = -np.inf
     is_alike = cosines > _ALIKE_COSINE
-    classes = np.sum([is_alike[:, own].any(1) for own in memory.members], 0)
+    classes = np.sum([is_alike[:, members].any(1) for members in memory.members], 0)
     return np.where(classes[:, None] > 1, is_alike, cosines > _SAME_COSINE)
 
 

@@ -117,10 +117,12 @@ def without_examples(memory: Memory, history: History, is_doomed: Callable[[Exam
     emptied: dict[LabelClass, LabelClass] = {}
 
     def marked(classes: tuple[LabelClass, ...]) -> tuple[LabelClass, ...]:
-        for own in classes:
-            if own.name in order.labels and (own not in memory.classes or not kept.class_sizes[own.name]):
-                emptied[own] = replace(own, was_emptied=True)
-        return tuple(emptied.get(own, own) for own in classes)
+        for label_class in classes:
+            if label_class.name in order.labels and (
+                label_class not in memory.classes or not kept.class_sizes[label_class.name]
+            ):
+                emptied[label_class] = replace(label_class, was_emptied=True)
+        return tuple(emptied.get(label_class, label_class) for label_class in classes)
 
     entries = []
     for entry, undo in zip(history, undos, strict=True):

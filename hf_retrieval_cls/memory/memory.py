@@ -163,7 +163,7 @@ class Memory:
 
     @cached_property
     def class_thresholds(self) -> np.ndarray:
-        return np.array([own.threshold.score if own.threshold else 0.0 for own in self.classes])
+        return np.array([label_class.threshold.score if label_class.threshold else 0.0 for label_class in self.classes])
 
     @cached_property
     def parents(self) -> Parents:

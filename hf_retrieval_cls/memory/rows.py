@@ -214,7 +214,7 @@ class Encoded(Keyed):
     def as_rows(self, examples: Iterable[Example]) -> Rows:
         """Make these the keys of examples. Each example that keeps its text notes what was read of it."""
         noted = (
-            replace(example, read=own.read) if example.text and example.read != own.read else example
-            for example, own in zip(examples, self.coverage, strict=True)
+            replace(example, read=coverage.read) if example.text and example.read != coverage.read else example
+            for example, coverage in zip(examples, self.coverage, strict=True)
         )
         return Rows(self.arrays, self.chunks, tuple(noted))

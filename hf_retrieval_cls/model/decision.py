@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Self
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import logsigmoid, one_hot
@@ -29,6 +30,8 @@ def likelihood_loss(log_r: Tensor, log_p: Tensor) -> Tensor:
 class _OneLabel:
     """A label space in torch. Votes are [batch, m, classes] logits, and `log_weights` are [batch, m]."""
 
+    centers = False  # a softmax ignores what keys and word logits have in common
+
     def output_logits(self, log_weights: Tensor, votes: Tensor) -> Tensor:
         """Mix the votes into what a softmax, or for tags a sigmoid, turns into the probabilities."""
         return mixture(log_weights, votes.log_softmax(-1))
@@ -41,9 +44,46 @@ class _OneLabel:
         is_gold = one_hot(labels, votes.shape[2]).bool()[:, None]
         return (votes * is_gold).sum(2) - votes.masked_fill(is_gold, -torch.inf).logsumexp(2)
 
+    def label_rows(self, targets: Tensor, classes: int) -> Tensor:
+        """Turn targets into [..., classes], true for each one's labels."""
+        return one_hot(targets, classes).bool()
+
+    def prior(self, counts: Tensor, examples: int) -> float:
+        """Return what the size of each class adds to its logit."""
+        return 0.0
+
+    def combine(self, head: Tensor, memory_logits: Tensor, outputs: list[list[int]]) -> Tensor:
+        """Join the head's outputs and the memory's evidence into [batch, m, classes] logits.
+
+        A merged class gets the summed probability of its outputs. One that the head never learned keeps the share that
+        the memory alone gives it, and the head divides the rest.
+        """
+        if outputs == [[index] for index in range(head.shape[-1])]:
+            return head + memory_logits
+        columns = torch.tensor([output for group in outputs for output in group], device=head.device)
+        sizes = torch.tensor([len(group) for group in outputs], device=head.device)
+        owners = torch.repeat_interleave(sizes)
+        shares = torch.zeros_like(memory_logits).index_add(2, owners, head[..., columns].softmax(-1))
+        learned = sizes > 0
+        joint = shares.clamp(min=1e-30).log() + memory_logits
+        learned_total = memory_logits[..., learned].logsumexp(-1, keepdim=True)
+        shift = learned_total - joint[..., learned].logsumexp(-1, keepdim=True)
+        return torch.where(learned, joint + shift, memory_logits)
+
+    def relevance(self, labels: Tensor, others: Tensor) -> Tensor:
+        """Say, in [batch, n], how much each example should be retrieved for each input."""
+        return (labels[:, None] == others).float()
+
+    def balancing_weights(self, targets: np.ndarray) -> np.ndarray:
+        """Return the factor of each row's loss under `balance_classes`, at a mean of 1."""
+        counts = np.bincount(targets)
+        return len(targets) / (np.count_nonzero(counts) * counts[targets])
+
 
 class _Tags:
     """The same for tags. Given a neighbor, each tag is a choice of its own."""
+
+    centers = True  # a sigmoid does not, so their mean is taken off
 
     def output_logits(self, log_weights: Tensor, votes: Tensor) -> Tensor:
         return mixture(log_weights, logsigmoid(votes)) - mixture(log_weights, logsigmoid(-votes))
@@ -53,6 +93,26 @@ class _Tags:
 
     def gold_log_odds(self, votes: Tensor, labels: Tensor) -> Tensor:
         return self.gold_log_probabilities(votes, labels)
+
+    def label_rows(self, targets: Tensor, classes: int) -> Tensor:
+        return targets
+
+    def prior(self, counts: Tensor, examples: int) -> Tensor:
+        return ((counts + 1) / (examples + 2)).logit()
+
+    def combine(self, head: Tensor, memory_logits: Tensor, outputs: list[list[int]]) -> Tensor:
+        """Give a merged tag the highest of its outputs, and one without any the memory's evidence alone."""
+        own = [head[..., group].amax(-1) if group else torch.zeros_like(head[..., 0]) for group in outputs]
+        return torch.stack(own, -1) + memory_logits
+
+    def relevance(self, labels: Tensor, others: Tensor) -> Tensor:
+        """Take the Jaccard index, and 1 between two texts without any tag."""
+        shared = labels.float() @ others.float().T
+        either = labels.sum(1, keepdim=True) + others.sum(1) - shared
+        return torch.where(either > 0, shared / either.clamp(min=1), 1.0)
+
+    def balancing_weights(self, targets: np.ndarray) -> np.ndarray:
+        return np.ones(len(targets))
 
 
 def torch_space(multi_label: bool) -> _OneLabel | _Tags:

@@ -42,6 +42,8 @@ onnxruntime>=1.24,<2
 safetensors>=0.8
 tokenizers~={tokenizers}
 wrapt>=1.17
+# For measuring, as on new checks.
+scipy>=1.13
 # For reading HTML.
 inscriptis>=2.7
 lxml>=5

@@ -115,7 +115,9 @@ class RetrievalPipeline(TextClassificationPipeline):
             return text, pair
         kept = []
         for number, whole in enumerate((reading.text, pair or "")):
-            spans = [span for span, own in zip(tokens.offsets, tokens.sequence_ids, strict=True) if own == number]
+            spans = [
+                span for span, sequence in zip(tokens.offsets, tokens.sequence_ids, strict=True) if sequence == number
+            ]
             kept.append(whole[spans[0][0] : spans[-1][1]] if spans else "")
         return kept[0], kept[1] or None
 

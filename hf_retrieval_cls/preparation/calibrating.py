@@ -30,7 +30,7 @@ _CLEAR_LEAD = 2.0
 
 def measuring_rows(parts: Parts, plan: TrainingPlan) -> Unseen:
     if not plan.on_checks:
-        return unseen_rows(parts, plan.calibrating)
+        return unseen_rows(parts, plan.calibration)
     memory = parts.store.memory
     rows = counted_checks(memory)
     return Unseen.in_memory(memory, rows, "checks" if len(rows) >= LEAST_CHECKS else "examples")
@@ -88,6 +88,6 @@ class _ClearLead:
 
     def best(self, reduced: Mapping[Setting, list[np.ndarray]], default: Setting) -> Setting:
         merits = {setting: self.kind.merits(np.concatenate(blocks), self.gold) for setting, blocks in reduced.items()}
-        gains = {setting: own - merits.get(default, own) for setting, own in merits.items()}
+        gains = {setting: merit - merits.get(default, merit) for setting, merit in merits.items()}
         clear = [setting for setting, gain in gains.items() if gain.sum() > _CLEAR_LEAD * np.linalg.norm(gain)]
         return max(clear, key=lambda setting: gains[setting].sum(), default=default)

@@ -19,14 +19,15 @@ class ScheduleOptions:
     fusion_learning_rate: float = option(1e-2, float, "for the rank and cut-off logits", least=0)
     architecture_learning_rate: float = option(5e-2, float, "for the search's alpha", least=0)
     key_refresh_steps: int = option(0, int, "encode the whole memory again this often; 0 for never", least=0)
-    calibrate: bool = option(False, bool, "calibrate scores on unseen rows", in_fit=True)
+    calibrate: bool = option(False, bool, "calibrate scores on unseen rows", in_fit=True, asks_for="nothing")
     balance_classes: bool = option(False, bool, "weigh classes equally in the loss", in_fit=True)
-    use_label_names: bool = option(False, bool, "learn from descriptive class names", in_fit=True)
+    use_label_names: bool = option(False, bool, "learn from descriptive class names", in_fit=True, asks_for="nothing")
     holdout_fraction: float = option(
         0.2,
         float,
         "the share kept out of training to measure on, in place of fit's own two folds",
         above=0,
         below=1,
+        asks_for="nothing",
     )
     diagnostics: bool = option(False, bool, "add figures on the retriever to the Trainer's logs and metrics")

@@ -3,6 +3,7 @@
 import random
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import chain
 from typing import Self
 
@@ -27,11 +28,10 @@ LEAVE_ONE_OUT = "leave-one-out"
 @dataclass(frozen=True)
 class TrainingPlan:
     examples: Examples  # all of them end up in the memory
-    held_out: list[int]  # the rows of `examples` that take no gradient step
-    choosable: Examples  # what the choice of encoder, views, label words and frozen layers may look at
-    choosing: Examples  # what the last two did look at. The first two fit too few numbers to spoil a row.
-    searching: Examples  # guides the architecture search, or the choice of a checkpoint
-    calibrating: Examples  # gives the estimate, the calibration and the threshold
+    chosen_on: Examples  # what chose the label words and the frozen layers
+    validation: Examples  # guides the architecture search, or the choice of a checkpoint
+    calibration: Examples  # gives the estimate, the calibration and the threshold
+    held_out: list[int] = field(default_factory=list)  # the rows of `examples` that take no gradient step
     method: str = ""  # how, in words; empty for a run that nothing measures
     folds: Sequence[list[int]] = ()  # parts of the training rows. A further run holds out each, and is tested on it.
     is_measured_in_folds: bool = False
@@ -45,6 +45,11 @@ class TrainingPlan:
     def training(self) -> Examples:
         return self.examples.without(self.held_out)
 
+    @cached_property
+    def selection(self) -> Examples:
+        """What any choice may look at. That of the encoder and its views fits too few numbers to spoil a row."""
+        return self.examples.without([*self.held_out, *self.examples.positions_of("machine")])
+
     @property
     def is_measured(self) -> bool:
         return bool(self.method)
@@ -55,34 +60,32 @@ class TrainingPlan:
         return sorted(set(self.examples.positions_of("person")) - set(self.held_out))
 
     def uses(self, *, trains: bool) -> dict[Use, Examples]:
-        uses: dict[Use, Examples] = {"choosing": self.choosing, "calibrating": self.calibrating}
-        return uses | {"training": self.training, "searching": self.searching} if trains else uses
+        uses: dict[Use, Examples] = {"choosing": self.chosen_on, "calibrating": self.calibration}
+        return uses | {"training": self.training, "searching": self.validation} if trains else uses
 
     def announce(self) -> None:
         """Say what a user would not expect of the split."""
         if spare := len(self.held_out) - len(self.withheld):
-            measures = bool(self.calibrating) and not (self.is_measured_in_folds or self.on_checks)
-            purposes = {"the architecture search": bool(self.searching), "calibration": measures}
+            measures = bool(self.calibration) and not (self.is_measured_in_folds or self.on_checks)
+            purposes = {"the architecture search": bool(self.validation), "calibration": measures}
             purpose = " and ".join(name for name in purposes if purposes[name]) or "speed"
             logger.info(
                 f"{spare:,} of the {len(self.examples) - len(self.withheld):,} training rows are held out for "
                 f"{purpose}. They join the memory afterwards."
             )
-        elif self.searching and self.calibrating and not self.on_checks:
+        elif self.validation and self.calibration and not self.on_checks:
             logger.info(
                 "%d evaluation rows guide the training, and the other %d calibrate.",
-                len(self.searching),
-                len(self.calibrating),
+                len(self.validation),
+                len(self.calibration),
             )
 
     def after_choosing_on(self, seen: Examples) -> Self:
-        return replace(self, choosing=replace(seen, rows=self.choosing.rows + seen.rows))
+        return replace(self, chosen_on=replace(seen, rows=self.chosen_on.rows + seen.rows))
 
     def holding_out(self, rows: Sequence[int]) -> Self:
         """Keep these rows of `examples` from training and from any choice."""
-        held_out = sorted({*self.held_out, *rows})
-        choosable = self.examples.without([*held_out, *self.examples.positions_of("machine")])
-        return replace(self, held_out=held_out, choosable=choosable)
+        return replace(self, held_out=sorted({*self.held_out, *rows}))
 
 
 def make_plan(
@@ -113,20 +116,20 @@ def make_plan(
         rows = _spare_rows(plan, args.holdout_fraction, args.seed)
         if not rows:
             raise UsageError(f"{examples.name} is too small to split for fusion='search'. Give an evaluation file.")
-        plan = replace(plan.holding_out(rows), searching=examples.select(rows))
+        plan = replace(plan.holding_out(rows), validation=examples.select(rows))
     if trains or plan.is_measured:
         return plan
-    return replace(plan, calibrating=_by_people(examples), method=LEAVE_ONE_OUT)
+    return replace(plan, calibration=_by_people(examples), method=LEAVE_ONE_OUT)
 
 
 def with_holdout(plan: TrainingPlan, share: float, seed: int) -> TrainingPlan:
     """Measure the run on a share of its examples, unless there are too few."""
     share = max(share, min(_LARGEST_SHARE, (LEAST_ROWS + 0.5) / max(1, len(plan.free_rows))))
     spare = _spare_rows(plan, share, seed)
-    calibrating = plan.examples.select(sorted(spare + plan.examples.positions_of("check")))
-    if len(calibrating) < LEAST_ROWS:
+    calibration = plan.examples.select(sorted(spare + plan.examples.positions_of("check")))
+    if len(calibration) < LEAST_ROWS:
         return plan
-    return replace(plan.holding_out(spare), calibrating=calibrating, method="holding them out of training")
+    return replace(plan.holding_out(spare), calibration=calibration, method="holding them out of training")
 
 
 def with_folds(plan: TrainingPlan, count: int, seed: int) -> TrainingPlan:
@@ -139,7 +142,7 @@ def with_folds(plan: TrainingPlan, count: int, seed: int) -> TrainingPlan:
     if plan.is_measured:
         return replace(plan, folds=groups)
     method = f"{count}-fold cross-validation, each row scored by a run that did not train on it"
-    return replace(plan, folds=groups, is_measured_in_folds=True, calibrating=_by_people(examples), method=method)
+    return replace(plan, folds=groups, is_measured_in_folds=True, calibration=_by_people(examples), method=method)
 
 
 def with_copies_together(plan: TrainingPlan, fingerprints: np.ndarray, seed: int) -> TrainingPlan:
@@ -172,9 +175,10 @@ def _first_plan(examples: Examples, remembered: Sequence[Example]) -> TrainingPl
         by_people = {examples.rows[index].loose_text for index in examples.positions_of("person")}
         withheld = sorted({*withheld, *(index for index in by_machine if examples.rows[index].loose_text in by_people)})
     nothing = examples.select([])
-    plan = TrainingPlan(examples, [], nothing, nothing, nothing, nothing, withheld=withheld).holding_out(withheld)
+    plan = TrainingPlan(examples, chosen_on=nothing, validation=nothing, calibration=nothing, withheld=withheld)
+    plan = plan.holding_out(withheld)
     if count >= LEAST_CHECKS:
-        return replace(plan, calibrating=checks, method="leave-one-out over the checks", on_checks=True)
+        return replace(plan, calibration=checks, method="leave-one-out over the checks", on_checks=True)
     return plan
 
 
@@ -184,13 +188,13 @@ def _with_evaluation(
     method = "scoring the evaluation file"
     if not guides:
         measures = not plan.on_checks and len(evaluation) >= LEAST_ROWS
-        return replace(plan, calibrating=evaluation, method=method) if measures else plan
+        return replace(plan, calibration=evaluation, method=method) if measures else plan
     if plan.on_checks or not args.calibrate or len(evaluation) < 2 * LEAST_ROWS:
-        return replace(plan, searching=evaluation)
-    searching, calibrating = map(
+        return replace(plan, validation=evaluation)
+    validation, calibration = map(
         evaluation.select, split_rows(evaluation, range(len(evaluation)), [0.5] * 2, args.seed)
     )
-    return replace(plan, searching=searching, calibrating=calibrating, method=method)
+    return replace(plan, validation=validation, calibration=calibration, method=method)
 
 
 def _by_people(examples: Examples) -> Examples:

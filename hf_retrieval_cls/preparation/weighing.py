@@ -54,7 +54,7 @@ def give_views(model: RetrievalPreTrainedModel, plan: TrainingPlan, progress: bo
         return plan
     every = _every_view(model)
     # No check has a say, so that the figures on checks stay clean. A machine's rows serve where people's are too few.
-    examples = plan.choosable if len(plan.choosable) >= LEAST_ROWS else plan.training
+    examples = plan.selection if len(plan.selection) >= LEAST_ROWS else plan.training
     if len(examples) >= LEAST_ROWS:
         weighing = Weighing.of(model, even_sample(examples, _MOST_ROWS), plan.encoded, progress)
         views = weighing.views

@@ -60,13 +60,13 @@ def check_keeps_retraining(folder: Path, saved: Saved, origin: str, history: His
 def warn_of_what_goes(folder: Path, saved: Saved, memory: Memory) -> None:
     """Say what a replaced model had beside its examples, and the new one lacks."""
     old = saved.memory
-    thresholds = {label_key(own.name): own.threshold for own in memory.classes}
+    thresholds = {label_key(label_class.name): label_class.threshold for label_class in memory.classes}
     gone = [f"its threshold of {old.least_score:.3g}"] if _is_dropped(old.threshold, memory.threshold) else []
     if old.abstains_on_unfamiliar and not memory.abstains_on_unfamiliar:
         gone.append("abstain_unfamiliar")
-    for own in old.classes:
-        if _is_dropped(own.threshold, thresholds.get(label_key(own.name))):
-            gone.append(f"the threshold of {quote_value(own.name)}")
+    for label_class in old.classes:
+        if _is_dropped(label_class.threshold, thresholds.get(label_key(label_class.name))):
+            gone.append(f"the threshold of {quote_value(label_class.name)}")
     if gone:
         logger.warning(
             f"The model that was in {folder} abstained by {' and '.join(gone)}, and the new one does not. Set that "

@@ -15,7 +15,8 @@ def option(default: object, kind: type, help: str, **rules: object) -> Any:
     """Declare an option.
 
     Its rules are `choices`, `least`, `above`, `below` and `many`. `in_fit` is its default in `fit` and the commands,
-    where that is not the one of the Trainer and of `from_encoder`.
+    where that is not the one of the Trainer and of `from_encoder`. `asks_for` says what naming it tells `fit` to do:
+    "training" by default, "mixture" for training and the papers' readout, or "nothing".
     """
     item: Any = field(default=default, metadata={"help": help})
     RULES[item] = {"kind": kind, "help": help, **rules}
@@ -24,6 +25,10 @@ def option(default: object, kind: type, help: str, **rules: object) -> Any:
 
 def field_names(options: type) -> list[str]:
     return [item.name for item in fields(options) if item.init and "internal" not in item.metadata]
+
+
+def names_asking_for(what: str, options: type) -> list[str]:
+    return [item.name for item in fields(options) if RULES.get(item, {}).get("asks_for") == what]
 
 
 def defaults_in_fit(options: type) -> dict[str, object]:

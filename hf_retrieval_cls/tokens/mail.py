@@ -114,14 +114,14 @@ def _split_at_thread(text: str) -> tuple[str, list[_Piece]]:
 
 def _attribution(lines: list[str], number: int) -> list[str]:
     """Return the "On 2 May 2026 at 10:14, Support wrote:" that starts here, in one line or broken in two."""
-    for own in (lines[number : number + 1], lines[number : number + 2]):
-        line = " ".join(own)
+    for window in (lines[number : number + 1], lines[number : number + 2]):
+        line = " ".join(window)
         if line.endswith((":", "\uff1a", "----")):
             stamps = sum(pattern.search(line) is not None for pattern in (_DATE, _TIME, _ADDRESS))
-            is_one = len(own) == 1 or (_DATE.search(own[0]) and not _DATE.search(own[1]))
+            is_one = len(window) == 1 or (_DATE.search(window[0]) and not _DATE.search(window[1]))
             # The sender's own "This is what I got on 2 May at 10:14:" takes longer to come to the date.
             is_prompt = len(re.split(r"[\d<]", line, maxsplit=1)[0].strip("-> ").split()) <= _FEW_WORDS
-            return own if is_one and is_prompt and stamps + line.endswith(" wrote:") > 1 else []
+            return window if is_one and is_prompt and stamps + line.endswith(" wrote:") > 1 else []
     return []
 
 

@@ -97,15 +97,17 @@ class Segmenter:
         width = sum(self.views.widths.values()) or width
         keys = _embedded(inputs, embed, width, batch_size, advance)
         arrays = {
-            "keys": np.array([own.mean(0) for own in keys], np.float32).reshape(len(inputs), width),
+            "keys": np.array([chunk_keys.mean(0) for chunk_keys in keys], np.float32).reshape(len(inputs), width),
             "static_keys": np.zeros((len(inputs), 0), np.float32),
             "fingerprints": fingerprints_of(inputs),
         }
         if "words" in self.views.weights:
             arrays["words"] = self.words(inputs)
         chunks = (
-            Chunks(tuple(found.spans), (1 / len(own),) * len(own), own, found.priors) if found.spans else None
-            for found, own in zip(inputs, keys, strict=True)
+            Chunks(tuple(found.spans), (1 / len(chunk_keys),) * len(chunk_keys), chunk_keys, found.priors)
+            if found.spans
+            else None
+            for found, chunk_keys in zip(inputs, keys, strict=True)
         )
         return Keyed(arrays, tuple(chunks))
 
@@ -116,7 +118,7 @@ class Segmenter:
     def _inputs(self, readings: list[Reading], tokens: list[Tokens], pairs: Sequence[str | None]) -> list[Input]:
         parts = map(_in_tokens, readings, tokens)
         rows = zip(self._input_ids(tokens, pairs), parts, strict=True)
-        return [self.layout.read(ids, self.decode, own) for ids, own in rows]
+        return [self.layout.read(ids, self.decode, spans) for ids, spans in rows]
 
     def tokens(self, texts: Sequence[str]) -> list[Tokens]:
         """Tokenize each text a little further than it is read, so that memory does not follow its length."""

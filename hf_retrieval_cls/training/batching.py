@@ -19,7 +19,7 @@ from ..memory.fields import Fields, read_records
 from ..memory.inputs import plain_value
 from ..memory.memory import Memory
 from ..memory.rows import Chunks, Encoded, LabelSource, passage_of
-from ..model.mixture.spaces import mixture_space
+from ..model.decision import torch_space
 from ..model.network import TorchParts
 from ..preparation.plan import TrainingPlan
 from ..support.errors import UsageError, quote_values
@@ -158,7 +158,7 @@ def training_rows(
     rows += _rows_of(parts, Examples("The descriptions", "row", described, memory.multi_label), places)
     weights = np.ones(len(rows))
     if balance:
-        weights = mixture_space(memory.multi_label).balancing_weights(np.array([row["labels"] for row in rows], int))
+        weights = torch_space(memory.multi_label).balancing_weights(np.array([row["labels"] for row in rows], int))
     if by_machine := examples.positions_of("machine"):
         weights[by_machine] *= _machine_weights(parts.readout, memory, [memory_rows[number] for number in by_machine])
     if balance or by_machine:

@@ -61,8 +61,8 @@ class RunData:
             plan.announce()
         if plan is not None:
             check_examples(parts, plan)
-            if first is not None and plan.searching and (stops_early or args.load_best_model_at_end):
-                sets[first] = plan.searching
+            if first is not None and plan.validation and (stops_early or args.load_best_model_at_end):
+                sets[first] = plan.validation
         evaluation = {name: tokenize_examples(parts, sets[name], self.evaluation[name]) for name in sets}
         training = tokenize_examples(parts, plan.training, self.training) if plan else None
         return Split(plan, training, evaluation.get("", evaluation or None))
@@ -70,7 +70,7 @@ class RunData:
     def searching(self, plan: TrainingPlan) -> Tokenized:
         """Return the rows of the architecture search, which are from the first evaluation set or else held out."""
         given = next(iter(self.evaluation.values()), self.training) if self.training else None
-        return tokenize_examples(self.model.parts, plan.searching, given)
+        return tokenize_examples(self.model.parts, plan.validation, given)
 
     def tokenized(self, data: Any, *, every_row: bool) -> Tokenized:
         if isinstance(data, Tokenized):

@@ -1,41 +1,28 @@
-"""The statistics that stand in for SciPy and scikit-learn, against those."""
+"""The statistics of measuring, against values that are worked out in another way."""
 
 import numpy as np
 import pytest
 from scipy import stats
 from sklearn.metrics import f1_score, matthews_corrcoef
 
-from hf_retrieval_cls.inference.measuring import numerics, thresholds
+from hf_retrieval_cls.inference.measuring import thresholds
+from hf_retrieval_cls.inference.measuring.held_out import minimize
 from hf_retrieval_cls.inference.measuring.outcomes import LabelOutcomes, TagOutcomes
 
 
-def test_the_distributions():
-    generator = np.random.default_rng(0)
-    a, b = np.exp(generator.uniform(-0.7, 11, (2, 300)))
-    x = stats.beta.ppf(generator.random(300), a, b)
-    assert numerics.beta_cdf(x, a, b) == pytest.approx(stats.beta.cdf(x, a, b), abs=1e-8)
-    assert numerics.beta_quantile(0.1, a[:40], b[:40]) == pytest.approx(stats.beta.ppf(0.1, a, b)[:40], abs=1e-8)
-    for freedom in (1, 4, 38):
-        assert numerics.student_lower_quantile(0.05, freedom) == pytest.approx(stats.t.ppf(0.05, freedom))
-    for right in (0, 1, 7, 12):
-        expected = list(stats.binomtest(right, 12).proportion_ci())
-        assert numerics.binomial_interval(right, 12) == pytest.approx(expected, abs=1e-8)
-
-
-@pytest.mark.parametrize("target", [0.001, 0.3, 0.9, 0.999])
-def test_the_mistakes_that_a_test_allows(target):
-    kept = np.arange(3001)
-    allowed = thresholds._allowed_mistakes(3000, target, 0.08)
-    assert (stats.binom.cdf(allowed, kept, 1 - target) <= 0.08).all()
-    assert (stats.binom.cdf(allowed + 1, kept, 1 - target) > 0.08).all()
+@pytest.mark.parametrize("right", [0, 1, 7, 12])
+def test_the_interval_of_a_share(right):
+    expected = list(stats.binomtest(right, 12).proportion_ci())
+    assert thresholds.binomial_interval(right, 12) == pytest.approx(expected, abs=1e-8)
 
 
 def test_the_search_follows_a_narrow_valley_and_keeps_its_limits():
     def valley(point):
         return 10 * (point[0] - 2 * point[1]) ** 2 + (point[1] - 0.7) ** 2
 
-    assert numerics.minimize(valley, [3, 3]) == pytest.approx([1.4, 0.7], abs=0.02)
-    assert numerics.minimize(lambda point: point[0], [3]) == [-3]
+    assert minimize(valley, [3, 3]) == pytest.approx([1.4, 0.7], abs=0.02)
+    assert minimize(lambda point: point[0], [3]) == pytest.approx([-3], abs=0.01)
+    assert minimize(lambda point: (point[0] + 2.7) ** 2, [3]) == pytest.approx([-2.7], abs=0.01)
 
 
 def test_the_metrics():

@@ -9,8 +9,8 @@ from pytest import approx
 from scipy.special import softmax
 from sklearn.feature_extraction.text import TfidfVectorizer
 
+from hf_retrieval_cls.model.decision import torch_space
 from hf_retrieval_cls.model.mixture.retriever import LexicalIndex
-from hf_retrieval_cls.model.mixture.spaces import mixture_space
 from tests.support import batch_of, filled, new_model, scores, toy_rows, trained
 
 
@@ -90,5 +90,5 @@ def test_cached_keys_follow_the_weights(model):
 def test_merged_outputs_add_up_and_a_new_class_keeps_its_share():
     head = torch.tensor([[[0.1, 0.3, 0.2, 0.4]]]).log()  # the last output was dropped
     memory = torch.tensor([[[0.25, 0.25, 0.5]]]).log()
-    combine = mixture_space(multi_label=False).combine
+    combine = torch_space(multi_label=False).combine
     assert combine(head, memory, [[0, 1], [2], []]).softmax(-1).flatten().tolist() == approx([1 / 3, 1 / 6, 0.5])

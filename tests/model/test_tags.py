@@ -13,7 +13,6 @@ from hf_retrieval_cls import UsageError, audit, evaluate_model, fit, load, reest
 from hf_retrieval_cls.inference.measuring.outcomes import TagOutcomes
 from hf_retrieval_cls.model.decision import likelihood_loss, torch_space
 from hf_retrieval_cls.model.mixture.objectives import listwise_loss
-from hf_retrieval_cls.model.mixture.spaces import mixture_space
 from tests.support import LABELS, each_undo, new_model, new_trainer, scores, tagged_rows, write_lines
 
 ROWS = tagged_rows()
@@ -40,7 +39,7 @@ def test_the_likelihood_of_a_set_of_tags():
 
 
 def test_the_listwise_term_weighs_examples_by_shared_tags():
-    relevance = mixture_space(multi_label=True).relevance
+    relevance = torch_space(multi_label=True).relevance
     shares = relevance(torch.tensor([[1, 1, 0], [0, 0, 0]]), torch.tensor([[1, 1, 0], [0, 1, 1], [0, 0, 0]]))
     torch.testing.assert_close(shares, torch.tensor([[1, 1 / 3, 0], [0, 0, 1]]))
     loss = listwise_loss(torch.tensor([[0.5, 0.3, 0.2]] * 2).log(), shares)

@@ -14,7 +14,7 @@ def test_it_predicts_explains_takes_a_correction_and_serves(exported, tmp_path):
         return run_python("-m", "hf_retrieval_cls", *words, env=env, **options)
 
     assert "tokenizers~=" in (exported / "requirements.txt").read_text()  # its version 1 has another interface
-    assert all(run_python("-c", f"import {name}", env=env, check=False).returncode for name in ("torch", "scipy"))
+    assert all(run_python("-c", f"import {name}", env=env, check=False).returncode for name in ("torch", "pandas"))
     command("predict", exported, inbox, "--keep-columns", "--output", sheet)
     assert "2 blank" in command("memory", "apply", exported, sheet, "--dry-run").stdout
     assert len(command("suggest", exported, inbox).stdout.splitlines()) == 2

@@ -25,9 +25,9 @@ def test_the_rows_that_calibrate_have_no_other_use(evaluation, guided):
         load_examples(ROWS), evaluation and load_examples(evaluation), args, **{"searches": False, **guided}
     )
     plan = plan if plan.method else with_holdout(plan, 0.2, args.seed)
-    others = {*plan.training.texts, *plan.searching.texts, *plan.choosable.texts}
-    assert len(plan.calibrating) >= 5 and not others & set(plan.calibrating.texts)
-    assert not set(plan.training.texts) & set(plan.searching.texts)
+    others = {*plan.training.texts, *plan.validation.texts, *plan.selection.texts}
+    assert len(plan.calibration) >= 5 and not others & set(plan.calibration.texts)
+    assert not set(plan.training.texts) & set(plan.validation.texts)
 
 
 @pytest.mark.parametrize("seed", range(20))

@@ -19,10 +19,9 @@ from ..scorer import Scorer, labels_given
 from .draws import draw_day, repeated_checks, skipped_checks
 from .held_out import HeldOut, score_held_out, was_shaped_by
 from .levels import with_parent_fallback
-from .numerics import lower_bound
 from .outcomes import Outcomes
 from .pseudo_labels import score_as_saved
-from .thresholds import CONFIDENCE, Target
+from .thresholds import CONFIDENCE, Target, lower_bound
 from .wording import describe_miss, describe_target
 
 LEAST_ROWS = 5
@@ -214,13 +213,13 @@ def with_thresholds(
             return measured, found
         abstain_unfamiliar = False  # the default goes only with a threshold
 
-    for index, own in enumerate(memory.classes):
-        if own.threshold and own.threshold.target_precision:
-            found = class_target(memory, sample, index, own.threshold.target_precision, abstain_unfamiliar)
+    for index, label_class in enumerate(memory.classes):
+        if label_class.threshold and label_class.threshold.target_precision:
+            found = class_target(memory, sample, index, label_class.threshold.target_precision, abstain_unfamiliar)
             if found["threshold"] is None:
                 logger.warning("%s", describe_target(found))
-            renewed = _threshold_after(own.threshold, found, False, memory.revision)
-            memory = memory.with_class(index, replace(own, threshold=renewed))
+            renewed = _threshold_after(label_class.threshold, found, False, memory.revision)
+            memory = memory.with_class(index, replace(label_class, threshold=renewed))
 
     outcomes = _outcomes_as_given(memory, sample, least_scores(memory, len(memory.classes)), abstain_unfamiliar)
     target = None

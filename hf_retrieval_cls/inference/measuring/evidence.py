@@ -43,7 +43,9 @@ def log_evidence(cosines: np.ndarray, has_label: np.ndarray) -> float:
 def standardised(views: Views, keys: np.ndarray) -> Views:
     """Take each column's mean and spread from these keys. What all texts share then has no say in a cosine."""
     deviations = [views.part(keys, name).std(0) for name in views.widths]
-    spreads = np.concatenate([own + _DAMPING * own.mean() if own.any() else own + 1 for own in deviations])
+    spreads = np.concatenate(
+        [deviation + _DAMPING * deviation.mean() if deviation.any() else deviation + 1 for deviation in deviations]
+    )
     return replace(views, means=keys.mean(0).tolist(), spreads=spreads.tolist())
 
 
@@ -76,10 +78,12 @@ def _shares(log_weights: np.ndarray) -> np.ndarray:
 
 def _without_light_layers(weights: dict[str, float]) -> dict[str, float]:
     # The last layer's mean stays, since it tells an asked encoder which texts are unfamiliar.
-    kept = {name: own for name, own in weights.items() if own >= _LEAST_WEIGHT or name not in ("upper", "middle")}
+    kept = {
+        name: weight for name, weight in weights.items() if weight >= _LEAST_WEIGHT or name not in ("upper", "middle")
+    }
     if "words" in kept:
         kept["words"] = max(kept["words"], _LEAST_WEIGHT)
-    return {name: own / sum(kept.values()) for name, own in kept.items()}
+    return {name: weight / sum(kept.values()) for name, weight in kept.items()}
 
 
 def with_weights(views: Views, weights: Mapping[str, float]) -> Views:
@@ -94,7 +98,7 @@ def with_weights(views: Views, weights: Mapping[str, float]) -> Views:
 
 def narrowed(texts: KeyedTexts, views: Views, kept: Collection[str]) -> KeyedTexts:
     """Drop the columns of all other `views` from the keys of these texts."""
-    chunks = tuple(own and replace(own, keys=_columns_of(kept, views, own.keys)) for own in texts.chunks)
+    chunks = tuple(parts and replace(parts, keys=_columns_of(kept, views, parts.keys)) for parts in texts.chunks)
     return replace(texts.with_arrays(keys=_columns_of(kept, views, texts.keys)), chunks=chunks)
 
 

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import ClassVar, Self
 
@@ -15,8 +15,8 @@ from ...memory.rows import Encoded
 from ..kernel import FEW_CLASSES
 from ..readout import IMPOSSIBLE, Block, Logits
 from ..scorer import Scorer
-from .numerics import log_sum_exp, minimize, student_lower_quantile
 from .outcomes import LabelOutcomes, Outcomes, TagOutcomes
+from .thresholds import scipy
 
 _UNFAMILIAR_SHARE = 0.05
 # Spread of a normal prior on log T. A trained prompt needs a T of about 6, and an untrained sentence encoder 0.5.
@@ -116,6 +116,7 @@ class HeldOutLabels(HeldOut):
     def log_probabilities(self, temperature: float, none_offset: float = 0.0) -> np.ndarray:
         """Return [n, columns]. T acts inside the mixture, so that a score stays the weighted sum of the votes."""
         scaled = self.logits / temperature + (np.array(self.log_sizes) + none_offset * self.is_none)[:, None]
+        log_sum_exp = scipy("special").logsumexp
         return log_sum_exp((self.log_weights - log_sum_exp(scaled, 2))[..., None] + scaled, 1)
 
     def outcomes(self, calibration: Calibration) -> LabelOutcomes:
@@ -140,7 +141,7 @@ class HeldOutLabels(HeldOut):
             log_p = self.log_probabilities(math.exp(settings[0]), *settings[1:])
             # Capped, so that one wrong label or a class without examples cannot set T alone.
             if_right = np.minimum(-log_p[:, 0], 20)
-            if_wrong = np.minimum(-log_sum_exp(log_p[:, 1:], 1), 1000)
+            if_wrong = np.minimum(-scipy("special").logsumexp(log_p[:, 1:], 1), 1000)
             return float(((1 - doubt) * if_right + doubt * if_wrong).sum() + np.square(settings / spreads).sum() / 2)
 
         log_temperature, *offset = minimize(cost, (3 * spreads).tolist())
@@ -263,6 +264,21 @@ def join_held_out(parts: Sequence[HeldOut]) -> HeldOut:
     return replace(parts[0], **{name: np.concatenate(each) for name, each in arrays.items()})
 
 
+def minimize(cost: Callable[[np.ndarray], float], limits: Sequence[float]) -> list[float]:
+    """Find the cheapest point within `limits` of the origin. The costs have kinks, so no gradient is used."""
+    size = len(limits)
+
+    def within(point: np.ndarray) -> np.ndarray:
+        return np.clip(point, np.negative(limits), limits)
+
+    def walled(point: np.ndarray) -> float:
+        # With SciPy's own bounds the simplex collapses at a limit, even where the best point is just inside.
+        return cost(within(point)) + np.abs(point - within(point)).sum()
+
+    options = {"initial_simplex": np.vstack([np.zeros(size), np.eye(size)]), "xatol": 5e-4, "fatol": np.inf}
+    return within(scipy("optimize").minimize(walled, np.zeros(size), method="Nelder-Mead", options=options).x).tolist()
+
+
 def familiarity_threshold(familiarity: np.ndarray) -> float:
     """Find the value that one familiar text in twenty falls under."""
     rows = len(familiarity)
@@ -270,7 +286,7 @@ def familiarity_threshold(familiarity: np.ndarray) -> float:
         return float(np.quantile(familiarity, _UNFAMILIAR_SHARE, method="lower"))
     # Too few rows to count that far into the tail, so take a normal prediction bound.
     spread = familiarity.std(ddof=1) * math.sqrt(1 + 1 / rows)
-    return float(familiarity.mean() + student_lower_quantile(_UNFAMILIAR_SHARE, rows - 1) * spread)
+    return float(familiarity.mean() + scipy("special").stdtrit(rows - 1, _UNFAMILIAR_SHARE) * spread)
 
 
 def best_threshold(probabilities: np.ndarray, gold: np.ndarray) -> float:

@@ -9,8 +9,7 @@ from typing import ClassVar, Self
 import numpy as np
 
 from ...memory.report import Figures
-from .numerics import binomial_interval
-from .thresholds import Target, calibration_error, find_threshold
+from .thresholds import Target, binomial_interval, calibration_error, find_threshold
 
 
 @dataclass(frozen=True)

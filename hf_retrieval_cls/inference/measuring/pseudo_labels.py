@@ -10,8 +10,7 @@ from ...memory.memory import Memory
 from ...memory.rows import Encoded, Example, Rows
 from ..readout import Readout
 from ..scorer import Scorer
-from .held_out import HeldOut, join_held_out, score_held_out, without_copies
-from .numerics import minimize
+from .held_out import HeldOut, join_held_out, minimize, score_held_out, without_copies
 
 # Of each predicted class, so that an easy class does not take over.
 SUREST_SHARE = 0.6

@@ -2,13 +2,14 @@
 
 import math
 from dataclasses import dataclass
+from types import ModuleType
 from typing import Required, TypedDict
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ...memory.labels import Label
-from ...support.errors import UsageError, quote_value
-from .numerics import beta_cdf, lower_bound
+from ...support.errors import UsageError, quote_value, require
 
 BINS = 10
 CONFIDENCE = 0.9
@@ -63,6 +64,22 @@ class Curve:
     def lower_bounds(self) -> np.ndarray:
         """Return one-sided Clopper-Pearson bounds, each for its own threshold alone."""
         return lower_bound(self.right, self.kept, _ERROR)
+
+
+def scipy(module: str) -> ModuleType:
+    """Import a part of SciPy only now, since predicting needs none of it."""
+    return require(f"scipy.{module}", "scipy", "Measuring a model")
+
+
+def lower_bound(right: ArrayLike, total: ArrayLike, error: float) -> np.ndarray:
+    """Return the one-sided Clopper-Pearson bound of a share."""
+    right = np.asarray(right)
+    return np.where(right > 0, scipy("special").betaincinv(right, total - right + 1, error), 0.0)
+
+
+def binomial_interval(right: int, total: int) -> list[float]:
+    """Return the 95% Clopper-Pearson interval of a share."""
+    return [float(lower_bound(right, total, 0.025)), float(1 - lower_bound(total - right, total, 0.025))]
 
 
 def reliability(scores: np.ndarray, correct: np.ndarray) -> list[tuple[int, float, float]]:
@@ -156,35 +173,17 @@ def _likeliest_start(curve: Curve, target: float) -> int:
     sizes = np.diff(curve.kept, prepend=0)
     expected_mistakes = np.cumsum(sizes * (1 - curve.thresholds))
     spread = np.sqrt(np.cumsum(sizes * curve.thresholds * (1 - curve.thresholds)) + 0.25)
-    allowed = _allowed_mistakes(int(curve.kept[-1]), target, _ERROR - _RESERVE)[curve.kept]
+    # The most mistakes with which each point passes, or -1.
+    allowed = scipy("stats").binom.ppf(_ERROR - _RESERVE, curve.kept, 1 - target) - 1
     if allowed[-1] < 0:
         return len(allowed) - 1
     margins = np.minimum((allowed + 0.5 - expected_mistakes) / spread, _SURE_START)
     return int(np.where(allowed < 0, -np.inf, margins).argmax())
 
 
-def _allowed_mistakes(rows: int, target: float, error: float) -> np.ndarray:
-    """Return, for 0 to `rows` kept rows, the most mistakes with which the test passes, or -1."""
-    allowed = [-1]
-    # The binomial chance of exactly one more mistake than is allowed so far, and of at most that many.
-    exactly = 1.0
-    at_most = 1.0
-    for kept in range(1, rows + 1):
-        mistakes = allowed[-1] + 1
-        at_most -= (1 - target) * exactly
-        exactly *= target * kept / (kept - mistakes)
-        if at_most <= error:
-            exactly *= (1 - target) / target * (kept - mistakes) / (mistakes + 1)
-            at_most += exactly
-            allowed.append(mistakes)
-        else:
-            allowed.append(mistakes - 1)
-    return np.array(allowed)
-
-
 def _p_values(right: np.ndarray, kept: np.ndarray, target: float) -> np.ndarray:
     """Return the chance of so many right or more, if the precision were only `target`."""
-    return np.where(right > 0, beta_cdf(target, np.maximum(right, 1), kept - right + 1), 1.0)
+    return np.where(right > 0, scipy("special").betainc(np.maximum(right, 1), kept - right + 1, target), 1.0)
 
 
 def _refusal(scores: np.ndarray, wrong_scores: np.ndarray, total: int, target: float, on: str) -> Target:

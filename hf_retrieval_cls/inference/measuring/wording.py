@@ -127,12 +127,15 @@ def describe_miss(memory: Memory) -> str | None:
 def class_records(memory: Memory) -> list[JsonObject]:
     """List the classes with their sizes, and with what sets any of them apart."""
     records = []
-    for own in memory.classes:
-        record: JsonObject = {"label": own.name, "examples": memory.class_sizes[own.name]}
-        if own.is_none:
+    for label_class in memory.classes:
+        record: JsonObject = {"label": label_class.name, "examples": memory.class_sizes[label_class.name]}
+        if label_class.is_none:
             record["none_of_these"] = True
-        if own.threshold:
-            record |= {"threshold": own.threshold.score, "target_precision": own.threshold.target_precision}
+        if label_class.threshold:
+            record |= {
+                "threshold": label_class.threshold.score,
+                "target_precision": label_class.threshold.target_precision,
+            }
         records.append(record)
     return records
 

@@ -9,7 +9,7 @@ from ...encoders.extra_state import pack_json, unpack_json
 from ...encoders.families import family_of
 from ...encoders.state import Slot
 from ..configuration import RetrievalAugmentedConfig
-from .spaces import mixture_space
+from ..decision import torch_space
 
 _MLP_WIDTH = 256
 
@@ -35,7 +35,7 @@ class PromptHead(nn.Module):
     def __init__(self, config: RetrievalAugmentedConfig) -> None:
         super().__init__()
         width = config.hidden_size
-        self.is_centered = mixture_space(config.multi_label).centers
+        self.is_centered = torch_space(config.multi_label).centers
         self.residual = nn.Parameter(torch.zeros(width, width)) if config.objective != "none" else None
         # In the state dict, so that each adapter has words of its own.
         self.words = Slot(pack_json(config.label_word_ids))

@@ -22,7 +22,6 @@ from ..decision import Decision, torch_space
 from ..encoder import TorchEncoder
 from .objectives import em_loss, hinge_loss, listwise_loss, pairwise_loss, textbook_em_loss
 from .retriever import LexicalIndex, MemoryTensors, ProjectedKeys, Retriever
-from .spaces import mixture_space
 
 Segments = Callable[[], list[Segment]]  # gives the inputs' tokens, which only a static retriever asks for
 
@@ -205,7 +204,7 @@ class Mixture(Readout):
                 scores = self.retriever.scores(keys, queries @ keys.units.T, lengths, keys.lengths)
             scores = scores.masked_fill(~visible, IMPOSSIBLE)
         if is_listwise:
-            relevance = mixture_space(memory.multi_label).relevance(labels, self.retriever.tensors(memory).targets)
+            relevance = torch_space(memory.multi_label).relevance(labels, self.retriever.tensors(memory).targets)
             return listwise_loss(scores, relevance * visible)
         valid = decision.rows >= 0
         top = scores.gather(1, decision.rows.clamp(min=0)).masked_fill(~valid, IMPOSSIBLE)
@@ -227,8 +226,10 @@ class Mixture(Readout):
     def _outputs(self, memory: Memory) -> list[list[int]]:
         """List the head outputs that speak for each class. One that has lost all its examples has none."""
         return [
-            [] if self.reads_labels and own.was_emptied and not memory.class_sizes[own.name] else list(own.outputs)
-            for own in memory.classes
+            []
+            if self.reads_labels and label_class.was_emptied and not memory.class_sizes[label_class.name]
+            else list(label_class.outputs)
+            for label_class in memory.classes
         ]
 
     def _memory_logits(self, keys: ProjectedKeys, to_classes: Tensor, rows: Tensor, valid: Tensor) -> Tensor:
@@ -240,7 +241,7 @@ class Mixture(Readout):
         unlearned = torch.tensor([not group for group in self._outputs(memory)], device=rows.device)
         memory_logits = to_classes * (config.class_mean_weight or 0.0)
         memory_logits = memory_logits.masked_fill(unlearned & (keys.counts == 0), IMPOSSIBLE)
-        memory_logits = memory_logits + mixture_space(memory.multi_label).prior(keys.counts, len(memory))
+        memory_logits = memory_logits + torch_space(memory.multi_label).prior(keys.counts, len(memory))
         bonus = config.label_bonus if config.use_memory_labels else 0.0
         return memory_logits[:, None] + bonus * keys.tensors.label_rows(rows) * valid[..., None]
 
@@ -267,7 +268,10 @@ class Mixture(Readout):
         pairs = [memory.examples[row].text_pair for row in chosen]
         is_mail = [(chunks := memory.rows.chunks[row]) and chunks.is_mail for row in chosen]
         # As in training, a mail is its heaviest part.
-        read = [str(memory.passage(row)) if own else texts[row] for row, own in zip(chosen, is_mail, strict=True)]
+        read = [
+            str(memory.passage(row)) if has_parts else texts[row]
+            for row, has_parts in zip(chosen, is_mail, strict=True)
+        ]
         inputs = self.encoder.segmenter.read(read, pairs)
         return self.encoder.vectors(inputs, memory, leave_out=True)[place]
 
@@ -313,4 +317,4 @@ def _tokens(segments: list[Segment]) -> list[list[int]]:
 
 
 def _combined(memory: Memory, head: Tensor, memory_logits: Tensor, outputs: list[list[int]]) -> Tensor:
-    return mixture_space(memory.multi_label).combine(head, memory_logits, outputs) if any(outputs) else memory_logits
+    return torch_space(memory.multi_label).combine(head, memory_logits, outputs) if any(outputs) else memory_logits

@@ -14,7 +14,7 @@ from ...encoders.extra_state import WeightCache
 from ...memory.memory import Memory
 from ...support.caching import LastValue
 from ..configuration import RetrievalAugmentedConfig
-from .spaces import mixture_space
+from ..decision import torch_space
 
 # BM25's usual constants.
 _K1 = 1.5
@@ -44,7 +44,7 @@ class MemoryTensors:
 
     def label_rows(self, rows: Tensor) -> Tensor:
         """Mark, in [..., classes], the labels of these rows."""
-        return mixture_space(self.memory.multi_label).label_rows(self.targets[rows], len(self.name_keys))
+        return torch_space(self.memory.multi_label).label_rows(self.targets[rows], len(self.name_keys))
 
 
 @dataclass(frozen=True)
@@ -117,7 +117,7 @@ class Retriever:
 
     def _project_memory(self, tensors: MemoryTensors) -> ProjectedKeys:
         config = self._config
-        needs_center = config.has_common_direction or mixture_space(config.multi_label).centers
+        needs_center = config.has_common_direction or torch_space(config.multi_label).centers
         center = tensors.keys.new_zeros(tensors.keys.shape[1])
         if needs_center and (config.similarity == "cosine" or config.scales_dot):
             center = tensors.keys.mean(0)
