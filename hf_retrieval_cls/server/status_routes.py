@@ -14,12 +14,12 @@ from ..memory.history import History, kind_of
 from ..storage.collected import Collected
 from ..storage.database import DatabaseFault
 from ..support.formats import JsonObject
+from ..support.log import muted
 from .bodies import Measuring
 from .drift import check_figures, traffic_since_checks
 from .editing.conflicts import Subject
 from .editing.protocol import EditAttempt
 from .making.jobs import Jobs
-from .notes import notes_for_the_page
 from .reviewing.figures import Measurer, needs_measuring
 from .reviewing.inboxes import Inboxes
 from .reviewing.tickets import ENOUGH_CHECKS, FRESH_DAYS, Tickets, fresh_checks
@@ -105,7 +105,7 @@ def threshold_routes(served: ServedModel, measurer: Measurer) -> APIRouter:
         parts = served.model.parts
         memory = parts.store.memory
         wanted = sorted({*PRECISIONS, wanted_precision(memory) or PRECISIONS[0]})
-        with notes_for_the_page():
+        with muted():
             return {"choices": last_choices.get(memory, lambda: precision_choices(parts.readout, memory, wanted))}
 
     @router.delete("/threshold", status_code=204)

@@ -3,7 +3,7 @@
 import difflib
 import importlib
 import shlex
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from contextvars import ContextVar
 from types import ModuleType
 
@@ -12,6 +12,8 @@ LEAST_TRANSFORMERS = "5.20"
 IS_SHIPPED_COPY = not __name__.startswith("hf_retrieval_cls.")
 # A command sets this, so that advice names its flags and not the keywords of Python.
 IS_COMMAND = ContextVar("is_command", default=False)
+# The review page sets this to the options that it has a setting for, so that advice names those by their titles.
+PAGE_SETTINGS: ContextVar[Collection[str]] = ContextVar("page_settings", default=())
 
 
 class UsageError(ValueError):
@@ -39,7 +41,15 @@ def quote_values(values: Iterable[object], limit: int = 12) -> str:
 
 
 def flag(name: str, value: object = None) -> str:
-    """Spell an option as the user would type it: "--header-row 0" in a command, and "header_row=0" in Python."""
+    """Spell an option as the user would give it.
+
+    That is "header_row=0" in Python, "--header-row 0" in a command, and "“Header row: 0” under Settings" on the page.
+    """
+    if name in PAGE_SETTINGS.get():
+        title = name.replace("_", " ").capitalize()
+        if isinstance(value, bool):
+            value = "Yes" if value else "No"
+        return f"“{title}” under Settings" if value is None else f"“{title}: {value}” under Settings"
     if not IS_COMMAND.get():
         return f"`{name}`" if value is None else f"{name}={value!r}"
     dashed = name.replace("_", "-")

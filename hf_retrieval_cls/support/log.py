@@ -11,8 +11,7 @@ from contextvars import ContextVar
 
 # Named outright, because this module's own name changes when it is loaded as remote code.
 logger = logging.getLogger("hf_retrieval_cls")
-_IS_MUTED = ContextVar("is_muted", default=False)
-logger.addFilter(lambda _: not _IS_MUTED.get())
+_HELD_BACK: ContextVar[list[str] | None] = ContextVar("held_back", default=None)
 
 
 class _LastResort(logging.Handler):
@@ -25,13 +24,21 @@ class _LastResort(logging.Handler):
 
 
 @contextmanager
-def muted() -> Iterator[None]:
-    """Drop this thread's notes and warnings, for work that the user has seen before or has not asked about."""
-    token = _IS_MUTED.set(True)
+def muted() -> Iterator[list[str]]:
+    """Keep this thread's notes and warnings out of the log, and yield the list that gets them instead."""
+    messages: list[str] = []
+    token = _HELD_BACK.set(messages)
     try:
-        yield
+        yield messages
     finally:
-        _IS_MUTED.reset(token)
+        _HELD_BACK.reset(token)
+
+
+def _passes_unless_muted(record: logging.LogRecord) -> bool:
+    messages = _HELD_BACK.get()
+    if messages is not None:
+        messages.append(record.getMessage())
+    return messages is None
 
 
 def hide_notes() -> None:
@@ -40,6 +47,7 @@ def hide_notes() -> None:
         handler.setLevel(logging.WARNING)
 
 
+logger.addFilter(_passes_unless_muted)
 if logger.level == logging.NOTSET:
     logger.setLevel(logging.INFO)
 if not logger.handlers:

@@ -71,7 +71,7 @@ def test_a_link_in_place_of_the_uploads_is_not_followed(client, exported, tmp_pa
         (
             b"a,b\n1,2\n",
             {},
-            "today.csv has no text column. Its columns are 'a', 'b'. Name one with the setting “Text c",
+            "today.csv has no text column. Its columns are 'a', 'b'. Name one with “Text column” under Settings.",
         ),
         (b"", {}, "today.csv is empty"),
         (b"text,id\n,1\n", {}, "no text to review"),
@@ -86,6 +86,11 @@ def test_a_file_s_problem_is_said_plainly_and_nothing_is_left(client, exported, 
     before = files_under(exported)
     error = upload(client, content, **query).json()["error"]
     assert words in error and "review_uploads" not in error and "--" not in error and files_under(exported) == before
+
+
+def test_advice_gives_a_setting_s_value_as_the_page_offers_it(client):
+    assert "“Header row: 0” under Settings" in upload(client, b"soup today\nno rain\n", preview=True).text
+    assert "“Quoting: No” under Settings" in upload(client, b'text,id\n"soup,1\nrain,2\n', preview=True).text
 
 
 def test_the_limit_is_stated_and_holds_without_a_length_too(client, exported, monkeypatch):

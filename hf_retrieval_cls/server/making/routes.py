@@ -14,7 +14,7 @@ from ...memory.labels import check_classes, described_classes, required_label
 from ...memory.reverting import EditConflict
 from ...review.pool import MOST_ROWS
 from ...storage.atomic import lock_promptly
-from ...support.errors import UsageError
+from ...support.errors import UsageError, flag
 from ...support.formats import JsonObject
 from ..bodies import Described, UploadOptions
 from ..editing.protocol import Editor
@@ -111,14 +111,13 @@ def _take_inbox(
     served: ServedModel, inboxes: Inboxes, upload: Upload, options: UploadOptions, editor: str | None
 ) -> JsonObject:
     with notes_for_the_page({str(upload.path): upload.name}) as notes:
-        inbox = Inbox.of_file(str(upload.path), options.reading(), served.name, upload.name)
-    whole = inbox
-    inbox = whole.without(served.purged)
+        whole = Inbox.of_file(str(upload.path), options.reading(), served.name, upload.name)
+        inbox = whole.without(served.purged)
+        if not inbox.place_of:
+            raise UsageError(f"{upload.name} has no text to review. Check the file, and {flag('text_column')}.")
     erased = {place for place, row in enumerate(whole.rows) if row is not inbox.rows[place]}
     if erased:
         notes.append(describe_erased(len(erased)))
-    if not inbox.place_of:
-        raise UsageError(f"{upload.name} has no text to review. Check the file, and the setting “Text column”.")
     if not options.preview and not _is_in_force(inboxes, inbox):
         started_with = inboxes.of_file.id if inboxes.of_file else None
         new = UploadedInbox(

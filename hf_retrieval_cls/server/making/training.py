@@ -12,7 +12,7 @@ from ...inference.measuring.estimate import LEAST_CHECKS
 from ...memory.history import EDITOR, retraining_ids
 from ...storage.desk import Desk
 from ...storage.reader import Source
-from ...support.errors import UsageError
+from ...support.errors import IS_COMMAND, UsageError
 from ...support.formats import JsonObject
 from ...support.progress import WATCHER
 from ..notes import notes_for_the_page
@@ -42,6 +42,7 @@ def main() -> None:
     options = order["options"] | {"disable_tqdm": True}
     names = options.pop("names", {})
     desk = Desk(folder)
+    IS_COMMAND.set(True)
     EDITOR.set(job["by"])
     WATCHER.set(_Reporter(desk, job))
     try:

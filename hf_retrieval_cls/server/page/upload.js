@@ -85,7 +85,7 @@ export function askForFile({ title, about, path, submit, hasLabels = false, fixe
     } catch (error) {
       if (signal.aborted) return;
       fill(outcome, el("p.problem.text", error.message));
-      settings.open ||= error.message.includes("the setting");
+      settings.open ||= error.message.includes("under Settings");
     }
   }
 

@@ -11,8 +11,7 @@ from ...inference.measuring.wording import is_on_checks
 from ...inference.moving import with_measurements
 from ...memory.memory import Memory
 from ...support.errors import UsageError
-from ...support.log import logger
-from ..notes import notes_for_the_page
+from ...support.log import logger, muted
 from ..served import ServedModel
 
 # It waits for a pause in the edits, but not for ever.
@@ -52,7 +51,7 @@ class Measurer:
         memory = model.parts.store.memory
         if not needs_measuring(memory):
             return
-        with notes_for_the_page():  # the status has all that they say
+        with muted():  # the status has all that they say
             measured = await asyncio.to_thread(with_check_figures, model.parts.readout, memory)
 
         def adopt(present: Classifier) -> None:

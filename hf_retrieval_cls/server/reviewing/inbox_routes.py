@@ -19,11 +19,11 @@ from ...review.sheets import PREDICTION_COLUMNS, WiderTable, reviewed_cells
 from ...review.topics import Topic, topics
 from ...support.errors import UsageError
 from ...support.formats import JsonObject
+from ...support.log import muted
 from ..bodies import Count, InboxLabels, InboxRows, TicketAnswer
 from ..editing.conflicts import Subject
 from ..editing.memory_routes import apply_rows, label_set
 from ..editing.protocol import EditAttempt
-from ..notes import notes_for_the_page
 from ..served import ServedModel
 from .figures import Measurer
 from .inbox import Inbox
@@ -67,7 +67,7 @@ def ticket_routes(served: ServedModel, inboxes: Inboxes, measurer: Measurer) -> 
                 found.skip(body.ticket)
                 return {}
             changes = found.changes(body.ticket, labels)
-            with notes_for_the_page():  # those on stale figures, which follow by themselves here
+            with muted():  # those on stale figures, which follow by themselves here
                 apply_changes(model.parts, changes, measures=False)
             return changes.counts()
 
