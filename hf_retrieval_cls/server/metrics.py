@@ -2,14 +2,42 @@
 
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, Metric, generate_latest
+from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.multiprocess import MultiProcessCollector
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from ..inference.prediction import Prediction
+from .figures import CheckFigures, Traffic
+
+
+@dataclass(frozen=True)
+class Gauges:
+    """What is read from the model's folder, and so is the same in every worker."""
+
+    version: str
+    checks: CheckFigures | None
+    traffic: Traffic | None
+
+    def collect(self) -> Iterator[Metric]:
+        info = GaugeMetricFamily("retrieval_cls_model_info", "The version that is served", labels=["version"])
+        info.add_metric([self.version], 1)
+        yield info
+        if checks := self.checks:
+            values = {"rows": checks["rows"], "age_days": checks["age_days"], **checks["figures"]}
+            for name, value in values.items():
+                yield GaugeMetricFamily(f"retrieval_cls_checks_{name}", f"The checks' {name}", value)
+        abstained = GaugeMetricFamily("retrieval_cls_abstained_share", "Texts that get no label", labels=["on"])
+        labels = GaugeMetricFamily("retrieval_cls_label_share", "Texts that get each label", labels=["on", "label"])
+        for on, source in (("checks", checks), ("traffic", self.traffic)):
+            if source and (shares := source["shares"]):
+                abstained.add_metric([on], shares["abstained"])
+                for label, share in shares["labels"].items():
+                    labels.add_metric([on, label], share)
+        yield from (abstained, labels)
 
 
 class Metrics:
@@ -41,21 +69,13 @@ class Metrics:
             for label in prediction.labels:
                 self._labels.labels(label).inc()
 
-    def exposition(self, gauges: Sequence[Metric]) -> bytes:
+    def exposition(self, gauges: Gauges) -> bytes:
         """Return the metrics of all workers together, and then the `gauges`, in Prometheus' text format."""
         registry = self._registry
         if "PROMETHEUS_MULTIPROC_DIR" in os.environ:
             registry = CollectorRegistry()
             MultiProcessCollector(registry)
-        return generate_latest(registry) + generate_latest(_Fixed(gauges))
-
-
-@dataclass(frozen=True)
-class _Fixed:
-    metrics: Sequence[Metric]
-
-    def collect(self) -> Sequence[Metric]:
-        return self.metrics
+        return generate_latest(registry) + generate_latest(gauges)
 
 
 class Timing:

@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+import threading
 import time
 import zlib
 from collections.abc import Callable, Iterator
@@ -23,6 +24,7 @@ from ..storage.desk import Desk
 from ..storage.manifest import CONFIG, MANIFEST
 from ..storage.reader import Source, folder_manifest
 from ..storage.writer import check_writable_folder
+from ..support.caching import LastValue
 from ..support.errors import UsageError, quote_value
 from ..support.formats import json_text
 from ..support.log import logger
@@ -228,6 +230,23 @@ class Frozen(Classifier):
     @property
     def parts(self) -> Parts:
         return self._parts
+
+
+class SharedValue(LastValue[Result]):
+    """The result of slow work on one version of the memory. Requests that come meanwhile wait for it."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._lock = threading.Lock()
+
+    def of(self, memory: Memory, build: Callable[[], Result], *, may_be_old: bool = False) -> Result:
+        """With `may_be_old`, the result for an earlier version will do, unless it may hold a text that is purged."""
+        if may_be_old and (entry := self._entry):
+            _, purged, result = entry
+            if purged == memory.purged:
+                return result
+        with self._lock:
+            return self.get(memory, build, memory.purged)
 
 
 def _loaded(name: str) -> Model:

@@ -4,7 +4,7 @@ import threading
 import pytest
 from starlette.exceptions import HTTPException
 
-from hf_retrieval_cls.server.prediction_routes import BATCH_COST, MOST_WAITING_COST, AnswerOptions, Batcher
+from hf_retrieval_cls.server.batching import BATCH_COST, MOST_WAITING_COST, AnswerOptions, Batcher
 
 
 def test_waiting_requests_share_a_pass_each_gets_its_own_answer_and_the_queue_is_bounded():

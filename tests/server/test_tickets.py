@@ -3,7 +3,7 @@
 import pytest
 
 from hf_retrieval_cls import load, reestimate
-from hf_retrieval_cls.server.reviewing import figures
+from hf_retrieval_cls.server import figures
 from hf_retrieval_cls.server.reviewing.inbox import Inbox
 from hf_retrieval_cls.storage import desk
 from tests.serving import client_of, eventually, tickets
@@ -178,6 +178,6 @@ def test_a_suspect_that_is_right_is_dismissed_until_that_is_undone(client):
 def test_an_edit_does_not_make_the_quick_suspects_be_found_again(client, monkeypatch):
     client.patch("/examples/0", json={"label": "sport"})
     first, *rest = client.get("/suspects").json()["suspects"]
-    monkeypatch.delattr("hf_retrieval_cls.server.editing.suspect_routes.suspects_of")
+    monkeypatch.delattr("hf_retrieval_cls.server.editing.memory_routes.suspects_of")
     client.delete(f"/examples/{first['id']}")
     assert client.get("/suspects?quick=true").json()["suspects"] == rest

@@ -1,104 +1,137 @@
 """The routes that take a file, and those that make a first model or a better one."""
 
+import re
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Annotated
 
-from fastapi import APIRouter, Depends, HTTPException, Query, Request
+from fastapi import HTTPException, Query, Request
 from fastapi.concurrency import run_in_threadpool
 
 from ...data.examples import load_examples
-from ...data.sources import Row
+from ...data.sources import SUFFIXES, Row
 from ...data.table import read_options
-from ...data.uploads import UploadedInbox, drop_orphans, store_without
+from ...data.uploads import Place, UploadedInbox, drop_orphans, store_without
 from ...memory.erasing import describe_erased
 from ...memory.labels import check_classes, described_classes, required_label
 from ...memory.reverting import EditConflict
 from ...review.pool import MOST_ROWS
 from ...storage.atomic import lock_promptly
-from ...support.errors import UsageError, flag
+from ...support.errors import UsageError, flag, quote_value
 from ...support.formats import JsonObject
 from ..bodies import Described, UploadOptions
 from ..editing.protocol import Editor
 from ..notes import notes_for_the_page
-from ..reviewing.inbox import Inbox
-from ..reviewing.inboxes import Inboxes
-from ..served import ServedModel
-from .jobs import Jobs
-from .uploads import Upload, received
+from ..reviewing.inbox import Inbox, Inboxes
+from ..worker import ThisWorker, Worker, current_router
 
 Options = Annotated[UploadOptions, Query()]
 _PREVIEWED_ROWS = 3
 
-
-def upload_routes(served: ServedModel, inboxes: Inboxes, jobs: Jobs) -> APIRouter:
-    router = APIRouter(tags=["Uploads"], prefix="/uploads", dependencies=[Depends(served.current)])
-
-    @router.put("/inbox")
-    async def upload_inbox(request: Request, options: Options, editor: Editor) -> JsonObject:
-        """Makes the file in the body the inbox, in place of an earlier upload. The limit is 50 MB and 50,000 rows.
-
-        It gives the number of `rows`, the `first` of them as they were read, and `notes` on the file's problems.
-        """
-        async with received(request, served.editable_folder(), options.name) as upload:
-            return await run_in_threadpool(_take_inbox, served, inboxes, upload, options, editor)
-
-    @router.delete("/inbox", status_code=204)
-    def delete_inbox(replaces: str | None = None) -> None:
-        """Deletes the uploaded inbox, whose labels stay. The inbox that the server was started with comes back."""
-        _replace_inbox(served, inboxes, None, replaces)
-
-    @router.put("/examples")
-    async def upload_examples(request: Request, options: Options, editor: Editor) -> JsonObject:
-        """Starts a model in an empty folder from the table in the body, which has texts and labels.
-
-        The limits and the answer are as for an inbox, with the `classes` and the `job`.
-        """
-        _check_can_start(served, jobs)
-        async with received(request, served.editable_folder(), options.name) as upload:
-            found = await run_in_threadpool(_read_examples, upload, options)
-            if not options.preview:
-                given = {"data": str(upload.path), "names": {str(upload.path): upload.name}, **options.reading()}
-                found["job"] = await run_in_threadpool(jobs.start, "start", given, editor, upload.place.discard)
-                upload.is_kept = True
-            return found
-
-    return router
+upload_routes = current_router("Uploads", "/uploads")
+job_routes = current_router("Training", "/jobs")
 
 
-def job_routes(served: ServedModel, jobs: Jobs) -> APIRouter:
-    router = APIRouter(tags=["Training"], prefix="/jobs", dependencies=[Depends(served.current)])
+@upload_routes.put("/inbox")
+async def upload_inbox(worker: ThisWorker, request: Request, options: Options, editor: Editor) -> JsonObject:
+    """Makes the file in the body the inbox, in place of an earlier upload. The limit is 50 MB and 50,000 rows.
 
-    @router.post("/describe", status_code=202)
-    def start_from_descriptions(body: Described, editor: Editor) -> JsonObject:
-        """Starts a model in an empty folder from what its classes mean, and gives the `job`."""
-        _check_can_start(served, jobs)
-        labels = [required_label(own.label, f"The name of class {index + 1}") for index, own in enumerate(body.classes)]
-        check_classes(labels, "The classes")
-        pairs = [(label, own.description) for label, own in zip(labels, body.classes, strict=True)]
-        described_classes(dict(pairs), [])
-        return {"job": jobs.start("start", {"label_descriptions": pairs}, editor)}
-
-    @router.post("/improve", status_code=202)
-    def improve(editor: Editor) -> JsonObject:
-        """Runs `retrain` in the background, and gives the `job`. GET /status has its progress, and then its verdict."""
-        if not served.model.parts.store.memory.own_examples:
-            raise UsageError("The model has no examples to learn from yet. Label some tickets first.")
-        return {"job": jobs.start("improve", {}, editor)}
-
-    @router.delete("/{job_id}", status_code=204)
-    def stop(job_id: str) -> None:
-        """Stops that job, if it is running."""
-        jobs.stop(job_id)
-
-    return router
+    It gives the number of `rows`, the `first` of them as they were read, and `notes` on the file's problems.
+    """
+    async with _received(request, worker.served.editable_folder(), options.name) as upload:
+        return await run_in_threadpool(_take_inbox, worker, upload, options, editor)
 
 
-def _check_can_start(served: ServedModel, jobs: Jobs) -> None:
-    jobs.check_can_train()
-    if not served.is_empty:
+@upload_routes.delete("/inbox", status_code=204)
+def delete_inbox(worker: ThisWorker, replaces: str | None = None) -> None:
+    """Deletes the uploaded inbox, whose labels stay. The inbox that the server was started with comes back."""
+    _replace_inbox(worker, None, replaces)
+
+
+@upload_routes.put("/examples")
+async def upload_examples(worker: ThisWorker, request: Request, options: Options, editor: Editor) -> JsonObject:
+    """Starts a model in an empty folder from the table in the body, which has texts and labels.
+
+    The limits and the answer are as for an inbox, with the `classes` and the `job`.
+    """
+    _check_can_start(worker)
+    async with _received(request, worker.served.editable_folder(), options.name) as upload:
+        found = await run_in_threadpool(_read_examples, upload, options)
+        if not options.preview:
+            given = {"data": str(upload.path), "names": {str(upload.path): upload.name}, **options.reading()}
+            found["job"] = await run_in_threadpool(worker.jobs.start, "start", given, editor, upload.place.discard)
+            upload.is_kept = True
+        return found
+
+
+@job_routes.post("/describe", status_code=202)
+def start_from_descriptions(worker: ThisWorker, body: Described, editor: Editor) -> JsonObject:
+    """Starts a model in an empty folder from what its classes mean, and gives the `job`."""
+    _check_can_start(worker)
+    labels = [required_label(item.label, f"The name of class {index + 1}") for index, item in enumerate(body.classes)]
+    check_classes(labels, "The classes")
+    pairs = [(label, item.description) for label, item in zip(labels, body.classes, strict=True)]
+    described_classes(dict(pairs), [])
+    return {"job": worker.jobs.start("start", {"label_descriptions": pairs}, editor)}
+
+
+@job_routes.post("/improve", status_code=202)
+def improve(worker: ThisWorker, editor: Editor) -> JsonObject:
+    """Runs `retrain` in the background, and gives the `job`. GET /status has its progress, and then its verdict."""
+    if not worker.model.parts.store.memory.own_examples:
+        raise UsageError("The model has no examples to learn from yet. Label some tickets first.")
+    return {"job": worker.jobs.start("improve", {}, editor)}
+
+
+@job_routes.delete("/{job_id}", status_code=204)
+def stop(worker: ThisWorker, job_id: str) -> None:
+    """Stops that job, if it is running."""
+    worker.jobs.stop(job_id)
+
+
+@dataclass
+class _Upload:
+    name: str  # as the person knows it
+    place: Place
+    is_kept: bool = False
+
+    @property
+    def path(self) -> Path:
+        return self.place.path
+
+
+@asynccontextmanager
+async def _received(request: Request, folder: Path, given_name: str) -> AsyncIterator[_Upload]:
+    """Write the request's body to a new file, which is deleted again unless the caller takes over its place.
+
+    The name gives only the suffix, so it cannot lead elsewhere.
+    """
+    name = "".join(filter(str.isprintable, re.split(r"[/\\]", given_name)[-1]))
+    suffix = Path(name).suffix.lower()
+    if suffix not in SUFFIXES:
+        raise UsageError(
+            f"{quote_value(name)} is not a kind of file that can be read. Save it as one of: {', '.join(SUFFIXES)}."
+        )
+    upload = _Upload(name, Place(folder, suffix))
+    try:
+        with upload.path.open("xb") as output:
+            async for block in request.stream():
+                output.write(block)
+        yield upload
+    finally:
+        if not upload.is_kept:
+            upload.place.discard()
+
+
+def _check_can_start(worker: Worker) -> None:
+    worker.jobs.check_can_train()
+    if not worker.served.is_empty:
         raise HTTPException(409, "This folder has a model already, and it stays. Serve an empty folder for a new one.")
 
 
-def _read_examples(upload: Upload, options: UploadOptions) -> JsonObject:
+def _read_examples(upload: _Upload, options: UploadOptions) -> JsonObject:
     with notes_for_the_page({str(upload.path): upload.name}) as notes:
         examples = load_examples(upload.path, read_options(options.reading()))
         if len(examples) > MOST_ROWS:
@@ -107,27 +140,25 @@ def _read_examples(upload: Upload, options: UploadOptions) -> JsonObject:
     return _preview(examples.rows, notes) | {"classes": examples.classes}
 
 
-def _take_inbox(
-    served: ServedModel, inboxes: Inboxes, upload: Upload, options: UploadOptions, editor: str | None
-) -> JsonObject:
+def _take_inbox(worker: Worker, upload: _Upload, options: UploadOptions, editor: str | None) -> JsonObject:
     with notes_for_the_page({str(upload.path): upload.name}) as notes:
-        whole = Inbox.of_file(str(upload.path), options.reading(), served.name, upload.name)
-        inbox = whole.without(served.purged)
+        whole = Inbox.of_file(str(upload.path), options.reading(), worker.served.name, upload.name)
+        inbox = whole.without(worker.served.purged)
         if not inbox.place_of:
             raise UsageError(f"{upload.name} has no text to review. Check the file, and {flag('text_column')}.")
     erased = {place for place, row in enumerate(whole.rows) if row is not inbox.rows[place]}
     if erased:
         notes.append(describe_erased(len(erased)))
-    if not options.preview and not _is_in_force(inboxes, inbox):
-        started_with = inboxes.of_file.id if inboxes.of_file else None
+    if not options.preview and not _is_in_force(worker.inboxes, inbox):
+        started_with = worker.inboxes.of_file.id if worker.inboxes.of_file else None
         new = UploadedInbox(
             file=upload.place.file, name=upload.name, by=editor, reading=options.reading(), instead_of=started_with
         )
-        _replace_inbox(served, inboxes, new, options.replaces)
+        _replace_inbox(worker, new, options.replaces)
         upload.is_kept = True
         upload.place.release()
         if erased:
-            with lock_promptly(folder := served.editable_folder()):
+            with lock_promptly(folder := worker.served.editable_folder()):
                 store_without(folder, new, whole.table.columns, whole.rows, erased)
     return _preview([row for row in inbox.rows if row.text], notes)
 
@@ -141,12 +172,12 @@ def _is_in_force(inboxes: Inboxes, inbox: Inbox) -> bool:
     return has_same_cells and (present.name, present.id) == (inbox.name, inbox.id)
 
 
-def _replace_inbox(served: ServedModel, inboxes: Inboxes, new: UploadedInbox | None, seen: str | None) -> None:
-    folder = served.editable_folder()
+def _replace_inbox(worker: Worker, new: UploadedInbox | None, seen: str | None) -> None:
+    folder = worker.served.editable_folder()
     with lock_promptly(folder):
-        if seen is not None and seen != (inboxes.stamp() or ""):
+        if seen is not None and seen != (worker.inboxes.stamp() or ""):
             raise EditConflict("Nothing was changed, since someone has replaced the inbox that you saw.")
-        served.desk.set_fact("inbox", dict(new) if new else None)
+        worker.desk.set_fact("inbox", dict(new) if new else None)
     drop_orphans(folder)
 
 

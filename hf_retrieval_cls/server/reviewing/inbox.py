@@ -1,4 +1,4 @@
-"""The texts that the page reviews: encoding them, ranking them by doubt, and the random order of their checks.
+"""The texts that the page reviews: where they come from, their ranking by doubt, and the random order of checks.
 
 A row is done when the memory has its text, so progress needs no record of its own.
 """
@@ -9,17 +9,20 @@ import time
 from collections import Counter
 from collections.abc import Collection, Sequence
 from concurrent.futures import Future
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
+from fastapi import HTTPException
 
 from ...data.columns import Column
 from ...data.sources import Row, collected_table
 from ...data.table import Table, read_options
-from ...data.uploads import inbox_id, is_erased
+from ...data.uploads import UploadedInbox, inbox_id, is_erased, uploaded_inbox
 from ...evaluation.counts import Count
 from ...inference.classifier import Classifier
 from ...inference.scorer import Scorer
@@ -29,12 +32,13 @@ from ...memory.rows import Encoded
 from ...review.pool import Pool, read_pool, rows_by_digest
 from ...review.suggestions import Ranking, Suggestion, by_doubt, suggestions
 from ...review.topics import Topic
-from ...storage.collected import Collected
+from ...storage.collected import Collected, State
 from ...storage.reader import Source
 from ...support.errors import UsageError
 from ...support.formats import JsonObject
 from ...tokens.segmenter import encode_missing
-from ..slow import SlowValue
+from ..notes import notes_for_the_page
+from ..served import ServedModel, SharedValue
 
 REPLACED = "Nothing was saved, since the inbox has been replaced and no longer has the text that you saw."
 _ENCODED_AT_ONCE = 256
@@ -43,6 +47,9 @@ _FRONT = 100
 _EDITS_BETWEEN_RANKINGS = 10
 # A ranking of all rows waits this many times as long as the last one took, so that it leaves the cores to others.
 _REST_FACTOR = 4
+_JOINING_SECONDS = 60
+# The keys of the last inbox that each model has encoded. The next often has the same texts, and some more or fewer.
+_LAST_KEYS: WeakKeyDictionary[Classifier, Encoded] = WeakKeyDictionary()
 
 
 class Drawn(NamedTuple):
@@ -82,9 +89,8 @@ class Inbox:
         self.id = inbox_id(self.digests)
         self.sample: Collection[int] = self.numbers  # the rows that stand for the traffic
         self.other_columns: list[Column] = []  # those that the model does not read
-        self.known_keys: tuple[Classifier, Encoded] | None = None  # the last that a model made, for a later inbox
-        self.topics = SlowValue[list[Topic]]()
-        self.counts = SlowValue[tuple[list[Count], float | None]]()
+        self.topics = SharedValue[list[Topic]]()
+        self.counts = SharedValue[tuple[list[Count], float | None]]()
         self._preparation: _Preparation | None = None
         self._lock = threading.Lock()
         self._ranking = threading.Lock()
@@ -126,7 +132,6 @@ class Inbox:
         inbox = Inbox(self.name, self.table, rows)
         inbox.id = self.id
         inbox.other_columns = self.other_columns
-        inbox.known_keys = self.known_keys
         self.close()
         return inbox
 
@@ -237,10 +242,10 @@ class Inbox:
             return Encoded.joined(blocks)
 
         try:
-            known = self.known_keys[1] if self.known_keys and self.known_keys[0] is model else None
             wanted = [(row.text, row.text_pair) for row in self.rows]
-            pool = Pool(self.rows, encode_missing(known, wanted, encode).of_texts(wanted), self.digests)
-            self.known_keys = (model, pool.encoded)
+            encoded = encode_missing(_LAST_KEYS.get(model), wanted, encode).of_texts(wanted)
+            _LAST_KEYS[model] = encoded
+            pool = Pool(self.rows, encoded, self.digests)
             prepared.encoded = len(self.rows)
             if len((scorer := parts.scorer()).memory):
                 _rank(prepared, scorer, pool)
@@ -263,3 +268,80 @@ def _rank(prepared: _Preparation, scorer: Scorer, pool: Pool) -> Ranking:
     prepared.ranked_at = scorer.memory.edits
     prepared.rests_until = time.monotonic() + _REST_FACTOR * (time.monotonic() - started)
     return ranking
+
+
+class Inboxes:
+    """Says which inbox is in force: an upload, the file that the server was started with, or the collected texts."""
+
+    def __init__(self, served: ServedModel, of_file: Inbox | None, collected: Collected | None) -> None:
+        self.of_file = of_file
+        self._served = served
+        self._collected = collected
+        self._lock = threading.Lock()
+        self._uploaded: tuple[UploadedInbox, Inbox] | None = None
+        self._of_collected: Inbox | None = None
+        self._state = State(None, (0, ""))
+        self._read_at = 0.0
+
+    def upload(self) -> UploadedInbox | None:
+        """Return the upload that is in force. A server that is started with another --inbox than before means that."""
+        upload = uploaded_inbox(self._served.desk)
+        if upload is None or (self.of_file and self.of_file.id != upload["instead_of"]):
+            return None
+        return upload if Path(self._served.name, upload["file"]).is_file() else None
+
+    def stamp(self) -> str | None:
+        """Return what names the inbox in force without reading it, or None if there is none."""
+        if upload := self.upload():
+            return Path(upload["file"]).parent.name
+        if self.of_file:
+            return self.of_file.id
+        return "collected" if self._collected else None
+
+    def current(self, holding: Sequence[int] = ()) -> Inbox:
+        with self._lock:
+            upload = self.upload()
+            if self._uploaded and self._uploaded[0] != upload:
+                self._uploaded[1].close()
+                self._uploaded = None
+            if upload:
+                inbox = self._uploaded[1] if self._uploaded else self._read(upload)
+                self._uploaded = (upload, inbox.without(self._served.purged))
+                return self._uploaded[1]
+            if self.of_file:
+                self.of_file = self.of_file.without(self._served.purged)
+                return self.of_file
+            if self._collected:
+                return self._caught_up(self._collected, holding)
+        raise HTTPException(404, "This server has no inbox. Upload one, or start it with --inbox FILE or --collect.")
+
+    def start_encoding(self, model: Classifier) -> None:
+        """Get a file's texts ready before anyone asks. A file that cannot be read must not keep a server down."""
+        with suppress(UsageError):
+            if self.of_file or self.upload():
+                self.current().pool(model)
+
+    def close(self) -> None:
+        for inbox in (self.of_file, self._of_collected, self._uploaded[1] if self._uploaded else None):
+            if inbox:
+                inbox.close()
+
+    def _read(self, upload: UploadedInbox) -> Inbox:
+        path = str(Path(self._served.name, upload["file"]))
+        with notes_for_the_page({path: upload["name"]}):  # whoever uploaded it has seen them
+            inbox = Inbox.of_file(path, upload["reading"], self._served.name, upload["name"])
+        inbox.id = upload.get("id", inbox.id)
+        return inbox
+
+    def _caught_up(self, collected: Collected, holding: Sequence[int]) -> Inbox:
+        """New texts join once a minute, or at once if `holding` names one. An erased text leaves at once."""
+        inbox = self._of_collected
+        state = collected.state()
+        is_due = time.monotonic() - self._read_at > _JOINING_SECONDS
+        needs_more = inbox is None or not inbox.rows or is_due or not inbox.places.keys() >= set(holding)
+        has_more = state.newest_id != self._state.newest_id
+        if inbox is None or state.erasures != self._state.erasures or (needs_more and has_more):
+            inbox = self._of_collected = Inbox.of_collected(collected)
+            self._state = state
+            self._read_at = time.monotonic()
+        return inbox

@@ -5,7 +5,6 @@ starts with its text's digest, so an answer cannot land on another text.
 """
 
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import replace
 from datetime import date, timedelta
 from functools import cached_property
@@ -20,7 +19,7 @@ from ...memory.inputs import is_blank
 from ...memory.labels import LabelSet
 from ...memory.memory import Memory
 from ...memory.reverting import EditConflict
-from ...memory.rows import Encoded, Origin
+from ...memory.rows import Origin
 from ...review.applying import Changes, changes_for
 from ...review.pool import described_row, rows_by_digest
 from ...storage.collected import today
@@ -68,7 +67,7 @@ class Tickets:
             keys = self._held(claims, only_checks)
             taken = claims.others.union(keys)
             by_doubt = (key for key in doubtful if key not in taken)
-            by_lot = (drawn.key for drawn in self._open_checks(checks) if drawn.key not in taken)
+            by_lot = (drawn.key for drawn in filter(self._is_open_check, checks) if drawn.key not in taken)
             for turn in range(claims.turn, claims.turn + _HELD - len(keys)):
                 first, second = (by_lot, by_doubt) if turn % every == 1 else (by_doubt, by_lot)
                 if key := next(first, None) or next(second, None):
@@ -94,17 +93,10 @@ class Tickets:
         return key in self.inbox.place_of and key not in self.skipped and key not in rows_by_digest(self.memory)
 
     def skip(self, key: str) -> None:
-        row = self._row_of(key)
+        row = self.inbox.rows[self._place_of(key)]
         if (drawn := self.inbox.drawn_by_key.get(key)) and key not in self.skipped and self._copies_ahead(drawn) < 0:
             raise self._answered_already(row)
         self._desk.mark("skip", [key], self.memory.last_entry_id, is_set=True)
-
-    def _row_of(self, key: str) -> Row:
-        drawn = self.inbox.drawn_by_key.get(key)
-        place = drawn.place if drawn else self.inbox.place_of.get(key)
-        if place is None:
-            raise EditConflict(REPLACED)
-        return self.inbox.rows[place]
 
     def changes(self, key: str, labels: LabelSet | None) -> Changes:
         """Work out what an answer asks for. No labels at all mean "none of these", which may be a new class."""
@@ -115,7 +107,7 @@ class Tickets:
         elif labels is None:
             none_label = NONE_OF_THESE if memory.none_label is None else memory.none_label
             labels = (none_label,)
-        row = replace(self._row_of(key), labels=labels, origin=Origin())
+        row = replace(self.inbox.rows[self._place_of(key)], labels=labels, origin=Origin())
         drawn = self.inbox.drawn_by_key.get(key)
         if drawn is None:
             return replace(changes_for(self.model.parts, [row], lambda _: "The ticket"), none_label=none_label)
@@ -128,6 +120,13 @@ class Tickets:
         row = replace(row, origin=Origin("check", f"{today()} #{self.inbox.id}{size}"))
         is_taken = any(str(example.id) == str(row.id) for example in memory.examples)
         return Changes(added=[replace(row, id=None) if is_taken else row], none_label=none_label)
+
+    def _place_of(self, key: str) -> int:
+        drawn = self.inbox.drawn_by_key.get(key)
+        place = drawn.place if drawn else self.inbox.place_of.get(key)
+        if place is None:
+            raise EditConflict(REPLACED)
+        return place
 
     def _answered_already(self, row: Row) -> EditConflict:
         ids = {example.id for example in self.memory.examples if example.digest == row.digest}
@@ -166,9 +165,6 @@ class Tickets:
     def _is_open_check(self, drawn: Drawn) -> bool:
         return drawn.key not in self.skipped and self._copies_ahead(drawn) == 0
 
-    def _open_checks(self, checks: list[Drawn]) -> Iterator[Drawn]:
-        return filter(self._is_open_check, checks)
-
     def _held(self, claims: Claims, only_checks: bool) -> list[str]:
         keys = (key for key in claims.own if self.is_open(key) and (key in self.inbox.drawn_by_key or not only_checks))
         return list(islice(keys, _MOST_HELD))
@@ -190,29 +186,22 @@ class Tickets:
 
     def _described(self, key: str) -> JsonObject:
         inbox = self.inbox
-        drawn = inbox.drawn_by_key.get(key)
-        place = drawn.place if drawn else inbox.place_of[key]
+        place = self._place_of(key)
         row = inbox.rows[place]
-        encoded = self._encoded(place)
+        if pool := inbox.pool(self.model):
+            encoded = pool.encoded.take([place])
+        else:
+            encoded = self.model.parts.encoder.encode([row.text], [row.text_pair])
         scorer = self.model.parts.scorer()
-        has_guess = drawn is None and len(scorer.memory) > 0
+        is_check = key in inbox.drawn_by_key
+        has_guess = not is_check and len(scorer.memory) > 0
+        # A table may have several columns of one name, so these are pairs.
+        cells = [(column.name, row.cell(column)) for column in inbox.other_columns]
         return {
             **described_row(inbox.numbers[place], row),
             "ticket": key,
-            "is_check": drawn is not None,
+            "is_check": is_check,
             "read": encoded.coverage[0].read,
-            "columns": _other_columns(inbox, row),
+            "columns": [(name, str(value)) for name, value in cells if not is_blank(value)],
             "prediction": scorer.predictions(encoded, explain=True)[0].to_dict() if has_guess else None,
         }
-
-    def _encoded(self, place: int) -> Encoded:
-        if pool := self.inbox.pool(self.model):
-            return pool.encoded.take([place])
-        row = self.inbox.rows[place]
-        return self.model.parts.encoder.encode([row.text], [row.text_pair])
-
-
-def _other_columns(inbox: Inbox, row: Row) -> list[tuple[str, str]]:
-    """Return the filled cells that are no part of the text. A table may have several columns of one name."""
-    cells = ((column.name, row.cell(column)) for column in inbox.other_columns)
-    return [(name, str(value)) for name, value in cells if not is_blank(value)]

@@ -1,4 +1,4 @@
-"""Defines the routes that predict, and the queue that batches their requests.
+"""The queue that batches the requests for predictions.
 
 Requests that arrive while the model is busy share its next pass. A lone request waits for nothing.
 """
@@ -11,17 +11,9 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import NamedTuple
 
-from fastapi import APIRouter, Response
-
 from ..inference.explanation import MOST_TRIALS
 from ..inference.prediction import Prediction
-from ..memory.inputs import checked_text
-from ..support.errors import UsageError
-from ..support.formats import JsonObject
-from .bodies import HubQuestion, Pair, Question, with_notes
-from .guard import json_response, overloaded
-from .served import VERSION_HEADER, ServedModel, Version
-from .settings import MOST_TEXTS_WITH_WORDS
+from .guard import overloaded
 
 # Work is counted in short texts. These are the most that requests share in a batch, and the most that may wait.
 BATCH_COST = 64
@@ -61,7 +53,6 @@ class Batcher:
         self._classify = classify
         self._thread = ThreadPoolExecutor(1, "predictions")
         self._waiting: deque[_Job] = deque()
-        self._waiting_cost = 0
         self._has_work = asyncio.Event()
 
     async def classify(self, texts: list[str], pairs: list[str | None], options: AnswerOptions) -> list[Answer]:
@@ -70,11 +61,10 @@ class Batcher:
         The texts must have been checked, or one request's fault would fail its whole batch.
         """
         cost = _cost_of(texts, options)
-        if self._waiting and self._waiting_cost + cost > MOST_WAITING_COST:
+        if self._waiting and sum(job.cost for job in self._waiting) + cost > MOST_WAITING_COST:
             raise overloaded("texts")
         job = _Job(texts, pairs, options, cost, asyncio.get_running_loop().create_future())
         self._waiting.append(job)
-        self._waiting_cost += cost
         self._has_work.set()
         return await job.answer
 
@@ -95,7 +85,6 @@ class Batcher:
                 break
             batch.append(self._waiting.popleft())
             cost += job.cost
-        self._waiting_cost -= cost
         return batch
 
     async def _answer(self, batch: list[_Job]) -> None:
@@ -110,9 +99,9 @@ class Batcher:
                     job.answer.set_exception(error)
             return
         for job in batch:
-            own = list(islice(predictions, len(job.texts)))
+            answers = list(islice(predictions, len(job.texts)))
             if not job.answer.done():
-                job.answer.set_result(own)
+                job.answer.set_result(answers)
 
 
 def _cost_of(texts: list[str], options: AnswerOptions) -> int:
@@ -120,48 +109,3 @@ def _cost_of(texts: list[str], options: AnswerOptions) -> int:
     if options.words:
         cost += MOST_TRIALS * len(texts)
     return max(cost, 1)
-
-
-def prediction_routes(batcher: Batcher, served: ServedModel) -> APIRouter:
-    router = APIRouter(tags=["Predicting"])
-
-    async def answers(
-        texts: list[str], pairs: list[str | None], options: AnswerOptions
-    ) -> tuple[list[Prediction], str]:
-        found = await batcher.classify(texts, pairs, options)
-        return [answer.prediction for answer in found], found[0].version if found else str(Version.of(served.model))
-
-    @router.post("/predict")
-    async def predict(body: Question) -> Response:
-        """Gives `predictions`, each as `Prediction.to_dict()` does, the model's `version`, and any `notes`."""
-        if body.words and len(body.texts) > MOST_TEXTS_WITH_WORDS:
-            raise UsageError(f"texts: with `words`, the limit is {MOST_TEXTS_WITH_WORDS}. Send fewer at a time.")
-        options = AnswerOptions(explain=body.explain or body.words, words=body.words, at_least_one=body.at_least_one)
-        records = body.records(served.model)
-        predictions, version = await answers(records.texts, records.pairs, options)
-        content = {"predictions": [found.to_dict() for found in predictions], "version": version}
-        return json_response(with_notes(content, records.notes), headers={VERSION_HEADER: version})
-
-    @router.post("/")
-    async def classify_as_on_the_hub(body: HubQuestion) -> Response:
-        """Gives each input's list of `label` and `score`, the likeliest first. It applies no threshold."""
-        inputs = body.inputs if isinstance(body.inputs, list) else [body.inputs]
-        texts = []
-        pairs = []
-        for index, item in enumerate(inputs):
-            text = item.text if isinstance(item, Pair) else item
-            pair = item.text_pair if isinstance(item, Pair) else None
-            texts.append(checked_text(text, f"inputs[{index}]"))
-            pairs.append(checked_text(pair, f"inputs[{index}].text_pair") or None)
-        top_k = body.parameters.top_k if body.parameters else None
-        predictions, version = await answers(texts, pairs, AnswerOptions())
-        return json_response([_ranking(found)[:top_k] for found in predictions], headers={VERSION_HEADER: version})
-
-    return router
-
-
-def _ranking(prediction: Prediction) -> list[JsonObject]:
-    if prediction.blank:
-        return []
-    ranked = sorted(prediction.scores.items(), key=lambda item: -item[1])
-    return [{"label": str(label), "score": score} for label, score in ranked]
