@@ -21,7 +21,7 @@ from .models import editing, load_model, reading_for, start_transformers
 
 if TYPE_CHECKING:
     from ..evaluation.audit import Audit, AuditRow
-    from ..evaluation.scored import Evaluation
+    from ..evaluation.evaluation import Evaluation
 
 _LISTED = 20
 _FIGURES = ("accuracy", "micro_f1", "macro_f1", "matthews_correlation", "ece")

@@ -1,9 +1,8 @@
-"""Likely faults in labelled data, and the rows of which a model does not read enough."""
+"""Likely faults in labelled data."""
 
 import difflib
 import re
 from collections import Counter
-from dataclasses import dataclass
 from os import PathLike
 from typing import TypedDict, cast
 
@@ -17,13 +16,12 @@ from ..memory.labels import Label, check_classes, label_key
 from ..memory.rows import ExampleId
 from ..model.modeling import EncoderForRetrievalAugmentedClassification
 from ..review.suspects import suspects_of
-from ..support.errors import UsageError, quote_values
+from ..support.errors import UsageError
 from ..support.formats import JsonObject
 from ..support.progress import progress_bar
-from ..tokens.segmenter import Segmenter
+from .diagnosis import reading_faults
 
 _TINY_CLASS = 5
-_BLOCK = 1024
 
 
 class AuditRow(TypedDict, total=False):
@@ -170,41 +168,3 @@ def _described(examples: Examples, row: Row) -> AuditRow:
     values = {"line": row.number, "id": row.id, "text": row.text, "text_pair": row.text_pair}
     present: JsonObject = {name: value for name, value in values.items() if value is not None}
     return cast(AuditRow, present | {examples.space.field: examples.space.as_field(row.labels)})
-
-
-@dataclass(frozen=True)
-class ReadingFaults:
-    truncated: list[bool]
-    alike: list[list[Row]]  # different texts with different labels, which come to the same tokens
-
-    def notes(self, examples: Examples, limit: int) -> list[str]:
-        notes = []
-        if cut := [row.number for row, is_cut in zip(examples.rows, self.truncated, strict=True) if is_cut]:
-            notes.append(
-                f"{len(cut):,} of {len(examples):,} rows are longer than the model reads ({limit:,} tokens at most), "
-                f"and were cut: {examples.unit} {quote_values(cut)}."
-            )
-        if self.alike:
-            groups = "; ".join(quote_values((row.number for row in rows), 6) for rows in self.alike[:5])
-            notes.append(
-                f"The model cannot tell apart {sum(map(len, self.alike)):,} rows that have different labels, since "
-                f"they differ only in what it cuts off, leaves unread or has no tokens for: {examples.unit} {groups}."
-            )
-        return notes
-
-
-def reading_faults(segmenter: Segmenter, examples: Examples) -> ReadingFaults:
-    truncated: list[bool] = []
-    groups: dict[int, list[Row]] = {}
-    for start in range(0, len(examples), _BLOCK):
-        rows = examples.rows[start : start + _BLOCK]
-        for row, found in zip(
-            rows, segmenter.read([row.text for row in rows], [row.text_pair for row in rows]), strict=True
-        ):
-            truncated.append(found.truncated)
-            groups.setdefault(found.whole.fingerprint(), []).append(row)
-    return ReadingFaults(truncated, list(filter(_differ, groups.values())))
-
-
-def _differ(rows: list[Row]) -> bool:
-    return len({frozenset(row.labels) for row in rows}) > 1 and len({row.loose_text for row in rows}) > 1

@@ -6,12 +6,12 @@ from typing import NamedTuple, NotRequired, TypedDict
 import numpy as np
 
 from ..inference.measuring.estimate import sample_of_rows
-from ..inference.measuring.held_out import HeldOut
 from ..inference.readout import Readout
 from ..memory.label_space import LabelSpace
 from ..memory.labels import Label, label_keys
 from ..memory.memory import Memory
 from ..memory.rows import ExampleId
+from .diagnosis import labels_of
 
 _DRAWS = 4000
 
@@ -62,12 +62,6 @@ class Contender(NamedTuple):
         held = sample_of_rows(self.readout, memory, rows, "examples").as_answered
         answers = dict(zip(held.rows.tolist(), labels_of(memory, held), strict=True))
         return [answers[row] for row in rows.tolist()]
-
-
-def labels_of(memory: Memory, held: HeldOut) -> list[list[Label]]:
-    outcomes = held.outcomes(memory.calibration)
-    labels = memory.labels
-    return [[labels[index] for index in outcomes.predicted_classes(place)] for place in range(len(held))]
 
 
 def answered_by_both(old: Contender, new: Contender, ids: Sequence[ExampleId]) -> list[Answered]:

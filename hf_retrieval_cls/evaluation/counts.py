@@ -6,12 +6,11 @@ checks of their label less their score. Every text is scored without itself, so 
 
 import logging
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from itertools import islice
 from os import PathLike
 from pathlib import Path
-from typing import Self, TypedDict
+from typing import TypedDict
 
 import numpy as np
 
@@ -22,10 +21,8 @@ from ..inference.classifier import Classifier
 from ..inference.measuring.draws import draw_day, draw_name, skipped_checks
 from ..inference.measuring.estimate import LEAST_CHECKS, capped_rows
 from ..inference.measuring.wording import describe_skipped
-from ..inference.parts import Parts
 from ..inference.scorer import Scorer
 from ..memory.labels import Label
-from ..memory.memory import Memory
 from ..memory.rows import Encoded
 from ..storage.files import check_output_file
 from ..support.errors import UsageError, flag
@@ -52,36 +49,74 @@ class Count(TypedDict):
     checks: int
 
 
-@dataclass
-class _Tally:
-    """What is added up over the table's texts."""
+class Tally:
+    """What is added up over a table's texts, and the counts that follow from it."""
 
-    predicted: np.ndarray  # [classes] how many get each
-    scores: np.ndarray  # [classes] the sum of the left-out scores
-    variances: np.ndarray  # [classes] the sum of p (1 - p)
-    highest: np.ndarray  # [classes] the highest of those scores
-    checked: Counter[str | None]  # how often the text of each check occurs
-    texts: int = 0
-    blank: int = 0
+    def __init__(self, scorer: Scorer) -> None:
+        classes = len(scorer.memory.classes)
+        self.scorer = scorer
+        self.texts = 0
+        self.predicted = np.zeros(classes)  # how many get each
+        self.scores = np.zeros(classes)  # the sum of the left-out scores
+        self.variances = np.zeros(classes)  # the sum of p (1 - p)
+        self.highest = np.zeros(classes)  # the highest of those scores
+        self.checked: Counter[str | None] = Counter()  # how often the text of each check occurs
 
-    @classmethod
-    def empty(cls, memory: Memory) -> Self:
-        predicted, scores, variances, highest = np.zeros((4, len(memory.classes)))
-        return cls(predicted, scores, variances, highest, Counter())
-
-    def add(self, scorer: Scorer, rows: Sequence[Row], encoded: Encoded) -> None:
-        memory = scorer.memory
+    def add(self, rows: Sequence[Row], encoded: Encoded) -> None:
+        """Count rows that all have a text."""
+        memory = self.scorer.memory
         digests = {example.digest for example in memory.examples if example.source == "check"}
         least_score = memory.space.default_threshold(memory.least_score) or 0.0  # every text counts for some one label
         self.texts += len(rows)
         self.checked.update(row.digest for row in rows if row.digest in digests)
-        answers = np.array([list(found.scores.values()) for found in scorer.predictions(encoded)])
+        answers = np.array([list(found.scores.values()) for found in self.scorer.predictions(encoded)])
         self.predicted += memory.space.given(answers, least_score, memory.gives_at_least_one).sum(0)
         if digests:
-            left_out = _left_out_scores(scorer, encoded)
+            left_out = _left_out_scores(self.scorer, encoded)
             self.scores += left_out.sum(0)
             self.variances += (left_out * (1 - left_out)).sum(0)
             self.highest = np.maximum(self.highest, left_out.max(0))
+
+    def checks(self) -> np.ndarray:
+        """Return the rows of the checks that were drawn from the table, and no text more often than it is there."""
+        memory = self.scorer.memory
+        checks = {row: example for row, example in enumerate(memory.examples) if example.source == "check"}
+        sizes = Counter(example.origin.draw for example in checks.values())
+        draws: dict[str, list[int]] = {}
+        for row, example in checks.items():
+            origin = example.origin
+            name = draw_name(origin) if sizes[origin.draw] >= _LEAST_DRAW else draw_day(origin)
+            draws.setdefault(name, []).append(row)
+        left = self.checked.copy()
+        chosen = []
+        for rows in draws.values():
+            if np.mean([checks[row].digest in self.checked for row in rows]) >= _LEAST_OVERLAP:
+                for row in rows:
+                    left[checks[row].digest] -= 1
+                    if left[checks[row].digest] >= 0:
+                        chosen.append(row)
+        return capped_rows(np.array(chosen, int))
+
+    def counts(self) -> list[Count]:
+        memory = self.scorer.memory
+        checks = self.checks()
+        is_corrected = len(checks) >= LEAST_CHECKS
+        amounts = self.predicted
+        bounds = None
+        if is_corrected:
+            amounts, bounds = _corrected(self, checks)
+        return [
+            Count(
+                label=memory.labels[index],
+                share=float(amounts[index] / self.texts),
+                interval=None if bounds is None else (bounds[:, index] / self.texts).tolist(),
+                texts=round(amounts[index]),
+                predicted=int(self.predicted[index]),
+                corrected=is_corrected,
+                checks=len(checks),
+            )
+            for index in np.argsort(-amounts, kind="stable").tolist()
+        ]
 
 
 def count(
@@ -115,18 +150,24 @@ def count(
     )
     if report is not None:
         check_output_file(report, "report", table.name)
-    scorer = model.parts.scorer()
-    memory = scorer.memory
-    tally = _tallied(model.parts, scorer, rows, progress)
+    tally = Tally(model.parts.scorer())
+    blank = 0
+    with progress_bar("Counting", None, progress) as advance:
+        while block := list(islice(rows, _BLOCK)):
+            filled = [row for row in block if row.text]
+            blank += len(block) - len(filled)
+            if filled:
+                texts = [row.text for row in filled]
+                pairs = [row.text_pair for row in filled]
+                tally.add(filled, model.parts.encoder.encode(texts, pairs, advance=advance))
     if not tally.texts:
         raise UsageError(f"{table.name} has no text to count. Check the file, and {flag('text_column')}.")
-    if tally.blank:
-        logger.warning("%s: %d rows have a blank text, and are not counted.", table.name, tally.blank)
+    if blank:
+        logger.warning("%s: %d rows have a blank text, and are not counted.", table.name, blank)
 
-    checks = _checks_from_table(memory, tally.checked)
-    counts = _counts(scorer, tally, checks)
-    skipped = describe_skipped(skipped_checks(memory, checks))
-    about = f"{_what_counts_are_about(tally.texts, len(checks))} {skipped}".strip()
+    counts = tally.counts()
+    skipped = describe_skipped(skipped_checks(tally.scorer.memory, tally.checks()))
+    about = f"{_what_counts_are_about(tally.texts, counts[0])} {skipped}".strip()
     logger.log(logging.INFO if counts[0]["corrected"] and not skipped else logging.WARNING, "%s", about)
     if report is not None:
         widest = max((item["interval"] or [item["share"]])[-1] for item in counts)
@@ -136,36 +177,9 @@ def count(
     return counts
 
 
-def count_encoded(scorer: Scorer, rows: Sequence[Row], encoded: Encoded) -> list[Count]:
-    """Do what `count` does, for rows that all have a text and are encoded already."""
-    tally = _Tally.empty(scorer.memory)
-    tally.add(scorer, rows, encoded)
-    return _counts(scorer, tally, _checks_from_table(scorer.memory, tally.checked))
-
-
-def _counts(scorer: Scorer, tally: _Tally, checks: np.ndarray) -> list[Count]:
-    memory = scorer.memory
-    is_corrected = len(checks) >= LEAST_CHECKS
-    amounts = tally.predicted
-    bounds = None
-    if is_corrected:
-        amounts, bounds = _corrected(scorer, checks, tally)
-    return [
-        Count(
-            label=memory.labels[index],
-            share=float(amounts[index] / tally.texts),
-            interval=None if bounds is None else (bounds[:, index] / tally.texts).tolist(),
-            texts=round(amounts[index]),
-            predicted=int(tally.predicted[index]),
-            corrected=is_corrected,
-            checks=len(checks),
-        )
-        for index in np.argsort(-amounts, kind="stable").tolist()
-    ]
-
-
-def _what_counts_are_about(texts: int, checks: int) -> str:
-    if checks >= LEAST_CHECKS:
+def _what_counts_are_about(texts: int, first: Count) -> str:
+    checks = first["checks"]
+    if first["corrected"]:
         return (
             f"The shares of these {texts:,} texts are corrected by {checks:,} checks. Each 95% interval holds if those "
             "were drawn at random from the whole table."
@@ -177,47 +191,15 @@ def _what_counts_are_about(texts: int, checks: int) -> str:
     )
 
 
-def _tallied(parts: Parts, scorer: Scorer, rows: Iterator[Row], progress: bool) -> _Tally:
-    tally = _Tally.empty(scorer.memory)
-    with progress_bar("Counting", None, progress) as advance:
-        while block := list(islice(rows, _BLOCK)):
-            filled = [row for row in block if row.text]
-            tally.blank += len(block) - len(filled)
-            if filled:
-                texts = [row.text for row in filled]
-                pairs = [row.text_pair for row in filled]
-                tally.add(scorer, filled, parts.encoder.encode(texts, pairs, advance=advance))
-    return tally
-
-
 def _left_out_scores(scorer: Scorer, encoded: Encoded) -> np.ndarray:
     return np.concatenate([answers.probabilities for answers in scorer.answers(encoded, leave_out=True)])
 
 
-def _checks_from_table(memory: Memory, occurrences: Counter[str | None]) -> np.ndarray:
-    """Return the rows of the checks that were drawn from the table, and no text more often than the table has it."""
-    checks = {row: example for row, example in enumerate(memory.examples) if example.source == "check"}
-    sizes = Counter(example.origin.draw for example in checks.values())
-    draws: dict[str, list[int]] = {}
-    for row, example in checks.items():
-        origin = example.origin
-        draws.setdefault(draw_name(origin) if sizes[origin.draw] >= _LEAST_DRAW else draw_day(origin), []).append(row)
-    left = occurrences.copy()
-    chosen = []
-    for rows in draws.values():
-        if np.mean([checks[row].digest in occurrences for row in rows]) >= _LEAST_OVERLAP:
-            for row in rows:
-                left[checks[row].digest] -= 1
-                if left[checks[row].digest] >= 0:
-                    chosen.append(row)
-    return capped_rows(np.array(chosen, int))
-
-
-def _corrected(scorer: Scorer, checks: np.ndarray, tally: _Tally) -> tuple[np.ndarray, np.ndarray]:
+def _corrected(tally: Tally, checks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return each class's number of texts, and the [2, classes] bounds of that. The checks' own labels are known."""
-    memory = scorer.memory
+    memory = tally.scorer.memory
     labels = memory.space.class_sums(np.ones((len(checks), 1)), memory.targets[checks, None], len(memory.classes))
-    scores = _left_out_scores(scorer, Encoded.of_rows(memory.rows.take(checks)))
+    scores = _left_out_scores(tally.scorer, Encoded.of_rows(memory.rows.take(checks)))
     residuals = labels - scores
     known = labels.sum(0)
     others = tally.texts - len(checks)

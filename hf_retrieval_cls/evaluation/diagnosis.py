@@ -1,18 +1,23 @@
-"""What to do next, from what the keys show without another pass: a learning curve, weak classes and a baseline."""
+"""What `fit` says of its rows: those that the model does not read enough of, and what to do next.
+
+The advice comes from what the keys show without another pass: a learning curve, weak classes and a baseline.
+"""
 
 import re
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import groupby, islice, pairwise
 from statistics import fmean, median
 
 import numpy as np
 
+from ..data.examples import Examples
+from ..data.sources import Row
 from ..inference.kernel import FEW_CLASSES, Kernel
-from ..inference.measuring.held_out import score_held_out
+from ..inference.measuring.estimate import Unseen, measure
+from ..inference.measuring.held_out import HeldOut
 from ..inference.measuring.outcomes import Outcomes
 from ..inference.parts import Parts
 from ..inference.readout import Readout
-from ..inference.scorer import Scorer
 from ..memory.labels import Label
 from ..memory.memory import KernelSettings, Memory
 from ..memory.rows import Encoded, KeyedTexts
@@ -33,6 +38,7 @@ _CONFUSED_ROWS = 3
 # Fewer examples than this share a phrase by chance.
 _LEAST_SHARING = 3
 _PHRASES = 3
+_BLOCK = 1024
 _WORD = re.compile(f"[{UNSPACED}]|[^\\W{UNSPACED}]+")
 
 
@@ -46,33 +52,32 @@ def diagnose(parts: Parts, memory: Memory, encoded: Encoded, gold: np.ndarray, *
     if len(gold) < _LEAST_DIAGNOSED_ROWS or not memory.own_examples or not parts.readout.reads_labels:
         return lines
     rows = np.sort(np.random.default_rng(0).permutation(len(gold))[:MOST_DIAGNOSED_ROWS])
-    encoded = encoded.take(rows)
-    gold = gold[rows]
-    outcomes = _outcomes(parts.readout, memory, encoded, gold)
+    unseen = Unseen(rows, encoded.take(rows), gold[rows])
+    outcomes = _outcomes(parts.readout, memory, unseen)
     figure = outcomes.metrics()[memory.space.figure]
     # The F1 of always giving the commonest label, which with one label each is its accuracy too.
     sizes = outcomes.class_counts(len(memory.classes))[2]
-    guessing = 2 * sizes.max() / (len(gold) + sizes.sum())
+    guessing = 2 * sizes.max() / (len(rows) + sizes.sum())
     if figure <= guessing:
         curve = [
             f"The {memory.space.figure_title} of {figure:.0%} is no better than always giving the commonest label. "
             "Check that the texts show their labels, and add examples."
         ]
     else:
-        curve = _learning_curve(parts.readout, memory, encoded, gold, figure)
+        curve = _learning_curve(parts.readout, memory, unseen, figure)
     measured = [
         *curve,
         *_confusions(memory, outcomes),
-        *_baseline(parts.encoder.segmenter, memory, encoded, gold, figure),
+        *_baseline(parts.encoder.segmenter, memory, unseen, figure),
     ]
     return [prefix + line for line in measured] + lines
 
 
-def _outcomes(readout: Readout, memory: Memory, encoded: Encoded, gold: np.ndarray) -> Outcomes:
-    return score_held_out(Scorer(readout, memory), encoded, gold, np.arange(len(gold))).outcomes(memory.calibration)
+def _outcomes(readout: Readout, memory: Memory, unseen: Unseen) -> Outcomes:
+    return measure(readout, memory, unseen, "leave-one-out").held.outcomes(memory.calibration)
 
 
-def _learning_curve(readout: Readout, memory: Memory, encoded: Encoded, gold: np.ndarray, whole: float) -> list[str]:
+def _learning_curve(readout: Readout, memory: Memory, unseen: Unseen, whole: float) -> list[str]:
     """Deal each class's examples out to two memories, and then to four, and average the figures of those."""
     places = np.full(len(memory), -1)  # descriptions stay in every share
     examples = [row for row, example in enumerate(memory.examples) if example.kind == "example"]
@@ -81,7 +86,7 @@ def _learning_curve(readout: Readout, memory: Memory, encoded: Encoded, gold: np
     for shares, title in ((4, "a quarter"), (2, "half")):
         if median(memory.class_sizes.values() or [0]) >= 2 * shares:  # so that a text still has one of its class
             smaller = (memory.with_rows(np.flatnonzero((places < 0) | (places % shares == n))) for n in range(shares))
-            found = (_outcomes(readout, own, encoded, gold).metrics()[memory.space.figure] for own in smaller)
+            found = (_outcomes(readout, share, unseen).metrics()[memory.space.figure] for share in smaller)
             figures[title] = fmean(found)
     if not figures:
         return []
@@ -139,9 +144,9 @@ def _telltale_phrases(memory: Memory) -> list[str]:
 
     found = (
         f"{quote_value(phrase)} for {quote_value(label)}"
-        for label, own in members.items()
-        if _LEAST_SHARING <= len(own) < len(examples)
-        for phrase in _common_phrases(texts[own[0]], [spelled[number] for number in own])
+        for label, numbers in members.items()
+        if _LEAST_SHARING <= len(numbers) < len(examples)
+        for phrase in _common_phrases(texts[numbers[0]], [spelled[number] for number in numbers])
         if is_telltale(phrase, label)
     )
     if not (named := list(islice(found, _PHRASES))):
@@ -168,17 +173,17 @@ def _common_phrases(text: str, spelled: list[str]) -> list[str]:
     return list(dict.fromkeys(text[run[0][0].start() : run[-1][1].end()] for run in shared))
 
 
-def _baseline(segmenter: Segmenter, memory: Memory, encoded: Encoded, gold: np.ndarray, whole: float) -> list[str]:
+def _baseline(segmenter: Segmenter, memory: Memory, unseen: Unseen, whole: float) -> list[str]:
     """Score the same rows by the kernel over their words alone."""
     if "words" not in memory.rows.arrays:
         if any(example.text is None for example in memory.examples):
             return []
         memory = replace(memory, rows=_with_words(segmenter, memory.rows, Encoded.of_rows(memory.rows)))
-        encoded = _with_words(segmenter, encoded, encoded)
+        unseen = replace(unseen, encoded=_with_words(segmenter, unseen.encoded, unseen.encoded))
     widths = memory.kernel.views.widths or {"vector": memory.rows.keys.shape[1]}
     views = Views({**dict.fromkeys(widths, 0.0), "words": 1.0}, widths)
     by_words = replace(memory, kernel=KernelSettings(balance=memory.space.balance, views=views))
-    figure = _outcomes(Kernel(listed=1), by_words, encoded, gold).metrics()[memory.space.figure]
+    figure = _outcomes(Kernel(listed=1), by_words, unseen).metrics()[memory.space.figure]
     line = f"A bag of words gets {figure:.0%} on the same rows, against {whole:.0%}."
     if whole - figure >= _CLEAR_GAIN or whole > 0.95:
         return [line]
@@ -188,3 +193,44 @@ def _baseline(segmenter: Segmenter, memory: Memory, encoded: Encoded, gold: np.n
 
 def _with_words(segmenter: Segmenter, keyed: KeyedTexts, texts: Encoded) -> KeyedTexts:
     return keyed.with_arrays(words=segmenter.words(segmenter.read(texts.texts, texts.text_pairs)))
+
+
+def labels_of(memory: Memory, held: HeldOut) -> list[list[Label]]:
+    """Return each held-out row's likeliest class or its tags, whatever the threshold."""
+    outcomes = held.outcomes(memory.calibration)
+    labels = memory.labels
+    return [[labels[index] for index in outcomes.predicted_classes(place)] for place in range(len(held))]
+
+
+@dataclass(frozen=True)
+class ReadingFaults:
+    truncated: list[bool]
+    alike: list[list[Row]]  # different texts with different labels, which come to the same tokens
+
+    def notes(self, examples: Examples, limit: int) -> list[str]:
+        notes = []
+        if cut := [row.number for row, is_cut in zip(examples.rows, self.truncated, strict=True) if is_cut]:
+            notes.append(
+                f"{len(cut):,} of {len(examples):,} rows are longer than the model reads ({limit:,} tokens at most), "
+                f"and were cut: {examples.unit} {quote_values(cut)}."
+            )
+        if self.alike:
+            groups = "; ".join(quote_values((row.number for row in rows), 6) for rows in self.alike[:5])
+            notes.append(
+                f"The model cannot tell apart {sum(map(len, self.alike)):,} rows that have different labels, since "
+                f"they differ only in what it cuts off, leaves unread or has no tokens for: {examples.unit} {groups}."
+            )
+        return notes
+
+
+def reading_faults(segmenter: Segmenter, examples: Examples) -> ReadingFaults:
+    truncated: list[bool] = []
+    groups: dict[int, list[Row]] = {}
+    for start in range(0, len(examples), _BLOCK):
+        rows = examples.rows[start : start + _BLOCK]
+        inputs = segmenter.read([row.text for row in rows], [row.text_pair for row in rows])
+        for row, found in zip(rows, inputs, strict=True):
+            truncated.append(found.truncated)
+            groups.setdefault(found.whole.fingerprint(), []).append(row)
+    conflicting = (rows for rows in groups.values() if len({frozenset(row.labels) for row in rows}) > 1)
+    return ReadingFaults(truncated, [rows for rows in conflicting if len({row.loose_text for row in rows}) > 1])

@@ -1,31 +1,122 @@
-"""Measuring a model on labelled rows."""
+"""Measuring a model on labelled rows: the figures, and the page that shows them."""
 
 import random
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
 from os import PathLike
 from pathlib import Path
+from typing import Literal, NotRequired, TypedDict
 
 import numpy as np
 
 from ..data.examples import Examples, examples_for, targets_of
-from ..data.sources import DataSource
+from ..data.sources import DataSource, Row
 from ..data.table import read_options
+from ..data.writing import write_page
 from ..inference.classifier import Classifier
 from ..inference.measuring.estimate import abstains_by_default, least_scores
-from ..inference.measuring.held_out import held_out_type, was_shaped_by
-from ..inference.measuring.levels import parent_fallback, with_parent_fallback
-from ..inference.measuring.thresholds import check_target
-from ..inference.measuring.wording import ABOUT_A_FILE
+from ..inference.measuring.held_out import held_out_type, was_shaped_by, without_copies
+from ..inference.measuring.levels import LevelFigures, level_figures, parent_fallback, with_parent_fallback
+from ..inference.measuring.outcomes import Outcomes
+from ..inference.measuring.thresholds import ParentFallback, Target, check_target
+from ..inference.measuring.wording import ABOUT_A_FILE, is_on_checks
 from ..inference.parts import Parts
-from ..inference.prediction import Prediction
+from ..inference.prediction import Neighbor, Prediction
+from ..inference.scorer import Scorer
 from ..memory.labels import ClassIndex, Label
+from ..memory.levels import Parents
 from ..memory.memory import Memory
-from ..memory.report import Results
+from ..memory.report import Figures, Results
 from ..storage.files import check_output_file
 from ..support.errors import UsageError, quote_value, quote_values
 from ..support.log import logger
 from .comparison import Answered, Comparison, compare
 from .diagnosis import MOST_DIAGNOSED_ROWS, diagnose
-from .scored import Evaluation, SavedThreshold, Scored
+
+_MISTAKES = 20
+_CONFUSIONS = 15
+# Past this a matrix is unreadable, and the list of confusions says the same.
+_MATRIX_CLASSES = 12
+# What a row was scored against: the whole memory, the memory without that row, or None for another run's memory.
+Explained = Literal["whole", "left out"] | None
+
+
+class ClassFigures(TypedDict):
+    label: Label
+    rows: int
+    precision: float
+    recall: float
+    f1: float
+
+
+class SavedThreshold(TypedDict):
+    """How the model's own threshold does on the unseen rows."""
+
+    threshold: float | None
+    stale: bool
+    precision: float | None
+    coverage: float
+    parents: NotRequired[ParentFallback]  # with labels in levels
+
+
+class Evaluation(Figures, total=False):
+    """What `evaluate_model` returns. The figures at the top are of all rows."""
+
+    data: str
+    seen_rows: int
+    unseen: Figures | None
+    truncated_rows: int
+    unfamiliar_rows: int
+    classes: list[ClassFigures]
+    levels: list[LevelFigures]  # with labels in levels
+    saved_threshold: SavedThreshold
+    target: Target
+    comparison: Comparison  # with another model
+    method: str  # where the rows are the training data, how they were held out
+    about: str  # what the figures are true of
+
+
+@dataclass(frozen=True)
+class Scored:
+    """Labelled rows with their outcomes, and what else the model said of each."""
+
+    examples: Examples
+    classes: list[Label]  # the model's, then any that only the data has
+    outcomes: Outcomes
+    probabilities: np.ndarray  # [rows, classes]
+    truncated: np.ndarray
+    unfamiliar: np.ndarray
+    unseen: np.ndarray  # false for rows that shaped the model or are in its memory
+
+    @cached_property
+    def parents(self) -> Parents:
+        return self.examples.space.parents(self.classes)
+
+    def summary(self) -> Evaluation:
+        counts = self.outcomes.class_counts(len(self.classes)).T.tolist()
+        classes = [
+            ClassFigures(
+                label=label,
+                rows=rows,
+                precision=hits / max(1, predicted),
+                recall=hits / max(1, rows),
+                f1=2 * hits / max(1, predicted + rows),
+            )
+            for label, (hits, predicted, rows) in zip(self.classes, counts, strict=True)
+        ]
+        result: Evaluation = {
+            "data": Path(self.examples.name).name,
+            **self.outcomes.figures(),
+            "seen_rows": int((~self.unseen).sum()),
+            "unseen": self.outcomes.take(self.unseen).figures() if self.unseen.any() else None,
+            "truncated_rows": int(self.truncated.sum()),
+            "unfamiliar_rows": int(self.unfamiliar.sum()),
+            "classes": classes,
+        }
+        if self.parents.names:
+            result["levels"] = level_figures(self.classes, self.outcomes.predicted, self.outcomes.gold)
+        return result
 
 
 def evaluate_model(
@@ -70,8 +161,19 @@ def evaluate_model(
     classes = _classes_of_both(memory.labels, examples)
     predictions = model.predict(examples.texts, examples.text_pairs, progress=progress)
     fingerprints = model.parts.fingerprints(examples.texts, examples.text_pairs)
-    scored = _scored(memory, examples, classes, predictions, fingerprints)
-    unseen = scored.unseen
+    probabilities = np.array([[found.scores.get(label, 0.0) for label in classes] for found in predictions])
+    given = np.array([[label in found.labels for label in classes] for found in predictions])
+    gold = targets_of(classes, examples)
+    unseen = _is_unseen(memory, fingerprints)
+    scored = Scored(
+        examples=examples,
+        classes=classes,
+        outcomes=held_out_type(memory.multi_label).outcomes_type.of(gold, probabilities, given),
+        probabilities=probabilities,
+        truncated=np.array([prediction.truncated for prediction in predictions]),
+        unfamiliar=np.array([prediction.unfamiliar for prediction in predictions]),
+        unseen=unseen,
+    )
     result = scored.summary()
     result["about"] = ABOUT_A_FILE
     if result["seen_rows"]:
@@ -82,25 +184,24 @@ def evaluate_model(
     if memory.threshold is not None and unseen.any():
         result["saved_threshold"] = _under_saved_threshold(model, scored, predictions)
     if target_precision is not None:
-        least = least_scores(memory, len(classes))
-        abstains = abstains_by_default(memory, target_precision, "examples")
-        outcomes = scored.outcomes.withholding(least, scored.unfamiliar & abstains)
-        firsts = np.unique(fingerprints, return_index=True)[1]  # a text's copies are no further evidence
-        rows = firsts[unseen[firsts]]
-        outcomes = outcomes.take(rows)
-        target = outcomes.threshold_for(target_precision)
-        target["abstain_unfamiliar"] = abstains
-        probabilities = scored.probabilities[rows]
-        result["target"] = with_parent_fallback(
-            target, scored.parents, probabilities, outcomes.gold, outcomes.scores > 0
-        )
+        result["target"] = _target(memory, scored, fingerprints, target_precision)
     if against is not None:
         result["comparison"] = _against(against, scored, predictions, progress)
     if report is not None:
-        from .report import write_report  # matplotlib is slow to import
-
         write_report(Path(report), model, scored, result, _diagnosis_on_file(model.parts, scored), explained="whole")
     return result
+
+
+def _target(memory: Memory, scored: Scored, fingerprints: np.ndarray, precision: float) -> Target:
+    """Find the threshold for a precision on the unseen rows."""
+    firsts = np.unique(fingerprints, return_index=True)[1]  # a text's copies are no further evidence
+    rows = firsts[scored.unseen[firsts]]
+    least = least_scores(memory, len(scored.classes))
+    abstains = abstains_by_default(memory, precision, "examples")
+    outcomes = scored.outcomes.withholding(least, scored.unfamiliar & abstains).take(rows)
+    target = outcomes.threshold_for(precision)
+    target["abstain_unfamiliar"] = abstains
+    return with_parent_fallback(target, scored.parents, scored.probabilities[rows], outcomes.gold, outcomes.scores > 0)
 
 
 def _check_comparable(memory: Memory, other: object) -> None:
@@ -193,18 +294,60 @@ def _classes_of_both(labels: list[Label], examples: Examples) -> list[Label]:
     return labels + unknown
 
 
-def _scored(
-    memory: Memory, examples: Examples, classes: list[Label], predictions: list[Prediction], fingerprints: np.ndarray
-) -> Scored:
-    probabilities = np.array([[found.scores.get(label, 0.0) for label in classes] for found in predictions])
-    given = np.array([[label in found.labels for label in classes] for found in predictions])
-    outcomes = held_out_type(memory.multi_label).outcomes_type.of(targets_of(classes, examples), probabilities, given)
-    return Scored(
-        examples=examples,
-        classes=classes,
-        outcomes=outcomes,
-        probabilities=probabilities,
-        truncated=np.array([prediction.truncated for prediction in predictions]),
-        unfamiliar=np.array([prediction.unfamiliar for prediction in predictions]),
-        unseen=_is_unseen(memory, fingerprints),
+def write_report(
+    path: Path, model: Classifier, scored: Scored, result: Evaluation, diagnosis: list[str], *, explained: Explained
+) -> None:
+    """Write one HTML page with no scripts and no outside files."""
+    from .plots import coverage_plot, reliability_plot  # matplotlib is slow to import
+
+    rows = scored.unseen if scored.unseen.any() else ~scored.unseen
+    plotted = scored.outcomes.take(rows)
+    memory = model.parts.store.memory
+    least = least_scores(memory, len(scored.classes))
+    abstains = "target" in result and result["target"].get("abstain_unfamiliar", False)
+    labelled = plotted.withholding(least, scored.unfamiliar[rows] & abstains)
+    on_checks = "method" in result and is_on_checks(memory)
+    cells = scored.outcomes.confusions()
+    write_page(
+        path,
+        __package__,
+        "report.html",
+        result=result,
+        model_name=Path(getattr(model, "name_or_path", "")).name,
+        outcomes=scored.outcomes,
+        memory_size=len(memory.own_examples),
+        calibrated=memory.calibration.rows > 0,
+        reliability=reliability_plot(*plotted.claims),
+        coverage=coverage_plot(labelled.scores, labelled.wrong_scores, result.get("target"), has_bounds=on_checks),
+        with_machine=memory.report.get("estimate", {}).get("with_machine") if "method" in result else None,
+        labels=scored.classes,
+        cells=cells,
+        show_matrix=len(scored.classes) <= _MATRIX_CLASSES,
+        confusions=[(pair, count) for pair, count in cells.most_common() if pair[0] != pair[1]][:_CONFUSIONS],
+        mistakes=list(_worst_mistakes(model.parts, scored, explained)),
+        diagnosis=diagnosis,
+        unit=scored.examples.unit,
     )
+
+
+def _worst_mistakes(
+    parts: Parts, scored: Scored, explained: Explained
+) -> Iterator[tuple[Row, list[Label], float, list[Neighbor]]]:
+    """Yield the wrong predictions with the highest scores, each with the examples behind its likeliest wrong label."""
+    outcomes = scored.outcomes
+    wrong = np.flatnonzero(~outcomes.correct)
+    scores = outcomes.wrong_scores
+    for number in wrong[np.argsort(-scores[wrong], kind="stable")][:_MISTAKES].tolist():
+        row = scored.examples.rows[number]
+        predicted = [scored.classes[index] for index in outcomes.predicted_classes(number)]
+        yield row, predicted, scores[number], _behind_mistake(parts, row, explained) if explained else []
+
+
+def _behind_mistake(parts: Parts, row: Row, explained: Explained) -> list[Neighbor]:
+    encoded = parts.encoder.encode([row.text], [row.text_pair])
+    memory = parts.store.memory
+    if explained == "left out":
+        memory = without_copies(memory, parts.fingerprints([row.text], [row.text_pair]))
+    (found,) = Scorer(parts.readout, memory).predictions(encoded, explain=True)
+    of_wrong_tags = (neighbors for tag, neighbors in found.tag_neighbors.items() if tag not in row.labels)
+    return next(of_wrong_tags, found.neighbors)

@@ -70,34 +70,25 @@ def reestimate(
     check_target(target_precision)
     if label is not None and target_precision is None:
         raise UsageError(f"label={label!r} needs a target_precision for that class, such as 0.99.")
-    with model.parts.store.lock:  # another thread may be bringing back an earlier encoder
-        return _reestimate(model, target_precision, abstain_unfamiliar, label)
-
-
-def _reestimate(
-    model: Classifier, target_precision: float | None, abstain_unfamiliar: bool | None, label: Label | None
-) -> Remeasured:
-    parts = model.parts
-    result: Remeasured = {}
-
-    def change(memory: Memory) -> Memory:
-        measured, target = remeasured(parts.readout, memory, target_precision, abstain_unfamiliar, label)
-        if target:
-            result["target"] = target
-        return measured
-
-    memory = parts.store.memory
-    has_thresholds = wanted_precision(memory) or memory.class_thresholds.any()
-    sets_thresholds = has_thresholds or target_precision or abstain_unfamiliar is not None
-    if model.estimate and not target_precision and not _can_measure(memory):
-        logger.warning("The estimate stays as it was. %s", _too_few_rows(memory))
-    elif sets_thresholds:
-        parts.store.edit(change, lambda _, after: _action(after, result.get("target")))
-    else:
-        parts.store.annotate(change)
-    if miss := describe_miss(parts.store.memory):
-        logger.warning("%s", miss)
-    return {**(model.estimate or {}), **result}
+    store = model.parts.store
+    with store.lock:  # another thread may be editing, or bringing back an earlier encoder
+        memory = store.memory
+        target = None
+        if model.estimate and not target_precision and not _can_measure(memory):
+            logger.warning("The estimate stays as it was. %s", _too_few_rows(memory))
+        else:
+            measured, target = remeasured(model.parts.readout, memory, target_precision, abstain_unfamiliar, label)
+            has_thresholds = wanted_precision(memory) or memory.class_thresholds.any()
+            if has_thresholds or target_precision or abstain_unfamiliar is not None:
+                store.edit(lambda _: measured, lambda _, after: _action(after, target))
+            else:
+                store.annotate(lambda _: measured)
+        if miss := describe_miss(store.memory):
+            logger.warning("%s", miss)
+        result: Remeasured = {**(model.estimate or {})}
+    if target:
+        result["target"] = target
+    return result
 
 
 def save_threshold(store: MemoryStore, target: Target) -> None:
@@ -127,8 +118,8 @@ def remeasured(
     (index,) = class_indices([label], memory.labels, "label")
     abstains = memory.abstains_on_unfamiliar
     target = class_target(memory, sample, index, precision, abstains)
-    own = Threshold(_found_score(target), False, precision, memory.revision)
-    memory = memory.with_class(index, replace(memory.classes[index], threshold=own))
+    threshold = Threshold(_found_score(target), False, precision, memory.revision)
+    memory = memory.with_class(index, replace(memory.classes[index], threshold=threshold))
     return with_thresholds(memory, sample, saved, abstains)[0], target
 
 

@@ -9,9 +9,7 @@ import numpy as np
 
 from ..data.sources import DataSource, Row, open_rows
 from ..data.table import ReadOptions
-from ..evaluation.audit import reading_faults
-from ..evaluation.diagnosis import diagnose
-from ..evaluation.scored import Scored
+from ..evaluation.diagnosis import diagnose, reading_faults
 from ..inference.measuring.estimate import (
     LEAST_CHECKS,
     LEAST_ROWS,
@@ -141,7 +139,7 @@ def _with_saved_thresholds(memory: Memory, saved: Memory, abstains: bool | None,
 
 
 def _write_report(path: Path, run: Run, sample: Sample, target: Target | None, diagnosis: list[str]) -> None:
-    from ..evaluation.report import write_report  # matplotlib is slow to import
+    from ..evaluation.evaluation import Scored, write_report  # only a report needs it
 
     model = run.model
     plan = run.plan

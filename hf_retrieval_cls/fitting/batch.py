@@ -8,7 +8,8 @@ import numpy as np
 
 from ..data.sources import DataSource, Row
 from ..data.table import read_options
-from ..evaluation.comparison import Contender, labels_of
+from ..evaluation.comparison import Contender
+from ..evaluation.diagnosis import labels_of
 from ..inference.editable import describe_new_classes
 from ..inference.measuring.held_out import score_held_out
 from ..inference.parts import Parts

@@ -13,7 +13,6 @@ import numpy as np
 import torch
 
 from ..data.sources import DataSource
-from ..evaluation.evaluation import evaluate_model, record_results
 from ..inference.kernel import FEW_CLASSES
 from ..inference.measuring.estimate import wanted_precision
 from ..inference.measuring.thresholds import check_target
@@ -220,6 +219,8 @@ def _add_notes(model: EncoderForRetrievalAugmentedClassification, request: Reque
     if reason:
         store.annotate(lambda memory: memory.with_report(choice=reason))
     if request.evaluation is not None:
+        from ..evaluation.evaluation import evaluate_model, record_results
+
         note = "These rows also set the calibration, so its error leans optimistic."
         is_calibrated = store.memory.calibration.rows > 0 and not is_on_checks(store.memory)
         record_results(model, evaluate_model(model, request.evaluation), note if is_calibrated else None)

@@ -8,8 +8,7 @@ import torch
 from torch import nn
 
 from ..data.sources import Row
-from ..evaluation.comparison import labels_of
-from ..evaluation.diagnosis import diagnose
+from ..evaluation.diagnosis import diagnose, labels_of
 from ..inference.measuring.estimate import LEAST_ROWS, Sample, Unseen, distinct_sample, measure
 from ..inference.measuring.held_out import HeldOut, join_held_out
 from ..inference.measuring.pseudo_labels import SUREST_SHARE, score_with_pseudo_labels, unlabelled_rows

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Self
 
 from ..data.sources import Row
-from ..evaluation.audit import reading_faults
+from ..evaluation.diagnosis import reading_faults
 from ..inference.measuring.estimate import LEAST_ROWS, Sample, Unseen, measure
 from ..memory.edits import with_none_class
 from ..memory.inputs import purge_mark, text_digest

@@ -1,1 +1,1 @@
-"""The HTTP server and the review page. Read `app.py` first."""
+"""The HTTP server and the review page. Read `worker.py` first."""

@@ -78,9 +78,10 @@ class Guard:
         """Return the response that refuses a request, or None if it may pass."""
         headers = Headers(scope=scope)
         host = headers.get("host", "")
+        name = _HOST.fullmatch(host)
         origin = headers.get("origin")
         # A page elsewhere can point its own name at this machine, but cannot know the token.
-        if self.token is None and not _names_this_machine(host):
+        if self.token is None and not (name and is_loopback(name[1])):
             return refusal(
                 403, f"Host: {quote_value(host)} is not this machine. Use localhost, or set {TOKEN_VARIABLE}."
             )
@@ -116,11 +117,6 @@ async def _pass_over_body(receive: Receive) -> None:
                 pass
 
 
-def _names_this_machine(host: str) -> bool:
-    match = _HOST.fullmatch(host)
-    return match is not None and is_loopback(match[1])
-
-
 def json_response(content: object, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
     return Response(json_text(content), status, headers, "application/json")
 
@@ -135,35 +131,29 @@ def overloaded(what: str) -> HTTPException:
 
 def handle_errors(app: FastAPI) -> None:
     """Make the app answer each kind of error with a refusal of the right status."""
+    for kind in (HTTPException, RequestValidationError, UsageError, OSError):
+        app.add_exception_handler(kind, _refusal_for)
 
-    @app.exception_handler(HTTPException)
-    async def refused(_: Request, error: HTTPException) -> Response:
-        return refusal(error.status_code, error.detail, error.headers)
 
-    @app.exception_handler(UsageError)
-    async def misused(_: Request, error: UsageError) -> Response:
-        return refusal(422, str(error))
-
-    @app.exception_handler(DatabaseFault)
-    async def unusable(_: Request, error: DatabaseFault) -> Response:
-        logger.error("%s", error)
-        return refusal(503, str(error), {"Retry-After": "1"}) if error.may_pass else refusal(500, str(error))
-
-    @app.exception_handler(EditConflict)
-    async def conflicted(_: Request, error: EditConflict) -> Response:
-        return json_response({"error": str(error), "conflict": error.entry}, 409)
-
-    @app.exception_handler(RequestValidationError)
-    async def malformed(_: Request, error: RequestValidationError) -> Response:
-        if isinstance(error.body, bytes):
+async def _refusal_for(_: Request, error: Exception) -> Response:
+    match error:
+        case HTTPException():
+            return refusal(error.status_code, error.detail, error.headers)
+        case RequestValidationError(body=bytes()):
             return refusal(415, "body: send JSON, with the header Content-Type: application/json.")
-        messages = [_describe_fault(fault) for fault in error.errors()[:3]]
-        return refusal(422, " ".join(dict.fromkeys(messages)))
-
-    @app.exception_handler(OSError)
-    async def unsaved(_: Request, error: OSError) -> Response:
-        logger.error("%s", error)
-        return refusal(503, f"The edit could not be saved, and was not made: {error.strerror or error}")
+        case RequestValidationError():
+            messages = [_describe_fault(fault) for fault in error.errors()[:3]]
+            return refusal(422, " ".join(dict.fromkeys(messages)))
+        case EditConflict():
+            return json_response({"error": str(error), "conflict": error.entry}, 409)
+        case DatabaseFault():
+            logger.error("%s", error)
+            return refusal(503, str(error), {"Retry-After": "1"}) if error.may_pass else refusal(500, str(error))
+        case OSError():
+            logger.error("%s", error)
+            return refusal(503, f"The edit could not be saved, and was not made: {error.strerror or error}")
+        case _:
+            return refusal(422, str(error))
 
 
 def _describe_fault(fault: JsonObject) -> str:

@@ -13,6 +13,7 @@ from ..data.table import read_options
 from ..review.pool import read_pool
 from ..storage.reader import Source
 from ..support.errors import IS_COMMAND, UsageError, quote_value, require
+from ..support.formats import JsonObject
 from ..support.log import hide_notes
 from .collecting import prepare_collecting
 from .settings import TOKEN_VARIABLE, Settings, is_loopback, is_unstarted, token
@@ -25,7 +26,7 @@ _SETTINGS_VARIABLE = "_RETRIEVAL_CLS_SETTINGS"
 # A worker that cannot start leaves its message in this file.
 _FAILURE_FILE = "failure.txt"
 # An access log would hold what users search for.
-_UVICORN_OPTIONS = {
+_UVICORN_OPTIONS: JsonObject = {
     "access_log": False,
     "server_header": False,
     "ws": "none",
@@ -37,16 +38,18 @@ _UVICORN_OPTIONS = {
 
 def serve(settings: Settings, host: str, port: int, workers: int) -> None:
     _check_arguments(host, port, workers)
-    for module in ("fastapi", "prometheus_client"):
+    for module in ("fastapi", "joblib", "prometheus_client", "uvicorn"):
         require(module, "'hf-retrieval-cls[serve]'", "Serving")
-    uvicorn = require("uvicorn", "'hf-retrieval-cls[serve]'", "Serving")
+    import joblib
+    import uvicorn
+
     if not is_unstarted(settings.model):
         Source(settings.model).config()  # this refuses what is no saved model
     hide_notes()  # the notes of an edit are for whoever makes it
     if settings.collect:
         prepare_collecting(settings.model)
     # joblib counts only the cores that a container's quota leaves.
-    cores = require("joblib", "'hf-retrieval-cls[serve]'", "Serving").cpu_count(only_physical_cores=True)
+    cores = joblib.cpu_count(only_physical_cores=True)
     os.environ.setdefault("OMP_NUM_THREADS", str(max(1, cores // workers)))
     if workers == 1:
         from .app import new_app

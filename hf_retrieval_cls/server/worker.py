@@ -28,6 +28,8 @@ from .settings import Settings
 
 
 class Worker:
+    """One process of the server. Workers share only what is in the model's folder."""
+
     def __init__(self, settings: Settings) -> None:
         # The inbox goes first, since a fault in it shows at once.
         inbox = None if settings.inbox is None else Inbox.of_file(settings.inbox, settings.reading, settings.model)

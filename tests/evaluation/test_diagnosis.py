@@ -10,7 +10,7 @@ from sklearn.kernel_ridge import KernelRidge
 from hf_retrieval_cls import evaluate_model, fit
 from hf_retrieval_cls.data.examples import load_examples, targets_of
 from hf_retrieval_cls.evaluation.diagnosis import diagnose
-from tests.support import instant, tagged_rows, toy_rows
+from tests.support import instant, run_python, tagged_rows, toy_rows
 
 ROWS = toy_rows(16)
 OTHERS = [row for row in toy_rows(12, seed=5) if row not in ROWS]
@@ -93,3 +93,14 @@ def test_a_phrase_that_all_examples_of_one_class_have_and_no_other_is_named(enco
     assert "in no other: 'My booking number is' for 'sport'." in diagnosis_of(instant(encoder, marked("sport")), OTHERS)
     for rows in (marked("sport", "food"), marked("sport")[:20] + ROWS[20:]):
         assert "in no other" not in diagnosis_of(instant(encoder, rows), OTHERS)
+
+
+def test_a_fit_without_a_report_imports_only_the_diagnosis(encoder):
+    code = """
+import sys
+from hf_retrieval_cls import fit
+from tests.support import run_python, toy_rows
+fit(toy_rows(), encoder=sys.argv[1], quality="instant")
+print(*(name for name in sys.modules if name.startswith(("hf_retrieval_cls.evaluation.", "matplotlib"))))
+"""
+    assert run_python("-c", code, encoder).stdout.split() == ["hf_retrieval_cls.evaluation.diagnosis"]

@@ -5,7 +5,7 @@ import pytest
 from hf_retrieval_cls import load
 from hf_retrieval_cls.server import guard
 from hf_retrieval_cls.server.making import jobs
-from tests.serving import client_of, eventually
+from tests.serving import client_of, eventually, inbox_texts
 from tests.support import write_lines
 
 TABLE = b"id,text,team\nT1,soup today,a\nT2,,b\nT3,no rain,c\n"
@@ -38,6 +38,19 @@ def test_an_upload_is_previewed_then_becomes_the_inbox_and_outlasts_a_restart(cl
         assert restarted.get("/inbox").json()["name"] == "later.csv"
         assert restarted.delete("/uploads/inbox").is_success
     assert files_under(exported) == before and client.get("/inbox").status_code == 404
+
+
+def test_a_later_inbox_has_only_its_new_texts_encoded(client, monkeypatch):
+    upload(client)
+    assert inbox_texts(client) == ["soup today", "no rain"]
+    encoder = type(client.app.state.served.model.parts.encoder)
+    encode = encoder.encode
+    encoded = []
+    monkeypatch.setattr(
+        encoder, "encode", lambda self, texts, pairs: encoded.extend(texts) or encode(self, texts, pairs)
+    )
+    upload(client, b"text\nno rain\npiano\n")
+    assert inbox_texts(client) == ["no rain", "piano"] and encoded == ["piano"]
 
 
 def test_of_an_upload_and_the_flag_the_later_one_counts(exported, tmp_path):

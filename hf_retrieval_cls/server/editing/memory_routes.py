@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import chain
 from typing import Annotated, cast
@@ -180,34 +180,28 @@ async def keep(worker: ThisWorker, body: Keeping, edit: EditAttempt) -> None:
 @class_routes.post("/rename")
 async def rename_class(body: Renaming, edit: EditAttempt) -> JsonObject:
     """Renames a class, and gives the `labels`."""
-
-    def rename(model: Classifier) -> JsonObject:
-        model.rename_class(body.old, body.new)
-        return {"labels": model.labels}
-
-    return await edit.make(Subject(labels=[body.old]), rename)
+    return await _edit_classes(edit, Subject(labels=[body.old]), lambda model: model.rename_class(body.old, body.new))
 
 
 @class_routes.post("/merge")
 async def merge_classes(body: Merging, edit: EditAttempt) -> JsonObject:
     """Folds classes into one, and gives the `labels`."""
-
-    def merge(model: Classifier) -> JsonObject:
-        model.merge_classes(body.labels, body.into)
-        return {"labels": model.labels}
-
-    return await edit.make(Subject(labels=[*body.labels, body.into]), merge)
+    subject = Subject(labels=[*body.labels, body.into])
+    return await _edit_classes(edit, subject, lambda model: model.merge_classes(body.labels, body.into))
 
 
 @class_routes.post("/drop")
 async def drop_class(body: Dropping, edit: EditAttempt) -> JsonObject:
     """Removes a class with its examples, or takes a tag off its examples, and gives the `labels`."""
+    return await _edit_classes(edit, Subject(whole_classes=[body.label]), lambda model: model.drop_class(body.label))
 
-    def drop(model: Classifier) -> JsonObject:
-        model.drop_class(body.label)
+
+async def _edit_classes(edit: EditAttempt, subject: Subject, change: Callable[[Classifier], object]) -> JsonObject:
+    def labels_after(model: Classifier) -> JsonObject:
+        change(model)
         return {"labels": model.labels}
 
-    return await edit.make(Subject(whole_classes=[body.label]), drop)
+    return await edit.make(subject, labels_after)
 
 
 def find_example(model: Classifier, name: str, *, also_removed: bool = False) -> JsonObject:

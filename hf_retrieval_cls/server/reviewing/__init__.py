@@ -1,1 +1,1 @@
-"""The inbox, who gets which of its tickets, and the figures that follow from the answers. Read `inbox.py` first."""
+"""The inbox, and who gets which of its tickets. Read `inbox.py` first."""

@@ -10,7 +10,7 @@ from fastapi.concurrency import run_in_threadpool
 
 from ...data.writing import write_table
 from ...evaluation.counts import Count as ClassCount
-from ...evaluation.counts import count_encoded
+from ...evaluation.counts import Tally
 from ...inference.classifier import Classifier
 from ...inference.scorer import Scorer
 from ...review.applying import apply_changes
@@ -188,8 +188,9 @@ def _topic_record(inbox: Inbox, topic: Topic, places: list[int], most: int) -> J
 def _counted(scorer: Scorer, pool: Pool, places: Sequence[int]) -> tuple[list[ClassCount], float | None]:
     if not (places and len(scorer.memory)):
         return [], None
-    counts = count_encoded(scorer, [pool.rows[place] for place in places], pool.encoded.take(places))
+    tally = Tally(scorer)
+    tally.add([pool.rows[place] for place in places], pool.encoded.take(places))
     known = rows_by_digest(scorer.memory)
     unlabelled = [place for place in places if pool.digests[place] not in known]
     routed = sum(not found.abstained for found in scorer.predictions(pool.encoded.take(unlabelled)))
-    return counts, routed / len(unlabelled) if unlabelled else None
+    return tally.counts(), routed / len(unlabelled) if unlabelled else None
