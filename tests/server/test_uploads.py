@@ -46,9 +46,12 @@ def test_a_later_inbox_has_only_its_new_texts_encoded(client, monkeypatch):
     encoder = type(client.app.state.served.model.parts.encoder)
     encode = encoder.encode
     encoded = []
-    monkeypatch.setattr(
-        encoder, "encode", lambda self, texts, pairs: encoded.extend(texts) or encode(self, texts, pairs)
-    )
+
+    def noting(self, texts, pairs, **options):
+        encoded.extend(texts)
+        return encode(self, texts, pairs, **options)
+
+    monkeypatch.setattr(encoder, "encode", noting)
     upload(client, b"text\nno rain\npiano\n")
     assert inbox_texts(client) == ["no rain", "piano"] and encoded == ["piano"]
 

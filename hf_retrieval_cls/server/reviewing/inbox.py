@@ -11,7 +11,7 @@ from collections.abc import Collection, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
@@ -41,7 +41,6 @@ from ..notes import notes_for_the_page
 from ..served import ServedModel, SharedValue
 
 REPLACED = "Nothing was saved, since the inbox has been replaced and no longer has the text that you saw."
-_ENCODED_AT_ONCE = 256
 # After an edit, so many of the most doubtful rows are ranked at once. All the rest follow in the background.
 _FRONT = 100
 _EDITS_BETWEEN_RANKINGS = 10
@@ -231,18 +230,14 @@ class Inbox:
         model = prepared.model
         parts = model.parts
 
-        def encode(texts: list[str], pairs: list[str | None]) -> Encoded:
-            blocks = [parts.encoder.encode([], [])]
-            for start in range(0, len(texts), _ENCODED_AT_ONCE):
-                if self._is_closed or self._preparation is not prepared:
-                    raise _Dropped
-                block = slice(start, start + _ENCODED_AT_ONCE)
-                blocks.append(parts.encoder.encode(texts[block], pairs[block]))
-                prepared.encoded += len(blocks[-1])
-            return Encoded.joined(blocks)
+        def advance(count: int) -> None:
+            if self._is_closed or self._preparation is not prepared:
+                raise _Dropped
+            prepared.encoded += count
 
         try:
             wanted = [(row.text, row.text_pair) for row in self.rows]
+            encode = partial(parts.encoder.encode, advance=advance)
             encoded = encode_missing(_LAST_KEYS.get(model), wanted, encode).of_texts(wanted)
             _LAST_KEYS[model] = encoded
             pool = Pool(self.rows, encoded, self.digests)
