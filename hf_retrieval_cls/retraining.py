@@ -14,10 +14,19 @@ import numpy as np
 
 from .data.sources import DataSource
 from .data.table import ReadOptions
-from .evaluation.comparison import Comparison, Contender
+from .evaluation.comparison import Comparison, Snapshot
 from .fitting.batch import NO_OPINION, Batch, Joined, Suspect, opinion_of
 from .fitting.fit import fit
-from .fitting.judging import Outcome, Proposal, Standing, Verdict, judge, rules_of, standing, with_asked_thresholds
+from .fitting.judging import (
+    ModelFigures,
+    Outcome,
+    Proposal,
+    Verdict,
+    figures_of,
+    judge,
+    rules_of,
+    with_asked_thresholds,
+)
 from .fitting.made_with import examples_checksum, has_new_options, options_to_retrain
 from .fitting.request import plain_options
 from .inference.moving import Mover, with_measurements, with_swap_entry
@@ -52,8 +61,8 @@ class Retraining(TypedDict):
     outcome: Outcome
     reason: str
     about: str
-    old: Standing
-    new: Standing
+    old: ModelFigures
+    new: ModelFigures
     comparison: Comparison | None
     checks: int
     suspects: list[Suspect]
@@ -189,7 +198,7 @@ class _Run:
 
     def unchanged(self) -> Verdict:
         memory = self.start.memory
-        return Verdict("unchanged", _UNCHANGED, "", None, 0, standing(memory), standing(memory), memory)
+        return Verdict("unchanged", _UNCHANGED, "", None, 0, figures_of(memory), figures_of(memory), memory)
 
     def train(self, scratch: Path) -> None:
         logger.info("Making a candidate. Until the verdict, what follows is about that one.")
@@ -231,7 +240,7 @@ class _Run:
             return self.unchanged()
         joined = self._joined(saved)
         moved, _ = self.mover.moved(joined.memory, joined.history)
-        live = Contender(self.live.parts.readout, saved.memory)
+        live = Snapshot(self.live.parts.readout, saved.memory)
         names = self.mover.names(joined.memory, joined.history)
         fold_answers = {
             digest: [name for label in labels if (name := names[label]) is not None]
@@ -240,7 +249,7 @@ class _Run:
         opinion = opinion_of(live, joined) if joined.rows else NO_OPINION
         self.proposal = replace(self.proposal, opinion=opinion, fold_answers=fold_answers)
         has_same_rules = rules_of(saved.memory) == rules_of(self.start.memory)
-        candidate = Contender(self.candidate.parts.readout, moved)
+        candidate = Snapshot(self.candidate.parts.readout, moved)
         return judge(live, candidate, self.fitted if has_same_rules else None, self.proposal)
 
     def swap(self, work: Path, judged: Saved, verdict: Verdict) -> Verdict:

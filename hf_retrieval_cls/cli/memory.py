@@ -9,7 +9,7 @@ from ..data.examples import Examples, check_unique_ids, examples_for
 from ..data.sources import open_table
 from ..data.table import ReadOptions
 from ..data.writing import check_output, printable, write_rows
-from ..evaluation.comparison import Contender, answered_by_both, compare
+from ..evaluation.comparison import Snapshot, answered_by_both, compare
 from ..inference.editable import describe_new_classes
 from ..inference.erasing import Found
 from ..inference.inspectable import example_records
@@ -23,7 +23,7 @@ from ..memory.labels import Label, class_indices, label_key
 from ..memory.memory import Memory
 from ..memory.rows import SOURCES
 from ..memory.timeline import Timeline, cite_entry
-from ..review.applying import Turned, apply_changes, changes_for, side_effects
+from ..review.applying import ChangedAnswer, apply_changes, changes_for, side_effects
 from ..review.origins import NO_TAGS, looks_reviewed, read_labels, without_erased
 from ..support.errors import UsageError, quote_values
 from ..support.formats import JsonObject
@@ -319,11 +319,11 @@ def _apply(args: argparse.Namespace) -> None:
         lines.append(f"Of the added rows, {added['check']} are checks and {added['machine']} are a machine's.")
     lines += [*describe_new_classes(before, after), *_new_figures(model.parts.readout, before, after)]
     if args.dry_run:
-        compared, turned = side_effects(model.parts.readout, before, after, changes)
+        compared, changed = side_effects(model.parts.readout, before, after, changes)
         lines.append(
-            f"Of {compared} other examples, each scored without itself, {len(turned)} would get another answer."
+            f"Of {compared} other examples, each scored without itself, {len(changed)} would get another answer."
         )
-        lines += [*map(_turned, turned[:_LISTED]), "This was a dry run, and nothing was saved."]
+        lines += [*map(_describe_change, changed[:_LISTED]), "This was a dry run, and nothing was saved."]
     elif after is not before:
         logger.info("Saved as one edit, which `memory undo` takes back.")
     print("\n".join(map(printable, lines)), file=args.stdout)
@@ -336,7 +336,7 @@ def _new_figures(readout: Readout, before: Memory, after: Memory) -> list[str]:
     checks = [before.examples[row].id for row in unseen_checks(before)][-MOST_ROWS:]
     if after is before or len(checks) < LEAST_ROWS:
         return []
-    comparison = compare(after.space, answered_by_both(Contender(readout, before), Contender(readout, after), checks))
+    comparison = compare(after.space, answered_by_both(Snapshot(readout, before), Snapshot(readout, after), checks))
     line = (
         f"On the {len(checks):,} checks the {after.space.figure_title} was {comparison['old']:.1%} before this edit, "
         f"and is {comparison['new']:.1%} after it."
@@ -346,9 +346,9 @@ def _new_figures(readout: Readout, before: Memory, after: Memory) -> list[str]:
     return [line]
 
 
-def _turned(turned: Turned) -> str:
-    example = turned.example
+def _describe_change(changed: ChangedAnswer) -> str:
+    example = changed.example
     own, before, after = (
-        quote_values(labels) or "no label" for labels in (example.labels, turned.before, turned.after)
+        quote_values(labels) or "no label" for labels in (example.labels, changed.before, changed.after)
     )
     return f"  id {example.id}, labelled {own}: {before} -> {after}  {(example.text or '')[:80]}"

@@ -6,12 +6,12 @@ from typing import NamedTuple, NotRequired, TypedDict
 import numpy as np
 
 from ..inference.measuring.estimate import sample_of_rows
-from ..inference.measuring.held_out import HeldOut
 from ..inference.readout import Readout
 from ..memory.label_space import LabelSpace
 from ..memory.labels import Label, label_keys
 from ..memory.memory import Memory
 from ..memory.rows import ExampleId
+from .diagnosis import labels_of
 
 _DRAWS = 4000
 
@@ -48,7 +48,9 @@ class Answered(NamedTuple):
     old: Sequence[Label]
 
 
-class Contender(NamedTuple):
+class Snapshot(NamedTuple):
+    """A model at one moment, as a comparison needs it."""
+
     readout: Readout
     memory: Memory
 
@@ -64,13 +66,7 @@ class Contender(NamedTuple):
         return [answers[row] for row in rows.tolist()]
 
 
-def labels_of(memory: Memory, held: HeldOut) -> list[list[Label]]:
-    outcomes = held.outcomes(memory.calibration)
-    labels = memory.labels
-    return [[labels[index] for index in outcomes.predicted_classes(place)] for place in range(len(held))]
-
-
-def answered_by_both(old: Contender, new: Contender, ids: Sequence[ExampleId]) -> list[Answered]:
+def answered_by_both(old: Snapshot, new: Snapshot, ids: Sequence[ExampleId]) -> list[Answered]:
     """Ask both about examples that both have."""
     by_id = {example.id: example for example in new.memory.examples}
     answers = zip(map(by_id.__getitem__, ids), new.answers(ids), old.answers(ids), strict=True)

@@ -8,7 +8,8 @@ import numpy as np
 
 from ..data.sources import DataSource, Row
 from ..data.table import read_options
-from ..evaluation.comparison import Contender, labels_of
+from ..evaluation.comparison import Snapshot
+from ..evaluation.diagnosis import labels_of
 from ..inference.editable import describe_new_classes
 from ..inference.measuring.held_out import score_held_out
 from ..inference.parts import Parts
@@ -108,7 +109,7 @@ class Batch:
         return Joined(enlarged, entries, by_id, [*notes, *changes.notes(), *describe_new_classes(memory, enlarged)])
 
 
-def opinion_of(live: Contender, joined: Joined) -> Opinion:
+def opinion_of(live: Snapshot, joined: Joined) -> Opinion:
     """Score the changed rows by the examples that were there before, so that a batch cannot vouch for itself."""
     memory = live.memory
     known = {label for label, size in memory.class_sizes.items() if size}

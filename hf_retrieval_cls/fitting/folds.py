@@ -4,12 +4,10 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
-import torch
 from torch import nn
 
 from ..data.sources import Row
-from ..evaluation.comparison import labels_of
-from ..evaluation.diagnosis import diagnose
+from ..evaluation.diagnosis import diagnose, labels_of
 from ..inference.measuring.estimate import LEAST_ROWS, Sample, Unseen, distinct_sample, measure
 from ..inference.measuring.held_out import HeldOut, join_held_out
 from ..inference.measuring.pseudo_labels import SUREST_SHARE, score_with_pseudo_labels, unlabelled_rows
@@ -67,7 +65,10 @@ class Folds:
                 parts = model.parts
                 unseen = unseen_rows(parts, people.select(rows.tolist()))
             if adding_to is not None:
-                _add_change(adding_to, blank, model)
+                for weight, old, new in zip(
+                    adding_to.parameters(), blank.parameters(), model.parameters(), strict=True
+                ):
+                    weight.data.add_(new.data - old.data, alpha=SHARE_OF_SUM)
             if not len(unseen.rows):
                 continue
             unseen = replace(unseen, rows=rows[unseen.rows])
@@ -85,12 +86,6 @@ class Folds:
 
 
 NO_FOLDS = Folds(None, [], {})
-
-
-@torch.no_grad()
-def _add_change(model: nn.Module, before: nn.Module, after: nn.Module) -> None:
-    for weight, old, new in zip(model.parameters(), before.parameters(), after.parameters(), strict=True):
-        weight.add_(new - old, alpha=SHARE_OF_SUM)
 
 
 def pool_of(parts: Parts, rows: list[Row]) -> Rows:

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple, TypedDict
 
 import numpy as np
 
-from ..evaluation.comparison import Answered, Comparison, Contender, answered_by_both, compare, describe_comparison
+from ..evaluation.comparison import Answered, Comparison, Snapshot, answered_by_both, compare, describe_comparison
 from ..evaluation.remeasuring import remeasured
 from ..inference.measuring.estimate import (
     LEAST_CHECKS,
@@ -17,7 +17,7 @@ from ..inference.measuring.estimate import (
 )
 from ..inference.measuring.held_out import was_shaped_by
 from ..inference.measuring.thresholds import check_target
-from ..inference.measuring.wording import HOW_TO_FIND_OUT, describe_miss, is_on_checks
+from ..inference.measuring.wording import HOW_TO_FIND_OUT, describe_miss
 from ..inference.moving import with_measurements
 from ..memory.edits import with_threshold
 from ..memory.history import stale_threshold
@@ -43,7 +43,7 @@ _NO_WORSE = "The candidate is no worse."
 _BEHIND = "The candidate is behind by no more than chance explains."
 
 
-class Standing(TypedDict, total=False):
+class ModelFigures(TypedDict, total=False):
     """One model's figures. It has `accuracy`, or for tags `micro_f1`, where that could be measured."""
 
     accuracy: float
@@ -60,8 +60,8 @@ class Verdict:
     about: str  # what the comparison is worth
     comparison: Comparison | None  # on rows that neither model learned from
     checks: int  # how many of those rows are checks
-    old: Standing
-    new: Standing
+    old: ModelFigures
+    new: ModelFigures
     measured: Memory  # the candidate's, with its calibration and thresholds
 
     @property
@@ -107,19 +107,19 @@ def with_asked_thresholds(memory: Memory, asked: JsonObject) -> Memory:
     return with_threshold(memory, threshold if threshold.score or threshold.target_precision or abstains else None)
 
 
-def judge(live: Contender, candidate: Contender, fitted: Memory | None, proposal: Proposal) -> Verdict:
+def judge(live: Snapshot, candidate: Snapshot, fitted: Memory | None, proposal: Proposal) -> Verdict:
     """Measure a candidate whose memory is the live one, with any added rows, under its own keys.
 
     `fitted` is its memory as `fit` measured it, or None if the live thresholds have changed since.
     """
     wanted = with_asked_thresholds(candidate.memory, proposal.thresholds)
-    measured, fault = _with_figures(Contender(candidate.readout, wanted), fitted)
-    evidence = _evidence(live, Contender(candidate.readout, measured), proposal)
+    measured, fault = _with_figures(Snapshot(candidate.readout, wanted), fitted)
+    evidence = _evidence(live, Snapshot(candidate.readout, measured), proposal)
     space = measured.space
     unseen = evidence.checks + evidence.examples
     comparison = compare(space, unseen) if len(unseen) >= LEAST_CHECKS else None
-    old = standing(live.memory, comparison["old"] if comparison else None)
-    new = standing(measured, comparison["new"] if comparison else None)
+    old = figures_of(live.memory, comparison["old"] if comparison else None)
+    new = figures_of(measured, comparison["new"] if comparison else None)
 
     figures = ""
     if comparison:
@@ -180,7 +180,7 @@ def _objection(
 
 
 def _threshold_objection(
-    live: Contender, wanted: Memory, measured: Memory, fault: str | None, proposal: Proposal
+    live: Snapshot, wanted: Memory, measured: Memory, fault: str | None, proposal: Proposal
 ) -> tuple[Outcome, str] | None:
     """Return why the candidate's thresholds do not pass, if they do not. `fault` is from measuring them."""
     if fault := fault or _lost_precision(wanted, measured):
@@ -201,8 +201,8 @@ def rules_of(memory: Memory) -> tuple[Threshold | None, list[tuple[Label, Thresh
     ]
 
 
-def standing(memory: Memory, figure: float | None = None) -> Standing:
-    found: Standing = {
+def figures_of(memory: Memory, figure: float | None = None) -> ModelFigures:
+    found: ModelFigures = {
         "threshold": memory.threshold.score if memory.threshold else None,
         "target_precision": memory.threshold.target_precision if memory.threshold else None,
     }
@@ -215,7 +215,7 @@ def standing(memory: Memory, figure: float | None = None) -> Standing:
     return found
 
 
-def _with_figures(candidate: Contender, fitted: Memory | None) -> tuple[Memory, str | None]:
+def _with_figures(candidate: Snapshot, fitted: Memory | None) -> tuple[Memory, str | None]:
     """Calibrate it and set its thresholds. Where that cannot be done, also return why."""
     memory = candidate.memory
     if fitted is not None and len(counted_checks(memory)) < LEAST_CHECKS:
@@ -245,9 +245,9 @@ def _lost_precision(wanted: Memory, measured: Memory) -> str | None:
     return None
 
 
-def _lost_coverage(live: Contender, measured: Memory) -> str | None:
+def _lost_coverage(live: Snapshot, measured: Memory) -> str | None:
     today, fault = _with_figures(live, None) if stale_threshold(live.memory) else (live.memory, None)
-    if fault or _lost_precision(live.memory, today) or is_on_checks(today) != is_on_checks(measured):
+    if fault or _lost_precision(live.memory, today) or today.is_measured_on_checks != measured.is_measured_on_checks:
         return None
     old, new = (memory.report.get("answers", {}).get("coverage") for memory in (today, measured))
     if old is None or new is None or new >= _LEAST_COVERAGE_KEPT * old:
@@ -255,7 +255,7 @@ def _lost_coverage(live: Contender, measured: Memory) -> str | None:
     return f"Under its threshold, the candidate gives only {new:.0%} of texts a label, and the live model {old:.0%}."
 
 
-def _evidence(live: Contender, candidate: Contender, proposal: Proposal) -> _Evidence:
+def _evidence(live: Snapshot, candidate: Snapshot, proposal: Proposal) -> _Evidence:
     opinion = proposal.opinion
     memory = live.memory
     learned_by_live = _learned_ids(memory)

@@ -5,8 +5,10 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
+from typing import TYPE_CHECKING
 
-from py3langid.langid import MODEL_FILE, LanguageIdentifier
+if TYPE_CHECKING:
+    from py3langid.langid import LanguageIdentifier
 
 _SAMPLE = 1000
 _CHARACTERS = 500
@@ -40,5 +42,7 @@ def languages_of(texts: Sequence[str]) -> Languages:
 
 
 @cache
-def _identifier() -> LanguageIdentifier:
+def _identifier() -> "LanguageIdentifier":
+    from py3langid.langid import MODEL_FILE, LanguageIdentifier  # only the choice of an encoder needs it
+
     return LanguageIdentifier.from_model_file(MODEL_FILE, norm_probs=True)

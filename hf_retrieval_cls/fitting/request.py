@@ -114,7 +114,8 @@ def read_request(
     check_unique_ids(examples)
     if none_label is None and examples.saved is not None:
         none_label = examples.saved.none_label
-    examples = with_checks_and_machine_labels(examples, checks, machine_labelled, reading, none_label)
+    if checks is not None or machine_labelled is not None:
+        examples = with_checks_and_machine_labels(examples, checks, machine_labelled, reading, none_label)
     if flags.get("clean_mail") is not False:
         examples = _with_messages(examples)
     may_prompt = True

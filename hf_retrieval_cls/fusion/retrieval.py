@@ -69,6 +69,10 @@ class QueryEncoder(nn.Module):
                 vectors[batch] = pool_tokens(hidden, keep, "mean")
         return vectors
 
+    def keys_of(self, segments: list[Segment], segmenter: Segmenter) -> Tensor:
+        queries = Queries.of(segments, segmenter)
+        return queries.mean_by_input(self(queries.texts))
+
     def _own_tokenizer(self) -> Tokenizer:
         if self._tokenizer is None:
             tokenizer = Tokenizer.from_str(self.tokenizer_json.tensor.numpy().tobytes().decode())

@@ -44,13 +44,10 @@ def _classes(start: PreTrainedConfig, given: JsonObject) -> JsonObject:
         names = start.id2label if count == start.num_labels else {number: f"LABEL_{number}" for number in range(count)}
     id2label = {int(number): str(label) for number, label in sorted(names.items(), key=lambda item: int(item[0]))}
     label2id = {label: number for number, label in id2label.items()}
-    if list(id2label) != list(range(count)) or _numbered(given.get("label2id", label2id)) != label2id:
+    given_numbers = {str(label): int(number) for label, number in given.get("label2id", label2id).items()}
+    if list(id2label) != list(range(count)) or given_numbers != label2id:
         raise UsageError(f"id2label, label2id and num_labels must name the same {count} classes, numbered from 0.")
     return {"id2label": id2label, "label2id": label2id, "problem_type": problem_type}
-
-
-def _numbered(label2id: JsonObject) -> dict[str, int]:
-    return {str(label): int(number) for label, number in label2id.items()}
 
 
 def popped(options: JsonObject, *names: str) -> JsonObject:

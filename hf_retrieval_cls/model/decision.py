@@ -132,6 +132,35 @@ class Decision:
         return replace(self, votes=self.votes / memory.calibration.temperature + self.votes.new_tensor(memory.offsets))
 
 
+def total_loss(
+    space: _OneLabel | _Tags,
+    decision: Decision,
+    labels: Tensor,
+    row_weights: Tensor | None,
+    likelihood_weight: float,
+    term_weight: float | None,
+) -> dict[str, Tensor]:
+    """Compute Eq. 9, with its parts. Only here is the EM-L or R-L term added, on steps that have a `term_weight`."""
+    is_labelled = (labels >= 0).view(len(labels), -1).all(1)
+    shares = is_labelled / is_labelled.sum().clamp(min=1)
+    if row_weights is not None:
+        shares = shares * row_weights.to(labels.device)
+    labels = labels.clamp(min=0)
+    log_p = space.gold_log_probabilities(decision.votes, labels)
+    likelihood = (shares * likelihood_loss(decision.log_weights, log_p)).sum()
+    odds = space.gold_log_odds(decision.votes.detach(), labels)
+    losses = {
+        "loss": likelihood_weight * likelihood,
+        "likelihood_loss": likelihood.detach(),
+        "gold_log_odds": odds.masked_fill(~is_labelled[:, None], torch.nan),
+    }
+    if term_weight is not None and decision.term is not None:
+        term = (shares * decision.term(labels)).sum()
+        losses["loss"] = losses["loss"] + term_weight * term
+        losses["term_loss"] = term.detach()
+    return losses
+
+
 def decide_in_numpy(
     readout: Readout, encoder: TorchEncoder, memory: Memory, inputs: list[Input]
 ) -> tuple[Tensor, Decision]:

@@ -153,10 +153,7 @@ class TorchEncoder:
         """Return the frozen encoder's vectors, or [batch, 0] where the retriever has no use for them."""
         if self.query_encoder is None or not self.config.has_static_keys:
             return torch.zeros(len(segments), 0)
-        from ..fusion.retrieval import Queries
-
-        queries = Queries.of(segments, self.segmenter)
-        return queries.mean_by_input(self.query_encoder(queries.texts))
+        return self.query_encoder.keys_of(segments, self.segmenter)
 
 
 def segmenter_of(tokenizer: PreTrainedTokenizerBase, layout: Layout, views: Views) -> Segmenter:

@@ -23,7 +23,7 @@ from ..support.caching import LastValue
 from ..support.errors import UsageError, quote_values
 from ..tokens.layout import Input
 from .configuration import MIXTURE_SETTINGS, RetrievalAugmentedConfig
-from .decision import Decision, decide_in_numpy, likelihood_loss, torch_space
+from .decision import Decision, decide_in_numpy, torch_space, total_loss
 from .encoder import TorchEncoder, evaluating, segmenter_of
 from .memory_module import SLOTS, MemoryModule, slot_key
 from .token_states import TokenStates, nearest_ids
@@ -193,10 +193,12 @@ class RetrievalPreTrainedModel(Classifier, PreTrainedModel):
             vectors, decision = parts.decide(memory, inputs)
             decision = decision.calibrated(memory)
 
-        logits = torch_space(memory.multi_label).output_logits(decision.log_weights, decision.votes)
-        fields: dict[str, Any] = {"logits": logits}
+        space = torch_space(memory.multi_label)
+        fields: dict[str, Any] = {"logits": space.output_logits(decision.log_weights, decision.votes)}
         if labels is not None:
-            fields |= self._losses(decision, labels.to(self.device), row_weights, add_term)
+            likelihood_weight = self.config.likelihood_weight if self.training else 1.0
+            term_weight = self.config.term_weight if add_term else None
+            fields |= total_loss(space, decision, labels.to(self.device), row_weights, likelihood_weight, term_weight)
         if output_details:
             fields["vectors"] = vectors.detach()
             fields["neighbor_rows"] = decision.rows
@@ -340,26 +342,6 @@ class RetrievalPreTrainedModel(Classifier, PreTrainedModel):
     def _put_in_config(self, names: list[str]) -> None:
         self.config.update(label_maps(names))
         self._labels_in_config = names
-
-    def _losses(self, decision: Decision, labels: Tensor, weights: Tensor | None, add_term: bool) -> dict[str, Tensor]:
-        """Compute Eq. 9, with its parts."""
-        is_labelled = (labels >= 0).view(len(labels), -1).all(1)
-        shares = is_labelled / is_labelled.sum().clamp(min=1) * (1.0 if weights is None else weights.to(self.device))
-        labels = labels.clamp(min=0)
-        space = torch_space(self.config.multi_label)
-        log_p = space.gold_log_probabilities(decision.votes, labels)
-        likelihood = (shares * likelihood_loss(decision.log_weights, log_p)).sum()
-        odds = space.gold_log_odds(decision.votes.detach(), labels)
-        losses = {
-            "loss": likelihood * (self.config.likelihood_weight if self.training else 1.0),
-            "likelihood_loss": likelihood.detach(),
-            "gold_log_odds": odds.masked_fill(~is_labelled[:, None], torch.nan),
-        }
-        if add_term and decision.term is not None:
-            term = (shares * decision.term(labels)).sum()
-            losses["loss"] = losses["loss"] + self.config.term_weight * term
-            losses["term_loss"] = term.detach()
-        return losses
 
 
 def check_class_names(model: RetrievalPreTrainedModel) -> None:

@@ -62,7 +62,7 @@ class _Meant(NamedTuple):
     named: Example | None  # the example that has its id
 
 
-class Turned(NamedTuple):
+class ChangedAnswer(NamedTuple):
     """An example that would get another answer."""
 
     example: Example
@@ -230,14 +230,14 @@ def apply_changes(parts: Parts, changes: Changes, *, measures: bool = True) -> N
         changes.ids.setdefault(row.number, example.id)  # a machine's answer shares the number of its check
 
 
-def side_effects(readout: Readout, before: Memory, after: Memory, changes: Changes) -> tuple[int, list[Turned]]:
+def side_effects(readout: Readout, before: Memory, after: Memory, changes: Changes) -> tuple[int, list[ChangedAnswer]]:
     """Score the other examples, each without itself. Return how many, and those whose answer the changes turn."""
     others = before.filtered(lambda example: example.is_by_people and example.id not in changes.relabelled)
     rows = others.rows.take(range(0, len(others), 1 + len(others) // _MOST_COMPARED))
     old = _answers(Scorer(readout, before), rows, leave_out=True)
     new = _answers(Scorer(readout, after), rows, leave_out=True)
-    compared = map(Turned, rows.examples, old, new)
-    return len(rows), [turned for turned in compared if turned.before != turned.after]
+    compared = map(ChangedAnswer, rows.examples, old, new)
+    return len(rows), [changed for changed in compared if changed.before != changed.after]
 
 
 def _digest_meant(row: Row, named: Example | None, place: str) -> str | None:

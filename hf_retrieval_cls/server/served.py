@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+import threading
 import time
 import zlib
 from collections.abc import Callable, Iterator
@@ -16,13 +17,14 @@ from fastapi import HTTPException, Response
 from ..inference.classifier import Classifier
 from ..inference.parts import Parts
 from ..loading import Model, load
-from ..memory.history import History, MemoryStore, retraining_ids
+from ..memory.history import MemoryStore, retraining_ids
 from ..memory.memory import Memory
 from ..storage.atomic import lock_promptly, locked_for_reading
 from ..storage.desk import Desk
 from ..storage.manifest import CONFIG, MANIFEST
 from ..storage.reader import Source, folder_manifest
 from ..storage.writer import check_writable_folder
+from ..support.caching import LastValue
 from ..support.errors import UsageError, quote_value
 from ..support.formats import json_text
 from ..support.log import logger
@@ -41,27 +43,23 @@ class Version(NamedTuple):
 
     origin: str  # the model's line
     last_entry_id: int
-    newest_id: int  # of the entries that are left, which an undo changes
     figures: str  # a checksum of the calibration and the threshold, which measuring changes without an entry
 
     @classmethod
-    def of(cls, model: Model) -> Self:
-        return cls.of_snapshot(model, *model.parts.store.snapshot())
-
-    @classmethod
-    def of_snapshot(cls, model: Model, memory: Memory, history: History) -> Self:
+    def of(cls, model: Model, memory: Memory | None = None) -> Self:
+        """Name the model as it is now, or else with this version of its memory."""
+        memory = model.parts.store.memory if memory is None else memory
         estimate = memory.report.get("estimate", {})
         figures = [asdict(memory.calibration), memory.least_score, estimate.get("revision"), "answers" in memory.report]
         checksum = f"{zlib.crc32(json_text(figures).encode()):08x}"
-        newest_id = history[-1].summary["id"] if history else 0
-        return cls(model.provenance.origin[:8], memory.last_entry_id, newest_id, checksum)
+        return cls(model.provenance.origin[:8], memory.last_entry_id, checksum)
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        found = re.fullmatch(r"(.+)\.([0-9]{1,18})\.([0-9]{1,18})\.(\w{8})", text)
+        found = re.fullmatch(r"([^.]+)\.([0-9]{1,18})\.(.+)", text)
         if found is None:
             raise UsageError(f"X-Based-On: {quote_value(text)} is no version. Send back an {VERSION_HEADER}.")
-        return cls(found[1], int(found[2]), int(found[3]), found[4])
+        return cls(found[1], int(found[2]), found[3])
 
     def __str__(self) -> str:
         return ".".join(map(str, self))
@@ -221,13 +219,30 @@ class Frozen(Classifier):
 
     def __init__(self, model: Model) -> None:
         parts = model.parts
-        memory, history = parts.store.snapshot()
+        memory = parts.store.memory
         self._parts = replace(parts, store=MemoryStore(memory))
-        self.version = str(Version.of_snapshot(model, memory, history))
+        self.version = str(Version.of(model, memory))
 
     @property
     def parts(self) -> Parts:
         return self._parts
+
+
+class SharedValue(LastValue[Result]):
+    """The result of slow work on one version of the memory. Requests that come meanwhile wait for it."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._lock = threading.Lock()
+
+    def of(self, memory: Memory, build: Callable[[], Result], *, may_be_old: bool = False) -> Result:
+        """With `may_be_old`, the result for an earlier version will do, unless it may hold a text that is purged."""
+        if may_be_old and (entry := self._entry):
+            _, purged, result = entry
+            if purged == memory.purged:
+                return result
+        with self._lock:
+            return self.get(memory, build, memory.purged)
 
 
 def _loaded(name: str) -> Model:

@@ -4,10 +4,11 @@ A save or a push touches no file that is not on the list. Checksums catch damage
 """
 
 import json
-import uuid
+import secrets
 import zlib
 from collections.abc import Callable, Collection
 from dataclasses import asdict, dataclass, field
+from functools import partial
 from pathlib import Path
 
 from ..support.errors import UsageError, quote_values
@@ -136,11 +137,11 @@ def verify_file(path: Path, expected: str, fix: str) -> None:
         raise UsageError(f"{path} is damaged or replaced: its checksum is not the one it was saved with. {fix}")
 
 
+@dataclass
 class BeforeSave:
     """What is to be done in a folder when a model is next saved there. A copy is empty: it may hold erased words."""
 
-    def __init__(self) -> None:
-        self._steps: dict[Path, list[Callable[[], object]]] = {}
+    _steps: dict[Path, list[Callable[[], object]]] = field(default_factory=dict, repr=False)
 
     def __bool__(self) -> bool:
         return bool(self._steps)
@@ -163,7 +164,7 @@ class BeforeSave:
 class Provenance:
     """Where a model has been, by which a save or a push knows whether it would overwrite someone else's edit."""
 
-    origin: str = field(default_factory=lambda: uuid.uuid4().hex)
+    origin: str = field(default_factory=partial(secrets.token_hex, 16))
     versions: list[str] = field(default_factory=list)
     places: dict[Place, Manifest] = field(default_factory=dict)  # as this model last left or found each, latest last
     base: JsonObject | None = None  # where an adapter on these weights can load them from

@@ -126,7 +126,10 @@ class Source:
     def read(self, *, verify_encoder: bool = True) -> Saved:
         """Verify the files, and read the memory and the history. Hold `locked` to read others of the same version."""
         with self.locked():
-            manifest = self._manifest()
+            present = file_names(self.folder) if self.folder else (CONFIG, MANIFEST)
+            manifest = read_manifest(str(self.folder or self.name), present, self.file)
+            if manifest is None:
+                raise UsageError(f"{self.file(MANIFEST)} is missing. {RESTORE}")
             is_format_1 = manifest.format_version == 1
             for name, checksum in manifest.checksums.items():
                 if name in MEMORY_FILES or ((verify_encoder or is_format_1) and name not in HISTORY_FILES):
@@ -142,12 +145,6 @@ class Source:
         return Saved(
             self.place, manifest, replace(memory, last_entry_id=max(memory.last_entry_id, len(history))), history
         )
-
-    def _manifest(self) -> Manifest:
-        found = folder_manifest(self.folder) if self.folder else read_manifest(self.name, (CONFIG, MANIFEST), self.file)
-        if found is None:
-            raise UsageError(f"{self.file(MANIFEST)} is missing. {RESTORE}")
-        return found
 
     def _history(self, manifest: Manifest, memory: Memory) -> History:
         if HISTORY not in manifest.checksums:

@@ -83,8 +83,10 @@ def save_folder(take_contents: Callable[[], AnyContents], folder: Path) -> AnyCo
         manifest.write(staging)
         # Erasing comes before the commit, so that after a kill the same call finds what is left.
         provenance.before_save.run(folder.resolve())
-        if folder.resolve() not in provenance.places:
-            _purge_collected(folder, contents.memory.purged)
+        if contents.memory.purged and folder.resolve() not in provenance.places and (folder / COLLECTED).exists():
+            from .collected import Collected
+
+            Collected(folder).purge(contents.memory.purged)
         _publish(folder, staging, manifest, previous)
         provenance.before_save.forget(folder.resolve())
         provenance.visit(folder.resolve(), manifest, contents.stamp)
@@ -152,13 +154,6 @@ def check_kind(folder: Path, previous: Manifest | None, is_export: bool) -> None
             f"{folder} holds an export, which a torch model would replace. {retrain_call(folder)} trains it again "
             "and keeps it an export. Otherwise give another folder."
         )
-
-
-def _purge_collected(folder: Path, marks: frozenset[str]) -> None:
-    if marks and (folder / COLLECTED).exists():
-        from .collected import Collected
-
-        Collected(folder).purge(marks)
 
 
 def _publish(folder: Path, staging: Path, new: Manifest, previous: Manifest | None) -> None:

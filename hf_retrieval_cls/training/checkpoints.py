@@ -64,7 +64,9 @@ def _checked_keys(
         found = Source(folder).read().memory
     except UsageError as error:
         raise UsageError(str(error).replace(RESTORE, _FIX)) from error
-    for name in ("optimizer.pt", "scheduler.pt", *_random_states(args)):
+    ranks = [args.process_index] if args.save_on_each_node else range(args.world_size)
+    random_states = [f"rng_state_{rank}.pth" for rank in ranks] if args.world_size > 1 else ["rng_state.pth"]
+    for name in ("optimizer.pt", "scheduler.pt", *random_states):
         if not (folder / name).is_file():
             raise UsageError(f"{folder} lacks {name}. {_FIX} Use the same number of processes as before.")
     if saved.key_settings() != config.key_settings() or saved.id2label != config.id2label:
@@ -79,10 +81,3 @@ def _checked_keys(
 
 def save_training_keys(memory: Memory, folder: Path) -> None:
     save_file({"keys": np.ascontiguousarray(memory.rows.keys)}, folder / TRAINING_KEYS)
-
-
-def _random_states(args: TrainingArguments) -> list[str]:
-    if args.world_size == 1:
-        return ["rng_state.pth"]
-    ranks = [args.process_index] if args.save_on_each_node else range(args.world_size)
-    return [f"rng_state_{rank}.pth" for rank in ranks]

@@ -163,7 +163,10 @@ class RetrievalTrainer(Trainer):
         parts = self._classifier.parts
         keys = self._events.keys
         trains = args.max_steps != 0
-        self._check_destinations()
+        if args.save_strategy != "no":
+            check_checkpoint_folder(Path(args.output_dir))
+        if args.push_to_hub:
+            check_pushable(self._classifier, **hub_destination(args))
         self._prepare()
         checkpoint = None
         if trains and (request := resume_from_checkpoint or args.resume_from_checkpoint):
@@ -400,12 +403,6 @@ class RetrievalTrainer(Trainer):
     def _make_keys_current(self) -> None:
         self._prepare()
         self._events.keys.refresh_until_next_step()
-
-    def _check_destinations(self) -> None:
-        if self.args.save_strategy != "no":
-            check_checkpoint_folder(Path(self.args.output_dir))
-        if self.args.push_to_hub:
-            check_pushable(self._classifier, **hub_destination(self.args))
 
 
 def _unwrapped(model: Any) -> EncoderForRetrievalAugmentedClassification:

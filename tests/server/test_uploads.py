@@ -5,7 +5,7 @@ import pytest
 from hf_retrieval_cls import load
 from hf_retrieval_cls.server import guard
 from hf_retrieval_cls.server.making import jobs
-from tests.serving import client_of, eventually
+from tests.serving import client_of, eventually, inbox_texts
 from tests.support import write_lines
 
 TABLE = b"id,text,team\nT1,soup today,a\nT2,,b\nT3,no rain,c\n"
@@ -40,6 +40,22 @@ def test_an_upload_is_previewed_then_becomes_the_inbox_and_outlasts_a_restart(cl
     assert files_under(exported) == before and client.get("/inbox").status_code == 404
 
 
+def test_a_later_inbox_has_only_its_new_texts_encoded(client, monkeypatch):
+    upload(client)
+    assert inbox_texts(client) == ["soup today", "no rain"]
+    encoder = type(client.app.state.served.model.parts.encoder)
+    encode = encoder.encode
+    encoded = []
+
+    def noting(self, texts, pairs, **options):
+        encoded.extend(texts)
+        return encode(self, texts, pairs, **options)
+
+    monkeypatch.setattr(encoder, "encode", noting)
+    upload(client, b"text\nno rain\npiano\n")
+    assert inbox_texts(client) == ["no rain", "piano"] and encoded == ["piano"]
+
+
 def test_of_an_upload_and_the_flag_the_later_one_counts(exported, tmp_path):
     monday, tuesday = (write_lines(tmp_path / f"{day}.jsonl", [{"text": day}]) for day in ("monday", "tuesday"))
     with client_of(exported, inbox=monday) as client:
@@ -71,7 +87,7 @@ def test_a_link_in_place_of_the_uploads_is_not_followed(client, exported, tmp_pa
         (
             b"a,b\n1,2\n",
             {},
-            "today.csv has no text column. Its columns are 'a', 'b'. Name one with the setting “Text c",
+            "today.csv has no text column. Its columns are 'a', 'b'. Name one with “Text column” under Settings.",
         ),
         (b"", {}, "today.csv is empty"),
         (b"text,id\n,1\n", {}, "no text to review"),
@@ -86,6 +102,11 @@ def test_a_file_s_problem_is_said_plainly_and_nothing_is_left(client, exported, 
     before = files_under(exported)
     error = upload(client, content, **query).json()["error"]
     assert words in error and "review_uploads" not in error and "--" not in error and files_under(exported) == before
+
+
+def test_advice_gives_a_setting_s_value_as_the_page_offers_it(client):
+    assert "“Header row: 0” under Settings" in upload(client, b"soup today\nno rain\n", preview=True).text
+    assert "“Quoting: No” under Settings" in upload(client, b'text,id\n"soup,1\nrain,2\n', preview=True).text
 
 
 def test_the_limit_is_stated_and_holds_without_a_length_too(client, exported, monkeypatch):

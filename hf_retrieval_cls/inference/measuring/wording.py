@@ -43,19 +43,15 @@ def describe_estimate(memory: Memory) -> str:
     figures: JsonObject = dict(estimate)
     low, high = figures[f"{space.figure}_interval"]
     return (
-        f"Expected {space.figure_title}{' on the traffic' if is_on_checks(memory) else ''}: "
+        f"Expected {space.figure_title}{' on the traffic' if memory.is_measured_on_checks else ''}: "
         f"{estimate[space.figure]:.1%} (95% interval {low:.1%} to {high:.1%}), "
         f"from {estimate['rows']:,} rows, by {estimate['method']}."
     )
 
 
-def is_on_checks(memory: Memory) -> bool:
-    return memory.report.get("estimate", {}).get("on") == "checks"
-
-
 def what_figures_are_about(memory: Memory) -> str:
     """Return the sentence that goes with every figure of the model's own."""
-    if not is_on_checks(memory):
+    if not memory.is_measured_on_checks:
         return ABOUT_EXAMPLES
     estimate = memory.report["estimate"]
     if "answers" in memory.report:

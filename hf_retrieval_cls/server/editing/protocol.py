@@ -130,7 +130,7 @@ def _valid_receipt(desk: Desk, key: str, model: Model) -> JsonObject | None:
     if (entry := receipt["entry"]) is None:
         return receipt
     memory, history = model.parts.store.snapshot()
-    saved = next((other.summary for other in history if other.summary["id"] == entry["id"]), entry)
+    saved = next((other.summary for other in history if other.id == entry["id"]), entry)
     return receipt if memory.last_entry_id >= entry["id"] and saved == entry else None
 
 
