@@ -13,13 +13,10 @@ from wrapt import register_post_import_hook
 if TYPE_CHECKING:
     from .data.examples import read_examples as read_examples
     from .estimator import RetrievalClassifier as RetrievalClassifier
-    from .evaluation.audit import audit as audit
     from .evaluation.counts import count as count
     from .evaluation.evaluation import evaluate_model as evaluate_model
     from .evaluation.offline_metrics import load_metric as load_metric
     from .evaluation.remeasuring import reestimate as reestimate
-    from .fitting.fit import fit as fit
-    from .fitting.indexing import build_corpus as build_corpus
     from .inference.prediction import Neighbor as Neighbor
     from .inference.prediction import Prediction as Prediction
     from .loading import load as load
@@ -28,17 +25,20 @@ if TYPE_CHECKING:
     from .model.configuration import RobertaRetrievalAugmentedConfig as RobertaRetrievalAugmentedConfig
     from .model.modeling import EncoderForRetrievalAugmentedClassification as EncoderForRetrievalAugmentedClassification
     from .model.modeling import RobertaForRetrievalAugmentedClassification as RobertaForRetrievalAugmentedClassification
-    from .preparation.arguments import RetrievalTrainingArguments as RetrievalTrainingArguments
-    from .retraining import retrain as retrain
+    from .papers.indexing import build_corpus as build_corpus
+    from .review.audit import audit as audit
     from .review.suggestions import suggest as suggest
     from .review.topics import discover as discover
-    from .support.errors import UsageError as UsageError
+    from .support import UsageError as UsageError
+    from .training.arguments import RetrievalTrainingArguments as RetrievalTrainingArguments
+    from .training.fit import fit as fit
+    from .training.retraining import retrain as retrain
     from .training.trainer import RetrievalTrainer as RetrievalTrainer
 
 # In the order of the API reference.
 _MODULES = {
-    "fit": "fitting.fit",
-    "retrain": "retraining",
+    "fit": "training.fit",
+    "retrain": "training.retraining",
     "load": "loading",
     "EncoderForRetrievalAugmentedClassification": "model.modeling",
     "RobertaForRetrievalAugmentedClassification": "model.modeling",
@@ -49,17 +49,17 @@ _MODULES = {
     "evaluate_model": "evaluation.evaluation",
     "reestimate": "evaluation.remeasuring",
     "count": "evaluation.counts",
-    "audit": "evaluation.audit",
+    "audit": "review.audit",
     "suggest": "review.suggestions",
     "discover": "review.topics",
     "load_metric": "evaluation.offline_metrics",
     "RetrievalTrainer": "training.trainer",
-    "RetrievalTrainingArguments": "preparation.arguments",
+    "RetrievalTrainingArguments": "training.arguments",
     "RetrievalAugmentedConfig": "model.configuration",
     "RobertaRetrievalAugmentedConfig": "model.configuration",
     "lora_config": "model.adapters",
-    "build_corpus": "fitting.indexing",
-    "UsageError": "support.errors",
+    "build_corpus": "papers.indexing",
+    "UsageError": "support",
 }
 __all__ = list(_MODULES)
 
@@ -77,7 +77,7 @@ def __dir__() -> list[str]:
 def _register_auto_classes(_: ModuleType) -> None:
     """Run inside someone else's `import transformers`, which a version that we cannot use must not break."""
     try:
-        import_module(".support.errors", __name__).require_transformers()
+        import_module(".support", __name__).require_transformers()
     except ImportError as error:
         warnings.warn(f"hf_retrieval_cls cannot open its models. {error}", stacklevel=2)
         return

@@ -16,12 +16,11 @@ from sklearn.utils.validation import check_consistent_length, check_is_fitted
 from .data.examples import read_descriptions
 from .data.sources import DataSource
 from .data.table import ReadOptions
-from .fitting.fit import fit
 from .inference.prediction import Prediction
 from .memory.inputs import text_lists
 from .memory.labels import ClassIndex, Descriptions, Label, clean_label, label_key
-from .support.errors import UsageError, quote_value
-from .support.formats import JsonObject
+from .support import JsonObject, UsageError, quote_value
+from .training.fit import fit
 
 
 class RetrievalClassifier(ClassifierMixin, BaseEstimator):

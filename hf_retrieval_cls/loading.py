@@ -4,11 +4,11 @@ from os import PathLike
 from typing import TYPE_CHECKING, TypeAlias
 
 from .storage.reader import ACCESS_OPTIONS, Source
-from .support.errors import UsageError, quote_values
+from .support import UsageError, quote_values
 
 if TYPE_CHECKING:
+    from .inference.exported import ExportedClassifier
     from .model.modeling import EncoderForRetrievalAugmentedClassification
-    from .runtime.exported import ExportedClassifier
 
 _EXPORT_OPTIONS = ("revision", "subfolder", *ACCESS_OPTIONS)
 # Either kind of model. Both can predict, explain, edit and save.
@@ -36,7 +36,7 @@ def load(name: str | PathLike[str], **options: object) -> Model:
         from .model.modeling import model_class_for
 
         return model_class_for(config.get("model_type")).from_pretrained(name, **options)
-    from .runtime.exported import load_exported
+    from .inference.exported import load_exported
 
     if unknown := sorted(options.keys() - set(_EXPORT_OPTIONS)):
         raise UsageError(

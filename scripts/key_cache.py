@@ -7,9 +7,9 @@ from unittest.mock import patch
 import torch
 from torch import Tensor
 
-from hf_retrieval_cls.memory.views import DEPTHS
-from hf_retrieval_cls.model.encoder import TorchEncoder
-from hf_retrieval_cls.tokens.layout import Segment
+from hf_retrieval_cls.encoding.encoder import TorchEncoder
+from hf_retrieval_cls.encoding.tokens import Segment
+from hf_retrieval_cls.memory.rows import DEPTHS
 
 # By encoder, pooling and tokens: the vector, and then the mean of each layer in `DEPTHS`.
 KeyCache = dict[tuple[str | None, str | None, tuple[int, ...]], Tensor]

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from hf_retrieval_cls import read_examples
-from hf_retrieval_cls.preparation.plan import k_shot
+from hf_retrieval_cls.training.plan import k_shot
 
 Rows = list[dict[str, Any]]
 SEEDS = (13, 21, 42, 87, 100)

@@ -9,8 +9,8 @@ import pytest
 import torch
 import transformers
 
-from hf_retrieval_cls import retraining
 from hf_retrieval_cls.cli.main import main
+from hf_retrieval_cls.training import retraining
 from tests.hub import local_hub, point_client_at
 from tests.support import build_encoder, instant, trained
 

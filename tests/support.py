@@ -166,11 +166,11 @@ def scores(model, texts=TEXTS, pairs=None, **options):
 
 
 def keys_of(model):
-    return torch.from_numpy(model.parts.store.memory.rows.keys)
+    return torch.from_numpy(model._parts.store.memory.rows.keys)
 
 
 def fresh_keys(model):
-    memory = model.parts.store.memory
+    memory = model._parts.store.memory
     return torch.from_numpy(model.encode(memory.required_texts("This"), memory.text_pairs))
 
 

@@ -51,5 +51,5 @@ def test_a_model_shows_as_one_line(router, encoder):
 
 
 def test_encode_gives_the_memory_s_keys(router):
-    assert router.encode([row["text"] for row in ROWS]) == pytest.approx(router.parts.store.memory.rows.keys)
+    assert router.encode([row["text"] for row in ROWS]) == pytest.approx(router._parts.store.memory.rows.keys)
     assert router.encode([]).shape == (0, 16)

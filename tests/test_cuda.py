@@ -5,7 +5,7 @@ import torch
 from transformers import AutoModel, pipeline
 
 from hf_retrieval_cls import build_corpus, evaluate_model, fit, load, retrain
-from hf_retrieval_cls.fitting import recipe
+from hf_retrieval_cls.training import recipe
 from tests.serving import client_of
 from tests.support import (
     FAMILIES,

@@ -10,8 +10,8 @@ import shutil
 import pytest
 
 from hf_retrieval_cls import discover, evaluate_model, fit
-from hf_retrieval_cls.inference.options import ModelOptions
-from hf_retrieval_cls.support.options import defaults_in_fit
+from hf_retrieval_cls.options import ModelOptions
+from hf_retrieval_cls.support import defaults_in_fit
 from scripts.docs.headline import headline
 from scripts.docs.option_tables import option_tables
 from scripts.papers import run as papers

@@ -51,7 +51,7 @@ def test_a_program_sees_each_message_once_and_can_silence_the_notes(setup, print
     program = f"""
 import logging
 {setup}
-from hf_retrieval_cls.support.log import logger
+from hf_retrieval_cls.support import logger
 logger.info("a note")
 logger.warning("a warning")
 """

@@ -7,11 +7,13 @@ import os
 import re
 import sys
 import tomllib
-from importlib import metadata
+from importlib import import_module, metadata
+from operator import attrgetter
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from hf_retrieval_cls import papers
 from tests.support import ROOT, run_python
 
 PACKAGE = ROOT / "hf_retrieval_cls"
@@ -28,8 +30,9 @@ def is_private(name):
 
 def test_no_files_import_each_other_in_a_circle():
     imports = {path: set() for path in TREES}
+    for_types = {line for _, node in nodes(ast.If) if ast.unparse(node.test) == "TYPE_CHECKING" for line in node.body}
     for path, node in nodes(ast.ImportFrom):
-        if node.level:
+        if node.level and node not in for_types:
             for module in [node.module] if node.module else [alias.name for alias in node.names]:
                 imports[path].add(path.parents[node.level - 1].joinpath(*module.split(".")).with_suffix(".py"))
     assert set(graphlib.TopologicalSorter(imports).static_order()) == set(TREES)
@@ -40,6 +43,7 @@ def test_no_file_uses_another_s_private_members():
         f"{path.name}: {ast.unparse(node)}"
         for path, node in nodes(ast.Attribute)
         if is_private(node.attr) and ast.unparse(node.value) not in ("self", "cls", "super()")
+        if node.attr != "_parts"  # which is private to the package
     ]
     imported = [alias.name for _, node in nodes(ast.ImportFrom) for alias in node.names if is_private(alias.name)]
     assert used + imported == []
@@ -70,6 +74,13 @@ from transformers import AutoModel
 print(json.dumps([light, type(AutoModel.from_pretrained(sys.argv[1])).__module__]))
 """
     assert json.loads(run_python("-c", code, saved).stdout) == [True, "hf_retrieval_cls.model.modeling"]
+
+
+def test_the_map_of_the_papers_names_only_what_exists():
+    named = re.findall(r"\b([a-z]+)\.([A-Za-z_][\w.]*\w)", papers.__doc__.partition("\n")[2])
+    assert len(named) > 20
+    for module, name in named:
+        assert callable(attrgetter(name)(import_module(f"hf_retrieval_cls.papers.{module}")))
 
 
 def test_every_file_says_what_it_is_for():

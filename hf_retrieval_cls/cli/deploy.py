@@ -3,9 +3,7 @@
 import argparse
 import os
 
-from ..support.errors import UsageError
-from ..support.formats import json_text
-from ..support.log import logger
+from ..support import UsageError, json_text, logger
 from .flags import Commands, add_command, add_reading, given_options
 from .models import load_torch_model
 

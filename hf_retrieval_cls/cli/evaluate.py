@@ -7,21 +7,19 @@ from typing import TYPE_CHECKING
 from ..data.examples import load_examples
 from ..data.table import ReadOptions
 from ..data.writing import check_output, printable, write_rows
+from ..encoding.processes import is_launched, is_main_process, join_processes
 from ..evaluation.comparison import Comparison, describe_comparison
-from ..inference.measuring.thresholds import check_target
-from ..inference.measuring.wording import describe_parents, describe_target
-from ..inference.options import DEFAULT_ENCODER
-from ..preparation.processes import is_launched, is_main_process, join_processes
+from ..evaluation.estimate import describe_parents, describe_target
+from ..evaluation.thresholds import check_target
+from ..options import DEFAULT_ENCODER
 from ..storage.files import check_output_file
-from ..support.errors import UsageError
-from ..support.formats import json_text
-from ..support.log import logger
+from ..support import UsageError, json_text, logger
 from .flags import Commands, add_command, add_output, add_reading, given_options
 from .models import editing, load_model, reading_for, start_transformers
 
 if TYPE_CHECKING:
-    from ..evaluation.audit import Audit, AuditRow
     from ..evaluation.evaluation import Evaluation
+    from ..review.audit import Audit, AuditRow
 
 _LISTED = 20
 _FIGURES = ("accuracy", "micro_f1", "macro_f1", "matthews_correlation", "ece")
@@ -68,7 +66,7 @@ def _evaluate(args: argparse.Namespace) -> None:
         if args.save_results:
             record_results(model, result)
         if args.save_threshold:
-            save_threshold(model.parts.store, result["target"])
+            save_threshold(model._parts.store, result["target"])
     if args.save_threshold:
         logger.info("Saved the threshold in %s.", args.model)
 
@@ -146,7 +144,7 @@ def register_audit(commands: Commands) -> None:
 def _audit(args: argparse.Namespace) -> None:
     examples = load_examples(args.data, ReadOptions(**given_options(args)))
     start_transformers()
-    from ..evaluation.audit import audit
+    from ..review.audit import audit
 
     found = audit(examples, encoder=args.encoder, top=args.top, progress=True)
     print(json_text(found, ascii_only=True) if args.json else _audit_summary(found, examples.unit), file=args.stdout)

@@ -7,8 +7,7 @@ from dataclasses import fields
 from typing import Any, NoReturn, Protocol
 
 from ..data.table import ReadOptions
-from ..support.errors import UsageError
-from ..support.options import RULES, defaults_in_fit, field_names
+from ..support import RULES, UsageError, defaults_in_fit, field_names
 
 # A command returns its exit status, or None for 0.
 Run = Callable[[argparse.Namespace], int | None]

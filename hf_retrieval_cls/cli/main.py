@@ -9,8 +9,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
 
 from ..memory.history import EDITOR
-from ..support.errors import IS_COMMAND, UsageError
-from ..support.log import hide_notes, logger
+from ..support import IS_COMMAND, UsageError, hide_notes, logger
 from .deploy import register_export, register_push, register_serve
 from .evaluate import register_audit, register_count, register_evaluate
 from .flags import Parser, hyphenated

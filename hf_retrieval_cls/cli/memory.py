@@ -6,28 +6,23 @@ from collections import Counter
 from contextlib import nullcontext
 
 from ..data.examples import Examples, check_unique_ids, examples_for
+from ..data.origins import NO_TAGS, looks_reviewed, read_labels, without_erased
 from ..data.sources import open_table
 from ..data.table import ReadOptions
 from ..data.writing import check_output, printable, write_rows
 from ..evaluation.comparison import Snapshot, answered_by_both, compare
+from ..evaluation.estimate import LEAST_ROWS, MOST_ROWS, class_records, describe_figures, unseen_checks
+from ..evaluation.thresholds import Target
 from ..inference.editable import describe_new_classes
 from ..inference.erasing import Found
-from ..inference.inspectable import example_records
-from ..inference.measuring.estimate import LEAST_ROWS, MOST_ROWS, unseen_checks
-from ..inference.measuring.thresholds import Target
-from ..inference.measuring.wording import class_records, describe_figures
-from ..inference.parts import Parts
-from ..inference.readout import Readout
-from ..memory.label_space import LabelSpace, label_space
-from ..memory.labels import Label, class_indices, label_key
-from ..memory.memory import Memory
+from ..inference.readouts import Readout
+from ..inference.scorer import Parts
+from ..memory.labels import Label, LabelSpace, class_indices, label_key, label_space
+from ..memory.memory import Memory, example_records
 from ..memory.rows import SOURCES
 from ..memory.timeline import Timeline, cite_entry
 from ..review.applying import ChangedAnswer, apply_changes, changes_for, side_effects
-from ..review.origins import NO_TAGS, looks_reviewed, read_labels, without_erased
-from ..support.errors import UsageError, quote_values
-from ..support.formats import JsonObject
-from ..support.log import logger
+from ..support import JsonObject, UsageError, logger, quote_values
 from .flags import Commands, Run, add_command, add_output, add_reading
 from .models import editing, load_model, precision_status, reading_for
 
@@ -107,7 +102,7 @@ def register_memory(commands: Commands) -> None:
 
 def _list(args: argparse.Namespace) -> None:
     check_output(args.output, kind="examples")
-    memory = load_model(args.model).parts.store.memory
+    memory = load_model(args.model)._parts.store.memory
     if args.output:
         memory.without_kinds("unlabelled").required_texts("An export")
     examples = memory.own_examples
@@ -123,7 +118,7 @@ def _list(args: argparse.Namespace) -> None:
 
 
 def _classes(args: argparse.Namespace) -> None:
-    write_rows(class_records(load_model(args.model).parts.store.memory), [], None, args.stdout)
+    write_rows(class_records(load_model(args.model)._parts.store.memory), [], None, args.stdout)
 
 
 def _add(args: argparse.Namespace) -> None:
@@ -140,17 +135,17 @@ def _add(args: argparse.Namespace) -> None:
         raise UsageError("Give either a DATA file, or --text with --label.")
     check_unique_ids(examples)
     with editing(args.model) as model:
-        before = model.parts.store.memory
+        before = model._parts.store.memory
         if examples.positions_of("check", "machine"):
-            _add_as_a_sheet(model.parts, examples)
+            _add_as_a_sheet(model._parts, examples)
         else:
             examples = without_erased(examples, before) if args.data else examples
             labels = list(map(examples.space.as_field, examples.labels))
             given = [row.id for row in examples.rows]
             model.add_examples(examples.texts, labels, examples.text_pairs, ids=given, source=args.source or "person")
-        after = model.parts.store.memory
+        after = model._parts.store.memory
     write_rows(({"id": example.id} for example in after.examples[len(before) :]), [], None, args.stdout)
-    for line in _new_figures(model.parts.readout, before, after):
+    for line in _new_figures(model._parts.readout, before, after):
         logger.info("%s", line)
 
 
@@ -210,7 +205,7 @@ def _erase(args: argparse.Namespace) -> None:
 
 def _relabel(args: argparse.Namespace) -> None:
     with editing(args.model) as model:
-        model.relabel(args.ids, [_labels(args.label, model.parts.store.memory.space)] * len(args.ids))
+        model.relabel(args.ids, [_labels(args.label, model._parts.store.memory.space)] * len(args.ids))
     logger.info("Relabelled %d.", len(args.ids))
 
 
@@ -247,14 +242,16 @@ def _threshold(args: argparse.Namespace) -> int:
         if not has_precision:
             abstains = args.abstain_unfamiliar
             if abstains is None:  # a new score leaves it as it is, and `none` takes all abstaining away
-                abstains = model.parts.store.memory.abstains_on_unfamiliar and args.value is not None and not args.label
+                abstains = (
+                    model._parts.store.memory.abstains_on_unfamiliar and args.value is not None and not args.label
+                )
             model.set_threshold(args.value, abstain_unfamiliar=abstains, label=args.label)
             logger.info("Saved. `retrieval-cls memory estimate` measures what the thresholds now give.")
             return 0
         found = reestimate(
             model, target_precision=args.target_precision, abstain_unfamiliar=args.abstain_unfamiliar, label=args.label
         )
-    return _print_figures(args, model.parts.store.memory, found.get("target"))
+    return _print_figures(args, model._parts.store.memory, found.get("target"))
 
 
 def _estimate(args: argparse.Namespace) -> int:
@@ -262,7 +259,7 @@ def _estimate(args: argparse.Namespace) -> int:
 
     with editing(args.model) as model:
         found = reestimate(model)
-    return _print_figures(args, model.parts.store.memory, found.get("target"))
+    return _print_figures(args, model._parts.store.memory, found.get("target"))
 
 
 def _print_figures(args: argparse.Namespace, memory: Memory, target: Target | None) -> int:
@@ -281,7 +278,7 @@ def _describe(args: argparse.Namespace) -> None:
 
 
 def _history(args: argparse.Namespace) -> None:
-    memory, history = load_model(args.model).parts.store.snapshot()
+    memory, history = load_model(args.model)._parts.store.snapshot()
     rows: list[JsonObject] = [dict(entry.summary) for entry in history]
     if args.texts:
         timeline = Timeline(memory, history)
@@ -307,19 +304,19 @@ def _revert(args: argparse.Namespace) -> None:
 
 def _apply(args: argparse.Namespace) -> None:
     with nullcontext(load_model(args.model)) if args.dry_run else editing(args.model) as model:
-        before = model.parts.store.memory
+        before = model._parts.store.memory
         sheet, blank = read_labels(args.data, reading_for(args), before.labels, args.source, is_sheet=True)
-        changes = changes_for(model.parts, sheet.rows, sheet.place)
-        apply_changes(model.parts, changes)
-        after = model.parts.store.memory
+        changes = changes_for(model._parts, sheet.rows, sheet.place)
+        apply_changes(model._parts, changes)
+        after = model._parts.store.memory
     counts = f"{len(changes.added)} added, {len(changes.relabelled)} relabelled, {changes.unchanged} already so"
     lines = [f"{counts}, {blank} blank and skipped.", *changes.notes()]
     added = Counter(row.origin.source for row in changes.added)
     if added["check"] or added["machine"]:
         lines.append(f"Of the added rows, {added['check']} are checks and {added['machine']} are a machine's.")
-    lines += [*describe_new_classes(before, after), *_new_figures(model.parts.readout, before, after)]
+    lines += [*describe_new_classes(before, after), *_new_figures(model._parts.readout, before, after)]
     if args.dry_run:
-        compared, changed = side_effects(model.parts.readout, before, after, changes)
+        compared, changed = side_effects(model._parts.readout, before, after, changes)
         lines.append(
             f"Of {compared} other examples, each scored without itself, {len(changed)} would get another answer."
         )

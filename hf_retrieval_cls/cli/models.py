@@ -8,14 +8,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
 from ..data.table import ReadOptions, read_options
+from ..encoding.processes import join_processes
 from ..loading import Model, load
 from ..memory.memory import Memory
-from ..preparation.processes import join_processes
 from ..storage.atomic import folder_lock
 from ..storage.manifest import CONFIG
 from ..storage.reader import Source
 from ..storage.writer import check_writable_folder
-from ..support.errors import UsageError
+from ..support import UsageError
 from .flags import given_options
 
 if TYPE_CHECKING:
@@ -69,9 +69,9 @@ def editing(name: str, *, on_device: bool = False) -> Iterator[Model]:
         start_transformers()  # seconds, for which the folder need not be locked
     with folder_lock(Path(name)):
         model = load_model(name, on_device=on_device)
-        before = model.parts.store.snapshot()
+        before = model._parts.store.snapshot()
         yield model
-        if model.parts.store.snapshot() is not before or model.provenance.before_save:
+        if model._parts.store.snapshot() is not before or model.provenance.before_save:
             model.save_pretrained(name)
 
 

@@ -10,14 +10,12 @@ from ..data.columns import Columns
 from ..data.sources import Row, open_rows
 from ..data.table import Table
 from ..data.writing import check_output, write_rows
+from ..encoding.processes import is_launched, is_main_process, join_processes, map_across_processes
 from ..inference.prediction import Prediction
 from ..memory.history import stale_threshold
 from ..memory.memory import Memory
-from ..preparation.processes import is_launched, is_main_process, join_processes, map_across_processes
 from ..review.sheets import PREDICTION_COLUMNS, WiderTable, prediction_cells
-from ..support.formats import JsonObject
-from ..support.log import logger
-from ..support.progress import progress_bar
+from ..support import JsonObject, logger, progress_bar
 from .flags import Commands, add_command, add_output, add_reading
 from .models import load_model, reading_for
 
@@ -43,7 +41,7 @@ def _predict(args: argparse.Namespace) -> None:
     table, columns, rows = open_rows(args.data, reading_for(args), labelled=False, split="test")
 
     model = load_model(args.model, on_device=True)
-    memory = model.parts.store.memory
+    memory = model._parts.store.memory
     counts = Counter(rows=0)
     if columns.pair is None and any(memory.text_pairs):
         logger.warning("The model was trained on pairs, and %s has no pair column. See --pair-column.", table.name)

@@ -7,8 +7,7 @@ from ..data.sources import open_rows
 from ..data.writing import check_output, write_rows
 from ..memory.memory import Memory
 from ..storage.manifest import COLLECTED
-from ..support.errors import UsageError
-from ..support.log import logger
+from ..support import UsageError, logger
 from .flags import Commands, add_command, add_output, add_reading, given_options
 from .models import load_model, reading_for
 
@@ -38,7 +37,7 @@ def _suggest(args: argparse.Namespace) -> None:
         names = ["row", *columns.text_fields, "correction", "source", "draw"]
         rows = [{name: check.get(name) for name in names} for check in checks]
         write_rows(rows, names, args.output, args.stdout)
-        logger.info("Drew %d checks. %s", len(rows), _how_to_label(model.parts.store.memory))
+        logger.info("Drew %d checks. %s", len(rows), _how_to_label(model._parts.store.memory))
         return
     found = suggest(model, args.data, 50 if args.n is None else args.n, progress=True, **given_options(args))
     names = ["row", *columns.text_fields, "best_label", "score", "reason", "correction"]

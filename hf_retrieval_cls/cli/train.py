@@ -7,20 +7,16 @@ from typing import TYPE_CHECKING
 from ..data.examples import load_examples
 from ..data.table import ReadOptions
 from ..data.writing import printable
-from ..inference.options import DEFAULT_ENCODER, ModelOptions
 from ..memory.labels import check_classes
-from ..preparation.options import ScheduleOptions
+from ..options import DEFAULT_ENCODER, ModelOptions, ScheduleOptions
 from ..storage.reader import Source
-from ..support.errors import UsageError
-from ..support.formats import JsonObject, json_text
-from ..support.log import logger
-from ..support.options import check_fields, field_names, option_hint
+from ..support import JsonObject, UsageError, check_fields, field_names, json_text, logger, option_hint
 from .evaluate import changed_rows, first_lines
 from .flags import Commands, add_command, add_options, add_reading, given_options, hyphenated
 from .models import precision_status, start_transformers
 
 if TYPE_CHECKING:
-    from ..retraining import Retraining
+    from ..training.retraining import Retraining
 
 # Every other name that the parser sets is an option of `fit`, or of `retrain`.
 _OF_THE_COMMAND = ("command", "run", "extra", "stdout", "quiet", "json", "data", "model")
@@ -103,19 +99,19 @@ def _train(args: argparse.Namespace) -> int:
         check_classes(examples.classes, examples.name)
 
     start_transformers()
-    from ..fitting.fit import fit
+    from ..training.fit import fit
 
     if str(args.resume_from_checkpoint).lower() == "true":
         args.resume_from_checkpoint = True
     model = fit(examples, **_given(args))
-    return precision_status(model.parts.store.memory)
+    return precision_status(model._parts.store.memory)
 
 
 def _retrain(args: argparse.Namespace) -> int:
     if Path(args.model).is_dir():
         Source(args.model).config()  # this refuses what is no saved model, before the slow imports
     start_transformers()
-    from ..retraining import retrain
+    from ..training.retraining import retrain
 
     result = retrain(args.model, **_given(args))
     print(json_text(result, ascii_only=True) if args.json else _verdict(result, args.add is not None), file=args.stdout)
@@ -156,7 +152,7 @@ def _trainer_flags(words: list[str], command: str) -> JsonObject:
     """Parse only the flags that were given, so that `fit` can choose the rest."""
     from transformers import HfArgumentParser
 
-    from ..preparation.arguments import RetrievalTrainingArguments
+    from ..training.arguments import RetrievalTrainingArguments
 
     class TrainerParser(HfArgumentParser):
         def error(self, message: str) -> None:
@@ -186,7 +182,7 @@ def register_index(commands: Commands) -> None:
 
 def _index(args: argparse.Namespace) -> None:
     start_transformers()
-    from ..fitting.indexing import build_corpus
+    from ..papers.indexing import build_corpus
 
     limit = {} if args.exact_rows is None else {"exact_rows": args.exact_rows}
     manifest = build_corpus(

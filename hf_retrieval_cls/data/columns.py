@@ -10,9 +10,8 @@ from itertools import chain, islice, pairwise, tee, zip_longest
 from statistics import multimode
 from typing import NamedTuple, NoReturn
 
-from ..memory.fields import Fields, column_key, numbered_name
-from ..support.errors import UsageError, flag, quote_value, quote_values, spelling_hint
-from ..support.log import logger
+from ..memory.inputs import Fields, column_key, numbered_name
+from ..support import UsageError, flag, logger, quote_value, quote_values, spelling_hint
 from .table import ReadOptions, Table
 
 # The first name of each list wins outright. Between the others there is no telling, so two of them are an error.

@@ -15,24 +15,24 @@ from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
-from ..memory.fields import Fields, column_key
-from ..memory.inputs import INVISIBLE, is_blank
-from ..memory.label_space import LabelSpace, label_space
+from ..memory.inputs import INVISIBLE, Fields, column_key, is_blank
 from ..memory.labels import (
     MAX_CLASSES,
     ClassIndex,
     Descriptions,
     Label,
     LabelSet,
+    LabelSpace,
     clean_label,
     label_key,
+    label_space,
+    path_of,
     required_label,
+    steps_of,
 )
-from ..memory.levels import path_of, steps_of
 from ..memory.memory import Memory
 from ..memory.rows import LabelSource
-from ..support.errors import UsageError, flag, quote_value, quote_values
-from ..support.log import logger
+from ..support import UsageError, flag, logger, quote_value, quote_values
 from .columns import Column, Columns
 from .readers.records import choices_of
 from .sources import DataSource, Row, open_rows

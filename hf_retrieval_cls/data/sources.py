@@ -12,17 +12,14 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias, Union
 
-from ..inference.inspectable import example_records
-from ..memory.fields import cell_id, cell_text, joined_text
-from ..memory.inputs import is_blank, text_digest
+from ..memory.inputs import cell_id, cell_text, is_blank, joined_text, text_digest
 from ..memory.labels import Label, label_key
-from ..memory.memory import Memory
+from ..memory.memory import Memory, example_records
 from ..memory.rows import SOURCES, Origin
 from ..storage.manifest import COLLECTED, MANIFEST, UPLOADS
 from ..storage.memory_files import EXAMPLES
 from ..storage.reader import Source
-from ..support.errors import UsageError, flag, quote_value, quote_values
-from ..support.log import logger
+from ..support import UsageError, flag, logger, quote_value, quote_values
 from .columns import Column, Columns, choose_columns
 from .readers.records import from_columns, from_dataset, from_frame, from_records, read_parquet
 from .readers.text_files import (

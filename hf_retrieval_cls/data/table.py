@@ -3,10 +3,9 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
-from ..memory.fields import Fields
+from ..memory.inputs import Fields
 from ..memory.memory import Memory
-from ..support.formats import JsonObject
-from ..support.options import check_fields, field_names, option, reject_unknown
+from ..support import JsonObject, check_fields, field_names, option, reject_unknown
 
 NumberedCells = tuple[int, Sequence[object]]
 

@@ -15,8 +15,7 @@ from ..memory.inputs import is_blank, purge_mark, text_digest
 from ..storage.desk import Desk
 from ..storage.files import atomic_file
 from ..storage.manifest import UPLOADS
-from ..support.errors import UsageError
-from ..support.formats import JsonObject
+from ..support import JsonObject, UsageError
 from .readers.stored import write_stored
 from .sources import STORED_SUFFIX, Row
 

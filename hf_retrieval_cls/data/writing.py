@@ -9,9 +9,7 @@ from pathlib import Path
 from typing import BinaryIO, TextIO
 
 from ..storage.files import OutputKind, check_output_file, output_file
-from ..support.errors import UsageError, quote_values
-from ..support.formats import json_text
-from ..support.log import logger
+from ..support import UsageError, json_text, logger, quote_values
 from .readers.text_files import FORMULA
 from .table import SheetText
 

@@ -1,4 +1,4 @@
-"""Measuring a model at a user's request: again after edits, on a file, or to count a table. It also audits data.
+"""Measuring a model: its calibration, its expected accuracy, its thresholds, and reports on files of labelled rows.
 
-What a model can say of itself is worked out in `inference/measuring/`.
+Read `estimate.py` first. Only `load_metric` needs torch, so an export measures itself too.
 """

@@ -5,13 +5,12 @@ from typing import NamedTuple, NotRequired, TypedDict
 
 import numpy as np
 
-from ..inference.measuring.estimate import sample_of_rows
-from ..inference.readout import Readout
-from ..memory.label_space import LabelSpace
-from ..memory.labels import Label, label_keys
+from ..inference.readouts import Readout
+from ..memory.labels import Label, LabelSpace, label_keys
 from ..memory.memory import Memory
 from ..memory.rows import ExampleId
 from .diagnosis import labels_of
+from .estimate import sample_of_rows
 
 _DRAWS = 4000
 

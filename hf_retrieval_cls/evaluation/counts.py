@@ -18,16 +18,13 @@ from ..data.sources import DataSource, Row, open_rows
 from ..data.table import read_options
 from ..data.writing import write_page
 from ..inference.classifier import Classifier
-from ..inference.measuring.draws import draw_day, draw_name, skipped_checks
-from ..inference.measuring.estimate import LEAST_CHECKS, capped_rows
-from ..inference.measuring.wording import describe_skipped
 from ..inference.scorer import Scorer
+from ..memory.draws import draw_day, draw_name, skipped_checks
 from ..memory.labels import Label
 from ..memory.rows import Encoded
 from ..storage.files import check_output_file
-from ..support.errors import UsageError, flag
-from ..support.log import logger
-from ..support.progress import progress_bar
+from ..support import UsageError, flag, logger, progress_bar
+from .estimate import LEAST_CHECKS, capped_rows, describe_skipped
 
 _BLOCK = 1024
 # A draw is from this table if so much of it is there. Another table's shares only its most common texts with it.
@@ -146,11 +143,11 @@ def count(
         [(1.0, False), (0.0, False)]
     """
     table, _, rows = open_rows(
-        data, read_options(reading, model.parts.store.memory.fields), labelled=False, split="test"
+        data, read_options(reading, model._parts.store.memory.fields), labelled=False, split="test"
     )
     if report is not None:
         check_output_file(report, "report", table.name)
-    tally = Tally(model.parts.scorer())
+    tally = Tally(model._parts.scorer())
     blank = 0
     with progress_bar("Counting", None, progress) as advance:
         while block := list(islice(rows, _BLOCK)):
@@ -159,7 +156,7 @@ def count(
             if filled:
                 texts = [row.text for row in filled]
                 pairs = [row.text_pair for row in filled]
-                tally.add(filled, model.parts.encoder.encode(texts, pairs, advance=advance))
+                tally.add(filled, model._parts.encoder.encode(texts, pairs, advance=advance))
     if not tally.texts:
         raise UsageError(f"{table.name} has no text to count. Check the file, and {flag('text_column')}.")
     if blank:

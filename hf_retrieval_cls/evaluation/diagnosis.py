@@ -12,19 +12,16 @@ import numpy as np
 
 from ..data.examples import Examples
 from ..data.sources import Row
-from ..inference.kernel import FEW_CLASSES, Kernel
-from ..inference.measuring.estimate import Unseen, measure
-from ..inference.measuring.held_out import HeldOut
-from ..inference.measuring.outcomes import Outcomes
-from ..inference.parts import Parts
-from ..inference.readout import Readout
+from ..encoding.mail import UNSPACED
+from ..encoding.tokens import Segmenter
+from ..inference.readouts import FEW_CLASSES, Kernel, Readout
+from ..inference.scorer import Parts
 from ..memory.labels import Label
 from ..memory.memory import KernelSettings, Memory
-from ..memory.rows import Encoded, KeyedTexts
-from ..memory.views import Views
-from ..support.errors import quote_value, quote_values
-from ..tokens.layout import UNSPACED
-from ..tokens.segmenter import Segmenter
+from ..memory.rows import Encoded, KeyedTexts, Views
+from ..support import quote_value, quote_values
+from .estimate import Unseen, measure
+from .held_out import HeldOut, Outcomes
 
 MOST_DIAGNOSED_ROWS = 500
 # Fewer rows than this show little but luck.

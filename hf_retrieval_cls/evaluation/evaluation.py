@@ -15,24 +15,26 @@ from ..data.sources import DataSource, Row
 from ..data.table import read_options
 from ..data.writing import write_page
 from ..inference.classifier import Classifier
-from ..inference.measuring.estimate import abstains_by_default, least_scores
-from ..inference.measuring.held_out import held_out_type, was_shaped_by, without_copies
-from ..inference.measuring.levels import LevelFigures, level_figures, parent_fallback, with_parent_fallback
-from ..inference.measuring.outcomes import Outcomes
-from ..inference.measuring.thresholds import ParentFallback, Target, check_target
-from ..inference.measuring.wording import ABOUT_A_FILE
-from ..inference.parts import Parts
 from ..inference.prediction import Neighbor, Prediction
-from ..inference.scorer import Scorer
-from ..memory.labels import ClassIndex, Label
-from ..memory.levels import Parents
+from ..inference.scorer import Parts, Scorer
+from ..memory.labels import ClassIndex, Label, Parents
 from ..memory.memory import Memory
 from ..memory.report import Figures, Results
 from ..storage.files import check_output_file
-from ..support.errors import UsageError, quote_value, quote_values
-from ..support.log import logger
+from ..support import UsageError, logger, quote_value, quote_values
 from .comparison import Answered, Comparison, compare
 from .diagnosis import MOST_DIAGNOSED_ROWS, diagnose
+from .estimate import ABOUT_A_FILE, abstains_by_default, least_scores
+from .held_out import Outcomes, held_out_type, was_shaped_by, without_copies
+from .thresholds import (
+    LevelFigures,
+    ParentFallback,
+    Target,
+    check_target,
+    level_figures,
+    parent_fallback,
+    with_parent_fallback,
+)
 
 _MISTAKES = 20
 _CONFUSIONS = 15
@@ -153,14 +155,14 @@ def evaluate_model(
     check_target(target_precision)
     if report is not None:
         check_output_file(report, "report")
-    memory = model.parts.store.memory
+    memory = model._parts.store.memory
     options = read_options(reading, memory.fields)
     if against is not None:
         _check_comparable(memory, against)
     examples = examples_for(memory.multi_label, data, options, split="test").to_measure_on()
     classes = _classes_of_both(memory.labels, examples)
     predictions = model.predict(examples.texts, examples.text_pairs, progress=progress)
-    fingerprints = model.parts.fingerprints(examples.texts, examples.text_pairs)
+    fingerprints = model._parts.fingerprints(examples.texts, examples.text_pairs)
     probabilities = np.array([[found.scores.get(label, 0.0) for label in classes] for found in predictions])
     given = np.array([[label in found.labels for label in classes] for found in predictions])
     gold = targets_of(classes, examples)
@@ -188,7 +190,7 @@ def evaluate_model(
     if against is not None:
         result["comparison"] = _against(against, scored, predictions, progress)
     if report is not None:
-        write_report(Path(report), model, scored, result, _diagnosis_on_file(model.parts, scored), explained="whole")
+        write_report(Path(report), model, scored, result, _diagnosis_on_file(model._parts, scored), explained="whole")
     return result
 
 
@@ -207,7 +209,7 @@ def _target(memory: Memory, scored: Scored, fingerprints: np.ndarray, precision:
 def _check_comparable(memory: Memory, other: object) -> None:
     if not isinstance(other, Classifier):
         raise UsageError(f"against={quote_value(other)} is no model. Open it with `load`.")
-    theirs = other.parts.store.memory
+    theirs = other._parts.store.memory
     if theirs.space.field != memory.space.field:
         raise UsageError("One of the models gives tags, and the other one label. Compare two of a kind.")
     if theirs.fields and memory.fields and theirs.fields.text != memory.fields.text:
@@ -217,8 +219,8 @@ def _check_comparable(memory: Memory, other: object) -> None:
 def _against(other: Classifier, scored: Scored, predictions: list[Prediction], progress: bool) -> Comparison:
     examples = scored.examples
     space = examples.space
-    fingerprints = other.parts.fingerprints(examples.texts, examples.text_pairs)
-    rows = np.flatnonzero(scored.unseen & _is_unseen(other.parts.store.memory, fingerprints)).tolist()
+    fingerprints = other._parts.fingerprints(examples.texts, examples.text_pairs)
+    rows = np.flatnonzero(scored.unseen & _is_unseen(other._parts.store.memory, fingerprints)).tolist()
     if not rows:
         raise UsageError(f"One model or the other has seen every row of {examples.name}. Compare them on other rows.")
     if len(rows) < len(examples):
@@ -252,7 +254,7 @@ def _under_saved_threshold(model: Classifier, scored: Scored, predictions: list[
     }
     if scored.parents.names:
         left = scored.unseen & np.array([found.abstain_reason == "under the threshold" for found in predictions])
-        least = model.parts.store.memory.least_parent_score
+        least = model._parts.store.memory.least_parent_score
         saved["parents"] = parent_fallback(
             scored.parents, scored.probabilities[left], scored.outcomes.gold[left], least
         )
@@ -273,7 +275,7 @@ def _diagnosis_on_file(parts: Parts, scored: Scored) -> list[str]:
 def record_results(model: Classifier, result: Evaluation, note: str | None = None) -> None:
     """Keep the figures of the unseen rows for the model card."""
     if result["unseen"]:
-        store = model.parts.store
+        store = model._parts.store
         results: Results = {**result["unseen"], "data": result["data"], "note": note, "edits": store.memory.revision}
         store.annotate(lambda memory: memory.with_report(results=results))
 
@@ -302,7 +304,7 @@ def write_report(
 
     rows = scored.unseen if scored.unseen.any() else ~scored.unseen
     plotted = scored.outcomes.take(rows)
-    memory = model.parts.store.memory
+    memory = model._parts.store.memory
     least = least_scores(memory, len(scored.classes))
     abstains = "target" in result and result["target"].get("abstain_unfamiliar", False)
     labelled = plotted.withholding(least, scored.unfamiliar[rows] & abstains)
@@ -324,7 +326,7 @@ def write_report(
         cells=cells,
         show_matrix=len(scored.classes) <= _MATRIX_CLASSES,
         confusions=[(pair, count) for pair, count in cells.most_common() if pair[0] != pair[1]][:_CONFUSIONS],
-        mistakes=list(_worst_mistakes(model.parts, scored, explained)),
+        mistakes=list(_worst_mistakes(model._parts, scored, explained)),
         diagnosis=diagnosis,
         unit=scored.examples.unit,
     )

@@ -8,8 +8,8 @@ import evaluate
 import torch
 from sklearn.metrics import accuracy_score, f1_score, matthews_corrcoef
 
-from ..model.mixture.objectives import kendall_tau
-from ..support.errors import UsageError, quote_values
+from ..papers.objectives import kendall_tau
+from ..support import UsageError, quote_values
 
 
 def accuracy(predictions: list[int], references: list[int]) -> float:

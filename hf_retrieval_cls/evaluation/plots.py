@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from ..inference.measuring.thresholds import Target, precision_curve, reliability
+from .thresholds import Target, precision_curve, reliability
 
 _INK = "#2b6cb0"
 _ACCENT = "#c05621"

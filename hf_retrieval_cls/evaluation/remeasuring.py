@@ -4,29 +4,32 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Literal, TypedDict
 
+import numpy as np
+
 from ..inference.classifier import Classifier
-from ..inference.measuring.estimate import (
-    LEAST_ROWS,
-    Sample,
-    abstains_by_default,
-    class_target,
-    found_threshold,
-    measuring_sample,
-    unseen_examples,
-    wanted_precision,
-    with_figures,
-    with_thresholds,
-)
-from ..inference.measuring.thresholds import Target, check_target
-from ..inference.measuring.wording import describe_miss
-from ..inference.readout import Readout
+from ..inference.readouts import Readout
 from ..memory.edits import set_threshold, with_threshold
 from ..memory.history import MemoryStore
 from ..memory.labels import Label, class_indices
 from ..memory.memory import Memory, Threshold
 from ..memory.report import Action, Answering, Estimate
-from ..support.errors import UsageError, flag
-from ..support.log import logger
+from ..support import UsageError, flag, logger
+from .estimate import (
+    LEAST_ROWS,
+    Sample,
+    abstains_by_default,
+    class_target,
+    describe_miss,
+    distinct_sample,
+    found_threshold,
+    measuring_sample,
+    sample_of_rows,
+    unseen_examples,
+    wanted_precision,
+    with_figures,
+    with_thresholds,
+)
+from .thresholds import Target, check_target
 
 
 class Remeasured(Estimate, total=False):
@@ -70,14 +73,14 @@ def reestimate(
     check_target(target_precision)
     if label is not None and target_precision is None:
         raise UsageError(f"label={label!r} needs a target_precision for that class, such as 0.99.")
-    store = model.parts.store
+    store = model._parts.store
     with store.lock:  # another thread may be editing, or bringing back an earlier encoder
         memory = store.memory
         target = None
         if model.estimate and not target_precision and not _can_measure(memory):
             logger.warning("The estimate stays as it was. %s", _too_few_rows(memory))
         else:
-            measured, target = remeasured(model.parts.readout, memory, target_precision, abstain_unfamiliar, label)
+            measured, target = remeasured(model._parts.readout, memory, target_precision, abstain_unfamiliar, label)
             has_thresholds = wanted_precision(memory) or memory.class_thresholds.any()
             if has_thresholds or target_precision or abstain_unfamiliar is not None:
                 store.edit(lambda _: measured, lambda _, after: _action(after, target))
@@ -178,3 +181,41 @@ def _action(memory: Memory, target: Target | None) -> Action:
     if "label" in target:
         action["label"] = target["label"]
     return action
+
+
+# Measuring a copy of a model whose keys have lost a view, beside the model itself.
+
+
+def measured_copy(readout: Readout, original: Memory, copy: Memory) -> tuple[Memory, str]:
+    """Calibrate the copy and set its thresholds where rows allow that. Also say in words how it differs."""
+    sample = measuring_sample(readout, copy)
+    if sample is None:
+        return copy, _describe_agreement(readout, original, copy)
+
+    held = sample.as_answered
+    before = sample_of_rows(readout, original, np.sort(held.rows), sample.on).as_answered
+    copy = with_figures(copy, sample, calibrates=bool(original.calibration.rows))
+    copy, _ = with_thresholds(copy, sample, wanted_precision(original), copy.abstains_on_unfamiliar)
+    old = before.outcomes(original.calibration).metrics()[copy.space.figure]
+    new = held.outcomes(copy.calibration).metrics()[copy.space.figure]
+    effect = (
+        f"It was measured again: on {len(held):,} {sample.on} its {copy.space.figure_title} is {new:.1%}, against "
+        f"{old:.1%} with the words."
+    )
+    return copy, f"{effect} {describe_miss(copy) or ''}".strip()
+
+
+def _describe_agreement(readout: Readout, original: Memory, copy: Memory) -> str:
+    stale = "Too few rows are new to the encoder to measure it again, so its figures are marked as stale."
+    own = np.flatnonzero([example.kind == "example" for example in copy.examples])
+    rows = distinct_sample(own, copy.rows.fingerprints)
+    if len(rows) < 2:
+        return stale
+    # Fingerprints decide which rows are hidden beside a text's own, which must be the same for both.
+    copy = replace(copy, rows=copy.rows.with_arrays(fingerprints=original.rows.fingerprints))
+    old, new = (
+        sample_of_rows(readout, memory, rows, "examples").held.outcomes(memory.calibration)
+        for memory in (original, copy)
+    )
+    changed = sum(old.predicted_classes(row) != new.predicted_classes(row) for row in range(len(rows)))
+    return f"Of {len(rows):,} examples, each scored without itself, {changed:,} get another answer. {stale}"

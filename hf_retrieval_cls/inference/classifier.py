@@ -6,16 +6,13 @@ from typing import TYPE_CHECKING, overload
 
 import numpy as np
 
-from ..memory.chunk_weights import pool_chunks
-from ..memory.fields import Inputs, Records
-from ..memory.inputs import Texts, plain_value
-from ..support.errors import UsageError, quote_value, quote_values
-from ..support.log import logger
-from ..support.progress import progress_bar
-from ..tokens.segmenter import BATCH_SIZE, WINDOW
+from ..encoding.tokens import BATCH_SIZE, WINDOW
+from ..memory.edits import pool_chunks
+from ..memory.inputs import Inputs, Records, Texts, plain_value
+from ..support import UsageError, logger, progress_bar, quote_value, quote_values
 from .editable import Editable
-from .explanation import word_effects
 from .prediction import Prediction, frame_columns
+from .scorer import word_effects
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -150,7 +147,7 @@ class Classifier(Editable):
             >>> model.encode(["a text", "another"]).shape == (2, model.config.hidden_size)
             True
         """
-        parts = self.parts
+        parts = self._parts
         records = self._records(texts, text_pairs)
         encoded = parts.encoder.encode(records.texts, records.pairs, _checked_batch_size(batch_size))
         memory = parts.scorer().memory
@@ -160,7 +157,7 @@ class Classifier(Editable):
         self, records: Records, batch_size: int, progress: bool, at_least_one: bool | None, *, explain: bool
     ) -> list[Prediction]:
         batch_size = _checked_batch_size(batch_size)
-        parts = self.parts
+        parts = self._parts
         scorer = parts.scorer()
         predictions = []
         with progress_bar("Predicting", len(records.texts), progress) as advance:
@@ -171,7 +168,7 @@ class Classifier(Editable):
         return predictions
 
     def _with_words(self, prediction: Prediction, text: str, text_pair: str | None) -> Prediction:
-        parts = self.parts
+        parts = self._parts
         scorer = parts.scorer()
         if prediction.best_label not in scorer.memory.labels:  # another thread has dropped it since
             return prediction

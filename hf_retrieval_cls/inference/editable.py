@@ -1,12 +1,12 @@
-"""The methods that users call to edit a model's memory, and to take edits back."""
+"""The methods that users call to look at a model's memory, to edit it, and to take edits back."""
 
 import copy
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from functools import wraps
 from itertools import chain
 from typing import TYPE_CHECKING, Concatenate, ParamSpec, TypeVar
 
-from ..memory.chunk_weights import with_chunk_weights
 from ..memory.edits import (
     add,
     describe,
@@ -20,34 +20,118 @@ from ..memory.edits import (
     remove,
     rename_class,
     set_threshold,
+    with_chunk_weights,
     with_next_revision,
 )
 from ..memory.erasing import Doomed, describe_erased
-from ..memory.fields import Inputs, Records, read_records
-from ..memory.history import PURGE_STAYS, Change, Summarize, append_entry
-from ..memory.inputs import Texts, as_list, is_single, one_each, text_digest
+from ..memory.history import PURGE_STAYS, Change, Summarize, append_entry, stale_threshold
+from ..memory.inputs import Inputs, Records, Texts, as_list, is_single, one_each, read_records, text_digest
 from ..memory.labels import Descriptions, Label, class_indices, described_classes, label_keys, required_label
-from ..memory.memory import Memory
+from ..memory.memory import Memory, example_records
 from ..memory.reverting import Revert
 from ..memory.rows import DERIVED_KINDS, ExampleId, LabelSource, Origin
 from ..memory.timeline import Timeline
-from ..support.errors import UsageError, flag, quote_value, spelling_hint
-from ..support.log import logger
+from ..support import JsonObject, UsageError, flag, logger, quote_value, spelling_hint
 from .erasing import Erasure, Findings, erase_examples, erase_phrase
-from .inspectable import Inspectable
-from .parts import BLIND
-from .readout import Readout
+from .readouts import Readout
+from .scorer import BLIND, Parts
 
 if TYPE_CHECKING:
-    from ..memory.report import Action, ActionName, HistoryEntry
+    from ..memory.report import Action, ActionName, Estimate, HistoryEntry
 
 Ids = ExampleId | Iterable[ExampleId | None]
 Labels = Label | Iterable[Label | Iterable[Label]]
 _MOST_NOTES = 12
-
-
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
+
+
+class Inspectable(ABC):
+    """A model whose memory can be looked at. Nothing here changes it."""
+
+    @property
+    @abstractmethod
+    def _parts(self) -> Parts:
+        """The encoder, the readout and the store. All of this package uses them, and no program of a user may."""
+
+    @property
+    def labels(self) -> list[Label]:
+        """The classes, in the order of the logits.
+
+        Example:
+            >>> model.labels
+            ['Billing', 'Login']
+        """
+        return self._memory.labels
+
+    @property
+    def threshold(self) -> float | None:
+        """The score under which `predict` abstains, or withholds a tag.
+
+        Example:
+            >>> model.threshold is None
+            True
+        """
+        memory = self._memory
+        return memory.least_score if memory.threshold else memory.space.default_threshold(memory.least_score)
+
+    @property
+    def threshold_is_stale(self) -> bool:
+        """Whether the memory has been edited since the threshold was set. `reestimate` sets it again.
+
+        Example:
+            >>> model.set_threshold(0.6)
+            >>> model.relabel(0, "Login")
+            >>> model.threshold_is_stale
+            True
+        """
+        return stale_threshold(self._memory) is not None
+
+    @property
+    def estimate(self) -> "Estimate | None":
+        """The accuracy to expect, or None if it was not measured.
+
+        `on` says what it is about: "checks" are the real traffic, which is usually worse than "examples". It has
+        `accuracy`, its 95% `accuracy_interval`, `macro_f1`, `ece` (None where these were not the calibrated scores),
+        the `rows` and the `method` that it comes from, and whether edits have made it `stale`. For tags, `accuracy`
+        is the share of texts with exactly their tags, and `micro_f1` has a `micro_f1_interval`. With checks it also
+        has the day of the `newest_check`. docs/checks.md describes its `answers` and `with_machine`.
+
+        Example:
+            >>> low, high = model.estimate["accuracy_interval"]
+            >>> low <= model.estimate["accuracy"] <= high
+            True
+        """
+        memory = self._memory
+        if "estimate" not in memory.report:
+            return None
+        estimate = copy.deepcopy(memory.report["estimate"])
+        if "answers" in memory.report:
+            estimate["answers"] = memory.report["answers"].copy()
+            if estimate.get("on") != "checks":  # a saved model may have a bound that no checks stand behind
+                estimate["answers"]["precision_lower_bound"] = None
+        return {"on": "examples", "stale": estimate.pop("revision") != memory.revision, **estimate}
+
+    def examples(self) -> list[JsonObject]:
+        """List the memory.
+
+        Returns:
+            Rows that `fit` can train on, with `id`, `text`, `label` or `labels`, and any `text_pair`. With checks or
+            machine labels, each also has its `source`, and the `draw` that a check is from.
+
+        Example:
+            >>> model.examples()[0]
+            {'id': 0, 'text': 'I was charged twice', 'label': 'Billing'}
+        """
+        memory = self._memory
+        return example_records(memory, memory.own_examples)
+
+    @property
+    def _memory(self) -> Memory:
+        return self._parts.store.memory
+
+
+# The methods that users call to edit a model's memory, and to take edits back.
 
 
 def _in_turn(
@@ -57,7 +141,7 @@ def _in_turn(
 
     @wraps(method)
     def locked(self: "Editable", /, *arguments: Arguments.args, **options: Arguments.kwargs) -> Result:
-        with self.parts.store.lock:
+        with self._parts.store.lock:
             return method(self, *arguments, **options)
 
     return locked
@@ -95,7 +179,7 @@ class Editable(Inspectable):
             >>> model.add_examples("Can we book a demo?", "Sales", ids="T-1")
             ['T-1']
         """
-        parts = self.parts
+        parts = self._parts
         records = self._records(texts, text_pairs)
         first = records.texts
         space = self._memory.space
@@ -125,7 +209,7 @@ class Editable(Inspectable):
             enlarged = add(memory, encoded, new_labels, new_ids, [origin] * len(rows), correction=True)
             if source != "check":
                 return enlarged
-            from .measuring.estimate import with_new_checks
+            from ..evaluation.estimate import with_new_checks
 
             return with_new_checks(parts.readout, memory, enlarged)
 
@@ -147,7 +231,7 @@ class Editable(Inspectable):
         Example:
             >>> model.relabel([0, 1], "Refunds")
         """
-        self.parts.check_reads_labels()
+        self._parts.check_reads_labels()
         id_list = as_list(ids, "ids")
         label_sets = self._memory.space.label_sets(labels, len(id_list), is_single(ids))
         if id_list:
@@ -176,7 +260,7 @@ class Editable(Inspectable):
         """
         id_list = as_list(ids, "ids")
         if id_list and purge:
-            return _with_notes_logged(erase_examples(self.parts, id_list, self._search_folders))
+            return _with_notes_logged(erase_examples(self._parts, id_list, self._search_folders))
         if id_list:
             self._edit(
                 lambda memory: remove(memory, id_list),
@@ -203,7 +287,7 @@ class Editable(Inspectable):
             >>> [found["text"] for found in model.erase("INVOICE")["found"]]
             ['Where is my invoice?']
         """
-        return _with_notes_logged(erase_phrase(self.parts, text, self._search_folders, dry_run=dry_run))
+        return _with_notes_logged(erase_phrase(self._parts, text, self._search_folders, dry_run=dry_run))
 
     def rename_class(self, old: Label, new: Label) -> None:
         """Rename a class. That changes no score.
@@ -268,7 +352,7 @@ class Editable(Inspectable):
             >>> router = fit(rows, encoder=encoder, quality="instant")
             >>> router.describe_classes({"Sales": "demos, quotes and trials"})
         """
-        parts = self.parts
+        parts = self._parts
         if parts.readout.needs_weights:
             raise UsageError("Descriptions need readout='kernel'. Load the model with it, or add examples instead.")
         described = described_classes(label_descriptions, self.labels)
@@ -323,7 +407,7 @@ class Editable(Inspectable):
             >>> model.history()
             [{'id': 1, 'time': '...', 'action': 'relabel', 'ids': [0], 'labels': ['Login']}]
         """
-        _, history = self.parts.store.snapshot()
+        _, history = self._parts.store.snapshot()
         return [copy.deepcopy(entry.summary) for entry in history]
 
     @_in_turn
@@ -343,7 +427,7 @@ class Editable(Inspectable):
             >>> [entry["action"] for entry in model.history()]
             ['remove', 'revert']
         """
-        revert = Revert.of_newest(Timeline(*self.parts.store.snapshot()))
+        revert = Revert.of_newest(Timeline(*self._parts.store.snapshot()))
         self._take_back(revert)
         if revert.entry.kind == "purge":
             logger.warning(PURGE_STAYS)
@@ -369,20 +453,20 @@ class Editable(Inspectable):
             >>> model.revert(model.history()[0]["id"])["ids"]
             [0]
         """
-        self._take_back(Revert.of_id(Timeline(*self.parts.store.snapshot()), entry_id))
-        return copy.deepcopy(self.parts.store.snapshot()[1][-1].summary)
+        self._take_back(Revert.of_id(Timeline(*self._parts.store.snapshot()), entry_id))
+        return copy.deepcopy(self._parts.store.snapshot()[1][-1].summary)
 
     def _take_back(self, revert: Revert) -> None:
         live = revert.timeline.memory
         if revert.entry.kind != "retrain":
-            reverted = _reverted(revert, self.parts.readout)
-            self.parts.store.commit(*append_entry(revert.timeline.history, live, reverted, revert.action()))
+            reverted = _reverted(revert, self._parts.readout)
+            self._parts.store.commit(*append_entry(revert.timeline.history, live, reverted, revert.action()))
         else:
             from .moving import Mover, with_swap_entry
 
             live.without_kinds(*DERIVED_KINDS).required_texts("Undoing a retraining")
             earlier = self._earlier_model(revert.last.id)
-            parts = earlier.parts
+            parts = earlier._parts
             mover = Mover(parts.encoder, parts.store.memory, parts.store.memory.last_entry_id, takes_descriptions=True)
             memory, history = mover.moved(live, revert.timeline.history)
             entry = next(entry for entry in history if entry.id == revert.entry.id)
@@ -406,7 +490,7 @@ class Editable(Inspectable):
 
     def _become(self, earlier: "Editable") -> None:
         # The caller holds this very object, so it takes on the other's class and state.
-        earlier.parts.store.lock = self.parts.store.lock
+        earlier._parts.store.lock = self._parts.store.lock
         self.__class__ = type(earlier)
         self.__dict__ = vars(earlier)
 
@@ -415,7 +499,7 @@ class Editable(Inspectable):
 
     @_in_turn
     def _edit(self, change: Change, summarize: Summarize) -> Memory:
-        before, after = self.parts.store.edit(change, summarize)
+        before, after = self._parts.store.edit(change, summarize)
         self._after_edit()
         for line, is_like_another in _new_classes(before, after):
             if is_like_another:
@@ -439,7 +523,7 @@ def _reverted(revert: Revert, readout: Readout) -> Memory:
     has_other_checks = revert.entry.kind != "rename-class" and not memory.has_checks_of(revert.timeline.memory)
     if not (has_other_checks or (revert.entry.kind == "retrain" and memory.is_measured_on_checks)):
         return memory
-    from .measuring.estimate import with_check_figures
+    from ..evaluation.estimate import with_check_figures
 
     return with_check_figures(readout, memory)
 

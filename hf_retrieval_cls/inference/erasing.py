@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, TypedDict
 
 import numpy as np
 
+from ..encoding.mail import message_of
+from ..encoding.tokens import Segment
 from ..memory.erasing import Doomed, without_examples
 from ..memory.history import append_entry, removed_examples
 from ..memory.inputs import purge_mark, text_digest
 from ..memory.rows import Example, ExampleId
-from ..support.errors import UsageError, quote_values
-from ..tokens.layout import Segment
-from ..tokens.mail import message_of
-from .parts import Parts
+from ..support import UsageError, quote_values
+from .scorer import Parts
 
 if TYPE_CHECKING:
     from ..memory.report import Action

@@ -5,14 +5,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..memory.chunk_weights import pool_chunks
+from ..encoding.tokens import Encoder, encode_missing
+from ..memory.edits import pool_chunks
 from ..memory.history import Edit, History, append_entry, removed_examples
 from ..memory.labels import Label
 from ..memory.memory import LabelClass, Memory
 from ..memory.report import Action
 from ..memory.rows import DERIVED_KINDS, Encoded, Example, Rows
 from ..memory.timeline import Timeline
-from ..tokens.segmenter import Encoder, encode_missing
 
 
 class Mover:

@@ -7,8 +7,7 @@ import numpy as np
 from ..memory.labels import Label
 from ..memory.memory import Memory
 from ..memory.rows import ExampleId
-from ..support.errors import quote_value
-from ..support.formats import JsonObject
+from ..support import JsonObject, quote_value
 
 
 @dataclass(frozen=True)

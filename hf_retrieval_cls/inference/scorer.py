@@ -1,27 +1,42 @@
 """The way from keys to predictions: the readout, the calibration, corrections and the threshold."""
 
 import math
-from collections.abc import Iterator
-from typing import NamedTuple
+import re
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice, pairwise
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from ..memory.chunk_weights import pool_chunks
+from ..encoding.mail import UNSPACED
+from ..encoding.tokens import Encoder
+from ..memory.edits import pool_chunks
+from ..memory.history import MemoryStore
 from ..memory.inputs import text_digest
-from ..memory.labels import Label
-from ..memory.levels import one_per_group
+from ..memory.labels import Label, one_per_group
 from ..memory.memory import Memory
-from ..memory.rows import Encoded, passage_of
-from .explanation import Explainer
-from .lookalikes import lookalikes
-from .prediction import Prediction
-from .readout import Block, Logits, Readout
+from ..memory.rows import Encoded, LabelSource, passage_of
+from ..support import UsageError
+from .prediction import Neighbor, Prediction
+from .readouts import Account, Block, Logits, Readout, Share
 
 # What a corrected text leaves to each other class. It is above zero, so that its logarithm is finite.
 DOUBT = 1e-9
 # Texts are searched in blocks of at most so many rows and cells, which bounds memory use.
 _BLOCK_ROWS = 64
 _BLOCK_CELLS = 1 << 23
+BLIND = "This model's predictions do not read the memory's labels (objective='none' or use_memory_labels=False)"
+_RUNNER_UP_NEIGHBORS = 3
+_UNLISTED = {"example": "examples", "description": "descriptions", "name": "descriptions", "unlabelled": "unlabelled"}
+# A text of more words loses several neighbors at a time, and one of very many is looked at only so far.
+MOST_TRIALS = 64
+MOST_WORDS = 256
+_WORD = re.compile(f"[{UNSPACED}]|[^\\s{UNSPACED}]{{1,100}}")
+# A code, which has a letter before a digit or is a number of three digits or more, or an emoji.
+_MARK = re.compile("(?<![A-Za-z])[A-Za-z]++-?\\d[A-Za-z\\d]*|\\d{3,}|[\u2600-\u27bf\U0001f300-\U0001faff]")
+# Above this cosine, a long text's difference from an example has all but vanished from its key.
+_SAME_COSINE = 0.99
 
 
 class Answers(NamedTuple):
@@ -150,3 +165,179 @@ def labels_given(memory: Memory, probabilities: np.ndarray, at_least_one: bool |
     given = memory.space.given(probabilities, memory.least_score, at_least_one)
     given = one_per_group(given, probabilities, memory.groups, is_forced=not memory.has_threshold)
     return given & (probabilities >= memory.class_thresholds)
+
+
+# The parts that every kind of model has, by which the rest of the package works with it.
+
+
+class CorpusTexts(Protocol):
+    """A fusion model's corpus, as an erasure needs it."""
+
+    @property
+    def is_indexed(self) -> bool: ...
+
+    def own_texts(self) -> list[str]: ...
+
+    def erase(self, is_doomed: Callable[[str], bool]) -> None: ...
+
+
+@dataclass(frozen=True)
+class Parts:
+    """A model as the rest of the package works with it."""
+
+    encoder: Encoder
+    readout: Readout
+    store: MemoryStore
+    corpus: CorpusTexts | None
+
+    def scorer(self) -> Scorer:
+        return Scorer(self.readout, self.store.memory)
+
+    def fingerprints(self, texts: Sequence[str], pairs: Sequence[str | None]) -> np.ndarray:
+        """Hash each text's tokens. An example keeps its own hash, since an earlier release read mail differently."""
+        stored = self.store.memory.fingerprints_by_digest
+        fresh = self.encoder.segmenter.fingerprints(texts, pairs).tolist()
+        return np.array(list(map(stored.get, map(text_digest, texts, pairs), fresh)), np.int64)
+
+    def check_reads_labels(self) -> None:
+        if not self.readout.reads_labels:
+            raise UsageError(f"{BLIND}, so relabelling would change nothing. Train again with the defaults.")
+
+    def check_source(self, source: LabelSource) -> None:
+        if source == "machine" and self.readout.needs_weights:
+            raise UsageError("Machine labels need readout='kernel', which weighs them apart. Load the model with it.")
+
+
+# Explaining one prediction: the examples behind it, and the words that mattered.
+
+
+@dataclass(frozen=True)
+class Explainer:
+    memory: Memory
+    account: Account
+    text: int  # its place in the account
+    correction: int | None  # the row that decided outright
+
+    def explain(self, prediction: Prediction) -> Prediction:
+        labels = self.memory.labels
+        best = labels.index(prediction.best_label)
+        second = labels.index(prediction.runner_up)
+        shares = self._shares(best, prediction.score)
+        if not shares:
+            return prediction
+        unlisted = self._unlisted(best, shares)
+        tags = {tag: labels.index(tag) for tag in self.memory.space.tags_among(prediction.labels)}
+        return replace(
+            prediction,
+            neighbors=self._neighbors(shares, best),
+            runner_up_neighbors=self._neighbors(self._rivals(second, shares), second),
+            tag_neighbors={
+                tag: self._neighbors(self._shares(label, prediction.scores[tag]), label) for tag, label in tags.items()
+            },
+            class_score=sum(share.contribution for share in shares.values()) + sum(unlisted.values()),
+            unlisted=unlisted,
+        )
+
+    def _shares(self, label: int, score: float) -> dict[int, Share]:
+        if self.correction is not None:
+            return {self.correction: Share(1.0, score, score)}
+        return self.account.shares(self.text, label, score)
+
+    def _unlisted(self, label: int, listed: Collection[int]) -> dict[str, float]:
+        """Add up, by kind, the contributions of the rows that the explanation does not list."""
+        unlisted = dict.fromkeys(_UNLISTED.values(), 0.0)
+        if self.correction is None:
+            for row, contribution in self.account.contributions(self.text, label).items():
+                if row not in listed:
+                    unlisted[_UNLISTED[self.memory.examples[row].kind]] += contribution
+        return unlisted
+
+    def _rivals(self, label: int, listed: Mapping[int, Share]) -> dict[int, Share]:
+        """Return the runner-up's strongest rows, each with its term in that class, or else with its listed share."""
+        terms = self.account.contributions(self.text, label)
+        rows = self.account.strongest(self.memory, self.text, label, _RUNNER_UP_NEIGHBORS)
+        return {row: Share(contribution=terms[row]) if row in terms else listed.get(row, Share()) for row in rows}
+
+    def _neighbors(self, shares: dict[int, Share], label: int) -> list[Neighbor]:
+        neighbors = []
+        name = self.memory.classes[label].name
+        for row, share in shares.items():
+            example = self.memory.examples[row]
+            neighbors.append(
+                Neighbor(
+                    id=example.id,
+                    text=example.text,
+                    label=name if name in example.labels else next(iter(example.labels), None),
+                    similarity=float(self.account.similarities[self.text, row]),
+                    text_pair=example.text_pair,
+                    kind="example" if example.kind == "example" else "description",
+                    labels=list(example.labels),
+                    passage=self.memory.passage(row),
+                    source=example.source,
+                    weight=share.weight,
+                    score=share.score,
+                    contribution=share.contribution,
+                )
+            )
+        return neighbors
+
+
+def word_effects(text: str, scores_of: Callable[[list[str]], list[float]]) -> list[tuple[str, float]]:
+    """Return each word with the fall in the score when it is left out."""
+    words = [match.span() for match in islice(_WORD.finditer(text), MOST_WORDS)]
+    if not words:
+        return []
+    text = text[: words[-1][1]]
+    trials = min(len(words), MOST_TRIALS)
+    groups = pairwise(len(words) * trial // trials for trial in range(trials + 1))
+    spans = [(words[first][0], words[after - 1][1]) for first, after in groups]
+    shortened = [(text[:start] + text[end:].lstrip(" ")).strip() for start, end in spans]
+    whole, *others = scores_of([text, *shortened])
+    return [(text[start:end], whole - score) for (start, end), score in zip(spans, others, strict=True)]
+
+
+# Finds a text that differs from its nearest example only in what an encoder hardly sees.
+#
+# E-4013 gets the key of E-4012, and one emoji that of another. The score is then high, but says nothing of the text.
+
+
+def lookalikes(memory: Memory, texts: Encoded, similarities: np.ndarray) -> np.ndarray:
+    """Mark such texts, given their [texts, rows] cosines."""
+    nearest = similarities.argmax(1).tolist()
+    return np.array(
+        [_is_lookalike(memory, texts, index, row, similarities[index]) for index, row in enumerate(nearest)]
+    )
+
+
+def _is_lookalike(memory: Memory, texts: Encoded, index: int, row: int, cosines: np.ndarray) -> bool:
+    example = memory.examples[row]
+    if example.text is None or example.text_pair != texts.text_pairs[index]:
+        return False
+    chunks = texts.chunks[index]
+    coverage = texts.coverage[index]
+    if coverage.truncated or (chunks and not chunks.is_mail):
+        return cosines[row] > _SAME_COSINE and _words(coverage.read or texts.texts[index]) != _words(example.as_read)
+    known = _decisive(memory, row)
+    if not _MARK.search(known):
+        return False
+    text = passage_of(texts.texts[index], coverage.read, chunks) or texts.texts[index]
+    if not _differs_in_marks_alone(known, text):
+        return False
+    # Two examples of a class that differ so show that the mark does not decide there.
+    second = int(np.where(np.arange(len(cosines)) == row, -np.inf, cosines).argmax())
+    is_of_class = memory.examples[second].labels == example.labels
+    return not (is_of_class and _differs_in_marks_alone(known, _decisive(memory, second)))
+
+
+def _decisive(memory: Memory, row: int) -> str:
+    return memory.passage(row) or memory.examples[row].as_read
+
+
+def _differs_in_marks_alone(known: str, text: str) -> bool:
+    """Say whether the text has another code or emoji than the known one, and all else in common with it."""
+    own, others = (set(_MARK.findall(one.casefold().replace("-", ""))) for one in (text, known))
+    return bool(others - own and own - others) and _words(_MARK.sub(" ", known)) == _words(_MARK.sub(" ", text))
+
+
+def _words(text: str) -> list[str]:
+    return re.findall(r"\w+", text.casefold())

@@ -10,9 +10,8 @@ import numpy as np
 from ..memory.edits import with_next_revision, with_threshold
 from ..memory.memory import Memory
 from ..memory.rows import Example, Origin
-from ..support.errors import UsageError
-from ..support.log import logger
-from .readout import Readout
+from ..support import UsageError, logger
+from .readouts import Readout
 
 Hash = TypeVar("Hash", bound=Hashable)
 
@@ -66,7 +65,7 @@ def _without_words(readout: Readout, original: Memory, memory: Memory) -> Memory
     copy = with_threshold(with_next_revision(memory), memory.threshold)
     copy = replace(copy, rows=replace(memory.rows, arrays=arrays), kernel=replace(memory.kernel, views=views))
     try:
-        from .measuring.copies import measured_copy
+        from ..evaluation.remeasuring import measured_copy
     except UsageError:  # this is a saved model's own code, and the package is not installed
         effect = "It was not measured again, which takes hf_retrieval_cls, so its figures are marked as stale."
     else:

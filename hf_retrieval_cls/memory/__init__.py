@@ -1,4 +1,4 @@
 """The labelled examples that a model answers from, with their edits and their history.
 
-Read `memory.py` first, and then `edits.py`. Nothing here needs torch or touches a file.
+Read `memory.py` first, then `edits.py`, and for the way back `timeline.py`. Nothing here needs torch or touches a file.
 """

@@ -9,7 +9,7 @@ from typing import Self
 
 import numpy as np
 
-from ..support.errors import UsageError, quote_value
+from ..support import UsageError, quote_value
 from .history import Edit, History
 from .inputs import INVISIBLE, checked_text, purge_mark, text_digest
 from .labels import Label

@@ -9,8 +9,7 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Self, TypeVar
 
-from ..support.caching import OwnLock
-from ..support.log import logger
+from ..support import OwnLock, logger
 from .edits import with_emptied_classes, with_threshold
 from .labels import Label, LabelSet
 from .memory import Calibration, LabelClass, Memory, Threshold

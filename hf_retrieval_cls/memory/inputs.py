@@ -1,17 +1,28 @@
-"""Checking the texts and lists that a caller passes, and saying when two texts are the same."""
+"""What a caller passes: texts, lists and records, and when two texts are the same."""
 
 import hashlib
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
 from numbers import Number
+from typing import TYPE_CHECKING, Self
 
-from ..support.errors import UsageError, quote_value
+from ..support import JsonObject, UsageError, quote_value, quote_values
+
+if TYPE_CHECKING:
+    from .labels import LabelSpace
+
 
 MAX_TEXT_LENGTH = 1_000_000
 # Marks of direction, the soft hyphen and spaces without width. Joiners are not among them, since they shape letters.
 INVISIBLE = re.compile("[\u00ad\u061c\u200b\u200e\u200f\u202a-\u202e\u2060-\u2069\ufeff]")
 Texts = str | Iterable[str | None]
+# One text or record, or a list, an array, a Series, a DataFrame or a Dataset of them.
+Inputs = str | Mapping[str, object] | Iterable[str | Mapping[str, object] | None]
+# A record's values by `column_key`. A table may have several columns of one name.
+_Cells = dict[str, list[object]]
 
 
 def plain_value(value: object) -> object:
@@ -96,3 +107,161 @@ def checked_text(text: object, place: str) -> str:
         raise UsageError(f"{place} has {len(text):,} characters; the limit is {MAX_TEXT_LENGTH:,}. Shorten it.")
     check_characters(text, place)
     return normalized_text(text)
+
+
+# The columns that a model was made from, and reading a caller's records by them.
+
+
+@dataclass(frozen=True)
+class Fields:
+    """Each name is as the reading options take it, so "Comment#2" is the second column of that name."""
+
+    text: tuple[str, ...] = ("text",)  # joined
+    pair: str | None = None
+    label: tuple[str, ...] = ()
+    id: str | None = None
+
+    @classmethod
+    def from_record(cls, record: JsonObject | None) -> Self | None:
+        return cls(tuple(record["text"]), record["pair"], tuple(record["label"]), record["id"]) if record else None
+
+
+@lru_cache(maxsize=4096)
+def column_key(name: str) -> str:
+    """Return what two spellings of a column's name share."""
+    return re.sub(r"[\s_\-]+", "", INVISIBLE.sub("", name[:200])).casefold()
+
+
+def joined_text(cells: Iterable[tuple[str, object]], place: str) -> str:
+    """Join cells, each given with its column's name, into one text with a line each. Blank ones are passed over."""
+    parts = [part for name, value in cells if (part := cell_text(value, place, name))]
+    return checked_text("\n".join(parts), f"{place}: 'text'") if len(parts) > 1 else "".join(parts)
+
+
+def cell_text(value: object, place: str, column: str) -> str:
+    if is_blank(value):
+        return ""
+    if _is_several(value):
+        raise UsageError(f"{place}: {column!r} is {quote_value(value)}. Give plain text, or choose another column.")
+    text = str(int(value)) if isinstance(value, float) and value.is_integer() else str(value)
+    return checked_text(text, f"{place}: {column!r}")
+
+
+def _is_several(value: object) -> bool:
+    return isinstance(value, Collection) and not isinstance(value, str)
+
+
+def numbered_name(name: str) -> tuple[str, slice] | None:
+    """Split a name such as "Comment#2" into the columns' name and which of them it means."""
+    found = re.fullmatch(r"(.+)#([1-9]\d{0,5})", name)
+    return (found[1], slice(int(found[2]) - 1, int(found[2]))) if found else None
+
+
+def cell_id(value: object, place: str) -> str | int | None:
+    return value if isinstance(value, int) and not isinstance(value, bool) else cell_text(value, place, "id") or None
+
+
+@dataclass
+class Records:
+    """A caller's inputs as texts. Those that were records also keep their other fields."""
+
+    fields: Fields
+    is_single: bool
+    texts: list[str] = field(default_factory=list)
+    pairs: list[str | None] = field(default_factory=list)
+    cells: list[_Cells] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)  # on fields that were missing
+
+    def ids(self) -> list[str | int | None]:
+        name = self.fields.id or "id"
+        values = (next(iter(_values(cells, name)), None) for cells in self.cells)
+        return [cell_id(value, f"texts[{index}]") for index, value in enumerate(values)]
+
+    def labels(self, space: "LabelSpace") -> list[object]:
+        """Return each record's own label or tags, in the form that a caller would give them."""
+        own = self.fields.label or ("label",)
+        found = []
+        for index, cells in enumerate(self.cells):
+            names = next((names for names in (own, ("label",), ("labels",)) if _values(cells, names[0])), None)
+            if names is None:
+                raise UsageError(f"texts[{index}] lacks a label in {quote_values(own)}. Give the argument `labels`.")
+            values = [value for name in names for value in _values(cells, name) or [None]]
+            found.append(space.from_record(values, f"texts[{index}]"))
+        return found
+
+
+def read_records(fields: Fields | None, inputs: object, text_pairs: object = None) -> Records:
+    """Read texts, records or a table. A record's fields are joined as the model's own columns were."""
+    fields = fields or Fields()
+    items, is_one = _items(inputs, fields)
+    records = Records(fields, is_one)
+    texts: list[object] = []
+    for index, item in enumerate(items):
+        if isinstance(item, dict):
+            texts.append(_text_of(item, fields, f"texts[{index}]"))
+            records.pairs.append(_pair_of(item, fields, f"texts[{index}]"))
+            records.cells.append(item)
+        else:
+            texts.append(item)
+            records.pairs.append(None)
+            records.cells.append({})
+    records.texts, given_pairs = text_lists(texts, text_pairs)
+    if text_pairs is not None:
+        records.pairs = given_pairs
+    given = [item for item in items if isinstance(item, dict)]
+    if lacking := [name for name in fields.text if not all(_values(cells, name) for cells in given)]:
+        records.notes.append(
+            f"Some records lack {quote_values(lacking)}, which the model was made from. Each was read by those of "
+            f"{quote_values(fields.text)} that it has, or else by its 'text', and by no other field."
+        )
+    has_pairs = (_values(cells, fields.pair or "") or _values(cells, "text_pair") for cells in given)
+    if fields.pair and text_pairs is None and not all(has_pairs):
+        records.notes.append(f"Some records lack {fields.pair!r}, the model's second text, and were read without one.")
+    return records
+
+
+def _items(inputs: object, fields: Fields) -> tuple[list[object], bool]:
+    """Return each input as a text or as cells, and whether a single one was given."""
+    if hasattr(inputs, "itertuples") and hasattr(inputs, "columns"):  # a DataFrame
+        rows = inputs.itertuples(index=False, name=None)
+        return [_cells(zip(inputs.columns, row, strict=True)) for row in rows], False
+    if hasattr(inputs, "items"):
+        cells = _cells(inputs.items())
+        if isinstance(inputs, Mapping):
+            if any(_is_several(value) for name in (*fields.text, "text") for value in _values(cells, name)):
+                raise UsageError("texts is a dict of lists. Give a list of dicts, or a DataFrame.")
+            return [cells], True
+        if all(_values(cells, name) for name in fields.text):  # a Series that is a row of such a table
+            return [cells], True
+    items = as_list(inputs, "texts")
+    return [_cells(item.items()) if isinstance(item, Mapping) else item for item in items], is_single(inputs)
+
+
+def _cells(items: Iterable[tuple[object, object]]) -> _Cells:
+    cells: _Cells = {}
+    for name, value in items:
+        cells.setdefault(column_key(str(name)), []).append(plain_value(value))
+    return cells
+
+
+def _values(cells: _Cells, name: str) -> Sequence[object]:
+    if (key := column_key(name)) in cells:
+        return cells[key]
+    numbered = numbered_name(key)
+    return cells.get(numbered[0], [])[numbered[1]] if numbered else []
+
+
+def _text_of(cells: _Cells, fields: Fields, place: str) -> str:
+    own = [(name, value) for name in fields.text for value in _values(cells, name)]
+    plain = [("text", value) for value in _values(cells, "text")]
+    if not (own or plain):
+        raise UsageError(
+            f"{place} has none of the fields that the model reads: {quote_values(fields.text)}. Rename yours, or give "
+            "the texts themselves."
+        )
+    return joined_text(own, place) or joined_text(plain, place)
+
+
+def _pair_of(cells: _Cells, fields: Fields, place: str) -> str | None:
+    name = fields.pair if fields.pair and _values(cells, fields.pair) else "text_pair"
+    return joined_text(((name, value) for value in _values(cells, name)), place) or None

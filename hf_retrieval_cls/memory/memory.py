@@ -8,15 +8,10 @@ from typing import TYPE_CHECKING, Literal, Self, Unpack, cast, get_args
 
 import numpy as np
 
-from ..support.errors import UsageError
-from ..support.formats import JsonObject
-from .fields import Fields
-from .inputs import purge_mark
-from .label_space import LabelSpace, Tags, label_space
-from .labels import Label
-from .levels import Groups, Parents, groups_of
-from .rows import Example, Kind, Rows, passage_of
-from .views import Views, unit_vectors
+from ..support import JsonObject, UsageError
+from .inputs import Fields, purge_mark
+from .labels import Groups, Label, LabelSpace, Parents, Tags, groups_of, label_space
+from .rows import Example, Kind, Rows, Views, passage_of, unit_vectors
 
 if TYPE_CHECKING:
     from .report import Report
@@ -368,3 +363,17 @@ class Memory:
 
     def only_examples(self) -> Self:
         return self.filtered(lambda example: example.kind == "example")
+
+
+def example_records(memory: Memory, examples: Iterable[Example]) -> list[JsonObject]:
+    """Return examples as users see them."""
+    space = memory.space
+    has_pairs = any(memory.text_pairs)
+    has_sources = any(example.source != "person" for example in memory.examples)
+    records = []
+    for example in examples:
+        pair = {"text_pair": example.text_pair} if has_pairs else {}
+        labels = {space.field: space.as_field(example.labels)}
+        origin = {"source": example.source, "draw": example.origin.draw or None} if has_sources else {}
+        records.append({"id": example.id, "text": example.text, **pair, **labels, **origin})
+    return records

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from ..support.errors import UsageError, quote_value
+from ..support import UsageError, quote_value
 from .edits import (
     drop_class,
     merge_classes,

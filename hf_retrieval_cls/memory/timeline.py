@@ -8,8 +8,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
-from ..support.errors import UsageError
-from ..support.formats import JsonObject
+from ..support import JsonObject, UsageError
 from .history import Entry, History
 from .labels import ClassIndex, Label, label_key, label_keys
 from .memory import Memory

@@ -3,7 +3,7 @@
 Read `modeling.py` first, and then `network.py`.
 """
 
-from ..support.errors import require_transformers
+from ..support import require_transformers
 
 # That imports transformers, which registers our models. It must not happen while a module here is half imported.
 require_transformers()

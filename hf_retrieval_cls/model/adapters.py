@@ -11,12 +11,11 @@ from safetensors.torch import save_file
 from torch import Tensor, nn
 from transformers import PreTrainedModel
 
-from ..encoders.families import known_family, layers_of
-from ..encoders.pretrained import load_encoder, weights_checksum
+from ..encoding.networks import known_family, layers_of
+from ..encoding.pretrained import load_encoder, weights_checksum
 from ..storage.manifest import ADAPTER_CONFIG, ADAPTER_WEIGHTS, CONFIG
 from ..storage.reader import Source
-from ..support.errors import UsageError, quote_values, require
-from ..support.formats import JsonObject
+from ..support import JsonObject, UsageError, quote_values, require
 from .configuration import RetrievalAugmentedConfig
 
 if TYPE_CHECKING:
@@ -73,7 +72,7 @@ def load_adapter(
         query_encoder = None
         if config.has_query_encoder:
             hub["revision"] = config.query_encoder_revision
-            from ..fusion.retrieval import QueryEncoder
+            from ..papers.corpus import QueryEncoder
 
             query_encoder = QueryEncoder.from_name(str(config.query_encoder), config.query_layers, hub)
     model = model_class(config, backbone=backbone, query_encoder=query_encoder)

@@ -6,11 +6,17 @@ from dataclasses import asdict
 
 from transformers import PreTrainedConfig, PreTrainedTokenizerBase
 
-from ..encoders.families import family_of, known_family, position_limit
-from ..encoders.pretrained import HubOptions, cached_revision, load_encoder, load_encoder_config, pinned
-from ..encoders.sentence_folders import SentenceFolder, read_sentence_folder
-from ..encoders.state import tokenizer_checksum, vocabulary_checksum
-from ..encoders.tokenizing import (
+from ..encoding.networks import family_of, known_family, position_limit, tokenizer_checksum, vocabulary_checksum
+from ..encoding.pretrained import (
+    HubOptions,
+    SentenceFolder,
+    cached_revision,
+    load_encoder,
+    load_encoder_config,
+    pinned,
+    read_sentence_folder,
+)
+from ..encoding.tokenizing import (
     compile_blend,
     compile_label_words,
     compile_question,
@@ -24,19 +30,18 @@ from ..encoders.tokenizing import (
     spaces_a_text,
     special_ids,
 )
-from ..fusion.retrieval import QueryEncoder
-from ..inference.options import CANDIDATES, READOUTS, ModelOptions
+from ..encoding.tokens import PAIR_TEMPLATE, SINGLE_TEMPLATE, has_field
+from ..inference.readouts import READOUTS
 from ..memory.labels import Label, check_classes, class_indices, distinct_labels, label_maps, required_label
-from ..memory.views import VIEWS
+from ..memory.rows import VIEWS
+from ..options import CANDIDATES, ModelOptions
+from ..papers.corpus import QueryEncoder
 from ..storage.reader import ACCESS_OPTIONS
-from ..support.errors import UsageError, quote_value, quote_values
-from ..support.formats import JsonObject
-from ..support.options import field_names, reject_unknown
-from ..tokens.template import PAIR_TEMPLATE, SINGLE_TEMPLATE, has_field
+from ..support import JsonObject, UsageError, field_names, quote_value, quote_values, reject_unknown
 from .checkpoint_config import OUTPUT_OPTIONS, new_config, popped
 from .configuration import RetrievalAugmentedConfig, RobertaRetrievalAugmentedConfig
 from .loading import TorchModel, place
-from .memory_module import MemoryModule
+from .network import MemoryModule
 
 _LEAST_TEXT_TOKENS = 4
 _WRITERS = ("ForConditionalGeneration", "ForCausalLM", "GPT2LMHeadModel")

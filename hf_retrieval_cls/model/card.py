@@ -11,11 +11,10 @@ from huggingface_hub import EvalResult, ModelCardData
 from huggingface_hub.repocard import REGEX_YAML_BLOCK
 from jinja2 import Environment, StrictUndefined, Template
 
-from ..inference.measuring.wording import describe_miss, what_figures_are_about
+from ..evaluation.estimate import describe_miss, what_figures_are_about
 from ..memory.memory import Memory
 from ..storage.manifest import card_mark
-from ..support.errors import LEAST_TRANSFORMERS
-from ..support.formats import JsonObject
+from ..support import LEAST_TRANSFORMERS, JsonObject
 from .network import RetrievalPreTrainedModel
 
 _FORMAT_1_MARK = "<!-- Generated on every save. Delete this line to keep your own changes. -->"

@@ -2,12 +2,10 @@
 
 from transformers import PreTrainedConfig
 
-from ..encoders.pretrained import load_encoder_config
-from ..inference.options import ModelOptions
+from ..encoding.pretrained import load_encoder_config
+from ..options import ModelOptions
 from ..storage.reader import ACCESS_OPTIONS
-from ..support.errors import UsageError
-from ..support.formats import JsonObject
-from ..support.options import field_names, reject_unknown
+from ..support import JsonObject, UsageError, field_names, reject_unknown
 
 OUTPUT_OPTIONS = ("output_hidden_states", "output_attentions", "return_dict")
 _CLASS_OPTIONS = ("num_labels", "id2label", "label2id", "problem_type")

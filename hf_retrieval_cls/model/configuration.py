@@ -1,7 +1,7 @@
 """The model's config: its flags, its encoder, and what was derived from the tokenizer."""
 
 # ruff: noqa: E402
-from ..support.errors import IS_SHIPPED_COPY, require_transformers
+from ..support import IS_SHIPPED_COPY, require_transformers
 
 # The Auto classes import this file first, so an old transformers gets a clear message and not a failed import.
 require_transformers()
@@ -14,10 +14,10 @@ from typing import Any, ClassVar
 from transformers import AutoConfig, PreTrainedConfig
 from transformers.configuration_utils import SubConfigSpec
 
-from ..inference.options import ModelOptions
+from ..encoding.tokens import Layout
+from ..options import ModelOptions
 from ..storage.reader import Source
-from ..support.formats import FORMAT_VERSION, JsonObject, check_format
-from ..tokens.layout import Layout
+from ..support import FORMAT_VERSION, JsonObject, check_format
 from .pipeline import SAVED_ENTRY, TASK, offer_pipeline
 
 # `pipeline` reads a model's config before it looks for its class.

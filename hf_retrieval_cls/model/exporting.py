@@ -16,19 +16,24 @@ import tokenizers
 import torch
 from torch import Tensor, nn
 
-from ..encoders.embedding import reads_token_types
-from ..inference.parts import Parts
+from ..encoding.encoder import TorchEncoder, keys_of
+from ..encoding.networks import reads_token_types
+from ..encoding.tokens import network_inputs
+from ..inference.exported import (
+    FIXED_FILES,
+    REQUIREMENTS,
+    TOKENIZER,
+    ExportedClassifier,
+    FixedFiles,
+    import_onnxruntime,
+)
+from ..inference.scorer import Parts
 from ..memory.memory import Memory
-from ..runtime.exported import FIXED_FILES, REQUIREMENTS, TOKENIZER, ExportedClassifier, FixedFiles, import_onnxruntime
 from ..storage.files import check_destination
 from ..storage.manifest import GRAPH, Provenance, file_checksum
 from ..storage.memory_files import version_stamp
-from ..support.errors import UsageError, require
-from ..support.formats import FORMAT_VERSION, JsonObject
-from ..support.log import logger
-from ..tokens.layout import network_inputs
+from ..support import FORMAT_VERSION, JsonObject, UsageError, logger, require
 from .card import public_name
-from .encoder import TorchEncoder, keys_of
 from .network import RetrievalPreTrainedModel, readout_name
 
 if TYPE_CHECKING:
@@ -100,7 +105,7 @@ def exported_copy(
 ) -> tuple[ExportedClassifier, Agreement]:
     """Make the export and check it. Its encoder's files are written to `scratch`, and its memory is not saved."""
     _check_exportable(model)
-    parts = model.parts
+    parts = model._parts
     memory = parts.store.memory
     config = {
         "format_version": FORMAT_VERSION,
@@ -116,7 +121,7 @@ def exported_copy(
     with _one_message(model.config.encoder_config.model_type):
         files = _write_fixed_files(model, scratch, int8)
         exported = ExportedClassifier(config, files, replace(memory, rows=rows, made_with=_public_options(memory)))
-    agreement = _agreement(parts, exported.parts)
+    agreement = _agreement(parts, exported._parts)
     # The keys decide, since rounding picks between two examples that tie for the last place among those retrieved.
     bound = _MOST_ROUNDED_KEY_ERROR if int8 or model.dtype.itemsize < 4 else _MOST_KEY_ERROR
     if not agreement["largest_key_error"] <= bound:
@@ -145,7 +150,7 @@ def _check_exportable(model: RetrievalPreTrainedModel) -> None:
             f"fusion={model.config.fusion!r} searches a corpus inside the encoder, which cannot be exported. "
             "Train with fusion='none'."
         )
-    if model.parts.readout.needs_weights:
+    if model._parts.readout.needs_weights:
         raise UsageError(
             "The mixture readout runs only in torch. Train with readout='kernel' (--readout kernel), or load this "
             "model with readout='kernel' and export that, which drops its calibration."
@@ -155,7 +160,7 @@ def _check_exportable(model: RetrievalPreTrainedModel) -> None:
 
 
 def _write_fixed_files(model: RetrievalPreTrainedModel, folder: Path, int8: bool) -> FixedFiles:
-    write_graph(model.parts.encoder, folder / GRAPH, int8=int8)
+    write_graph(model._parts.encoder, folder / GRAPH, int8=int8)
     model.tokenizer.backend_tokenizer.save(str(folder / TOKENIZER))
     # The version of tokenizers is the one that made the memory's tokens.
     (folder / REQUIREMENTS).write_text(_REQUIREMENTS.format(tokenizers=tokenizers.__version__), encoding="utf-8")

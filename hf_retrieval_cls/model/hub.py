@@ -11,8 +11,7 @@ from huggingface_hub.errors import HfHubHTTPError
 
 from ..storage.manifest import CARD, TOKENIZER_FILES, Manifest, Provenance, check_only_ours, read_manifest
 from ..storage.writer import read_card, stage, with_card, write_errors
-from ..support.errors import UsageError
-from ..support.log import logger
+from ..support import UsageError, logger
 from .card import is_generated
 from .network import RetrievalPreTrainedModel
 from .remote_code import shipped_files
@@ -163,7 +162,7 @@ def _announce(contents: TorchContents, target: Branch) -> None:
         logger.warning("Uploading to %s without texts. Any that an earlier push held stay in its history.", place)
         return
     texts = sum(example.text is not None for example in contents.memory.own_examples)
-    corpus = " and the corpus" if contents.model.parts.corpus else ""
+    corpus = " and the corpus" if contents.model._parts.corpus else ""
     logger.warning(
         f"Uploading to {place}. The model holds your own text: {texts} memory examples{corpus}, readable by anyone "
         "with access. include_texts=False (--no-texts) leaves the texts out."

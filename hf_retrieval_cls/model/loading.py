@@ -7,15 +7,12 @@ from typing import TypeVar
 import torch
 from transformers import AutoTokenizer, PreTrainedTokenizerBase
 
-from ..encoders.state import tokenizer_checksum, vocabulary_checksum
+from ..encoding.networks import available_accelerator, tokenizer_checksum, vocabulary_checksum
+from ..encoding.tokens import Segmenter, token_hashes
 from ..memory.memory import Memory
 from ..storage.manifest import RESTORE, Provenance
 from ..storage.reader import Source
-from ..support.errors import UsageError, quote_values
-from ..support.formats import JsonObject
-from ..support.log import logger
-from ..tokens.layout import token_hashes
-from ..tokens.segmenter import Segmenter
+from ..support import JsonObject, UsageError, logger, quote_values
 from .configuration import RetrievalAugmentedConfig
 from .network import RetrievalPreTrainedModel
 
@@ -91,10 +88,6 @@ def place(model: TorchModel, options: JsonObject) -> TorchModel:
     return model if device is None else model.to(device)
 
 
-def available_accelerator() -> torch.device | None:
-    return torch.accelerator.current_accelerator() if torch.accelerator.is_available() else None
-
-
 def _check_weights(info: JsonObject, source: Source) -> None:
     for kind in ("missing", "unexpected", "mismatched"):
         if keys := info[f"{kind}_keys"]:
@@ -116,16 +109,16 @@ def _load_the_rest(model: RetrievalPreTrainedModel, source: Source, memory: Memo
             f"{quote_values(memory.labels)}. Undo that change, and use `rename_class`."
         )
     model.tokenizer = _tokenizer(config, source)
-    if not _gives_the_keys_tokens(model.parts.encoder.segmenter, memory):
+    if not _gives_the_keys_tokens(model._parts.encoder.segmenter, memory):
         raise _wrong_tokenizer(source)
     if config.readout != (memory.calibration.readout if memory.calibration.rows else saved_readout):
         logger.warning(
             "The calibration, the threshold and the estimate were those of another readout, and are dropped."
         )
-        model.parts.store.rebuild(lambda old: old.unmeasured().with_readout(config.readout))
-        model.parts.store.rebuild(model.parts.readout.prepared)
+        model._parts.store.rebuild(lambda old: old.unmeasured().with_readout(config.readout))
+        model._parts.store.rebuild(model._parts.readout.prepared)
     if memory.is_machine.any():
-        model.parts.check_source("machine")
+        model._parts.check_source("machine")
     if hasattr(model, "corpus"):
         model.corpus.open_files(source.file)
     if hasattr(model, "query_encoder"):

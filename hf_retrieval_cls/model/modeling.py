@@ -14,9 +14,9 @@ from ..inference.classifier import Classifier
 from ..inference.erasing import Findings
 from ..memory.erasing import Doomed
 from ..memory.labels import Label
-from ..storage.earlier_encoders import find_earlier_encoder, keep_encoder
 from ..storage.reader import Source
-from ..support.errors import UsageError
+from ..storage.writer import find_earlier_encoder, keep_encoder
+from ..support import UsageError
 from .configuration import RobertaRetrievalAugmentedConfig
 from .loading import load_model, sources_of
 from .network import RetrievalPreTrainedModel, has_adapter
@@ -62,7 +62,7 @@ class EncoderForRetrievalAugmentedClassification(RetrievalPreTrainedModel):
         Example:
             >>> fresh = EncoderForRetrievalAugmentedClassification.from_encoder(encoder, ["calm", "angry"])
         """
-        from ..encoders.pretrained import cached_revision
+        from ..encoding.pretrained import cached_revision
         from .building import build_model
 
         return build_model(cls._class_for, str(encoder), labels, pairs, options, cached_revision(str(encoder)))
@@ -235,7 +235,7 @@ class EncoderForRetrievalAugmentedClassification(RetrievalPreTrainedModel):
 
     def _search_folders(self, doomed: Doomed, dry_run: bool) -> Findings:
         try:
-            from ..sweeping import search_folders
+            from ..inference.sweeping import search_folders
         except UsageError:  # this is a saved model's own code, and the package is not installed
             return Findings(notes=["Without hf_retrieval_cls, the folder's other files are not searched."])
         return search_folders(self.provenance, _open_model, doomed, dry_run)
@@ -247,7 +247,7 @@ class EncoderForRetrievalAugmentedClassification(RetrievalPreTrainedModel):
         return earlier
 
     def _keep_encoder(self, swap_id: int) -> None:
-        keep_encoder(self.parts.store, self.save_pretrained, self.provenance, swap_id)
+        keep_encoder(self._parts.store, self.save_pretrained, self.provenance, swap_id)
 
     def __repr__(self) -> str:
         config = self.config
@@ -291,6 +291,6 @@ def _open_torch_model(folder: Path) -> EncoderForRetrievalAugmentedClassificatio
 def _open_model(folder: Path) -> Classifier:
     if "runtime" not in (source := Source(folder)).config():
         return _open_torch_model(folder)
-    from ..runtime.exported import load_exported
+    from ..inference.exported import load_exported
 
     return load_exported(source)

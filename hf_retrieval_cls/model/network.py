@@ -1,37 +1,101 @@
 """The network: its modules, the parts that they make up, and its forward pass."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from transformers import PreTrainedModel, PreTrainedTokenizerBase, initialization
 from transformers.utils import ModelOutput
 
-from ..encoders.embedding import encoder_from_config, projection_of
+from ..encoding.encoder import TokenStates, TorchEncoder, evaluating, nearest_ids, segmenter_of
+from ..encoding.networks import Slot, empty, encoder_from_config, pack_bytes, projection_of
+from ..encoding.tokens import Input
 from ..inference.classifier import Classifier
-from ..inference.options import READOUTS
-from ..inference.parts import Parts
+from ..inference.readouts import READOUTS, Block, Readout
+from ..inference.scorer import Parts
+from ..memory.edits import pool_chunks
 from ..memory.history import MemoryStore
 from ..memory.labels import Label, label_maps
 from ..memory.memory import Memory
-from ..memory.views import Views
+from ..memory.rows import Coverage, Encoded, Views
+from ..papers.objectives import Decision, torch_space, total_loss
 from ..storage.manifest import Provenance
-from ..support.caching import LastValue
-from ..support.errors import UsageError, quote_values
-from ..tokens.layout import Input
+from ..storage.memory_files import memory_from_slots, pack
+from ..support import LastValue, OwnLock, UsageError, quote_values
 from .configuration import MIXTURE_SETTINGS, RetrievalAugmentedConfig
-from .decision import Decision, decide_in_numpy, torch_space, total_loss
-from .encoder import TorchEncoder, evaluating, segmenter_of
-from .memory_module import SLOTS, MemoryModule, slot_key
-from .token_states import TokenStates, nearest_ids
 
 if TYPE_CHECKING:
-    from ..encoders.shortcuts import Shortcuts
-    from ..fusion.retrieval import QueryEncoder
-    from .mixture.readout import Mixture
+    from ..encoding.shortcuts import Shortcuts
+    from ..papers.corpus import QueryEncoder
+    from ..papers.mixture import Mixture
+
+# PEFT loads only the entries that a module already has, so these stay the ones of format 1, which fills them all.
+SLOTS = ("labels", "keys", "static_keys", "fingerprints", "corrections", "trained", "name_keys", "records", "facts")
+
+
+# The memory as a torch module, so that state dicts, PEFT adapters and copies of a model carry it.
+
+
+class MemoryModule(nn.Module):
+    """Its slots are filled when a state dict is taken, and read after one was loaded. They never hold the history."""
+
+    def __init__(self, config: RetrievalAugmentedConfig, labels: Sequence[Label]) -> None:
+        super().__init__()
+        self._slots = {name: Slot(empty(0)) for name in SLOTS}
+        for name, slot in self._slots.items():
+            self.add_module(name, slot)
+        self._store = MemoryStore(
+            Memory.empty(labels, config.head_outputs, config.key_widths, config.key_settings(), config.multi_label)
+        )
+        self._lock = OwnLock()
+        self._packed: LastValue[dict[str, Tensor]] = LastValue()
+
+    def current_store(self) -> MemoryStore:
+        with self._lock:
+            if any(slot.was_loaded for slot in self._slots.values()):
+                self._store.restore(memory_from_tensors({name: slot.tensor for name, slot in self._slots.items()}))
+                for slot in self._slots.values():
+                    slot.was_loaded = False
+        return self._store
+
+    def _fill_slots(self) -> None:
+        with self._lock:
+            memory = self.current_store().memory
+            for name, tensor in self._packed.get(memory, lambda: slots_of(memory)).items():
+                self._slots[name].tensor = tensor
+
+    def _save_to_state_dict(self, *arguments: object, **options: object) -> None:
+        self._fill_slots()
+
+    def _load_from_state_dict(self, *arguments: Any, **options: Any) -> None:
+        self._fill_slots()  # the state dict may have only some of them
+        super()._load_from_state_dict(*arguments, **options)
+
+    def __getstate__(self) -> dict[str, object]:
+        self._fill_slots()  # older contents could hold a purged text
+        return super().__getstate__()
+
+
+def slots_of(memory: Memory) -> dict[str, Tensor]:
+    facts, examples, arrays = pack(memory)
+    nothing = np.zeros(0, np.int64)
+    # The words travel in a slot that only format 1 needed.
+    arrays |= {"trained": arrays["used"], "labels": arrays.get("words", nothing), "corrections": nothing}
+    texts = {"facts": pack_bytes(facts), "records": pack_bytes(examples)}
+    return {name: texts[name] if name in texts else torch.from_numpy(arrays[name]) for name in SLOTS}
+
+
+def memory_from_tensors(slots: Mapping[str, Tensor]) -> Memory:
+    return memory_from_slots({name: tensor.cpu().numpy() for name, tensor in slots.items()})
+
+
+def slot_key(name: str) -> str:
+    """Return a slot's name in the model's state dict."""
+    return f"memory.{name}._extra_state"
 
 
 @dataclass
@@ -98,13 +162,12 @@ class RetrievalPreTrainedModel(Classifier, PreTrainedModel):
         self.retriever = RetrieverWeights(config)
         self.label_head = nn.Module()  # the prototype head has no weights
         if config.head != "prototype":
-            from .mixture.heads import HEAD_CLASSES
+            from ..papers.heads import HEAD_CLASSES
 
             self.label_head = HEAD_CLASSES[config.head](config)
         if config.has_query_encoder:
-            from ..fusion.corpus import Corpus
-            from ..fusion.layers import Fusion
-            from ..fusion.retrieval import QueryEncoder
+            from ..papers.corpus import Corpus, QueryEncoder
+            from ..papers.fusion import Fusion
 
             self.query_encoder = query_encoder or QueryEncoder(config.query_encoder_config)
             if config.fusion != "none":
@@ -122,9 +185,9 @@ class RetrievalPreTrainedModel(Classifier, PreTrainedModel):
         self._keys_to_ignore_on_save = {*map(slot_key, SLOTS), *self.all_tied_weights_keys}
 
     @property
-    def parts(self) -> TorchParts:
-        """Private to this package. They are put together on each use, since PEFT swaps the modules."""
-        return self._parts(None)
+    def _parts(self) -> TorchParts:
+        """The parts are put together on each use, since PEFT swaps the modules."""
+        return self._parts_for(None)
 
     def forward(
         self,
@@ -219,7 +282,7 @@ class RetrievalPreTrainedModel(Classifier, PreTrainedModel):
         if hasattr(self, "fusion"):
             if settings["use_reentrant"]:
                 raise UsageError("use_reentrant=True would cut the gradient to the fusion. Leave it out.")
-            from ..fusion.layers import checkpoint_contexts
+            from ..papers.fusion import checkpoint_contexts
 
             settings["context_fn"] = checkpoint_contexts
         self.backbone.activation_checkpointing_enable(settings, **options)
@@ -270,13 +333,13 @@ class RetrievalPreTrainedModel(Classifier, PreTrainedModel):
         wanted = [name for name, on in asked.items() if (getattr(self.config, f"output_{name}") if on is None else on)]
         follows_tokens = wanted or inputs_embeds is not None
         states = TokenStates((len(ids), ids.shape[1]), inputs_embeds, wanted) if follows_tokens else None
-        parts = self._parts(states)
+        parts = self._parts_for(states)
         decode = parts.encoder.segmenter.decode
         if states:
             return parts, states.read(self._layout, ids, is_real, decode)
         return parts, [self._layout.read(row[keep].tolist(), decode) for row, keep in zip(ids, is_real, strict=True)]
 
-    def _parts(self, states: TokenStates | None) -> TorchParts:
+    def _parts_for(self, states: TokenStates | None) -> TorchParts:
         store = self._store_in_force()
         encoder = self._encoder(store.memory.kernel.views, states)
         corpus = getattr(self, "corpus", None)
@@ -291,7 +354,7 @@ class RetrievalPreTrainedModel(Classifier, PreTrainedModel):
         segmenter = segmenter_of(self.tokenizer, self._layout, views)
         retrieval = None
         if hasattr(self, "corpus"):
-            from ..fusion.retrieval import CorpusRetrieval
+            from ..papers.corpus import CorpusRetrieval
 
             retrieval = CorpusRetrieval(self.corpus, self.query_encoder, segmenter, self.config.fusion_k)
         return TorchEncoder(
@@ -309,7 +372,7 @@ class RetrievalPreTrainedModel(Classifier, PreTrainedModel):
         )
 
     def _mixture(self, encoder: TorchEncoder) -> "Mixture":
-        from .mixture.readout import Mixture
+        from ..papers.mixture import Mixture
 
         return Mixture.of(encoder, self.retriever, self.label_head)
 
@@ -346,7 +409,7 @@ class RetrievalPreTrainedModel(Classifier, PreTrainedModel):
 
 def check_class_names(model: RetrievalPreTrainedModel) -> None:
     """Refuse names that were written into the config, which only mirrors the memory."""
-    with model.parts.store.lock:  # or another thread's edit could come between the two
+    with model._parts.store.lock:  # or another thread's edit could come between the two
         names = list(map(str, model.labels))
         if list(model.config.id2label.values()) != names:
             raise UsageError(
@@ -363,3 +426,18 @@ def readout_name(model: PreTrainedModel, memory: Memory) -> str:
 
 def has_adapter(model: PreTrainedModel) -> bool:
     return hasattr(model.memory, "modules_to_save")
+
+
+def decide_in_numpy(
+    readout: Readout, encoder: TorchEncoder, memory: Memory, inputs: list[Input]
+) -> tuple[Tensor, Decision]:
+    """Ask a readout that needs no torch. Return the inputs' vectors too. Neither carries a gradient."""
+    keyed = encoder.keyed(inputs)
+    size = len(inputs)
+    encoded = pool_chunks(
+        memory, Encoded(keyed.arrays, keyed.chunks, ("",) * size, (None,) * size, (Coverage(),) * size)
+    )
+    found = readout.logits(memory, Block(encoded))
+    arrays = (memory.kernel.views.part(encoded.keys), found.log_weights, found.logits)
+    vectors, log_weights, votes = (torch.tensor(array, dtype=torch.float32, device=encoder.device) for array in arrays)
+    return vectors, Decision(torch.full_like(log_weights, -1).long(), log_weights, votes)

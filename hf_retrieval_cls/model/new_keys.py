@@ -8,22 +8,20 @@ from pathlib import Path
 from tokenizers import AddedToken
 from transformers import PreTrainedTokenizerBase
 
-from ..encoders.state import tokenizer_checksum, vocabulary_checksum
-from ..inference.measuring.evidence import standardised
-from ..inference.readout import Readout
-from ..memory.chunk_weights import with_chunk_weights
-from ..memory.edits import with_next_revision
+from ..encoding.networks import tokenizer_checksum, vocabulary_checksum
+from ..inference.readouts import Readout
+from ..memory.edits import with_chunk_weights, with_stale_figures
 from ..memory.inputs import text_lists
 from ..memory.memory import Memory
-from ..memory.rows import Encoded
-from ..support.errors import UsageError
+from ..memory.rows import Encoded, standardised
+from ..support import UsageError
 from .network import RetrievalPreTrainedModel
 
 
 def set_corpus(model: RetrievalPreTrainedModel, corpus: str | PathLike[str] | Sequence[str]) -> None:
     if model.config.fusion == "none":
         raise UsageError("A corpus has no use with fusion='none'. Choose a fusion, or leave the corpus out.")
-    model.parts.store.memory.without_kinds("unlabelled").required_texts("Changing the corpus")
+    model._parts.store.memory.without_kinds("unlabelled").required_texts("Changing the corpus")
     with model.corpus.restored_on_error():
         if isinstance(corpus, str | PathLike):
             model.corpus.attach(Path(corpus))
@@ -53,7 +51,7 @@ def follow_tokenizer(model: RetrievalPreTrainedModel) -> None:
             f"model.tokenizer reads special tokens as plain text, so {special[0].content!r} would never reach the "
             "encoder. Start again, and add it with `add_tokens`."
         )
-    store = model.parts.store
+    store = model._parts.store
     store.memory.without_kinds("unlabelled").required_texts("Adding tokens")
     model.config.update({"tokenizer_checksum": checksum, "vocabulary_checksum": vocabulary_checksum(model.tokenizer)})
     store.rebuild(lambda memory: replace(memory, key_settings=model.config.key_settings()))
@@ -77,7 +75,7 @@ def adopt_added_tokens(model: RetrievalPreTrainedModel, given: PreTrainedTokeniz
 
 
 def _encode_again(model: RetrievalPreTrainedModel) -> None:
-    parts = model.parts
+    parts = model._parts
 
     def with_fresh_keys(old: Memory) -> Memory:
         kept = with_stale_figures(old.without_kinds("unlabelled"))
@@ -96,9 +94,3 @@ def with_new_keys(memory: Memory, encoded: Encoded, readout: Readout) -> Memory:
     is_taught = [example.kind == "example" and example.source != "check" for example in memory.examples]
     keys = memory.rows.keys[is_taught] if any(is_taught) else memory.rows.keys
     return replace(memory, kernel=replace(memory.kernel, views=standardised(memory.kernel.views, keys)))
-
-
-def with_stale_figures(memory: Memory) -> Memory:
-    """Make what was measured stale, before a change of the scores that is no edit."""
-    is_measured = memory.threshold is not None or "estimate" in memory.report or "results" in memory.report
-    return with_next_revision(memory) if is_measured else memory

@@ -10,13 +10,11 @@ from torch.utils.data import Dataset
 from transformers.pipelines import check_task
 from transformers.pipelines.text_classification import ClassificationFunction, TextClassificationPipeline
 
+from ..encoding.tokens import BATCH_SIZE
 from ..inference.prediction import Prediction
 from ..inference.scorer import DOUBT
-from ..memory.fields import Inputs, read_records
-from ..support.errors import UsageError, quote_values
-from ..support.formats import JsonObject
-from ..support.log import logger
-from ..tokens.segmenter import BATCH_SIZE
+from ..memory.inputs import Inputs, read_records
+from ..support import JsonObject, UsageError, logger, quote_values
 
 TASK = "text-classification"
 # A saved config names the class so, and transformers then takes it from the model's own code.
@@ -93,7 +91,7 @@ class RetrievalPipeline(TextClassificationPipeline):
         max_length: int | None = None,
         at_least_one: bool | None = None,
     ) -> list[Prediction]:
-        fields = self.model.parts.store.memory.fields
+        fields = self.model._parts.store.memory.fields
         if isinstance(inputs, list):
             inputs = list(map(_as_record, inputs))
             if all(isinstance(one, Mapping) and one.keys() <= set(_PAIR) for one in inputs):
@@ -109,7 +107,7 @@ class RetrievalPipeline(TextClassificationPipeline):
 
     def _cut(self, text: str, pair: str | None, truncation: bool | str, max_length: int) -> tuple[str, str | None]:
         """Keep as much as the tokenizer would of what the model reads, which leaves out markup and quoted mail."""
-        (reading,) = self.model.parts.encoder.segmenter.readings([text])
+        (reading,) = self.model._parts.encoder.segmenter.readings([text])
         (tokens,) = self.tokenizer(reading.text, pair, truncation=truncation, max_length=max_length).encodings
         if len(tokens) < max_length:
             return text, pair

@@ -12,9 +12,9 @@ from pathlib import Path
 from .configuration import RetrievalAugmentedConfig
 
 # The modules behind indented imports that some model needs in order to predict and to save.
-_FUSION = ("fusion.corpus", "fusion.layers", "fusion.retrieval")
-_MIXTURE = ("model.mixture.readout",)
-_HEADS = ("model.mixture.heads",)
+_FUSION = ("papers.corpus", "papers.fusion")
+_MIXTURE = ("papers.mixture",)
+_HEADS = ("papers.heads",)
 _ADAPTERS = ("model.adapters",)
 _RELATIVE_IMPORT = re.compile(r"^( *)from (\.+)([\w.]+) import (.*)", re.MULTILINE)
 # Neither can run in a saved model: imports for the type checker, and docstrings' examples, which need the tests' names.
@@ -66,7 +66,7 @@ def _flattened(module: str, needed: tuple[str, ...]) -> tuple[str, list[str]]:
         if not indent or target in needed:
             imported.append(target)
             return f"{indent}from .{_flat_name(target)} import {names}"
-        lines = ["from .support_errors import from_package"]
+        lines = ["from .support import from_package"]
         lines += [f'{name} = from_package("{target}", "{name}")' for name in names.split(", ")]
         return "\n".join(indent + line for line in lines)
 

@@ -9,17 +9,23 @@ from torch import Tensor
 from transformers import PreTrainedModel
 from transformers.dynamic_module_utils import custom_object_save, get_relative_import_files
 
-from ..encoders.state import exact_checksum, tokenizer_checksum
+from ..encoding.networks import exact_checksum, tokenizer_checksum
 from ..inference.textless import without_texts
 from ..memory.labels import label_maps
 from ..storage.manifest import CARD_IS_OLD, EARLIER_ENCODERS, MANIFEST, WEIGHTS, Manifest, card_mark, file_checksum
 from ..storage.memory_files import MEMORY_FILES, version_stamp
 from ..storage.writer import Contents, link_or_copy, save_folder
-from ..support.errors import IS_SHIPPED_COPY, UsageError
-from ..support.formats import FORMAT_VERSION, JsonObject
+from ..support import FORMAT_VERSION, IS_SHIPPED_COPY, JsonObject, UsageError
 from .configuration import RetrievalAugmentedConfig
-from .memory_module import SLOTS, memory_from_tensors, slot_key, slots_of
-from .network import RetrievalPreTrainedModel, check_class_names, has_adapter
+from .network import (
+    SLOTS,
+    RetrievalPreTrainedModel,
+    check_class_names,
+    has_adapter,
+    memory_from_tensors,
+    slot_key,
+    slots_of,
+)
 from .pipeline import SAVED_ENTRY, TASK
 
 _ENTRY_MODULE = "model_modeling"
@@ -113,7 +119,7 @@ def contents_of(
     check_class_names(model)
     if tokenizer_checksum(model.tokenizer) != model.config.tokenizer_checksum:
         raise UsageError("The model's tokenizer has changed. If tokens were added, call resize_token_embeddings.")
-    memory, history = model.parts.store.snapshot()
+    memory, history = model._parts.store.snapshot()
     tensors = {}
     if has_adapter(model):
         from .adapters import adapter_tensors
@@ -132,7 +138,7 @@ def contents_of(
                 history = ()
     stamp = version_stamp(memory)
     if not include_texts:
-        memory = without_texts(model.parts.readout, memory)
+        memory = without_texts(model._parts.readout, memory)
         history = ()
         if hasattr(model, "corpus"):
             tensors |= {f"corpus.{key}": value for key, value in model.corpus.state_without_texts().items()}
@@ -183,12 +189,12 @@ def _write_code(model: RetrievalPreTrainedModel, staging: Path) -> dict[str, str
 
 
 def _code_of(model: RetrievalPreTrainedModel) -> dict[str, str]:
-    has_mixture = model.parts.readout.needs_weights
+    has_mixture = model._parts.readout.needs_weights
     if IS_SHIPPED_COPY:
         entry = Path(__file__).with_name(f"{_ENTRY_MODULE}.py")
         own = {path.name: path for path in map(Path, [entry, *get_relative_import_files(entry)])}
         # It ships again as it is, unless the model has gained a part from the installed package.
-        lacks_mixture = has_mixture and "model_mixture_readout.py" not in own
+        lacks_mixture = has_mixture and "papers_mixture.py" not in own
         if not lacks_mixture and not (has_adapter(model) and "model_adapters.py" not in own):
             return {name: path.read_text(encoding="utf-8") for name, path in own.items()}
     from .remote_code import code_for

@@ -9,18 +9,17 @@ from typing import NamedTuple
 import numpy as np
 
 from ..data.sources import Row
-from ..inference.measuring.draws import repeated_checks, shrunk_draws
-from ..inference.measuring.estimate import with_check_figures
-from ..inference.parts import Parts
-from ..inference.readout import Readout
-from ..inference.scorer import Scorer
+from ..evaluation.estimate import with_check_figures
+from ..inference.readouts import Readout
+from ..inference.scorer import Parts, Scorer
+from ..memory.draws import repeated_checks, shrunk_draws
 from ..memory.edits import add, relabel, with_none_class
 from ..memory.erasing import describe_erased
 from ..memory.labels import Label, LabelSet, label_key, label_keys
 from ..memory.memory import Memory
 from ..memory.report import Action
 from ..memory.rows import Encoded, Example, ExampleId, Origin, Rows
-from ..support.errors import UsageError, quote_values
+from ..support import UsageError, quote_values
 from .pool import rows_by_digest
 
 # Enough to show the effect, and quick with any memory.

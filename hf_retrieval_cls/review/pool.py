@@ -10,14 +10,11 @@ import numpy as np
 from ..data.columns import Columns
 from ..data.sources import DataSource, Row, open_rows
 from ..data.table import ReadOptions, Table
-from ..memory.chunk_weights import pool_chunks
+from ..encoding.tokens import Encoder
+from ..memory.edits import pool_chunks
 from ..memory.memory import Memory
-from ..memory.rows import Encoded, ExampleId
-from ..memory.views import unit_vectors
-from ..support.errors import UsageError
-from ..support.log import logger
-from ..support.progress import progress_bar
-from ..tokens.segmenter import Encoder
+from ..memory.rows import Encoded, ExampleId, unit_vectors
+from ..support import UsageError, logger, progress_bar
 
 MOST_ROWS = 50_000
 _ROWS_BY_DIGEST: WeakKeyDictionary[Memory, dict[str | None, list[int]]] = WeakKeyDictionary()

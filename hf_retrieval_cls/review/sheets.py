@@ -7,14 +7,14 @@ from itertools import chain, count
 from typing import Self
 
 from ..data.columns import Column
+from ..data.origins import NO_TAGS
 from ..data.sources import Row
 from ..data.table import Table
 from ..inference.prediction import Neighbor, Prediction
 from ..inference.scorer import Scorer
 from ..memory.labels import Label
 from ..memory.memory import Memory
-from ..support.formats import JsonObject
-from .origins import NO_TAGS
+from ..support import JsonObject
 from .pool import Pool, rows_by_digest
 
 _NEAREST = 3

@@ -11,15 +11,13 @@ import numpy as np
 
 from ..data.sources import DataSource, Row, open_rows
 from ..data.table import read_options
+from ..evaluation.held_out import was_shaped_by
 from ..inference.classifier import Classifier
-from ..inference.measuring.held_out import was_shaped_by
-from ..inference.parts import Parts
-from ..inference.scorer import Scorer
+from ..inference.scorer import Parts, Scorer
 from ..memory.inputs import plain_value
 from ..memory.labels import Label
 from ..memory.rows import Origin
-from ..support.errors import UsageError, quote_value
-from ..support.log import logger
+from ..support import UsageError, logger, quote_value
 from .pool import Pool, PoolRow, described_row, encoded_pool, read_pool
 
 _NEAR_COPY = 0.9
@@ -90,13 +88,13 @@ def suggest(
     count = plain_value(n)
     if not isinstance(count, int) or count < 1:
         raise UsageError(f"n={quote_value(n)} is not valid. Give a whole number from 1.")
-    options = read_options(reading, model.parts.store.memory.fields)
+    options = read_options(reading, model._parts.store.memory.fields)
     if random:
         table, _, stream = open_rows(data, options, labelled=False, split="test")
-        return _drawn(model.parts, table.name, stream, count)
+        return _drawn(model._parts, table.name, stream, count)
     _, _, rows = read_pool(data, options)
-    pool = encoded_pool(model.parts.encoder, rows, progress)
-    scorer = model.parts.scorer()
+    pool = encoded_pool(model._parts.encoder, rows, progress)
+    scorer = model._parts.scorer()
     return suggestions(scorer, pool, by_doubt(scorer, pool, pool.open_rows(scorer.memory)).rows, count)
 
 

@@ -5,14 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..inference.kernel import SHARPNESS, Kernel
-from ..inference.readout import IMPOSSIBLE
+from ..inference.readouts import IMPOSSIBLE, SHARPNESS, Kernel
 from ..inference.scorer import Scorer
-from ..memory.chunk_weights import mean_of_top
+from ..memory.edits import mean_of_top
 from ..memory.labels import Label
 from ..memory.memory import Memory
-from ..memory.rows import Encoded
-from ..memory.views import unit_vectors
+from ..memory.rows import Encoded, unit_vectors
 
 # In a larger memory, a row meets only its own class and those with the nearest means, and only a sample of each.
 _MOST_EXACT = 2000

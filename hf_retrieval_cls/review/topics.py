@@ -10,10 +10,10 @@ import numpy as np
 
 from ..data.sources import DataSource
 from ..data.table import read_options
+from ..encoding.mail import UNSPACED
 from ..inference.classifier import Classifier
 from ..memory.memory import Memory
-from ..memory.views import unit_vectors
-from ..tokens.layout import UNSPACED
+from ..memory.rows import unit_vectors
 from .pool import Pool, encoded_pool, read_pool
 
 _NEIGHBORS = 10
@@ -64,8 +64,8 @@ def discover(model: Classifier, data: DataSource, *, progress: bool = False, **r
         >>> discover(model, ["Locked out", "No invoice"])
         []
     """
-    _, _, rows = read_pool(data, read_options(reading, model.parts.store.memory.fields))
-    return topics(model.parts.store.memory, encoded_pool(model.parts.encoder, rows, progress))
+    _, _, rows = read_pool(data, read_options(reading, model._parts.store.memory.fields))
+    return topics(model._parts.store.memory, encoded_pool(model._parts.encoder, rows, progress))
 
 
 def topics(memory: Memory, pool: Pool) -> list[Topic]:

@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import NamedTuple
 
-from ..inference.explanation import MOST_TRIALS
 from ..inference.prediction import Prediction
+from ..inference.scorer import MOST_TRIALS
 from .guard import overloaded
 
 # Work is counted in short texts. These are the most that requests share in a batch, and the most that may wait.

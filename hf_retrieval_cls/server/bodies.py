@@ -7,9 +7,9 @@ from fastapi import Query
 from pydantic import BaseModel, ConfigDict, Field, JsonValue
 
 from ..inference.classifier import Classifier
-from ..memory.fields import Records, read_records
+from ..memory.inputs import Records, read_records
 from ..memory.rows import LabelSource
-from ..support.formats import JsonObject
+from ..support import JsonObject
 from .settings import MOST_TEXTS
 
 Item = TypeVar("Item")
@@ -35,7 +35,7 @@ class WithTexts(Body):
     text_pairs: Batch[str | None] | None = Field(None, description="The second text of each.")
 
     def records(self, model: Classifier) -> Records:
-        return read_records(model.parts.store.memory.fields, self.texts, self.text_pairs)
+        return read_records(model._parts.store.memory.fields, self.texts, self.text_pairs)
 
 
 class Question(WithTexts):
@@ -66,7 +66,7 @@ class NewExamples(WithTexts):
     source: LabelSource = Field("person", description="`check` for a labelled random sample of the traffic.")
 
     def given_labels(self, records: Records, model: Classifier) -> Sequence[object]:
-        return records.labels(model.parts.store.memory.space) if self.labels is None else self.labels
+        return records.labels(model._parts.store.memory.space) if self.labels is None else self.labels
 
 
 class NewLabel(Body):

@@ -13,8 +13,7 @@ from ..storage.collected import DAYS, MOST_ABSTAINED, SAMPLE_PER_DAY, Collected,
 from ..storage.database import DatabaseFault
 from ..storage.reader import Source
 from ..storage.writer import check_writable_folder
-from ..support.errors import UsageError
-from ..support.log import logger
+from ..support import UsageError, logger
 from .settings import is_unstarted
 
 MOST_CHARACTERS = 20_000

@@ -7,14 +7,13 @@ from typing import TypedDict
 
 from fastapi import HTTPException
 
+from ..evaluation.estimate import LEAST_CHECKS, unseen_checks, with_check_figures
 from ..inference.classifier import Classifier
-from ..inference.measuring.estimate import LEAST_CHECKS, unseen_checks, with_check_figures
 from ..inference.moving import with_measurements
 from ..memory.memory import Memory
 from ..storage.collected import Collected, today
 from ..storage.database import DatabaseFault
-from ..support.errors import UsageError
-from ..support.log import logger, muted
+from ..support import UsageError, logger, muted
 from .served import ServedModel
 
 # Measuring waits for a pause in the edits, but not for ever.
@@ -116,20 +115,20 @@ class Measurer:
 
     async def _measure(self) -> None:
         model = self._served.model
-        memory = model.parts.store.memory
+        memory = model._parts.store.memory
         if not needs_measuring(memory):
             return
         with muted():  # the status has all that they say
-            measured = await asyncio.to_thread(with_check_figures, model.parts.readout, memory)
+            measured = await asyncio.to_thread(with_check_figures, model._parts.readout, memory)
 
         def adopt(present: Classifier) -> None:
             """Later answers only make the figures a little old. Other classes or thresholds make them wrong."""
-            store = present.parts.store
+            store = present._parts.store
             if present is model and _rules(store.memory) == _rules(memory):
                 store.annotate(lambda later: with_measurements(later, measured))
 
         await self._served.edit(adopt)
-        if self._served.model.parts.store.memory.revision != memory.revision:
+        if self._served.model._parts.store.memory.revision != memory.revision:
             self.ask()
 
 

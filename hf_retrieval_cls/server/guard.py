@@ -17,9 +17,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from ..memory.timeline import EditConflict
 from ..storage.database import DatabaseFault
-from ..support.errors import UsageError, quote_value
-from ..support.formats import JsonObject, json_text
-from ..support.log import logger
+from ..support import JsonObject, UsageError, json_text, logger, quote_value
 from .settings import MOST_BODY_BYTES, MOST_UPLOAD_BYTES, TOKEN_VARIABLE, is_loopback
 
 # These paths need no token, since they hold nothing of the model's. The page asks for the token itself.

@@ -6,19 +6,23 @@ from pathlib import Path
 from fastapi import APIRouter, Response
 from prometheus_client import CONTENT_TYPE_LATEST
 
+from ..evaluation.estimate import (
+    LEAST_CHECKS,
+    class_records,
+    describe_miss,
+    unseen_checks,
+    wanted_precision,
+    what_figures_are_about,
+)
 from ..evaluation.remeasuring import precision_choices, reestimate
 from ..inference.classifier import Classifier
-from ..inference.measuring.estimate import LEAST_CHECKS, unseen_checks, wanted_precision
-from ..inference.measuring.wording import class_records, describe_miss, what_figures_are_about
 from ..inference.prediction import Prediction
 from ..memory.history import Entry
 from ..memory.inputs import checked_text
 from ..memory.timeline import Timeline, ids_in
 from ..storage.collected import Collected
 from ..storage.database import DatabaseFault
-from ..support.errors import UsageError
-from ..support.formats import JsonObject
-from ..support.log import muted
+from ..support import JsonObject, UsageError, muted
 from .batching import AnswerOptions
 from .bodies import HubQuestion, Measuring, Pair, Question, with_notes
 from .editing.conflicts import Subject
@@ -111,7 +115,7 @@ def status(worker: ThisWorker) -> JsonObject:
 def overview(worker: ThisWorker) -> JsonObject:
     """Gives what the page needs to say what is worth doing: the `checks`, the `inbox`, and the edits so far."""
     model = worker.model
-    memory, history = model.parts.store.snapshot()
+    memory, history = model._parts.store.snapshot()
     checks = {"usable": len(unseen_checks(memory)), "fresh": fresh_checks(memory)}
     checks |= {"least": LEAST_CHECKS, "enough": ENOUGH_CHECKS, "fresh_days": FRESH_DAYS}
     inbox = None
@@ -144,7 +148,7 @@ def _desk_status(worker: Worker) -> JsonObject:
 
 
 def _model_status(model: Frozen, collected: Collected | None) -> JsonObject:
-    memory = model.parts.store.memory
+    memory = model._parts.store.memory
     return {
         "version": model.version,
         "classes": class_records(memory),
@@ -185,7 +189,7 @@ async def measure_again(body: Measuring, edit: EditAttempt) -> JsonObject:
 
     def measure(model: Classifier) -> JsonObject:
         found = reestimate(model, target_precision=body.target_precision)
-        return {**found, "about": what_figures_are_about(model.parts.store.memory)}
+        return {**found, "about": what_figures_are_about(model._parts.store.memory)}
 
     return await edit.make(Subject(is_threshold=True), measure)
 
@@ -200,7 +204,7 @@ async def measure_soon(worker: ThisWorker) -> None:
 @status_routes.get("/precisions")
 def precisions(worker: ThisWorker) -> JsonObject:
     """Gives the `choices`: what a threshold for each usual precision would route. It is null with too few rows."""
-    parts = worker.model.parts
+    parts = worker.model._parts
     memory = parts.store.memory
     wanted = sorted({*PRECISIONS, wanted_precision(memory) or PRECISIONS[0]})
     with muted():
@@ -213,7 +217,7 @@ async def route_everything(edit: EditAttempt) -> None:
     """Takes the model's threshold away, with the precision that it was set for."""
 
     def remove(model: Classifier) -> None:
-        model.set_threshold(None, abstain_unfamiliar=model.parts.store.memory.abstains_on_unfamiliar)
+        model.set_threshold(None, abstain_unfamiliar=model._parts.store.memory.abstains_on_unfamiliar)
 
     await edit.make(Subject(is_threshold=True), remove)
 
@@ -233,6 +237,6 @@ async def health(worker: ThisWorker) -> JsonObject:
 def prometheus_metrics(worker: ThisWorker) -> Response:
     """Gives latency, labels, abstentions, the checks' figures, and the shares of the traffic since."""
     model = worker.model
-    memory = model.parts.store.memory
+    memory = model._parts.store.memory
     gauges = Gauges(str(Version.of(model)), check_figures(memory), traffic_since_checks(memory, worker.collected))
     return Response(worker.metrics.exposition(gauges), media_type=CONTENT_TYPE_LATEST)

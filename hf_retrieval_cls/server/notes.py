@@ -4,9 +4,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 from ..data.table import ReadOptions
-from ..support.errors import PAGE_SETTINGS, UsageError
-from ..support.log import muted
-from ..support.options import field_names
+from ..support import PAGE_SETTINGS, UsageError, field_names, muted
 
 
 @contextmanager

@@ -12,9 +12,7 @@ from typing import TYPE_CHECKING
 from ..data.table import read_options
 from ..review.pool import read_pool
 from ..storage.reader import Source
-from ..support.errors import IS_COMMAND, UsageError, quote_value, require
-from ..support.formats import JsonObject
-from ..support.log import hide_notes
+from ..support import IS_COMMAND, JsonObject, UsageError, hide_notes, quote_value, require
 from .collecting import prepare_collecting
 from .settings import TOKEN_VARIABLE, Settings, is_loopback, is_unstarted, token
 

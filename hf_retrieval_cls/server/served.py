@@ -15,7 +15,7 @@ from typing import NamedTuple, Self, TypeVar
 from fastapi import HTTPException, Response
 
 from ..inference.classifier import Classifier
-from ..inference.parts import Parts
+from ..inference.scorer import Parts
 from ..loading import Model, load
 from ..memory.history import MemoryStore, retraining_ids
 from ..memory.memory import Memory
@@ -24,10 +24,7 @@ from ..storage.desk import Desk
 from ..storage.manifest import CONFIG, MANIFEST
 from ..storage.reader import Source, folder_manifest
 from ..storage.writer import check_writable_folder
-from ..support.caching import LastValue
-from ..support.errors import UsageError, quote_value
-from ..support.formats import json_text
-from ..support.log import logger
+from ..support import LastValue, UsageError, json_text, logger, quote_value
 from .guard import overloaded
 from .settings import is_unstarted
 
@@ -48,7 +45,7 @@ class Version(NamedTuple):
     @classmethod
     def of(cls, model: Model, memory: Memory | None = None) -> Self:
         """Name the model as it is now, or else with this version of its memory."""
-        memory = model.parts.store.memory if memory is None else memory
+        memory = model._parts.store.memory if memory is None else memory
         estimate = memory.report.get("estimate", {})
         figures = [asdict(memory.calibration), memory.least_score, estimate.get("revision"), "answers" in memory.report]
         checksum = f"{zlib.crc32(json_text(figures).encode()):08x}"
@@ -92,7 +89,7 @@ class ServedModel:
     @property
     def purged(self) -> frozenset[str]:
         """The marks of the texts that have been erased."""
-        return frozenset() if self._model is None else self._model.parts.store.memory.purged
+        return frozenset() if self._model is None else self._model._parts.store.memory.purged
 
     def editable_folder(self) -> Path:
         if self.read_only or self.folder is None:
@@ -149,11 +146,11 @@ class ServedModel:
         with self._in_step() as folder:
             # Predictions go on with the served model until the other is whole.
             model = _loaded(self.name) if swaps and swaps(self.model) else self.model
-            store = model.parts.store
+            store = model._parts.store
             before = store.snapshot()
             try:
                 result = change(model)
-                if model.parts.store.snapshot() is not before:
+                if model._parts.store.snapshot() is not before:
                     model.save_pretrained(folder)
             except BaseException:
                 store.restore(*before)
@@ -208,9 +205,9 @@ def _catch_up(model: Model, folder: Path) -> bool:
     if found.checksums != known.checksums:
         saved = Source(folder).read(verify_encoder=False)
         # A retraining may leave the weights as they were, and change the views or the config.
-        if retraining_ids(saved.history) != retraining_ids(model.parts.store.snapshot()[1]):
+        if retraining_ids(saved.history) != retraining_ids(model._parts.store.snapshot()[1]):
             return False
-        saved.restore(model.parts.store, model.provenance)
+        saved.restore(model._parts.store, model.provenance)
     return True
 
 
@@ -218,14 +215,14 @@ class Frozen(Classifier):
     """A model as it is at one moment, which no later edit reaches. So its answers can name their version."""
 
     def __init__(self, model: Model) -> None:
-        parts = model.parts
+        parts = model._parts
         memory = parts.store.memory
-        self._parts = replace(parts, store=MemoryStore(memory))
+        self._fixed_parts = replace(parts, store=MemoryStore(memory))
         self.version = str(Version.of(model, memory))
 
     @property
-    def parts(self) -> Parts:
-        return self._parts
+    def _parts(self) -> Parts:
+        return self._fixed_parts
 
 
 class SharedValue(LastValue[Result]):

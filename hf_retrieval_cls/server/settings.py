@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ..storage.manifest import COLLECTED, DESK, UPLOADS
 from ..storage.reader import file_names
-from ..support.formats import JsonObject
+from ..support import JsonObject
 
 TOKEN_VARIABLE = "RETRIEVAL_CLS_TOKEN"
 MOST_BODY_BYTES = 5_000_000

@@ -15,8 +15,7 @@ from ..loading import Model
 from ..memory.rows import Example
 from ..review.pool import rows_by_digest
 from ..storage.database import DatabaseFault
-from ..support.formats import JsonObject
-from ..support.log import logger
+from ..support import JsonObject, logger
 from .batching import Answer, AnswerOptions, Batcher
 from .collecting import Collector
 from .figures import Measurer
@@ -71,7 +70,7 @@ class Worker:
 
     def find_text(self, digest: str) -> tuple[str | None, str | None] | None:
         """Look for a text in the memory, and then in the inbox."""
-        memory = self.model.parts.store.memory
+        memory = self.model._parts.store.memory
         if rows := rows_by_digest(memory).get(digest):
             return memory.examples[rows[0]].text, memory.examples[rows[0]].text_pair
         inbox = self.inboxes.current() if self.inboxes.stamp() else None

@@ -5,8 +5,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from ..support.errors import UsageError
-from ..support.formats import check_format
+from ..support import UsageError, check_format
 
 # Our own transactions take milliseconds, so a longer wait means that another program holds the file.
 WAIT_SECONDS = 5.0

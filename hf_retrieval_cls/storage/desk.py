@@ -15,8 +15,7 @@ from typing import Literal, NamedTuple
 
 from ..memory.history import EDITOR
 from ..memory.inputs import purge_mark
-from ..support.caching import LastValue
-from ..support.formats import JsonObject
+from ..support import JsonObject, LastValue
 from .atomic import folder_lock
 from .database import transaction
 from .manifest import DESK

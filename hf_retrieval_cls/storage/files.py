@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import BinaryIO, Literal
 from uuid import uuid4
 
-from ..support.errors import UsageError
+from ..support import UsageError
 from .atomic import locked_for_reading, sync_folder
 from .manifest import GRAPH, MANIFEST, RESERVED, check_only_ours, file_checksum
 from .reader import file_names, folder_manifest

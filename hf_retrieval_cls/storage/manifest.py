@@ -11,8 +11,7 @@ from dataclasses import asdict, dataclass, field
 from functools import partial
 from pathlib import Path
 
-from ..support.errors import UsageError, quote_values
-from ..support.formats import FORMAT_VERSION, JsonObject, check_format
+from ..support import FORMAT_VERSION, JsonObject, UsageError, check_format, quote_values
 from .memory_files import HISTORY_FILES, MEMORY_FILES
 
 MANIFEST = "saved_files.json"
@@ -76,7 +75,7 @@ def read_manifest(place: str, present: Collection[str], locate: Callable[[str], 
             return None
         check_format(config.get("format_version"), f"The model in {place}")
         if config["format_version"] == 1:
-            from .format_1 import manifest_fields
+            from .migrations import manifest_fields
 
             return _checked(Manifest(**manifest_fields(config, present)), place)
     if MANIFEST not in present:

@@ -10,12 +10,11 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from safetensors.numpy import load, save_file
 
-from ..memory.fields import Fields
 from ..memory.history import Edit, Entry, History
+from ..memory.inputs import Fields
 from ..memory.memory import USES, Calibration, KernelSettings, LabelClass, Memory, Threshold
-from ..memory.rows import Arrays, Chunks, Example, Rows
-from ..memory.views import Views
-from ..support.formats import FORMAT_VERSION, JsonObject, check_format, json_text
+from ..memory.rows import Arrays, Chunks, Example, Rows, Views
+from ..support import FORMAT_VERSION, JsonObject, check_format, json_text
 
 FACTS = "memory_config.json"
 EXAMPLES = "memory_examples.jsonl"
@@ -47,7 +46,7 @@ def memory_from_slots(slots: Arrays) -> Memory:
     facts = slots["facts"].tobytes()
     records = slots["records"].tobytes()
     if json.loads(facts)["format_version"] == 1:
-        from .format_1 import memory_of
+        from .migrations import memory_of
 
         return memory_of(json.loads(facts), json.loads(records), slots)
     arrays = {name: slots[name] for name in slots.keys() - {"facts", "records", "trained", "labels", "corrections"}}

@@ -7,12 +7,10 @@ from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
 
-from ..memory.fields import Fields
 from ..memory.history import History, MemoryStore
+from ..memory.inputs import Fields
 from ..memory.memory import Memory
-from ..support.errors import UsageError
-from ..support.formats import JsonObject, check_format
-from ..support.log import logger
+from ..support import JsonObject, UsageError, check_format, logger
 from .atomic import locked_for_reading
 from .manifest import CONFIG, MANIFEST, RESTORE, Manifest, Place, Provenance, read_manifest, verify_file
 from .memory_files import (
@@ -135,7 +133,7 @@ class Source:
                 if name in MEMORY_FILES or ((verify_encoder or is_format_1) and name not in HISTORY_FILES):
                     verify_file(self.file(name), checksum, RESTORE)
             if is_format_1:
-                from .format_1 import slots_among_weights
+                from .migrations import slots_among_weights
 
                 memory = memory_from_slots(slots_among_weights(map(self.file, manifest.checksums)))
             else:

@@ -5,24 +5,38 @@ import os
 import shutil
 import tempfile
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import ClassVar, TypeVar
 
+from filelock import FileLock, Timeout
 from safetensors import SafetensorError
 
-from ..memory.history import History
+from ..memory.history import History, MemoryStore, retraining_ids
+from ..memory.labels import label_key, label_keys
 from ..memory.memory import Memory, Threshold
-from ..support.errors import UsageError, quote_values
-from ..support.log import logger
-from .atomic import commit, staging_folder
-from .earlier_encoders import drop_unneeded
-from .manifest import CARD, COLLECTED, CONFIG, MANIFEST, UPLOADS, Manifest, Provenance, check_only_ours, file_checksum
+from ..memory.rows import DERIVED_KINDS, Example
+from ..memory.timeline import Timeline
+from ..support import IS_COMMAND, UsageError, logger, quote_value, quote_values
+from .atomic import commit, folder_lock, staging_folder
+from .manifest import (
+    CARD,
+    COLLECTED,
+    CONFIG,
+    EARLIER_ENCODERS,
+    MANIFEST,
+    UPLOADS,
+    Manifest,
+    Provenance,
+    check_only_ours,
+    file_checksum,
+)
 from .memory_files import HISTORY, write_history, write_memory
-from .overwriting import check_keeps_edits, check_keeps_retraining, read_overwritten, retrain_call, warn_of_what_goes
-from .reader import file_names, folder_manifest
+from .reader import Saved, Source, file_names, folder_manifest
+
+MOST_KEPT = 2
 
 
 @dataclass(frozen=True)
@@ -201,3 +215,162 @@ def write_errors(folder: Path) -> Iterator[None]:
 
 def _is_same(staged: Path, existing: Path) -> bool:
     return existing.is_file() and (staged.samefile(existing) or filecmp.cmp(staged, existing, shallow=False))
+
+
+# What would be lost if a model were saved over another that it does not descend from.
+
+
+def read_overwritten(folder: Path, was_edited: bool) -> Saved | None:
+    """Read the model that a save would replace. A damaged one may be replaced, unless it held edits."""
+    try:
+        return Source(folder).read(verify_encoder=False)
+    except UsageError as error:
+        if was_edited:
+            raise UsageError(f"{folder} holds an edited model that cannot be read, so it stays. {error}") from error
+        return None
+
+
+def check_keeps_edits(folder: Path, saved: Saved, examples: Iterable[Example]) -> None:
+    """Refuse to put a model with these examples in place of one whose edits it lacks."""
+    old = saved.memory
+    new = list(examples)
+    timeline = Timeline(old, saved.history)
+    changes = [change for entry in timeline.since() for change in timeline.changes(entry)]
+    edited = {change.after.id for change in changes if change.after}
+    # Where the history has lost entries, any example may have been edited.
+    has_gaps = len(saved.history) < old.last_entry_id
+    present = {(one.digest, label_keys(one.labels)) for one in new}
+    lost = [
+        one.id
+        for one in old.examples
+        if one.id in edited or (one.kind == "example" and (one.correction or has_gaps))
+        if (one.digest, label_keys(one.labels)) not in present
+    ]
+    kept = {one.digest for one in old.examples}
+    removed = {change.example.digest for change in changes if not change.after}
+    absent = [one for one in new if one.kind == "example" and one.digest not in kept]
+    revived = [one.id for one in absent if one.digest in removed or old.has_erased(one.digest)]
+    faults = [f"lose the edits of the examples {quote_values(lost, 5)}"] if lost else []
+    faults += [f"bring back the removed examples {quote_values(revived, 5)}"] if revived else []
+    if faults:
+        raise _refusal(folder, " and ".join(faults))
+
+
+def check_keeps_retraining(folder: Path, saved: Saved, origin: str, history: History) -> None:
+    """Refuse to put another copy of a model in place of one that has been retrained since they parted."""
+    entries = [entry.summary for entry in history]
+    swaps = [entry.summary for entry in saved.history if entry.kind == "retrain"]
+    if origin == saved.manifest.origin and any(swap not in entries for swap in swaps):
+        raise _refusal(folder, "lose its retraining")
+
+
+def warn_of_what_goes(folder: Path, saved: Saved, memory: Memory) -> None:
+    """Say what a replaced model had beside its examples, and the new one lacks."""
+    old = saved.memory
+    thresholds = {label_key(label_class.name): label_class.threshold for label_class in memory.classes}
+    gone = [f"its threshold of {old.least_score:.3g}"] if _is_dropped(old.threshold, memory.threshold) else []
+    if old.abstains_on_unfamiliar and not memory.abstains_on_unfamiliar:
+        gone.append("abstain_unfamiliar")
+    for label_class in old.classes:
+        if _is_dropped(label_class.threshold, thresholds.get(label_key(label_class.name))):
+            gone.append(f"the threshold of {quote_value(label_class.name)}")
+    if gone:
+        logger.warning(
+            f"The model that was in {folder} abstained by {' and '.join(gone)}, and the new one does not. Set that "
+            "again with `retrieval-cls memory threshold`. `retrain` would have kept it."
+        )
+    if saved.history:
+        logger.warning(
+            "%s had a history of %d edits, which starts anew. `retrain` keeps it.", folder, len(saved.history)
+        )
+
+
+def retrain_call(folder: Path) -> str:
+    return f"`retrieval-cls retrain {folder}`" if IS_COMMAND.get() else f"`retrain({str(folder)!r})`"
+
+
+def _refusal(folder: Path, fault: str) -> UsageError:
+    return UsageError(
+        f"{folder} holds an edited model, and this one would {fault}, so nothing was written. "
+        f"{retrain_call(folder)} trains it again and keeps every edit. To start afresh, give another folder or "
+        "delete this one."
+    )
+
+
+def _is_dropped(old: Threshold | None, new: Threshold | None) -> bool:
+    """Say whether the new model lacks a threshold. One that was set again for the same precision is not lacking."""
+    if old is None or not old.score:
+        return False
+    if new is None:
+        return True
+    has_same_promise = old.target_precision is not None and new.target_precision == old.target_precision
+    return not has_same_promise and new.score != old.score
+
+
+# The encoders that `retrain` has replaced, which are kept inside a model's folder so that it can be taken back.
+#
+# Each is a saved model without examples or history. So its only texts are those of a corpus.
+
+
+def earlier_encoder(folder: Path, entry_id: int) -> Path:
+    """Return where the encoder is kept that this entry of the history replaced."""
+    return folder / EARLIER_ENCODERS / str(entry_id)
+
+
+def find_earlier_encoder(provenance: Provenance, entry_id: int) -> Path:
+    """Look for it in each folder that this model has been in."""
+    for place in reversed(provenance.places):
+        if isinstance(place, Path) and (kept := earlier_encoder(place, entry_id)).is_dir():
+            manifest = folder_manifest(kept)
+            if manifest and manifest.origin == provenance.origin:  # the folder may since hold another model
+                return kept
+    raise UsageError(
+        f"That edit is a retraining, and the encoder from before it is gone, so it cannot be undone. A folder "
+        f"keeps the last {MOST_KEPT} under {EARLIER_ENCODERS}/, and a copy that was saved elsewhere has none."
+    )
+
+
+def save_encoder(store: MemoryStore, save: Callable[[Path], object], memory: Memory, folder: Path) -> None:
+    """Save the model that has this store, with the settings of `memory` and none of the user's texts."""
+    before = store.snapshot()
+    store.restore(memory.filtered(lambda example: example.kind in DERIVED_KINDS))
+    try:
+        save(folder)
+    finally:
+        store.restore(*before)
+
+
+def keep_encoder(store: MemoryStore, save: Callable[[Path], object], provenance: Provenance, swap_id: int) -> None:
+    """Keep a model's encoder for its next entry, which takes back this swap, beside the one that the swap replaced."""
+    folder = find_earlier_encoder(provenance, swap_id).parents[1]
+    kept = earlier_encoder(folder, store.memory.last_entry_id + 1)
+    with folder_lock(folder):
+        manifest = folder_manifest(folder)
+        if manifest and provenance.has_changed(folder, manifest):
+            raise UsageError(f"{folder} has changed since this model was loaded. Load it again, and repeat this.")
+        shutil.rmtree(kept, ignore_errors=True)  # a revert that was never saved has left it
+        save_encoder(store, save, store.memory, kept)
+
+
+def drop_unneeded(folder: Path, history: History) -> None:
+    """Delete the kept encoders that no recent entry of the history leads back to."""
+    needed = retraining_ids(history)[-MOST_KEPT:]
+    for path in (folder / EARLIER_ENCODERS).glob("*"):
+        if path.name.isdecimal() and int(path.name) not in needed:
+            shutil.rmtree(path, ignore_errors=True)  # the save has been made, and must not be reported as failed
+
+
+@contextmanager
+def work_folder(folder: Path) -> Iterator[Path]:
+    """Yield an empty place to prepare a swap in. Only one retraining of a folder can have it."""
+    work = folder / EARLIER_ENCODERS / ".work"
+    try:
+        lock = FileLock(work.with_suffix(".lock")).acquire(blocking=False)
+    except Timeout as error:
+        raise UsageError(f"{folder} is being retrained already. Wait for that to end.") from error
+    with lock:
+        shutil.rmtree(work, ignore_errors=True)  # what a killed run has left
+        try:
+            yield work
+        finally:
+            shutil.rmtree(work, ignore_errors=True)

@@ -2,31 +2,31 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.utils.data import Dataset
+from transformers import PreTrainedTokenizerBase
 
 from ..data.examples import Examples, targets_of
 from ..data.sources import Row
-from ..inference.readout import Readout
+from ..encoding.tokens import Segmenter, pad_rows
+from ..inference.readouts import Readout
 from ..inference.scorer import Scorer
-from ..memory.fields import Fields, read_records
-from ..memory.inputs import plain_value
+from ..memory.inputs import Fields, plain_value, read_records
 from ..memory.memory import Memory
 from ..memory.rows import Chunks, Encoded, LabelSource, passage_of
-from ..model.decision import torch_space
-from ..model.network import TorchParts
-from ..preparation.plan import TrainingPlan
-from ..support.errors import UsageError, quote_values
-from ..support.formats import JsonObject
-from ..tokens.layout import pad_rows
-from ..tokens.segmenter import Segmenter
-from .given_data import LABEL_COLUMNS, TOKEN_COLUMNS, GivenData, attention_mask_of, plain_item
+from ..model.network import RetrievalPreTrainedModel, TorchParts
+from ..papers.objectives import torch_space
+from ..support import JsonObject, UsageError, quote_values
+from .arguments import RetrievalTrainingArguments
+from .filling import check_examples
+from .given_data import LABEL_COLUMNS, TOKEN_COLUMNS, GivenData, attention_mask_of, plain_item, read_given
+from .plan import TrainingPlan, make_plan, with_holdout
 
 Collate = Callable[[list[JsonObject]], Mapping[str, Tensor]]
 
@@ -211,3 +211,73 @@ def excerpt(text: str, chunks: Chunks, start_of: Callable[[str], str]) -> str:
         if weight > 0.5 and len(chunks.spans) > 1 and end > len(opening):  # a lone chunk is the opening itself
             return f"{opening}\n{start_of(text[max(start, len(opening)) : end])}"
     return opening
+
+
+# A Trainer's data sets, read once, and their split for each of its runs.
+
+
+EvaluationRows = Tokenized | dict[str, Tokenized] | None
+
+
+class Split(NamedTuple):
+    plan: TrainingPlan | None
+    training: Tokenized | None
+    evaluation: EvaluationRows
+
+
+@dataclass
+class RunData:
+    model: RetrievalPreTrainedModel
+    tokenizer: PreTrainedTokenizerBase
+    plan: TrainingPlan | None = None  # `fit` has split its rows itself
+    training: GivenData | None = None
+    evaluation: dict[str, GivenData] = field(default_factory=dict)
+
+    def read_training(self, data: Any) -> None:
+        self.plan = data if isinstance(data, TrainingPlan) else None
+        self.training = None if self.plan or data is None else read_given(self.model, data, self.tokenizer, "train")
+
+    def read_evaluation(self, data: Any) -> None:
+        """Read the Trainer's dict of sets. Any other data, a dict of columns too, is one set with an empty name."""
+        is_named = isinstance(data, dict) and all(
+            not isinstance(part, list) or (part and isinstance(part[0], dict)) for part in data.values()
+        )
+        sets = {} if data is None else data if is_named else {"": data}
+        self.evaluation = {name: read_given(self.model, sets[name], self.tokenizer, "validation") for name in sets}
+
+    def split(self, args: RetrievalTrainingArguments, *, stops_early: bool) -> Split:
+        """Where the first evaluation set chooses a checkpoint, it keeps only the rows that do not calibrate."""
+        parts = self.model._parts
+        sets = {name: data.examples.to_measure_on() for name, data in self.evaluation.items()}
+        first = next(iter(sets), None)
+        plan = self.plan
+        if self.training is not None:
+            plan = make_plan(
+                self.training.examples,
+                None if first is None else sets[first],
+                args,
+                searches=self.model.config.fusion == "search",
+                stops_early=stops_early,
+                remembered=parts.store.memory.examples,
+            )
+            if args.calibrate and not plan.is_measured:
+                plan = with_holdout(plan, args.holdout_fraction, args.seed)
+            plan.announce()
+        if plan is not None:
+            check_examples(parts, plan)
+            if first is not None and plan.validation and (stops_early or args.load_best_model_at_end):
+                sets[first] = plan.validation
+        evaluation = {name: tokenize_examples(parts, sets[name], self.evaluation[name]) for name in sets}
+        training = tokenize_examples(parts, plan.training, self.training) if plan else None
+        return Split(plan, training, evaluation.get("", evaluation or None))
+
+    def searching(self, plan: TrainingPlan) -> Tokenized:
+        """Return the rows of the architecture search, which are from the first evaluation set or else held out."""
+        given = next(iter(self.evaluation.values()), self.training) if self.training else None
+        return tokenize_examples(self.model._parts, plan.validation, given)
+
+    def tokenized(self, data: Any, *, every_row: bool) -> Tokenized:
+        if isinstance(data, Tokenized):
+            return data
+        given = read_given(self.model, data, self.tokenizer, "test", every_row=every_row)
+        return tokenize_examples(self.model._parts, given.examples, given)

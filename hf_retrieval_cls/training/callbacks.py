@@ -1,6 +1,7 @@
 """What the Trainer calls around its steps: the logs, the metrics, the search's step, and keeping the keys fresh."""
 
 import inspect
+import math
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -20,16 +21,16 @@ from transformers import (
     TrainingArguments,
 )
 
-from ..inference.measuring.held_out import held_out_type
-from ..inference.measuring.outcomes import Outcomes
+from ..evaluation.held_out import Outcomes, held_out_type
 from ..inference.scorer import labels_given
 from ..memory.memory import Memory
 from ..model.network import RetrievalPreTrainedModel
-from ..preparation.arguments import RetrievalTrainingArguments
-from ..preparation.filling import refresh_keys
-from ..support.errors import UsageError
-from .diagnostics import neighbor_figures, neighbor_metrics
-from .optimizing import ArchitectureSearch
+from ..papers.mixture import mixture_of
+from ..papers.objectives import kendall_tau, torch_space
+from ..papers.search import ArchitectureSearch
+from ..support import UsageError
+from .arguments import RetrievalTrainingArguments
+from .filling import refresh_keys
 
 _GRADIENT_THRESHOLD = 1e-6
 _SHOWN_IN_THE_BAR = ("loss", "accuracy", "prime", "share", "weight")
@@ -133,7 +134,7 @@ class EvaluationScores:
         return metrics
 
     def _outcomes_of(self, logits: np.ndarray, gold: np.ndarray) -> Outcomes:
-        memory = self._events.keys.model.parts.store.memory
+        memory = self._events.keys.model._parts.store.memory
         is_labelled = (gold >= 0).reshape(len(gold), -1).all(1)
         probabilities = memory.space.probabilities(logits[is_labelled])
         outcomes_type = held_out_type(memory.multi_label).outcomes_type
@@ -168,7 +169,7 @@ class KeyKeeper:
         self.stale = True
         if not pending:
             return
-        store = self.model.parts.store
+        store = self.model._parts.store
         keys = store.memory.rows.keys.copy()
         # One by one: where a row occurs twice, every process must keep the same vector.
         for rows, vectors in pending:
@@ -179,13 +180,13 @@ class KeyKeeper:
 
     def refresh(self) -> None:
         if self.stale:
-            refresh_keys(self.model.parts, self.progress)
+            refresh_keys(self.model._parts, self.progress)
             self.stale = False
 
     def refresh_until_next_step(self) -> None:
         """Give an evaluation or a checkpoint fresh keys. Training gets its own back, so that neither changes it."""
         if self.stale:
-            store = self.model.parts.store
+            store = self.model._parts.store
             running = store.memory
             self.refresh()
             self._set_aside = (running, store.memory)
@@ -193,11 +194,11 @@ class KeyKeeper:
     @property
     def running(self) -> Memory:
         """The memory that the next step trains with."""
-        memory = self.model.parts.store.memory
+        memory = self.model._parts.store.memory
         return self._set_aside[0] if self._set_aside and self._set_aside[1] is memory else memory
 
     def take_up(self, running: Memory) -> None:
-        store = self.model.parts.store
+        store = self.model._parts.store
         self.stale |= running is not store.memory
         store.rebuild(lambda _: running)
         self._set_aside = None
@@ -236,3 +237,41 @@ class StepEvents(TrainerCallback):
         self.keys.after_update()
         if args.key_refresh_steps and state.global_step % args.key_refresh_steps == 0:
             self.keys.refresh()
+
+
+# The figures that show whether a retriever ranks its examples well, and whether they decide anything.
+
+
+def neighbor_figures(outputs: Mapping[str, Tensor]) -> Tensor:
+    """Return each input's Kendall's tau and top weight as [batch, 2]. They are NaN without a neighbor or a label."""
+    weights = outputs["neighbor_weights"]
+    odds = outputs["gold_log_odds"]
+    valid = outputs["neighbor_rows"] >= 0
+    figures = torch.stack([kendall_tau(weights, odds, valid), weights.amax(1)], 1)
+    counts = (valid & ~odds.isnan()).any(1, keepdim=True)
+    return figures.masked_fill(~counts, math.nan)
+
+
+def neighbor_metrics(figures: np.ndarray) -> dict[str, float]:
+    """Sum up the rows of `neighbor_figures`. A model that retrieves nothing has no such metrics."""
+    taus, top_weights = figures.reshape(-1, 2).T
+    counts = ~np.isnan(taus)
+    if not counts.any():
+        return {}
+    return {
+        "kendall_tau_prime": float((taus[counts] > 0).mean()),
+        "top_neighbor_weight": float(np.median(top_weights[counts])),
+    }
+
+
+def row_diagnostics(
+    model: RetrievalPreTrainedModel, outputs: Mapping[str, Tensor], draws: torch.Generator
+) -> tuple[Tensor, Tensor]:
+    """Return an evaluation batch's `neighbor_figures`, and its logits with random examples for neighbors."""
+    figures = neighbor_figures(outputs)
+    if figures.isnan().all():
+        return figures, outputs["logits"]
+    memory = model._parts.scorer().memory
+    log_weights = outputs["neighbor_weights"].log()
+    decision = mixture_of(model).decide_at_random(memory, outputs["vectors"], log_weights, draws).calibrated(memory)
+    return figures, torch_space(memory.multi_label).output_logits(decision.log_weights, decision.votes)

@@ -13,8 +13,7 @@ from ..model.configuration import RetrievalAugmentedConfig
 from ..storage.manifest import RESTORE, TRAINING_KEYS
 from ..storage.reader import Source, folder_manifest
 from ..storage.writer import check_writable_folder
-from ..support.errors import UsageError, flag
-from ..support.log import logger
+from ..support import UsageError, flag, logger
 
 _FIX = "Resume from an earlier checkpoint."
 

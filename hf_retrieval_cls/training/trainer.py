@@ -26,17 +26,16 @@ from ..model.hub import check_pushable, open_branch
 from ..model.modeling import EncoderForRetrievalAugmentedClassification
 from ..model.network import check_class_names, has_adapter
 from ..model.new_keys import adopt_added_tokens
-from ..preparation.arguments import RetrievalTrainingArguments, fill_defaults, hub_destination, own_arguments
-from ..preparation.filling import fill_memory, finish_memory, record_uses
-from ..preparation.plan import TrainingPlan
+from ..papers.search import ArchitectureSearch
 from ..storage.writer import write_errors
-from ..support.errors import UsageError, quote_values
-from .batching import Collate, Collator, Tokenized, training_rows
-from .callbacks import ComputeMetrics, EvaluationScores, KeyKeeper, ProgressBar, StepEvents
+from ..support import UsageError, quote_values
+from .arguments import RetrievalTrainingArguments, fill_defaults, hub_destination, own_arguments
+from .batching import Collate, Collator, EvaluationRows, RunData, Tokenized, training_rows
+from .callbacks import ComputeMetrics, EvaluationScores, KeyKeeper, ProgressBar, StepEvents, row_diagnostics
 from .checkpoints import check_checkpoint_folder, resolve_checkpoint, save_training_keys
-from .diagnostics import row_diagnostics
-from .optimizing import ArchitectureSearch, check_arguments, freeze, parameter_groups
-from .run_data import EvaluationRows, RunData
+from .filling import fill_memory, finish_memory, record_uses
+from .optimizing import check_arguments, freeze, parameter_groups
+from .plan import TrainingPlan
 
 # `fill_defaults` derives these from other arguments, which a caller or a trial may change before the next run.
 _DERIVED = ("max_steps", "num_train_epochs", "head_learning_rate", "retriever_learning_rate")
@@ -160,7 +159,7 @@ class RetrievalTrainer(Trainer):
         if self._plan is None:
             raise UsageError("There is nothing to train on. Give the trainer a train_dataset.")
         args = self.args
-        parts = self._classifier.parts
+        parts = self._classifier._parts
         keys = self._events.keys
         trains = args.max_steps != 0
         if args.save_strategy != "no":
@@ -393,7 +392,9 @@ class RetrievalTrainer(Trainer):
         freeze(model, args)
         if self._plan is not None:
             self._plan, rows = fill_memory(model, self._plan, args)
-            self.train_dataset = training_rows(model.parts, self._plan, rows, args.balance_classes, self._data.training)
+            self.train_dataset = training_rows(
+                model._parts, self._plan, rows, args.balance_classes, self._data.training
+            )
             if model.config.fusion == "search" and args.max_steps != 0:
                 validation = self._data.searching(self._plan)
                 collate = self._get_collator_with_removed_columns(self.data_collator)

@@ -35,7 +35,7 @@ def rows_of(data_dir: Path | None, task: str, shots: int, seed: int) -> tuple[Ro
 def measure(data_dir: Path | None, quality: str | None, task: str, shots: int, seed: int) -> Record:
     train, test = rows_of(data_dir, task, shots, seed)
     model, seconds = timed(lambda: fit(train, quality=quality, disable_tqdm=True), time.process_time)
-    is_trained = quality is None and bool(model.parts.store.memory.report["training"]["steps"])
+    is_trained = quality is None and bool(model._parts.store.memory.report["training"]["steps"])
     with reusing_keys({} if is_trained else UNTRAINED_KEYS):
         found = model.predict([row["text"] for row in test], [row.get("text_pair") for row in test])
     gold = np.array([row["label"] for row in test])

@@ -3,10 +3,9 @@
 from dataclasses import fields
 
 from hf_retrieval_cls.data.table import ReadOptions
-from hf_retrieval_cls.fitting.request import KEY_FLAGS
-from hf_retrieval_cls.inference.options import ModelOptions
-from hf_retrieval_cls.preparation.options import ScheduleOptions
-from hf_retrieval_cls.support.options import RULES, defaults_in_fit
+from hf_retrieval_cls.options import ModelOptions, ScheduleOptions
+from hf_retrieval_cls.support import RULES, defaults_in_fit
+from hf_retrieval_cls.training.request import KEY_FLAGS
 
 from ..records import table
 

@@ -51,7 +51,7 @@ def main() -> None:
         record_results(model, evaluate_model(model, splits.test) | {"data": f"{task}-test"}, note)
         model.save_pretrained(args.output_dir / name)
         address = f"{args.push_to}/{name}" if args.push_to else f"out/{name}"
-        card = card_text(model, model.parts.store.memory, address)
+        card = card_text(model, model._parts.store.memory, address)
         if model.config.readout == "mixture":
             card += f"\n{_CONTROLS}\n"
         card += f"\n## Rebuild\n\n`python -m scripts.docs.reference_models {name}`\n"

@@ -13,14 +13,13 @@ from filelock import FileLock
 from transformers import EarlyStoppingCallback, set_seed
 
 import hf_retrieval_cls as library
-from hf_retrieval_cls.fusion.corpus import CORPUS_MANIFEST, Searcher, read_corpus_manifest
-from hf_retrieval_cls.inference.options import ModelOptions
-from hf_retrieval_cls.inference.readout import Block
+from hf_retrieval_cls.inference.readouts import Block
 from hf_retrieval_cls.memory.rows import Encoded
-from hf_retrieval_cls.model.decision import torch_space
-from hf_retrieval_cls.model.mixture.objectives import kendall_tau
-from hf_retrieval_cls.model.mixture.readout import mixture_of
-from hf_retrieval_cls.support.options import field_names
+from hf_retrieval_cls.options import ModelOptions
+from hf_retrieval_cls.papers.corpus import CORPUS_MANIFEST, Searcher, read_corpus_manifest
+from hf_retrieval_cls.papers.mixture import mixture_of
+from hf_retrieval_cls.papers.objectives import kendall_tau, torch_space
+from hf_retrieval_cls.support import field_names
 
 from ..records import Record
 from ..tasks import SEEDS, TASKS, Rows, for_prompt, load_splits
@@ -109,7 +108,7 @@ def train_tau_prime(model: Any) -> float | None:
     if model.config.objective == "none":
         return None
     mixture = mixture_of(model)
-    memory = model.parts.store.memory
+    memory = model._parts.store.memory
     encoded = Encoded.of_rows(memory.rows)
     decision = mixture.decide_on_block(memory, Block(encoded, memory.copies_of(encoded.fingerprints))).decision
     odds = torch_space(memory.multi_label).gold_log_odds(decision.votes, mixture.retriever.tensors(memory).targets)
@@ -159,7 +158,7 @@ def _use_of_the_corpus(model: Any, test: Rows) -> Record:
         return np.array([prediction.best_label for prediction in model.predict(texts, pairs)])
 
     def mean_neighbors() -> torch.Tensor:
-        encoder = model.parts.encoder
+        encoder = model._parts.encoder
         return encoder.retrieval.neighbor_vectors(encoder.segmenter.segments(texts, pairs)).mean(1)
 
     given = labels()

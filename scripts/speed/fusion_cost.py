@@ -12,7 +12,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
 from hf_retrieval_cls import RobertaForRetrievalAugmentedClassification, build_corpus
-from hf_retrieval_cls.fusion.retrieval import CorpusRetrieval
+from hf_retrieval_cls.papers.corpus import CorpusRetrieval
 
 from ..harness import BASE, Benchmark, median_seconds, run_benchmarks, save_figure, select
 from ..records import Record, table
@@ -46,8 +46,8 @@ def measure(data_dir: Path | None, k: int, batch: int) -> Record:
     texts = sorted((row["text"] for row in load_splits("sst2", data_dir, 16, 13).test), key=len)
     inputs = plain.tokenizer(texts[len(texts) // 2 :][:batch], padding=True, return_tensors="pt")
     layout = plain.config.layout
-    segments = plain.parts.encoder.segmenter.segments(texts[len(texts) // 2 :][:batch], [None] * batch)
-    neighbors = fused.parts.encoder.retrieval.neighbor_vectors(segments)
+    segments = plain._parts.encoder.segmenter.segments(texts[len(texts) // 2 :][:batch], [None] * batch)
+    neighbors = fused._parts.encoder.retrieval.neighbor_vectors(segments)
 
     def fusion_alone() -> None:
         with patch.object(CorpusRetrieval, "neighbor_vectors", lambda *_: neighbors):
@@ -64,7 +64,7 @@ def measure(data_dir: Path | None, k: int, batch: int) -> Record:
             with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
                 work()
             flops[name] = counter.get_total_flops() / batch
-    contexts = concat.parts.encoder.retrieval.neighbor_tokens(segments, concat.config.concat_max_length)
+    contexts = concat._parts.encoder.retrieval.neighbor_tokens(segments, concat.config.concat_max_length)
     return {
         "tokens": max(len(row.ids) for row in map(layout.assemble, segments)),
         "concat_tokens": max(len(row.ids) for row in map(layout.assemble, segments, contexts)),

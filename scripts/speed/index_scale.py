@@ -9,8 +9,8 @@ import faiss
 import numpy as np
 import torch
 
-from hf_retrieval_cls.fusion.corpus import INDEX, Searcher, map_arrays, read_corpus_manifest, verified_files
-from hf_retrieval_cls.fusion.corpus_writer import CorpusWriter
+from hf_retrieval_cls.papers.corpus import INDEX, Searcher, map_arrays, read_corpus_manifest, verified_files
+from hf_retrieval_cls.papers.indexing import CorpusWriter
 
 from ..harness import Benchmark, in_new_process, median_seconds, run_benchmarks, timed
 from ..records import Record, table

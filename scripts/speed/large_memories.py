@@ -12,8 +12,8 @@ import numpy as np
 
 from hf_retrieval_cls import fit, load, read_examples
 from hf_retrieval_cls.inference.classifier import Classifier
-from hf_retrieval_cls.inference.measuring import evidence
 from hf_retrieval_cls.memory.memory import Memory
+from hf_retrieval_cls.training import weighing as evidence
 
 from ..harness import SMALL, Benchmark, in_new_process, median_seconds, run_benchmarks, timed
 from ..records import Record, table
@@ -76,7 +76,7 @@ def enlarged(memory: Memory) -> Memory:
 def large_export(rows: Rows, folder: Path, views: list[str] | None) -> Classifier:
     fit(rows, encoder=SMALL, quality="instant", views=views, use_label_names=False).export(folder)
     model = load(folder)
-    model.parts.store.rebuild(enlarged)
+    model._parts.store.rebuild(enlarged)
     return model
 
 
@@ -89,7 +89,7 @@ def measure_views(data_dir: Path | None, task: str) -> Record:
             "vector": large_export(splits.train, Path(folder, "vector"), ["vector"]),
             "views": large_export(splits.train, Path(folder, "views"), None),
         }
-        arrays = {name: model.parts.store.memory.rows.arrays.values() for name, model in models.items()}
+        arrays = {name: model._parts.store.memory.rows.arrays.values() for name, model in models.items()}
         keys_mb = {name: sum(array.nbytes for array in own) / 1e6 for name, own in arrays.items()}
         edit = {name: timed(partial(edit_and_predict, model))[1] for name, model in models.items()}
         single = median_seconds({name: partial(model.predict, texts[:1]) for name, model in models.items()}, 100)

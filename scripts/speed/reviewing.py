@@ -99,7 +99,7 @@ def answering(data_dir: Path | None) -> Record:
 
 def growth(data_dir: Path | None) -> Record:
     examples, texts = data(data_dir)
-    parts = fit(examples, encoder=SMALL, quality="instant", disable_tqdm=True).parts
+    parts = fit(examples, encoder=SMALL, quality="instant", disable_tqdm=True)._parts
     large = parts.store.memory.only_examples()
     small = large.with_rows(range(EXAMPLES // 10))
     pool = encoded_pool(parts.encoder, [Row(0, text, None, (), None) for text in texts], False)

@@ -112,7 +112,7 @@ def losses(data_dir: Path | None, folder: Path) -> Record:
     checks = random.Random(0).sample([row for row in pool if row not in rows], 30)
     fit(rows, checks=checks, encoder=SMALL, quality="instant", views=["vector"], use_label_names=False).export(folder)
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["hf_retrieval_cls.retraining", "onnxscript"])
+    context.set_forkserver_preload(["hf_retrieval_cls.training.retraining", "onnxscript"])
     generator = random.Random(0)
     prepared = folder / "earlier_encoders" / ".work" / "old"
     seconds = 0.0

@@ -6,7 +6,7 @@ from statistics import fmean
 import numpy as np
 
 from hf_retrieval_cls import fit
-from hf_retrieval_cls.inference.measuring.thresholds import find_threshold
+from hf_retrieval_cls.evaluation.thresholds import find_threshold
 
 from ..harness import MPNET, Benchmark, column, run_benchmarks, select
 from ..key_cache import KeyCache, reusing_keys

@@ -66,7 +66,7 @@ def measure(data_dir: Path | None, task: str, checks: int, draw: int) -> Record:
             record[f"coverage_{target}"] = 0.0
             continue
         # The same rows give the same calibration, so the scores stand.
-        abstains = model.parts.store.memory.abstains_on_unfamiliar
+        abstains = model._parts.store.memory.abstains_on_unfamiliar
         pairs = [(one, row) for one, row in zip(found, rest, strict=True) if not (abstains and one.unfamiliar)]
         right = [one.label == row["label"] for one, row in pairs if one.label is not None and one.score >= threshold]
         record[f"coverage_{target}"] = len(right) / len(rest)

@@ -27,7 +27,7 @@ def test_train_predict_evaluate(command, encoder, data, tmp_path):
     model = AutoModel.from_pretrained(tmp_path / "m")
     assert model.config.label_words == {"food": "soup", "sport": "ball"} and not model.config.use_memory_labels
     assert (
-        model.parts.store.memory.report["training"].items()
+        model._parts.store.memory.report["training"].items()
         >= {"steps": 3, "batch size": 4, "learning rate": 1e-3}.items()
     )
 

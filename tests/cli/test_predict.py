@@ -9,7 +9,7 @@ from hf_retrieval_cls import UsageError
 from hf_retrieval_cls.data.sources import open_rows
 from hf_retrieval_cls.data.table import ReadOptions
 from hf_retrieval_cls.data.writing import write_rows
-from hf_retrieval_cls.support.formats import json_text
+from hf_retrieval_cls.support import json_text
 
 CONTROLS = "a\x00\x1b[2J\x7f\x85\x9b\u2028é"
 

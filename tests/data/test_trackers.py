@@ -161,12 +161,12 @@ def test_descriptions_come_from_a_table_too(encoder, tmp_path):
     frame = pandas.DataFrame({"label": ["food", "sport"], "description": ["soup", "ball"]})
     frame.to_csv(tmp_path / "a.csv", index=False)
     for source in (frame, tmp_path / "a.csv", frame.set_index("label").description):
-        examples = fit(label_descriptions=source, encoder=encoder).parts.store.memory.examples
+        examples = fit(label_descriptions=source, encoder=encoder)._parts.store.memory.examples
         assert [(one.text, *one.labels) for one in examples] == [("soup", "food"), ("ball", "sport")]
     estimator = RetrievalClassifier("instant", encoder=encoder, label_descriptions=frame).fit(
         ["tea", "goal"], frame.label
     )
-    assert "soup" in [one.text for one in estimator.model_.parts.store.memory.examples]
+    assert "soup" in [one.text for one in estimator.model_._parts.store.memory.examples]
 
 
 def test_advice_is_in_the_caller_s_own_terms_and_no_hint_is_false(command, tmp_path):

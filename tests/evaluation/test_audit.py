@@ -1,8 +1,8 @@
 import numpy as np
 
-from hf_retrieval_cls.evaluation.audit import similar_labels
 from hf_retrieval_cls.memory.edits import add
 from hf_retrieval_cls.memory.memory import Memory
+from hf_retrieval_cls.review.audit import similar_labels
 from hf_retrieval_cls.review.suspects import suspects_of
 from tests.memory.support import LetterEncoder
 

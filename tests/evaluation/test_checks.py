@@ -11,8 +11,8 @@ import pytest
 import torch
 
 from hf_retrieval_cls import UsageError, evaluate_model, fit, load, read_examples, reestimate, suggest
-from hf_retrieval_cls.inference.measuring import estimate
-from hf_retrieval_cls.model.mixture.readout import Mixture
+from hf_retrieval_cls.evaluation import estimate
+from hf_retrieval_cls.papers.mixture import Mixture
 from tests.memory.support import random_edit
 from tests.serving import client_of
 from tests.support import LABELS, instant, new_trainer, scores, tagged_rows, toy_rows, write_lines
@@ -51,12 +51,12 @@ def test_the_estimate_is_what_removing_each_check_gives_and_a_repeated_one_count
     found = model.estimate
     assert (found["on"], found["rows"], found["accuracy"]) == ("checks", 45, right / 45) and 0 < right < 45
     assert found["newest_check"] == datetime.now(UTC).date().isoformat()
-    assert model.parts.store.memory.calibration.rows == 45
+    assert model._parts.store.memory.calibration.rows == 45
 
 
 def test_with_enough_checks_no_other_row_is_held_out_and_with_too_few_they_are_examples(encoder, caplog):
     model = fit(EXAMPLES, checks=CHECKS, encoder=encoder, max_steps=1)
-    assert len(model.parts.store.memory.used["training"]) == len(EXAMPLES) and "held out" not in caplog.text
+    assert len(model._parts.store.memory.used["training"]) == len(EXAMPLES) and "held out" not in caplog.text
     few = fit(EXAMPLES, checks=CHECKS[:3], encoder=encoder, max_steps=1)
     assert few.estimate["on"] == "examples" and "takes 20 checks to measure the traffic, and there are 3" in caplog.text
     with pytest.raises(UsageError, match="needs no folds"):
@@ -86,7 +86,7 @@ def test_no_check_is_ever_trained_on(encoder, tmp_path, monkeypatch, seed):
     assert Counter(row["source"] for row in retrained.examples()) == Counter(row["source"] for row in model.examples())
     new_trainer(model, tmp_path / "more", examples).train()
 
-    of_checks = model.parts.encoder.segmenter.fingerprints([row["text"] for row in checks], [None] * len(checks))
+    of_checks = model._parts.encoder.segmenter.fingerprints([row["text"] for row in checks], [None] * len(checks))
     assert len(touched) >= len(EXAMPLES) / 2 and touched.isdisjoint(of_checks.tolist())
 
 
@@ -279,13 +279,13 @@ def test_checks_are_in_no_default_corpus_and_some_row_must_be_left_to_train(enco
 
 
 def test_later_checks_are_tested_on_the_pseudo_labels_that_answer(encoder, monkeypatch):
-    monkeypatch.setattr("hf_retrieval_cls.fitting.assessment._LEAST_LEAD_FOR_PSEUDO_LABELS", -1.0)
+    monkeypatch.setattr("hf_retrieval_cls.training.fit._LEAST_LEAD_FOR_PSEUDO_LABELS", -1.0)
     model = instant(encoder, EXAMPLES, unlabelled=[row["text"] for row in toy_rows(60, seed=6)])
     checks = [row | {"label": "Other"} if row["label"] == "food" else row for row in CHECKS]
     right = 0
     for row, example_id in zip(checks, add_checks(model, checks), strict=True):
-        copies = model.parts.store.memory.copies_of(model.parts.encoder.segmenter.fingerprints([row["text"]], [None]))
-        model.remove_examples([model.parts.store.memory.examples[own].id for own in np.flatnonzero(copies[0])])
+        copies = model._parts.store.memory.copies_of(model._parts.encoder.segmenter.fingerprints([row["text"]], [None]))
+        model.remove_examples([model._parts.store.memory.examples[own].id for own in np.flatnonzero(copies[0])])
         assert example_id not in {example["id"] for example in model.examples()}
         right += model.predict(row["text"])[0].label == row["label"]
         model.undo()

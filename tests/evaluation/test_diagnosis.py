@@ -18,7 +18,7 @@ OTHERS = [row for row in toy_rows(12, seed=5) if row not in ROWS]
 
 def diagnosis_of(model, rows):
     examples = load_examples(rows)
-    parts = model.parts
+    parts = model._parts
     encoded = parts.encoder.encode(examples.texts, examples.text_pairs)
     return "\n".join(diagnose(parts, parts.store.memory, encoded, targets_of(model.labels, examples)))
 
@@ -40,7 +40,7 @@ def test_the_baseline_is_the_kernel_over_tokens_and_their_pairs(encoder, views):
     model = instant(encoder, ROWS, use_label_names=False, views=views)
 
     def bags(rows):
-        ids = model.parts.encoder.segmenter.token_ids([row["text"] for row in rows])
+        ids = model._parts.encoder.segmenter.token_ids([row["text"] for row in rows])
         return [{*own, *pairwise(own)} for own in ids]
 
     def kernel(first, second):

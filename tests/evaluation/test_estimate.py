@@ -8,10 +8,9 @@ import pytest
 from scipy.stats import binomtest
 
 from hf_retrieval_cls import UsageError, evaluate_model, fit, load, reestimate
-from hf_retrieval_cls.fitting import folds
-from hf_retrieval_cls.inference.measuring.held_out import HeldOutLabels, was_shaped_by
-from hf_retrieval_cls.inference.measuring.outcomes import LabelOutcomes
-from hf_retrieval_cls.inference.readout import Logits
+from hf_retrieval_cls.evaluation.held_out import HeldOutLabels, LabelOutcomes, was_shaped_by
+from hf_retrieval_cls.inference.readouts import Logits
+from hf_retrieval_cls.training import run as folds
 from scripts.trust.thresholds import false_promises
 from tests.support import toy_rows, write_lines
 
@@ -125,7 +124,7 @@ def test_no_fold_is_tested_on_a_text_that_it_trained_on(encoder, monkeypatch):
 
     monkeypatch.setattr(folds, "measure", checked)
     model = fit([*ROWS, *ROWS[:3]], encoder=encoder, max_steps=1, folds=3, freeze_layers=0)
-    assert sorted(tested) == list(range(3, 33)) and len(model.parts.store.memory.used["training"]) == 30
+    assert sorted(tested) == list(range(3, 33)) and len(model._parts.store.memory.used["training"]) == 30
     assert model.estimate["rows"] == 30 and "3-fold" in model.estimate["method"]
     assert reestimate(model) == model.estimate
     with pytest.raises(UsageError, match="0 examples that training did not use"):
@@ -139,7 +138,7 @@ def test_a_run_without_calibration_has_an_estimate_only_where_that_holds_no_row_
 
     others = [row for row in toy_rows(6, seed=9) if row not in ROWS]
     model = fit(ROWS, encoder=encoder, max_steps=8, learning_rate=3e-3, calibrate=False, eval_file=others)
-    assert model.parts.store.memory.calibration.rows == 0
+    assert model._parts.store.memory.calibration.rows == 0
     assert model.estimate["accuracy"] == evaluate_model(model, others)["accuracy"]
 
 

@@ -5,9 +5,8 @@ import pytest
 from scipy import stats
 from sklearn.metrics import f1_score, matthews_corrcoef
 
-from hf_retrieval_cls.inference.measuring import thresholds
-from hf_retrieval_cls.inference.measuring.held_out import minimize
-from hf_retrieval_cls.inference.measuring.outcomes import LabelOutcomes, TagOutcomes
+from hf_retrieval_cls.evaluation import thresholds
+from hf_retrieval_cls.evaluation.held_out import LabelOutcomes, TagOutcomes, minimize
 
 
 @pytest.mark.parametrize("right", [0, 1, 7, 12])

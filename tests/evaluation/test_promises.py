@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from hf_retrieval_cls import UsageError, fit, load, reestimate
-from hf_retrieval_cls.fitting import assessment
+from hf_retrieval_cls.training import fit as assessment
 from tests.serving import client_of
 from tests.support import LABELS, TOPICS, instant, scores, tagged_rows, toy_rows, write_lines
 
@@ -37,7 +37,7 @@ def test_a_precision_that_is_out_of_reach_is_no_longer_claimed_and_is_tried_agai
     model.save_pretrained(tmp_path)
     found = reestimate(model)
     assert found["accuracy"] < accuracy and not found["stale"] and found["target"]["threshold"] is None
-    assert model.threshold == threshold and model.parts.store.memory.threshold.target_precision is None
+    assert model.threshold == threshold and model._parts.store.memory.threshold.target_precision is None
 
     assert "does not claim" in command("memory", "threshold", tmp_path, "--target-precision", 0.7, status=3).err
     with client_of(tmp_path) as client:
@@ -51,10 +51,10 @@ def test_a_precision_that_is_out_of_reach_is_no_longer_claimed_and_is_tried_agai
 
 def test_asking_for_another_precision_that_is_out_of_reach_changes_nothing(encoder):
     model = instant(encoder, ROWS, target_precision=0.5)
-    before = model.parts.store.snapshot()
+    before = model._parts.store.snapshot()
     with pytest.raises(UsageError, match=r"Nothing was saved.*takes 230 "):
         reestimate(model, target_precision=0.99)
-    assert model.parts.store.snapshot() is before
+    assert model._parts.store.snapshot() is before
 
 
 @pytest.mark.parametrize("rows", [ROWS, ROWS[::20]])
@@ -70,7 +70,7 @@ def test_calibration_and_unfamiliar_follow_examples_that_come_later(encoder, cap
     assert "`unfamiliar` is off" in caplog.text
     model.add_examples([row["text"] for row in ROWS], [row["label"] for row in ROWS])
     reestimate(model)
-    calibration = model.parts.store.memory.calibration
+    calibration = model._parts.store.memory.calibration
     assert calibration.rows == 60 and calibration.temperature != 1
     found = model.predict(OTHERS)
     is_low = [one.familiarity < calibration.familiarity_threshold for one in found]
@@ -79,7 +79,7 @@ def test_calibration_and_unfamiliar_follow_examples_that_come_later(encoder, cap
 
 def test_a_file_too_small_to_hold_rows_out_is_calibrated_on_all_of_them(encoder):
     model = fit(toy_rows(3)[:8], encoder=encoder, max_steps=1)
-    memory = model.parts.store.memory
+    memory = model._parts.store.memory
     assert memory.calibration.rows == 8 and memory.calibration.familiarity_threshold is not None
     assert "2-fold" in memory.report["calibrated_by"] and "2-fold" in model.estimate["method"]
 
@@ -96,7 +96,7 @@ def test_guesses_without_any_label_make_the_model_no_surer(encoder):
     )
     texts = [row["text"] for row in ROWS]
     before, after = (scores(model, texts).amax(1).mean() for model in (plain, guessing))
-    assert guessing.parts.store.memory.calibration.temperature > 1.5 and after < before + 0.05
+    assert guessing._parts.store.memory.calibration.temperature > 1.5 and after < before + 0.05
 
 
 def test_with_folds_the_threshold_is_set_on_scores_with_the_guesses(encoder, monkeypatch):
@@ -104,7 +104,7 @@ def test_with_folds_the_threshold_is_set_on_scores_with_the_guesses(encoder, mon
     options = {"encoder": encoder, "max_steps": 1, "folds": 2, "target_precision": 0.5}
     plain, guessing = (fit(ROWS, unlabelled=texts, **options) for texts in (None, OTHERS))
     assert guessing.estimate["accuracy"] == plain.estimate["accuracy"] and guessing.threshold != plain.threshold
-    assert "with the unlabelled texts" in guessing.parts.store.memory.report["calibrated_by"]
+    assert "with the unlabelled texts" in guessing._parts.store.memory.report["calibrated_by"]
 
 
 def test_one_class_s_threshold_withholds_that_class_alone_and_follows_it(encoder, command, tmp_path):
@@ -125,11 +125,11 @@ def test_one_class_s_precision_is_shown_on_the_rows_that_get_it(encoder):
     model = instant(encoder, ROWS, target_precision=0.3)
     target = reestimate(model, target_precision=0.6, label="sport")["target"]
     assert target["label"] == "sport" and 0 < target["coverage"] < 0.5 and not model.threshold_is_stale
-    memory = model.parts.store.memory
+    memory = model._parts.store.memory
     assert memory.class_thresholds.tolist() == [0, target["threshold"], 0] and memory.threshold.target_precision == 0.3
     spoil(model)
     reestimate(model)
-    assert model.parts.store.memory.classes[1].threshold.target_precision is None
+    assert model._parts.store.memory.classes[1].threshold.target_precision is None
 
 
 def test_one_tag_s_threshold(encoder):
@@ -172,7 +172,7 @@ def test_without_checks_nothing_is_promised_anywhere(encoder, tmp_path, command)
 
 def test_a_precision_without_checks_abstains_on_unfamiliar_texts_unless_told_otherwise(encoder):
     def abstains(model):
-        return model.parts.store.memory.abstains_on_unfamiliar
+        return model._parts.store.memory.abstains_on_unfamiliar
 
     model = instant(encoder, ROWS, target_precision=0.5)
     found = model.predict([row["text"] for row in toy_rows(40, seed=11)] + ["piano drum", "zz 12 ?"])

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from hf_retrieval_cls import evaluate_model, fit
-from hf_retrieval_cls.inference.measuring.thresholds import calibration_error
+from hf_retrieval_cls.evaluation.thresholds import calibration_error
 from tests.support import toy_rows
 
 
@@ -13,11 +13,11 @@ def test_calibration_error():
 
 def test_calibration_uses_only_rows_that_were_not_trained_on(encoder, caplog):
     rows = toy_rows(20)
-    state = fit(rows, encoder=encoder, max_steps=2, holdout_fraction=0.2).parts.store.memory
+    state = fit(rows, encoder=encoder, max_steps=2, holdout_fraction=0.2)._parts.store.memory
     assert "12 of the 60 training rows are held out" in caplog.text
     assert (state.calibration.rows, len(state.used["training"]), len(state)) == (12, 48, 60)
 
-    assert fit(rows, encoder=encoder, max_steps=2, eval_file=rows).parts.store.memory.calibration.rows == 0
+    assert fit(rows, encoder=encoder, max_steps=2, eval_file=rows)._parts.store.memory.calibration.rows == 0
     assert "60 rows were trained on or guided a choice, so calibration leaves them out" in caplog.text
 
 

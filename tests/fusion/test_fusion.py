@@ -4,25 +4,25 @@ import numpy as np
 import pytest
 import torch
 
-from hf_retrieval_cls.fusion.layers import ordered_mask
-from hf_retrieval_cls.fusion.retrieval import CorpusRetrieval, Queries
+from hf_retrieval_cls.papers.corpus import CorpusRetrieval, Queries
+from hf_retrieval_cls.papers.fusion import ordered_mask
 from tests.support import FAMILIES, TEXTS, new_model, scores, toy_rows, trained
 
 CORPUS = ["soup today", "a good goal", "no rain", "my team", "some more tea", "the sun"]
 
 
 def segments_of(model, texts, pairs):
-    return model.parts.encoder.segmenter.segments(texts, pairs)
+    return model._parts.encoder.segmenter.segments(texts, pairs)
 
 
 def nearest_rows(model, segments):
-    encoder = model.parts.encoder
+    encoder = model._parts.encoder
     return encoder.retrieval.nearest_rows(Queries.of(segments, encoder.segmenter))
 
 
 def embed(model, texts=TEXTS):
     with torch.no_grad():
-        return model.parts.encoder.embed(segments_of(model, texts, [None] * len(texts)))
+        return model._parts.encoder.embed(segments_of(model, texts, [None] * len(texts)))
 
 
 def with_corpus(encoder, **flags):
@@ -93,7 +93,7 @@ def test_the_vector_lands_on_the_first_position_of_its_projection(encoders, fami
     embed(model, ["good soup"])
     expected = torch.zeros_like(seen[0])
     expected[0, 0, columns] = (
-        model.parts.encoder.retrieval.neighbor_vectors(segments_of(model, ["good soup"], [None]))[0].mean(0) / 3
+        model._parts.encoder.retrieval.neighbor_vectors(segments_of(model, ["good soup"], [None]))[0].mean(0) / 3
     )
     torch.testing.assert_close(seen[0], expected, atol=1e-5, rtol=0)
 
@@ -104,15 +104,15 @@ def test_neighbors_are_nearest_first_without_self_matches(encoder):
     order = [row for row in np.argsort(np.linalg.norm(vectors[:-1] - vectors[-1], axis=1)) if row != 2]
     segments = segments_of(model, ["No  rain!"], [None])
     assert nearest_rows(model, segments)[0].tolist() == [*order, -1, -1, -1]
-    found = model.parts.encoder.retrieval.neighbor_vectors(segments)[0]
+    found = model._parts.encoder.retrieval.neighbor_vectors(segments)[0]
     np.testing.assert_allclose(found[:5], vectors[order], atol=0.02)
     assert not found[5:].any()
 
 
 def test_a_pair_averages_its_two_lists(encoder):
     model = with_corpus(encoder, fusion="reranker")
-    singles = model.parts.encoder.retrieval.neighbor_vectors(segments_of(model, ["cake", "wind", "ball"], [None] * 3))
-    mixed = model.parts.encoder.retrieval.neighbor_vectors(segments_of(model, ["ball", "cake"], [None, "wind"]))
+    singles = model._parts.encoder.retrieval.neighbor_vectors(segments_of(model, ["cake", "wind", "ball"], [None] * 3))
+    mixed = model._parts.encoder.retrieval.neighbor_vectors(segments_of(model, ["ball", "cake"], [None, "wind"]))
     torch.testing.assert_close(mixed, torch.stack([singles[2], singles[:2].mean(0)]))
     rows = nearest_rows(model, segments_of(model, [CORPUS[0]], [CORPUS[1]]))
     assert not {0, 1} & set(rows.flatten())
@@ -124,7 +124,7 @@ def test_concat_drops_the_farthest_first_and_keeps_the_prompt(encoders):
         model = with_corpus(encoders("bert"), fusion="concat", **flags)
         segments = segments_of(model, ["good cake"], [None])
         ids = model.config.layout.assemble(
-            *segments, *model.parts.encoder.retrieval.neighbor_tokens(segments, limit)
+            *segments, *model._parts.encoder.retrieval.neighbor_tokens(segments, limit)
         ).ids
         nearest = [CORPUS[row] for row in nearest_rows(model, segments)[0]]
         return " ".join(model.tokenizer.convert_ids_to_tokens(ids)), nearest

@@ -8,9 +8,9 @@ import torch
 from transformers import AutoModel
 
 from hf_retrieval_cls import UsageError, build_corpus, fit
-from hf_retrieval_cls.fitting import indexing
-from hf_retrieval_cls.fusion import corpus_writer
-from hf_retrieval_cls.fusion.corpus import signatures
+from hf_retrieval_cls.papers import indexing
+from hf_retrieval_cls.papers import indexing as corpus_writer
+from hf_retrieval_cls.papers.corpus import signatures
 from tests.support import WORDS, new_model, scores, toy_rows
 
 _GENERATOR = random.Random(0)

@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from hf_retrieval_cls.inference.classifier import Classifier
-from hf_retrieval_cls.inference.parts import Parts
-from hf_retrieval_cls.inference.readout import Logits, Readout
+from hf_retrieval_cls.inference.readouts import Logits, Readout
+from hf_retrieval_cls.inference.scorer import Parts
 from hf_retrieval_cls.memory.edits import add
 from hf_retrieval_cls.memory.history import MemoryStore
 from hf_retrieval_cls.memory.memory import Memory
@@ -37,7 +37,7 @@ class LetterClassifier(Classifier):
         self.readout = readout
 
     @property
-    def parts(self):
+    def _parts(self):
         return Parts(LetterEncoder(), self.readout, self.store, corpus=None)
 
 

@@ -6,8 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from hf_retrieval_cls.inference.kernel import Kernel
-from hf_retrieval_cls.inference.readout import Block
+from hf_retrieval_cls.inference.readouts import Block, Kernel
 from hf_retrieval_cls.inference.scorer import Scorer
 from hf_retrieval_cls.memory.edits import add
 from hf_retrieval_cls.memory.memory import KernelSettings, Memory

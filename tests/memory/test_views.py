@@ -10,17 +10,15 @@ from scipy.stats import multivariate_normal
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.preprocessing import normalize
 
-from hf_retrieval_cls.inference import kernel
-from hf_retrieval_cls.inference.kernel import Kernel
-from hf_retrieval_cls.inference.measuring.evidence import log_evidence, standardised, weighed, with_weights
-from hf_retrieval_cls.inference.measuring.held_out import score_held_out, without_copies
-from hf_retrieval_cls.inference.readout import Block
+from hf_retrieval_cls.encoding.tokens import Segment
+from hf_retrieval_cls.evaluation.held_out import score_held_out, without_copies
+from hf_retrieval_cls.inference import readouts as kernel
+from hf_retrieval_cls.inference.readouts import Block, Kernel
 from hf_retrieval_cls.inference.scorer import Scorer
 from hf_retrieval_cls.memory.edits import add
 from hf_retrieval_cls.memory.memory import KernelSettings, Memory
-from hf_retrieval_cls.memory.rows import Coverage, Encoded, Origin
-from hf_retrieval_cls.memory.views import Views
-from hf_retrieval_cls.tokens.layout import Segment
+from hf_retrieval_cls.memory.rows import Coverage, Encoded, Origin, Views, standardised
+from hf_retrieval_cls.training.weighing import log_evidence, weighed, with_weights
 
 WIDTH = 40
 VIEWS = Views(
@@ -78,7 +76,7 @@ def test_the_scores_are_those_of_scikit_learn_on_the_joined_keys(monkeypatch, re
     if retrieved:
         monkeypatch.setattr(kernel, "_WHOLE_MEMORY", 0)
         monkeypatch.setattr(kernel, "FEW_CLASSES", 0)
-        monkeypatch.setattr("hf_retrieval_cls.memory.label_space.OneLabel.retrieved", retrieved)
+        monkeypatch.setattr("hf_retrieval_cls.memory.labels.OneLabel.retrieved", retrieved)
     encoded, labels = drawn(40, 1, (0.3, 0.3, 0.3))
     query, _ = drawn(1, 2)
     keys, asked = unit_keys(encoded, encoded), unit_keys(query, encoded)[0]

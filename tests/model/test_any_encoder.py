@@ -12,8 +12,8 @@ from sentence_transformers import CrossEncoder, SentenceTransformer
 from sentence_transformers.sentence_transformer.modules import Dense, LayerNorm, Normalize, Pooling, Transformer
 
 from hf_retrieval_cls import UsageError, fit, load
-from hf_retrieval_cls.encoders.sentence_folders import read_sentence_folder
-from hf_retrieval_cls.inference.options import DEFAULT_ENCODER
+from hf_retrieval_cls.encoding.pretrained import read_sentence_folder
+from hf_retrieval_cls.options import DEFAULT_ENCODER
 from tests.support import LABELS, new_model, scores, toy_rows
 
 TEXTS = ["soup today", "the team was good it was a goal", "no rain", "tea"]

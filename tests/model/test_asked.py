@@ -7,7 +7,7 @@ import transformers
 from transformers import pipeline
 
 from hf_retrieval_cls import UsageError, fit, load
-from hf_retrieval_cls.preparation.class_names import default_question
+from hf_retrieval_cls.training.filling import default_question
 from tests.support import TEXTS, assert_same_state, instant, run_without_package, scores, toy_rows
 
 QUESTION = "was it good today?"
@@ -16,7 +16,7 @@ WRITERS = ["t5", "llama"]
 
 
 def prompt_of(model, text, pair=None):
-    segmenter = model.parts.encoder.segmenter
+    segmenter = model._parts.encoder.segmenter
     return segmenter.layout.assemble(segmenter.segments([text], [pair])[0]).ids
 
 
@@ -26,7 +26,7 @@ def test_the_key_of_an_encoder_decoder_is_its_first_decoder_state(encoders):
     ids = tokenizer(f"Text:\n{ROWS[0]['text']}\nQuestion: {QUESTION}\nAnswer:", return_tensors="pt").input_ids
     output = transformers.AutoModel.from_pretrained(encoders("t5"))(ids, decoder_input_ids=torch.tensor([[0]]))
     expected = torch.cat([output.last_hidden_state[0, 0], output.encoder_last_hidden_state[0].mean(0)])
-    np.testing.assert_allclose(model.parts.store.memory.rows.keys[0], expected.detach(), atol=1e-5)
+    np.testing.assert_allclose(model._parts.store.memory.rows.keys[0], expected.detach(), atol=1e-5)
 
 
 def test_the_key_of_a_chat_model_is_its_state_where_its_answer_would_start(encoders):
@@ -61,7 +61,7 @@ def test_a_text_or_a_class_name_stays_text_inside_the_prompt(encoders, family):
 def test_it_trains_only_if_told_and_saves_edits_and_exports(encoders, tmp_path, family, options):
     model = fit(ROWS, encoder=encoders(family), **options)
     assert model.config.question == "Which of these describes the text best: food, sport, weather?"
-    assert model.parts.store.memory.report["training"]["steps"] == options.get("max_steps", 0)
+    assert model._parts.store.memory.report["training"]["steps"] == options.get("max_steps", 0)
     model.add_examples("piano song", "music")
     model.rename_class("food", "meals")
     model.save_pretrained(tmp_path / "m")

@@ -6,8 +6,8 @@ import pytest
 import torch
 from transformers import AutoModel
 
-from hf_retrieval_cls.inference.options import FUSIONS, HEADS, OBJECTIVES
-from hf_retrieval_cls.model.mixture.readout import mixture_of
+from hf_retrieval_cls.options import FUSIONS, HEADS, OBJECTIVES
+from hf_retrieval_cls.papers.mixture import mixture_of
 from tests.support import (
     FAMILIES,
     assert_same_state,

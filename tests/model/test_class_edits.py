@@ -8,8 +8,8 @@ import pytest
 import torch
 
 from hf_retrieval_cls import UsageError, fit, load, reestimate
-from hf_retrieval_cls.fitting import assessment
-from hf_retrieval_cls.preparation import class_names
+from hf_retrieval_cls.training import filling as class_names
+from hf_retrieval_cls.training import fit as assessment
 from tests.memory.support import random_edit
 from tests.support import TEXTS, TOPICS, batch_of, each_undo, filled, instant, new_model, scores, tagged_rows, toy_rows
 
@@ -31,8 +31,8 @@ def models(encoder):
         patch.setattr(class_names, "agreement", lambda *_: 9.0)
         patch.setattr(assessment, "_LEAST_LEAD_FOR_PSEUDO_LABELS", -1.0)
         made = {kind: instant(encoder, **{"head": "prototype", **options}) for kind, options in KINDS.items()}
-    assert {row.kind for row in made["pseudo-labels"].parts.store.memory.examples} == {"example", "name", "unlabelled"}
-    assert made["class means"].parts.store.memory.name_keys.any()
+    assert {row.kind for row in made["pseudo-labels"]._parts.store.memory.examples} == {"example", "name", "unlabelled"}
+    assert made["class means"]._parts.store.memory.name_keys.any()
     return made
 
 
@@ -141,7 +141,7 @@ def test_abstaining_on_unfamiliar_texts_is_a_setting_and_stays(encoder, tmp_path
     assert model.history() == []
 
     def abstains():
-        threshold = load(tmp_path).parts.store.memory.threshold
+        threshold = load(tmp_path)._parts.store.memory.threshold
         return threshold is not None and threshold.abstain_unfamiliar
 
     for words, expected in [

@@ -8,8 +8,8 @@ from pytest import approx
 from transformers import AutoModel, pipeline
 
 from hf_retrieval_cls import UsageError
-from hf_retrieval_cls.inference.options import HEADS
 from hf_retrieval_cls.memory.memory import Calibration
+from hf_retrieval_cls.options import HEADS
 from tests.support import LABELS, TEXTS, WORDS, fresh_keys, keys_of, new_model, scores, toy_rows, trained
 
 every_head = pytest.mark.parametrize("head", HEADS)
@@ -70,7 +70,7 @@ def test_a_class_without_examples_is_never_predicted(model):
 @every_head
 def test_explain_shows_the_weights_behind_the_score(encoder, tmp_path, head):
     model = trained(encoder, tmp_path, head=head)
-    model.parts.store.annotate(lambda memory: replace(memory, calibration=Calibration(1.7, 10)))
+    model._parts.store.annotate(lambda memory: replace(memory, calibration=Calibration(1.7, 10)))
     by_id = {row["id"]: row for row in model.examples()}
     for prediction, plain in zip(model.explain(TEXTS), model.predict(TEXTS), strict=True):
         weights = [neighbor.weight for neighbor in prediction.neighbors]
@@ -115,10 +115,10 @@ def test_the_threshold_makes_predict_abstain(model):
     ],
 )
 def test_a_refused_edit_changes_nothing(model, edit, message):
-    before = model.parts.store.memory
+    before = model._parts.store.memory
     with pytest.raises(UsageError, match=message):
         edit(model)
-    assert model.parts.store.memory is before
+    assert model._parts.store.memory is before
 
 
 def test_label_edits_are_refused_where_labels_are_not_read(encoder, tmp_path):

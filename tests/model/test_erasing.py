@@ -12,10 +12,10 @@ import openpyxl
 import pytest
 
 from hf_retrieval_cls import UsageError, fit, load, retrain
+from hf_retrieval_cls.encoding.mail import message_of
 from hf_retrieval_cls.memory.erasing import Doomed
 from hf_retrieval_cls.memory.rows import Example
 from hf_retrieval_cls.storage.collected import Collected
-from hf_retrieval_cls.tokens.mail import message_of
 from tests.serving import client_of, eventually, inbox_texts, tickets
 from tests.support import each_undo, in_other_processes, instant, scores, toy_rows, trained, write_lines
 from tests.training.live_models import editing
@@ -128,7 +128,7 @@ def test_it_stays_out_of_a_corpus_that_is_given_again_and_of_a_model_that_replac
     with editing(tmp_path) as model:
         model.erase(MARK)
     fit(toy_rows(), encoder=encoder, fusion="reranker", fusion_k=2, output_dir=tmp_path, **options)
-    assert holders(tmp_path) == [] and load(tmp_path).parts.store.memory.purged
+    assert holders(tmp_path) == [] and load(tmp_path)._parts.store.memory.purged
 
 
 def test_it_shows_what_contains_the_phrase_and_a_dry_run_changes_nothing(exported, command):
@@ -236,7 +236,7 @@ def test_an_unlabelled_text_is_found_by_its_words(encoder, tmp_path):
     texts = [f"tea {MARK} soup"]
     model = fit(encoder=encoder, label_descriptions={"food": "tea soup", "sport": "a goal"}, unlabelled=texts)
     model.save_pretrained(tmp_path)
-    words = model.parts.encoder.encode(texts, [None]).arrays["words"].tobytes()
+    words = model._parts.encoder.encode(texts, [None]).arrays["words"].tobytes()
     assert words in (tmp_path / "memory_keys.safetensors").read_bytes()
     assert [found["text"] for found in model.erase(MARK)["found"]] == [None]
     model.save_pretrained(tmp_path)

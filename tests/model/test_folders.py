@@ -14,7 +14,7 @@ from transformers import PreTrainedModel
 
 from hf_retrieval_cls import RetrievalTrainer, UsageError, build_corpus, fit, load, lora_config
 from hf_retrieval_cls.storage import atomic, writer
-from hf_retrieval_cls.support.formats import FORMAT_VERSION
+from hf_retrieval_cls.support import FORMAT_VERSION
 from tests.support import ROOT, WORDS, scores, toy_rows
 
 FORMAT_1 = ROOT / "tests" / "fixtures" / "format-1"

@@ -9,9 +9,9 @@ import transformers
 from transformers import pipeline
 
 from hf_retrieval_cls import fit, load
-from hf_retrieval_cls.inference.measuring import evidence
-from hf_retrieval_cls.inference.options import DEFAULT_ENCODER
-from hf_retrieval_cls.memory.views import layer_number
+from hf_retrieval_cls.memory.rows import layer_number
+from hf_retrieval_cls.options import DEFAULT_ENCODER
+from hf_retrieval_cls.training import weighing as evidence
 from tests.support import FAMILIES, FILLERS, TEXTS, TOPICS, instant, run_without_package, scores, tagged_rows, toy_rows
 
 ROWS = toy_rows(8)
@@ -29,7 +29,7 @@ KINDS = {
 
 
 def views_of(model):
-    return model.parts.store.memory.kernel.views
+    return model._parts.store.memory.kernel.views
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -54,7 +54,7 @@ def test_a_save_the_pipeline_a_state_dict_and_an_export_agree_and_contributions_
     for items, found in zip(classifier(inputs, batch_size=3), model.explain(texts, pairs), strict=True):
         assert {item["label"]: item["score"] for item in items} == pytest.approx(found.scores, abs=1e-4)
         if kind == "tags":  # where a score is a sigmoid of the sum of its contributions
-            calibration = model.parts.store.memory.calibration
+            calibration = model._parts.store.memory.calibration
             logit = 10 * (found.class_score - 0.4) / calibration.temperature + calibration.offset
             assert found.score == pytest.approx(1 / (1 + np.exp(-logit)), abs=1e-4)
 
@@ -78,7 +78,7 @@ def test_a_layer_s_view_is_the_mean_of_its_tokens_and_encode_gives_the_vector_al
     network = transformers.AutoModel.from_pretrained(encoders(family))
     states = network(**model.tokenizer(texts[0], return_tensors="pt"), output_hidden_states=True).hidden_states
     expected = torch.cat([states[2].mean(1), states[1].mean(1)], 1).detach().numpy()
-    np.testing.assert_allclose(model.parts.store.memory.rows.keys[:1], expected, atol=1e-5)
+    np.testing.assert_allclose(model._parts.store.memory.rows.keys[:1], expected, atol=1e-5)
     np.testing.assert_allclose(model.encode(texts[0]), expected[:, :16], atol=1e-5)
 
 
@@ -92,12 +92,12 @@ def test_a_view_without_weight_is_neither_computed_nor_kept(encoder, monkeypatch
     asked = []
     model.backbone.register_forward_hook(lambda _, __, output: asked.append(output.hidden_states))
     model.add_examples("piano song", "music")
-    assert asked == [None] and model.parts.store.memory.rows.keys.shape[1] == 16
+    assert asked == [None] and model._parts.store.memory.rows.keys.shape[1] == 16
 
 
 def test_the_vector_alone_is_a_plain_key_and_an_edit_changes_no_view(encoder):
     plain = instant(encoder, head="prototype", views=["vector"])
-    assert not views_of(plain).weights and "words" not in plain.parts.store.memory.rows.arrays
+    assert not views_of(plain).weights and "words" not in plain._parts.store.memory.rows.arrays
     model = instant(encoder, ROWS, head="prototype")
     before = views_of(model), scores(model)
     model.add_examples(["piano song", "a drum"], "music")
@@ -117,7 +117,7 @@ def test_training_keeps_the_weights_and_centres_the_new_keys(encoder):
     options = {"head": "prototype", "readout": "kernel", "use_label_names": False, "learning_rate": 1e-2}
     model = fit(ROWS, encoder=encoder, max_steps=3, **options)
     assert views_of(model).weights == before.weights and views_of(model).means != before.means
-    np.testing.assert_allclose(views_of(model).means, model.parts.store.memory.rows.keys.mean(0), atol=1e-6)
+    np.testing.assert_allclose(views_of(model).means, model._parts.store.memory.rows.keys.mean(0), atol=1e-6)
 
 
 def test_the_encoder_reads_emoji_as_its_own_tokenizer_would_give_them(encoders):
@@ -135,7 +135,7 @@ def test_a_fragment_is_no_passage_of_its_own(encoders, family, fragment):
     ]
     model = instant(encoders(family), rows, head="prototype", max_length=48)
     for text in (f"{PADDING}\n\n{fragment}\n\n{PADDING}\n\nball goal", f"ball goal\n\n{PADDING * 2}\n\n{fragment}"):
-        (chunks,) = model.parts.encoder.encode([text], [None]).chunks
+        (chunks,) = model._parts.encoder.encode([text], [None]).chunks
         passages = [text[start:end].strip() for start, end in chunks.spans]
         assert fragment not in passages and "ball goal" in passages
         assert "".join("".join(passages).split()) == "".join(text.split())

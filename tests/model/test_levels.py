@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from hf_retrieval_cls import UsageError, evaluate_model, load, reestimate
-from hf_retrieval_cls.inference.measuring.levels import level_figures, with_parent_fallback
-from hf_retrieval_cls.memory.levels import Parents
+from hf_retrieval_cls.evaluation.thresholds import level_figures, with_parent_fallback
+from hf_retrieval_cls.memory.labels import Parents
 from tests.support import LABELS, TEXTS, instant, tagged_rows, toy_rows, write_lines
 
 TEAMS = {"food": "Indoors", "sport": "Outdoors", "weather": "Outdoors"}
@@ -84,7 +84,7 @@ def test_the_evaluation_reports_each_level_and_agrees_with_predict(encoder, comm
     model = instant(
         encoder, in_levels(30), label_column="Team,Queue", target_precision=0.6, report=tmp_path / "fit.html"
     )
-    assert model.parts.store.memory.threshold.parent_score == reestimate(model)["target"]["parents"]["threshold"]
+    assert model._parts.store.memory.threshold.parent_score == reestimate(model)["target"]["parents"]["threshold"]
     model.set_threshold(least := float(np.median([one.score for one in model.predict(in_levels(30, 5))])))
     model.save_pretrained(tmp_path / "model")
     known = {row["text"] for row in in_levels(30)}

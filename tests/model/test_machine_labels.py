@@ -28,7 +28,7 @@ def accuracy(model, rows):
 def test_the_scores_are_those_of_the_two_level_kernel(encoder):
     model = instant(encoder, PEOPLE, use_label_names=False, views=["vector"])
     add_machine_labels(model, SWAPPED[::4])
-    rows, memory = model.examples(), model.parts.store.memory
+    rows, memory = model.examples(), model._parts.store.memory
     keys = model.encode([*(row["text"] for row in rows), "soup ball"]).astype(float)
     keys = keys - np.array(memory.kernel.center or 0.0)
     keys /= np.linalg.norm(keys, axis=1, keepdims=True)
@@ -55,8 +55,8 @@ def test_they_teach_and_give_way_where_people_disagree(encoder):
 def test_in_training_they_weigh_less_where_people_disagree(encoder, tmp_path):
     model = instant(encoder, PEOPLE, machine_labelled=SWAPPED)
     trainer = filled(model, tmp_path, model.examples())
-    rows = [row for row, example in enumerate(model.parts.store.memory.examples) if example.kind == "example"]
-    weights = np.array([row["row_weights"] for row in training_rows(model.parts, trainer._plan, rows, False)])
+    rows = [row for row, example in enumerate(model._parts.store.memory.examples) if example.kind == "example"]
+    weights = np.array([row["row_weights"] for row in training_rows(model._parts, trainer._plan, rows, False)])
     is_wrong = np.array([row["label"] != "weather" for row in SWAPPED])
     assert (weights[: len(PEOPLE)] == 1).all()
     assert weights[len(PEOPLE) :][is_wrong].mean() < weights[len(PEOPLE) :][~is_wrong].mean()
@@ -88,7 +88,7 @@ def test_they_never_decide_outright_and_have_no_say_on_a_person_s_text(encoder):
     add_machine_labels(model, [row | {"label": "weather"} for row in PEOPLE] * 3)
     assert torch.equal(scores(model), before)
     add_machine_labels(model, [{"text": "soup bread rice", "label": "sport"}])
-    assert model.predict("soup bread rice")[0].score < 0.99 and not model.parts.store.memory.corrections
+    assert model.predict("soup bread rice")[0].score < 0.99 and not model._parts.store.memory.corrections
 
 
 @pytest.mark.parametrize(
@@ -97,7 +97,7 @@ def test_they_never_decide_outright_and_have_no_say_on_a_person_s_text(encoder):
 def test_they_enter_no_figure(encoder, options):
     people = toy_rows(10)
     alone, taught = (instant(encoder, people, machine_labelled=rows, **options) for rows in (None, SWAPPED + people))
-    assert taught.estimate["rows"] == alone.estimate["rows"] == taught.parts.store.memory.calibration.rows
+    assert taught.estimate["rows"] == alone.estimate["rows"] == taught._parts.store.memory.calibration.rows
 
 
 def test_a_model_of_machine_labels_alone_has_no_estimate_until_it_has_checks(encoder):

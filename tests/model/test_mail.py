@@ -11,7 +11,7 @@ import pytest
 from transformers import pipeline
 
 from hf_retrieval_cls import discover, evaluate_model, load, retrain
-from hf_retrieval_cls.tokens.mail import message_of, read_mail
+from hf_retrieval_cls.encoding.mail import message_of, read_mail
 from tests.support import ROOT, instant, new_trainer, scores, toy_rows, write_lines
 
 SAID = "My card is lost.\nWhat now?"
@@ -111,7 +111,7 @@ def read(text):
 
 def parts_of(text):
     reading = read_mail(text, skips_references=True)
-    return [reading.text[start:end] for start, end, _ in reading.parts]
+    return [reading.text[start:end] for start, end, _ in reading._parts]
 
 
 @pytest.mark.parametrize("below", THREADS)
@@ -181,7 +181,7 @@ def test_the_words_that_introduce_a_reference_are_a_part_and_not_the_message():
     for text in ("My card is lost. Order number 123456.", "Order number 123456. My card is lost."):
         assert sorted(parts_of(text)) == ["My card is lost.", "Order number."]
         reading = read_mail(text, skips_references=True)
-        assert [reading.text[start:end] for start, end, prior in reading.parts if prior > 0] == ["My card is lost."]
+        assert [reading.text[start:end] for start, end, prior in reading._parts if prior > 0] == ["My card is lost."]
     assert parts_of("Ref AB-123456: my card is lost") == ["Ref:", "my card is lost"]
     assert parts_of("Hello, cancel order 123456") == parts_of("I have waited long. Where is order 123456?") == []
 
@@ -266,7 +266,7 @@ def test_a_model_reads_the_new_message_and_keeps_the_whole_text(encoder, caplog,
 def test_training_and_chunks_go_by_the_new_message(encoder):
     long = "<div>" + "<p>the soup was good today</p>" * 20 + "<p>my goal team</p></div>"
     model = instant(encoder, [*replies(), {"text": long, "label": "food"}], quality=None, max_steps=2)
-    assert model.parts.store.memory.examples[0].read == toy_rows()[0]["text"]
+    assert model._parts.store.memory.examples[0].read == toy_rows()[0]["text"]
     found = model.explain(long)
     assert found.passage in ("the soup was good today", "my goal team")
     assert not any("<" in one.passage for one in found.neighbors)
@@ -285,10 +285,10 @@ def test_one_option_and_older_models_read_a_mail_whole(encoder):
 @pytest.mark.parametrize("long_texts", ["chunk", "truncate"])
 def test_a_part_has_the_key_of_its_own_words(encoders, family, long_texts):
     model = instant(encoders(family), long_texts=long_texts)
-    (chunks,) = model.parts.encoder.encode(["the soup was good\n\nteam\ncoach"], [None]).chunks
+    (chunks,) = model._parts.encoder.encode(["the soup was good\n\nteam\ncoach"], [None]).chunks
     assert chunks.spans == ((0, 17), (19, 29))
     np.testing.assert_allclose(
-        chunks.keys[0], model.parts.encoder.encode(["the soup was good"], [None]).keys[0], atol=1e-5
+        chunks.keys[0], model._parts.encoder.encode(["the soup was good"], [None]).keys[0], atol=1e-5
     )
 
 
@@ -304,7 +304,7 @@ def test_wording_that_all_forms_share_has_no_say_and_parts_outlast_a_save(encode
         found = copy.explain(new["text"])
         assert (found.read, found.passage) == (None, "no rain today")
         assert all(one.passage == one.text.partition("Text: ")[2] for one in found.neighbors if one.kind == "example")
-        assert copy.parts.store.memory.rows.chunks[0].priors == (0, 0, 0)
+        assert copy._parts.store.memory.rows.chunks[0].priors == (0, 0, 0)
         np.testing.assert_allclose(scores(copy, [new["text"]]), scores(model, [new["text"]]), atol=1e-4)
 
 
@@ -320,7 +320,7 @@ def test_a_reference_changes_no_score_unless_texts_are_read_whole(encoder):
 
 def test_the_words_view_has_no_signature_and_no_clause_of_a_reference(encoders):
     texts = ["the soup was good today", "the soup was good today\n\nteam\ncoach", "the soup was good today Ref 123456"]
-    words = instant(encoders("bert")).parts.encoder.encode(texts, [None] * 3).arrays["words"]
+    words = instant(encoders("bert"))._parts.encoder.encode(texts, [None] * 3).arrays["words"]
     assert (words == words[0]).all()
 
 
@@ -328,7 +328,7 @@ def test_a_model_of_format_3_keeps_what_it_stored_and_reads_new_mail_the_new_way
     folder = shutil.copytree(ROOT / "tests" / "fixtures" / "format-3" / "mail", tmp_path / "mail")
     stored = [json.loads(line) for line in (folder / "memory_examples.jsonl").read_text().splitlines()]
     model = load(folder)
-    assert model.parts.store.memory.examples[0].read == stored[0]["read"] == stored[0]["text"].partition("\n")[0]
+    assert model._parts.store.memory.examples[0].read == stored[0]["read"] == stored[0]["text"].partition("\n")[0]
     assert [one.read for one in model.predict([stored[0]["text"], f"soup{THREAD}", "soup 123456"])] == [
         None,
         "soup",
@@ -364,7 +364,7 @@ def test_the_pipeline_does_not_take_a_mail_s_correction_for_its_bare_message(enc
 
 @pytest.mark.parametrize("options", [{}, {"long_texts": "truncate"}])
 def test_only_the_start_of_a_long_text_is_tokenized(encoder, options):
-    segmenter = instant(encoder, **options).parts.encoder.segmenter
+    segmenter = instant(encoder, **options)._parts.encoder.segmenter
     lengths = []
     watched = replace(segmenter, tokenize=lambda texts: lengths.extend(map(len, texts)) or segmenter.tokenize(texts))
     for piece in ("soup rain ", "weather today.\n\n", "weather "):

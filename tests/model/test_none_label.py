@@ -41,8 +41,8 @@ def test_it_may_start_without_examples_and_its_name_describes_nothing(encoder, c
 
 
 def test_its_offset_comes_from_checks_alone_and_reaches_forward_and_the_export(encoder, router, tmp_path):
-    assert instant(encoder, toy_rows() + CHECKS, none_label="Other").parts.store.memory.calibration.none_offset == 0
-    assert router.parts.store.memory.calibration.none_offset != 0
+    assert instant(encoder, toy_rows() + CHECKS, none_label="Other")._parts.store.memory.calibration.none_offset == 0
+    assert router._parts.store.memory.calibration.none_offset != 0
     rows = [OUTSIDE[1], INSIDE[1]]
     expected = scores(router, [row["text"] for row in rows])
     torch.testing.assert_close(router(**batch_of(router, rows)).logits.exp(), expected, atol=1e-5, rtol=0)
@@ -58,7 +58,7 @@ def test_it_counts_for_accuracy_and_never_as_a_label_that_was_given(router):
 
 def test_it_follows_renaming_merging_undoing_and_training_again(router, encoder, tmp_path):
     def none_label(model):
-        return model.parts.store.memory.none_label
+        return model._parts.store.memory.none_label
 
     router.rename_class("Other", "Junk")
     router.merge_classes(["Junk", "weather"], into="Rest")

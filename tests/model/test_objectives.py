@@ -7,9 +7,8 @@ import torch
 from pytest import approx
 from scipy.stats import kendalltau
 
-from hf_retrieval_cls.model.decision import likelihood_loss, mixture, torch_space
-from hf_retrieval_cls.model.mixture import objectives
-from hf_retrieval_cls.model.mixture.objectives import kendall_tau
+from hf_retrieval_cls.papers import objectives
+from hf_retrieval_cls.papers.objectives import kendall_tau, likelihood_loss, mixture, torch_space
 
 R, P = torch.tensor([[0.5, 0.3, 0.2]]), torch.tensor([[0.2, 0.9, 0.1]])
 ALL = torch.ones(1, 3, dtype=torch.bool)

@@ -5,8 +5,7 @@ import pytest
 from transformers import pipeline
 
 from hf_retrieval_cls import evaluate_model, load, reestimate, suggest
-from hf_retrieval_cls.inference.options import READOUTS
-from hf_retrieval_cls.inference.readout import IMPOSSIBLE, Account, Logits, Readout, Share
+from hf_retrieval_cls.inference.readouts import IMPOSSIBLE, READOUTS, Account, Logits, Readout, Share
 from hf_retrieval_cls.memory.memory import unit_vectors
 from tests.support import instant, scores, tagged_rows, toy_rows
 

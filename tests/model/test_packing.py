@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from hf_retrieval_cls.encoders.packing import plan_packing
+from hf_retrieval_cls.encoding.shortcuts import plan_packing
 from tests.support import FAMILIES, batch_of, toy_rows, trained
 
 
@@ -25,5 +25,5 @@ def test_packing_changes_no_output_and_no_gradient(encoders, tmp_path, monkeypat
         }
 
     packed = run()
-    monkeypatch.setattr("hf_retrieval_cls.encoders.packing.plan_packing", lambda *_: None)
+    monkeypatch.setattr("hf_retrieval_cls.encoding.shortcuts.plan_packing", lambda *_: None)
     torch.testing.assert_close(packed, run(), atol=5e-5, rtol=1e-4)

@@ -3,14 +3,14 @@ import torch
 from transformers import AutoModelForMaskedLM, AutoTokenizer
 
 from hf_retrieval_cls import UsageError
-from hf_retrieval_cls.tokens.layout import Segment
+from hf_retrieval_cls.encoding.tokens import Segment
 from tests.support import FAMILIES, LABELS, new_model, scores, trained
 
 
 def encoder_input(model, text, pair=None):
     layout = model.config.layout
     return layout.assemble(
-        layout.read(model.tokenizer(text, pair)["input_ids"], model.parts.encoder.segmenter.decode).whole
+        layout.read(model.tokenizer(text, pair)["input_ids"], model._parts.encoder.segmenter.decode).whole
     )
 
 

@@ -122,8 +122,8 @@ def test_a_body_under_another_usual_name_is_joined_and_named(folder, command, tm
 
 
 def test_training_again_keeps_the_columns(folder, encoder):
-    assert instant(encoder, folder).parts.store.memory.fields == load(folder).parts.store.memory.fields
-    assert load(folder).parts.store.memory.fields.text == ("Head", "Rest")
+    assert instant(encoder, folder)._parts.store.memory.fields == load(folder)._parts.store.memory.fields
+    assert load(folder)._parts.store.memory.fields.text == ("Head", "Rest")
 
 
 def test_one_of_several_columns_of_a_name_is_remembered(encoder):

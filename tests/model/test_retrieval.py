@@ -9,8 +9,8 @@ from pytest import approx
 from scipy.special import softmax
 from sklearn.feature_extraction.text import TfidfVectorizer
 
-from hf_retrieval_cls.model.decision import torch_space
-from hf_retrieval_cls.model.mixture.retriever import LexicalIndex
+from hf_retrieval_cls.papers.objectives import torch_space
+from hf_retrieval_cls.papers.retriever import LexicalIndex
 from tests.support import batch_of, filled, new_model, scores, toy_rows, trained
 
 
@@ -20,7 +20,7 @@ def unit(vector):
 
 @pytest.mark.parametrize("training", [False, True])
 def test_the_prototype_model_is_eq1_written_as_a_loop(model, training):
-    state, row = model.parts.store.memory, toy_rows()[5]
+    state, row = model._parts.store.memory, toy_rows()[5]
     output = model.train(training)(**batch_of(model, [row]), output_details=True)
     projection = np.eye(16) + model.retriever.residual.detach().numpy()
     others = [index for index, text in enumerate(state.required_texts("This")) if not training or text != row["text"]]

@@ -10,9 +10,8 @@ from sklearn.metrics import f1_score
 from transformers import pipeline
 
 from hf_retrieval_cls import UsageError, audit, evaluate_model, fit, load, reestimate
-from hf_retrieval_cls.inference.measuring.outcomes import TagOutcomes
-from hf_retrieval_cls.model.decision import likelihood_loss, torch_space
-from hf_retrieval_cls.model.mixture.objectives import listwise_loss
+from hf_retrieval_cls.evaluation.held_out import TagOutcomes
+from hf_retrieval_cls.papers.objectives import likelihood_loss, listwise_loss, torch_space
 from tests.support import LABELS, each_undo, new_model, new_trainer, scores, tagged_rows, write_lines
 
 ROWS = tagged_rows()

@@ -8,8 +8,8 @@ import pytest
 from safetensors.numpy import load_file
 
 from hf_retrieval_cls import fit, load, reestimate
-from hf_retrieval_cls.fusion.corpus import signatures
 from hf_retrieval_cls.memory.inputs import purge_mark, text_digest
+from hf_retrieval_cls.papers.corpus import signatures
 from tests.support import instant, toy_rows, trained, write_lines
 from tests.training.live_models import checks
 
@@ -31,13 +31,13 @@ def test_it_has_no_words_and_no_hash_but_those_of_corrections(encoder, tmp_path,
 
     content = all_bytes(tmp_path / "bare")
     texts = [row["text"] for row in model.examples()]
-    fingerprints = model.parts.encoder.segmenter.fingerprints(texts, [None] * len(texts))
+    fingerprints = model._parts.encoder.segmenter.fingerprints(texts, [None] * len(texts))
     digests = [purge_mark(text_digest(text, None)) for text in [*texts, "my secret"]]
     assert [texts[row] for row, own in enumerate(fingerprints) if own.tobytes() in content] == ["a song"]
     assert [digest for digest in digests if digest.encode() in content] == [digests[-2]]
     assert "words" not in load_file(tmp_path / "bare" / "memory_keys.safetensors")
     assert load(tmp_path / "bare").predict("a song")[0].score == 1
-    assert "words" in model.parts.store.memory.rows.arrays
+    assert "words" in model._parts.store.memory.rows.arrays
 
 
 def test_it_is_measured_again_and_says_by_how_much_it_differs(encoder, tmp_path, caplog):

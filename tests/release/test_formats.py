@@ -9,7 +9,7 @@ import torch
 from transformers import AutoModel
 
 from hf_retrieval_cls import load
-from hf_retrieval_cls.support.formats import FORMAT_VERSION
+from hf_retrieval_cls.support import FORMAT_VERSION
 from tests.fixtures.make import ASKED, COPIES, EDITED, KERNELS, MAIL, MODELS, PAPER, observed, undone
 from tests.support import ROOT, TEXTS
 

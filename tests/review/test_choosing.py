@@ -83,5 +83,5 @@ def test_a_wrong_label_is_the_first_suspect(exported, monkeypatch, most_exact):
     monkeypatch.setattr(suspects, "_SHORTLIST", 2)
     model = load(exported)
     model.add_examples(NEW[:5], ["music"] * 4 + ["food"])
-    first = suspects_of(model.parts.store.memory.without_kinds("name"))[0]
+    first = suspects_of(model._parts.store.memory.without_kinds("name"))[0]
     assert (first.row, first.suggested) == (16, ["music"])

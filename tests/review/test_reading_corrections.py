@@ -86,7 +86,7 @@ def test_tags_come_back_as_they_were_written(apply, models):
     model = copy.deepcopy(models["tags"])
     model.add_examples("my song", ["in", "out"])
     sets = [["in", "out"], ["in|out"], ["in|out", "in"], []]
-    cells = [[f"piano {n}", label_cell(model.parts.store.memory, tags)] for n, tags in enumerate(sets)]
+    cells = [[f"piano {n}", label_cell(model._parts.store.memory, tags)] for n, tags in enumerate(sets)]
     _, model = apply(model, ["text", "correction"], *cells)
     assert [row["labels"] for row in model.examples()[-4:]] == sets
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from hf_retrieval_cls import UsageError, fit, load, reestimate
-from hf_retrieval_cls.runtime.exported import OnnxEncoder
+from hf_retrieval_cls.inference.exported import OnnxEncoder
 from tests.support import TEXTS, instant, scores, tagged_rows, toy_rows, trained
 
 LONG = "the a some more " * 12 + "\n\nrain snow wind\n\n" + "it was my " * 10

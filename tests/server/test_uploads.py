@@ -43,7 +43,7 @@ def test_an_upload_is_previewed_then_becomes_the_inbox_and_outlasts_a_restart(cl
 def test_a_later_inbox_has_only_its_new_texts_encoded(client, monkeypatch):
     upload(client)
     assert inbox_texts(client) == ["soup today", "no rain"]
-    encoder = type(client.app.state.served.model.parts.encoder)
+    encoder = type(client.app.state.served.model._parts.encoder)
     encode = encoder.encode
     encoded = []
 

@@ -13,7 +13,7 @@ from safetensors.torch import save_file
 
 from hf_retrieval_cls import lora_config
 from hf_retrieval_cls.cli.main import main
-from hf_retrieval_cls.fitting import indexing
+from hf_retrieval_cls.papers import indexing
 from tests.support import new_model, new_trainer, toy_rows
 
 CASES = {

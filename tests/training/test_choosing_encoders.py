@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 from hf_retrieval_cls import RetrievalTrainer, UsageError, fit
-from hf_retrieval_cls.fitting import recipe, run
-from hf_retrieval_cls.model.encoder import TorchEncoder
-from hf_retrieval_cls.preparation.weighing import Weighing
-from hf_retrieval_cls.tokens.template import SINGLE_TEMPLATE
+from hf_retrieval_cls.encoding.encoder import TorchEncoder
+from hf_retrieval_cls.encoding.tokens import SINGLE_TEMPLATE
+from hf_retrieval_cls.training import recipe, run
+from hf_retrieval_cls.training.weighing import Weighing
 from tests.support import FILLERS, LABELS, instant, tagged_rows, toy_rows
 
 ROWS = toy_rows(10)
@@ -148,7 +148,7 @@ def test_sentiments_have_a_template_of_their_own(favouring, names, second, templ
 
 def test_label_words_see_no_row_that_calibrates(favouring):
     favouring("prompt")
-    memory = fit(ROWS, max_steps=1, holdout_fraction=0.2).parts.store.memory
+    memory = fit(ROWS, max_steps=1, holdout_fraction=0.2)._parts.store.memory
     assert len(memory.used["choosing"]) == 24 and memory.calibration.rows == 6
     assert len(np.setdiff1d(memory.used["calibrating"], memory.used["choosing"])) == 6
 

@@ -6,7 +6,7 @@ import pytest
 
 from hf_retrieval_cls import evaluate_model, load
 from hf_retrieval_cls.evaluation.comparison import Answered, compare
-from hf_retrieval_cls.memory.label_space import OneLabel, Tags
+from hf_retrieval_cls.memory.labels import OneLabel, Tags
 from tests.support import instant, toy_rows, write_lines
 from tests.training.live_models import checks
 

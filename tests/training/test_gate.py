@@ -6,9 +6,9 @@ import threading
 import numpy as np
 import pytest
 
-from hf_retrieval_cls import UsageError, fit, load, reestimate, retrain, retraining
-from hf_retrieval_cls.fitting import judging
+from hf_retrieval_cls import UsageError, fit, load, reestimate, retrain
 from hf_retrieval_cls.memory import history
+from hf_retrieval_cls.training import judging, retraining
 from tests.support import instant, scores, tagged_rows, toy_rows, write_lines
 from tests.training.live_models import checks, editing
 
@@ -145,7 +145,7 @@ def test_a_coverage_from_before_the_last_edits_is_not_held_against_a_candidate(f
         model.set_threshold(0.999)
         reestimate(model)
         once = model.estimate["answers"] | {"coverage": 0.9}
-        model.parts.store.annotate(lambda memory: memory.with_report(answers=once))
+        model._parts.store.annotate(lambda memory: memory.with_report(answers=once))
         model.add_examples("some tea", "food")
     result = retrain(folder)
     assert result["passed"] and result["new"]["coverage"] < 0.5
@@ -222,14 +222,14 @@ def test_memory_add_says_what_it_did_to_the_checks(folder, command, tmp_path):
 
 def test_options_are_taken_as_fit_takes_them(folder, always_passing):
     assert retrain(folder, learning_rate=1e-3, num_neighbors=np.int64(4), abstain_unfamiliar=True)["swapped"]
-    memory = load(folder).parts.store.memory
+    memory = load(folder)._parts.store.memory
     assert "training" in memory.used and memory.made_with["num_neighbors"] == 4 and memory.abstains_on_unfamiliar
 
     for off in (False, None):
         with editing(folder) as model:
             model.set_threshold(0.3, abstain_unfamiliar=True)
         assert retrain(folder, quality="instant", abstain_unfamiliar=off)["swapped"]
-        memory = load(folder).parts.store.memory
+        memory = load(folder)._parts.store.memory
         assert "training" not in memory.used and (memory.least_score, memory.abstains_on_unfamiliar) == (0.3, False)
 
 

@@ -6,9 +6,9 @@ import torch
 from transformers import pipeline
 
 from hf_retrieval_cls import UsageError, fit, load
-from hf_retrieval_cls.fitting import assessment
-from hf_retrieval_cls.inference.options import DEFAULT_ENCODER
-from hf_retrieval_cls.model.encoder import TorchEncoder
+from hf_retrieval_cls.encoding.encoder import TorchEncoder
+from hf_retrieval_cls.options import DEFAULT_ENCODER
+from hf_retrieval_cls.training import fit as assessment
 from tests.support import TEXTS, assert_same_state, new_model, run_python, scores, toy_rows, write_lines
 
 ROWS = toy_rows(10)

@@ -7,10 +7,11 @@ import pytest
 import torch
 
 from hf_retrieval_cls import RetrievalTrainer, evaluate_model, fit, load
-from hf_retrieval_cls.encoders import shortcuts
-from hf_retrieval_cls.encoders.families import layers_of
-from hf_retrieval_cls.fitting import fit as fitting
-from hf_retrieval_cls.fitting import run, schedule
+from hf_retrieval_cls.encoding import shortcuts
+from hf_retrieval_cls.encoding.networks import layers_of
+from hf_retrieval_cls.training import fit as fitting
+from hf_retrieval_cls.training import run
+from hf_retrieval_cls.training import run as schedule
 from tests.support import FAMILIES, assert_same_state, build_encoder, new_model, scores, toy_rows
 
 ROWS = toy_rows(10)
@@ -61,12 +62,12 @@ def test_the_model_adds_up_two_folds_of_the_upper_half(encoders, family, runs, k
         changes = first[name] + second[name] - 2 * start[name]
         torch.testing.assert_close(weight, start[name] + 0.6 * changes, atol=1e-6, rtol=0)
     assert model.estimate["rows"] == 30 and "2-fold" in model.estimate["method"]
-    assert evaluate_model(model, ROWS)["seen_rows"] == 30 == len(model.parts.store.memory.used["training"])
+    assert evaluate_model(model, ROWS)["seen_rows"] == 30 == len(model._parts.store.memory.used["training"])
 
     # The keys came from states that were kept, and must be those of a whole pass.
     again = load(tmp_path)
-    fresh = again.parts.encoder.encode([row["text"] for row in ROWS], [None] * 30)
-    torch.testing.assert_close(fresh.keys, model.parts.store.memory.rows.keys, atol=1e-5, rtol=0)
+    fresh = again._parts.encoder.encode([row["text"] for row in ROWS], [None] * 30)
+    torch.testing.assert_close(fresh.keys, model._parts.store.memory.rows.keys, atol=1e-5, rtol=0)
     torch.testing.assert_close(scores(again), scores(model))
     assert model.shortcuts is None and all(weight.requires_grad for weight in model.backbone.parameters())
 
@@ -98,7 +99,7 @@ def test_the_lower_half_runs_once_for_each_text(encoders, monkeypatch, keeping_t
         return forward(self, states, *arguments, **options)
 
     monkeypatch.setattr(layer, "forward", counted)
-    monkeypatch.setattr("hf_retrieval_cls.encoders.packing.plan_packing", lambda *_: None)
+    monkeypatch.setattr("hf_retrieval_cls.encoding.shortcuts.plan_packing", lambda *_: None)
     fit(ROWS, encoder=encoders("bert"), **PLAIN)
     # The upper half reads each text before training, after each fold and at the end, and 15 texts in each step.
     assert rows == {0: 30, 1: 4 * 30 + 12 * 15}

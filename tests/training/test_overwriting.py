@@ -76,7 +76,7 @@ def test_training_from_a_folder_keeps_its_thresholds_its_numbers_and_its_ids(enc
         model.remove_examples(model.add_examples("a song", 3))
         model.set_threshold(0.9, label=3)
     again = instant(encoder, tmp_path, checks=[{"text": "a band", "label": 3}])
-    memory = again.parts.store.memory
+    memory = again._parts.store.memory
     assert again.labels == [3, 4, 5, 7] and again.examples()[-1]["id"] == 62
     assert (memory.threshold.target_precision, memory.abstains_on_unfamiliar, memory.class_thresholds[0]) == (
         0.4,

@@ -10,7 +10,7 @@ from transformers import TrainingArguments
 
 from hf_retrieval_cls import RetrievalTrainer, RetrievalTrainingArguments, evaluate_model, fit, load
 from hf_retrieval_cls.data.examples import load_examples
-from hf_retrieval_cls.preparation.plan import make_plan, split_rows, with_holdout
+from hf_retrieval_cls.training.plan import make_plan, split_rows, with_holdout
 from tests.support import assert_same_state, new_model, new_trainer, toy_rows
 
 ROWS = toy_rows(10)

@@ -2,10 +2,10 @@ import pytest
 import torch
 
 from hf_retrieval_cls import fit
-from hf_retrieval_cls.fitting.label_words import choose_label_words, words_of_names
-from hf_retrieval_cls.inference.options import DEFAULT_ENCODER
-from hf_retrieval_cls.preparation import class_names as label_names
-from hf_retrieval_cls.preparation.class_names import SENTIMENT_WORDS, descriptive_names
+from hf_retrieval_cls.options import DEFAULT_ENCODER
+from hf_retrieval_cls.training import filling as label_names
+from hf_retrieval_cls.training.filling import SENTIMENT_WORDS, descriptive_names
+from hf_retrieval_cls.training.label_words import choose_label_words, words_of_names
 from tests.support import batch_of, filled, new_model, scores, toy_rows
 
 
@@ -42,8 +42,8 @@ def test_words_from_the_data_favour_their_own_class(encoders):
 
 def test_blended_pairs_read_as_one_sentence(encoder):
     model = new_model(encoder, head="prompt", pairs=True, blend_pairs=True)
-    stop, upper, lower = model.config.blend_ids["stops"][0], *model.parts.encoder.segmenter.token_ids(["tea", "sun"])
-    segmenter = model.parts.encoder.segmenter
+    stop, upper, lower = model.config.blend_ids["stops"][0], *model._parts.encoder.segmenter.token_ids(["tea", "sun"])
+    segmenter = model._parts.encoder.segmenter
     segmenter.layout.blend.update(upper=upper, lower=lower)
     rows = [
         segmenter.layout.assemble(one).ids for one in segmenter.segments(["no. rain.", "rain."], ["tea tea.", None])
@@ -73,12 +73,12 @@ def test_names_are_examples_only_where_they_fit_and_never_stay(encoder, tmp_path
         assert [row["id"] for row in model.examples()] == list(range(6))
 
     untrained = fit(rows, encoder=encoder, head="prototype", max_steps=0)
-    assert int(untrained.parts.store.memory.name_keys.any(1).sum()) == used and len(untrained.examples()) == 6
+    assert int(untrained._parts.store.memory.name_keys.any(1).sum()) == used and len(untrained.examples()) == 6
     plain = fit(rows, encoder=encoder, head="prototype", max_steps=0, use_label_names=False)
     assert torch.equal(scores(plain), scores(untrained)) == (used == 0)
     untrained.drop_class("ball")
     untrained.add_examples("tea", "drinks")
-    assert untrained.parts.store.memory.name_keys.any(1).tolist() == [bool(used)] * 2 + [False]
+    assert untrained._parts.store.memory.name_keys.any(1).tolist() == [bool(used)] * 2 + [False]
 
 
 @pytest.mark.parametrize(("names", "used"), [(["neg", "pos"], 4), (["pos", "neg"], 0)])
@@ -99,7 +99,7 @@ def test_mood_phrases_are_examples_only_where_they_fit(encoder, tmp_path, monkey
 
     untrained = fit(rows, encoder=encoder, head="prototype", max_steps=0)
     keys = untrained.encode(phrases["negative"])
-    anchor = untrained.parts.store.memory.name_keys[untrained.labels.index("neg")]
+    anchor = untrained._parts.store.memory.name_keys[untrained.labels.index("neg")]
     torch.testing.assert_close(anchor, (keys[0] + keys[1]) / 2 * bool(used))
 
 
@@ -139,7 +139,7 @@ def test_half_the_layers_freeze_under_a_prompt_that_already_works(encoder, worki
     guesses = (found - found.mean(0)).argmax(1).tolist()
     rows = [{"text": text, "label": labels[guess == working]} for text, guess in zip(texts, guesses, strict=True)]
     model = fit(rows, encoder=encoder, head="prompt", max_steps=1)
-    assert model.parts.store.memory.report["training"]["frozen layers"] == frozen
+    assert model._parts.store.memory.report["training"]["frozen layers"] == frozen
 
 
 def test_the_listwise_term_can_stop_at_the_retriever(encoder, tmp_path):

@@ -5,7 +5,8 @@ import shutil
 import numpy as np
 import pytest
 
-from hf_retrieval_cls import UsageError, fit, load, retrain, retraining
+from hf_retrieval_cls import UsageError, fit, load, retrain
+from hf_retrieval_cls.training import retraining
 from tests.serving import client_of, eventually
 from tests.support import ROOT, instant, scores, tagged_rows, toy_rows
 from tests.training.live_models import SECRET, TRAINING, checks, editing, files_with
@@ -55,8 +56,8 @@ def test_edits_made_meanwhile_carry_over_and_the_swap_can_be_undone(
         kind == "export",
         kind == "adapter",
     ]
-    memory = model.parts.store.memory.only_examples()
-    fresh = model.parts.encoder.encode(memory.required_texts("This"), memory.text_pairs)
+    memory = model._parts.store.memory.only_examples()
+    fresh = model._parts.encoder.encode(memory.required_texts("This"), memory.text_pairs)
     np.testing.assert_allclose(memory.rows.keys, fresh.keys, atol=1e-4)
 
     with editing(folder) as model:
@@ -135,7 +136,7 @@ def test_a_threshold_that_is_set_meanwhile_stays(folder, monkeypatch):
 
     monkeypatch.setattr(retraining, "fit", slow_fit)
     assert retrain(folder, num_neighbors=4)["swapped"]
-    memory = load(folder).parts.store.memory
+    memory = load(folder)._parts.store.memory
     assert (memory.least_score, memory.abstains_on_unfamiliar, memory.class_thresholds[0]) == (0.61, True, 0.9)
 
 
@@ -286,4 +287,4 @@ def test_a_candidate_is_measured_after_training_and_compared_by_its_folds(encode
     instant(encoder, toy_rows(8), output_dir=tmp_path)
     result = retrain(tmp_path, max_steps=1, dry_run=True)
     assert made[0].estimate["method"].startswith("2-fold") and result["new"]["accuracy"] == made[0].estimate["accuracy"]
-    assert result["comparison"]["rows"] == len(made[0].parts.store.memory.used["training"]) == 24
+    assert result["comparison"]["rows"] == len(made[0]._parts.store.memory.used["training"]) == 24

@@ -6,7 +6,7 @@ import torch
 from transformers import AutoModel
 
 from hf_retrieval_cls import UsageError
-from hf_retrieval_cls.fusion.corpus import Searcher, signatures
+from hf_retrieval_cls.papers.corpus import Searcher, signatures
 from hf_retrieval_cls.training.callbacks import StepEvents
 from tests.support import FILLERS, batch_of, filled, keys_of, new_model, new_trainer, scores, toy_rows
 

@@ -4,9 +4,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ...memory.inputs import MAX_TEXT_LENGTH
-from ...memory.levels import STEP
-from ...support.errors import UsageError, flag, quote_values
-from ...support.log import logger
+from ...memory.labels import STEP
+from ...support import UsageError, flag, logger, quote_values
 from ..table import ReadOptions, Table
 from .text_files import MAIL_SUFFIXES, TextFile, format_suffix, is_mailbox
 

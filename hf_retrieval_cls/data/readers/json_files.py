@@ -6,9 +6,8 @@ from collections.abc import Iterator
 from itertools import chain, islice
 from pathlib import Path
 
-from ...memory.fields import column_key
-from ...support.errors import UsageError, flag, quote_value, quote_values
-from ...support.formats import JsonObject
+from ...memory.inputs import column_key
+from ...support import JsonObject, UsageError, flag, quote_value, quote_values
 from ..columns import TEXT_NAMES, header_score, names_text_and_label
 from ..table import ReadOptions, Table
 from .records import from_frame, from_records, is_task, merge_repeated_keys

@@ -14,9 +14,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple, cast
 
-from ...support.errors import UsageError, flag, require
-from ...support.log import logger
-from ...tokens.markup import without_markup
+from ...encoding.markup import without_markup
+from ...support import UsageError, flag, logger, require
 from ..table import ReadOptions
 from .text_files import detect_encoding, open_mail
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from ...support.errors import UsageError, quote_value, require
+from ...support import UsageError, quote_value, require
 from ..table import Table
 from .text_files import TextFile
 

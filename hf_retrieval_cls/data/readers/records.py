@@ -6,10 +6,9 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ...memory.fields import column_key
-from ...memory.inputs import is_blank
-from ...memory.levels import STEP
-from ...support.errors import UsageError, quote_value, quote_values
+from ...memory.inputs import column_key, is_blank
+from ...memory.labels import STEP
+from ...support import UsageError, quote_value, quote_values
 from ..table import Table
 
 if TYPE_CHECKING:

@@ -6,7 +6,7 @@ from datetime import date, datetime, time
 from pathlib import Path
 from typing import BinaryIO
 
-from ...support.formats import json_text
+from ...support import json_text
 from ..table import SheetText, Table
 
 _MOMENTS = {"date": date, "datetime": datetime, "time": time}

@@ -16,8 +16,7 @@ from statistics import mode
 from typing import BinaryIO, NamedTuple, cast
 
 from ...memory.inputs import MAX_TEXT_LENGTH
-from ...support.errors import UsageError, flag, quote_values
-from ...support.log import logger
+from ...support import UsageError, flag, logger, quote_values
 from ..columns import HEADER_SEARCH_ROWS, GridRow, from_grid, header_score, names_text
 from ..table import ReadOptions, Table
 

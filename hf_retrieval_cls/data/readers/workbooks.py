@@ -12,8 +12,7 @@ from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from ...support.errors import UsageError, flag, quote_values
-from ...support.log import logger
+from ...support import UsageError, flag, logger, quote_values
 from ..columns import HEADER_SEARCH_ROWS, GridRow, from_grid, header_score
 from ..table import ReadOptions, SheetText, Table
 

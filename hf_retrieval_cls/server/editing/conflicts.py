@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from ...memory.labels import label_keys
 from ...memory.timeline import EditConflict, Mark, Timeline, cite_entry, marks
-from ...support.errors import quote_values
+from ...support import quote_values
 from ..served import Version
 
 

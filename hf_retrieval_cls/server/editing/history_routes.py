@@ -10,8 +10,7 @@ from ...memory.history import PURGE_STAYS, Entry, retraining_ids
 from ...memory.reverting import Revert
 from ...memory.timeline import EditConflict, Timeline, describe_action
 from ...storage.desk import Desk, Mark
-from ...support.errors import UsageError, quote_value
-from ...support.formats import JsonObject
+from ...support import JsonObject, UsageError, quote_value
 from ..bodies import Count
 from ..served import ServedModel
 from .conflicts import Subject
@@ -55,11 +54,11 @@ def history_routes(served: ServedModel, find_text: FindText) -> APIRouter:
 
         def take_back(model: Classifier) -> JsonObject:
             if action_id.startswith(MARK_PREFIX):
-                return _revert_mark(served.desk, action_id, model.parts.store.memory.last_entry_id)
+                return _revert_mark(served.desk, action_id, model._parts.store.memory.last_entry_id)
             return {**model.revert(_entry_id(action_id))}
 
         def swaps(model: Classifier) -> bool:
-            return action_id in map(str, retraining_ids(model.parts.store.snapshot()[1]))
+            return action_id in map(str, retraining_ids(model._parts.store.snapshot()[1]))
 
         return await edit.make(Subject(), take_back, swaps)
 
@@ -72,7 +71,7 @@ def history_routes(served: ServedModel, find_text: FindText) -> APIRouter:
             return {**entry, "notes": [PURGE_STAYS]} if entry["action"] == "purge" else {**entry}
 
         def swaps(model: Classifier) -> bool:
-            return Revert.of_newest(Timeline(*model.parts.store.snapshot())).entry.kind == "retrain"
+            return Revert.of_newest(Timeline(*model._parts.store.snapshot())).entry.kind == "retrain"
 
         return await edit.make(Subject(is_everything=True), take_back, swaps)
 
@@ -99,7 +98,7 @@ class _Place(NamedTuple):
 def _listed(
     model: Classifier, desk: Desk, find_text: FindText, page: slice, texts: int, only: str | None
 ) -> JsonObject:
-    timeline = Timeline(*model.parts.store.snapshot())
+    timeline = Timeline(*model._parts.store.snapshot())
     entries = {entry.id: entry for entry in timeline.history}
     marks = {mark.id: mark for mark in desk.marks()}
     places = [*map(_Place, entries), *(_Place(mark.after_entry, mark.id) for mark in marks.values())]

@@ -13,19 +13,15 @@ from fastapi import HTTPException, Query
 from ...data.sources import Row
 from ...inference.classifier import Classifier
 from ...inference.editable import Labels
-from ...inference.inspectable import example_records
 from ...memory.edits import overruled_corrections
-from ...memory.fields import Records
 from ...memory.history import removed_examples
-from ...memory.inputs import as_list, one_each, text_digest
+from ...memory.inputs import Records, as_list, one_each, text_digest
 from ...memory.labels import LabelSet, label_key, label_keys, required_label
-from ...memory.memory import Memory
+from ...memory.memory import Memory, example_records
 from ...memory.rows import Example, Origin
 from ...review.applying import apply_changes, changes_for
 from ...review.suspects import suspects_of
-from ...support.errors import UsageError, quote_value
-from ...support.formats import JsonObject
-from ...support.log import muted
+from ...support import JsonObject, UsageError, muted, quote_value
 from ..bodies import Count, Dropping, Keeping, Merging, NewExamples, NewLabel, Renaming, with_notes
 from ..worker import ThisWorker, current_router
 from .conflicts import Subject
@@ -55,7 +51,7 @@ def list_examples(
 
     Case, accents and apostrophes do not count. The very id comes first, and then the very class.
     """
-    memory = worker.model.parts.store.memory
+    memory = worker.model._parts.store.memory
     examples = memory.own_examples[:: -1 if newest_first else 1]
     if label is not None:
         key = label_key(label)
@@ -80,9 +76,9 @@ async def add_examples(worker: ThisWorker, body: NewExamples, edit: EditAttempt)
     ids = records.ids() if body.ids is None else body.ids
 
     def add(model: Classifier) -> JsonObject:
-        known = len(model.parts.store.memory)
+        known = len(model._parts.store.memory)
         added = model.add_examples(records.texts, cast(Labels, labels), records.pairs, ids=ids, source=body.source)
-        records.notes += overruled_corrections(model.parts.store.memory, known)
+        records.notes += overruled_corrections(model._parts.store.memory, known)
         return with_notes({"ids": added}, records.notes)
 
     named = [label for given in labels for label in (given if isinstance(given, list) else [given])]
@@ -149,7 +145,7 @@ def suspects(worker: ThisWorker, quick: bool = False) -> JsonObject:
 
     `quick` takes the last list, less the examples that have changed since.
     """
-    memory = worker.model.parts.store.memory
+    memory = worker.model._parts.store.memory
     kept = worker.desk.marked("keep")
     found = worker.suspects.of(memory, lambda: _suspects(memory, _MOST_SUSPECTS + len(kept)), may_be_old=quick)
     present = {(example.id, _suspect_key(example)) for example in memory.examples}
@@ -169,7 +165,7 @@ async def keep(worker: ThisWorker, body: Keeping, edit: EditAttempt) -> None:
     """Notes that a suspect's label is right, so that it is no longer listed. The model stays as it is."""
 
     def mark(model: Classifier) -> None:
-        memory = model.parts.store.memory
+        memory = model._parts.store.memory
         name = find_example(model, str(body.id))["id"]
         keys = [_suspect_key(example) for example in memory.examples if example.id == name]
         worker.desk.mark("keep", keys, memory.last_entry_id, is_set=True)
@@ -205,7 +201,7 @@ async def _edit_classes(edit: EditAttempt, subject: Subject, change: Callable[[C
 
 
 def find_example(model: Classifier, name: str, *, also_removed: bool = False) -> JsonObject:
-    memory, history = model.parts.store.snapshot()
+    memory, history = model._parts.store.snapshot()
     examples = [*memory.examples, *removed_examples(history)] if also_removed else memory.own_examples
     for example in examples:
         if str(example.id) == name:
@@ -215,13 +211,13 @@ def find_example(model: Classifier, name: str, *, also_removed: bool = False) ->
 
 def label_set(model: Classifier, given: object, place: str) -> LabelSet:
     labels = [required_label(label, place) for label in as_list(given, place)]
-    return model.parts.store.memory.space.checked(labels, place)
+    return model._parts.store.memory.space.checked(labels, place)
 
 
 def apply_rows(model: Classifier, rows: list[Row], field: str, notes: Sequence[str] = ()) -> JsonObject:
     """Make labelled rows one edit, and count what that did. `field` is how messages call them."""
-    changes = changes_for(model.parts, rows, lambda number: f"{field}[{number}]")
-    apply_changes(model.parts, changes)
+    changes = changes_for(model._parts, rows, lambda number: f"{field}[{number}]")
+    apply_changes(model._parts, changes)
     answer = changes.counts() | {"ids": list(map(changes.id_of, rows))}
     return with_notes(answer, [*notes, *changes.notes()])
 

@@ -17,8 +17,7 @@ from ...memory.history import EDITOR
 from ...memory.report import HistoryEntry
 from ...memory.timeline import Timeline
 from ...storage.desk import Desk
-from ...support.errors import UsageError
-from ...support.formats import JsonObject
+from ...support import JsonObject, UsageError
 from ..served import VERSION_HEADER, ServedModel, Version
 from .conflicts import Subject, check_unchanged
 
@@ -65,7 +64,7 @@ class Attempt:
                 self.response.headers[REPEATED_HEADER] = "true"
                 return receipt
             if self.seen:
-                check_unchanged(subject, self.seen, Version.of(model), Timeline(*model.parts.store.snapshot()))
+                check_unchanged(subject, self.seen, Version.of(model), Timeline(*model._parts.store.snapshot()))
             receipt = self._signed(model, change)
             # It is kept before the model is saved, so that no crash leaves an edit without its receipt.
             if self.key:
@@ -85,7 +84,7 @@ class Attempt:
 
     def _signed(self, model: Model, change: Callable[[Model], Answer]) -> JsonObject:
         """Make the change in the editor's name, and note the entry or the mark that it leaves."""
-        last_entry_id = model.parts.store.memory.last_entry_id
+        last_entry_id = model._parts.store.memory.last_entry_id
         desk = self.served.desk
         last_mark = desk.last_made
         token = EDITOR.set(self.editor)
@@ -93,7 +92,7 @@ class Attempt:
             answer = change(model)
         finally:
             EDITOR.reset(token)
-        memory, history = model.parts.store.snapshot()
+        memory, history = model._parts.store.snapshot()
         entry: HistoryEntry | None = history[-1].summary if memory.last_entry_id > last_entry_id else None
         action = None
         if entry:
@@ -129,7 +128,7 @@ def _valid_receipt(desk: Desk, key: str, model: Model) -> JsonObject | None:
         return None
     if (entry := receipt["entry"]) is None:
         return receipt
-    memory, history = model.parts.store.snapshot()
+    memory, history = model._parts.store.snapshot()
     saved = next((other.summary for other in history if other.id == entry["id"]), entry)
     return receipt if memory.last_entry_id >= entry["id"] and saved == entry else None
 

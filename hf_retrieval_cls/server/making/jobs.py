@@ -15,7 +15,7 @@ from uuid import uuid4
 from fastapi import HTTPException
 from filelock import BaseFileLock, FileLock, Timeout
 
-from ...support.formats import JsonObject
+from ...support import JsonObject
 from ..served import ServedModel
 
 JobKind = Literal["start", "improve"]

@@ -19,8 +19,7 @@ from ...memory.labels import check_classes, described_classes, required_label
 from ...memory.timeline import EditConflict
 from ...review.pool import MOST_ROWS
 from ...storage.atomic import lock_promptly
-from ...support.errors import UsageError, flag, quote_value
-from ...support.formats import JsonObject
+from ...support import JsonObject, UsageError, flag, quote_value
 from ..bodies import Described, UploadOptions
 from ..editing.protocol import Editor
 from ..notes import notes_for_the_page
@@ -80,7 +79,7 @@ def start_from_descriptions(worker: ThisWorker, body: Described, editor: Editor)
 @job_routes.post("/improve", status_code=202)
 def improve(worker: ThisWorker, editor: Editor) -> JsonObject:
     """Runs `retrain` in the background, and gives the `job`. GET /status has its progress, and then its verdict."""
-    if not worker.model.parts.store.memory.own_examples:
+    if not worker.model._parts.store.memory.own_examples:
         raise UsageError("The model has no examples to learn from yet. Label some tickets first.")
     return {"job": worker.jobs.start("improve", {}, editor)}
 

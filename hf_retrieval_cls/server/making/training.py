@@ -8,13 +8,11 @@ import threading
 import time
 from pathlib import Path
 
-from ...inference.measuring.estimate import LEAST_CHECKS
+from ...evaluation.estimate import LEAST_CHECKS
 from ...memory.history import EDITOR, retraining_ids
 from ...storage.desk import Desk
 from ...storage.reader import Source
-from ...support.errors import IS_COMMAND, UsageError
-from ...support.formats import JsonObject
-from ...support.progress import WATCHER
+from ...support import IS_COMMAND, WATCHER, JsonObject, UsageError
 from ..notes import notes_for_the_page
 
 _REPORT_SECONDS = 0.5
@@ -61,7 +59,7 @@ def _end_with_the_server() -> None:
 
 
 def _start(folder: Path, options: JsonObject) -> JsonObject:
-    from ...fitting.fit import fit
+    from ...training.fit import fit
 
     if "label_descriptions" in options:
         options["label_descriptions"] = dict(options["label_descriptions"])
@@ -71,7 +69,7 @@ def _start(folder: Path, options: JsonObject) -> JsonObject:
 
 def _improve(folder: Path, options: JsonObject) -> JsonObject:
     """Retrain, and keep of the verdict what holds no text. An instant model may now be trained, where that helps."""
-    from ...retraining import retrain
+    from ...training.retraining import retrain
 
     made_with = Source(folder).read(verify_encoder=False).memory.made_with or {}
     if made_with.get("quality") in (None, "instant"):

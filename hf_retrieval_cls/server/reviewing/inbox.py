@@ -23,6 +23,7 @@ from ...data.columns import Column
 from ...data.sources import Row, collected_table
 from ...data.table import Table, read_options
 from ...data.uploads import UploadedInbox, inbox_id, is_erased, uploaded_inbox
+from ...encoding.tokens import encode_missing
 from ...evaluation.counts import Count
 from ...inference.classifier import Classifier
 from ...inference.scorer import Scorer
@@ -34,9 +35,7 @@ from ...review.suggestions import Ranking, Suggestion, by_doubt, suggestions
 from ...review.topics import Topic
 from ...storage.collected import Collected, State
 from ...storage.reader import Source
-from ...support.errors import UsageError
-from ...support.formats import JsonObject
-from ...tokens.segmenter import encode_missing
+from ...support import JsonObject, UsageError
 from ..notes import notes_for_the_page
 from ..served import ServedModel, SharedValue
 
@@ -164,7 +163,7 @@ class Inbox:
         return prepared.pool.result()
 
     def progress(self, model: Classifier, skipped: Collection[str]) -> JsonObject:
-        known = rows_by_digest(model.parts.store.memory)
+        known = rows_by_digest(model._parts.store.memory)
         digests = [digest for digest, row in zip(self.digests, self.rows, strict=True) if row.text]
         passed = {key.partition(":")[0] for key in skipped}.difference(known)
         return {
@@ -188,7 +187,7 @@ class Inbox:
     ) -> list[Suggestion]:
         """Suggest rows, by their places. None is a near-copy of those that it comes `after`, which a person holds."""
         prepared = self._prepared(model)
-        scorer = model.parts.scorer()
+        scorer = model._parts.scorer()
         memory = scorer.memory
         rows = self.open_places(memory, without)
         ranking = prepared.ranking or _rank(prepared, scorer, pool)
@@ -228,7 +227,7 @@ class Inbox:
 
     def _prepare(self, prepared: _Preparation) -> None:
         model = prepared.model
-        parts = model.parts
+        parts = model._parts
 
         def advance(count: int) -> None:
             if self._is_closed or self._preparation is not prepared:

@@ -17,9 +17,7 @@ from ...review.applying import apply_changes
 from ...review.pool import Pool, described_row, rows_by_digest
 from ...review.sheets import PREDICTION_COLUMNS, WiderTable, reviewed_cells
 from ...review.topics import Topic, topics
-from ...support.errors import UsageError
-from ...support.formats import JsonObject
-from ...support.log import muted
+from ...support import JsonObject, UsageError, muted
 from ..bodies import Count, InboxLabels, InboxRows, TicketAnswer
 from ..editing.conflicts import Subject
 from ..editing.memory_routes import apply_rows, label_set
@@ -68,7 +66,7 @@ async def answer(worker: ThisWorker, body: TicketAnswer, edit: EditAttempt) -> J
             return {}
         changes = found.changes(body.ticket, labels)
         with muted():  # those on stale figures, which follow by themselves here
-            apply_changes(model.parts, changes, measures=False)
+            apply_changes(model._parts, changes, measures=False)
         return changes.counts()
 
     # A check's key is more than a digest, and matches none here: a text may be checked several times.
@@ -101,7 +99,7 @@ async def skip_rows(worker: ThisWorker, body: InboxRows, edit: EditAttempt) -> N
 
     def skip(model: Classifier) -> None:
         keys = [row.digest for row in worker.inboxes.current(body.rows).chosen(body.rows, body.digests)]
-        worker.desk.mark("skip", keys, model.parts.store.memory.last_entry_id, is_set=True)
+        worker.desk.mark("skip", keys, model._parts.store.memory.last_entry_id, is_set=True)
 
     await edit.make(Subject(digests=await _digests(worker.inboxes, body)), skip)
 
@@ -116,7 +114,7 @@ async def bring_back_skipped_rows(
         inbox = worker.inboxes.current()
         digests = {inbox.digests[place] for number, place in inbox.places.items() if row in (None, number)}
         keys = [key for key in worker.desk.marked("skip") if key.partition(":")[0] in digests]
-        worker.desk.mark("skip", keys, model.parts.store.memory.last_entry_id, is_set=False)
+        worker.desk.mark("skip", keys, model._parts.store.memory.last_entry_id, is_set=False)
 
     await edit.make(Subject(), bring_back)
 
@@ -129,7 +127,7 @@ def list_topics(worker: ThisWorker, quick: bool = False, members: Count = 2**31)
     """
     inbox = worker.inboxes.current()
     pool = _encoded(inbox, worker.model)
-    memory = worker.model.parts.store.memory
+    memory = worker.model._parts.store.memory
     found = inbox.topics.of(memory, lambda: topics(memory, pool), may_be_old=quick)
     known = rows_by_digest(memory)
     groups = [(topic, [place for place in topic["rows"] if inbox.digests[place] not in known]) for topic in found]
@@ -146,7 +144,7 @@ def counts(worker: ThisWorker) -> JsonObject:
     pool = _encoded(inbox, worker.model)
     model = worker.model
     places = [drawn.place for drawn in inbox.draw[:MOST_COUNTED]]
-    found, routed = inbox.counts.of(model.parts.store.memory, lambda: _counted(model.parts.scorer(), pool, places))
+    found, routed = inbox.counts.of(model._parts.store.memory, lambda: _counted(model._parts.scorer(), pool, places))
     return {"counts": found, "routed": routed, "texts": len(inbox.draw), "counted": len(places)}
 
 
@@ -157,7 +155,7 @@ def download(worker: ThisWorker, suffix: Literal["xlsx", "csv"]) -> Response:
     wider = WiderTable.of(inbox.table, PREDICTION_COLUMNS)
     pool = _encoded(inbox, worker.model)
     file = io.BytesIO()
-    records = map(wider.record, pool.rows, reviewed_cells(worker.model.parts.scorer(), pool))
+    records = map(wider.record, pool.rows, reviewed_cells(worker.model._parts.scorer(), pool))
     write_table(records, dict(zip(wider.keys, wider.headers, strict=True)), f".{suffix}", file)
     headers = {"Content-Disposition": f'attachment; filename="labelled.{suffix}"'}
     return Response(file.getvalue(), headers=headers, media_type=_MEDIA_TYPES[suffix])

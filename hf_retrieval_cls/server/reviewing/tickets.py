@@ -11,9 +11,9 @@ from functools import cached_property
 from itertools import islice
 
 from ...data.sources import Row
+from ...evaluation.estimate import unseen_checks
 from ...inference.classifier import Classifier
-from ...inference.measuring.draws import draw_day, draw_name
-from ...inference.measuring.estimate import unseen_checks
+from ...memory.draws import draw_day, draw_name
 from ...memory.inputs import is_blank
 from ...memory.labels import LabelSet
 from ...memory.memory import Memory
@@ -23,7 +23,7 @@ from ...review.applying import Changes, changes_for
 from ...review.pool import described_row, rows_by_digest
 from ...storage.collected import today
 from ...storage.desk import Claims, Desk
-from ...support.formats import JsonObject
+from ...support import JsonObject
 from .inbox import REPLACED, Drawn, Inbox
 
 # So many checks make a good measure, while they are no older than so many days.
@@ -50,7 +50,7 @@ class Tickets:
     def __init__(self, inbox: Inbox, model: Classifier, desk: Desk) -> None:
         self.inbox = inbox
         self.model = model
-        self.memory = model.parts.store.memory
+        self.memory = model._parts.store.memory
         self.skipped = desk.marked("skip")
         self._desk = desk
 
@@ -109,7 +109,7 @@ class Tickets:
         row = replace(self.inbox.rows[self._place_of(key)], labels=labels, origin=Origin())
         drawn = self.inbox.drawn_by_key.get(key)
         if drawn is None:
-            return replace(changes_for(self.model.parts, [row], lambda _: "The ticket"), none_label=none_label)
+            return replace(changes_for(self.model._parts, [row], lambda _: "The ticket"), none_label=none_label)
         if key in self.skipped:
             raise EditConflict("Nothing was saved, since someone has skipped this check. Bring it back to answer it.")
         if self._copies_ahead(drawn) < 0:
@@ -190,8 +190,8 @@ class Tickets:
         if pool := inbox.pool(self.model):
             encoded = pool.encoded.take([place])
         else:
-            encoded = self.model.parts.encoder.encode([row.text], [row.text_pair])
-        scorer = self.model.parts.scorer()
+            encoded = self.model._parts.encoder.encode([row.text], [row.text_pair])
+        scorer = self.model._parts.scorer()
         is_check = key in inbox.drawn_by_key
         has_guess = not is_check and len(scorer.memory) > 0
         # A table may have several columns of one name, so these are pairs.

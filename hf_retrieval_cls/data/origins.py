@@ -1,0 +1,303 @@
+"""Labels that come after the first examples: a reviewed sheet's corrections, checks and a machine's labels.
+
+`read_labels` reads any one such table, and `with_checks_and_machine_labels` joins several to a person's examples.
+"""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import chain
+
+from ..memory.draws import repeated_checks, shrunk_draws
+from ..memory.erasing import describe_erased
+from ..memory.inputs import column_key, is_blank
+from ..memory.labels import ClassIndex, Label, LabelSet, LabelSpace, label_key, label_keys, label_space
+from ..memory.memory import Memory
+from ..memory.rows import LabelSource, Origin
+from ..support import UsageError, flag, logger, quote_values, spelling_hint
+from .columns import LABEL_NAMES, Column, choose_columns
+from .examples import Examples, examples_of, label_cells, row_tags, separator_of, split_cell, with_one_spelling
+from .sources import DataSource, Row, cell_value, open_table, rows_of
+from .table import ReadOptions, Table
+
+# Ours, also from a second `predict`; a user's own name for it, such as "Corrected queue"; and what only starts alike.
+_OUR_CORRECTION = re.compile(r"correction\d*")
+_SURE_CORRECTION = re.compile(rf"corrections?\d*|corrected|correct(ion|ed)?({'|'.join(sorted(LABEL_NAMES))})\d*")
+_CORRECTION = re.compile(r"correct\w*")
+# These say who corrected a row, or whether it was right, even where a cell happens to spell a class.
+_ABOUT_A_CORRECTION = re.compile(r"correct|correct\w*by")
+_MOST_PIECES = 8  # of one tag's name
+_PREDICTED = re.compile(r"(predicted)?score\d*|bestlabel")
+# An empty cell means "leave it", so a text without any tag needs a word.
+NO_TAGS = "(none)"
+_MACHINE_COLUMNS = ("machinelabel", "machinelabels", "llmlabel", "llmlabels")
+
+
+def read_labels(
+    data: DataSource,
+    options: ReadOptions,
+    classes: Sequence[Label],
+    source: LabelSource | None,
+    *,
+    is_sheet: bool = False,
+) -> tuple[Examples, int]:
+    """Read rows whose labels come from `source`, or from where the table says. Also count a sheet's blank rows.
+
+    Where checks have a machine's answers in a column beside them, those follow as rows of their own.
+    """
+    table = open_table(data, options, labelled=True, split="train")
+    table.rows = list(table.rows)  # the cells help to find the columns of corrections
+    known = ClassIndex(classes)
+    keys = {column_key(name): name for name in table.columns}
+    machine_column = next((keys[key] for key in _MACHINE_COLUMNS if key in keys), None)
+    if source == "machine" and machine_column and options.label_column is None:
+        logger.info("The machine's labels are read from the column %r.", machine_column)
+        options = replace(options, label_column=machine_column)
+
+    is_drawn = source == "check" or "draw" in keys or {"row", "source"} <= keys.keys()
+    if is_sheet or (is_drawn and "correction" in keys):
+        rows, corrected = _read_sheet(table, options, known)
+        examples = Examples(table.name, table.unit, corrected, bool(options.multi_label))
+        blank = len(rows) - len(corrected)
+    else:
+        columns = choose_columns(table.name, table.columns, options, labelled=True)
+        rows = list(rows_of(table, columns))
+        examples = examples_of(table, columns, rows, options)
+        blank = 0
+    if source == "check" and examples.positions_of("check", "machine"):
+        _check_all_are_checks(examples)
+    elif source:
+        origin = Origin.of(source, examples.texts)
+        examples = replace(examples, rows=[replace(row, origin=origin) for row in examples.rows])
+
+    checks = {row.number for row in examples.rows if row.origin.source == "check"}
+    if checks:
+        _warn_of_bias(examples.name, looks_reviewed(table.columns), blank)
+    if checks and machine_column and machine_column != options.label_column:
+        beside = [Column(name, position) for position, name in enumerate(table.columns) if name == machine_column]
+        answers = _corrected(table, rows, [beside], known, multi_label=examples.multi_label)
+        by_machine = [replace(row, id=None, origin=Origin("machine")) for row in answers if row.number in checks]
+        examples = replace(examples, rows=examples.rows + by_machine)
+    return examples, blank
+
+
+def _check_all_are_checks(examples: Examples) -> None:
+    for row in examples.rows:
+        if row.origin.source != "check":
+            raise UsageError(
+                f"{examples.place(row.number)} has the source {row.origin.source!r}, so it is no check. "
+                "Give the table as ordinary data, and each row keeps the source that it names."
+            )
+
+
+def _warn_of_bias(name: str, shows_guesses: bool, blank: int) -> None:
+    if shows_guesses:
+        logger.warning(
+            f"{name} shows the model's guesses. Checks measure truly only if they were drawn at random and labelled "
+            "without seeing those, as on a sheet from `suggest --random`."
+        )
+    if blank:
+        logger.warning(
+            f"{name}: {blank} checks have no label. If those are the hard ones, the figures will be too good, so label "
+            "every row. A text that fits no class takes the model's none_label, or with tags `(none)`."
+        )
+
+
+def looks_reviewed(names: Iterable[str]) -> bool:
+    keys = list(map(column_key, names))
+    return (any(map(_PREDICTED.fullmatch, keys)) and any(map(_CORRECTION.fullmatch, keys))) or "bestlabel" in keys
+
+
+def _read_sheet(table: Table, options: ReadOptions, known: ClassIndex) -> tuple[list[Row], list[Row]]:
+    """Return all rows, and those that have a correction. Without a column of corrections, the labels are those."""
+    found = _correction_columns(table, known) if options.label_column is None else []
+    columns = choose_columns(table.name, table.columns, replace(options, multi_label=None), labelled=not found)
+    rows = list(rows_of(table, columns))
+    groups = [[column] for column in found] or [columns.label]
+    multi_label = bool(options.multi_label)
+    as_path = columns.has_levels and not multi_label
+    return rows, _corrected(table, rows, groups, known, multi_label=multi_label, as_path=as_path)
+
+
+def _corrected(
+    table: Table,
+    rows: list[Row],
+    groups: list[list[Column]],
+    known: ClassIndex,
+    *,
+    multi_label: bool,
+    as_path: bool = False,
+) -> list[Row]:
+    """Return the rows that have labels in these columns. The columns of a group hold one answer together."""
+    cells = [cell for row in rows for cell in label_cells(row, list(chain(*groups)), table)]
+    separator = separator_of([cell for cell in cells if known.find(cell) is None])
+    read_cell = partial(_tags_in, separator=separator, known=known) if multi_label else lambda cell: cell
+
+    filled = []
+    for row in rows:
+        place = table.place(row.number)
+        corrections = {
+            group[0].name: row_tags(list(map(read_cell, label_cells(row, group, table, as_path=as_path))), place)
+            for group in groups
+        }
+        if labels := _agreed({name: labels for name, labels in corrections.items() if labels}, place):
+            filled.append(replace(row, labels=_without_no_tags(labels, label_space(multi_label), known, place)))
+    return filled
+
+
+def _tags_in(cell: object, separator: str | None, known: ClassIndex) -> object:
+    """Split a cell into tags, and keep a known tag whole where its name has the separator in it."""
+    if known.find(cell) is not None:
+        return cell
+    if not (separator and isinstance(cell, str)) or cell.lstrip().startswith(("[", "(", "{")):
+        return split_cell(cell, separator)
+    pieces = cell.split(separator)
+    tags = []
+    while pieces:
+        tag, size = _first_tag(pieces, separator, known)
+        tags.append(tag)
+        del pieces[:size]
+    return tags
+
+
+def _first_tag(pieces: list[str], separator: str, known: ClassIndex) -> tuple[str, int]:
+    """Return the longest known tag that the first pieces spell, or else the first piece, and how many it takes."""
+    for size in range(min(len(pieces), _MOST_PIECES), 1, -1):
+        as_typed = separator.join(pieces[:size])
+        without_spaces = separator.join(piece.strip() for piece in pieces[:size])
+        for tag in (as_typed, without_spaces):
+            if known.find(tag) is not None:
+                return tag, size
+    return pieces[0], 1
+
+
+def _agreed(corrections: dict[str, LabelSet], place: str) -> LabelSet:
+    """Take one answer from the filled columns. Of ours the latest wins, since it came from a later `predict`."""
+    ours = [name for name in corrections if _OUR_CORRECTION.fullmatch(column_key(name))]
+    counted = {name: labels for name, labels in corrections.items() if name not in ours[:-1]}
+    if len({frozenset(map(label_key, labels)) for labels in counted.values()}) > 1:
+        raise UsageError(
+            f"{place} has different corrections in the columns {quote_values(counted)}. "
+            f"Make them agree, or name one with {flag('label_column')}."
+        )
+    return next(iter(counted.values()), ())
+
+
+def _without_no_tags(labels: LabelSet, space: LabelSpace, known: ClassIndex, place: str) -> LabelSet:
+    if known.find(NO_TAGS) is not None or NO_TAGS not in map(label_key, labels):
+        return space.checked(labels, place)
+    if len(labels) > 1 or not space.allows(()):
+        raise UsageError(
+            f"{place} has {quote_values(labels)}. {NO_TAGS!r} stands alone, for a text without any tag, in a model "
+            "of tags. Give the class that you mean, such as the model's none_label, or clear the cell to skip the row."
+        )
+    return ()
+
+
+def _correction_columns(table: Table, known: ClassIndex) -> list[Column]:
+    """Find the columns of corrections. A table that shows the model's answers must have one."""
+    found = []
+    passed_over = []
+    for position, name in enumerate(table.columns):
+        if not _CORRECTION.fullmatch(column_key(name)):
+            continue
+        column = Column(name, position)
+        values = (cell_value(cells, column) for _, cells in table.rows)
+        filled = [str(value) for value in values if not is_blank(value)]
+        if _SURE_CORRECTION.fullmatch(column_key(name)) or _holds_classes(name, filled, known):
+            found.append(column)
+        elif filled:
+            passed_over.append(name)
+    keys = map(column_key, table.columns)
+    if not found and any(_CORRECTION.fullmatch(key) or _PREDICTED.fullmatch(key) for key in keys):
+        raise UsageError(
+            f"{table.name} has the columns {quote_values(table.columns, 30)}, and none surely holds corrections: "
+            f"its labels may be the model's own. Name the column of your corrections with {flag('label_column')}."
+        )
+    if passed_over:
+        logger.warning(
+            f"{table.name}: the column {quote_values(passed_over)} is filled in, and was not read, since it does not "
+            f"seem to hold classes. If it has your corrections, name it with {flag('label_column')}."
+        )
+    return found
+
+
+def _holds_classes(name: str, cells: list[str], known: ClassIndex) -> bool:
+    """Say whether at least half of a column's filled cells name a class, as a column of notes would not."""
+    if _ABOUT_A_CORRECTION.fullmatch(column_key(name)):
+        return False
+    naming = sum(any(known.find(part) is not None for part in [cell, *re.split("[|;,]", cell)]) for cell in cells)
+    return naming > 0 and 2 * naming >= len(cells)
+
+
+def with_checks_and_machine_labels(
+    examples: Examples,
+    checks: DataSource | None,
+    machine_labelled: DataSource | None,
+    options: ReadOptions,
+    none_label: Label | None,
+) -> Examples:
+    """Join these tables to the examples. The reading `options` apply to each where they fit."""
+    tables: dict[LabelSource, DataSource | None] = {"check": checks, "machine": machine_labelled}
+    for source, data in tables.items():
+        if data is None:
+            continue
+        multi_label = examples.multi_label if examples else options.multi_label
+        reading = replace(options.for_other_file(examples.fields), multi_label=multi_label)
+        more, _ = read_labels(data, reading, examples.classes, source)
+        if not more:
+            raise UsageError(f"{more.name} has no labelled row. Fill in its `correction` column, or leave it out.")
+        if examples.saved is not None:
+            more = without_erased(more, examples.saved)
+        examples = _joined(examples, more, none_label)
+    return examples
+
+
+def without_erased(examples: Examples, memory: Memory) -> Examples:
+    """Leave out a file's rows whose texts were erased from this memory, with a warning."""
+    erased = [index for index, row in enumerate(examples.rows) if memory.has_erased(row.digest)]
+    if erased:
+        logger.warning("%s: %s", examples.name, describe_erased(len(erased)))
+    return examples.without(erased)
+
+
+def _joined(examples: Examples, more: Examples, none_label: Label | None) -> Examples:
+    """Append rows under the spellings that the classes have already. A row whose id is taken gets a new one."""
+    classes = examples.classes
+    known = ClassIndex(classes)
+    taken = {str(row.id) for row in examples.rows}
+    rows: list[Row] = []
+    new: dict[Label, None] = {}
+    for row in _new_rows(examples, more):
+        places = list(map(known.find, row.labels))
+        labels = [label if place is None else classes[place] for label, place in zip(row.labels, places, strict=True)]
+        new |= {label: None for label, place in zip(row.labels, places, strict=True) if place is None}
+        rows.append(replace(row, labels=tuple(labels), id=None if str(row.id) in taken else row.id, cells=()))
+        taken.add(str(row.id))
+    unexpected = [label for label in new if none_label is None or label_key(label) != label_key(none_label)]
+    if unexpected and classes:
+        hint = next(filter(None, (spelling_hint(label, classes, cutoff=0.8) for label in unexpected[:12])), "")
+        rows_in_words = "checks" if more.positions_of("check") else "machine's labels"
+        logger.warning("The %s add the classes %s.%s", rows_in_words, quote_values(unexpected), hint)
+    first = examples if examples else more
+    return replace(first, rows=with_one_spelling(more.name, examples.rows + rows))
+
+
+def _new_rows(examples: Examples, more: Examples) -> list[Row]:
+    """Leave out the checks and the machine's answers that the examples have already, as a saved model's may."""
+    repeats = repeated_checks(examples.rows, more.rows)
+    answered = {row.digest for row in examples.rows if row.origin.source == "machine"}
+    shrunk = shrunk_draws((more.rows[new].origin, examples.rows[old].origin) for new, old in repeats.items())
+    fresh = []
+    said = set()
+    for position, row in enumerate(more.rows):
+        is_machine = row.origin.source == "machine"
+        answer = (row.digest, label_keys(row.labels))
+        if position not in repeats and not (is_machine and (row.digest in answered or answer in said)):
+            fresh.append(replace(row, origin=shrunk.get(row.origin, row.origin)))
+        if is_machine:
+            said.add(answer)
+    if len(fresh) < len(more):
+        logger.warning("%s: left out %d rows that only repeat others.", more.name, len(more) - len(fresh))
+    return fresh

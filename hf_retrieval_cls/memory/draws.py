@@ -1,0 +1,81 @@
+"""The samples that checks come in: which checks only repeat older ones, and how many were never labelled."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Protocol
+
+import numpy as np
+
+from .memory import Memory
+from .rows import Origin
+
+_DRAW_SIZE = re.compile(r" of (\d{1,9})$")
+
+
+class Sourced(Protocol):
+    """An example, or a row that is about to become one."""
+
+    @property
+    def origin(self) -> Origin: ...
+
+    @property
+    def digest(self) -> str | None: ...
+
+
+def repeated_checks(old: Sequence[Sourced], new: Sequence[Sourced]) -> dict[int, int]:
+    """Map the position of each new check that only repeats an old one to that one's position.
+
+    A common text is rightly drawn again and again. So a check is a repeat only if its draw has the same name, or if
+    all of an old draw of several texts is there again, as in a table that has grown.
+    """
+    waiting: dict[str | None, list[int]] = {}
+    for position, check in enumerate(new):
+        if check.origin.source == "check":
+            waiting.setdefault(check.digest, []).append(position)
+    draws: dict[str, list[int]] = {}
+    for position, check in enumerate(old):
+        if check.origin.source == "check":
+            draws.setdefault(draw_name(check.origin), []).append(position)
+    names = {draw_name(check.origin) for check in new}
+    repeats = {}
+    for name, positions in draws.items():
+        texts = Counter(old[position].digest for position in positions)
+        is_all_there = len(texts) > 1 and all(len(waiting.get(text, ())) >= times for text, times in texts.items())
+        if name in names or is_all_there:
+            for position in positions:
+                if same_text := waiting.get(old[position].digest):
+                    repeats[same_text.pop(0)] = position
+    return repeats
+
+
+def draw_name(origin: Origin) -> str:
+    """Return a draw without its day and its size, since a table that is read again tomorrow is the same draw."""
+    name = _DRAW_SIZE.sub("", origin.draw)
+    return name.partition("#")[2] or name
+
+
+def draw_day(origin: Origin) -> str:
+    return origin.draw[:10]
+
+
+def shrunk_draws(repeats: Iterable[tuple[Origin, Origin]]) -> dict[Origin, Origin]:
+    """Take off each draw's size the checks that older draws had, given the new and the old origin of each repeat."""
+    shrunk = {}
+    for origin, shared in Counter(new for new, old in repeats if draw_name(new) != draw_name(old)).items():
+        if size := _DRAW_SIZE.search(origin.draw):
+            shrunk[origin] = Origin("check", f"{origin.draw[: size.start()]} of {max(0, int(size[1]) - shared)}")
+    return shrunk
+
+
+def skipped_checks(memory: Memory, rows: np.ndarray) -> int:
+    """Count the texts that were drawn together with these checks, and that the memory lacks."""
+    names = {draw_name(memory.examples[row].origin) for row in rows}
+    present: Counter[str] = Counter()
+    sizes = {}
+    for origin, times in Counter(example.origin for example in memory.examples).items():
+        name = draw_name(origin)
+        present[name] += times
+        if name in names and (size := _DRAW_SIZE.search(origin.draw)):
+            sizes[name] = int(size[1])  # the latest, which knows of the most repeats
+    return sum(max(0, size - present[name]) for name, size in sizes.items())

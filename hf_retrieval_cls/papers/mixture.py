@@ -1,0 +1,321 @@
+"""The papers' readout: from an input's vector to its neighbors, and the mixture of their votes (Eq. 1)."""
+
+import math
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Self
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import normalize
+from transformers import PreTrainedModel
+
+from ..encoding.encoder import TorchEncoder
+from ..encoding.tokens import Input, Segment, fingerprints_of
+from ..inference.readouts import IMPOSSIBLE, Account, Block, Logits, Readout, Share, empty_memory
+from ..memory.memory import Memory
+from .objectives import Decision, em_loss, hinge_loss, listwise_loss, pairwise_loss, textbook_em_loss, torch_space
+from .retriever import LexicalIndex, MemoryTensors, ProjectedKeys, Retriever
+
+if TYPE_CHECKING:
+    from ..model.configuration import RetrievalAugmentedConfig
+
+
+Segments = Callable[[], list[Segment]]  # gives the inputs' tokens, which only a static retriever asks for
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """A decision, with what the retriever saw on the way."""
+
+    decision: Decision
+    scores: Tensor  # [batch, n] the retriever's scores
+    cosines: Tensor  # [batch, n]
+    familiarity: Tensor  # [batch]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Mixture(Readout):
+    encoder: TorchEncoder  # for its config, its masked-word head and its tokens
+    retriever: Retriever
+    head: nn.Module
+
+    needs_weights = True
+
+    @classmethod
+    def of(cls, encoder: TorchEncoder, retriever_weights: nn.Module, head: nn.Module) -> Self:
+        retriever = Retriever(encoder.config, retriever_weights, encoder.device)
+        return cls(encoder.config.num_neighbors, encoder=encoder, retriever=retriever, head=head)
+
+    @property
+    def config(self) -> "RetrievalAugmentedConfig":
+        return self.encoder.config
+
+    @property
+    def reads_labels(self) -> bool:
+        return self.config.reads_labels
+
+    def logits(self, memory: Memory, block: Block) -> Logits:
+        outcome = self.decide_on_block(memory, block)
+        log_weights = outcome.decision.log_weights.cpu().numpy()
+        votes = outcome.decision.votes.cpu().numpy()
+        account = _MixtureAccount(memory, outcome, np.exp(log_weights), votes)
+        return Logits(log_weights, votes, outcome.familiarity.cpu().numpy(), account)
+
+    def decide_on_block(self, memory: Memory, block: Block) -> Outcome:
+        texts = block.encoded
+        hidden = None if block.hidden is None else self._tensor(block.hidden)
+        segments = partial(self.encoder.segmenter.segments, texts.texts, texts.text_pairs)
+        with self.encoder.evaluating():
+            vectors = self._tensor(memory.kernel.views.part(texts.keys))
+            return self._decide(memory, vectors, self._tensor(texts.arrays["static_keys"]), segments, hidden)
+
+    def decide_on_tokens(self, memory: Memory, inputs: list[Input]) -> tuple[Tensor, Decision]:
+        vectors = self.encoder.vectors(inputs, memory, leave_out=False)
+        segments = [found.whole for found in inputs]
+        return vectors, self._decide(memory, vectors, self.encoder.static_keys(segments), lambda: segments).decision
+
+    def decide_in_training(
+        self, memory: Memory, vectors: Tensor, inputs: list[Input], own_rows: Tensor | None
+    ) -> Decision:
+        """Decide as if the memory had neither an input's own row nor a copy of its text, nor any check."""
+        segments = [found.whole for found in inputs]
+        checks = [row for row, example in enumerate(memory.examples) if example.source == "check"]
+        is_checked = np.isin(memory.rows.fingerprints, memory.rows.fingerprints[checks])
+        hidden = self._tensor(memory.copies_of(fingerprints_of(inputs)) | is_checked)
+        if own_rows is not None:
+            hidden |= own_rows[:, None].to(hidden.device) == torch.arange(len(memory), device=hidden.device)
+        static_keys = self.encoder.static_keys(segments)
+        return self._decide(memory, vectors, static_keys, lambda: segments, hidden, training=True).decision
+
+    def decide_at_random(
+        self, memory: Memory, vectors: Tensor, log_weights: Tensor, generator: torch.Generator
+    ) -> Decision:
+        """Put a random example in the place of each neighbor, to show how much the retrieved ones decide."""
+        rows = torch.randint(len(memory), log_weights.shape, generator=generator).to(vectors.device)
+        with _full_precision(vectors):
+            keys = self.retriever.projected(memory)
+            to_classes = keys.class_cosines(self.retriever.project(vectors, keys.center)[0], None)
+        return Decision(rows, log_weights, self._votes(keys, to_classes, vectors, keys.tensors.keys[rows], rows))
+
+    def head_logits(self, vectors: Tensor, neighbors: Tensor) -> Tensor:
+        """Return [batch, m, outputs] logits. The prototype head has no outputs, and leaves all to the memory."""
+        if self.config.head == "prototype":
+            return neighbors[..., :0].float()
+        backbone = self.encoder.backbone
+        # A zero vector stands for no neighbor, and leaves the input whole.
+        share = self.config.neighbor_share * neighbors.any(-1, keepdim=True)
+        inputs = vectors[:, None] + share * (neighbors - vectors[:, None])
+        # The retriever learns from small differences between the neighbors' votes, which half precision rounds away.
+        with _full_precision(vectors):
+            return self.head(inputs.to(backbone.dtype), neighbors.to(backbone.dtype), backbone).float()
+
+    def _decide(
+        self,
+        memory: Memory,
+        vectors: Tensor,
+        static_keys: Tensor,
+        segments: Segments,
+        hidden: Tensor | None = None,
+        training: bool = False,
+    ) -> Outcome:
+        """Retrieve and vote."""
+        config = self.config
+        if not len(memory) or (config.objective == "none" and not config.reads_labels):
+            return self._head_alone(memory, vectors)
+
+        # Cosines are divided by a small temperature, which would magnify half-precision error.
+        with _full_precision(vectors):
+            keys = self.retriever.projected(memory)
+            queries, lengths = self.retriever.project(vectors, keys.center)
+            cosines = queries @ keys.units.T
+            if config.objective == "static":
+                scores = self._static_scores(keys.tensors, static_keys, segments)
+            else:
+                scores = self.retriever.scores(keys, cosines, lengths, keys.lengths)
+            if hidden is not None:
+                scores = scores.masked_fill(hidden, IMPOSSIBLE)
+                cosines = cosines.masked_fill(hidden, -1)
+            to_classes = keys.class_cosines(queries, hidden)
+
+        rows = self._retrieve(scores.detach(), training)
+        top = scores.gather(1, rows)
+        valid = (top > IMPOSSIBLE) & (config.objective != "none")
+        # Encoded again, the neighbors pass the gradient on to the encoder.
+        reencode = training and config.reencode_neighbors and config.objective != "none"
+        neighbors = self._encode_rows(memory, rows) if reencode else keys.tensors.keys[rows]
+        if reencode and config.objective != "static":
+            with _full_precision(vectors):
+                units, key_lengths = self.retriever.project(neighbors, keys.center)
+            fresh = self.retriever.scores(keys, (units * queries[:, None]).sum(-1), lengths, key_lengths)
+            top = fresh.masked_fill(~valid, IMPOSSIBLE)
+            scores = scores.scatter(1, rows, top)
+
+        rows = rows.masked_fill(~valid, -1)
+        decision = Decision(rows, top.log_softmax(1), self._votes(keys, to_classes, vectors, neighbors, rows))
+        familiarity = (cosines.amax(1) + to_classes.amax(1)).detach() / 2
+        return self._outcome(memory, vectors, decision, scores, cosines, familiarity)
+
+    def _votes(
+        self, keys: ProjectedKeys, to_classes: Tensor, vectors: Tensor, neighbors: Tensor, rows: Tensor
+    ) -> Tensor:
+        """Return the [batch, m, classes] logits of P(y | x, z_j). A row of -1 is no neighbor."""
+        memory = keys.tensors.memory
+        valid = rows >= 0
+        head = self.head_logits(vectors, neighbors * valid[..., None])
+        return _combined(memory, head, self._memory_logits(keys, to_classes, rows, valid), self._outputs(memory))
+
+    def _head_alone(self, memory: Memory, vectors: Tensor) -> Outcome:
+        size = len(vectors)
+        outputs = [list(label_class.outputs) for label_class in memory.classes]
+        if not any(outputs):
+            raise empty_memory()
+        head = self.head_logits(vectors, torch.zeros_like(vectors[:, None]))
+        memory_logits = vectors.new_tensor([0.0 if group else IMPOSSIBLE for group in outputs]).expand(size, 1, -1)
+        no_rows = vectors.new_full((size, 1), -1, dtype=torch.long)
+        decision = Decision(no_rows, vectors.new_zeros(size, 1), _combined(memory, head, memory_logits, outputs))
+        no_scores = vectors.new_zeros(size, len(memory))
+        return self._outcome(memory, vectors, decision, no_scores, no_scores, vectors.new_full((size,), math.nan))
+
+    def _outcome(
+        self, memory: Memory, vectors: Tensor, decision: Decision, scores: Tensor, cosines: Tensor, familiarity: Tensor
+    ) -> Outcome:
+        if self.config.has_term:
+            decision = replace(decision, term=partial(self._retrieval_term, memory, vectors, decision, scores))
+        return Outcome(decision, scores, cosines, familiarity)
+
+    def _retrieval_term(
+        self, memory: Memory, vectors: Tensor, decision: Decision, scores: Tensor, labels: Tensor
+    ) -> Tensor:
+        """Compute each input's EM-L or R-L term."""
+        config = self.config
+        log_p = torch_space(memory.multi_label).gold_log_probabilities(decision.votes, labels)
+        if config.objective == "em-l":
+            return (em_loss if config.em_form == "paper" else textbook_em_loss)(decision.log_weights, log_p)
+        is_listwise = config.ranking_form == "listwise"
+        visible = scores > IMPOSSIBLE
+        # Where only the neighbors' vectors vote, a term that reorders them in the encoder undoes the classifier.
+        if config.has_unlabelled_neighbors or (is_listwise and config.listwise_reach == "retriever"):
+            with _full_precision(vectors):
+                keys = self.retriever.projected(memory)
+                queries, lengths = self.retriever.project(vectors.detach(), keys.center)
+                scores = self.retriever.scores(keys, queries @ keys.units.T, lengths, keys.lengths)
+            scores = scores.masked_fill(~visible, IMPOSSIBLE)
+        if is_listwise:
+            relevance = torch_space(memory.multi_label).relevance(labels, self.retriever.tensors(memory).targets)
+            return listwise_loss(scores, relevance * visible)
+        valid = decision.rows >= 0
+        top = scores.gather(1, decision.rows.clamp(min=0)).masked_fill(~valid, IMPOSSIBLE)
+        loss = hinge_loss if config.ranking_form == "hinge" else pairwise_loss
+        return loss(top.log_softmax(1), log_p, valid, config.margin)
+
+    def _retrieve(self, scores: Tensor, training: bool) -> Tensor:
+        """Return the rows of the top m examples. EM-L trains on a sample by P(z | x) instead (Section 3.3)."""
+        objective = self.config.objective
+        count = 1 if objective == "none" else self.config.num_neighbors
+        if objective == "static":
+            # Lexical scores often tie, and `topk` breaks ties differently on each device.
+            return scores.argsort(dim=1, descending=True, stable=True)[:, :count]
+        if objective == "em-l" and training:
+            # The top m after Gumbel noise are a sample without replacement.
+            scores = scores - torch.empty_like(scores).exponential_().log()
+        return scores.topk(min(count, scores.shape[1]), dim=1).indices
+
+    def _outputs(self, memory: Memory) -> list[list[int]]:
+        """List the head outputs that speak for each class. One that has lost all its examples has none."""
+        return [
+            []
+            if self.reads_labels and label_class.was_emptied and not memory.class_sizes[label_class.name]
+            else list(label_class.outputs)
+            for label_class in memory.classes
+        ]
+
+    def _memory_logits(self, keys: ProjectedKeys, to_classes: Tensor, rows: Tensor, valid: Tensor) -> Tensor:
+        """Return what the memory's labels add to the [batch, m, classes] logits."""
+        config = self.config
+        memory = keys.tensors.memory
+        if not config.reads_labels:
+            return to_classes.new_zeros(*rows.shape, len(memory.classes))
+        unlearned = torch.tensor([not group for group in self._outputs(memory)], device=rows.device)
+        memory_logits = to_classes * (config.class_mean_weight or 0.0)
+        memory_logits = memory_logits.masked_fill(unlearned & (keys.counts == 0), IMPOSSIBLE)
+        memory_logits = memory_logits + torch_space(memory.multi_label).prior(keys.counts, len(memory))
+        bonus = config.label_bonus if config.use_memory_labels else 0.0
+        return memory_logits[:, None] + bonus * keys.tensors.label_rows(rows) * valid[..., None]
+
+    def _static_scores(self, tensors: MemoryTensors, static_keys: Tensor, segments: Segments) -> Tensor:
+        """Compute Eq. 3 in logs, so that the softmax over the top m is each similarity's share of their sum."""
+        config = self.config
+        memory = tensors.memory
+
+        def build_index() -> LexicalIndex:
+            documents = self.encoder.segmenter.segments(memory.required_texts(config.static_metric), memory.text_pairs)
+            return LexicalIndex(_tokens(documents), config.encoder_config.vocab_size, config.static_metric)
+
+        if config.has_static_keys:
+            similarity = normalize(static_keys, dim=1) @ normalize(tensors.static_keys, dim=1).T
+        else:
+            index = self.retriever.lexical_index(memory, build_index)
+            similarity = index.scores(_tokens(segments())).to(self.encoder.device)
+        return similarity.clamp(min=1e-6).log()
+
+    def _encode_rows(self, memory: Memory, rows: Tensor) -> Tensor:
+        texts = memory.required_texts("reencode_neighbors")
+        distinct, place = rows.unique(return_inverse=True)
+        chosen = distinct.tolist()
+        pairs = [memory.examples[row].text_pair for row in chosen]
+        is_mail = [(chunks := memory.rows.chunks[row]) and chunks.is_mail for row in chosen]
+        # As in training, a mail is its heaviest part.
+        read = [
+            str(memory.passage(row)) if has_parts else texts[row]
+            for row, has_parts in zip(chosen, is_mail, strict=True)
+        ]
+        inputs = self.encoder.segmenter.read(read, pairs)
+        return self.encoder.vectors(inputs, memory, leave_out=True)[place]
+
+    def _tensor(self, array: np.ndarray) -> Tensor:
+        return torch.from_numpy(array).to(self.encoder.device)
+
+
+class _MixtureAccount(Account):
+    """Its arrays leave the device only if an explanation asks for them."""
+
+    def __init__(self, memory: Memory, outcome: Outcome, weights: np.ndarray, votes: np.ndarray) -> None:
+        self._memory = memory
+        self._outcome = outcome
+        self._weights = weights
+        self._votes = votes
+
+    @cached_property
+    def similarities(self) -> np.ndarray:  # type: ignore[override]
+        return self._outcome.cosines.cpu().numpy()
+
+    @cached_property
+    def closeness(self) -> np.ndarray:  # type: ignore[override]
+        return self._outcome.scores.cpu().numpy()
+
+    def shares(self, text: int, label: int, score: float) -> dict[int, Share]:
+        rows = self._outcome.decision.rows[text].tolist()
+        votes = self._memory.probabilities(self._votes[text])[:, label].tolist()
+        retrieved = zip(rows, self._weights[text].tolist(), votes, strict=True)
+        return {row: Share(weight, vote, weight * vote) for row, weight, vote in retrieved if row >= 0}
+
+
+def mixture_of(model: PreTrainedModel) -> Mixture:
+    """Return a model's mixture, whatever readout it answers with."""
+    return Mixture.of(model._parts.encoder, model.retriever, model.label_head)
+
+
+def _full_precision(like: Tensor) -> AbstractContextManager[object]:
+    return torch.autocast(like.device.type, enabled=False)
+
+
+def _tokens(segments: list[Segment]) -> list[list[int]]:
+    return [first + second for first, second in segments]
+
+
+def _combined(memory: Memory, head: Tensor, memory_logits: Tensor, outputs: list[list[int]]) -> Tensor:
+    return torch_space(memory.multi_label).combine(head, memory_logits, outputs) if any(outputs) else memory_logits

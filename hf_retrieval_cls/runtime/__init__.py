@@ -1,1 +1,0 @@
-"""An exported model, which runs its encoder in ONNX and needs no torch."""
