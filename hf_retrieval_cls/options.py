@@ -1,4 +1,4 @@
-"""The flags of the model and of its training. They are here so that they can be listed and checked before torch loads."""
+"""The flags of the model and of its training, which can be listed and checked before torch loads."""
 
 from dataclasses import dataclass
 

@@ -152,7 +152,7 @@ def test_the_architecture_names_only_what_exists():
     source = "\n".join(path.read_text(encoding="utf-8") for path in files)
     # A name is defined, assigned or declared as a field. Some words of the page name a command or are an example.
     defined = re.findall(r"(?:def|class|function|const) (\w+)|^\s*(?:self\.)?(\w+)(?::| =)", source, re.MULTILINE)
-    known = {name for pair in defined for name in pair} | {"TYPE_CHECKING", "memory_edits.py"}
+    known = {name for pair in defined for name in pair} | {"TYPE_CHECKING", "memory_edits.py", "__init__.py"}
     known |= {"/".join(path.parts[-depth:]) for path in [*files, *ROOT.glob("tests/**/*.py")] for depth in (1, 2, 3)}
     quoted = set(re.findall(r"`([A-Za-z][\w./]*[a-zA-Z])`", page)) - known
     assert not {name for word in quoted for name in word.split(".")} - known

@@ -319,7 +319,6 @@ class HeldOutLabels(HeldOut):
     def log_probabilities(self, temperature: float, none_offset: float = 0.0) -> np.ndarray:
         """Return [n, columns]. T acts inside the mixture, so that a score stays the weighted sum of the votes."""
         scaled = self.logits / temperature + (np.array(self.log_sizes) + none_offset * self.is_none)[:, None]
-        log_sum_exp = scipy("special").logsumexp
         return log_sum_exp((self.log_weights - log_sum_exp(scaled, 2))[..., None] + scaled, 1)
 
     def outcomes(self, calibration: Calibration) -> LabelOutcomes:
@@ -344,7 +343,7 @@ class HeldOutLabels(HeldOut):
             log_p = self.log_probabilities(math.exp(settings[0]), *settings[1:])
             # Capped, so that one wrong label or a class without examples cannot set T alone.
             if_right = np.minimum(-log_p[:, 0], 20)
-            if_wrong = np.minimum(-scipy("special").logsumexp(log_p[:, 1:], 1), 1000)
+            if_wrong = np.minimum(-log_sum_exp(log_p[:, 1:], 1), 1000)
             return float(((1 - doubt) * if_right + doubt * if_wrong).sum() + np.square(settings / spreads).sum() / 2)
 
         log_temperature, *offset = minimize(cost, (3 * spreads).tolist())
@@ -465,6 +464,11 @@ def join_held_out(parts: Sequence[HeldOut]) -> HeldOut:
     for name, fill in (("logits", 0.0), ("log_weights", IMPOSSIBLE)):
         arrays[name] = [_widened(array, width, fill) for array in arrays[name]]
     return replace(parts[0], **{name: np.concatenate(each) for name, each in arrays.items()})
+
+
+def log_sum_exp(values: np.ndarray, axis: int) -> np.ndarray:
+    top = values.max(axis, keepdims=True)
+    return np.log(np.exp(values - top).sum(axis)) + top.squeeze(axis)
 
 
 def minimize(cost: Callable[[np.ndarray], float], limits: Sequence[float]) -> list[float]:

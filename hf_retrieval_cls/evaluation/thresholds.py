@@ -174,12 +174,16 @@ def _likeliest_start(curve: Curve, target: float) -> int:
     sizes = np.diff(curve.kept, prepend=0)
     expected_mistakes = np.cumsum(sizes * (1 - curve.thresholds))
     spread = np.sqrt(np.cumsum(sizes * curve.thresholds * (1 - curve.thresholds)) + 0.25)
-    # The most mistakes with which each point passes, or -1.
-    allowed = scipy("stats").binom.ppf(_ERROR - _RESERVE, curve.kept, 1 - target) - 1
+    allowed = allowed_mistakes(curve.kept, target, _ERROR - _RESERVE)
     if allowed[-1] < 0:
         return len(allowed) - 1
     margins = np.minimum((allowed + 0.5 - expected_mistakes) / spread, _SURE_START)
     return int(np.where(allowed < 0, -np.inf, margins).argmax())
+
+
+def allowed_mistakes(kept: np.ndarray, target: float, error: float) -> np.ndarray:
+    """Return, for each number of kept rows, the most mistakes with which the test passes, or -1."""
+    return np.where(target**kept > error, -1, np.floor(scipy("special").bdtrik(error, kept, 1 - target)))
 
 
 def _p_values(right: np.ndarray, kept: np.ndarray, target: float) -> np.ndarray:

@@ -76,7 +76,7 @@ class Revert:
         if timeline.is_in_force(entry):  # an older edit that has gone meanwhile did not depend on this one
             others = list(filter(timeline.is_in_force, others))
         if found := timeline.conflict(timeline.footprint(revert.last).rests_on, others):
-            raise revert._conflict_with(found[0])
+            raise _conflict(entry, found[0])
         return revert
 
     @property
@@ -195,7 +195,7 @@ class Revert:
             names = [followed(label, entry_id) for label in labels]
             drops = [name for name in names if isinstance(name, Entry)]
             if drops and not (memory.multi_label and example.kind == "example"):  # which only loses the tag
-                raise self._conflict_with(drops[0])
+                raise _conflict(self.entry, drops[0])
             return tuple(name for name in names if not isinstance(name, Entry))
 
         rows = [row for row, example in enumerate(memory.examples) if example.id in given]
@@ -240,9 +240,9 @@ class Revert:
         staying = others if self.timeline.is_in_force(self.last) else [*others, self.last]
         return [self.timeline.chain(entry)[0] for entry in staying]
 
-    def _conflict_with(self, later: Entry) -> EditConflict:
-        advice = "" if later.kind == "purge" else " Take that one back first."
-        return EditConflict(
-            f"Edit {self.entry.id} cannot be taken back, since {cite_entry(later.summary)} depends on it.{advice}",
-            later.summary,
-        )
+
+def _conflict(entry: Entry, later: Entry) -> EditConflict:
+    advice = "" if later.kind == "purge" else " Take that one back first."
+    return EditConflict(
+        f"Edit {entry.id} cannot be taken back, since {cite_entry(later.summary)} depends on it.{advice}", later.summary
+    )

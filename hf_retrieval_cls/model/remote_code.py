@@ -66,7 +66,7 @@ def _flattened(module: str, needed: tuple[str, ...]) -> tuple[str, list[str]]:
         if not indent or target in needed:
             imported.append(target)
             return f"{indent}from .{_flat_name(target)} import {names}"
-        lines = ["from .support import from_package"]
+        lines = [f"from .{_flat_name('support')} import from_package"]
         lines += [f'{name} = from_package("{target}", "{name}")' for name in names.split(", ")]
         return "\n".join(indent + line for line in lines)
 
@@ -76,4 +76,5 @@ def _flattened(module: str, needed: tuple[str, ...]) -> tuple[str, list[str]]:
 
 
 def _flat_name(module: str) -> str:
-    return module.replace(".", "_")
+    # A folder of the user's may well have an `options.py` of its own.
+    return module.replace(".", "_") if "." in module else f"package_{module}"

@@ -95,12 +95,18 @@ def test_a_phrase_that_all_examples_of_one_class_have_and_no_other_is_named(enco
         assert "in no other" not in diagnosis_of(instant(encoder, rows), OTHERS)
 
 
-def test_a_fit_without_a_report_imports_only_the_diagnosis(encoder):
+def test_a_plain_fit_imports_nothing_that_only_a_report_or_a_workbook_needs(encoder):
     code = """
 import sys
 from hf_retrieval_cls import fit
-from tests.support import run_python, toy_rows
-fit(toy_rows(), encoder=sys.argv[1], quality="instant")
-print(*(name for name in sys.modules if name.startswith(("hf_retrieval_cls.evaluation.", "matplotlib"))))
+fit("examples/tickets.csv", encoder=sys.argv[1], quality="instant")
+print(*sys.modules)
 """
-    assert run_python("-c", code, encoder).stdout.split() == ["hf_retrieval_cls.evaluation.diagnosis"]
+    loaded = set(run_python("-c", code, encoder).stdout.split())
+    unneeded = {"matplotlib", "openpyxl", "python_calamine", "pandas", "py3langid", "evaluate", "datasets"}
+    unneeded |= {
+        "hf_retrieval_cls.evaluation.evaluation",
+        "hf_retrieval_cls.review",
+        "hf_retrieval_cls.training.trainer",
+    }
+    assert "hf_retrieval_cls.evaluation.diagnosis" in loaded and not loaded & unneeded

@@ -15,6 +15,14 @@ def test_the_interval_of_a_share(right):
     assert thresholds.binomial_interval(right, 12) == pytest.approx(expected, abs=1e-8)
 
 
+@pytest.mark.parametrize("target", [0.001, 0.3, 0.9, 0.999])
+def test_the_mistakes_that_a_test_allows(target):
+    kept = np.arange(1, 3001)
+    allowed = thresholds.allowed_mistakes(kept, target, 0.08)
+    assert (stats.binom.cdf(allowed, kept, 1 - target) <= 0.08).all()
+    assert (stats.binom.cdf(allowed + 1, kept, 1 - target) > 0.08).all()
+
+
 def test_the_search_follows_a_narrow_valley_and_keeps_its_limits():
     def valley(point):
         return 10 * (point[0] - 2 * point[1]) ** 2 + (point[1] - 0.7) ** 2

@@ -111,7 +111,7 @@ def read(text):
 
 def parts_of(text):
     reading = read_mail(text, skips_references=True)
-    return [reading.text[start:end] for start, end, _ in reading._parts]
+    return [reading.text[start:end] for start, end, _ in reading.parts]
 
 
 @pytest.mark.parametrize("below", THREADS)
@@ -181,7 +181,7 @@ def test_the_words_that_introduce_a_reference_are_a_part_and_not_the_message():
     for text in ("My card is lost. Order number 123456.", "Order number 123456. My card is lost."):
         assert sorted(parts_of(text)) == ["My card is lost.", "Order number."]
         reading = read_mail(text, skips_references=True)
-        assert [reading.text[start:end] for start, end, prior in reading._parts if prior > 0] == ["My card is lost."]
+        assert [reading.text[start:end] for start, end, prior in reading.parts if prior > 0] == ["My card is lost."]
     assert parts_of("Ref AB-123456: my card is lost") == ["Ref:", "my card is lost"]
     assert parts_of("Hello, cancel order 123456") == parts_of("I have waited long. Where is order 123456?") == []
 

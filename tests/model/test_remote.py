@@ -113,13 +113,13 @@ def test_only_what_a_model_needs_is_shipped(outcome):
     def shipped(name):
         return {path.stem for path in (outcome[2] / name).glob("*.py")}
 
-    optional = {"model_mixture_readout", "model_mixture_heads", "fusion_layers", "model_adapters", "model_exporting"}
+    optional = {"papers_mixture", "papers_heads", "papers_fusion", "model_adapters", "model_exporting"}
     assert {name: optional & shipped(name) for name in ("instant", "kernel", "bert", "search", "adapter")} == {
         "instant": set(),
-        "kernel": {"model_mixture_heads"},
-        "bert": {"model_mixture_readout"},
-        "search": {"model_mixture_readout", "model_mixture_heads", "fusion_layers"},
-        "adapter": {"model_mixture_readout", "model_adapters"},
+        "kernel": {"papers_heads"},
+        "bert": {"papers_mixture"},
+        "search": {"papers_mixture", "papers_heads", "papers_fusion"},
+        "adapter": {"papers_mixture", "model_adapters"},
     }
 
 
@@ -151,5 +151,5 @@ print(json.dumps([type(model).__module__.partition(".")[0], agreement["same_answ
         env = client_environment(hub, tmp_path / "home") | {"HF_MODULES_CACHE": str(tmp_path / "modules")}
         output = run_python("-c", code, outcome[2] / "instant", cwd=tmp_path, env=env).stdout
     assert json.loads(output.splitlines()[-1]) == ["transformers_modules", 1.0, True]
-    assert (tmp_path / "mixture" / "model_mixture_readout.py").exists()
+    assert (tmp_path / "mixture" / "papers_mixture.py").exists()
     assert "| music | 1 |" in (tmp_path / "copy" / "README.md").read_text()

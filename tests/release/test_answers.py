@@ -50,6 +50,8 @@ ENTRIES = {
     "apply": "added relabelled labels",
     "rename-class": "old new",
     "merge-classes": "labels into",
+    "threshold": "threshold target_precision",
+    "revert": "reverted of",
 }
 
 
