@@ -53,7 +53,7 @@ def _data(args: argparse.Namespace) -> str:
 
 def _how_to_label(memory: Memory) -> str:
     other = "" if memory.none_label is None else f" A text that fits no class is {memory.none_label!r}."
-    if memory.space.allows(()):
+    if memory.multi_label:
         other = " Join several tags with a bar, and write `(none)` for no tag."
     return f"Label every row under `correction`, and then `memory apply` the sheet.{other}"
 

@@ -187,7 +187,7 @@ def _agreed(corrections: dict[str, LabelSet], place: str) -> LabelSet:
 def _without_no_tags(labels: LabelSet, space: LabelSpace, known: ClassIndex, place: str) -> LabelSet:
     if known.find(NO_TAGS) is not None or NO_TAGS not in map(label_key, labels):
         return space.checked(labels, place)
-    if len(labels) > 1 or not space.allows(()):
+    if len(labels) > 1 or not space.multi_label:
         raise UsageError(
             f"{place} has {quote_values(labels)}. {NO_TAGS!r} stands alone, for a text without any tag, in a model "
             "of tags. Give the class that you mean, such as the model's none_label, or clear the cell to skip the row."

@@ -24,7 +24,7 @@ Piece = str | list[int]
 Span = tuple[int, int]
 Decode = Callable[[list[list[int]]], list[str]]
 # A text is read up to this many times `max_length`, in at most so many chunks.
-WINDOWS = 8
+MOST_LENGTHS = 8
 MOST_CHUNKS = 32
 # A mail program breaks its lines sooner than this, so the break after a longer line is the writer's own.
 _LONG_LINE = 40
@@ -112,7 +112,7 @@ class Layout:
     @property
     def text_limit(self) -> int:
         """How many tokens of a single text are read."""
-        return self.text_budget * (1 if self.line_breaks is None else WINDOWS)
+        return self.text_budget * (1 if self.line_breaks is None else MOST_LENGTHS)
 
     @cached_property
     def reserved(self) -> frozenset[int]:
@@ -326,9 +326,6 @@ def _without_fragments(paragraphs: list[Span], texts: list[str]) -> list[Span]:
 def _says_something(text: str) -> bool:
     """Ask for two words, as in "Cancel it", or for eight among markup, whose own names count as words."""
     return len(_WORD.findall(text)) >= (8 if _MARKUP.search(text) else 2)
-
-
-# From texts to the tokens that a model reads, and through any network to their keys.
 
 
 class Tokens(Protocol):

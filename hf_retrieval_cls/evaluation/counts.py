@@ -210,7 +210,7 @@ def _corrected(tally: Tally, checks: np.ndarray) -> tuple[np.ndarray, np.ndarray
     noise = np.maximum(residuals.var(0), tally.variances / tally.texts) / len(checks) * others**2
     raw = _partly_corrected(uncorrected, scored + others * mean, noise)
     estimate = np.clip(raw, 0, others)
-    if not memory.space.allows(()):  # every text has one label, so the shares add up to 1
+    if not memory.multi_label:  # every text has one label, so the shares add up to 1
         estimate *= others / estimate.sum()
 
     # The other texts are a sample too, so their own mean residual varies as well.

@@ -230,7 +230,7 @@ def _against(other: Classifier, scored: Scored, predictions: list[Prediction], p
 
     def answer(found: Prediction) -> list[Label]:
         """Return the tags, or the likeliest class whatever the threshold."""
-        return found.labels if space.allows(()) else [found.best_label]
+        return found.labels if space.multi_label else [found.best_label]
 
     answered = [
         Answered(row.id, row.number, row.text, row.labels, answer(predictions[number]), answer(old))

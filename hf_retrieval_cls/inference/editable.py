@@ -131,9 +131,6 @@ class Inspectable(ABC):
         return self._parts.store.memory
 
 
-# The methods that users call to edit a model's memory, and to take edits back.
-
-
 def _in_turn(
     method: Callable[Concatenate["Editable", Arguments], Result],
 ) -> Callable[Concatenate["Editable", Arguments], Result]:

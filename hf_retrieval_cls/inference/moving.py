@@ -1,13 +1,13 @@
 """Moving a memory, with its history, to another encoder. The examples are the truth, and only their keys change."""
 
-from collections.abc import Sequence
 from dataclasses import replace
+from itertools import accumulate
 
 import numpy as np
 
 from ..encoding.tokens import Encoder, encode_missing
 from ..memory.edits import pool_chunks
-from ..memory.history import Edit, History, append_entry, removed_examples
+from ..memory.history import Entry, History, append_entry
 from ..memory.labels import Label
 from ..memory.memory import LabelClass, Memory
 from ..memory.report import Action
@@ -32,7 +32,9 @@ class Mover:
         def encode(texts: list[str], pairs: list[str | None]) -> Encoded:
             return pool_chunks(self._target, self._encoder.encode(texts, pairs), leave_out=True)
 
-        examples = self._movable([*live.examples, *removed_examples(history)])
+        timeline = Timeline(live, history)
+        examples = self._staying(timeline)
+        examples += [example for entry in history for _, example in self._held_by(timeline, entry)]
         wanted = [(example.text or "", example.text_pair) for example in examples]
         self._known = encode_missing(self._known, wanted, encode)
 
@@ -43,51 +45,73 @@ class Mover:
     def moved(self, live: Memory, history: History) -> tuple[Memory, History]:
         """Return the live examples, classes, thresholds and history, with the encoder's keys and settings."""
         self.encode_ahead(live, history)
-        names = self.names(live, history)
+        timeline = Timeline(live, history)
+        own_rows = self._own_rows(timeline)
         memory = replace(
             self._target.following(live),
-            rows=self._keyed(self._movable(live.examples)) + self._derived_rows(live, names),
-            classes=self._classes(live, names),
+            rows=self._keyed(self._staying(timeline)) + own_rows[None],
+            classes=self._classes(live, self.names(live, history)),
             threshold=live.threshold,
             fields=live.fields,
         )
         left_out = np.flatnonzero([example.kind not in self._kinds for example in live.examples])
         entries = []
         for entry in history:
-            undo = replace(
-                entry.undo,
-                inserted=self._keyed(self._movable(entry.undo.inserted.examples)),
-                positions=self._positions(entry.undo, left_out),
-            )
-            entries.append(replace(entry, undo=undo))
+            held = self._held_by(timeline, entry)
+            inserted = self._keyed([example for _, example in held])
+            if entry.id in own_rows:
+                inserted += own_rows[entry.id]
+            # Each goes back to its place among the rows that stay, and the encoder's own go to the end.
+            places = [position - int(np.searchsorted(left_out, position)) for position, _ in held]
+            places += [len(memory)] * (len(inserted) - len(held))
+            positions = tuple(accumulate(places, lambda previous, place: max(previous + 1, place)))
+            entries.append(replace(entry, undo=replace(entry.undo, inserted=inserted, positions=positions)))
         return memory, tuple(entries)
 
-    def _movable(self, examples: Sequence[Example]) -> list[Example]:
-        return [example for example in examples if example.kind in self._kinds]
+    def _held_by(self, timeline: Timeline, entry: Entry) -> list[tuple[int, Example]]:
+        """Return the rows that reverting the entry can bring back, each after its position."""
+        kinds = set(self._kinds)
+        # The encoder has no row for the name of a class that was dropped or described before its time.
+        if "description" in kinds and timeline.chain(entry)[0].id <= self._last_entry_id:
+            kinds.add("name")
+        rows = zip(entry.undo.positions, entry.undo.inserted.examples, strict=True)
+        return [(position, example) for position, example in rows if example.kind in kinds]
+
+    def _staying(self, timeline: Timeline) -> list[Example]:
+        """Return the user's rows, and those of class names that a revert has brought back since the encoder's time."""
+        reverts = [entry for entry in timeline.since(self._last_entry_id) if not timeline.is_in_force(entry)]
+        returned = {one.id for entry in reverts for _, one in self._held_by(timeline, timeline.chain(entry)[0])}
+        return [one for one in timeline.memory.examples if one.kind in self._kinds or one.id in returned]
 
     def _keyed(self, examples: list[Example]) -> Rows:
         return self._known.of_texts((example.text or "", example.text_pair) for example in examples).as_rows(examples)
 
-    def _positions(self, undo: Edit, left_out: np.ndarray) -> tuple[int, ...]:
-        """Return where the removed examples go back to, now that the rows `left_out` are no longer before them."""
-        positions: list[int] = []
-        for position, example in zip(undo.positions, undo.inserted.examples, strict=True):
-            if example.kind in self._kinds:
-                shifted = position - int(np.searchsorted(left_out, position))
-                positions.append(max(shifted, positions[-1] + 1 if positions else 0))  # no two share a place
-        return tuple(positions)
+    def _own_rows(self, timeline: Timeline) -> dict[int | None, Rows]:
+        """Sort the encoder's class names and pseudo-labels by the later edit that takes them away, or None."""
+        describers: dict[object, tuple[int, Label]] = {}
+        for entry in timeline.since(self._last_entry_id):
+            if entry.kind == "describe" and timeline.is_in_force(entry):
+                for (label,) in (change.after.labels for change in timeline.changes(entry) if change.after):
+                    describers.setdefault(timeline.followed(label, entry.id), (entry.id, label))
 
-    def _derived_rows(self, live: Memory, names: dict[Label, Label | None]) -> Rows:
-        """Return the encoder's class names and pseudo-labels, less the names of classes that are described by now."""
-        described = {example.labels for example in live.examples if example.kind == "description"}
-        rows = []
-        examples = []
+        names = timeline.present_names(self._target.labels, self._last_entry_id)
+        fates = {label: timeline.followed(label, self._last_entry_id) for label in names}
+        groups: dict[int | None, dict[int, Example]] = {None: {}}
         for row, example in enumerate(self._target.examples):
-            name = names[example.labels[0]] if example.kind in DERIVED_KINDS else None
-            if name is not None and not (example.kind == "name" and (name,) in described):
-                rows.append(row)
-                examples.append(replace(example, labels=(name,)))
-        return replace(self._target.rows.take(rows), examples=tuple(examples))
+            if example.kind not in DERIVED_KINDS:
+                continue
+            fate = fates[example.labels[0]]
+            holder, name = None, names[example.labels[0]]
+            if example.kind == "name" and fate in describers:
+                holder, name = describers[fate]
+            elif isinstance(fate, Entry):
+                holder, name = fate.id, fate.summary["label"]
+            if name is not None:
+                groups.setdefault(holder, {})[row] = replace(example, labels=(name,))
+        return {
+            holder: replace(self._target.rows.take(list(rows)), examples=tuple(rows.values()))
+            for holder, rows in groups.items()
+        }
 
     def _classes(self, live: Memory, names: dict[Label, Label | None]) -> tuple[LabelClass, ...]:
         """Give each live class the head outputs of the encoder's classes that have become it."""

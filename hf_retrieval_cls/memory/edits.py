@@ -144,17 +144,17 @@ def drop_class(memory: Memory, label: object) -> Memory:
     """Remove a class with its examples. Those that had it as a tag only lose it."""
     (index,) = class_indices([label], memory.labels, "The class to drop")
     name = memory.classes[index].name
-    may_be_bare = memory.space.allows(())
-    kept = memory.filtered(lambda example: example.labels != (name,) or (may_be_bare and example.kind == "example"))
+    kept = memory.filtered(lambda one: one.labels != (name,) or (memory.multi_label and one.kind == "example"))
     return _without_classes(_with_labels_moved(kept, {name}, None), {name}, "That would leave too few")
 
 
 def describe(memory: Memory, encoded: Encoded, labels: Sequence[object], kind: Kind = "description") -> Memory:
     """Make these texts the descriptions of their classes, in place of earlier ones. A name gives way to any other."""
     memory, names = _with_classes(memory, labels)
-    # New ids, so that an id never means two texts in neighboring versions.
+    # The history goes by ids, so none may come to mean another text.
+    era = f"{memory.last_entry_id}." if memory.last_entry_id else ""
     taken = {str(example.id) for example in memory.examples}
-    ids = (name for number in count() if (name := f"{kind} {number}") not in taken)
+    ids = (name for number in count() if (name := f"{kind} {era}{number}") not in taken)
     examples = tuple(
         Example(next(ids), text, None, (name,), kind=kind) for text, name in zip(encoded.texts, names, strict=True)
     )

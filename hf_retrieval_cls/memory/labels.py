@@ -249,6 +249,7 @@ def one_per_group(given: np.ndarray, probabilities: np.ndarray, groups: Groups, 
 
 
 class LabelSpace(Protocol):
+    multi_label: bool
     field: str  # the name of a row's labels in what users read and write
     explanation_fields: tuple[str, ...]  # the fields of an explanation that only this kind fills
     problem_type: str | None  # transformers' name for it
@@ -304,6 +305,7 @@ class LabelSpace(Protocol):
 
 
 class OneLabel(LabelSpace):
+    multi_label = False
     field = "label"
     explanation_fields = ()
     problem_type = None
@@ -364,6 +366,7 @@ class OneLabel(LabelSpace):
 
 
 class Tags(LabelSpace):
+    multi_label = True
     field = "labels"
     explanation_fields = ("tag_neighbors",)
     problem_type = "multi_label_classification"

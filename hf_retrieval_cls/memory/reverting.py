@@ -111,8 +111,11 @@ class Revert:
             differing ^= {self.timeline.chain(entry)[-1].id}
             ways_back.setdefault(differing, way)  # a known one is shorter: the entries in between cancel out
             if not differing:
-                return reduce(lambda memory, step: step.undo.apply(memory), way, self.timeline.memory)
-        return None
+                break
+        # The entries of another encoder's time know nothing of this one's own rows.
+        if differing or (len(way) > 1 and any(step.kind == "retrain" for step in way)):
+            return None
+        return reduce(lambda memory, step: step.undo.apply(memory), way, self.timeline.memory)
 
     def new_version(self) -> Memory:
         """Return the memory without the entry's work, and with that of all others."""
@@ -243,6 +246,7 @@ class Revert:
 
 def _conflict(entry: Entry, later: Entry) -> EditConflict:
     advice = "" if later.kind == "purge" else " Take that one back first."
+    reason = "stands in the way" if "reverted" in entry.summary else "depends on it"
     return EditConflict(
-        f"Edit {entry.id} cannot be taken back, since {cite_entry(later.summary)} depends on it.{advice}", later.summary
+        f"Edit {entry.id} cannot be taken back, since {cite_entry(later.summary)} {reason}.{advice}", later.summary
     )

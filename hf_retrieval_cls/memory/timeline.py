@@ -28,21 +28,22 @@ Aspect = Literal[
     "class",  # one that is made, ended, merged into or given a threshold, by its `label_key`
     "name",  # that no longer means its class
     "members",  # of a class that gains an example
+    "description",  # of a class
     "threshold",  # of a class, or with an empty key the model's
-    "model",  # its "encoder", any of its "thresholds", a "split" of a merged class, or "anything"
+    "model",  # its "encoder", any of its "thresholds" or "merges", the "split" of one, or "anything"
 ]
-Mark = tuple[Aspect, str]
+Element = tuple[Aspect, str]
 
 
-def marks(aspect: Aspect, keys: Iterable[object]) -> set[Mark]:
+def elements(aspect: Aspect, keys: Iterable[object]) -> set[Element]:
     return {(aspect, str(key)) for key in keys}
 
 
 class Footprint(NamedTuple):
     """An entry conflicts with whatever rests on something that it changes."""
 
-    changes: set[Mark]
-    rests_on: set[Mark]  # what must be as the entry left it, for it to be taken back
+    changes: set[Element]
+    rests_on: set[Element]  # what must be as the entry left it, for it to be taken back
 
 
 class EditConflict(UsageError):
@@ -89,7 +90,7 @@ class Timeline:
             self._chains[entry.id] = self._chains.get(entry.summary.get("reverted"), [])
             self._chains[entry.id].append(entry)
         self._class_edits = [entry for entry in history if entry.kind in CLASS_EDITS]
-        self._unread = _changes_newest_first(memory, history)
+        self._unread = self._changes_newest_first()
         self._changes: dict[int, list[Changed]] = {}
 
     def chain(self, entry: Entry) -> list[Entry]:
@@ -123,34 +124,37 @@ class Timeline:
         rows = [change for change in self.changes(entry) if not (is_class_edit and change.before and change.after)]
         labelled = [change.after for change in self.changes(entry) if change.after]
         # An erasure leaves itself, and may leave other entries, with nothing but their ids.
-        examples = marks("example", [change.example.id for change in rows] or ids_in(summary))
-        classes = marks("class", classes_made(entry) | classes_ended(entry) | classes_named(entry))
-        changes = examples | classes | marks("model", ["anything"])
-        changes |= marks("text", (change.example.digest for change in rows))
-        changes |= marks("answer", (row.after.digest for row in rows if row.after and row.after.is_by_people))
-        changes |= marks("name", classes_ended(entry) - classes_made(entry))
-        changes |= marks("members", label_keys({label for example in labelled for label in example.labels}))
+        examples = elements("example", [change.example.id for change in rows] or ids_in(summary))
+        classes = elements("class", classes_made(entry) | classes_ended(entry) | classes_named(entry))
+        changes = examples | classes | elements("model", ["anything"])
+        changes |= elements("text", (change.example.digest for change in rows))
+        changes |= elements("answer", (row.after.digest for row in rows if row.after and row.after.is_by_people))
+        changes |= elements("name", classes_ended(entry) - classes_made(entry))
+        changes |= elements("members", label_keys({label for example in labelled for label in example.labels}))
 
-        returning = [change.example for change in rows if not change.after and change.example.source == "person"]
-        rests_on = examples | marks("answer", (example.digest for example in returning))
-        rests_on |= marks("name", classes_made(entry)) | marks("threshold", classes_made(entry))
+        rests_on = set(examples)
+        for returning in (row.example for row in rows if not row.after and row.example.source != "check"):
+            rests_on |= elements("text" if returning.source == "machine" else "answer", [returning.digest])
+        rests_on |= elements("name", classes_made(entry)) | elements("threshold", classes_made(entry))
         if is_class_edit:
-            rests_on |= classes | marks("members", classes_ended(entry) - classes_made(entry))
+            rests_on |= classes | elements("members", classes_ended(entry) - classes_made(entry))
         if entry.kind == "drop-class":  # dropping it again would take other people's examples along
-            rests_on |= marks("members", classes_named(entry))
-        if entry.kind == "merge-classes":  # an encoder that has learned the merged class cannot tell its parts apart
-            changes |= marks("model", ["split"] if "out_of" in summary else [])
-            rests_on |= marks("model", ["encoder"])
+            rests_on |= elements("members", classes_named(entry))
+        if entry.kind == "describe":
+            changes |= elements("description", label_keys(label for example in labelled for label in example.labels))
+        if entry.kind == "merge-classes":  # an encoder or a description of the merged class is not of its parts
+            changes |= elements("model", ["merges", "split"] if "out_of" in summary else ["merges"])
+            rests_on |= elements("model", ["encoder"]) | elements("description", classes_named(entry))
         if entry.kind == "threshold":  # which suits the scores of one encoder
-            threshold = marks("threshold", classes_named(entry) or [""])
-            changes |= threshold | marks("model", ["thresholds"])
-            rests_on |= threshold | classes | marks("model", ["encoder"])
+            threshold = elements("threshold", classes_named(entry) or [""])
+            changes |= threshold | elements("model", ["thresholds"])
+            rests_on |= threshold | classes | elements("model", ["encoder"])
         if entry.kind == "retrain":
-            changes |= marks("model", ["encoder", "thresholds"])
-            rests_on |= marks("model", ["encoder", "thresholds", "split"])
+            changes |= elements("model", ["encoder", "thresholds"])
+            rests_on |= elements("model", ["encoder", "thresholds", "merges"])
         return Footprint(changes, rests_on)
 
-    def conflict(self, rests_on: Collection[Mark], entries: Sequence[Entry]) -> tuple[Entry, Mark] | None:
+    def conflict(self, rests_on: Collection[Element], entries: Sequence[Entry]) -> tuple[Entry, Element] | None:
         """Return the newest of these entries that changed any of that, with what it changed."""
         for entry in reversed(entries):
             if met := self.footprint(entry).changes.intersection(rests_on):
@@ -177,18 +181,24 @@ class Timeline:
             names[label] = None if index is None else self.memory.classes[index].name
         return names
 
-
-def _changes_newest_first(memory: Memory, history: History) -> Iterator[tuple[int, list[Changed]]]:
-    rows = {example.id: example for example in memory.examples}
-    for entry in reversed(history):
-        undo = entry.undo
-        if entry.kind == "retrain":  # before it, the ids of the model's own rows meant others
-            rows = {name: example for name, example in rows.items() if example.kind not in DERIVED_KINDS}
-        changes = [Changed(None, rows.pop(name)) for name in undo.removed if name in rows]
-        changes += [Changed(earlier, rows[earlier.id]) for earlier in undo.with_its_labels(rows)]
-        changes += [Changed(example, None) for example in undo.inserted.examples]
-        rows |= {change.before.id: change.before for change in changes if change.before}
-        yield entry.id, changes
+    def _changes_newest_first(self) -> Iterator[tuple[int, list[Changed]]]:
+        rows = {example.id: example for example in self.memory.examples}
+        swaps: set[int] = set()  # the retrainings that part the encoder of that time from today's
+        for entry in reversed(self.history):
+            undo = entry.undo
+            if entry.kind == "retrain":
+                swaps ^= {self.chain(entry)[0].id}
+            changes = [Changed(None, rows[name]) for name in undo.removed if name in rows]
+            changes += [Changed(earlier, rows[earlier.id]) for earlier in undo.with_its_labels(rows)]
+            if swaps:  # under another encoder, the id of one of the model's own rows meant another row
+                changes = [change for change in changes if change.example.kind not in DERIVED_KINDS]
+            changes += [Changed(example, None) for example in undo.inserted.examples]
+            for change in changes:
+                if change.before:
+                    rows[change.before.id] = change.before
+                else:
+                    del rows[change.example.id]
+            yield entry.id, changes
 
 
 def classes_made(entry: Entry) -> frozenset[str]:
@@ -201,8 +211,8 @@ def classes_ended(entry: Entry) -> frozenset[str]:
 
 
 def classes_named(entry: Entry) -> frozenset[str]:
-    """Return the class that the entry merged into, split, dropped or gave a threshold."""
-    names = (entry.summary.get("into"), entry.summary.get("out_of"), entry.summary.get("label"))
+    """Return the class that the entry named, merged into, split, dropped or gave a threshold."""
+    names = map(entry.summary.get, ("new", "into", "out_of", "label"))
     return label_keys(name for name in names if name is not None)
 
 

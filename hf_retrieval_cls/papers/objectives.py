@@ -11,7 +11,7 @@ from torch.nn.functional import logsigmoid, one_hot
 
 from ..memory.memory import Memory
 
-# Implements the equations of Yu et al. (2023). Each gives one value per input.
+# Each of these gives one value per input.
 #
 # `log_r` is log P(z_j | x) and `log_p` is log P(gold | x, z_j), both [batch, m]. `valid` is false for the places that a
 # memory of fewer than m usable examples cannot fill.

@@ -14,7 +14,7 @@ from typing import ClassVar, TypeVar
 from filelock import FileLock, Timeout
 from safetensors import SafetensorError
 
-from ..memory.history import History, MemoryStore, retraining_ids
+from ..memory.history import History, MemoryStore
 from ..memory.labels import label_key, label_keys
 from ..memory.memory import Memory, Threshold
 from ..memory.rows import DERIVED_KINDS, Example
@@ -105,7 +105,7 @@ def save_folder(take_contents: Callable[[], AnyContents], folder: Path) -> AnyCo
         provenance.before_save.forget(folder.resolve())
         provenance.visit(folder.resolve(), manifest, contents.stamp)
         if replaced or (contents.history and contents.history[-1].kind == "retrain"):
-            drop_unneeded(folder, contents.history)
+            drop_unneeded(folder, contents.memory, contents.history)
     if replaced:
         warn_of_what_goes(folder, replaced, contents.memory)
     elif previous and HISTORY in previous.files and not contents.include_texts:
@@ -352,9 +352,13 @@ def keep_encoder(store: MemoryStore, save: Callable[[Path], object], provenance:
         save_encoder(store, save, store.memory, kept)
 
 
-def drop_unneeded(folder: Path, history: History) -> None:
-    """Delete the kept encoders that no recent entry of the history leads back to."""
-    needed = retraining_ids(history)[-MOST_KEPT:]
+def drop_unneeded(folder: Path, memory: Memory, history: History) -> None:
+    """Keep only the encoders from before the last retrainings in force, and those that a revert can bring back."""
+    timeline = Timeline(memory, history)
+    swaps = [entry for entry in history if entry.kind == "retrain"]
+    newest = max((entry.id for entry in swaps if "reverted" not in entry.summary), default=0)
+    needed = [entry.id for entry in timeline.since(among=swaps)][-MOST_KEPT:]
+    needed += [entry.id for entry in swaps if entry.id > newest and entry is timeline.chain(entry)[-1]]
     for path in (folder / EARLIER_ENCODERS).glob("*"):
         if path.name.isdecimal() and int(path.name) not in needed:
             shutil.rmtree(path, ignore_errors=True)  # the save has been made, and must not be reported as failed

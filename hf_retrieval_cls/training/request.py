@@ -249,7 +249,7 @@ def _checked_groups(given: str | Sequence[str] | None, examples: Examples, class
     if given is None:
         return tuple(examples.saved.exactly_one) if examples.saved else ()
     prefixes = as_list(given, "exactly_one")
-    if prefixes and not examples.space.allows(()):
+    if prefixes and not examples.multi_label:
         raise UsageError(
             f"exactly_one is for tags, and each of these rows has one label. Give {flag('multi_label', True)}."
         )

@@ -1,4 +1,7 @@
-"""From a chosen encoder to a model with its memory, and with the scores of the rows that measure it."""
+"""From a chosen encoder to a model with its memory, and with the scores of the rows that measure it.
+
+Read `make_model` first. The schedule, the training of one model and the folds, which it uses, stand before it.
+"""
 
 import copy
 import math
@@ -291,6 +294,9 @@ def pool_of(parts: Parts, rows: list[Row]) -> Rows:
 
 def score_beside_pool(parts: Parts, pool: Rows, unseen: Unseen) -> HeldOut:
     return score_with_pseudo_labels(parts.scorer(), pool, SUREST_SHARE, unseen.encoded, unseen.gold, unseen.rows)
+
+
+# The run as a whole.
 
 
 @dataclass(frozen=True)

@@ -300,3 +300,30 @@ def test_whatever_was_reverted_and_restored_undoing_all_gives_the_first_scores(t
         while True:
             classifier.undo()
     assert state(classifier) == first
+
+
+def test_descriptions_conflict_only_with_those_of_their_class_and_with_its_merge():
+    classifier = new_classifier()
+    classifier.merge_classes("sport", "food")
+    for described in ({"food": "tea"}, {"food": "cake"}, {"weather": "wind"}):
+        classifier.describe_classes(described)
+    classifier.revert(3)
+    with pytest.raises(UsageError, match="since edit 2 "):
+        classifier.revert(1)
+
+
+def test_a_renaming_to_the_same_name_leaves_undo_working():
+    classifier = new_classifier()
+    classifier.rename_class("food", "meals"), classifier.rename_class("meals", "meals")
+    with pytest.raises(UsageError, match="since edit 2 "):
+        classifier.revert(1)
+    classifier.undo(), classifier.undo()
+    assert classifier.labels == ["food", "sport", "weather"]
+
+
+def test_a_machine_s_label_does_not_come_back_beside_itself():
+    classifier = new_classifier()
+    classifier.add_examples("tea", "food", source="machine"), classifier.undo()
+    classifier.add_examples("tea", "food", source="machine")
+    with pytest.raises(UsageError, match=r"since edit 3 .* stands in the way"):
+        classifier.revert(2)

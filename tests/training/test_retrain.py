@@ -1,11 +1,14 @@
 """`retrain`: its verdict, its swap, and the edits that it carries over."""
 
+import random
 import shutil
+from contextlib import suppress
 
 import numpy as np
 import pytest
 
 from hf_retrieval_cls import UsageError, fit, load, retrain
+from hf_retrieval_cls.memory.timeline import EditConflict
 from hf_retrieval_cls.training import retraining
 from tests.serving import client_of, eventually
 from tests.support import ROOT, instant, scores, tagged_rows, toy_rows
@@ -96,7 +99,7 @@ def test_a_swap_is_reverted_past_later_edits_and_that_is_reverted_in_turn(
     with editing(folder) as model:
         model.revert(back["id"])
     np.testing.assert_allclose(scores(load(folder)), new_scores, atol=1e-4)
-    assert load(folder).threshold == new_threshold and len(list(folder.glob("earlier_encoders/[0-9]*"))) == 2
+    assert load(folder).threshold == new_threshold and len(list(folder.glob("earlier_encoders/[0-9]*"))) == 1
     with editing(folder) as model:
         model.undo()
     np.testing.assert_allclose(scores(load(folder)), scores(old), atol=1e-3)
@@ -288,3 +291,43 @@ def test_a_candidate_is_measured_after_training_and_compared_by_its_folds(encode
     result = retrain(tmp_path, max_steps=1, dry_run=True)
     assert made[0].estimate["method"].startswith("2-fold") and result["new"]["accuracy"] == made[0].estimate["accuracy"]
     assert result["comparison"]["rows"] == len(made[0]._parts.store.memory.used["training"]) == 24
+
+
+CLASS_EDITS = [
+    lambda model: model.rename_class(model.labels[0], f"{model.labels[0]} too"),
+    lambda model: model.merge_classes(model.labels[:2], f"{model.labels[1]} and more"),
+    lambda model: model.drop_class(model.labels[1]),
+    lambda model: model.describe_classes({model.labels[0]: "tea and rain"}),
+    lambda model: model.relabel(model.examples()[0]["id"], model.labels[-1]),
+]
+
+
+def rows_of(model):
+    return sorted((row.kind, row.text, row.labels) for row in model._parts.store.memory.examples)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_the_rows_for_class_names_keep_their_classes_through_retrainings_and_reverts(
+    encoder, tmp_path, always_passing, monkeypatch, seed
+):
+    monkeypatch.setattr("hf_retrieval_cls.training.filling.agreement", lambda *_: 9.0)
+    generator = random.Random(seed)
+    more = [
+        {"text": f"{name} {word}", "label": name} for name in ("music", "travel") for word in ("tea", "ball", "sun")
+    ]
+    model = instant(encoder, [*toy_rows(), *more], output_dir=tmp_path, pooling="mean", bf16=False)
+    first = rows_of(model), model.predict("tea")[0].scores
+    assert sum(kind == "name" for kind, *_ in first[0]) == 5
+    for step, edit in enumerate(generator.sample(CLASS_EDITS, 4)):
+        with editing(tmp_path) as model:
+            edit(model)
+        if step in (seed % 2, 2):
+            assert retrain(tmp_path, num_neighbors=6 + step)["swapped"]
+    left = [entry["id"] for entry in load(tmp_path).history()]
+    while left:
+        entry_id = left[-1] if seed < 3 else generator.choice(left)
+        with suppress(EditConflict), editing(tmp_path) as model:
+            model.revert(entry_id)
+            left.remove(entry_id)
+    model = load(tmp_path)
+    assert (rows_of(model), model.predict("tea")[0].scores) == (first[0], pytest.approx(first[1], abs=1e-5))

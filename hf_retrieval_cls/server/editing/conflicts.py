@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from ...memory.labels import label_keys
-from ...memory.timeline import EditConflict, Mark, Timeline, cite_entry, marks
+from ...memory.timeline import EditConflict, Element, Timeline, cite_entry, elements
 from ...support import quote_values
 from ..served import Version
 
@@ -20,13 +20,13 @@ class Subject:
     is_threshold: bool = False
     is_everything: bool = False
 
-    def in_words(self) -> dict[Mark, str]:
-        """Return its marks, each with what a message calls it."""
-        words = dict.fromkeys(marks("text", self.digests) | marks("example", self.ids), "this text")
+    def in_words(self) -> dict[Element, str]:
+        """Return its elements, each with what a message calls it."""
+        words = dict.fromkeys(elements("text", self.digests) | elements("example", self.ids), "this text")
         for label in (*self.labels, *self.whole_classes):
-            words |= dict.fromkeys(marks("name", label_keys([label])), f"the class {quote_values([label])}")
+            words |= dict.fromkeys(elements("name", label_keys([label])), f"the class {quote_values([label])}")
         for label in self.whole_classes:
-            words |= dict.fromkeys(marks("members", label_keys([label])), f"the class {quote_values([label])}")
+            words |= dict.fromkeys(elements("members", label_keys([label])), f"the class {quote_values([label])}")
         if self.is_threshold:
             words["model", "thresholds"] = "the threshold"
         if self.is_everything:
@@ -43,8 +43,8 @@ def check_unchanged(subject: Subject, seen: Version, present: Version, timeline:
         raise EditConflict("Nothing was saved, since what you saw is older than the history.")
     words = subject.in_words()
     if found := timeline.conflict(words, timeline.since(seen.last_entry_id)):
-        entry, mark = found
+        entry, element = found
         raise EditConflict(
-            f"Nothing was saved. Since you saw it, {words[mark]} has been changed by {cite_entry(entry.summary)}.",
+            f"Nothing was saved. Since you saw it, {words[element]} has been changed by {cite_entry(entry.summary)}.",
             entry.summary,
         )

@@ -101,7 +101,7 @@ class Tickets:
         """Work out what an answer asks for. No labels at all mean "none of these", which may be a new class."""
         memory = self.memory
         none_label = None
-        if labels is None and memory.space.allows(()):
+        if labels is None and memory.multi_label:
             labels = ()
         elif labels is None:
             none_label = NONE_OF_THESE if memory.none_label is None else memory.none_label
