@@ -1,6 +1,6 @@
 """Labels that come after the first examples: a reviewed sheet's corrections, checks and a machine's labels.
 
-`read_labels` reads any one such table, and `with_checks_and_machine_labels` joins several to a person's examples.
+`read_labels` reads any one such table, and `joined_with` joins one to a person's examples.
 """
 
 import re
@@ -231,27 +231,18 @@ def _holds_classes(name: str, cells: list[str], known: ClassIndex) -> bool:
     return naming > 0 and 2 * naming >= len(cells)
 
 
-def with_checks_and_machine_labels(
-    examples: Examples,
-    checks: DataSource | None,
-    machine_labelled: DataSource | None,
-    options: ReadOptions,
-    none_label: Label | None,
+def joined_with(
+    examples: Examples, data: DataSource, source: LabelSource, options: ReadOptions, none_label: Label | None
 ) -> Examples:
-    """Join these tables to the examples. The reading `options` apply to each where they fit."""
-    tables: dict[LabelSource, DataSource | None] = {"check": checks, "machine": machine_labelled}
-    for source, data in tables.items():
-        if data is None:
-            continue
-        multi_label = examples.multi_label if examples else options.multi_label
-        reading = replace(options.for_other_file(examples.fields), multi_label=multi_label)
-        more, _ = read_labels(data, reading, examples.classes, source)
-        if not more:
-            raise UsageError(f"{more.name} has no labelled row. Fill in its `correction` column, or leave it out.")
-        if examples.saved is not None:
-            more = without_erased(more, examples.saved)
-        examples = _joined(examples, more, none_label)
-    return examples
+    """Join a table of checks or of a machine's labels to the examples. The reading `options` apply where they fit."""
+    multi_label = examples.multi_label if examples else options.multi_label
+    reading = replace(options.for_other_file(examples.fields), multi_label=multi_label)
+    more, _ = read_labels(data, reading, examples.classes, source)
+    if not more:
+        raise UsageError(f"{more.name} has no labelled row. Fill in its `correction` column, or leave it out.")
+    if examples.saved is not None:
+        more = without_erased(more, examples.saved)
+    return _joined(examples, more, none_label)
 
 
 def without_erased(examples: Examples, memory: Memory) -> Examples:

@@ -1,7 +1,6 @@
-"""The methods that users call to look at a model's memory, to edit it, and to take edits back."""
+"""The methods that users call to edit a model's memory, and to take edits back."""
 
 import copy
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from functools import wraps
 from itertools import chain
@@ -24,111 +23,27 @@ from ..memory.edits import (
     with_next_revision,
 )
 from ..memory.erasing import Doomed, describe_erased
-from ..memory.history import PURGE_STAYS, Change, Summarize, append_entry, stale_threshold
+from ..memory.history import PURGE_STAYS, Change, Summarize, append_entry
 from ..memory.inputs import Inputs, Records, Texts, as_list, is_single, one_each, read_records, text_digest
 from ..memory.labels import Descriptions, Label, class_indices, described_classes, label_keys, required_label
-from ..memory.memory import Memory, example_records
+from ..memory.memory import Memory
 from ..memory.reverting import Revert
 from ..memory.rows import DERIVED_KINDS, ExampleId, LabelSource, Origin
 from ..memory.timeline import Timeline
-from ..support import JsonObject, UsageError, flag, logger, quote_value, spelling_hint
+from ..support import UsageError, flag, logger, quote_value, spelling_hint
 from .erasing import Erasure, Findings, erase_examples, erase_phrase
+from .inspectable import Inspectable
 from .readouts import Readout
-from .scorer import BLIND, Parts
+from .scorer import BLIND
 
 if TYPE_CHECKING:
-    from ..memory.report import Action, ActionName, Estimate, HistoryEntry
+    from ..memory.report import Action, ActionName, HistoryEntry
 
 Ids = ExampleId | Iterable[ExampleId | None]
 Labels = Label | Iterable[Label | Iterable[Label]]
 _MOST_NOTES = 12
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
-
-
-class Inspectable(ABC):
-    """A model whose memory can be looked at. Nothing here changes it."""
-
-    @property
-    @abstractmethod
-    def _parts(self) -> Parts:
-        """The encoder, the readout and the store. All of this package uses them, and no program of a user may."""
-
-    @property
-    def labels(self) -> list[Label]:
-        """The classes, in the order of the logits.
-
-        Example:
-            >>> model.labels
-            ['Billing', 'Login']
-        """
-        return self._memory.labels
-
-    @property
-    def threshold(self) -> float | None:
-        """The score under which `predict` abstains, or withholds a tag.
-
-        Example:
-            >>> model.threshold is None
-            True
-        """
-        memory = self._memory
-        return memory.least_score if memory.threshold else memory.space.default_threshold(memory.least_score)
-
-    @property
-    def threshold_is_stale(self) -> bool:
-        """Whether the memory has been edited since the threshold was set. `reestimate` sets it again.
-
-        Example:
-            >>> model.set_threshold(0.6)
-            >>> model.relabel(0, "Login")
-            >>> model.threshold_is_stale
-            True
-        """
-        return stale_threshold(self._memory) is not None
-
-    @property
-    def estimate(self) -> "Estimate | None":
-        """The accuracy to expect, or None if it was not measured.
-
-        `on` says what it is about: "checks" are the real traffic, which is usually worse than "examples". It has
-        `accuracy`, its 95% `accuracy_interval`, `macro_f1`, `ece` (None where these were not the calibrated scores),
-        the `rows` and the `method` that it comes from, and whether edits have made it `stale`. For tags, `accuracy`
-        is the share of texts with exactly their tags, and `micro_f1` has a `micro_f1_interval`. With checks it also
-        has the day of the `newest_check`. docs/checks.md describes its `answers` and `with_machine`.
-
-        Example:
-            >>> low, high = model.estimate["accuracy_interval"]
-            >>> low <= model.estimate["accuracy"] <= high
-            True
-        """
-        memory = self._memory
-        if "estimate" not in memory.report:
-            return None
-        estimate = copy.deepcopy(memory.report["estimate"])
-        if "answers" in memory.report:
-            estimate["answers"] = memory.report["answers"].copy()
-            if estimate.get("on") != "checks":  # a saved model may have a bound that no checks stand behind
-                estimate["answers"]["precision_lower_bound"] = None
-        return {"on": "examples", "stale": estimate.pop("revision") != memory.revision, **estimate}
-
-    def examples(self) -> list[JsonObject]:
-        """List the memory.
-
-        Returns:
-            Rows that `fit` can train on, with `id`, `text`, `label` or `labels`, and any `text_pair`. With checks or
-            machine labels, each also has its `source`, and the `draw` that a check is from.
-
-        Example:
-            >>> model.examples()[0]
-            {'id': 0, 'text': 'I was charged twice', 'label': 'Billing'}
-        """
-        memory = self._memory
-        return example_records(memory, memory.own_examples)
-
-    @property
-    def _memory(self) -> Memory:
-        return self._parts.store.memory
 
 
 def _in_turn(
@@ -465,7 +380,7 @@ class Editable(Inspectable):
             earlier = self._earlier_model(revert.last.id)
             parts = earlier._parts
             mover = Mover(parts.encoder, parts.store.memory, parts.store.memory.last_entry_id, takes_descriptions=True)
-            memory, history = mover.moved(live, revert.timeline.history)
+            memory, history = mover.moved(revert.timeline)
             entry = next(entry for entry in history if entry.id == revert.entry.id)
             reverted = _reverted(Revert(Timeline(with_chunk_weights(memory), history), entry), parts.readout)
             parts.store.restore(*with_swap_entry(live, reverted, history, revert.action()))

@@ -26,37 +26,37 @@ class Mover:
         self._kinds = ("example", "description") if takes_descriptions else ("example",)
         self._known = Encoded.of_rows(target.without_kinds(*DERIVED_KINDS).rows)
 
-    def encode_ahead(self, live: Memory, history: History) -> None:
+    def encode_ahead(self, timeline: Timeline) -> None:
         """Encode the texts that are new in this version, which is the slow part of moving it."""
 
         def encode(texts: list[str], pairs: list[str | None]) -> Encoded:
             return pool_chunks(self._target, self._encoder.encode(texts, pairs), leave_out=True)
 
-        timeline = Timeline(live, history)
         examples = self._staying(timeline)
-        examples += [example for entry in history for _, example in self._held_by(timeline, entry)]
+        examples += [example for entry in timeline.history for _, example in self._held_by(timeline, entry)]
         wanted = [(example.text or "", example.text_pair) for example in examples]
         self._known = encode_missing(self._known, wanted, encode)
 
-    def names(self, live: Memory, history: History) -> dict[Label, Label | None]:
+    def names(self, timeline: Timeline) -> dict[Label, Label | None]:
         """Return what each of the encoder's classes is called in this version, or None for one that is gone."""
-        return Timeline(live, history).present_names(self._target.labels, self._last_entry_id)
+        return timeline.present_names(self._target.labels, self._last_entry_id)
 
-    def moved(self, live: Memory, history: History) -> tuple[Memory, History]:
+    def moved(self, timeline: Timeline) -> tuple[Memory, History]:
         """Return the live examples, classes, thresholds and history, with the encoder's keys and settings."""
-        self.encode_ahead(live, history)
-        timeline = Timeline(live, history)
-        own_rows = self._own_rows(timeline)
+        self.encode_ahead(timeline)
+        live = timeline.memory
+        names = self.names(timeline)
+        own_rows = self._own_rows(timeline, names)
         memory = replace(
             self._target.following(live),
             rows=self._keyed(self._staying(timeline)) + own_rows[None],
-            classes=self._classes(live, self.names(live, history)),
+            classes=self._classes(live, names),
             threshold=live.threshold,
             fields=live.fields,
         )
         left_out = np.flatnonzero([example.kind not in self._kinds for example in live.examples])
         entries = []
-        for entry in history:
+        for entry in timeline.history:
             held = self._held_by(timeline, entry)
             inserted = self._keyed([example for _, example in held])
             if entry.id in own_rows:
@@ -86,7 +86,7 @@ class Mover:
     def _keyed(self, examples: list[Example]) -> Rows:
         return self._known.of_texts((example.text or "", example.text_pair) for example in examples).as_rows(examples)
 
-    def _own_rows(self, timeline: Timeline) -> dict[int | None, Rows]:
+    def _own_rows(self, timeline: Timeline, names: dict[Label, Label | None]) -> dict[int | None, Rows]:
         """Sort the encoder's class names and pseudo-labels by the later edit that takes them away, or None."""
         describers: dict[object, tuple[int, Label]] = {}
         for entry in timeline.since(self._last_entry_id):
@@ -94,14 +94,14 @@ class Mover:
                 for (label,) in (change.after.labels for change in timeline.changes(entry) if change.after):
                     describers.setdefault(timeline.followed(label, entry.id), (entry.id, label))
 
-        names = timeline.present_names(self._target.labels, self._last_entry_id)
         fates = {label: timeline.followed(label, self._last_entry_id) for label in names}
         groups: dict[int | None, dict[int, Example]] = {None: {}}
         for row, example in enumerate(self._target.examples):
             if example.kind not in DERIVED_KINDS:
                 continue
             fate = fates[example.labels[0]]
-            holder, name = None, names[example.labels[0]]
+            holder = None
+            name = names[example.labels[0]]
             if example.kind == "name" and fate in describers:
                 holder, name = describers[fate]
             elif isinstance(fate, Entry):
@@ -126,12 +126,8 @@ class Mover:
 
 def with_measurements(memory: Memory, measured: Memory) -> Memory:
     """Take the calibration, the thresholds and the figures of another version of the same model."""
-    thresholds = {label_class.name: label_class.threshold for label_class in measured.classes}
     return replace(
-        memory,
-        classes=tuple(
-            replace(label_class, threshold=thresholds.get(label_class.name)) for label_class in memory.classes
-        ),
+        memory.with_class_thresholds({label_class.name: label_class.threshold for label_class in measured.classes}),
         calibration=measured.calibration,
         threshold=measured.threshold,
         report=measured.report,

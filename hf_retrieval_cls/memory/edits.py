@@ -20,7 +20,7 @@ from .labels import (
     label_keys,
     required_label,
 )
-from .memory import LabelClass, Memory, Threshold
+from .memory import Memory, Threshold
 from .rows import Chunks, Encoded, Example, ExampleId, KeyedTexts, Kind, Origin
 
 _NEAREST = 3
@@ -275,8 +275,7 @@ def _with_classes(memory: Memory, labels: Sequence[object]) -> tuple[Memory, lis
         is_number = are_numbers and re.fullmatch(r"0|-?[1-9][0-9]{0,17}", str(label)) is not None
         names.append(distinct_label(int(label) if is_number else label, names))
     if unknown:
-        no_key = np.zeros_like(memory.classes[0].name_key)
-        added = tuple(LabelClass(name, (), no_key) for name in names[len(memory.classes) :])
+        added = tuple(map(memory.blank_class, names[len(memory.classes) :]))
         memory = replace(memory, classes=memory.classes + added)
     return memory, [names[index] for index in class_indices(cleaned, names, "labels")]
 

@@ -342,6 +342,14 @@ class Memory:
     def with_class(self, index: int, changed: LabelClass) -> Self:
         return replace(self, classes=(*self.classes[:index], changed, *self.classes[index + 1 :]))
 
+    def blank_class(self, name: Label) -> LabelClass:
+        """Return a class of which this memory's encoder and head know nothing."""
+        return LabelClass(name, (), np.zeros_like(self.classes[0].name_key))
+
+    def with_class_thresholds(self, thresholds: Mapping[Label | None, Threshold | None]) -> Self:
+        """Give each class the threshold under its name, or none."""
+        return replace(self, classes=tuple(replace(old, threshold=thresholds.get(old.name)) for old in self.classes))
+
     def with_report(self, **entries: Unpack["Report"]) -> Self:
         return replace(self, report=self.report | entries)
 

@@ -8,8 +8,6 @@ from dataclasses import dataclass, replace
 from functools import cache, reduce
 from typing import TYPE_CHECKING, Self
 
-import numpy as np
-
 from ..support import UsageError, quote_value
 from .edits import (
     drop_class,
@@ -23,7 +21,7 @@ from .edits import (
 from .history import Entry
 from .inputs import plain_value
 from .labels import Label, LabelSet, class_indices, label_key
-from .memory import LabelClass, Memory
+from .memory import Memory
 from .rows import Example, ExampleId
 from .timeline import (
     CLASS_EDITS,
@@ -152,8 +150,7 @@ class Revert:
         names = self.timeline.present_names([old.name for old in undo.inserted_classes], self.last.id)
         thresholds = {names[old.name]: old.threshold for old in undo.inserted_classes}
         return replace(
-            memory,
-            classes=tuple(replace(present, threshold=thresholds.get(present.name)) for present in memory.classes),
+            memory.with_class_thresholds(thresholds),
             calibration=undo.calibration or memory.calibration,
             threshold=undo.threshold,
             report=undo.report or memory.report,
@@ -167,19 +164,17 @@ class Revert:
         if self.last.kind not in CLASS_EDITS:
             return memory
 
-        def blank(name: Label) -> LabelClass:
-            return LabelClass(name, (), np.zeros_like(memory.classes[0].name_key))
-
         # What another encoder knew of a class is of no use to this one.
         is_same_encoder = not any(entry.kind == "retrain" for entry in self.timeline.since(self.last.id))
         earlier = {old.name: old for old in undo.inserted_classes}
         classes = list(memory.classes)
         for index, present in enumerate(classes):
             if is_same_encoder and label_key(present.name) in classes_named(self.last):  # the merge's target
-                classes[index] = earlier.get(present.name, blank(present.name))
+                classes[index] = earlier.get(present.name, memory.blank_class(present.name))
         for position, old in zip(undo.class_positions, undo.inserted_classes, strict=True):
             if label_key(old.name) in classes_ended(self.last):
-                classes.insert(position, old if is_same_encoder else replace(blank(old.name), is_none=old.is_none))
+                blank = replace(memory.blank_class(old.name), is_none=old.is_none)
+                classes.insert(position, old if is_same_encoder else blank)
         return replace(memory, classes=tuple(classes))
 
     def _with_given_labels(self, memory: Memory) -> Memory:

@@ -33,6 +33,7 @@ Aspect = Literal[
     "model",  # its "encoder", any of its "thresholds" or "merges", the "split" of one, or "anything"
 ]
 Element = tuple[Aspect, str]
+Chains = dict[int | None, list[Entry]]  # by the id of each of their entries
 
 
 def elements(aspect: Aspect, keys: Iterable[object]) -> set[Element]:
@@ -84,20 +85,21 @@ class Timeline:
     def __init__(self, memory: Memory, history: History) -> None:
         self.memory = memory
         self.history = history
-        self._chains: dict[int | None, list[Entry]] = {}
+        self._chains: Chains = {}
         for entry in history:
             # A revert of an entry that is too old to be kept starts a chain of its own.
             self._chains[entry.id] = self._chains.get(entry.summary.get("reverted"), [])
             self._chains[entry.id].append(entry)
         self._class_edits = [entry for entry in history if entry.kind in CLASS_EDITS]
-        self._unread = self._changes_newest_first()
+        # No method, since its generator would hold this object in a cycle, and with it an old memory's keys.
+        self._unread = _changes_newest_first(memory, history, self._chains)
         self._changes: dict[int, list[Changed]] = {}
 
     def chain(self, entry: Entry) -> list[Entry]:
         return self._chains[entry.id]
 
     def is_in_force(self, entry: Entry) -> bool:
-        """Say whether the edit that starts this entry's chain is."""
+        """Say whether the edit that starts this entry's chain is in force."""
         return len(self.chain(entry)) % 2 == 1
 
     def taken_back_by(self, entry: Entry) -> Entry | None:
@@ -120,33 +122,36 @@ class Timeline:
 
     def footprint(self, entry: Entry) -> Footprint:
         summary = entry.summary
+        made = classes_made(entry)
+        ended = classes_ended(entry)
+        named = classes_named(entry)
         is_class_edit = entry.kind in CLASS_EDITS
         rows = [change for change in self.changes(entry) if not (is_class_edit and change.before and change.after)]
-        labelled = [change.after for change in self.changes(entry) if change.after]
+        filled = label_keys({label for change in self.changes(entry) if change.after for label in change.after.labels})
         # An erasure leaves itself, and may leave other entries, with nothing but their ids.
         examples = elements("example", [change.example.id for change in rows] or ids_in(summary))
-        classes = elements("class", classes_made(entry) | classes_ended(entry) | classes_named(entry))
+        classes = elements("class", made | ended | named)
         changes = examples | classes | elements("model", ["anything"])
         changes |= elements("text", (change.example.digest for change in rows))
         changes |= elements("answer", (row.after.digest for row in rows if row.after and row.after.is_by_people))
-        changes |= elements("name", classes_ended(entry) - classes_made(entry))
-        changes |= elements("members", label_keys({label for example in labelled for label in example.labels}))
+        changes |= elements("name", ended - made)
+        changes |= elements("members", filled)
 
         rests_on = set(examples)
         for returning in (row.example for row in rows if not row.after and row.example.source != "check"):
             rests_on |= elements("text" if returning.source == "machine" else "answer", [returning.digest])
-        rests_on |= elements("name", classes_made(entry)) | elements("threshold", classes_made(entry))
+        rests_on |= elements("name", made) | elements("threshold", made)
         if is_class_edit:
-            rests_on |= classes | elements("members", classes_ended(entry) - classes_made(entry))
+            rests_on |= classes | elements("members", ended - made)
         if entry.kind == "drop-class":  # dropping it again would take other people's examples along
-            rests_on |= elements("members", classes_named(entry))
+            rests_on |= elements("members", named)
         if entry.kind == "describe":
-            changes |= elements("description", label_keys(label for example in labelled for label in example.labels))
+            changes |= elements("description", filled)
         if entry.kind == "merge-classes":  # an encoder or a description of the merged class is not of its parts
             changes |= elements("model", ["merges", "split"] if "out_of" in summary else ["merges"])
-            rests_on |= elements("model", ["encoder"]) | elements("description", classes_named(entry))
+            rests_on |= elements("model", ["encoder"]) | elements("description", named)
         if entry.kind == "threshold":  # which suits the scores of one encoder
-            threshold = elements("threshold", classes_named(entry) or [""])
+            threshold = elements("threshold", named or [""])
             changes |= threshold | elements("model", ["thresholds"])
             rests_on |= threshold | classes | elements("model", ["encoder"])
         if entry.kind == "retrain":
@@ -181,24 +186,25 @@ class Timeline:
             names[label] = None if index is None else self.memory.classes[index].name
         return names
 
-    def _changes_newest_first(self) -> Iterator[tuple[int, list[Changed]]]:
-        rows = {example.id: example for example in self.memory.examples}
-        swaps: set[int] = set()  # the retrainings that part the encoder of that time from today's
-        for entry in reversed(self.history):
-            undo = entry.undo
-            if entry.kind == "retrain":
-                swaps ^= {self.chain(entry)[0].id}
-            changes = [Changed(None, rows[name]) for name in undo.removed if name in rows]
-            changes += [Changed(earlier, rows[earlier.id]) for earlier in undo.with_its_labels(rows)]
-            if swaps:  # under another encoder, the id of one of the model's own rows meant another row
-                changes = [change for change in changes if change.example.kind not in DERIVED_KINDS]
-            changes += [Changed(example, None) for example in undo.inserted.examples]
-            for change in changes:
-                if change.before:
-                    rows[change.before.id] = change.before
-                else:
-                    del rows[change.example.id]
-            yield entry.id, changes
+
+def _changes_newest_first(memory: Memory, history: History, chains: Chains) -> Iterator[tuple[int, list[Changed]]]:
+    rows = {example.id: example for example in memory.examples}
+    swaps: set[int] = set()  # the retrainings that part the encoder of that time from today's
+    for entry in reversed(history):
+        undo = entry.undo
+        if entry.kind == "retrain":
+            swaps ^= {chains[entry.id][0].id}
+        changes = [Changed(None, rows[name]) for name in undo.removed if name in rows]
+        changes += [Changed(earlier, rows[earlier.id]) for earlier in undo.with_its_labels(rows)]
+        if swaps:  # under another encoder, the id of one of the model's own rows meant another row
+            changes = [change for change in changes if change.example.kind not in DERIVED_KINDS]
+        changes += [Changed(example, None) for example in undo.inserted.examples]
+        for change in changes:
+            if change.before:
+                rows[change.before.id] = change.before
+            else:
+                del rows[change.example.id]
+        yield entry.id, changes
 
 
 def classes_made(entry: Entry) -> frozenset[str]:

@@ -133,7 +133,7 @@ class _OneLabel:
 
 
 class _Tags:
-    """The same for tags. Given a neighbor, each tag is a choice of its own."""
+    """This label space is for tags. Given a neighbor, each tag is a choice of its own."""
 
     centers = True  # a sigmoid does not, so their mean is taken off
 

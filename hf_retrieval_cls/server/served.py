@@ -233,7 +233,10 @@ class SharedValue(LastValue[Result]):
         self._lock = threading.Lock()
 
     def of(self, memory: Memory, build: Callable[[], Result], *, may_be_old: bool = False) -> Result:
-        """With `may_be_old`, the result for an earlier version will do, unless it may hold a text that is purged."""
+        """Return the result for this version of the memory.
+
+        With `may_be_old`, an earlier version's will do, unless it may hold a text that has been erased since.
+        """
         if may_be_old and (entry := self._entry):
             _, purged, result = entry
             if purged == memory.purged:

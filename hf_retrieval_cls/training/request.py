@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from ..data.examples import Examples, check_unique_ids, load_examples, read_descriptions
-from ..data.origins import with_checks_and_machine_labels
+from ..data.origins import joined_with
 from ..data.sources import DataSource
 from ..data.table import ReadOptions
 from ..encoding.mail import read_mail
@@ -136,8 +136,10 @@ def read_request(
     check_unique_ids(examples)
     if none_label is None and examples.saved is not None:
         none_label = examples.saved.none_label
-    if checks is not None or machine_labelled is not None:
-        examples = with_checks_and_machine_labels(examples, checks, machine_labelled, reading, none_label)
+    if checks is not None:
+        examples = joined_with(examples, checks, "check", reading, none_label)
+    if machine_labelled is not None:
+        examples = joined_with(examples, machine_labelled, "machine", reading, none_label)
     if flags.get("clean_mail") is not False:
         examples = _with_messages(examples)
     may_prompt = True

@@ -224,9 +224,10 @@ class _Run:
         if not self.first.rows and _is_same_model(self.live._parts, self.candidate._parts):
             return self.unchanged()
         joined = self._joined(saved)
-        moved, _ = self.mover.moved(joined.memory, joined.history)
+        timeline = Timeline(joined.memory, joined.history)
+        moved, _ = self.mover.moved(timeline)
         live = Snapshot(self.live._parts.readout, saved.memory)
-        names = self.mover.names(joined.memory, joined.history)
+        names = self.mover.names(timeline)
         fold_answers = {
             digest: [name for label in labels if (name := names[label]) is not None]
             for digest, labels in self.fold_answers.items()
@@ -242,7 +243,7 @@ class _Run:
         save_encoder(self.candidate._parts.store, self.candidate.save_pretrained, self.fitted, work / "new")
         save_encoder(self.live._parts.store, self.live.save_pretrained, judged.memory, work / "old")
         latest = self.read()
-        self.mover.encode_ahead(latest.memory, latest.history)
+        self.mover.encode_ahead(Timeline(latest.memory, latest.history))
 
         with lock_promptly(self.folder):
             saved = self.read()
@@ -251,7 +252,7 @@ class _Run:
             if not verdict.passes:
                 return verdict
             joined = self._joined(saved)
-            memory, history = self.mover.moved(joined.memory, joined.history)
+            memory, history = self.mover.moved(Timeline(joined.memory, joined.history))
             measured = with_measurements(memory, verdict.measured)
             memory, history = with_swap_entry(joined.memory, measured, history, {"action": "retrain"})
             kept = earlier_encoder(self.folder, memory.last_entry_id)

@@ -2,6 +2,7 @@
 
 import random
 import re
+import weakref
 from contextvars import copy_context
 
 import pytest
@@ -327,3 +328,13 @@ def test_a_machine_s_label_does_not_come_back_beside_itself():
     classifier.add_examples("tea", "food", source="machine")
     with pytest.raises(UsageError, match=r"since edit 3 .* stands in the way"):
         classifier.revert(2)
+
+
+def test_a_timeline_is_freed_without_the_garbage_collector():
+    classifier = new_classifier()
+    classifier.relabel(0, "sport")
+    timeline = Timeline(*classifier.store.snapshot())
+    assert timeline.changes(timeline.history[0])
+    reference = weakref.ref(timeline)
+    del timeline
+    assert reference() is None
