@@ -4,7 +4,7 @@ from os import PathLike
 from typing import TYPE_CHECKING, TypeAlias
 
 from .storage.reader import ACCESS_OPTIONS, Source
-from .support import UsageError, quote_values
+from .support import UsageError, full_install_needed, quote_values
 
 if TYPE_CHECKING:
     from .inference.exported import ExportedClassifier
@@ -33,7 +33,8 @@ def load(name: str | PathLike[str], **options: object) -> Model:
     source = Source(name, options)
     config = source.config()
     if "runtime" not in config:
-        from .model.modeling import model_class_for
+        with full_install_needed():
+            from .model.modeling import model_class_for
 
         return model_class_for(config.get("model_type")).from_pretrained(name, **options)
     from .inference.exported import load_exported

@@ -95,6 +95,19 @@ def require(module: str, package: str, purpose: str) -> ModuleType:
         raise UsageError(f"{purpose} needs a library that is missing. Run: pip install {package}") from error
 
 
+@contextmanager
+def full_install_needed() -> Iterator[None]:
+    """Say what to install where an import finds a library missing, as torch is in a light install."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise ModuleNotFoundError(
+            f"This needs {error.name}, which is not installed. A light install only runs exported models. Install the "
+            "full hf-retrieval-cls in its place, with its dependencies.",
+            name=error.name,
+        ) from error
+
+
 def require_transformers() -> None:
     """Name the version that is needed, before an older one fails on some import of ours."""
     versions = importlib.import_module("transformers.utils.versions")

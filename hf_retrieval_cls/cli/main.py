@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
 
 from ..memory.history import EDITOR
-from ..support import IS_COMMAND, UsageError, hide_notes, logger
+from ..support import IS_COMMAND, UsageError, full_install_needed, hide_notes, logger
 from .deploy import register_export, register_push, register_serve
 from .evaluate import register_audit, register_count, register_evaluate
 from .flags import Parser, hyphenated
@@ -44,19 +44,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     token = IS_COMMAND.set(True)
     editor = EDITOR.set(_user_name())
     try:
-        with _logging_to_stderr():
+        with _logging_to_stderr(), full_install_needed():
             return _run_command(parser, argv)
     except BrokenPipeError:
         # The reader has left, as `head` does. Python would otherwise fail again when it flushes stdout at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    except (UsageError, OSError) as error:
+    except (UsageError, OSError, ModuleNotFoundError) as error:
         print(f"error: {error}", file=sys.stderr)
-        return 2
-    except ModuleNotFoundError as error:  # in an install for an exported model, or without an extra
-        print(
-            f"error: this needs {error.name}. Install hf_retrieval_cls with its dependencies and extras.",
-            file=sys.stderr,
-        )
         return 2
     except KeyboardInterrupt:
         return 130

@@ -3,6 +3,7 @@
 import copy
 import io
 import logging
+import re
 import tempfile
 import warnings
 from collections.abc import Iterator
@@ -39,33 +40,7 @@ from .network import RetrievalPreTrainedModel, readout_name
 if TYPE_CHECKING:
     from onnx import ModelProto
 
-_REQUIREMENTS = """\
-# Install these first, and then hf_retrieval_cls itself with `pip install --no-deps`. That is a complete install.
-filelock>=3.16
-numpy>=2
-onnxruntime>=1.24,<2
-safetensors>=0.8
-tokenizers~={tokenizers}
-wrapt>=1.17
-# For measuring, as on new checks.
-scipy>=1.13
-# For reading HTML.
-inscriptis>=2.7
-lxml>=5
-# For the commands, which read and write tables.
-chardet>=7.8,<8
-openpyxl>=3.1
-python-calamine>=0.11
-pyyaml>=6
-tqdm
-webencodings>=0.6
-# For `retrieval-cls serve`.
-fastapi>=0.132
-jinja2>=3.1
-joblib>=1.4
-prometheus-client>=0.21
-uvicorn>=0.58
-"""
+_REQUIREMENTS = Path(__file__).with_name("light_requirements.txt")
 _CHECKED_TEXTS = 500
 # How far a key may be off, relative to its length: in float32, and where either side has fewer bits.
 _MOST_KEY_ERROR = 1e-3
@@ -163,7 +138,9 @@ def _write_fixed_files(model: RetrievalPreTrainedModel, folder: Path, int8: bool
     write_graph(model._parts.encoder, folder / GRAPH, int8=int8)
     model.tokenizer.backend_tokenizer.save(str(folder / TOKENIZER))
     # The version of tokenizers is the one that made the memory's tokens.
-    (folder / REQUIREMENTS).write_text(_REQUIREMENTS.format(tokenizers=tokenizers.__version__), encoding="utf-8")
+    pin = f"tokenizers~={tokenizers.__version__}"
+    requirements = re.sub(r"(?m)^tokenizers.*", pin, _REQUIREMENTS.read_text(encoding="utf-8"))
+    (folder / REQUIREMENTS).write_text(requirements, encoding="utf-8")
     checksums = {name: file_checksum(folder / name) for name in (GRAPH, TOKENIZER)}
     return FixedFiles(folder, {**checksums, REQUIREMENTS: None})
 
