@@ -101,6 +101,11 @@ def _register_lora_targets(peft: ModuleType) -> None:
         peft.utils.TRANSFORMERS_MODELS_TO_LORA_TARGET_MODULES_MAPPING[f"retrieval-augmented-{kind}"] = targets
 
 
+def _register_tag_columns(dask_dataframe: ModuleType) -> None:
+    import_module(".inference.frames", __name__).register_with_dask(dask_dataframe)
+
+
 # Registering loads torch, which takes seconds, so it waits until a program imports transformers.
 register_post_import_hook(_register_auto_classes, "transformers")
 register_post_import_hook(_register_lora_targets, "peft")
+register_post_import_hook(_register_tag_columns, "dask.dataframe")

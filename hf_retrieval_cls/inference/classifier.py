@@ -11,8 +11,9 @@ from ..memory.edits import pool_chunks
 from ..memory.inputs import Inputs, Records, Texts, plain_value
 from ..support import UsageError, logger, progress_bar, quote_value, quote_values
 from .editable import Editable
-from .prediction import Prediction, frame_columns
-from .scorer import word_effects
+from .frames import frame_columns, result_columns
+from .prediction import Prediction
+from .scorer import Scorer, word_effects
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -34,7 +35,8 @@ class Classifier(Editable):
 
         Args:
             texts: One text, or a list, array or Series of them. A blank or missing one gets no label. Records work
-                too, as dicts, a DataFrame or a Dataset, with the columns that the model was made from.
+                too, with the columns that the model was made from: dicts, a dict of lists, a DataFrame, a Dataset or an
+                Arrow table.
             text_pairs: The second text of each.
             batch_size: Texts per pass through the encoder.
             progress: Show a bar on a terminal.
@@ -48,7 +50,8 @@ class Classifier(Editable):
             >>> [prediction.label for prediction in model.predict(["I was charged twice", ""])]
             ['Billing', None]
         """
-        return self._predict(self._records(texts, text_pairs), batch_size, progress, at_least_one, explain=False)
+        records = self._records(texts, text_pairs)
+        return self._predict(self._parts.scorer(), records, batch_size, progress, at_least_one, explain=False)
 
     def predict_frame(self, frame: "DataFrame", *, batch_size: int = BATCH_SIZE, progress: bool = False) -> "DataFrame":
         """Classify the rows of a DataFrame that has the columns that the model was made from.
@@ -61,6 +64,7 @@ class Classifier(Editable):
         Returns:
             A copy on the same index, with `predicted_label` (for tags a list, `predicted_labels`), `predicted_score`,
             `best_label`, `abstain_reason`, `unfamiliar` and `truncated`. Labels in levels add `predicted_parent`.
+            Their types depend on the model alone, and are the same for any rows or none.
 
         Example:
             >>> import pandas
@@ -69,7 +73,11 @@ class Classifier(Editable):
         """
         if not hasattr(frame, "assign"):
             raise UsageError(f"frame={quote_value(frame)} is no DataFrame. For other inputs, use `predict`.")
-        columns = frame_columns(self._memory, self.predict(frame, batch_size=batch_size, progress=progress))
+        scorer = (
+            self._parts.scorer()
+        )  # one version gives both the answers and their types, whatever is edited meanwhile
+        predictions = self._predict(scorer, self._records(frame, None), batch_size, progress, None, explain=False)
+        columns = frame_columns(result_columns(scorer.memory, predictions))
         if replaced := [name for name in columns if name in frame.columns]:
             logger.warning("The results replace the columns %s in the copy.", quote_values(replaced))
         return frame.assign(**columns)
@@ -127,7 +135,7 @@ class Classifier(Editable):
             'I was charged twice'
         """
         records = self._records(texts, text_pairs)
-        found = self._predict(records, batch_size, progress, at_least_one, explain=True)
+        found = self._predict(self._parts.scorer(), records, batch_size, progress, at_least_one, explain=True)
         if words:
             found = list(map(self._with_words, found, records.texts, records.pairs))
         return found[0] if records.is_single else found
@@ -154,11 +162,17 @@ class Classifier(Editable):
         return np.ascontiguousarray(memory.kernel.views.part(pool_chunks(memory, encoded).keys))
 
     def _predict(
-        self, records: Records, batch_size: int, progress: bool, at_least_one: bool | None, *, explain: bool
+        self,
+        scorer: Scorer,
+        records: Records,
+        batch_size: int,
+        progress: bool,
+        at_least_one: bool | None,
+        *,
+        explain: bool,
     ) -> list[Prediction]:
         batch_size = _checked_batch_size(batch_size)
         parts = self._parts
-        scorer = parts.scorer()
         predictions = []
         with progress_bar("Predicting", len(records.texts), progress) as advance:
             for start in range(0, len(records.texts), WINDOW):

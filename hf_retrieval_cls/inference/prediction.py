@@ -2,10 +2,7 @@
 
 from dataclasses import asdict, dataclass, field
 
-import numpy as np
-
 from ..memory.labels import Label
-from ..memory.memory import Memory
 from ..memory.rows import ExampleId
 from ..support import JsonObject, quote_value
 
@@ -153,18 +150,3 @@ class Prediction:
         if self.neighbors:
             parts.append(f"neighbors=<{len(self.neighbors)}>")
         return f"Prediction({', '.join(parts)})"
-
-
-def frame_columns(memory: Memory, predictions: list[Prediction]) -> dict[str, np.ndarray]:
-    """Return the columns that `predict_frame` adds. They hold objects, so that a missing label turns no 1 into 1.0."""
-    records = [prediction.to_dict() for prediction in predictions]
-
-    def column(name: str, dtype: type = object) -> np.ndarray:
-        return np.fromiter((record[name] for record in records), object, len(records)).astype(dtype)
-
-    columns = {f"predicted_{memory.space.field}": column(memory.space.field), "predicted_score": column("score", float)}
-    if memory.parents.names:
-        columns["predicted_parent"] = column("parent")
-    columns["best_label"] = column("best_label")
-    columns["abstain_reason"] = np.array([prediction.abstain_reason for prediction in predictions], object)
-    return columns | {name: column(name, bool) for name in ("unfamiliar", "truncated")}

@@ -3,11 +3,11 @@
 import hashlib
 import re
 import unicodedata
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Sized
 from dataclasses import dataclass, field
 from functools import lru_cache
 from numbers import Number
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self, TypeGuard
 
 from ..support import JsonObject, UsageError, quote_value, quote_values
 
@@ -19,7 +19,7 @@ MAX_TEXT_LENGTH = 1_000_000
 # Marks of direction, the soft hyphen and spaces without width. Joiners are not among them, since they shape letters.
 INVISIBLE = re.compile("[\u00ad\u061c\u200b\u200e\u200f\u202a-\u202e\u2060-\u2069\ufeff]")
 Texts = str | Iterable[str | None]
-# One text or record, or a list, an array, a Series, a DataFrame or a Dataset of them.
+# One text or record, or a list, an array, a Series or a table of them.
 Inputs = str | Mapping[str, object] | Iterable[str | Mapping[str, object] | None]
 # A record's values by `column_key`. A table may have several columns of one name.
 _Cells = dict[str, list[object]]
@@ -45,6 +45,8 @@ def is_single(values: object) -> bool:
 def as_list(values: object, name: str) -> list[object]:
     if is_single(values):
         return [plain_value(values)]
+    if hasattr(values, "to_pylist"):  # of Arrow
+        values = values.to_pylist()
     is_table = hasattr(values, "keys") and not hasattr(values, "dtype")  # a dict or DataFrame, but not a Series
     if is_table or isinstance(values, bytes) or not isinstance(values, Iterable):
         raise UsageError(f"{name}={quote_value(values)} is not valid. Give one value or a list.")
@@ -147,8 +149,8 @@ def cell_text(value: object, place: str, column: str) -> str:
     return checked_text(text, f"{place}: {column!r}")
 
 
-def _is_several(value: object) -> bool:
-    return isinstance(value, Collection) and not isinstance(value, str)
+def _is_several(value: object) -> TypeGuard[Sized]:
+    return isinstance(value, Sized) and not isinstance(value, str)
 
 
 def numbered_name(name: str) -> tuple[str, slice] | None:
@@ -220,21 +222,34 @@ def read_records(fields: Fields | None, inputs: object, text_pairs: object = Non
     return records
 
 
-def _items(inputs: object, fields: Fields) -> tuple[list[object], bool]:
+def _items(inputs: Any, fields: Fields) -> tuple[list[object], bool]:
     """Return each input as a text or as cells, and whether a single one was given."""
     if hasattr(inputs, "itertuples") and hasattr(inputs, "columns"):  # a DataFrame
-        rows = inputs.itertuples(index=False, name=None)
-        return [_cells(zip(inputs.columns, row, strict=True)) for row in rows], False
+        return _rows(inputs.items(), len(inputs), fields), False
+    if hasattr(inputs, "to_pylist") and hasattr(inputs, "columns"):  # a Table or RecordBatch of Arrow
+        return _rows(zip(inputs.column_names, inputs.columns, strict=True), len(inputs), fields), False
     if hasattr(inputs, "items"):
         cells = _cells(inputs.items())
         if isinstance(inputs, Mapping):
-            if any(_is_several(value) for name in (*fields.text, "text") for value in _values(cells, name)):
-                raise UsageError("texts is a dict of lists. Give a list of dicts, or a DataFrame.")
+            texts = (value for name in (*fields.text, "text") for value in _values(cells, name))
+            if (column := next(filter(_is_several, texts), None)) is not None:  # a dict of lists
+                return _rows(inputs.items(), len(column), fields), False
             return [cells], True
         if all(_values(cells, name) for name in fields.text):  # a Series that is a row of such a table
             return [cells], True
     items = as_list(inputs, "texts")
     return [_cells(item.items()) if isinstance(item, Mapping) else item for item in items], is_single(inputs)
+
+
+def _rows(columns: Iterable[tuple[object, object]], count: int, fields: Fields) -> list[object]:
+    """Return the cells of each row. Columns that no field names stay unread, whatever they hold."""
+    names = (*fields.text, *fields.label, fields.pair or "", fields.id or "id", "text", "text_pair", "label", "labels")
+    keys = {key for name in map(column_key, names) for key in (name, name.rpartition("#")[0]) if key}
+    used = [(name, as_list(values, f"texts[{name!r}]")) for name, values in columns if column_key(str(name)) in keys]
+    for name, values in used:
+        if len(values) != count:
+            raise UsageError(f"texts[{name!r}] has {len(values)} values for {count} rows. Give one per row.")
+    return [_cells((name, values[row]) for name, values in used) for row in range(count)]
 
 
 def _cells(items: Iterable[tuple[object, object]]) -> _Cells:

@@ -49,8 +49,7 @@ def test_a_missing_field_gets_a_note_or_an_error(folder, caplog):
     assert model.predict([{"Rest": "soup"}]) == model.predict("soup") and "lack 'Head'" in caplog.text
     assert model.predict(pandas.DataFrame([{"Head": "a"}, {"text": "soup"}])) == model.predict(["a", "soup"])
     assert len(model.predict(pandas.Series(["a", "b"], index=["Head", "text"]))) == 2
-    with pytest.raises(UsageError, match="dict of lists"):
-        model.predict({"Head": np.array(["a", "b"])})
+    assert model.predict({"Head": np.array(["a", "b"])}) == model.predict(["a", "b"])
     with pytest.raises(UsageError, match=r"texts\[1\] has none of the fields that the model reads: 'Head', 'Rest'"):
         model.predict(["soup", {"description": "soup"}])
 
