@@ -21,6 +21,19 @@ from hf_retrieval_cls.server.app import new_app
 from hf_retrieval_cls.server.settings import Settings
 from tests.support import ROOT
 
+# None in `sys.modules` would not do: compiled code, such as pyarrow's, takes that for the module.
+_HIDING = """
+import sys
+from importlib.machinery import PathFinder
+
+class Finder(PathFinder):
+    @classmethod
+    def find_spec(cls, name, path=None, target=None):
+        return None if name in {blocked} else super().find_spec(name, path, target)
+
+sys.meta_path[sys.meta_path.index(PathFinder)] = Finder
+"""
+
 
 def client_of(folder, **settings):
     return TestClient(new_app(Settings(str(folder), **settings)), base_url="http://localhost")
@@ -103,5 +116,5 @@ def only_requirements(exported, folder):
     owners = metadata.packages_distributions()
     blocked = [module for module, own in owners.items() if allowed.isdisjoint(map(canonicalize_name, own))]
     blocked = sorted(set(blocked) - sys.stdlib_module_names)
-    (folder / "sitecustomize.py").write_text(f"import sys\nsys.modules.update(dict.fromkeys({blocked}))\n")
+    (folder / "sitecustomize.py").write_text(_HIDING.format(blocked=blocked))
     return {"PYTHONPATH": f"{folder}{os.pathsep}{ROOT}"}

@@ -63,8 +63,8 @@ def add_options(parser: argparse.ArgumentParser, title: str, options: type) -> N
         group.add_argument(f"--{name}", help=about, default=argparse.SUPPRESS, **_value_settings(option.name, rules))
 
 
-def add_output(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--output", metavar="F", help="a .jsonl, .json, .csv, .tsv or .xlsx file instead of stdout")
+def add_output(parser: argparse.ArgumentParser, formats: str = ".jsonl, .json, .csv, .tsv or .xlsx") -> None:
+    parser.add_argument("--output", metavar="F", help=f"a {formats} file instead of stdout")
 
 
 def add_reading(parser: argparse.ArgumentParser) -> None:

@@ -1,44 +1,62 @@
 """`retrieval-cls predict`."""
 
 import argparse
+import os
 from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from itertools import chain, islice
+from pathlib import Path
 from typing import cast
 
-from ..data.columns import Columns
-from ..data.sources import Row, open_rows
+from ..data.columns import Columns, choose_columns
+from ..data.sources import PARQUET, Row, open_several, rows_of
 from ..data.table import Table
 from ..data.writing import check_output, write_rows
 from ..encoding.processes import is_launched, is_main_process, join_processes, map_across_processes
+from ..inference.frames import result_columns
 from ..inference.prediction import Prediction
+from ..loading import Model
 from ..memory.history import stale_threshold
 from ..memory.memory import Memory
 from ..review.sheets import PREDICTION_COLUMNS, WiderTable, prediction_cells
-from ..support import JsonObject, logger, progress_bar
+from ..storage.version import Version
+from ..support import JsonObject, UsageError, logger, muted, progress_bar, quote_values
 from .flags import Commands, add_command, add_output, add_reading
 from .models import load_model, reading_for
 
 _CHUNK = 2048
 Classify = Callable[[Sequence[Row]], list[Prediction]]
+Answers = Iterator[tuple[Row, Prediction]]
 
 
 def register_predict(commands: Commands) -> None:
     parser = add_command(commands, "predict", "classify texts: one JSON line per row", _predict)
     parser.add_argument("model", metavar="MODEL")
-    parser.add_argument("data", metavar="DATA", help="a data file, a .txt file with one text per line, or a folder")
+    parser.add_argument(
+        "data",
+        metavar="DATA",
+        nargs="+",
+        help="a data file, a .txt file with one text per line, a folder, or Parquet files",
+    )
     shape = parser.add_mutually_exclusive_group()
     shape.add_argument("--explain", action="store_true", help="add the neighbors, and those of the runner-up")
     shape.add_argument("--keep-columns", action="store_true", help="write your own table back, as a sheet to review")
     parser.add_argument("--at-least-one", action=argparse.BooleanOptionalAction, help="give every text a tag")
-    add_output(parser)
+    add_output(parser, ".parquet, .jsonl, .json, .csv, .tsv or .xlsx")
     parser.add_argument("--batch-size", type=int, default=32, metavar="N")
     add_reading(parser)
 
 
 def _predict(args: argparse.Namespace) -> None:
-    check_output(args.output, args.data)
-    table, columns, rows = open_rows(args.data, reading_for(args), labelled=False, split="test")
+    check_output(args.output, *args.data, also=PARQUET)
+    is_parquet = Path(args.output or "").suffix.lower() in PARQUET
+    if is_parquet:
+        _check_parquet_output(args)
+    options = reading_for(args)
+    open_data = partial(open_several, args.data, options, labelled=False, split="test")
+    table = open_data()
+    columns = choose_columns(table.name, table.columns, options, labelled=False)
 
     model = load_model(args.model, on_device=True)
     memory = model._parts.store.memory
@@ -49,14 +67,16 @@ def _predict(args: argparse.Namespace) -> None:
         logger.warning("%s", note)
 
     def classify(share: Sequence[Row]) -> list[Prediction]:
-        method = model.explain if args.explain or args.keep_columns else model.predict
+        method = model.explain if args.explain or (args.keep_columns and not is_parquet) else model.predict
         texts = [row.text for row in share]
         pairs = [row.text_pair for row in share]
         return cast(list[Prediction], method(texts, pairs, batch_size=args.batch_size, at_least_one=args.at_least_one))
 
-    answers = _answers(table, rows, classify, counts)
+    answers = _answers(table, rows_of(table, columns), classify, counts)
     if not is_main_process():
         deque(answers, maxlen=0)
+    elif is_parquet:
+        _write_parquet(args.output, model, table, open_data, answers)
     elif args.keep_columns:
         wider = WiderTable.of(table, PREDICTION_COLUMNS)
         records = (wider.record(row, prediction_cells(memory, found)) for row, found in answers)
@@ -70,9 +90,44 @@ def _predict(args: argparse.Namespace) -> None:
     )
 
 
-def _answers(
-    table: Table, rows: Iterator[Row], classify: Classify, counts: Counter[str]
-) -> Iterator[tuple[Row, Prediction]]:
+def _check_parquet_output(args: argparse.Namespace) -> None:
+    if args.explain:
+        raise UsageError("A Parquet output has no neighbors. Leave --explain out, or write .jsonl.")
+    output = Path(args.output)
+    for name in args.data:
+        folder = Path(name).expanduser().resolve()
+        if any(
+            parent.resolve() == folder for parent in (*output.resolve().parents, *Path(os.path.abspath(output)).parents)
+        ):
+            raise UsageError(
+                f"The output {args.output!r} is inside {name!r}, and would be read as input next time. Put it outside."
+            )
+
+
+def _write_parquet(path: str, model: Model, table: Table, reopen: Callable[[], Table], answers: Answers) -> None:
+    import pyarrow
+
+    from ..data.parquet_output import inferred_schema, write_parquet
+
+    memory = model._parts.store.memory
+    version = pyarrow.scalar(str(Version.of(model)), pyarrow.large_string())
+
+    def columns_of(predictions: Sequence[Prediction]) -> pyarrow.Table:
+        results = result_columns(memory, predictions)
+        return results.append_column("model_version", pyarrow.repeat(version, len(predictions)))
+
+    added = columns_of([]).column_names
+    names = WiderTable.of(table, added).keys
+    if renamed := [name for name in names[len(table.columns) :] if name not in added]:
+        logger.warning(
+            "%s has columns with the names of ours. They stay, and ours are %s.", table.name, quote_values(renamed)
+        )
+    with muted():  # the reading that is answered gives the same warnings
+        schema = inferred_schema(reopen()) if table.schema is None else table.schema
+    write_parquet(path, answers, schema, columns_of, names)
+
+
+def _answers(table: Table, rows: Iterator[Row], classify: Classify, counts: Counter[str]) -> Answers:
     with progress_bar("Predicting", None, is_main_process()) as advance:
         while chunk := list(islice(rows, _CHUNK)):
             if is_launched():
@@ -81,9 +136,12 @@ def _answers(
             else:
                 predictions = classify(chunk)
             for row, found in zip(chunk, predictions, strict=True):
-                counts.update(rows=1, blank=int(found.blank))
+                counts["rows"] += 1
+                counts["blank"] += found.blank
                 if not found.blank:
-                    counts.update(abstained=found.abstained, truncated=found.truncated, unfamiliar=found.unfamiliar)
+                    counts["abstained"] += found.abstained
+                    counts["truncated"] += found.truncated
+                    counts["unfamiliar"] += found.unfamiliar
                 elif counts["blank"] <= 20:
                     logger.warning("%s has a blank text, so its label is null.", table.place(row.number))
                 yield row, found

@@ -3,6 +3,7 @@
 The readers of the rarer formats are imported where they are chosen.
 """
 
+import os
 import re
 import sys
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
@@ -21,7 +22,7 @@ from ..storage.memory_files import EXAMPLES
 from ..storage.reader import Source
 from ..support import UsageError, flag, logger, quote_value, quote_values
 from .columns import Column, Columns, choose_columns
-from .readers.records import from_columns, from_dataset, from_frame, from_records, read_parquet
+from .readers.records import from_columns, from_dataset, from_frame, from_records
 from .readers.text_files import (
     MAIL_SUFFIXES,
     TextFile,
@@ -51,10 +52,10 @@ DataSource: TypeAlias = Union[
 ]
 _DELIMITED = (".csv", ".tsv", ".tab", ".psv")
 _JSON = (".json", ".jsonl", ".ndjson")
-_PARQUET = (".parquet", ".pq")
+PARQUET = (".parquet", ".pq")
 _YAML = (".yml", ".yaml")
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
-SUFFIXES = (*_DELIMITED, *_JSON, *_PARQUET, ".txt", *MAIL_SUFFIXES, *_YAML, *_WORKBOOKS)
+SUFFIXES = (*_DELIMITED, *_JSON, *PARQUET, ".txt", *MAIL_SUFFIXES, *_YAML, *_WORKBOOKS)
 STORED_SUFFIX = ".rows"  # of an uploaded table that an erasure has rewritten
 # A workbook is known by its first bytes, since many programs export plain text under the name .xls.
 _WORKBOOK_MARKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
@@ -65,6 +66,8 @@ _REFUSED = {
     ".sav": ("an SPSS file", "CSV or xlsx"),
     ".xml": ("XML", "CSV, JSON or xlsx"),
 }
+# Spark, Hive and Dask keep such things as _SUCCESS, _metadata and _temporary/ beside the data. A folder _key=1 is data.
+_BOOKKEEPING = re.compile(r"(^|/)_[^/=]*(/|$)")
 _DRAW = re.compile(r"\d{4}-\d\d-\d\d #\w+")
 
 
@@ -105,6 +108,8 @@ def _open_name(name: str, options: ReadOptions, labelled: bool, split: str) -> T
     if any((path / marker).is_file() for marker in (MANIFEST, EXAMPLES)):
         return _read_saved_model(path)
     if name and path.is_dir():
+        if files := _parquet_files(path, options.split, split):
+            return _read_parquet(name, files, path)
         from .readers.class_folders import read_class_folders, split_folders
 
         if folders := split_folders(path):
@@ -125,6 +130,55 @@ def _open_name(name: str, options: ReadOptions, labelled: bool, split: str) -> T
             "Check the name; a subset is written owner/name:subset."
         ) from error
     return _open_split(name, splits, options.split, split)
+
+
+def open_several(names: Sequence[str], options: ReadOptions, *, labelled: bool, split: str) -> Table:
+    """Open one source, or several Parquet files as one table in the order given."""
+    if len(names) == 1:
+        return open_table(names[0], options, labelled=labelled, split=split)
+    files = [Path(name).expanduser().absolute() for name in names]
+    for name, path in zip(names, files, strict=True):
+        if not (path.is_file() and _is_parquet(path)):
+            raise UsageError(f"There is no Parquet file {name}. Give one file or folder, or several Parquet files.")
+    folder = Path(os.path.commonpath([path.parent for path in files]))
+    return _read_parquet(f"{names[0]} and {len(names) - 1} more", files, folder)
+
+
+def _read_parquet(name: str, files: list[Path], folder: Path) -> Table:
+    from .readers.parquet import read_parquet
+
+    return read_parquet(name, files, folder)
+
+
+def _is_parquet(path: Path) -> bool:
+    suffix = format_suffix(path)
+    with path.open("rb") as file:
+        return suffix in PARQUET or (file.read(4) == b"PAR1" and suffix not in _DELIMITED)  # Hive's have no suffix
+
+
+def _parquet_files(folder: Path, asked: str | None, usual: str) -> list[Path]:
+    """Return a folder's Parquet files in order, or none if most of its files are something else."""
+    from .readers.class_folders import SPLITS, visible_files
+
+    names = {path: path.relative_to(folder).as_posix() for path in visible_files(folder)}
+    listed = [path for path, name in names.items() if not _BOOKKEEPING.search(name) and path.exists()]
+    listed = [path for path in listed if path.stat().st_size]
+    files = [path for path in listed if path.is_file() and _is_parquet(path)]
+    if not files or 2 * len(files) < len(listed):
+        return []
+    if any((folder / log).exists() for log in ("_delta_log", ".hoodie")):
+        raise UsageError(
+            f"{folder} is a Delta or Hudi table, whose files also hold deleted rows. Export it to Parquet."
+        )
+    if others := sorted(names[path] for path in {*listed} - {*files}):
+        logger.warning("%s: left out what is not a Parquet file: %s.", folder, quote_values(others))
+    # Files such as train-00000.parquet and test/0.parquet are splits, which must not be read as one.
+    splits = {path: next((word for word in re.split(r"[/._-]", names[path]) if word in SPLITS), "") for path in files}
+    if all(splits.values()):
+        chosen = _choose_split(str(folder), sorted(set(splits.values())), asked, usual)
+        files = [path for path in files if splits[path] == chosen]
+    # Dask's part.10 comes after its part.9.
+    return sorted(files, key=lambda path: (re.sub(r"\d+", lambda number: number[0].zfill(20), names[path]), path))
 
 
 def _open_split(name: str, splits: "DatasetDict", asked: str | None, usual: str) -> Table:
@@ -157,8 +211,8 @@ def _open_file(path: Path, options: ReadOptions, labelled: bool) -> Table:
         from .readers.workbooks import read_workbook
 
         return read_workbook(path, options)
-    if suffix in _PARQUET or (start.startswith(b"PAR1") and suffix not in _DELIMITED):
-        return read_parquet(path)
+    if _is_parquet(path):
+        return _read_parquet(str(path), [path], path.parent)
     check_unpacks(path)
     if suffix in MAIL_SUFFIXES or is_mailbox(path):
         from .readers.class_folders import read_mails

@@ -2,10 +2,14 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from ..memory.inputs import Fields
 from ..memory.memory import Memory
 from ..support import JsonObject, check_fields, field_names, option, reject_unknown
+
+if TYPE_CHECKING:
+    from pyarrow import Schema
 
 NumberedCells = tuple[int, Sequence[object]]
 
@@ -18,6 +22,7 @@ class Table:
     unit: str = "line"
     header_number: int = 0
     memory: Memory | None = None  # where the source is a saved model
+    schema: "Schema | None" = None  # where the source is Parquet
 
     def place(self, number: int) -> str:
         return f"{self.name}, {self.unit} {number}"

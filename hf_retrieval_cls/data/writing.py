@@ -3,10 +3,11 @@
 import codecs
 import csv
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import BinaryIO, TextIO
+from uuid import UUID
 
 from ..storage.files import OutputKind, check_output_file, output_file
 from ..support import UsageError, json_text, logger, quote_values
@@ -25,13 +26,13 @@ _MAX_EXACT_DIGITS = 15
 _NEEDS_XLSX_ESCAPE = re.compile(r"[\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
 
 
-def check_output(path: str | None, *inputs: str, kind: OutputKind = "results") -> None:
-    """Refuse an output path whose format is unknown, or that does not pass the guard."""
+def check_output(path: str | None, *inputs: str, kind: OutputKind = "results", also: Sequence[str] = ()) -> None:
+    """Refuse an output path whose format is unknown, or that does not pass the guard. `also` has further suffixes."""
     if path is None:
         return
-    if Path(path).suffix.lower() not in _WRITERS:
+    if Path(path).suffix.lower() not in (suffixes := [*_WRITERS, *also]):
         raise UsageError(
-            f"Cannot tell the format of the output {path!r}. End its name in one of: {quote_values(_WRITERS)}."
+            f"Cannot write the output {path!r} in that format. End its name in one of: {quote_values(suffixes)}."
         )
     check_output_file(path, kind, *inputs)
 
@@ -126,6 +127,8 @@ def _write_workbook(rows: Records, columns: Headers, file: BinaryIO) -> None:
             return None
         if isinstance(value, int) and abs(value) >= 10**_MAX_EXACT_DIGITS:
             value = str(value)  # a spreadsheet would round it
+        if isinstance(value, bytes | UUID) or getattr(value, "tzinfo", None):
+            value = str(value)  # Parquet has these, and a sheet has no such cell
         if not isinstance(value, str):
             return value
         value = _NEEDS_XLSX_ESCAPE.sub(lambda match: f"_x{ord(match[0]):04X}_", value)

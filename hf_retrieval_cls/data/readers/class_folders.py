@@ -10,7 +10,7 @@ from ..table import ReadOptions, Table
 from .text_files import MAIL_SUFFIXES, TextFile, format_suffix, is_mailbox
 
 _TEXT_SUFFIXES = ("", ".txt", ".text", ".md", *MAIL_SUFFIXES)
-_SPLITS = {"train", "test", "validation", "valid", "val", "dev"}
+SPLITS = {"train", "test", "validation", "valid", "val", "dev"}
 
 
 def read_class_folders(folder: Path, options: ReadOptions) -> Table:
@@ -18,7 +18,7 @@ def read_class_folders(folder: Path, options: ReadOptions) -> Table:
     has_classes = bool(_subfolders(folder))
     texts: list[Path] = []
     others: list[str] = []
-    for path in sorted(_visible_files(folder)):
+    for path in sorted(visible_files(folder)):
         name = path.relative_to(folder)
         is_text = path.suffix.lower() in _TEXT_SUFFIXES or path.suffix[1:].isdigit()
         is_in_place = len(name.parts) > 1 or not has_classes
@@ -27,7 +27,10 @@ def read_class_folders(folder: Path, options: ReadOptions) -> Table:
         else:
             others.append(name.as_posix())
     if not texts or (others and not has_classes and len(others) >= len(texts)):
-        raise UsageError(f"{folder} is a folder. Give one file in it, or put .txt files in one subfolder per class.")
+        raise UsageError(
+            f"{folder} is a folder. Give one file in it, a folder of Parquet files, or one with .txt files in a "
+            "subfolder per class."
+        )
     if others:
         logger.warning("%s: left out what is not a text file of a class: %s.", folder, quote_values(others))
     label_columns = ["label"] if has_classes else []
@@ -73,7 +76,7 @@ def _table(source: str, folder: Path, names: list[Path], options: ReadOptions, l
 def split_folders(folder: Path) -> dict[str, Path]:
     """Return the subfolders by name if they are splits that hold a folder per class, or else an empty dict."""
     subfolders = _subfolders(folder)
-    if all(path.name in _SPLITS and _subfolders(path) for path in subfolders):
+    if all(path.name in SPLITS and _subfolders(path) for path in subfolders):
         return {path.name: path for path in subfolders}
     return {}
 
@@ -86,13 +89,13 @@ def _subfolders(folder: Path) -> list[Path]:
     return [path for path in sorted(folder.iterdir()) if path.is_dir() and not _is_hidden(path.name)]
 
 
-def _visible_files(folder: Path, *, follows_links: bool = True) -> Iterator[Path]:
+def visible_files(folder: Path, *, follows_links: bool = True) -> Iterator[Path]:
     """Yield the files at any depth. A class folder may be a link, but links further down can form a loop."""
     for path in folder.iterdir():
         if _is_hidden(path.name):
             continue
         if path.is_dir() and (follows_links or not path.is_symlink()):
-            yield from _visible_files(path, follows_links=False)
+            yield from visible_files(path, follows_links=False)
         else:
             yield path
 

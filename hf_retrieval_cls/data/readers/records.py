@@ -1,9 +1,7 @@
-"""Data that names its own fields: lists of dicts, labelling tools' records, DataFrames, Datasets and Parquet."""
+"""Data that names its own fields: lists of dicts, labelling tools' records, DataFrames and Datasets."""
 
-import json
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping
 from itertools import chain, islice
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ...memory.inputs import column_key, is_blank
@@ -69,25 +67,17 @@ def from_frame(name: str, frame: "DataFrame", unit: str = "row") -> Table:
 def from_dataset(name: str, dataset: "Dataset | IterableDataset") -> Table:
     if dataset.features is None:
         return from_records(name, enumerate(dataset, 1), "row")
-    rows = ([row.get(column) for column in dataset.features] for row in dataset.with_format(None))
-    return from_features(name, list(dataset.features), rows, dataset.features.to_dict())
+    features = dataset.features.to_dict()
+    rows = ([class_name(row.get(column), features[column]) for column in features] for row in dataset.with_format(None))
+    return Table(name, list(features), enumerate(rows, 1), "row")
 
 
-def from_features(
-    name: str, columns: list[str], rows: Iterable[Sequence[object]], features: Mapping[str, object]
-) -> Table:
-    """Return a table with class names for class numbers. `features` describes the columns as datasets does."""
-    column_features = [features.get(column) for column in columns]
-    named_rows = (list(map(_class_name, row, column_features)) for row in rows)
-    return Table(name, columns, enumerate(named_rows, 1), "row")
-
-
-def _class_name(value: object, feature: object) -> object:
+def class_name(value: object, feature: object) -> object:
     """Return the name for a number of a ClassLabel column, where -1 is no label. Leave other values as they are."""
     if not isinstance(feature, dict):
         return value
     if isinstance(value, list):
-        return [_class_name(item, feature.get("feature")) for item in value]
+        return [class_name(item, feature.get("feature")) for item in value]
     if isinstance(value, int) and "names" in feature and value < len(feature["names"]):
         return feature["names"][value] if value >= 0 else None
     return value
@@ -160,27 +150,3 @@ def choices_of(value: object) -> list[object]:
 def _mappings_in(values: object) -> Iterator[Mapping[str, object]]:
     if isinstance(values, list):
         yield from (value for value in values if isinstance(value, Mapping))
-
-
-def read_parquet(path: Path) -> Table:
-    from pyarrow import ArrowException
-    from pyarrow.parquet import ParquetFile
-
-    def damaged(error: Exception) -> UsageError:
-        return UsageError(f"{path} is not a readable Parquet file ({error}). Export it again.")
-
-    def rows() -> Iterator[Sequence[object]]:
-        try:
-            for batch in file.iter_batches(1024):
-                yield from zip(*(column.to_pylist() for column in batch.columns), strict=True)
-        except (ArrowException, OSError, ValueError) as error:
-            raise damaged(error) from error
-
-    try:
-        file = ParquetFile(path)
-        metadata = file.schema_arrow.metadata or {}
-        # This is where the datasets library keeps the names of a ClassLabel.
-        info = json.loads(metadata.get(b"huggingface", b"{}")).get("info", {})
-    except (ArrowException, OSError, ValueError) as error:
-        raise damaged(error) from error
-    return from_features(str(path), file.schema_arrow.names, rows(), info.get("features", {}))

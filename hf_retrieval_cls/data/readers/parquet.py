@@ -1,0 +1,121 @@
+"""Reads Parquet files, and folders of them as Spark, Hive and Dask write those."""
+
+import json
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+import pyarrow
+from pyarrow import dataset, fs, parquet
+
+from ...support import UsageError
+from ..table import Table
+from .records import class_name
+
+BATCH_ROWS = 1024
+# Others' notes, such as Spark's, list the columns, and would hide those that an output adds.
+_KEPT_METADATA = (b"pandas", b"huggingface")
+
+
+@dataclass(slots=True, eq=False)
+class BatchRow(Sequence[object]):
+    """The cells of a row. A column becomes Python's values only once a cell of it is asked for."""
+
+    batch: pyarrow.RecordBatch
+    column: Callable[[int], list[object]]
+    row: int
+
+    def __getitem__(self, position: Any) -> Any:
+        return self.column(position)[self.row]
+
+    def __len__(self) -> int:
+        return self.batch.num_columns
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Sequence) and list(self) == list(other)
+
+
+def read_parquet(name: str, files: Sequence[Path], folder: Path) -> Table:
+    """Read files as one table. The keys of the `key=value` folders below `folder` are columns too."""
+    schema = _shared_schema(files)
+    options = dataset.FileSystemFactoryOptions(os.path.abspath(folder), dataset.HivePartitioning.discover())
+    paths = [os.path.abspath(path) for path in files]
+    with _reading(name):
+        factory = dataset.FileSystemDatasetFactory(fs.LocalFileSystem(), paths, dataset.ParquetFileFormat(), options)
+        keys = [key for key in factory.inspect(fragments=0) if key.name not in schema.names]
+        schema = pyarrow.schema([*schema, *keys], schema.metadata)
+        fragments = list(factory.finish(schema).get_fragments())
+        # This is where the datasets library keeps the names of a ClassLabel.
+        features = json.loads((schema.metadata or {}).get(b"huggingface", b"{}")).get("info", {}).get("features", {})
+
+    def values(batch: pyarrow.RecordBatch, position: int) -> list[object]:
+        column = batch.schema.names[position]
+        try:
+            return [class_name(value, features.get(column)) for value in batch.column(position).to_pylist()]
+        except (pyarrow.ArrowException, ValueError, OverflowError) as error:
+            raise UsageError(f"{name}: the column {column!r} cannot be read ({error}). Leave it out.") from error
+
+    def rows() -> Iterator[BatchRow]:
+        for path, fragment in zip(files, fragments, strict=True):
+            partition = dataset.get_partition_keys(fragment.partition_expression)
+            # A data set's own scanner holds a whole row group, and that may be the whole file.
+            with _reading(path), _open(path) as file:
+                for own in file.iter_batches(BATCH_ROWS):
+                    batch = _conformed(own, schema, partition)
+                    column = cache(partial(values, batch))
+                    yield from (BatchRow(batch, column, row) for row in range(len(batch)))
+
+    return Table(name, schema.names, enumerate(rows(), 1), "row", schema=schema)
+
+
+def _open(path: Path) -> parquet.ParquetFile:
+    # Spark's timestamps are in microseconds. As nanoseconds, the year 9999 would silently become another.
+    return parquet.ParquetFile(path, buffer_size=2**20, pre_buffer=False, coerce_int96_timestamp_unit="us")
+
+
+def _shared_schema(files: Sequence[Path]) -> pyarrow.Schema:
+    """Return every column of any file, with a type that holds all its values."""
+    schema = None
+    for path in files:
+        with _reading(path), _open(path) as file:
+            own = file.schema_arrow
+        if schema is None:
+            schema = own
+        elif own != schema:
+            in_both = set(own.names) & set(schema.names)
+            try:
+                schema = pyarrow.unify_schemas([schema, own], promote_options="permissive")
+            except pyarrow.ArrowException as error:
+                raise UsageError(
+                    f"{path} does not fit the files before it ({error}). Give that column one type in all of them."
+                ) from error
+            fields = [field if field.name in in_both else field.with_nullable(True) for field in schema]
+            schema = pyarrow.schema(fields, schema.metadata)
+    assert schema is not None
+    return schema.with_metadata({key: value for key, value in (schema.metadata or {}).items() if key in _KEPT_METADATA})
+
+
+def _conformed(batch: pyarrow.RecordBatch, schema: pyarrow.Schema, keys: dict[str, object]) -> pyarrow.RecordBatch:
+    """Give a file's rows the table's columns. One that the file lacks has its folder's value, or else nulls."""
+    if batch.schema == schema:
+        return batch
+    own = dict(zip(batch.schema.names, batch.columns, strict=True))
+    columns = [
+        own[field.name].cast(field.type)
+        if field.name in own
+        else pyarrow.repeat(pyarrow.scalar(keys.get(field.name), field.type), len(batch))
+        for field in schema
+    ]
+    return pyarrow.record_batch(columns, schema=schema)
+
+
+@contextmanager
+def _reading(name: str | Path) -> Iterator[None]:
+    try:
+        yield
+    except (pyarrow.ArrowException, OSError, ValueError) as error:
+        raise UsageError(f"{name} is not a readable Parquet table ({error}). Export it again.") from error
