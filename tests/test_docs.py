@@ -73,7 +73,8 @@ def test_the_worked_prediction():
 def test_the_other_pages_python(checkout, encoder, encoders, caplog):
     caplog.set_level("INFO", "hf_retrieval_cls")  # a page changes the level, and this puts it back
     fit("examples/tickets.csv", encoder=encoder, max_steps=0, output_dir="router")
-    for block in (block for page in PAGES[1:] if page.parent.name != "guides" for block in blocks(page, "python")):
+    pages = [page for page in PAGES[1:] if page.parent.name != "guides" and page.name != "backlog.md"]  # tested apart
+    for block in (block for page in pages for block in blocks(page, "python")):
         block = block.replace('quality="best"', f'encoder="{SMALL}"')
         block = block.replace('quality="instant")', f'quality="instant", encoder="{SMALL}")')
         block = block.replace('quality="fast"', f"encoder={encoders('t5')!r}")

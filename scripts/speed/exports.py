@@ -18,12 +18,17 @@ from ..tasks import SEEDS, Rows, load_splits
 
 SHOTS = {"banking77": 5, "clinc150": 5, "ag_news": 16}
 # On Linux. A child's own `ru_maxrss` would start from this process's.
-_COMMAND = """
+COMMAND = """
 import atexit
 import runpy
 atexit.register(lambda: print(open("/proc/self/status").read()))
 runpy.run_module("hf_retrieval_cls", run_name="__main__")
 """
+
+
+def peak_mb(output: str) -> float:
+    """Read the peak memory from what `COMMAND` printed."""
+    return int(re.findall(r"VmHWM:\s*(\d+)", output)[0]) * 1024 / 1e6
 
 
 def measure_fidelity(data_dir: Path | None, task: str, seed: int) -> Record:
@@ -94,9 +99,9 @@ def measure_speed(data_dir: Path | None, seed: int) -> Record:
         peaks = {}
 
         def command(name: str) -> None:
-            words = [sys.executable, "-c", _COMMAND, "predict", str(folders[name]), str(data)]
+            words = [sys.executable, "-c", COMMAND, "predict", str(folders[name]), str(data)]
             output = subprocess.run(words, check=True, capture_output=True, text=True).stdout
-            peaks[name] = int(re.findall(r"VmHWM:\s*(\d+)", output)[0]) * 1024 / 1e6
+            peaks[name] = peak_mb(output)
 
         return {
             "single": median_seconds({name: partial(work, short) for name, work in contenders.items()}, 200),

@@ -1,0 +1,70 @@
+"""`predict` from a folder of Parquet to Parquet: its peak memory, and its speed beside `predict` in Python."""
+
+import subprocess
+import sys
+from itertools import cycle, islice
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import pyarrow
+from pyarrow import parquet
+from transformers import AutoConfig, AutoModel, AutoTokenizer, set_seed
+
+from hf_retrieval_cls import fit, load
+
+from ..harness import SMALL, Benchmark, run_benchmarks, timed
+from ..records import Record, table
+from ..tasks import SEEDS, load_splits
+from .exports import COMMAND, peak_mb
+
+FILES = 4
+_CALL_ROWS = 10_000
+
+
+def tiny_encoder(folder: Path) -> str:
+    """Save a tiny random encoder with MiniLM's tokenizer, so that the time is that of everything around it."""
+    set_seed(0)
+    sizes = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2, "num_attention_heads": 2}
+    AutoModel.from_config(AutoConfig.from_pretrained(SMALL, **sizes)).save_pretrained(folder)
+    AutoTokenizer.from_pretrained(SMALL).save_pretrained(folder)
+    return str(folder)
+
+
+def measure(data_dir: Path | None, rows: int) -> Record:
+    splits = load_splits("banking77", data_dir, 5, SEEDS[0], test_rows=3000)
+    short = [" ".join(row["text"].split()[:6]) for row in splits.test]
+    # The number makes every text another, so that nothing is gained from repeats.
+    texts = [f"{text} {number:x}" for number, text in enumerate(islice(cycle(short), rows))]
+    with TemporaryDirectory() as scratch:
+        folder, backlog, output = (Path(scratch, name) for name in ("model", "backlog", "scored.parquet"))
+        fit(splits.train, encoder=tiny_encoder(Path(scratch, "encoder")), quality="instant").export(folder)
+        backlog.mkdir()
+        whole = pyarrow.table({"id": range(rows), "text": texts})
+        for part in range(FILES):
+            parquet.write_table(whole[rows * part // FILES : rows * (part + 1) // FILES], backlog / f"{part}.parquet")
+        words = [sys.executable, "-c", COMMAND, "predict", str(folder), str(backlog), "--output", str(output)]
+        done, seconds = timed(lambda: subprocess.run(words, check=True, capture_output=True, text=True))
+        assert parquet.read_table(output, columns=["id", "text"]).equals(whole)
+        model = load(folder)
+        calls = (texts[start : start + _CALL_ROWS] for start in range(0, rows, _CALL_ROWS))
+        _, in_python = timed(lambda: sum(len(model.predict(call)) for call in calls))
+    return {"peak_mb": peak_mb(done.stdout), "command_seconds": seconds, "python_seconds": in_python}
+
+
+def report(records: list[Record]) -> str:
+    rows = [
+        [
+            f"{run['rows']:,}",
+            f"{run['peak_mb']:.0f}",
+            *(f"{run['rows'] / run[name]:,.0f}" for name in ("command_seconds", "python_seconds")),
+        ]
+        for run in records
+    ]
+    return table(["Rows", "Peak, MB", "The command, rows/s", "`predict` in Python, rows/s"], rows)
+
+
+BENCHMARKS = [Benchmark("backlog", [{"rows": 100_000}, {"rows": 1_000_000}], measure, report)]
+
+
+if __name__ == "__main__":
+    run_benchmarks(__doc__, BENCHMARKS)
