@@ -140,6 +140,7 @@ def test_the_user_s_columns_keep_their_types(score, command, exported, tmp_path)
             "map": pa.array([[("k", 1.5)], None], pa.map_(pa.string(), pa.float32())),
             "bytes": [b"\xff", None],
             "uuid": pa.array([uuid.UUID(int=1).bytes, None], pa.uuid()),
+            "unfilled": pa.nulls(2, pa.date32()),
             "view": pa.array(["a", None], pa.string_view()),
         },
         metadata={"org.apache.spark.sql.parquet.row.metadata": "{}"},
@@ -156,8 +157,8 @@ def test_the_user_s_columns_keep_their_types(score, command, exported, tmp_path)
 
 def test_a_folder_as_spark_hive_and_dask_write_it(score, command, exported, tmp_path):
     folder = tmp_path / "in"
-    write(folder / "_y=1" / "k=a%2Fb" / "part.2.parquet", {"text": ["soup"], "note": [None]})
-    write(folder / "_y=1" / "k=a%2Fb" / "part.3.parquet", pa.table({"text": ["x"], "note": [None]})[:0])
+    write(folder / "_y=1" / "k=a%2Fb" / "part.2.parquet", {"text": ["soup"], "note": pa.nulls(1, pa.float64())})
+    write(folder / "_y=1" / "k=a%2Fb" / "part.3.parquet", pa.table({"text": [0.5], "note": [None]})[:0])
     required = pa.schema([("note", pa.string()), ("text", pa.string()), pa.field("n", pa.int8(), False)])
     write(folder / "_y=1" / "k=a%2Fb" / "part.10.parquet", pa.table([["b"], ["ball"], [1]], schema=required))
     write(folder / "_y=2" / "k=__HIVE_DEFAULT_PARTITION__" / "000000_0", {"text": ["rain"], "_y": [2]})
@@ -177,6 +178,14 @@ def test_a_folder_as_spark_hive_and_dask_write_it(score, command, exported, tmp_
     printed = command("predict", exported, folder)
     assert [row["text"] for row in printed.rows] == ["soup", "ball", "rain"]
     assert "left out what is not a Parquet file: 'README'." in printed.err
+
+
+def test_pandas_reads_back_what_it_partitioned(score, tmp_path):
+    frame = pandas.DataFrame({"text": ["a", "b", "c"], "team": ["x", "y", "y"], "year": [2025, 2026, 2026]}, [5, 7, 9])
+    frame = frame.assign(big=pandas.array([2**60 + 1, None, 1], "Int64"), kind=pandas.Categorical(["p", "q", None]))
+    frame.to_parquet(tmp_path / "in", partition_cols=["team", "year"])
+    found = score(tmp_path / "in").to_pandas()
+    pandas.testing.assert_frame_equal(found[frame.columns], frame.astype({"year": "int32"}))
 
 
 def test_several_files_are_read_in_the_order_given(score, tmp_path):

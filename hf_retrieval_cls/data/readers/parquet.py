@@ -79,31 +79,57 @@ def _open(path: Path) -> parquet.ParquetFile:
 
 def _shared_schema(files: Sequence[Path]) -> pyarrow.Schema:
     """Return every column of any file, with a type that holds all its values."""
-    schema = None
-    for path in files:
+    declared: dict[str, pyarrow.Field] = {}
+    for place, path in enumerate(files):
         with _reading(path), _open(path) as file:
-            own = file.schema_arrow
-        if schema is None:
-            schema = own
-        elif own != schema:
-            in_both = set(own.names) & set(schema.names)
-            try:
-                schema = pyarrow.unify_schemas([schema, own], promote_options="permissive")
-            except pyarrow.ArrowException as error:
-                raise UsageError(
-                    f"{path} does not fit the files before it ({error}). Give that column one type in all of them."
-                ) from error
-            fields = [field if field.name in in_both else field.with_nullable(True) for field in schema]
-            schema = pyarrow.schema(fields, schema.metadata)
-    assert schema is not None
-    return schema.with_metadata({key: value for key, value in (schema.metadata or {}).items() if key in _KEPT_METADATA})
+            own = _typed_where_filled(file)
+            declared = {field.name: field for field in file.schema_arrow} | declared
+            if place == 0:
+                schema = own
+                metadata = {
+                    key: value for key, value in (file.schema_arrow.metadata or {}).items() if key in _KEPT_METADATA
+                }
+        if own != schema:
+            schema = _unified(schema, own, path)
+    fields = [field.with_type(declared[field.name].type) if field.type == pyarrow.null() else field for field in schema]
+    return pyarrow.schema(fields, metadata)
+
+
+def _typed_where_filled(file: parquet.ParquetFile) -> pyarrow.Schema:
+    """Return a file's columns, with no type for those without a value. pandas may call such a text a double."""
+    groups = [file.metadata.row_group(number) for number in range(file.num_row_groups)]
+    leaves = {leaf.path: position for position, leaf in enumerate(file.schema)}
+
+    def is_empty(name: str, group: parquet.RowGroupMetaData) -> bool:
+        counts = group.column(leaves[name]).statistics if name in leaves else None
+        return group.num_rows == (counts.null_count if counts else 0)
+
+    return pyarrow.schema(
+        pyarrow.field(field.name, pyarrow.null()) if all(is_empty(field.name, group) for group in groups) else field
+        for field in file.schema_arrow
+    )
+
+
+def _unified(earlier: pyarrow.Schema, own: pyarrow.Schema, path: Path) -> pyarrow.Schema:
+    try:
+        schema = pyarrow.unify_schemas([earlier, own], promote_options="permissive")
+    except pyarrow.ArrowException as error:
+        raise UsageError(
+            f"{path} does not fit the files before it ({error}). Give that column one type in all of them."
+        ) from error
+    in_both = set(earlier.names) & set(own.names)
+    return pyarrow.schema([field if field.name in in_both else field.with_nullable(True) for field in schema])
 
 
 def _conformed(batch: pyarrow.RecordBatch, schema: pyarrow.Schema, keys: dict[str, object]) -> pyarrow.RecordBatch:
     """Give a file's rows the table's columns. One that the file lacks has its folder's value, or else nulls."""
     if batch.schema == schema:
         return batch
-    own = dict(zip(batch.schema.names, batch.columns, strict=True))
+    own = {
+        name: column
+        for name, column in zip(batch.schema.names, batch.columns, strict=True)
+        if column.null_count < len(batch)
+    }
     columns = [
         own[field.name].cast(field.type)
         if field.name in own
