@@ -40,6 +40,8 @@ REQUIREMENTS = "requirements.txt"
 FIXED_FILES = (GRAPH, TOKENIZER, REQUIREMENTS)
 # More tokens than this in one pass no longer fit a CPU's cache, and take memory for nothing.
 _PASS_TOKENS = 512
+# Reading the weights for another pass takes as long as so many tokens, so up to that many are spent on padding.
+_PASS_COST = 24
 
 
 class ExportedClassifier(Classifier):
@@ -204,19 +206,29 @@ class OnnxEncoder:
         return type(self), (self._config, self._files, self.segmenter.views)
 
     def _embed(self, segments: list[Segment]) -> np.ndarray:
-        """Run the graph on segments, which come longest first."""
         layout = self.segmenter.layout
         rows = list(map(layout.assemble, segments))
         keys = []
         while rows:
-            # Under int8 even padding can tip a rounding, so each text goes alone and no other can change its answer.
-            width = len(rows[0].ids)
-            alike = sum(len(row.ids) >= 0.9 * width for row in rows)
-            size = 1 if self._config["int8"] else max(1, min(alike, _PASS_TOKENS // max(1, width)))
+            size = self._pass_size([len(row.ids) for row in rows])
             arrays = network_inputs(rows[:size], layout.special["pad"])
             keys += self._session.run(None, {name: arrays[name] for name in self._inputs})
             rows = rows[size:]
         return np.concatenate(keys)
+
+    def _pass_size(self, lengths: list[int]) -> int:
+        """Say how many of these rows, which come longest first, go through the graph together."""
+        takes_padding = "attention_mask" in self._inputs
+        if takes_padding and self._config["int8"]:
+            return 1  # such a graph rounds by blocks, in a way that depends on the size of the pass
+        spare = _PASS_COST if takes_padding else 0
+        size = 1
+        for length in lengths[1 : _PASS_TOKENS // max(1, lengths[0])]:
+            spare -= abs(lengths[0] - length)
+            if spare < 0:
+                break
+            size += 1
+        return size
 
 
 def _session_of(graph: Path) -> "InferenceSession":
@@ -227,4 +239,6 @@ def _session_of(graph: Path) -> "InferenceSession":
     options.intra_op_num_threads = int(threads) if threads.isdecimal() else 0
     # Between passes, NumPy and a server's own threads need the cores.
     options.add_session_config_entry("session.force_spinning_stop", "1")
-    return onnxruntime.InferenceSession(str(graph), options, providers=["CPUExecutionProvider"])
+    # That fused kernel is several times as slow as the two that it replaces.
+    slower = ["SkipLayerNormFusion"]
+    return onnxruntime.InferenceSession(str(graph), options, ["CPUExecutionProvider"], disabled_optimizers=slower)

@@ -1,6 +1,5 @@
 """Exporting a model: its encoder becomes an ONNX graph, which is checked against the model before it is saved."""
 
-import copy
 import io
 import logging
 import re
@@ -10,16 +9,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, TypedDict
+from typing import TypedDict
 
 import numpy as np
 import tokenizers
-import torch
-from torch import Tensor, nn
 
-from ..encoding.encoder import TorchEncoder, keys_of
-from ..encoding.networks import reads_token_types
-from ..encoding.tokens import network_inputs
 from ..inference.exported import (
     FIXED_FILES,
     REQUIREMENTS,
@@ -35,21 +29,14 @@ from ..storage.manifest import GRAPH, Provenance, file_checksum
 from ..storage.memory_files import version_stamp
 from ..support import FORMAT_VERSION, JsonObject, UsageError, logger, require
 from .card import public_name
+from .graph import write_graph
 from .network import RetrievalPreTrainedModel, readout_name
-
-if TYPE_CHECKING:
-    from onnx import ModelProto
 
 _REQUIREMENTS = Path(__file__).with_name("light_requirements.txt")
 _CHECKED_TEXTS = 500
 # How far a key may be off, relative to its length: in float32, and where either side has fewer bits.
 _MOST_KEY_ERROR = 1e-3
 _MOST_ROUNDED_KEY_ERROR = 0.25  # a cosine of 0.97. mpnet in int8 is off by about a tenth, and keeps its answers.
-# The first to have Attention, which runs as one kernel.
-_OPSET = 23
-_QUANTISED_BLOCK = 128
-_IN_INT8 = 4
-_FLOAT = 1  # onnxruntime's code for how to multiply, and ONNX's for a type
 _EXTRA = "'hf-retrieval-cls[export]'"
 
 
@@ -175,79 +162,17 @@ def _agreement(original: Parts, exported: Parts) -> Agreement:
     }
 
 
-class _KeyNetwork(nn.Module):
-    def __init__(self, encoder: TorchEncoder) -> None:
-        super().__init__()
-        self.config = encoder.config
-        self.layers = encoder.segmenter.views.layers
-        self.backbone, self.projection = copy.deepcopy((encoder.backbone.base_model, encoder.projection))
-        for module in self.to("cpu", torch.float32).eval().modules():
-            if hasattr(module, "lora_A"):
-                module.merge()  # type: ignore[operator]
-
-    def forward(self, input_ids: Tensor, attention_mask: Tensor, token_type_ids: Tensor, pooled: Tensor) -> Tensor:
-        tokens = {"input_ids": input_ids, "attention_mask": attention_mask}
-        if reads_token_types(self.backbone.config):
-            tokens["token_type_ids"] = token_type_ids
-        if hasattr(self.backbone, "rotary_emb"):  # ONNX's fused rotation takes no positions that rows share
-            tokens["position_ids"] = torch.ones_like(input_ids).cumsum(1) - 1
-        return keys_of(self.backbone, tokens, pooled, self.config, self.projection, self.layers)
-
-
-def write_graph(encoder: TorchEncoder, path: Path, *, int8: bool) -> None:
-    layout = encoder.segmenter.layout
-    network = _KeyNetwork(encoder)
-    if sum(weight.numel() for weight in network.parameters()) >= 500_000_000:
-        raise UsageError("This encoder is over ONNX's limit of 2 GB for one file. Train on a smaller one.")
-    rows = list(map(layout.assemble, encoder.segmenter.segments(["a", "a b", "a b c d"], [None] * 3)))
-    inputs = {name: torch.from_numpy(array) for name, array in network_inputs(rows, layout.special["pad"]).items()}
-    shapes = {name: {0: torch.export.Dim.DYNAMIC, 1: torch.export.Dim.DYNAMIC} for name in inputs}
-    with torch.no_grad():
-        program = torch.onnx.export(
-            network,
-            kwargs=inputs,
-            dynamic_shapes=shapes,
-            output_names=["keys"],
-            opset_version=_OPSET,
-            dynamo=True,
-            verbose=False,
-        )
-    assert program is not None
-    graph = program.model_proto
-    for node in graph.graph.node:
-        del node.metadata_props[:]  # stack traces, with the paths of this machine
-    if int8:
-        _write_quantised(graph, path)
-    else:
-        path.write_bytes(graph.SerializeToString())
-
-
-def _write_quantised(graph: "ModelProto", path: Path) -> None:
-    """Give weights and activations a scale per block. One scale for a whole pass is faster, at twice the error."""
-    quantization = require("onnxruntime.quantization", _EXTRA, "Exporting")
-    blockwise = require("onnxruntime.quantization.matmul_nbits_quantizer", _EXTRA, "Exporting")
-    del graph.graph.value_info[:]  # the quantiser infers the shapes again, and stops at any that differ
-    settings = blockwise.DefaultWeightOnlyQuantConfig(
-        _QUANTISED_BLOCK, is_symmetric=True, accuracy_level=_IN_INT8, bits=8
-    )
-    products = blockwise.MatMulNBitsQuantizer(graph, bits=8, algo_config=settings)
-    products.process()
-    quantization.quantize_dynamic(products.model.model, path, ["Gather"], extra_options={"DefaultTensorType": _FLOAT})
-
-
 @contextmanager
 def _one_message(model_type: str) -> Iterator[None]:
     """Silence the exporter, which warns of its own internals and prints whole graphs, and word its failure."""
     level = logging.root.manager.disable
-    handler = logging.NullHandler()
-    logging.root.addHandler(handler)  # or the quantiser's `logging.warning` would install one that stays
     logging.disable(logging.CRITICAL)
     try:
         with warnings.catch_warnings(action="ignore"), redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
             yield
     except (UsageError, OSError):
         raise
-    except Exception as error:  # the exporter, the quantiser and the runtime share no base class
+    except Exception as error:  # the exporter and the runtime share no base class
         cause = error.__cause__ or error
         reason = str(cause).strip().partition("\n")[0][:200]
         raise UsageError(
@@ -256,4 +181,3 @@ def _one_message(model_type: str) -> Iterator[None]:
         ) from None
     finally:
         logging.disable(level)
-        logging.root.removeHandler(handler)
