@@ -7,16 +7,17 @@ import math
 import re
 import string
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import chain, pairwise
+from itertools import accumulate, chain, pairwise
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from ..memory.rows import WORD_BITS, Chunks, Coverage, Encoded, Keyed, Views
+from ..memory.rows import Chunks, Coverage, Encoded, Keyed, Views
 from ..support import JsonObject, UsageError, quote_value
+from .hashing import fingerprints, word_bits
 from .mail import UNSPACED, Part, Reading, read_mail
 
 # A field's name, or a literal's token ids.
@@ -50,16 +51,7 @@ class Segment(NamedTuple):
     second: list[int]
 
     def fingerprint(self) -> int:
-        """Hash the tokens into 64 bits. That is saved with the memory, so it is part of the format."""
-        return int(np.concatenate([token_hashes(self.first, 1), token_hashes(self.second, 2)]).sum())
-
-    def words(self, blanks: Container[int] = ()) -> np.ndarray:
-        """Set a bit for each token and each pair of neighbors, in any place. That too is part of the format."""
-        tokens = np.array([token for token in self.first + self.second if token not in blanks], np.int64)
-        pairs = ((tokens[:-1] + 1) << 24) + tokens[1:]
-        bits = np.zeros(WORD_BITS, bool)
-        bits[(_mixed(np.concatenate([tokens, pairs]) + 1) >> 20) % WORD_BITS] = True
-        return np.packbits(bits).view("<i8")
+        return int(fingerprints([self])[0])
 
 
 class Input(NamedTuple):
@@ -159,6 +151,8 @@ class Layout:
         """Drop our mark for a line break, and disarm a typed "<mask>", which some tokenizers turn into that token."""
         unknown = self.special["unknown"]
         mark = self.special.get("line_break")
+        if mark not in ids and self.reserved.isdisjoint(ids):
+            return ids
         if unknown is None:
             return [token for token in ids if token != mark and token not in self.reserved]
         return [unknown if token in self.reserved else token for token in ids if token != mark]
@@ -185,15 +179,13 @@ class Layout:
                     second_at = len(ids)
                     ids += second
         ids += self._role("end")
-        places = range(len(ids))
-        return Assembled(
-            ids,
-            [int(second_at is not None and place >= second_at) for place in places],
-            [
-                int(place == mask if self.pools_mask else place >= self.unpooled and place not in borrowed)
-                for place in places
-            ],
-        )
+        types = [0] * second_at + [1] * (len(ids) - second_at) if second_at else [0] * len(ids)
+        pooled = [int(not self.pools_mask)] * len(ids)
+        for place in chain(range(min(self.unpooled, len(ids))), borrowed):
+            pooled[place] = 0
+        if self.pools_mask and mask is not None:
+            pooled[mask] = 1
+        return Assembled(ids, types, pooled)
 
     def _in_chunks(self, marked: list[int], spans: list[Span], is_cut: bool, priors: tuple[float, ...] = ()) -> Input:
         whole = Segment(self.own_tokens(marked[: self.text_limit]), [])
@@ -237,33 +229,33 @@ class Layout:
 
     def _is_complete(self, segment: Segment, budget: int) -> bool:
         tokens = segment.first + segment.second
-        return 0 < len(tokens) < budget and not any(map(self.is_unknown, tokens))
-
-
-def token_hashes(tokens: Sequence[int], salt: int) -> np.ndarray:
-    return _mixed(np.array(tokens, np.int64) + (np.arange(len(tokens), dtype=np.int64) << 24) + (salt << 56))
-
-
-def _mixed(numbers: np.ndarray) -> np.ndarray:
-    for multiplier in (0x2545F4914F6CDD1D, 0x5851F42D4C957F2D, 0x369DEA0F31A53F85):
-        numbers = (numbers ^ (numbers >> 29)) * multiplier  # wraps around at 64 bits
-    return numbers
+        return 0 < len(tokens) < budget and self.special["unknown"] not in tokens and not self.is_unknown(max(tokens))
 
 
 def pad_rows(rows: Sequence[Sequence[int]], fill: int) -> np.ndarray:
-    array = np.full((len(rows), max(map(len, rows))), fill, np.int64)
-    for line, row in zip(array, rows, strict=True):
-        line[: len(row)] = row
-    return array
+    return _filled(_real_places(rows, 0), rows, fill)
 
 
-def network_inputs(rows: Sequence[Assembled], pad_id: int) -> dict[str, np.ndarray]:
+def network_inputs(rows: Sequence[Assembled], pad_id: int, least_width: int = 0) -> dict[str, np.ndarray]:
+    ids, types, pooled = zip(*rows, strict=True)
+    is_real = _real_places(ids, least_width)
     return {
-        "input_ids": pad_rows([row.ids for row in rows], pad_id),
-        "attention_mask": pad_rows([[1] * len(row.ids) for row in rows], 0),
-        "token_type_ids": pad_rows([row.types for row in rows], 0),
-        "pooled": pad_rows([row.pooled for row in rows], 0),
+        "input_ids": _filled(is_real, ids, pad_id),
+        "attention_mask": is_real.astype(np.int64),
+        "token_type_ids": _filled(is_real, types, 0),
+        "pooled": _filled(is_real, pooled, 0),
     }
+
+
+def _real_places(rows: Sequence[Sequence[int]], least_width: int) -> np.ndarray:
+    lengths = list(map(len, rows))
+    return np.arange(max(least_width, *lengths)) < np.array(lengths)[:, None]
+
+
+def _filled(is_real: np.ndarray, rows: Iterable[Sequence[int]], fill: int) -> np.ndarray:
+    array = np.full(is_real.shape, fill, np.int64)
+    array[is_real] = np.fromiter(chain.from_iterable(rows), np.int64)
+    return array
 
 
 def _blended(segment: Segment, blend: dict[str, list[int]]) -> Segment:
@@ -401,25 +393,27 @@ class Segmenter:
     ) -> Keyed:
         """A long input gets the plain mean of its chunks, until `pool_chunks` weighs them. Their spans count tokens."""
         width = sum(self.views.widths.values()) or width
-        keys = _embedded(inputs, embed, width, batch_size, advance)
+        chunk_keys = _embedded(inputs, embed, width, batch_size, advance)
+        counts = [len(found.chunks) for found in inputs]
+        starts = [0, *accumulate(counts)][:-1]
+        keys = chunk_keys[starts]
+        chunks: list[Chunks | None] = [None] * len(inputs)
+        for row, (found, start, count) in enumerate(zip(inputs, starts, counts, strict=True)):
+            if found.spans:
+                own = chunk_keys[start : start + count]
+                keys[row] = own.mean(0)
+                chunks[row] = Chunks(tuple(found.spans), (1 / count,) * count, own, found.priors)
         arrays = {
-            "keys": np.array([chunk_keys.mean(0) for chunk_keys in keys], np.float32).reshape(len(inputs), width),
+            "keys": keys,
             "static_keys": np.zeros((len(inputs), 0), np.float32),
             "fingerprints": fingerprints_of(inputs),
         }
         if "words" in self.views.weights:
             arrays["words"] = self.words(inputs)
-        chunks = (
-            Chunks(tuple(found.spans), (1 / len(chunk_keys),) * len(chunk_keys), chunk_keys, found.priors)
-            if found.spans
-            else None
-            for found, chunk_keys in zip(inputs, keys, strict=True)
-        )
         return Keyed(arrays, tuple(chunks))
 
     def words(self, inputs: list[Input]) -> np.ndarray:
-        bits = [found.worded.words(self.layout.blanks) for found in inputs]
-        return np.array(bits, np.int64).reshape(len(inputs), WORD_BITS // 64)
+        return word_bits([chain(*found.worded) for found in inputs], self.layout.blanks)
 
     def _inputs(self, readings: list[Reading], tokens: list[Tokens], pairs: Sequence[str | None]) -> list[Input]:
         parts = map(_in_tokens, readings, tokens)
@@ -497,7 +491,7 @@ def encode_missing(
 
 
 def fingerprints_of(inputs: Sequence[Input]) -> np.ndarray:
-    return np.array([found.whole.fingerprint() for found in inputs], np.int64)
+    return fingerprints([found.whole for found in inputs])
 
 
 def batches_by_length(lengths: Sequence[int], batch_size: int) -> list[list[int]]:
@@ -508,8 +502,8 @@ def batches_by_length(lengths: Sequence[int], batch_size: int) -> list[list[int]
 
 def _embedded(
     inputs: list[Input], embed: Embed, width: int, batch_size: int, advance: Callable[[int], object] | None
-) -> list[np.ndarray]:
-    """Return the [chunks, width] keys of each input."""
+) -> np.ndarray:
+    """Return the keys of all the inputs' chunks, in their order."""
     chunks = [chunk for found in inputs for chunk in found.chunks]
     ends = np.cumsum([len(found.chunks) for found in inputs], dtype=int)
     keys = np.empty((len(chunks), width), np.float32)
@@ -519,7 +513,7 @@ def _embedded(
         keys[rows] = embed([chunks[row] for row in rows])
         if advance:
             advance(int(is_last[rows].sum()))
-    return np.split(keys, ends)[:-1]
+    return keys
 
 
 def _in_tokens(reading: Reading, tokens: Tokens) -> list[Part]:

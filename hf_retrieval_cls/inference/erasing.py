@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, TypedDict
 
 import numpy as np
 
+from ..encoding.hashing import word_bits
 from ..encoding.mail import message_of
-from ..encoding.tokens import Segment
 from ..memory.erasing import Doomed, without_examples
 from ..memory.history import append_entry, removed_examples
 from ..memory.inputs import purge_mark, text_digest
@@ -103,7 +103,7 @@ def with_unlabelled(parts: Parts, doomed: Doomed, is_doomed: Callable[[Example],
         # Some tokenizers spell a word differently after a space.
         forms = [form for spelling in doomed.spellings for form in (spelling, f" {spelling}")]
         for tokens in filter(None, segmenter.token_ids(forms)):
-            bits = Segment(tokens, []).words(segmenter.layout.blanks)
+            bits = word_bits([tokens], segmenter.layout.blanks)[0]
             for rows in (memory.rows, *(entry.undo.inserted for entry in history)):
                 has_all = ((rows.arrays["words"] & bits) == bits).all(1)
                 ids.update(rows.examples[row].id for row in np.flatnonzero(has_all))

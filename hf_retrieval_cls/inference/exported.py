@@ -1,6 +1,7 @@
 """An exported model: the same `Classifier`, over an encoder that runs in ONNX."""
 
 import json
+import math
 import os
 import shutil
 import tempfile
@@ -8,6 +9,7 @@ import weakref
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import accumulate, takewhile
 from os import PathLike
 from pathlib import Path
 from types import ModuleType
@@ -210,25 +212,24 @@ class OnnxEncoder:
         rows = list(map(layout.assemble, segments))
         keys = []
         while rows:
-            size = self._pass_size([len(row.ids) for row in rows])
-            arrays = network_inputs(rows[:size], layout.special["pad"])
+            size, width = self._next_pass([len(row.ids) for row in rows])
+            arrays = network_inputs(rows[:size], layout.special["pad"], width)
             keys += self._session.run(None, {name: arrays[name] for name in self._inputs})
             rows = rows[size:]
         return np.concatenate(keys)
 
-    def _pass_size(self, lengths: list[int]) -> int:
-        """Say how many of these rows, which come longest first, go through the graph together."""
-        takes_padding = "attention_mask" in self._inputs
-        if takes_padding and self._config["int8"]:
-            return 1  # such a graph rounds by blocks, in a way that depends on the size of the pass
-        spare = _PASS_COST if takes_padding else 0
-        size = 1
-        for length in lengths[1 : _PASS_TOKENS // max(1, lengths[0])]:
-            spare -= abs(lengths[0] - length)
-            if spare < 0:
-                break
-            size += 1
-        return size
+    def _next_pass(self, lengths: list[int]) -> tuple[int, int]:
+        """Say how many of these rows, which come longest first, go through the graph together, and at what width."""
+        lengths = lengths[: max(1, _PASS_TOKENS // max(1, lengths[0]))]
+        if step := self._config.get("width_step"):
+            # A text's width follows from its own length, so no other text can change its key.
+            widths = [min(step * math.ceil(length / step), self.segmenter.layout.max_length) for length in lengths]
+            return len(list(takewhile(widths[0].__eq__, widths))), widths[0]
+        if self._config["int8"]:  # without a step it rounds by blocks, in a way that depends on the size of the pass
+            return 1, lengths[0]
+        padding = accumulate(abs(lengths[0] - length) for length in lengths)
+        size = sum(tokens <= _PASS_COST for tokens in padding)
+        return size, max(lengths[:size])
 
 
 def _session_of(graph: Path) -> "InferenceSession":

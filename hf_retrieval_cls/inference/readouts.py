@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property
 from itertools import product
 from typing import ClassVar, NamedTuple, Protocol, Self, TypeVar
 from weakref import WeakKeyDictionary
@@ -12,8 +12,9 @@ import numpy as np
 
 from ..memory.edits import with_chunk_weights
 from ..memory.memory import Memory
-from ..memory.rows import Encoded, JoinedKeys, unit_vectors
+from ..memory.rows import Encoded, unit_vectors
 from ..support import UsageError
+from .search import Compared, Search
 
 # Stands for log(0) without making anything NaN.
 IMPOSSIBLE = -1e9
@@ -42,8 +43,11 @@ class Share(NamedTuple):
 class Account(ABC):
     """A readout's account of its scores for a block of texts. Texts, rows and classes go by their numbers."""
 
-    similarities: np.ndarray  # [texts, rows] cosines
+    similarities: np.ndarray  # [texts, rows] cosines, or -inf for a row that is far and was not compared
     closeness: np.ndarray  # [texts, rows] what retrieval ranks by
+
+    def similarity(self, text: int, row: int) -> float:
+        return float(self.similarities[text, row])
 
     @abstractmethod
     def shares(self, text: int, label: int, score: float) -> dict[int, Share]:
@@ -55,10 +59,14 @@ class Account(ABC):
 
     def strongest(self, memory: Memory, text: int, label: int, count: int) -> list[int]:
         """Rank a class's examples, or else its descriptions, by their contribution and then by closeness."""
-        kinds = {row: memory.examples[row].kind for row in memory.members[label].tolist()}
-        rows = [row for row in kinds if kinds[row] == "example"] or [row for row in kinds if kinds[row] != "unlabelled"]
+        members = memory.members[label]
+        kinds = memory.kinds[members]
+        rows = members[kinds == "example" if "example" in kinds else kinds != "unlabelled"]
         terms = self.contributions(text, label)
-        return sorted(rows, key=lambda row: (row not in terms, -terms.get(row, self.closeness[text, row])))[:count]
+        has_term = np.isin(rows, list(terms))
+        others = rows[~has_term]
+        closest = others[np.argsort(-self.closeness[text, others], kind="stable")[:count]]
+        return [*sorted(rows[has_term].tolist(), key=lambda row: -terms[row]), *closest.tolist()][:count]
 
 
 @dataclass(frozen=True)
@@ -146,9 +154,9 @@ class Kernel(Readout):
 
     def logits(self, memory: Memory, block: Block) -> Logits:
         found = retrieve(memory, block)
-        weights = found.weights(memory.kernel.ridge)
-        account = _KernelAccount(found, weights, self.listed)
-        return Logits.of_one_vote(found.logits(weights, memory.kernel.balance), found.familiarity, account)
+        solution = found.solve(memory.kernel.ridge)
+        account = _KernelAccount(found, solution, self.listed)
+        return Logits.of_one_vote(found.logits(solution.sums, memory.kernel.balance), found.familiarity, account)
 
     def prepared(self, memory: Memory) -> Memory:
         if not (self.has_common_direction and len(memory)):
@@ -161,11 +169,18 @@ class Kernel(Readout):
         for block in blocks:
             found = retrieve(memory, block)
             for ridge in RIDGES:
-                weights = found.weights(ridge)
+                sums = found.solve(ridge).sums
                 for balance in BALANCES:
-                    reduced[ridge, balance].append(judge.reduce(found.logits(weights, balance)))
+                    reduced[ridge, balance].append(judge.reduce(found.logits(sums, balance)))
         ridge, balance = judge.best(reduced, (memory.kernel.ridge, memory.kernel.balance))
         return replace(memory, kernel=replace(memory.kernel, ridge=ridge, balance=balance))
+
+
+class Solution(NamedTuple):
+    """The ridge regression of a block of texts."""
+
+    sums: np.ndarray  # [texts, classes] the weights of each class's retrieved rows, added up
+    weights: Callable[[], np.ndarray]  # [texts, m], which only an explanation needs
 
 
 @dataclass(frozen=True)
@@ -173,115 +188,115 @@ class Retrieved:
     """The nearest examples of each text. They serve any `ridge` and `balance`."""
 
     memory: Memory
-    rows: np.ndarray  # [texts, m]; -1 where there is none
-    weights: Callable[[float], np.ndarray]  # gives the [texts, m] weights of those rows for a ridge
-    counts: np.ndarray  # [texts, classes] the examples that the text may see
+    compared: Compared
+    solve: Callable[[float], Solution]  # for a ridge
+    counts: np.ndarray  # [texts or 1, classes] the examples that the text may see
     sizes: np.ndarray  # the same for `balance`, with the rows from the traffic shared out evenly
-    cosines: np.ndarray  # [texts, n]
     familiarity: np.ndarray  # [texts]
 
     def scales(self, balance: float) -> np.ndarray:
-        """Return [texts, classes] factors, by which an example of a large class counts for less."""
+        """Return [texts or 1, classes] factors, by which an example of a large class counts for less."""
         usual = self.sizes.sum(1, keepdims=True) / np.maximum(1, (self.counts > 0).sum(1, keepdims=True))
         return (usual / np.maximum(self.sizes, 1)) ** balance
 
-    def logits(self, weights: np.ndarray, balance: float) -> np.ndarray:
-        space = self.memory.space
-        sums = space.class_sums(weights, self.memory.targets[self.rows], len(self.memory.classes))
-        return np.where(self.counts > 0, SHARPNESS * (sums * self.scales(balance) - space.even_odds), IMPOSSIBLE)
+    def logits(self, sums: np.ndarray, balance: float) -> np.ndarray:
+        scores = sums * self.scales(balance) - self.memory.space.even_odds
+        return np.where(self.counts > 0, SHARPNESS * scores, IMPOSSIBLE)
 
 
 def retrieve(memory: Memory, block: Block) -> Retrieved:
     """Find each text's nearest visible examples, with the kernel among them and to the text."""
     if not len(memory):
         raise empty_memory()
-    if memory not in _GEOMETRIES:
-        _GEOMETRIES[memory] = _Geometry(memory)
-    geometry = _GEOMETRIES[memory]
+    geometry = _geometry_of(memory)
+    compared = geometry.search.compare(block.encoded, block.hidden)
     topics = memory.kernel.topics(block.encoded.keys)
-    to_rows = topics @ geometry.topics.T
     to_classes = topics @ geometry.directions.T
-    views = memory.kernel.views
-    cosines = views.joined(block.encoded.arrays).cosines(geometry.keys) if views.weights else to_rows
-    counts = np.tile(geometry.counts, (len(topics), 1, 1))  # [texts, classes, 2] others, and those from the traffic
+    counts = geometry.counts[None]  # [texts or 1, classes, 2] others, and those from the traffic
     if block.hidden is not None:
-        cosines[block.hidden] = to_rows[block.hidden] = -np.inf
+        counts = counts.repeat(len(topics), 0)
         for text in np.flatnonzero(block.hidden.any(1)):
             for label, count, direction in geometry.classes_without(memory, block.hidden[text]):
                 counts[text, label] = count
                 to_classes[text, label] = topics[text] @ direction
-    is_whole = views.weights and len(memory) <= _WHOLE_MEMORY
-    rows, weights = geometry.whole(cosines) if is_whole else geometry.near(cosines)
+    solve = geometry.whole(memory, compared) if geometry.is_whole else geometry.near(memory, compared)
     others, from_traffic = counts.transpose(2, 0, 1)
     seen = others + from_traffic
     even_share = from_traffic.sum(1, keepdims=True) / np.maximum(1, (seen > 0).sum(1, keepdims=True))
     sizes = (others + even_share) * (seen > 0)
-    familiarity = (to_rows.max(1, where=geometry.is_reference, initial=-1) + to_classes.max(1)) / 2
-    rows = np.where(np.isfinite(np.take_along_axis(cosines, rows, 1)), rows, -1)
-    return Retrieved(memory, rows, weights, seen, sizes, cosines, familiarity)
-
-
-def _nearest(cosines: np.ndarray, group: np.ndarray, most: int) -> np.ndarray:
-    size = min(most, len(group))
-    return group[np.argpartition(cosines if len(group) == cosines.shape[1] else cosines[:, group], -size)[:, -size:]]
+    familiarity = (compared.of_topics.max(1, where=geometry.is_reference, initial=-1) + to_classes.max(1)) / 2
+    return Retrieved(memory, compared, solve, seen, sizes, familiarity)
 
 
 class _Geometry:
     """What is derived once from a version of the memory."""
 
     def __init__(self, memory: Memory) -> None:
-        views = memory.kernel.views
-        self.topics = memory.kernel.topics(memory.rows.keys)
-        self.keys = views.joined(memory.rows.arrays) if views.weights else JoinedKeys.plain(self.topics)
-        self.retrieved = memory.space.retrieved
-        if views.weights and len(memory.classes) <= FEW_CLASSES:
-            self.retrieved = max(self.retrieved, _RETRIEVED_FOR_FEW_CLASSES)
+        has_views = bool(memory.kernel.views.weights)
+        self.is_whole = has_views and len(memory) <= _WHOLE_MEMORY
+        retrieved = len(memory) if self.is_whole else memory.space.retrieved
+        if has_views and len(memory.classes) <= FEW_CLASSES:
+            retrieved = max(retrieved, _RETRIEVED_FOR_FEW_CLASSES)
+        self.search = Search.of(memory, retrieved)
         self.is_machine = memory.is_machine
         self.has_machine = memory.is_machine.any()
-        self._inverses: dict[float, np.ndarray] = {}
-        self.groups = [np.flatnonzero(mask) for mask in (~memory.is_machine, memory.is_machine) if mask.any()]
+        self._inverses: dict[float, tuple[np.ndarray, np.ndarray]] = {}
         # A class that is common in the traffic should win often, so such rows are no imbalance to correct. The share
         # of "none of these" is fitted apart.
         none = (memory.none_label,)
         self.is_traffic = np.array(
-            [example.source != "person" and example.labels != none for example in memory.examples]
+            [example.origin.source != "person" and example.labels != none for example in memory.examples]
         )
         self.counts = np.array(list(map(self._count, memory.members)))
         # Familiarity is measured against these rows. A name is like many texts that do not belong to its class.
-        self.is_reference = np.array([example.kind in ("example", "description") for example in memory.examples])
+        self.is_reference = (memory.kinds == "example") | (memory.kinds == "description")
         self.sums = np.stack([self._sum(rows) for rows in memory.members])
         self.directions = unit_vectors(self.sums)
 
-    def near(self, cosines: np.ndarray) -> tuple[np.ndarray, Callable[[float], np.ndarray]]:
-        """Return each text's nearest rows, and what gives their weights. A hidden row has the cosine -inf."""
-        rows = np.concatenate([_nearest(cosines, group, self.retrieved) for group in self.groups], 1)
-        nearest = np.take_along_axis(cosines, rows, 1)
-        among = np.stack([self._among(nearest_rows) for nearest_rows in rows])
+    def near(self, memory: Memory, compared: Compared) -> Callable[[float], Solution]:
+        """Return what solves for each text's nearest rows."""
+        rows = compared.nearest
+        cosines = np.take_along_axis(compared.cosines, rows, 1)
+        among = np.stack([self._among(nearest) for nearest in rows])
         # A hidden example is cut off from the text and from the others, so its weight is 0.
-        visible = np.isfinite(nearest)
+        visible = np.isfinite(cosines)
         among *= visible[:, :, None] & visible[:, None, :]
-        to_text = self._to_text(nearest, rows)[..., None]
-        return rows, lambda ridge: np.linalg.solve(among + ridge * np.eye(rows.shape[1]), to_text)[..., 0]
+        to_text = self._to_text(cosines, rows)[..., None]
 
-    def whole(self, cosines: np.ndarray) -> tuple[np.ndarray, Callable[[float], np.ndarray]]:
+        def solve(ridge: float) -> Solution:
+            weights = np.linalg.solve(among + ridge * np.eye(rows.shape[1]), to_text)[..., 0]
+            return Solution(
+                memory.space.class_sums(weights, memory.targets[rows], len(memory.classes)), lambda: weights
+            )
+
+        return solve
+
+    def whole(self, memory: Memory, compared: Compared) -> Callable[[float], Solution]:
         """Do the same with every row."""
-        return np.broadcast_to(np.arange(cosines.shape[1]), cosines.shape), partial(self._whole_weights, cosines)
+        rows = compared.nearest[0]
+        to_text = self._to_text(compared.cosines, rows).astype(np.float64)
+        is_hidden = np.isinf(compared.cosines)
 
-    def _whole_weights(self, cosines: np.ndarray, ridge: float) -> np.ndarray:
-        rows = np.arange(cosines.shape[1])
-        if ridge not in self._inverses:
-            self._inverses[ridge] = np.linalg.inv(self._among(rows) + ridge * np.eye(len(rows)))
-        inverse = self._inverses[ridge]
-        weights = self._to_text(cosines, rows) @ inverse
-        for text in np.flatnonzero(np.isinf(cosines).any(1)):
-            # By the formula for the inverse of a block, this is exactly what the memory without those rows gives.
-            hidden = np.flatnonzero(np.isinf(cosines[text]))
-            weights[text] -= np.linalg.solve(inverse[np.ix_(hidden, hidden)], weights[text, hidden]) @ inverse[hidden]
-            weights[text, hidden] = 0
-        return weights
+        def solve(ridge: float) -> Solution:
+            if ridge not in self._inverses:
+                inverse = np.linalg.inv(self._among(rows) + ridge * np.eye(len(rows)))
+                self._inverses[ridge] = inverse, inverse @ memory.has_label
+            inverse, by_class = self._inverses[ridge]
+            if not is_hidden.any():
+                return Solution(to_text @ by_class, lambda: to_text @ inverse)
+            weights = to_text @ inverse
+            for text in np.flatnonzero(is_hidden.any(1)):
+                # By the formula for the inverse of a block, this is exactly what the memory without those rows gives.
+                hidden = np.flatnonzero(is_hidden[text])
+                own = inverse[np.ix_(hidden, hidden)]
+                weights[text] -= np.linalg.solve(own, weights[text, hidden]) @ inverse[hidden]
+                weights[text, hidden] = 0
+            return Solution(weights @ memory.has_label, lambda: weights)
+
+        return solve
 
     def _among(self, rows: np.ndarray) -> np.ndarray:
-        keys = self.keys.take(rows)
+        keys = self.search.keys(rows)
         among = np.exp(keys.cosines(keys) - 1)
         if self.has_machine:
             by_people = ~self.is_machine[rows]
@@ -303,26 +318,45 @@ class _Geometry:
         return np.bincount(self.is_traffic[rows], minlength=2)
 
     def _sum(self, rows: np.ndarray) -> np.ndarray:
-        return self.topics[rows[self.is_reference[rows]]].sum(0)
+        return self.search.topic_sum(rows[self.is_reference[rows]])
 
 
 _GEOMETRIES: WeakKeyDictionary[Memory, _Geometry] = WeakKeyDictionary()
 
 
+def _geometry_of(memory: Memory) -> _Geometry:
+    if memory not in _GEOMETRIES:
+        _GEOMETRIES[memory] = _Geometry(memory)
+    return _GEOMETRIES[memory]
+
+
 class _KernelAccount(Account):
-    def __init__(self, found: Retrieved, weights: np.ndarray, listed: int) -> None:
-        self.similarities = self.closeness = found.cosines
+    def __init__(self, found: Retrieved, solution: Solution, listed: int) -> None:
+        self.similarities = found.compared.cosines
+        self.closeness = found.compared.closeness
         self._found = found
-        self._weights = weights
-        self._scales = found.scales(found.memory.kernel.balance)
+        self._solution = solution
         self._listed = listed
 
+    @cached_property
+    def _weights(self) -> np.ndarray:
+        return self._solution.weights()
+
+    @cached_property
+    def _scales(self) -> np.ndarray:
+        return np.broadcast_to(self._found.scales(self._found.memory.kernel.balance), self._solution.sums.shape)
+
+    def similarity(self, text: int, row: int) -> float:
+        if np.isfinite(self.similarities[text, row]):
+            return super().similarity(text, row)
+        key = _geometry_of(self._found.memory).search.keys(np.array([row]))
+        return float(self._found.compared.queries.take(np.array([text])).cosines(key)[0, 0])
+
     def contributions(self, text: int, label: int) -> dict[int, float]:
-        memory = self._found.memory
-        name = memory.classes[label].name
-        terms = self._weights[text] * self._scales[text, label]
-        retrieved = zip(self._found.rows[text].tolist(), terms.tolist(), strict=True)
-        return {row: term for row, term in retrieved if row >= 0 and name in memory.examples[row].labels}
+        rows = self._found.compared.nearest[text]
+        counts = np.isin(rows, self._found.memory.members[label]) & np.isfinite(self.similarities[text, rows])
+        terms = self._weights[text, counts] * self._scales[text, label]
+        return dict(zip(rows[counts].tolist(), terms.tolist(), strict=True))
 
     def shares(self, text: int, label: int, score: float) -> dict[int, Share]:
         ranked = self.strongest(self._found.memory, text, label, self._listed)

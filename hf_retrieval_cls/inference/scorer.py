@@ -73,15 +73,14 @@ class Scorer:
     def predictions(
         self, encoded: Encoded, *, explain: bool = False, at_least_one: bool | None = None
     ) -> list[Prediction]:
-        predictions = []
+        predictions: list[Prediction] = []
         for texts, logits in self.logits(encoded):
-            answers = self._answers(texts, logits, at_least_one)
-            for index in range(len(texts)):
-                correction = self._correction(texts, index)
-                prediction = self._prediction(texts, index, answers, float(logits.familiarity[index]), correction)
-                if explain and logits.account is not None:
-                    prediction = Explainer(self.memory, logits.account, index, correction).explain(prediction)
-                predictions.append(prediction)
+            corrections = [self._correction(texts, index) for index in range(len(texts))]
+            found = self._predictions(texts, self._answers(texts, logits, at_least_one), logits, corrections)
+            if explain and logits.account is not None:
+                explainers = (Explainer(self.memory, logits.account, *both) for both in enumerate(corrections))
+                found = map(Explainer.explain, explainers, found)
+            predictions += found
         return predictions
 
     def _answers(self, texts: Encoded, logits: Logits, at_least_one: bool | None) -> Answers:
@@ -106,42 +105,48 @@ class Scorer:
             return self.memory.corrected_rows.get(int(texts.fingerprints[index]))
         return row
 
-    def _prediction(
-        self, texts: Encoded, index: int, answers: Answers, familiarity: float, correction: int | None
-    ) -> Prediction:
-        labels = self.memory.labels
-        text = texts.texts[index]
-        read = texts.coverage[index].read
-        probabilities = answers.probabilities[index]
-        is_given = answers.given[index]
-        order = np.argsort(-probabilities, kind="stable")
-        if correction is not None:
-            is_given = np.array([label in self.memory.examples[correction].labels for label in labels])
-            probabilities = np.where(is_given, 1.0, DOUBT)
-            order = order[np.argsort(~is_given[order], kind="stable")]
-        is_none = self.memory.is_none[order[0]]
-        given = [labels[position] for position in order[is_given[order]]] if text and not is_none else []
-        unfamiliar = correction is None and bool(answers.unfamiliar[index])
-        reason = None if given else self._abstain_reason(text, is_none, unfamiliar)
-        parents = self.memory.parents
+    def _predictions(
+        self, texts: Encoded, answers: Answers, logits: Logits, corrections: list[int | None]
+    ) -> Iterator[Prediction]:
+        memory = self.memory
+        labels = memory.labels
+        parents = memory.parents
+        probabilities, given, unfamiliar = answers
+        orders = np.argsort(-probabilities, kind="stable")
+        for index, row in enumerate(corrections):
+            if row is not None:
+                given[index] = [label in memory.examples[row].labels for label in labels]
+                probabilities[index] = np.where(given[index], 1.0, DOUBT)
+                orders[index] = orders[index, np.argsort(~given[index, orders[index]], kind="stable")]
+                unfamiliar[index] = False
         parent_scores = parents.scores(probabilities)
-        return Prediction(
-            label=given[0] if given else None,
-            labels=given,
-            score=float(probabilities[order[0]]),
-            scores=dict(zip(labels, probabilities.tolist(), strict=True)),
-            best_label=labels[order[0]],
-            runner_up=labels[order[1]],
-            familiarity=None if math.isnan(familiarity) else familiarity,
-            unfamiliar=unfamiliar,
-            truncated=texts.coverage[index].truncated,
-            blank=not text,
-            read=read,
-            passage=passage_of(text, read, texts.chunks[index]),
-            abstain_reason=reason,
-            parent=self._parent(labels[order[0]], reason, parent_scores) if parents.names else None,
-            parent_scores=dict(zip(parents.names, parent_scores.tolist(), strict=True)),
-        )
+        given_in_order = np.take_along_axis(given, orders, 1)
+        for index, (text, coverage, scores) in enumerate(
+            zip(texts.texts, texts.coverage, probabilities.tolist(), strict=True)
+        ):
+            best, second = orders[index, :2].tolist()
+            is_none = memory.classes[best].is_none
+            earned = orders[index][given_in_order[index]].tolist() if text and not is_none else []
+            is_unfamiliar = bool(unfamiliar[index])
+            reason = None if earned else self._abstain_reason(text, is_none, is_unfamiliar)
+            familiarity = float(logits.familiarity[index])
+            yield Prediction(
+                label=labels[earned[0]] if earned else None,
+                labels=[labels[position] for position in earned],
+                score=scores[best],
+                scores=dict(zip(labels, scores, strict=True)),
+                best_label=labels[best],
+                runner_up=labels[second],
+                familiarity=None if math.isnan(familiarity) else familiarity,
+                unfamiliar=is_unfamiliar,
+                truncated=coverage.truncated,
+                blank=not text,
+                read=coverage.read,
+                passage=passage_of(text, coverage.read, texts.chunks[index]),
+                abstain_reason=reason,
+                parent=self._parent(labels[best], reason, parent_scores[index]) if parents.names else None,
+                parent_scores=dict(zip(parents.names, parent_scores[index].tolist(), strict=True)),
+            )
 
     def _parent(self, best: Label, abstain_reason: str | None, parent_scores: np.ndarray) -> str | None:
         memory = self.memory
@@ -268,7 +273,7 @@ class Explainer:
                     id=example.id,
                     text=example.text,
                     label=name if name in example.labels else next(iter(example.labels), None),
-                    similarity=float(self.account.similarities[self.text, row]),
+                    similarity=self.account.similarity(self.text, row),
                     text_pair=example.text_pair,
                     kind="example" if example.kind == "example" else "description",
                     labels=list(example.labels),

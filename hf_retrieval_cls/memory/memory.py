@@ -11,7 +11,7 @@ import numpy as np
 from ..support import JsonObject, UsageError
 from .inputs import Fields, purge_mark
 from .labels import Groups, Label, LabelSpace, Parents, Tags, groups_of, label_space
-from .rows import Example, Kind, Rows, Views, passage_of, unit_vectors
+from .rows import Arrays, Example, JoinedKeys, Kind, Rows, Views, passage_of, unit_vectors
 
 if TYPE_CHECKING:
     from .report import Report
@@ -62,6 +62,10 @@ class KernelSettings:
         """Return the encoder's own vectors at length 1, without the other views."""
         vectors = self.views.part(keys)
         return unit_vectors(vectors - np.array(self.center, np.float32) if self.center else vectors)
+
+    def joined(self, arrays: Arrays) -> JoinedKeys:
+        """Return keys as the kernel compares them."""
+        return self.views.joined(arrays) if self.views.weights else JoinedKeys.plain(self.units(arrays["keys"]))
 
     def dense_units(self, keys: np.ndarray) -> np.ndarray:
         """Return unit vectors of every view but the words."""
@@ -170,7 +174,11 @@ class Memory:
 
     @cached_property
     def is_machine(self) -> np.ndarray:
-        return np.array([example.source == "machine" for example in self.examples], bool)
+        return np.array([example.origin.source == "machine" for example in self.examples], bool)
+
+    @cached_property
+    def kinds(self) -> np.ndarray:
+        return np.array([example.kind for example in self.examples], object)
 
     @cached_property
     def memberships(self) -> tuple[np.ndarray, np.ndarray]:

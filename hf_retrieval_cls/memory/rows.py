@@ -35,7 +35,8 @@ DEPTHS = {"last": 1.0, "upper": 5 / 6, "middle": 1 / 2}
 VIEWS = ("vector", *DEPTHS, "words")
 # A text's tokens, and its pairs of neighboring tokens, each set one of this many bits.
 WORD_BITS = 4096
-_BLOCK_CELLS = 1 << 17
+# What rounding leaves of an empty sum is shorter than this, and is not made a unit vector.
+SHORTEST_VECTOR = 1e-4
 
 
 class Origin(NamedTuple):
@@ -239,7 +240,7 @@ class JoinedKeys(NamedTuple):
     """Keys as the kernel compares them."""
 
     dense: np.ndarray  # [texts, width] every view but the words, with its factor
-    words: np.ndarray  # [texts, 64 or 0] bits
+    words: np.ndarray  # [texts, 64 or 0] bits, best in Fortran's order
     word_factors: np.ndarray  # [texts] what each of a text's bits stands for in the unit key
 
     @classmethod
@@ -253,11 +254,12 @@ class JoinedKeys(NamedTuple):
         """Return [texts, others]."""
         cosines = self.dense @ others.dense.T
         if others.words.size:
-            size = max(1, _BLOCK_CELLS // others.words.size)
-            for start in range(0, len(cosines), size):
-                block = slice(start, start + size)
-                shared = np.bitwise_count(self.words[block, None] & others.words).sum(2, dtype=np.uint16)
-                cosines[block] += shared * self.word_factors[block, None] * others.word_factors
+            by_number = np.ascontiguousarray(others.words.T)
+            shared = np.empty(cosines.shape, np.uint16)
+            for counts, numbers in zip(shared, self.words, strict=True):
+                (used,) = numbers.nonzero()  # most of a short text's numbers have no bit
+                np.add.reduce(np.bitwise_count(by_number[used] & numbers[used, None]), 0, np.uint16, counts)
+            cosines += shared * self.word_factors[:, None] * others.word_factors
         return cosines
 
 
@@ -284,16 +286,20 @@ class Views:
 
     def part(self, keys: np.ndarray, name: str = "vector") -> np.ndarray:
         """Return the columns of one view."""
-        return keys[..., self._columns[name]] if self.widths else keys
+        return keys[..., self.columns(name)]
+
+    def columns(self, name: str) -> slice:
+        return self._columns[name] if self.widths else slice(None)
 
     def joined(self, arrays: Mapping[str, np.ndarray]) -> JoinedKeys:
         means, spreads = self._standard
-        dense = (arrays["keys"] - means) / spreads
+        dense = arrays["keys"] - means
+        dense /= spreads
         for name, columns in self._columns.items():
-            dense[:, columns] = math.sqrt(self.weights[name]) * unit_vectors(dense[:, columns])
+            dense[:, columns] *= math.sqrt(self.weights[name]) / _lengths(dense[:, columns])
         words = arrays.get("words", np.zeros((len(dense), 0), np.int64)).view(np.uint64)
         factors = np.sqrt(self.weights.get("words", 0.0) / np.maximum(1, np.bitwise_count(words).sum(1)))
-        return JoinedKeys(dense, words, factors.astype(np.float32))
+        return JoinedKeys(dense, np.asfortranarray(words), factors.astype(np.float32))
 
     @cached_property
     def _columns(self) -> dict[str, slice]:
@@ -310,8 +316,11 @@ def layer_number(view: str, layers: int) -> int:
 
 
 def unit_vectors(vectors: np.ndarray) -> np.ndarray:
-    # What rounding leaves of an empty sum stays short.
-    return vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-4)
+    return vectors / _lengths(vectors)
+
+
+def _lengths(vectors: np.ndarray) -> np.ndarray:
+    return np.maximum(np.sqrt(np.vecdot(vectors, vectors)), SHORTEST_VECTOR)[..., None]
 
 
 def standardised(views: Views, keys: np.ndarray) -> Views:

@@ -37,6 +37,8 @@ _CHECKED_TEXTS = 500
 # How far a key may be off, relative to its length: in float32, and where either side has fewer bits.
 _MOST_KEY_ERROR = 1e-3
 _MOST_ROUNDED_KEY_ERROR = 0.25  # a cosine of 0.97. mpnet in int8 is off by about a tenth, and keeps its answers.
+# In int8 even the amount of padding can tip a rounding. So a text is always padded to the next multiple of this.
+_WIDTH_STEP = 16
 _EXTRA = "'hf-retrieval-cls[export]'"
 
 
@@ -73,6 +75,7 @@ def exported_copy(
         "format_version": FORMAT_VERSION,
         "runtime": "onnx",
         "int8": int8,
+        "width_step": _WIDTH_STEP if int8 else None,
         "readout": readout_name(model, memory),
         "encoder_name": public_name(model.config.encoder_name),
         **{name: getattr(model.config, name) for name in ("hidden_size", "num_neighbors", "multi_label")},

@@ -20,17 +20,12 @@ _Attended = tuple[Tensor, None, None]
 
 
 def write_graph(encoder: TorchEncoder, path: Path, *, int8: bool) -> None:
-    """An int8 graph takes no padding, which could tip a rounding. So it has no mask among its inputs."""
     layout = encoder.segmenter.layout
     network = _KeyNetwork(encoder)
     if sum(weight.numel() for weight in network.parameters()) >= _MOST_WEIGHTS:
         raise UsageError("This encoder is over ONNX's limit of 2 GB for one file. Train on a smaller one.")
     rows = list(map(layout.assemble, encoder.segmenter.segments(["a", "a b", "a b c d"], [None] * 3)))
     inputs = {name: torch.from_numpy(array) for name, array in network_inputs(rows, layout.special["pad"]).items()}
-    if int8:
-        del inputs["attention_mask"]
-    if not reads_token_types(network.backbone.config):
-        del inputs["token_type_ids"]
     shapes = {name: {0: torch.export.Dim.DYNAMIC, 1: torch.export.Dim.DYNAMIC} for name in inputs}
     with torch.no_grad():
         program = torch.onnx.export(
@@ -67,15 +62,10 @@ class _KeyNetwork(nn.Module):
                 block.layer[0].SelfAttention = _AttentionToItself(block.layer[0].SelfAttention)
                 block.layer[1].EncDecAttention = _AttentionToText(block.layer[1].EncDecAttention)
 
-    def forward(
-        self,
-        input_ids: Tensor,
-        pooled: Tensor,
-        attention_mask: Tensor | None = None,
-        token_type_ids: Tensor | None = None,
-    ) -> Tensor:
-        given = {"input_ids": input_ids, "attention_mask": attention_mask, "token_type_ids": token_type_ids}
-        tokens = {name: values for name, values in given.items() if values is not None}
+    def forward(self, input_ids: Tensor, attention_mask: Tensor, token_type_ids: Tensor, pooled: Tensor) -> Tensor:
+        tokens = {"input_ids": input_ids, "attention_mask": attention_mask}
+        if reads_token_types(self.backbone.config):
+            tokens["token_type_ids"] = token_type_ids
         if hasattr(self.backbone, "rotary_emb"):  # ONNX's fused rotation takes no positions that rows share
             tokens["position_ids"] = torch.ones_like(input_ids).cumsum(1) - 1
         return keys_of(self.backbone, tokens, pooled, self.config, self.projection, self.layers)
@@ -108,11 +98,10 @@ class _AttentionToText(nn.Module):
         # [heads, width] marks the columns of each head
         self.own_columns = nn.Parameter(torch.eye(heads).repeat_interleave(len(self.key) // heads, 1))
 
-    def forward(self, states: Tensor, mask: Tensor | None, key_value_states: Tensor, **_: object) -> _Attended:
+    def forward(self, states: Tensor, mask: Tensor, key_value_states: Tensor, **_: object) -> _Attended:
         queries = (states @ self.query * self.own_columns) @ self.key
         scores = queries @ key_value_states.mT
-        if mask is not None:
-            scores = scores.masked_fill(~mask[:, 0], -torch.inf) if mask.dtype == torch.bool else scores + mask[:, 0]
+        scores = scores.masked_fill(~mask[:, 0], -torch.inf) if mask.dtype == torch.bool else scores + mask[:, 0]
         values = scores.softmax(-1) @ key_value_states @ self.value
         return (values * self.own_columns).sum(1, keepdim=True) @ self.output, None, None
 

@@ -4,11 +4,13 @@ from collections.abc import Callable
 from os import PathLike
 from typing import TypeVar
 
+import numpy as np
 import torch
 from transformers import AutoTokenizer, PreTrainedTokenizerBase
 
+from ..encoding.hashing import token_hashes
 from ..encoding.networks import available_accelerator, tokenizer_checksum, vocabulary_checksum
-from ..encoding.tokens import Segmenter, token_hashes
+from ..encoding.tokens import Segmenter
 from ..memory.memory import Memory
 from ..storage.manifest import RESTORE, Provenance
 from ..storage.reader import Source
@@ -147,7 +149,10 @@ def _gives_the_keys_tokens(segmenter: Segmenter, memory: Memory) -> bool:
             (tokens,) = segmenter.token_ids([example.as_read])
             is_plain = bool(tokens) and segmenter.layout.reserved.isdisjoint(tokens)
             # Any start of a text will do, since `max_length` may have been another when its key was made.
-            if is_plain and fingerprint not in token_hashes(tokens, 1).cumsum():
+            if (
+                is_plain
+                and fingerprint not in token_hashes(np.array(tokens, np.int64), np.arange(len(tokens)), 1).cumsum()
+            ):
                 return False
     return True
 

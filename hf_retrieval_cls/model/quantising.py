@@ -1,14 +1,18 @@
-"""Rewrites an encoder's ONNX graph to multiply in int8.
+"""Rewrites an encoder's ONNX graph to multiply in int8, and to spend next to nothing on padding.
 
 Each column of a weight matrix has its own scale, and so has each token's vector, found as it passes. One scale for a
 whole pass would save a fifth of the time. But it errs several times as much, and one text would change another's key.
+
+Whatever works on each token alone gets the real tokens of all texts as one `flat` matrix. Only attention and pooling
+see them `padded`, as [texts, tokens, width].
 """
 
 from collections.abc import Callable, Iterator
+from functools import cache
 from itertools import count
 
 import numpy as np
-from onnx import ModelProto, NodeProto, TensorProto, helper, numpy_helper
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
 _RUNTIME_DOMAIN = "com.microsoft"
 _LARGEST = 127
@@ -16,13 +20,15 @@ _LARGEST = 127
 _ZERO = np.array([128], np.uint8)
 # A table of positions or token types is small, and its error would be in every token.
 _LEAST_TABLE_ROWS = 1024
+_TOKEN_BY_TOKEN = ("Add", "Mul", "Pow", "Gelu", "Relu", "Sigmoid", "Tanh", "LayerNormalization", "RMSNormalization")
+_MASK = "attention_mask"
 _Scaling = Callable[[np.ndarray], np.ndarray]
 
 
 def quantise(model: ModelProto) -> None:
     """Change every product with a weight matrix, and the table of the vocabulary, in place."""
     graph = model.graph
-    rewriter = _Rewriter({tensor.name: tensor for tensor in graph.initializer})
+    rewriter = _Rewriter(graph)
     for node in graph.node:
         rewriter.take(node)
     used = {name for node in rewriter.nodes for name in node.input}
@@ -35,7 +41,7 @@ def column_scales(matrix: np.ndarray) -> np.ndarray:
     """Return the smallest scales under which no processor overflows.
 
     An x86 without VNNI adds the products of two neighboring rows in 16 bits. A token's byte is at most 255, so two
-    such weights of one sign may add up to 128.
+    such weights may add up to 128.
     """
     pairs = np.add.reduceat(matrix, np.arange(0, len(matrix), 2))
     return np.maximum(np.abs(matrix).max(0), np.abs(pairs).max(0)) / _LARGEST
@@ -45,61 +51,96 @@ def _row_scales(table: np.ndarray) -> np.ndarray:
     return np.abs(table).max(1, keepdims=True) / _LARGEST
 
 
+def _shape(value: ValueInfoProto) -> list[str | int]:
+    return [dimension.dim_param or dimension.dim_value for dimension in value.type.tensor_type.shape.dim]
+
+
 class _Rewriter:
-    def __init__(self, tensors: dict[str, TensorProto]) -> None:
-        self.tensors = tensors
+    """Builds the new graph, node by node. Values go by their names."""
+
+    def __init__(self, graph: GraphProto) -> None:
+        self.tensors = {tensor.name: tensor for tensor in graph.initializer}
         self.nodes: list[NodeProto] = []
         self._names: Iterator[str] = (f"int8_{number}" for number in count())
-        self._weights: dict[tuple[str, _Scaling], tuple[str, str]] = {}  # layers may share them
-        self._tokens: dict[str, tuple[str, str]] = {}  # query, key and value read the same
+        batches = list(map(_shape, graph.input))
+        shapes = {value.name: _shape(value) for value in graph.value_info}
+        # One number a token is a mask, whose product must be zero where the padding is.
+        self._of_tokens = {name for name, shape in shapes.items() if shape[:-1] in batches and shape[-1] != 1}
+        self._made_flat: set[str] = set()
+        # Layers may share their weights, and query, key and value read the same tokens.
+        self._flat = cache(self._flat_form)
+        self._padded = cache(self._padded_form)
+        self._weights = cache(self._rounded_weights)
+        self._tokens = cache(self._rounded_tokens)
+        self._real_places = self._node("Transpose", self._node("NonZero", _MASK))
+        counts = self._node("CumSum", self._node("Reshape", _MASK, self._constant([-1])), self._constant(0))
+        # Padding repeats a text's own last token, so nothing of another text is in its row.
+        self._flat_places = self._node(
+            "Reshape", self._node("Sub", counts, self._constant(1)), self._node("Shape", _MASK)
+        )
 
     def take(self, node: NodeProto) -> None:
-        if node.op_type == "MatMul" and self._matrix_rows(node.input[1]):
-            self._multiply(*node.input, *node.output)
-        elif node.op_type == "Gather" and self._matrix_rows(node.input[0]) >= _LEAST_TABLE_ROWS:
-            self._look_up(*node.input, *node.output)
+        is_product = node.op_type == "MatMul" and self._matrix_rows(node.input[1]) > 0
+        is_flat = node.input[0] in self._of_tokens if is_product else self._follows_flat(node)
+        inputs = [self._flat(name) if is_flat else self._padded(name) for name in node.input]
+        outputs = [f"flat_{name}" if is_flat else name for name in node.output]
+        if is_product:
+            self.nodes.append(helper.make_node("Mul", self._product_and_scales(*inputs), outputs))
+        elif node.op_type == "Gather" and self._matrix_rows(inputs[0]) >= _LEAST_TABLE_ROWS:
+            self.nodes.append(helper.make_node("Mul", self._rows_and_scales(*inputs), outputs))
         else:
-            self.nodes.append(node)
+            self.nodes.append(helper.make_node(node.op_type, inputs, outputs, domain=node.domain))
+            self.nodes[-1].attribute.extend(node.attribute)
+        if is_flat:
+            self._made_flat.update(node.output)
+
+    def _follows_flat(self, node: NodeProto) -> bool:
+        """Say whether a node works on each token alone, and has an input that is flat already."""
+        others = [self.tensors.get(name) for name in node.input if name not in self._of_tokens]
+        is_by_token = node.op_type in _TOKEN_BY_TOKEN and all(other and len(other.dims) <= 1 for other in others)
+        return is_by_token and not self._made_flat.isdisjoint(node.input)
+
+    def _flat_form(self, name: str) -> str:
+        if name in self._made_flat:
+            return f"flat_{name}"
+        return self._node("GatherND", name, self._real_places) if name in self._of_tokens else name
+
+    def _padded_form(self, name: str) -> str:
+        return self._node("Gather", f"flat_{name}", self._flat_places) if name in self._made_flat else name
 
     def _matrix_rows(self, name: str) -> int:
         tensor = self.tensors.get(name)
         return tensor.dims[0] if tensor and len(tensor.dims) == 2 and tensor.data_type == TensorProto.FLOAT else 0
 
-    def _multiply(self, vectors: str, matrix: str, output: str) -> None:
-        tokens, token_scales = self._rounded_tokens(vectors, self._matrix_rows(matrix))
-        weights, weight_scales = self._rounded_weights(matrix, column_scales)
+    def _product_and_scales(self, vectors: str, matrix: str) -> list[str]:
+        tokens, token_scales = self._tokens(vectors, self._matrix_rows(matrix))
+        weights, weight_scales = self._weights(matrix, column_scales)
         inputs = (tokens, weights, self._constant(np.float32(1)), weight_scales, self._constant(_ZERO))
-        product = self._node("MatMulIntegerToFloat", *inputs, domain=_RUNTIME_DOMAIN)
-        self.nodes.append(helper.make_node("Mul", [product, token_scales], [output]))
+        return [self._node("MatMulIntegerToFloat", *inputs, domain=_RUNTIME_DOMAIN), token_scales]
 
-    def _look_up(self, table: str, ids: str, output: str) -> None:
-        rows, scales = (self._node("Gather", part, ids) for part in self._rounded_weights(table, _row_scales))
-        self.nodes.append(helper.make_node("Mul", [self._node("Cast", rows, to=TensorProto.FLOAT), scales], [output]))
+    def _rows_and_scales(self, table: str, ids: str) -> list[str]:
+        rows, scales = (self._node("Gather", part, ids) for part in self._weights(table, _row_scales))
+        return [self._node("Cast", rows, to=TensorProto.FLOAT), scales]
 
     def _rounded_weights(self, name: str, scales_of: _Scaling) -> tuple[str, str]:
-        if (name, scales_of) not in self._weights:
-            matrix = numpy_helper.to_array(self.tensors[name])
-            scales = scales_of(matrix)
-            rounded = np.rint(matrix / np.where(scales > 0, scales, 1)).astype(np.int8)
-            self._weights[name, scales_of] = self._constant(rounded), self._constant(scales)
-        return self._weights[name, scales_of]
+        matrix = numpy_helper.to_array(self.tensors[name])
+        scales = scales_of(matrix)
+        rounded = np.rint(matrix / np.where(scales > 0, scales, 1)).astype(np.int8)
+        return self._constant(rounded), self._constant(scales)
 
     def _rounded_tokens(self, vectors: str, width: int) -> tuple[str, str]:
-        if vectors not in self._tokens:
-            largest = self._node("ReduceMax", self._node("Abs", vectors), self._constant(np.array([-1])))
-            scales = self._node("Mul", largest, self._constant(np.float32(1 / _LARGEST)))
-            zeros = self._node("ConstantOfShape", self._node("Shape", scales), value=numpy_helper.from_array(_ZERO))
-            # A block that is as wide as the vector divides and rounds in one step.
-            tokens = self._node("QuantizeLinear", vectors, scales, zeros, axis=-1, block_size=width)
-            self._tokens[vectors] = tokens, scales
-        return self._tokens[vectors]
+        largest = self._node("ReduceMax", self._node("Abs", vectors), self._constant([-1]))
+        scales = self._node("Mul", largest, self._constant(np.float32(1 / _LARGEST)))
+        zeros = self._node("ConstantOfShape", self._node("Shape", scales), value=numpy_helper.from_array(_ZERO))
+        # A block that is as wide as the vector divides and rounds in one step.
+        return self._node("QuantizeLinear", vectors, scales, zeros, axis=-1, block_size=width), scales
 
     def _node(self, operator: str, *inputs: str, domain: str = "", **attributes: object) -> str:
         name = next(self._names)
         self.nodes.append(helper.make_node(operator, inputs, [name], None, None, domain, None, **attributes))
         return name
 
-    def _constant(self, value: np.ndarray | np.generic) -> str:
+    def _constant(self, value: object) -> str:
         name = next(self._names)
         self.tensors[name] = numpy_helper.from_array(np.asarray(value), name)
         return name

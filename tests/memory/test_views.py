@@ -10,7 +10,7 @@ from scipy.stats import multivariate_normal
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.preprocessing import normalize
 
-from hf_retrieval_cls.encoding.tokens import Segment
+from hf_retrieval_cls.encoding.hashing import word_bits
 from hf_retrieval_cls.evaluation.held_out import score_held_out, without_copies
 from hf_retrieval_cls.inference import readouts as kernel
 from hf_retrieval_cls.inference.readouts import Block, Kernel
@@ -32,7 +32,7 @@ def drawn(per_class, seed, signal=(0.0, 0.0, 0.0), classes=2):
     labels = np.repeat(range(classes), per_class)
     centers = np.random.default_rng(0).normal(size=(classes, 3 * WIDTH)) * np.repeat(signal, WIDTH)
     keys = (5 + centers[labels] + generator.normal(size=(len(labels), 3 * WIDTH))).astype(np.float32)
-    words = np.stack([Segment(generator.integers(50, size=8).tolist(), []).words() for _ in labels])
+    words = word_bits([generator.integers(50, size=8).tolist() for _ in labels])
     size = len(labels)
     arrays = {"keys": keys, "words": words, "fingerprints": generator.integers(2**60, size=size)}
     return Encoded(arrays, (None,) * size, ("text",) * size, (None,) * size, (Coverage(),) * size), labels
@@ -64,7 +64,7 @@ def logits_of(memory, encoded, hidden=None):
 
 def test_the_words_of_a_text_are_its_tokens_and_their_pairs():
     # Each has three tokens and two pairs. They share the tokens 7 and 8, and the pair (7, 8).
-    words = np.stack([Segment(tokens, []).words() for tokens in ([7, 8, 9], [5, 7, 8], [8, 7, 8, 7], [])])
+    words = word_bits([[7, 8, 9], [5, 7, 8], [8, 7, 8, 7], []])
     keys = Views({"vector": 0.0, "words": 1.0}, {"vector": 1}).joined(
         {"keys": np.ones((4, 1), np.float32), "words": words}
     )

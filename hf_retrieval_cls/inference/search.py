@@ -1,0 +1,153 @@
+"""Comparing texts with a memory's keys: with all of them in a small memory, and with a short list in a large one."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ..memory.memory import Memory
+from ..memory.rows import SHORTEST_VECTOR, JoinedKeys, Keyed, unit_vectors
+
+# Up to so many rows, every cosine is exact.
+MOST_EXACT_ROWS = 10_000
+# In a larger memory, so many rows beyond those that are retrieved get their exact cosine.
+_SPARE_ROWS = 256
+# So many rows of one view fit a CPU's cache.
+_CACHED_ROWS = 256
+
+
+class Compared(NamedTuple):
+    """A block of texts beside a memory's rows. A row that is hidden from a text has -inf throughout."""
+
+    queries: JoinedKeys
+    cosines: np.ndarray  # [texts, rows] exact, and -inf for a row that is not on the text's short list
+    closeness: np.ndarray  # [texts, rows] what the short list was made by
+    of_topics: np.ndarray  # [texts, rows] the cosines of what the texts are about
+    nearest: np.ndarray  # [texts, m] the nearest rows by people, and after them those by a machine
+
+
+class Search(ABC):
+    """Holds what is derived from the keys of one version of a memory, and not that version, which must stay free."""
+
+    def __init__(self, memory: Memory, retrieved: int) -> None:
+        self._settings = memory.kernel
+        self._arrays = memory.rows.arrays
+        self._retrieved = retrieved
+        self._groups = [np.flatnonzero(mask) for mask in (~memory.is_machine, memory.is_machine) if mask.any()]
+
+    @staticmethod
+    def of(memory: Memory, retrieved: int) -> "Search":
+        return (_WholeSearch if len(memory) <= MOST_EXACT_ROWS else _ShortListSearch)(memory, retrieved)
+
+    @abstractmethod
+    def compare(self, texts: Keyed, hidden: np.ndarray | None) -> Compared: ...
+
+    @abstractmethod
+    def keys(self, rows: np.ndarray) -> JoinedKeys: ...
+
+    @abstractmethod
+    def topic_sum(self, rows: np.ndarray) -> np.ndarray:
+        """Add up the unit vectors of what these rows are about."""
+
+
+class _WholeSearch(Search):
+    def __init__(self, memory: Memory, retrieved: int) -> None:
+        super().__init__(memory, retrieved)
+        self._keys = memory.kernel.joined(self._arrays)
+        self._topics = memory.kernel.topics(memory.rows.keys) if memory.kernel.views.weights else self._keys.dense
+
+    def compare(self, texts: Keyed, hidden: np.ndarray | None) -> Compared:
+        queries = self._settings.joined(texts.arrays)
+        cosines = _hiding(queries.cosines(self._keys), hidden)
+        of_topics = cosines
+        if self._settings.views.weights:
+            of_topics = _hiding(self._settings.topics(texts.keys) @ self._topics.T, hidden)
+        if self._retrieved >= len(self._topics):
+            nearest = np.broadcast_to(np.arange(len(self._topics)), cosines.shape)
+        else:
+            nearest = np.concatenate([_highest(cosines, group, self._retrieved) for group in self._groups], 1)
+        return Compared(queries, cosines, cosines, of_topics, nearest)
+
+    def keys(self, rows: np.ndarray) -> JoinedKeys:
+        return self._keys.take(rows)
+
+    def topic_sum(self, rows: np.ndarray) -> np.ndarray:
+        return self._topics[rows].sum(0)
+
+
+class _ShortListSearch(Search):
+    """One product with the heaviest view makes a short list, which is then compared by the whole key.
+
+    It reads the keys where they lie. A copy would double the memory's size, and have to be made after every edit.
+    """
+
+    def __init__(self, memory: Memory, retrieved: int) -> None:
+        super().__init__(memory, retrieved)
+        views = memory.kernel.views
+        center = memory.kernel.center if views.topic == "vector" else ()
+        self._topics = _Columns(memory.rows.keys, views.columns(views.topic), center, ())
+        self._heaviest = self._topics
+        if (name := max(views.widths, key=views.weights.__getitem__, default=views.topic)) != views.topic:
+            columns = views.columns(name)
+            self._heaviest = _Columns(memory.rows.keys, columns, views.means[columns], views.spreads[columns])
+
+    def compare(self, texts: Keyed, hidden: np.ndarray | None) -> Compared:
+        queries = self._settings.joined(texts.arrays)
+        closeness = of_topics = _hiding(self._topics.cosines(texts.keys), hidden)
+        if self._heaviest is not self._topics:
+            closeness = _hiding(self._heaviest.cosines(texts.keys), hidden)
+        cosines = np.full_like(closeness, -np.inf)
+        nearest = []
+        for group in self._groups:
+            short_lists = _highest(closeness, group, self._retrieved + _SPARE_ROWS)
+            for text, rows in enumerate(short_lists):
+                exact = queries.take(np.array([text])).cosines(self.keys(rows))[0]
+                cosines[text, rows] = np.where(np.isfinite(closeness[text, rows]), exact, -np.inf)
+            listed = np.take_along_axis(cosines, short_lists, 1)
+            places = _highest(listed, np.arange(listed.shape[1]), self._retrieved)
+            nearest.append(np.take_along_axis(short_lists, places, 1))
+        return Compared(queries, cosines, closeness, of_topics, np.concatenate(nearest, 1))
+
+    def keys(self, rows: np.ndarray) -> JoinedKeys:
+        return self._settings.joined({name: array[rows] for name, array in self._arrays.items()})
+
+    def topic_sum(self, rows: np.ndarray) -> np.ndarray:
+        return self._topics.unit_sum(rows)
+
+
+class _Columns:
+    """Cosines in some columns of the keys, each less its mean and over its spread, where those are given."""
+
+    def __init__(self, keys: np.ndarray, columns: slice, means: Sequence[float], spreads: Sequence[float]) -> None:
+        self._columns = columns
+        self._values = keys[:, columns]
+        self._means = np.broadcast_to(np.array(means or 0, np.float32), self._values.shape[1])
+        self._factors = 1 / np.broadcast_to(np.array(spreads or 1, np.float32), self._values.shape[1])
+        parts = (self._values[start : start + _CACHED_ROWS] for start in range(0, len(keys), _CACHED_ROWS))
+        squares = [np.square(part - self._means) @ np.square(self._factors) for part in parts]
+        self._inverse_lengths = 1 / np.sqrt(np.concatenate(squares)).clip(SHORTEST_VECTOR)
+
+    def cosines(self, keys: np.ndarray) -> np.ndarray:
+        queries = unit_vectors((keys[:, self._columns] - self._means) * self._factors) * self._factors
+        cosines = queries @ self._values.T
+        cosines -= (queries @ self._means)[:, None]
+        cosines *= self._inverse_lengths
+        return cosines
+
+    def unit_sum(self, rows: np.ndarray) -> np.ndarray:
+        shares = self._inverse_lengths[rows]
+        return (shares @ self._values[rows] - shares.sum() * self._means) * self._factors
+
+
+def _hiding(cosines: np.ndarray, hidden: np.ndarray | None) -> np.ndarray:
+    if hidden is not None:
+        cosines[hidden] = -np.inf
+    return cosines
+
+
+def _highest(values: np.ndarray, columns: np.ndarray, most: int) -> np.ndarray:
+    """Return, for each line, those of the columns that have its highest values."""
+    size = min(most, len(columns))
+    among = values if len(columns) == values.shape[1] else values[:, columns]
+    return columns[np.argpartition(among, -size)[:, -size:]]
