@@ -22,6 +22,7 @@ from ..memory.inputs import checked_text
 from ..memory.timeline import Timeline, ids_in
 from ..storage.collected import Collected
 from ..storage.database import DatabaseFault
+from ..storage.version import Version
 from ..support import JsonObject, UsageError, muted
 from .batching import AnswerOptions
 from .bodies import HubQuestion, Measuring, Pair, Question, with_notes
@@ -31,7 +32,7 @@ from .figures import check_figures, needs_measuring, traffic_since_checks
 from .guard import json_response
 from .metrics import Gauges
 from .reviewing.tickets import ENOUGH_CHECKS, FRESH_DAYS, Tickets, fresh_checks
-from .served import VERSION_HEADER, Frozen, Version
+from .served import VERSION_HEADER, Frozen
 from .settings import MOST_TEXTS_WITH_WORDS, MOST_UPLOAD_BYTES
 from .worker import ThisWorker, Worker, current_router
 

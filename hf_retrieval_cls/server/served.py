@@ -1,16 +1,14 @@
 """The model that a worker serves, kept in step with its folder."""
 
 import asyncio
-import re
 import threading
 import time
-import zlib
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple, Self, TypeVar
+from typing import TypeVar
 
 from fastapi import HTTPException, Response
 
@@ -23,8 +21,9 @@ from ..storage.atomic import lock_promptly, locked_for_reading
 from ..storage.desk import Desk
 from ..storage.manifest import CONFIG, MANIFEST
 from ..storage.reader import Source, folder_manifest
+from ..storage.version import Version
 from ..storage.writer import check_writable_folder
-from ..support import LastValue, UsageError, json_text, logger, quote_value
+from ..support import LastValue, UsageError, logger
 from .guard import overloaded
 from .settings import is_unstarted
 
@@ -33,33 +32,6 @@ VERSION_HEADER = "X-Model-Version"
 _NO_MODEL = "This server has no model yet. Start one on its page."
 _FOLLOW_SECONDS = 0.2
 _MOST_WAITING_EDITS = 256
-
-
-class Version(NamedTuple):
-    """Names a model as it is at one moment. To a client it is one string."""
-
-    origin: str  # the model's line
-    last_entry_id: int
-    figures: str  # a checksum of the calibration and the threshold, which measuring changes without an entry
-
-    @classmethod
-    def of(cls, model: Model, memory: Memory | None = None) -> Self:
-        """Name the model as it is now, or else with this version of its memory."""
-        memory = model._parts.store.memory if memory is None else memory
-        estimate = memory.report.get("estimate", {})
-        figures = [asdict(memory.calibration), memory.least_score, estimate.get("revision"), "answers" in memory.report]
-        checksum = f"{zlib.crc32(json_text(figures).encode()):08x}"
-        return cls(model.provenance.origin[:8], memory.last_entry_id, checksum)
-
-    @classmethod
-    def parse(cls, text: str) -> Self:
-        found = re.fullmatch(r"([^.]+)\.([0-9]{1,18})\.(.+)", text)
-        if found is None:
-            raise UsageError(f"X-Based-On: {quote_value(text)} is no version. Send back an {VERSION_HEADER}.")
-        return cls(found[1], int(found[2]), found[3])
-
-    def __str__(self) -> str:
-        return ".".join(map(str, self))
 
 
 class ServedModel:

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from ...memory.labels import label_keys
 from ...memory.timeline import EditConflict, Element, Timeline, cite_entry, elements
+from ...storage.version import Version
 from ...support import quote_values
-from ..served import Version
 
 
 @dataclass(frozen=True)

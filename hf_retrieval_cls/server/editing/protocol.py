@@ -5,6 +5,7 @@ one attempt, so that sending it twice makes it once. `X-Editor` is the name that
 """
 
 import hashlib
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated, TypeVar, cast
@@ -17,8 +18,9 @@ from ...memory.history import EDITOR
 from ...memory.report import HistoryEntry
 from ...memory.timeline import Timeline
 from ...storage.desk import Desk
-from ...support import JsonObject, UsageError
-from ..served import VERSION_HEADER, ServedModel, Version
+from ...storage.version import Version
+from ...support import JsonObject, UsageError, quote_value
+from ..served import VERSION_HEADER, ServedModel
 from .conflicts import Subject, check_unchanged
 
 Answer = TypeVar("Answer", bound=JsonObject | None)
@@ -114,7 +116,7 @@ async def _attempt(
         # The same key on another request is another edit, and must not be answered with this one's receipt.
         address = f"{idempotency_key}\n{request.method}\n{request.url.path}?{request.url.query}\n"
         key = hashlib.sha256(address.encode(errors="replace") + await request.body()).hexdigest()
-    seen = None if x_based_on is None else Version.parse(x_based_on)
+    seen = None if x_based_on is None else _parsed_version(x_based_on)
     return Attempt(request.app.state.served, response, editor, seen, key)
 
 
@@ -124,7 +126,7 @@ EditAttempt = Annotated[Attempt, Depends(_attempt)]
 def _valid_receipt(desk: Desk, key: str, model: Model) -> JsonObject | None:
     """Return the receipt of an earlier attempt, unless a crash kept its edit from being saved."""
     receipt = desk.receipt(key)
-    if receipt is None or Version.parse(receipt["version"]).origin != Version.of(model).origin:
+    if receipt is None or _parsed_version(receipt["version"]).origin != Version.of(model).origin:
         return None
     if (entry := receipt["entry"]) is None:
         return receipt
@@ -136,3 +138,10 @@ def _valid_receipt(desk: Desk, key: str, model: Model) -> JsonObject | None:
 def _without_texts(answer: JsonObject | None) -> JsonObject | None:
     """Keep texts out of a receipt, where a purge would not find them."""
     return answer and {name: value for name, value in answer.items() if name not in _TEXT_FIELDS}
+
+
+def _parsed_version(text: str) -> Version:
+    found = re.fullmatch(r"([^.]+)\.([0-9]{1,18})\.(.+)", text)
+    if found is None:
+        raise UsageError(f"X-Based-On: {quote_value(text)} is no version. Send back an {VERSION_HEADER}.")
+    return Version(found[1], int(found[2]), found[3])
