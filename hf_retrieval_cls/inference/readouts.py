@@ -243,10 +243,9 @@ class _Geometry:
         self._inverses: dict[float, tuple[np.ndarray, np.ndarray]] = {}
         # A class that is common in the traffic should win often, so such rows are no imbalance to correct. The share
         # of "none of these" is fitted apart.
-        none = (memory.none_label,)
-        self.is_traffic = np.array(
-            [example.origin.source != "person" and example.labels != none for example in memory.examples]
-        )
+        self.is_traffic = memory.sources != "person"
+        for label in np.flatnonzero(memory.is_none):
+            self.is_traffic[memory.members[label]] = False
         self.counts = np.array(list(map(self._count, memory.members)))
         # Familiarity is measured against these rows. A name is like many texts that do not belong to its class.
         self.is_reference = (memory.kinds == "example") | (memory.kinds == "description")

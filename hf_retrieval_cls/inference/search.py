@@ -9,9 +9,7 @@ import numpy as np
 from ..memory.memory import Memory
 from ..memory.rows import SHORTEST_VECTOR, JoinedKeys, Keyed, unit_vectors
 
-# Up to so many rows, every cosine is exact.
-MOST_EXACT_ROWS = 10_000
-# In a larger memory, so many rows beyond those that are retrieved get their exact cosine.
+# In a large memory, so many rows beyond those that are retrieved get their exact cosine.
 _SPARE_ROWS = 256
 # So many rows of one view fit a CPU's cache.
 _CACHED_ROWS = 256
@@ -38,7 +36,7 @@ class Search(ABC):
 
     @staticmethod
     def of(memory: Memory, retrieved: int) -> "Search":
-        return (_WholeSearch if len(memory) <= MOST_EXACT_ROWS else _ShortListSearch)(memory, retrieved)
+        return (_ShortListSearch if memory.is_large else _WholeSearch)(memory, retrieved)
 
     @abstractmethod
     def compare(self, texts: Keyed, hidden: np.ndarray | None) -> Compared: ...
@@ -77,7 +75,7 @@ class _WholeSearch(Search):
 
 
 class _ShortListSearch(Search):
-    """One product with the heaviest view makes a short list, which is then compared by the whole key.
+    """The topic's view, and the heaviest if that is another, make a short list. It is compared by the whole key.
 
     It reads the keys where they lie. A copy would double the memory's size, and have to be made after every edit.
     """
@@ -87,16 +85,20 @@ class _ShortListSearch(Search):
         views = memory.kernel.views
         center = memory.kernel.center if views.topic == "vector" else ()
         self._topics = _Columns(memory.rows.keys, views.columns(views.topic), center, ())
-        self._heaviest = self._topics
+        self._heaviest = None
         if (name := max(views.widths, key=views.weights.__getitem__, default=views.topic)) != views.topic:
+            self._topic_share = views.weights[views.topic] / views.weights[name]
             columns = views.columns(name)
             self._heaviest = _Columns(memory.rows.keys, columns, views.means[columns], views.spreads[columns])
 
     def compare(self, texts: Keyed, hidden: np.ndarray | None) -> Compared:
         queries = self._settings.joined(texts.arrays)
-        closeness = of_topics = _hiding(self._topics.cosines(texts.keys), hidden)
-        if self._heaviest is not self._topics:
-            closeness = _hiding(self._heaviest.cosines(texts.keys), hidden)
+        closeness = of_topics = self._topics.cosines(texts.keys)
+        if self._heaviest is not None:
+            closeness = self._heaviest.cosines(texts.keys)
+            closeness += self._topic_share * of_topics
+        _hiding(of_topics, hidden)
+        _hiding(closeness, hidden)
         cosines = np.full_like(closeness, -np.inf)
         nearest = []
         for group in self._groups:

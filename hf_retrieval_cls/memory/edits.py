@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
-from itertools import count, islice
+from itertools import compress, count, islice
 
 import numpy as np
 
@@ -78,9 +78,12 @@ def new_answers(memory: Memory, digests: Sequence[str], labels: Sequence[LabelSe
 
 def overruled_corrections(memory: Memory, first_row: int) -> list[str]:
     """Name each correction that a row from `first_row` on overrules, with the same text and other labels."""
-    earlier = {memory.examples[row].digest: memory.examples[row] for row in memory.corrections if row < first_row}
+    examples = memory.examples
+    added = {new.digest for new in examples[first_row:]}
+    corrected = (examples[row] for row in memory.corrections if row < first_row)
+    earlier = {old.digest: old for old in corrected if old.digest in added}
     notes = []
-    for new in memory.examples[first_row:]:
+    for new in examples[first_row:]:
         old = earlier.get(new.digest)
         if old and new.correction and set(old.labels) != set(new.labels):
             notes.append(
@@ -106,8 +109,7 @@ def relabel(memory: Memory, ids: Sequence[object], labels: Sequence[LabelSet]) -
 
 
 def remove(memory: Memory, ids: Sequence[object]) -> Memory:
-    gone = set(find_rows(memory, ids))
-    return with_next_revision(memory).with_rows([row for row in range(len(memory)) if row not in gone])
+    return with_next_revision(memory).with_rows(np.delete(np.arange(len(memory)), find_rows(memory, ids)))
 
 
 def rename_class(memory: Memory, old: object, new: object) -> Memory:
@@ -210,8 +212,7 @@ def with_next_revision(memory: Memory) -> Memory:
 
 
 def find_rows(memory: Memory, ids: Sequence[object]) -> list[int]:
-    """Find the rows of these ids. They compare as text, because a command line cannot tell 7 from "7"."""
-    row_of = {str(example.id): row for row, example in enumerate(memory.examples)}
+    row_of = _rows_by_id(memory, ids)
     if missing := [example_id for example_id in ids if str(example_id) not in row_of]:
         raise UsageError(
             f"The memory has no example with id {quote_values(missing)}. `examples()` and `memory list` show the ids."
@@ -222,10 +223,18 @@ def find_rows(memory: Memory, ids: Sequence[object]) -> list[int]:
     return rows
 
 
+def _rows_by_id(memory: Memory, ids: Sequence[object]) -> dict[str, int]:
+    """Find those of the ids that are in use. They compare as text, because a command line cannot tell 7 from "7"."""
+    names = {str(example_id) for example_id in ids if example_id is not None}
+    wanted = names | {int(name) for name in names if re.fullmatch(r"0|-?[1-9][0-9]{0,999}", name)}
+    known = memory.column("id").tolist() if names else []
+    return {str(known[row]): row for row in compress(count(), map(wanted.__contains__, known))}
+
+
 def assign_ids(memory: Memory, given: Sequence[object]) -> tuple[list[ExampleId], int]:
     """Return an id for each of `given`, and the next free number."""
     checked = [None if example_id is None else _checked_id(example_id) for example_id in given]
-    taken = {str(example.id) for example in memory.examples}
+    taken = set(_rows_by_id(memory, checked))
     next_id = memory.next_id
     for example_id in checked:
         if example_id is None:
@@ -324,6 +333,7 @@ def with_chunk_weights(memory: Memory, first_row: int = 0) -> Memory:
 
 def chunk_weights(memory: Memory, groups: Sequence[np.ndarray], left_out: np.ndarray | None) -> list[np.ndarray]:
     """Weigh each text's [chunks, width] keys. Given the texts' fingerprints, each is `left_out` of the memory."""
+    memory = memory.for_weighing()
     keys = np.concatenate(groups)
     leads = np.zeros(len(keys))
     if len(memory):
@@ -338,6 +348,7 @@ def chunk_weights(memory: Memory, groups: Sequence[np.ndarray], left_out: np.nda
 def _part_weights(
     memory: Memory, mails: Sequence[Chunks], left_out: np.ndarray | None, by_form_alone: bool
 ) -> list[np.ndarray]:
+    memory = memory.for_weighing()
     groups = [mail.keys for mail in mails]
     lengths = np.array([end - start for mail in mails for start, end in mail.spans])
     logits = np.concatenate([mail.priors for mail in mails]) + np.log(lengths.clip(1, _FULL_LENGTH))

@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from itertools import compress, count
+from operator import is_not
 from typing import TYPE_CHECKING, Self, TypeVar
 
 from ..support import OwnLock, logger
@@ -46,10 +48,13 @@ class Edit:
     @classmethod
     def between(cls, source: Memory, target: Memory) -> Self:
         """Take the difference. What both have must be in the same order, and an id must mean the same text in both."""
-        unmatched = {example.id: example for example in source.examples}
+        # An edit leaves most rows as they are, so only those between a shared start and end are looked at.
+        start = _shared_start(source.examples, target.examples)
+        end = _shared_start(source.examples[start:][::-1], target.examples[start:][::-1])
+        unmatched = {example.id: example for example in source.examples[start : len(source) - end]}
         positions = []
         relabelled: list[Example] = []
-        for row, example in enumerate(target.examples):
+        for row, example in enumerate(target.examples[start : len(target) - end], start):
             old = unmatched.pop(example.id, None)
             if old is None:
                 positions.append(row)
@@ -94,7 +99,7 @@ class Edit:
         gone = set(self.removed)
         kept = [row for row, example in enumerate(rows.examples) if example.id not in gone]
         new = range(len(rows), len(rows) + len(self.inserted))
-        return (rows + self.inserted).take(_interleaved(kept, new, self.positions))
+        return (rows + self.inserted if self.positions else rows).take(_interleaved(kept, new, self.positions))
 
     def apply(self, memory: Memory) -> Memory:
         """Make the change. The memory's counters stay, so no number is given out twice."""
@@ -212,6 +217,10 @@ def stale_threshold(memory: Memory) -> str | None:
         f"{edited}, so it may no longer give its precision. Set it again with `retrieval-cls memory threshold MODEL "
         f"--target-precision {memory.threshold.target_precision}`, or `reestimate` in Python."
     )
+
+
+def _shared_start(first: Sequence[Example], second: Sequence[Example]) -> int:
+    return next(compress(count(), map(is_not, first, second)), min(len(first), len(second)))
 
 
 def _interleaved(kept: Sequence[Item], new: Sequence[Item], positions: Sequence[int]) -> list[Item]:

@@ -4,6 +4,8 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import chain
+from operator import attrgetter
 from typing import TYPE_CHECKING, Literal, Self, Unpack, cast, get_args
 
 import numpy as np
@@ -19,6 +21,8 @@ if TYPE_CHECKING:
 # What a training run did with a row. All but the last shape the model, so such a row is no longer unseen.
 Use = Literal["choosing", "training", "searching", "calibrating"]
 USES: tuple[Use, ...] = get_args(Use)
+# Up to so many rows, a text is compared with every one. A larger memory weighs chunks by a sample of up to half that.
+MOST_EXACT_ROWS = 10_000
 
 
 @dataclass(frozen=True)
@@ -172,20 +176,29 @@ class Memory:
     def groups(self) -> Groups:
         return groups_of(self.exactly_one, self.labels)
 
+    def column(self, name: str) -> np.ndarray:
+        """Return one attribute of every example. In a large memory that is several times as quick as a loop."""
+        return np.fromiter(map(attrgetter(name), self.examples), object, len(self))
+
+    @cached_property
+    def sources(self) -> np.ndarray:
+        return self.column("origin.source")
+
     @cached_property
     def is_machine(self) -> np.ndarray:
-        return np.array([example.origin.source == "machine" for example in self.examples], bool)
+        return self.sources == "machine"
 
     @cached_property
     def kinds(self) -> np.ndarray:
-        return np.array([example.kind for example in self.examples], object)
+        return self.column("kind")
 
     @cached_property
     def memberships(self) -> tuple[np.ndarray, np.ndarray]:
         """The row and the class of every label that an example has."""
         index = {label: position for position, label in enumerate(self.labels)}
-        rows = np.repeat(np.arange(len(self)), [len(example.labels) for example in self.examples])
-        return rows, np.array([index[label] for example in self.examples for label in example.labels], np.int64)
+        label_sets = self.column("labels").tolist()
+        rows = np.repeat(np.arange(len(self)), np.fromiter(map(len, label_sets), np.int64))
+        return rows, np.fromiter(map(index.__getitem__, chain.from_iterable(label_sets)), np.int64)
 
     @cached_property
     def members(self) -> list[np.ndarray]:
@@ -208,6 +221,21 @@ class Memory:
         """How many of the user's examples each class has."""
         return Counter(label for example in self.own_examples for label in example.labels)
 
+    @property
+    def is_large(self) -> bool:
+        return len(self) > MOST_EXACT_ROWS
+
+    def for_weighing(self) -> Self:
+        """Return the rows against which a text's chunks are weighed."""
+        return self._sample if self.is_large else self
+
+    @cached_property
+    def _sample(self) -> Self:
+        """The rows of each class with the lowest fingerprints, which an edit of other rows leaves as they are."""
+        size = max(3, MOST_EXACT_ROWS // 2 // len(self.classes))
+        lowest = [rows[np.argsort(self.rows.fingerprints[rows], kind="stable")[:size]] for rows in self.members]
+        return self.with_rows(np.unique(np.concatenate(lowest)))
+
     @cached_property
     def passage_units(self) -> tuple[np.ndarray, np.ndarray]:
         """The unit keys of every short example and of every chunk of a long one, and each example's first place."""
@@ -228,7 +256,7 @@ class Memory:
 
     @cached_property
     def is_always_tagged(self) -> bool:
-        return all(example.labels for example in self.examples)
+        return bool(np.bincount(self.memberships[0], minlength=len(self)).all())
 
     @property
     def abstains_on_unfamiliar(self) -> bool:
@@ -267,13 +295,15 @@ class Memory:
     @cached_property
     def corrections(self) -> list[int]:
         """The rows that were added or relabelled, the latest last."""
-        rows = [row for row, example in enumerate(self.examples) if example.correction]
-        return sorted(rows, key=lambda row: self.examples[row].correction)
+        numbers = self.column("correction").astype(np.int64)
+        (rows,) = numbers.nonzero()
+        return rows[np.argsort(numbers[rows], kind="stable")].tolist()
 
     @cached_property
     def corrected_rows(self) -> dict[str | int, int]:
         """The row of each text's latest correction, by its digest, or by its fingerprint where it has none."""
-        return {self.examples[row].digest or int(self.rows.fingerprints[row]): row for row in self.corrections}
+        examples = self.examples
+        return {examples[row].digest or int(self.rows.fingerprints[row]): row for row in self.corrections}
 
     @cached_property
     def fingerprints_by_digest(self) -> dict[str | None, int]:

@@ -164,7 +164,7 @@ class Keyed:
     def take(self, rows: Sequence[int] | np.ndarray) -> Self:
         """Return these rows, in this order."""
         chosen = np.asarray(rows, int)
-        columns = {name: tuple(column[row] for row in chosen.tolist()) for name, column in self._columns().items()}
+        columns = {name: tuple(map(column.__getitem__, chosen.tolist())) for name, column in self._columns().items()}
         return replace(self, arrays={name: array[chosen] for name, array in self.arrays.items()}, **columns)
 
     @classmethod
