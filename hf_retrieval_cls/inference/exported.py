@@ -9,7 +9,7 @@ import weakref
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import accumulate, takewhile
+from itertools import takewhile
 from os import PathLike
 from pathlib import Path
 from types import ModuleType
@@ -42,8 +42,6 @@ REQUIREMENTS = "requirements.txt"
 FIXED_FILES = (GRAPH, TOKENIZER, REQUIREMENTS)
 # More tokens than this in one pass no longer fit a CPU's cache, and take memory for nothing.
 _PASS_TOKENS = 512
-# Reading the weights for another pass takes as long as so many tokens, so up to that many are spent on padding.
-_PASS_COST = 24
 
 
 class ExportedClassifier(Classifier):
@@ -220,16 +218,12 @@ class OnnxEncoder:
 
     def _next_pass(self, lengths: list[int]) -> tuple[int, int]:
         """Say how many of these rows, which come longest first, go through the graph together, and at what width."""
-        lengths = lengths[: max(1, _PASS_TOKENS // max(1, lengths[0]))]
-        if step := self._config.get("width_step"):
-            # A text's width follows from its own length, so no other text can change its key.
-            widths = [min(step * math.ceil(length / step), self.segmenter.layout.max_length) for length in lengths]
-            return len(list(takewhile(widths[0].__eq__, widths))), widths[0]
-        if self._config["int8"]:  # without a step it rounds by blocks, in a way that depends on the size of the pass
-            return 1, lengths[0]
-        padding = accumulate(abs(lengths[0] - length) for length in lengths)
-        size = sum(tokens <= _PASS_COST for tokens in padding)
-        return size, max(lengths[:size])
+        step = self._config.get("width_step", 1)
+        # A text's width follows from its own length, so no other text can change its key.
+        widths = [min(step * math.ceil(length / step), self.segmenter.layout.max_length) for length in lengths]
+        # An int8 graph without a step rounds by blocks, in a way that depends on the size of the pass.
+        most = 1 if self._config["int8"] and step == 1 else max(1, _PASS_TOKENS // max(1, lengths[0]))
+        return len(list(takewhile(widths[0].__eq__, widths[:most]))), widths[0]
 
 
 def _session_of(graph: Path) -> "InferenceSession":

@@ -174,10 +174,12 @@ class Records:
     cells: list[_Cells] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)  # on fields that were missing
 
+    def given_ids(self) -> list[object]:
+        """Return each record's id as it was given, or None."""
+        return [next(iter(_values(cells, self.fields.id or "id")), None) for cells in self.cells]
+
     def ids(self) -> list[str | int | None]:
-        name = self.fields.id or "id"
-        values = (next(iter(_values(cells, name)), None) for cells in self.cells)
-        return [cell_id(value, f"texts[{index}]") for index, value in enumerate(values)]
+        return [cell_id(value, f"texts[{index}]") for index, value in enumerate(self.given_ids())]
 
     def labels(self, space: "LabelSpace") -> list[object]:
         """Return each record's own label or tags, in the form that a caller would give them."""

@@ -29,7 +29,6 @@ from ..storage.manifest import GRAPH, Provenance, file_checksum
 from ..storage.memory_files import version_stamp
 from ..support import FORMAT_VERSION, JsonObject, UsageError, logger, require
 from .card import public_name
-from .graph import write_graph
 from .network import RetrievalPreTrainedModel, readout_name
 
 _REQUIREMENTS = Path(__file__).with_name("light_requirements.txt")
@@ -37,8 +36,9 @@ _CHECKED_TEXTS = 500
 # How far a key may be off, relative to its length: in float32, and where either side has fewer bits.
 _MOST_KEY_ERROR = 1e-3
 _MOST_ROUNDED_KEY_ERROR = 0.25  # a cosine of 0.97. mpnet in int8 is off by about a tenth, and keeps its answers.
-# In int8 even the amount of padding can tip a rounding. So a text is always padded to the next multiple of this.
-_WIDTH_STEP = 16
+# In int8 even the amount of padding can tip a rounding. So a text is always padded to the next multiple of a step, and
+# shares a pass with texts of that width. In float32 a further pass costs more, and attention counts for less.
+_WIDTH_STEPS = {True: 16, False: 32}
 _EXTRA = "'hf-retrieval-cls[export]'"
 
 
@@ -75,7 +75,7 @@ def exported_copy(
         "format_version": FORMAT_VERSION,
         "runtime": "onnx",
         "int8": int8,
-        "width_step": _WIDTH_STEP if int8 else None,
+        "width_step": _WIDTH_STEPS[int8],
         "readout": readout_name(model, memory),
         "encoder_name": public_name(model.config.encoder_name),
         **{name: getattr(model.config, name) for name in ("hidden_size", "num_neighbors", "multi_label")},
@@ -125,6 +125,8 @@ def _check_exportable(model: RetrievalPreTrainedModel) -> None:
 
 
 def _write_fixed_files(model: RetrievalPreTrainedModel, folder: Path, int8: bool) -> FixedFiles:
+    from .graph import write_graph
+
     write_graph(model._parts.encoder, folder / GRAPH, int8=int8)
     model.tokenizer.backend_tokenizer.save(str(folder / TOKENIZER))
     # The version of tokenizers is the one that made the memory's tokens.

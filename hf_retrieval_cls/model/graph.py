@@ -2,19 +2,22 @@
 
 import copy
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
 import torch
+from onnxscript import ir, rewriter
 from torch import Tensor, nn
 
 from ..encoding.encoder import TorchEncoder, keys_of
 from ..encoding.networks import reads_token_types
 from ..encoding.tokens import network_inputs
 from ..support import UsageError
+from .rewriting import rewrite
 
 # The first to have Attention, which runs as one kernel.
 _OPSET = 23
 _MOST_WEIGHTS = 500_000_000
+_HEADS_FIRST = [0, 2, 1, 3]
 # What T5's attention returns: its output, the positions' bias and the weights.
 _Attended = tuple[Tensor, None, None]
 
@@ -38,14 +41,35 @@ def write_graph(encoder: TorchEncoder, path: Path, *, int8: bool) -> None:
             verbose=False,
         )
     assert program is not None
+    rewriter.rewrite(
+        program.model, [rewriter.RewriteRule(_transposed_attention, _attention_in_place, _has_joined_heads)]
+    )
     graph = program.model_proto
-    for node in graph.graph.node:
-        del node.metadata_props[:]  # stack traces, with the paths of this machine
-    if int8:
-        from .quantising import quantise
-
-        quantise(graph)
+    rewrite(graph, int8=int8)
     path.write_bytes(graph.SerializeToString())
+
+
+# Attention can split the heads by itself, which saves four copies a layer. `op` is onnxscript's builder of nodes.
+
+
+def _transposed_attention(op: Any, query: ir.Value, key: ir.Value, value: ir.Value, mask: ir.Value) -> ir.Value:
+    split = [op.Reshape(part, _allow_other_inputs=True) for part in (query, key, value)]
+    attended = op.Attention(*(op.Transpose(part, perm=_HEADS_FIRST) for part in split), mask, _outputs=["attended"])
+    return op.Reshape(op.Transpose(attended, perm=_HEADS_FIRST), _allow_other_inputs=True, _outputs=["joined"])
+
+
+def _has_joined_heads(
+    _: object, query: ir.Value, key: ir.Value, value: ir.Value, joined: ir.Value, **__: object
+) -> bool:
+    return all(part.shape is not None and len(part.shape) == 3 for part in (query, key, value, joined))
+
+
+def _attention_in_place(
+    op: Any, query: ir.Value, key: ir.Value, value: ir.Value, mask: ir.Value, attended: Any, **_: object
+) -> Any:
+    node = attended.producer()
+    heads = {"q_num_heads": node.inputs[0].shape[1], "kv_num_heads": node.inputs[1].shape[1]}
+    return op.Attention(query, key, value, mask, **node.attributes, **heads)
 
 
 class _KeyNetwork(nn.Module):

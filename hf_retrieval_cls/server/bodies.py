@@ -39,6 +39,7 @@ class WithTexts(Body):
 
 
 class Question(WithTexts):
+    short: bool = Field(False, description="Give only `label` (for tags `labels`), `score` and `abstain_reason`.")
     explain: bool = Field(False, description="Add the examples behind each score.")
     words: bool = Field(False, description="Also add each word's effect.")
     at_least_one: bool | None = Field(None, description="Give a text its likeliest tag where none is sure enough.")

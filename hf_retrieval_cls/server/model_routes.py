@@ -45,13 +45,26 @@ monitoring_routes = APIRouter(tags=["Monitoring"])
 
 @prediction_routes.post("/predict")
 async def predict(worker: ThisWorker, body: Question) -> Response:
-    """Gives `predictions`, each as `Prediction.to_dict()` does, the model's `version`, and any `notes`."""
+    """Gives `predictions`, each as `Prediction.to_dict()` does, the model's `version`, and any `notes`.
+
+    The prediction for a record that has an id has it too, as `id`.
+    """
+    if body.short and (body.explain or body.words):
+        raise UsageError(
+            "short: a short answer has no explanation. Leave out either `short`, or `explain` and `words`."
+        )
     if body.words and len(body.texts) > MOST_TEXTS_WITH_WORDS:
         raise UsageError(f"texts: with `words`, the limit is {MOST_TEXTS_WITH_WORDS}. Send fewer at a time.")
     options = AnswerOptions(explain=body.explain or body.words, words=body.words, at_least_one=body.at_least_one)
     records = body.records(worker.model)
     predictions, version = await _predictions(worker, records.texts, records.pairs, options)
-    content = {"predictions": [found.to_dict() for found in predictions], "version": version}
+    field = worker.model._parts.store.memory.space.field
+    answers = [_short_answer(found, field) if body.short else found.to_dict() for found in predictions]
+    with_ids = [
+        answer if record_id is None else {"id": record_id, **answer}
+        for record_id, answer in zip(records.given_ids(), answers, strict=True)
+    ]
+    content = {"predictions": with_ids, "version": version}
     return json_response(with_notes(content, records.notes), headers={VERSION_HEADER: version})
 
 
@@ -78,6 +91,11 @@ async def _predictions(
     answers = await worker.batcher.classify(texts, pairs, options)
     version = answers[0].version if answers else str(Version.of(worker.model))
     return [answer.prediction for answer in answers], version
+
+
+def _short_answer(prediction: Prediction, field: str) -> JsonObject:
+    score = None if prediction.blank else prediction.score
+    return {field: getattr(prediction, field), "score": score, "abstain_reason": prediction.abstain_reason}
 
 
 def _ranking(prediction: Prediction) -> list[JsonObject]:

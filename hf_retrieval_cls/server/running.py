@@ -36,7 +36,7 @@ _UVICORN_OPTIONS: JsonObject = {
 
 def serve(settings: Settings, host: str, port: int, workers: int) -> None:
     _check_arguments(host, port, workers)
-    for module in ("fastapi", "joblib", "prometheus_client", "uvicorn"):
+    for module in ("fastapi", "joblib", "prometheus_client", "threadpoolctl", "uvicorn"):
         require(module, "'hf-retrieval-cls[serve]'", "Serving")
     import joblib
     import uvicorn

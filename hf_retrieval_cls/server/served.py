@@ -1,6 +1,7 @@
 """The model that a worker serves, kept in step with its folder."""
 
 import asyncio
+import logging
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -17,13 +18,15 @@ from ..inference.scorer import Parts
 from ..loading import Model, load
 from ..memory.history import MemoryStore, retraining_ids
 from ..memory.memory import Memory
+from ..memory.report import HistoryEntry
+from ..memory.timeline import describe_action
 from ..storage.atomic import lock_promptly, locked_for_reading
 from ..storage.desk import Desk
 from ..storage.manifest import CONFIG, MANIFEST
 from ..storage.reader import Source, folder_manifest
 from ..storage.version import Version
 from ..storage.writer import check_writable_folder
-from ..support import LastValue, UsageError, logger
+from ..support import LastValue, UsageError, json_text, logger
 from .guard import overloaded
 from .settings import is_unstarted
 
@@ -32,6 +35,8 @@ VERSION_HEADER = "X-Model-Version"
 _NO_MODEL = "This server has no model yet. Start one on its page."
 _FOLLOW_SECONDS = 0.2
 _MOST_WAITING_EDITS = 256
+# The server's own log. The package's shows only warnings here, since its notes may quote a text.
+_LOG = logging.getLogger("uvicorn.error")
 
 
 class ServedModel:
@@ -47,6 +52,7 @@ class ServedModel:
         self._model = None if is_unstarted(name) else _loaded(name)
         self._writer = ThreadPoolExecutor(1, "edits")
         self._waiting = 0
+        self._logged = None if self._model is None else Version.of(self._model)
 
     @property
     def is_empty(self) -> bool:
@@ -132,6 +138,7 @@ class ServedModel:
             self._model = model
             self._seen = self._signature()
             self.edited_at = time.monotonic()
+            self._log_changes()
         return result
 
     def _refresh(self) -> None:
@@ -155,7 +162,22 @@ class ServedModel:
         with lock, locked_for_reading(self.folder):
             if self._model is None or not _catch_up(self._model, self.folder):
                 self._model = _loaded(self.name)
+            self._log_changes()
             yield self.folder
+
+    def _log_changes(self) -> None:
+        """Log each edit that has come into force here since the last call, whoever made it, and then the version."""
+        before = self._logged
+        self._logged = version = Version.of(self.model)
+        if version == before:
+            return
+        if before is None or before.origin != version.origin or before.last_entry_id > version.last_entry_id:
+            _LOG.info("Loaded another model from the folder.")
+        else:
+            for entry in self.model._parts.store.snapshot()[1]:
+                if entry.id > before.last_entry_id:
+                    _LOG.info("%s", _log_line(entry.summary))
+        _LOG.info("Serving version %s.", version)
 
     def _signature(self) -> list[tuple[int, int]] | None:
         """Return something that changes with every save. The first format has no manifest."""
@@ -166,6 +188,12 @@ class ServedModel:
         except OSError:
             return None
         return [(status.st_ino, status.st_mtime_ns) for status in found]
+
+
+def _log_line(entry: HistoryEntry) -> str:
+    """Names are in JSON's quotes, so that none can pass for a line of its own."""
+    by = f" by {json_text(entry['by'])}" if "by" in entry else ""
+    return f"Edit {entry['id']}{by}: {json_text(describe_action(entry))}"
 
 
 def _catch_up(model: Model, folder: Path) -> bool:

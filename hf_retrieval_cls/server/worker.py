@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Annotated, cast
 
 from fastapi import APIRouter, Depends, FastAPI, Request, Response
+from threadpoolctl import threadpool_limits
 
 from ..data.uploads import drop_orphans
 from ..evaluation.remeasuring import Choices
@@ -59,7 +60,9 @@ class Worker:
         tasks = list(map(asyncio.create_task, work))
         if not self.served.is_empty:
             await asyncio.to_thread(self.inboxes.start_encoding, self.model)
-        yield
+        # After each product NumPy's threads would spin for a while, on the cores that the encoder needs next.
+        with threadpool_limits(1, "blas"):
+            yield
         for task in tasks:
             task.cancel()
         if self.collector:
