@@ -13,7 +13,7 @@ from transformers import PreTrainedModel
 
 from ..encoding.networks import known_family, layers_of
 from ..encoding.pretrained import load_encoder, weights_checksum
-from ..storage.manifest import ADAPTER_CONFIG, ADAPTER_WEIGHTS, CONFIG
+from ..storage.manifest import ADAPTER_CONFIG, ADAPTER_PREFIX, ADAPTER_WEIGHTS, CONFIG
 from ..storage.reader import Source
 from ..support import JsonObject, UsageError, quote_values, require
 from .configuration import RetrievalAugmentedConfig
@@ -102,7 +102,7 @@ def adapter_tensors(model: PreTrainedModel) -> dict[str, Tensor]:
 def save_adapter(model: PreTrainedModel, tensors: Mapping[str, Tensor], folder: Path, repo_id: str | None) -> None:
     """Write the adapter in PEFT's format."""
     # Copies, since safetensors refuses tied weights, such as the word head's two biases.
-    named = {f"base_model.model.{key}": tensor.contiguous().clone() for key, tensor in tensors.items()}
+    named = {ADAPTER_PREFIX + key: tensor.contiguous().clone() for key, tensor in tensors.items()}
     save_file(named, folder / ADAPTER_WEIGHTS, metadata={"format": "pt"})
     config = copy.deepcopy(model.peft_config[model.memory.active_adapters[0]])
     # The bare encoder's name would give the Auto classes a model without our head or memory.

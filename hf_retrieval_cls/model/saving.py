@@ -5,6 +5,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file
 from torch import Tensor
 from transformers import PreTrainedModel
 from transformers.dynamic_module_utils import custom_object_save, get_relative_import_files
@@ -12,7 +15,17 @@ from transformers.dynamic_module_utils import custom_object_save, get_relative_i
 from ..encoding.networks import exact_checksum, tokenizer_checksum
 from ..inference.textless import without_texts
 from ..memory.labels import label_maps
-from ..storage.manifest import CARD_IS_OLD, EARLIER_ENCODERS, MANIFEST, WEIGHTS, Manifest, card_mark, file_checksum
+from ..storage.manifest import (
+    ADAPTER_PREFIX,
+    ADAPTER_WEIGHTS,
+    CARD_IS_OLD,
+    EARLIER_ENCODERS,
+    MANIFEST,
+    WEIGHTS,
+    Manifest,
+    card_mark,
+    file_checksum,
+)
 from ..storage.memory_files import MEMORY_FILES, version_stamp
 from ..storage.writer import Contents, link_or_copy, save_folder
 from ..support import FORMAT_VERSION, IS_SHIPPED_COPY, JsonObject, UsageError
@@ -44,7 +57,10 @@ class TorchContents(Contents):
     def write_encoder(self, staging: Path, manifest: Manifest, on_disk: tuple[Path, Manifest] | None) -> Manifest:
         model = self.model
         is_offloaded = any(tensor.is_meta for tensor in self.tensors.values())
-        weights = None if is_offloaded else exact_checksum(self.tensors)
+        stored = {} if is_offloaded or not on_disk else _before_rounding(self.tensors, on_disk[0], has_adapter(model))
+        tensors = self.tensors | stored
+        self.config.dtype = next(iter(stored.values()), model).dtype
+        weights = None if is_offloaded else exact_checksum(tensors)
         checksums: dict[str, str] = {}
         if on_disk and not self.options:
             checksums = _weights_in_place(weights, *on_disk, on_disk[0].resolve() in self.provenance.places)
@@ -53,11 +69,11 @@ class TorchContents(Contents):
         if has_adapter(model):
             from .adapters import base_checksum, save_adapter
 
-            save_adapter(model, self.tensors, staging, self.repo_id)
+            save_adapter(model, tensors, staging, self.repo_id)
             self.config.adapter_base = _base_of(model) | {"checksum": base_checksum(model.backbone)}
         elif not checksums:
             # The Trainer resumes from the raw file, so keys must keep the names that they have in the model.
-            options = {**self.options, "state_dict": dict(self.tensors), "save_original_format": False}
+            options = {**self.options, "state_dict": dict(tensors), "save_original_format": False}
             PreTrainedModel.save_pretrained(model, staging, **options)
         checksums = checksums or {path.name: file_checksum(path) for path in staging.glob("*model*.safetensors")}
         self._write_config(staging, checksums | {name: manifest.checksums[name] for name in MEMORY_FILES})
@@ -93,7 +109,6 @@ class TorchContents(Contents):
         config = self.config
         config.format_version = FORMAT_VERSION
         config.architectures = [type(model).__name__]
-        config.dtype = model.dtype
         config.update(label_maps(self.memory.labels))
         config.memory_size = len(self.memory.own_examples)
         config.fusion_architecture = model.fusion.architecture() if hasattr(model, "fusion") else None
@@ -154,6 +169,25 @@ def check_textless(config: RetrievalAugmentedConfig, include_texts: bool) -> Non
     if reads_texts and not include_texts:
         reason = "fusion='concat'" if config.fusion == "concat" else f"static_metric={config.static_metric!r}"
         raise UsageError(f"A model with {reason} reads its texts to predict. Keep the texts, in a private repository.")
+
+
+def _before_rounding(tensors: Mapping[str, Tensor], folder: Path, is_adapter: bool) -> dict[str, Tensor]:
+    """Return the folder's own weights for those in 16 bits, if rounding is all that has happened to them.
+
+    So a model that was loaded in bfloat16 for speed can save its edits, and the folder keeps its precision.
+    """
+    rounded = {key: tensor for key, tensor in tensors.items() if tensor.is_floating_point() and tensor.itemsize < 4}
+    path = folder / (ADAPTER_WEIGHTS if is_adapter else WEIGHTS)
+    if not (rounded and path.is_file()):
+        return {}
+    try:
+        saved = {key.removeprefix(ADAPTER_PREFIX): tensor for key, tensor in load_file(path).items()}
+    except SafetensorError:  # this save mends it
+        return {}
+    # Of tied weights, the file has one.
+    by_address = {tensor.data_ptr(): saved[key] for key, tensor in rounded.items() if key in saved}
+    found = {key: by_address.get(tensor.data_ptr(), torch.empty(0)) for key, tensor in rounded.items()}
+    return found if all(torch.equal(found[key].to(tensor), tensor) for key, tensor in rounded.items()) else {}
 
 
 def _weights_in_place(weights: str | None, folder: Path, previous: Manifest, is_verified: bool) -> dict[str, str]:

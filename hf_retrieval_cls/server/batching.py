@@ -21,6 +21,8 @@ MOST_WAITING_COST = 1024
 # A text counts once more for each 250 characters, up to the 8,000th.
 _SHORT_TEXT_LENGTH = 250
 _MAX_COUNTED_LENGTH = 8000
+# So many turns of the event loop send an answer and read the next request. When it is idle they take microseconds.
+_QUIET_TURNS = 8
 
 
 class AnswerOptions(NamedTuple):
@@ -73,7 +75,16 @@ class Batcher:
             while await self._has_work.wait():
                 while self._waiting:
                     await self._answer(self._next_batch())
+                    await self._let_callers_return()
                 self._has_work.clear()
+
+    async def _let_callers_return(self) -> None:
+        """Take requests for as long as they keep coming. Else callers split into two halves that take turns."""
+        quiet_turns = 0
+        while quiet_turns < _QUIET_TURNS and len(self._waiting) < BATCH_COST:
+            before = len(self._waiting)
+            await asyncio.sleep(0)
+            quiet_turns = quiet_turns + 1 if len(self._waiting) == before else 0
 
     def _next_batch(self) -> list[_Job]:
         """Take the oldest job, and those right after it that have the same options and fit beside it."""

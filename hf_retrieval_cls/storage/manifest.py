@@ -22,6 +22,7 @@ GRAPH = "encoder.onnx"
 WEIGHTS = "model.safetensors"
 ADAPTER_CONFIG = "adapter_config.json"
 ADAPTER_WEIGHTS = "adapter_model.safetensors"
+ADAPTER_PREFIX = "base_model.model."  # PEFT puts it before the name of each tensor in that file
 # These are in a model's folder, and no part of a save.
 TRAINING_KEYS = "training_keys.safetensors"  # in a checkpoint, the keys that its training goes on with
 EARLIER_ENCODERS = "earlier_encoders"

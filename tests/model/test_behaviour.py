@@ -6,10 +6,12 @@ import pytest
 import torch
 from transformers import AutoModel
 
+from hf_retrieval_cls import fit, load
 from hf_retrieval_cls.options import FUSIONS, HEADS, OBJECTIVES
 from hf_retrieval_cls.papers.mixture import mixture_of
 from tests.support import (
     FAMILIES,
+    TEXTS,
     assert_same_state,
     batch_of,
     filled,
@@ -141,6 +143,23 @@ def test_runs_in_bfloat16(encoder, tmp_path):
     assert half.backbone.dtype == torch.bfloat16
     assert torch.equal(keys_of(half), keys_of(model))
     torch.testing.assert_close(scores(half), scores(model), atol=0.1, rtol=0)
+
+
+@pytest.mark.parametrize("options", [{}, {"head": "prompt", "max_steps": 2}, {"lora": True, "max_steps": 2}])
+def test_saving_an_edit_that_was_made_in_bfloat16_leaves_the_folder_its_precision(encoder, tmp_path, options):
+    model = fit(toy_rows(), encoder=encoder, disable_tqdm=True, **options or {"quality": "instant"})
+    model.save_pretrained(tmp_path)
+    before = load(tmp_path).encode(TEXTS)
+    half = load(tmp_path, dtype="bfloat16")
+    half.add_examples("piano song", "food")
+    half.save_pretrained(tmp_path)
+    again = load(tmp_path)
+    assert again.dtype == torch.float32 and len(again.examples()) == 13 and (again.encode(TEXTS) == before).all()
+    # Weights that have really changed are saved as they are.
+    for weight in half.backbone.parameters():
+        weight.data *= 1 if "lora" in options and weight.shape.count(8) == 0 else 1.5
+    half.save_pretrained(tmp_path)
+    assert (load(tmp_path).encode(TEXTS) != before).any()
 
 
 @pytest.mark.parametrize("head", ["prompt", "cls"])

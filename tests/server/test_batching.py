@@ -37,6 +37,26 @@ def test_waiting_requests_share_a_pass_each_gets_its_own_answer_and_the_queue_is
     assert batches == [1] + [BATCH_COST] * (MOST_WAITING_COST // BATCH_COST)
 
 
+def test_callers_that_come_straight_back_join_those_that_wait():
+    batches = []
+
+    async def crowd():
+        batcher = Batcher(lambda texts, *_: batches.append(len(texts)) or texts)
+        worker = asyncio.create_task(batcher.run())
+
+        async def caller(delay):
+            for _ in range(4):
+                for _ in range(delay):  # as HTTP takes a few turns of the loop
+                    await asyncio.sleep(0)
+                await batcher.classify(["text"], [None], AnswerOptions())
+
+        await asyncio.gather(*map(caller, (0, 3, 3, 4)))
+        worker.cancel()
+
+    asyncio.run(crowd())
+    assert batches[1:4] == [4, 4, 4]
+
+
 def test_a_failed_batch_does_not_stop_the_next():
     async def twice():
         batcher = Batcher(lambda texts, *_: [1 / int(text) for text in texts])

@@ -28,6 +28,27 @@ def test_predictions_are_the_model_s(client, exported):
     assert client.post("/predict", json={"texts": []}).json()["predictions"] == []
 
 
+def test_a_short_answer_has_the_same_values_and_ids_come_back_as_they_were_sent(client):
+    ids = ["T-1", 0, {"$oid": "5f0c"}]
+    texts = [*({"Id": name, "text": text} for name, text in zip(ids, ("soup", "goal", ""), strict=True)), "rain"]
+    full, short = (client.post("/predict", json={"texts": texts, "short": flag}).json() for flag in (False, True))
+    assert [found.get("id", "none") for found in full["predictions"]] == [*ids, "none"]
+    full["predictions"][2]["abstain_reason"] = "blank"
+    names = ("id", "label", "score", "abstain_reason")
+    expected = [{name: found[name] for name in names if name in found} for found in full["predictions"]]
+    assert short == {"predictions": expected, "version": full["version"]}
+    refused = client.post("/predict", json={"texts": ["soup"], "short": True, "explain": True})
+    assert refused.status_code == 422 and "no explanation" in refused.json()["error"]
+
+
+def test_a_short_answer_for_tags_has_them_all(encoder, tmp_path):
+    (model := instant(encoder, tagged_rows())).save_pretrained(tmp_path)
+    text = next(row["text"] for row in tagged_rows() if len(row["labels"]) == 2)
+    with client_of(tmp_path) as client:
+        (found,) = client.post("/predict", json={"texts": [text], "short": True}).json()["predictions"]
+    assert found["labels"] == model.predict(text)[0].labels and "label" not in found
+
+
 def test_each_edit_is_on_disk_when_it_is_answered_and_can_be_undone(client, exported):
     before = load(exported).examples()
     body = {"texts": ["piano", "drum"], "labels": ["music", "music"], "ids": ["a/b c", None]}

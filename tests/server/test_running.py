@@ -15,7 +15,7 @@ from huggingface_hub import InferenceClient
 from hf_retrieval_cls import load
 from hf_retrieval_cls.storage.atomic import folder_lock
 from tests.serving import eventually, running
-from tests.support import run_python, toy_rows, write_lines
+from tests.support import instant, run_python, toy_rows, write_lines
 
 
 def test_the_hub_s_client_works_unchanged(exported):
@@ -49,6 +49,21 @@ def test_workers_and_commands_see_each_other_s_edits_and_share_their_metrics(exp
         eventually(lambda: all(server.label("band") == "art" for _ in range(10)))
         server.get("/examples?search=piano")
         assert not any(word in server.output() for word in ("piano", "drum"))
+
+
+def test_the_log_has_each_edit_and_swap_and_none_of_their_texts(exported, encoder, command):
+    with running(exported) as server:
+        body = {"texts": ["piano song"], "labels": ["music"], "ids": ["ann@example.com"]}
+        answer = server.post("/examples", json=body, headers={"X-Editor": "Ann%0AINFO: x"})
+        assert 'Edit 1 by "Ann INFO: x": "Added 1 example: music"' in server.output()
+        assert f"Serving version {answer.headers['X-Model-Version']}." in server.output()
+        command("memory", "remove", exported, "ann@example.com")
+        eventually(lambda: '"Removed 1 example: music"' in server.output())
+        instant(encoder).export(other := exported.with_name("other"))
+        exported.rename(exported.with_name("earlier"))
+        other.rename(exported)
+        eventually(lambda: "Loaded another model from the folder." in server.output())
+        assert server.output().count("Edit ") == 2 and not any(word in server.output() for word in ("piano", "ann@"))
 
 
 def test_a_waiting_edit_stalls_no_prediction_and_sigterm_lets_it_finish(exported):
