@@ -12,7 +12,7 @@ def register_export(commands: Commands) -> None:
     parser = add_command(commands, "export", "write a folder that runs without torch", _export)
     parser.add_argument("model", metavar="MODEL")
     parser.add_argument("--output-dir", required=True, metavar="DIR")
-    parser.add_argument("--int8", action="store_true", help="a quarter of the size, and faster on single texts")
+    parser.add_argument("--int8", action="store_true", help="a quarter of the size, and faster; scores differ a little")
 
 
 def _export(args: argparse.Namespace) -> None:

@@ -30,6 +30,8 @@ FEW_CLASSES = 10
 # With views, a memory of up to so many rows is retrieved whole. In a larger one, few classes get at least 128 rows.
 _WHOLE_MEMORY = 1000
 _RETRIEVED_FOR_FEW_CLASSES = 128
+# Up to so many rows, the kernel among all of them is kept, once a block of texts has retrieved as many.
+_KEPT_KERNEL = 2000
 
 
 class Share(NamedTuple):
@@ -256,7 +258,10 @@ class _Geometry:
         """Return what solves for each text's nearest rows."""
         rows = compared.nearest
         cosines = np.take_along_axis(compared.cosines, rows, 1)
-        among = np.stack([self._among(nearest) for nearest in rows])
+        if len(memory) <= _KEPT_KERNEL and rows.size >= len(memory):
+            among = self._among_all.take(rows[:, :, None] * len(memory) + rows[:, None])
+        else:
+            among = np.stack([self._among(nearest) for nearest in rows])
         # A hidden example is cut off from the text and from the others, so its weight is 0.
         visible = np.isfinite(cosines)
         among *= visible[:, :, None] & visible[:, None, :]
@@ -278,7 +283,7 @@ class _Geometry:
 
         def solve(ridge: float) -> Solution:
             if ridge not in self._inverses:
-                inverse = np.linalg.inv(self._among(rows) + ridge * np.eye(len(rows)))
+                inverse = np.linalg.inv(self._among_all + ridge * np.eye(len(rows)))
                 self._inverses[ridge] = inverse, inverse @ memory.has_label
             inverse, by_class = self._inverses[ridge]
             if not is_hidden.any():
@@ -293,6 +298,10 @@ class _Geometry:
             return Solution(weights @ memory.has_label, lambda: weights)
 
         return solve
+
+    @cached_property
+    def _among_all(self) -> np.ndarray:
+        return self._among(np.arange(len(self.is_machine)))
 
     def _among(self, rows: np.ndarray) -> np.ndarray:
         keys = self.search.keys(rows)

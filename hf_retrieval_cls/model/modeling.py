@@ -86,7 +86,7 @@ class EncoderForRetrievalAugmentedClassification(RetrievalPreTrainedModel):
 
         Args:
             output_dir: The folder. Its history starts anew.
-            int8: Store the encoder in a quarter of the size. Scores then differ a little.
+            int8: Store the encoder in a quarter of the size, which also runs faster. Scores then differ a little.
 
         Returns:
             The check against this model: how many `texts`, the share of `same_answers`, the `largest_difference` of a

@@ -1,7 +1,5 @@
 """`predict` from a folder of Parquet to Parquet: its peak memory, and its speed beside `predict` in Python."""
 
-import subprocess
-import sys
 from itertools import cycle, islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -12,10 +10,10 @@ from transformers import AutoConfig, AutoModel, AutoTokenizer, set_seed
 
 from hf_retrieval_cls import fit, load
 
+from ..command import run_command
 from ..harness import SMALL, Benchmark, run_benchmarks, timed
 from ..records import Record, table
 from ..tasks import SEEDS, load_splits
-from .exports import COMMAND, peak_mb
 
 FILES = 4
 _CALL_ROWS = 10_000
@@ -42,13 +40,12 @@ def measure(data_dir: Path | None, rows: int) -> Record:
         whole = pyarrow.table({"id": range(rows), "text": texts})
         for part in range(FILES):
             parquet.write_table(whole[rows * part // FILES : rows * (part + 1) // FILES], backlog / f"{part}.parquet")
-        words = [sys.executable, "-c", COMMAND, "predict", str(folder), str(backlog), "--output", str(output)]
-        done, seconds = timed(lambda: subprocess.run(words, check=True, capture_output=True, text=True))
+        peak, seconds = timed(lambda: run_command("predict", folder, backlog, "--output", output))
         assert parquet.read_table(output, columns=["id", "text"]).equals(whole)
         model = load(folder)
         calls = (texts[start : start + _CALL_ROWS] for start in range(0, rows, _CALL_ROWS))
         _, in_python = timed(lambda: sum(len(model.predict(call)) for call in calls))
-    return {"peak_mb": peak_mb(done.stdout), "command_seconds": seconds, "python_seconds": in_python}
+    return {"peak_mb": peak, "command_seconds": seconds, "python_seconds": in_python}
 
 
 def report(records: list[Record]) -> str:

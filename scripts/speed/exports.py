@@ -1,9 +1,13 @@
-"""An exported MiniLM's answers and speed, beside the torch model's. SetFit's speed needs the `benchmark` extra."""
+"""What int8 does to a model's answers, and the speed of each precision beside SetFit and sentence-transformers.
 
-import re
+The speed needs the `benchmark` extra. PEER_PYTHON names a Python that has sentence-transformers[onnx,openvino].
+"""
+
+import json
+import os
 import subprocess
-import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -12,123 +16,154 @@ import numpy as np
 
 from hf_retrieval_cls import fit, load
 
-from ..harness import SMALL, Benchmark, accuracy, median_seconds, predicted_labels, run_benchmarks
+from ..harness import MPNET, SMALL, Benchmark, accuracy, median_seconds, run_benchmarks, select
 from ..records import Record, spread, table
-from ..tasks import SEEDS, Rows, load_splits
+from ..tasks import SEEDS, Rows, load_splits, local_rows, sample
 
-SHOTS = {"banking77": 5, "clinc150": 5, "ag_news": 16}
-# On Linux. A child's own `ru_maxrss` would start from this process's.
-COMMAND = """
-import atexit
-import runpy
-atexit.register(lambda: print(open("/proc/self/status").read()))
-runpy.run_module("hf_retrieval_cls", run_name="__main__")
-"""
-
-
-def peak_mb(output: str) -> float:
-    """Read the peak memory from what `COMMAND` printed."""
-    return int(re.findall(r"VmHWM:\s*(\d+)", output)[0]) * 1024 / 1e6
+ASKED = "google/flan-t5-base"
+NAMES = {SMALL: "MiniLM", MPNET: "mpnet", ASKED: "flan-t5-base"}
+TASKS = {
+    SMALL: ("banking77", "clinc150", "ag_news", "cfpb"),
+    MPNET: ("banking77", "clinc150", "ag_news", "cfpb"),
+    ASKED: ("sst2", "cr", "trec", "ag_news"),
+}
+LENGTHS = {"short": "banking77", "long": "cfpb"}
+PEERS = ("OpenVINO", "ONNX in int8")
+_ALONE = 100
+Work = Callable[[list[str]], object]
 
 
-def measure_fidelity(data_dir: Path | None, task: str, seed: int) -> Record:
-    splits = load_splits(task, data_dir, SHOTS[task], seed, test_rows=2000)
-    model = fit(splits.train, encoder=SMALL, quality="instant")
-    texts = [row["text"] for row in splits.test]
+def task_rows(data_dir: Path | None, task: str, test_rows: int) -> tuple[Rows, Rows]:
+    """Return training rows, at 5 shots for intents and else at 16, and test rows."""
+    if task == "cfpb":
+        pool, test = (local_rows(data_dir, task, name) for name in ("train", "test"))
+        return sample(pool, 16, SEEDS[0]), test[:: max(1, len(test) // test_rows)][:test_rows]
+    splits = load_splits(task, data_dir, 5 if task in ("banking77", "clinc150") else 16, SEEDS[0], test_rows)
+    return splits.train, splits.test
+
+
+def measure_fidelity(data_dir: Path | None, encoder: str, task: str) -> Record:
+    train, test = task_rows(data_dir, task, 400 if task == "cfpb" else 1000)
+    model = fit(train, encoder=encoder, quality="instant")
     with TemporaryDirectory() as folder:
-        model.export(Path(folder, "float32"))
-        model.export(Path(folder, "int8"), int8=True)
-        full = load(Path(folder, "float32"))
-        small = load(Path(folder, "int8"))
-    original = model.predict(texts)
-    labels = predicted_labels(small, splits.test)
-    scores = [[list(one.scores.values()) for one in found] for found in (original[:300], full.predict(texts[:300]))]
+        model.export(folder, int8=True)
+        small = load(folder)
+    texts = [row["text"] for row in test]
+    original, rounded = (own.predict(texts) for own in (model, small))
+    alone = [small.predict(text)[0] for text in texts[:_ALONE]]
+    scores = [[list(one.scores.values()) for one in found] for found in (rounded[:_ALONE], alone)]
+    pairs = zip(original, rounded, strict=True)
     return {
-        "torch": accuracy([one.best_label for one in original], splits.test),
-        "int8": accuracy(labels, splits.test),
-        "changed": float(np.mean([one.best_label != label for one, label in zip(original, labels, strict=True)])),
-        "float32_difference": float(np.abs(np.subtract(scores[0], scores[1])).max()),
-        "other_alone": sum(small.predict(texts[row])[0].best_label != labels[row] for row in range(300)),
+        "torch": accuracy([one.best_label for one in original], test),
+        "int8": accuracy([one.best_label for one in rounded], test),
+        "changed": float(np.mean([first.best_label != second.best_label for first, second in pairs])),
+        "batch_difference": float(np.abs(np.subtract(scores[0], scores[1])).max()),
         "test_rows": len(texts),
     }
 
 
 def report_fidelity(records: list[Record]) -> str:
-    rows = [
-        [
-            run["task"],
-            f"{run['float32_difference']:.0e}",
-            *(spread([run[name]]) for name in ("torch", "int8", "changed")),
-            run["other_alone"],
-        ]
-        for run in records
-    ]
-    header = [
-        "Task",
-        "float32, largest difference",
-        "Accuracy, torch",
-        "int8",
-        "Labels changed, %",
-        "Other label alone",
-    ]
+    rows = []
+    for encoder, tasks in TASKS.items():
+        runs = select(records, encoder=encoder)
+        rows.append(
+            [
+                NAMES[encoder],
+                ", ".join(tasks),
+                spread([float(np.mean([run["torch"] for run in runs]))]),
+                spread([run["int8"] - run["torch"] for run in runs], signed=True),
+                spread([run["changed"] for run in runs]),
+                f"{max(run['batch_difference'] for run in runs):.0e}",
+            ]
+        )
+    header = ["Encoder", "Tasks", "Accuracy, torch", "With int8", "Labels changed, %", "A batch moves a score by"]
     return table(header, rows)
 
 
-def setfit_predictor(rows: Rows) -> Callable[[list[str]], object]:
+def setfit_predictor(encoder: str, rows: Rows) -> Work:
     from setfit import SetFitModel
 
     # Tuning its encoder would not change its speed.
-    setfit = SetFitModel.from_pretrained(SMALL)
+    setfit = SetFitModel.from_pretrained(encoder)
     setfit.fit([row["text"] for row in rows], [row["label"] for row in rows], num_epochs=1)
     return setfit.predict
 
 
-def measure_speed(data_dir: Path | None, seed: int) -> Record:
-    splits = load_splits("banking77", data_dir, 5, seed, test_rows=1000)
-    short = ["Where is my new card?"]
-    model = fit(splits.train, encoder=SMALL, quality="instant")
-    texts = [row["text"] for row in splits.test]
-    contenders = {"SetFit": setfit_predictor(splits.train)}
-    with TemporaryDirectory() as scratch:
-        folders = {name: Path(scratch, name) for name in ("torch", "float32", "int8")}
-        model.save_pretrained(folders["torch"])
-        model.export(folders["float32"])
-        model.export(folders["int8"], int8=True)
-        contenders |= {name: load(folder).predict for name, folder in folders.items()}
-        (data := Path(scratch, "one.txt")).write_text(short[0], encoding="utf-8")
-        peaks = {}
+@contextmanager
+def peers(encoder: str, folder: Path) -> Iterator[Callable[[str, bool, list[str]], object]]:
+    """Yield what has one of sentence-transformers' back ends encode texts."""
+    if "PEER_PYTHON" not in os.environ:
+        raise SystemExit("Set PEER_PYTHON to the Python of an environment with sentence-transformers[onnx,openvino].")
+    words = [os.environ["PEER_PYTHON"], str(Path(__file__).with_name("_peers.py")), encoder, str(folder)]
+    with subprocess.Popen(words, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
 
-        def command(name: str) -> None:
-            words = [sys.executable, "-c", COMMAND, "predict", str(folders[name]), str(data)]
-            output = subprocess.run(words, check=True, capture_output=True, text=True).stdout
-            peaks[name] = peak_mb(output)
+        def encode(name: str, returns_vectors: bool, texts: list[str]) -> object:
+            assert process.stdin and process.stdout
+            print(json.dumps([name, texts, returns_vectors]), file=process.stdin, flush=True)
+            return json.loads(process.stdout.readline())
 
-        return {
-            "single": median_seconds({name: partial(work, short) for name, work in contenders.items()}, 200),
-            "batch": median_seconds({name: partial(work, texts) for name, work in contenders.items()}, 3),
-            "start": median_seconds({name: partial(command, name) for name in folders}, 3),
-            "peak_mb": peaks,
-        }
+        yield encode
+
+
+def measure_speed(data_dir: Path | None, encoder: str) -> Record:
+    train, _ = task_rows(data_dir, "banking77", 1)
+    model = fit(train, encoder=encoder, quality="instant")
+    sizes = {"short": 1000, "long": 64} if encoder == SMALL else {"short": 256, "long": 16}
+    texts = {name: [row["text"] for row in task_rows(data_dir, LENGTHS[name], size)[1]] for name, size in sizes.items()}
+    with TemporaryDirectory() as scratch, peers(encoder, Path(scratch, "peers")) as peer:
+        model.save_pretrained(Path(scratch, "torch"))
+        ours = {"torch": model, "torch, bfloat16": load(Path(scratch, "torch"), dtype="bfloat16")}
+        for name in ("float32", "int8"):
+            model.export(Path(scratch, name), int8=name == "int8")
+            ours[f"Export, {name}"] = load(Path(scratch, name))
+        contenders: dict[str, Work] = {"SetFit": setfit_predictor(encoder, train)}
+        contenders |= {name: partial(peer, name, False) for name in PEERS}
+        contenders |= {name: own.predict for name, own in ours.items()}
+        exact = model.encode(texts["short"])
+        vectors = {name: peer(name, True, texts["short"]) for name in PEERS}
+        vectors |= {name: own.encode(texts["short"]) for name, own in ours.items()}
+        record: Record = {"errors": {name: _usual_error(exact, np.array(found)) for name, found in vectors.items()}}
+        for length, batch in texts.items():
+            calls = {"batch": [batch], "single": [[text] for text in batch[: len(batch) // 4][:40]]}
+            record[length] = {kind: _seconds_a_text(contenders, own) for kind, own in calls.items()}
+    return record
+
+
+def _usual_error(exact: np.ndarray, found: np.ndarray) -> float:
+    # A text with a reference in it is read otherwise by us than by a peer, and the median passes over those.
+    return float(np.median(np.linalg.norm(found - exact, axis=1) / np.linalg.norm(exact, axis=1)))
+
+
+def _seconds_a_text(contenders: dict[str, Work], calls: list[list[str]]) -> dict[str, float]:
+    def run(work: Work) -> None:
+        for texts in calls:
+            work(texts)
+
+    seconds = median_seconds({name: partial(run, work) for name, work in contenders.items()}, 3)
+    return {name: own / sum(map(len, calls)) for name, own in seconds.items()}
 
 
 def report_speed(records: list[Record]) -> str:
-    single, batch, start, peak = (records[-1][name] for name in ("single", "batch", "start", "peak_mb"))
-    rows = [
-        [
-            name,
-            f"{1000 * single[name]:.1f} ({single['SetFit'] / single[name]:.1f})",
-            f"{1000 / batch[name]:.0f} ({batch['SetFit'] / batch[name]:.1f})",
-            *((f"{start[name]:.2f}", f"{peak[name]:.0f}") if name in start else ("", "")),
+    tables = []
+    for run in records:
+        columns = [run[length][kind] for length in LENGTHS for kind in ("batch", "single")]
+        rows = [
+            [
+                f"sentence-transformers, {name}" if name in PEERS else name,
+                *(f"{1000 * own[name]:.1f} ({own['SetFit'] / own[name]:.1f})" for own in columns),
+                f"{run['errors'][name]:.1%}" if name in run["errors"] else "",
+            ]
+            for name in columns[0]
         ]
-        for name in single
-    ]
-    return table(["", "One text, ms", "Batches, texts/s", "Start to first answer, s", "Peak, MB"], rows)
+        titles = [f"{length.capitalize()}, {kind}" for length in LENGTHS for kind in ("in batches", "alone")]
+        tables.append(table([f"{NAMES[run['encoder']]}, ms a text", *titles, "Error of a vector"], rows))
+    return "\n\n".join(tables)
 
 
-FIDELITY_CASES = [{"task": task, "seed": SEEDS[0]} for task in SHOTS]
+FIDELITY_CASES = [{"encoder": encoder, "task": task} for encoder, tasks in TASKS.items() for task in tasks]
 BENCHMARKS = [
     Benchmark("exports", FIDELITY_CASES, measure_fidelity, report_fidelity),
-    Benchmark("runtime-speed", [{"seed": SEEDS[0]}], measure_speed, report_speed),
+    Benchmark("runtime-speed", [{"encoder": SMALL}, {"encoder": MPNET}], measure_speed, report_speed),
 ]
 
 

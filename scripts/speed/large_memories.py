@@ -1,9 +1,12 @@
-"""Large memories: each stage at 4,000 and 40,000 rows, and what views cost an export at 100,000."""
+"""Large memories: each stage at 4,000 and 40,000 rows, and what an answer and an edit cost at up to 100,000."""
 
 import csv
 import random
+from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from unittest.mock import patch
@@ -12,12 +15,15 @@ import numpy as np
 
 from hf_retrieval_cls import fit, load, read_examples
 from hf_retrieval_cls.inference.classifier import Classifier
-from hf_retrieval_cls.memory.memory import Memory
-from hf_retrieval_cls.training import weighing as evidence
+from hf_retrieval_cls.inference.scorer import Scorer
+from hf_retrieval_cls.training import weighing
+from hf_retrieval_cls.training.plan import k_shot
 
-from ..harness import SMALL, Benchmark, in_new_process, median_seconds, run_benchmarks, timed
-from ..records import Record, table
+from ..harness import SMALL, Benchmark, accuracy, in_new_process, run_benchmarks, timed
+from ..passes import seconds_in_and_beside_passes
+from ..records import Record, spread, table
 from ..tasks import SEEDS, Rows, load_splits
+from .exports import task_rows
 
 STAGES = {
     "read": "Reading",
@@ -26,6 +32,9 @@ STAGES = {
     "predict": "Predicting as many rows",
 }
 LARGE = 100_000
+# Their pools make the largest memory. The tasks that are left out repeat these texts, or have pairs or tags.
+JOINED_TASKS = ("banking77", "clinc150", "ag_news", "trec", "sst5", "subj", "cola", "mpqa", "tweet_offensive", "cr")
+EVEN_WEIGHTS = dict.fromkeys(("vector", "upper", "middle", "words"), 0.25)
 
 
 def stages(data_dir: Path | None, rows: int) -> Record:
@@ -64,63 +73,102 @@ def report_scaling(records: list[Record]) -> str:
     return table(["", f"{small['rows']:,} rows", f"{large['rows']:,} rows", "Ratio"], rows)
 
 
-def enlarged(memory: Memory) -> Memory:
-    """Repeat the rows with a little noise, which costs a search what real ones would."""
-    memory = memory.with_rows(np.arange(LARGE) % len(memory))
-    keys = memory.rows.keys
-    noise = np.random.default_rng(0).standard_normal(keys.shape, np.float32) * 0.1 * keys[:1000].std(0)
-    memory = replace(memory, rows=memory.rows.with_arrays(keys=keys + noise))
-    return memory.with_examples(replace(example, id=row) for row, example in enumerate(memory.examples))
+def large_rows(data_dir: Path | None) -> tuple[Rows, Rows]:
+    """Return examples and test rows of several tasks. Past their own number, an example joins two of one class."""
+    pool: Rows = []
+    test: Rows = []
+    for task in JOINED_TASKS:
+        splits = load_splits(task, data_dir, 5, SEEDS[0], test_rows=500)
+        for rows, own in ((pool, splits.pool), (test, splits.test)):
+            rows += [{"text": row["text"], "label": f"{task}: {row['label']}"} for row in own if row["text"].strip()]
+    pool.sort(key=lambda row: row["label"])
+    pairs = [(first, second) for first, second in pairwise(pool) if first["label"] == second["label"]]
+    chosen = random.Random(0).sample(pairs, LARGE - len(pool))
+    return pool + [first | {"text": f"{first['text']} {second['text']}"} for first, second in chosen], test
 
 
-def large_export(rows: Rows, folder: Path, views: list[str] | None) -> Classifier:
-    fit(rows, encoder=SMALL, quality="instant", views=views, use_label_names=False).export(folder)
+def filled_export(rows: Rows, views: str, folder: str) -> Classifier:
+    """Fit on a few rows of each class, and add the others to the int8 export, which is quicker."""
+    few = k_shot([row["label"] for row in rows], 5, SEEDS[0])
+    with patch.object(weighing, "weighed", return_value=(EVEN_WEIGHTS, 0.0)) if views == "even" else nullcontext():
+        fit([rows[row] for row in few], encoder=SMALL, quality="instant").export(folder, int8=True)
     model = load(folder)
-    model._parts.store.rebuild(enlarged)
+    if others := [rows[row] for row in np.delete(np.arange(len(rows)), few)]:
+        model.add_examples(others)
     return model
 
 
-def measure_views(data_dir: Path | None, task: str) -> Record:
-    splits = load_splits(task, data_dir, 5, SEEDS[0], test_rows=320)
-    texts = [row["text"] for row in splits.test]
-    # Keeping every view is the dearest case.
-    with TemporaryDirectory() as folder, patch.object(evidence, "_LEAST_WEIGHT", 0.0):
-        models = {
-            "vector": large_export(splits.train, Path(folder, "vector"), ["vector"]),
-            "views": large_export(splits.train, Path(folder, "views"), None),
-        }
-        arrays = {name: model._parts.store.memory.rows.arrays.values() for name, model in models.items()}
-        keys_mb = {name: sum(array.nbytes for array in own) / 1e6 for name, own in arrays.items()}
-        edit = {name: timed(partial(edit_and_predict, model))[1] for name, model in models.items()}
-        single = median_seconds({name: partial(model.predict, texts[:1]) for name, model in models.items()}, 100)
-        batch = median_seconds({name: partial(model.predict, texts) for name, model in models.items()}, 3)
-    per_text = {name: seconds / len(texts) for name, seconds in batch.items()}
-    return {"keys_mb": keys_mb, "edit": edit, "single": single, "batch": per_text}
+def measure_cost(data_dir: Path | None, examples: int, views: str) -> Record:
+    few, short = task_rows(data_dir, "banking77", 1000)
+    test: Rows = []
+    if examples == LARGE:
+        rows, test = large_rows(data_dir)
+    else:
+        pool = [row for row in load_splits("banking77", data_dir, 5, SEEDS[0]).pool if row not in few]
+        rows = few + random.Random(0).sample(pool, examples - len(few))
+    with TemporaryDirectory() as folder:
+        model = filled_export(rows, views, folder)
+    texts = [row["text"] for row in short]
+    long = [row["text"] for row in task_rows(data_dir, "cfpb", 128)[1]]
+    record: Record = {"weights": dict(model._parts.store.memory.kernel.views.weights)}
+    for name, calls in {"short": [texts], "long": [long], "single": [[text] for text in texts[:100]]}.items():
+        rounds = [seconds_in_and_beside_passes(model, partial(predict_each, model, calls)) for _ in range(4)][1:]
+        record[name] = (np.median(rounds, 0) / sum(map(len, calls))).tolist()
+    if test:
+        record |= beside_an_exact_search(model, test)
+    return record | {"edits": edit_seconds(model)}
 
 
-def edit_and_predict(model: Classifier) -> None:
-    model.add_examples("Where is my new card?", model.labels[0])
-    model.predict("Has my card been sent?")
+def predict_each(model: Classifier, calls: list[list[str]]) -> None:
+    for texts in calls:
+        model.predict(texts)
 
 
-def report_views(records: list[Record]) -> str:
-    (record,) = records
-    rows = [
-        [
-            title,
-            f"{1000 * record['single'][name]:.1f}",
-            f"{1000 * record['batch'][name]:.1f}",
-            f"{record['keys_mb'][name]:.0f}",
-            f"{record['edit'][name]:.1f}",
+def beside_an_exact_search(model: Classifier, test: Rows) -> Record:
+    parts = model._parts
+    encoded = parts.encoder.encode([row["text"] for row in test], [None] * len(test))
+    listed = [one.best_label for one in parts.scorer().predictions(encoded)]
+    with patch("hf_retrieval_cls.memory.memory.MOST_EXACT_ROWS", 2 * LARGE):
+        exact = [one.best_label for one in Scorer(parts.readout, replace(parts.store.memory)).predictions(encoded)]
+    changed = float(np.mean(np.array(listed) != np.array(exact)))
+    return {"accuracy": accuracy(listed, test), "exact": accuracy(exact, test), "changed": changed, "rows": len(test)}
+
+
+def edit_seconds(model: Classifier) -> list[float]:
+    """Add, relabel, remove and undo, five times over. Each time is that of the edit and of the next answer."""
+    seconds = []
+    for name in map("new {}".format, range(5)):
+        edits: list[Callable[[], object]] = [
+            partial(model.add_examples, f"Where is my {name} card?", model.labels[0], ids=name),
+            partial(model.relabel, name, model.labels[1]),
+            partial(model.remove_examples, name),
+            model.undo,
         ]
-        for name, title in (("vector", '`views=["vector"]`'), ("views", "Every view"))
-    ]
-    return table(["", "One text, ms", "In batches, ms a text", "Keys, MB", "An edit and the next answer, s"], rows)
+        seconds += [timed(edit)[1] + timed(lambda: model.predict("Has my card been sent?"))[1] for edit in edits]
+    return seconds
 
 
+def report_cost(records: list[Record]) -> str:
+    rows = []
+    for run in records:
+        times = [run[name] for name in ("short", "long", "single")]
+        gap = f"{spread([run['accuracy'] - run['exact']], signed=True)}; {run['changed']:.1%}" if "exact" in run else ""
+        rows.append(
+            [
+                f"{run['examples']:,}" + (", four views alike" if run["views"] == "even" else ""),
+                *(f"{1000 * beside:.2f} ({beside / inside:.0%})" for inside, beside in times),
+                f"{np.median(run['edits']):.2f} ({max(run['edits']):.2f})",
+                gap,
+            ]
+        )
+    header = ["Examples", "Short, in batches", "Long, in batches", "Short, alone", "An edit and an answer, s (slowest)"]
+    return table([*header, "Accuracy beside an exact search; labels changed"], rows)
+
+
+COST_CASES = [{"examples": examples, "views": "default"} for examples in (385, 1_000, 9_900, LARGE)]
 BENCHMARKS = [
     Benchmark("scaling", [{"rows": 4_000}, {"rows": 40_000}], measure_scaling, report_scaling),
-    Benchmark("view-cost", [{"task": "banking77"}], measure_views, report_views),
+    Benchmark("memory-cost", [*COST_CASES, {"examples": LARGE, "views": "even"}], measure_cost, report_cost),
 ]
 
 
