@@ -123,8 +123,15 @@ class _Int8Rewriter(_Rewriter):
         self._tokens = cache(self._rounded_tokens)
 
     def _copy(self, node: NodeProto, inputs: list[str], outputs: list[str]) -> None:
-        if self._is_product(node):
+        if self._is_product(node) and node.input[0] in self._of_tokens:
             self.nodes.append(helper.make_node("Mul", self._product_and_scales(*inputs), outputs))
+        elif self._is_product(node):
+            # A decoder's first position has a few huge values, beside which a byte keeps little of the others. It is
+            # one vector a text, so a second product, of what the rounding has lost, costs next to nothing.
+            vectors, matrix = inputs
+            parts = (vectors, self._lost(vectors, self._matrix_rows(matrix)))
+            products = [self._node("Mul", *self._product_and_scales(part, matrix)) for part in parts]
+            self.nodes.append(helper.make_node("Add", products, outputs))
         elif node.op_type == "Gather" and self._matrix_rows(inputs[0]) >= _LEAST_TABLE_ROWS:
             self.nodes.append(helper.make_node("Mul", self._rows_and_scales(*inputs), outputs))
         else:
@@ -135,6 +142,11 @@ class _Int8Rewriter(_Rewriter):
         weights, weight_scales = self._weights(matrix, _column_scales)
         inputs = (tokens, weights, self._constant(np.float32(1)), weight_scales, self._constant(_ZERO))
         return [self._node("MatMulIntegerToFloat", *inputs, domain=_RUNTIME_DOMAIN), token_scales]
+
+    def _lost(self, vectors: str, width: int) -> str:
+        tokens, scales = self._tokens(vectors, width)
+        steps = self._node("Sub", self._node("Cast", tokens, to=TensorProto.FLOAT), self._constant(np.float32(_ZERO)))
+        return self._node("Sub", vectors, self._node("Mul", steps, scales))
 
     def _rows_and_scales(self, table: str, ids: str) -> list[str]:
         rows, scales = (self._node("Gather", part, ids) for part in self._weights(table, _row_scales))
