@@ -102,7 +102,7 @@ def _register_lora_targets(peft: ModuleType) -> None:
 
 
 def _register_tag_columns(dask_dataframe: ModuleType) -> None:
-    import_module(".inference.frames", __name__).register_with_dask(dask_dataframe)
+    import_module(".inference.tag_column", __name__).register_with_dask(dask_dataframe)
 
 
 # Registering loads torch, which takes seconds, so it waits until a program imports transformers.

@@ -164,6 +164,8 @@ def _parquet_files(folder: Path, asked: str | None, usual: str) -> list[Path]:
     listed = [path for path, name in names.items() if not _BOOKKEEPING.search(name) and path.exists()]
     listed = [path for path in listed if path.stat().st_size]
     files = [path for path in listed if path.is_file() and _is_parquet(path)]
+    if not listed and "_SUCCESS" in names.values():
+        raise UsageError(f"{folder} has no rows. The job that wrote it left only its bookkeeping.")
     if not files or 2 * len(files) < len(listed):
         return []
     if any((folder / log).exists() for log in ("_delta_log", ".hoodie")):
@@ -173,7 +175,8 @@ def _parquet_files(folder: Path, asked: str | None, usual: str) -> list[Path]:
     if others := sorted(names[path] for path in {*listed} - {*files}):
         logger.warning("%s: left out what is not a Parquet file: %s.", folder, quote_values(others))
     # Files such as train-00000.parquet and test/0.parquet are splits, which must not be read as one.
-    splits = {path: next((word for word in re.split(r"[/._-]", names[path]) if word in SPLITS), "") for path in files}
+    first_words = {path: re.findall(r"(?:^|/)([a-z]+)(?=[/._-])", names[path]) for path in files}
+    splits = {path: next((word for word in first_words[path] if word in SPLITS), "") for path in files}
     if all(splits.values()):
         chosen = _choose_split(str(folder), sorted(set(splits.values())), asked, usual)
         files = [path for path in files if splits[path] == chosen]

@@ -179,7 +179,7 @@ class Layout:
                     second_at = len(ids)
                     ids += second
         ids += self._role("end")
-        types = [0] * second_at + [1] * (len(ids) - second_at) if second_at else [0] * len(ids)
+        types = [0] * len(ids) if second_at is None else [0] * second_at + [1] * (len(ids) - second_at)
         pooled = [int(not self.pools_mask)] * len(ids)
         for place in chain(range(min(self.unpooled, len(ids))), borrowed):
             pooled[place] = 0

@@ -1,9 +1,7 @@
 """Predictions as columns, whose types follow from the model's classes and never from the rows."""
 
 from collections.abc import Callable, Sequence
-from functools import cache
-from types import ModuleType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -53,65 +51,11 @@ def frame_columns(results: "pyarrow.Table") -> dict[str, object]:
     columns: dict[str, object] = {}
     for name, values in zip(results.column_names, results.columns, strict=True):
         if name == "predicted_labels":
-            columns[name] = _tag_array(values)
+            from .tag_column import TagArray
+
+            columns[name] = TagArray(values.to_pylist(), str(values.type.value_type))
         elif name in ("predicted_score", "unfamiliar", "truncated"):
             columns[name] = values.to_numpy().copy()  # Arrow's own cannot be written to
         else:
             columns[name] = pandas.array(values.to_pylist(), dtypes[str(values.type)])
     return columns
-
-
-# A column of tags.
-#
-# Python's lists have no type where there are none, or all are empty. pandas' own Arrow lists have one, but
-# `to_parquet` records it under a name on which `read_parquet` fails. So these are Arrow lists that go by "object".
-
-
-def register_with_dask(dask_dataframe: ModuleType) -> None:
-    """Tell Dask how to make the two sample rows from which it works out a result's types."""
-    arrow = require("pyarrow", "pyarrow", "Dask")
-    samples = dask_dataframe.extensions.make_array_nonempty
-    samples.register(_tag_classes()[1], lambda dtype: _tag_array(arrow.array([[], None], dtype.pyarrow_dtype)))
-
-
-def _tag_array(values: "pyarrow.ChunkedArray") -> object:
-    return _tag_classes()[0](values)
-
-
-def _tag_dtype(kind: "pyarrow.DataType") -> object:
-    return _tag_classes()[1](kind)
-
-
-@cache
-def _tag_classes() -> tuple[type, type]:
-    """Make the classes only when they are needed, since a saved model's code runs without pandas."""
-    pandas: Any = require("pandas", "pandas", "A DataFrame")
-
-    class TagDtype(pandas.ArrowDtype):
-        def __str__(self) -> str:
-            return "object"
-
-        def construct_array_type(self) -> type:
-            return TagArray
-
-        def __reduce__(self) -> tuple[object, ...]:
-            return _tag_dtype, (self.pyarrow_dtype,)
-
-    class TagArray(pandas.arrays.ArrowExtensionArray):
-        """pandas also uses this class for what it derives from the lists, such as the single tags of `explode`."""
-
-        @property
-        def dtype(self) -> Any:
-            kind = self.__arrow_array__().type
-            return TagDtype(kind) if kind.num_fields else super().dtype
-
-        def to_numpy(self, *arguments: object, **options: object) -> np.ndarray:
-            """Give `map`, `apply` and `to_csv` lists, where pandas would give them NumPy arrays."""
-            if not isinstance(self.dtype, TagDtype):
-                return super().to_numpy(*arguments, **options)
-            return np.fromiter(self.__arrow_array__().to_pylist(), object, len(self))
-
-        def __reduce__(self) -> tuple[object, ...]:
-            return _tag_array, (self.__arrow_array__(),)
-
-    return TagArray, TagDtype

@@ -174,12 +174,13 @@ class Records:
     cells: list[_Cells] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)  # on fields that were missing
 
-    def given_ids(self) -> list[object]:
-        """Return each record's id as it was given, or None."""
-        return [next(iter(_values(cells, self.fields.id or "id")), None) for cells in self.cells]
+    def values(self, *names: str | None) -> list[object]:
+        """Return each record's value in the first of these fields that it has, or None."""
+        found = ((value for name in names if name for value in _values(cells, name)) for cells in self.cells)
+        return [next(own, None) for own in found]
 
     def ids(self) -> list[str | int | None]:
-        return [cell_id(value, f"texts[{index}]") for index, value in enumerate(self.given_ids())]
+        return [cell_id(value, f"texts[{index}]") for index, value in enumerate(self.values(self.fields.id or "id"))]
 
     def labels(self, space: "LabelSpace") -> list[object]:
         """Return each record's own label or tags, in the form that a caller would give them."""

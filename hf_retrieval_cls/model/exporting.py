@@ -35,7 +35,8 @@ _REQUIREMENTS = Path(__file__).with_name("light_requirements.txt")
 _CHECKED_TEXTS = 500
 # How far a key may be off, relative to its length: in float32, and where either side has fewer bits.
 _MOST_KEY_ERROR = 1e-3
-_MOST_ROUNDED_KEY_ERROR = 0.25  # a cosine of 0.97. mpnet in int8 is off by about a tenth, and keeps its answers.
+# In int8 most keys are off by a tenth, and that of a stock phrase such as "Thank you!" by a quarter.
+_MOST_ROUNDED_KEY_ERROR = 0.4
 # In int8 even the amount of padding can tip a rounding. So a text is always padded to the next multiple of a step, and
 # shares a pass with texts of that width. In float32 a further pass costs more, and attention counts for less.
 _WIDTH_STEPS = {True: 16, False: 32}

@@ -7,6 +7,7 @@ from typing import Any, cast
 import torch
 from onnxscript import ir, rewriter
 from torch import Tensor, nn
+from torch.nn.functional import scaled_dot_product_attention
 
 from ..encoding.encoder import TorchEncoder, keys_of
 from ..encoding.networks import reads_token_types
@@ -45,7 +46,8 @@ def write_graph(encoder: TorchEncoder, path: Path, *, int8: bool) -> None:
         program.model, [rewriter.RewriteRule(_transposed_attention, _attention_in_place, _has_joined_heads)]
     )
     graph = program.model_proto
-    rewrite(graph, int8=int8)
+    is_chat_model = encoder.config.question is not None and not encoder.config.has_decoder
+    rewrite(graph, int8=int8, reads_one_token=layout.pools_mask or is_chat_model)
     path.write_bytes(graph.SerializeToString())
 
 
@@ -124,9 +126,12 @@ class _AttentionToText(nn.Module):
 
     def forward(self, states: Tensor, mask: Tensor, key_value_states: Tensor, **_: object) -> _Attended:
         queries = (states @ self.query * self.own_columns) @ self.key
-        scores = queries @ key_value_states.mT
-        scores = scores.masked_fill(~mask[:, 0], -torch.inf) if mask.dtype == torch.bool else scores + mask[:, 0]
-        values = scores.softmax(-1) @ key_value_states @ self.value
+        # Attention adds up in the same order for any batch and any number of threads, which a plain product does not.
+        text = key_value_states[:, None]
+        attended = scaled_dot_product_attention(
+            queries[:, None], text, text, mask.expand(-1, 1, queries.shape[1], -1), scale=1.0
+        )
+        values = attended[:, 0] @ self.value
         return (values * self.own_columns).sum(1, keepdim=True) @ self.output, None, None
 
 

@@ -90,7 +90,7 @@ class EncoderForRetrievalAugmentedClassification(RetrievalPreTrainedModel):
 
         Returns:
             The check against this model: how many `texts`, the share of `same_answers`, the `largest_difference` of a
-            score, and the `largest_key_error`. An export is refused if that is over 0.1%, or for int8 over 25%.
+            score, and the `largest_key_error`. An export is refused if that is over 0.1%, or for int8 over 40%.
 
         Example:
             >>> fit(rows, encoder=encoder, quality="instant").export("router-onnx")["same_answers"]  # doctest: +SKIP

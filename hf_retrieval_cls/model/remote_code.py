@@ -16,6 +16,7 @@ _FUSION = ("papers.corpus", "papers.fusion")
 _MIXTURE = ("papers.mixture",)
 _HEADS = ("papers.heads",)
 _ADAPTERS = ("model.adapters",)
+_TAGS = ("inference.tag_column",)
 _RELATIVE_IMPORT = re.compile(r"^( *)from (\.+)([\w.]+) import (.*)", re.MULTILINE)
 # Neither can run in a saved model: imports for the type checker, and docstrings' examples, which need the tests' names.
 _TYPE_IMPORTS = re.compile(r"\nif TYPE_CHECKING:\n(?:\n?    .*\n)+")
@@ -34,11 +35,13 @@ def code_for(config: RetrievalAugmentedConfig, *, has_mixture: bool, has_adapter
         needed += _HEADS
     if has_adapter:
         needed += _ADAPTERS
+    if config.multi_label:
+        needed += _TAGS
     return shipped_files(needed)
 
 
 @cache
-def shipped_files(needed: tuple[str, ...] = _FUSION + _MIXTURE + _HEADS + _ADAPTERS) -> dict[str, str]:
+def shipped_files(needed: tuple[str, ...] = _FUSION + _MIXTURE + _HEADS + _ADAPTERS + _TAGS) -> dict[str, str]:
     """Return the code with these optional modules, which by default is all that any model ships."""
     sources = _with_imports("model.modeling", needed)
     return {f"{_flat_name(module)}.py": source for module, source in sources.items()}

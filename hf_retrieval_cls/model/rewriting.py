@@ -22,10 +22,10 @@ _LEAST_TABLE_ROWS = 1024
 _Scaling = Callable[[np.ndarray], np.ndarray]
 
 
-def rewrite(model: ModelProto, *, int8: bool) -> None:
-    """Change the model in place."""
+def rewrite(model: ModelProto, *, int8: bool, reads_one_token: bool = False) -> None:
+    """Change the model in place. With `reads_one_token`, its key is one token's state, and no mean evens errors out."""
     graph = model.graph
-    rewriter = (_Int8Rewriter if int8 else _Rewriter)(graph)
+    rewriter = _Int8Rewriter(graph, reads_one_token) if int8 else _Rewriter(graph)
     for node in graph.node:
         rewriter.take(node)
     used = {name for node in rewriter.nodes for name in node.input}
@@ -114,20 +114,24 @@ class _Int8Rewriter(_Rewriter):
 
     One scale for a whole pass would save some time. But it errs several times as much, and one text would change
     another's key.
+
+    The state of a mask, or of an answer's first position, has a few huge values, beside which a byte keeps little of
+    the others. So there a second product makes up for what the rounding has lost. In T5 only the decoder needs that,
+    which has one vector a text.
     """
 
-    def __init__(self, graph: GraphProto) -> None:
+    def __init__(self, graph: GraphProto, reads_one_token: bool) -> None:
         super().__init__(graph)
+        self._rounded_once = set() if reads_one_token else self._of_tokens
         # Layers may share their weights, and query, key and value read the same tokens.
         self._weights = cache(self._rounded_weights)
         self._tokens = cache(self._rounded_tokens)
+        self._lost = cache(self._lost_in_rounding)
 
     def _copy(self, node: NodeProto, inputs: list[str], outputs: list[str]) -> None:
-        if self._is_product(node) and node.input[0] in self._of_tokens:
+        if self._is_product(node) and node.input[0] in self._rounded_once:
             self.nodes.append(helper.make_node("Mul", self._product_and_scales(*inputs), outputs))
         elif self._is_product(node):
-            # A decoder's first position has a few huge values, beside which a byte keeps little of the others. It is
-            # one vector a text, so a second product, of what the rounding has lost, costs next to nothing.
             vectors, matrix = inputs
             parts = (vectors, self._lost(vectors, self._matrix_rows(matrix)))
             products = [self._node("Mul", *self._product_and_scales(part, matrix)) for part in parts]
@@ -143,7 +147,7 @@ class _Int8Rewriter(_Rewriter):
         inputs = (tokens, weights, self._constant(np.float32(1)), weight_scales, self._constant(_ZERO))
         return [self._node("MatMulIntegerToFloat", *inputs, domain=_RUNTIME_DOMAIN), token_scales]
 
-    def _lost(self, vectors: str, width: int) -> str:
+    def _lost_in_rounding(self, vectors: str, width: int) -> str:
         tokens, scales = self._tokens(vectors, width)
         steps = self._node("Sub", self._node("Cast", tokens, to=TensorProto.FLOAT), self._constant(np.float32(_ZERO)))
         return self._node("Sub", vectors, self._node("Mul", steps, scales))

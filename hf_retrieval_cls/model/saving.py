@@ -59,7 +59,7 @@ class TorchContents(Contents):
         is_offloaded = any(tensor.is_meta for tensor in self.tensors.values())
         stored = {} if is_offloaded or not on_disk else _before_rounding(self.tensors, on_disk[0], has_adapter(model))
         tensors = self.tensors | stored
-        self.config.dtype = next(iter(stored.values()), model).dtype
+        self.config.dtype = next(iter(stored.values())).dtype if stored else model.dtype
         weights = None if is_offloaded else exact_checksum(tensors)
         checksums: dict[str, str] = {}
         if on_disk and not self.options:

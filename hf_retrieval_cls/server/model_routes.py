@@ -62,7 +62,7 @@ async def predict(worker: ThisWorker, body: Question) -> Response:
     answers = [_short_answer(found, field) if body.short else found.to_dict() for found in predictions]
     with_ids = [
         answer if record_id is None else {"id": record_id, **answer}
-        for record_id, answer in zip(records.given_ids(), answers, strict=True)
+        for record_id, answer in zip(records.values(records.fields.id, "id"), answers, strict=True)
     ]
     content = {"predictions": with_ids, "version": version}
     return json_response(with_notes(content, records.notes), headers={VERSION_HEADER: version})

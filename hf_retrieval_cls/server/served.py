@@ -52,7 +52,7 @@ class ServedModel:
         self._model = None if is_unstarted(name) else _loaded(name)
         self._writer = ThreadPoolExecutor(1, "edits")
         self._waiting = 0
-        self._logged = None if self._model is None else Version.of(self._model)
+        self._logged = None if self._model is None else _standing(self._model)
 
     @property
     def is_empty(self) -> bool:
@@ -167,16 +167,20 @@ class ServedModel:
 
     def _log_changes(self) -> None:
         """Log each edit that has come into force here since the last call, whoever made it, and then the version."""
-        before = self._logged
-        self._logged = version = Version.of(self.model)
-        if version == before:
-            return
-        if before is None or before.origin != version.origin or before.last_entry_id > version.last_entry_id:
+        before, last_entries = self._logged or (None, [])
+        self._logged = _standing(self.model)
+        version = self._logged[0]
+        entries = [entry.summary for entry in self.model._parts.store.snapshot()[1]]
+        # Another copy of the model has the same origin and may have as many edits, but they are not the same ones.
+        is_same = before and before.origin == version.origin and all(one in entries for one in last_entries)
+        if not (before and is_same):
             _LOG.info("Loaded another model from the folder.")
+        elif version == before:
+            return
         else:
-            for entry in self.model._parts.store.snapshot()[1]:
-                if entry.id > before.last_entry_id:
-                    _LOG.info("%s", _log_line(entry.summary))
+            for entry in entries:
+                if entry["id"] > before.last_entry_id:
+                    _LOG.info("%s", _log_line(entry))
         _LOG.info("Serving version %s.", version)
 
     def _signature(self) -> list[tuple[int, int]] | None:
@@ -188,6 +192,11 @@ class ServedModel:
         except OSError:
             return None
         return [(status.st_ino, status.st_mtime_ns) for status in found]
+
+
+def _standing(model: Model) -> tuple[Version, list[HistoryEntry]]:
+    """Return the model's version, and its newest entry if it has one."""
+    return Version.of(model), [entry.summary for entry in model._parts.store.snapshot()[1][-1:]]
 
 
 def _log_line(entry: HistoryEntry) -> str:

@@ -19,7 +19,7 @@ from hf_retrieval_cls import UsageError, load, read_examples
 from hf_retrieval_cls.data import parquet_output
 from hf_retrieval_cls.inference.classifier import Classifier
 from tests.serving import client_of, only_requirements
-from tests.support import LABELS, ROOT, instant, run_python, tagged_rows, toy_rows, write_lines
+from tests.support import LABELS, ROOT, instant, run_python, run_without_package, tagged_rows, toy_rows, write_lines
 
 TEXTS = ["soup today", None, "the team was good", "", "no rain"]
 ADDED = ["predicted_label", "predicted_score", "best_label", "abstain_reason", "unfamiliar", "truncated"]
@@ -129,6 +129,26 @@ def test_tags_stay_lists_through_pandas_and_dask(encoder, tmp_path):
     assert list(map(list, pandas.read_parquet(tmp_path / "scored").predicted_labels)) == expected
 
 
+def test_tags_compare_count_and_change_as_plain_lists_do(encoder):
+    model = instant(encoder, tagged_rows())
+    frame = pandas.DataFrame(tagged_rows(6, 1))[["text"]]
+    found, again = model.predict_frame(frame), model.predict_frame(frame)
+    plain = pandas.Series([one.labels for one in model.predict(frame)])
+    assert (found.predicted_labels == plain).all() and found.compare(again).empty
+    assert found.predicted_labels.value_counts().tolist() == plain.value_counts().tolist()
+    assert found.convert_dtypes().describe(include="all").predicted_labels["count"] == 6
+    again.at[2, "predicted_labels"] = ["x", "y"]
+    assert (found.predicted_labels != again.predicted_labels).tolist() == [False, False, True, False, False, False]
+
+
+def test_a_saved_model_gives_a_frame_of_tags_without_the_package(encoder, tmp_path):
+    (model := instant(encoder, tagged_rows())).save_pretrained(tmp_path / "model")
+    code = """import pandas, transformers
+model = transformers.AutoModel.from_pretrained("model", trust_remote_code=True)
+print(json.dumps(model.predict_frame(pandas.DataFrame({"text": ["soup ball"]})).predicted_labels.tolist()))"""
+    assert run_without_package(code, tmp_path) == [model.predict("soup ball")[0].labels]
+
+
 def test_the_user_s_columns_keep_their_types(score, command, exported, tmp_path):
     own = pa.table(
         {
@@ -198,6 +218,33 @@ def test_splits_are_not_read_as_one(score, tmp_path):
         write(tmp_path / "in" / "data" / f"{split}-00000.parquet", {"text": [split, "b"], "label": ["x", "y"]})
     assert score(tmp_path / "in")["text"].to_pylist() == ["test", "b"]
     assert list(read_examples(tmp_path / "in")["text"]) == ["train", "b"]
+
+
+@pytest.mark.parametrize("name", ["team=web-{}/p.parquet", "tickets-{}-2026.parquet", "split={}/p.parquet"])
+def test_a_split_s_word_inside_a_name_drops_no_row(score, tmp_path, name):
+    for word in ("dev", "test"):
+        write(tmp_path / "in" / name.format(word), {"text": [word]})
+    assert score(tmp_path / "in")["text"].to_pylist() == ["dev", "test"]
+
+
+def test_a_key_keeps_its_leading_zero_and_may_have_no_value_at_all(score, tmp_path):
+    for code in ("01234", "56789"):
+        write(tmp_path / "in" / f"zip={code}" / "team=__HIVE_DEFAULT_PARTITION__" / "p.parquet", {"text": ["a"]})
+    assert score(tmp_path / "in").select(["zip", "team"]).to_pydict() == {"zip": ["01234", "56789"], "team": [None] * 2}
+
+
+def test_pandas_reads_an_output_whose_first_file_had_an_empty_column(score, tmp_path):
+    (tmp_path / "in").mkdir()
+    for number, note in enumerate((float("nan"), "late")):
+        pandas.DataFrame({"text": ["a"], "note": [note]}).convert_dtypes().to_parquet(tmp_path / "in" / f"{number}.pq")
+    assert score(tmp_path / "in").to_pandas().note.fillna("").tolist() == ["", "late"]
+
+
+def test_a_job_s_bookkeeping_is_no_row(exported, tmp_path):
+    (tmp_path / "in").mkdir()
+    (tmp_path / "in" / "_SUCCESS").touch()
+    with pytest.raises(UsageError, match="has no rows"):
+        read_examples(tmp_path / "in")
 
 
 def test_spark_s_last_day_stays_in_its_year(score, tmp_path):

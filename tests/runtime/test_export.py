@@ -57,7 +57,7 @@ def test_what_cannot_be_exported_says_what_to_change(model, encoder, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("int8", "factor", "limit"), [(False, 1.01, r"1\.0%, and the limit is 0\.1%"), (True, 1.5, r"limit is 25\.0%")]
+    ("int8", "factor", "limit"), [(False, 1.01, r"1\.0%, and the limit is 0\.1%"), (True, 1.5, r"limit is 40\.0%")]
 )
 def test_an_export_is_refused_for_wrong_keys(encoder, tmp_path, monkeypatch, int8, factor, limit):
     # Longer keys give the same scores, so only a check of the keys can see this.

@@ -7,10 +7,10 @@ import onnx
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 
-from hf_retrieval_cls import load
+from hf_retrieval_cls import load, read_examples
 from hf_retrieval_cls.inference.exported import import_onnxruntime
 from hf_retrieval_cls.model.rewriting import rewrite
-from tests.support import WORDS, instant, scores, toy_rows
+from tests.support import ROOT, WORDS, instant, scores, toy_rows
 
 
 def texts_of_many_lengths(count=60):
@@ -18,7 +18,7 @@ def texts_of_many_lengths(count=60):
     return [" ".join(generator.choices(WORDS, k=generator.choice([1, 3, 8, 20, 50, 150]))) for _ in range(count)]
 
 
-def product_graph(matrix, *, int8):
+def product_graph(matrix, **options):
     """Multiplies tokens by the matrix, applies Relu, and sums over the real tokens."""
     rows, columns = matrix.shape
 
@@ -45,7 +45,7 @@ def product_graph(matrix, *, int8):
         value_info=[value(name, "length", width) for name, width in widths.items()],
     )
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 23)], ir_version=10)
-    rewrite(model, int8=int8)
+    rewrite(model, **options)
     return model
 
 
@@ -65,6 +65,30 @@ def test_a_product_is_right_for_tokens_of_any_size_and_padding_has_no_say(seed, 
     (found,) = session.run(None, {"given": tokens, "attention_mask": mask.astype(np.int64)})
     errors = np.linalg.norm(found - expected, axis=1)
     assert (errors <= (0.03 if int8 else 1e-5) * np.linalg.norm(expected, axis=1)).all()
+
+
+def test_a_key_that_is_one_token_keeps_the_small_values_beside_a_huge_one():
+    generator = np.random.default_rng(0)
+    matrix = np.abs(generator.normal(size=(32, 12))).astype(np.float32)
+    matrix[0] = 0
+    tokens = generator.uniform(size=(1, 1, 32)).astype(np.float32)
+    tokens[..., 0] = 500  # by whose scale every other value is rounded to 0
+    for reads_one_token, expected in ((False, np.zeros((1, 12))), (True, tokens[0] @ matrix)):
+        graph = product_graph(matrix, int8=True, reads_one_token=reads_one_token)
+        session = import_onnxruntime().InferenceSession(graph.SerializeToString())
+        (found,) = session.run(None, {"given": tokens, "attention_mask": np.ones((1, 1), np.int64)})
+        np.testing.assert_allclose(found, expected, rtol=0.02)
+
+
+@pytest.mark.download
+@pytest.mark.parametrize("encoder", ["sentence-transformers/all-MiniLM-L6-v2", "google/flan-t5-small"])
+def test_a_real_encoder_in_int8_takes_a_stock_phrase_and_no_batch_changes_a_score(encoder, tmp_path, monkeypatch):
+    rows = read_examples(ROOT / "examples" / "tickets.csv").to_list()
+    model = instant(encoder, [*rows[::3], {"text": "Thank you!", "label": "Thanks"}])
+    assert model.export(tmp_path, int8=True)["same_answers"] > 0.9
+    monkeypatch.setenv("OMP_NUM_THREADS", "2")  # which share a product out by the size of the batch
+    exported, texts = load(tmp_path), [row["text"] for row in rows[:64]]
+    np.testing.assert_allclose(scores(exported, texts), scores(exported, texts, batch_size=1), atol=1e-5, rtol=0)
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -41,6 +41,17 @@ def test_a_short_answer_has_the_same_values_and_ids_come_back_as_they_were_sent(
     assert refused.status_code == 422 and "no explanation" in refused.json()["error"]
 
 
+def test_a_record_s_id_is_in_the_model_s_own_column_or_else_in_id(encoder, tmp_path):
+    rows = [row | {"Ticket ID": number} for number, row in enumerate(toy_rows())]
+    instant(encoder, rows, id_column="Ticket ID").save_pretrained(tmp_path)
+    with client_of(tmp_path) as client:
+        texts = [{"id": 1, "Ticket ID": "T", "text": "soup"}, {"id": 2, "text": "soup"}]
+        assert [found["id"] for found in client.post("/predict", json={"texts": texts}).json()["predictions"]] == [
+            "T",
+            2,
+        ]
+
+
 def test_a_short_answer_for_tags_has_them_all(encoder, tmp_path):
     (model := instant(encoder, tagged_rows())).save_pretrained(tmp_path)
     text = next(row["text"] for row in tagged_rows() if len(row["labels"]) == 2)

@@ -15,7 +15,7 @@ from huggingface_hub import InferenceClient
 from hf_retrieval_cls import load
 from hf_retrieval_cls.storage.atomic import folder_lock
 from tests.serving import eventually, running
-from tests.support import instant, run_python, toy_rows, write_lines
+from tests.support import run_python, toy_rows, write_lines
 
 
 def test_the_hub_s_client_works_unchanged(exported):
@@ -51,7 +51,11 @@ def test_workers_and_commands_see_each_other_s_edits_and_share_their_metrics(exp
         assert not any(word in server.output() for word in ("piano", "drum"))
 
 
-def test_the_log_has_each_edit_and_swap_and_none_of_their_texts(exported, encoder, command):
+def test_the_log_has_each_edit_and_swap_and_none_of_their_texts(exported, command):
+    copy = load(exported)  # of the same origin, with more edits and other ones
+    for word in ("drum", "band", "song"):
+        copy.add_examples(word, "art")
+    copy.save_pretrained(other := exported.with_name("other"))
     with running(exported) as server:
         body = {"texts": ["piano song"], "labels": ["music"], "ids": ["ann@example.com"]}
         answer = server.post("/examples", json=body, headers={"X-Editor": "Ann%0AINFO: x"})
@@ -59,7 +63,6 @@ def test_the_log_has_each_edit_and_swap_and_none_of_their_texts(exported, encode
         assert f"Serving version {answer.headers['X-Model-Version']}." in server.output()
         command("memory", "remove", exported, "ann@example.com")
         eventually(lambda: '"Removed 1 example: music"' in server.output())
-        instant(encoder).export(other := exported.with_name("other"))
         exported.rename(exported.with_name("earlier"))
         other.rename(exported)
         eventually(lambda: "Loaded another model from the folder." in server.output())

@@ -1,16 +1,17 @@
 """Reads Parquet files, and folders of them as Spark, Hive and Dask write those."""
 
 import json
-import os
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 import pyarrow
-from pyarrow import dataset, fs, parquet
+from pyarrow import parquet
 
 from ...support import UsageError
 from ..table import Table
@@ -19,6 +20,8 @@ from .records import class_name
 BATCH_ROWS = 1024
 # Others' notes, such as Spark's, list the columns, and would hide those that an output adds.
 _KEPT_METADATA = (b"pandas", b"huggingface")
+_NULL = "__HIVE_DEFAULT_PARTITION__"
+Partition = dict[str, str | None]
 
 
 @dataclass(slots=True, eq=False)
@@ -42,13 +45,10 @@ class BatchRow(Sequence[object]):
 def read_parquet(name: str, files: Sequence[Path], folder: Path) -> Table:
     """Read files as one table. The keys of the `key=value` folders below `folder` are columns too."""
     schema = _shared_schema(files)
-    options = dataset.FileSystemFactoryOptions(os.path.abspath(folder), dataset.HivePartitioning.discover())
-    paths = [os.path.abspath(path) for path in files]
+    partitions = _partitions(files, folder)
+    keys = dict.fromkeys(key for partition in partitions for key in partition if key not in schema.names)
     with _reading(name):
-        factory = dataset.FileSystemDatasetFactory(fs.LocalFileSystem(), paths, dataset.ParquetFileFormat(), options)
-        keys = [key for key in factory.inspect(fragments=0) if key.name not in schema.names]
-        schema = pyarrow.schema([*schema, *keys], schema.metadata)
-        fragments = list(factory.finish(schema).get_fragments())
+        schema = pyarrow.schema([*schema, *(_key_field(key, partitions) for key in keys)], schema.metadata)
         # This is where the datasets library keeps the names of a ClassLabel.
         features = json.loads((schema.metadata or {}).get(b"huggingface", b"{}")).get("info", {}).get("features", {})
 
@@ -60,8 +60,7 @@ def read_parquet(name: str, files: Sequence[Path], folder: Path) -> Table:
             raise UsageError(f"{name}: the column {column!r} cannot be read ({error}). Leave it out.") from error
 
     def rows() -> Iterator[BatchRow]:
-        for path, fragment in zip(files, fragments, strict=True):
-            partition = dataset.get_partition_keys(fragment.partition_expression)
+        for path, partition in zip(files, partitions, strict=True):
             # A data set's own scanner holds a whole row group, and that may be the whole file.
             with _reading(path), _open(path) as file:
                 for own in file.iter_batches(BATCH_ROWS):
@@ -70,6 +69,19 @@ def read_parquet(name: str, files: Sequence[Path], folder: Path) -> Table:
                     yield from (BatchRow(batch, column, row) for row in range(len(batch)))
 
     return Table(name, schema.names, enumerate(rows(), 1), "row", schema=schema)
+
+
+def _partitions(files: Sequence[Path], folder: Path) -> list[Partition]:
+    """Return the values in the names of each file's `key=value` folders."""
+    pairs = ([part.partition("=") for part in path.relative_to(folder).parts[:-1] if "=" in part] for path in files)
+    return [{unquote(key): None if value == _NULL else unquote(value) for key, _, value in own} for own in pairs]
+
+
+def _key_field(key: str, partitions: list[Partition]) -> pyarrow.Field:
+    """Take a key for a whole number only where that loses nothing. A postal code keeps its leading zero."""
+    values = [value for partition in partitions if (value := partition.get(key)) is not None]
+    are_numbers = values and all(re.fullmatch(r"0|-?[1-9][0-9]{0,8}", value) for value in values)
+    return pyarrow.field(key, pyarrow.int32() if are_numbers else pyarrow.string())
 
 
 def _open(path: Path) -> parquet.ParquetFile:
@@ -86,13 +98,16 @@ def _shared_schema(files: Sequence[Path]) -> pyarrow.Schema:
             declared = {field.name: field for field in file.schema_arrow} | declared
             if place == 0:
                 schema = own
+                first = file.schema_arrow
                 metadata = {
                     key: value for key, value in (file.schema_arrow.metadata or {}).items() if key in _KEPT_METADATA
                 }
         if own != schema:
             schema = _unified(schema, own, path)
     fields = [field.with_type(declared[field.name].type) if field.type == pyarrow.null() else field for field in schema]
-    return pyarrow.schema(fields, metadata)
+    # pandas' notes give the first file's types, and it would fail on a column that now has another.
+    has_same_types = all(field.type == own.type for field, own in zip(fields, first, strict=False))
+    return pyarrow.schema(fields, {key: value for key, value in metadata.items() if has_same_types or key != b"pandas"})
 
 
 def _typed_where_filled(file: parquet.ParquetFile) -> pyarrow.Schema:
@@ -121,7 +136,7 @@ def _unified(earlier: pyarrow.Schema, own: pyarrow.Schema, path: Path) -> pyarro
     return pyarrow.schema([field if field.name in in_both else field.with_nullable(True) for field in schema])
 
 
-def _conformed(batch: pyarrow.RecordBatch, schema: pyarrow.Schema, keys: dict[str, object]) -> pyarrow.RecordBatch:
+def _conformed(batch: pyarrow.RecordBatch, schema: pyarrow.Schema, keys: Partition) -> pyarrow.RecordBatch:
     """Give a file's rows the table's columns. One that the file lacks has its folder's value, or else nulls."""
     if batch.schema == schema:
         return batch
@@ -133,7 +148,7 @@ def _conformed(batch: pyarrow.RecordBatch, schema: pyarrow.Schema, keys: dict[st
     columns = [
         own[field.name].cast(field.type)
         if field.name in own
-        else pyarrow.repeat(pyarrow.scalar(keys.get(field.name), field.type), len(batch))
+        else pyarrow.repeat(pyarrow.scalar(keys.get(field.name)).cast(field.type), len(batch))
         for field in schema
     ]
     return pyarrow.record_batch(columns, schema=schema)
