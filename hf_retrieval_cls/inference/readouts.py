@@ -278,7 +278,7 @@ class _Geometry:
     def whole(self, memory: Memory, compared: Compared) -> Callable[[float], Solution]:
         """Do the same with every row."""
         rows = compared.nearest[0]
-        to_text = self._to_text(compared.cosines, rows).astype(np.float64)
+        to_text = self._to_text(compared.cosines, rows)
         is_hidden = np.isinf(compared.cosines)
 
         def solve(ridge: float) -> Solution:

@@ -54,6 +54,9 @@ class _WholeSearch(Search):
         super().__init__(memory, retrieved)
         self._keys = memory.kernel.joined(self._arrays)
         self._topics = memory.kernel.topics(memory.rows.keys) if memory.kernel.views.weights else self._keys.dense
+        if retrieved >= len(memory):
+            # A product rounds in a way that depends on the batch, and the errors of so many rows would add up.
+            self._keys = JoinedKeys(self._keys.dense.astype(np.float64), self._keys.words, self._keys.word_factors)
 
     def compare(self, texts: Keyed, hidden: np.ndarray | None) -> Compared:
         queries = self._settings.joined(texts.arrays)
