@@ -94,7 +94,7 @@ def peers(encoder: str, folder: Path) -> Iterator[Callable[[str, bool, list[str]
     """Yield what has one of sentence-transformers' back ends encode texts."""
     if "PEER_PYTHON" not in os.environ:
         raise SystemExit("Set PEER_PYTHON to the Python of an environment with sentence-transformers[onnx,openvino].")
-    words = [os.environ["PEER_PYTHON"], str(Path(__file__).with_name("_peers.py")), encoder, str(folder)]
+    words = [os.environ["PEER_PYTHON"], "-I", str(Path(__file__).with_name("_peers.py")), encoder, str(folder)]
     with subprocess.Popen(words, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
 
         def encode(name: str, returns_vectors: bool, texts: list[str]) -> object:
