@@ -11,6 +11,8 @@ from ..memory.rows import SHORTEST_VECTOR, JoinedKeys, Keyed, unit_vectors
 
 # In a large memory, so many rows beyond those that are retrieved get their exact cosine.
 _SPARE_ROWS = 256
+# A second view is worth its product from this share of the weight of the topic's view.
+_LEAST_SHARE = 0.5
 # So many rows of one view fit a CPU's cache.
 _CACHED_ROWS = 256
 
@@ -78,7 +80,7 @@ class _WholeSearch(Search):
 
 
 class _ShortListSearch(Search):
-    """The topic's view, and the heaviest if that is another, make a short list. It is compared by the whole key.
+    """The topic's view, and the heaviest other unless it is light, make a short list. The whole key ranks that.
 
     It reads the keys where they lie. A copy would double the memory's size, and have to be made after every edit.
     """
@@ -88,17 +90,18 @@ class _ShortListSearch(Search):
         views = memory.kernel.views
         center = memory.kernel.center if views.topic == "vector" else ()
         self._topics = _Columns(memory.rows.keys, views.columns(views.topic), center, ())
-        self._heaviest = None
-        if (name := max(views.widths, key=views.weights.__getitem__, default=views.topic)) != views.topic:
+        self._other = None
+        name = max((name for name in views.widths if name != views.topic), key=views.weights.__getitem__, default=None)
+        if name and views.weights[name] >= _LEAST_SHARE * views.weights[views.topic]:
             self._topic_share = views.weights[views.topic] / views.weights[name]
             columns = views.columns(name)
-            self._heaviest = _Columns(memory.rows.keys, columns, views.means[columns], views.spreads[columns])
+            self._other = _Columns(memory.rows.keys, columns, views.means[columns], views.spreads[columns])
 
     def compare(self, texts: Keyed, hidden: np.ndarray | None) -> Compared:
         queries = self._settings.joined(texts.arrays)
         closeness = of_topics = self._topics.cosines(texts.keys)
-        if self._heaviest is not None:
-            closeness = self._heaviest.cosines(texts.keys)
+        if self._other is not None:
+            closeness = self._other.cosines(texts.keys)
             closeness += self._topic_share * of_topics
         _hiding(of_topics, hidden)
         _hiding(closeness, hidden)
