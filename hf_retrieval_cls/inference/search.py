@@ -38,7 +38,9 @@ class Search(ABC):
 
     @staticmethod
     def of(memory: Memory, retrieved: int) -> "Search":
-        return (_ShortListSearch if memory.is_large else _WholeSearch)(memory, retrieved)
+        # A short list knows nothing of the words, so it cannot serve where they have most of the weight.
+        is_listed = memory.is_large and memory.kernel.views.weights.get("words", 0.0) <= 0.5
+        return (_ShortListSearch if is_listed else _WholeSearch)(memory, retrieved)
 
     @abstractmethod
     def compare(self, texts: Keyed, hidden: np.ndarray | None) -> Compared: ...

@@ -13,6 +13,7 @@ from hf_retrieval_cls.memory.memory import KernelSettings
 from hf_retrieval_cls.memory.rows import Origin, Views
 from hf_retrieval_cls.support import UsageError
 from tests.memory.test_views import WIDTH, drawn, memory_of, unit_keys
+from tests.support import instant, scores, tagged_rows, toy_rows
 
 
 @pytest.fixture
@@ -83,6 +84,18 @@ def test_chunks_are_weighed_by_a_sample_of_every_class_that_other_rows_do_not_mo
     assert weights[0] > 0.7
     others = sorted({one.id for one in memory.examples} - {one.id for one in sample.examples})
     np.testing.assert_array_equal(chunk_weights(remove(memory, others[::2]), chunks, None)[0], weights)
+
+
+@pytest.mark.parametrize("rows", [toy_rows(50), tagged_rows(150)], ids=["labels", "tags"])
+@pytest.mark.parametrize("options", [{}, {"quality": None, "max_steps": 2}, {"views": ["vector"]}], ids=str)
+def test_a_large_memory_is_fitted_measured_and_diagnosed_as_a_small_one_is(encoder, large, rows, options):
+    exact = instant(encoder, rows, **options)
+    large()
+    model = instant(encoder, rows, **options)
+    # Every row fits on the short list here, so only the arithmetic differs.
+    assert model._parts.store.memory.is_large
+    assert model.estimate["accuracy"] == pytest.approx(exact.estimate["accuracy"], abs=0.02)
+    np.testing.assert_allclose(scores(model), scores(exact), atol=0.01)
 
 
 def test_ids_compare_as_text():
