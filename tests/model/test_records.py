@@ -139,10 +139,9 @@ def test_the_server_and_its_inbox_take_records(folder, tmp_path):
     frame.to_csv(tmp_path / "inbox.csv", index=False)
     records = frame.to_dict("records")
     with client_of(tmp_path / "copy", inbox=str(tmp_path / "inbox.csv")) as client:
-        assert (
-            client.post("/predict", json={"texts": records}).json()
-            == client.post("/predict", json={"texts": joined(frame)}).json()
-        )
+        answer = client.post("/predict", json={"texts": records}).json()
+        assert [found.pop("id") for found in answer["predictions"]] == [f"T1-{row}" for row in range(len(records))]
+        assert answer == client.post("/predict", json={"texts": joined(frame)}).json()
         assert "lack 'Head'" in client.post("/predict", json={"texts": [{"Rest": "soup"}]}).json()["notes"][0]
         assert client.post("/predict", json={"texts": [{"body": "soup"}]}).status_code == 422
         assert client.post("/examples", json={"texts": records[:1]}).json() == {"ids": ["T1-0"]}
