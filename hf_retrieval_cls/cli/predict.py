@@ -14,6 +14,8 @@ from ..data.sources import PARQUET, Row, open_several, rows_of
 from ..data.table import Table
 from ..data.writing import check_output, write_rows
 from ..encoding.processes import is_launched, is_main_process, join_processes, map_across_processes
+from ..evaluation.estimate import HOW_TO_FIND_OUT
+from ..evaluation.traffic import Traffic, describe_withdrawal
 from ..inference.frames import result_columns
 from ..inference.prediction import Prediction
 from ..loading import Model
@@ -44,7 +46,7 @@ def register_predict(commands: Commands) -> None:
     shape.add_argument("--keep-columns", action="store_true", help="write your own table back, as a sheet to review")
     parser.add_argument("--at-least-one", action=argparse.BooleanOptionalAction, help="give every text a tag")
     add_output(parser, ".parquet, .jsonl, .json, .csv, .tsv or .xlsx")
-    parser.add_argument("--batch-size", type=int, default=32, metavar="N")
+    parser.add_argument("--batch-size", type=int, default=32, metavar="N", help="texts in a pass (default: 32)")
     add_reading(parser)
 
 
@@ -72,7 +74,8 @@ def _predict(args: argparse.Namespace) -> None:
         pairs = [row.text_pair for row in share]
         return cast(list[Prediction], method(texts, pairs, batch_size=args.batch_size, at_least_one=args.at_least_one))
 
-    answers = _answers(table, rows_of(table, columns), classify, counts)
+    traffic = Traffic(model._parts.scorer())
+    answers = _answers(table, rows_of(table, columns), classify, counts, traffic)
     if not is_main_process():
         deque(answers, maxlen=0)
     elif is_parquet:
@@ -88,6 +91,12 @@ def _predict(args: argparse.Namespace) -> None:
         f"{counts['rows']} rows: {counts['truncated']} truncated, {counts['unfamiliar']} unfamiliar, "
         f"{counts['abstained']} abstained on, {counts['blank']} blank."
     )
+    # Under --at-least-one these answers are not those that the checks were given.
+    standing = traffic.standing() if args.at_least_one is None and is_main_process() else None
+    if standing and standing["is_withdrawn"]:
+        logger.warning("%s %s", describe_withdrawal(standing, table.name), HOW_TO_FIND_OUT)
+    elif standing:
+        logger.info(f"{standing['routed']:.0%} of the texts get a label.")
 
 
 def _check_parquet_output(args: argparse.Namespace) -> None:
@@ -127,7 +136,7 @@ def _write_parquet(path: str, model: Model, table: Table, reopen: Callable[[], T
     write_parquet(path, answers, schema, columns_of, names)
 
 
-def _answers(table: Table, rows: Iterator[Row], classify: Classify, counts: Counter[str]) -> Answers:
+def _answers(table: Table, rows: Iterator[Row], classify: Classify, counts: Counter[str], traffic: Traffic) -> Answers:
     with progress_bar("Predicting", None, is_main_process()) as advance:
         while chunk := list(islice(rows, _CHUNK)):
             if is_launched():
@@ -135,6 +144,7 @@ def _answers(table: Table, rows: Iterator[Row], classify: Classify, counts: Coun
                 predictions = list(chain.from_iterable(map_across_processes(classify, chunk)))
             else:
                 predictions = classify(chunk)
+            traffic.add((row.digest for row in chunk), predictions)
             for row, found in zip(chunk, predictions, strict=True):
                 counts["rows"] += 1
                 counts["blank"] += found.blank

@@ -55,8 +55,12 @@ def write_rows(
         write_table(rows, header_of_column, Path(path).suffix, file)
 
 
-def write_table(rows: Records, headers: Headers, suffix: str, file: BinaryIO) -> None:
-    _WRITERS[suffix.lower()](rows, headers, file)
+def write_table(rows: Records, headers: Headers, suffix: str, file: BinaryIO, separator: str | None = None) -> None:
+    """`separator` stands between the cells of a CSV file, in place of a comma."""
+    if separator and suffix.lower() == ".csv":
+        _write_delimited(rows, headers, file, separator)
+    else:
+        _WRITERS[suffix.lower()](rows, headers, file)
 
 
 def write_page(path: Path, package: str, template: str, **values: object) -> None:
@@ -97,18 +101,30 @@ def _cell_value(value: object) -> object:
     return json_text(value) if isinstance(value, list | dict) else value
 
 
-def _escape_formula(value: object) -> object:
-    """Put an apostrophe before a text that a spreadsheet would run."""
-    if isinstance(value, str) and FORMULA.match(value) and not _SIGNED_NUMBER.fullmatch(value):
-        return "'" + value
-    return value
-
-
 def _write_delimited(rows: Records, columns: Headers, file: BinaryIO, separator: str) -> None:
+    guarded = 0
+
+    def cell(value: object) -> object:
+        """Put an apostrophe before a text that a spreadsheet would run."""
+        nonlocal guarded
+        if isinstance(value, str) and FORMULA.match(value) and not _SIGNED_NUMBER.fullmatch(value):
+            guarded += 1
+            return "'" + value
+        return value
+
     # Excel needs the byte-order mark to read UTF-8. Quotes keep a text whole under any other separator.
     writer = csv.writer(codecs.getwriter("utf-8-sig")(file), delimiter=separator, quoting=csv.QUOTE_NONNUMERIC)
-    writer.writerow(map(_escape_formula, columns.values()))
-    writer.writerows([_escape_formula(_cell_value(row.get(column))) for column in columns] for row in rows)
+    writer.writerow(map(cell, columns.values()))
+    writer.writerows([cell(_cell_value(row.get(column))) for column in columns] for row in rows)
+    if guarded:
+        logger.info(
+            f"An apostrophe was put before {_cells(guarded)} that a spreadsheet would take for a formula, as it does "
+            "what starts with + or =. An Excel file (.xlsx) needs none."
+        )
+
+
+def _cells(count: int) -> str:
+    return "1 cell" if count == 1 else f"{count:,} cells"
 
 
 def _write_workbook(rows: Records, columns: Headers, file: BinaryIO) -> None:
@@ -117,6 +133,7 @@ def _write_workbook(rows: Records, columns: Headers, file: BinaryIO) -> None:
 
     workbook = Workbook(write_only=True)
     sheet = workbook.create_sheet("rows")
+    cut_rows = []
 
     def cell(value: object, row_number: int) -> object:
         if isinstance(value, SheetText):
@@ -133,7 +150,7 @@ def _write_workbook(rows: Records, columns: Headers, file: BinaryIO) -> None:
             return value
         value = _NEEDS_XLSX_ESCAPE.sub(lambda match: f"_x{ord(match[0]):04X}_", value)
         if len(value) > _MAX_CELL_LENGTH:
-            logger.warning("Row %d: a cell was cut to xlsx's limit of %d characters.", row_number, _MAX_CELL_LENGTH)
+            cut_rows.append(row_number)
         text = WriteOnlyCell(sheet, value[:_MAX_CELL_LENGTH])
         text.data_type = "s"  # openpyxl takes a leading "=" for a formula
         return text
@@ -147,6 +164,11 @@ def _write_workbook(rows: Records, columns: Headers, file: BinaryIO) -> None:
     finally:
         sheet.close()  # left open, it prints a traceback when it is collected
     workbook.save(file)
+    if cut_rows:
+        logger.warning(
+            f"Row {cut_rows[0]}: a cell was cut to xlsx's limit of {_MAX_CELL_LENGTH:,} characters "
+            f"({_cells(len(cut_rows))} in all). A CSV file keeps them whole."
+        )
 
 
 _WRITERS: dict[str, Callable[[Records, Headers, BinaryIO], None]] = {

@@ -18,12 +18,12 @@ from ..memory.memory import Calibration, Memory, Threshold
 from ..memory.report import Answering, Estimate, Fallback
 from ..memory.rows import Encoded
 from ..support import JsonObject, UsageError, logger, quote_value
+from .drift import LEAST_CHECKS, of_present_traffic
 from .held_out import HeldOut, Outcomes, held_out_type, score_held_out, was_shaped_by
 from .pseudo_labels import score_as_saved
 from .thresholds import CONFIDENCE, ParentFallback, Target, lower_bound, with_parent_fallback
 
 LEAST_ROWS = 5
-LEAST_CHECKS = 20
 MOST_ROWS = 2000
 # Traffic drifts, so older days are left out once the newer ones have this many checks.
 NEWEST_CHECKS = 500
@@ -115,7 +115,7 @@ def warn_of_too_few_checks(count: int) -> None:
 
 
 def counted_checks(memory: Memory) -> np.ndarray:
-    """Return the rows of the checks that measure: those of the newest days, each as often as it was drawn."""
+    """Return the rows of the checks that measure: the newest of the present traffic, as often as drawn."""
     rows = unseen_checks(memory)
     if trained := sum(example.source == "check" for example in memory.examples) - len(rows):
         logger.warning(
@@ -123,6 +123,7 @@ def counted_checks(memory: Memory) -> np.ndarray:
             "model withholds them.",
             trained,
         )
+    rows = of_present_traffic(memory, rows)
     days = np.array([draw_day(memory.examples[row].origin) for row in rows])
     if len(rows) > NEWEST_CHECKS:
         rows = rows[days >= np.sort(days)[-NEWEST_CHECKS]]

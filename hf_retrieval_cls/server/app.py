@@ -1,5 +1,6 @@
 """Puts one worker's application together from its routes, pages and middleware."""
 
+import mimetypes
 from pathlib import Path
 
 from fastapi import FastAPI
@@ -22,6 +23,8 @@ _API_DESCRIPTION = (
     f"answered. If the server has a {TOKEN_VARIABLE}, send it as `Authorization: Bearer TOKEN`. "
     "An edit's answer names its entry in the header `X-Action`. One that conflicts with another is a 409."
 )
+# Windows takes these from its registry, where a script may be text/plain, which a browser refuses to run.
+_PAGE_TYPES = {".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
 _SERVER_FOLDER = Path(__file__).parent
 
 
@@ -51,6 +54,8 @@ def new_app(settings: Settings) -> FastAPI:
     )
     for router in routers:
         app.include_router(router)
+    for suffix, media_type in _PAGE_TYPES.items():
+        mimetypes.add_type(media_type, suffix)
     app.mount("/page", StaticFiles(directory=_SERVER_FOLDER / "page"))
 
     @app.get("/", include_in_schema=False)

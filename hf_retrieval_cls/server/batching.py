@@ -29,6 +29,7 @@ class AnswerOptions(NamedTuple):
     explain: bool = False
     words: bool = False
     at_least_one: bool | None = None
+    is_trial: bool = False
 
 
 class Answer(NamedTuple):

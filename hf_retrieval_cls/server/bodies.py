@@ -42,6 +42,7 @@ class Question(WithTexts):
     short: bool = Field(False, description="Give only `label` (for tags `labels`), `score` and `abstain_reason`.")
     explain: bool = Field(False, description="Add the examples behind each score.")
     words: bool = Field(False, description="Also add each word's effect.")
+    trial: bool = Field(False, description="These texts are no traffic, so they are neither counted nor collected.")
     at_least_one: bool | None = Field(None, description="Give a text its likeliest tag where none is sure enough.")
 
 
@@ -93,6 +94,10 @@ class Keeping(Body):
     id: Name = Field(description="The suspect's id.")
 
 
+class Erasing(Body):
+    text: str = Field(description="Every text that contains this phrase is erased.")
+
+
 class Measuring(Body):
     target_precision: float | None = Field(
         None, gt=0, lt=1, description="Set the threshold for it; by default the one that it was set for, if any."
@@ -124,6 +129,7 @@ class Description(Body):
 
 class Described(Body):
     classes: Batch[Description]
+    replaces: str | None = Field(None, description="The version of the model that this one is to replace.")
 
 
 class UploadOptions(BaseModel):
@@ -133,7 +139,9 @@ class UploadOptions(BaseModel):
 
     name: str = Field(max_length=255, description="The file's name, whose suffix says what kind it is.")
     preview: bool = Field(False, description="Only say how it would be read.")
-    replaces: str | None = Field(None, description="The `inbox_stamp` that you saw, or nothing for none. Else a 409.")
+    replaces: str | None = Field(
+        None, description="The `inbox_stamp`, or for a model the version, that you saw. Else a 409."
+    )
     text_column: str | None = Field(None, description="This and the rest are the reading options.")
     pair_column: str | None = None
     label_column: str | None = None

@@ -4,6 +4,7 @@ Every refusal has the form `{"error": ...}`, as on Hugging Face's own servers.
 """
 
 import asyncio
+import errno
 import re
 import secrets
 from collections.abc import Mapping
@@ -27,6 +28,7 @@ _HOST = re.compile(r"\[?(.*?)\]?(:\d+)?")
 _PASSING_OVER_SECONDS = 5
 _BODY_LIMIT = (MOST_BODY_BYTES, f"body: the limit is {MOST_BODY_BYTES:,} bytes. Send fewer texts at a time.")
 _UPLOAD_LIMIT = (MOST_UPLOAD_BYTES, f"The file is over {MOST_UPLOAD_BYTES // 10**6} MB. Upload a part of its rows.")
+_FULL_DISK = "Nothing was saved, since the server's disk is full. Try again once whoever runs it has made room."
 _SECURITY_HEADERS = {
     "Content-Security-Policy": (
         "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
@@ -83,7 +85,9 @@ class Guard:
             return refusal(
                 403, f"Host: {quote_value(host)} is not this machine. Use localhost, or set {TOKEN_VARIABLE}."
             )
-        if origin is not None and origin.partition("://")[2].lower() != host.lower():
+        # A proxy may put its own Host. No site can forge the browser's word that a request is the page's own.
+        is_own_page = self.token is not None and headers.get("sec-fetch-site") == "same-origin"
+        if origin is not None and origin.partition("://")[2].lower() != host.lower() and not is_own_page:
             return refusal(
                 403, f"Origin: {quote_value(origin)} is another site. Only this server's own page may call it."
             )
@@ -144,6 +148,9 @@ async def _refusal_for(_: Request, error: Exception) -> Response:
             return refusal(422, " ".join(dict.fromkeys(messages)))
         case EditConflict():
             return json_response({"error": str(error), "conflict": error.entry}, 409)
+        case OSError(errno=errno.ENOSPC) | DatabaseFault(is_full=True):
+            logger.error("%s", error)
+            return refusal(503, _FULL_DISK, {"Retry-After": "1"})
         case DatabaseFault():
             logger.error("%s", error)
             return refusal(503, str(error), {"Retry-After": "1"}) if error.may_pass else refusal(500, str(error))

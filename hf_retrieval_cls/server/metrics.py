@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, Metric, generate_latest
@@ -10,8 +10,10 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.multiprocess import MultiProcessCollector
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from ..evaluation.traffic import Standing
 from ..inference.prediction import Prediction
 from .figures import CheckFigures, Traffic
+from .watching import Source
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,7 @@ class Gauges:
     version: str
     checks: CheckFigures | None
     traffic: Traffic | None
+    standings: Mapping[Source, Standing | None]
 
     def collect(self) -> Iterator[Metric]:
         info = GaugeMetricFamily("retrieval_cls_model_info", "The version that is served", labels=["version"])
@@ -37,7 +40,13 @@ class Gauges:
                 abstained.add_metric([on], shares["abstained"])
                 for label, share in shares["labels"].items():
                     labels.add_metric([on, label], share)
-        yield from (abstained, labels)
+        routed = GaugeMetricFamily("retrieval_cls_routed_share", "Texts that get a label now", labels=["on"])
+        withdrawn = GaugeMetricFamily("retrieval_cls_promise_withdrawn", "Texts differ from the checks", labels=["on"])
+        for on, standing in self.standings.items():
+            if standing:
+                routed.add_metric([on], standing["routed"])
+                withdrawn.add_metric([on], standing["is_withdrawn"])
+        yield from (abstained, labels, routed, withdrawn)
 
 
 class Metrics:

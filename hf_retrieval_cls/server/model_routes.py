@@ -6,6 +6,7 @@ from pathlib import Path
 from fastapi import APIRouter, Response
 from prometheus_client import CONTENT_TYPE_LATEST
 
+from ..evaluation.drift import unfinished_starts
 from ..evaluation.estimate import (
     LEAST_CHECKS,
     class_records,
@@ -20,7 +21,6 @@ from ..inference.prediction import Prediction
 from ..memory.history import Entry
 from ..memory.inputs import checked_text
 from ..memory.timeline import Timeline, ids_in
-from ..storage.collected import Collected
 from ..storage.database import DatabaseFault
 from ..storage.version import Version
 from ..support import JsonObject, UsageError, muted
@@ -55,7 +55,7 @@ async def predict(worker: ThisWorker, body: Question) -> Response:
         )
     if body.words and len(body.texts) > MOST_TEXTS_WITH_WORDS:
         raise UsageError(f"texts: with `words`, the limit is {MOST_TEXTS_WITH_WORDS}. Send fewer at a time.")
-    options = AnswerOptions(explain=body.explain or body.words, words=body.words, at_least_one=body.at_least_one)
+    options = AnswerOptions(body.explain or body.words, body.words, body.at_least_one, body.trial)
     records = body.records(worker.model)
     predictions, version = await _predictions(worker, records.texts, records.pairs, options)
     field = worker.model._parts.store.memory.space.field
@@ -109,9 +109,11 @@ def _ranking(prediction: Prediction) -> list[JsonObject]:
 def status(worker: ThisWorker) -> JsonObject:
     """Gives the `classes` with their sizes, the `estimate`, the `threshold`, and whether those are stale.
 
-    `about` says in a sentence what these figures are true of. `checks` has their figures and their age. With
-    --collect, `traffic` has the shares of labels and abstentions since then, and how far they have `moved`. `job`
-    is the last training that the page started. A server on an empty folder has no model, and says `is_empty`.
+    `about` says in a sentence what these figures are true of. `standings` has the share of the inbox and of the
+    collected traffic that is `routed`, and their `differences` from the checks, by which the `promise` "holds" or is
+    "withdrawn". `checks` has their figures and their age. With --collect, `traffic` has the shares of labels and
+    abstentions since then, and how far they have `moved`. `job` is the last training that the page started. A server
+    on an empty folder has no model, and says `is_empty`.
     """
     served = worker.served
     of_server: JsonObject = {
@@ -127,7 +129,7 @@ def status(worker: ThisWorker) -> JsonObject:
         if fault.may_pass:
             raise
         of_server |= {"inbox": False, "inbox_stamp": None, "job": None, "notes": [str(fault)]}
-    return of_server if served.is_empty else of_server | _model_status(Frozen(served.model), worker.collected)
+    return of_server if served.is_empty else of_server | _model_status(Frozen(served.model), worker)
 
 
 @status_routes.get("/overview")
@@ -142,6 +144,7 @@ def overview(worker: ThisWorker) -> JsonObject:
         tickets = Tickets(worker.inboxes.current(), model, worker.desk)
         inbox = tickets.inbox.progress(model, tickets.skipped) | {"checks_left": tickets.checks_left()}
         checks["skipped"] = tickets.skipped_checks
+        checks["afresh"] = unfinished_starts(memory, tickets.inbox.id)[1]
     in_force = Timeline(memory, history).since()
     has_chosen = any(entry.kind == "threshold" for entry in in_force)
     return {
@@ -166,7 +169,7 @@ def _desk_status(worker: Worker) -> JsonObject:
     }
 
 
-def _model_status(model: Frozen, collected: Collected | None) -> JsonObject:
+def _model_status(model: Frozen, worker: Worker) -> JsonObject:
     memory = model._parts.store.memory
     return {
         "version": model.version,
@@ -177,7 +180,7 @@ def _model_status(model: Frozen, collected: Collected | None) -> JsonObject:
         "fields": asdict(memory.fields) if memory.fields else None,
         "none_label": memory.none_label,
         "estimate": model.estimate,
-        "about": what_figures_are_about(memory) if model.estimate or memory.threshold else None,
+        **worker.watcher.status(memory),
         "missed_precision": describe_miss(memory),
         "threshold": model.threshold,
         "has_threshold": memory.has_threshold,
@@ -185,7 +188,7 @@ def _model_status(model: Frozen, collected: Collected | None) -> JsonObject:
         "threshold_is_stale": model.threshold_is_stale,
         "needs_measuring": needs_measuring(memory),
         "checks": check_figures(memory),
-        "traffic": traffic_since_checks(memory, collected),
+        "traffic": traffic_since_checks(memory, worker.collected),
     }
 
 
@@ -254,8 +257,9 @@ async def health(worker: ThisWorker) -> JsonObject:
 
 @monitoring_routes.get("/metrics", response_class=Response)
 def prometheus_metrics(worker: ThisWorker) -> Response:
-    """Gives latency, labels, abstentions, the checks' figures, and the shares of the traffic since."""
+    """Gives latency, labels, abstentions, the checks' figures, and whether those hold for the traffic since."""
     model = worker.model
     memory = model._parts.store.memory
-    gauges = Gauges(str(Version.of(model)), check_figures(memory), traffic_since_checks(memory, worker.collected))
+    traffic = traffic_since_checks(memory, worker.collected)
+    gauges = Gauges(str(Version.of(model)), check_figures(memory), traffic, worker.watcher.standings())
     return Response(worker.metrics.exposition(gauges), media_type=CONTENT_TYPE_LATEST)

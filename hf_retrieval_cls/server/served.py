@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import TypeVar
+from typing import Generic, TypeVar
 
 from fastapi import HTTPException, Response
 
@@ -26,7 +26,7 @@ from ..storage.manifest import CONFIG, MANIFEST
 from ..storage.reader import Source, folder_manifest
 from ..storage.version import Version
 from ..storage.writer import check_writable_folder
-from ..support import LastValue, UsageError, json_text, logger
+from ..support import UsageError, json_text, logger
 from .guard import overloaded
 from .settings import is_unstarted
 
@@ -234,24 +234,26 @@ class Frozen(Classifier):
         return self._fixed_parts
 
 
-class SharedValue(LastValue[Result]):
+class SharedValue(Generic[Result]):
     """The result of slow work on one version of the memory. Requests that come meanwhile wait for it."""
 
     def __init__(self) -> None:
-        super().__init__()
+        self._kept: tuple[Memory, Result] | None = None
         self._lock = threading.Lock()
 
     def of(self, memory: Memory, build: Callable[[], Result], *, may_be_old: bool = False) -> Result:
         """Return the result for this version of the memory.
 
-        With `may_be_old`, an earlier version's will do, unless it may hold a text that has been erased since.
+        With `may_be_old`, an earlier version's will do, unless it may hold a text or a class that is gone since.
         """
-        if may_be_old and (entry := self._entry):
-            _, purged, result = entry
-            if purged == memory.purged:
+        if may_be_old and (kept := self._kept):
+            earlier, result = kept
+            if earlier.purged == memory.purged and set(earlier.labels) <= set(memory.labels):
                 return result
         with self._lock:
-            return self.get(memory, build, memory.purged)
+            if self._kept is None or self._kept[0] is not memory:
+                self._kept = (memory, build())
+            return self._kept[1]
 
 
 def _loaded(name: str) -> Model:

@@ -25,6 +25,7 @@ from .metrics import Metrics
 from .reviewing.inbox import Inbox, Inboxes
 from .served import Frozen, ServedModel, SharedValue
 from .settings import Settings
+from .watching import Watcher
 
 
 class Worker:
@@ -43,6 +44,7 @@ class Worker:
         self.collected = self.collector.collected if self.collector else None
         self.inboxes = Inboxes(self.served, inbox, self.collected)
         self.measurer = Measurer(self.served)
+        self.watcher = Watcher(self.served, self.inboxes, self.collected)
         self.jobs = Jobs(self.served, settings.encoder)
         self.precision_choices = SharedValue[Choices | None]()
         self.suspects = SharedValue[list[tuple[Example, JsonObject]]]()
@@ -54,7 +56,7 @@ class Worker:
     @asynccontextmanager
     async def lifespan(self, _: FastAPI) -> AsyncIterator[None]:
         """Run the background work for as long as the server answers."""
-        work = [self.batcher.run(), self.served.follow(), self.measurer.run()]
+        work = [self.batcher.run(), self.served.follow(), self.measurer.run(), self.watcher.run()]
         if self.collector:
             work.append(self.collector.run())
         tasks = list(map(asyncio.create_task, work))
@@ -89,8 +91,8 @@ class Worker:
             predictions = cast(list[Prediction], explained)
         else:
             predictions = model.predict(texts, pairs, at_least_one=options.at_least_one)
-        # The page asks for words, and the texts that it reviews are the doubtful ones, which would look like drift.
-        if not options.words:
+        # The texts that people look into are the doubtful ones, which would look like drift.
+        if not (options.words or options.is_trial):
             self.metrics.count(predictions)
             if self.collector:
                 self.collector.note(texts, pairs, predictions)

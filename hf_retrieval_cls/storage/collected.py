@@ -100,6 +100,12 @@ class Collected:
             rows = database.execute(f"SELECT id, text, text_pair FROM texts WHERE {condition} ORDER BY id")
             return [Kept(*row) for row in rows]
 
+    def latest_sample(self, day: str, most: int) -> list[Kept]:
+        """Return the newest texts of the uniform sample, from this day on."""
+        with transaction(self.path, _TABLES, _FORMAT, writes=False) as database:
+            query = f"SELECT id, text, text_pair FROM texts WHERE {_IS_SAMPLED} AND day >= ? ORDER BY id DESC LIMIT ?"
+            return [Kept(*row) for row in database.execute(query, [max(day, _oldest_day()), most])]
+
     def counts_since(self, day: str) -> tuple[Counts, str | None]:
         """Return the counts from this day on, and the first day that has any. Monitoring asks, so it waits little."""
         with transaction(self.path, _TABLES, _FORMAT, writes=False, wait=0.5) as database:

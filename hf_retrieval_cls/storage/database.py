@@ -18,9 +18,10 @@ _IS_DAMAGED = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 class DatabaseFault(UsageError):
     """One of these files cannot be used."""
 
-    def __init__(self, message: str, *, may_pass: bool) -> None:
+    def __init__(self, message: str, *, may_pass: bool, is_full: bool = False) -> None:
         super().__init__(message)
         self.may_pass = may_pass
+        self.is_full = is_full
 
 
 @contextmanager
@@ -47,5 +48,6 @@ def transaction(
             message = f"{path} is damaged ({error}). Restore it from a copy, or move it away to start a new one."
             raise DatabaseFault(message, may_pass=False) from error
         if code in _MAY_PASS:
-            raise DatabaseFault(f"Cannot use {path} just now: {error}. Try again.", may_pass=True) from error
+            message = f"Cannot use {path} just now: {error}. Try again."
+            raise DatabaseFault(message, may_pass=True, is_full=code == sqlite3.SQLITE_FULL) from error
         raise DatabaseFault(f"Cannot use {path}: {error}.", may_pass=False) from error

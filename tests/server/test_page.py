@@ -135,6 +135,7 @@ def test_the_examples_are_searched_and_edited_and_the_history_takes_it_all_back(
         click(rows.filter(has_text="Edit 5 ·"), "Undo")
         says(page, "since edit 6 (Merged art into weather; by Ann")
         for entry in range(7, 1, -1):
+            settled(page)
             click(rows.filter(has_text=f"Edit {entry} ·"), "Undo")
             expect(rows.filter(has_text=f"Edit {entry} ·")).to_contain_text("taken back")
     assert load(exported).examples() == model.examples()
@@ -168,7 +169,7 @@ def test_tags_are_ticked_and_one_that_is_only_typed_is_kept(encoder, inbox, visi
         click(page, "Save")
         click(page, "Continue")
         expect(page.locator(".progress")).to_contain_text("1 of 54 labelled")
-    assert set(load(folder).examples()[-1]["labels"]) == ticked ^ {"food", "music"}
+    assert set(load(folder).examples()[-1]["labels"]) == ticked | {"food", "music"}
 
 
 def test_a_long_mail_is_readable_whole_and_moves_no_button(exported, tmp_path, visit):
@@ -194,8 +195,10 @@ def test_a_long_mail_is_readable_whole_and_moves_no_button(exported, tmp_path, v
         expect(page.locator("main li.row").first).to_contain_text("the last line")
 
 
-@pytest.mark.parametrize("width", [360, 1100])
-def test_on_every_screen_markup_stays_text_nothing_is_too_wide_and_axe_finds_nothing(exported, visit, tmp_path, width):
+@pytest.mark.parametrize(("width", "font"), [(380, 32), (1100, 16)])
+def test_on_every_screen_markup_stays_text_nothing_is_too_wide_and_axe_finds_nothing(
+    exported, visit, tmp_path, width, font
+):
     def check(name):
         assert page.locator("body img[src=x], body i, body u").count() == 0 and page.title() == "router", name
         assert page.locator("main").evaluate("main => main.scrollWidth") <= width, name
@@ -216,6 +219,8 @@ def test_on_every_screen_markup_stays_text_nothing_is_too_wide_and_axe_finds_not
         assert "default-src 'none'" in server.get("/").headers["Content-Security-Policy"]
         page = visit(server, "#try", name=label[:80], width=width)
         page.emulate_media(color_scheme="dark" if width < 400 else "light")
+        page.evaluate(f"document.documentElement.style.fontSize = '{font}px'")
+        assert page.locator("nav a").evaluate_all("links => links.every(one => one.scrollWidth <= one.clientWidth)")
         typed(page, text)
         for screen in ("Try", "Overview", "Topics", "History", "Review", "Examples"):
             click(page, screen, "link")
@@ -235,6 +240,11 @@ def test_on_every_screen_markup_stays_text_nothing_is_too_wide_and_axe_finds_not
         page.locator("input[type=file]").set_input_files(inbox)
         expect(page.get_by_role("dialog")).to_contain_text("24 rows")
         check("the upload")
+        click(page, "Cancel")
+        click(page, "Erase a text")
+        typed(page, "soup")
+        expect(page.get_by_role("dialog").last).to_contain_text("for good")
+        check("erasing")
 
 
 def test_a_token_is_asked_for_until_it_is_right_and_read_only_offers_no_edit(exported, visit):

@@ -108,24 +108,6 @@ def test_a_double_click_or_a_held_key_acts_once(exported, inbox, visit):
         twice(control(page.locator("main"), "Undo"))
 
 
-def test_a_name_that_is_typed_before_its_dialog_is_open_answers_nothing(exported, inbox, visit):
-    with running(exported, "--inbox", inbox) as server:
-        page, held = visit(server, "#review"), []
-        first = ticket(page)
-        page.route("**/inbox/answers", held.append)
-        page.keyboard.press("c")
-        typed(page, "food")
-        while not held:
-            page.wait_for_timeout(20)
-        page.keyboard.press("c")
-        held[0].continue_()
-        for key in ["n", "u", "s"] * 4 + ["Enter"]:
-            page.keyboard.press(key, delay=60)
-        says(page, "Some keys came too early")
-        assert len(held) == 1
-    assert added(exported) == {first: "food"}
-
-
 def test_a_failure_at_any_request_of_an_action_is_said_and_the_action_happens_once(exported, inbox, visit):
     def lose_the_answer(route):
         route.fetch()

@@ -1,6 +1,5 @@
 """The whole job on the page, from an empty folder."""
 
-import csv
 import re
 
 import openpyxl
@@ -8,18 +7,12 @@ from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import expect
 
 from hf_retrieval_cls import load
-from tests.server.pages import answer, click, control, needs_chromium, says, ticket, typed
+from tests.server.pages import answer, click, control, needs_chromium, says, settled, table, ticket, typed
 from tests.serving import running
 from tests.support import toy_rows
 
 pytestmark = needs_chromium
 TRAINING_MS = 240_000
-
-
-def table(path, header, rows):
-    with path.open("w", encoding="utf-8-sig", newline="") as file:
-        csv.writer(file, delimiter=";").writerows([header, *rows])
-    return path
 
 
 def test_from_an_empty_folder_to_a_checked_router_and_its_table(encoder, visit, tmp_path):
@@ -42,6 +35,7 @@ def test_from_an_empty_folder_to_a_checked_router_and_its_table(encoder, visit, 
         expect(page.get_by_role("dialog", name="Your name")).to_be_visible()
         typed(page, "Ann")
         expect(advice).to_contain_text("Upload your tickets", timeout=TRAINING_MS)
+        settled(page)
 
         click(advice, "Upload an inbox")
         page.locator("input[type=file]").set_input_files(inbox)
@@ -58,8 +52,8 @@ def test_from_an_empty_folder_to_a_checked_router_and_its_table(encoder, visit, 
         click(page, "Another percentage")
         typed(page, "40")
         says(page, "at least 40% must be right")
-        answers = load(folder).estimate["answers"]
-        expect(page.locator("#figures")).to_contain_text(f"Routes {round(100 * answers['coverage'])}% of tickets")
+        routed = sum(not found.abstained for found in load(folder).predict(list(labels))) / len(labels)
+        expect(page.locator("#figures")).to_contain_text(f"Routes {round(100 * routed)}% of the inbox")
         expect(page.locator(".choice", has_text="40%")).to_contain_text("In use")
 
         click(page, "Improve")

@@ -13,25 +13,28 @@ from fastapi import HTTPException, Query
 from ...data.sources import Row
 from ...inference.classifier import Classifier
 from ...inference.editable import Labels
+from ...inference.erasing import Erasure
 from ...memory.edits import overruled_corrections
 from ...memory.history import removed_examples
 from ...memory.inputs import Records, as_list, one_each, text_digest
 from ...memory.labels import LabelSet, label_key, label_keys, required_label
 from ...memory.memory import Memory, example_records
 from ...memory.rows import Example, Origin
-from ...review.applying import apply_changes, changes_for
+from ...review.applying import Changes, apply_changes, changes_for
 from ...review.suspects import suspects_of
 from ...support import JsonObject, UsageError, muted, quote_value
-from ..bodies import Count, Dropping, Keeping, Merging, NewExamples, NewLabel, Renaming, with_notes
+from ..bodies import Count, Dropping, Erasing, Keeping, Merging, NewExamples, NewLabel, Renaming, with_notes
 from ..worker import ThisWorker, current_router
 from .conflicts import Subject
 from .protocol import EditAttempt
 
 _MOST_SUSPECTS = 100
 _MOST_WORDS = 20
+_MOST_PREVIEWED = 20
 # Accents, and apostrophes of every shape, which people type differently or not at all.
 _IGNORED = re.compile("[\u0300-\u036f'`\u2018\u2019\u02bc]")
-_QUOTES = re.compile("[\u201c\u201d\u201e\u00ab\u00bb]")
+# Quotation marks, and the punctuation around a word that is pasted from a sentence.
+_PUNCTUATION = '"\u201c\u201d\u201e\u00ab\u00bb,;:.!?()\u3001\u3002\u300c\u300d'
 
 example_routes = current_router("Examples")
 class_routes = current_router("Classes", "/classes")
@@ -49,7 +52,7 @@ def list_examples(
 ) -> JsonObject:
     """Gives the `examples` whose text, class or id holds every word of `search`, and their `total`.
 
-    Case, accents and apostrophes do not count. The very id comes first, and then the very class.
+    Case, accents and the punctuation around a word do not count. The very id comes first, and then the very class.
     """
     memory = worker.model._parts.store.memory
     examples = memory.own_examples[:: -1 if newest_first else 1]
@@ -111,9 +114,7 @@ async def remove_example(example_id: str, edit: EditAttempt, purge: bool = False
         example = find_example(model, example_id, also_removed=purge)
         with muted():  # the answer has the notes
             erasure = model.remove_examples(example["id"], purge=purge)
-        if erasure is None:
-            return example
-        return example | {"erased": Counter(one["place"] for one in erasure["found"]), "notes": erasure["notes"]}
+        return example if erasure is None else example | _counted(erasure)
 
     return await edit.make(Subject(ids=[example_id]), remove)
 
@@ -136,7 +137,33 @@ async def correct(worker: ThisWorker, body: NewExamples, edit: EditAttempt) -> J
     ]
     named = [str(row.id) for row in rows if not row.text]
     subject = Subject(digests=_digests(records), ids=named, labels=list(chain(*(row.labels for row in rows))))
-    return await edit.make(subject, lambda model: apply_rows(model, rows, "texts", records.notes))
+
+    def apply(model: Classifier) -> JsonObject:
+        return apply_rows(model, changes_for(model._parts, rows, "texts[{}]".format), rows, records.notes)
+
+    return await edit.make(subject, apply)
+
+
+@example_routes.post("/erasures/preview")
+def preview_erasure(worker: ThisWorker, body: Erasing) -> JsonObject:
+    """Gives how many texts POST /erasures would erase, by place, and the `first` of them. It changes nothing."""
+    with muted():  # the answer has the notes
+        erasure = worker.model.erase(body.text, dry_run=True)
+    return _counted(erasure) | {"first": erasure["found"][:_MOST_PREVIEWED]}
+
+
+@example_routes.post("/erasures")
+async def erase(body: Erasing, edit: EditAttempt) -> JsonObject:
+    """Erases every text that contains a phrase, for good, from all that the folder holds.
+
+    The answer counts what was `erased` by place, and has `notes`, one for each place that may still hold a text.
+    """
+
+    def erase_phrase(model: Classifier) -> JsonObject:
+        with muted():  # the answer has the notes
+            return _counted(model.erase(body.text))
+
+    return await edit.make(Subject(), erase_phrase)
 
 
 @example_routes.get("/suspects")
@@ -149,13 +176,10 @@ def suspects(worker: ThisWorker, quick: bool = False) -> JsonObject:
     kept = worker.desk.marked("keep")
     found = worker.suspects.of(memory, lambda: _suspects(memory, _MOST_SUSPECTS + len(kept)), may_be_old=quick)
     present = {(example.id, _suspect_key(example)) for example in memory.examples}
-    labels = set(memory.labels)
     records = [
         record
         for example, record in found
-        if (example.id, _suspect_key(example)) in present
-        and _suspect_key(example) not in kept
-        and labels.issuperset(record["suggested"])
+        if (example.id, _suspect_key(example)) in present and _suspect_key(example) not in kept
     ]
     return {"suspects": records[:_MOST_SUSPECTS]}
 
@@ -214,12 +238,15 @@ def label_set(model: Classifier, given: object, place: str) -> LabelSet:
     return model._parts.store.memory.space.checked(labels, place)
 
 
-def apply_rows(model: Classifier, rows: list[Row], field: str, notes: Sequence[str] = ()) -> JsonObject:
-    """Make labelled rows one edit, and count what that did. `field` is how messages call them."""
-    changes = changes_for(model._parts, rows, lambda number: f"{field}[{number}]")
+def apply_rows(model: Classifier, changes: Changes, rows: list[Row], notes: Sequence[str] = ()) -> JsonObject:
+    """Make the changes that these rows ask for one edit, and count what that did."""
     apply_changes(model._parts, changes)
     answer = changes.counts() | {"ids": list(map(changes.id_of, rows))}
     return with_notes(answer, [*notes, *changes.notes()])
+
+
+def _counted(erasure: Erasure) -> JsonObject:
+    return {"erased": Counter(found["place"] for found in erasure["found"]), "notes": erasure["notes"]}
 
 
 def _digests(records: Records) -> set[str]:
@@ -228,10 +255,11 @@ def _digests(records: Records) -> set[str]:
 
 def _matching(examples: list[Example], search: str) -> list[Example]:
     """Return the example with that id, then those of a class of that name, then all that hold every word."""
-    words = _folded(search).split()[:_MOST_WORDS]
-    if not words:
+    pieces = _folded(search).split()[:_MOST_WORDS]
+    if not pieces:
         return examples
-    typed = " ".join(words)
+    typed = " ".join(pieces)
+    words = [word.strip(_PUNCTUATION) or word for word in typed.replace(",", " ").split()]
     wanted_id = re.sub(r"^(id |#)", "", typed)
     ranked: list[list[Example]] = [[], [], []]
     for example in examples:
@@ -248,7 +276,7 @@ def _matching(examples: list[Example], search: str) -> list[Example]:
 
 
 def _folded(text: str) -> str:
-    return _QUOTES.sub('"', _IGNORED.sub("", unicodedata.normalize("NFKD", text.replace("\u00b4", "")))).casefold()
+    return _IGNORED.sub("", unicodedata.normalize("NFKD", text.replace("\u00b4", ""))).casefold()
 
 
 def _suspect_key(example: Example) -> str:

@@ -19,8 +19,12 @@ from ...support import JsonObject
 from ..served import ServedModel
 
 JobKind = Literal["start", "improve"]
-_LOCK = ".job.lock"
 _WATCH_SECONDS = 0.5
+_NO_RESULT = "The training stopped, perhaps for lack of memory. Try again, or tell whoever runs the server."
+
+
+def job_lock(folder: str | Path) -> BaseFileLock:
+    return FileLock(Path(folder, ".job.lock"), thread_local=False)
 
 
 class Jobs:
@@ -39,7 +43,7 @@ class Jobs:
         if job is None or job["state"] != "running" or self._served.read_only:
             return job
         try:
-            with self._lock().acquire(blocking=False):
+            with job_lock(self._served.name).acquire(blocking=False):
                 job = desk.fact("job") or job  # it may have ended just now
                 return job | {"state": "stopped"} if job["state"] == "running" else job
         except Timeout:
@@ -50,7 +54,7 @@ class Jobs:
     ) -> JsonObject:
         """Start `fit` or `retrain` with these options, and return the new job."""
         self.check_can_train()
-        lock = self._lock()
+        lock = job_lock(self._served.name)
         try:
             lock.acquire(timeout=1)  # another worker may be looking at it
         except Timeout as error:
@@ -82,9 +86,6 @@ class Jobs:
     def close(self) -> None:
         self._is_closed = True
 
-    def _lock(self) -> BaseFileLock:
-        return FileLock(Path(self._served.name, _LOCK), thread_local=False)
-
     def _watch(self, job: JsonObject, order: str, lock: BaseFileLock, afterwards: Callable[[], None] | None) -> None:
         """Wait for the process, and end it if asked to. A save is atomic, so that leaves one whole model."""
         desk = self._served.desk
@@ -93,15 +94,14 @@ class Jobs:
             with subprocess.Popen(words, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, text=True) as process:
                 assert process.stdin is not None
                 process.stdin.write(f"{order}\n")
-                process.stdin.flush()
+                process.stdin.close()
                 while not (is_stopped := self._is_closed or desk.fact("stopped_job") == {"id": job["id"]}):
                     with suppress(subprocess.TimeoutExpired):
                         process.wait(_WATCH_SECONDS)
                         break
                 process.terminate()
             if not is_stopped and (desk.fact("job") or job)["state"] == "running":
-                error = "The training ended without a result. The server may be out of memory; its log has more."
-                desk.set_fact("job", job | {"state": "failed", "error": error})
+                desk.set_fact("job", job | {"state": "failed", "error": _NO_RESULT})
         finally:
             if afterwards:
                 afterwards()

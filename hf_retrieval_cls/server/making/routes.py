@@ -14,17 +14,23 @@ from ...data.examples import load_examples
 from ...data.sources import SUFFIXES, Row
 from ...data.table import read_options
 from ...data.uploads import Place, UploadedInbox, drop_orphans, store_without
+from ...loading import Model
 from ...memory.erasing import describe_erased
 from ...memory.labels import check_classes, described_classes, required_label
 from ...memory.timeline import EditConflict
+from ...review.applying import apply_changes
 from ...review.pool import MOST_ROWS
 from ...storage.atomic import lock_promptly
-from ...support import JsonObject, UsageError, flag, quote_value
+from ...storage.version import Version
+from ...support import JsonObject, UsageError, flag, muted, quote_value
 from ..bodies import Described, UploadOptions
-from ..editing.protocol import Editor
+from ..editing.conflicts import Subject
+from ..editing.protocol import EditAttempt, Editor
 from ..notes import notes_for_the_page
+from ..reviewing.answers import class_for_none
 from ..reviewing.inbox import Inbox, Inboxes
 from ..worker import ThisWorker, Worker, current_router
+from .labels import LabelledTable, NoLabels, described_labels
 
 Options = Annotated[UploadOptions, Query()]
 _PREVIEWED_ROWS = 3
@@ -37,7 +43,8 @@ job_routes = current_router("Training", "/jobs")
 async def upload_inbox(worker: ThisWorker, request: Request, options: Options, editor: Editor) -> JsonObject:
     """Makes the file in the body the inbox, in place of an earlier upload. The limit is 50 MB and 50,000 rows.
 
-    It gives the number of `rows`, the `first` of them as they were read, and `notes` on the file's problems.
+    It gives the number of `rows`, the `first` of them as they were read, and `notes` on the file's problems. For a
+    sheet with `corrections`, a preview counts what PUT /uploads/labels would make of them.
     """
     async with _received(request, worker.served.editable_folder(), options.name) as upload:
         return await run_in_threadpool(_take_inbox, worker, upload, options, editor)
@@ -51,29 +58,61 @@ def delete_inbox(worker: ThisWorker, replaces: str | None = None) -> None:
 
 @upload_routes.put("/examples")
 async def upload_examples(worker: ThisWorker, request: Request, options: Options, editor: Editor) -> JsonObject:
-    """Starts a model in an empty folder from the table in the body, which has texts and labels.
+    """Starts a model from the table in the body, which has texts and labels.
 
-    The limits and the answer are as for an inbox, with the `classes` and the `job`.
+    The limits and the answer are as for an inbox, with the `label_columns`, the `classes` and the `job`. Where the
+    folder has a model, `replaces` must be its version. That one is then set aside in a subfolder.
     """
-    _check_can_start(worker)
+    _check_can_start(worker, options.replaces)
     async with _received(request, worker.served.editable_folder(), options.name) as upload:
         found = await run_in_threadpool(_read_examples, upload, options)
         if not options.preview:
             given = {"data": str(upload.path), "names": {str(upload.path): upload.name}, **options.reading()}
+            given["none_label"] = None if found["multi_label"] else class_for_none(list(found["classes"]))
             found["job"] = await run_in_threadpool(worker.jobs.start, "start", given, editor, upload.place.discard)
             upload.is_kept = True
         return found
 
 
+@upload_routes.put("/labels")
+async def upload_labels(worker: ThisWorker, request: Request, options: Options, edit: EditAttempt) -> JsonObject:
+    """Adds the labelled table in the body to the model, as one edit. Of a sheet it takes only the corrections.
+
+    The limits and the answer are as for an inbox, with the `classes`, the `new_classes` among them, and how many
+    rows are `added`, `relabelled` and `unchanged`. The file is not kept.
+    """
+    async with _received(request, worker.served.editable_folder(), options.name) as upload:
+        model = worker.model
+        with notes_for_the_page({str(upload.path): upload.name}) as notes:
+            table = await run_in_threadpool(LabelledTable, upload.path, upload.name, options.reading(), worker.served)
+            found = await run_in_threadpool(table.summary, model)
+    found |= _preview(table.examples.rows, notes + found.pop("notes"))
+    if options.preview:
+        return found
+    # Other people's edits wait for this one, so its texts are encoded beforehand.
+    known = await run_in_threadpool(table.encoded, model)
+
+    def apply(present: Model) -> JsonObject:
+        changes = table.changes(present)
+        with muted():  # those on stale figures, which follow by themselves here
+            apply_changes(present._parts, changes, measures=False, known=known if present is model else None)
+        return dict(changes.counts())
+
+    counts = await edit.make(Subject(digests={row.digest for row in table.examples.rows}), apply)
+    worker.measurer.ask()
+    return found | counts
+
+
 @job_routes.post("/describe", status_code=202)
 def start_from_descriptions(worker: ThisWorker, body: Described, editor: Editor) -> JsonObject:
-    """Starts a model in an empty folder from what its classes mean, and gives the `job`."""
-    _check_can_start(worker)
+    """Starts a model from what its classes mean, and gives the `job`. `replaces` is as for a table."""
+    _check_can_start(worker, body.replaces)
     labels = [required_label(item.label, f"The name of class {index + 1}") for index, item in enumerate(body.classes)]
     check_classes(labels, "The classes")
     pairs = [(label, item.description) for label, item in zip(labels, body.classes, strict=True)]
     described_classes(dict(pairs), [])
-    return {"job": worker.jobs.start("start", {"label_descriptions": pairs}, editor)}
+    options = {"label_descriptions": pairs, "none_label": class_for_none(labels)}
+    return {"job": worker.jobs.start("start", options, editor)}
 
 
 @job_routes.post("/improve", status_code=202)
@@ -124,10 +163,14 @@ async def _received(request: Request, folder: Path, given_name: str) -> AsyncIte
             upload.place.discard()
 
 
-def _check_can_start(worker: Worker) -> None:
+def _check_can_start(worker: Worker, replaces: str | None) -> None:
     worker.jobs.check_can_train()
-    if not worker.served.is_empty:
-        raise HTTPException(409, "This folder has a model already, and it stays. Serve an empty folder for a new one.")
+    if worker.served.is_empty:
+        return
+    if not replaces:
+        raise HTTPException(409, "This folder has a model already, and it stays. To replace it, choose Start again.")
+    if replaces.partition(".")[0] != Version.of(worker.model).origin:
+        raise EditConflict("Nothing was changed, since someone has replaced the model that you saw.")
 
 
 def _read_examples(upload: _Upload, options: UploadOptions) -> JsonObject:
@@ -136,7 +179,7 @@ def _read_examples(upload: _Upload, options: UploadOptions) -> JsonObject:
         if len(examples) > MOST_ROWS:
             raise UsageError(f"{upload.name} has over {MOST_ROWS:,} rows. Give a sample of them, or the latest.")
         check_classes(examples.classes, upload.name)
-    return _preview(examples.rows, notes) | {"classes": examples.classes}
+    return _preview(examples.rows, notes) | described_labels(examples)
 
 
 def _take_inbox(worker: Worker, upload: _Upload, options: UploadOptions, editor: str | None) -> JsonObject:
@@ -148,6 +191,7 @@ def _take_inbox(worker: Worker, upload: _Upload, options: UploadOptions, editor:
     erased = {place for place, row in enumerate(whole.rows) if row is not inbox.rows[place]}
     if erased:
         notes.append(describe_erased(len(erased)))
+    corrections = _corrections_in(worker, upload, options, notes) if options.preview and inbox.added_columns else None
     if not options.preview and not _is_in_force(worker.inboxes, inbox):
         started_with = worker.inboxes.of_file.id if worker.inboxes.of_file else None
         new = UploadedInbox(
@@ -159,7 +203,19 @@ def _take_inbox(worker: Worker, upload: _Upload, options: UploadOptions, editor:
         if erased:
             with lock_promptly(folder := worker.served.editable_folder()):
                 store_without(folder, new, whole.table.columns, whole.rows, erased)
-    return _preview([row for row in inbox.rows if row.text], notes)
+    return _preview([row for row in inbox.rows if row.text], notes) | {"corrections": corrections}
+
+
+def _corrections_in(worker: Worker, upload: _Upload, options: UploadOptions, notes: list[str]) -> JsonObject | None:
+    """Count what was typed into a download. A fault in that does not keep the file from being the inbox."""
+    try:
+        with notes_for_the_page({str(upload.path): upload.name}):
+            return LabelledTable(upload.path, upload.name, options.reading(), worker.served).summary(worker.model)
+    except NoLabels:
+        return None
+    except UsageError as error:
+        notes.append(f"Its corrections cannot be saved. {error}")
+        return None
 
 
 def _is_in_force(inboxes: Inboxes, inbox: Inbox) -> bool:

@@ -6,14 +6,21 @@ import signal
 import sys
 import threading
 import time
+from contextlib import suppress
 from pathlib import Path
+
+from filelock import Timeout
 
 from ...evaluation.estimate import LEAST_CHECKS
 from ...memory.history import EDITOR, retraining_ids
+from ...storage.database import DatabaseFault
 from ...storage.desk import Desk
+from ...storage.manifest import CONFIG
 from ...storage.reader import Source
 from ...support import IS_COMMAND, WATCHER, JsonObject, UsageError
 from ..notes import notes_for_the_page
+from .jobs import job_lock
+from .replacing import replace_model
 
 _REPORT_SECONDS = 0.5
 
@@ -34,12 +41,12 @@ class _Reporter:
 
 def main() -> None:
     order = json.loads(sys.stdin.readline())
-    threading.Thread(target=_end_with_the_server, daemon=True).start()
     folder = Path(order["folder"])
     job = order["job"]
     options = order["options"] | {"disable_tqdm": True}
     names = options.pop("names", {})
     desk = Desk(folder)
+    threading.Thread(target=_end_with_the_server, args=(folder, job["id"]), daemon=True).start()
     IS_COMMAND.set(True)
     EDITOR.set(job["by"])
     WATCHER.set(_Reporter(desk, job))
@@ -52,9 +59,20 @@ def main() -> None:
         desk.set_fact("job", job | {"state": "done", "result": result})
 
 
-def _end_with_the_server() -> None:
-    """The pipe closes when the server dies, which would else leave a training that the page knows nothing of."""
-    os.read(sys.stdin.fileno(), 1)
+def _end_with_the_server(folder: Path, job_id: str) -> None:
+    """End a training that the page knows nothing of, since its server has died and so let go of the lock.
+
+    Waiting on a pipe would not do: on Windows a thread that reads stdin keeps compiled libraries from loading.
+    """
+    while True:
+        time.sleep(_REPORT_SECONDS)
+        try:
+            job_lock(folder).acquire(blocking=False).lock.release()
+            break
+        except Timeout:
+            with suppress(DatabaseFault):
+                if (Desk(folder).fact("job") or {}).get("id") != job_id:  # the lock is a later server's
+                    break
     os.kill(os.getpid(), signal.SIGTERM)
 
 
@@ -63,8 +81,10 @@ def _start(folder: Path, options: JsonObject) -> JsonObject:
 
     if "label_descriptions" in options:
         options["label_descriptions"] = dict(options["label_descriptions"])
-    model = fit(**options, quality="instant", output_dir=folder)
-    return {"classes": len(model.labels), "examples": len(model.examples())}
+    replaces = (folder / CONFIG).exists()
+    model = fit(**options, quality="instant", output_dir=None if replaces else folder)
+    set_aside = replace_model(folder, model) if replaces else None
+    return {"classes": len(model.labels), "examples": len(model.examples()), "set_aside": set_aside}
 
 
 def _improve(folder: Path, options: JsonObject) -> JsonObject:

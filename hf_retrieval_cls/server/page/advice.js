@@ -20,6 +20,7 @@ function advice({ checks, inbox, mayChoose, labelled_since_training: labelled },
     ];
   const canCheck = inbox.checks_left > 0;
   const check = link("#checks", "Check tickets");
+  if (model.promise === "withdrawn") return adviceOnNewTraffic(checks, inbox, canCheck && check);
   if (checks.usable < checks.least && canCheck)
     return [
       `Check ${counted(checks.least - checks.usable, "ticket")}`,
@@ -59,6 +60,17 @@ function advice({ checks, inbox, mayChoose, labelled_since_training: labelled },
     ];
   }
   return ["Download the table", "Every ticket of this inbox has been seen.", downloadButtons(inbox, "button.primary")];
+}
+
+function adviceOnNewTraffic(checks, inbox, check) {
+  const isInInbox = inbox.id === "collected" || model.standings.inbox?.is_withdrawn;
+  const lacking = checks.least - checks.afresh;
+  if (isInInbox && inbox.checks_left >= lacking)
+    return [`Check ${counted(lacking, "ticket")}`, "These tickets differ from those that were checked.", check];
+  const reason = isInInbox
+    ? `These tickets need ${checks.least} checks of their own, and this inbox has too few.`
+    : "The latest traffic differs from the tickets that were checked, and this inbox is not like it.";
+  return ["Upload recent tickets", reason, uploadButton("button.primary")];
 }
 
 export function adviceCard(overview, showChoices) {

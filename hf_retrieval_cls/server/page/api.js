@@ -5,6 +5,7 @@ import { showConnection } from "./messages.js";
 
 const SLOW_MS = 5000;
 const UNANSWERED = "The server does not answer.";
+const TOO_LARGE = "That is more than the way to the server lets through. Whoever runs it can raise that limit.";
 
 /** `kind` is "conflict", "unanswered" or "refused". Only after the second is it unknown whether an edit was made. */
 export class Failure extends Error {
@@ -69,11 +70,12 @@ async function request(method, path, options) {
     await askForToken(token);
     return request(method, path, options);
   }
-  if (response.ok)
-    return { content, version: response.headers.get("X-Model-Version"), action: response.headers.get("X-Action") };
+  const [version, action, notes] = ["X-Model-Version", "X-Action", "X-Notes"].map((name) => response.headers.get(name));
+  if (response.ok) return { content, version, action, notes };
   const refusal = await parsed(content).catch(() => null);
   // Without our own words in it, the answer is a proxy's or a crash's, and the edit may have been made.
-  if (!refusal?.error) throw new Failure(`The server failed with status ${response.status}.`, "unanswered");
+  if (!refusal?.error && response.status === 413) throw new Failure(TOO_LARGE);
+  if (!refusal?.error) throw new Failure(`The server has failed, or is away (error ${response.status}).`, "unanswered");
   throw new Failure(refusal.error, "conflict" in refusal ? "conflict" : "refused", response.status);
 }
 
@@ -98,15 +100,18 @@ export async function read(path, options) {
   return { ...data, seen: version };
 }
 
+/** Saves a file, and gives what the server has noted on it. */
 export async function download(path, name) {
-  const href = URL.createObjectURL((await request("GET", path, {})).content);
+  const { content, notes } = await request("GET", path, {});
+  const href = URL.createObjectURL(content);
   Object.assign(document.createElement("a"), { href, download: name }).click();
   setTimeout(() => URL.revokeObjectURL(href), 60_000);
+  return decodeURIComponent(notes ?? "");
 }
 
-/** Gives a text's `prediction` with the effect of each word, and the version as `seen`. */
-export async function explain(text, pair, signal) {
-  const body = { texts: [text], text_pairs: [pair || null], words: true };
+/** Gives a text's `prediction`, with `words` also the effect of each, and the version as `seen`. */
+export async function explain(text, pair, { words = false, signal }) {
+  const body = { texts: [text], text_pairs: [pair || null], explain: true, trial: true, words };
   const { data, version } = await send("POST", "predict", body, { signal });
   return { prediction: data.predictions[0], seen: version };
 }

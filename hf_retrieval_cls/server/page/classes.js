@@ -1,11 +1,13 @@
 // The list of classes, with renaming, merging and deleting.
 
-import { button, edit, fetchButton } from "./actions.js";
+import { button, fetchButton } from "./actions.js";
 import { read } from "./api.js";
 import { ask, askText } from "./dialogs.js";
 import { counted, el, empty } from "./dom.js";
+import { edit } from "./edits.js";
 import { model } from "./model.js";
 import { pickLabels } from "./picker.js";
+import { keyed } from "./places.js";
 import { view } from "./views.js";
 
 /** `shown.search` narrows the list, and `change` opens the examples of a class. */
@@ -23,7 +25,7 @@ export function classList(shown, change) {
       el("p.muted", counted(classes.length, "class", "classes")),
       el(
         "ul.rows.card",
-        sorted.map((one) => row(one, seen)),
+        sorted.map((one) => keyed(one.label, one, row(one, seen))),
       ),
     ];
   }

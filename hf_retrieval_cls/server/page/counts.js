@@ -2,7 +2,6 @@
 
 import { read } from "./api.js";
 import { card, counted, el, number, percent } from "./dom.js";
-import { measured } from "./figures.js";
 import { model } from "./model.js";
 import { view } from "./views.js";
 
@@ -21,7 +20,7 @@ export function countsView() {
   return counts;
 }
 
-function draw({ counts, texts, counted: sample, routed, isReading }) {
+function draw({ counts, texts, counted: sample, isReading }) {
   const title = "What the tickets are about";
   if (isReading) return card(title, el("p.muted", "The chart follows once the inbox has been read."));
   if (!counts?.length) return null;
@@ -35,14 +34,12 @@ function draw({ counts, texts, counted: sample, routed, isReading }) {
   const how = counts[0].corrected
     ? `The model's count of ${which}, corrected by ${counted(counts[0].checks, "check")}. The thin line shows where their true share very likely lies.`
     : `The model's own count of ${which}. It may be far off until this inbox has 20 checks of its own.`;
-  const wouldRoute =
-    !measured() && routed !== null && ` It would route ${percent(routed)} of those that nobody has labelled.`;
   return card(
     title,
     el("ul.chart", bars.slice(0, FIRST_SHOWN)),
     rest.length > 0 &&
       el("details", el("summary", counted(rest.length, "more class", "more classes")), el("ul.chart", rest)),
-    el("p.muted.small", how, wouldRoute),
+    el("p.muted.small", how),
   );
 }
 

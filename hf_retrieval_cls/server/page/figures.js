@@ -3,20 +3,35 @@
 import { card, counted, el, percent } from "./dom.js";
 import { model } from "./model.js";
 
+const SOURCES = { inbox: "the inbox", traffic: "the latest traffic" };
+const KINDS = { abstained: "are left to a person", unfamiliar: "are unlike the examples" };
+
 /** What the checks say of the routed tickets, or undefined before there are enough. */
-export const measured = () => (model.estimate?.on === "checks" ? model.estimate.answers : undefined);
+const measured = () => (model.estimate?.on === "checks" ? model.estimate.answers : undefined);
 
 export function checksAge() {
   const days = model.checks.age_days;
   return days < 1 ? "today" : days === 1 ? "yesterday" : `${days} days ago`;
 }
 
+/** The texts that the figures are shown for, with their `name`: any that differ from the checks come first. */
+function shownStanding() {
+  const all = Object.entries(model.standings).filter(([, standing]) => standing);
+  const [source, standing] = all.find(([, one]) => one.is_withdrawn) ?? all[0] ?? [];
+  return standing && { ...standing, name: SOURCES[source] };
+}
+
 /** One line, for the top of every screen. */
 export function summary() {
   const found = measured();
-  if (!found) return model.needs_measuring ? "Measuring…" : "Not checked on real tickets yet";
-  const right = found.precision === null ? "" : `, ${percent(found.precision)} of them right`;
-  return `Routes ${percent(found.coverage)} of tickets${right}`;
+  const standing = shownStanding();
+  if (model.promise === "pending") return "Reading the inbox…";
+  const routes = standing && `Routes ${percent(standing.routed)} of ${standing.name}`;
+  if (!found && model.needs_measuring) return "Measuring…";
+  if (!found || model.promise === "withdrawn")
+    return routes ? `${routes}, unchecked` : "Not checked on real tickets yet";
+  const right = found.precision === null ? "" : `, about ${percent(found.precision)} of that right`;
+  return `${routes ?? `Routes ${percent(found.coverage)} of the checks`}${right}`;
 }
 
 const tile = (title, value, about) =>
@@ -24,10 +39,36 @@ const tile = (title, value, about) =>
 
 export function figuresCard({ checks }) {
   const found = measured();
-  return card("How it is doing", found ? measuredFigures(found, checks) : unmeasuredFigures(checks));
+  const standing = shownStanding();
+  let content;
+  if (model.promise === "withdrawn") content = withdrawnFigures(standing, checks);
+  else if (model.promise === "pending") content = el("p", model.about);
+  else content = found ? measuredFigures(found, standing, checks) : unmeasuredFigures(standing, checks);
+  return card("How it is doing", content);
 }
 
-function measuredFigures({ coverage, precision, precision_lower_bound: least, missed_precision: missed }, checks) {
+function routedTile({ routed, name }) {
+  return tile("Routed", percent(routed), `Of ${name}. ${routed < 1 ? "The rest" : "None"} is left to a person.`);
+}
+
+function withdrawnFigures(standing, checks) {
+  const shares = standing.differences.slice(0, 3).map(({ kind, label, texts, checks: before }) => {
+    const what = KINDS[kind] ?? `go to ${label}`;
+    return el("li.text", `${percent(texts)} ${what}, against ${percent(before)} of the checks.`);
+  });
+  return [
+    el("div.tiles", routedTile(standing), tile("Right, of those", "Not known", "No promise for these tickets")),
+    el(
+      "div.note",
+      el("p", `The tickets of ${standing.name} differ from those that were checked, by more than chance.`),
+      shares.length > 0 && el("ul.small", { "aria-label": "Judged as new tickets" }, shares),
+      el("p", `The figures come back once they have ${checks.least} checks of their own.`),
+    ),
+  ];
+}
+
+function measuredFigures(answers, standing, checks) {
+  const { coverage, precision, precision_lower_bound: least, missed_precision: missed } = answers;
   const { rows } = model.estimate;
   // The estimate learns of a skip only with the next answer, and the inbox knows only its own.
   const skipped = Math.max(model.estimate.skipped_checks, checks.skipped ?? 0);
@@ -36,7 +77,7 @@ function measuredFigures({ coverage, precision, precision_lower_bound: least, mi
   return [
     el(
       "div.tiles",
-      tile("Routed", percent(coverage), coverage < 1 ? "The rest is left to a person" : "None is left to a person"),
+      routedTile(standing ?? { routed: coverage, name: "the checks" }),
       tile(
         "Right, of those",
         precision === null ? "–" : percent(precision),
@@ -59,7 +100,7 @@ function measuredFigures({ coverage, precision, precision_lower_bound: least, mi
   ];
 }
 
-function unmeasuredFigures(checks) {
+function unmeasuredFigures(standing, checks) {
   const lacking = checks.least - checks.usable;
   const { estimate } = model;
   const onExamples =
@@ -67,6 +108,7 @@ function unmeasuredFigures(checks) {
     `It got ${percent(estimate.accuracy)} right on texts like its examples${estimate.stale ? ", before the latest edits" : ""}. Real tickets are usually harder.`;
   const waiting = model.read_only ? "The checks have not been counted." : "The checks are being counted…";
   return [
+    standing && el("div.tiles", routedTile(standing)),
     el(
       "p",
       lacking > 0

@@ -1,9 +1,12 @@
 // History: who did what to which texts, newest first. Any one action can be taken back.
 
-import { button, fetchButton, revert } from "./actions.js";
+import { button, fetchButton } from "./actions.js";
 import { read } from "./api.js";
+import { ask } from "./dialogs.js";
 import { chips, counted, dateAndTime, el, empty, fill, listedText, number } from "./dom.js";
+import { editorName, revert } from "./edits.js";
 import { model } from "./model.js";
+import { keyed } from "./places.js";
 import { screenOf, view } from "./views.js";
 
 const PAGE = 30;
@@ -28,7 +31,7 @@ export function historyScreen() {
       el("div.actions.apart", el("span.muted", range), pages),
       el(
         "ol.rows.card",
-        found.map((action) => row(action)),
+        found.map((action) => keyed(action.id, action, row(action))),
       ),
     ];
   }
@@ -60,7 +63,13 @@ function row(action) {
 function takingBack(action) {
   if (action.kind === "purge") return el("span.chip.none", "cannot be undone");
   if (action.taken_back_by) return el("span.chip.none", "taken back");
-  return !model.read_only && button("button.quiet", "Undo", () => revert(action));
+  return !model.read_only && button("button.quiet", "Undo", () => confirmedRevert(action));
+}
+
+function confirmedRevert(action) {
+  if (action.by && action.by === editorName()) return revert(action);
+  const about = el("p.text", `${action.words}. That was done by ${action.by ?? "a program"}, and not by you.`);
+  return ask("Take back someone else's change?", about, "Take it back", () => revert(action));
 }
 
 /** The first texts of an action, and a button for more. */

@@ -3,10 +3,14 @@
 import { button, fetchButton } from "./actions.js";
 import { download, send } from "./api.js";
 import { ask } from "./dialogs.js";
-import { counted, el, empty, number } from "./dom.js";
+import { counted, el, empty, named, number } from "./dom.js";
+import { editorHeader, editorName } from "./edits.js";
+import { describeLabels, hasNews, saveLabels } from "./labels.js";
 import { showMessage } from "./messages.js";
 import { afterAction, model, readStatus } from "./model.js";
 import { askForFile } from "./upload.js";
+
+const FORMATS = { xlsx: "Download for Excel", csv: "Download CSV" };
 
 export function uploadButton(kind = "button") {
   return !model.read_only && button(kind, model.inbox ? "Upload a new inbox" : "Upload an inbox", uploadInbox);
@@ -17,14 +21,23 @@ export function uploadInbox() {
     ? "It takes the place of the present inbox, for everyone. All labels given so far stay in the model."
     : "A table with one ticket in each row. It needs no labels.";
   const fixed = { replaces: model.inbox_stamp ?? "" };
-  return askForFile(
-    { title: "Upload an inbox", about, path: "uploads/inbox", submit: "Use this inbox", fixed },
-    async (found, file) => {
-      await readStatus().catch(() => {});
-      showMessage(`${file.name} is now the inbox, with ${counted(found.rows, "ticket")}.`);
-      afterAction();
-    },
-  );
+  const savesToo = el("input", { type: "checkbox", checked: true });
+  const offer = ({ corrections }) =>
+    hasNews(corrections) && [
+      el("label.ticked", savesToo, el("span", `Also save its corrections: ${describeLabels(corrections)}.`)),
+      corrections.new_classes.length > 0 && el("p.note.text", `New to the model: ${named(corrections.new_classes)}.`),
+    ];
+
+  async function take(upload) {
+    await send("PUT", upload.path, upload.content, { headers: editorName() ? await editorHeader() : {} });
+    await readStatus().catch(() => {});
+    showMessage(`${upload.name} is now the inbox, with ${counted(upload.found.rows, "ticket")}.`);
+    afterAction();
+    if (hasNews(upload.found.corrections) && savesToo.checked) await saveLabels(upload);
+  }
+
+  const order = { title: "Upload an inbox", about, path: "uploads/inbox", submit: "Use this inbox", fixed };
+  return askForFile({ ...order, more: offer }, take);
 }
 
 export function deleteButton() {
@@ -44,13 +57,14 @@ export function deleteButton() {
 }
 
 export function downloadButtons(inbox, kind = "button.quiet") {
-  const save = (suffix) => () =>
-    download(`inbox/table.${suffix}`, inbox.name.replace(/(\.\w+)?$/, `-labelled.${suffix}`));
-  const properties = { disabled: !inbox.is_ready };
-  return [
-    fetchButton(kind, "Download for Excel", save("xlsx"), properties),
-    fetchButton(kind, "Download CSV", save("csv"), properties),
-  ];
+  function downloadButton(suffix, other, style) {
+    async function save() {
+      const notes = await download(`inbox/table.${suffix}`, inbox.name.replace(/(\.\w+)?$/, `-labelled.${suffix}`));
+      if (notes) showMessage(notes, downloadButton(other, suffix, "button.quiet"));
+    }
+    return fetchButton(style, FORMATS[suffix], save, { disabled: !inbox.is_ready });
+  }
+  return [downloadButton("xlsx", "csv", kind), downloadButton("csv", "xlsx", kind)];
 }
 
 export function progressLine(inbox) {

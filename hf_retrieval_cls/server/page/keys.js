@@ -1,28 +1,17 @@
-// The keyboard. A key presses the button that has its letter, but only where the person can have meant that.
+// The keyboard. A key presses the button that has its letter, or the page says at once why it did not.
 
-import { isBusy } from "./actions.js";
-import { showMessage } from "./messages.js";
+import { refuse } from "./messages.js";
 
-// Once a key has been passed over, the next ones are the rest of a word, until there is such a pause.
-const PAUSE_MS = 800;
+// A letter that follows another so soon is part of a word, which was meant for a field that is not there.
+const WORD_MS = 250;
+// After a letter that answers nothing, a word is likelier still.
+const STRAY_MS = 500;
 
-let pause;
-let hasMissedAnswer = false;
+let wordEndsAt = 0;
 
 function swallow(event) {
   event.preventDefault();
   event.stopPropagation();
-}
-
-function passOver(event, isAnswer) {
-  swallow(event);
-  hasMissedAnswer ||= isAnswer;
-  clearTimeout(pause);
-  pause = setTimeout(() => {
-    if (hasMissedAnswer) showMessage("Some keys came too early, and did nothing. Answer again.", { isError: true });
-    pause = undefined;
-    hasMissedAnswer = false;
-  }, PAUSE_MS);
 }
 
 /** Holding Enter or the space bar would press whatever gets the focus next. */
@@ -31,18 +20,33 @@ function isHeld(event) {
   return event.repeat && presses && !(event.shiftKey && event.target.closest("textarea"));
 }
 
+/** On a keyboard of another script, a key has the Latin letter of its place. */
+function letterOf(event) {
+  if (/^[a-z]$/i.test(event.key)) return event.key.toUpperCase();
+  return /^[\p{L}\p{M}]$/u.test(event.key) ? (event.code.match(/^Key(.)$/)?.[1] ?? event.key.toUpperCase()) : null;
+}
+
 export function handleKey(event) {
   if (isHeld(event)) return swallow(event);
-  const isLetter = /^\p{L}$/u.test(event.key);
-  if (event.ctrlKey || event.metaKey || event.altKey || !(isLetter || event.key === "Enter")) return;
-  const target = document.querySelector(`main [aria-keyshortcuts="${CSS.escape(event.key.toUpperCase())}"]`);
+  const hasKeys = document.querySelector("main [aria-keyshortcuts]");
+  if (!hasKeys || event.ctrlKey || event.metaKey || event.altKey || event.repeat) return;
   const dialog = [...document.querySelectorAll("dialog")].at(-1);
-  if (dialog?.querySelector("form[aria-busy]")) return passOver(event, Boolean(target));
-  if (dialog || event.target.closest("input, textarea, select") || event.repeat) return;
-  const isStray = isLetter && !target && document.querySelector("main [aria-keyshortcuts]");
-  if (pause || isStray || (target && isBusy(target))) return passOver(event, Boolean(target));
-  if (!target) return;
-  event.preventDefault();
-  if (target.disabled && target.title) showMessage(target.title);
-  target.click();
+  const isSaving = dialog?.querySelector("form[aria-busy]");
+  if (!isSaving && (dialog || event.target.closest("input, textarea, select"))) return;
+
+  const isInWord = event.timeStamp < wordEndsAt;
+  const letter = letterOf(event) ?? (isInWord && event.key === "Enter" && "Enter");
+  if (!letter) return;
+  swallow(event);
+  const target = document.querySelector(`main [aria-keyshortcuts="${CSS.escape(letter)}"]`);
+  let why = target ? target.whyNot() : "only A, C, N, S and U answer here";
+  if (isSaving) why = "the last change is still being saved";
+  else if (target && isInWord) why = "it came right after another key, as in typing";
+
+  // Choose opens a field, which takes the letters that follow. If it does not open, they must not answer.
+  const opensField = target?.ariaHasPopup === "dialog";
+  if (!why && opensField) wordEndsAt = 0;
+  else wordEndsAt = Math.max(wordEndsAt, event.timeStamp + (target && !opensField ? WORD_MS : STRAY_MS));
+  if (why) refuse(letter, why);
+  else target.click();
 }

@@ -1,12 +1,12 @@
 // Shows the screen that the address names, and keeps it up to date.
 
-import { askForName, editorName } from "./actions.js";
 import { busy, failed, fill } from "./dom.js";
+import { askForName, editorName, resumeEdits, waitingEdits } from "./edits.js";
 import { summary } from "./figures.js";
 import { historyScreen } from "./history.js";
 import { handleKey } from "./keys.js";
 import { memoryScreen } from "./memory.js";
-import { clearError } from "./messages.js";
+import { clearProblems } from "./messages.js";
 import { changes, follow, model, readStatus } from "./model.js";
 import { overviewScreen } from "./overview.js";
 import { reviewScreen } from "./review.js";
@@ -22,6 +22,7 @@ const SCREENS = new Map([
   ["#topics", topicsScreen],
   ["#memory", memoryScreen],
   ["#history", historyScreen],
+  ["#start", startScreen],
 ]);
 const main = document.getElementById("screen");
 const who = document.getElementById("who");
@@ -32,14 +33,14 @@ let shownName;
 function show() {
   if (!model.name) return;
   const address = SCREENS.has(location.hash) ? location.hash : "#overview";
-  const name = model.is_empty ? "start" : address;
+  const name = model.is_empty ? "#start" : address;
   if (name === shownName) return;
   shownName = name;
   const tab = name === "#checks" ? "#review" : name;
   for (const link of document.querySelectorAll("nav a")) link.ariaCurrent = link.hash === tab ? "page" : null;
-  clearError();
+  clearProblems();
   screen?.stop();
-  screen = model.is_empty ? startScreen() : SCREENS.get(name)();
+  screen = SCREENS.get(name)();
   fill(main, screen.element).scrollTo(0, 0);
   (screen.focus ?? main).focus({ preventScroll: true });
   screen.refresh();
@@ -69,6 +70,9 @@ async function start() {
 who.onclick = askForName;
 addEventListener("hashchange", show);
 addEventListener("keydown", handleKey, { capture: true });
+// The first of them is on its way. The others would be lost with the tab.
+addEventListener("beforeunload", (event) => waitingEdits().length > 1 && event.preventDefault());
+changes.addEventListener("status", resumeEdits, { once: true });
 changes.addEventListener("status", drawHeader);
 changes.addEventListener("status", show);
 for (const cause of ["own", "others"]) changes.addEventListener(cause, () => screen?.refresh(cause));

@@ -1,15 +1,20 @@
 // Examples: the model's memory, the suspects in it, and its classes.
 
-import { button, edit, fetchButton } from "./actions.js";
+import { button, fetchButton } from "./actions.js";
 import { read } from "./api.js";
 import { classList } from "./classes.js";
 import { chips, counted, el, empty, fill, listedText, named, number, quoted } from "./dom.js";
+import { edit } from "./edits.js";
+import { eraseButton } from "./erase.js";
+import { addTableButton } from "./labels.js";
 import { SOURCE_MARKS, model } from "./model.js";
 import { classNames, pickLabels } from "./picker.js";
+import { keyed } from "./places.js";
 import { view } from "./views.js";
 
 const PAGE = 50;
 const shown = { tab: "All", search: "", label: "", offset: 0 };
+let knownNames = [];
 
 export function memoryScreen() {
   const lists = { All: () => exampleList(change), Suspects: suspectList, Classes: () => classList(shown, change) };
@@ -32,8 +37,20 @@ export function memoryScreen() {
     fill(area, list.element);
   }
 
-  function refresh(cause) {
+  /** A filter, or a search for a class's name, follows that class when it is renamed or merged. */
+  async function followClasses(names) {
+    const isGone = (name) => knownNames.includes(name) && !names.includes(name);
+    if (isGone(shown.label) || isGone(shown.search)) {
+      const { history } = await read("history");
+      for (const part of ["label", "search"])
+        if (isGone(shown[part])) shown[part] = presentName(shown[part], history, names);
+    }
+    knownNames = names;
+  }
+
+  async function refresh(cause) {
     const names = classNames().sort((a, b) => a.localeCompare(b));
+    await followClasses(names).catch(() => {});
     if (!names.includes(shown.label)) shown.label = "";
     const present = [...filter.options].slice(1).map((option) => option.value);
     if (!filter.options.length || JSON.stringify(present) !== JSON.stringify(names))
@@ -49,8 +66,18 @@ export function memoryScreen() {
   }
 
   open();
-  const element = el("div.stack", el("div.actions", el("div.tabs", tabs), search, filter), area);
+  const more = el("div.actions", addTableButton("button.link"), eraseButton("button.link.danger", "Erase a text"));
+  const element = el("div.stack", el("div.actions", el("div.tabs", tabs), search, filter), more, area);
   return { element, refresh, stop: () => list.stop() };
+}
+
+/** Gives what a class is called after the last edit that took its name away, or nothing if it was deleted. */
+function presentName(name, history, names) {
+  const takesAway = (entry) =>
+    String(entry.old) === name || ("into" in entry && entry.labels.map(String).includes(name));
+  const entry = history.findLast(takesAway);
+  const next = String(entry?.new ?? entry?.into ?? "");
+  return !entry || names.includes(next) ? next : presentName(next, history.slice(history.indexOf(entry) + 1), names);
 }
 
 function exampleList(change) {
@@ -130,7 +157,8 @@ function suspectRow(suspect, seen) {
 function exampleRow(example, seen, { suggestion, nearest, more } = {}) {
   const labels = example.labels ?? [example.label];
   const pick = () => pickLabels("The right class", (chosen) => relabel(example, chosen, seen), { current: labels });
-  const remove = () => edit("DELETE", pathOf(example), undefined, { seen, words: `Removed ${quoted(example.text)}` });
+  const words = `Removed ${quoted(example.text)}, whose text stays in the history until you erase it`;
+  const remove = () => edit("DELETE", pathOf(example), undefined, { seen, words });
   const mark = SOURCE_MARKS[example.source] && el("span.chip.none", SOURCE_MARKS[example.source]);
   const about = el("div.actions.small", chips(labels), mark, suggestion, el("span.muted.text", `id ${example.id}`));
   const actions = el(
@@ -138,12 +166,14 @@ function exampleRow(example, seen, { suggestion, nearest, more } = {}) {
     more,
     button("button.quiet", "Relabel", pick),
     button("button.quiet.danger", "Remove", remove),
+    example.text && eraseButton("button.quiet.danger", "Erase", example.text),
   );
-  return el(
+  const row = el(
     "li.row",
     el("div", listedText(example.text, example.text_pair), about, nearest),
     !model.read_only && actions,
   );
+  return keyed(example.id, example, row);
 }
 
 const pathOf = (example) => `examples/${encodeURIComponent(example.id)}`;

@@ -2,15 +2,35 @@
 
 import { el, fill } from "./dom.js";
 
-/** Says what has just happened, until the next message. `action` is a button, and one that `yields` leaves an error. */
-export function showMessage(text, { isError = false, action, yields = false } = {}) {
-  if (yields && document.querySelector("#message .failed")) return;
-  const box = document.getElementById("message");
-  const close = el("button.quiet", { onclick: () => fill(box), "aria-label": "Dismiss" }, "✕");
-  fill(box, el(isError ? "div.message.failed" : "div.message", el("span", text), action, close));
+// A problem stays for at least so long, also while the person goes on pressing keys.
+const READING_MS = 4000;
+const MOST_PROBLEMS = 3;
+
+const problems = document.getElementById("problems");
+const news = document.getElementById("news");
+
+function message(kind, text, action) {
+  const close = el("button.quiet", { onclick: () => element.remove(), "aria-label": "Dismiss" }, "✕");
+  const element = el(kind, { shownAt: Date.now() }, el("span", text), action, close);
+  return element;
 }
 
-export const clearError = () => document.querySelector("#message .failed")?.remove();
+/** Says what has just happened, until the next such message. `action` is a button. */
+export const showMessage = (text, action) => fill(news, message("div.message", text, action));
+
+/** Says what has gone wrong. It stands above the other message, so that no later success hides it. */
+export function showProblem(text, action, kind = "div.message.failed") {
+  const others = [...problems.children].filter((old) => old.firstChild.textContent !== text);
+  const kept = others.filter((old) => !old.matches(".refused")).slice(1 - MOST_PROBLEMS);
+  fill(problems, kept, message(kind, text, action));
+}
+
+/** Says at once that a key or a click did nothing, and why. */
+export const refuse = (what, why) => showProblem(`${what} was not taken, since ${why}.`, null, "div.message.refused");
+
+export function clearProblems({ onlyRead = false } = {}) {
+  for (const old of [...problems.children]) if (!onlyRead || Date.now() - old.shownAt > READING_MS) old.remove();
+}
 
 /** Says what is wrong with the connection, or with null that nothing is. */
 export function showConnection(text) {

@@ -5,6 +5,7 @@ import { showMessage } from "./messages.js";
 
 const EVERY_MS = 2000;
 const PATIENCE_SECONDS = 20;
+const FOLLOWED = ["version", "last_mark", "inbox_stamp", "job", "read_only", "promise", "standings"];
 
 /** The answer of GET /status. */
 export const model = {};
@@ -27,18 +28,22 @@ export async function readStatus({ isBackground = false } = {}) {
   });
   if (own !== latest && model.name) return;
   if (model.inbox && status.inbox_stamp !== model.inbox_stamp)
-    showMessage(status.inbox_by ? `${status.inbox_by} has uploaded another inbox.` : "The inbox has been replaced.", {
-      yields: true,
-    });
+    showMessage(status.inbox_by ? `${status.inbox_by} has uploaded another inbox.` : "The inbox has been replaced.");
+  if (model.version && status.version && !status.version.startsWith(origin())) showMessage(replacement(status.job));
   Object.assign(model, status);
   changes.dispatchEvent(new Event("status"));
-  const stamp = JSON.stringify([status.version, status.last_mark, status.inbox_stamp, status.job, status.read_only]);
+  const stamp = JSON.stringify(FOLLOWED.map((name) => status[name]));
   const hasChanged = stamp !== lastStamp;
   lastStamp = stamp;
   if (hasChanged && isBackground) changes.dispatchEvent(new Event("others"));
   // After edits from elsewhere too, the figures catch up by themselves.
   if (status.needs_measuring && !status.read_only)
     send("POST", "estimate/soon", undefined, { isBackground }).catch(() => {});
+}
+
+function replacement(job) {
+  const who = job?.kind === "start" && job.by;
+  return who ? `${who} has started again, with a new model.` : "The server has been given another model.";
 }
 
 /** A failure here is said by the connection's own line, and is none of the action's. */

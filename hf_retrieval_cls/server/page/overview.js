@@ -4,8 +4,10 @@ import { adviceCard } from "./advice.js";
 import { read } from "./api.js";
 import { countsView } from "./counts.js";
 import { card, counted, el, number } from "./dom.js";
-import { figuresCard, measured } from "./figures.js";
+import { eraseButton } from "./erase.js";
+import { figuresCard } from "./figures.js";
 import { deleteButton, downloadButtons, progressLine, uploadButton } from "./inbox.js";
+import { addTableButton } from "./labels.js";
 import { model } from "./model.js";
 import { hasChoice, precisionView } from "./precision.js";
 import { improveCard, readJob } from "./training.js";
@@ -24,12 +26,12 @@ export function overviewScreen() {
 
   async function fetchStanding(signal) {
     const overview = await read("overview", { signal });
-    overview.mayChoose = !overview.has_chosen_threshold && measured() && (await hasChoice(signal));
+    overview.mayChoose = !overview.has_chosen_threshold && model.promise === "holds" && (await hasChoice(signal));
     if (overview.inbox && !overview.inbox.is_ready) standing.later(READING_MS);
     return {
       ...overview,
       estimate: model.estimate,
-      state: [model.needs_measuring, model.job?.state, model.inbox_stamp],
+      state: [model.needs_measuring, model.job?.state, model.inbox_stamp, model.promise, model.standings],
     };
   }
 
@@ -39,10 +41,7 @@ export function overviewScreen() {
     overview.inbox && inboxCard(overview.inbox),
   ];
   const standing = view("Loading…", fetchStanding, drawStanding);
-  // Only the state counts as a change here, so that a step of progress does not hold up the Stop button.
-  const training = view("Loading…", readJob, improveCard, {
-    settles: (old, now) => old?.job?.state !== now.job?.state,
-  });
+  const training = view("Loading…", readJob, (job) => [improveCard(job), !model.read_only && examplesCard()]);
   const views = [standing, counts, choices, training];
   return screenOf(
     el(
@@ -50,6 +49,15 @@ export function overviewScreen() {
       views.map((one) => one.element),
     ),
     views,
+  );
+}
+
+function examplesCard() {
+  const again = model.can_train && el("a.button", { href: "#start" }, "Start again");
+  return card(
+    "Change what it knows",
+    model.job?.kind === "start" && model.job.state === "running" && el("p.note", "A new model is being made."),
+    el("div.actions", addTableButton("button"), eraseButton("button", "Erase a text"), again),
   );
 }
 

@@ -114,12 +114,13 @@ export function pickLabels(title, save, { scores = {}, current = [], several = m
     filter();
   }
 
-  async function pick(index) {
+  /** Typing a tag's name always means to have it, so only a click or the arrows take one off. */
+  async function pick(index, isTyped = false) {
     place = index;
     draw();
     if (!several) return input.form.requestSubmit();
     const name = await markedName();
-    if (name) tick(name, !chosen.has(name));
+    if (name) tick(name, isTyped || !chosen.has(name));
   }
 
   function press(event) {
@@ -130,15 +131,15 @@ export function pickLabels(title, save, { scores = {}, current = [], several = m
       place = (Math.max(place, step > 0 ? -1 : 0) + step + options.length) % options.length;
       draw();
     } else if (event.ctrlKey || event.metaKey || (place < 0 && !several)) input.form.requestSubmit();
-    else if (place >= 0) pick(place);
+    else if (place >= 0) pick(place, Boolean(input.value.trim()));
   }
 
   async function submit() {
     if (!several && place < 0) throw new Error("Choose a class, or type the name of a new one.");
-    if (several && !input.value.trim()) return save([...chosen]);
+    if (several && place < 0) return save([...chosen]);
     const name = await markedName();
     if (!name) return false;
-    if (several) tick(name, true); // it was typed, and not yet ticked
+    if (several) tick(name, true); // it was typed or marked, and not yet ticked
     return save(several ? [...chosen] : [name]);
   }
 

@@ -1,9 +1,10 @@
 // Choosing how much of what is routed must be right. Each choice shows how much it would route.
 
-import { button, edit } from "./actions.js";
+import { button } from "./actions.js";
 import { read } from "./api.js";
 import { askText } from "./dialogs.js";
 import { card, counted, el, percent } from "./dom.js";
+import { edit } from "./edits.js";
 import { model } from "./model.js";
 import { view } from "./views.js";
 
@@ -19,15 +20,27 @@ export async function hasChoice(signal) {
 export function precisionView() {
   async function fetchChoices(signal) {
     const [found, status] = await Promise.all([read("precisions", { signal }), read("status", { signal })]);
-    return { ...found, target: status.target_precision, score: status.has_threshold && status.threshold };
+    return {
+      ...found,
+      target: status.target_precision,
+      score: status.has_threshold && status.threshold,
+      promise: status.promise,
+    };
   }
 
   return view("Working out the choices…", fetchChoices, draw, {
-    restMs: (found) => (found.choices?.rows > 200 ? 10_000 : 0),
+    restMs: (found) => (found.choices?.rows > 200 && found.promise === "holds" ? 10_000 : 0),
   });
 }
 
-function draw({ choices, target, score, seen }) {
+function draw({ choices, target, score, promise, seen }) {
+  if (promise === "withdrawn" || promise === "pending") {
+    const limit = score ? `It still routes only tickets of which it is at least ${percent(score)} sure. ` : "";
+    return card(
+      TITLE,
+      el("p.muted", `${limit}You can choose here once the checks are known to speak for these tickets.`),
+    );
+  }
   if (!choices)
     return card(
       TITLE,
@@ -89,7 +102,7 @@ function draw({ choices, target, score, seen }) {
   );
 }
 
-const routes = (share) => el("span", "Routes ", el("b", percent(share)));
+const routes = (share) => el("span", "Routes ", el("b", percent(share)), " of those measured");
 
 function lacking({ needs_better_model: isOutOfReach, more_rows: more }, isOnChecks) {
   if (isOutOfReach) return "The model is not that good yet";

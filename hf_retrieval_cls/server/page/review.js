@@ -1,42 +1,61 @@
 // Review: one ticket at a time. Doubtful ones teach the model, and random checks between them measure it.
 
-import { button, edit, editorHeader, ownActions } from "./actions.js";
+import { button } from "./actions.js";
 import { read } from "./api.js";
-import { counted, el, empty, fill, randomName } from "./dom.js";
+import { busy, counted, el, empty, fill, randomName } from "./dom.js";
+import { edit, editorHeader, ownActions, revertLast, waitingEdits } from "./edits.js";
 import { proposed } from "./evidence.js";
 import { downloadButtons, noInbox, progressLine, stillReading } from "./inbox.js";
 import { changes, model } from "./model.js";
+import { knownName } from "./picker.js";
 import { answerBar, ticketCards } from "./ticket.js";
-import { SETTLING_MS, view } from "./views.js";
+import { view } from "./views.js";
 
+// With so many tickets in hand, a quick reviewer does not wait for a slow save.
+const IN_HAND = 4;
 // Asking again keeps the tickets reserved for this tab.
 const RENEW_MS = 30_000;
 const READING_MS = 500;
 const WAITING_MS = 5000;
+const CHOOSING = "Choosing the next ticket…";
 
 if (!sessionStorage.getItem("reviewer")) sessionStorage.setItem("reviewer", randomName());
 
 export function reviewScreen({ onlyChecks = false } = {}) {
-  const query = new URLSearchParams({ reviewer: sessionStorage.getItem("reviewer"), only_checks: onlyChecks });
+  const reviewer = sessionStorage.getItem("reviewer");
+  const query = new URLSearchParams({ reviewer, only_checks: onlyChecks, count: IN_HAND });
   const progress = el("section.progress");
   const undoing = el("p.muted.small.one-line");
+  const listening = new AbortController();
   let inbox; // the last answer, with the ticket in view first
-  let isAhead = false; // the next ticket is shown already, so reading again need not hold the person up
-  let acceptsFrom = 0;
-  let keepsTicket = true;
-  let isSaving = false;
+  let isReturning = false; // a ticket that comes back by an undo goes in front of the one in view
+  let undos = 0;
+
+  const beingSaved = () => waitingEdits().map((order) => order.body?.ticket);
+  // Those that were answered since the last request for tickets was sent, which may therefore still list them.
+  let answered = new Set();
 
   async function fetchTickets(signal) {
     if (!model.inbox) return {};
+    answered = new Set(beingSaved());
     const found = await read(`inbox/tickets?${query}`, { signal });
-    if (isSaving) return inbox; // it is read again once that is saved
-    const inView = keepsTicket && inbox?.tickets?.[0]?.ticket;
-    found.tickets.sort((a, b) => (b.ticket === inView) - (a.ticket === inView));
-    keepsTicket = true;
-    inbox = found;
+    const all = found.tickets.map((ticket) => ({ ...ticket, seen: found.seen }));
+    const open = all.filter((ticket) => !answered.has(ticket.ticket));
+    inbox = { ...found, tickets: isReturning ? open : inViewFirst(open), isWaiting: !open.length && all.length > 0 };
+    isReturning = false;
     drawProgress();
-    tickets.later(found.tickets.length ? RENEW_MS : found.is_ready ? WAITING_MS : READING_MS);
-    return found;
+    tickets.later(open.length ? RENEW_MS : found.is_ready && !inbox.isWaiting ? WAITING_MS : READING_MS);
+    return inbox;
+  }
+
+  /** The ticket in view keeps the guess that its reader has seen, unless that class is gone or it was refused. */
+  function inViewFirst(open) {
+    const [inView] = inbox?.tickets ?? [];
+    const same = open.find((ticket) => ticket.ticket === inView?.ticket);
+    if (!same) return open;
+    const guess = inView.prediction ? proposed(inView.prediction) : [];
+    const isStillGood = !inView.wasRefused && guess.every((label) => knownName(String(label)));
+    return [isStillGood ? inView : same, ...open.filter((ticket) => ticket !== same)];
   }
 
   function drawProgress() {
@@ -60,86 +79,72 @@ export function reviewScreen({ onlyChecks = false } = {}) {
     );
   }
 
-  /** Only another ticket or another guess is worth moving the page under its reader. */
-  function signature(found) {
-    const [ticket] = found.tickets ?? [];
-    if (ticket) return JSON.stringify([ticket.ticket, ticket.prediction && proposed(ticket.prediction)]);
-    return JSON.stringify({ ...found, seen: null });
+  function drawUndoing() {
+    const last = waitingEdits().findLast((order) => !order.undoes) ?? ownActions().at(-1);
+    fill(undoing, last ? `Undo takes back: ${last.words}` : "You have nothing to undo.");
+    undoing.ariaBusy = waitingEdits().length ? "true" : null;
   }
 
-  /** Another guess for the same ticket changes only what Accept would save, so the other buttons go on working. */
-  function settles(old, found) {
-    if (old.tickets?.[0]?.ticket !== found.tickets?.[0]?.ticket || !found.tickets?.length) return true;
-    acceptsFrom = Date.now() + SETTLING_MS;
-    return false;
+  /** Only another ticket, or one that was fetched anew, is worth moving the page under its reader. */
+  function signature(found) {
+    const [ticket] = found.tickets ?? [];
+    return JSON.stringify(ticket ? [ticket.ticket, ticket.seen] : { ...found, seen: null });
   }
 
   function draw(found) {
     if (!found.tickets) return (fill(progress), noInbox());
     const [ticket] = found.tickets;
-    const bar =
-      !model.read_only &&
-      answerBar(
-        ticket,
-        (given, words) => answer(ticket, found.seen, given, words),
-        undoing,
-        () => Date.now() >= acceptsFrom,
-      );
+    const actions = { answer: (given, words) => answer(ticket, given, words), undo, isUndoing: () => undos > 0 };
+    const bar = !model.read_only && answerBar(ticket, actions, undoing);
     if (ticket) return [bar, ticketCards(ticket)];
+    if (found.isWaiting) return [bar, busy(CHOOSING)];
     if (!found.is_ready)
       return stillReading(found, !onlyChecks && el("a", { href: "#checks" }, "Check random tickets meanwhile"));
     return [bar, finished(found, onlyChecks)];
   }
 
-  /** Shows the ticket that was fetched ahead while the answer is saved. If that fails, the answered one comes back. */
-  async function answer(ticket, seen, given, words) {
+  /** Shows the next ticket at once, and saves the answer in its turn. If that fails, the answered one comes back. */
+  async function answer(ticket, given, words) {
     await editorHeader();
-    const rest = inbox.tickets.filter((one) => one.ticket !== ticket.ticket);
-    isSaving = true;
-    element.ariaBusy = "true";
-    if (rest.length) showFirst(rest);
+    const others = () => inbox.tickets.filter((one) => one.ticket !== ticket.ticket);
+    answered.add(ticket.ticket);
+    showFirst(others());
     try {
-      isAhead = rest.length > 0;
-      await edit("POST", "inbox/answers", { ticket: ticket.ticket, row: ticket.row, ...given }, { seen, words });
+      const body = { ticket: ticket.ticket, row: ticket.row, ...given };
+      await edit("POST", "inbox/answers", body, { seen: ticket.seen, words });
     } catch (error) {
-      isAhead = false;
-      showFirst([ticket, ...rest], true);
-      throw Object.assign(error, { retry: () => answer(ticket, seen, given, words) });
-    } finally {
-      isSaving = false;
-      element.ariaBusy = null;
+      answered.delete(ticket.ticket);
+      showFirst([{ ...ticket, wasRefused: true }, ...others()], true);
+      throw Object.assign(error, { retry: () => answer(ticket, given, words) });
     }
   }
 
-  function showFirst(held, isSettling) {
-    inbox = { ...inbox, tickets: held };
-    tickets.stop(); // what is on its way has them in the old order
-    tickets.show(inbox, isSettling);
-    tickets.later(RENEW_MS);
+  async function undo() {
+    undos++;
+    await revertLast().finally(() => undos--);
+  }
+
+  function showFirst(held, isUnasked) {
+    inbox = { ...inbox, tickets: held, isWaiting: !held.length };
+    tickets.show(inbox, { isUnasked });
     document.getElementById("screen").scrollTo(0, 0);
   }
 
-  function refresh(cause) {
-    const last = ownActions().at(-1);
-    fill(undoing, last ? `Undo takes back: ${last.words}` : "You have nothing to undo.");
-    const follows = isAhead;
-    if (cause !== "others") isAhead = false;
-    if (cause === "own") tickets.stop(); // what is on its way may be from before the action
-    return tickets.refresh(follows ? "others" : cause);
+  function refresh() {
+    drawUndoing();
+    return tickets.refresh(isReturning || !inbox ? "own" : "others");
   }
 
-  // A ticket that comes back by an undo goes in front of the one in view.
-  const letGo = () => (keepsTicket = false);
-  changes.addEventListener("reverted", letGo);
-
   function stop() {
-    changes.removeEventListener("reverted", letGo);
+    listening.abort();
     tickets.stop();
   }
 
-  const tickets = view("Choosing the next ticket…", fetchTickets, draw, { signature, settles });
-  const element = el("div.stack", tickets.element, progress);
-  return { element, refresh, stop };
+  changes.addEventListener("reverted", () => (isReturning = true), { signal: listening.signal });
+  changes.addEventListener("waiting", drawUndoing, { signal: listening.signal });
+  // The buttons are the same for every ticket, so one that comes unasked must not get a key meant for the last.
+  const tickets = view(CHOOSING, fetchTickets, draw, { signature, alwaysSettles: true });
+  return { element: el("div.stack", tickets.element, progress), refresh, stop };
 }
 
 function finished(inbox, onlyChecks) {

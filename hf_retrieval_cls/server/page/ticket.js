@@ -1,20 +1,20 @@
 // One ticket under review, and the buttons that answer it.
 
-import { button, fetchButton, ownActions, revert } from "./actions.js";
+import { attempt, fetchButton, hindrance } from "./actions.js";
 import { explain } from "./api.js";
 import { el, fill, named, quoted } from "./dom.js";
+import { eraseButton } from "./erase.js";
 import { evidence, proposed, verdict, wholeText } from "./evidence.js";
+import { refuse } from "./messages.js";
 import { knownName, pickLabels } from "./picker.js";
 
-/** The buttons are the same for every ticket, and stand above it, so they never move. */
-export function answerBar(ticket, answer, undoing, mayAccept) {
+/** The buttons are the same for every ticket, and stand above it, so they never move. None waits for a save. */
+export function answerBar(ticket, { answer, undo, isUndoing }, undoing) {
   const guess = ticket?.prediction;
   const text = ticket && quoted(ticket.read ?? ticket.text);
   const label = (labels) => answer({ labels }, `Saved ${text} as ${named(labels)}`);
-  const accept = () => mayAccept() && label(proposed(guess));
   const none = () => answer({ instead: "none of these" }, `Saved ${text} as none of these`);
   const skip = () => answer({ instead: "skip" }, `Skipped ${text}`);
-  const undo = () => ownActions().length > 0 && revert(ownActions().at(-1));
 
   /** The dialog closes at once for known classes. A new name may be refused, and then must still be there. */
   async function pick() {
@@ -24,23 +24,34 @@ export function answerBar(ticket, answer, undoing, mayAccept) {
     await saving;
   }
 
-  const key = (kind, name, letter, work, isOffered) =>
-    button(kind, [name, el("kbd", { "aria-hidden": "true" }, letter)], work, {
-      "aria-keyshortcuts": letter,
-      disabled: !isOffered,
-    });
-  const acceptButton = key("button.primary", "Accept", "A", accept, guess);
-  if (ticket && !guess) acceptButton.title = "There is no guess to accept here. Choose the class.";
+  /** `lack` says why the button is not offered, if so. */
+  function key(kind, name, letter, work, lack) {
+    const properties = { type: "button", "aria-keyshortcuts": letter, disabled: Boolean(lack) };
+    const element = el(kind, properties, name, el("kbd", { "aria-hidden": "true" }, letter));
+    const changing = () => (isUndoing() ? "a ticket is being taken back" : hindrance(element));
+    element.whyNot = () => lack || (work !== undo && changing());
+    element.onclick = (event) => {
+      const why = event.detail > 1 ? "a double click counts once" : element.whyNot();
+      if (why) refuse(`A click on ${name}`, why);
+      else attempt(work);
+    };
+    return element;
+  }
+
+  const noTicket = !ticket && "no ticket is in view";
+  const noGuess = noTicket || (!guess && "this ticket shows no guess to accept");
+  const choose = key(guess ? "button" : "button.primary", "Choose", "C", pick, noTicket);
+  choose.ariaHasPopup = "dialog";
   return el(
     "div.answers",
     el(
       "div.keys-row",
       { role: "group", "aria-label": "Your answer" },
-      acceptButton,
-      key(guess ? "button" : "button.primary", "Choose", "C", pick, ticket),
-      key("button", "None of these", "N", none, ticket),
-      key("button", "Skip", "S", skip, ticket),
-      key("button", "Undo", "U", undo, true),
+      key("button.primary", "Accept", "A", () => label(proposed(guess)), noGuess),
+      choose,
+      key("button", "None of these", "N", none, noTicket),
+      key("button", "Skip", "S", skip, noTicket),
+      key("button", "Undo", "U", undo),
     ),
     undoing,
   );
@@ -51,7 +62,7 @@ export function ticketCards(ticket) {
   const text = el("div.stack", wholeText(ticket.text, ticket.text_pair, ticket.read));
 
   async function markWords() {
-    const { prediction } = await explain(ticket.text, ticket.text_pair);
+    const { prediction } = await explain(ticket.text, ticket.text_pair, { words: true });
     fill(text, wholeText(ticket.text, ticket.text_pair, ticket.read, prediction));
   }
 
@@ -72,7 +83,11 @@ export function ticketCards(ticket) {
         : el("div.verdict", ticket.is_check ? check : el("span.muted", "The model has no examples to guess by yet.")),
       text,
       columns.length > 0 && el("dl.cells.small", columns),
-      guess && el("div", fetchButton("button.link", "Mark the words that mattered", markWords)),
+      el(
+        "div.actions.apart",
+        el("span", guess && fetchButton("button.link", "Mark the words that mattered", markWords)),
+        eraseButton("button.link.danger", "Erase this text", ticket.text),
+      ),
     ),
     guess && evidence(guess),
   ];

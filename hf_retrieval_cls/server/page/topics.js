@@ -1,11 +1,13 @@
 // Topics: groups of tickets that may be a class that the model lacks.
 
-import { button, edit } from "./actions.js";
+import { button } from "./actions.js";
 import { read } from "./api.js";
 import { counted, el, empty, listedText, named, number, quoted } from "./dom.js";
+import { edit } from "./edits.js";
 import { noInbox, stillReading } from "./inbox.js";
 import { model } from "./model.js";
 import { classNames, confirmedName } from "./picker.js";
+import { keyed } from "./places.js";
 import { screenOf, view } from "./views.js";
 
 // Only tickets that the person can see are ever added.
@@ -15,6 +17,8 @@ const READING_MS = 500;
 const strays = new Set();
 const typedNames = new Map();
 const opened = new Map();
+// By a member that has been added, the strays that were left out beside it. They go for as long as it is added.
+const leftOut = new Map();
 
 export function topicsScreen() {
   let hasGroups = false;
@@ -26,11 +30,18 @@ export function topicsScreen() {
     // The groups stay as they are while the person works on them.
     const found = await read(`inbox/topics?members=${MOST_MEMBERS}&quick=${hasGroups}`, { signal });
     hasGroups = true;
-    return found;
+    return { ...found, topics: found.topics.map(withoutLeftOut).filter((topic) => topic.members.length) };
   }
 
   const topics = view("Looking for new topics…", fetchTopics, draw);
   return screenOf(topics.element, [topics]);
+}
+
+function withoutLeftOut(topic) {
+  const present = new Set(topic.members.map((member) => member.digest));
+  const gone = new Set([...leftOut].flatMap(([added, others]) => (present.has(added) ? [] : others)));
+  const members = topic.members.filter((member) => !gone.has(member.digest));
+  return { ...topic, members, size: topic.size - (topic.members.length - members.length) };
 }
 
 function draw({ inbox, topics, seen }) {
@@ -45,7 +56,11 @@ function draw({ inbox, topics, seen }) {
     { id: "classes" },
     classNames().map((value) => el("option", { value })),
   );
-  return [el("p.muted", about), names, topics.map((topic, index) => group(topic, index, seen))];
+  return [
+    el("p.muted", about),
+    names,
+    topics.map((topic, index) => keyed(topic.texts[0], topic, group(topic, index, seen))),
+  ];
 }
 
 function group(topic, index, seen) {
@@ -65,7 +80,9 @@ function group(topic, index, seen) {
     const label = await confirmedName(name.value.trim());
     if (!label) return;
     const body = { rows: members.map((one) => one.row), digests: members.map((one) => one.digest), labels: [label] };
-    const words = (counts) => `Saved ${counted(counts.added + counts.relabelled, "text")} as ${named([label])}`;
+    const words = `Saved ${counted(members.length, "text")} as ${named([label])}`;
+    const unticked = topic.members.map((member) => member.digest).filter((digest) => strays.has(digest));
+    leftOut.set(members[0].digest, unticked);
     await edit("POST", "inbox/labels", body, { seen, words });
   }
 
@@ -104,7 +121,12 @@ function group(topic, index, seen) {
   const details = el(
     "details.card",
     { open: opened.get(key) ?? index === 0, ontoggle: () => opened.set(key, details.open) },
-    el("summary", el("b.text", quoted(key, 70)), " ", el("span.muted", counted(topic.size, "ticket"))),
+    el(
+      "summary",
+      el("b.text", quoted(topic.members[0].text, 70)),
+      " ",
+      el("span.muted", counted(topic.size, "ticket")),
+    ),
     el("p.muted.small.text", words, shown, " Untick those that do not belong."),
     el("ul.rows.scrolling", { tabIndex: 0, "aria-label": "Its tickets" }, copies.map(member)),
     !model.read_only && el("div.actions", name, make),

@@ -1,8 +1,9 @@
 // The trainings that the page starts: their progress, and what came of them.
 
-import { button, editorHeader } from "./actions.js";
+import { button } from "./actions.js";
 import { read, send } from "./api.js";
 import { card, counted, dateAndTime, el, number } from "./dom.js";
+import { editorHeader } from "./edits.js";
 import { afterAction, model, readStatus } from "./model.js";
 
 // Nothing is said where the history no longer has the swap.

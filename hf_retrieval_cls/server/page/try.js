@@ -1,8 +1,9 @@
 // Try: type a text, see why it gets its label, and correct it.
 
-import { button, edit } from "./actions.js";
+import { button } from "./actions.js";
 import { explain } from "./api.js";
-import { el, empty, named, quoted } from "./dom.js";
+import { el, empty, fill, named, quoted } from "./dom.js";
+import { edit } from "./edits.js";
 import { evidence, proposed, verdict, wholeText } from "./evidence.js";
 import { model } from "./model.js";
 import { pickLabels } from "./picker.js";
@@ -41,7 +42,7 @@ export function tryScreen() {
 
   async function fetchPrediction(signal) {
     const { text, pair } = asked;
-    return text ? { text, pair, ...(await explain(text, pair, signal)) } : {};
+    return text ? { text, pair, ...(await explain(text, pair, { signal })) } : {};
   }
 
   const result = view("Classifying…", fetchPrediction, draw, { restMs: () => 5000 });
@@ -50,6 +51,17 @@ export function tryScreen() {
   const actions = el("div.actions", el("button.primary", { onclick: classify }, "Classify"), hint);
   const form = el("section.card.stack", first, model.pairs && second, actions);
   return screenOf(el("div.stack", form, result.element), [result], { focus: first });
+}
+
+/** Finding the words that mattered takes many times as long as the label, so their marks follow. */
+function markedText(text, pair, prediction) {
+  const waiting = el("p.muted.small", { "aria-busy": "true" }, "Finding the words that mattered…");
+  const area = el("div.stack", wholeText(text, pair, prediction.read), waiting);
+  explain(text, pair, { words: true }).then(
+    (found) => fill(area, wholeText(text, pair, prediction.read, found.prediction)),
+    () => waiting.remove(),
+  );
+  return area;
 }
 
 function draw({ text, pair, prediction, seen }) {
@@ -68,12 +80,7 @@ function draw({ text, pair, prediction, seen }) {
     button("button", "It is right: remember it", () => remember(proposed(prediction))),
   );
   return [
-    el(
-      "section.card.stack",
-      !model.read_only && actions,
-      verdict(prediction),
-      wholeText(text, pair, prediction.read, prediction),
-    ),
+    el("section.card.stack", !model.read_only && actions, verdict(prediction), markedText(text, pair, prediction)),
     evidence(prediction),
   ];
 }

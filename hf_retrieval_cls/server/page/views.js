@@ -1,54 +1,55 @@
 // A part of a screen that shows what the server says, and keeps up with it.
 
 import { busy, el, failed, fill } from "./dom.js";
+import { redraw } from "./places.js";
 
-// After someone else's edit has moved things, presses are passed over for so long. They were meant for what was there.
-export const SETTLING_MS = 500;
+// After a control has changed unasked, presses are refused for so long. They were meant for what was there.
+const SETTLING_MS = 500;
 const RETRY_MS = 2000;
+const HELD_MS = 1000;
 
 /**
- * `load(signal)` gets the data, and `draw(data)` gives its elements. The `refresh(cause)` that is returned
- * has the cause "own" after this person's action, and "others" when it only follows. Then it redraws only what has
- * changed, no sooner than `restMs(data)` after the last time, and a failure leaves what is there. Of calls that overlap, the last one counts.
- * `signature` says what counts as a change, and `settles(old, new)` whether one may have moved a button.
+ * `load(signal)` gets the data, and `draw(data)` gives its elements. The `refresh(cause)` that is returned has the
+ * cause "own" after this person's action, and "others" when it only follows. Then it redraws only where the
+ * `signature` has changed, no sooner than `restMs(data)` after the last time, and a failure leaves what is there.
  */
-export function view(waiting, load, draw, { restMs = () => 0, signature = withoutVersion, settles = () => true } = {}) {
+export function view(waiting, load, draw, { restMs = () => 0, signature = withoutVersion, alwaysSettles } = {}) {
   const element = el("div.stack");
   let controller;
   let drawn; // the signature of what is shown
   let last;
   let followAt = 0;
+  let isBehind = false; // something has changed while it was loading
   let timer;
 
   async function refresh(cause = "own") {
     const isFollowing = cause === "others" && drawn !== undefined;
-    clearTimeout(timer);
-    if (cause === "others" && (controller || Date.now() < followAt)) return later(Math.max(300, followAt - Date.now()));
-    controller?.abort();
+    if (cause === "others" && controller) return void (isBehind = true);
+    if (cause === "others" && Date.now() < followAt) return later(followAt - Date.now());
+    stop();
     const { signal } = (controller = new AbortController());
-    if (!element.firstChild) fill(element, busy(waiting));
+    if (drawn === undefined && !element.firstChild) fill(element, busy(waiting));
     if (!isFollowing) element.ariaBusy = "true";
     try {
       const data = await load(signal);
       followAt = Date.now() + restMs(data);
       if (!signal.aborted && !(isFollowing && signature(data) === drawn))
-        show(data, isFollowing && settles(last, data));
+        show(data, { isFollowing, isUnasked: isFollowing && alwaysSettles });
     } catch (error) {
       if (!signal.aborted && !isFollowing) fail(error);
     }
-    if (!signal.aborted) controller = null;
+    if (signal.aborted) return;
+    controller = null;
+    if (isBehind) later(0);
   }
 
-  function show(data, isSettling = false) {
-    // The focused button is replaced with the rest, so the keyboard goes on from the one that takes its place.
-    const controls = () => [...element.querySelectorAll("button, input")];
-    const place = controls().indexOf(document.activeElement);
-    drawn = signature(data);
+  function show(data, { isFollowing = false, isUnasked = false } = {}) {
+    const outcome = redraw(element, () => draw(data), isFollowing);
+    drawn = outcome === "held" ? null : signature(data);
     last = data;
-    fill(element, draw(data));
-    controls()[place]?.focus({ preventScroll: true });
-    element.ariaBusy = isSettling ? "true" : null;
-    if (isSettling) setTimeout(() => last === data && (element.ariaBusy = null), SETTLING_MS);
+    if (outcome === "held") later(HELD_MS);
+    element.ariaBusy = isUnasked || outcome === "changed" ? "true" : null;
+    if (element.ariaBusy) setTimeout(() => last === data && (element.ariaBusy = null), SETTLING_MS);
   }
 
   function fail(error) {
@@ -67,6 +68,7 @@ export function view(waiting, load, draw, { restMs = () => 0, signature = withou
   function stop() {
     controller?.abort();
     controller = null;
+    isBehind = false;
     clearTimeout(timer);
   }
 

@@ -4,6 +4,7 @@ A row is done when the memory has its text, so progress needs no record of its o
 """
 
 import hashlib
+import re
 import threading
 import time
 from collections import Counter
@@ -31,6 +32,7 @@ from ...memory.memory import Memory
 from ...memory.rows import Encoded
 from ...memory.timeline import EditConflict
 from ...review.pool import Pool, read_pool, rows_by_digest
+from ...review.sheets import PREDICTION_COLUMNS
 from ...review.suggestions import Ranking, Suggestion, by_doubt, suggestions
 from ...review.topics import Topic
 from ...storage.collected import Collected, State
@@ -40,6 +42,11 @@ from ..notes import notes_for_the_page
 from ..served import ServedModel, SharedValue
 
 REPLACED = "Nothing was saved, since the inbox has been replaced and no longer has the text that you saw."
+COLLECTED_INBOX = "collected"
+INHERITED_COLUMN = "inherited_label"
+_ADDED_COLUMN = re.compile(rf"({'|'.join([*PREDICTION_COLUMNS, INHERITED_COLUMN])})(_\d+)?")
+# Figures on an inbox are of a random sample of at most so many texts.
+MOST_COUNTED = 2000
 # After an edit, so many of the most doubtful rows are ranked at once. All the rest follow in the background.
 _FRONT = 100
 _EDITS_BETWEEN_RANKINGS = 10
@@ -84,11 +91,12 @@ class Inbox:
         self.places = {number: place for place, number in enumerate(self.numbers)}
         self.digests = [row.digest for row in rows]
         self.place_of = {digest: place for place, digest in reversed(list(enumerate(self.digests))) if rows[place].text}
+        self.copies = Counter(self.digests)
         self.id = inbox_id(self.digests)
         self.sample: Collection[int] = self.numbers  # the rows that stand for the traffic
         self.other_columns: list[Column] = []  # those that the model does not read
         self.topics = SharedValue[list[Topic]]()
-        self.counts = SharedValue[tuple[list[Count], float | None]]()
+        self.counts = SharedValue[list[Count]]()
         self._preparation: _Preparation | None = None
         self._lock = threading.Lock()
         self._ranking = threading.Lock()
@@ -99,7 +107,7 @@ class Inbox:
     def of_file(cls, path: str, reading: JsonObject, model: str, name: str | None = None) -> "Inbox":
         table, columns, rows = read_pool(path, read_options(reading, Source(model).fields()))
         inbox = cls(name or Path(path).name, table, rows)
-        inbox.other_columns = columns.others
+        inbox.other_columns = [column for column in columns.others if column.position not in inbox.added_columns]
         return inbox
 
     @classmethod
@@ -112,7 +120,7 @@ class Inbox:
             for one, (number, cells) in zip(kept, table.rows, strict=True)
         ]
         inbox = cls(table.name, table, rows, [one.id for one in kept])
-        inbox.id = "collected"  # it grows, and stays one inbox
+        inbox.id = COLLECTED_INBOX  # it grows, and stays one inbox
         inbox.sample = {one.id for one in collected.texts("sample")}
         return inbox
 
@@ -132,6 +140,15 @@ class Inbox:
         inbox.other_columns = self.other_columns
         self.close()
         return inbox
+
+    @cached_property
+    def added_columns(self) -> set[int]:
+        """The positions of the columns that an earlier download, or `predict --keep-columns`, has added."""
+        names = self.table.columns
+        if PREDICTION_COLUMNS[0] not in names:
+            return set()
+        first = names.index(PREDICTION_COLUMNS[0])
+        return {position for position, name in enumerate(names) if position >= first and _ADDED_COLUMN.fullmatch(name)}
 
     @cached_property
     def draw(self) -> list[Drawn]:
@@ -202,8 +219,8 @@ class Inbox:
         held = {self.digests[place] for place in after}
         return [one for one in found if self.digests[one["row"]] not in held][:count]
 
-    def chosen(self, numbers: Sequence[int], digests: Sequence[str] | None) -> list[Row]:
-        """Return these rows, which must have the texts that the person saw, if `digests` name those."""
+    def chosen(self, numbers: Sequence[int], digests: Sequence[str] | None) -> list[int]:
+        """Return the places of these rows, which must have the texts that the person saw, if `digests` name those."""
         if digests is not None:
             if len(digests) != len(numbers):
                 raise UsageError(f"There are {len(digests)} digests for {len(numbers)} rows. Give one each.")
@@ -213,7 +230,7 @@ class Inbox:
         for index, number in enumerate(numbers):
             if not (number in self.places and self.rows[self.places[number]].text):
                 raise UsageError(f"rows[{index}]: the inbox has no text in the row {number}. Give one that it lists.")
-        return [self.rows[self.places[number]] for number in numbers]
+        return [self.places[number] for number in numbers]
 
     def close(self) -> None:
         self._is_closed = True
@@ -273,6 +290,7 @@ class Inboxes:
         self._collected = collected
         self._lock = threading.Lock()
         self._uploaded: tuple[UploadedInbox, Inbox] | None = None
+        self._read_for: str | None = None  # the model whose columns the upload was read by
         self._of_collected: Inbox | None = None
         self._state = State(None, (0, ""))
         self._read_at = 0.0
@@ -290,14 +308,16 @@ class Inboxes:
             return Path(upload["file"]).parent.name
         if self.of_file:
             return self.of_file.id
-        return "collected" if self._collected else None
+        return COLLECTED_INBOX if self._collected else None
 
     def current(self, holding: Sequence[int] = ()) -> Inbox:
         with self._lock:
             upload = self.upload()
-            if self._uploaded and self._uploaded[0] != upload:
+            origin = None if self._served.is_empty else self._served.model.provenance.origin
+            if self._uploaded and (self._uploaded[0], self._read_for) != (upload, origin):
                 self._uploaded[1].close()
                 self._uploaded = None
+            self._read_for = origin
             if upload:
                 inbox = self._uploaded[1] if self._uploaded else self._read(upload)
                 self._uploaded = (upload, inbox.without(self._served.purged))
@@ -307,7 +327,7 @@ class Inboxes:
                 return self.of_file
             if self._collected:
                 return self._caught_up(self._collected, holding)
-        raise HTTPException(404, "This server has no inbox. Upload one, or start it with --inbox FILE or --collect.")
+        raise HTTPException(404, "There is no inbox. Upload one first.")
 
     def start_encoding(self, model: Classifier) -> None:
         """Get a file's texts ready before anyone asks. A file that cannot be read must not keep a server down."""

@@ -1,32 +1,33 @@
 """The routes of the inbox: its tickets and their answers, its topics, its counts and its download."""
 
-import io
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Annotated, Literal
+from urllib.parse import quote
 
 from fastapi import HTTPException, Query, Response
 from fastapi.concurrency import run_in_threadpool
 
-from ...data.writing import write_table
 from ...evaluation.counts import Count as ClassCount
 from ...evaluation.counts import Tally
 from ...inference.classifier import Classifier
 from ...inference.scorer import Scorer
 from ...review.applying import apply_changes
 from ...review.pool import Pool, described_row, rows_by_digest
-from ...review.sheets import PREDICTION_COLUMNS, WiderTable, reviewed_cells
 from ...review.topics import Topic, topics
 from ...support import JsonObject, UsageError, muted
 from ..bodies import Count, InboxLabels, InboxRows, TicketAnswer
 from ..editing.conflicts import Subject
 from ..editing.memory_routes import apply_rows, label_set
 from ..editing.protocol import EditAttempt
+from ..served import Frozen
 from ..worker import ThisWorker, current_router
-from .inbox import Inbox, Inboxes
+from .answers import Answers
+from .download import sheet_of
+from .inbox import MOST_COUNTED, Inbox, Inboxes
 from .tickets import Tickets
 
-MOST_COUNTED = 2000
+NOTES_HEADER = "X-Notes"
 _MEDIA_TYPES = {"csv": "text/csv", "xlsx": "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet"}
 
 inbox_routes = current_router("The inbox", "/inbox")
@@ -34,9 +35,12 @@ inbox_routes = current_router("The inbox", "/inbox")
 
 @inbox_routes.get("/tickets")
 def tickets(
-    worker: ThisWorker, reviewer: Annotated[str, Query(min_length=1, max_length=100)], only_checks: bool = False
+    worker: ThisWorker,
+    reviewer: Annotated[str, Query(min_length=1, max_length=100)],
+    only_checks: bool = False,
+    count: Annotated[int, Query(ge=1, le=10)] = 2,
 ) -> JsonObject:
-    """Gives the progress, and `tickets` that no other `reviewer` gets for as long as this one keeps asking.
+    """Gives the progress, and a `count` of `tickets` that no other `reviewer` gets while this one keeps asking.
 
     A ticket has its whole `text`, what was `read` of it and its other `columns`. One that `is_check` was drawn at
     random, and has no `prediction`. While the inbox is being encoded, there are only checks.
@@ -46,8 +50,9 @@ def tickets(
     found = Tickets(inbox, model, worker.desk)
     progress = inbox.progress(model, found.skipped)
     name = None if worker.served.read_only else reviewer
+    can_choose = progress["is_ready"] or only_checks
     return progress | {
-        "tickets": found.handed_to(name, only_checks=only_checks) if progress["is_ready"] or only_checks else [],
+        "tickets": found.handed_to(name, only_checks=only_checks, count=count) if can_choose else [],
         "with_colleagues": found.with_colleagues(name),
     }
 
@@ -64,9 +69,10 @@ async def answer(worker: ThisWorker, body: TicketAnswer, edit: EditAttempt) -> J
         if body.instead == "skip":
             found.skip(body.ticket)
             return {}
-        changes = found.changes(body.ticket, labels)
+        is_check = body.ticket in found.inbox.drawn_by_key
+        changes = found.changes(body.ticket, labels, worker.watcher.differs_after(found.inbox) if is_check else None)
         with muted():  # those on stale figures, which follow by themselves here
-            apply_changes(model._parts, changes, measures=False)
+            apply_changes(model._parts, changes, measures=False, known=found.known_keys(body.ticket))
         return changes.counts()
 
     # A check's key is more than a digest, and matches none here: a text may be checked several times.
@@ -87,8 +93,11 @@ async def label_rows(worker: ThisWorker, body: InboxLabels, edit: EditAttempt) -
     labels = label_set(worker.model, body.labels, "labels")
 
     def label(model: Classifier) -> JsonObject:
-        rows = worker.inboxes.current(body.rows).chosen(body.rows, body.digests)
-        return apply_rows(model, [replace(row, labels=labels) for row in rows], "rows")
+        inbox = worker.inboxes.current(body.rows)
+        places = inbox.chosen(body.rows, body.digests)
+        rows = [(place, replace(inbox.rows[place], labels=labels)) for place in places]
+        changes = Answers(inbox, model._parts.store.memory).changes(model._parts, rows, "rows[{}]".format)
+        return apply_rows(model, changes, [row for _, row in rows])
 
     return await edit.make(Subject(digests=await _digests(worker.inboxes, body), labels=labels), label)
 
@@ -98,7 +107,8 @@ async def skip_rows(worker: ThisWorker, body: InboxRows, edit: EditAttempt) -> N
     """Leaves rows out of the tickets."""
 
     def skip(model: Classifier) -> None:
-        keys = [row.digest for row in worker.inboxes.current(body.rows).chosen(body.rows, body.digests)]
+        inbox = worker.inboxes.current(body.rows)
+        keys = [inbox.digests[place] for place in inbox.chosen(body.rows, body.digests)]
         worker.desk.mark("skip", keys, model._parts.store.memory.last_entry_id, is_set=True)
 
     await edit.make(Subject(digests=await _digests(worker.inboxes, body)), skip)
@@ -136,29 +146,30 @@ def list_topics(worker: ThisWorker, quick: bool = False, members: Count = 2**31)
 
 @inbox_routes.get("/counts")
 def counts(worker: ThisWorker) -> JsonObject:
-    """Gives the `counts` as `count` does, of a random 2,000 of the `texts` at most; that many were `counted`.
-
-    `routed` is the share of those that gets a label, among the ones that nobody has labelled.
-    """
+    """Gives the `counts` as `count` does, of a random 2,000 of the `texts` at most; that many were `counted`."""
     inbox = worker.inboxes.current()
     pool = _encoded(inbox, worker.model)
     model = worker.model
     places = [drawn.place for drawn in inbox.draw[:MOST_COUNTED]]
-    found, routed = inbox.counts.of(model._parts.store.memory, lambda: _counted(model._parts.scorer(), pool, places))
-    return {"counts": found, "routed": routed, "texts": len(inbox.draw), "counted": len(places)}
+    found = inbox.counts.of(model._parts.store.memory, lambda: _counted(model._parts.scorer(), pool, places))
+    return {"counts": found, "texts": len(inbox.draw), "counted": len(places)}
 
 
 @inbox_routes.get("/table.{suffix}")
 def download(worker: ThisWorker, suffix: Literal["xlsx", "csv"]) -> Response:
-    """Gives the inbox as `predict --keep-columns` writes it, with the labels given so far under `correction`."""
+    """Gives the inbox as `predict --keep-columns` writes it, with each row's own answer under `correction`.
+
+    The header `X-Notes` says, percent-encoded, where the file differs from the cells.
+    """
     inbox = worker.inboxes.current()
-    wider = WiderTable.of(inbox.table, PREDICTION_COLUMNS)
-    pool = _encoded(inbox, worker.model)
-    file = io.BytesIO()
-    records = map(wider.record, pool.rows, reviewed_cells(worker.model._parts.scorer(), pool))
-    write_table(records, dict(zip(wider.keys, wider.headers, strict=True)), f".{suffix}", file)
-    headers = {"Content-Disposition": f'attachment; filename="labelled.{suffix}"'}
-    return Response(file.getvalue(), headers=headers, media_type=_MEDIA_TYPES[suffix])
+    model = worker.model
+    parts = Frozen(model)._parts
+    with muted() as notes:
+        sheet = sheet_of(
+            inbox, _encoded(inbox, model), parts.scorer(), Answers(inbox, parts.store.memory), f".{suffix}"
+        )
+    headers = {"Content-Disposition": f'attachment; filename="labelled.{suffix}"', NOTES_HEADER: quote(" ".join(notes))}
+    return Response(sheet, headers=headers, media_type=_MEDIA_TYPES[suffix])
 
 
 def _encoded(inbox: Inbox, model: Classifier) -> Pool:
@@ -183,12 +194,9 @@ def _topic_record(inbox: Inbox, topic: Topic, places: list[int], most: int) -> J
     return {**topic, "size": len(places), "rows": [inbox.numbers[place] for place in places], "members": members}
 
 
-def _counted(scorer: Scorer, pool: Pool, places: Sequence[int]) -> tuple[list[ClassCount], float | None]:
+def _counted(scorer: Scorer, pool: Pool, places: Sequence[int]) -> list[ClassCount]:
     if not (places and len(scorer.memory)):
-        return [], None
+        return []
     tally = Tally(scorer)
     tally.add([pool.rows[place] for place in places], pool.encoded.take(places))
-    known = rows_by_digest(scorer.memory)
-    unlabelled = [place for place in places if pool.digests[place] not in known]
-    routed = sum(not found.abstained for found in scorer.predictions(pool.encoded.take(unlabelled)))
-    return tally.counts(), routed / len(unlabelled) if unlabelled else None
+    return tally.counts()

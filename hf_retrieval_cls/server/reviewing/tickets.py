@@ -11,31 +11,31 @@ from functools import cached_property
 from itertools import islice
 
 from ...data.sources import Row
+from ...evaluation.drift import draw_after
 from ...evaluation.estimate import unseen_checks
 from ...inference.classifier import Classifier
 from ...memory.draws import draw_day, draw_name
 from ...memory.inputs import is_blank
 from ...memory.labels import LabelSet
 from ...memory.memory import Memory
-from ...memory.rows import Origin
+from ...memory.rows import Encoded, Origin
 from ...memory.timeline import EditConflict, cite_entry
-from ...review.applying import Changes, changes_for
+from ...review.applying import Changes
 from ...review.pool import described_row, rows_by_digest
 from ...storage.collected import today
 from ...storage.desk import Claims, Desk
 from ...support import JsonObject
+from .answers import NONE_OF_THESE, Answers
 from .inbox import REPLACED, Drawn, Inbox
 
 # So many checks make a good measure, while they are no older than so many days.
 ENOUGH_CHECKS = 150
 FRESH_DAYS = 30
-NONE_OF_THESE = "None of these"
 # One ticket in so many is a check, until there are enough and after that.
 _EVERY_WHILE_LACKING = 2
 _EVERY_LATER = 5
-# A reviewer holds the ticket in view and the next, which can then be shown at once. Undoing may open more of theirs.
-_HELD = 2
-_MOST_HELD = 4
+# Undoing opens a reviewer's earlier tickets again, of which so many are held beside the others.
+_MOST_REOPENED = 2
 _SPARE = 4  # candidates, for when other reviewers claim some meanwhile
 
 
@@ -54,20 +54,20 @@ class Tickets:
         self.skipped = desk.marked("skip")
         self._desk = desk
 
-    def handed_to(self, reviewer: str | None, *, only_checks: bool) -> list[JsonObject]:
-        """Return a reviewer's tickets, which nobody else then gets. Without a reviewer, none is reserved."""
+    def handed_to(self, reviewer: str | None, *, only_checks: bool, count: int) -> list[JsonObject]:
+        """Return so many tickets for a reviewer, which nobody else then gets. Without a reviewer, none is reserved."""
         claims = self._desk.claims(reviewer or "")
-        held = self._held(claims, only_checks)
-        doubtful = [] if only_checks or len(held) >= _HELD else self._doubtful(claims, held)
+        held = self._held(claims, only_checks, count)
+        doubtful = [] if only_checks or len(held) >= count else self._doubtful(claims, held, count)
         checks = self.inbox.draw if only_checks else self._mixed_in_checks
         every = _EVERY_WHILE_LACKING if fresh_checks(self.memory) < ENOUGH_CHECKS else _EVERY_LATER
 
         def choose(claims: Claims) -> list[str]:
-            keys = self._held(claims, only_checks)
+            keys = self._held(claims, only_checks, count)
             taken = claims.others.union(keys)
             by_doubt = (key for key in doubtful if key not in taken)
             by_lot = (drawn.key for drawn in filter(self._is_open_check, checks) if drawn.key not in taken)
-            for turn in range(claims.turn, claims.turn + _HELD - len(keys)):
+            for turn in range(claims.turn, claims.turn + count - len(keys)):
                 first, second = (by_lot, by_doubt) if turn % every == 1 else (by_doubt, by_lot)
                 if key := next(first, None) or next(second, None):
                     keys.append(key)
@@ -97,8 +97,11 @@ class Tickets:
             raise self._answered_already(row)
         self._desk.mark("skip", [key], self.memory.last_entry_id, is_set=True)
 
-    def changes(self, key: str, labels: LabelSet | None) -> Changes:
-        """Work out what an answer asks for. No labels at all mean "none of these", which may be a new class."""
+    def changes(self, key: str, labels: LabelSet | None, differs_after: str | None) -> Changes:
+        """Work out what an answer asks for. No labels at all mean "none of these", which may be a new class.
+
+        Where the inbox differs from the checks, `differs_after` is the day of the newest of those.
+        """
         memory = self.memory
         none_label = None
         if labels is None and memory.multi_label:
@@ -106,19 +109,27 @@ class Tickets:
         elif labels is None:
             none_label = NONE_OF_THESE if memory.none_label is None else memory.none_label
             labels = (none_label,)
-        row = replace(self.inbox.rows[self._place_of(key)], labels=labels, origin=Origin())
+        place = self._place_of(key)
+        row = replace(self.inbox.rows[place], labels=labels, origin=Origin())
+        answers = Answers(self.inbox, memory)
         drawn = self.inbox.drawn_by_key.get(key)
         if drawn is None:
-            return replace(changes_for(self.model._parts, [row], lambda _: "The ticket"), none_label=none_label)
+            return replace(
+                answers.changes(self.model._parts, [(place, row)], lambda _: "The ticket"), none_label=none_label
+            )
         if key in self.skipped:
             raise EditConflict("Nothing was saved, since someone has skipped this check. Bring it back to answer it.")
         if self._copies_ahead(drawn) < 0:
             raise self._answered_already(row)
         # The size tells the estimate how many were drawn and skipped.
         size = f" of {self._answered.total() + self.skipped_checks + 1}" if self.skipped_checks else ""
-        row = replace(row, origin=Origin("check", f"{today()} #{self.inbox.id}{size}"))
-        is_taken = any(str(example.id) == str(row.id) for example in memory.examples)
-        return Changes(added=[replace(row, id=None) if is_taken else row], none_label=none_label)
+        origin = Origin("check", draw_after(today(), differs_after, self.inbox.id) + size)
+        return Changes(added=[replace(row, id=answers.free_id(place), origin=origin)], none_label=none_label)
+
+    def known_keys(self, key: str) -> Encoded | None:
+        """Return what the encoder has made of a ticket's text, unless the inbox is still being encoded."""
+        pool = self.inbox.pool(self.model)
+        return pool.encoded.take([self._place_of(key)]) if pool else None
 
     def _place_of(self, key: str) -> int:
         drawn = self.inbox.drawn_by_key.get(key)
@@ -164,11 +175,11 @@ class Tickets:
     def _is_open_check(self, drawn: Drawn) -> bool:
         return drawn.key not in self.skipped and self._copies_ahead(drawn) == 0
 
-    def _held(self, claims: Claims, only_checks: bool) -> list[str]:
+    def _held(self, claims: Claims, only_checks: bool, count: int) -> list[str]:
         keys = (key for key in claims.own if self.is_open(key) and (key in self.inbox.drawn_by_key or not only_checks))
-        return list(islice(keys, _MOST_HELD))
+        return list(islice(keys, count + _MOST_REOPENED))
 
-    def _doubtful(self, claims: Claims, held: list[str]) -> list[str]:
+    def _doubtful(self, claims: Claims, held: list[str], count: int) -> list[str]:
         inbox = self.inbox
         pool = inbox.pool(self.model)
         if pool is None:
@@ -178,19 +189,18 @@ class Tickets:
         places = []
         if len(self.memory.for_scoring()):
             after = [inbox.place_of[key] for key in held if key in inbox.place_of]
-            places = [one["row"] for one in inbox.most_doubtful(self.model, pool, _HELD + _SPARE, without, after)]
+            places = [
+                one["row"] for one in inbox.most_doubtful(self.model, pool, count - len(held) + _SPARE, without, after)
+            ]
         # Without examples there is no ranking, and it leaves out the texts that look like none of the classes.
-        places = places or inbox.open_places(self.memory, without)[: _HELD + _SPARE].tolist()
+        places = places or inbox.open_places(self.memory, without)[: count - len(held) + _SPARE].tolist()
         return list(dict.fromkeys(inbox.digests[place] for place in places))
 
     def _described(self, key: str) -> JsonObject:
         inbox = self.inbox
         place = self._place_of(key)
         row = inbox.rows[place]
-        if pool := inbox.pool(self.model):
-            encoded = pool.encoded.take([place])
-        else:
-            encoded = self.model._parts.encoder.encode([row.text], [row.text_pair])
+        encoded = self.known_keys(key) or self.model._parts.encoder.encode([row.text], [row.text_pair])
         scorer = self.model._parts.scorer()
         is_check = key in inbox.drawn_by_key
         has_guess = not is_check and len(scorer.memory) > 0

@@ -1,0 +1,121 @@
+"""How much of some texts a model routes, and whether its checks can speak for them. Neither needs a label.
+
+The summary of `predict`, the server's status, its metrics and its page all take this from `Traffic.standing`.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Literal, TypedDict
+
+import numpy as np
+
+from ..inference.prediction import Prediction
+from ..inference.scorer import Scorer
+from ..memory.rows import Encoded
+from ..support import muted, quote_value
+from .drift import FALSE_ALARMS, LEAST_CHECKS, p_values
+from .estimate import counted_checks
+
+_MOST_NAMED = 3
+
+
+class Difference(TypedDict):
+    """A share that differs between the texts and the checks by more than chance."""
+
+    kind: Literal["abstained", "unfamiliar", "label"]
+    label: str | None
+    texts: float
+    checks: float
+
+
+class Standing(TypedDict):
+    texts: int
+    routed: float  # the share that gets a label
+    is_withdrawn: bool  # the checks are not of these texts, so they promise nothing here
+    differences: list[Difference]
+
+
+class Traffic:
+    """Adds up what a model says of some texts, in columns: abstained, unfamiliar, and one for each class."""
+
+    def __init__(self, scorer: Scorer) -> None:
+        memory = scorer.memory
+        self._scorer = scorer
+        self._texts = 0
+        self._routed = 0
+        self._columns = {label: column for column, label in enumerate(memory.labels, 2)}
+        self._hits = np.zeros(2 + len(memory.classes), int)
+        examples = memory.examples if memory.is_measured_on_checks else ()
+        self._row_of = {example.digest: row for row, example in enumerate(examples) if example.digest}
+        self._known: Counter[int] = Counter()  # how often the text of each of the memory's rows has come
+
+    def add(self, digests: Iterable[str], predictions: Sequence[Prediction]) -> None:
+        answered = [found for found in predictions if not found.blank]
+        self._texts += len(answered)
+        self._routed += sum(not found.abstained for found in answered)
+        if not self._row_of:
+            return
+        for digest, found in zip(digests, predictions, strict=True):
+            if digest in self._row_of:
+                self._known[self._row_of[digest]] += 1
+            elif not found.blank:
+                self._hits[0] += found.abstained
+                self._hits[1] += found.unfamiliar
+                for label in found.labels:
+                    self._hits[self._columns[label]] += 1
+
+    def standing(self) -> Standing | None:
+        """Return None where there was no text."""
+        if not self._texts:
+            return None
+        differences = self._differences() if self._row_of else []
+        routed = self._routed / self._texts
+        return {"texts": self._texts, "routed": routed, "is_withdrawn": bool(differences), "differences": differences}
+
+    def _differences(self) -> list[Difference]:
+        memory = self._scorer.memory
+        with muted():  # measuring has given the warnings
+            checks = counted_checks(memory).tolist()
+        if not checks:
+            return []
+        of_checks = self._left_out(Counter(checks))
+        of_texts = self._hits + self._left_out(self._known)
+        chances = p_values(of_checks, len(checks), of_texts, self._texts)
+        # Abstentions, unfamiliar texts and the classes each get a third of the false alarms.
+        chances *= 3
+        chances[2:] *= max(1, np.count_nonzero(of_checks[2:] + of_texts[2:]))
+        return [
+            Difference(
+                kind="abstained" if column == 0 else "unfamiliar" if column == 1 else "label",
+                label=str(memory.labels[column - 2]) if column >= 2 else None,
+                texts=float(of_texts[column] / self._texts),
+                checks=float(of_checks[column] / len(checks)),
+            )
+            for column in np.argsort(chances).tolist()
+            if chances[column] < FALSE_ALARMS
+        ]
+
+    def _left_out(self, times: Counter[int]) -> np.ndarray:
+        """Add up the answers to rows of the memory. Each is scored without itself, or it would only find its label."""
+        memory = self._scorer.memory
+        if not times:
+            return np.zeros_like(self._hits)
+        hits = []
+        for block in self._scorer.answers(Encoded.of_rows(memory.rows.take(list(times))), leave_out=True):
+            given = block.given & ~memory.is_none
+            hits.append(np.column_stack([~given.any(1), block.unfamiliar, given]))
+        return np.array(list(times.values())) @ np.concatenate(hits)
+
+
+def describe_withdrawal(standing: Standing, name: str) -> str:
+    """Say why the checks promise nothing for these texts. `name` is how the sentence calls them."""
+    shares = []
+    for difference in standing["differences"][:_MOST_NAMED]:
+        verb = {"abstained": "get no label", "unfamiliar": "are unlike the examples"}.get(difference["kind"])
+        verb = verb or f"get {quote_value(difference['label'])}"
+        shares.append(f"{difference['texts']:.0%} {verb}, against {difference['checks']:.0%} of the checks")
+    evidence = f" Judged as new texts, {'; '.join(shares)}." if shares else ""
+    return (
+        f"The texts of {name} differ from the checks by more than chance, and {standing['routed']:.0%} of them get a "
+        f"label.{evidence} Nothing is promised for them until they have {LEAST_CHECKS} checks of their own."
+    )

@@ -1,0 +1,72 @@
+"""A labelled table, or a sheet with corrections, that is uploaded to a model which exists."""
+
+from collections import Counter
+from dataclasses import replace
+from itertools import chain
+from pathlib import Path
+
+from ...data.examples import Examples
+from ...data.origins import looks_reviewed, read_labels
+from ...data.table import read_options
+from ...loading import Model
+from ...memory.erasing import describe_erased
+from ...memory.labels import ClassIndex
+from ...memory.rows import Encoded
+from ...review.applying import Changes
+from ...support import JsonObject, UsageError, muted
+from ..reviewing.answers import Answers, class_for_none
+from ..reviewing.inbox import Inbox
+from ..served import ServedModel
+
+
+class NoLabels(UsageError):
+    """No row of the table has a label."""
+
+
+class LabelledTable:
+    def __init__(self, path: Path, name: str, reading: JsonObject, served: ServedModel) -> None:
+        memory = served.model._parts.store.memory
+        with muted():  # the second reading gives the same notes
+            self._table = Inbox.of_file(str(path), reading, served.name, name)
+        options = read_options({"multi_label": memory.multi_label} | reading, memory.fields)
+        is_sheet = looks_reviewed(self._table.table.columns)
+        self.examples, _ = read_labels(path, options, memory.labels, None, is_sheet=is_sheet)
+        if not self.examples:
+            raise NoLabels(f"{name} has no label to save. Fill in its correction column, and upload it again.")
+
+    def changes(self, model: Model) -> Changes:
+        memory = model._parts.store.memory
+        places = {row.number: place for place, row in enumerate(self._table.rows)}
+        rows = [(places[row.number], row) for row in self.examples.rows]
+        for _, row in rows:
+            memory.space.checked(row.labels, self._place(row.number))
+        changes = Answers(self._table, memory).changes(model._parts, rows, self._place)
+        if memory.none_label is None and not memory.multi_label:
+            return replace(changes, none_label=class_for_none([label for row in changes.added for label in row.labels]))
+        return changes
+
+    def summary(self, model: Model) -> JsonObject:
+        """Say what saving it would do."""
+        changes = self.changes(model)
+        known = ClassIndex(model.labels)
+        new_classes = [label for label in self.examples.classes if known.find(label) is None]
+        notes = [describe_erased(changes.erased)] if changes.erased else []
+        return described_labels(self.examples) | changes.counts() | {"new_classes": new_classes, "notes": notes}
+
+    def encoded(self, model: Model) -> Encoded:
+        rows = self.changes(model).added
+        return model._parts.encoder.encode([row.text for row in rows], [row.text_pair for row in rows])
+
+    def _place(self, number: int) -> str:
+        return f"{self._table.name}, {self.examples.unit} {number}"
+
+
+def described_labels(examples: Examples) -> JsonObject:
+    """Name the columns that the labels are from, and give the classes with their sizes, the largest first."""
+    sizes = Counter(chain.from_iterable(examples.labels)).most_common()
+    return {
+        "label_columns": list(examples.fields.label) if examples.fields else [],
+        "multi_label": examples.multi_label,
+        "classes": [label for label, _ in sizes],
+        "class_sizes": [size for _, size in sizes],
+    }

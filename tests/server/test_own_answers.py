@@ -1,0 +1,130 @@
+"""Each row of an inbox keeps its own answer, through downloads and uploads; and starting again."""
+
+import csv
+import io
+import mimetypes
+import random
+
+import pytest
+
+from hf_retrieval_cls import load
+from tests.serving import client_of, eventually, tickets
+from tests.support import LABELS, instant, tagged_rows, toy_rows, write_lines
+
+
+def sheet(client):
+    eventually(lambda: client.get("/inbox").json()["is_ready"])
+    return list(csv.DictReader(io.StringIO(client.get("/inbox/table.csv").content.decode("utf-8-sig"))))
+
+
+def as_csv(rows):
+    writer = csv.DictWriter(file := io.StringIO(), rows[0])
+    writer.writeheader()
+    writer.writerows(rows)
+    return file.getvalue().encode()
+
+
+def upload(client, kind, rows, **query):
+    return client.put(f"/uploads/{kind}", params={"name": "table.csv", **query}, content=as_csv(rows))
+
+
+@pytest.mark.parametrize("ids", ["none", "own", "taken"])
+def test_whatever_the_order_each_row_has_the_last_answer_that_it_was_given(exported, tmp_path, ids):
+    generator = random.Random(ids)
+    texts = ["no piano"] * 4 + ["a drum"] * 3 + ["my band"]
+    names = {"none": [None] * 8, "own": [f"R-{n}" for n in range(8)], "taken": range(8)}[ids]
+    rows = [
+        {"text": text} if name is None else {"id": name, "text": text} for name, text in zip(names, texts, strict=True)
+    ]
+    given = {}
+    with client_of(exported, inbox=str(write_lines(tmp_path / "inbox.jsonl", rows))) as client:
+        for _ in range(14):
+            label = generator.choice(LABELS)
+            checks = [one for one in tickets(client, only_checks=True) if one["row"] not in given]
+            if checks and generator.random() < 0.5:
+                row = checks[0]["row"]
+                answer = client.post("/inbox/answers", json={"ticket": checks[0]["ticket"], "labels": [label]})
+            else:
+                row = generator.randrange(8)
+                answer = client.post("/inbox/labels", json={"rows": [row], "labels": [label]})
+            answer.raise_for_status()
+            given[row] = label
+            table = sheet(client)
+            assert {place: one["correction"] for place, one in enumerate(table) if one["correction"]} == given
+            known = {texts[place] for place in given}
+            inherits = [place not in given and text in known for place, text in enumerate(texts)]
+            assert [bool(one.get("inherited_label")) for one in table] == inherits
+        again = upload(client, "labels", table).json()
+        assert (again["added"], again["relabelled"], again["unchanged"]) == (0, 0, len(given))
+
+
+def test_last_week_s_answer_is_only_inherited_and_stays(exported):
+    with client_of(exported) as client:
+        for name, label in (("old", "food"), ("new", "sport")):
+            upload(client, "inbox", [{"id": name, "text": "no piano"}])
+            assert [(one.get("inherited_label"), one["correction"]) for one in sheet(client)] == [
+                (None if name == "old" else "food", "")
+            ]
+            client.post("/inbox/labels", json={"rows": [0], "labels": [label]})
+    assert [(one["id"], one["label"]) for one in load(exported).examples()[12:]] == [("old", "food"), ("new", "sport")]
+
+
+def test_an_uploaded_download_shows_no_old_guess_on_a_check(exported):
+    with client_of(exported) as client:
+        upload(client, "inbox", [{"text": "no piano", "Customer": "Acme"}])
+        upload(client, "inbox", sheet(client)).raise_for_status()
+        assert tickets(client, only_checks=True)[0]["columns"] == [["Customer", "Acme"]]
+
+
+def test_a_second_table_is_one_edit_and_its_class_for_none_is_never_routed(exported):
+    rows = [{"text": "no piano", "label": "none of these"}, {"text": "a drum", "label": "Food"}]
+    with client_of(exported) as client:
+        preview = upload(client, "labels", rows, preview=True).json()
+        assert (preview["added"], preview["new_classes"], preview["label_columns"]) == (2, ["none of these"], ["label"])
+        assert not load(exported).history()
+        action = upload(client, "labels", rows).headers["X-Action"]
+        assert [found.label for found in load(exported).predict(["no piano", "a drum"])] == [None, "food"]
+        client.post(f"/history/{action}/revert").raise_for_status()
+    assert load(exported).labels == LABELS
+
+
+def test_a_second_table_of_tags(encoder, tmp_path):
+    instant(encoder, tagged_rows()).export(tmp_path / "tags")
+    with client_of(tmp_path / "tags") as client:
+        upload(client, "labels", [{"text": "no piano", "labels": "food|sport"}]).raise_for_status()
+    assert load(tmp_path / "tags").examples()[-1]["labels"] == ["food", "sport"]
+
+
+def test_starting_again_sets_the_old_model_aside_whole_and_keeps_erased_texts_out(exported, encoder):
+    rows = [row | {"label": "None of these" if row["label"] == "food" else "other"} for row in toy_rows(5)]
+    with client_of(exported, encoder=encoder) as client:
+        client.post("/corrections", json={"texts": ["my secret drum"], "labels": ["food"]})
+        client.post("/erasures", json={"text": rows[0]["text"]}).raise_for_status()
+        before = load(exported)
+        assert upload(client, "examples", rows).status_code == 409
+        assert upload(client, "examples", rows, replaces="another.0.0").status_code == 409
+        upload(client, "examples", rows, replaces=client.get("/status").json()["version"]).raise_for_status()
+        job = eventually(lambda: (job := client.get("/status").json()["job"])["state"] != "running" and job)
+        assert job["state"] == "done", job
+        assert client.get("/status").json()["none_label"] == "None of these"
+        old = load(exported / job["result"]["set_aside"])
+        assert (old.examples(), old.history()) == (before.examples(), before.history())
+        assert [one["text"] for one in load(exported).examples()] == [row["text"] for row in rows[1:]]
+        assert (exported / "encoder.onnx").exists()
+        client.post("/erasures", json={"text": "secret"}).raise_for_status()
+    assert not [path for path in exported.rglob("*") if path.is_file() and b"my secret drum" in path.read_bytes()]
+
+
+def test_a_script_is_a_script_whatever_the_system_says(exported):
+    mimetypes.init()
+    mimetypes.add_type("text/plain", ".js")
+    assert client_of(exported).get("/page/main.js").headers["Content-Type"].startswith("text/javascript")
+
+
+@pytest.mark.parametrize("search", ['"no piano"', "“piano”", "piano, no", "piano,no", "piano?"])
+def test_a_search_passes_over_punctuation(exported, search):
+    with client_of(exported) as client:
+        client.post("/corrections", json={"texts": ["no piano"], "labels": ["food"]})
+        assert [one["text"] for one in client.get("/examples", params={"search": search}).json()["examples"]] == [
+            "no piano"
+        ]
