@@ -11,7 +11,7 @@ from .models import load_torch_model
 def register_export(commands: Commands) -> None:
     parser = add_command(commands, "export", "write a folder that runs without torch", _export)
     parser.add_argument("model", metavar="MODEL")
-    parser.add_argument("--output-dir", required=True, metavar="DIR")
+    parser.add_argument("--output-dir", required=True, metavar="DIR", help="where to write it")
     parser.add_argument("--int8", action="store_true", help="a quarter of the size, and faster; scores differ a little")
 
 
@@ -26,8 +26,8 @@ def register_push(commands: Commands) -> None:
     parser.add_argument("repo", metavar="REPO", help="owner/name")
     parser.add_argument("--public", action="store_true", help="make a new repository public, or push to a public one")
     parser.add_argument("--no-texts", action="store_true", help="leave out the texts of the memory and the corpus")
-    parser.add_argument("--revision", metavar="BRANCH")
-    parser.add_argument("--commit-message", metavar="TEXT")
+    parser.add_argument("--revision", metavar="BRANCH", help="(default: main)")
+    parser.add_argument("--commit-message", metavar="TEXT", help="the title of the commit")
     parser.add_argument("--parent-commit", metavar="SHA", help="replace the model of this latest commit, edits and all")
 
 

@@ -35,7 +35,7 @@ def register_evaluate(commands: Commands) -> None:
     parser.add_argument("--target-precision", type=float, metavar="P", help="find the threshold that gives it, as 0.95")
     parser.add_argument("--save-threshold", action="store_true", help="store it, so that `predict` abstains under it")
     parser.add_argument("--save-results", action="store_true", help="record the figures in the model card")
-    add_reading(parser)
+    add_reading(parser, labelled=True)
 
 
 def _evaluate(args: argparse.Namespace) -> None:
@@ -138,7 +138,7 @@ def register_audit(commands: Commands) -> None:
     parser.add_argument("--encoder", default=DEFAULT_ENCODER, metavar="NAME", help="(default: %(default)s)")
     parser.add_argument("--top", type=int, metavar="N", help="suspect labels to list (default: up to 10%% of rows)")
     parser.add_argument("--json", action="store_true", help="print the findings as JSON")
-    add_reading(parser)
+    add_reading(parser, labelled=True)
 
 
 def _audit(args: argparse.Namespace) -> None:

@@ -1,37 +1,45 @@
-"""Generates command-line flags from the option dataclasses."""
+"""The commands' parser, and the flags that it generates from the option dataclasses."""
 
 import argparse
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import fields
-from typing import Any, NoReturn, Protocol
+from typing import Any, NoReturn, TypeAlias
 
 from ..data.table import ReadOptions
 from ..support import RULES, UsageError, defaults_in_fit, field_names
 
 # A command returns its exit status, or None for 0.
 Run = Callable[[argparse.Namespace], int | None]
+Commands: TypeAlias = "argparse._SubParsersAction[Parser]"
 _FLAG = re.compile(r"^--[\w-]+(?==|$)")
 
 
-class Commands(Protocol):
-    """The object that `add_subparsers` returns."""
-
-    def add_parser(self, name: str, *, help: str, description: str) -> argparse.ArgumentParser: ...
-
-
 class Parser(argparse.ArgumentParser):
-    """A parser that raises UsageError for a wrong flag, where argparse would exit."""
+    """A parser whose `--help` is short, and that raises UsageError for a wrong flag, where argparse would exit."""
 
     def __init__(self, **options: Any) -> None:
         # An abbreviation that works today would break when a flag is added.
         super().__init__(allow_abbrev=False, **options)
+        self.rare: list[argparse.Action] = []  # the flags that only `--help-all` lists
+        self.add_argument("--help-all", action=_HelpAll, nargs=0, default=argparse.SUPPRESS, help=argparse.SUPPRESS)
+
+    def format_help(self) -> str:
+        for action in self.rare:
+            action.help = argparse.SUPPRESS
+        return f"{super().format_help()}\n--help-all lists every flag, with its default.\n"
 
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{message}. See `{self.prog} --help`.")
 
 
-def add_command(commands: Commands, name: str, about: str, run: Run | None) -> argparse.ArgumentParser:
+class _HelpAll(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
+        print(argparse.ArgumentParser.format_help(parser), end="")
+        parser.exit()
+
+
+def add_command(commands: Commands, name: str, about: str, run: Run | None) -> Parser:
     parser = commands.add_parser(name, help=about, description=about[0].upper() + about[1:] + ".")
     parser.set_defaults(run=run)
     # Without a default, an action of `memory` cannot take back a flag that came before its name.
@@ -46,9 +54,12 @@ def hyphenated(words: Sequence[str]) -> list[str]:
     return [*flags, *words[end:]]
 
 
-def add_options(parser: argparse.ArgumentParser, title: str, options: type) -> None:
-    """Add a flag for each option of a dataclass. A flag that is not given leaves no attribute behind."""
-    group = parser.add_argument_group(title)
+def add_options(parser: Parser, title: str, options: type, shown: Collection[str] = ()) -> None:
+    """Add a flag for each option of a dataclass, of which `--help` lists those `shown`.
+
+    A flag that is not given leaves no attribute behind.
+    """
+    group = parser.add_argument_group(title, argument_default=argparse.SUPPRESS)
     defaults = defaults_in_fit(options)
     for option in fields(options):
         if option not in RULES:
@@ -58,17 +69,21 @@ def add_options(parser: argparse.ArgumentParser, title: str, options: type) -> N
         about = rules["help"]
         if defaults[option.name] is not None:
             about += f" (default: {defaults[option.name]})"
+        action = group.add_argument(f"--{name}", help=about, **_value_settings(option.name, rules))
+        if option.name not in shown:
+            parser.rare.append(action)
         if rules["kind"] is bool:
-            group.add_argument(f"--no-{name}", dest=option.name, action="store_false", default=argparse.SUPPRESS)
-        group.add_argument(f"--{name}", help=about, default=argparse.SUPPRESS, **_value_settings(option.name, rules))
+            negation = group.add_argument(f"--no-{name}", dest=option.name, action="store_false", help="turn that off")
+            parser.rare.append(negation)
 
 
 def add_output(parser: argparse.ArgumentParser, formats: str = ".jsonl, .json, .csv, .tsv or .xlsx") -> None:
     parser.add_argument("--output", metavar="F", help=f"a {formats} file instead of stdout")
 
 
-def add_reading(parser: argparse.ArgumentParser) -> None:
-    add_options(parser, "reading the data", ReadOptions)
+def add_reading(parser: Parser, *, labelled: bool = False) -> None:
+    shown = ["text_column", "label_column", "multi_label"] if labelled else ["text_column"]
+    add_options(parser, "reading the data", ReadOptions, shown)
 
 
 def given_options(args: argparse.Namespace, options: type = ReadOptions) -> dict[str, Any]:

@@ -23,7 +23,7 @@ from ..memory.rows import SOURCES
 from ..memory.timeline import Timeline, cite_entry
 from ..review.applying import ChangedAnswer, apply_changes, changes_for, side_effects
 from ..support import JsonObject, UsageError, logger, quote_values
-from .flags import Commands, Run, add_command, add_output, add_reading
+from .flags import Commands, Parser, Run, add_command, add_output, add_reading
 from .models import editing, load_model, precision_status, reading_for
 
 _TAGS_HELP = "for tags, once for each, or '' for none"
@@ -36,7 +36,7 @@ def register_memory(commands: Commands) -> None:
         dest="action", required=True, metavar="ACTION"
     )
 
-    def action(name: str, about: str, run: Run) -> argparse.ArgumentParser:
+    def action(name: str, about: str, run: Run) -> Parser:
         parser = add_command(actions, name, about, run)
         parser.add_argument("model", metavar="MODEL")
         return parser
@@ -52,16 +52,17 @@ def register_memory(commands: Commands) -> None:
 
     parser = action("add", "add examples and print their ids; a new label is a new class", _add)
     parser.add_argument("data", metavar="DATA", nargs="?", help="a file of examples, or else --text and --label")
-    for flag in ("--text", "--text-pair", "--id"):
-        parser.add_argument(flag)
+    parser.add_argument("--text", help="the text of one example")
+    parser.add_argument("--text-pair", help="its second text")
+    parser.add_argument("--id", help="your own id for it")
     parser.add_argument("--label", action="append", help=_TAGS_HELP)
     parser.add_argument("--source", choices=SOURCES, help=_SOURCE_HELP)
-    add_reading(parser)
+    add_reading(parser, labelled=True)
     parser = action("apply", "make a reviewed sheet's corrections, as one edit", _apply)
     parser.add_argument("data", metavar="SHEET", help="as `predict --keep-columns` writes it, or any labelled table")
     parser.add_argument("--dry-run", action="store_true", help="only show what would change")
     parser.add_argument("--source", choices=SOURCES, help=_SOURCE_HELP)
-    add_reading(parser)
+    add_reading(parser, labelled=True)
     parser = action("remove", "remove examples", _remove)
     parser.add_argument("ids", metavar="ID", nargs="+")
     parser.add_argument("--purge", action="store_true", help="erase their texts from the whole folder, for good")
@@ -77,7 +78,7 @@ def register_memory(commands: Commands) -> None:
     parser.add_argument("new", metavar="NEW")
     parser = action("merge-classes", "fold classes into one", _merge)
     parser.add_argument("labels", metavar="LABEL", nargs="+")
-    parser.add_argument("--into", required=True, metavar="LABEL")
+    parser.add_argument("--into", required=True, metavar="LABEL", help="the class that they become")
     action("drop-class", "remove a class and its examples", _drop).add_argument("label", metavar="LABEL")
     parser = action("threshold", "set the score under which `predict` abstains", _threshold)
     parser.add_argument("value", metavar="SCORE|none", nargs="?", type=_score, default=math.nan)

@@ -12,7 +12,7 @@ from ..options import DEFAULT_ENCODER, ModelOptions, ScheduleOptions
 from ..storage.reader import Source
 from ..support import JsonObject, UsageError, check_fields, field_names, json_text, logger, option_hint
 from .evaluate import changed_rows, first_lines
-from .flags import Commands, add_command, add_options, add_reading, given_options, hyphenated
+from .flags import Commands, Parser, add_command, add_options, add_reading, given_options, hyphenated
 from .models import precision_status, start_transformers
 
 if TYPE_CHECKING:
@@ -32,10 +32,11 @@ def register_train(commands: Commands) -> None:
     parser.add_argument("--checks", metavar="F", help="a labelled random sample of the traffic, to measure on")
     parser.add_argument("--none-label", metavar="L", help="the class that means 'out of scope'")
     parser.add_argument("--machine-labelled", metavar="F", help="rows that another model labelled")
-    parser.add_argument(
+    _add_flags_of_fit(parser)
+    resume = parser.add_argument(
         "--resume-from-checkpoint", nargs="?", const=True, metavar="DIR", help="by default the last whole one"
     )
-    _add_flags_of_fit(parser)
+    parser.rare.append(resume)
 
 
 def register_retrain(commands: Commands) -> None:
@@ -53,39 +54,38 @@ def register_retrain(commands: Commands) -> None:
     _add_flags_of_fit(parser)
 
 
-def _add_flags_of_fit(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--eval-file", metavar="F", help="rows for evaluation, calibration and the search")
+def _add_flags_of_fit(parser: Parser) -> None:
     parser.add_argument("--encoder", metavar="NAME", help="a Hub name or folder (default: chosen from the data)")
     parser.add_argument(
         "--quality", choices=("instant", "fast", "best"), help="no training; or a small or a base-size encoder"
     )
-    parser.add_argument("--unlabelled", metavar="F", help="texts without labels to learn from too")
-    parser.add_argument(
-        "--exactly-one", action="append", metavar="PREFIX", help="of the tags that start so, give exactly one"
-    )
-    parser.add_argument("--folds", type=int, metavar="N", help="train every layer, and estimate by N more runs")
     parser.add_argument(
         "--target-precision",
         type=float,
         metavar="P",
         help="set the threshold that gives it, as 0.95; where none does, the exit status is 3",
     )
-    parser.add_argument(
-        "--abstain-unfamiliar",
-        action=argparse.BooleanOptionalAction,
-        help="give no label to unfamiliar texts (default: with --target-precision and no checks)",
-    )
-    parser.add_argument("--report", metavar="F.html", help="also write a page on the held-out rows")
-    parser.add_argument("--corpus", metavar="F", help="for fusion: a file of texts, or a folder from `index`")
-    parser.add_argument("--lora", action="store_true", default=None, help="train and save a LoRA adapter")
-    parser.add_argument("--max-steps", type=int, metavar="N", help="0 only fills the memory")
-    parser.add_argument("--seed", type=int, metavar="N", help="(default: 42)")
-    parser.add_argument(
-        "--early-stopping-patience", type=int, metavar="N", help="stop after N evaluations without a new best"
-    )
-    add_options(parser, "the model", ModelOptions)
+    add = parser.add_argument_group("the rest of a run").add_argument
+    parser.rare += [
+        add("--eval-file", metavar="F", help="rows for evaluation, calibration and the search"),
+        add("--unlabelled", metavar="F", help="texts without labels to learn from too"),
+        add("--exactly-one", action="append", metavar="PREFIX", help="of the tags that start so, give exactly one"),
+        add("--folds", type=int, metavar="N", help="train every layer, and estimate by N more runs"),
+        add(
+            "--abstain-unfamiliar",
+            action=argparse.BooleanOptionalAction,
+            help="give no label to unfamiliar texts (default: with --target-precision and no checks)",
+        ),
+        add("--report", metavar="F.html", help="also write a page on the held-out rows"),
+        add("--corpus", metavar="F", help="for fusion: a file of texts, or a folder from `index`"),
+        add("--lora", action="store_true", default=None, help="train and save a LoRA adapter"),
+        add("--max-steps", type=int, metavar="N", help="0 only fills the memory"),
+        add("--seed", type=int, metavar="N", help="(default: 42)"),
+        add("--early-stopping-patience", type=int, metavar="N", help="stop after N evaluations without a new best"),
+    ]
+    add_reading(parser, labelled=True)
+    add_options(parser, "the model", ModelOptions, shown=["question"])
     add_options(parser, "training", ScheduleOptions)
-    add_reading(parser)
 
 
 def _train(args: argparse.Namespace) -> int:
@@ -174,7 +174,7 @@ def register_index(commands: Commands) -> None:
     parser = add_command(commands, "index", "build a corpus for fusion; run again to resume", _index)
     parser.add_argument("texts", metavar="TEXTS", help="a .txt file with one text per line, or any data file")
     parser.add_argument("--encoder", default=DEFAULT_ENCODER, metavar="NAME", help="(default: %(default)s)")
-    parser.add_argument("--output-dir", required=True, metavar="DIR")
+    parser.add_argument("--output-dir", required=True, metavar="DIR", help="where to save the corpus")
     parser.add_argument("--query-layers", type=int, metavar="N", help="first layers to use (default: a third)")
     parser.add_argument("--exact-rows", type=int, metavar="N", help="above this, use FAISS (default: 50000)")
     add_reading(parser)

@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+import re
 import time
 from contextlib import redirect_stdout
 
@@ -55,6 +56,39 @@ def test_help_and_early_errors_load_no_torch(tmp_path):
         result = run_python("-X", "importtime", "-m", "hf_retrieval_cls", *words, check=False)
         assert result.returncode == (0 if "--help" in words else 2)
         assert "hf_retrieval_cls.cli.main" in result.stderr and " torch" not in result.stderr
+
+
+def help_of(capsys, *words):
+    """Return the help's text, and the flags that it lists."""
+    with pytest.raises(SystemExit) as stop:
+        main(words)
+    assert stop.value.code == 0
+    text = capsys.readouterr().out
+    return text, set(re.findall(r"^  (?:-n.*?)?(--[\w-]+)", text, re.MULTILINE))
+
+
+def test_every_help_is_short_and_names_the_way_to_the_rest(capsys):
+    def commands_of(*words):
+        return re.findall(r"^    ([a-z-]+)", help_of(capsys, *words, "--help")[0], re.MULTILINE)
+
+    commands = [[name] for name in commands_of()] + [["memory", name] for name in commands_of("memory")]
+    assert len(commands) > 25
+    for words in commands:
+        text, shown = help_of(capsys, *words, "--help")
+        every = help_of(capsys, *words, "--help-all")[1]
+        assert "--help-all" in text.splitlines()[-1]
+        assert shown <= every and len(shown - {"--quiet"}) <= 12
+        assert shown == every or len(every) > 12
+
+
+def test_train_shows_the_dozen_of_the_docs_and_the_rest_on_request(capsys):
+    section = (ROOT / "docs" / "options.md").read_text(encoding="utf-8").split("\n## ")[1]
+    dozen = {f"--{name.replace('_', '-')}" for name in re.findall(r"^\| `(\w+)`", section, re.MULTILINE)}
+    assert help_of(capsys, "train", "--help")[1] == dozen | {"--quiet"}
+    words = " ".join(help_of(capsys, "train", "--help-all")[0].split())
+    assert "--margin FLOAT delta of the hinge and pairwise terms (default: 0.1)" in words
+    for flag in ("--help", "--help-all"):
+        assert run_python(ROOT / "train.py", flag).stdout.split() == help_of(capsys, "train", flag)[0].split()
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,7 @@ ONLY_IN_TORCH = ("from_encoder", "set_corpus", "export", "from_pretrained", "pus
 
 def flags_of(words, capsys):
     with pytest.raises(SystemExit) as stop:
-        main([*words, "--help"])
+        main([*words, "--help-all"])
     assert stop.value.code == 0
     return set(re.findall(r"--[\w-]+", capsys.readouterr().out))
 
