@@ -69,7 +69,7 @@ class Tally:
         answers = np.array([list(found.scores.values()) for found in self.scorer.predictions(encoded)])
         self.predicted += memory.space.given(answers, least_score, memory.gives_at_least_one).sum(0)
         if digests:
-            left_out = _left_out_scores(self.scorer, encoded)
+            left_out = self._left_out_scores(encoded)
             self.scores += left_out.sum(0)
             self.variances += (left_out * (1 - left_out)).sum(0)
             self.highest = np.maximum(self.highest, left_out.max(0))
@@ -98,10 +98,7 @@ class Tally:
         memory = self.scorer.memory
         checks = self.checks()
         is_corrected = len(checks) >= LEAST_CHECKS
-        amounts = self.predicted
-        bounds = None
-        if is_corrected:
-            amounts, bounds = _corrected(self, checks)
+        amounts, bounds = self._corrected(checks) if is_corrected else (self.predicted, None)
         return [
             Count(
                 label=memory.labels[index],
@@ -114,6 +111,36 @@ class Tally:
             )
             for index in np.argsort(-amounts, kind="stable").tolist()
         ]
+
+    def _corrected(self, checks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return each class's number of texts, and its [2, classes] bounds. The checks' own labels are known."""
+        memory = self.scorer.memory
+        labels = memory.space.class_sums(np.ones((len(checks), 1)), memory.targets[checks, None], len(memory.classes))
+        scores = self._left_out_scores(Encoded.of_rows(memory.rows.take(checks)))
+        residuals = labels - scores
+        known = labels.sum(0)
+        others = self.texts - len(checks)
+        if not others:
+            return known, np.stack([known, known])
+        scored = self.scores - scores.sum(0)
+        mean = residuals.mean(0)
+
+        # Counted answers and summed scores err in different ways, so the model's own count is halfway between them.
+        uncorrected = (np.maximum(self.predicted - known, 0) + scored) / 2
+        noise = np.maximum(residuals.var(0), self.variances / self.texts) / len(checks) * others**2
+        raw = _partly_corrected(uncorrected, scored + others * mean, noise)
+        estimate = np.clip(raw, 0, others)
+        if not memory.multi_label:  # every text has one label, so the shares add up to 1
+            estimate *= others / estimate.sum()
+
+        # The other texts are a sample too, so their own mean residual varies as well.
+        widened = (_bounds_of_mean(residuals, self.highest) - mean) * np.sqrt(self.texts / others)
+        low, high = np.clip(scored + others * (mean + widened), 0, others)
+        bounds = np.stack([np.floor(np.minimum(low, estimate)), np.ceil(np.maximum(high, estimate))])
+        return known + estimate, known + bounds
+
+    def _left_out_scores(self, encoded: Encoded) -> np.ndarray:
+        return np.concatenate([answers.probabilities for answers in self.scorer.answers(encoded, leave_out=True)])
 
 
 def count(
@@ -142,9 +169,8 @@ def count(
         >>> [(item["share"], item["corrected"]) for item in count(model, ["I was charged twice"])]
         [(1.0, False), (0.0, False)]
     """
-    table, _, rows = open_rows(
-        data, read_options(reading, model._parts.store.memory.fields), labelled=False, split="test"
-    )
+    options = read_options(reading, model._parts.store.memory.fields)
+    table, _, rows = open_rows(data, options, labelled=False, split="test")
     if report is not None:
         check_output_file(report, "report", table.name)
     tally = Tally(model._parts.scorer())
@@ -163,61 +189,29 @@ def count(
         logger.warning("%s: %d rows have a blank text, and are not counted.", table.name, blank)
 
     counts = tally.counts()
-    skipped = describe_skipped(skipped_checks(tally.scorer.memory, tally.checks()))
-    about = f"{_what_counts_are_about(tally.texts, counts[0])} {skipped}".strip()
-    logger.log(logging.INFO if counts[0]["corrected"] and not skipped else logging.WARNING, "%s", about)
+    checks = tally.checks()
+    is_corrected = counts[0]["corrected"]
+    if is_corrected:
+        about = (
+            f"The shares of these {tally.texts:,} texts are corrected by {len(checks):,} checks. Each 95% interval "
+            "holds if those were drawn at random from the whole table."
+        )
+    else:
+        about = (
+            f"The shares of these {tally.texts:,} texts are uncorrected: they count the model's predictions, and may "
+            f"be far off. It takes {LEAST_CHECKS} checks that were drawn from this table, and there are {len(checks)}. "
+            "Draw them with `retrieval-cls suggest MODEL DATA --random --output checks.xlsx`, label them, and "
+            "`memory apply` the sheet."
+        )
+    if skipped := describe_skipped(skipped_checks(tally.scorer.memory, checks)):
+        about += f" {skipped}"
+    logger.log(logging.INFO if is_corrected and not skipped else logging.WARNING, "%s", about)
     if report is not None:
         widest = max((item["interval"] or [item["share"]])[-1] for item in counts)
         widest = max(widest, tally.predicted.max() / tally.texts, 0.01)
         values = {"name": Path(table.name).name, "about": about, "total": tally.texts, "widest": widest}
         write_page(Path(report), __package__, "counts.html", counts=counts, **values)
     return counts
-
-
-def _what_counts_are_about(texts: int, first: Count) -> str:
-    checks = first["checks"]
-    if first["corrected"]:
-        return (
-            f"The shares of these {texts:,} texts are corrected by {checks:,} checks. Each 95% interval holds if those "
-            "were drawn at random from the whole table."
-        )
-    return (
-        f"The shares of these {texts:,} texts are uncorrected: they count the model's predictions, and may be far off. "
-        f"It takes {LEAST_CHECKS} checks that were drawn from this table, and there are {checks}. Draw them with "
-        "`retrieval-cls suggest MODEL DATA --random --output checks.xlsx`, label them, and `memory apply` the sheet."
-    )
-
-
-def _left_out_scores(scorer: Scorer, encoded: Encoded) -> np.ndarray:
-    return np.concatenate([answers.probabilities for answers in scorer.answers(encoded, leave_out=True)])
-
-
-def _corrected(tally: Tally, checks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return each class's number of texts, and the [2, classes] bounds of that. The checks' own labels are known."""
-    memory = tally.scorer.memory
-    labels = memory.space.class_sums(np.ones((len(checks), 1)), memory.targets[checks, None], len(memory.classes))
-    scores = _left_out_scores(tally.scorer, Encoded.of_rows(memory.rows.take(checks)))
-    residuals = labels - scores
-    known = labels.sum(0)
-    others = tally.texts - len(checks)
-    if not others:
-        return known, np.stack([known, known])
-    scored = tally.scores - scores.sum(0)
-    mean = residuals.mean(0)
-
-    # Counted answers and summed scores err in different ways, so the model's own count is halfway between them.
-    uncorrected = (np.maximum(tally.predicted - known, 0) + scored) / 2
-    noise = np.maximum(residuals.var(0), tally.variances / tally.texts) / len(checks) * others**2
-    raw = _partly_corrected(uncorrected, scored + others * mean, noise)
-    estimate = np.clip(raw, 0, others)
-    if not memory.multi_label:  # every text has one label, so the shares add up to 1
-        estimate *= others / estimate.sum()
-
-    # The other texts are a sample too, so their own mean residual varies as well.
-    widened = (_bounds_of_mean(residuals, tally.highest) - mean) * np.sqrt(tally.texts / others)
-    low, high = np.clip(scored + others * (mean + widened), 0, others)
-    bounds = np.stack([np.floor(np.minimum(low, estimate)), np.ceil(np.maximum(high, estimate))])
-    return known + estimate, known + bounds
 
 
 def _partly_corrected(uncorrected: np.ndarray, corrected: np.ndarray, noise: np.ndarray) -> np.ndarray:

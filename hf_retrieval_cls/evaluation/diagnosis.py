@@ -21,7 +21,8 @@ from ..memory.memory import KernelSettings, Memory
 from ..memory.rows import Encoded, KeyedTexts, Views
 from ..support import quote_value, quote_values
 from .estimate import Unseen, measure
-from .held_out import HeldOut, Outcomes
+from .held_out import HeldOut
+from .outcomes import Outcomes
 
 MOST_DIAGNOSED_ROWS = 500
 # Fewer rows than this show little but luck.
@@ -45,7 +46,12 @@ def diagnose(parts: Parts, memory: Memory, encoded: Encoded, gold: np.ndarray, *
     The `prefix` starts each finding that rests on those scores.
     """
     memory = memory.without_kinds("unlabelled")
-    lines = _telltale_phrases(memory) + _short_classes(memory)
+    lines = _telltale_phrases(memory)
+    short = [label for label in memory.labels if memory.class_sizes[label] < _ENOUGH_EXAMPLES]
+    if len(short) == len(memory.labels):
+        lines.append(f"Every class has fewer than {_ENOUGH_EXAMPLES} examples. Add some.")
+    elif short:
+        lines.append(f"Short of examples, with fewer than {_ENOUGH_EXAMPLES}: {quote_values(short)}. Add some.")
     if len(gold) < _LEAST_DIAGNOSED_ROWS or not memory.own_examples or not parts.readout.reads_labels:
         return lines
     rows = np.sort(np.random.default_rng(0).permutation(len(gold))[:MOST_DIAGNOSED_ROWS])
@@ -56,17 +62,14 @@ def diagnose(parts: Parts, memory: Memory, encoded: Encoded, gold: np.ndarray, *
     sizes = outcomes.class_counts(len(memory.classes))[2]
     guessing = 2 * sizes.max() / (len(rows) + sizes.sum())
     if figure <= guessing:
-        curve = [
+        measured = [
             f"The {memory.space.figure_title} of {figure:.0%} is no better than always giving the commonest label. "
             "Check that the texts show their labels, and add examples."
         ]
     else:
-        curve = _learning_curve(parts.readout, memory, unseen, figure)
-    measured = [
-        *curve,
-        *_confusions(memory, outcomes),
-        *_baseline(parts.encoder.segmenter, memory, unseen, figure),
-    ]
+        measured = _learning_curve(parts.readout, memory, unseen, figure)
+    measured += _confusions(memory, outcomes)
+    measured += _baseline(parts.encoder.segmenter, memory, unseen, figure)
     return [prefix + line for line in measured] + lines
 
 
@@ -114,15 +117,6 @@ def _confusions(memory: Memory, outcomes: Outcomes) -> list[str]:
         f"Taken for each other: {'; '.join(confused[:_CONFUSIONS])}. Add examples that tell them apart, look for wrong "
         "labels with `retrieval-cls audit`, or merge them."
     ]
-
-
-def _short_classes(memory: Memory) -> list[str]:
-    short = [label for label in memory.labels if memory.class_sizes[label] < _ENOUGH_EXAMPLES]
-    if not short:
-        return []
-    if len(short) == len(memory.labels):
-        return [f"Every class has fewer than {_ENOUGH_EXAMPLES} examples. Add some."]
-    return [f"Short of examples, with fewer than {_ENOUGH_EXAMPLES}: {quote_values(short)}. Add some."]
 
 
 def _telltale_phrases(memory: Memory) -> list[str]:

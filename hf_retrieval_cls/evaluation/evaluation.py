@@ -25,7 +25,8 @@ from ..support import UsageError, logger, quote_value, quote_values
 from .comparison import Answered, Comparison, compare
 from .diagnosis import MOST_DIAGNOSED_ROWS, diagnose
 from .estimate import ABOUT_A_FILE, abstains_by_default, least_scores
-from .held_out import Outcomes, held_out_type, was_shaped_by, without_copies
+from .held_out import held_out_type, was_shaped_by, without_copies
+from .outcomes import Outcomes
 from .thresholds import (
     LevelFigures,
     ParentFallback,
@@ -210,7 +211,7 @@ def _check_comparable(memory: Memory, other: object) -> None:
     if not isinstance(other, Classifier):
         raise UsageError(f"against={quote_value(other)} is no model. Open it with `load`.")
     theirs = other._parts.store.memory
-    if theirs.space.field != memory.space.field:
+    if theirs.multi_label != memory.multi_label:
         raise UsageError("One of the models gives tags, and the other one label. Compare two of a kind.")
     if theirs.fields and memory.fields and theirs.fields.text != memory.fields.text:
         logger.warning("The models were made from different columns, and both are given the first one's.")
@@ -255,9 +256,8 @@ def _under_saved_threshold(model: Classifier, scored: Scored, predictions: list[
     if scored.parents.names:
         left = scored.unseen & np.array([found.abstain_reason == "under the threshold" for found in predictions])
         least = model._parts.store.memory.least_parent_score
-        saved["parents"] = parent_fallback(
-            scored.parents, scored.probabilities[left], scored.outcomes.gold[left], least
-        )
+        gold = scored.outcomes.gold[left]
+        saved["parents"] = parent_fallback(scored.parents, scored.probabilities[left], gold, least)
     return saved
 
 
@@ -342,14 +342,13 @@ def _worst_mistakes(
     for number in wrong[np.argsort(-scores[wrong], kind="stable")][:_MISTAKES].tolist():
         row = scored.examples.rows[number]
         predicted = [scored.classes[index] for index in outcomes.predicted_classes(number)]
-        yield row, predicted, scores[number], _behind_mistake(parts, row, explained) if explained else []
-
-
-def _behind_mistake(parts: Parts, row: Row, explained: Explained) -> list[Neighbor]:
-    encoded = parts.encoder.encode([row.text], [row.text_pair])
-    memory = parts.store.memory
-    if explained == "left out":
-        memory = without_copies(memory, parts.fingerprints([row.text], [row.text_pair]))
-    (found,) = Scorer(parts.readout, memory).predictions(encoded, explain=True)
-    of_wrong_tags = (neighbors for tag, neighbors in found.tag_neighbors.items() if tag not in row.labels)
-    return next(of_wrong_tags, found.neighbors)
+        neighbors: list[Neighbor] = []
+        if explained:
+            memory = parts.store.memory
+            if explained == "left out":
+                memory = without_copies(memory, parts.fingerprints([row.text], [row.text_pair]))
+            encoded = parts.encoder.encode([row.text], [row.text_pair])
+            (found,) = Scorer(parts.readout, memory).predictions(encoded, explain=True)
+            of_wrong_tags = (behind for tag, behind in found.tag_neighbors.items() if tag not in row.labels)
+            neighbors = next(of_wrong_tags, found.neighbors)
+        yield row, predicted, scores[number], neighbors

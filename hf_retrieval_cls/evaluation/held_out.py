@@ -1,8 +1,7 @@
-"""Labelled rows that the model has not learned from: their scores, and the figures that those give."""
+"""Scores of labelled rows that the model has not learned from, in a form that serves any calibration."""
 
 import math
 from abc import ABC, abstractmethod
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import ClassVar, Self
@@ -13,9 +12,9 @@ from ..inference.readouts import FEW_CLASSES, IMPOSSIBLE, Block, Logits
 from ..inference.scorer import Scorer
 from ..memory.labels import Groups, Tags, one_per_group
 from ..memory.memory import Calibration, Memory
-from ..memory.report import Figures
 from ..memory.rows import Encoded
-from .thresholds import Target, binomial_interval, calibration_error, find_threshold, scipy
+from .outcomes import LabelOutcomes, Outcomes, TagOutcomes
+from .thresholds import scipy
 
 _UNFAMILIAR_SHARE = 0.05
 # Spread of a normal prior on log T. A trained prompt needs a T of about 6, and an untrained sentence encoder 0.5.
@@ -29,210 +28,6 @@ _GROUPS = 32
 _AS_GOOD = 0.01
 # A class this small gives up no example to even the classes out, since it would then hardly compete.
 _LEAST_LEFT = 2
-
-
-@dataclass(frozen=True)
-class Outcomes(ABC):
-    gold: np.ndarray  # [rows] class numbers, or for tags [rows, classes]
-    predicted: np.ndarray  # the same
-    probabilities: np.ndarray  # [rows] of the predicted class, or for tags [rows, classes]
-
-    titles: ClassVar[dict[str, str]]  # what the report calls its main figures
-    wrong_score_title: ClassVar[str]
-    meaning_of_right: ClassVar[str] = ""  # where that needs saying
-
-    @classmethod
-    @abstractmethod
-    def of(cls, gold: np.ndarray, probabilities: np.ndarray, given: np.ndarray) -> Self:
-        """Take [rows, classes] probabilities, and the labels that are given for them."""
-
-    @property
-    @abstractmethod
-    def correct(self) -> np.ndarray: ...
-
-    @property
-    @abstractmethod
-    def has_wrong_label(self) -> np.ndarray: ...
-
-    @property
-    @abstractmethod
-    def scores(self) -> np.ndarray:
-        """The highest threshold at which each row still gets a label."""
-
-    @property
-    @abstractmethod
-    def wrong_scores(self) -> np.ndarray:
-        """The highest threshold at which each row still gets a wrong label, or -1."""
-
-    @property
-    @abstractmethod
-    def claims(self) -> tuple[np.ndarray, np.ndarray]:
-        """The score of each label that is given, and whether it is right."""
-
-    @abstractmethod
-    def predicted_classes(self, row: int) -> list[int]: ...
-
-    @abstractmethod
-    def withholding(self, least: np.ndarray, is_refused: np.ndarray) -> Self:
-        """Give a score of 0 to each label under its class's `least` score, and to all labels of the refused rows."""
-
-    @abstractmethod
-    def class_counts(self, classes: int) -> np.ndarray:
-        """Count, in [3, classes], the rows that rightly get each class, all that get it, and all that have it."""
-
-    @abstractmethod
-    def metrics(self) -> Figures: ...
-
-    def figures(self) -> Figures:
-        return {"rows": len(self.gold), **self.metrics(), "ece": calibration_error(*self.claims)}
-
-    def intervals(self) -> Figures:
-        return {"accuracy_interval": binomial_interval(int(self.correct.sum()), len(self.gold))}
-
-    def confusions(self) -> Counter[tuple[int, int]]:
-        """Count the rows by their true and their predicted class, where each row has one of each."""
-        return Counter()
-
-    def threshold_for(self, precision: float, on: str = "examples") -> Target:
-        return find_threshold(self.scores, self.wrong_scores, float(precision), on)
-
-    def take(self, rows: np.ndarray) -> Self:
-        return type(self)(self.gold[rows], self.predicted[rows], self.probabilities[rows])
-
-    @classmethod
-    def joined(cls, parts: Sequence[Self]) -> Self:
-        return cls(**{name: np.concatenate([getattr(part, name) for part in parts]) for name in vars(parts[0])})
-
-
-class LabelOutcomes(Outcomes):
-    """Each row is judged by its likeliest class, whatever the threshold."""
-
-    titles: ClassVar = {"accuracy": "accuracy"}
-    wrong_score_title = ""
-
-    @classmethod
-    def of(cls, gold: np.ndarray, probabilities: np.ndarray, given: np.ndarray) -> Self:
-        return cls(gold, probabilities.argmax(1), probabilities.max(1))
-
-    @property
-    def correct(self) -> np.ndarray:
-        return self.gold == self.predicted
-
-    @property
-    def has_wrong_label(self) -> np.ndarray:
-        return ~self.correct
-
-    @property
-    def scores(self) -> np.ndarray:
-        return self.probabilities
-
-    @property
-    def wrong_scores(self) -> np.ndarray:
-        return np.where(self.correct, -1.0, self.scores)
-
-    @property
-    def claims(self) -> tuple[np.ndarray, np.ndarray]:
-        return self.scores, self.correct
-
-    def predicted_classes(self, row: int) -> list[int]:
-        return [int(self.predicted[row])]
-
-    def withholding(self, least: np.ndarray, is_refused: np.ndarray) -> Self:
-        return replace(self, probabilities=self.probabilities * ((self.scores >= least[self.predicted]) & ~is_refused))
-
-    def class_counts(self, classes: int) -> np.ndarray:
-        columns = (self.gold[self.correct], self.predicted, self.gold)
-        return np.stack([np.bincount(column, minlength=classes) for column in columns])
-
-    def metrics(self) -> Figures:
-        counts = self.class_counts(int(max(self.gold.max(), self.predicted.max())) + 1)
-        hits, predicted, gold = counts.astype(float)
-        rows = len(self.gold)
-        covariance = hits.sum() * rows - predicted @ gold
-        variances = (rows**2 - predicted @ predicted) * (rows**2 - gold @ gold)
-        return {
-            "accuracy": float(self.correct.mean()),
-            "macro_f1": _macro_f1(counts),
-            "matthews_correlation": float(covariance / np.sqrt(variances)) if variances else 0.0,
-        }
-
-    def confusions(self) -> Counter[tuple[int, int]]:
-        return Counter(zip(self.gold.tolist(), self.predicted.tolist(), strict=True))
-
-
-class TagOutcomes(Outcomes):
-    titles: ClassVar = {"micro_f1": "micro F1", "accuracy": "with exactly their tags"}
-    wrong_score_title = "; the likeliest wrong tag"
-    meaning_of_right = "A text counts as right if it gets no wrong tag."
-
-    @classmethod
-    def of(cls, gold: np.ndarray, probabilities: np.ndarray, given: np.ndarray) -> Self:
-        return cls(gold.astype(bool), given, probabilities)
-
-    @property
-    def correct(self) -> np.ndarray:
-        return (self.gold == self.predicted).all(1)
-
-    @property
-    def has_wrong_label(self) -> np.ndarray:
-        return (self.predicted & ~self.gold).any(1)
-
-    @property
-    def scores(self) -> np.ndarray:
-        return self.probabilities.max(1)
-
-    @property
-    def wrong_scores(self) -> np.ndarray:
-        return self.probabilities.max(1, where=~self.gold, initial=-1.0)
-
-    @property
-    def claims(self) -> tuple[np.ndarray, np.ndarray]:
-        return self.probabilities[self.predicted], self.gold[self.predicted]
-
-    def predicted_classes(self, row: int) -> list[int]:
-        return np.flatnonzero(self.predicted[row]).tolist()
-
-    def withholding(self, least: np.ndarray, is_refused: np.ndarray) -> Self:
-        return replace(self, probabilities=self.probabilities * ((self.probabilities >= least) & ~is_refused[:, None]))
-
-    def class_counts(self, classes: int) -> np.ndarray:
-        return np.stack([self.gold & self.predicted, self.predicted, self.gold]).sum(1)
-
-    def metrics(self) -> Figures:
-        """Ask for exactly a row's tags in `accuracy`."""
-        counts = self.class_counts(self.gold.shape[1])
-        return {
-            "accuracy": float(self.correct.mean()),
-            "micro_f1": float(2 * counts[0].sum() / max(1, counts[1:].sum())),
-            "macro_f1": _macro_f1(counts),
-        }
-
-    def intervals(self) -> Figures:
-        """Add a Bayesian bootstrap of micro F1. It weighs rows, since a row's tags go right or wrong together.
-
-        One more row joins them, all wrong for the lower bound and all right for the upper. A few flawless rows thus
-        prove little, and with one tag each this is the Clopper-Pearson interval.
-        """
-        sizes = self.gold.sum(1) + self.predicted.sum(1)
-        weights = np.random.default_rng(0).exponential(size=(2000, len(sizes) + 1))
-        hits = weights[:, 1:] @ (2 * (self.gold & self.predicted).sum(1))
-        extra = weights[:, 0] * max(2, sizes.mean())
-        totals = weights[:, 1:] @ sizes + extra
-        bounds = [float(np.quantile(hits / totals, 0.025)), float(np.quantile((hits + extra) / totals, 0.975))]
-        f1 = self.metrics()["micro_f1"]
-        return {**super().intervals(), "micro_f1_interval": [min(bounds[0], f1), max(bounds[1], f1)]}
-
-    def threshold_for(self, precision: float, on: str = "examples") -> Target:
-        return {**super().threshold_for(precision, on), "multi_label": True, "meaning": self.meaning_of_right}
-
-
-def _macro_f1(counts: np.ndarray) -> float:
-    """Average F1 over the classes that occur."""
-    sizes = counts[1] + counts[2]
-    return float((2 * counts[0] / np.maximum(1, sizes)).sum() / max(1, np.count_nonzero(sizes)))
-
-
-# Scores of labelled rows that the model has not learned from, in a form that serves any temperature.
 
 
 @dataclass(frozen=True)
@@ -270,16 +65,8 @@ class HeldOut(ABC):
         """Return [n, classes]. With very many classes, a row's least likely ones get 0."""
 
     @abstractmethod
-    def _fitted(self, is_traffic: bool) -> Calibration: ...
-
     def calibration(self, *, is_traffic: bool = False) -> Calibration:
         """Fit it to these rows. Only a sample of the traffic can show the share of "none of these"."""
-        familiar = self._familiarity_in_scope()
-        level = familiarity_threshold(familiar) if len(familiar) > 1 and np.isfinite(familiar).all() else None
-        return replace(self._fitted(is_traffic), rows=len(self), familiarity_threshold=level)
-
-    def _familiarity_in_scope(self) -> np.ndarray:
-        return self.familiarity
 
 
 @dataclass(frozen=True)
@@ -319,7 +106,7 @@ class HeldOutLabels(HeldOut):
     def log_probabilities(self, temperature: float, none_offset: float = 0.0) -> np.ndarray:
         """Return [n, columns]. T acts inside the mixture, so that a score stays the weighted sum of the votes."""
         scaled = self.logits / temperature + (np.array(self.log_sizes) + none_offset * self.is_none)[:, None]
-        return log_sum_exp((self.log_weights - log_sum_exp(scaled, 2))[..., None] + scaled, 1)
+        return _log_sum_exp((self.log_weights - _log_sum_exp(scaled, 2))[..., None] + scaled, 1)
 
     def outcomes(self, calibration: Calibration) -> LabelOutcomes:
         exact = self.log_probabilities(calibration.temperature, calibration.none_offset)[:, : self.classes.shape[1]]
@@ -332,7 +119,7 @@ class HeldOutLabels(HeldOut):
         np.put_along_axis(probabilities, self.classes, np.exp(exact), 1)
         return probabilities
 
-    def _fitted(self, is_traffic: bool) -> Calibration:
+    def calibration(self, *, is_traffic: bool = False) -> Calibration:
         """Find the most probable temperature, and with it the offset of "none of these"."""
         # The rule of succession: n rows that are all right still leave this chance that the next is wrong.
         doubt = 1 / (len(self) + 2)
@@ -343,14 +130,13 @@ class HeldOutLabels(HeldOut):
             log_p = self.log_probabilities(math.exp(settings[0]), *settings[1:])
             # Capped, so that one wrong label or a class without examples cannot set T alone.
             if_right = np.minimum(-log_p[:, 0], 20)
-            if_wrong = np.minimum(-log_sum_exp(log_p[:, 1:], 1), 1000)
+            if_wrong = np.minimum(-_log_sum_exp(log_p[:, 1:], 1), 1000)
             return float(((1 - doubt) * if_right + doubt * if_wrong).sum() + np.square(settings / spreads).sum() / 2)
 
         log_temperature, *offset = minimize(cost, (3 * spreads).tolist())
-        return Calibration(math.exp(log_temperature), none_offset=offset[0] if offset else 0.0)
-
-    def _familiarity_in_scope(self) -> np.ndarray:
-        return self.familiarity[~self.is_none[:, 0]]
+        level = _familiarity_threshold(self.familiarity[~self.is_none[:, 0]])
+        none_offset = offset[0] if offset else 0.0
+        return Calibration(math.exp(log_temperature), len(self), familiarity_threshold=level, none_offset=none_offset)
 
 
 @dataclass(frozen=True)
@@ -374,7 +160,7 @@ class HeldOutTags(HeldOut):
     def merits(reduced: np.ndarray, gold: np.ndarray) -> np.ndarray:
         """Return each row's own F1, at the threshold that suits these logits."""
         thresholds = np.linspace(-4, 4, 81)
-        predicted = reduced >= thresholds[micro_f1_at(thresholds, reduced, gold).argmax()]
+        predicted = reduced >= thresholds[_micro_f1_at(thresholds, reduced, gold).argmax()]
         return 2 * (predicted & gold).sum(1) / np.maximum(1, predicted.sum(1) + gold.sum(1))
 
     def probabilities(self, temperature: float, offset: float) -> np.ndarray:
@@ -391,11 +177,11 @@ class HeldOutTags(HeldOut):
         folds = np.arange(len(self)) % 5
         for fold in np.unique(folds):
             tested = folds == fold
-            threshold = best_threshold(self._ranked(probabilities[~tested]), self.gold[~tested])
+            threshold = _best_threshold(self._ranked(probabilities[~tested]), self.gold[~tested])
             predicted[tested] = self._given(probabilities[tested], threshold)
         return TagOutcomes(self.gold, predicted, probabilities)
 
-    def _fitted(self, is_traffic: bool) -> Calibration:
+    def calibration(self, *, is_traffic: bool = False) -> Calibration:
         """Use Platt's method, with his smoothed targets and a normal prior on log T."""
         possible = self.logits.max(1) > IMPOSSIBLE / 2
         hits = self.gold.sum()
@@ -407,8 +193,9 @@ class HeldOutTags(HeldOut):
 
         log_temperature, offset = minimize(cost, [3, 20])
         temperature = float(np.exp(log_temperature))
-        threshold = best_threshold(self._ranked(self.probabilities(temperature, offset)), self.gold)
-        return Calibration(temperature, offset=offset, tag_threshold=threshold)
+        threshold = _best_threshold(self._ranked(self.probabilities(temperature, offset)), self.gold)
+        level = _familiarity_threshold(self.familiarity)
+        return Calibration(temperature, len(self), familiarity_threshold=level, offset=offset, tag_threshold=threshold)
 
     def _given(self, probabilities: np.ndarray, threshold: float) -> np.ndarray:
         given = Tags().given(probabilities, threshold, self.at_least_one)
@@ -457,16 +244,30 @@ def held_out_blocks(scorer: Scorer, encoded: Encoded) -> Iterator[Block]:
 
 
 def join_held_out(parts: Sequence[HeldOut]) -> HeldOut:
-    names = [name for name, value in vars(parts[0]).items() if isinstance(value, np.ndarray)]
-    arrays = {name: [getattr(part, name) for part in parts] for name in names}
     # A memory of very few examples gives fewer neighbors.
     width = max(part.log_weights.shape[1] for part in parts)
-    for name, fill in (("logits", 0.0), ("log_weights", IMPOSSIBLE)):
-        arrays[name] = [_widened(array, width, fill) for array in arrays[name]]
-    return replace(parts[0], **{name: np.concatenate(each) for name, each in arrays.items()})
+    widened = []
+    for part in parts:
+        missing = width - part.log_weights.shape[1]
+        logits = np.pad(part.logits, [(0, 0), (0, missing), (0, 0)])
+        log_weights = np.pad(part.log_weights, [(0, 0), (0, missing)], constant_values=IMPOSSIBLE)
+        widened.append(replace(part, logits=logits, log_weights=log_weights))
+    names = [name for name, value in vars(parts[0]).items() if isinstance(value, np.ndarray)]
+    return replace(parts[0], **{name: np.concatenate([getattr(part, name) for part in widened]) for name in names})
 
 
-def log_sum_exp(values: np.ndarray, axis: int) -> np.ndarray:
+def without_copies(memory: Memory, fingerprints: np.ndarray) -> Memory:
+    """Leave these texts out for good, where one text's scores are not all that depends on it."""
+    return memory.with_rows(np.flatnonzero(~memory.copies_of(fingerprints).any(0)))
+
+
+def was_shaped_by(memory: Memory, fingerprints: np.ndarray) -> np.ndarray:
+    """Mark the texts that chose, trained or searched the model."""
+    shaping = [known for use, known in memory.used.items() if use != "calibrating"]
+    return np.isin(fingerprints, np.concatenate([fingerprints[:0], *shaping]))
+
+
+def _log_sum_exp(values: np.ndarray, axis: int) -> np.ndarray:
     top = values.max(axis, keepdims=True)
     return np.log(np.exp(values - top).sum(axis)) + top.squeeze(axis)
 
@@ -486,9 +287,11 @@ def minimize(cost: Callable[[np.ndarray], float], limits: Sequence[float]) -> li
     return within(scipy("optimize").minimize(walled, np.zeros(size), method="Nelder-Mead", options=options).x).tolist()
 
 
-def familiarity_threshold(familiarity: np.ndarray) -> float:
+def _familiarity_threshold(familiarity: np.ndarray) -> float | None:
     """Find the value that one familiar text in twenty falls under."""
     rows = len(familiarity)
+    if rows < 2 or not np.isfinite(familiarity).all():
+        return None
     if rows * _UNFAMILIAR_SHARE >= 2:
         return float(np.quantile(familiarity, _UNFAMILIAR_SHARE, method="lower"))
     # Too few rows to count that far into the tail, so take a normal prediction bound.
@@ -496,30 +299,14 @@ def familiarity_threshold(familiarity: np.ndarray) -> float:
     return float(familiarity.mean() + scipy("special").stdtrit(rows - 1, _UNFAMILIAR_SHARE) * spread)
 
 
-def best_threshold(probabilities: np.ndarray, gold: np.ndarray) -> float:
+def _best_threshold(probabilities: np.ndarray, gold: np.ndarray) -> float:
     """Find the tag threshold with the best micro F1."""
     candidates = np.linspace(0.02, 0.98, 49)
-    f1 = micro_f1_at(candidates, probabilities, gold)
+    f1 = _micro_f1_at(candidates, probabilities, gold)
     return float(candidates[f1 >= f1.max() - _AS_GOOD].mean())
 
 
-def micro_f1_at(thresholds: np.ndarray, scores: np.ndarray, gold: np.ndarray) -> np.ndarray:
+def _micro_f1_at(thresholds: np.ndarray, scores: np.ndarray, gold: np.ndarray) -> np.ndarray:
     given = scores.size - np.searchsorted(np.sort(scores, axis=None), thresholds)
     hits = gold.sum() - np.searchsorted(np.sort(scores[gold]), thresholds)
     return 2 * hits / np.maximum(1, given + gold.sum())
-
-
-def _widened(array: np.ndarray, width: int, fill: float) -> np.ndarray:
-    padding = [(0, width - size if axis == 1 else 0) for axis, size in enumerate(array.shape)]
-    return np.pad(array, padding, constant_values=fill)
-
-
-def without_copies(memory: Memory, fingerprints: np.ndarray) -> Memory:
-    """Leave these texts out for good, where one text's scores are not all that depends on it."""
-    return memory.with_rows(np.flatnonzero(~memory.copies_of(fingerprints).any(0)))
-
-
-def was_shaped_by(memory: Memory, fingerprints: np.ndarray) -> np.ndarray:
-    """Mark the texts that chose, trained or searched the model."""
-    shaping = [known for use, known in memory.used.items() if use != "calibrating"]
-    return np.isin(fingerprints, np.concatenate([fingerprints[:0], *shaping]))

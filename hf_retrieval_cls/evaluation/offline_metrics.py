@@ -2,6 +2,7 @@
 
 import uuid
 from collections.abc import Callable, Iterable
+from functools import partial
 
 import datasets
 import evaluate
@@ -12,28 +13,21 @@ from ..papers.objectives import kendall_tau
 from ..support import UsageError, quote_values
 
 
-def accuracy(predictions: list[int], references: list[int]) -> float:
-    return float(accuracy_score(references, predictions))
+def _matthews(references: list[int], predictions: list[int]) -> float:
+    return matthews_corrcoef(references, predictions) if len({*references, *predictions}) > 1 else 0.0
 
 
-def f1(predictions: list[int], references: list[int], average: str = "macro", pos_label: int = 1) -> float:
-    return float(f1_score(references, predictions, average=average, pos_label=pos_label, zero_division=0))
-
-
-def matthews_correlation(predictions: list[int], references: list[int]) -> float:
-    return float(matthews_corrcoef(references, predictions)) if len({*references, *predictions}) > 1 else 0.0
-
-
-def _tau_prime(predictions: list[list[float]], references: list[list[float]]) -> float:
+def _tau_prime(references: list[list[float]], predictions: list[list[float]]) -> float:
     weights, gold = (torch.tensor(list(values), dtype=torch.float64) for values in (predictions, references))
     return (kendall_tau(weights, gold) > 0).double().mean().item()
 
 
+_F1 = partial(f1_score, average="macro", zero_division=0)
 _CLASS = datasets.Value("int64")
 _METRICS: dict[str, tuple[Callable[..., float], object, str]] = {
-    "accuracy": (accuracy, _CLASS, "The share of correct predictions."),
-    "f1": (f1, _CLASS, "Macro F1; with average='binary', the F1 of the class pos_label."),
-    "matthews_correlation": (matthews_correlation, _CLASS, "The Matthews correlation coefficient."),
+    "accuracy": (accuracy_score, _CLASS, "The share of correct predictions."),
+    "f1": (_F1, _CLASS, "Macro F1; with average='binary', the F1 of the class pos_label."),
+    "matthews_correlation": (_matthews, _CLASS, "The Matthews correlation coefficient."),
     "kendall_tau_prime": (
         _tau_prime,
         datasets.List(datasets.Value("float64")),
@@ -57,7 +51,7 @@ class _OfflineMetric(evaluate.Metric):
     def _compute(
         self, predictions: Iterable[object], references: Iterable[object], **options: object
     ) -> dict[str, float]:
-        return {self._key: self._function(list(predictions), list(references), **options)}
+        return {self._key: float(self._function(list(references), list(predictions), **options))}
 
 
 def load_metric(name: str) -> evaluate.Metric:

@@ -7,7 +7,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from .thresholds import Target, precision_curve, reliability
+from .outcomes import reliability
+from .thresholds import CONFIDENCE, Target, lower_bound, precision_curve
 
 _INK = "#2b6cb0"
 _ACCENT = "#c05621"
@@ -38,11 +39,12 @@ def coverage_plot(scores: np.ndarray, wrong_scores: np.ndarray, target: Target |
     figure, axes = _axes("Coverage: share of rows kept", "Precision")
     if not scores.any():
         return _svg(figure)
-    curve = precision_curve(scores[scores > 0], wrong_scores[scores > 0])
+    curve = precision_curve(scores, wrong_scores)
     coverage = curve.kept / len(scores)
     if has_bounds:
         label = "90% lower bound at each point"
-        axes.fill_between(coverage, curve.lower_bounds(), curve.precision, color=_INK, alpha=0.15, lw=0, label=label)
+        bounds = lower_bound(curve.right, curve.kept, 1 - CONFIDENCE)
+        axes.fill_between(coverage, bounds, curve.precision, color=_INK, alpha=0.15, lw=0, label=label)
     axes.plot(coverage, curve.precision, color=_INK, marker="o" if len(coverage) == 1 else None)
     lowest = float(curve.precision[-1])
     if target:

@@ -1,4 +1,4 @@
-"""How far scores can be trusted: the calibration error, and the threshold that gives a precision."""
+"""The threshold that gives a precision, for classes and for their parents."""
 
 import math
 from collections.abc import Sequence
@@ -12,7 +12,6 @@ from numpy.typing import ArrayLike
 from ..memory.labels import LEAST_PARENT_SCORE, STEP, Label, Parents, is_sure, label_key, steps_of
 from ..support import UsageError, quote_value, require
 
-BINS = 10
 CONFIDENCE = 0.9
 _ERROR = 1 - CONFIDENCE
 # This much of the error is kept for so many later starts, in case the scores misjudge where to begin.
@@ -62,10 +61,6 @@ class Curve:
     def precision(self) -> np.ndarray:
         return self.right / self.kept
 
-    def lower_bounds(self) -> np.ndarray:
-        """Return one-sided Clopper-Pearson bounds, each for its own threshold alone."""
-        return lower_bound(self.right, self.kept, _ERROR)
-
 
 def scipy(module: str) -> ModuleType:
     """Import a part of SciPy only now, since predicting needs none of it."""
@@ -83,28 +78,16 @@ def binomial_interval(right: int, total: int) -> list[float]:
     return [float(lower_bound(right, total, 0.025)), float(1 - lower_bound(total - right, total, 0.025))]
 
 
-def reliability(scores: np.ndarray, correct: np.ndarray) -> list[tuple[int, float, float]]:
-    """Return the rows, the mean score and the accuracy of each non-empty bin of equal width."""
-    bins = np.clip(np.ceil(scores * BINS).astype(int) - 1, 0, BINS - 1)
-    return [
-        (int((bins == b).sum()), float(scores[bins == b].mean()), float(correct[bins == b].mean()))
-        for b in np.unique(bins)
-    ]
-
-
-def calibration_error(scores: np.ndarray, correct: np.ndarray) -> float:
-    gaps = [rows * abs(score - accuracy) for rows, score, accuracy in reliability(scores, correct)]
-    return sum(gaps) / max(1, len(scores))
-
-
 def precision_curve(scores: np.ndarray, wrong_scores: np.ndarray) -> Curve:
-    """Trace the curve, where a row is kept from its score down, and is wrong from its `wrong_scores` down."""
-    order = np.argsort(-scores, kind="stable")
-    # A threshold cannot part rows that have the same score.
-    ends = np.flatnonzero(np.append(np.diff(scores[order]) != 0, True))
-    thresholds = scores[order][ends]
-    wrong = len(scores) - np.searchsorted(np.sort(wrong_scores), thresholds)
-    return Curve(thresholds, ends + 1, ends + 1 - wrong)
+    """Trace the curve, where a row is kept from its score down, and is wrong from its `wrong_scores` down.
+
+    A row that scores 0 is never kept.
+    """
+    answered = np.sort(scores[scores > 0])
+    thresholds = np.unique(answered)[::-1]
+    kept = len(answered) - np.searchsorted(answered, thresholds)
+    wrong = len(wrong_scores) - np.searchsorted(np.sort(wrong_scores), thresholds)
+    return Curve(thresholds, kept, kept - wrong)
 
 
 def check_target(target_precision: float | None) -> None:
@@ -117,22 +100,16 @@ def check_target(target_precision: float | None) -> None:
 
 
 def find_threshold(scores: np.ndarray, wrong_scores: np.ndarray, target: float, on: str = "examples") -> Target:
-    """Find the lowest threshold whose precision is shown to reach `target`. A row that scores 0 is never kept.
+    """Find the lowest threshold whose precision is shown to reach `target`.
 
     `on` says whether the rows are checks or examples, and only checks get a bound.
     """
-    total = len(scores)
-    is_answered = scores > 0
-    wrong_scores = wrong_scores[is_answered]
-    scores = scores[is_answered]
-    best = None
-    if len(scores):
-        curve = precision_curve(scores, wrong_scores)
-        best = _lowest_shown(curve, target)
+    curve = precision_curve(scores, wrong_scores)
+    best = _lowest_shown(curve, target)
     if best is None:
-        return _refusal(scores, wrong_scores, total, target, on)
+        return _refusal(curve, len(scores), target, on)
     # Halfway to the next score, so that rounding in another batch does not flip the row at the edge.
-    others = np.concatenate([scores, wrong_scores[wrong_scores >= 0]])
+    others = np.concatenate([curve.thresholds, wrong_scores[(scores > 0) & (wrong_scores >= 0)]])
     lower = others[others < curve.thresholds[best]]
     below = lower.max() if len(lower) else max(0.0, curve.thresholds[best] - 1e-6)
     return {
@@ -141,8 +118,8 @@ def find_threshold(scores: np.ndarray, wrong_scores: np.ndarray, target: float, 
         "precision": float(curve.precision[best]),
         # That is what the test has shown. A bound that was fitted to the winner would not hold.
         "precision_lower_bound": target if on == "checks" else None,
-        "coverage": float(curve.kept[best] / total),
-        "rows": total,
+        "coverage": float(curve.kept[best] / len(scores)),
+        "rows": len(scores),
     }
 
 
@@ -153,6 +130,8 @@ def _lowest_shown(curve: Curve, target: float) -> int | None:
     curve has nearly all the error, and a later start gets what an earlier one has not lost. No label has a say in
     where they start.
     """
+    if not len(curve.kept):
+        return None
     last = len(curve.kept) - 1
     first = _likeliest_start(curve, target)
     errors = np.zeros(last + 1)
@@ -191,36 +170,32 @@ def _p_values(right: np.ndarray, kept: np.ndarray, target: float) -> np.ndarray:
     return np.where(right > 0, scipy("special").betainc(np.maximum(right, 1), kept - right + 1, target), 1.0)
 
 
-def _refusal(scores: np.ndarray, wrong_scores: np.ndarray, total: int, target: float, on: str) -> Target:
+def _refusal(curve: Curve, total: int, target: float, on: str) -> Target:
     """Say why there is no threshold, which precision has one, and how many more rows this one would take."""
-    rows = "checks" if on == "checks" else "unseen rows"
+    answered = int(curve.kept.max(initial=0))
     needed = math.ceil(math.log(_ERROR) / math.log(target))
     refusal: Target = {"target_precision": target, "threshold": None}
     sentences = []
-    if len(scores) < needed:
+    if answered < needed:
+        rows = "checks" if on == "checks" else "unseen rows"
         sentences.append(
-            f"A threshold for {target:.1%} precision takes {needed} {rows} that get a label, and there are "
-            f"{len(scores)}."
+            f"A threshold for {target:.1%} precision takes {needed} {rows} that get a label, and there are {answered}."
         )
-    more = max(1, needed - len(scores))
-    advice = f"It would take {more:,} more checks, or still more."
-    if len(scores):
-        curve = precision_curve(scores, wrong_scores)
-        if reachable := _highest_shown(curve, target):
-            sentences.append(f"The highest precision that these rows give a threshold for is {reachable:.1%}.")
-        if growth := _growth_needed(curve, target):
-            more = math.ceil(total * (growth - 1))
-            advice = f"To show what was asked for, a rough guess is {more:,} more checks like these."
-        else:
-            more = needed
-            refusal["needs_better_model"] = True
-            advice = (
-                f"Even the surest answers are not right that often, so it takes a better model, and then {needed} or "
-                "more checks that get a label."
-            )
-    refusal["reason"] = " ".join([*sentences, advice])
-    refusal["more_rows"] = more
-    return refusal
+    if reachable := _highest_shown(curve, target):
+        sentences.append(f"The highest precision that these rows give a threshold for is {reachable:.1%}.")
+    more = needed
+    if not answered:
+        sentences.append(f"It would take {more:,} more checks, or still more.")
+    elif growth := _growth_needed(curve, target):
+        more = math.ceil(total * (growth - 1))
+        sentences.append(f"To show what was asked for, a rough guess is {more:,} more checks like these.")
+    else:
+        refusal["needs_better_model"] = True
+        sentences.append(
+            f"Even the surest answers are not right that often, so it takes a better model, and then {needed} or "
+            "more checks that get a label."
+        )
+    return {**refusal, "reason": " ".join(sentences), "more_rows": more}
 
 
 def _highest_shown(curve: Curve, target: float) -> float:
@@ -284,12 +259,9 @@ def with_parent_fallback(
     is_left = is_open & (probabilities.max(1) < threshold)
     probabilities = probabilities[is_left]
     gold = gold[is_left]
-    least = max(threshold, precision)
-    scores, wrong_scores = _parent_outcomes(parents, probabilities, gold)
-    if len(scores):
-        curve = precision_curve(scores, wrong_scores)
-        is_enough = (curve.right / (curve.kept + 1) >= precision) & (curve.thresholds > LEAST_PARENT_SCORE)
-        least = min(curve.thresholds[is_enough].tolist(), default=least)
+    curve = precision_curve(*_parent_outcomes(parents, probabilities, gold))
+    is_enough = (curve.right / (curve.kept + 1) >= precision) & (curve.thresholds > LEAST_PARENT_SCORE)
+    least = min(curve.thresholds[is_enough].tolist(), default=max(threshold, precision))
     return {**target, "parents": parent_fallback(parents, probabilities, gold, least)}
 
 

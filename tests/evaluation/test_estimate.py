@@ -8,7 +8,8 @@ import pytest
 from scipy.stats import binomtest
 
 from hf_retrieval_cls import UsageError, evaluate_model, fit, load, reestimate
-from hf_retrieval_cls.evaluation.held_out import HeldOutLabels, LabelOutcomes, was_shaped_by
+from hf_retrieval_cls.evaluation.held_out import HeldOutLabels, was_shaped_by
+from hf_retrieval_cls.evaluation.outcomes import LabelOutcomes
 from hf_retrieval_cls.inference.readouts import Logits
 from hf_retrieval_cls.training import run as folds
 from scripts.trust.thresholds import false_promises

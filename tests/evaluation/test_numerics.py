@@ -6,7 +6,8 @@ from scipy import stats
 from sklearn.metrics import f1_score, matthews_corrcoef
 
 from hf_retrieval_cls.evaluation import thresholds
-from hf_retrieval_cls.evaluation.held_out import LabelOutcomes, TagOutcomes, minimize
+from hf_retrieval_cls.evaluation.held_out import minimize
+from hf_retrieval_cls.evaluation.outcomes import LabelOutcomes, TagOutcomes
 
 
 @pytest.mark.parametrize("right", [0, 1, 7, 12])

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from hf_retrieval_cls import evaluate_model, fit
-from hf_retrieval_cls.evaluation.thresholds import calibration_error
+from hf_retrieval_cls.evaluation.outcomes import calibration_error
 from tests.support import toy_rows
 
 
