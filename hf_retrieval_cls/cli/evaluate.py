@@ -1,7 +1,6 @@
 """`retrieval-cls evaluate`, `count` and `audit`, which measure a model, a table's classes, and labelled data."""
 
 import argparse
-from contextlib import nullcontext
 from typing import TYPE_CHECKING
 
 from ..data.examples import load_examples
@@ -9,7 +8,10 @@ from ..data.table import ReadOptions
 from ..data.writing import check_output, printable, write_rows
 from ..encoding.processes import is_launched, is_main_process, join_processes
 from ..evaluation.comparison import Comparison, describe_comparison
+from ..evaluation.counts import count
 from ..evaluation.estimate import describe_parents, describe_target
+from ..evaluation.evaluation import Evaluation, evaluate_model, record_results
+from ..evaluation.remeasuring import save_threshold
 from ..evaluation.thresholds import check_target
 from ..options import DEFAULT_ENCODER
 from ..storage.files import check_output_file
@@ -18,7 +20,6 @@ from .flags import Commands, add_command, add_output, add_reading, given_options
 from .models import editing, load_model, reading_for, start_transformers
 
 if TYPE_CHECKING:
-    from ..evaluation.evaluation import Evaluation
     from ..review.audit import Audit, AuditRow
 
 _LISTED = 20
@@ -44,10 +45,6 @@ def _evaluate(args: argparse.Namespace) -> None:
     if args.report:
         check_output_file(args.report, "report", args.data)
     examples = load_examples(args.data, reading_for(args), split="test")
-
-    from ..evaluation.evaluation import evaluate_model, record_results
-    from ..evaluation.remeasuring import save_threshold
-
     check_target(args.target_precision)
     if is_launched():
         join_processes()
@@ -55,7 +52,7 @@ def _evaluate(args: argparse.Namespace) -> None:
         return
     other = None if args.against is None else load_model(args.against, on_device=True)
     saves = args.save_threshold or args.save_results
-    with editing(args.model, on_device=True) if saves else nullcontext(load_model(args.model, on_device=True)) as model:
+    with editing(args.model, on_device=True, dry_run=not saves) as model:
         result = evaluate_model(
             model, examples, against=other, target_precision=args.target_precision, report=args.report, progress=True
         )
@@ -71,7 +68,7 @@ def _evaluate(args: argparse.Namespace) -> None:
         logger.info("Saved the threshold in %s.", args.model)
 
 
-def _summary(result: "Evaluation") -> str:
+def _summary(result: Evaluation) -> str:
     lines = [f"{name:<22}{value:.4f}" for name, value in result.items() if name in _FIGURES]
     for level in result.get("levels", []):
         title = f"accuracy at level {level['level']}"
@@ -119,13 +116,10 @@ def register_count(commands: Commands) -> None:
 
 
 def _count(args: argparse.Namespace) -> None:
-    from ..evaluation.counts import count
-
     check_output(args.output, args.data)
     model = load_model(args.model, on_device=True)
-    found = count(model, args.data, report=args.report, progress=True, **given_options(args))
     rows = []
-    for item in found:
+    for item in count(model, args.data, report=args.report, progress=True, **given_options(args)):
         low, high = item["interval"] or (None, None)  # a spreadsheet gets the interval as two numbers
         rows.append({**item, "low": low, "high": high})
     names = ["label", "share", "low", "high", "texts", "predicted", "corrected", "checks"]

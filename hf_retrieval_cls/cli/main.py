@@ -36,16 +36,11 @@ _COMMANDS = (
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command and return the exit status. A user's mistake gives a message, and no traceback."""
-    parser = Parser(prog="retrieval-cls", description="Few-shot text classification with an editable memory.")
-    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    for register in _COMMANDS:
-        register(commands)
-
     token = IS_COMMAND.set(True)
     editor = EDITOR.set(_user_name())
     try:
         with _logging_to_stderr(), full_install_needed():
-            return _run_command(parser, argv)
+            return _run_command(argv)
     except BrokenPipeError:
         # The reader has left, as `head` does. Python would otherwise fail again when it flushes stdout at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -67,11 +62,15 @@ def _user_name() -> str | None:
         return None
 
 
-def _run_command(parser: Parser, argv: Sequence[str] | None) -> int:
+def _run_command(argv: Sequence[str] | None) -> int:
+    parser = Parser(prog="retrieval-cls", description="Few-shot text classification with an editable memory.")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for register in _COMMANDS:
+        register(commands)
     args, extra = parser.parse_known_args(hyphenated(sys.argv[1:] if argv is None else argv))
     args.extra = extra
-    if args.extra and args.command not in ("train", "retrain"):
-        parser.error(f"unknown arguments: {' '.join(args.extra)}")
+    if extra and args.command not in ("train", "retrain"):
+        parser.error(f"unknown arguments: {' '.join(extra)}")
     if "quiet" in args:
         hide_notes()
     # Libraries print now and then. Only what a command writes to `args.stdout` is a result.

@@ -3,16 +3,15 @@
 import argparse
 import math
 from collections import Counter
-from contextlib import nullcontext
+from typing import Any
 
 from ..data.examples import Examples, check_unique_ids, examples_for
 from ..data.origins import NO_TAGS, looks_reviewed, read_labels, without_erased
 from ..data.sources import open_table
-from ..data.table import ReadOptions
 from ..data.writing import check_output, printable, write_rows
 from ..evaluation.comparison import Snapshot, answered_by_both, compare
 from ..evaluation.estimate import LEAST_ROWS, MOST_ROWS, class_records, describe_figures, unseen_checks
-from ..evaluation.thresholds import Target
+from ..evaluation.remeasuring import reestimate
 from ..inference.editable import describe_new_classes
 from ..inference.erasing import Found
 from ..inference.readouts import Readout
@@ -21,7 +20,7 @@ from ..memory.labels import Label, LabelSpace, class_indices, label_key, label_s
 from ..memory.memory import Memory, example_records
 from ..memory.rows import SOURCES
 from ..memory.timeline import Timeline, cite_entry
-from ..review.applying import ChangedAnswer, apply_changes, changes_for, side_effects
+from ..review.applying import apply_changes, changes_for, side_effects
 from ..support import JsonObject, UsageError, logger, quote_values
 from .flags import Commands, Parser, Run, add_command, add_output, add_reading
 from .models import editing, load_model, precision_status, reading_for
@@ -128,8 +127,13 @@ def _add(args: argparse.Namespace) -> None:
     multi_label = bool(options.multi_label)
     if args.data is not None and not any(single.values()):
         examples, _ = read_labels(args.data, options, [], args.source)
-        if not examples.positions_of("check"):
-            _warn_of_reviewed_sheet(args.data, options)
+        may_be_sheet = options.label_column is None and not examples.positions_of("check")
+        if may_be_sheet and looks_reviewed(open_table(args.data, options, labelled=True, split="train").columns):
+            logger.warning(
+                "%s looks like a reviewed sheet, whose label column holds the model's own predictions. If so, run "
+                "`memory undo`, and then `memory apply`, which takes the corrections alone.",
+                args.data,
+            )
     elif args.data is None and args.text and args.label:
         examples = examples_for(multi_label, [single | {"label": _labels(args.label, label_space(multi_label))}])
     else:
@@ -164,15 +168,6 @@ def _add_as_a_sheet(parts: Parts, examples: Examples) -> None:
         logger.warning("%s", printable(line))
 
 
-def _warn_of_reviewed_sheet(path: str, options: ReadOptions) -> None:
-    if options.label_column is None and looks_reviewed(open_table(path, options, labelled=True, split="train").columns):
-        logger.warning(
-            "%s looks like a reviewed sheet, whose label column holds the model's own predictions. If so, run "
-            "`memory undo`, and then `memory apply`, which takes the corrections alone.",
-            path,
-        )
-
-
 def _labels(given: list[str], space: LabelSpace) -> Label | list[Label]:
     labels: list[Label] = [label for label in dict.fromkeys(given) if label_key(label) not in ("", NO_TAGS)]
     return space.as_field(space.checked(labels, "--label"))
@@ -193,7 +188,7 @@ def _by_place(found: list[Found]) -> str:
 
 
 def _erase(args: argparse.Namespace) -> None:
-    with nullcontext(load_model(args.model)) if args.dry_run else editing(args.model) as model:
+    with editing(args.model, dry_run=args.dry_run) as model:
         found = model.erase(args.text, dry_run=args.dry_run)["found"]
     write_rows(found, [], None, args.stdout)
     if not found:
@@ -230,8 +225,6 @@ def _drop(args: argparse.Namespace) -> None:
 
 
 def _threshold(args: argparse.Namespace) -> int:
-    from ..evaluation.remeasuring import reestimate
-
     has_score = args.value is not math.nan
     has_precision = args.target_precision is not None
     if has_score == has_precision:
@@ -239,33 +232,22 @@ def _threshold(args: argparse.Namespace) -> int:
             "Give either a SCORE, which may be `none`, or --target-precision. "
             "--abstain-unfamiliar goes with one of them."
         )
+    abstains = args.abstain_unfamiliar
+    if has_precision:
+        return _estimate(args, target_precision=args.target_precision, abstain_unfamiliar=abstains, label=args.label)
     with editing(args.model) as model:
-        if not has_precision:
-            abstains = args.abstain_unfamiliar
-            if abstains is None:  # a new score leaves it as it is, and `none` takes all abstaining away
-                abstains = (
-                    model._parts.store.memory.abstains_on_unfamiliar and args.value is not None and not args.label
-                )
-            model.set_threshold(args.value, abstain_unfamiliar=abstains, label=args.label)
-            logger.info("Saved. `retrieval-cls memory estimate` measures what the thresholds now give.")
-            return 0
-        found = reestimate(
-            model, target_precision=args.target_precision, abstain_unfamiliar=args.abstain_unfamiliar, label=args.label
-        )
-    return _print_figures(args, model._parts.store.memory, found.get("target"))
+        if abstains is None:  # a new score leaves it as it is, and `none` takes all abstaining away
+            abstains = model._parts.store.memory.abstains_on_unfamiliar and args.value is not None and not args.label
+        model.set_threshold(args.value, abstain_unfamiliar=abstains, label=args.label)
+    logger.info("Saved. `retrieval-cls memory estimate` measures what the thresholds now give.")
+    return 0
 
 
-def _estimate(args: argparse.Namespace) -> int:
-    from ..evaluation.remeasuring import reestimate
-
+def _estimate(args: argparse.Namespace, **options: Any) -> int:
     with editing(args.model) as model:
-        found = reestimate(model)
-    return _print_figures(args, model._parts.store.memory, found.get("target"))
-
-
-def _print_figures(args: argparse.Namespace, memory: Memory, target: Target | None) -> int:
-    """Print what was just measured, and return the exit status."""
-    print(*map(printable, describe_figures(memory, target)), sep="\n", file=args.stdout)
+        found = reestimate(model, **options)
+    memory = model._parts.store.memory
+    print(*map(printable, describe_figures(memory, found.get("target"))), sep="\n", file=args.stdout)
     return precision_status(memory)
 
 
@@ -304,7 +286,7 @@ def _revert(args: argparse.Namespace) -> None:
 
 
 def _apply(args: argparse.Namespace) -> None:
-    with nullcontext(load_model(args.model)) if args.dry_run else editing(args.model) as model:
+    with editing(args.model, dry_run=args.dry_run) as model:
         before = model._parts.store.memory
         sheet, blank = read_labels(args.data, reading_for(args), before.labels, args.source, is_sheet=True)
         changes = changes_for(model._parts, sheet.rows, sheet.place)
@@ -321,7 +303,11 @@ def _apply(args: argparse.Namespace) -> None:
         lines.append(
             f"Of {compared} other examples, each scored without itself, {len(changed)} would get another answer."
         )
-        lines += [*map(_describe_change, changed[:_LISTED]), "This was a dry run, and nothing was saved."]
+        for change in changed[:_LISTED]:
+            example = change.example
+            own, old, new = (quote_values(one) or "no label" for one in (example.labels, change.before, change.after))
+            lines.append(f"  id {example.id}, labelled {own}: {old} -> {new}  {(example.text or '')[:80]}")
+        lines.append("This was a dry run, and nothing was saved.")
     elif after is not before:
         logger.info("Saved as one edit, which `memory undo` takes back.")
     print("\n".join(map(printable, lines)), file=args.stdout)
@@ -342,11 +328,3 @@ def _new_figures(readout: Readout, before: Memory, after: Memory) -> list[str]:
     if comparison["difference_interval"][1] < 0:
         line += " `memory undo` takes it back, and `retrain --add` takes rows only if they do no clear harm."
     return [line]
-
-
-def _describe_change(changed: ChangedAnswer) -> str:
-    example = changed.example
-    own, before, after = (
-        quote_values(labels) or "no label" for labels in (example.labels, changed.before, changed.after)
-    )
-    return f"  id {example.id}, labelled {own}: {before} -> {after}  {(example.text or '')[:80]}"

@@ -38,12 +38,12 @@ def reading_for(args: argparse.Namespace) -> ReadOptions:
     return replace(read_options(given_options(args), source.fields()), multi_label=multi_label)
 
 
-def is_exported(name: str) -> bool:
+def _is_exported(name: str) -> bool:
     return "runtime" in Source(name).config()
 
 
 def load_torch_model(name: str) -> "EncoderForRetrievalAugmentedClassification":
-    if is_exported(name):
+    if _is_exported(name):
         raise UsageError(f"{name!r} is an exported model. Give the one that it was exported from.")
     start_transformers()
     return cast("EncoderForRetrievalAugmentedClassification", load(name))
@@ -51,21 +51,22 @@ def load_torch_model(name: str) -> "EncoderForRetrievalAugmentedClassification":
 
 def load_model(name: str, *, on_device: bool = False) -> Model:
     """Load either kind. `on_device` joins the other processes of a launch, and moves a torch model to its device."""
-    if is_exported(name):
+    if _is_exported(name):
         return load(name)
     model = load_torch_model(name)
-    if not on_device:
-        return model
-    return model.to(join_processes().device)
+    return model.to(join_processes().device) if on_device else model
 
 
 @contextmanager
-def editing(name: str, *, on_device: bool = False) -> Iterator[Model]:
-    """Keep the folder locked from load to save, so that edits made at the same time queue up."""
+def editing(name: str, *, on_device: bool = False, dry_run: bool = False) -> Iterator[Model]:
+    """Keep the folder locked from load to save, so that edits made at the same time queue up. A dry run only loads."""
+    if dry_run:
+        yield load_model(name, on_device=on_device)
+        return
     if not (Path(name) / CONFIG).is_file():
         raise UsageError(f"{name!r} is not a model folder. To edit a Hub model, save it to a folder first.")
     check_writable_folder(Path(name))
-    if not is_exported(name):
+    if not _is_exported(name):
         start_transformers()  # seconds, for which the folder need not be locked
     with folder_lock(Path(name)):
         model = load_model(name, on_device=on_device)

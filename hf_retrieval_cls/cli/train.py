@@ -18,7 +18,7 @@ from .models import precision_status, start_transformers
 if TYPE_CHECKING:
     from ..training.retraining import Retraining
 
-# Every other name that the parser sets is an option of `fit`, or of `retrain`.
+# Every other name that the parser sets is an argument of `fit`, `retrain` or `build_corpus`.
 _OF_THE_COMMAND = ("command", "run", "extra", "stdout", "quiet", "json", "data", "model")
 
 
@@ -103,7 +103,7 @@ def _train(args: argparse.Namespace) -> int:
 
     if str(args.resume_from_checkpoint).lower() == "true":
         args.resume_from_checkpoint = True
-    model = fit(examples, **_given(args))
+    model = fit(examples, **(_given(args) | _trainer_flags(args)))
     return precision_status(model._parts.store.memory)
 
 
@@ -113,7 +113,7 @@ def _retrain(args: argparse.Namespace) -> int:
     start_transformers()
     from ..training.retraining import retrain
 
-    result = retrain(args.model, **_given(args))
+    result = retrain(args.model, **(_given(args) | _trainer_flags(args)))
     print(json_text(result, ascii_only=True) if args.json else _verdict(result, args.add is not None), file=args.stdout)
     return 0 if result["passed"] else 3
 
@@ -144,11 +144,10 @@ def _verdict(result: "Retraining", has_rows: bool) -> str:
 
 def _given(args: argparse.Namespace) -> JsonObject:
     """Return only what the command line gave."""
-    options = {name: value for name, value in vars(args).items() if value is not None and name not in _OF_THE_COMMAND}
-    return options | _trainer_flags(args.extra, args.command)
+    return {name: value for name, value in vars(args).items() if value is not None and name not in _OF_THE_COMMAND}
 
 
-def _trainer_flags(words: list[str], command: str) -> JsonObject:
+def _trainer_flags(args: argparse.Namespace) -> JsonObject:
     """Parse only the flags that were given, so that `fit` can choose the rest."""
     from transformers import HfArgumentParser
 
@@ -161,12 +160,11 @@ def _trainer_flags(words: list[str], command: str) -> JsonObject:
     parser = TrainerParser(RetrievalTrainingArguments, allow_abbrev=False)
     known = field_names(RetrievalTrainingArguments)
     unset = object()
-    values, unknown = parser.parse_known_args(words, argparse.Namespace(**dict.fromkeys(known, unset)))
+    values, unknown = parser.parse_known_args(args.extra, argparse.Namespace(**dict.fromkeys(known, unset)))
     if unknown:
         flags = hyphenated([f"--{name}" for name in (*known, *field_names(ModelOptions), *field_names(ReadOptions))])
-        raise UsageError(
-            f"unknown argument {unknown[0]!r}.{option_hint(unknown[0], flags)} See `retrieval-cls {command} --help`."
-        )
+        hint = option_hint(unknown[0], flags)
+        raise UsageError(f"unknown argument {unknown[0]!r}.{hint} See `retrieval-cls {args.command} --help`.")
     return {name: value for name, value in vars(values).items() if value is not unset and name in known}
 
 
@@ -184,14 +182,5 @@ def _index(args: argparse.Namespace) -> None:
     start_transformers()
     from ..papers.indexing import build_corpus
 
-    limit = {} if args.exact_rows is None else {"exact_rows": args.exact_rows}
-    manifest = build_corpus(
-        args.texts,
-        args.output_dir,
-        encoder=args.encoder,
-        query_layers=args.query_layers,
-        **limit,
-        **given_options(args),
-    )
-    if manifest:
+    if manifest := build_corpus(**_given(args)):
         logger.info("Saved %d texts to %s.", manifest["rows"], args.output_dir)
