@@ -57,7 +57,12 @@ def _push(args: argparse.Namespace) -> None:
 def register_serve(commands: Commands) -> None:
     parser = add_command(commands, "serve", "answer over HTTP, take corrections, and show the review page", _serve)
     parser.add_argument("model", metavar="MODEL", help="a saved or an exported model, or an empty folder for a new one")
-    parser.add_argument("--host", default="127.0.0.1", metavar="H", help="any but loopback needs RETRIEVAL_CLS_TOKEN")
+    parser.add_argument(
+        "--host",
+        default="127.0.0.1",
+        metavar="H",
+        help="any but loopback needs RETRIEVAL_CLS_TOKEN (default: %(default)s)",
+    )
     parser.add_argument("--port", type=int, default=8000, metavar="N", help="(default: %(default)s)")
     workers = os.environ.get("WEB_CONCURRENCY") or "1"
     parser.add_argument("--workers", type=int, default=workers, metavar="N", help="processes (default: %(default)s)")

@@ -240,3 +240,9 @@ def test_a_sheet_of_checks_for_tags_says_how_to_give_none(encoder, command, tmp_
 def test_a_flag_may_have_underscores_and_a_value_keeps_its_own():
     words = ["--output_dir=my_dir", "--no_quoting", "--text", "--a_b fails", "--", "--my_label"]
     assert hyphenated(words) == ["--output-dir=my_dir", "--no-quoting", "--text", "--a_b fails", "--", "--my_label"]
+
+
+def test_index_passes_its_flags_on(command, encoder, tmp_path):
+    data = write_lines(tmp_path / "texts.jsonl", [{"words": text} for text in ("soup", "goal", "rain")])
+    flags = ["--encoder", encoder, "--query-layers", 1, "--exact-rows", 10, "--text-column", "words"]
+    assert "Saved 3 texts" in command("index", data, "--output-dir", tmp_path / "corpus", *flags).err
