@@ -1,4 +1,4 @@
-"""The text of docs/api.md, from the docstrings of the public names."""
+"""The text of docs/api.md, from the docstrings of the public names and from the options."""
 
 import inspect
 import re
@@ -8,6 +8,7 @@ from textwrap import dedent
 import hf_retrieval_cls
 
 from ..records import ROOT
+from .option_tables import option_tables
 
 PAGE = ROOT / "docs" / "api.md"
 _INTRODUCTION = """\
@@ -15,7 +16,7 @@ _INTRODUCTION = """\
 
 `python -m scripts.docs` writes this page from the docstrings, and the tests run its examples. In them, `rows`
 is a few labelled texts, `encoder` is an encoder's name, and `model` was trained on both. The classes also have the
-methods of their bases in transformers.
+methods of their bases in transformers. The [tables of options](#tables-of-options) are at the end.
 """
 # For the package's own use.
 _PRIVATE = (
@@ -54,7 +55,7 @@ def reference() -> str:
         if inspect.isfunction(thing):
             sections.append(f"```text\n{_signature(member, inspect.signature(thing))}\n```\n")
         sections.append(_markdown(inspect.cleandoc(thing.__doc__ or "")))
-    return "\n".join(sections)
+    return "\n".join([*sections, option_tables()])
 
 
 def _signature(name: str, signature: inspect.Signature) -> str:
