@@ -344,6 +344,7 @@ def test_the_light_install_goes_from_parquet_to_parquet(exported, tmp_path):
 @pytest.mark.parametrize(("heading", "output"), [("datasets", "scored.parquet"), ("Dask", "scored")])
 def test_the_page_s_code_gives_the_rows_of_one_process(encoder, tmp_path, heading, output, rows):
     page = (ROOT / "docs" / "backlog.md").read_text(encoding="utf-8")
+    assert page.count("```python") == 2  # no other test runs them
     (tmp_path / "job.py").write_text(re.search(rf"### {heading}\n.*?```python\n(.*?)```", page, re.DOTALL)[1])
     instant(encoder, rows).export(tmp_path / "router-onnx")
     model = load(tmp_path / "router-onnx")
