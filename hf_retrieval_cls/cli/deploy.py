@@ -11,7 +11,7 @@ from .models import load_torch_model
 def register_export(commands: Commands) -> None:
     parser = add_command(commands, "export", "write a folder that runs without torch", _export)
     parser.add_argument("model", metavar="MODEL")
-    parser.add_argument("--output-dir", required=True, metavar="DIR")
+    parser.add_argument("--output-dir", required=True, metavar="DIR", help="where to write it")
     parser.add_argument("--int8", action="store_true", help="a quarter of the size, and faster; scores differ a little")
 
 
@@ -26,8 +26,8 @@ def register_push(commands: Commands) -> None:
     parser.add_argument("repo", metavar="REPO", help="owner/name")
     parser.add_argument("--public", action="store_true", help="make a new repository public, or push to a public one")
     parser.add_argument("--no-texts", action="store_true", help="leave out the texts of the memory and the corpus")
-    parser.add_argument("--revision", metavar="BRANCH")
-    parser.add_argument("--commit-message", metavar="TEXT")
+    parser.add_argument("--revision", metavar="BRANCH", help="(default: main)")
+    parser.add_argument("--commit-message", metavar="TEXT", help="the title of the commit")
     parser.add_argument("--parent-commit", metavar="SHA", help="replace the model of this latest commit, edits and all")
 
 
@@ -57,7 +57,12 @@ def _push(args: argparse.Namespace) -> None:
 def register_serve(commands: Commands) -> None:
     parser = add_command(commands, "serve", "answer over HTTP, take corrections, and show the review page", _serve)
     parser.add_argument("model", metavar="MODEL", help="a saved or an exported model, or an empty folder for a new one")
-    parser.add_argument("--host", default="127.0.0.1", metavar="H", help="any but loopback needs RETRIEVAL_CLS_TOKEN")
+    parser.add_argument(
+        "--host",
+        default="127.0.0.1",
+        metavar="H",
+        help="any but loopback needs RETRIEVAL_CLS_TOKEN (default: %(default)s)",
+    )
     parser.add_argument("--port", type=int, default=8000, metavar="N", help="(default: %(default)s)")
     workers = os.environ.get("WEB_CONCURRENCY") or "1"
     parser.add_argument("--workers", type=int, default=workers, metavar="N", help="processes (default: %(default)s)")

@@ -12,13 +12,13 @@ from ..options import DEFAULT_ENCODER, ModelOptions, ScheduleOptions
 from ..storage.reader import Source
 from ..support import JsonObject, UsageError, check_fields, field_names, json_text, logger, option_hint
 from .evaluate import changed_rows, first_lines
-from .flags import Commands, add_command, add_options, add_reading, given_options, hyphenated
+from .flags import Commands, Parser, add_command, add_options, add_reading, given_options, hyphenated
 from .models import precision_status, start_transformers
 
 if TYPE_CHECKING:
     from ..training.retraining import Retraining
 
-# Every other name that the parser sets is an option of `fit`, or of `retrain`.
+# Every other name that the parser sets is an argument of `fit`, `retrain` or `build_corpus`.
 _OF_THE_COMMAND = ("command", "run", "extra", "stdout", "quiet", "json", "data", "model")
 
 
@@ -32,10 +32,11 @@ def register_train(commands: Commands) -> None:
     parser.add_argument("--checks", metavar="F", help="a labelled random sample of the traffic, to measure on")
     parser.add_argument("--none-label", metavar="L", help="the class that means 'out of scope'")
     parser.add_argument("--machine-labelled", metavar="F", help="rows that another model labelled")
-    parser.add_argument(
+    _add_flags_of_fit(parser)
+    resume = parser.add_argument(
         "--resume-from-checkpoint", nargs="?", const=True, metavar="DIR", help="by default the last whole one"
     )
-    _add_flags_of_fit(parser)
+    parser.rare.append(resume)
 
 
 def register_retrain(commands: Commands) -> None:
@@ -53,39 +54,38 @@ def register_retrain(commands: Commands) -> None:
     _add_flags_of_fit(parser)
 
 
-def _add_flags_of_fit(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--eval-file", metavar="F", help="rows for evaluation, calibration and the search")
+def _add_flags_of_fit(parser: Parser) -> None:
     parser.add_argument("--encoder", metavar="NAME", help="a Hub name or folder (default: chosen from the data)")
     parser.add_argument(
         "--quality", choices=("instant", "fast", "best"), help="no training; or a small or a base-size encoder"
     )
-    parser.add_argument("--unlabelled", metavar="F", help="texts without labels to learn from too")
-    parser.add_argument(
-        "--exactly-one", action="append", metavar="PREFIX", help="of the tags that start so, give exactly one"
-    )
-    parser.add_argument("--folds", type=int, metavar="N", help="train every layer, and estimate by N more runs")
     parser.add_argument(
         "--target-precision",
         type=float,
         metavar="P",
         help="set the threshold that gives it, as 0.95; where none does, the exit status is 3",
     )
-    parser.add_argument(
-        "--abstain-unfamiliar",
-        action=argparse.BooleanOptionalAction,
-        help="give no label to unfamiliar texts (default: with --target-precision and no checks)",
-    )
-    parser.add_argument("--report", metavar="F.html", help="also write a page on the held-out rows")
-    parser.add_argument("--corpus", metavar="F", help="for fusion: a file of texts, or a folder from `index`")
-    parser.add_argument("--lora", action="store_true", default=None, help="train and save a LoRA adapter")
-    parser.add_argument("--max-steps", type=int, metavar="N", help="0 only fills the memory")
-    parser.add_argument("--seed", type=int, metavar="N", help="(default: 42)")
-    parser.add_argument(
-        "--early-stopping-patience", type=int, metavar="N", help="stop after N evaluations without a new best"
-    )
-    add_options(parser, "the model", ModelOptions)
+    add = parser.add_argument_group("the rest of a run").add_argument
+    parser.rare += [
+        add("--eval-file", metavar="F", help="rows for evaluation, calibration and the search"),
+        add("--unlabelled", metavar="F", help="texts without labels to learn from too"),
+        add("--exactly-one", action="append", metavar="PREFIX", help="of the tags that start so, give exactly one"),
+        add("--folds", type=int, metavar="N", help="train every layer, and estimate by N more runs"),
+        add(
+            "--abstain-unfamiliar",
+            action=argparse.BooleanOptionalAction,
+            help="give no label to unfamiliar texts (default: with --target-precision and no checks)",
+        ),
+        add("--report", metavar="F.html", help="also write a page on the held-out rows"),
+        add("--corpus", metavar="F", help="for fusion: a file of texts, or a folder from `index`"),
+        add("--lora", action="store_true", default=None, help="train and save a LoRA adapter"),
+        add("--max-steps", type=int, metavar="N", help="0 only fills the memory"),
+        add("--seed", type=int, metavar="N", help="(default: 42)"),
+        add("--early-stopping-patience", type=int, metavar="N", help="stop after N evaluations without a new best"),
+    ]
+    add_reading(parser, labelled=True)
+    add_options(parser, "the model", ModelOptions, shown=["question"])
     add_options(parser, "training", ScheduleOptions)
-    add_reading(parser)
 
 
 def _train(args: argparse.Namespace) -> int:
@@ -103,7 +103,7 @@ def _train(args: argparse.Namespace) -> int:
 
     if str(args.resume_from_checkpoint).lower() == "true":
         args.resume_from_checkpoint = True
-    model = fit(examples, **_given(args))
+    model = fit(examples, **(_given(args) | _trainer_flags(args)))
     return precision_status(model._parts.store.memory)
 
 
@@ -113,7 +113,7 @@ def _retrain(args: argparse.Namespace) -> int:
     start_transformers()
     from ..training.retraining import retrain
 
-    result = retrain(args.model, **_given(args))
+    result = retrain(args.model, **(_given(args) | _trainer_flags(args)))
     print(json_text(result, ascii_only=True) if args.json else _verdict(result, args.add is not None), file=args.stdout)
     return 0 if result["passed"] else 3
 
@@ -144,11 +144,10 @@ def _verdict(result: "Retraining", has_rows: bool) -> str:
 
 def _given(args: argparse.Namespace) -> JsonObject:
     """Return only what the command line gave."""
-    options = {name: value for name, value in vars(args).items() if value is not None and name not in _OF_THE_COMMAND}
-    return options | _trainer_flags(args.extra, args.command)
+    return {name: value for name, value in vars(args).items() if value is not None and name not in _OF_THE_COMMAND}
 
 
-def _trainer_flags(words: list[str], command: str) -> JsonObject:
+def _trainer_flags(args: argparse.Namespace) -> JsonObject:
     """Parse only the flags that were given, so that `fit` can choose the rest."""
     from transformers import HfArgumentParser
 
@@ -161,12 +160,11 @@ def _trainer_flags(words: list[str], command: str) -> JsonObject:
     parser = TrainerParser(RetrievalTrainingArguments, allow_abbrev=False)
     known = field_names(RetrievalTrainingArguments)
     unset = object()
-    values, unknown = parser.parse_known_args(words, argparse.Namespace(**dict.fromkeys(known, unset)))
+    values, unknown = parser.parse_known_args(args.extra, argparse.Namespace(**dict.fromkeys(known, unset)))
     if unknown:
         flags = hyphenated([f"--{name}" for name in (*known, *field_names(ModelOptions), *field_names(ReadOptions))])
-        raise UsageError(
-            f"unknown argument {unknown[0]!r}.{option_hint(unknown[0], flags)} See `retrieval-cls {command} --help`."
-        )
+        hint = option_hint(unknown[0], flags)
+        raise UsageError(f"unknown argument {unknown[0]!r}.{hint} See `retrieval-cls {args.command} --help`.")
     return {name: value for name, value in vars(values).items() if value is not unset and name in known}
 
 
@@ -174,7 +172,7 @@ def register_index(commands: Commands) -> None:
     parser = add_command(commands, "index", "build a corpus for fusion; run again to resume", _index)
     parser.add_argument("texts", metavar="TEXTS", help="a .txt file with one text per line, or any data file")
     parser.add_argument("--encoder", default=DEFAULT_ENCODER, metavar="NAME", help="(default: %(default)s)")
-    parser.add_argument("--output-dir", required=True, metavar="DIR")
+    parser.add_argument("--output-dir", required=True, metavar="DIR", help="where to save the corpus")
     parser.add_argument("--query-layers", type=int, metavar="N", help="first layers to use (default: a third)")
     parser.add_argument("--exact-rows", type=int, metavar="N", help="above this, use FAISS (default: 50000)")
     add_reading(parser)
@@ -184,14 +182,5 @@ def _index(args: argparse.Namespace) -> None:
     start_transformers()
     from ..papers.indexing import build_corpus
 
-    limit = {} if args.exact_rows is None else {"exact_rows": args.exact_rows}
-    manifest = build_corpus(
-        args.texts,
-        args.output_dir,
-        encoder=args.encoder,
-        query_layers=args.query_layers,
-        **limit,
-        **given_options(args),
-    )
-    if manifest:
+    if manifest := build_corpus(**_given(args)):
         logger.info("Saved %d texts to %s.", manifest["rows"], args.output_dir)
