@@ -4,8 +4,9 @@ Both go by the same usual names. `from_grid` finds the header, and `choose_colum
 """
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import chain, islice, pairwise, tee, zip_longest
 from statistics import multimode
 from typing import NamedTuple, NoReturn
@@ -20,21 +21,14 @@ _TEXT = (
     *("question", "tweet", "document", "input", "ticket", "subject", "title"),
 )
 _LABEL = (
-    "label",
-    "labels",
-    "class",
-    "category",
-    "intent",
-    "queue",
-    "target",
-    "topic",
-    "sentiment",
-    "tag",
-    "department",
+    *("label", "labels", "class", "category", "intent", "queue"),
+    *("target", "topic", "sentiment", "tag", "department"),
 )
 _TAGS = ("labels", "tags", "categories", "classes", "intents", "topics")
-# One of these is joined to a body. The last two, of Jira and ServiceNow, count only where the first two are missing.
-_HEADINGS = (("subject", "title"), ("summary", "shortdescription"))
+# A subject is joined to a body. The summaries of Jira and ServiceNow count only where there is no subject.
+_SUBJECTS = ("subject", "title")
+_SUMMARIES = ("summary", "shortdescription")
+_BODIES = [name for name in _TEXT if name not in (*_SUBJECTS, "ticket")]
 _PAIR = ("textpair", "aspect")
 _ID = ("id", "ticketid", "exampleid", "uid", "uuid")
 _PAIRED = (
@@ -46,7 +40,7 @@ _IN_OUR_SHEETS = {"row", "text", "correction"}
 _HANDLER = re.compile(r".*(group|team)(id|name)?")
 # Survey answers are coded into columns such as "Code 1" and "Code 2".
 _CODES = re.compile(r"(code|theme)\.?\d+")
-TEXT_NAMES = {*_TEXT, *_HEADINGS[1]}
+TEXT_NAMES = {*_TEXT, *_SUMMARIES}
 LABEL_NAMES = {*_LABEL, *_TAGS}
 _KNOWN = {*TEXT_NAMES, *_LABEL, "tags", *_PAIR, *_ID, *(name for pair in _PAIRED for name in pair)}
 # These also start the lines that describe an export, above its table.
@@ -62,6 +56,10 @@ GridRow = tuple[int, Sequence[str]]
 class Column(NamedTuple):
     name: str
     position: int
+
+    @property
+    def key(self) -> str:
+        return column_key(self.name)
 
 
 @dataclass(frozen=True)
@@ -105,11 +103,6 @@ def names_text_and_label(cells: Iterable[str], options: ReadOptions) -> bool:
     return bool(keys & texts and keys & labels)
 
 
-def _describes_export(cells: Sequence[str]) -> bool:
-    """Say whether a row starts as the lines above an exported table do, with "Title" or "Exported by:"."""
-    return column_key(cells[0]) in _DETAILS or cells[0].rstrip().endswith(":")
-
-
 def _keys(asked: Sequence[str | None]) -> set[str]:
     return {column_key(part) for name in asked if name for part in (name, *re.split(r",|#\d+", name)) if part}
 
@@ -117,47 +110,32 @@ def _keys(asked: Sequence[str | None]) -> set[str]:
 def from_grid(name: str, grid: Iterator[GridRow], options: ReadOptions, unit: str = "line") -> Table:
     """Return the table in a grid, passing over titles and empty rows above its header."""
     ahead, rest = tee(grid)
-    filled = ((number, cells) for number, cells in ahead if _count_filled(cells))
-    head = list(islice(filled, max(HEADER_SEARCH_ROWS, options.header_row or 0)))
+    filled = ((number, cells) for number, cells in ahead if "".join(cells).strip())
+    head = dict(islice(filled, max(HEADER_SEARCH_ROWS, options.header_row or 0)))
     if not head:
         raise UsageError(f"{name} is empty. Give a file with a header and at least one row.")
+    header = options.header_row
     if options.main and _has_header_row(head, options, options.main.header_row):
-        options = replace(options, header_row=options.main.header_row)
-    if options.header_row == 0:
-        header_number = 0
-        width = max(len(cells) for _, cells in head)
-        columns = [str(index + 1) for index in range(width)]
-    else:
-        header_number, header = _find_header(name, head, options, unit)
-        columns = [cell.strip() for cell in header]
-        first_number, _ = head[0]
-        if header_number != first_number and options.header_row is None:
-            logger.warning("%s: the header is in %s %d; what is above it was skipped.", name, unit, header_number)
-    table = Table(name, columns, iter(()), unit, header_number)
-    below_header = ((number, cells) for number, cells in rest if number > header_number)
+        header = options.main.header_row
+    if header is None:
+        header = list(head)[_header_position(list(head.values()), options)]
+        if header != min(head):
+            logger.warning("%s: the header is in %s %d; what is above it was skipped.", name, unit, header)
+    if header and header not in head:
+        raise UsageError(f"{name}: {unit} {header} is empty or past the end. Correct {flag('header_row')}.")
+    numbers = [str(index + 1) for index in range(max(map(len, head.values())))]
+    table = Table(name, [cell.strip() for cell in head[header]] if header else numbers, (), unit, header)
+    below_header = ((number, cells) for number, cells in rest if number > header)
     table.rows = _data_rows(table, _without_survey_headers(table, below_header))
     return table
 
 
-def _count_filled(cells: Sequence[str]) -> int:
-    return sum(1 for cell in cells if cell.strip())
-
-
-def _has_header_row(head: list[GridRow], options: ReadOptions, header_row: int | None) -> bool:
+def _has_header_row(head: dict[int, Sequence[str]], options: ReadOptions, header_row: int | None) -> bool:
     """Say whether the main data's `header_row` is this file's too. 0 is, unless the file has the usual names."""
     if header_row == 0:
-        return not any(names_text(cells, ReadOptions()) or header_score(cells, ReadOptions()) > 1 for _, cells in head)
-    scores = {number: header_score(cells, options) for number, cells in head}
+        return not any(names_text(row, ReadOptions()) or header_score(row, ReadOptions()) > 1 for row in head.values())
+    scores = {number: header_score(cells, options) for number, cells in head.items()}
     return header_row is not None and scores.get(header_row, 0) >= max(1, *scores.values())
-
-
-def _find_header(name: str, head: list[GridRow], options: ReadOptions, unit: str) -> GridRow:
-    if options.header_row is None:
-        return head[_header_position([cells for _, cells in head], options)]
-    cells_by_number = dict(head)
-    if options.header_row not in cells_by_number:
-        raise UsageError(f"{name}: {unit} {options.header_row} is empty or past the end. Correct {flag('header_row')}.")
-    return options.header_row, cells_by_number[options.header_row]
 
 
 def _header_position(rows: list[Sequence[str]], options: ReadOptions) -> int:
@@ -168,7 +146,7 @@ def _header_position(rows: list[Sequence[str]], options: ReadOptions) -> int:
     for position, (cells, below) in enumerate(pairwise(rows)):
         if _is_second_header(cells, below):  # which may be the wider one
             return position
-    widths = [_count_filled(cells) for cells in rows]
+    widths = [sum(1 for cell in cells if cell.strip()) for cells in rows]
     scores = [header_score(cells, options) for cells in rows]
     usual_width = max(multimode(widths))
     first_full = next(position for position, width in enumerate(widths) if width >= usual_width)
@@ -180,12 +158,12 @@ def _header_position(rows: list[Sequence[str]], options: ReadOptions) -> int:
         return has_name or widths[position] >= widths[likeliest]
 
     rivals = list(filter(may_be_header, range(likeliest)))
-    if not rivals:
-        return likeliest
     if any(names_text(rows[position], options) for position in rivals):
         return rivals[0]
-    are_details = scores[likeliest] > 0 and all(_describes_export(rows[position]) for position in rivals)
-    return likeliest if are_details or names_text_and_label(rows[likeliest], options) else rivals[0]
+    # The lines above an exported table start with such words as "Title" or "Exported by:".
+    starts = [rows[position][0].rstrip() for position in rivals]
+    are_details = scores[likeliest] > 0 and all(column_key(word) in _DETAILS or word.endswith(":") for word in starts)
+    return likeliest if not rivals or are_details or names_text_and_label(rows[likeliest], options) else rivals[0]
 
 
 def _data_rows(table: Table, rows: Iterator[GridRow]) -> Iterator[GridRow]:
@@ -203,9 +181,8 @@ def _data_rows(table: Table, rows: Iterator[GridRow]) -> Iterator[GridRow]:
         gap = 0
         if extra := [cell for cell in cells[width:] if cell.strip()]:
             raise UsageError(
-                f"{table.place(number)} has more cells than the header has names, "
-                f"starting with {quote_value(extra[0])}. "
-                "Put quotes around a text that contains the separator, or name the column."
+                f"{table.place(number)} has more cells than the header has names, starting with "
+                f"{quote_value(extra[0])}. Put quotes around a text that contains the separator, or name the column."
             )
         if width > 1 and table.header_number and [cell.strip() for cell in cells[:width]] == table.columns[:width]:
             logger.warning("%s repeats the header and was skipped.", table.place(number))
@@ -252,104 +229,102 @@ def _is_second_header(columns: Sequence[str], cells: Sequence[str], below: Seque
 def choose_columns(source: str, names: list[str], options: ReadOptions, *, labelled: bool) -> Columns:
     """Take the columns that the options name, then those that the model was made from, then the usual ones."""
     finder = _Finder(source, names)
-    label = finder.listed([options.label_column] if options.label_column else [], "label_column")
-    pair = finder.asked(options.pair_column, "pair_column")
-    identifier = finder.asked(options.id_column, "id_column")
-    text = finder.listed(options.text_column or [], "text_column")
+    label = finder.asked("label_column", options.label_column or None)
+    pair = finder.asked("pair_column", options.pair_column)
+    identifier = finder.asked("id_column", options.id_column)
+    named_text = finder.asked("text_column", *options.text_column or [])
+
     remembered = options.fields or Fields(text=())
-    is_text_named = bool(text)
-    text = text or finder.present(remembered.text)
-    pair = pair or finder.present([remembered.pair])
-    identifier = identifier or finder.present([remembered.id])
-    if labelled and not label and all(map(finder.has, remembered.label)):
-        label = finder.present(remembered.label)
-    has_levels = not options.multi_label and len({column_key(column.name) for column in label}) > 1
+    text = named_text or finder.take(*remembered.text)
+    pair = pair or finder.take(remembered.pair)
+    identifier = identifier or finder.take(remembered.id)
+    if labelled and not label and all(map(finder.find, remembered.label)):
+        label = finder.take(*remembered.label)
+    has_levels = not options.multi_label and len({column.key for column in label}) > 1
 
     if not text:
         text, pair = _usual_text(finder, pair)
-    elif not is_text_named and len(finder.names_of(text)) < len(remembered.text):
-        text += _usual_body(finder)
-    if not is_text_named:
-        _warn_of_other_text(finder, remembered, text)
-    pair = pair or finder.usual(_PAIR, "pair_column")
-    identifier = identifier or finder.usual(_ID, "id_column")
-    if labelled and not label:
-        label = (_usual_tags(finder, _TAGS + _LABEL) or _codes(finder)) if options.multi_label else _usual_label(finder)
-        _warn_of_other_label(source, remembered, label)
-    label = label if labelled else []
+    elif not named_text and len(finder.names_of(text)) < len(remembered.text):
+        # One column can stand in for a body which the model knows by another name.
+        bodies = [name for name in _BODIES if name != "comment" and finder.find(name)]
+        text += finder.take(*bodies) if len(bodies) == 1 else []
+    lacking = [name for name in remembered.text if not finder.find(name, finder.all)]
+    keys = {column.key for column in finder.all}
+    if lacking and not named_text and not keys <= {"text", "textpair"} and not keys >= _IN_OUR_SHEETS:
+        logger.warning(
+            f"{source} lacks {quote_values(lacking)}, which the model was made from, so the text is "
+            f"{quote_values(column.name for column in text)}. {flag('text_column')} picks other columns."
+        )
+    pair = pair or finder.usual("pair_column", _PAIR)
+    identifier = identifier or finder.usual("id_column", _ID)
+    if not labelled:
+        label = []
+    elif not label:
+        label = _usual_label(finder, bool(options.multi_label))
+        if remembered.label and any(column.key not in ("label", "labels") for column in label):
+            logger.warning(
+                f"{source} lacks some of {quote_values(remembered.label)}, which the model's labels were from, so they "
+                f"are read from {quote_values(one.name for one in label)}. {flag('label_column')} picks another column."
+            )
 
     if has_levels:
         for column in label:  # a level has one column
-            finder.only(_named(label, column.name), "label_column")
-    only_pair = finder.only(pair, "pair_column")
-    only_id = finder.only(identifier, "id_column")
+            finder.only("label_column", _named(label, column.name))
+    # Many tables have a source of their own, so that counts only beside more of our columns.
+    free = {column.key: column for column in finder.free}
+    is_ours = "draw" in free or {"row", "correction"} <= free.keys()
     pair_name, id_name = (next(iter(finder.names_of(role)), None) for role in (pair, identifier))
-    fields = Fields(finder.names_of(text), pair_name, finder.names_of(label), id_name)
-    return Columns(text, only_pair, label, only_id, finder.free, *_origin_columns(finder), has_levels, fields)
+    return Columns(
+        text=text,
+        pair=finder.only("pair_column", pair),
+        label=label,
+        id=finder.only("id_column", identifier),
+        others=finder.free,
+        source=free.get("source") if is_ours else None,
+        draw=free.get("draw"),
+        has_levels=has_levels,
+        fields=Fields(finder.names_of(text), pair_name, finder.names_of(label), id_name),
+    )
 
 
-def _warn_of_other_text(finder: "_Finder", remembered: Fields, text: list[Column]) -> None:
-    """Say so where the text is not from the model's own columns, unless the table has no others or is our own sheet."""
-    keys = set(map(column_key, finder.names))
-    lacking = [name for name in remembered.text if not _named_or_nth(finder.all, finder.all, name)]
-    if lacking and not keys <= {"text", "textpair"} and not keys >= _IN_OUR_SHEETS:
-        logger.warning(
-            f"{finder.source} lacks {quote_values(lacking)}, which the model was made from, so the text is "
-            f"{quote_values(column.name for column in text)}. {flag('text_column')} picks other columns."
-        )
-
-
-def _warn_of_other_label(source: str, remembered: Fields, label: list[Column]) -> None:
-    names = [column.name for column in label]
-    if remembered.label and not {"label", "labels"}.issuperset(map(column_key, names)):
-        logger.warning(
-            f"{source} lacks some of {quote_values(remembered.label)}, which the model's labels were from, so they "
-            f"are read from {quote_values(names)}. {flag('label_column')} picks another column."
-        )
-
-
-def _origin_columns(finder: "_Finder") -> tuple[Column | None, Column | None]:
-    """Find `source` and `draw`. Many tables have a source of their own, so it counts only beside more of ours."""
-    by_key = {column_key(column.name): column for column in finder.free}
-    is_ours = "draw" in by_key or {"row", "correction"} <= by_key.keys()
-    return by_key.get("source") if is_ours else None, by_key.get("draw")
-
-
-def _usual_label(finder: "_Finder") -> list[Column]:
-    """Find the labels in a table that was not said to have tags. It may still turn out to have them."""
-    found = finder.usual(_LABEL, "label_column") or _usual_tags(finder, _TAGS)
+def _usual_label(finder: "_Finder", multi_label: bool) -> list[Column]:
+    """Find the labels. A table that was not said to have tags may still turn out to have them."""
+    if multi_label:
+        codes = [column.name for column in finder.free if _CODES.fullmatch(column.key)]
+        return _usual_tags(finder, _TAGS + _LABEL) or (finder.take(*codes) if len(codes) > 1 else [])
+    found = finder.usual("label_column", _LABEL) or _usual_tags(finder, _TAGS)
     if not found:
         finder.fail("label", f" For tags in several columns, give {flag('multi_label', True)}.")
-    handlers = [column for column in finder.free if _HANDLER.fullmatch(column_key(column.name))]
-    if handlers and column_key(found[0].name) in ("tag", "tags"):
-        finder.ask(handlers + found, "label_column")
+    handlers = [column for column in finder.free if _HANDLER.fullmatch(column.key)]
+    if handlers and found[0].key in ("tag", "tags"):
+        finder.ask("label_column", handlers + found)
     return found
 
 
 def _usual_tags(finder: "_Finder", names: Sequence[str]) -> list[Column]:
     """Find the columns of the first of these names, also where they are numbered, as "Tag 2" or "Labels.1"."""
-    keys = {column.name: column_key(column.name) for column in finder.free}
     for usual in names:
-        if found := [name for name in keys if re.fullmatch(rf"{usual}(\.?\d+)?", keys[name])]:
-            return finder.present(found)
+        if found := [column.name for column in finder.free if re.fullmatch(rf"{usual}(\.?\d+)?", column.key)]:
+            return finder.take(*dict.fromkeys(found))
     return []
 
 
-def _codes(finder: "_Finder") -> list[Column]:
-    names = [column.name for column in finder.free if _CODES.fullmatch(column_key(column.name))]
-    return finder.present(names) if len(names) > 1 else []
-
-
 def _usual_text(finder: "_Finder", pair: list[Column]) -> tuple[list[Column], list[Column]]:
-    keys = [column_key(column.name) for column in finder.free]
+    """Find the text: in a column of that name, a pair's two columns, a heading with a body, or any usual column."""
+    keys = Counter(column.key for column in finder.free)
     # A repeated column, such as Jira's comments, is the text only where nothing else can be.
-    usual = [name for name in _TEXT if keys.count(name) == 1] if "text" not in keys else []
-    if "text" not in keys:
-        for first, second in _PAIRED:
-            if not pair and first in keys and second in keys:
-                return finder.asked(first, "text_column"), finder.asked(second, "pair_column")
-        if joined := _heading_and_body(finder, keys, usual):
-            return joined, pair
+    single = {key for key, count in keys.items() if count == 1 and "text" not in keys}
+    for first, second in _PAIRED:
+        if not pair and "text" not in keys and first in keys and second in keys:
+            return finder.take(first), finder.take(second)
+    heading = single.intersection(_SUBJECTS) or single.intersection(_SUMMARIES)
+    body = single.intersection(_BODIES)
+    body = body - {"comment"} or body  # a ticket's comments are other people's answers
+    if len(heading) == len(body) == 1:
+        text = finder.take(*heading, *body)
+        names = " and ".join(repr(column.name) for column in text)
+        logger.info("%s: the text is %s, joined. %s picks others.", finder.source, names, flag("text_column"))
+        return text, pair
     if len(finder.names) == 1 and finder.free and _KNOWN.isdisjoint(keys):
         raise UsageError(
             f"{finder.source} has one column, headed {quote_values(finder.names)}. If that is its name, give it with "
@@ -357,28 +332,10 @@ def _usual_text(finder: "_Finder", pair: list[Column]) -> tuple[list[Column], li
             f"{flag('text_column', '1')}. If it is a title, give {flag('header_row')}. If the file has more columns, "
             f"give {flag('separator')}."
         )
-    text = finder.usual(usual or _TEXT, "text_column") or finder.usual(_HEADINGS[1], "text_column")
-    finder.only(text or finder.fail("text"), "text_column")
+    usual = [name for name in _TEXT if name in single] or _TEXT
+    text = finder.usual("text_column", usual) or finder.usual("text_column", _SUMMARIES) or finder.fail("text")
+    finder.only("text_column", text)
     return text, pair
-
-
-def _usual_body(finder: "_Finder") -> list[Column]:
-    """Take the one column that can stand in for a body which the model knows by another name."""
-    bodies = [name for name in _TEXT if name not in (*_HEADINGS[0], "ticket", "comment") and finder.has(name)]
-    return finder.present(bodies) if len(bodies) == 1 else []
-
-
-def _heading_and_body(finder: "_Finder", keys: list[str], usual: list[str]) -> list[Column]:
-    subjects, summaries = ([name for name in names if keys.count(name) == 1] for names in _HEADINGS)
-    heading = subjects or summaries
-    body = set(usual) - {*_HEADINGS[0], "ticket"}
-    body = body - {"comment"} or body  # a ticket's comments are other people's answers
-    if not len(heading) == len(body) == 1:
-        return []
-    joined = finder.present([*heading, *body])
-    names = [column.name for column in joined]
-    logger.info("%s: the text is %r and %r, joined. %s picks others.", finder.source, *names, flag("text_column"))
-    return joined
 
 
 class _Finder:
@@ -390,42 +347,45 @@ class _Finder:
         self.all = [Column(name, position) for position, name in enumerate(names) if name]
         self.free = list(self.all)
 
-    def has(self, name: str) -> bool:
-        return bool(_named_or_nth(self.free, self.all, name))
+    def find(self, name: str, among: list[Column] | None = None) -> list[Column]:
+        """Return every free column of that name, or with "name#2" the second of all that have it."""
+        numbered = numbered_name(name)
+        return _named(among or self.free, name) or (_named(self.all, numbered[0])[numbered[1]] if numbered else [])
 
-    def asked(self, name: str | None, option: str) -> list[Column]:
-        """Take every column of that name, or with "name#2" the second of them."""
-        if name is not None and not self.has(name):
-            raise UsageError(
-                f"{self.source} has no unused column {name!r}.{spelling_hint(name, [free.name for free in self.free])} "
-                f"Its columns are {quote_values(self.names, 30)}. Correct {flag(option)}."
-            )
-        return self.present([name])
-
-    def listed(self, names: Sequence[str], option: str) -> list[Column]:
-        """Take the columns of these names, each of which may be several with commas between."""
-        parts = [part for name in names for part in ([name] if _named(self.all, name) else name.split(","))]
-        return [column for part in parts for column in self.asked(part, option)]
-
-    def present(self, names: Sequence[str | None]) -> list[Column]:
+    def take(self, *names: str | None) -> list[Column]:
         """Take those of these columns that the table has."""
         taken = []
         for name in filter(None, names):
-            taken += _named_or_nth(self.free, self.all, name)
+            taken += self.find(name)
             self.free = sorted(set(self.free) - set(taken), key=lambda column: column.position)
         return taken
 
-    def usual(self, candidates: Sequence[str], option: str) -> list[Column]:
-        found = [name for name in candidates if _named(self.free, name)]
-        if len(found) > 1 and found[0] not in (_TEXT[0], _LABEL[0], _PAIR[0], _ID[0]):
-            self.ask([column for column in self.free if column_key(column.name) in found], option)
-        return self.present(found[:1])
+    def asked(self, option: str, *names: str | None) -> list[Column]:
+        """Take the columns that an option names. For the text and the label, commas may part several names."""
+        taken = []
+        for name in (name for name in names if name is not None):
+            is_list = option in ("text_column", "label_column") and not _named(self.all, name)
+            for part in name.split(",") if is_list else [name]:
+                if not self.find(part):
+                    hint = spelling_hint(part, [column.name for column in self.free])
+                    raise UsageError(
+                        f"{self.source} has no unused column {part!r}.{hint} Its columns are "
+                        f"{quote_values(self.names, 30)}. Correct {flag(option)}."
+                    )
+                taken += self.take(part)
+        return taken
 
-    def ask(self, columns: list[Column], option: str) -> NoReturn:
+    def usual(self, option: str, candidates: Sequence[str]) -> list[Column]:
+        found = [name for name in candidates if self.find(name)]
+        if len(found) > 1 and found[0] not in (_TEXT[0], _LABEL[0], _PAIR[0], _ID[0]):
+            self.ask(option, [column for column in self.free if column.key in found])
+        return self.take(*found[:1])
+
+    def ask(self, option: str, columns: list[Column]) -> NoReturn:
         names = quote_values(dict.fromkeys(column.name for column in columns))
         raise UsageError(f"{self.source}: any of the columns {names} could be meant. Choose with {flag(option)}.")
 
-    def only(self, columns: list[Column], option: str) -> Column | None:
+    def only(self, option: str, columns: list[Column]) -> Column | None:
         if len(columns) > 1:
             name = columns[0].name
             raise UsageError(
@@ -435,7 +395,7 @@ class _Finder:
         return columns[0] if columns else None
 
     def names_of(self, columns: list[Column]) -> tuple[str, ...]:
-        """Return the names by which `present` takes these very columns."""
+        """Return the names by which `take` finds these very columns."""
         names = []
         chosen = set(columns)
         for name in dict.fromkeys(column.name for column in columns):
@@ -454,9 +414,4 @@ class _Finder:
 
 def _named(columns: list[Column], name: str) -> list[Column]:
     exact = [column for column in columns if column.name == name]
-    return exact or [column for column in columns if column_key(column.name) == column_key(name)]
-
-
-def _named_or_nth(free: list[Column], every: list[Column], name: str) -> list[Column]:
-    numbered = numbered_name(name)
-    return _named(free, name) or (_named(every, numbered[0])[numbered[1]] if numbered else [])
+    return exact or [column for column in columns if column.key == column_key(name)]

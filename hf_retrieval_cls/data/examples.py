@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
-from ..memory.inputs import INVISIBLE, Fields, column_key, is_blank
+from ..memory.inputs import INVISIBLE, Fields, is_blank
 from ..memory.labels import (
     MAX_CLASSES,
     ClassIndex,
@@ -48,7 +48,7 @@ _PRINTED_LIST = re.compile(rf"[\[({{]\s*((?:(?:{_QUOTED}|-?\d+\b)\s*(?:,\s*)?)*)
 # A few texts with two labels are slips. From this share on, they look like a row per tag.
 _REPEATED_SHARE = 0.1
 _YES = {"1", "true", "yes", "y", "x", "✓"}
-_NO = {"0", "false", "no", "n"}
+_TICKS = {*_YES, "0", "false", "no", "n"}  # what a one-hot column may hold
 _JSON_OBJECTS = re.compile(r'\s*(\[\s*)?\{\s*"[^"]*"\s*:')
 
 
@@ -164,13 +164,13 @@ def examples_of(table: Table, columns: Columns, rows: Iterable[Row], options: Re
     space = label_space(multi_label)
     kept: list[Row] = []
     blank: dict[str, list[int]] = {"text": [], "label": []}
-    classes: set[str] = set()
+    classes: dict[str, Label] = {}
     for row in labelled:
         if not row.text or not space.allows(row.labels):
             blank["label" if row.text else "text"].append(row.number)
             continue
         kept.append(row)
-        classes.update(map(label_key, row.labels))
+        classes.update((label_key(label), label) for label in row.labels)
         if len(classes) > MAX_CLASSES:
             raise UsageError(
                 f"{table.place(row.number)}: the label {quote_values(row.labels)} is past the limit of "
@@ -184,22 +184,13 @@ def examples_of(table: Table, columns: Columns, rows: Iterable[Row], options: Re
             logger.warning("%s: left out %d with a blank %s: %s.", table.name, len(numbers), what, places)
     if not kept:
         raise UsageError(f"{table.name} has no row with both a text and a label. Add examples, or check the columns.")
+    for key, label in classes.items():
+        bare = key.strip(".,;: ")  # "Billing." and "Billing" stay two classes, as "C++" and "C" must
+        if bare != key and bare in classes and table.memory is None:
+            both = f"{classes[bare]!r} and {label!r}"
+            logger.warning("%s: the labels %s are two classes. If they mean one, correct the rows.", table.name, both)
     fields = table.memory.fields if table.memory is not None else columns.fields
-    if table.memory is None:
-        _note_similar_labels(table.name, kept)
     return Examples(table.name, table.unit, with_one_spelling(table.name, kept), multi_label, table.memory, fields)
-
-
-def _note_similar_labels(source: str, rows: list[Row]) -> None:
-    """Warn of labels such as "Billing." beside "Billing". They stay two classes, as "C" and "C++" must."""
-    spellings = {label_key(label): label for label in dict.fromkeys(chain(*(row.labels for row in rows)))}
-    for key, label in spellings.items():
-        bare = key.strip(".,;: ")
-        if bare != key and bare in spellings:
-            logger.warning(
-                f"{source}: the labels {spellings[bare]!r} and {label!r} are two classes. If they mean one, correct "
-                "the rows."
-            )
 
 
 def read_descriptions(source: "Descriptions | DataSource", options: ReadOptions) -> Descriptions:
@@ -221,12 +212,17 @@ def read_descriptions(source: "Descriptions | DataSource", options: ReadOptions)
 
 
 def with_one_spelling(source: str, rows: list[Row]) -> list[Row]:
-    """Give each class one spelling, and the labels and the ids one type each."""
+    """Give each class its most common spelling without unseen marks, and the labels and the ids one type each."""
     spellings: dict[str, Counter[Label]] = defaultdict(Counter)
-    for row in rows:
-        for label in row.labels:
-            spellings[label_key(label)][label] += 1
-    names = _class_names(source, spellings)
+    for label in chain.from_iterable(row.labels for row in rows):
+        spellings[label_key(label)][label] += 1
+    names = {}
+    for key, counts in spellings.items():
+        names[key] = max(counts, key=lambda label: (not INVISIBLE.search(str(label)), counts[label]))
+        if len(counts) > 1:
+            logger.warning("%s: the labels %s were read as one class, %r.", source, quote_values(counts), names[key])
+    if len(set(map(type, names.values()))) > 1:
+        names = {key: str(name) for key, name in names.items()}
     rows = [replace(row, labels=tuple(names[label_key(label)] for label in row.labels)) for row in rows]
     if all(row.id is None or (isinstance(row.id, int) and abs(row.id) < 1 << 63) for row in rows):
         return rows
@@ -250,27 +246,12 @@ def check_unique_ids(examples: Examples) -> None:
             )
 
 
-def _class_names(source: str, spellings: dict[str, Counter[Label]]) -> dict[str, Label]:
-    """Name each class by its most common spelling without unseen marks. Numbers stay numbers only if all labels are."""
-    names = {
-        key: max(counts, key=lambda label: (not INVISIBLE.search(str(label)), counts[label]))
-        for key, counts in spellings.items()
-    }
-    for key, counts in spellings.items():
-        if len(counts) > 1:
-            logger.warning("%s: the labels %s were read as one class, %r.", source, quote_values(counts), names[key])
-    if len({type(name) for name in names.values()}) > 1:
-        return {key: str(name) for key, name in names.items()}
-    return names
-
-
 def with_labels(table: Table, columns: Columns, rows: Iterable[Row], options: ReadOptions) -> tuple[list[Row], bool]:
     """Return the rows with their labels, and whether those are tags."""
     if options.multi_label:
-        is_asked = options.label_column is not None or len(columns.label) > 1
-        return _with_tags(table, columns, list(rows), is_asked=is_asked), True
+        return _with_tags(table, columns, list(rows), options), True
     found = []
-    is_plural = column_key(columns.label[0].name) in ("labels", "tags")
+    is_plural = columns.label[0].key in ("labels", "tags")
     has_lists = False
     for row in rows:
         cells = label_cells(row, columns.label, table, as_path=columns.has_levels)
@@ -287,8 +268,7 @@ def with_labels(table: Table, columns: Columns, rows: Iterable[Row], options: Re
                 _check_levels(table.name, columns.label, found)
             _note_likely_tags(table.name, [row for row in found if row.text and row.labels])
         return found, False
-    name = columns.label[0].name
-    first = f"{flag('label_column', name + '#1')} for the first"
+    first = f"{flag('label_column', columns.label[0].name + '#1')} for the first"
     fix = first if len(columns.label) > 1 else f"another {flag('label_column')}"
     has = f"{table.place(several.number)} has {len(several.labels)} labels: {quote_values(several.labels)}."
     if options.multi_label is False:
@@ -347,16 +327,12 @@ def _note_likely_tags(source: str, rows: Sequence[Row]) -> None:
     separator = separator_of(classes)
     parts = {label: row_tags([split_cell(label, separator)], source) for label in classes}
     uses = Counter(label_key(tag) for tags in parts.values() for tag in tags)
-    combined = [
-        label for label, tags in parts.items() if len(tags) > 1 and all(uses[label_key(tag)] > 1 for tag in tags)
-    ]
-    lists = [label for label in classes if _PRINTED_LIST.fullmatch(str(label))]
+    combined = [one for one, tags in parts.items() if len(tags) > 1 and all(uses[label_key(tag)] > 1 for tag in tags)]
+    odd = combined or [label for label in classes if _PRINTED_LIST.fullmatch(str(label))]
     labels_of = Counter(text for text, _ in {(row.digest, label_key(row.labels[0])) for row in rows})
     fix = f"If they are tags, give {flag('multi_label', True)}."
-    if combined or lists:
-        logger.warning(
-            "%s: labels such as %s are each read as one class. %s", source, quote_values(combined or lists, 2), fix
-        )
+    if odd:
+        logger.warning("%s: labels such as %s are each read as one class. %s", source, quote_values(odd, 2), fix)
     elif (repeated := sum(count > 1 for count in labels_of.values())) >= max(2, _REPEATED_SHARE * len(labels_of)):
         logger.warning("%s: %d texts occur with several labels. %s", source, repeated, fix)
 
@@ -391,49 +367,45 @@ def split_cell(cell: object, separator: str | None) -> object:
     return bare.split(separator) if separator else bare
 
 
-def _with_tags(table: Table, columns: Columns, rows: list[Row], *, is_asked: bool) -> list[Row]:
+def _with_tags(table: Table, columns: Columns, rows: list[Row], options: ReadOptions) -> list[Row]:
+    """Read tags from one-hot columns, from one cell, from a column each or from a row each."""
+    is_asked = options.label_column is not None or len(columns.label) > 1
     candidates = columns.label if is_asked else sorted(columns.label + columns.others, key=lambda one: one.position)
-    ticked = [column for column in candidates if all(_is_ticked(row.cell(column)) is not None for row in rows)]
+    ticked = [column for column in candidates if all(_tick(row, column) in _TICKS for row in rows)]
+    tagged = []
     if len(ticked) > 1 and set(columns.label) <= set(ticked):
-        if rest := [column.name for column in candidates if column not in ticked]:
-            logger.warning(
-                "%s: the columns %s hold more than yes and no, so they are no tags.", table.name, quote_values(rest)
-            )
+        if rest := quote_values(column.name for column in candidates if column not in ticked):
+            logger.warning("%s: the columns %s hold more than yes and no, so they are no tags.", table.name, rest)
         names = {column: required_label(column.name, table.name) for column in ticked}
-        return [
-            replace(row, labels=tuple(names[one] for one in ticked if _is_ticked(row.cell(one))), cells=())
-            for row in rows
-        ]
+        for row in rows:
+            tags = tuple(names[column] for column in ticked if _tick(row, column) in _YES)
+            tagged.append(replace(row, labels=tags, cells=()))
+        return tagged
     if not columns.label:
         raise UsageError(
             f"{table.name} has no column of tags, and not several columns of 1 and 0. Its columns are "
             f"{quote_values(table.columns, 30)}. Name one with {flag('label_column')}."
         )
-    # Beside one another, columns hold a tag each.
     cells = [label_cells(row, columns.label, table) for row in rows]
     separator = separator_of([row_cells[0] for row_cells in cells]) if len(columns.label) == 1 else None
-    tagged = []
     for row, row_cells in zip(rows, cells, strict=True):
         tags = row_tags([split_cell(cell, separator) for cell in row_cells], table.place(row.number))
         tagged.append(replace(row, labels=tags, cells=()))
-    return tagged if any(len(row.labels) > 1 for row in tagged) else _one_row_per_text(table.name, tagged)
-
-
-def _one_row_per_text(source: str, rows: list[Row]) -> list[Row]:
-    merged: dict[object, Row] = {}
-    for row in rows:
+    if any(len(row.labels) > 1 for row in tagged):
+        return tagged
+    by_text: dict[object, Row] = {}
+    for row in tagged:
         key = row.digest if row.text else row.number
-        first = merged.setdefault(key, row)
-        merged[key] = replace(first, labels=row_tags([first.labels, row.labels], source))
-    if len(merged) < len(rows):
-        logger.info("%s: its %d rows are the tags of %d texts.", source, len(rows), len(merged))
-    return list(merged.values())
+        first = by_text.get(key, row)
+        by_text[key] = replace(first, labels=row_tags([first.labels, row.labels], table.name))
+    if len(by_text) < len(rows):
+        logger.info("%s: its %d rows are the tags of %d texts.", table.name, len(rows), len(by_text))
+    return list(by_text.values())
 
 
-def _is_ticked(cell: object) -> bool | None:
-    """Read a cell of a one-hot column, or return None if it is no such cell."""
-    word = "0" if is_blank(cell) else label_key(cell)
-    return word in _YES if word in _YES | _NO else None
+def _tick(row: Row, column: Column) -> str:
+    cell = row.cell(column)
+    return "0" if is_blank(cell) else label_key(cell)
 
 
 def class_numbers(classes: Sequence[Label], examples: Examples) -> list[list[int]]:

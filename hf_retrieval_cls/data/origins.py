@@ -6,13 +6,12 @@
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from functools import partial
-from itertools import chain
+from itertools import chain, count
 
 from ..memory.draws import repeated_checks, shrunk_draws
 from ..memory.erasing import describe_erased
 from ..memory.inputs import column_key, is_blank
-from ..memory.labels import ClassIndex, Label, LabelSet, LabelSpace, label_key, label_keys, label_space
+from ..memory.labels import ClassIndex, Label, LabelSet, label_key, label_keys, label_space
 from ..memory.memory import Memory
 from ..memory.rows import LabelSource, Origin
 from ..support import UsageError, flag, logger, quote_values, spelling_hint
@@ -57,7 +56,11 @@ def read_labels(
 
     is_drawn = source == "check" or "draw" in keys or {"row", "source"} <= keys.keys()
     if is_sheet or (is_drawn and "correction" in keys):
-        rows, corrected = _read_sheet(table, options, known)
+        found = _correction_columns(table, known) if options.label_column is None else []
+        columns = choose_columns(table.name, table.columns, replace(options, multi_label=None), labelled=not found)
+        rows = list(rows_of(table, columns))
+        groups = [[column] for column in found] or [columns.label]  # without corrections, the labels are those
+        corrected = _answered(table, rows, groups, known, bool(options.multi_label), columns.has_levels)
         examples = Examples(table.name, table.unit, corrected, bool(options.multi_label))
         blank = len(rows) - len(corrected)
     else:
@@ -66,42 +69,32 @@ def read_labels(
         examples = examples_of(table, columns, rows, options)
         blank = 0
     if source == "check" and examples.positions_of("check", "machine"):
-        _check_all_are_checks(examples)
+        if other := next((row for row in examples.rows if row.origin.source != "check"), None):
+            raise UsageError(
+                f"{table.place(other.number)} has the source {other.origin.source!r}, so it is no check. "
+                "Give the table as ordinary data, and each row keeps the source that it names."
+            )
     elif source:
         origin = Origin.of(source, examples.texts)
         examples = replace(examples, rows=[replace(row, origin=origin) for row in examples.rows])
 
     checks = {row.number for row in examples.rows if row.origin.source == "check"}
-    if checks:
-        _warn_of_bias(examples.name, looks_reviewed(table.columns), blank)
+    if checks and looks_reviewed(table.columns):
+        logger.warning(
+            f"{table.name} shows the model's guesses. Checks measure truly only if they were drawn at random and "
+            "labelled without seeing those, as on a sheet from `suggest --random`."
+        )
+    if checks and blank:
+        logger.warning(
+            f"{table.name}: {blank} checks have no label. If those are the hard ones, the figures will be too good, so "
+            "label every row. A text that fits no class takes the model's none_label, or with tags `(none)`."
+        )
     if checks and machine_column and machine_column != options.label_column:
         beside = [Column(name, position) for position, name in enumerate(table.columns) if name == machine_column]
-        answers = _corrected(table, rows, [beside], known, multi_label=examples.multi_label)
+        answers = _answered(table, rows, [beside], known, examples.multi_label, has_levels=False)
         by_machine = [replace(row, id=None, origin=Origin("machine")) for row in answers if row.number in checks]
         examples = replace(examples, rows=examples.rows + by_machine)
     return examples, blank
-
-
-def _check_all_are_checks(examples: Examples) -> None:
-    for row in examples.rows:
-        if row.origin.source != "check":
-            raise UsageError(
-                f"{examples.place(row.number)} has the source {row.origin.source!r}, so it is no check. "
-                "Give the table as ordinary data, and each row keeps the source that it names."
-            )
-
-
-def _warn_of_bias(name: str, shows_guesses: bool, blank: int) -> None:
-    if shows_guesses:
-        logger.warning(
-            f"{name} shows the model's guesses. Checks measure truly only if they were drawn at random and labelled "
-            "without seeing those, as on a sheet from `suggest --random`."
-        )
-    if blank:
-        logger.warning(
-            f"{name}: {blank} checks have no label. If those are the hard ones, the figures will be too good, so label "
-            "every row. A text that fits no class takes the model's none_label, or with tags `(none)`."
-        )
 
 
 def looks_reviewed(names: Iterable[str]) -> bool:
@@ -109,41 +102,45 @@ def looks_reviewed(names: Iterable[str]) -> bool:
     return (any(map(_PREDICTED.fullmatch, keys)) and any(map(_CORRECTION.fullmatch, keys))) or "bestlabel" in keys
 
 
-def _read_sheet(table: Table, options: ReadOptions, known: ClassIndex) -> tuple[list[Row], list[Row]]:
-    """Return all rows, and those that have a correction. Without a column of corrections, the labels are those."""
-    found = _correction_columns(table, known) if options.label_column is None else []
-    columns = choose_columns(table.name, table.columns, replace(options, multi_label=None), labelled=not found)
-    rows = list(rows_of(table, columns))
-    groups = [[column] for column in found] or [columns.label]
-    multi_label = bool(options.multi_label)
-    as_path = columns.has_levels and not multi_label
-    return rows, _corrected(table, rows, groups, known, multi_label=multi_label, as_path=as_path)
-
-
-def _corrected(
-    table: Table,
-    rows: list[Row],
-    groups: list[list[Column]],
-    known: ClassIndex,
-    *,
-    multi_label: bool,
-    as_path: bool = False,
+def _answered(
+    table: Table, rows: list[Row], groups: list[list[Column]], known: ClassIndex, multi_label: bool, has_levels: bool
 ) -> list[Row]:
     """Return the rows that have labels in these columns. The columns of a group hold one answer together."""
     cells = [cell for row in rows for cell in label_cells(row, list(chain(*groups)), table)]
     separator = separator_of([cell for cell in cells if known.find(cell) is None])
-    read_cell = partial(_tags_in, separator=separator, known=known) if multi_label else lambda cell: cell
-
-    filled = []
+    answered = []
     for row in rows:
         place = table.place(row.number)
-        corrections = {
-            group[0].name: row_tags(list(map(read_cell, label_cells(row, group, table, as_path=as_path))), place)
-            for group in groups
-        }
-        if labels := _agreed({name: labels for name, labels in corrections.items() if labels}, place):
-            filled.append(replace(row, labels=_without_no_tags(labels, label_space(multi_label), known, place)))
-    return filled
+        answers = {}
+        for group in groups:
+            cells = label_cells(row, group, table, as_path=has_levels and not multi_label)
+            if multi_label:
+                cells = [_tags_in(cell, separator, known) for cell in cells]
+            if labels := row_tags(cells, place):
+                answers[group[0]] = labels
+        if answers:
+            answered.append(replace(row, labels=_agreed(answers, known, multi_label, place)))
+    return answered
+
+
+def _agreed(answers: dict[Column, LabelSet], known: ClassIndex, multi_label: bool, place: str) -> LabelSet:
+    """Take one answer from the filled columns. Of ours the latest wins, since it came from a later `predict`."""
+    ours = [column for column in answers if _OUR_CORRECTION.fullmatch(column.key)]
+    counted = [column for column in answers if column not in ours[:-1]]
+    if len({label_keys(answers[column]) for column in counted}) > 1:
+        raise UsageError(
+            f"{place} has different corrections in the columns {quote_values(column.name for column in counted)}. "
+            f"Make them agree, or name one with {flag('label_column')}."
+        )
+    labels = answers[counted[0]]
+    if known.find(NO_TAGS) is not None or NO_TAGS not in label_keys(labels):
+        return label_space(multi_label).checked(labels, place)
+    if len(labels) > 1 or not multi_label:
+        raise UsageError(
+            f"{place} has {quote_values(labels)}. {NO_TAGS!r} stands alone, for a text without any tag, in a model "
+            "of tags. Give the class that you mean, such as the model's none_label, or clear the cell to skip the row."
+        )
+    return ()
 
 
 def _tags_in(cell: object, separator: str | None, known: ClassIndex) -> object:
@@ -155,60 +152,31 @@ def _tags_in(cell: object, separator: str | None, known: ClassIndex) -> object:
     pieces = cell.split(separator)
     tags = []
     while pieces:
-        tag, size = _first_tag(pieces, separator, known)
-        tags.append(tag)
-        del pieces[:size]
+        longest = pieces[:1]
+        for size in range(2, min(len(pieces), _MOST_PIECES) + 1):
+            for run in (list(map(str.strip, pieces[:size])), pieces[:size]):
+                if known.find(separator.join(run)) is not None:
+                    longest = run
+        tags.append(separator.join(longest))
+        del pieces[: len(longest)]
     return tags
-
-
-def _first_tag(pieces: list[str], separator: str, known: ClassIndex) -> tuple[str, int]:
-    """Return the longest known tag that the first pieces spell, or else the first piece, and how many it takes."""
-    for size in range(min(len(pieces), _MOST_PIECES), 1, -1):
-        as_typed = separator.join(pieces[:size])
-        without_spaces = separator.join(piece.strip() for piece in pieces[:size])
-        for tag in (as_typed, without_spaces):
-            if known.find(tag) is not None:
-                return tag, size
-    return pieces[0], 1
-
-
-def _agreed(corrections: dict[str, LabelSet], place: str) -> LabelSet:
-    """Take one answer from the filled columns. Of ours the latest wins, since it came from a later `predict`."""
-    ours = [name for name in corrections if _OUR_CORRECTION.fullmatch(column_key(name))]
-    counted = {name: labels for name, labels in corrections.items() if name not in ours[:-1]}
-    if len({frozenset(map(label_key, labels)) for labels in counted.values()}) > 1:
-        raise UsageError(
-            f"{place} has different corrections in the columns {quote_values(counted)}. "
-            f"Make them agree, or name one with {flag('label_column')}."
-        )
-    return next(iter(counted.values()), ())
-
-
-def _without_no_tags(labels: LabelSet, space: LabelSpace, known: ClassIndex, place: str) -> LabelSet:
-    if known.find(NO_TAGS) is not None or NO_TAGS not in map(label_key, labels):
-        return space.checked(labels, place)
-    if len(labels) > 1 or not space.multi_label:
-        raise UsageError(
-            f"{place} has {quote_values(labels)}. {NO_TAGS!r} stands alone, for a text without any tag, in a model "
-            "of tags. Give the class that you mean, such as the model's none_label, or clear the cell to skip the row."
-        )
-    return ()
 
 
 def _correction_columns(table: Table, known: ClassIndex) -> list[Column]:
     """Find the columns of corrections. A table that shows the model's answers must have one."""
     found = []
     passed_over = []
-    for position, name in enumerate(table.columns):
-        if not _CORRECTION.fullmatch(column_key(name)):
+    for column in map(Column, table.columns, count()):
+        if not _CORRECTION.fullmatch(column.key):
             continue
-        column = Column(name, position)
         values = (cell_value(cells, column) for _, cells in table.rows)
         filled = [str(value) for value in values if not is_blank(value)]
-        if _SURE_CORRECTION.fullmatch(column_key(name)) or _holds_classes(name, filled, known):
+        naming = sum(any(known.find(part) is not None for part in [cell, *re.split("[|;,]", cell)]) for cell in filled)
+        holds_classes = naming > 0 and 2 * naming >= len(filled)  # as a column of notes would not
+        if _SURE_CORRECTION.fullmatch(column.key) or (holds_classes and not _ABOUT_A_CORRECTION.fullmatch(column.key)):
             found.append(column)
         elif filled:
-            passed_over.append(name)
+            passed_over.append(column.name)
     keys = map(column_key, table.columns)
     if not found and any(_CORRECTION.fullmatch(key) or _PREDICTED.fullmatch(key) for key in keys):
         raise UsageError(
@@ -223,26 +191,35 @@ def _correction_columns(table: Table, known: ClassIndex) -> list[Column]:
     return found
 
 
-def _holds_classes(name: str, cells: list[str], known: ClassIndex) -> bool:
-    """Say whether at least half of a column's filled cells name a class, as a column of notes would not."""
-    if _ABOUT_A_CORRECTION.fullmatch(column_key(name)):
-        return False
-    naming = sum(any(known.find(part) is not None for part in [cell, *re.split("[|;,]", cell)]) for cell in cells)
-    return naming > 0 and 2 * naming >= len(cells)
-
-
 def joined_with(
     examples: Examples, data: DataSource, source: LabelSource, options: ReadOptions, none_label: Label | None
 ) -> Examples:
-    """Join a table of checks or of a machine's labels to the examples. The reading `options` apply where they fit."""
+    """Join a table of checks or of a machine's labels to the examples. The reading `options` apply where they fit.
+
+    The rows take the spellings that the classes have already, and one whose id is taken gets a new one.
+    """
     multi_label = examples.multi_label if examples else options.multi_label
     reading = replace(options.for_other_file(examples.fields), multi_label=multi_label)
-    more, _ = read_labels(data, reading, examples.classes, source)
+    classes = examples.classes
+    more, _ = read_labels(data, reading, classes, source)
     if not more:
         raise UsageError(f"{more.name} has no labelled row. Fill in its `correction` column, or leave it out.")
     if examples.saved is not None:
         more = without_erased(more, examples.saved)
-    return _joined(examples, more, none_label)
+    known = ClassIndex(classes)
+    taken = {str(row.id) for row in examples.rows}
+    rows: list[Row] = []
+    for row in _new_rows(examples, more):
+        labels = tuple(label if (index := known.find(label)) is None else classes[index] for label in row.labels)
+        rows.append(replace(row, labels=labels, id=None if str(row.id) in taken else row.id, cells=()))
+        taken.add(str(row.id))
+    new = dict.fromkeys(label for row in rows for label in row.labels if known.find(label) is None)
+    unexpected = [label for label in new if none_label is None or label_key(label) != label_key(none_label)]
+    if unexpected and classes:
+        hint = next(filter(None, (spelling_hint(label, classes, cutoff=0.8) for label in unexpected[:12])), "")
+        rows_in_words = "checks" if more.positions_of("check") else "machine's labels"
+        logger.warning("The %s add the classes %s.%s", rows_in_words, quote_values(unexpected), hint)
+    return replace(examples or more, rows=with_one_spelling(more.name, examples.rows + rows))
 
 
 def without_erased(examples: Examples, memory: Memory) -> Examples:
@@ -251,28 +228,6 @@ def without_erased(examples: Examples, memory: Memory) -> Examples:
     if erased:
         logger.warning("%s: %s", examples.name, describe_erased(len(erased)))
     return examples.without(erased)
-
-
-def _joined(examples: Examples, more: Examples, none_label: Label | None) -> Examples:
-    """Append rows under the spellings that the classes have already. A row whose id is taken gets a new one."""
-    classes = examples.classes
-    known = ClassIndex(classes)
-    taken = {str(row.id) for row in examples.rows}
-    rows: list[Row] = []
-    new: dict[Label, None] = {}
-    for row in _new_rows(examples, more):
-        places = list(map(known.find, row.labels))
-        labels = [label if place is None else classes[place] for label, place in zip(row.labels, places, strict=True)]
-        new |= {label: None for label, place in zip(row.labels, places, strict=True) if place is None}
-        rows.append(replace(row, labels=tuple(labels), id=None if str(row.id) in taken else row.id, cells=()))
-        taken.add(str(row.id))
-    unexpected = [label for label in new if none_label is None or label_key(label) != label_key(none_label)]
-    if unexpected and classes:
-        hint = next(filter(None, (spelling_hint(label, classes, cutoff=0.8) for label in unexpected[:12])), "")
-        rows_in_words = "checks" if more.positions_of("check") else "machine's labels"
-        logger.warning("The %s add the classes %s.%s", rows_in_words, quote_values(unexpected), hint)
-    first = examples if examples else more
-    return replace(first, rows=with_one_spelling(more.name, examples.rows + rows))
 
 
 def _new_rows(examples: Examples, more: Examples) -> list[Row]:

@@ -24,15 +24,12 @@ def inferred_schema(table: Table) -> pyarrow.Schema:
     kinds: list[set[str]] = [set() for _ in table.columns]
     for _, cells in table.rows:
         for seen, cell in zip(kinds, cells, strict=False):
-            if (value := plain_value(cell)) is not None:
-                seen.add(_kind(value))
+            value = plain_value(cell)
+            if type(value) is int and abs(value) > 2**53:  # which a float would round
+                seen.add("long" if abs(value) < 2**63 else "str")
+            elif value is not None:
+                seen.add(type(value).__name__)
     return pyarrow.schema(zip(table.columns, map(_type_for, kinds), strict=True))
-
-
-def _kind(value: object) -> str:
-    if type(value) is int and abs(value) > 2**53:  # which a float would round
-        return "long" if abs(value) < 2**63 else "str"
-    return type(value).__name__
 
 
 def _type_for(kinds: set[str]) -> pyarrow.DataType:
@@ -80,10 +77,7 @@ def _batches(
 def _column(rows: Sequence[Row], position: int, kind: pyarrow.DataType) -> pyarrow.Array:
     values = [plain_value(row.cell(Column("", position))) for row in rows]
     if kind == pyarrow.string():
-        values = [None if value is None else _as_text(value) for value in values]
+        texts = (json_text(value) if isinstance(value, list | dict | bool) else value for value in values)
+        # JSON can hold half a surrogate pair, and Parquet cannot.
+        values = [None if text is None else str(text).encode(errors="backslashreplace").decode() for text in texts]
     return pyarrow.array(values, kind)
-
-
-def _as_text(value: object) -> str:
-    text = json_text(value) if isinstance(value, list | dict | bool) else str(value)
-    return text.encode(errors="backslashreplace").decode()  # JSON can hold half a surrogate pair, and Parquet cannot

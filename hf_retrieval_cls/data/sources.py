@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 from datetime import date
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeAlias, Union
+from typing import TYPE_CHECKING, TypeAlias, Union, cast
 
 from ..memory.inputs import cell_id, cell_text, is_blank, joined_text, text_digest
 from ..memory.labels import Label, label_key
@@ -22,16 +22,8 @@ from ..storage.memory_files import EXAMPLES
 from ..storage.reader import Source
 from ..support import UsageError, flag, logger, quote_value, quote_values
 from .columns import Column, Columns, choose_columns
-from .readers.records import from_columns, from_dataset, from_frame, from_records
-from .readers.text_files import (
-    MAIL_SUFFIXES,
-    TextFile,
-    check_unpacks,
-    format_suffix,
-    is_mailbox,
-    read_delimited,
-    read_lines,
-)
+from .readers.records import from_columns, from_dataset, from_records
+from .readers.text_files import DELIMITED, MAIL_SUFFIXES, TextFile, check_unpacks, format_suffix, is_mailbox, read_text
 from .table import ReadOptions, Table
 
 if TYPE_CHECKING:
@@ -40,22 +32,12 @@ if TYPE_CHECKING:
 
     from ..storage.collected import Kept, Part
 # A path or a Hub name, a model's memory, a dict of columns, or rows that are dicts or texts.
-DataSource: TypeAlias = Union[
-    str,
-    PathLike[str],
-    "Dataset",
-    "DatasetDict",
-    "DataFrame",
-    Memory,
-    Mapping[str, Collection[object]],
-    Iterable[object],
-]
-_DELIMITED = (".csv", ".tsv", ".tab", ".psv")
+DataSource: TypeAlias = Union[str, PathLike[str], "Dataset", "DatasetDict", "DataFrame", Memory, Iterable[object]]
 _JSON = (".json", ".jsonl", ".ndjson")
 PARQUET = (".parquet", ".pq")
 _YAML = (".yml", ".yaml")
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
-SUFFIXES = (*_DELIMITED, *_JSON, *PARQUET, ".txt", *MAIL_SUFFIXES, *_YAML, *_WORKBOOKS)
+SUFFIXES = (*DELIMITED, *_JSON, *PARQUET, ".txt", *MAIL_SUFFIXES, *_YAML, *_WORKBOOKS)
 STORED_SUFFIX = ".rows"  # of an uploaded table that an erasure has rewritten
 # A workbook is known by its first bytes, since many programs export plain text under the name .xls.
 _WORKBOOK_MARKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
@@ -68,6 +50,7 @@ _REFUSED = {
 }
 # Spark, Hive and Dask keep such things as _SUCCESS, _metadata and _temporary/ beside the data. A folder _key=1 is data.
 _BOOKKEEPING = re.compile(r"(^|/)_[^/=]*(/|$)")
+_SPLITS = {"train", "test", "validation", "valid", "val", "dev"}
 _DRAW = re.compile(r"\d{4}-\d\d-\d\d #\w+")
 
 
@@ -85,7 +68,7 @@ def open_table(source: DataSource, options: ReadOptions, *, labelled: bool, spli
     if datasets and isinstance(source, datasets.Dataset | datasets.IterableDataset):
         return from_dataset("The Dataset", source)
     if pandas and isinstance(source, pandas.DataFrame):
-        return from_frame("The DataFrame", source)
+        return from_columns("The DataFrame", source)
     if isinstance(source, Mapping):
         return from_columns("The data", source)
     if isinstance(source, Iterable) and not isinstance(source, bytes):
@@ -97,23 +80,27 @@ def open_table(source: DataSource, options: ReadOptions, *, labelled: bool, spli
 
 def _open_name(name: str, options: ReadOptions, labelled: bool, split: str) -> Table:
     path = Path(name).expanduser()
-    if path.is_file() and path.name == COLLECTED:
-        return _read_collected(path, options.split)
     if path.is_file():
-        return _open_file(path, options, labelled)
+        return _read_collected(path, options.split) if path.name == COLLECTED else _open_file(path, options, labelled)
     if any((path / marker).exists() for marker in ("state.json", "dataset_dict.json")):
         from datasets import load_from_disk
 
         return open_table(load_from_disk(str(path)), options, labelled=labelled, split=split)
     if any((path / marker).is_file() for marker in (MANIFEST, EXAMPLES)):
-        return _read_saved_model(path)
+        saved = Source(path)
+        saved.config()
+        memory = saved.read(verify_encoder=False).memory  # its examples can be trained on again without that
+        if any(example.text is None for example in memory.own_examples):
+            raise UsageError(f"{path} was saved without its texts. Use a full copy.")
+        return _table_of_memory(str(path), memory)
     if name and path.is_dir():
-        if files := _parquet_files(path, options.split, split):
-            return _read_parquet(name, files, path)
-        from .readers.class_folders import read_class_folders, split_folders
+        from .readers.folders import read_class_folders, subfolders, visible_files
 
-        if folders := split_folders(path):
-            path = folders[_choose_split(name, folders, options.split, split)]
+        if files := _parquet_files(path, visible_files(path), options.split, split):
+            return _read_parquet(name, files, path)
+        inner = subfolders(path)
+        if inner and all(folder.name in _SPLITS and subfolders(folder) for folder in inner):
+            path /= _choose_split(name, [folder.name for folder in inner], options.split, split)
         return read_class_folders(path, options)
     if name and path.exists():
         raise UsageError(f"{path} is a pipe or a device, and the data is read more than once. Save it to a file first.")
@@ -153,16 +140,13 @@ def _read_parquet(name: str, files: list[Path], folder: Path) -> Table:
 def _is_parquet(path: Path) -> bool:
     suffix = format_suffix(path)
     with path.open("rb") as file:
-        return suffix in PARQUET or (file.read(4) == b"PAR1" and suffix not in _DELIMITED)  # Hive's have no suffix
+        return suffix in PARQUET or (file.read(4) == b"PAR1" and suffix not in DELIMITED)  # Hive's have no suffix
 
 
-def _parquet_files(folder: Path, asked: str | None, usual: str) -> list[Path]:
+def _parquet_files(folder: Path, paths: Iterable[Path], asked: str | None, usual: str) -> list[Path]:
     """Return a folder's Parquet files in order, or none if most of its files are something else."""
-    from .readers.class_folders import SPLITS, visible_files
-
-    names = {path: path.relative_to(folder).as_posix() for path in visible_files(folder)}
-    listed = [path for path, name in names.items() if not _BOOKKEEPING.search(name) and path.exists()]
-    listed = [path for path in listed if path.stat().st_size]
+    names = {path: path.relative_to(folder).as_posix() for path in paths}
+    listed = [path for path in names if not _BOOKKEEPING.search(names[path]) and path.exists() and path.stat().st_size]
     files = [path for path in listed if path.is_file() and _is_parquet(path)]
     if not listed and "_SUCCESS" in names.values():
         raise UsageError(f"{folder} has no rows. The job that wrote it left only its bookkeeping.")
@@ -176,7 +160,7 @@ def _parquet_files(folder: Path, asked: str | None, usual: str) -> list[Path]:
         logger.warning("%s: left out what is not a Parquet file: %s.", folder, quote_values(others))
     # Files such as train-00000.parquet and test/0.parquet are splits, which must not be read as one.
     first_words = {path: re.findall(r"(?:^|/)([a-z]+)(?=[/._-])", names[path]) for path in files}
-    splits = {path: next((word for word in first_words[path] if word in SPLITS), "") for path in files}
+    splits = {path: next((word for word in first_words[path] if word in _SPLITS), "") for path in files}
     if all(splits.values()):
         chosen = _choose_split(str(folder), sorted(set(splits.values())), asked, usual)
         files = [path for path in files if splits[path] == chosen]
@@ -218,9 +202,9 @@ def _open_file(path: Path, options: ReadOptions, labelled: bool) -> Table:
         return _read_parquet(str(path), [path], path.parent)
     check_unpacks(path)
     if suffix in MAIL_SUFFIXES or is_mailbox(path):
-        from .readers.class_folders import read_mails
+        from .readers.folders import read_files
 
-        return read_mails(path, options)
+        return read_files(str(path), path.parent, [Path(path.name)], options)
     text = TextFile(path, options)
     if text.start.startswith("%PDF") or text.start[:4096].count("\0") > 1024:
         raise UsageError(f"{path} is not a text file. Save it as CSV, JSON Lines, Parquet or xlsx.")
@@ -229,18 +213,16 @@ def _open_file(path: Path, options: ReadOptions, labelled: bool) -> Table:
 
 def _open_text(file: TextFile, suffix: str, options: ReadOptions, labelled: bool) -> Table:
     if suffix in _YAML:
-        from .readers.rasa import read_rasa
+        from .readers.documents import read_rasa
 
         return read_rasa(file)
     if file.start.startswith("## intent:"):
         raise UsageError(f"{file.path} is in Rasa's old Markdown, which is not read. Convert it to Rasa's YAML.")
-    if suffix in _JSON or (suffix not in (*_DELIMITED, ".txt") and file.start.startswith(("{", "["))):
-        from .readers.json_files import read_json
+    if suffix in _JSON or (suffix not in (*DELIMITED, ".txt") and file.start.startswith(("{", "["))):
+        from .readers.documents import read_json
 
         return read_json(file, options)
-    if suffix in _DELIMITED or options.separator or options.text_column or options.header_row is not None:
-        return read_delimited(file, options)
-    return read_lines(file, options, labelled=labelled)
+    return read_text(file, options, labelled=labelled)
 
 
 @dataclass(frozen=True, slots=True)
@@ -304,14 +286,12 @@ def _origin(place: str, source_cell: object, draw_cell: object) -> Origin:
     draw = "" if is_blank(draw_cell) else str(draw_cell).strip()
     is_our_draw = _DRAW.match(draw) is not None
     source = ("check" if is_our_draw else "person") if is_blank(source_cell) else label_key(source_cell)
-    if source not in SOURCES:
-        if not is_our_draw:
-            return Origin()
+    if source not in SOURCES and is_our_draw:
         raise UsageError(
             f"{place}: the source {quote_value(source)} is not valid. Use one of: {quote_values(SOURCES)}."
         )
     if source != "check" or not draw:
-        return Origin.of(source, ())
+        return Origin.of(source, ()) if source in SOURCES else Origin()
     try:
         return Origin("check", date.fromisoformat(draw[:10]).isoformat() + draw[10:])
     except ValueError as error:
@@ -319,16 +299,6 @@ def _origin(place: str, source_cell: object, draw_cell: object) -> Origin:
             f"{place}: the draw {quote_value(draw)} does not start with a day, as in 2026-03-03. Put back what "
             "`suggest --random` wrote there."
         ) from error
-
-
-def _read_saved_model(folder: Path) -> Table:
-    """Read a saved or exported model's examples, to train on again. Its encoder need not be intact for that."""
-    source = Source(folder)
-    source.config()
-    memory = source.read(verify_encoder=False).memory
-    if any(example.text is None for example in memory.own_examples):
-        raise UsageError(f"{folder} was saved without its texts. Use a full copy.")
-    return _table_of_memory(str(folder), memory)
 
 
 def _table_of_memory(name: str, memory: Memory) -> Table:
@@ -340,8 +310,8 @@ def _read_collected(path: Path, split: str | None) -> Table:
     """Read the texts that a server has collected: its uniform sample, unless the split names the others."""
     from ..storage.collected import Collected
 
-    parts: dict[str, Part] = {"sample": "sample", "abstained": "abstained"}
-    kept = Collected(path.parent).texts(parts[_choose_split(str(path), parts, split or "sample", "sample")])
+    part = _choose_split(str(path), ("sample", "abstained"), split or "sample", "sample")
+    kept = Collected(path.parent).texts(cast("Part", part))
     if not kept:
         raise UsageError(f"{path} has no such text yet. Let `retrieval-cls serve --collect` answer some.")
     return collected_table(str(path), kept)

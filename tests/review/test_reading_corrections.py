@@ -43,6 +43,7 @@ def apply(models, tmp_path, command):
         (["correction", "correction_2"], ["sport", ""], "sport"),
         (["correction", "correction_2"], ["sport", "weather"], "weather"),
         (["Correct label", "correction"], ["sport", ""], "sport"),
+        (["correction", "correction"], ["sport", ""], "sport"),
     ],
 )
 def test_the_column_of_corrections(apply, header, cells, label):
@@ -57,6 +58,7 @@ def test_the_column_of_corrections(apply, header, cells, label):
         (["label", "Corrected by"], ["food", "sport"], "--label-column"),
         (["label", "Correct"], ["food", "yes"], "--label-column"),
         (["Correct label", "correction"], ["sport", "food"], "different corrections"),
+        (["Corrected", "Corrected"], ["sport", "food"], "different corrections"),
         (["correction"], ["(None)"], "stands alone"),
     ],
 )

@@ -11,15 +11,13 @@ from typing import Any
 from urllib.parse import unquote
 
 import pyarrow
-from pyarrow import parquet
+from pyarrow.parquet import ParquetFile, RowGroupMetaData
 
 from ...support import UsageError
 from ..table import Table
 from .records import class_name
 
 BATCH_ROWS = 1024
-# Others' notes, such as Spark's, list the columns, and would hide those that an output adds.
-_KEPT_METADATA = (b"pandas", b"huggingface")
 _NULL = "__HIVE_DEFAULT_PARTITION__"
 Partition = dict[str, str | None]
 
@@ -62,7 +60,7 @@ def read_parquet(name: str, files: Sequence[Path], folder: Path) -> Table:
     def rows() -> Iterator[BatchRow]:
         for path, partition in zip(files, partitions, strict=True):
             # A data set's own scanner holds a whole row group, and that may be the whole file.
-            with _reading(path), _open(path) as file:
+            with _opened(path) as file:
                 for own in file.iter_batches(BATCH_ROWS):
                     batch = _conformed(own, schema, partition)
                     column = cache(partial(values, batch))
@@ -84,38 +82,42 @@ def _key_field(key: str, partitions: list[Partition]) -> pyarrow.Field:
     return pyarrow.field(key, pyarrow.int32() if are_numbers else pyarrow.string())
 
 
-def _open(path: Path) -> parquet.ParquetFile:
+@contextmanager
+def _opened(path: Path) -> Iterator[ParquetFile]:
     # Spark's timestamps are in microseconds. As nanoseconds, the year 9999 would silently become another.
-    return parquet.ParquetFile(path, buffer_size=2**20, pre_buffer=False, coerce_int96_timestamp_unit="us")
+    with (
+        _reading(path),
+        ParquetFile(path, buffer_size=2**20, pre_buffer=False, coerce_int96_timestamp_unit="us") as one,
+    ):
+        yield one
 
 
 def _shared_schema(files: Sequence[Path]) -> pyarrow.Schema:
     """Return every column of any file, with a type that holds all its values."""
-    declared: dict[str, pyarrow.Field] = {}
-    for place, path in enumerate(files):
-        with _reading(path), _open(path) as file:
+    with _opened(files[0]) as file:
+        first = file.schema_arrow
+        schema = _typed_where_filled(file)
+    declared = {field.name: field.type for field in first}
+    for path in files[1:]:
+        with _opened(path) as file:
             own = _typed_where_filled(file)
-            declared = {field.name: field for field in file.schema_arrow} | declared
-            if place == 0:
-                schema = own
-                first = file.schema_arrow
-                metadata = {
-                    key: value for key, value in (file.schema_arrow.metadata or {}).items() if key in _KEPT_METADATA
-                }
+            declared = {field.name: field.type for field in file.schema_arrow} | declared
         if own != schema:
             schema = _unified(schema, own, path)
-    fields = [field.with_type(declared[field.name].type) if field.type == pyarrow.null() else field for field in schema]
-    # pandas' notes give the first file's types, and it would fail on a column that now has another.
+    fields = [field.with_type(declared[field.name]) if field.type == pyarrow.null() else field for field in schema]
+    # Others' notes, such as Spark's, list the columns, and would hide those that an output adds. pandas' give the
+    # first file's types, and it would fail on a column that has another in the table.
     has_same_types = all(field.type == own.type for field, own in zip(fields, first, strict=False))
-    return pyarrow.schema(fields, {key: value for key, value in metadata.items() if has_same_types or key != b"pandas"})
+    kept = (b"pandas", b"huggingface") if has_same_types else (b"huggingface",)
+    return pyarrow.schema(fields, {key: value for key, value in (first.metadata or {}).items() if key in kept})
 
 
-def _typed_where_filled(file: parquet.ParquetFile) -> pyarrow.Schema:
+def _typed_where_filled(file: ParquetFile) -> pyarrow.Schema:
     """Return a file's columns, with no type for those without a value. pandas may call such a text a double."""
     groups = [file.metadata.row_group(number) for number in range(file.num_row_groups)]
     leaves = {leaf.path: position for position, leaf in enumerate(file.schema)}
 
-    def is_empty(name: str, group: parquet.RowGroupMetaData) -> bool:
+    def is_empty(name: str, group: RowGroupMetaData) -> bool:
         counts = group.column(leaves[name]).statistics if name in leaves else None
         return group.num_rows == (counts.null_count if counts else 0)
 
@@ -140,17 +142,13 @@ def _conformed(batch: pyarrow.RecordBatch, schema: pyarrow.Schema, keys: Partiti
     """Give a file's rows the table's columns. One that the file lacks has its folder's value, or else nulls."""
     if batch.schema == schema:
         return batch
-    own = {
-        name: column
-        for name, column in zip(batch.schema.names, batch.columns, strict=True)
-        if column.null_count < len(batch)
-    }
-    columns = [
-        own[field.name].cast(field.type)
-        if field.name in own
-        else pyarrow.repeat(pyarrow.scalar(keys.get(field.name)).cast(field.type), len(batch))
-        for field in schema
-    ]
+    own = dict(zip(batch.schema.names, batch.columns, strict=True))
+    columns = []
+    for field in schema:
+        if field.name in own and own[field.name].null_count < len(batch):
+            columns.append(own[field.name].cast(field.type))
+        else:
+            columns.append(pyarrow.repeat(pyarrow.scalar(keys.get(field.name)).cast(field.type), len(batch)))
     return pyarrow.record_batch(columns, schema=schema)
 
 

@@ -24,7 +24,10 @@ def from_records(name: str, numbered: Iterator[tuple[int, object]], unit: str) -
 
     def fields(number: int, record: object) -> Mapping[str, object]:
         if isinstance(record, Mapping):
-            return plain_record(record)
+            # Some versions of doccano call the text "data".
+            if record.keys() == {"id", "data", "label"} and isinstance(record["label"], list):
+                return {"text": record["data"], **record}
+            return _task_record(record) if is_task(record) else record
         if isinstance(record, str) or is_blank(record):
             return {"text": record}
         raise UsageError(f"{name}, {unit} {number} is {quote_value(record)}. Give an object with a text and a label.")
@@ -33,10 +36,7 @@ def from_records(name: str, numbered: Iterator[tuple[int, object]], unit: str) -
         row = merge_repeated_keys([(column_key(str(key)), value) for key, value in record.items()])
         if "textpair" not in spelling and not is_blank(row.get("textpair")):
             raise UsageError(f"{name}, {unit} {number} has a text_pair, and the first rows have none. Give them one.")
-        values: list[object] = [None] * len(positions)
-        for key in row.keys() & positions.keys():
-            values[positions[key]] = row[key]
-        return values
+        return list(map(row.get, spelling))
 
     records = ((number, fields(number, record)) for number, record in numbered)
     head = list(islice(records, _LOOKAHEAD))
@@ -45,23 +45,19 @@ def from_records(name: str, numbered: Iterator[tuple[int, object]], unit: str) -
     spelling: dict[str, str] = {}  # the first spelling of each column's key
     for key in dict.fromkeys(str(key) for _, record in head for key in record):
         spelling.setdefault(column_key(key), key)
-    positions = {key: position for position, key in enumerate(spelling)}
     rows = ((number, cells(number, record)) for number, record in chain(head, records))
     return Table(name, list(spelling.values()), rows, unit)
 
 
-def from_columns(name: str, columns: Mapping[str, Collection[object]]) -> Table:
-    are_lists = all(hasattr(values, "__len__") and not isinstance(values, str) for values in columns.values())
-    if not are_lists or len({len(values) for values in columns.values()}) != 1:
+def from_columns(name: str, data: "Mapping[str, Collection[object]] | DataFrame", unit: str = "row") -> Table:
+    names = list(map(str, data))
+    columns = [values for _, values in data.items()]  # a DataFrame's names may repeat
+    are_lists = all(hasattr(values, "__len__") and not isinstance(values, str) for values in columns)
+    if not are_lists or len(set(map(len, columns))) > 1:
         raise UsageError(
-            f"{name}: the columns {quote_values(columns)} are not lists of one length. Give one value per row."
+            f"{name}: the columns {quote_values(names)} are not lists of one length. Give one value per row."
         )
-    return Table(name, [str(key) for key in columns], enumerate(zip(*columns.values(), strict=True), 1), "row")
-
-
-def from_frame(name: str, frame: "DataFrame", unit: str = "row") -> Table:
-    rows = frame.itertuples(index=False, name=None)
-    return Table(name, [str(column) for column in frame.columns], enumerate(rows, 1), unit)
+    return Table(name, names, enumerate(zip(*columns, strict=True), 1), unit)
 
 
 def from_dataset(name: str, dataset: "Dataset | IterableDataset") -> Table:
@@ -102,19 +98,8 @@ def is_task(record: Mapping[str, object]) -> bool:
     data = record.get("data")
     if not isinstance(data, Mapping) or "text" in record:
         return False
-    if "annotations" in record or "completions" in record:
-        return True
-    return record.keys() <= _UNLABELLED_TASK_KEYS and any(isinstance(value, str) for value in data.values())
-
-
-def plain_record(record: Mapping[str, Any]) -> Mapping[str, object]:
-    """Turn a labelling tool's record into one with a text and a label. Leave any other as it is."""
-    if is_task(record):
-        return _task_record(record)
-    # Some versions of doccano call the text "data".
-    if record.keys() == {"id", "data", "label"} and isinstance(record["label"], list):
-        return {"text": record["data"], **record}
-    return record
+    is_unlabelled = record.keys() <= _UNLABELLED_TASK_KEYS and any(isinstance(value, str) for value in data.values())
+    return is_unlabelled or "annotations" in record or "completions" in record
 
 
 def _task_record(task: Mapping[str, Any]) -> dict[str, object]:
@@ -125,8 +110,7 @@ def _task_record(task: Mapping[str, Any]) -> dict[str, object]:
             continue
         for result in _mappings_in(annotation.get("result")):
             if choices := choices_of(result.get("value")):
-                question = str(result.get("from_name", "label"))
-                questions.setdefault(question, []).extend(choices)
+                questions.setdefault(str(result.get("from_name", "label")), []).extend(choices)
     record = {"id": task["id"]} if "id" in task else {}
     record |= task["data"]
     if questions or "label" not in record:
@@ -147,6 +131,5 @@ def choices_of(value: object) -> list[object]:
     return choices if isinstance(choices, list) else [choices]
 
 
-def _mappings_in(values: object) -> Iterator[Mapping[str, object]]:
-    if isinstance(values, list):
-        yield from (value for value in values if isinstance(value, Mapping))
+def _mappings_in(values: object) -> list[Mapping[str, object]]:
+    return [value for value in values if isinstance(value, Mapping)] if isinstance(values, list) else []

@@ -8,12 +8,13 @@ import io
 import lzma
 import re
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from statistics import mode
-from typing import BinaryIO, NamedTuple, cast
+from typing import BinaryIO
 
 from ...memory.inputs import MAX_TEXT_LENGTH
 from ...support import UsageError, flag, logger, quote_values
@@ -22,16 +23,12 @@ from ..table import ReadOptions, Table
 
 MAX_LINE_LENGTH = 10_000_000
 MAX_UNPACKED_BYTES = 1 << 30
-_UNPACKERS: dict[str, Callable[[Path, str], object]] = {
-    ".gz": gzip.open,
-    ".gzip": gzip.open,
-    ".bz2": bz2.open,
-    ".xz": lzma.open,
-}
+_UNPACKERS = {".gz": gzip, ".gzip": gzip, ".bz2": bz2, ".xz": lzma}
 # The encoding is detected from this much of a file.
 _SAMPLE_BYTES = 64 << 20
 # "surrogateescape" turns each byte that it cannot decode into one of these characters.
 _UNDECODED = re.compile("[\udc80-\udcff]")
+DELIMITED = (".csv", ".tsv", ".tab", ".psv")
 MAIL_SUFFIXES = (".eml", ".mbox", ".mbx")
 _ENVELOPE = re.compile(r"\s*From \S*(?P<date> .*\d:\d\d.* \d{4})?.*\n+[\w-]+:", re.ASCII)
 _FASTTEXT_LABEL = re.compile(r"(?<!\S)__label__(\S+)\s*")
@@ -63,38 +60,30 @@ class TextFile:
 
     def lines(self, limit: int = MAX_LINE_LENGTH) -> Iterator[str]:
         """Yield the lines with their endings, whichever kind those are."""
+        path = self.path
         number = 0
+        fix = f"Save the file as UTF-8, or give its {flag('encoding')}."
         try:
-            with io.TextIOWrapper(open_unpacked(self.path), self.encoding, "surrogateescape", newline="") as file:
-                while line := file.readline(limit + 1):
-                    number += 1
+            with io.TextIOWrapper(open_unpacked(path), self.encoding, "surrogateescape", newline="") as file:
+                for number, line in enumerate(iter(partial(file.readline, limit + 1), ""), 1):
                     if len(line) > limit:
                         raise UsageError(
-                            f"{self.path}, line {number} is over the limit of {limit:,} characters. Shorten it."
+                            f"{path}, line {number} is over the limit of {limit:,} characters. Shorten it."
                         )
-                    undecoded = None if line.isascii() else _UNDECODED.search(line)
-                    if undecoded:
-                        byte = ord(undecoded[0]) - 0xDC00
-                        fault = f"the byte 0x{byte:02x} is not valid {self.encoding}"
-                        raise UsageError(f"{self.path}, line {number}: {fault}. {_fix()}")
-                    # Files that were joined carry a byte-order mark at each seam.
-                    yield line.removeprefix("\ufeff")
+                    if not line.isascii() and (undecoded := _UNDECODED.search(line)):
+                        fault = f"the byte 0x{ord(undecoded[0]) - 0xDC00:02x} is not valid {self.encoding}"
+                        raise UsageError(f"{path}, line {number}: {fault}. {fix}")
+                    yield line.removeprefix("\ufeff")  # files that were joined carry a byte-order mark at each seam
         except UnicodeError as error:
-            raise UsageError(f"{self.path} is not valid {self.encoding} after line {number}. {_fix()}") from error
+            raise UsageError(f"{path} is not valid {self.encoding} after line {number}. {fix}") from error
 
     def whole(self, limit: int) -> str:
-        lines = []
-        length = 0
+        text = io.StringIO(newline="")
         for line in self.lines(max(limit, MAX_LINE_LENGTH)):
-            lines.append(line)
-            length += len(line)
-            if length > limit:
+            text.write(line)
+            if text.tell() > limit:
                 raise UsageError(f"{self.path} is over the limit of {limit:,} characters. Shorten it.")
-        return "".join(lines)
-
-
-def _fix() -> str:
-    return f"Save the file as UTF-8, or give its {flag('encoding')}."
+        return text.getvalue()
 
 
 def detect_encoding(place: str, sample: bytes, options: ReadOptions) -> str:
@@ -121,8 +110,7 @@ def detect_encoding(place: str, sample: bytes, options: ReadOptions) -> str:
 
 
 def open_unpacked(path: Path) -> BinaryIO:
-    opener = _UNPACKERS.get(path.suffix.lower(), open)
-    return cast(BinaryIO, opener(path, "rb"))
+    return _UNPACKERS.get(path.suffix.lower(), io).open(path, "rb")
 
 
 def check_unpacks(path: Path) -> None:
@@ -163,28 +151,29 @@ def open_mail(path: Path) -> io.TextIOWrapper:
     return io.TextIOWrapper(open_unpacked(path), "utf-8-sig", "surrogateescape")
 
 
-def read_lines(file: TextFile, options: ReadOptions, *, labelled: bool) -> Table:
-    """Read a file whose name does not tell its form: fastText's lines, a table, or else a text on each line."""
+def read_text(file: TextFile, options: ReadOptions, *, labelled: bool) -> Table:
+    """Read a table. Unless its name or the options say that it is one, it may have fastText's lines, or bare texts."""
+    is_described = options.separator or options.text_column or options.header_row is not None
+    if is_described or format_suffix(file.path) in DELIMITED:
+        return _read_delimited(file, options)
     first = next(filter(str.strip, file.lines()), "")
     if _FASTTEXT_LABEL.search(first):
         rows = ((_FASTTEXT_LABEL.sub("", line), _FASTTEXT_LABEL.findall(line)) for line in file.lines())
         return Table(str(file.path), ["text", "label"], enumerate(rows, 1))
     # Excel saves "Unicode Text" as tab-separated .txt.
     if labelled or ("\t" in first and header_score(first.split("\t"), options)):
-        return read_delimited(file, options)
+        return _read_delimited(file, options)
     # A blank line is a row too, so that output lines match input lines.
     return Table(str(file.path), ["text"], enumerate(([line] for line in file.lines()), 1))
 
 
-def read_delimited(file: TextFile, options: ReadOptions) -> Table:
+def _read_delimited(file: TextFile, options: ReadOptions) -> Table:
     # The limit is global to the process, so it is only ever raised.
     csv.field_size_limit(max(csv.field_size_limit(), MAX_TEXT_LENGTH))
     # A first line such as "sep=;" is Excel's own way to name the separator.
     declaration = re.fullmatch(r'"?sep=(.)"?\s*', next(file.lines(), ""), re.IGNORECASE)
     skipped_lines = 1 if declaration else 0
-    separator = _checked_separator(options.separator)
-    if separator is None:
-        separator = declaration[1] if declaration else _detect_separator(file, options)
+    separator = _checked_separator(options) or (declaration[1] if declaration else _detect_separator(file, options))
     quoting = options.quoting is not False
     may_be_unquoted = separator == "\t" or (options.main is not None and options.main.quoting is False)
     if options.quoting is None and may_be_unquoted and _quotes_are_text(file, separator):
@@ -196,33 +185,24 @@ def read_delimited(file: TextFile, options: ReadOptions) -> Table:
     return table
 
 
-def _checked_separator(separator: str | None) -> str | None:
-    if separator in ("tab", "\\t"):
-        return "\t"
+def _checked_separator(options: ReadOptions) -> str:
+    separator = "\t" if options.separator in ("tab", "\\t") else options.separator
     if separator is not None and (len(separator) != 1 or separator in '"\r\n'):
         raise UsageError(f"separator={separator!r} is not valid. Give one character, such as ';', or 'tab'.")
-    return separator
-
-
-class _Merit(NamedTuple):
-    """How well a separator splits a file. The earlier a field comes, the more it counts."""
-
-    starts_with_header: bool
-    header_score: int
-    even_share: float  # the share of the rows that have the usual width
+    return separator or ""
 
 
 def _detect_separator(file: TextFile, options: ReadOptions) -> str:
     """Return the separator that yields column names, or failing that, the one that yields rows of one width."""
     sample = list(islice(file.lines(), _SAMPLE_LINES))
-    of_main = _checked_separator(options.main.separator if options.main else None) or ""
+    of_main = _checked_separator(options.main) if options.main else ""
     merits = {separator: _separator_merit(sample, separator, options) for separator in of_main + _SEPARATORS}
     best = max(merits, key=lambda separator: merits[separator])
-    merit = merits[best]
-    if merit.even_share == 0 and merit.header_score < 2:
+    _, score, even_share = merits[best]
+    if even_share == 0 and score < 2:
         return _NO_SEPARATOR
-    rivals = [separator for separator in merits if merits[separator] == merit]
-    if len(rivals) > 1 and merit.even_share == 1 and best != of_main:
+    rivals = [separator for separator in merits if merits[separator] == merits[best]]
+    if len(rivals) > 1 and even_share == 1 and best != of_main:
         if "\t" in rivals and format_suffix(file.path) in (".tsv", ".tab"):
             return "\t"
         raise UsageError(
@@ -231,28 +211,22 @@ def _detect_separator(file: TextFile, options: ReadOptions) -> str:
     return best
 
 
-def _separator_merit(sample: list[str], separator: str, options: ReadOptions) -> _Merit:
-    rows = []
+def _separator_merit(sample: list[str], separator: str, options: ReadOptions) -> tuple[bool, int, float]:
+    """Return whether the first row is a header, the best header's score, and the share of rows of the usual width."""
+    rows: list[list[str]] = []
     with suppress(csv.Error):
-        for cells in csv.reader(sample, delimiter=separator, skipinitialspace=True):
-            if any(cells):
-                rows.append(cells)
+        rows.extend(filter(any, csv.reader(sample, delimiter=separator, skipinitialspace=True)))
     if not rows:
-        return _Merit(starts_with_header=False, header_score=0, even_share=0.0)
+        return False, 0, 0.0
     # A valid first row wins over texts that happen to hold column names.
     starts_with_header = names_text(rows[0], options)
     head = rows[:1] if starts_with_header else rows[:HEADER_SEARCH_ROWS]
     score = max(header_score(row, options) for row in head)
     widths = [len(row) for row in rows]
-    usual_width = mode(widths)
-    even_share = 0.0
-    if usual_width > 1 or starts_with_header:
-        even_share = widths.count(usual_width) / len(widths)
     # A file of one column has no separator, however many commas its texts have.
-    splits_header = any(len(row) > 1 and header_score(row, options) for row in head)
-    if score and not splits_header:
-        even_share = 0.0
-    return _Merit(starts_with_header, score, even_share)
+    splits_header = not score or any(len(row) > 1 and header_score(row, options) for row in head)
+    is_table = splits_header and (mode(widths) > 1 or starts_with_header)
+    return starts_with_header, score, widths.count(mode(widths)) / len(widths) if is_table else 0.0
 
 
 def _read_cells(file: TextFile, skipped_lines: int, separator: str, quoting: bool) -> Iterator[GridRow]:
@@ -266,10 +240,8 @@ def _read_cells(file: TextFile, skipped_lines: int, separator: str, quoting: boo
     start = skipped_lines + 1
     try:
         for cells in reader:
-            if cells == [_END_OF_FILE]:
-                yield start, []
-            else:
-                yield start, [cell.removeprefix("'") if FORMULA.match(cell) else cell for cell in cells]
+            unescaped = [cell.removeprefix("'") if FORMULA.match(cell) else cell for cell in cells]
+            yield start, [] if cells == [_END_OF_FILE] else unescaped
             start = skipped_lines + reader.line_num + 1
     except csv.Error as error:
         if "field limit" in str(error):
@@ -303,10 +275,9 @@ def _warn_of_quoting_slips(file: TextFile, table: Table, separator: str) -> None
     """Warn of signs of a missing or a stray quote. Either can leave valid CSV, so the signs are no proof."""
     # Unlike the reader of the rows, this one keeps the space that follows a comma in prose.
     reader = csv.reader(file.lines(), delimiter=separator)
-    width = len(table.columns)
-    start = 1
-    header_width = width
+    width = header_width = len(table.columns)
     header_is_spaced = False
+    start = 1
     uneven = []
     merged = []
     with suppress(csv.Error):
@@ -322,25 +293,16 @@ def _warn_of_quoting_slips(file: TextFile, table: Table, separator: str) -> None
                     uneven.append(start)
             start = reader.line_num + 1
     if uneven:
-        logger.warning(
-            "%s, line %s: the cells do not line up with the header. If a text there contains %r, put it in quotes.",
-            table.name,
-            quote_values(uneven),
-            separator,
-        )
+        fault = f"the cells do not line up with the header. If a text there contains {separator!r}, put it in quotes."
+        logger.warning("%s, line %s: %s", table.name, quote_values(uneven), fault)
     if merged:
-        logger.warning(
-            "%s, line %s: a quoted cell runs over lines that look like rows. If they are, give %s.",
-            table.name,
-            quote_values(merged),
-            flag("quoting", False),
-        )
+        fault = f"a quoted cell runs over lines that look like rows. If they are, give {flag('quoting', False)}."
+        logger.warning("%s, line %s: %s", table.name, quote_values(merged), fault)
 
 
 def _reads_as_rows(record: str, separator: str, width: int) -> bool:
     """Tell whether each line of a record that spans several lines could be a row of its own."""
     lines = record.splitlines()
     # Prose has a space after a comma, and a greeting ends in one.
-    if f"{separator} " in record or (width == 2 and lines[0].endswith(separator)):
-        return False
-    return all(line.count(separator) == width - 1 for line in lines if line)
+    is_prose = f"{separator} " in record or (width == 2 and lines[0].endswith(separator))
+    return not is_prose and all(line.count(separator) == width - 1 for line in lines if line)

@@ -5,7 +5,7 @@ openpyxl reads xlsx, since only it gives each cell's number format. calamine rea
 
 import io
 import zipfile
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from itertools import islice
@@ -29,7 +29,7 @@ _STRICT_NAMESPACE = b"//purl.oclc.org/ooxml/"
 class Sheet(NamedTuple):
     title: str
     visible: bool
-    rows: Callable[[], Iterable[Sequence[object]]]  # the values, from the first row on
+    rows: Callable[[], Iterable[list[str]]]  # the cells, from the first row on
 
 
 def read_workbook(path: Path, options: ReadOptions) -> Table:
@@ -63,9 +63,8 @@ def _choose_sheet(path: Path, sheets: list[Sheet], options: ReadOptions) -> Shee
     merits = [merit(sheet) for sheet in visible]
     best = [sheet for sheet, value in zip(visible, merits, strict=True) if value == max(merits)]
     if len(best) > 1 and max(merits) >= 0:
-        raise UsageError(
-            f"{path} has the sheets {quote_values(sheet.title for sheet in best)}. Choose with {flag('sheet')}."
-        )
+        titles = quote_values(sheet.title for sheet in best)
+        raise UsageError(f"{path} has the sheets {titles}. Choose with {flag('sheet')}.")
     if sum(value >= 0 for value in merits) > 1:
         logger.warning("%s: only the sheet %r was read. %s picks another.", path, best[0].title, flag("sheet"))
     return best[0]
@@ -73,8 +72,7 @@ def _choose_sheet(path: Path, sheets: list[Sheet], options: ReadOptions) -> Shee
 
 def _sheet_grid(path: Path, sheet: Sheet) -> Iterator[GridRow]:
     with _refusing_damage(path):
-        for number, values in enumerate(sheet.rows(), 1):
-            cells = [_as_cell(value) for value in values]
+        for number, cells in enumerate(sheet.rows(), 1):
             yield number, cells if any(cells) else []
 
 
@@ -91,18 +89,16 @@ def _refusing_damage(path: Path) -> Iterator[None]:
         ) from error
 
 
-def _as_cell(value: object) -> str:
-    if value is None:
-        return ""
-    return value if isinstance(value, str) else SheetText.of(_as_text(value), value)
-
-
-def _as_text(value: object) -> str:
+def _as_cell(value: object, number_format: str | None = None) -> str:
+    if isinstance(value, str):
+        return value
+    text = str(value).removesuffix(" 00:00:00")
     if isinstance(value, bool):
-        return str(value).upper()
-    if isinstance(value, float) and value.is_integer():
-        return str(int(value))
-    return str(value).removesuffix(" 00:00:00")
+        text = text.upper()
+    elif isinstance(value, int | float) and value % 1 == 0:
+        # A format of zeros is how a sheet shows 1 as "01".
+        text = str(int(value)).zfill(len(number_format) if number_format and set(number_format) == {"0"} else 0)
+    return SheetText.of(text, value, number_format)
 
 
 def _is_usual_xlsx(path: Path) -> bool:
@@ -118,41 +114,30 @@ def _is_usual_xlsx(path: Path) -> bool:
 
 def _openpyxl_sheets(path: Path) -> list[Sheet]:
     from openpyxl import load_workbook
+    from openpyxl.utils.escape import unescape
+
+    def text(cell: "ReadOnlyCell") -> str:
+        if not isinstance(cell.value, str):
+            return "" if cell.value is None else _as_cell(cell.value, cell.number_format)
+        if cell.data_type == "e" and cell.value != "#N/A":
+            return SheetText.of("", cell.value)
+        # This joins the two halves of an emoji, which some programs escape one by one.
+        return unescape(cell.value).encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
+
+    def rows(page: "Worksheet") -> Iterator[list[str]]:
+        page.reset_dimensions()  # some writers state a wrong size, which would hide rows
+        return (list(map(text, cells)) for cells in page.iter_rows())
 
     # Given the path, openpyxl would go by its extension.
     workbook = load_workbook(io.BytesIO(path.read_bytes()), read_only=True, data_only=True)
-    return [Sheet(page.title, page.sheet_state == "visible", partial(_xlsx_rows, page)) for page in workbook.worksheets]
-
-
-def _xlsx_rows(sheet: "Worksheet") -> Iterator[list[object]]:
-    # Some writers state a wrong size, which would hide rows.
-    sheet.reset_dimensions()
-    return ([_xlsx_value(cell) for cell in cells] for cells in sheet.iter_rows())
-
-
-def _xlsx_value(cell: "ReadOnlyCell") -> object:
-    from openpyxl.utils.escape import unescape
-
-    value = cell.value
-    if value is None:
-        return None
-    if isinstance(value, str):
-        if cell.data_type == "e" and value != "#N/A":
-            return SheetText.of("", value)
-        # This joins the two halves of an emoji, which some programs escape one by one.
-        return unescape(value).encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
-    text = _as_text(value)
-    # A format of zeros is how a sheet shows 1 as "01".
-    if cell.data_type == "n" and value == int(value) and set(cell.number_format or "") == {"0"}:
-        text = text.zfill(len(cell.number_format))
-    return SheetText.of(text, value, cell.number_format)
+    return [Sheet(page.title, page.sheet_state == "visible", partial(rows, page)) for page in workbook.worksheets]
 
 
 def _calamine_sheets(path: Path) -> list[Sheet]:
     from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
-    def rows(title: str) -> Sequence[Sequence[object]]:
-        return workbook.get_sheet_by_name(title).to_python(skip_empty_area=False)
+    def rows(title: str) -> Iterator[list[str]]:
+        return (list(map(_as_cell, row)) for row in workbook.get_sheet_by_name(title).to_python(skip_empty_area=False))
 
     # Given the path, calamine would go by its extension.
     with path.open("rb") as file:
