@@ -73,16 +73,30 @@ def changes_for(parts: Parts, rows: Sequence[Row], place: Callable[[int], str]) 
     """Work out what rows ask for. Each means the examples with its text, or without a text the one with its id."""
     memory = parts.store.memory
     by_id = {str(example.id): example for example in memory.examples}
+    changes = Changes()
+    firsts: dict[object, Row] = {}
     by_people: list[_Meant] = []
     others: list[_Meant] = []
     for row in rows:
         named = None if row.id is None else by_id.get(str(row.id))
         digest = _digest_meant(row, named, place(row.number))
-        (by_people if row.origin.source == "person" else others).append(_Meant(row, digest, named))
-    changes = Changes()
-    _note_corrections(parts, memory, by_people, changes, place)
+        # A person has one answer for a text, and a machine is no surer for giving one again. Each check counts.
+        is_person = row.origin.source == "person"
+        key = digest if is_person else (digest, label_keys(row.labels))
+        first = row if row.origin.source == "check" else firsts.setdefault(key, row)
+        if first is row:
+            (by_people if is_person else others).append(_Meant(row, digest, named))
+        elif label_keys(first.labels) == label_keys(row.labels):
+            changes.unchanged += 1
+            changes.repeats[row.number] = first.number
+        else:
+            raise UsageError(
+                f"{place(row.number)} gives the label {quote_values(row.labels)} to the text that "
+                f"{place(first.number)} labels {quote_values(first.labels)}. Make them agree."
+            )
+    _note_corrections(parts.readout, memory, by_people, changes)
     if others:
-        _note_repeatable(memory, _without_repeated_answers(others, changes), changes, place)
+        _note_repeatable(memory, others, changes, place)
 
     kept = [row for row in changes.added if not memory.has_erased(row.digest)]
     changes.erased = len(changes.added) - len(kept)
@@ -97,25 +111,13 @@ def changes_for(parts: Parts, rows: Sequence[Row], place: Callable[[int], str]) 
     return changes
 
 
-def _note_corrections(
-    parts: Parts, memory: Memory, rows: list[_Meant], changes: Changes, place: Callable[[int], str]
-) -> None:
+def _note_corrections(readout: Readout, memory: Memory, rows: list[_Meant], changes: Changes) -> None:
     """Take a person's rows, each of which speaks for every example with its text."""
     known = rows_by_digest(memory)
     by_machine = {example.digest: example.id for example in memory.examples if example.source == "machine"}
-    decided: dict[str | None, Row] = {}
     confirmed: list[int] = []
     for row, digest, named in rows:
-        first = decided.setdefault(digest, row)
-        if first is not row:
-            if label_keys(first.labels) != label_keys(row.labels):
-                raise UsageError(
-                    f"{place(row.number)} gives the label {quote_values(row.labels)} to the text that "
-                    f"{place(first.number)} labels {quote_values(first.labels)}. Make them agree."
-                )
-            changes.unchanged += 1
-            changes.repeats[row.number] = first.number
-        elif digest in known:
+        if digest in known:
             copies = [memory.examples[number] for number in known[digest]]
             changes.ids[row.number] = named.id if named and named in copies else copies[-1].id
             differing = {old.id: row.labels for old in copies if label_keys(old.labels) != label_keys(row.labels)}
@@ -127,27 +129,14 @@ def _note_corrections(
             changes.ids[row.number] = by_machine[digest]
         else:
             changes.added.append(row)
-    # A training example does not decide for its own text, so where the model gets it wrong, its label is news.
-    mistaken = _mistaken(parts, memory, confirmed)
-    changes.relabelled |= {example.id: example.labels for example in mistaken}
-    changes.unchanged += len(confirmed) - len(mistaken)
-
-
-def _without_repeated_answers(rows: list[_Meant], changes: Changes) -> list[_Meant]:
-    """Keep one of a machine's rows that say the same, since it is no surer for being asked again."""
-    firsts: dict[object, Row] = {}
-    kept = []
-    for meant in rows:
-        row = meant.row
-        first = (
-            firsts.setdefault((meant.digest, label_keys(row.labels)), row) if row.origin.source == "machine" else row
-        )
-        if first is row:
-            kept.append(meant)
-        else:
-            changes.unchanged += 1
-            changes.repeats[row.number] = first.number
-    return kept
+    changes.unchanged += len(confirmed)
+    if readout.reads_labels:
+        # A training example does not decide for its own text, so where the model gets it wrong, its label is news.
+        asked = memory.rows.take([row for row in confirmed if not memory.examples[row].correction])
+        for example, given in zip(asked.examples, _answers(readout, memory, asked, leave_out=False), strict=True):
+            if set(given) != set(example.labels):
+                changes.relabelled[example.id] = example.labels
+                changes.unchanged -= 1
 
 
 def _note_repeatable(memory: Memory, rows: list[_Meant], changes: Changes, place: Callable[[int], str]) -> None:
@@ -233,8 +222,8 @@ def side_effects(readout: Readout, before: Memory, after: Memory, changes: Chang
     """Score the other examples, each without itself. Return how many, and those whose answer the changes turn."""
     others = before.filtered(lambda example: example.is_by_people and example.id not in changes.relabelled)
     rows = others.rows.take(range(0, len(others), 1 + len(others) // _MOST_COMPARED))
-    old = _answers(Scorer(readout, before), rows, leave_out=True)
-    new = _answers(Scorer(readout, after), rows, leave_out=True)
+    old = _answers(readout, before, rows, leave_out=True)
+    new = _answers(readout, after, rows, leave_out=True)
     compared = map(ChangedAnswer, rows.examples, old, new)
     return len(rows), [changed for changed in compared if changed.before != changed.after]
 
@@ -259,18 +248,7 @@ def _has_own_id(example: Example) -> bool:
     return isinstance(example.id, str) or example.own_number
 
 
-def _mistaken(parts: Parts, memory: Memory, rows: list[int]) -> list[Example]:
-    """Return those of these rows that are no corrections, and whose own text does not get their labels."""
-    if not parts.readout.reads_labels:
-        return []
-    asked = memory.rows.take([row for row in rows if not memory.examples[row].correction])
-    answers = _answers(Scorer(parts.readout, memory), asked, leave_out=False)
-    return [
-        example for example, given in zip(asked.examples, answers, strict=True) if set(given) != set(example.labels)
-    ]
-
-
-def _answers(scorer: Scorer, rows: Rows, *, leave_out: bool) -> list[list[Label]]:
-    labels = scorer.memory.labels
-    blocks = scorer.answers(Encoded.of_rows(rows), leave_out=leave_out)
+def _answers(readout: Readout, memory: Memory, rows: Rows, *, leave_out: bool) -> list[list[Label]]:
+    labels = memory.labels
+    blocks = Scorer(readout, memory).answers(Encoded.of_rows(rows), leave_out=leave_out)
     return [[labels[index] for index in np.flatnonzero(line)] for block in blocks for line in block.given]

@@ -6,17 +6,17 @@ from collections import Counter
 from os import PathLike
 from typing import TypedDict, cast
 
-from ..data.examples import Examples, load_examples
+from ..data.examples import load_examples
 from ..data.sources import DataSource, Row
 from ..data.table import read_options
 from ..evaluation.diagnosis import reading_faults
-from ..inference.scorer import Parts
 from ..memory.edits import add
 from ..memory.labels import Label, check_classes, label_key
 from ..memory.rows import ExampleId
 from ..model.modeling import EncoderForRetrievalAugmentedClassification
 from ..options import DEFAULT_ENCODER
-from ..support import JsonObject, UsageError, progress_bar
+from ..support import JsonObject, UsageError
+from .pool import encoded_pool
 from .suspects import suspects_of
 
 _TINY_CLASS = 5
@@ -93,19 +93,36 @@ def audit(
         encoder, examples.classes, head="prototype", objective="none", multi_label=examples.multi_label
     )
     faults = reading_faults(model._parts.encoder.segmenter, examples)
+    encoded = encoded_pool(model._parts.encoder, examples.rows, progress).encoded
+    memory = add(model._parts.store.memory, encoded, examples.labels, [None] * len(examples), correction=False)
+    near_copies: dict[tuple[str, str], list[Row]] = {}
+    for row in examples.rows:
+        near_copies.setdefault(row.loose_text, []).append(row)
+    conflicting = [rows for rows in near_copies.values() if len({frozenset(row.labels) for row in rows}) > 1]
+    tiny = [(label, count) for label, count in reversed(counts.most_common()) if count < _TINY_CLASS]
+
+    def described(row: Row) -> AuditRow:
+        values = {"line": row.number, "id": row.id, "text": row.text, "text_pair": row.text_pair}
+        present: JsonObject = {name: value for name, value in values.items() if value is not None}
+        return cast(AuditRow, present | {examples.space.field: examples.space.as_field(row.labels)})
+
     return {
         "rows": len(examples),
         "classes": len(counts),
-        "conflicts": _conflicts(examples),
+        "conflicts": [{"text": rows[0].text, "rows": list(map(described, rows))} for rows in conflicting],
         "similar_labels": similar_labels(examples.classes),
-        "tiny_classes": [
-            {"label": label, "examples": count}
-            for label, count in reversed(counts.most_common())
-            if count < _TINY_CLASS
-        ],
+        "tiny_classes": [{"label": label, "examples": count} for label, count in tiny],
         "truncated_rows": sum(faults.truncated),
-        "indistinguishable": [[_described(examples, row) for row in rows] for rows in faults.alike],
-        "suspects": _suspects(model._parts, examples, top, progress),
+        "indistinguishable": [list(map(described, rows)) for rows in faults.alike],
+        "suspects": [
+            {
+                **described(examples.rows[suspect.row]),
+                "suggested": examples.space.as_field(suspect.suggested),
+                "margin": suspect.margin,
+                "neighbors": [described(examples.rows[other]) for other in suspect.neighbors],
+            }
+            for suspect in suspects_of(memory, top)
+        ],
     }
 
 
@@ -114,16 +131,15 @@ def similar_labels(classes: list[Label]) -> list[list[Label]]:
     groups: dict[tuple[int, ...], list[tuple[Label, str, list[str]]]] = {}
     for label in classes:
         words = re.findall(r"[^\W_]+", label_key(label))
-        numbers = tuple(int(number) for number in re.findall(r"[0-9]+", str(label)))
-        groups.setdefault(numbers, []).append(
-            (label, "".join(words), sorted(word.rstrip("s").lstrip("0") for word in words))
-        )
+        stems = sorted(word.rstrip("s").lstrip("0") for word in words)
+        numbers = tuple(map(int, re.findall(r"[0-9]+", str(label))))
+        groups.setdefault(numbers, []).append((label, "".join(words), stems))
     pairs = []
     for group in groups.values():
-        for index, (label, letters, words) in enumerate(group):
+        for index, (label, letters, stems) in enumerate(group):
             matcher = difflib.SequenceMatcher(b=letters, autojunk=False)
-            for other, other_letters, other_words in group[:index]:
-                if words == other_words or _one_slip_apart(matcher, other_letters, letters):
+            for other, other_letters, other_stems in group[:index]:
+                if stems == other_stems or _one_slip_apart(matcher, other_letters, letters):
                     pairs.append([other, label])
     return pairs
 
@@ -134,35 +150,3 @@ def _one_slip_apart(matcher: difflib.SequenceMatcher, first: str, second: str) -
         return first == second
     matcher.set_seq1(first)
     return longer - sum(block.size for block in matcher.get_matching_blocks()) <= 1
-
-
-def _suspects(parts: Parts, examples: Examples, top: int | None, progress: bool) -> list[AuditSuspect]:
-    with progress_bar("Encoding", len(examples), progress) as advance:
-        encoded = parts.encoder.encode(examples.texts, examples.text_pairs, advance=advance)
-    memory = add(parts.store.memory, encoded, examples.labels, [None] * len(examples), correction=False)
-    return [
-        {
-            **_described(examples, examples.rows[suspect.row]),
-            "suggested": examples.space.as_field(suspect.suggested),
-            "margin": suspect.margin,
-            "neighbors": [_described(examples, examples.rows[other]) for other in suspect.neighbors],
-        }
-        for suspect in suspects_of(memory, top)
-    ]
-
-
-def _conflicts(examples: Examples) -> list[Conflict]:
-    groups: dict[tuple[str, str], list[Row]] = {}
-    for row in examples.rows:
-        groups.setdefault(row.loose_text, []).append(row)
-    return [
-        {"text": rows[0].text, "rows": [_described(examples, row) for row in rows]}
-        for rows in groups.values()
-        if len({frozenset(row.labels) for row in rows}) > 1
-    ]
-
-
-def _described(examples: Examples, row: Row) -> AuditRow:
-    values = {"line": row.number, "id": row.id, "text": row.text, "text_pair": row.text_pair}
-    present: JsonObject = {name: value for name, value in values.items() if value is not None}
-    return cast(AuditRow, present | {examples.space.field: examples.space.as_field(row.labels)})

@@ -83,6 +83,5 @@ def read_pool(data: DataSource, options: ReadOptions) -> tuple[Table, Columns, l
 
 def encoded_pool(encoder: Encoder, rows: list[Row], progress: bool) -> Pool:
     with progress_bar("Encoding", len(rows), progress) as advance:
-        return Pool.of(
-            rows, encoder.encode([row.text for row in rows], [row.text_pair for row in rows], advance=advance)
-        )
+        encoded = encoder.encode([row.text for row in rows], [row.text_pair for row in rows], advance=advance)
+    return Pool.of(rows, encoded)

@@ -50,21 +50,14 @@ def suspects_of(memory: Memory, top: int | None = None, *, most: int | None = No
     suspects = []
     for index in np.argsort(margins, kind="stable")[:count][:most].tolist():
         if np.isfinite(margins[index]):
-            suggested = _suggestion(distinct, index, rivals[index])
-            neighbors = [groups[other][0] for other in _nearest_others(distinct, units, index)]
+            rival = distinct.classes[rivals[index]].name
+            tags = memory.space.tags_among(distinct.examples[index].labels)
+            suggested = [tag for tag in tags if tag != rival] if rival in tags else [*tags, rival]
+            others = np.flatnonzero(~distinct.copies_of(distinct.rows.fingerprints[[index]])[0])
+            nearest = others[np.argsort(-(units @ units[index])[others])[:_NEIGHBORS]]
+            neighbors = [groups[other][0] for other in nearest]
             suspects += [Suspect(row, float(margins[index]), suggested, neighbors) for row in groups[index]]
     return suspects[:top]
-
-
-def _suggestion(memory: Memory, row: int, rival: int) -> list[Label]:
-    name = memory.classes[rival].name
-    kept = memory.space.tags_among(memory.examples[row].labels)
-    return [tag for tag in kept if tag != name] if name in kept else [*kept, name]
-
-
-def _nearest_others(memory: Memory, units: np.ndarray, row: int) -> list[int]:
-    others = np.flatnonzero(~memory.copies_of(memory.rows.fingerprints[[row]])[0])
-    return others[np.argsort(-(units @ units[row])[others])[:_NEIGHBORS]].tolist()
 
 
 def _label_margins(memory: Memory, units: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

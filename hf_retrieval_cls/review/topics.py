@@ -129,9 +129,8 @@ def _groups(units: np.ndarray, neighbors: np.ndarray, novelty: np.ndarray) -> li
             is_linked = np.isin(neighbors, members).sum(1) >= neighbors.shape[1] / 2
             is_linked[neighbors[members]] = True
             # Or a chain of neighbors would lead from one topic into the next.
-            joining = np.setdiff1d(
-                np.flatnonzero(is_linked & may_join & (units @ center >= 0.6 * center @ center)), members
-            )
+            is_near = units @ center >= 0.6 * center @ center
+            joining = np.setdiff1d(np.flatnonzero(is_linked & may_join & is_near), members)
             if not len(joining):
                 break
             members = np.concatenate([members, joining])
@@ -177,7 +176,10 @@ def _searches(units: np.ndarray, others: np.ndarray) -> Iterator[tuple[np.ndarra
     if len(others) <= _CANDIDATES:
         yield np.arange(len(units)), np.arange(len(others))
         return
-    centers = _cell_centers(others)
+    centers = others[np.random.default_rng(0).choice(len(others), len(others) // _CELL_ROWS, replace=False)]
+    for _ in range(_ROUNDS):  # of k-means on the sphere
+        cell_of = (others @ centers.T).argmax(1)
+        centers = unit_vectors(np.stack([others[cell_of == cell].sum(0) for cell in np.unique(cell_of)]))
     cell_of_other = (others @ centers.T).argmax(1)
     cell_of_text = (units @ centers.T).argmax(1)
     cells = [np.flatnonzero(cell_of_other == cell) for cell in range(len(centers))]
@@ -185,12 +187,3 @@ def _searches(units: np.ndarray, others: np.ndarray) -> Iterator[tuple[np.ndarra
         by_distance = np.argsort(-centers @ centers[cell])
         enough = np.searchsorted(np.cumsum([len(cells[other]) for other in by_distance]), _CANDIDATES) + 1
         yield np.flatnonzero(cell_of_text == cell), np.concatenate([cells[other] for other in by_distance[:enough]])
-
-
-def _cell_centers(units: np.ndarray) -> np.ndarray:
-    """Run a few rounds of k-means on the sphere."""
-    centers = units[np.random.default_rng(0).choice(len(units), len(units) // _CELL_ROWS, replace=False)]
-    for _ in range(_ROUNDS):
-        cell_of = (units @ centers.T).argmax(1)
-        centers = unit_vectors(np.stack([units[cell_of == cell].sum(0) for cell in np.unique(cell_of)]))
-    return centers
