@@ -261,13 +261,12 @@ def with_labels(table: Table, columns: Columns, rows: Iterable[Row], options: Re
         has_lists |= isinstance(cells[0], list | tuple | set)
     several = next((row for row in found if len(row.labels) > 1), None)
     if several is None:
-        if options.multi_label is None:
-            if is_plural and has_lists:
-                return found, True
+        are_tags = options.multi_label is None and is_plural and has_lists
+        if options.multi_label is None and not are_tags:
             if columns.has_levels:
                 _check_levels(table.name, columns.label, found)
             _note_likely_tags(table.name, [row for row in found if row.text and row.labels])
-        return found, False
+        return found, are_tags
     first = f"{flag('label_column', columns.label[0].name + '#1')} for the first"
     fix = first if len(columns.label) > 1 else f"another {flag('label_column')}"
     has = f"{table.place(several.number)} has {len(several.labels)} labels: {quote_values(several.labels)}."

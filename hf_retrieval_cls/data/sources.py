@@ -208,21 +208,13 @@ def _open_file(path: Path, options: ReadOptions, labelled: bool) -> Table:
     text = TextFile(path, options)
     if text.start.startswith("%PDF") or text.start[:4096].count("\0") > 1024:
         raise UsageError(f"{path} is not a text file. Save it as CSV, JSON Lines, Parquet or xlsx.")
-    return _open_text(text, suffix, options, labelled)
+    if suffix not in _YAML and text.start.startswith("## intent:"):
+        raise UsageError(f"{path} is in Rasa's old Markdown, which is not read. Convert it to Rasa's YAML.")
+    if suffix in (*_JSON, *_YAML) or (suffix not in (*DELIMITED, ".txt") and text.start.startswith(("{", "["))):
+        from .readers.documents import read_json, read_rasa
 
-
-def _open_text(file: TextFile, suffix: str, options: ReadOptions, labelled: bool) -> Table:
-    if suffix in _YAML:
-        from .readers.documents import read_rasa
-
-        return read_rasa(file)
-    if file.start.startswith("## intent:"):
-        raise UsageError(f"{file.path} is in Rasa's old Markdown, which is not read. Convert it to Rasa's YAML.")
-    if suffix in _JSON or (suffix not in (*DELIMITED, ".txt") and file.start.startswith(("{", "["))):
-        from .readers.documents import read_json
-
-        return read_json(file, options)
-    return read_text(file, options, labelled=labelled)
+        return read_rasa(text) if suffix in _YAML else read_json(text, options)
+    return read_text(text, options, labelled=labelled)
 
 
 @dataclass(frozen=True, slots=True)

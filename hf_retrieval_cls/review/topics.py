@@ -77,12 +77,13 @@ def topics(memory: Memory, pool: Pool) -> list[Topic]:
     units, known = pool.units(memory, rows[firsts])
     neighbors, among = nearest(units, units, min(_NEIGHBORS, max(_LEAST_TEXTS, len(units) // 10)), skip_self=True)
     to_examples = nearest(units, known, _NEAREST_EXAMPLES)[1] if len(known) else np.zeros(len(units))
+    novelty = among - to_examples
     is_junk = _is_like_none(memory, units, known, among)
     messages = [pool.encoded.coverage[row].read or pool.rows[row].text for row in rows[firsts]]
     words = [set(_WORD.findall(message[:2000].casefold())) for message in messages]
     everywhere = Counter(word for text_words in words for word in text_words)
     found: list[Topic] = []
-    for members in _groups(units, neighbors, np.where(is_junk, 0.0, among - to_examples)):
+    for members in _groups(units, neighbors, np.where(is_junk, 0.0, novelty)):
         if is_junk[members].mean() >= 0.5:
             continue
         places = {member: place for place, member in enumerate(members)}
@@ -90,7 +91,7 @@ def topics(memory: Memory, pool: Pool) -> list[Topic]:
         found.append(
             {
                 "size": len(inside),
-                "novelty": float((among - to_examples)[members].mean()),
+                "novelty": float(novelty[members].mean()),
                 "words": _telling_words([words[member] for member in members], everywhere, len(words)),
                 "texts": [messages[member] for member in members[:3]],
                 "rows": [int(rows[one]) for one in sorted(inside, key=lambda one: places[int(copy_of[one])])],

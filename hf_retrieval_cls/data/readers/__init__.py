@@ -1,1 +1,1 @@
-"""Holds one reader for each format. Each gives a `Table`, and `data/sources.py` chooses among them."""
+"""Holds the readers of the formats. Each gives a `Table`, and `data/sources.py` chooses among them."""

@@ -78,14 +78,14 @@ def _from_document(name: str, document: object, options: ReadOptions) -> Table:
         raise UsageError(f"{name} holds only {quote_value(document)}. {_FIX}")
     if is_task(document) or isinstance(document.get("text"), str):
         return _from_document(name, [document], options)
-    firsts = {key: value[0] for key, value in document.items() if isinstance(value, list) and value}
-    splits = [key for key, first in firsts.items() if isinstance(first, dict)]
+    lists = {key: value for key, value in document.items() if isinstance(value, list) and value}
+    splits = [key for key, items in lists.items() if isinstance(items[0], dict)]
     if options.split in splits:
         return _from_document(name, document[options.split], options)
     if isinstance(rasa := document.get("rasa_nlu_data"), dict):
         return _from_document(name, rasa.get("common_examples", []), options)
     ticket = document["ticket"] if isinstance(document.get("ticket"), dict) else document
-    if _is_ticket(ticket, {key: firsts[key] for key in splits}, options):
+    if _is_ticket(ticket, {key: lists[key][0] for key in splits}, options):
         return _from_document(name, [ticket], options)
     if len(splits) == 1:
         return _from_document(name, document[splits[0]], options)

@@ -60,7 +60,7 @@ def read_parquet(name: str, files: Sequence[Path], folder: Path) -> Table:
     def rows() -> Iterator[BatchRow]:
         for path, partition in zip(files, partitions, strict=True):
             # A data set's own scanner holds a whole row group, and that may be the whole file.
-            with _opened(path) as file:
+            with _reading(path), _open(path) as file:
                 for own in file.iter_batches(BATCH_ROWS):
                     batch = _conformed(own, schema, partition)
                     column = cache(partial(values, batch))
@@ -82,24 +82,19 @@ def _key_field(key: str, partitions: list[Partition]) -> pyarrow.Field:
     return pyarrow.field(key, pyarrow.int32() if are_numbers else pyarrow.string())
 
 
-@contextmanager
-def _opened(path: Path) -> Iterator[ParquetFile]:
+def _open(path: Path) -> ParquetFile:
     # Spark's timestamps are in microseconds. As nanoseconds, the year 9999 would silently become another.
-    with (
-        _reading(path),
-        ParquetFile(path, buffer_size=2**20, pre_buffer=False, coerce_int96_timestamp_unit="us") as one,
-    ):
-        yield one
+    return ParquetFile(path, buffer_size=2**20, pre_buffer=False, coerce_int96_timestamp_unit="us")
 
 
 def _shared_schema(files: Sequence[Path]) -> pyarrow.Schema:
     """Return every column of any file, with a type that holds all its values."""
-    with _opened(files[0]) as file:
+    with _reading(files[0]), _open(files[0]) as file:
         first = file.schema_arrow
         schema = _typed_where_filled(file)
     declared = {field.name: field.type for field in first}
     for path in files[1:]:
-        with _opened(path) as file:
+        with _reading(path), _open(path) as file:
             own = _typed_where_filled(file)
             declared = {field.name: field.type for field in file.schema_arrow} | declared
         if own != schema:
