@@ -77,12 +77,13 @@ def topics(memory: Memory, pool: Pool) -> list[Topic]:
     units, known = pool.units(memory, rows[firsts])
     neighbors, among = nearest(units, units, min(_NEIGHBORS, max(_LEAST_TEXTS, len(units) // 10)), skip_self=True)
     to_examples = nearest(units, known, _NEAREST_EXAMPLES)[1] if len(known) else np.zeros(len(units))
+    novelty = among - to_examples
     is_junk = _is_like_none(memory, units, known, among)
     messages = [pool.encoded.coverage[row].read or pool.rows[row].text for row in rows[firsts]]
     words = [set(_WORD.findall(message[:2000].casefold())) for message in messages]
     everywhere = Counter(word for text_words in words for word in text_words)
     found: list[Topic] = []
-    for members in _groups(units, neighbors, np.where(is_junk, 0.0, among - to_examples)):
+    for members in _groups(units, neighbors, np.where(is_junk, 0.0, novelty)):
         if is_junk[members].mean() >= 0.5:
             continue
         places = {member: place for place, member in enumerate(members)}
@@ -90,7 +91,7 @@ def topics(memory: Memory, pool: Pool) -> list[Topic]:
         found.append(
             {
                 "size": len(inside),
-                "novelty": float((among - to_examples)[members].mean()),
+                "novelty": float(novelty[members].mean()),
                 "words": _telling_words([words[member] for member in members], everywhere, len(words)),
                 "texts": [messages[member] for member in members[:3]],
                 "rows": [int(rows[one]) for one in sorted(inside, key=lambda one: places[int(copy_of[one])])],
@@ -129,9 +130,8 @@ def _groups(units: np.ndarray, neighbors: np.ndarray, novelty: np.ndarray) -> li
             is_linked = np.isin(neighbors, members).sum(1) >= neighbors.shape[1] / 2
             is_linked[neighbors[members]] = True
             # Or a chain of neighbors would lead from one topic into the next.
-            joining = np.setdiff1d(
-                np.flatnonzero(is_linked & may_join & (units @ center >= 0.6 * center @ center)), members
-            )
+            is_near = units @ center >= 0.6 * center @ center
+            joining = np.setdiff1d(np.flatnonzero(is_linked & may_join & is_near), members)
             if not len(joining):
                 break
             members = np.concatenate([members, joining])
@@ -177,7 +177,10 @@ def _searches(units: np.ndarray, others: np.ndarray) -> Iterator[tuple[np.ndarra
     if len(others) <= _CANDIDATES:
         yield np.arange(len(units)), np.arange(len(others))
         return
-    centers = _cell_centers(others)
+    centers = others[np.random.default_rng(0).choice(len(others), len(others) // _CELL_ROWS, replace=False)]
+    for _ in range(_ROUNDS):  # of k-means on the sphere
+        cell_of = (others @ centers.T).argmax(1)
+        centers = unit_vectors(np.stack([others[cell_of == cell].sum(0) for cell in np.unique(cell_of)]))
     cell_of_other = (others @ centers.T).argmax(1)
     cell_of_text = (units @ centers.T).argmax(1)
     cells = [np.flatnonzero(cell_of_other == cell) for cell in range(len(centers))]
@@ -185,12 +188,3 @@ def _searches(units: np.ndarray, others: np.ndarray) -> Iterator[tuple[np.ndarra
         by_distance = np.argsort(-centers @ centers[cell])
         enough = np.searchsorted(np.cumsum([len(cells[other]) for other in by_distance]), _CANDIDATES) + 1
         yield np.flatnonzero(cell_of_text == cell), np.concatenate([cells[other] for other in by_distance[:enough]])
-
-
-def _cell_centers(units: np.ndarray) -> np.ndarray:
-    """Run a few rounds of k-means on the sphere."""
-    centers = units[np.random.default_rng(0).choice(len(units), len(units) // _CELL_ROWS, replace=False)]
-    for _ in range(_ROUNDS):
-        cell_of = (units @ centers.T).argmax(1)
-        centers = unit_vectors(np.stack([units[cell_of == cell].sum(0) for cell in np.unique(cell_of)]))
-    return centers
