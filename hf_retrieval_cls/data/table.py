@@ -23,6 +23,7 @@ class Table:
     header_number: int = 0
     memory: Memory | None = None  # where the source is a saved model
     schema: "Schema | None" = None  # where the source is Parquet
+    separator: str | None = None  # where the source is delimited text
 
     def place(self, number: int) -> str:
         return f"{self.name}, {self.unit} {number}"

@@ -31,6 +31,7 @@ class UploadedInbox(TypedDict):
     by: str | None
     reading: JsonObject
     instead_of: str | None  # the id of the inbox that the server was started with
+    separator: NotRequired[str | None]  # of the file as it was uploaded
     id: NotRequired[str]  # as it was before any of its rows were erased
 
 

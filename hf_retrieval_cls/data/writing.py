@@ -56,8 +56,8 @@ def write_rows(
 
 
 def write_table(rows: Records, headers: Headers, suffix: str, file: BinaryIO, separator: str | None = None) -> None:
-    """`separator` stands between the cells of a CSV file, in place of a comma."""
-    if separator and suffix.lower() == ".csv":
+    """`separator` stands between the cells of a CSV file, in place of a comma. Excel would not find a tab there."""
+    if separator and separator != "\t" and suffix.lower() == ".csv":
         _write_delimited(rows, headers, file, separator)
     else:
         _WRITERS[suffix.lower()](rows, headers, file)

@@ -19,7 +19,8 @@ from ..memory.report import Answering, Estimate, Fallback
 from ..memory.rows import Encoded
 from ..support import JsonObject, UsageError, logger, quote_value
 from .drift import LEAST_CHECKS, of_present_traffic
-from .held_out import HeldOut, Outcomes, held_out_type, score_held_out, was_shaped_by
+from .held_out import HeldOut, held_out_type, score_held_out, was_shaped_by
+from .outcomes import Outcomes
 from .pseudo_labels import score_as_saved
 from .thresholds import CONFIDENCE, ParentFallback, Target, lower_bound, with_parent_fallback
 

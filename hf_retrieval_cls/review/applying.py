@@ -1,7 +1,7 @@
 """Many corrections as one edit."""
 
 from collections import defaultdict, deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import NamedTuple
@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..data.sources import Row
+from ..encoding.tokens import encode_missing
 from ..evaluation.estimate import with_check_figures
 from ..inference.readouts import Readout
 from ..inference.scorer import Parts, Scorer
@@ -69,8 +70,13 @@ class ChangedAnswer(NamedTuple):
     after: list[Label]
 
 
-def changes_for(parts: Parts, rows: Sequence[Row], place: Callable[[int], str]) -> Changes:
-    """Work out what rows ask for. Each means the examples with its text, or without a text the one with its id."""
+def changes_for(parts: Parts, rows: Sequence[Row], place: Callable[[int], str], apart: Collection[int] = ()) -> Changes:
+    """Work out what rows ask for. Each means the examples with its text, or without a text the one with its id.
+
+    Rows of one text that have other ids and other labels are different tickets, as are those with the numbers `apart`.
+    Each of those means only the example with its id.
+    """
+    apart = {*apart, *_different_tickets(rows)}
     memory = parts.store.memory
     by_id = {str(example.id): example for example in memory.examples}
     changes = Changes()
@@ -80,6 +86,9 @@ def changes_for(parts: Parts, rows: Sequence[Row], place: Callable[[int], str]) 
     for row in rows:
         named = None if row.id is None else by_id.get(str(row.id))
         digest = _digest_meant(row, named, place(row.number))
+        if row.number in apart:
+            _note_ticket(row, named if named and named.digest == digest else None, changes)
+            continue
         # A person has one answer for a text, and a machine is no surer for giving one again. Each check counts.
         is_person = row.origin.source == "person"
         key = digest if is_person else (digest, label_keys(row.labels))
@@ -109,6 +118,30 @@ def changes_for(parts: Parts, rows: Sequence[Row], place: Callable[[int], str]) 
             changes.added[index] = replace(row, id=None)
         taken.add(str(row.id))
     return changes
+
+
+def _different_tickets(rows: Sequence[Row]) -> list[int]:
+    by_text: dict[str, list[Row]] = defaultdict(list)
+    for row in rows:
+        if row.text and row.origin.source == "person":
+            by_text[row.digest].append(row)
+    numbers = []
+    for copies in by_text.values():
+        ids = {str(row.id) for row in copies if row.id is not None}
+        if len(ids) == len(copies) > 1 and len({label_keys(row.labels) for row in copies}) > 1:
+            numbers += [row.number for row in copies]
+    return numbers
+
+
+def _note_ticket(row: Row, own: Example | None, changes: Changes) -> None:
+    if own is None:
+        changes.added.append(row)
+        return
+    changes.ids[row.number] = own.id
+    if own.is_by_people and label_keys(own.labels) == label_keys(row.labels):
+        changes.unchanged += 1
+    else:
+        changes.relabelled[own.id] = row.labels
 
 
 def _note_corrections(readout: Readout, memory: Memory, rows: list[_Meant], changes: Changes) -> None:
@@ -175,8 +208,11 @@ def _note_repeatable(memory: Memory, rows: list[_Meant], changes: Changes, place
     changes.added = [replace(row, origin=shrunk.get(row.origin, row.origin)) for row in changes.added]
 
 
-def apply_changes(parts: Parts, changes: Changes, *, measures: bool = True) -> None:
-    """Make them one edit. Where that adds or relabels checks, it `measures` the model on them as part of it."""
+def apply_changes(parts: Parts, changes: Changes, *, measures: bool = True, known: Encoded | None = None) -> None:
+    """Make them one edit. Where that adds or relabels checks, it `measures` the model on them as part of it.
+
+    The texts in `known` are not encoded again.
+    """
     if not (changes.added or changes.relabelled):
         return
     parts.check_reads_labels()
@@ -184,7 +220,8 @@ def apply_changes(parts: Parts, changes: Changes, *, measures: bool = True) -> N
     origins = [row.origin for row in rows]
     for source in {origin.source for origin in origins}:
         parts.check_source(source)
-    encoded = parts.encoder.encode([row.text for row in rows], [row.text_pair for row in rows])
+    texts = [(row.text, row.text_pair) for row in rows]
+    encoded = encode_missing(known, texts, parts.encoder.encode).of_texts(texts)
 
     def change(before: Memory) -> Memory:
         memory = relabel(before, list(changes.relabelled), list(changes.relabelled.values()))

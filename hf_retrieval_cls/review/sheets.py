@@ -1,7 +1,7 @@
 """A sheet to review: the user's own table with our columns beside it."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain, count
 from typing import Self
@@ -11,14 +11,11 @@ from ..data.origins import NO_TAGS
 from ..data.sources import Row
 from ..data.table import Table
 from ..inference.prediction import Neighbor, Prediction
-from ..inference.scorer import Scorer
 from ..memory.labels import Label
 from ..memory.memory import Memory
 from ..support import JsonObject
-from .pool import Pool, rows_by_digest
 
 _NEAREST = 3
-_BLOCK = 1024
 PREDICTION_COLUMNS = (
     "predicted_label",
     "predicted_score",
@@ -49,16 +46,16 @@ class WiderTable:
         return dict(zip(self.keys, [*cells, *added], strict=True))
 
 
-def prediction_cells(memory: Memory, found: Prediction, correction: Label | None = None) -> list[object]:
+def prediction_cells(memory: Memory, found: Prediction) -> list[object]:
     """Fill in `PREDICTION_COLUMNS` for one text."""
     nearest: list[str | None] = [None] * _NEAREST
     if found.blank:
-        return [None, None, "The text is blank", *nearest, correction]
+        return [None, None, "The text is blank", *nearest, None]
     neighbors = {neighbor.id: neighbor for neighbor in found.neighbors + found.runner_up_neighbors}
     for place, neighbor in enumerate(sorted(neighbors.values(), key=lambda one: -one.similarity)[:_NEAREST]):
         nearest[place] = _readable(neighbor)
     label = label_cell(memory, found.labels) if found.labels else None
-    return [label, round(found.score, 4), _reason_in_words(memory, found), *nearest, correction]
+    return [label, round(found.score, 4), _reason_in_words(memory, found), *nearest, None]
 
 
 def _reason_in_words(memory: Memory, found: Prediction) -> str | None:
@@ -71,17 +68,6 @@ def _reason_in_words(memory: Memory, found: Prediction) -> str | None:
         "unfamiliar": "Unlike the examples",
         "under the threshold": f"{found.best_label} is under the threshold of {least:.2f}{parent}",
     }[found.abstain_reason]
-
-
-def reviewed_cells(scorer: Scorer, pool: Pool) -> Iterator[list[object]]:
-    """Fill in each row's cells, with the label that the memory has for its text as the correction."""
-    memory = scorer.memory
-    for start in range(0, len(pool.rows), _BLOCK):
-        rows = range(start, min(start + _BLOCK, len(pool.rows)))
-        for row, found in zip(rows, scorer.predictions(pool.encoded.take(rows), explain=True), strict=True):
-            known = rows_by_digest(memory).get(pool.digests[row])
-            correction = label_cell(memory, memory.examples[known[-1]].labels) if known else None
-            yield prediction_cells(memory, found, correction)
 
 
 def label_cell(memory: Memory, labels: Sequence[Label]) -> Label:

@@ -180,6 +180,7 @@ def _read_delimited(file: TextFile, options: ReadOptions) -> Table:
         logger.warning("%s: quotes do not enclose its cells, so they were read as text.", file.path)
         quoting = False
     table = from_grid(str(file.path), _read_cells(file, skipped_lines, separator, quoting), options)
+    table.separator = separator if len(table.columns) > 1 else None
     if quoting and len(table.columns) > 1:
         _warn_of_quoting_slips(file, table, separator)
     return table

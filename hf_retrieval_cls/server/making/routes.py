@@ -195,7 +195,12 @@ def _take_inbox(worker: Worker, upload: _Upload, options: UploadOptions, editor:
     if not options.preview and not _is_in_force(worker.inboxes, inbox):
         started_with = worker.inboxes.of_file.id if worker.inboxes.of_file else None
         new = UploadedInbox(
-            file=upload.place.file, name=upload.name, by=editor, reading=options.reading(), instead_of=started_with
+            file=upload.place.file,
+            name=upload.name,
+            by=editor,
+            reading=options.reading(),
+            instead_of=started_with,
+            separator=whole.table.separator,
         )
         _replace_inbox(worker, new, options.replaces)
         upload.is_kept = True

@@ -6,7 +6,7 @@ from functools import cached_property
 
 from ...data.sources import Row
 from ...inference.scorer import Parts
-from ...memory.labels import Label, label_key, label_keys
+from ...memory.labels import Label, label_key
 from ...memory.memory import Memory
 from ...memory.rows import Example, ExampleId
 from ...review.applying import Changes, changes_for
@@ -44,24 +44,12 @@ class Answers:
 
     def changes(self, parts: Parts, rows: Sequence[tuple[int, Row]], where: Callable[[int], str]) -> Changes:
         """Work out what labelled rows ask for, given with their places. None relabels another row's answer."""
-        apart = {
-            place: row
-            for place, row in rows
-            if row.origin.source == "person" and self._shares_text(place) and not self._memory.has_erased(row.digest)
-        }
-        changes = changes_for(parts, [row for place, row in rows if place not in apart], where)
-        self._taken.update(str(row.id) for row in changes.added)
-        for place, row in apart.items():
-            own = self.own(place)
-            if own is None:
-                changes.added.append(replace(row, id=self.free_id(place)))
-                continue
-            changes.ids[row.number] = own.id
-            if label_keys(own.labels) == label_keys(row.labels):
-                changes.unchanged += 1
-            else:
-                changes.relabelled[own.id] = row.labels
-        return changes
+        apart = {}
+        for place, row in rows:
+            if row.origin.source == "person" and self._shares_text(place):
+                own = self.own(place)
+                apart[row.number] = replace(row, id=own.id if own else self.free_id(place))
+        return changes_for(parts, [apart.get(row.number, row) for _, row in rows], where, apart)
 
     def _with_text_of(self, place: int) -> list[Example]:
         rows = rows_by_digest(self._memory).get(self._inbox.digests[place], ())

@@ -345,6 +345,7 @@ class Inboxes:
         with notes_for_the_page({path: upload["name"]}):  # whoever uploaded it has seen them
             inbox = Inbox.of_file(path, upload["reading"], self._served.name, upload["name"])
         inbox.id = upload.get("id", inbox.id)
+        inbox.table.separator = inbox.table.separator or upload.get("separator")
         return inbox
 
     def _caught_up(self, collected: Collected, holding: Sequence[int]) -> Inbox:
