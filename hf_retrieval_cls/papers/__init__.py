@@ -21,7 +21,7 @@ Representation Fusion". It adds the vectors of the nearest unlabelled texts to t
     the corpus and its search                                corpus.Corpus, corpus.CorpusRetrieval
     building a corpus                                        indexing.build_corpus
     the reranker and the ordered mask                        fusion.Fusion.rank_weights, fusion.ordered_mask
-    adding the fused vector to a projection                  fusion.fusing
+    adding the fused vector to a projection                  fusion.Fusion.adding
     the search for each site's ranker                        search.ArchitectureSearch
 """
 

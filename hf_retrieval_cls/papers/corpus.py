@@ -6,9 +6,10 @@ import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
-from typing import Protocol, Self, cast
+from typing import NamedTuple, Protocol, Self, cast
 
 import numpy as np
 import torch
@@ -61,6 +62,10 @@ class Searcher:
             self._vectors = torch.from_numpy(centered_vectors(arrays, slice(None)))
             self._half_norms = self._vectors.square().sum(1) / 2
 
+    def __deepcopy__(self, memo: dict[int, object]) -> Self:
+        # The arrays are only read, and may be far too large to copy for each adapter.
+        return self
+
     def nearest(self, queries: np.ndarray, k: int, banned: np.ndarray) -> np.ndarray:
         """Return [queries, k] rows, nearest first, with -1 where none is left.
 
@@ -100,15 +105,10 @@ class Searcher:
         return self.arrays["texts"][start : ends[row]].tobytes().decode()
 
 
-@dataclass(frozen=True)
-class _OpenFiles:
-    manifest: JsonObject
+class _OpenFiles(NamedTuple):
+    checksums: JsonObject
     paths: dict[str, Path]
     searcher: Searcher
-
-    def __deepcopy__(self, memo: dict[int, object]) -> "_OpenFiles":
-        # The files are read-only, and far too large to copy for each adapter.
-        return self
 
 
 class Corpus(nn.Module):
@@ -163,7 +163,7 @@ class Corpus(nn.Module):
             paths = {name: path.resolve() for name, path in verified_files(manifest, locate).items()}
             faiss = require("faiss", "faiss-cpu", "An indexed corpus")
             index = faiss.read_index(str(paths[INDEX]))
-            self._files = _OpenFiles(manifest, paths, Searcher(map_arrays(paths, manifest["width"]), index))
+            self._files = _OpenFiles(manifest["files"], paths, Searcher(map_arrays(paths, manifest["width"]), index))
             self._cached_searcher = None
 
     def files(self, include_texts: bool) -> dict[str, Path]:
@@ -173,17 +173,11 @@ class Corpus(nn.Module):
         return {name: self._checked_files().paths[name] for name in names}
 
     def searcher(self) -> Searcher:
-        if self._cached_searcher is not None:
-            made_for, searcher = self._cached_searcher
-            if made_for is self.manifest_json.tensor:
-                return searcher
-        manifest = self.manifest()
-        if not manifest:
+        if self._cached_searcher and self._cached_searcher[0] is self.manifest_json.tensor:
+            return self._cached_searcher[1]
+        if not self.manifest():
             raise UsageError("This model fuses from a corpus and has none yet. Train it, or call `set_corpus`.")
-        if manifest["files"]:
-            searcher = self._checked_files().searcher
-        else:
-            searcher = Searcher({name: self._slot(name).tensor.numpy() for name in DTYPES})
+        searcher = self._checked_files().searcher if self.is_indexed else Searcher(self._arrays())
         self.use_searcher(searcher)
         return searcher
 
@@ -205,8 +199,7 @@ class Corpus(nn.Module):
         old = self.own_texts()
         texts = ["" if is_doomed(text) else text for text in old]
         if texts != old:
-            arrays = {name: self._slot(name).tensor.numpy() for name in DTYPES}
-            self._store(self.manifest(), arrays | _text_arrays(texts, 0))
+            self._store(self.manifest(), self._arrays() | _text_arrays(texts, 0))
 
     def state_without_texts(self) -> dict[str, torch.Tensor]:
         """Return the entries of the state dict that differ in a copy without texts."""
@@ -218,21 +211,19 @@ class Corpus(nn.Module):
 
     @contextmanager
     def restored_on_error(self) -> Iterator[None]:
-        tensors = {name: self._slot(name).tensor for name in (*DTYPES, "manifest_json")}
+        manifest = self.manifest()
+        arrays = self._arrays()
         files = self._files
-        cached_searcher = self._cached_searcher
         try:
             yield
         except BaseException:
-            for name, tensor in tensors.items():
-                self._slot(name).tensor = tensor
+            self._store(manifest, arrays)
             self._files = files
-            self._cached_searcher = cached_searcher
             raise
 
     def _checked_files(self) -> _OpenFiles:
         """Return the open files, and refuse to go on unless they include all that the manifest names."""
-        if self._files is None or not self.manifest()["files"].items() <= self._files.manifest["files"].items():
+        if self._files is None or not self.manifest()["files"].items() <= self._files.checksums.items():
             raise UsageError(
                 "These weights were trained with an indexed corpus that is not open. "
                 "Pass its folder to `set_corpus`, or load the model with `from_pretrained`."
@@ -241,6 +232,9 @@ class Corpus(nn.Module):
 
     def _slot(self, name: str) -> Slot:
         return cast(Slot, self.get_submodule(name))
+
+    def _arrays(self) -> CorpusArrays:
+        return {name: self._slot(name).tensor.numpy() for name in DTYPES}
 
     def _store(self, manifest: JsonObject, arrays: CorpusArrays) -> None:
         for name, dtype in DTYPES.items():
@@ -253,10 +247,7 @@ def file_name(array: str) -> str:
 
 
 def signatures(texts: Sequence[str]) -> np.ndarray:
-    """Return the hashes that find a text's own copy.
-
-    They cover only letters and digits, so they survive tokenising and decoding.
-    """
+    """Hash the letters and digits, which survive tokenising and decoding, to find a text's own copy."""
     digests = []
     for text in texts:
         letters = "".join(filter(str.isalnum, unicodedata.normalize("NFKD", text[:4000]).casefold()))
@@ -338,17 +329,13 @@ def map_arrays(paths: dict[str, Path], width: int) -> CorpusArrays:
 
 
 class QueryEncoder(nn.Module):
-    """A frozen encoder that gives the mean token vector after its first layers.
-
-    It has its own tokenizer, so any family can serve.
-    """
+    """A frozen encoder of any family, with its own tokenizer. It averages the tokens after its first layers."""
 
     def __init__(self, config: PreTrainedConfig, network: PreTrainedModel | None = None) -> None:
         super().__init__()
         self.network = AutoModelForMaskedLM.from_config(config).base_model if network is None else network
         self.network.requires_grad_(False).eval()
         self.tokenizer_json = Slot(empty(0, dtype=torch.uint8))
-        self._tokenizer: Tokenizer | None = None
 
     @classmethod
     def from_name(cls, name: str, layers: int | None, hub: HubOptions) -> Self:
@@ -370,8 +357,9 @@ class QueryEncoder(nn.Module):
     @torch.no_grad()
     def forward(self, texts: Sequence[str], batch_size: int = 64) -> Tensor:
         """Return [texts, width] vectors in float32."""
-        encodings = self._own_tokenizer().encode_batch([text.strip() for text in texts])
-        rows = [encoding.ids for encoding in encodings]
+        if not self._tokenizer.encode_special_tokens:  # a copy of the tokenizer forgets this
+            self._tokenizer.encode_special_tokens = True
+        rows = [encoding.ids for encoding in self._tokenizer.encode_batch([text.strip() for text in texts])]
         config = self.network.config
         device = self.network.device
         vectors = torch.empty(len(rows), config.hidden_size, device=device)
@@ -385,46 +373,34 @@ class QueryEncoder(nn.Module):
         return vectors
 
     def keys_of(self, segments: list[Segment], segmenter: Segmenter) -> Tensor:
-        queries = Queries.of(segments, segmenter)
-        return queries.mean_by_input(self(queries.texts))
+        texts, paired = _queries(segments, segmenter)
+        return _mean_by_input(self(texts), paired)
 
-    def _own_tokenizer(self) -> Tokenizer:
-        if self._tokenizer is None:
-            tokenizer = Tokenizer.from_str(self.tokenizer_json.tensor.numpy().tobytes().decode())
-            tokenizer.no_padding()
-            tokenizer.enable_truncation(min(_MAX_LENGTH, position_limit(self.network.config)))
-            self._tokenizer = tokenizer
-        # This is set on every use, because a copy of the tokenizer forgets it.
-        if not self._tokenizer.encode_special_tokens:
-            self._tokenizer.encode_special_tokens = True
-        return self._tokenizer
+    @cached_property
+    def _tokenizer(self) -> Tokenizer:
+        tokenizer = Tokenizer.from_str(self.tokenizer_json.tensor.numpy().tobytes().decode())
+        tokenizer.no_padding()
+        tokenizer.enable_truncation(min(_MAX_LENGTH, position_limit(self.network.config)))
+        return tokenizer
 
 
-@dataclass(frozen=True)
-class Queries:
-    """A batch's queries, one per text: every input's first text, then the second texts of those that have one."""
+def _queries(segments: list[Segment], segmenter: Segmenter) -> tuple[list[str], list[int]]:
+    """Return every input's first text and then any second texts, with the inputs that those belong to.
 
-    texts: list[str]
-    owners: np.ndarray  # the input that each belongs to
-    size: int  # the number of inputs
+    They are decoded from the token ids that `forward` gets, since the query encoder may have another vocabulary.
+    """
+    paired = [index for index, segment in enumerate(segments) if segment.second]
+    tokens = [segment.first for segment in segments] + [segments[index].second for index in paired]
+    return segmenter.decode(tokens), paired
 
-    @classmethod
-    def of(cls, segments: list[Segment], segmenter: Segmenter) -> Self:
-        """Decode the token ids that `forward` gets, since the query encoder may have another vocabulary."""
-        first = [segment.first for segment in segments]
-        second = [segment.second for segment in segments]
-        paired = [index for index, tokens in enumerate(second) if tokens]
-        texts = segmenter.decode(first + [second[index] for index in paired])
-        owners = np.array([*range(len(first)), *paired])
-        return cls(texts, owners, len(first))
 
-    def mean_by_input(self, values: Tensor) -> Tensor:
-        """Turn one value per query into one per input. A pair gets the mean of its two."""
-        if len(self.texts) == self.size:
-            return values
-        paired = torch.from_numpy(self.owners[self.size :]).to(values.device)
-        pair_means = (values[paired] + values[self.size :]) / 2
-        return values[: self.size].index_copy(0, paired, pair_means)
+def _mean_by_input(values: Tensor, paired: list[int]) -> Tensor:
+    """Turn one value per query into one per input. A pair gets the mean of its two."""
+    if not paired:
+        return values
+    size = len(values) - len(paired)
+    rows = torch.tensor(paired, device=values.device)
+    return values[:size].index_copy(0, rows, (values[rows] + values[size:]) / 2)
 
 
 @dataclass(frozen=True)
@@ -434,35 +410,32 @@ class CorpusRetrieval:
     segmenter: Segmenter
     k: int
 
-    def nearest_rows(self, queries: Queries) -> np.ndarray:
-        """Return [queries, k] rows of the corpus. Neither text of an input is its neighbor, in training or in use."""
-        own = signatures(queries.texts)
-        # Each input bans its first text and its second. One without a second text bans its first twice.
-        banned = np.stack([own[: queries.size]] * 2, axis=1)
-        banned[queries.owners[queries.size :], 1] = own[queries.size :]
-        vectors = self.query_encoder(queries.texts).cpu().numpy()
-        return self.corpus.searcher().nearest(vectors, self.k, banned[queries.owners])
+    def nearest_rows(self, segments: list[Segment]) -> tuple[np.ndarray, list[int]]:
+        """Return [queries, k] rows of the corpus, and the inputs that have a second query."""
+        texts, paired = _queries(segments, self.segmenter)
+        first, second = np.split(signatures(texts), [len(segments)])
+        # Neither text of an input is its neighbor, in training or in use. One without a second bans its first twice.
+        banned = np.stack([first, first], axis=1)
+        banned[paired, 1] = second
+        vectors = self.query_encoder(texts).cpu().numpy()
+        return self.corpus.searcher().nearest(vectors, self.k, np.concatenate([banned, banned[paired]])), paired
 
     def neighbor_vectors(self, segments: list[Segment]) -> Tensor:
         """Return [batch, k, corpus width] vectors. A pair's two lists are averaged rank by rank."""
-        queries = Queries.of(segments, self.segmenter)
-        vectors = self.corpus.searcher().vectors(self.nearest_rows(queries))
-        return queries.mean_by_input(torch.from_numpy(vectors))
+        rows, paired = self.nearest_rows(segments)
+        return _mean_by_input(torch.from_numpy(self.corpus.searcher().vectors(rows)), paired)
 
     def neighbor_tokens(self, segments: list[Segment], max_length: int) -> list[list[int]]:
-        """Return the tokens of as many whole neighbors as fit beside each prompt.
-
-        The nearest comes first, and each is closed by a separator.
-        """
-        queries = Queries.of(segments, self.segmenter)
+        """Return as many whole neighbors as fit beside each prompt, the nearest first, each closed by a separator."""
         searcher = self.corpus.searcher()
         layout = self.segmenter.layout
-        found = self.nearest_rows(queries)
+        found, paired = self.nearest_rows(segments)
+        owners = np.array([*range(len(segments)), *paired])
         contexts = []
         for index, segment in enumerate(segments):
             room = max_length - len(layout.assemble(segment).ids)
             # A pair's two lists take turns.
-            interleaved = found[queries.owners == index].T.flatten().tolist()
+            interleaved = found[owners == index].T.flatten().tolist()
             rows = [row for row in dict.fromkeys(interleaved) if row >= 0]
             context: list[int] = []
             for tokens in self.segmenter.token_ids([searcher.text(row) for row in rows[: self.k]]):

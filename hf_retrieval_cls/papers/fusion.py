@@ -1,6 +1,6 @@
 """Computes ReFusion's rankers (Wu et al. 2024) for all sites at once, and adds their vectors inside the encoder."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from functools import partial
@@ -59,9 +59,22 @@ class Fusion(nn.Module):
     def adding(
         self, fused: Tensor, encoder: PreTrainedModel, starts: tuple[Tensor, Tensor] | None
     ) -> AbstractContextManager[None]:
-        """Return a context in which `encoder` adds what `forward` gave. See `fusing`."""
+        """Return a context in which `encoder` adds `fused[:, s]` at site s, at each input's first position.
+
+        `starts` are the rows and columns of those positions in a packed batch.
+        """
+        family = family_of(encoder.config)
+        rows, columns = starts or (slice(None), 0)
+        additions: Additions = {}
+        for (layer, projection), vector in zip(self.sites, fused.unbind(1), strict=True):
+            width = vector.shape[1]
+            offset = PROJECTIONS.index(projection) * width if family.packed else 0
+            place = (rows, columns, slice(offset, offset + width))
+            additions.setdefault(family.path(layer, projection), []).append((place, vector))
         with self._hook_lock:
-            return fusing(encoder, self.sites, fused, starts)
+            for path in additions:
+                _hook_outermost(encoder.get_submodule(path), path)
+        return _using_additions(additions)
 
     def architecture(self) -> dict[str, str]:
         """Return the candidate that each site has chosen."""
@@ -70,26 +83,21 @@ class Fusion(nn.Module):
 
     def rank_weights(self) -> tuple[Tensor | None, Tensor | None]:
         """Return [sites, k] and [hidden, sites, k] weights, each scaled by its candidate's share of the site."""
-        by_rank = None
-        if self.rank_logits is not None:
-            share = self._share("reranker", self.rank_logits.device)
-            if share is not None:
-                by_rank = share * self.rank_logits.float().softmax(-1)
-        by_dimension = None
-        if self.cutoff_logits is not None:
-            share = self._share("ordered-mask", self.cutoff_logits.device)
-            if share is not None:
-                logits = self.cutoff_logits.float()
-                cutoff = gumbel_softmax(logits, tau=self.temperature, dim=-1) if self.training else logits.softmax(-1)
-                by_dimension = share * ordered_mask(cutoff)
+        by_rank = by_dimension = None
+        if self.rank_logits is not None and (share := self._share("reranker", self.rank_logits)) is not None:
+            by_rank = share * self.rank_logits.float().softmax(-1)
+        if self.cutoff_logits is not None and (share := self._share("ordered-mask", self.cutoff_logits)) is not None:
+            logits = self.cutoff_logits.float()
+            cutoff = gumbel_softmax(logits, tau=self.temperature, dim=-1) if self.training else logits.softmax(-1)
+            by_dimension = share * ordered_mask(cutoff)
         return by_rank, by_dimension
 
-    def _share(self, candidate: str, device: torch.device) -> Tensor | None:
+    def _share(self, candidate: str, logits: Tensor) -> Tensor | None:
         """Return a candidate's [sites, 1] share, or None if no site chose it.
 
         The share is the softmax of alpha in training. At inference the winner takes all.
         """
-        alpha = self.alpha.tensor.to(device)
+        alpha = self.alpha.tensor.to(logits.device)
         index = self.candidates.index(candidate)
         if self.training:
             return alpha.softmax(1)[:, index, None]
@@ -103,34 +111,8 @@ def ordered_mask(cutoff: Tensor) -> Tensor:
     return (1 - before).clamp(min=0)
 
 
-def fusing(
-    encoder: PreTrainedModel,
-    sites: Sequence[tuple[int, str]],
-    fused: Tensor,
-    starts: tuple[Tensor, Tensor] | None = None,
-) -> AbstractContextManager[None]:
-    """Return a context in which `encoder` adds `fused[:, s]` at site s, at each input's first position.
-
-    `starts` are the rows and columns of those positions in a packed batch.
-    """
-    family = family_of(encoder.config)
-    rows, columns = starts or (slice(None), 0)
-    additions: Additions = {}
-    for (layer, projection), vector in zip(sites, fused.unbind(1), strict=True):
-        width = vector.shape[1]
-        offset = PROJECTIONS.index(projection) * width if family.packed else 0
-        place = (rows, columns, slice(offset, offset + width))
-        additions.setdefault(family.path(layer, projection), []).append((place, vector))
-    for path in additions:
-        _hook_outermost(encoder.get_submodule(path), path)
-    return _using_additions(additions)
-
-
 def checkpoint_contexts() -> tuple[AbstractContextManager[None], AbstractContextManager[None]]:
-    """Return the contexts for `torch.utils.checkpoint`.
-
-    It recomputes a layer after `fusing` has ended, and the layer then needs the same vectors.
-    """
+    """Return the contexts by which `torch.utils.checkpoint` recomputes a layer with the same vectors added."""
     return nullcontext(), _using_additions(_ADDITIONS.get())
 
 
@@ -151,8 +133,7 @@ def _hook_outermost(module: nn.Module, path: str) -> None:
     if "fusion_hook" in vars(module):
         return
     for inner in module.modules():
-        handle = vars(inner).pop("fusion_hook", None)
-        if handle is not None:
+        if handle := vars(inner).pop("fusion_hook", None):
             handle.remove()
     vars(module)["fusion_hook"] = module.register_forward_hook(partial(_add_fused_vectors, path))
 

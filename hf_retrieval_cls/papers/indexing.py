@@ -90,7 +90,7 @@ def build_corpus(
     identity = {"encoder": str(encoder), "layers": config.num_hidden_layers, "encoder_checksum": model.checksum()}
     writer = CorpusWriter(folder, config.hidden_size, identity, exact_rows) if is_main_process() else None
     # Only the main process writes, so it tells the others how far an earlier run got.
-    earlier_run = (writer.rows, writer.source_digest) if writer else None
+    earlier_run = (writer.rows, writer.state["source_digest"]) if writer else None
     done, expected_digest = gather_object([earlier_run])[0]
 
     digest = hashlib.sha256()
@@ -101,13 +101,10 @@ def build_corpus(
     if done:
         logger.info("%s: resuming after %d texts.", folder, done)
 
-    def encode(share: Sequence[str]) -> np.ndarray:
-        return model(share).cpu().numpy()
-
     shows_bar = progress and writer is not None
     with tqdm(desc="Encoding the corpus", unit="text", initial=done, disable=not shows_bar) as bar:
         while chunk := list(islice(stream, _CHUNK)):
-            vectors = np.concatenate(map_across_processes(encode, chunk))
+            vectors = np.concatenate(map_across_processes(lambda share: model(share).cpu().numpy(), chunk))
             digest.update(b"".join(text.encode() + b"\0" for text in chunk))
             if writer:
                 writer.append(chunk, vectors, digest.hexdigest())
@@ -156,11 +153,8 @@ def _stream_texts(source: DataSource, options: ReadOptions) -> Iterator[str]:
     return stream()
 
 
-# Appends to a corpus folder so that a kill loses one chunk at most, and indexes the corpus at the end.
-
-
 class CorpusWriter:
-    """The one writer of a corpus folder. It goes on from where an earlier one stopped."""
+    """The one writer of a corpus folder. A kill loses one chunk at most, and the next writer goes on from there."""
 
     def __init__(self, folder: Path, width: int, identity: JsonObject, exact_rows: int = EXACT_ROWS) -> None:
         if folder.is_file():
@@ -184,9 +178,7 @@ class CorpusWriter:
         if (folder / _PROGRESS_FILE).exists():
             self._resume(identity)
             return
-        corpus_files = [CORPUS_MANIFEST, INDEX, *map(file_name, DTYPES)]
-        taken = [name for name in corpus_files if (folder / name).exists()]
-        if taken:
+        if taken := [name for name in (CORPUS_MANIFEST, INDEX, *map(file_name, DTYPES)) if (folder / name).exists()]:
             raise UsageError(
                 f"{folder} holds {quote_values(taken, 3)}, and no corpus to go on with. "
                 f"Use an empty {flag('output_dir')}."
@@ -197,25 +189,22 @@ class CorpusWriter:
     def rows(self) -> int:
         return int(self.state["rows"])
 
-    @property
-    def source_digest(self) -> str | None:
-        return self.state["source_digest"]
-
     def append(self, texts: Sequence[str], vectors: np.ndarray, source_digest: str) -> None:
         if self.rows + len(texts) > self.exact_rows:
             require("faiss", "faiss-cpu", f"A corpus of over {self.exact_rows:,} texts")
         (self.folder / CORPUS_MANIFEST).unlink(missing_ok=True)
         sizes = self.state["sizes"]
-        arrays = {}
-        if self.rows:
-            basis = np.fromfile(self._path("basis"), DTYPES["basis"]).reshape(2, -1)
-        else:
-            basis = fit_basis(vectors)
+        basis = np.fromfile(self._path("basis"), DTYPES["basis"]).reshape(2, -1) if self.rows else fit_basis(vectors)
+        arrays = encode_rows(texts, vectors, basis, sizes["texts"])
+        if not self.rows:
             arrays["basis"] = basis
-        arrays |= encode_rows(texts, vectors, basis, sizes["texts"])
         for name, array in arrays.items():
-            self._unshare(self._path(name))
-            with self._path(name).open("ab") as file:
+            path = self._path(name)
+            # Saved models link to these files, and must not see them grow.
+            if path.exists() and path.stat().st_nlink > 1:
+                with atomic_file(path) as own, path.open("rb") as shared:
+                    shutil.copyfileobj(shared, own)
+            with path.open("ab") as file:
                 # Whatever lies past the recorded size is from a chunk that was cut short.
                 file.truncate(sizes[name])
                 file.write(array.tobytes())
@@ -267,12 +256,6 @@ class CorpusWriter:
     def _write_json(self, name: str, value: JsonObject) -> None:
         with atomic_file(self.folder / name) as file:
             file.write(json.dumps(value, indent=2).encode())
-
-    def _unshare(self, path: Path) -> None:
-        """Replace a hard-linked file with a copy. Saved models link to these files, and must not see them grow."""
-        if path.exists() and path.stat().st_nlink > 1:
-            with atomic_file(path) as own, path.open("rb") as shared:
-                shutil.copyfileobj(shared, own)
 
 
 def _build_index(arrays: CorpusArrays, path: Path, progress: bool) -> None:

@@ -1,6 +1,7 @@
 """The upper level of ReFusion's bi-level search. The Trainer's own steps are the lower."""
 
 import random
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -18,27 +19,21 @@ if TYPE_CHECKING:
 STATE_FILE = "architecture_optimizer.safetensors"
 
 
+@dataclass(eq=False)
 class ArchitectureSearch:
     """Trains alpha, which learns from validation batches and from nothing else."""
 
-    def __init__(
-        self,
-        model: PreTrainedModel,
-        validation: "Tokenized",
-        args: "RetrievalTrainingArguments",
-        accelerator: Accelerator,
-        collate: "Collate",
-    ) -> None:
-        self.model = model
-        self.validation = validation
-        self.args = args
-        self.accelerator = accelerator
-        self.collate = collate
-        self.alpha = torch.zeros_like(model.fusion.alpha.tensor, requires_grad=True)
+    model: PreTrainedModel
+    validation: "Tokenized"
+    args: "RetrievalTrainingArguments"
+    accelerator: Accelerator
+    collate: "Collate"
+
+    def __post_init__(self) -> None:
+        self.alpha = torch.zeros_like(self.model.fusion.alpha.tensor, requires_grad=True)
+        rate = self.args.architecture_learning_rate
         # These gradients can be tiny, and the usual epsilon would then damp the update.
-        self.optimizer = torch.optim.Adam(
-            [self.alpha], lr=args.architecture_learning_rate, betas=(0.5, 0.999), eps=1e-12
-        )
+        self.optimizer = torch.optim.Adam([self.alpha], lr=rate, betas=(0.5, 0.999), eps=1e-12)
 
     def step(self, global_step: int) -> float:
         """Make one first-order DARTS update, and return the validation loss."""

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from hf_retrieval_cls.papers.corpus import CorpusRetrieval, Queries
+from hf_retrieval_cls.papers.corpus import CorpusRetrieval
 from hf_retrieval_cls.papers.fusion import ordered_mask
 from tests.support import FAMILIES, TEXTS, new_model, scores, toy_rows, trained
 
@@ -16,8 +16,7 @@ def segments_of(model, texts, pairs):
 
 
 def nearest_rows(model, segments):
-    encoder = model._parts.encoder
-    return encoder.retrieval.nearest_rows(Queries.of(segments, encoder.segmenter))
+    return model._parts.encoder.retrieval.nearest_rows(segments)[0]
 
 
 def embed(model, texts=TEXTS):

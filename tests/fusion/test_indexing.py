@@ -1,3 +1,4 @@
+import copy
 import json
 import random
 import shutil
@@ -68,6 +69,13 @@ def test_the_index_finds_what_exact_search_finds_and_never_the_text_itself(encod
     assert all(row not in found[row] for row in range(50))
     assert np.mean([len(set(a) & set(b)) / 8 for a, b in zip(found.tolist(), exact, strict=True)]) > 0.95
     torch.testing.assert_close(torch.from_numpy(searcher.vectors(np.arange(600))), vectors, atol=0.02, rtol=0)
+
+
+def test_a_copy_of_the_corpus_shares_its_index_also_after_a_search(encoder, indexed):
+    model = new_model(encoder, fusion="reranker")
+    model.set_corpus(indexed)
+    index = model.corpus.searcher().index
+    assert copy.deepcopy(model.corpus).searcher().index is index
 
 
 def test_an_indexed_corpus_travels_with_the_model(encoder, indexed, tmp_path):
