@@ -8,7 +8,6 @@ from torch.nn.functional import linear
 from transformers import PreTrainedModel
 
 from ..encoding.networks import Slot, family_of
-from .objectives import torch_space
 from .state import pack_json, unpack_json
 
 if TYPE_CHECKING:
@@ -39,7 +38,7 @@ class PromptHead(nn.Module):
     def __init__(self, config: "RetrievalAugmentedConfig") -> None:
         super().__init__()
         width = config.hidden_size
-        self.is_centered = torch_space(config.multi_label).centers
+        self.is_centered = config.multi_label
         self.residual = nn.Parameter(torch.zeros(width, width)) if config.objective != "none" else None
         # In the state dict, so that each adapter has words of its own.
         self.words = Slot(pack_json(config.label_word_ids))

@@ -17,24 +17,40 @@ from ..encoding.encoder import TorchEncoder
 from ..encoding.tokens import Input, Segment, fingerprints_of
 from ..inference.readouts import IMPOSSIBLE, Account, Block, Logits, Readout, Share, empty_memory
 from ..memory.memory import Memory
+from ..support import LastValue
 from .objectives import Decision, em_loss, hinge_loss, listwise_loss, pairwise_loss, textbook_em_loss, torch_space
-from .retriever import LexicalIndex, MemoryTensors, ProjectedKeys, Retriever
+from .retriever import LexicalIndex, ProjectedKeys, Retriever
 
 if TYPE_CHECKING:
     from ..model.configuration import RetrievalAugmentedConfig
-
+    from ..model.network import RetrieverWeights
 
 Segments = Callable[[], list[Segment]]  # gives the inputs' tokens, which only a static retriever asks for
 
 
 @dataclass(frozen=True)
-class Outcome:
-    """A decision, with what the retriever saw on the way."""
+class Outcome(Account):
+    """A decision, with what the retriever saw on the way. That leaves the device only if an explanation asks for it."""
 
+    memory: Memory
     decision: Decision
     scores: Tensor  # [batch, n] the retriever's scores
     cosines: Tensor  # [batch, n]
     familiarity: Tensor  # [batch]
+
+    @cached_property
+    def similarities(self) -> np.ndarray:  # type: ignore[override]
+        return self.cosines.cpu().numpy()
+
+    @cached_property
+    def closeness(self) -> np.ndarray:  # type: ignore[override]
+        return self.scores.cpu().numpy()
+
+    def shares(self, text: int, label: int, score: float) -> dict[int, Share]:
+        weights = np.exp(self.decision.log_weights[text].cpu().numpy())
+        votes = self.memory.probabilities(self.decision.votes[text].cpu().numpy())[:, label]
+        retrieved = zip(self.decision.rows[text].tolist(), weights.tolist(), votes.tolist(), strict=True)
+        return {row: Share(weight, vote, weight * vote) for row, weight, vote in retrieved if row >= 0}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,7 +62,7 @@ class Mixture(Readout):
     needs_weights = True
 
     @classmethod
-    def of(cls, encoder: TorchEncoder, retriever_weights: nn.Module, head: nn.Module) -> Self:
+    def of(cls, encoder: TorchEncoder, retriever_weights: "RetrieverWeights", head: nn.Module) -> Self:
         retriever = Retriever(encoder.config, retriever_weights, encoder.device)
         return cls(encoder.config.num_neighbors, encoder=encoder, retriever=retriever, head=head)
 
@@ -62,8 +78,7 @@ class Mixture(Readout):
         outcome = self.decide_on_block(memory, block)
         log_weights = outcome.decision.log_weights.cpu().numpy()
         votes = outcome.decision.votes.cpu().numpy()
-        account = _MixtureAccount(memory, outcome, np.exp(log_weights), votes)
-        return Logits(log_weights, votes, outcome.familiarity.cpu().numpy(), account)
+        return Logits(log_weights, votes, outcome.familiarity.cpu().numpy(), outcome)
 
     def decide_on_block(self, memory: Memory, block: Block) -> Outcome:
         texts = block.encoded
@@ -83,8 +98,7 @@ class Mixture(Readout):
     ) -> Decision:
         """Decide as if the memory had neither an input's own row nor a copy of its text, nor any check."""
         segments = [found.whole for found in inputs]
-        checks = [row for row, example in enumerate(memory.examples) if example.source == "check"]
-        is_checked = np.isin(memory.rows.fingerprints, memory.rows.fingerprints[checks])
+        is_checked = np.isin(memory.rows.fingerprints, memory.rows.fingerprints[memory.sources == "check"])
         hidden = self._tensor(memory.copies_of(fingerprints_of(inputs)) | is_checked)
         if own_rows is not None:
             hidden |= own_rows[:, None].to(hidden.device) == torch.arange(len(memory), device=hidden.device)
@@ -98,8 +112,10 @@ class Mixture(Readout):
         rows = torch.randint(len(memory), log_weights.shape, generator=generator).to(vectors.device)
         with _full_precision(vectors):
             keys = self.retriever.projected(memory)
-            to_classes = keys.class_cosines(self.retriever.project(vectors, keys.center)[0], None)
-        return Decision(rows, log_weights, self._votes(keys, to_classes, vectors, keys.tensors.keys[rows], rows))
+            to_classes = keys.class_cosines(keys.project(vectors)[0], None)
+        return Decision(
+            rows, log_weights, self._votes(memory, keys, to_classes, vectors, keys.tensors.keys[rows], rows)
+        )
 
     def head_logits(self, vectors: Tensor, neighbors: Tensor) -> Tensor:
         """Return [batch, m, outputs] logits. The prototype head has no outputs, and leaves all to the memory."""
@@ -122,7 +138,7 @@ class Mixture(Readout):
         hidden: Tensor | None = None,
         training: bool = False,
     ) -> Outcome:
-        """Retrieve and vote."""
+        """Retrieve and vote. A row of -1 stands for no neighbor."""
         config = self.config
         if not len(memory) or (config.objective == "none" and not config.reads_labels):
             return self._head_alone(memory, vectors)
@@ -130,12 +146,12 @@ class Mixture(Readout):
         # Cosines are divided by a small temperature, which would magnify half-precision error.
         with _full_precision(vectors):
             keys = self.retriever.projected(memory)
-            queries, lengths = self.retriever.project(vectors, keys.center)
+            queries, lengths = keys.project(vectors)
             cosines = queries @ keys.units.T
             if config.objective == "static":
-                scores = self._static_scores(keys.tensors, static_keys, segments)
+                scores = self._static_scores(memory, static_keys, segments)
             else:
-                scores = self.retriever.scores(keys, cosines, lengths, keys.lengths)
+                scores = keys.scores(cosines, lengths, keys.lengths)
             if hidden is not None:
                 scores = scores.masked_fill(hidden, IMPOSSIBLE)
                 cosines = cosines.masked_fill(hidden, -1)
@@ -149,24 +165,39 @@ class Mixture(Readout):
         neighbors = self._encode_rows(memory, rows) if reencode else keys.tensors.keys[rows]
         if reencode and config.objective != "static":
             with _full_precision(vectors):
-                units, key_lengths = self.retriever.project(neighbors, keys.center)
-            fresh = self.retriever.scores(keys, (units * queries[:, None]).sum(-1), lengths, key_lengths)
+                units, key_lengths = keys.project(neighbors)
+            fresh = keys.scores((units * queries[:, None]).sum(-1), lengths, key_lengths)
             top = fresh.masked_fill(~valid, IMPOSSIBLE)
             scores = scores.scatter(1, rows, top)
 
         rows = rows.masked_fill(~valid, -1)
-        decision = Decision(rows, top.log_softmax(1), self._votes(keys, to_classes, vectors, neighbors, rows))
+        decision = Decision(rows, top.log_softmax(1), self._votes(memory, keys, to_classes, vectors, neighbors, rows))
+        if config.has_term:
+            decision = replace(decision, term=partial(self._retrieval_term, memory, vectors, decision, scores))
         familiarity = (cosines.amax(1) + to_classes.amax(1)).detach() / 2
-        return self._outcome(memory, vectors, decision, scores, cosines, familiarity)
+        return Outcome(memory, decision, scores, cosines, familiarity)
 
     def _votes(
-        self, keys: ProjectedKeys, to_classes: Tensor, vectors: Tensor, neighbors: Tensor, rows: Tensor
+        self, memory: Memory, keys: ProjectedKeys, to_classes: Tensor, vectors: Tensor, neighbors: Tensor, rows: Tensor
     ) -> Tensor:
-        """Return the [batch, m, classes] logits of P(y | x, z_j). A row of -1 is no neighbor."""
-        memory = keys.tensors.memory
-        valid = rows >= 0
-        head = self.head_logits(vectors, neighbors * valid[..., None])
-        return _combined(memory, head, self._memory_logits(keys, to_classes, rows, valid), self._outputs(memory))
+        """Return the [batch, m, classes] logits of P(y | x, z_j), from the head and from the memory's labels."""
+        config = self.config
+        valid = rows[..., None] >= 0
+        head = self.head_logits(vectors, neighbors * valid)
+        outputs = [list(label_class.outputs) for label_class in memory.classes]
+        if not config.reads_labels:
+            return _combined(memory, head, to_classes.new_zeros(*rows.shape, len(outputs)), outputs)
+
+        for index, label_class in enumerate(memory.classes):
+            if label_class.was_emptied and not memory.class_sizes[label_class.name]:
+                outputs[index] = []
+        unlearned = torch.tensor([not group for group in outputs], device=rows.device)
+        by_class = to_classes * (config.class_mean_weight or 0.0)
+        by_class = by_class.masked_fill(unlearned & (keys.counts == 0), IMPOSSIBLE)
+        if memory.multi_label:  # each tag starts from the odds of its share of the examples
+            by_class = by_class + ((keys.counts + 1) / (len(memory) + 2)).logit()
+        bonus = config.label_bonus if config.use_memory_labels else 0.0
+        return _combined(memory, head, by_class[:, None] + bonus * keys.label_rows(rows) * valid, outputs)
 
     def _head_alone(self, memory: Memory, vectors: Tensor) -> Outcome:
         size = len(vectors)
@@ -178,14 +209,7 @@ class Mixture(Readout):
         no_rows = vectors.new_full((size, 1), -1, dtype=torch.long)
         decision = Decision(no_rows, vectors.new_zeros(size, 1), _combined(memory, head, memory_logits, outputs))
         no_scores = vectors.new_zeros(size, len(memory))
-        return self._outcome(memory, vectors, decision, no_scores, no_scores, vectors.new_full((size,), math.nan))
-
-    def _outcome(
-        self, memory: Memory, vectors: Tensor, decision: Decision, scores: Tensor, cosines: Tensor, familiarity: Tensor
-    ) -> Outcome:
-        if self.config.has_term:
-            decision = replace(decision, term=partial(self._retrieval_term, memory, vectors, decision, scores))
-        return Outcome(decision, scores, cosines, familiarity)
+        return Outcome(memory, decision, no_scores, no_scores, vectors.new_full((size,), math.nan))
 
     def _retrieval_term(
         self, memory: Memory, vectors: Tensor, decision: Decision, scores: Tensor, labels: Tensor
@@ -201,8 +225,8 @@ class Mixture(Readout):
         if config.has_unlabelled_neighbors or (is_listwise and config.listwise_reach == "retriever"):
             with _full_precision(vectors):
                 keys = self.retriever.projected(memory)
-                queries, lengths = self.retriever.project(vectors.detach(), keys.center)
-                scores = self.retriever.scores(keys, queries @ keys.units.T, lengths, keys.lengths)
+                queries, lengths = keys.project(vectors.detach())
+                scores = keys.scores(queries @ keys.units.T, lengths, keys.lengths)
             scores = scores.masked_fill(~visible, IMPOSSIBLE)
         if is_listwise:
             relevance = torch_space(memory.multi_label).relevance(labels, self.retriever.tensors(memory).targets)
@@ -224,41 +248,19 @@ class Mixture(Readout):
             scores = scores - torch.empty_like(scores).exponential_().log()
         return scores.topk(min(count, scores.shape[1]), dim=1).indices
 
-    def _outputs(self, memory: Memory) -> list[list[int]]:
-        """List the head outputs that speak for each class. One that has lost all its examples has none."""
-        return [
-            []
-            if self.reads_labels and label_class.was_emptied and not memory.class_sizes[label_class.name]
-            else list(label_class.outputs)
-            for label_class in memory.classes
-        ]
-
-    def _memory_logits(self, keys: ProjectedKeys, to_classes: Tensor, rows: Tensor, valid: Tensor) -> Tensor:
-        """Return what the memory's labels add to the [batch, m, classes] logits."""
-        config = self.config
-        memory = keys.tensors.memory
-        if not config.reads_labels:
-            return to_classes.new_zeros(*rows.shape, len(memory.classes))
-        unlearned = torch.tensor([not group for group in self._outputs(memory)], device=rows.device)
-        memory_logits = to_classes * (config.class_mean_weight or 0.0)
-        memory_logits = memory_logits.masked_fill(unlearned & (keys.counts == 0), IMPOSSIBLE)
-        memory_logits = memory_logits + torch_space(memory.multi_label).prior(keys.counts, len(memory))
-        bonus = config.label_bonus if config.use_memory_labels else 0.0
-        return memory_logits[:, None] + bonus * keys.tensors.label_rows(rows) * valid[..., None]
-
-    def _static_scores(self, tensors: MemoryTensors, static_keys: Tensor, segments: Segments) -> Tensor:
+    def _static_scores(self, memory: Memory, static_keys: Tensor, segments: Segments) -> Tensor:
         """Compute Eq. 3 in logs, so that the softmax over the top m is each similarity's share of their sum."""
         config = self.config
-        memory = tensors.memory
 
         def build_index() -> LexicalIndex:
             documents = self.encoder.segmenter.segments(memory.required_texts(config.static_metric), memory.text_pairs)
             return LexicalIndex(_tokens(documents), config.encoder_config.vocab_size, config.static_metric)
 
         if config.has_static_keys:
-            similarity = normalize(static_keys, dim=1) @ normalize(tensors.static_keys, dim=1).T
+            similarity = normalize(static_keys, dim=1) @ normalize(self.retriever.tensors(memory).static_keys, dim=1).T
         else:
-            index = self.retriever.lexical_index(memory, build_index)
+            # It goes by the examples, which stay the same while training changes their keys.
+            index = self.retriever.weights.caches.setdefault("lexical", LastValue()).get(memory.examples, build_index)
             similarity = index.scores(_tokens(segments())).to(self.encoder.device)
         return similarity.clamp(min=1e-6).log()
 
@@ -266,42 +268,15 @@ class Mixture(Readout):
         texts = memory.required_texts("reencode_neighbors")
         distinct, place = rows.unique(return_inverse=True)
         chosen = distinct.tolist()
+        for row in chosen:
+            if (chunks := memory.rows.chunks[row]) and chunks.is_mail:  # as in training, a mail is its heaviest part
+                texts[row] = str(memory.passage(row))
         pairs = [memory.examples[row].text_pair for row in chosen]
-        is_mail = [(chunks := memory.rows.chunks[row]) and chunks.is_mail for row in chosen]
-        # As in training, a mail is its heaviest part.
-        read = [
-            str(memory.passage(row)) if has_parts else texts[row]
-            for row, has_parts in zip(chosen, is_mail, strict=True)
-        ]
-        inputs = self.encoder.segmenter.read(read, pairs)
+        inputs = self.encoder.segmenter.read([texts[row] for row in chosen], pairs)
         return self.encoder.vectors(inputs, memory, leave_out=True)[place]
 
     def _tensor(self, array: np.ndarray) -> Tensor:
         return torch.from_numpy(array).to(self.encoder.device)
-
-
-class _MixtureAccount(Account):
-    """Its arrays leave the device only if an explanation asks for them."""
-
-    def __init__(self, memory: Memory, outcome: Outcome, weights: np.ndarray, votes: np.ndarray) -> None:
-        self._memory = memory
-        self._outcome = outcome
-        self._weights = weights
-        self._votes = votes
-
-    @cached_property
-    def similarities(self) -> np.ndarray:  # type: ignore[override]
-        return self._outcome.cosines.cpu().numpy()
-
-    @cached_property
-    def closeness(self) -> np.ndarray:  # type: ignore[override]
-        return self._outcome.scores.cpu().numpy()
-
-    def shares(self, text: int, label: int, score: float) -> dict[int, Share]:
-        rows = self._outcome.decision.rows[text].tolist()
-        votes = self._memory.probabilities(self._votes[text])[:, label].tolist()
-        retrieved = zip(rows, self._weights[text].tolist(), votes, strict=True)
-        return {row: Share(weight, vote, weight * vote) for row, weight, vote in retrieved if row >= 0}
 
 
 def mixture_of(model: PreTrainedModel) -> Mixture:

@@ -82,8 +82,6 @@ def likelihood_loss(log_r: Tensor, log_p: Tensor) -> Tensor:
 class _OneLabel:
     """A label space in torch. Votes are [batch, m, classes] logits, and `log_weights` are [batch, m]."""
 
-    centers = False  # a softmax ignores what keys and word logits have in common
-
     def output_logits(self, log_weights: Tensor, votes: Tensor) -> Tensor:
         """Mix the votes into what a softmax, or for tags a sigmoid, turns into the probabilities."""
         return mixture(log_weights, votes.log_softmax(-1))
@@ -95,14 +93,6 @@ class _OneLabel:
         """Rank the votes as log P(gold) does, without the ties where a sure model's probabilities round to 1."""
         is_gold = one_hot(labels, votes.shape[2]).bool()[:, None]
         return (votes * is_gold).sum(2) - votes.masked_fill(is_gold, -torch.inf).logsumexp(2)
-
-    def label_rows(self, targets: Tensor, classes: int) -> Tensor:
-        """Turn targets into [..., classes], true for each one's labels."""
-        return one_hot(targets, classes).bool()
-
-    def prior(self, counts: Tensor, examples: int) -> float:
-        """Return what the size of each class adds to its logit."""
-        return 0.0
 
     def combine(self, head: Tensor, memory_logits: Tensor, outputs: list[list[int]]) -> Tensor:
         """Join the head's outputs and the memory's evidence into [batch, m, classes] logits.
@@ -135,8 +125,6 @@ class _OneLabel:
 class _Tags:
     """This label space is for tags. Given a neighbor, each tag is a choice of its own."""
 
-    centers = True  # a sigmoid does not, so their mean is taken off
-
     def output_logits(self, log_weights: Tensor, votes: Tensor) -> Tensor:
         return mixture(log_weights, logsigmoid(votes)) - mixture(log_weights, logsigmoid(-votes))
 
@@ -145,12 +133,6 @@ class _Tags:
 
     def gold_log_odds(self, votes: Tensor, labels: Tensor) -> Tensor:
         return self.gold_log_probabilities(votes, labels)
-
-    def label_rows(self, targets: Tensor, classes: int) -> Tensor:
-        return targets
-
-    def prior(self, counts: Tensor, examples: int) -> Tensor:
-        return ((counts + 1) / (examples + 2)).logit()
 
     def combine(self, head: Tensor, memory_logits: Tensor, outputs: list[list[int]]) -> Tensor:
         """Give a merged tag the highest of its outputs, and one without any the memory's evidence alone."""

@@ -1,34 +1,30 @@
 """How near an input is to the memory's examples and to its class means."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Self, cast
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 import numpy as np
 import torch
-from torch import Tensor, nn
-from torch.nn.functional import linear, normalize
+from torch import Tensor
+from torch.nn.functional import linear, normalize, one_hot
 
 from ..memory.memory import Memory
 from ..support import LastValue
-from .objectives import torch_space
 from .state import WeightCache
 
 if TYPE_CHECKING:
     from ..model.configuration import RetrievalAugmentedConfig
-
+    from ..model.network import RetrieverWeights
 
 # BM25's usual constants.
 _K1 = 1.5
 _B = 0.75
 
 
-@dataclass(frozen=True)
-class MemoryTensors:
+class MemoryTensors(NamedTuple):
     """One version of a memory, on a device."""
 
-    memory: Memory
     keys: Tensor
     static_keys: Tensor
     targets: Tensor  # [n], or for tags [n, classes]
@@ -36,31 +32,48 @@ class MemoryTensors:
     member_rows: Tensor  # with `member_classes`, every label that an example has
     member_classes: Tensor
 
-    @classmethod
-    def of(cls, memory: Memory, device: torch.device) -> Self:
-        rows = memory.rows
-        keys = np.ascontiguousarray(memory.kernel.views.part(rows.keys))
-        arrays = [keys, rows.arrays["static_keys"], memory.targets, memory.name_keys, *memory.memberships]
-        # Or training could not use what a prediction has cached.
-        with torch.inference_mode(False):
-            return cls(memory, *(torch.from_numpy(array).to(device) for array in arrays))
+
+class ProjectedKeys:
+    """The memory as the retriever sees it under one state of its weights."""
+
+    def __init__(self, config: "RetrievalAugmentedConfig", residual: Tensor | None, tensors: MemoryTensors) -> None:
+        self._config = config
+        self._residual = residual
+        self.tensors = tensors
+        # A softmax ignores what all keys have in common, and the sigmoid of a tag does not.
+        needs_center = config.has_common_direction or config.multi_label
+        self._center = tensors.keys.new_zeros(tensors.keys.shape[1])
+        if needs_center and (config.similarity == "cosine" or config.scales_dot):
+            self._center = tensors.keys.mean(0)
+        self.units, self.lengths = self.project(tensors.keys)  # [n, width] and [n]
+        names = torch.zeros_like(tensors.name_keys)
+        is_named = tensors.name_keys.any(1, keepdim=True)
+        if is_named.any():
+            names = self.project(tensors.name_keys)[0] * is_named
+        self.sums = names.index_add(0, tensors.member_classes, self.units[tensors.member_rows])  # [classes, width]
+        self.counts = torch.bincount(tensors.member_classes, minlength=len(names))
+        self._mean_square = self.lengths.square().mean().clamp(min=1e-6)
+
+    def project(self, vectors: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the directions and the lengths of vectors in the retriever's space."""
+        vectors = vectors - self._center
+        if self._residual is not None:
+            vectors = vectors + linear(vectors, self._residual.float())
+        return normalize(vectors, dim=-1, eps=1e-6), vectors.norm(dim=-1)
+
+    def scores(self, cosines: Tensor, query_lengths: Tensor, key_lengths: Tensor) -> Tensor:
+        """Return what the softmax of Eq. 4 takes: a cosine or a dot product, over a temperature."""
+        config = self._config
+        if config.similarity == "cosine":
+            return cosines / config.retriever_temperature
+        dots = cosines * query_lengths[:, None] * key_lengths
+        # Encoders differ too much in their vectors' lengths for a fixed factor, such as the root of the width.
+        return dots / (self._mean_square * config.retriever_temperature) if config.scales_dot else dots
 
     def label_rows(self, rows: Tensor) -> Tensor:
         """Mark, in [..., classes], the labels of these rows."""
-        return torch_space(self.memory.multi_label).label_rows(self.targets[rows], len(self.name_keys))
-
-
-@dataclass(frozen=True)
-class ProjectedKeys:
-    """The memory as the retriever sees it."""
-
-    tensors: MemoryTensors
-    center: Tensor  # [width]
-    units: Tensor  # [n, width] projected keys of length 1
-    lengths: Tensor  # [n] their lengths before that
-    mean_square: Tensor  # of those lengths
-    sums: Tensor  # [classes, width] of the units
-    counts: Tensor  # [classes]
+        targets = self.tensors.targets[rows]
+        return targets if self._config.multi_label else one_hot(targets, len(self.counts)).bool()
 
     def class_cosines(self, queries: Tensor, hidden: Tensor | None) -> Tensor:
         """Return [batch, classes] cosines to the class means, less each input's hidden rows. An empty class gets 0."""
@@ -68,7 +81,7 @@ class ProjectedKeys:
         if hidden is None:
             return cosines
         texts, rows = hidden.nonzero().T
-        pairs, labels = self.tensors.label_rows(rows).nonzero().T
+        pairs, labels = self.label_rows(rows).nonzero().T
         classes = len(self.counts)
         # A cell is one input and one class that it has hidden rows of.
         cells, cell_of, removed = (texts[pairs] * classes + labels).unique(return_inverse=True, return_counts=True)
@@ -79,60 +92,27 @@ class ProjectedKeys:
         return cosines.index_put((text, label), (queries[text] * normalize(remaining, dim=-1, eps=1e-6)).sum(-1))
 
 
-class Retriever:
-    """The learned retriever, over the `RetrieverWeights` of a model."""
+class Retriever(NamedTuple):
+    """What is derived from a memory, cached in the `RetrieverWeights` of a model."""
 
-    def __init__(self, config: "RetrievalAugmentedConfig", weights: nn.Module, device: torch.device) -> None:
-        self._config = config
-        self._weights = weights
-        self._residual = cast(Tensor | None, weights.residual)
-        self._caches = cast(dict[str, LastValue], weights.caches)
-        self._device = device
+    config: "RetrievalAugmentedConfig"
+    weights: "RetrieverWeights"
+    device: torch.device
 
     def tensors(self, memory: Memory) -> MemoryTensors:
-        cache = self._caches.setdefault("tensors", LastValue())
-        return cache.get(memory, lambda: MemoryTensors.of(memory, self._device), self._device)
+        def build() -> MemoryTensors:
+            keys = np.ascontiguousarray(memory.kernel.views.part(memory.rows.keys))
+            arrays = [keys, memory.rows.arrays["static_keys"], memory.targets, memory.name_keys, *memory.memberships]
+            # Or training could not use what a prediction has cached.
+            with torch.inference_mode(False):
+                return MemoryTensors(*(torch.from_numpy(array).to(self.device) for array in arrays))
+
+        return self.weights.caches.setdefault("tensors", LastValue()).get(memory, build, self.device)
 
     def projected(self, memory: Memory) -> ProjectedKeys:
         tensors = self.tensors(memory)
-        cache = cast(WeightCache[ProjectedKeys], self._caches.setdefault("projected", WeightCache()))
-        return cache.get_for(self._weights, tensors, lambda: self._project_memory(tensors))
-
-    def lexical_index(self, memory: Memory, build: Callable[[], "LexicalIndex"]) -> "LexicalIndex":
-        # It goes by the examples, which stay the same while training changes their keys.
-        return self._caches.setdefault("lexical", LastValue()).get(memory.examples, build)
-
-    def project(self, vectors: Tensor, center: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the directions and the lengths of vectors in the retriever's space."""
-        vectors = vectors - center
-        if self._residual is not None:
-            vectors = vectors + linear(vectors, self._residual.float())
-        return normalize(vectors, dim=-1, eps=1e-6), vectors.norm(dim=-1)
-
-    def scores(self, keys: ProjectedKeys, cosines: Tensor, query_lengths: Tensor, key_lengths: Tensor) -> Tensor:
-        """Return what the softmax of Eq. 4 takes: a cosine or a dot product, over a temperature."""
-        config = self._config
-        if config.similarity == "cosine":
-            return cosines / config.retriever_temperature
-        dots = cosines * query_lengths[:, None] * key_lengths
-        # Encoders differ too much in their vectors' lengths for a fixed factor, such as the root of the width.
-        return dots / (keys.mean_square * config.retriever_temperature) if config.scales_dot else dots
-
-    def _project_memory(self, tensors: MemoryTensors) -> ProjectedKeys:
-        config = self._config
-        needs_center = config.has_common_direction or torch_space(config.multi_label).centers
-        center = tensors.keys.new_zeros(tensors.keys.shape[1])
-        if needs_center and (config.similarity == "cosine" or config.scales_dot):
-            center = tensors.keys.mean(0)
-        units, lengths = self.project(tensors.keys, center)
-        sums = torch.zeros_like(tensors.name_keys)
-        is_named = tensors.name_keys.any(1, keepdim=True)
-        if is_named.any():
-            sums = self.project(tensors.name_keys, center)[0] * is_named
-        sums = sums.index_add(0, tensors.member_classes, units[tensors.member_rows])
-        counts = torch.bincount(tensors.member_classes, minlength=len(sums))
-        mean_square = lengths.square().mean().clamp(min=1e-6)
-        return ProjectedKeys(tensors, center, units, lengths, mean_square, sums, counts)
+        cache = cast(WeightCache, self.weights.caches.setdefault("projected", WeightCache()))
+        return cache.get_for(self.weights, tensors, lambda: ProjectedKeys(self.config, self.weights.residual, tensors))
 
 
 class LexicalIndex:
