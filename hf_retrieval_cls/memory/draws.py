@@ -3,27 +3,20 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import Protocol
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from .memory import Memory
-from .rows import Origin
+from .rows import Example, Origin
+
+if TYPE_CHECKING:
+    from ..data.sources import Row
 
 _DRAW_SIZE = re.compile(r" of (\d{1,9})$")
 
 
-class Sourced(Protocol):
-    """An example, or a row that is about to become one."""
-
-    @property
-    def origin(self) -> Origin: ...
-
-    @property
-    def digest(self) -> str | None: ...
-
-
-def repeated_checks(old: Sequence[Sourced], new: Sequence[Sourced]) -> dict[int, int]:
+def repeated_checks(old: "Sequence[Example | Row]", new: "Sequence[Example | Row]") -> dict[int, int]:
     """Map the position of each new check that only repeats an old one to that one's position.
 
     A common text is rightly drawn again and again. So a check is a repeat only if its draw has the same name, or if

@@ -139,7 +139,7 @@ def merge_classes(memory: Memory, sources: Sequence[object], into: object) -> Me
         threshold=max((old.threshold for old in parts if old.threshold), key=lambda own: own.score, default=None),
     )
     memory = _with_labels_moved(memory, merged, target).with_class(index, joined)
-    return _without_classes(memory, merged - {target}, "That would leave too few")
+    return _without_classes(memory, merged - {target})
 
 
 def drop_class(memory: Memory, label: object) -> Memory:
@@ -147,7 +147,7 @@ def drop_class(memory: Memory, label: object) -> Memory:
     (index,) = class_indices([label], memory.labels, "The class to drop")
     name = memory.classes[index].name
     kept = memory.filtered(lambda one: one.labels != (name,) or (memory.multi_label and one.kind == "example"))
-    return _without_classes(_with_labels_moved(kept, {name}, None), {name}, "That would leave too few")
+    return _without_classes(_with_labels_moved(kept, {name}, None), {name})
 
 
 def describe(memory: Memory, encoded: Encoded, labels: Sequence[object], kind: Kind = "description") -> Memory:
@@ -155,7 +155,7 @@ def describe(memory: Memory, encoded: Encoded, labels: Sequence[object], kind: K
     memory, names = _with_classes(memory, labels)
     # The history goes by ids, so none may come to mean another text.
     era = f"{memory.last_entry_id}." if memory.last_entry_id else ""
-    taken = {str(example.id) for example in memory.examples}
+    taken = set(memory.column("id"))
     ids = (name for number in count() if (name := f"{kind} {era}{number}") not in taken)
     examples = tuple(
         Example(next(ids), text, None, (name,), kind=kind) for text, name in zip(encoded.texts, names, strict=True)
@@ -233,12 +233,14 @@ def _rows_by_id(memory: Memory, ids: Sequence[object]) -> dict[str, int]:
 
 def assign_ids(memory: Memory, given: Sequence[object]) -> tuple[list[ExampleId], int]:
     """Return an id for each of `given`, and the next free number."""
-    checked = [None if example_id is None else _checked_id(example_id) for example_id in given]
-    taken = set(_rows_by_id(memory, checked))
+    named = [example_id for example_id in given if example_id is not None]
+    for example_id in named:
+        if isinstance(example_id, bool) or not isinstance(example_id, str | int) or not str(example_id).strip():
+            raise UsageError(f"The id {quote_value(example_id)} is not valid. Give a name or a whole number.")
+        check_characters(str(example_id), f"The id {quote_value(example_id)}")
+    taken = set(_rows_by_id(memory, named))
     next_id = memory.next_id
-    for example_id in checked:
-        if example_id is None:
-            continue
+    for example_id in named:
         name = str(example_id)
         if name in taken:
             raise UsageError(f"The id {quote_value(example_id)} is taken. Give another, or relabel that example.")
@@ -246,20 +248,9 @@ def assign_ids(memory: Memory, given: Sequence[object]) -> tuple[list[ExampleId]
         # Generated ids stay above every number ever used, so an old id never comes to mean another example.
         if name.isascii() and name.isdigit() and len(name) < 100:
             next_id = max(next_id, int(name) + 1)
-    ids: list[ExampleId] = []
-    for example_id in checked:
-        if example_id is None:
-            example_id = next_id
-            next_id = next_id + 1
-        ids.append(example_id)
-    return ids, next_id
-
-
-def _checked_id(example_id: object) -> ExampleId:
-    if isinstance(example_id, bool) or not isinstance(example_id, str | int) or not str(example_id).strip():
-        raise UsageError(f"The id {quote_value(example_id)} is not valid. Give a name or a whole number.")
-    check_characters(str(example_id), f"The id {quote_value(example_id)}")
-    return example_id
+    numbers = count(next_id)
+    ids = [example_id if isinstance(example_id, str | int) else next(numbers) for example_id in given]
+    return ids, next(numbers)
 
 
 def with_label_sets(memory: Memory, label_sets: Sequence[LabelSet]) -> tuple[Memory, list[LabelSet]]:
@@ -283,25 +274,23 @@ def _with_classes(memory: Memory, labels: Sequence[object]) -> tuple[Memory, lis
         # A command line has only text, and among numbered classes "3" means the number.
         is_number = are_numbers and re.fullmatch(r"0|-?[1-9][0-9]{0,17}", str(label)) is not None
         names.append(distinct_label(int(label) if is_number else label, names))
-    if unknown:
-        added = tuple(map(memory.blank_class, names[len(memory.classes) :]))
-        memory = replace(memory, classes=memory.classes + added)
+    if added := names[len(memory.classes) :]:
+        memory = replace(memory, classes=(*memory.classes, *map(memory.blank_class, added)))
     return memory, [names[index] for index in class_indices(cleaned, names, "labels")]
 
 
 def _with_labels_moved(memory: Memory, sources: Collection[Label], target: Label | None) -> Memory:
-    def moved(example: Example) -> Example:
-        if not any(label in sources for label in example.labels):
-            return example
-        labels = dict.fromkeys(target if label in sources else label for label in example.labels)
-        return replace(example, labels=tuple(label for label in labels if label is not None))
+    examples = list(memory.examples)
+    for row, example in enumerate(examples):
+        if any(label in sources for label in example.labels):
+            labels = dict.fromkeys(target if label in sources else label for label in example.labels)
+            examples[row] = replace(example, labels=tuple(label for label in labels if label is not None))
+    return memory.with_examples(examples)
 
-    return memory.with_examples([moved(example) for example in memory.examples])
 
-
-def _without_classes(memory: Memory, gone: Collection[Label], place: str) -> Memory:
+def _without_classes(memory: Memory, gone: Collection[Label]) -> Memory:
     memory = replace(with_next_revision(memory), classes=tuple(old for old in memory.classes if old.name not in gone))
-    check_class_count(memory.labels, place)
+    check_class_count(memory.labels, "That would leave too few")
     return memory
 
 
@@ -317,16 +306,36 @@ def with_stale_figures(memory: Memory) -> Memory:
 # mean of its chunks' keys. The parts of a mail are chunks too, and start with the odds that their form gives them.
 
 
-def pool_chunks(memory: Memory, encoded: Encoded, *, leave_out: bool = False) -> Encoded:
-    """Give each text in chunks their weighted mean as its key."""
-    return _reweighed(memory, encoded, leave_out=leave_out)
+def pool_chunks(
+    memory: Memory, texts: KeyedTexts, *, leave_out: bool = False, first_row: int = 0, by_form_alone: bool = False
+) -> KeyedTexts:
+    """Give each text in chunks their weighted mean as its key. `by_form_alone` weighs only mails, and by no class."""
+    rows = enumerate(texts.chunks[first_row:], first_row)
+    chunked = {row: chunks for row, chunks in rows if chunks and len(chunks.spans) > 1}
+    mails = [row for row in chunked if chunked[row].is_mail]
+    long = [] if by_form_alone else [row for row in chunked if not chunked[row].is_mail]
+    if not (mails or long):
+        return texts
+    weights = []
+    if mails:
+        left_out = texts.fingerprints[mails] if leave_out else None
+        weights += _part_weights(memory, [chunked[row] for row in mails], left_out, by_form_alone)
+    if long:
+        left_out = texts.fingerprints[long] if leave_out else None
+        weights += chunk_weights(memory, [chunked[row].keys for row in long], left_out)
+    keys = texts.keys.copy()
+    all_chunks = list(texts.chunks)
+    for row, shares in zip(mails + long, weights, strict=True):
+        all_chunks[row] = replace(chunked[row], weights=tuple(shares.tolist()))
+        keys[row] = shares.astype(np.float64) @ chunked[row].keys
+    return replace(texts.with_arrays(keys=keys), chunks=tuple(all_chunks))
 
 
 def with_chunk_weights(memory: Memory, first_row: int = 0) -> Memory:
     """Weigh the examples from `first_row` on against all the others. Later edits leave them as they are."""
     # Mails are weighed against each other's keys, so those are first rid of stock wording.
     for by_form_alone in (True, False):
-        rows = _reweighed(memory, memory.rows, first_row, leave_out=True, by_form_alone=by_form_alone)
+        rows = pool_chunks(memory, memory.rows, leave_out=True, first_row=first_row, by_form_alone=by_form_alone)
         memory = memory if rows is memory.rows else replace(memory, rows=rows)
     return memory
 
@@ -374,31 +383,6 @@ def _shared_wording(memory: Memory, units: np.ndarray, is_hidden: np.ndarray) ->
     is_alike = cosines > _ALIKE_COSINE
     classes = np.sum([is_alike[:, members].any(1) for members in memory.members], 0)
     return np.where(classes[:, None] > 1, is_alike, cosines > _SAME_COSINE)
-
-
-def _reweighed(
-    memory: Memory, texts: KeyedTexts, first_row: int = 0, *, leave_out: bool, by_form_alone: bool = False
-) -> KeyedTexts:
-    rows = enumerate(texts.chunks[first_row:], first_row)
-    chunked = {row: chunks for row, chunks in rows if chunks and len(chunks.spans) > 1}
-    mails = [row for row in chunked if chunked[row].is_mail]
-    long = [] if by_form_alone else [row for row in chunked if not chunked[row].is_mail]
-    if not (mails or long):
-        return texts
-    weights = []
-    if mails:
-        left_out = texts.fingerprints[mails] if leave_out else None
-        weights += _part_weights(memory, [chunked[row] for row in mails], left_out, by_form_alone)
-    if long:
-        left_out = texts.fingerprints[long] if leave_out else None
-        weights += chunk_weights(memory, [chunked[row].keys for row in long], left_out)
-    keys = texts.keys.copy()
-    all_chunks = list(texts.chunks)
-    for row, shares in zip(mails + long, weights, strict=True):
-        chunks = chunked[row]
-        all_chunks[row] = replace(chunks, weights=tuple(shares.tolist()))
-        keys[row] = shares.astype(np.float64) @ chunks.keys
-    return replace(texts.with_arrays(keys=keys), chunks=tuple(all_chunks))
 
 
 def _blocks(

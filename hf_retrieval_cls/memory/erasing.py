@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field, replace
+from itertools import count
 from typing import Self
 
 import numpy as np
@@ -113,16 +114,11 @@ def without_examples(memory: Memory, history: History, is_doomed: Callable[[Exam
         kept = replace(memory.with_rows(np.flatnonzero(order.numbers >= 0)), revision=revisions[memory.revision])
     undos = [order.step_back(entry.undo, revisions) for entry in reversed(history)][::-1]
 
-    # A class that had such an example may be left without any, in this version or in an earlier one.
-    emptied: dict[LabelClass, LabelClass] = {}
-
     def marked(classes: tuple[LabelClass, ...]) -> tuple[LabelClass, ...]:
-        for label_class in classes:
-            if label_class.name in order.labels and (
-                label_class not in memory.classes or not kept.class_sizes[label_class.name]
-            ):
-                emptied[label_class] = replace(label_class, was_emptied=True)
-        return tuple(emptied.get(label_class, label_class) for label_class in classes)
+        """Mark the classes that may be left without any example, in this version or in an earlier one."""
+        had = {old for old in classes if old.name in order.labels}
+        emptied = {old for old in had if old not in memory.classes or not kept.class_sizes[old.name]}
+        return tuple(replace(old, was_emptied=True) if old in emptied else old for old in classes)
 
     entries = []
     for entry, undo in zip(history, undos, strict=True):
@@ -138,7 +134,7 @@ class _Order:
     def __init__(self, examples: Iterable[Example], is_doomed: Callable[[Example], bool]) -> None:
         self._is_doomed = is_doomed
         self._number_of: dict[ExampleId, int] = {}
-        self._given = 0
+        self._unused = count(1)
         self.doomed: set[ExampleId] = set()
         self.labels: set[Label] = set()  # that a doomed row has had
         self.numbers = self._entered(examples)
@@ -175,11 +171,11 @@ class _Order:
         """Give rows new numbers, since an id may have meant another text in a later version."""
         numbers = []
         for example in examples:
-            self._given += 1
-            is_doomed = self._is_doomed(example)
-            if is_doomed:
+            number = next(self._unused)
+            if self._is_doomed(example):
+                number = -number
                 self.doomed.add(example.id)
                 self.labels.update(example.labels)
-            self._number_of[example.id] = -self._given if is_doomed else self._given
-            numbers.append(self._number_of[example.id])
+            self._number_of[example.id] = number
+            numbers.append(number)
         return np.array(numbers, int)

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Self, TypeVar
 
 from ..support import OwnLock, logger
 from .edits import with_emptied_classes, with_threshold
-from .labels import Label, LabelSet
+from .labels import Label, LabelSet, label_key, label_keys
 from .memory import Calibration, LabelClass, Memory, Threshold
 from .rows import Example, ExampleId, Origin, Rows
 
@@ -135,6 +135,30 @@ class Entry:
         """What it changes. A revert is of the kind that it takes back."""
         return self.summary.get("of", self.summary["action"])
 
+    @property
+    def classes_made(self) -> frozenset[str]:
+        """The `label_key` of each class that it made. The next three go by such keys too."""
+        return label_keys(set(self.undo.removed_classes) - {old.name for old in self.undo.inserted_classes})
+
+    @property
+    def classes_ended(self) -> frozenset[str]:
+        return label_keys({old.name for old in self.undo.inserted_classes} - set(self.undo.removed_classes))
+
+    @property
+    def classes_named(self) -> frozenset[str]:
+        """The class that it named, merged into, split, dropped or gave a threshold."""
+        names = map(self.summary.get, ("new", "into", "out_of", "label"))
+        return label_keys(name for name in names if name is not None)
+
+    @property
+    def class_moves(self) -> dict[str, Label | None]:
+        """Where the examples went of each class that it renamed, merged or dropped."""
+        if "old" in self.summary:
+            return {label_key(self.summary["old"]): self.summary["new"]}
+        if "into" in self.summary:
+            return dict.fromkeys(label_keys(self.summary["labels"]), self.summary["into"])
+        return dict.fromkeys(self.classes_ended & self.classes_named) if self.kind == "drop-class" else {}
+
 
 History = tuple[Entry, ...]
 
@@ -142,11 +166,8 @@ History = tuple[Entry, ...]
 def append_entry(history: History, before: Memory, after: Memory, action: "Action") -> tuple[Memory, History]:
     """Record an edit under the next id, and drop the oldest entries past the bounds. The newest always stays."""
     after = replace(after, last_entry_id=after.last_entry_id + 1)
-    summary: HistoryEntry = {
-        "id": after.last_entry_id,
-        "time": datetime.now(UTC).isoformat(timespec="seconds"),
-        **action,
-    }
+    time = datetime.now(UTC).isoformat(timespec="seconds")
+    summary: HistoryEntry = {"id": after.last_entry_id, "time": time, **action}
     if editor := EDITOR.get():
         summary["by"] = editor
     entries = [*history, Entry(summary, Edit.between(after, before))]
@@ -182,15 +203,9 @@ def _within_count(entries: list[Entry]) -> list[Entry]:
 def _as_one(older: Entry, newer: Entry) -> Entry:
     """Join two additions that follow each other."""
     ids = older.undo.removed + newer.undo.removed
-    labels = dict.fromkeys(older.summary["labels"] + newer.summary["labels"])
-    summary: HistoryEntry = {
-        "id": newer.id,
-        "time": newer.summary["time"],
-        "action": "add",
-        "ids": list(ids),
-        "labels": list(labels),
-        "source": "machine",
-    }
+    labels = list(dict.fromkeys(older.summary["labels"] + newer.summary["labels"]))
+    action: Action = {"action": "add", "ids": list(ids), "labels": labels, "source": "machine"}
+    summary: HistoryEntry = {"id": newer.id, "time": newer.summary["time"], **action}
     classes = older.undo.removed_classes + newer.undo.removed_classes
     return Entry(summary, replace(older.undo, removed=ids, removed_classes=classes))
 
@@ -259,8 +274,8 @@ class MemoryStore:
 
     def commit(self, memory: Memory, history: History) -> None:
         """Put the result of an edit in force. The caller has held the lock since it took its snapshot."""
-        if stale_threshold(memory) and not stale_threshold(self.memory):
-            logger.warning("%s", stale_threshold(memory))
+        if (note := stale_threshold(memory)) and not stale_threshold(self.memory):
+            logger.warning("%s", note)
         self.restore(memory, history)
 
     def annotate(self, change: Change) -> None:

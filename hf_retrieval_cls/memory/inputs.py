@@ -4,7 +4,7 @@ import hashlib
 import re
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence, Sized
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import lru_cache
 from numbers import Number
 from typing import TYPE_CHECKING, Any, Self, TypeGuard
@@ -169,10 +169,10 @@ class Records:
 
     fields: Fields
     is_single: bool
-    texts: list[str] = field(default_factory=list)
-    pairs: list[str | None] = field(default_factory=list)
-    cells: list[_Cells] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)  # on fields that were missing
+    texts: list[str]
+    pairs: list[str | None]
+    cells: list[_Cells]
+    notes: list[str]  # on fields that were missing
 
     def values(self, *names: str | None) -> list[object]:
         """Return each record's value in the first of these fields that it has, or None."""
@@ -199,30 +199,23 @@ def read_records(fields: Fields | None, inputs: object, text_pairs: object = Non
     """Read texts, records or a table. A record's fields are joined as the model's own columns were."""
     fields = fields or Fields()
     items, is_one = _items(inputs, fields)
-    records = Records(fields, is_one)
-    texts: list[object] = []
-    for index, item in enumerate(items):
-        if isinstance(item, dict):
-            texts.append(_text_of(item, fields, f"texts[{index}]"))
-            records.pairs.append(_pair_of(item, fields, f"texts[{index}]"))
-            records.cells.append(item)
-        else:
-            texts.append(item)
-            records.pairs.append(None)
-            records.cells.append({})
-    records.texts, given_pairs = text_lists(texts, text_pairs)
-    if text_pairs is not None:
-        records.pairs = given_pairs
-    given = [item for item in items if isinstance(item, dict)]
-    if lacking := [name for name in fields.text if not all(_values(cells, name) for cells in given)]:
-        records.notes.append(
+    texts = list(items)
+    pairs: list[str | None] = [None] * len(items)
+    given = {index: item for index, item in enumerate(items) if isinstance(item, dict)}
+    for index, cells in given.items():
+        texts[index], pairs[index] = _text_and_pair(cells, fields, f"texts[{index}]")
+    checked, given_pairs = text_lists(texts, text_pairs)
+    notes = []
+    if lacking := [name for name in fields.text if not all(_values(cells, name) for cells in given.values())]:
+        notes.append(
             f"Some records lack {quote_values(lacking)}, which the model was made from. Each was read by those of "
             f"{quote_values(fields.text)} that it has, or else by its 'text', and by no other field."
         )
-    has_pairs = (_values(cells, fields.pair or "") or _values(cells, "text_pair") for cells in given)
+    has_pairs = (_values(cells, fields.pair or "") or _values(cells, "text_pair") for cells in given.values())
     if fields.pair and text_pairs is None and not all(has_pairs):
-        records.notes.append(f"Some records lack {fields.pair!r}, the model's second text, and were read without one.")
-    return records
+        notes.append(f"Some records lack {fields.pair!r}, the model's second text, and were read without one.")
+    all_cells = [given.get(index, {}) for index in range(len(items))]
+    return Records(fields, is_one, checked, pairs if text_pairs is None else given_pairs, all_cells, notes)
 
 
 def _items(inputs: Any, fields: Fields) -> tuple[list[object], bool]:
@@ -269,7 +262,7 @@ def _values(cells: _Cells, name: str) -> Sequence[object]:
     return cells.get(numbered[0], [])[numbered[1]] if numbered else []
 
 
-def _text_of(cells: _Cells, fields: Fields, place: str) -> str:
+def _text_and_pair(cells: _Cells, fields: Fields, place: str) -> tuple[str, str | None]:
     own = [(name, value) for name in fields.text for value in _values(cells, name)]
     plain = [("text", value) for value in _values(cells, "text")]
     if not (own or plain):
@@ -277,9 +270,6 @@ def _text_of(cells: _Cells, fields: Fields, place: str) -> str:
             f"{place} has none of the fields that the model reads: {quote_values(fields.text)}. Rename yours, or give "
             "the texts themselves."
         )
-    return joined_text(own, place) or joined_text(plain, place)
-
-
-def _pair_of(cells: _Cells, fields: Fields, place: str) -> str | None:
-    name = fields.pair if fields.pair and _values(cells, fields.pair) else "text_pair"
-    return joined_text(((name, value) for value in _values(cells, name)), place) or None
+    text = joined_text(own, place) or joined_text(plain, place)
+    pair = fields.pair if fields.pair and _values(cells, fields.pair) else "text_pair"
+    return text, joined_text(((pair, value) for value in _values(cells, pair)), place) or None

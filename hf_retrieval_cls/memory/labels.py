@@ -5,7 +5,7 @@ import re
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal, Protocol, Self
+from typing import Literal, Self
 
 import numpy as np
 
@@ -248,96 +248,51 @@ def one_per_group(given: np.ndarray, probabilities: np.ndarray, groups: Groups, 
 # Inside the package a row always has a tuple of labels, and whatever depends on the kind is asked of its label space.
 
 
-class LabelSpace(Protocol):
-    multi_label: bool
-    field: str  # the name of a row's labels in what users read and write
-    explanation_fields: tuple[str, ...]  # the fields of an explanation that only this kind fills
-    problem_type: str | None  # transformers' name for it
-    figure: Literal["accuracy", "micro_f1"]  # what an estimate is quoted in
-    figure_title: str
-    retrieved: int  # how many examples the kernel weighs
-    balance: float  # the kernel's default for the power of a class's size that divides its score
-    even_odds: float  # the kernel's score at which a class is as likely as not, before calibration
-
-    def allows(self, labels: Sequence[Label]) -> bool:
-        """Say whether one text may have these labels."""
-
-    def as_field(self, labels: Sequence[Label]) -> Label | list[Label]:
-        """Return a row's labels as users see them under `field`."""
-
-    def tags_among(self, labels: Sequence[Label]) -> list[Label]:
-        """Return those of a text's labels that can stay when it gains another."""
-
-    def label_sets(self, labels: object, count: int, is_one_example: bool) -> list[LabelSet]:
-        """Read a caller's `labels` argument for `count` examples."""
-
-    def from_record(self, cells: Sequence[object], place: str) -> object:
-        """Turn the values of a record's label fields into what `label_sets` takes for one example."""
-
-    def parents(self, labels: Sequence[Label]) -> Parents:
-        """Find the paths above these classes whose scores can be added up."""
-
-    def targets(self, rows: np.ndarray, classes: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
-        """Turn (row, class) pairs into what a loss takes: [rows] class numbers, or a [rows, classes] matrix."""
-
-    def class_sums(self, weights: np.ndarray, targets: np.ndarray, classes: int) -> np.ndarray:
-        """Add up [texts, m] weights by the `targets` of their examples, into [texts, classes]."""
-
-    def probabilities(self, logits: np.ndarray) -> np.ndarray: ...
-
-    def default_threshold(self, tag_threshold: float) -> float | None: ...
-
-    def given(self, probabilities: np.ndarray, least_score: float, at_least_one: bool) -> np.ndarray:
-        """Mark, in [texts, classes], the labels that each text gets."""
-
-    def margins(self, probabilities: np.ndarray, least_score: float) -> np.ndarray:
-        """Return, for each text, how far it is from getting another answer."""
-
-    def describe_margin(self, scores: Mapping[Label, float], least_score: float) -> str: ...
-
-    def describe_rule(self, least_score: float) -> str:
-        """Finish the model card's sentence "It gives ..."."""
-
-    def checked(self, labels: Sequence[Label], place: str) -> LabelSet:
-        if not self.allows(labels):
-            raise UsageError(f"{place} has {len(labels)} labels: [{quote_values(labels)}]. This model takes one.")
-        return tuple(labels)
-
-
-class OneLabel(LabelSpace):
+class OneLabel:
     multi_label = False
-    field = "label"
-    explanation_fields = ()
-    problem_type = None
-    figure = "accuracy"
+    field = "label"  # the name of a row's labels in what users read and write
+    explanation_fields: tuple[str, ...] = ()  # the fields of an explanation that only this kind fills
+    problem_type: str | None = None  # transformers' name for it
+    figure: Literal["accuracy", "micro_f1"] = "accuracy"  # what an estimate is quoted in
     figure_title = "accuracy"
-    retrieved = 64
-    balance = 0.5
-    even_odds = 0.0
+    retrieved = 64  # how many examples the kernel weighs
+    balance = 0.5  # the kernel's default for the power of a class's size that divides its score
+    even_odds = 0.0  # the kernel's score at which a class is as likely as not, before calibration
 
     def allows(self, labels: Sequence[Label]) -> bool:
         return len(labels) == 1
 
+    def checked(self, labels: Sequence[Label], place: str) -> LabelSet:
+        if len(labels) != 1:
+            raise UsageError(f"{place} has {len(labels)} labels: [{quote_values(labels)}]. This model takes one.")
+        return tuple(labels)
+
     def as_field(self, labels: Sequence[Label]) -> Label:
+        """Return a row's labels as users see them under `field`."""
         return labels[0]
 
     def tags_among(self, labels: Sequence[Label]) -> list[Label]:
+        """Return those of a text's labels that can stay when it gains another."""
         return []
 
     def label_sets(self, labels: object, count: int, is_one_example: bool) -> list[LabelSet]:
+        """Read a caller's `labels` argument for `count` examples."""
         each = one_each(labels, count, "labels")
         return [(required_label(label, f"labels[{index}]"),) for index, label in enumerate(each)]
 
     def from_record(self, cells: Sequence[object], place: str) -> object:
+        """Turn the values of a record's label fields into what `label_sets` takes for one example."""
         return cells[0] if len(cells) == 1 else path_of(cells, place)
 
     def parents(self, labels: Sequence[Label]) -> Parents:
         return Parents.of(labels)
 
     def targets(self, rows: np.ndarray, classes: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
+        """Turn (row, class) pairs into what a loss takes: [rows] class numbers, or for tags [rows, classes] marks."""
         return classes
 
     def class_sums(self, weights: np.ndarray, targets: np.ndarray, classes: int) -> np.ndarray:
+        """Add up [texts, m] weights by the `targets` of their examples, into [texts, classes]."""
         sums = np.zeros((len(weights), classes))
         np.add.at(sums, (np.arange(len(weights))[:, None], targets), weights)
         return sums
@@ -346,13 +301,15 @@ class OneLabel(LabelSpace):
         odds = np.exp(logits - logits.max(-1, keepdims=True))
         return odds / odds.sum(-1, keepdims=True)
 
-    def default_threshold(self, tag_threshold: float) -> None:
+    def default_threshold(self, tag_threshold: float) -> float | None:
         return None
 
     def given(self, probabilities: np.ndarray, least_score: float, at_least_one: bool) -> np.ndarray:
+        """Mark, in [texts, classes], the labels that each text gets."""
         return is_likeliest(probabilities) & (probabilities >= least_score)
 
     def margins(self, probabilities: np.ndarray, least_score: float) -> np.ndarray:
+        """Return, for each text, how far it is from getting another answer."""
         second, best = np.partition(probabilities, -2, axis=1)[:, -2:].T
         return best - second
 
@@ -362,15 +319,18 @@ class OneLabel(LabelSpace):
         return wording.format(f"{best} ({scores[best]:.0%})", f"{second} ({scores[second]:.0%})")
 
     def describe_rule(self, least_score: float) -> str:
+        """Finish the model card's sentence "It gives ..."."""
         return "exactly one of its classes."
 
 
-class Tags(LabelSpace):
+class Tags:
+    """It has the members of `OneLabel`, which says what each means."""
+
     multi_label = True
     field = "labels"
     explanation_fields = ("tag_neighbors",)
     problem_type = "multi_label_classification"
-    figure = "micro_f1"
+    figure: Literal["accuracy", "micro_f1"] = "micro_f1"
     figure_title = "micro F1"
     retrieved = 256  # a text with several tags lies between as many neighborhoods
     balance = 0.25  # tags do not compete, so a rare one needs less help
@@ -378,6 +338,9 @@ class Tags(LabelSpace):
 
     def allows(self, labels: Sequence[Label]) -> bool:
         return True
+
+    def checked(self, labels: Sequence[Label], place: str) -> LabelSet:
+        return tuple(labels)
 
     def as_field(self, labels: Sequence[Label]) -> list[Label]:
         return list(labels)
@@ -429,6 +392,9 @@ class Tags(LabelSpace):
 
     def describe_rule(self, least_score: float) -> str:
         return f"the tags that score {least_score:.3f} or more. The pipeline lists them in `labels`."
+
+
+LabelSpace = OneLabel | Tags
 
 
 def label_space(multi_label: bool) -> LabelSpace:

@@ -256,7 +256,7 @@ class Memory:
 
     @cached_property
     def is_always_tagged(self) -> bool:
-        return bool(np.bincount(self.memberships[0], minlength=len(self)).all())
+        return all(self.column("labels"))
 
     @property
     def abstains_on_unfamiliar(self) -> bool:
@@ -290,7 +290,7 @@ class Memory:
         """The probability that a label or a tag needs to be given."""
         if self.threshold and self.threshold.score:
             return self.threshold.score
-        return self.space.default_threshold(self.calibration.tag_threshold) or 0.0
+        return self.calibration.tag_threshold if self.multi_label else 0.0
 
     @cached_property
     def corrections(self) -> list[int]:

@@ -23,16 +23,7 @@ from .inputs import plain_value
 from .labels import Label, LabelSet, class_indices, label_key
 from .memory import Memory
 from .rows import Example, ExampleId
-from .timeline import (
-    CLASS_EDITS,
-    EditConflict,
-    Timeline,
-    cite_entry,
-    class_moves,
-    classes_ended,
-    classes_made,
-    classes_named,
-)
+from .timeline import CLASS_EDITS, EditConflict, Timeline, cite_entry
 
 if TYPE_CHECKING:
     from .report import Action
@@ -118,43 +109,32 @@ class Revert:
     def new_version(self) -> Memory:
         """Return the memory without the entry's work, and with that of all others."""
         memory = self.timeline.memory
+        undo = self.last.undo
         action = self.action()
         if "old" in action:
             changed = rename_class(memory, action["old"], action["new"])
         elif "into" in action:
             changed = merge_classes(memory, action["labels"], action["into"])
-        elif self.last.kind == "drop-class" and not class_moves(self.last):
+        elif self.last.kind == "drop-class" and not self.last.class_moves:
             changed = drop_class(memory, action["label"])
+        elif self.last.kind == "threshold" and "label" in action:
+            (index,) = class_indices([action["label"]], memory.labels, "The threshold's label")
+            earlier = next(old.threshold for old in undo.inserted_classes if old.name == action["label"])
+            changed = with_next_revision(with_threshold(memory, memory.threshold))
+            changed = changed.with_class(index, replace(memory.classes[index], threshold=earlier))
         elif self.last.kind == "threshold":
-            changed = self._with_earlier_threshold()
+            changed = with_threshold(memory, undo.threshold)
         elif self.last.kind == "retrain":
-            changed = self._with_earlier_figures()
+            names = self.timeline.present_names([old.name for old in undo.inserted_classes], self.last.id)
+            changed = replace(
+                memory.with_class_thresholds({names[old.name]: old.threshold for old in undo.inserted_classes}),
+                calibration=undo.calibration or memory.calibration,
+                threshold=undo.threshold,
+                report=undo.report or memory.report,
+            )
         else:
             changed = self._with_given_labels(self._with_earlier_rows())
         return self._without_idle_classes(with_emptied_classes(memory, changed))
-
-    def _with_earlier_threshold(self) -> Memory:
-        memory = self.timeline.memory
-        undo = self.last.undo
-        if "label" not in self.last.summary:
-            return with_threshold(memory, undo.threshold)
-        label = self.last.summary["label"]
-        (index,) = class_indices([label], memory.labels, "The threshold's label")
-        earlier = next(old.threshold for old in undo.inserted_classes if old.name == label)
-        memory = with_next_revision(with_threshold(memory, memory.threshold))
-        return memory.with_class(index, replace(memory.classes[index], threshold=earlier))
-
-    def _with_earlier_figures(self) -> Memory:
-        memory = self.timeline.memory
-        undo = self.last.undo
-        names = self.timeline.present_names([old.name for old in undo.inserted_classes], self.last.id)
-        thresholds = {names[old.name]: old.threshold for old in undo.inserted_classes}
-        return replace(
-            memory.with_class_thresholds(thresholds),
-            calibration=undo.calibration or memory.calibration,
-            threshold=undo.threshold,
-            report=undo.report or memory.report,
-        )
 
     def _with_earlier_rows(self) -> Memory:
         """Apply the entry's own difference to the rows, and bring back the classes that a merge or a drop ended."""
@@ -169,10 +149,10 @@ class Revert:
         earlier = {old.name: old for old in undo.inserted_classes}
         classes = list(memory.classes)
         for index, present in enumerate(classes):
-            if is_same_encoder and label_key(present.name) in classes_named(self.last):  # the merge's target
+            if is_same_encoder and label_key(present.name) in self.last.classes_named:  # the merge's target
                 classes[index] = earlier.get(present.name, memory.blank_class(present.name))
         for position, old in zip(undo.class_positions, undo.inserted_classes, strict=True):
-            if label_key(old.name) in classes_ended(self.last):
+            if label_key(old.name) in self.last.classes_ended:
                 blank = replace(memory.blank_class(old.name), is_none=old.is_none)
                 classes.insert(position, old if is_same_encoder else blank)
         return replace(memory, classes=tuple(classes))
@@ -206,7 +186,7 @@ class Revert:
 
     def _last_given(self) -> dict[ExampleId, tuple[int, LabelSet]]:
         """Return the labels that each row of the history was last given, with the id of the entry of that time."""
-        staying = {entry.id for entry in self._edits_that_stay() if not class_moves(entry)}
+        staying = {entry.id for entry in self._edits_that_stay() if not entry.class_moves}
         given: dict[ExampleId, tuple[int, LabelSet]] = {}
         for entry in self.timeline.history:
             for before, after in self.timeline.changes(entry, with_derived=True):
@@ -220,12 +200,12 @@ class Revert:
         """Remove the classes that have no example, and that only edits which are no longer in force have made."""
         wanted = set(map(label_key, self.timeline.memory.labels))
         for entry in reversed(self.timeline.history):
-            wanted -= classes_made(entry)
-            wanted |= classes_ended(entry)
+            wanted -= entry.classes_made
+            wanted |= entry.classes_ended
         for entry in self._edits_that_stay():
-            wanted |= classes_named(entry)
-            wanted -= classes_ended(entry)
-            wanted |= classes_made(entry)
+            wanted |= entry.classes_named
+            wanted -= entry.classes_ended
+            wanted |= entry.classes_made
         idle = {name for name in memory.classes_lacking("example", "description") if label_key(name) not in wanted}
         if not idle or len(memory.classes) - len(idle) < 2:
             return memory

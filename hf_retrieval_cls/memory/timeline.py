@@ -6,7 +6,7 @@ one before it. So an edit is in force while its chain has an odd length.
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple, cast
 
 from ..support import JsonObject, UsageError
 from .history import Entry, History
@@ -63,9 +63,7 @@ class Changed(NamedTuple):
 
     @property
     def example(self) -> Example:
-        example = self.after or self.before
-        assert example is not None
-        return example
+        return cast(Example, self.after or self.before)
 
     def to_record(self) -> JsonObject:
         example = self.example
@@ -121,15 +119,14 @@ class Timeline:
         return changes if with_derived else [change for change in changes if change.example.kind not in DERIVED_KINDS]
 
     def footprint(self, entry: Entry) -> Footprint:
-        summary = entry.summary
-        made = classes_made(entry)
-        ended = classes_ended(entry)
-        named = classes_named(entry)
+        made = entry.classes_made
+        ended = entry.classes_ended
+        named = entry.classes_named
         is_class_edit = entry.kind in CLASS_EDITS
         rows = [change for change in self.changes(entry) if not (is_class_edit and change.before and change.after)]
         filled = label_keys({label for change in self.changes(entry) if change.after for label in change.after.labels})
         # An erasure leaves itself, and may leave other entries, with nothing but their ids.
-        examples = elements("example", [change.example.id for change in rows] or ids_in(summary))
+        examples = elements("example", [change.example.id for change in rows] or ids_in(entry.summary))
         classes = elements("class", made | ended | named)
         changes = examples | classes | elements("model", ["anything"])
         changes |= elements("text", (change.example.digest for change in rows))
@@ -148,7 +145,7 @@ class Timeline:
         if entry.kind == "describe":
             changes |= elements("description", filled)
         if entry.kind == "merge-classes":  # an encoder or a description of the merged class is not of its parts
-            changes |= elements("model", ["merges", "split"] if "out_of" in summary else ["merges"])
+            changes |= elements("model", ["merges", "split"] if "out_of" in entry.summary else ["merges"])
             rests_on |= elements("model", ["encoder"]) | elements("description", named)
         if entry.kind == "threshold":  # which suits the scores of one encoder
             threshold = elements("threshold", named or [""])
@@ -169,7 +166,7 @@ class Timeline:
     def followed(self, label: Label, entry_id: int, passing_over: Entry | None = None) -> Label | Entry:
         """Follow a label of that time through the renamings and merges since. If its class was dropped, say by what."""
         for entry in self.since(entry_id, self._class_edits):
-            if entry is not passing_over and label_key(label) in (moves := class_moves(entry)):
+            if entry is not passing_over and label_key(label) in (moves := entry.class_moves):
                 target = moves[label_key(label)]
                 if target is None:
                     return entry
@@ -207,31 +204,6 @@ def _changes_newest_first(memory: Memory, history: History, chains: Chains) -> I
         yield entry.id, changes
 
 
-def classes_made(entry: Entry) -> frozenset[str]:
-    """Return the `label_key` of each class that the entry made. The next two functions give such keys too."""
-    return label_keys(set(entry.undo.removed_classes) - {old.name for old in entry.undo.inserted_classes})
-
-
-def classes_ended(entry: Entry) -> frozenset[str]:
-    return label_keys({old.name for old in entry.undo.inserted_classes} - set(entry.undo.removed_classes))
-
-
-def classes_named(entry: Entry) -> frozenset[str]:
-    """Return the class that the entry named, merged into, split, dropped or gave a threshold."""
-    names = map(entry.summary.get, ("new", "into", "out_of", "label"))
-    return label_keys(name for name in names if name is not None)
-
-
-def class_moves(entry: Entry) -> dict[str, Label | None]:
-    """Map each class that the entry renamed, merged or dropped, by its `label_key`, to where its examples went."""
-    summary = entry.summary
-    if "old" in summary:
-        return {label_key(summary["old"]): summary["new"]}
-    if "into" in summary:
-        return dict.fromkeys(label_keys(summary["labels"]), summary["into"])
-    return dict.fromkeys(classes_ended(entry) & classes_named(entry)) if entry.kind == "drop-class" else {}
-
-
 def ids_in(summary: "HistoryEntry") -> list[str | int]:
     return summary.get("ids") or [*summary.get("added", []), *summary.get("relabelled", [])]
 
@@ -248,11 +220,19 @@ def describe_action(action: "HistoryEntry") -> str:
     if action.get("of") == "purge":
         return f"Passed over edit {action['reverted']}, whose texts stay erased"
     if action["action"] == "threshold":
-        return _describe_threshold(action)
+        of_class = f" for {action['label']}" if "label" in action else ""
+        if "target_precision" in action:
+            return f"Set the threshold{of_class} for {100 * action['target_precision']:g}% precision"
+        if action["threshold"]:
+            return f"Set the threshold{of_class} to {action['threshold']:.0%}"
+        return f"Set no threshold{of_class}"
     ids = ids_in(action)
     noun = "check" if action.get("source") == "check" else "example"
     examples = f"{len(ids):,} {noun}{'' if len(ids) == 1 else 's'}"
-    labels = _listed(action.get("labels", []))
+    names = action.get("labels", [])
+    labels = ", ".join(map(str, names[:_MOST_NAMED])) or "no tag"
+    if len(names) > _MOST_NAMED:
+        labels += f" and {len(names) - _MOST_NAMED:,} more"
     wording = {
         "add": f"Added {examples}: {labels}",
         "apply": f"Labelled {examples}: {labels}",
@@ -267,17 +247,3 @@ def describe_action(action: "HistoryEntry") -> str:
         "revert": f"Took back edit {action.get('reverted')}",
     }
     return wording[action["action"]]
-
-
-def _describe_threshold(action: "HistoryEntry") -> str:
-    of_class = f" for {action['label']}" if "label" in action else ""
-    if "target_precision" in action:
-        return f"Set the threshold{of_class} for {100 * action['target_precision']:g}% precision"
-    if action["threshold"]:
-        return f"Set the threshold{of_class} to {action['threshold']:.0%}"
-    return f"Set no threshold{of_class}"
-
-
-def _listed(labels: Sequence[Label]) -> str:
-    names = ", ".join(map(str, labels[:_MOST_NAMED])) or "no tag"
-    return f"{names} and {len(labels) - _MOST_NAMED:,} more" if len(labels) > _MOST_NAMED else names
