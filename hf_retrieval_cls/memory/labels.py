@@ -76,9 +76,8 @@ def distinct_labels(labels: Sequence[Label]) -> list[Label]:
 
 def check_class_count(labels: Sequence[Label], place: str) -> None:
     if len(labels) < 2:
-        raise UsageError(
-            f"{place}: a classifier needs at least two classes, not only [{quote_values(labels)}]. Add another."
-        )
+        present = f"only {quote_values(labels)}" if labels else "none"
+        raise UsageError(f"{place}: a classifier needs at least two classes, and has {present}. Add more.")
     if len(labels) > MAX_CLASSES:
         raise UsageError(f"{place}: {len(labels):,} classes are over the limit of {MAX_CLASSES:,}. Merge some.")
 

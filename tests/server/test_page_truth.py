@@ -96,7 +96,7 @@ def test_behind_a_proxy_a_new_inbox_loses_the_promise_until_it_has_its_own_check
         page.locator("input[type=file]").set_input_files(table(tmp_path / "new.csv", ["Text"], zip(texts)))
         expect(dialog).to_contain_text("30 rows")
         click(dialog, "Use this inbox")
-        expect(figures).to_contain_text(re.compile(f"Routed{routed}%.*Not known.*unlike the examples"))
+        expect(figures).to_contain_text(re.compile(f"Routed{routed}%.*Not known.*% of the checks"))
         expect(page.locator("#figures")).to_have_text(f"Routes {routed}% of the inbox, unchecked")
         expect(page.locator("main")).not_to_contain_text(re.compile("Promised|At least"))
         expect(advice).to_contain_text("Check 20 tickets")

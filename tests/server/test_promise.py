@@ -10,10 +10,10 @@ import pytest
 from hf_retrieval_cls import load, reestimate
 from hf_retrieval_cls.evaluation.drift import p_values
 from tests.serving import client_of, eventually, tickets
-from tests.support import NEW_TOPIC, toy_rows, write_lines
+from tests.support import NEW_TOPIC, instant, toy_rows, write_lines
 
 # Most of their words are unknown to the tokenizer, so even a random encoder finds them unfamiliar.
-NEW = [" ".join(words) + " qqqq" * 8 for size in (3, 4) for words in itertools.permutations(NEW_TOPIC, size)]
+NEW = [" ".join(words) + " жж" * 8 for size in (3, 4) for words in itertools.permutations(NEW_TOPIC, size)]
 SAME = [row["text"] for row in toy_rows(30, seed=7)]
 
 
@@ -22,11 +22,9 @@ def add_checks(model, rows):
 
 
 @pytest.fixture
-def checked(exported):
-    model = load(exported)
-    add_checks(model, toy_rows(10, seed=2))
-    model.save_pretrained(exported)
-    return exported
+def checked(encoders, tmp_path):
+    instant(encoders("bert"), checks=toy_rows(10, seed=2), output_dir=tmp_path / "checked")
+    return tmp_path / "checked"
 
 
 def table(tmp_path, texts):
