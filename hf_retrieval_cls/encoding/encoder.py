@@ -15,10 +15,12 @@ from transformers.utils import ModelOutput
 
 from ..memory.edits import chunk_weights
 from ..memory.memory import Memory
-from ..memory.rows import Encoded, Keyed, Views, layer_number
+from ..memory.rows import Encoded, Views, layer_number
 from ..support import IS_SHIPPED_COPY
+from .chunking import Decode
+from .keys import NetworkEncoder
 from .networks import pool_tokens, reads_token_types
-from .tokens import BATCH_SIZE, Decode, Input, Layout, Segment, Segmenter, fingerprints_of, network_inputs, pad_rows
+from .tokens import BATCH_SIZE, Input, Layout, Segment, Segmenter, fingerprints_of, network_inputs, pad_rows
 
 if TYPE_CHECKING:
     from ..model.configuration import RetrievalAugmentedConfig
@@ -55,7 +57,7 @@ class TokenStates:
             tokens = list(map(_placed, ids[keep].tolist(), row_places[keep].tolist()))
             inputs.append(layout.read(tokens, decode))
             first, *later = inputs[-1].chunks
-            self._layouts |= {id(first): _with_own_special_tokens(layout, tokens)}
+            self._layouts[id(first)] = _with_own_special_tokens(layout, tokens)
             self._layouts |= {id(chunk): layout for chunk in later}
         return inputs
 
@@ -168,7 +170,7 @@ def keys_of(
 
 
 @dataclass(frozen=True)
-class TorchEncoder:
+class TorchEncoder(NetworkEncoder):
     config: "RetrievalAugmentedConfig"
     segmenter: Segmenter
     backbone: PreTrainedModel
@@ -189,20 +191,19 @@ class TorchEncoder:
         advance: Callable[[int], object] | None = None,
     ) -> Encoded:
         with self.evaluating():
-            width = self.config.hidden_size
-            encoded = self.segmenter.encode(texts, text_pairs, self._all_views, width, batch_size, advance)
+            encoded = super().encode(texts, text_pairs, batch_size, advance)
             if not self.config.has_static_keys:
                 return encoded
             static_keys = self.static_keys(self.segmenter.segments(texts, text_pairs))
             return encoded.with_arrays(static_keys=static_keys.cpu().numpy())
 
-    def keyed(self, inputs: list[Input]) -> Keyed:
-        """Encode inputs whose texts are not at hand."""
-        with torch.no_grad():
-            return self.segmenter.keyed(inputs, self._all_views, self.config.hidden_size, BATCH_SIZE, None)
+    @property
+    def _width(self) -> int:
+        return self.config.hidden_size
 
-    def _all_views(self, segments: list[Segment]) -> np.ndarray:
-        return self.embed(segments, self.segmenter.views.layers).cpu().numpy()
+    def _embed(self, segments: list[Segment]) -> np.ndarray:
+        with torch.no_grad():
+            return self.embed(segments, self.segmenter.views.layers).cpu().numpy()
 
     def vectors(self, inputs: list[Input], memory: Memory, *, leave_out: bool) -> Tensor:
         """Return x of Eq. 1: the [batch, width] vectors that `encode` and `pool_chunks` give, with their gradient."""

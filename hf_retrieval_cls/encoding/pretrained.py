@@ -15,12 +15,7 @@ from huggingface_hub import hf_hub_download, try_to_load_from_cache
 from huggingface_hub.errors import HfHubHTTPError, HFValidationError, LocalEntryNotFoundError, RemoteEntryNotFoundError
 from safetensors.torch import load_file
 from torch import Tensor, nn
-from transformers import (
-    MODEL_FOR_TEXT_ENCODING_MAPPING,
-    AutoConfig,
-    PreTrainedConfig,
-    PreTrainedModel,
-)
+from transformers import MODEL_FOR_TEXT_ENCODING_MAPPING, AutoConfig, PreTrainedConfig, PreTrainedModel
 from transformers.utils import SAFE_WEIGHTS_NAME, cached_file
 from transformers.utils.logging import set_tqdm_hook
 
@@ -29,15 +24,15 @@ from .networks import auto_class_for, bytes_of
 
 # What `from_pretrained` takes to find files on the Hub: `revision`, `token`, `cache_dir` and the like.
 HubOptions = Mapping[str, Any]
-# Their name, their older flag, and our name, in the order in which the flags are concatenated.
-_POOLINGS = (
-    ("cls", "cls_token", "first"),
-    ("max", "max_tokens", "max"),
-    ("mean", "mean_tokens", "mean"),
-    ("mean_sqrt_len_tokens", "mean_sqrt_len_tokens", "mean-sqrt"),
-    ("weightedmean", "weightedmean_tokens", "weighted-mean"),
-    ("lasttoken", "lasttoken", "last"),
-)
+# Our name for each of their poolings, and its older flag, in the order in which the flags are concatenated.
+_POOLINGS = {
+    "cls": ("first", "cls_token"),
+    "max": ("max", "max_tokens"),
+    "mean": ("mean", "mean_tokens"),
+    "mean_sqrt_len_tokens": ("mean-sqrt", "mean_sqrt_len_tokens"),
+    "weightedmean": ("weighted-mean", "weightedmean_tokens"),
+    "lasttoken": ("last", "lasttoken"),
+}
 # The first of these that has any content holds the Transformer module's settings. All but "bert" are older names.
 _TRANSFORMER_FILES = [
     f"sentence_{family}_config.json"
@@ -265,48 +260,12 @@ def _read_folder(files: _Files) -> SentenceFolder | None:
         pooling = files.settings("1_Pooling/config.json")
         return SentenceFolder(_poolings(pooling, files.name)) if pooling else None
     modules = json.loads(listing.read_bytes())
-    if [_kind(module) for module in modules] == ["Transformer"]:
-        _check_lone_transformer(files)
+    kinds = [module["type"].rpartition(".")[2] for module in modules]
+    if kinds == ["Transformer"]:
+        # A cross-encoder's lone module, which scores, may pass. One that makes the text's vector itself may not.
+        if files.optional_settings(_TRANSFORMER_FILES[0]).get("module_output_name") == "sentence_embedding":
+            raise files.refusal(_TRANSFORMER_FILES[0], "module_output_name", "sentence_embedding")
         return None
-    _check_modules(files, modules)
-
-    pooling_file = _config_file(modules[1])
-    pooling = files.settings(pooling_file)
-    if not pooling:
-        raise UsageError(f"{files.name!r} lacks {pooling_file}, which says how it pools. {_FIX}")
-    poolings = _poolings(pooling, files.name)
-    steps, weights = _steps_after_pooling(files, modules[2:])
-
-    transformer_file, transformer = _transformer_settings(files)
-    _check_transformer(files, transformer_file, transformer)
-
-    model = files.settings(_MODEL_FILE)
-    # sentence-transformers sets aside the saved modules of any other type of model.
-    if model.get("model_type", "SentenceTransformer") != "SentenceTransformer":
-        raise files.refusal(_MODEL_FILE, "model_type", model["model_type"])
-    steps += _truncation_steps(files, model.get("truncate_dim"), _output_width(pooling, len(poolings), steps))
-    prompts = model.get("prompts") or {}
-    return SentenceFolder(
-        poolings=poolings,
-        steps=steps,
-        weights=weights,
-        prefix=prompts.get(model.get("default_prompt_name")),
-        pools_prefix=pooling.get("include_prompt", True),
-        max_length=transformer.get("max_seq_length"),
-        lowers_case=transformer.get("do_lower_case", False),
-    )
-
-
-def _kind(module: JsonObject) -> str:
-    return module["type"].rpartition(".")[2]
-
-
-def _config_file(module: JsonObject) -> str:
-    return posixpath.join(module["path"], "config.json")
-
-
-def _check_modules(files: _Files, modules: list[JsonObject]) -> None:
-    kinds = [_kind(module) for module in modules]
     if kinds[:2] != ["Transformer", "Pooling"] or not set(kinds[2:]) <= {"Dense", "Normalize"}:
         raise UsageError(f"{files.name!r} has the modules {kinds}. Only Dense and Normalize may follow Pooling. {_FIX}")
     for module in modules:
@@ -317,79 +276,76 @@ def _check_modules(files: _Files, modules: list[JsonObject]) -> None:
     if modules[0]["path"] not in ("", "."):
         raise files.refusal("modules.json", "path", modules[0]["path"])
 
+    pooling_file = posixpath.join(modules[1]["path"], "config.json")
+    pooling = files.settings(pooling_file)
+    if not pooling:
+        raise UsageError(f"{files.name!r} lacks {pooling_file}, which says how it pools. {_FIX}")
+    poolings = _poolings(pooling, files.name)
+    steps = []
+    weights: dict[str, Tensor] = {}
+    for index, (kind, module) in enumerate(zip(kinds[2:], modules[2:], strict=True)):
+        step, tensors = _step_after_pooling(files, kind, module["path"])
+        steps.append(step)
+        weights |= {f"{index}.{key}": tensor for key, tensor in tensors.items()}
+    transformer = _transformer_settings(files)
 
-def _transformer_settings(files: _Files) -> tuple[str, JsonObject]:
-    """Return the name of the Transformer module's file, and the settings in it."""
-    usual_file, *older_files = _TRANSFORMER_FILES
-    if settings := files.settings(usual_file):
-        return usual_file, settings
-    for file in older_files:
-        if settings := files.optional_settings(file):
-            return file, settings
-    return usual_file, {}
+    model = files.settings(_MODEL_FILE)
+    # sentence-transformers sets aside the saved modules of any other type of model.
+    if model.get("model_type", "SentenceTransformer") != "SentenceTransformer":
+        raise files.refusal(_MODEL_FILE, "model_type", model["model_type"])
+    token_width = pooling.get("embedding_dimension") or pooling.get("word_embedding_dimension") or 0
+    widths = [token_width * len(poolings), *(step["out_features"] for step in steps if step["type"] == "Dense")]
+    return SentenceFolder(
+        poolings=poolings,
+        steps=steps + _truncation(files, model.get("truncate_dim"), widths[-1]),
+        weights=weights,
+        prefix=(model.get("prompts") or {}).get(model.get("default_prompt_name")),
+        pools_prefix=pooling.get("include_prompt", True),
+        max_length=transformer.get("max_seq_length"),
+        lowers_case=transformer.get("do_lower_case", False),
+    )
 
 
-def _check_lone_transformer(files: _Files) -> None:
-    """Refuse a Transformer module that makes the text's vector itself. A cross-encoder's, which scores, may pass."""
-    file = _TRANSFORMER_FILES[0]
-    output_name = files.optional_settings(file).get("module_output_name")
-    if output_name == "sentence_embedding":
-        raise files.refusal(file, "module_output_name", output_name)
-
-
-def _check_transformer(files: _Files, file: str, settings: JsonObject) -> None:
-    """Refuse each setting that is not known to be safe, which includes those that later releases may add."""
+def _transformer_settings(files: _Files) -> JsonObject:
+    """Read the Transformer module's file. Refuse each setting that is not known to be safe, as a later release's."""
+    for file in _TRANSFORMER_FILES:
+        settings = files.settings(file) if file == _TRANSFORMER_FILES[0] else files.optional_settings(file)
+        if settings:
+            break
     for setting, value in settings.items():
-        if setting in _FOLLOWED_SETTINGS or setting in _HARMLESS_SETTINGS:
-            continue
         is_default = value is None or value == _TRANSFORMER_DEFAULTS.get(setting)
         has_no_arguments = isinstance(value, dict) and value.keys() <= _LOADING_ARGUMENTS
-        if not (is_default or has_no_arguments):
+        if not (setting in _FOLLOWED_SETTINGS | _HARMLESS_SETTINGS or is_default or has_no_arguments):
             raise files.refusal(file, setting, value)
+    return settings
 
 
 def _poolings(settings: JsonObject, name: str) -> list[str]:
     """Return our names for the poolings that a Pooling module's settings ask for."""
-    flagged = [theirs for theirs, flag, _ in _POOLINGS if settings.get(f"pooling_mode_{flag}")]
+    flagged = [mode for mode, (_, flag) in _POOLINGS.items() if settings.get(f"pooling_mode_{flag}")]
     modes = settings.get("pooling_mode") or flagged or "mean"
     if isinstance(modes, str):
         modes = [modes]
-    our_names = {theirs: ours for theirs, _, ours in _POOLINGS}
-    if not set(modes) <= our_names.keys():
+    if not set(modes) <= _POOLINGS.keys():
         raise UsageError(f"{name!r} pools by {modes}, which is not known here. {_FIX}")
-    return [our_names[mode] for mode in modes]
+    return [_POOLINGS[mode][0] for mode in modes]
 
 
-def _steps_after_pooling(files: _Files, modules: list[JsonObject]) -> tuple[list[JsonObject], dict[str, Tensor]]:
-    """Return a step for each Dense or Normalize module, and the weights of those steps."""
-    steps: list[JsonObject] = []
-    weights: dict[str, Tensor] = {}
-    for index, module in enumerate(modules):
-        file = _config_file(module)
-        if _kind(module) == "Normalize":
-            _check_acts_on_pooled_vector(files, file, files.optional_settings(file))
-            steps.append({"type": "Normalize"})
-            continue
-        settings = files.settings(file)
-        _check_acts_on_pooled_vector(files, file, settings)
-        steps.append(_dense_step(files, module["path"], settings))
-        for key, tensor in _dense_weights(files, module["path"]).items():
-            weights[f"{index}.{key}"] = tensor
-    return steps, weights
-
-
-def _check_acts_on_pooled_vector(files: _Files, file: str, settings: JsonObject) -> None:
+def _step_after_pooling(files: _Files, kind: str, path: str) -> tuple[JsonObject, dict[str, Tensor]]:
+    """Return the step of a Dense or Normalize module, and its weights."""
+    file = posixpath.join(path, "config.json")
+    settings = files.optional_settings(file) if kind == "Normalize" else files.settings(file)
     for setting in ("module_input_name", "module_output_name"):
         if settings.get(setting) not in (None, "sentence_embedding"):
             raise files.refusal(file, setting, settings[setting])
+    if kind == "Normalize":
+        return {"type": "Normalize"}, {}
 
-
-def _dense_step(files: _Files, path: str, settings: JsonObject) -> JsonObject:
     package, _, activation = settings.get("activation_function", "torch.nn.Tanh").rpartition(".")
     is_torch_activation = package.startswith("torch.nn") and hasattr(nn, activation)
     if "in_features" not in settings or not is_torch_activation:
         raise UsageError(f"The module {path} of {files.name!r} is missing, or no plain Dense: {settings}. {_FIX}")
-    return {
+    step = {
         "type": "Dense",
         "in_features": settings["in_features"],
         "out_features": settings["out_features"],
@@ -397,36 +353,22 @@ def _dense_step(files: _Files, path: str, settings: JsonObject) -> JsonObject:
         "bias": settings.get("bias", True),
         "use_residual": settings.get("use_residual", False),
     }
-
-
-def _dense_weights(files: _Files, path: str) -> dict[str, Tensor]:
-    if file := files.find(f"{path}/model.safetensors"):
-        tensors = load_file(file)
-    elif file := files.find(f"{path}/pytorch_model.bin"):
-        tensors = torch.load(file, map_location="cpu", weights_only=True)
+    if weights := files.find(f"{path}/model.safetensors"):
+        tensors = load_file(weights)
+    elif weights := files.find(f"{path}/pytorch_model.bin"):
+        tensors = torch.load(weights, map_location="cpu", weights_only=True)
     else:
         raise UsageError(f"The module {path} of {files.name!r} has no weights. {_FIX}")
-    return {key.replace("activation_function.", "activation."): tensor for key, tensor in tensors.items()}
+    return step, {key.replace("activation_function.", "activation."): tensor for key, tensor in tensors.items()}
 
 
-def _output_width(pooling: JsonObject, pooling_count: int, steps: list[JsonObject]) -> int | None:
-    """Return the width of the last module's vectors, or None if the settings do not give it."""
-    for step in reversed(steps):
-        if "out_features" in step:
-            return step["out_features"]
-    token_width = pooling.get("embedding_dimension") or pooling.get("word_embedding_dimension")
-    return token_width * pooling_count if token_width else None
-
-
-def _truncation_steps(files: _Files, truncate_dim: object, width: int | None) -> list[JsonObject]:
+def _truncation(files: _Files, truncate_dim: object, width: int) -> list[JsonObject]:
     """Return the step that keeps the first `truncate_dim` dimensions, or no step if the vectors have no more.
 
     It comes after Normalize, as in sentence-transformers, so the cut vectors are not of unit length.
     """
     if truncate_dim is None:
         return []
-    if not isinstance(truncate_dim, int) or truncate_dim < 1 or width is None:
+    if not isinstance(truncate_dim, int) or truncate_dim < 1 or not width:
         raise files.refusal(_MODEL_FILE, "truncate_dim", truncate_dim)
-    if truncate_dim >= width:
-        return []
-    return [{"type": "Truncate", "out_features": truncate_dim}]
+    return [{"type": "Truncate", "out_features": truncate_dim}] if truncate_dim < width else []

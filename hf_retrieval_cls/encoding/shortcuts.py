@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Self
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 from transformers import PreTrainedModel
 
@@ -127,43 +127,32 @@ class Shortcuts:
                 stack.enter_context(torch.autocast("cpu", torch.bfloat16))
             if self._keeps_states and known_family(encoder.config) and lower_half(encoder):
                 inputs = [tuple(row.ids) for row in rows]
-                is_known = all(ids in self._states for ids in inputs)
-                stack.enter_context((self._recalling if is_known else self._noting)(encoder, inputs, packing))
+                layers = layers_of(encoder)[: lower_half(encoder)]
+                if all(ids in self._states for ids in inputs):
+                    # Each lower layer answers at once with the states that the last of them gave before.
+                    output = self._recalled(inputs, packing)
+                    for layer in layers:
+                        layer.forward = lambda *_, **__: output
+                        stack.callback(delattr, layer, "forward")
+                else:
+                    # Without dropout, it does not matter which texts are known.
+                    for module in (encoder.embeddings, *layers):
+                        stack.callback(module.train, module.training)
+                        module.eval()
+                    hook = layers[-1].register_forward_hook(lambda _, __, output: self._note(inputs, packing, output))
+                    stack.enter_context(hook)
             yield
 
-    @contextmanager
-    def _noting(
-        self, encoder: PreTrainedModel, inputs: list[tuple[int, ...]], packing: Packing | None
-    ) -> Iterator[None]:
-        """Run the lower half without dropout, so that it does not matter which texts are known, and keep its states."""
+    def _note(self, inputs: list[tuple[int, ...]], packing: Packing | None, output: LayerOutput) -> None:
+        self._gives_tuples = isinstance(output, tuple)
+        states = output[0] if isinstance(output, tuple) else output
+        for ids, row_states in zip(inputs, packing.unpack(states) if packing else states, strict=True):
+            if ids not in self._states and self._bytes < _MOST_BYTES:
+                self._states[ids] = row_states[: len(ids)].detach().clone()
+                self._bytes += self._states[ids].nbytes
 
-        def note(_: nn.Module, __: object, output: LayerOutput) -> None:
-            self._gives_tuples = isinstance(output, tuple)
-            states = output[0] if isinstance(output, tuple) else output
-            for ids, row_states in zip(inputs, packing.unpack(states) if packing else states, strict=True):
-                if ids not in self._states and self._bytes < _MOST_BYTES:
-                    self._states[ids] = row_states[: len(ids)].detach().clone()
-                    self._bytes += self._states[ids].nbytes
-
-        layers = layers_of(encoder)[: lower_half(encoder)]
-        with ExitStack() as stack:
-            for module in (encoder.embeddings, *layers):
-                stack.callback(module.train, module.training)
-                module.eval()
-            stack.enter_context(layers[-1].register_forward_hook(note))
-            yield
-
-    @contextmanager
-    def _recalling(
-        self, encoder: PreTrainedModel, inputs: list[tuple[int, ...]], packing: Packing | None
-    ) -> Iterator[None]:
-        """Have each lower layer answer at once with the states that the last of them gave before."""
+    def _recalled(self, inputs: list[tuple[int, ...]], packing: Packing | None) -> LayerOutput:
         states = pad_sequence([self._states[ids] for ids in inputs], batch_first=True)
         if packing:
             states = packing.into_rows(states)
-        output = (states,) if self._gives_tuples else states
-        with ExitStack() as stack:
-            for layer in layers_of(encoder)[: lower_half(encoder)]:
-                layer.forward = lambda *_, **__: output
-                stack.callback(delattr, layer, "forward")
-            yield
+        return (states,) if self._gives_tuples else states

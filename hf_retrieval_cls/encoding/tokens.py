@@ -1,37 +1,29 @@
-"""From texts to the tokens that a model reads, and through any network to their keys.
+"""From texts to the tokens that a model reads.
 
 `Layout` works on token ids alone, and `Segmenter` puts a tokenizer in front of it.
 """
 
 import math
-import re
 import string
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from functools import cached_property
-from itertools import accumulate, chain, pairwise
+from itertools import chain, pairwise
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from ..memory.rows import Chunks, Coverage, Encoded, Keyed, Views
+from ..memory.rows import Encoded, Views
 from ..support import JsonObject, UsageError, quote_value
+from .chunking import MOST_CHUNKS, Decode, Span, chunk_spans
 from .hashing import fingerprints, word_bits
-from .mail import UNSPACED, Part, Reading, read_mail
+from .mail import Part, Reading, read_mail
 
 # A field's name, or a literal's token ids.
 Piece = str | list[int]
-Span = tuple[int, int]
-Decode = Callable[[list[list[int]]], list[str]]
-# A text is read up to this many times `max_length`, in at most so many chunks.
+# A text is read up to this many times `max_length`.
 MOST_LENGTHS = 8
-MOST_CHUNKS = 32
-# A mail program breaks its lines sooner than this, so the break after a longer line is the writer's own.
-_LONG_LINE = 40
-_WORD = re.compile(f"[{UNSPACED}]|[^\\W\\d_]{{2,}}")
-# A tag, a heading, a fence, a table's rule or a form's field.
-_MARKUP = re.compile(r"[<>`*|=_{}\[\]]|^\s*#|:\s*$")
 BATCH_SIZE = 32
 # Inputs are tokenized and sorted this many at a time, which bounds memory use.
 WINDOW = 4096
@@ -123,7 +115,15 @@ class Layout:
         """Return the tokens of the first text and of the second. The caller may have left out the special ones."""
         start = int(ids[:1] == [self.special["start"]])
         end = len(ids) - int(ids[-1:] == [self.special["end"]])
-        return self._parted(ids[start:end])
+        ids = ids[start:end]
+        between = self.special["between"]
+        # A question about single texts has no place for a second one, so there a separator can only have been typed.
+        is_single = "reserved" in self.special and "text_pair" not in self.pieces
+        if between and between[0] in ids and not is_single:
+            for place in range(ids.index(between[0]), len(ids)):
+                if ids[place : place + len(between)] == between:
+                    return ids[:place], ids[place + len(between) :]
+        return ids, []
 
     def read(self, ids: list[int], decode: Decode, parts: Sequence[Part] = ()) -> Input:
         """Cut or chunk the tokenizer's `ids`, which have no padding. A mail's `parts` count the text's own tokens."""
@@ -217,45 +217,28 @@ class Layout:
         """The tokens of white space, each with the number of its line breaks."""
         return {pair[0]: pair[1] for pair in self.line_breaks or []}
 
-    def _parted(self, ids: list[int]) -> tuple[list[int], list[int]]:
-        between = self.special["between"]
-        # A question about single texts has no place for a second one, so there a separator can only have been typed.
-        is_single = "reserved" in self.special and "text_pair" not in self.pieces
-        if between and between[0] in ids and not is_single:
-            for place in range(ids.index(between[0]), len(ids)):
-                if ids[place : place + len(between)] == between:
-                    return ids[:place], ids[place + len(between) :]
-        return ids, []
-
     def _is_complete(self, segment: Segment, budget: int) -> bool:
         tokens = segment.first + segment.second
         return 0 < len(tokens) < budget and self.special["unknown"] not in tokens and not self.is_unknown(max(tokens))
 
 
-def pad_rows(rows: Sequence[Sequence[int]], fill: int) -> np.ndarray:
-    return _filled(_real_places(rows, 0), rows, fill)
+def pad_rows(rows: Sequence[Sequence[int]], fill: int, least_width: int = 0) -> np.ndarray:
+    lengths = list(map(len, rows))
+    is_real = np.arange(max(least_width, *lengths)) < np.array(lengths)[:, None]
+    array = np.full(is_real.shape, fill, np.int64)
+    array[is_real] = np.fromiter(chain.from_iterable(rows), np.int64)
+    return array
 
 
 def network_inputs(rows: Sequence[Assembled], pad_id: int, least_width: int = 0) -> dict[str, np.ndarray]:
     ids, types, pooled = zip(*rows, strict=True)
-    is_real = _real_places(ids, least_width)
+    padded = pad_rows(ids, -1, least_width)
     return {
-        "input_ids": _filled(is_real, ids, pad_id),
-        "attention_mask": is_real.astype(np.int64),
-        "token_type_ids": _filled(is_real, types, 0),
-        "pooled": _filled(is_real, pooled, 0),
+        "input_ids": np.where(padded < 0, pad_id, padded),
+        "attention_mask": (padded >= 0).astype(np.int64),
+        "token_type_ids": pad_rows(types, 0, least_width),
+        "pooled": pad_rows(pooled, 0, least_width),
     }
-
-
-def _real_places(rows: Sequence[Sequence[int]], least_width: int) -> np.ndarray:
-    lengths = list(map(len, rows))
-    return np.arange(max(least_width, *lengths)) < np.array(lengths)[:, None]
-
-
-def _filled(is_real: np.ndarray, rows: Iterable[Sequence[int]], fill: int) -> np.ndarray:
-    array = np.full(is_real.shape, fill, np.int64)
-    array[is_real] = np.fromiter(chain.from_iterable(rows), np.int64)
-    return array
 
 
 def _blended(segment: Segment, blend: dict[str, list[int]]) -> Segment:
@@ -265,70 +248,12 @@ def _blended(segment: Segment, blend: dict[str, list[int]]) -> Segment:
     return Segment(first[:-1] if first and first[-1] in blend["stops"] else first, [lower.get(opener, opener), *rest])
 
 
-def chunk_spans(
-    tokens: list[int], line_breaks: Mapping[int, int], budget: int, decode: Decode | None = None
-) -> list[Span]:
-    """Share a text at its paragraphs, and evenly within those that have over `budget` tokens.
-
-    `line_breaks` says how many breaks each token of white space holds. Given `decode`, fragments join a neighbor.
-    """
-    paragraphs = _paragraphs(tokens, line_breaks)
-    if decode:
-        paragraphs = _without_fragments(paragraphs, decode([tokens[start:end] for start, end in paragraphs]))
-    spans: list[Span] = []
-    for start, end in paragraphs:
-        count = math.ceil((end - start) / budget)
-        spans += pairwise(start + (end - start) * part // count for part in range(count + 1))
-    while len(spans) > MOST_CHUNKS:
-        size, first = min((after[1] - before[0], index) for index, (before, after) in enumerate(pairwise(spans)))
-        if size > budget:
-            return spans[:MOST_CHUNKS]
-        spans[first : first + 2] = [(spans[first][0], spans[first + 1][1])]
-    return spans
-
-
-def _paragraphs(tokens: Sequence[int], line_breaks: Mapping[int, int]) -> list[Span]:
-    spans: list[Span] = []
-    breaks = 0
-    line = 0
-    for position, token in enumerate(tokens):
-        if token in line_breaks:
-            breaks += line_breaks[token]
-            continue
-        if not spans or breaks > 1 or (breaks and line > _LONG_LINE):
-            spans.append((position, position))
-        spans[-1] = (spans[-1][0], position + 1)
-        line = 1 if breaks else line + 1
-        breaks = 0
-    return spans
-
-
-def _without_fragments(paragraphs: list[Span], texts: list[str]) -> list[Span]:
-    """Join each paragraph that says nothing, such as a heading or "</details>", to the next. The last joins back."""
-    spans: list[Span] = []
-    waiting = ""
-    for (start, end), text in zip(paragraphs, texts, strict=True):
-        spans.append((spans.pop()[0] if waiting else start, end))
-        waiting = "" if _says_something(f"{waiting} {text}") else f"{waiting} {text}"
-    if waiting and len(spans) > 1:
-        spans[-2:] = [(spans[-2][0], spans[-1][1])]
-    return spans
-
-
-def _says_something(text: str) -> bool:
-    """Ask for two words, as in "Cancel it", or for eight among markup, whose own names count as words."""
-    return len(_WORD.findall(text)) >= (8 if _MARKUP.search(text) else 2)
-
-
 class Tokens(Protocol):
     @property
     def ids(self) -> list[int]: ...
 
     @property
     def offsets(self) -> list[tuple[int, int]]: ...
-
-
-Embed = Callable[[list[Segment]], np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -350,7 +275,7 @@ class Segmenter:
 
     def read(self, texts: Sequence[str], pairs: Sequence[str | None]) -> list[Input]:
         readings = self.readings(texts)
-        return self._inputs(readings, self.tokens([one.text for one in readings]), pairs)
+        return self.inputs(readings, self.tokens([one.text for one in readings]), pairs)
 
     def segments(self, texts: Sequence[str], pairs: Sequence[str | None]) -> list[Segment]:
         return [found.whole for found in self.read(texts, pairs)]
@@ -364,61 +289,13 @@ class Segmenter:
         windows = (slice(start, start + WINDOW) for start in range(0, len(texts) or 1, WINDOW))
         return np.concatenate([fingerprints_of(self.read(texts[window], pairs[window])) for window in windows])
 
-    def encode(
-        self,
-        texts: Sequence[str],
-        pairs: Sequence[str | None],
-        embed: Embed,
-        width: int,
-        batch_size: int,
-        advance: Callable[[int], object] | None,
-    ) -> Encoded:
-        """Run texts through `embed`, whose vectors have `width` columns where there are no further views."""
-        parts = []
-        for start in range(0, len(texts) or 1, WINDOW):
-            first = tuple(texts[start : start + WINDOW])
-            second = tuple(pairs[start : start + WINDOW])
-            readings = self.readings(first)
-            messages = [one.text for one in readings]
-            tokens = self.tokens(messages)
-            inputs = self._inputs(readings, tokens, second)
-            keyed = self.keyed(inputs, embed, width, batch_size, advance)
-            chunks = tuple(map(_in_characters, keyed.chunks, tokens))
-            coverage = tuple(map(self._coverage, inputs, first, messages, second))
-            parts.append(Encoded(keyed.arrays, chunks, first, second, coverage))
-        return Encoded.joined(parts)
-
-    def keyed(
-        self, inputs: list[Input], embed: Embed, width: int, batch_size: int, advance: Callable[[int], object] | None
-    ) -> Keyed:
-        """A long input gets the plain mean of its chunks, until `pool_chunks` weighs them. Their spans count tokens."""
-        width = sum(self.views.widths.values()) or width
-        chunk_keys = _embedded(inputs, embed, width, batch_size, advance)
-        counts = [len(found.chunks) for found in inputs]
-        starts = [0, *accumulate(counts)][:-1]
-        keys = chunk_keys[starts]
-        chunks: list[Chunks | None] = [None] * len(inputs)
-        for row, (found, start, count) in enumerate(zip(inputs, starts, counts, strict=True)):
-            if found.spans:
-                own = chunk_keys[start : start + count]
-                keys[row] = own.mean(0)
-                chunks[row] = Chunks(tuple(found.spans), (1 / count,) * count, own, found.priors)
-        arrays = {
-            "keys": keys,
-            "static_keys": np.zeros((len(inputs), 0), np.float32),
-            "fingerprints": fingerprints_of(inputs),
-        }
-        if "words" in self.views.weights:
-            arrays["words"] = self.words(inputs)
-        return Keyed(arrays, tuple(chunks))
-
     def words(self, inputs: list[Input]) -> np.ndarray:
         return word_bits([chain(*found.worded) for found in inputs], self.layout.blanks)
 
-    def _inputs(self, readings: list[Reading], tokens: list[Tokens], pairs: Sequence[str | None]) -> list[Input]:
-        parts = map(_in_tokens, readings, tokens)
-        rows = zip(self._input_ids(tokens, pairs), parts, strict=True)
-        return [self.layout.read(ids, self.decode, spans) for ids, spans in rows]
+    def inputs(self, readings: list[Reading], tokens: list[Tokens], pairs: Sequence[str | None]) -> list[Input]:
+        """Lay out what has been read and tokenized."""
+        rows = zip(self._input_ids(tokens, pairs), map(_in_tokens, readings, tokens), strict=True)
+        return [self.layout.read(ids, self.decode, parts) for ids, parts in rows]
 
     def tokens(self, texts: Sequence[str]) -> list[Tokens]:
         """Tokenize each text a little further than it is read, so that memory does not follow its length."""
@@ -446,11 +323,7 @@ class Segmenter:
             second = list(map(self._unmarked, self.tokens([pair or "" for pair in pairs])))
         return [self.layout.wrap(tokens.ids[:limit], more[:limit]) for tokens, more in zip(first, second, strict=True)]
 
-    def _coverage(self, found: Input, text: str, message: str, pair: str | None) -> Coverage:
-        unknown_share = 0.0 if found.complete else self._unknown_share(message, pair)
-        return Coverage(found.truncated, found.complete, unknown_share, None if message == text else message)
-
-    def _unknown_share(self, text: str, pair: str | None) -> float:
+    def unknown_share(self, text: str, pair: str | None) -> float:
         """Count by tokens or by characters, whichever is more: one unknown token can be a whole Thai sentence."""
         read = 8 * self.layout.max_length  # enough characters for a chunk's tokens
         both = f"{text[:read]} {(pair or '')[:read]}".strip()
@@ -500,35 +373,12 @@ def batches_by_length(lengths: Sequence[int], batch_size: int) -> list[list[int]
     return [order[start : start + batch_size] for start in range(0, len(order), batch_size)]
 
 
-def _embedded(
-    inputs: list[Input], embed: Embed, width: int, batch_size: int, advance: Callable[[int], object] | None
-) -> np.ndarray:
-    """Return the keys of all the inputs' chunks, in their order."""
-    chunks = [chunk for found in inputs for chunk in found.chunks]
-    ends = np.cumsum([len(found.chunks) for found in inputs], dtype=int)
-    keys = np.empty((len(chunks), width), np.float32)
-    is_last = np.zeros(len(chunks), bool)
-    is_last[ends - 1] = True
-    for rows in batches_by_length([len(first) + len(second) for first, second in chunks], batch_size):
-        keys[rows] = embed([chunks[row] for row in rows])
-        if advance:
-            advance(int(is_last[rows].sum()))
-    return keys
-
-
 def _in_tokens(reading: Reading, tokens: Tokens) -> list[Part]:
     if not reading.parts:
         return []
     starts = [start for start, _ in tokens.offsets]
     ends = [end for _, end in tokens.offsets]
     return [Part(bisect_right(ends, start), bisect_left(starts, end), prior) for start, end, prior in reading.parts]
-
-
-def _in_characters(chunks: Chunks | None, tokens: Tokens) -> Chunks | None:
-    if chunks is None:
-        return None
-    offsets = tokens.offsets
-    return replace(chunks, spans=tuple((offsets[start][0], offsets[end - 1][1]) for start, end in chunks.spans))
 
 
 # Templates as users write them. A saved model has its own as token ids, and needs none of this.
@@ -541,11 +391,10 @@ def parse_template(template: str) -> list[tuple[str, str | None]]:
         parts = list(string.Formatter().parse(template))
     except ValueError as error:
         raise UsageError(f"template={quote_value(template)} has an unmatched brace. {fix}") from error
-    for _, name, spec, conversion in parts:
+    parsed: list[tuple[str, str | None]] = []
+    for literal, name, spec, conversion in parts:
         if name is not None and (name not in _FIELDS or spec or conversion):
             raise UsageError(f"template={quote_value(template)} has the unknown field {{{name}}}. {fix}")
-    parsed: list[tuple[str, str | None]] = []
-    for literal, name, _, _ in parts:
         before = parsed.pop()[0] if parsed and parsed[-1][1] is None else ""  # a doubled brace parts a literal
         parsed.append((before + literal, _FIELDS[name] if name else None))
     names = [name for _, name in parsed]

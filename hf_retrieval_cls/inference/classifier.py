@@ -1,5 +1,6 @@
-"""The methods that users call to predict and to explain. The Hugging Face classes and an export inherit them."""
+"""What users call to predict, to explain and to look at a model. The Hugging Face classes and an export inherit it."""
 
+import copy
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, overload
@@ -8,8 +9,11 @@ import numpy as np
 
 from ..encoding.tokens import BATCH_SIZE, WINDOW
 from ..memory.edits import pool_chunks
+from ..memory.history import stale_threshold
 from ..memory.inputs import Inputs, Records, Texts, plain_value
-from ..support import UsageError, logger, progress_bar, quote_value, quote_values
+from ..memory.labels import Label
+from ..memory.memory import example_records
+from ..support import JsonObject, UsageError, logger, progress_bar, quote_value, quote_values
 from .editable import Editable
 from .frames import frame_columns, result_columns
 from .prediction import Prediction
@@ -17,6 +21,8 @@ from .scorer import Scorer, word_effects
 
 if TYPE_CHECKING:
     from pandas import DataFrame
+
+    from ..memory.report import Estimate
 
 
 class Classifier(Editable):
@@ -73,9 +79,8 @@ class Classifier(Editable):
         """
         if not hasattr(frame, "assign"):
             raise UsageError(f"frame={quote_value(frame)} is no DataFrame. For other inputs, use `predict`.")
-        scorer = (
-            self._parts.scorer()
-        )  # one version gives both the answers and their types, whatever is edited meanwhile
+        # One version gives both the answers and their types, whatever is edited meanwhile.
+        scorer = self._parts.scorer()
         predictions = self._predict(scorer, self._records(frame, None), batch_size, progress, None, explain=False)
         columns = frame_columns(result_columns(scorer.memory, predictions))
         if replaced := [name for name in columns if name in frame.columns]:
@@ -160,6 +165,78 @@ class Classifier(Editable):
         encoded = parts.encoder.encode(records.texts, records.pairs, _checked_batch_size(batch_size))
         memory = parts.scorer().memory
         return np.ascontiguousarray(memory.kernel.views.part(pool_chunks(memory, encoded).keys))
+
+    @property
+    def labels(self) -> list[Label]:
+        """The classes, in the order of the logits.
+
+        Example:
+            >>> model.labels
+            ['Billing', 'Login']
+        """
+        return self._memory.labels
+
+    @property
+    def threshold(self) -> float | None:
+        """The score under which `predict` abstains, or withholds a tag.
+
+        Example:
+            >>> model.threshold is None
+            True
+        """
+        memory = self._memory
+        return memory.least_score if memory.threshold else memory.space.default_threshold(memory.least_score)
+
+    @property
+    def threshold_is_stale(self) -> bool:
+        """Whether the memory has been edited since the threshold was set. `reestimate` sets it again.
+
+        Example:
+            >>> model.set_threshold(0.6)
+            >>> model.relabel(0, "Login")
+            >>> model.threshold_is_stale
+            True
+        """
+        return stale_threshold(self._memory) is not None
+
+    @property
+    def estimate(self) -> "Estimate | None":
+        """The accuracy to expect, or None if it was not measured.
+
+        `on` says what it is about: "checks" are the real traffic, which is usually worse than "examples". It has
+        `accuracy`, its 95% `accuracy_interval`, `macro_f1`, `ece` (None where these were not the calibrated scores),
+        the `rows` and the `method` that it comes from, and whether edits have made it `stale`. For tags, `accuracy`
+        is the share of texts with exactly their tags, and `micro_f1` has a `micro_f1_interval`. With checks it also
+        has the day of the `newest_check`. docs/checks.md describes its `answers` and `with_machine`.
+
+        Example:
+            >>> low, high = model.estimate["accuracy_interval"]
+            >>> low <= model.estimate["accuracy"] <= high
+            True
+        """
+        memory = self._memory
+        if "estimate" not in memory.report:
+            return None
+        estimate = copy.deepcopy(memory.report["estimate"])
+        if "answers" in memory.report:
+            estimate["answers"] = memory.report["answers"].copy()
+            if estimate.get("on") != "checks":  # a saved model may have a bound that no checks stand behind
+                estimate["answers"]["precision_lower_bound"] = None
+        return {"on": "examples", "stale": estimate.pop("revision") != memory.revision, **estimate}
+
+    def examples(self) -> list[JsonObject]:
+        """List the memory.
+
+        Returns:
+            Rows that `fit` can train on, with `id`, `text`, `label` or `labels`, and any `text_pair`. With checks or
+            machine labels, each also has its `source`, and the `draw` that a check is from.
+
+        Example:
+            >>> model.examples()[0]
+            {'id': 0, 'text': 'I was charged twice', 'label': 'Billing'}
+        """
+        memory = self._memory
+        return example_records(memory, memory.own_examples)
 
     def _predict(
         self,

@@ -1,6 +1,7 @@
 """The methods that users call to edit a model's memory, and to take edits back."""
 
 import copy
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from functools import wraps
 from itertools import chain
@@ -32,9 +33,8 @@ from ..memory.rows import DERIVED_KINDS, ExampleId, LabelSource, Origin
 from ..memory.timeline import Timeline
 from ..support import UsageError, flag, logger, quote_value, spelling_hint
 from .erasing import Erasure, Findings, erase_examples, erase_phrase
-from .inspectable import Inspectable
 from .readouts import Readout
-from .scorer import BLIND
+from .scorer import BLIND, Parts
 
 if TYPE_CHECKING:
     from ..memory.report import Action, ActionName, HistoryEntry
@@ -59,8 +59,17 @@ def _in_turn(
     return locked
 
 
-class Editable(Inspectable):
+class Editable(ABC):
     """A model whose memory can be edited. Each edit takes effect at once, and has an entry in the history."""
+
+    @property
+    @abstractmethod
+    def _parts(self) -> Parts:
+        """The encoder, the readout and the store. All of this package uses them, and no program of a user may."""
+
+    @property
+    def _memory(self) -> Memory:
+        return self._parts.store.memory
 
     @_in_turn
     def add_examples(
@@ -103,7 +112,7 @@ class Editable(Inspectable):
         if "" in first:
             raise UsageError(f"texts[{first.index('')}] is blank. Give a text, or leave the example out.")
         if not parts.readout.reads_labels:
-            class_indices(list(chain(*label_sets)), self.labels, f"{BLIND}, so it cannot gain a class")
+            class_indices(list(chain(*label_sets)), self._memory.labels, f"{BLIND}, so it cannot gain a class")
             logger.warning("%s, so the labels of these examples correct nothing.", BLIND)
         digests = list(map(text_digest, first, records.pairs))
         erased = sum(map(self._memory.has_erased, digests))
@@ -211,11 +220,8 @@ class Editable(Inspectable):
         Example:
             >>> model.rename_class("Login", "Account")
         """
-        action: Action = {
-            "action": "rename-class",
-            "old": required_label(old, "The old name"),
-            "new": required_label(new, "The new name"),
-        }
+        old_name = required_label(old, "The old name")
+        action: Action = {"action": "rename-class", "old": old_name, "new": required_label(new, "The new name")}
         self._edit(lambda memory: rename_class(memory, old, new), lambda *_: action)
 
     def merge_classes(self, labels: Labels, into: Label) -> None:
@@ -267,7 +273,7 @@ class Editable(Inspectable):
         parts = self._parts
         if parts.readout.needs_weights:
             raise UsageError("Descriptions need readout='kernel'. Load the model with it, or add examples instead.")
-        described = described_classes(label_descriptions, self.labels)
+        described = described_classes(label_descriptions, self._memory.labels)
         labels = [label for label, texts in described.items() for _ in texts]
         if labels:
             encoded = parts.encoder.encode(list(chain(*described.values())), [None] * len(labels))
@@ -293,11 +299,8 @@ class Editable(Inspectable):
             if label is None:
                 return {"action": "threshold", "threshold": after.threshold.score if after.threshold else None}
             (index,) = class_indices([label], after.labels, "label")
-            return {
-                "action": "threshold",
-                "threshold": after.class_thresholds[index].item(),
-                "label": after.labels[index],
-            }
+            score = after.class_thresholds[index].item()
+            return {"action": "threshold", "threshold": score, "label": after.labels[index]}
 
         self._edit(lambda memory: set_threshold(memory, threshold, abstain_unfamiliar, label), summarize)
         if label is None and abstained and not abstain_unfamiliar:
@@ -385,7 +388,10 @@ class Editable(Inspectable):
             reverted = _reverted(Revert(Timeline(with_chunk_weights(memory), history), entry), parts.readout)
             parts.store.restore(*with_swap_entry(live, reverted, history, revert.action()))
             self._keep_encoder(revert.last.id)
-            self._become(earlier)
+            # The caller holds this very object, so it takes on the other's class and state.
+            parts.store.lock = self._parts.store.lock
+            self.__class__ = type(earlier)
+            self.__dict__ = vars(earlier)
         self._after_edit()
 
     def _search_folders(self, doomed: Doomed, dry_run: bool) -> Findings:
@@ -400,17 +406,11 @@ class Editable(Inspectable):
         """Save this encoder for the next entry, beside the one that `_earlier_model` opens for that swap."""
         raise NotImplementedError
 
-    def _become(self, earlier: "Editable") -> None:
-        # The caller holds this very object, so it takes on the other's class and state.
-        earlier._parts.store.lock = self._parts.store.lock
-        self.__class__ = type(earlier)
-        self.__dict__ = vars(earlier)
-
-    def _after_edit(self) -> None:
+    def _after_edit(self) -> None:  # noqa: B027
         """Let a subclass follow a change of the classes."""
 
     @_in_turn
-    def _edit(self, change: Change, summarize: Summarize) -> Memory:
+    def _edit(self, change: Change, summarize: Summarize) -> None:
         before, after = self._parts.store.edit(change, summarize)
         self._after_edit()
         for line, is_like_another in _new_classes(before, after):
@@ -418,7 +418,6 @@ class Editable(Inspectable):
                 logger.warning("%s If so, undo this edit.", line)
             else:
                 logger.info("%s", line)
-        return after
 
     def _records(self, texts: Inputs, text_pairs: Texts | None) -> Records:
         records = read_records(self._memory.fields, texts, text_pairs)

@@ -53,6 +53,7 @@ class Findings:
 
 # Searches what the model's folders hold beside it. Unless it is a dry run, the next save there erases what it finds.
 SearchFolders = Callable[[Doomed, bool], Findings]
+IsDoomed = Callable[[Example], bool]
 
 
 def erase_phrase(parts: Parts, phrase: object, search_folders: SearchFolders, *, dry_run: bool) -> Erasure:
@@ -94,9 +95,10 @@ def erase_examples(parts: Parts, ids: Sequence[object], search_folders: SearchFo
     return erasure
 
 
-def with_unlabelled(parts: Parts, doomed: Doomed, is_doomed: Callable[[Example], bool]) -> Callable[[Example], bool]:
-    """Also doom unlabelled rows that have every token of the phrase. They have no text, but their words spell it."""
+def search_model(parts: Parts, doomed: Doomed, is_doomed: IsDoomed, findings: Findings) -> IsDoomed:
+    """Note what is doomed in a model's memory, history and corpus, and return the test that found its rows."""
     memory, history = parts.store.snapshot()
+    # Unlabelled rows have no text, but their words spell it. Those that have every token of the phrase go too.
     ids: set[ExampleId] = set()
     if "words" in memory.rows.arrays and any(example.kind == "unlabelled" for example in memory.examples):
         segmenter = parts.encoder.segmenter
@@ -107,27 +109,21 @@ def with_unlabelled(parts: Parts, doomed: Doomed, is_doomed: Callable[[Example],
             for rows in (memory.rows, *(entry.undo.inserted for entry in history)):
                 has_all = ((rows.arrays["words"] & bits) == bits).all(1)
                 ids.update(rows.examples[row].id for row in np.flatnonzero(has_all))
-    return lambda example: is_doomed(example) or (example.kind == "unlabelled" and example.id in ids)
+
+    def is_found(example: Example) -> bool:
+        return is_doomed(example) or (example.kind == "unlabelled" and example.id in ids)
+
+    for place, examples in (("memory", memory.examples), ("history", removed_examples(history))):
+        for example in filter(is_found, examples):
+            findings.add(Found(place=place, id=example.id, text=example.text, text_pair=example.text_pair))
+    for text in filter(doomed.matches, parts.corpus.own_texts() if parts.corpus else ()):
+        findings.add(Found(place="corpus", id=None, text=text, text_pair=None))
+    return is_found
 
 
-def found_in_model(parts: Parts, doomed: Doomed, is_doomed: Callable[[Example], bool]) -> list[Found]:
-    memory, history = parts.store.snapshot()
-    found = [
-        Found(place=place, id=example.id, text=example.text, text_pair=example.text_pair)
-        for place, examples in (("memory", memory.examples), ("history", removed_examples(history)))
-        for example in filter(is_doomed, examples)
-    ]
-    in_corpus = filter(doomed.matches, parts.corpus.own_texts() if parts.corpus else ())
-    return found + [Found(place="corpus", id=None, text=text, text_pair=None) for text in in_corpus]
-
-
-def _erase(
-    parts: Parts, doomed: Doomed, is_doomed: Callable[[Example], bool], search_folders: SearchFolders, dry_run: bool
-) -> Erasure:
-    is_doomed = with_unlabelled(parts, doomed, is_doomed)
+def _erase(parts: Parts, doomed: Doomed, is_doomed: IsDoomed, search_folders: SearchFolders, dry_run: bool) -> Erasure:
     own = Findings(marks=set(doomed.marks))
-    for found in found_in_model(parts, doomed, is_doomed):
-        own.add(found)
+    is_doomed = search_model(parts, doomed, is_doomed, own)
     beside = search_folders(replace(doomed, marks=own.marks), dry_run)
     marks = own.marks | beside.marks
     ids = dict.fromkeys(found["id"] for found in own.found if found["id"] is not None)

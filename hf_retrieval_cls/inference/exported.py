@@ -6,23 +6,24 @@ import os
 import shutil
 import tempfile
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import takewhile
 from os import PathLike
 from pathlib import Path
 from types import ModuleType
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 import numpy as np
 from tokenizers import Tokenizer
 
-from ..encoding.tokens import BATCH_SIZE, Layout, Segment, Segmenter, network_inputs
+from ..encoding.keys import NetworkEncoder
+from ..encoding.tokens import Layout, Segment, Segmenter, network_inputs
 from ..memory.erasing import Doomed
 from ..memory.history import MemoryStore
 from ..memory.memory import Memory
-from ..memory.rows import Encoded, Views
+from ..memory.rows import Views
 from ..storage.manifest import CONFIG, GRAPH, Manifest, Provenance, file_checksum, verify_file
 from ..storage.memory_files import version_stamp
 from ..storage.reader import Source
@@ -33,9 +34,6 @@ from .erasing import Findings
 from .readouts import READOUTS
 from .scorer import Parts
 from .textless import without_texts
-
-if TYPE_CHECKING:
-    from onnxruntime import InferenceSession
 
 TOKENIZER = "tokenizer.json"
 REQUIREMENTS = "requirements.txt"
@@ -180,12 +178,24 @@ class _ExportContents(Contents):
         return replace(manifest, files=manifest.files | fixed | {CONFIG: file_checksum(staging / CONFIG)})
 
 
-class OnnxEncoder:
+class OnnxEncoder(NetworkEncoder):
     def __init__(self, config: JsonObject, files: FixedFiles, views: Views) -> None:
         self._config = config
         self._files = files
-        self._session = _session_of(files.latest(GRAPH))
+
+        onnxruntime = import_onnxruntime()
+        options = onnxruntime.SessionOptions()
+        # torch and NumPy take their number of threads from here, and onnxruntime does not.
+        threads = os.environ.get("OMP_NUM_THREADS", "")
+        options.intra_op_num_threads = int(threads) if threads.isdecimal() else 0
+        # Between passes, NumPy and a server's own threads need the cores.
+        options.add_session_config_entry("session.force_spinning_stop", "1")
+        # That fused kernel is several times as slow as the two that it replaces.
+        self._session = onnxruntime.InferenceSession(
+            str(files.latest(GRAPH)), options, ["CPUExecutionProvider"], disabled_optimizers=["SkipLayerNormFusion"]
+        )
         self._inputs = [graph_input.name for graph_input in self._session.get_inputs()]
+
         tokenizer = Tokenizer.from_file(str(files.latest(TOKENIZER)))
         tokenizer.no_padding()
         tokenizer.no_truncation()
@@ -193,14 +203,9 @@ class OnnxEncoder:
         tokenize = partial(tokenizer.encode_batch, add_special_tokens=False)
         self.segmenter = Segmenter(Layout(**config["layout"]), tokenize, tokenizer.decode_batch, views)
 
-    def encode(
-        self,
-        texts: Sequence[str],
-        text_pairs: Sequence[str | None],
-        batch_size: int = BATCH_SIZE,
-        advance: Callable[[int], object] | None = None,
-    ) -> Encoded:
-        return self.segmenter.encode(texts, text_pairs, self._embed, self._config["hidden_size"], batch_size, advance)
+    @property
+    def _width(self) -> int:
+        return self._config["hidden_size"]
 
     def __reduce__(self) -> tuple[type[Self], tuple[JsonObject, FixedFiles, Views]]:
         return type(self), (self._config, self._files, self.segmenter.views)
@@ -208,32 +213,15 @@ class OnnxEncoder:
     def _embed(self, segments: list[Segment]) -> np.ndarray:
         layout = self.segmenter.layout
         rows = list(map(layout.assemble, segments))
+        step = self._config.get("width_step", 1)
         keys = []
         while rows:
-            size, width = self._next_pass([len(row.ids) for row in rows])
-            arrays = network_inputs(rows[:size], layout.special["pad"], width)
+            # An int8 graph without a step rounds by blocks, in a way that depends on the size of the pass.
+            most = 1 if self._config["int8"] and step == 1 else max(1, _PASS_TOKENS // max(1, len(rows[0].ids)))
+            # A text's width follows from its own length, so no other text can change its key.
+            widths = [min(step * math.ceil(len(row.ids) / step), layout.max_length) for row in rows[:most]]
+            size = len(list(takewhile(widths[0].__eq__, widths)))
+            arrays = network_inputs(rows[:size], layout.special["pad"], widths[0])
             keys += self._session.run(None, {name: arrays[name] for name in self._inputs})
             rows = rows[size:]
         return np.concatenate(keys)
-
-    def _next_pass(self, lengths: list[int]) -> tuple[int, int]:
-        """Say how many of these rows, which come longest first, go through the graph together, and at what width."""
-        step = self._config.get("width_step", 1)
-        # A text's width follows from its own length, so no other text can change its key.
-        widths = [min(step * math.ceil(length / step), self.segmenter.layout.max_length) for length in lengths]
-        # An int8 graph without a step rounds by blocks, in a way that depends on the size of the pass.
-        most = 1 if self._config["int8"] and step == 1 else max(1, _PASS_TOKENS // max(1, lengths[0]))
-        return len(list(takewhile(widths[0].__eq__, widths[:most]))), widths[0]
-
-
-def _session_of(graph: Path) -> "InferenceSession":
-    onnxruntime = import_onnxruntime()
-    options = onnxruntime.SessionOptions()
-    # torch and NumPy take their number of threads from here, and onnxruntime does not.
-    threads = os.environ.get("OMP_NUM_THREADS", "")
-    options.intra_op_num_threads = int(threads) if threads.isdecimal() else 0
-    # Between passes, NumPy and a server's own threads need the cores.
-    options.add_session_config_entry("session.force_spinning_stop", "1")
-    # That fused kernel is several times as slow as the two that it replaces.
-    slower = ["SkipLayerNormFusion"]
-    return onnxruntime.InferenceSession(str(graph), options, ["CPUExecutionProvider"], disabled_optimizers=slower)

@@ -1,7 +1,7 @@
 """What a classifier asks of a readout, which turns keys and a memory into class scores, and the usual one: `Kernel`."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
@@ -14,7 +14,7 @@ from ..memory.edits import with_chunk_weights
 from ..memory.memory import Memory
 from ..memory.rows import Encoded, unit_vectors
 from ..support import UsageError
-from .search import Compared, Search
+from .search import Search
 
 # Stands for log(0) without making anything NaN.
 IMPOSSIBLE = -1e9
@@ -141,8 +141,8 @@ def empty_memory() -> UsageError:
 # The kernel readout: ridge regression over the retrieved examples alone.
 #
 # With unit keys, k(a, b) = exp(a.b - 1), and K among the m nearest, their weights are (K + ridge I)^-1 k(x). A class
-# scores the sum of its examples' weights. No step is trained, so an edit takes effect at once. A small memory with
-# views is retrieved whole, and all texts then share one inverse.
+# scores the sum of its examples' weights. No step is trained, so an edit takes effect at once. A small memory is
+# retrieved whole, and all texts then share one inverse.
 #
 # A machine's labels may be off wherever people say otherwise. So the m nearest of them join the m nearest of people's,
 # and between the text and people's examples k gains a narrower term. It learns how people differ from the machine
@@ -155,10 +155,11 @@ class Kernel(Readout):
     reads_views = True
 
     def logits(self, memory: Memory, block: Block) -> Logits:
-        found = retrieve(memory, block)
+        found = _Retrieved(memory, block)
         solution = found.solve(memory.kernel.ridge)
-        account = _KernelAccount(found, solution, self.listed)
-        return Logits.of_one_vote(found.logits(solution.sums, memory.kernel.balance), found.familiarity, account)
+        scales = found.scales(memory.kernel.balance)
+        account = _KernelAccount(found, solution, scales, self.listed)
+        return Logits.of_one_vote(found.logits(solution.sums * scales), found.familiarity, account)
 
     def prepared(self, memory: Memory) -> Memory:
         if not (self.has_common_direction and len(memory)):
@@ -169,201 +170,190 @@ class Kernel(Readout):
     def tuned(self, memory: Memory, blocks: Iterable[Block], judge: Judge) -> Memory:
         reduced: dict[tuple[float, float], list[np.ndarray]] = {pair: [] for pair in product(RIDGES, BALANCES)}
         for block in blocks:
-            found = retrieve(memory, block)
+            found = _Retrieved(memory, block)
             for ridge in RIDGES:
                 sums = found.solve(ridge).sums
                 for balance in BALANCES:
-                    reduced[ridge, balance].append(judge.reduce(found.logits(sums, balance)))
+                    reduced[ridge, balance].append(judge.reduce(found.logits(sums * found.scales(balance))))
         ridge, balance = judge.best(reduced, (memory.kernel.ridge, memory.kernel.balance))
         return replace(memory, kernel=replace(memory.kernel, ridge=ridge, balance=balance))
-
-
-class Solution(NamedTuple):
-    """The ridge regression of a block of texts."""
-
-    sums: np.ndarray  # [texts, classes] the weights of each class's retrieved rows, added up
-    weights: Callable[[], np.ndarray]  # [texts, m], which only an explanation needs
-
-
-@dataclass(frozen=True)
-class Retrieved:
-    """The nearest examples of each text. They serve any `ridge` and `balance`."""
-
-    memory: Memory
-    compared: Compared
-    solve: Callable[[float], Solution]  # for a ridge
-    counts: np.ndarray  # [texts or 1, classes] the examples that the text may see
-    sizes: np.ndarray  # the same for `balance`, with the rows from the traffic shared out evenly
-    familiarity: np.ndarray  # [texts]
-
-    def scales(self, balance: float) -> np.ndarray:
-        """Return [texts or 1, classes] factors, by which an example of a large class counts for less."""
-        usual = self.sizes.sum(1, keepdims=True) / np.maximum(1, (self.counts > 0).sum(1, keepdims=True))
-        return (usual / np.maximum(self.sizes, 1)) ** balance
-
-    def logits(self, sums: np.ndarray, balance: float) -> np.ndarray:
-        scores = sums * self.scales(balance) - self.memory.space.even_odds
-        return np.where(self.counts > 0, SHARPNESS * scores, IMPOSSIBLE)
-
-
-def retrieve(memory: Memory, block: Block) -> Retrieved:
-    """Find each text's nearest visible examples, with the kernel among them and to the text."""
-    if not len(memory):
-        raise empty_memory()
-    geometry = _geometry_of(memory)
-    compared = geometry.search.compare(block.encoded, block.hidden)
-    topics = memory.kernel.topics(block.encoded.keys)
-    to_classes = topics @ geometry.directions.T
-    counts = geometry.counts[None]  # [texts or 1, classes, 2] others, and those from the traffic
-    if block.hidden is not None:
-        counts = counts.repeat(len(topics), 0)
-        for text in np.flatnonzero(block.hidden.any(1)):
-            for label, count, direction in geometry.classes_without(memory, block.hidden[text]):
-                counts[text, label] = count
-                to_classes[text, label] = topics[text] @ direction
-    solve = geometry.whole(memory, compared) if geometry.is_whole else geometry.near(memory, compared)
-    others, from_traffic = counts.transpose(2, 0, 1)
-    seen = others + from_traffic
-    even_share = from_traffic.sum(1, keepdims=True) / np.maximum(1, (seen > 0).sum(1, keepdims=True))
-    sizes = (others + even_share) * (seen > 0)
-    familiarity = (compared.of_topics.max(1, where=geometry.is_reference, initial=-1) + to_classes.max(1)) / 2
-    return Retrieved(memory, compared, solve, seen, sizes, familiarity)
 
 
 class _Geometry:
     """What is derived once from a version of the memory."""
 
     def __init__(self, memory: Memory) -> None:
-        has_views = bool(memory.kernel.views.weights)
-        self.is_whole = has_views and len(memory) <= _WHOLE_MEMORY
-        retrieved = len(memory) if self.is_whole else memory.space.retrieved
-        if has_views and len(memory.classes) <= FEW_CLASSES:
+        retrieved = memory.space.retrieved
+        if memory.kernel.views.weights and len(memory) <= _WHOLE_MEMORY:
+            retrieved = len(memory)
+        elif memory.kernel.views.weights and len(memory.classes) <= FEW_CLASSES:
             retrieved = max(retrieved, _RETRIEVED_FOR_FEW_CLASSES)
         self.search = Search.of(memory, retrieved)
-        self.is_machine = memory.is_machine
-        self.has_machine = memory.is_machine.any()
-        self._inverses: dict[float, tuple[np.ndarray, np.ndarray]] = {}
+        # By ridge, the inverse for the whole memory, and its product with the labels.
+        self.inverses: dict[float, tuple[np.ndarray, np.ndarray]] = {}
+        self._is_machine = memory.is_machine
+        self._has_machine = memory.is_machine.any()
         # A class that is common in the traffic should win often, so such rows are no imbalance to correct. The share
         # of "none of these" is fitted apart.
-        self.is_traffic = memory.sources != "person"
+        self._is_traffic = memory.sources != "person"
         for label in np.flatnonzero(memory.is_none):
-            self.is_traffic[memory.members[label]] = False
-        self.counts = np.array(list(map(self._count, memory.members)))
+            self._is_traffic[memory.members[label]] = False
         # Familiarity is measured against these rows. A name is like many texts that do not belong to its class.
         self.is_reference = (memory.kinds == "example") | (memory.kinds == "description")
-        self.sums = np.stack([self._sum(rows) for rows in memory.members])
-        self.directions = unit_vectors(self.sums)
-
-    def near(self, memory: Memory, compared: Compared) -> Callable[[float], Solution]:
-        """Return what solves for each text's nearest rows."""
-        rows = compared.nearest
-        cosines = np.take_along_axis(compared.cosines, rows, 1)
-        if len(memory) <= _KEPT_KERNEL and rows.size >= len(memory):
-            among = self._among_all.take(rows[:, :, None] * len(memory) + rows[:, None])
-        else:
-            among = np.stack([self._among(nearest) for nearest in rows])
-        # A hidden example is cut off from the text and from the others, so its weight is 0.
-        visible = np.isfinite(cosines)
-        among *= visible[:, :, None] & visible[:, None, :]
-        to_text = self._to_text(cosines, rows)[..., None]
-
-        def solve(ridge: float) -> Solution:
-            weights = np.linalg.solve(among + ridge * np.eye(rows.shape[1]), to_text)[..., 0]
-            return Solution(
-                memory.space.class_sums(weights, memory.targets[rows], len(memory.classes)), lambda: weights
-            )
-
-        return solve
-
-    def whole(self, memory: Memory, compared: Compared) -> Callable[[float], Solution]:
-        """Do the same with every row."""
-        rows = compared.nearest[0]
-        to_text = self._to_text(compared.cosines, rows)
-        is_hidden = np.isinf(compared.cosines)
-
-        def solve(ridge: float) -> Solution:
-            if ridge not in self._inverses:
-                inverse = np.linalg.inv(self._among_all + ridge * np.eye(len(rows)))
-                self._inverses[ridge] = inverse, inverse @ memory.has_label
-            inverse, by_class = self._inverses[ridge]
-            if not is_hidden.any():
-                return Solution(to_text @ by_class, lambda: to_text @ inverse)
-            weights = to_text @ inverse
-            for text in np.flatnonzero(is_hidden.any(1)):
-                # By the formula for the inverse of a block, this is exactly what the memory without those rows gives.
-                hidden = np.flatnonzero(is_hidden[text])
-                own = inverse[np.ix_(hidden, hidden)]
-                weights[text] -= np.linalg.solve(own, weights[text, hidden]) @ inverse[hidden]
-                weights[text, hidden] = 0
-            return Solution(weights @ memory.has_label, lambda: weights)
-
-        return solve
+        self.counts = np.array(list(map(self.count, memory.members)))
+        self.topic_sums = np.stack(list(map(self.topic_sum, memory.members)))
+        self.directions = unit_vectors(self.topic_sums)
 
     @cached_property
-    def _among_all(self) -> np.ndarray:
-        return self._among(np.arange(len(self.is_machine)))
+    def among_all(self) -> np.ndarray:
+        return self.among(np.arange(len(self._is_machine)))
 
-    def _among(self, rows: np.ndarray) -> np.ndarray:
+    def among(self, rows: np.ndarray) -> np.ndarray:
+        """Return the kernel among these rows."""
         keys = self.search.keys(rows)
         among = np.exp(keys.cosines(keys) - 1)
-        if self.has_machine:
-            by_people = ~self.is_machine[rows]
+        if self._has_machine:
+            by_people = ~self._is_machine[rows]
             among += among**_NARROWING * np.outer(by_people, by_people) + _MACHINE_RIDGE * np.diag(~by_people)
         return among
 
-    def _to_text(self, cosines: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    def to_text(self, cosines: np.ndarray, rows: np.ndarray | slice) -> np.ndarray:
+        """Return the kernel between texts and these rows."""
         to_text = np.exp(cosines - 1)
-        return to_text + to_text**_NARROWING * ~self.is_machine[rows] if self.has_machine else to_text
+        return to_text + to_text**_NARROWING * ~self._is_machine[rows] if self._has_machine else to_text
 
-    def classes_without(self, memory: Memory, is_hidden: np.ndarray) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
-        """Yield each class that has hidden rows, with its size and its direction without them."""
-        rows, classes = memory.memberships
-        for label in np.unique(classes[is_hidden[rows]]):
-            hidden = memory.members[label][is_hidden[memory.members[label]]]
-            yield label, self.counts[label] - self._count(hidden), unit_vectors(self.sums[label] - self._sum(hidden))
+    def count(self, rows: np.ndarray) -> np.ndarray:
+        """Count the rows that are not from the traffic, and those that are."""
+        return np.bincount(self._is_traffic[rows], minlength=2)
 
-    def _count(self, rows: np.ndarray) -> np.ndarray:
-        return np.bincount(self.is_traffic[rows], minlength=2)
-
-    def _sum(self, rows: np.ndarray) -> np.ndarray:
+    def topic_sum(self, rows: np.ndarray) -> np.ndarray:
         return self.search.topic_sum(rows[self.is_reference[rows]])
 
 
 _GEOMETRIES: WeakKeyDictionary[Memory, _Geometry] = WeakKeyDictionary()
 
 
-def _geometry_of(memory: Memory) -> _Geometry:
-    if memory not in _GEOMETRIES:
-        _GEOMETRIES[memory] = _Geometry(memory)
-    return _GEOMETRIES[memory]
+class _Solution(NamedTuple):
+    """The ridge regression of a block of texts."""
+
+    sums: np.ndarray  # [texts, classes] the weights of each class's retrieved rows, added up
+    weights: Callable[[], np.ndarray]  # [texts, m], which only an explanation needs
+
+
+class _Retrieved:
+    """The nearest visible examples of each text in a block. They serve any `ridge` and `balance`."""
+
+    def __init__(self, memory: Memory, block: Block) -> None:
+        if not len(memory):
+            raise empty_memory()
+        if memory not in _GEOMETRIES:
+            _GEOMETRIES[memory] = _Geometry(memory)
+        self.memory = memory
+        self.geometry = _GEOMETRIES[memory]
+        topics = memory.kernel.topics(block.encoded.keys)
+        self.compared = self.geometry.search.compare(block.encoded, topics, block.hidden)
+        counts, to_classes = self._visible_classes(topics, block.hidden)
+        to_nearest = self.compared.of_topics.max(1, where=self.geometry.is_reference, initial=-1)
+        self.familiarity = (to_nearest + to_classes.max(1)) / 2
+
+        # Of [texts or 1, classes]. For `balance`, the rows from the traffic are shared out evenly.
+        others, from_traffic = counts.transpose(2, 0, 1)
+        self._has_rows = others + from_traffic > 0
+        classes = np.maximum(1, self._has_rows.sum(1, keepdims=True))
+        sizes = (others + from_traffic.sum(1, keepdims=True) / classes) * self._has_rows
+        self._smallness = sizes.sum(1, keepdims=True) / classes / np.maximum(sizes, 1)
+
+    def scales(self, balance: float) -> np.ndarray:
+        """Return [texts or 1, classes] factors, by which an example of a large class counts for less."""
+        return self._smallness**balance
+
+    def logits(self, scores: np.ndarray) -> np.ndarray:
+        return np.where(self._has_rows, SHARPNESS * (scores - self.memory.space.even_odds), IMPOSSIBLE)
+
+    def solve(self, ridge: float) -> _Solution:
+        memory = self.memory
+        if self.geometry.search.is_whole:
+            return self._solve_whole(ridge)
+        rows = self.compared.nearest
+        among, to_text = self._nearest_kernels
+        weights = np.linalg.solve(among + ridge * np.eye(rows.shape[1]), to_text[..., None])[..., 0]
+        return _Solution(memory.space.class_sums(weights, memory.targets[rows], len(memory.classes)), lambda: weights)
+
+    @cached_property
+    def _nearest_kernels(self) -> tuple[np.ndarray, np.ndarray]:
+        """The kernel among each text's nearest rows, and between the text and them."""
+        size = len(self.memory)
+        rows = self.compared.nearest
+        cosines = np.take_along_axis(self.compared.cosines, rows, 1)
+        if size <= _KEPT_KERNEL and rows.size >= size:
+            among = self.geometry.among_all.take(rows[:, :, None] * size + rows[:, None])
+        else:
+            among = np.stack([self.geometry.among(nearest) for nearest in rows])
+        # A hidden example is cut off from the text and from the others, so its weight is 0.
+        visible = np.isfinite(cosines)
+        among *= visible[:, :, None] & visible[:, None, :]
+        return among, self.geometry.to_text(cosines, rows)
+
+    def _solve_whole(self, ridge: float) -> _Solution:
+        geometry = self.geometry
+        if ridge not in geometry.inverses:
+            inverse = np.linalg.inv(geometry.among_all + ridge * np.eye(len(self.memory)))
+            geometry.inverses[ridge] = inverse, inverse @ self.memory.has_label
+        inverse, by_class = geometry.inverses[ridge]
+        to_text = geometry.to_text(self.compared.cosines, slice(None))
+        is_hidden = np.isinf(self.compared.cosines)
+        if not is_hidden.any():
+            return _Solution(to_text @ by_class, lambda: to_text @ inverse)
+        weights = to_text @ inverse
+        for text in np.flatnonzero(is_hidden.any(1)):
+            # By the formula for the inverse of a block, this is exactly what the memory without those rows gives.
+            hidden = np.flatnonzero(is_hidden[text])
+            among_hidden = inverse[np.ix_(hidden, hidden)]
+            weights[text] -= np.linalg.solve(among_hidden, weights[text, hidden]) @ inverse[hidden]
+            weights[text, hidden] = 0
+        return _Solution(weights @ self.memory.has_label, lambda: weights)
+
+    def _visible_classes(self, topics: np.ndarray, is_hidden: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+        """Return each class's [texts or 1, classes, 2] counts and its cosine to each text, without hidden rows."""
+        geometry = self.geometry
+        cosines = topics @ geometry.directions.T
+        if is_hidden is None:
+            return geometry.counts[None], cosines
+        counts = geometry.counts[None].repeat(len(topics), 0)
+        rows, classes = self.memory.memberships
+        for text in np.flatnonzero(is_hidden.any(1)):
+            for label in np.unique(classes[is_hidden[text][rows]]):
+                members = self.memory.members[label]
+                hidden = members[is_hidden[text, members]]
+                counts[text, label] -= geometry.count(hidden)
+                direction = unit_vectors(geometry.topic_sums[label] - geometry.topic_sum(hidden))
+                cosines[text, label] = topics[text] @ direction
+        return counts, cosines
 
 
 class _KernelAccount(Account):
-    def __init__(self, found: Retrieved, solution: Solution, listed: int) -> None:
+    def __init__(self, found: _Retrieved, solution: _Solution, scales: np.ndarray, listed: int) -> None:
         self.similarities = found.compared.cosines
         self.closeness = found.compared.closeness
         self._found = found
         self._solution = solution
+        self._scales = scales
         self._listed = listed
 
     @cached_property
     def _weights(self) -> np.ndarray:
         return self._solution.weights()
 
-    @cached_property
-    def _scales(self) -> np.ndarray:
-        return np.broadcast_to(self._found.scales(self._found.memory.kernel.balance), self._solution.sums.shape)
-
     def similarity(self, text: int, row: int) -> float:
         if np.isfinite(self.similarities[text, row]):
             return super().similarity(text, row)
-        key = _geometry_of(self._found.memory).search.keys(np.array([row]))
+        key = self._found.geometry.search.keys(np.array([row]))
         return float(self._found.compared.queries.take(np.array([text])).cosines(key)[0, 0])
 
     def contributions(self, text: int, label: int) -> dict[int, float]:
         rows = self._found.compared.nearest[text]
         counts = np.isin(rows, self._found.memory.members[label]) & np.isfinite(self.similarities[text, rows])
-        terms = self._weights[text, counts] * self._scales[text, label]
+        terms = self._weights[text, counts] * np.broadcast_to(self._scales, self._solution.sums.shape)[text, label]
         return dict(zip(rows[counts].tolist(), terms.tolist(), strict=True))
 
     def shares(self, text: int, label: int, score: float) -> dict[int, Share]:

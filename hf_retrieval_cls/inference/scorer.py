@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice, pairwise
 from typing import NamedTuple, Protocol
@@ -76,11 +76,11 @@ class Scorer:
         predictions: list[Prediction] = []
         for texts, logits in self.logits(encoded):
             corrections = [self._correction(texts, index) for index in range(len(texts))]
-            found = self._predictions(texts, self._answers(texts, logits, at_least_one), logits, corrections)
-            if explain and logits.account is not None:
-                explainers = (Explainer(self.memory, logits.account, *both) for both in enumerate(corrections))
-                found = map(Explainer.explain, explainers, found)
-            predictions += found
+            answers = self._answers(texts, logits, at_least_one)
+            for index, prediction in enumerate(self._predictions(texts, answers, logits, corrections)):
+                if explain and logits.account is not None:
+                    prediction = _explained(prediction, self.memory, logits.account, index, corrections[index])
+                predictions.append(prediction)
         return predictions
 
     def _answers(self, texts: Encoded, logits: Logits, at_least_one: bool | None) -> Answers:
@@ -91,7 +91,8 @@ class Scorer:
         if memory.calibration.familiarity_threshold is not None:
             unfamiliar |= logits.familiarity.astype(np.float64) < memory.calibration.familiarity_threshold
         if logits.account is not None and logits.account.similarities.size:
-            unfamiliar |= lookalikes(memory, texts, logits.account.similarities)
+            for index, cosines in enumerate(logits.account.similarities):
+                unfamiliar[index] |= _is_lookalike(memory, texts, index, cosines)
         if memory.abstains_on_unfamiliar:
             given[unfamiliar] = False
         return Answers(probabilities, given, unfamiliar)
@@ -172,6 +173,112 @@ def labels_given(memory: Memory, probabilities: np.ndarray, at_least_one: bool |
     return given & (probabilities >= memory.class_thresholds)
 
 
+def _explained(
+    prediction: Prediction, memory: Memory, account: Account, text: int, correction: int | None
+) -> Prediction:
+    """Add the neighbors. `text` is the prediction's place in the account, and `correction` a row that decided it."""
+
+    def shares_of(label: Label) -> dict[int, Share]:
+        score = prediction.scores[label]
+        if correction is not None:
+            return {correction: Share(1.0, score, score)}
+        return account.shares(text, memory.labels.index(label), score)
+
+    def neighbors(label: Label, shares: dict[int, Share]) -> list[Neighbor]:
+        return [_neighbor(memory, row, label, share, account.similarity(text, row)) for row, share in shares.items()]
+
+    listed = shares_of(prediction.best_label)
+    if not listed:
+        return prediction
+    unlisted = dict.fromkeys(_UNLISTED.values(), 0.0)
+    if correction is None:
+        for row, contribution in account.contributions(text, memory.labels.index(prediction.best_label)).items():
+            if row not in listed:
+                unlisted[_UNLISTED[memory.examples[row].kind]] += contribution
+
+    # Each of the runner-up's rows has its term in that class, or else its listed share.
+    second = memory.labels.index(prediction.runner_up)
+    terms = account.contributions(text, second)
+    strongest = account.strongest(memory, text, second, _RUNNER_UP_NEIGHBORS)
+    rivals = {row: Share(contribution=terms[row]) if row in terms else listed.get(row, Share()) for row in strongest}
+    return replace(
+        prediction,
+        neighbors=neighbors(prediction.best_label, listed),
+        runner_up_neighbors=neighbors(prediction.runner_up, rivals),
+        tag_neighbors={tag: neighbors(tag, shares_of(tag)) for tag in memory.space.tags_among(prediction.labels)},
+        class_score=sum(share.contribution for share in listed.values()) + sum(unlisted.values()),
+        unlisted=unlisted,
+    )
+
+
+def _neighbor(memory: Memory, row: int, label: Label, share: Share, similarity: float) -> Neighbor:
+    example = memory.examples[row]
+    return Neighbor(
+        id=example.id,
+        text=example.text,
+        label=label if label in example.labels else next(iter(example.labels), None),
+        similarity=similarity,
+        text_pair=example.text_pair,
+        kind="example" if example.kind == "example" else "description",
+        labels=list(example.labels),
+        passage=memory.passage(row),
+        source=example.source,
+        weight=share.weight,
+        score=share.score,
+        contribution=share.contribution,
+    )
+
+
+def word_effects(text: str, scores_of: Callable[[list[str]], list[float]]) -> list[tuple[str, float]]:
+    """Return each word with the fall in the score when it is left out."""
+    words = [match.span() for match in islice(_WORD.finditer(text), MOST_WORDS)]
+    if not words:
+        return []
+    text = text[: words[-1][1]]
+    trials = min(len(words), MOST_TRIALS)
+    groups = pairwise(len(words) * trial // trials for trial in range(trials + 1))
+    spans = [(words[first][0], words[after - 1][1]) for first, after in groups]
+    shortened = [(text[:start] + text[end:].lstrip(" ")).strip() for start, end in spans]
+    whole, *others = scores_of([text, *shortened])
+    return [(text[start:end], whole - score) for (start, end), score in zip(spans, others, strict=True)]
+
+
+def _is_lookalike(memory: Memory, texts: Encoded, index: int, cosines: np.ndarray) -> bool:
+    """Say whether a text differs from its nearest example only in what an encoder hardly sees.
+
+    E-4013 gets the key of E-4012, and one emoji that of another. The score is then high, but says nothing of the text.
+    """
+    row = int(cosines.argmax())
+    example = memory.examples[row]
+    if example.text is None or example.text_pair != texts.text_pairs[index]:
+        return False
+    chunks = texts.chunks[index]
+    coverage = texts.coverage[index]
+    if coverage.truncated or (chunks and not chunks.is_mail):
+        return cosines[row] > _SAME_COSINE and _words(coverage.read or texts.texts[index]) != _words(example.as_read)
+    known = memory.passage(row) or example.as_read
+    if not _MARK.search(known):
+        return False
+    text = passage_of(texts.texts[index], coverage.read, chunks) or texts.texts[index]
+    if not _differs_in_marks_alone(known, text):
+        return False
+    # Two examples of a class that differ so show that the mark does not decide there.
+    second = int(np.where(np.arange(len(cosines)) == row, -np.inf, cosines).argmax())
+    other = memory.examples[second]
+    other_text = memory.passage(second) or other.as_read
+    return not (other.labels == example.labels and _differs_in_marks_alone(known, other_text))
+
+
+def _differs_in_marks_alone(known: str, text: str) -> bool:
+    """Say whether the text has another code or emoji than the known one, and all else in common with it."""
+    own, others = (set(_MARK.findall(one.casefold().replace("-", ""))) for one in (text, known))
+    return bool(others - own and own - others) and _words(_MARK.sub(" ", known)) == _words(_MARK.sub(" ", text))
+
+
+def _words(text: str) -> list[str]:
+    return re.findall(r"\w+", text.casefold())
+
+
 # The parts that every kind of model has, by which the rest of the package works with it.
 
 
@@ -211,138 +318,3 @@ class Parts:
     def check_source(self, source: LabelSource) -> None:
         if source == "machine" and self.readout.needs_weights:
             raise UsageError("Machine labels need readout='kernel', which weighs them apart. Load the model with it.")
-
-
-# Explaining one prediction: the examples behind it, and the words that mattered.
-
-
-@dataclass(frozen=True)
-class Explainer:
-    memory: Memory
-    account: Account
-    text: int  # its place in the account
-    correction: int | None  # the row that decided outright
-
-    def explain(self, prediction: Prediction) -> Prediction:
-        labels = self.memory.labels
-        best = labels.index(prediction.best_label)
-        second = labels.index(prediction.runner_up)
-        shares = self._shares(best, prediction.score)
-        if not shares:
-            return prediction
-        unlisted = self._unlisted(best, shares)
-        tags = {tag: labels.index(tag) for tag in self.memory.space.tags_among(prediction.labels)}
-        return replace(
-            prediction,
-            neighbors=self._neighbors(shares, best),
-            runner_up_neighbors=self._neighbors(self._rivals(second, shares), second),
-            tag_neighbors={
-                tag: self._neighbors(self._shares(label, prediction.scores[tag]), label) for tag, label in tags.items()
-            },
-            class_score=sum(share.contribution for share in shares.values()) + sum(unlisted.values()),
-            unlisted=unlisted,
-        )
-
-    def _shares(self, label: int, score: float) -> dict[int, Share]:
-        if self.correction is not None:
-            return {self.correction: Share(1.0, score, score)}
-        return self.account.shares(self.text, label, score)
-
-    def _unlisted(self, label: int, listed: Collection[int]) -> dict[str, float]:
-        """Add up, by kind, the contributions of the rows that the explanation does not list."""
-        unlisted = dict.fromkeys(_UNLISTED.values(), 0.0)
-        if self.correction is None:
-            for row, contribution in self.account.contributions(self.text, label).items():
-                if row not in listed:
-                    unlisted[_UNLISTED[self.memory.examples[row].kind]] += contribution
-        return unlisted
-
-    def _rivals(self, label: int, listed: Mapping[int, Share]) -> dict[int, Share]:
-        """Return the runner-up's strongest rows, each with its term in that class, or else with its listed share."""
-        terms = self.account.contributions(self.text, label)
-        rows = self.account.strongest(self.memory, self.text, label, _RUNNER_UP_NEIGHBORS)
-        return {row: Share(contribution=terms[row]) if row in terms else listed.get(row, Share()) for row in rows}
-
-    def _neighbors(self, shares: dict[int, Share], label: int) -> list[Neighbor]:
-        neighbors = []
-        name = self.memory.classes[label].name
-        for row, share in shares.items():
-            example = self.memory.examples[row]
-            neighbors.append(
-                Neighbor(
-                    id=example.id,
-                    text=example.text,
-                    label=name if name in example.labels else next(iter(example.labels), None),
-                    similarity=self.account.similarity(self.text, row),
-                    text_pair=example.text_pair,
-                    kind="example" if example.kind == "example" else "description",
-                    labels=list(example.labels),
-                    passage=self.memory.passage(row),
-                    source=example.source,
-                    weight=share.weight,
-                    score=share.score,
-                    contribution=share.contribution,
-                )
-            )
-        return neighbors
-
-
-def word_effects(text: str, scores_of: Callable[[list[str]], list[float]]) -> list[tuple[str, float]]:
-    """Return each word with the fall in the score when it is left out."""
-    words = [match.span() for match in islice(_WORD.finditer(text), MOST_WORDS)]
-    if not words:
-        return []
-    text = text[: words[-1][1]]
-    trials = min(len(words), MOST_TRIALS)
-    groups = pairwise(len(words) * trial // trials for trial in range(trials + 1))
-    spans = [(words[first][0], words[after - 1][1]) for first, after in groups]
-    shortened = [(text[:start] + text[end:].lstrip(" ")).strip() for start, end in spans]
-    whole, *others = scores_of([text, *shortened])
-    return [(text[start:end], whole - score) for (start, end), score in zip(spans, others, strict=True)]
-
-
-# Finds a text that differs from its nearest example only in what an encoder hardly sees.
-#
-# E-4013 gets the key of E-4012, and one emoji that of another. The score is then high, but says nothing of the text.
-
-
-def lookalikes(memory: Memory, texts: Encoded, similarities: np.ndarray) -> np.ndarray:
-    """Mark such texts, given their [texts, rows] cosines."""
-    nearest = similarities.argmax(1).tolist()
-    return np.array(
-        [_is_lookalike(memory, texts, index, row, similarities[index]) for index, row in enumerate(nearest)]
-    )
-
-
-def _is_lookalike(memory: Memory, texts: Encoded, index: int, row: int, cosines: np.ndarray) -> bool:
-    example = memory.examples[row]
-    if example.text is None or example.text_pair != texts.text_pairs[index]:
-        return False
-    chunks = texts.chunks[index]
-    coverage = texts.coverage[index]
-    if coverage.truncated or (chunks and not chunks.is_mail):
-        return cosines[row] > _SAME_COSINE and _words(coverage.read or texts.texts[index]) != _words(example.as_read)
-    known = _decisive(memory, row)
-    if not _MARK.search(known):
-        return False
-    text = passage_of(texts.texts[index], coverage.read, chunks) or texts.texts[index]
-    if not _differs_in_marks_alone(known, text):
-        return False
-    # Two examples of a class that differ so show that the mark does not decide there.
-    second = int(np.where(np.arange(len(cosines)) == row, -np.inf, cosines).argmax())
-    is_of_class = memory.examples[second].labels == example.labels
-    return not (is_of_class and _differs_in_marks_alone(known, _decisive(memory, second)))
-
-
-def _decisive(memory: Memory, row: int) -> str:
-    return memory.passage(row) or memory.examples[row].as_read
-
-
-def _differs_in_marks_alone(known: str, text: str) -> bool:
-    """Say whether the text has another code or emoji than the known one, and all else in common with it."""
-    own, others = (set(_MARK.findall(one.casefold().replace("-", ""))) for one in (text, known))
-    return bool(others - own and own - others) and _words(_MARK.sub(" ", known)) == _words(_MARK.sub(" ", text))
-
-
-def _words(text: str) -> list[str]:
-    return re.findall(r"\w+", text.casefold())

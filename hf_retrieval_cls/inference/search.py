@@ -31,6 +31,7 @@ class Search(ABC):
     """Holds what is derived from the keys of one version of a memory, and not that version, which must stay free."""
 
     def __init__(self, memory: Memory, retrieved: int) -> None:
+        self.is_whole = retrieved >= len(memory)  # every text retrieves every row
         self._settings = memory.kernel
         self._arrays = memory.rows.arrays
         self._retrieved = retrieved
@@ -40,10 +41,11 @@ class Search(ABC):
     def of(memory: Memory, retrieved: int) -> "Search":
         # A short list knows nothing of the words, so it cannot serve where they have most of the weight.
         is_listed = memory.is_large and memory.kernel.views.weights.get("words", 0.0) <= 0.5
-        return (_ShortListSearch if is_listed else _WholeSearch)(memory, retrieved)
+        return (_ShortListSearch if is_listed else _ExactSearch)(memory, retrieved)
 
     @abstractmethod
-    def compare(self, texts: Keyed, hidden: np.ndarray | None) -> Compared: ...
+    def compare(self, texts: Keyed, topics: np.ndarray, hidden: np.ndarray | None) -> Compared:
+        """Compare texts, whose `topics` are the unit vectors of what they are about, with the rows."""
 
     @abstractmethod
     def keys(self, rows: np.ndarray) -> JoinedKeys: ...
@@ -53,22 +55,20 @@ class Search(ABC):
         """Add up the unit vectors of what these rows are about."""
 
 
-class _WholeSearch(Search):
+class _ExactSearch(Search):
     def __init__(self, memory: Memory, retrieved: int) -> None:
         super().__init__(memory, retrieved)
         self._keys = memory.kernel.joined(self._arrays)
         self._topics = memory.kernel.topics(memory.rows.keys) if memory.kernel.views.weights else self._keys.dense
-        if retrieved >= len(memory):
+        if self.is_whole:
             # A product rounds in a way that depends on the batch, and the errors of so many rows would add up.
             self._keys = JoinedKeys(self._keys.dense.astype(np.float64), self._keys.words, self._keys.word_factors)
 
-    def compare(self, texts: Keyed, hidden: np.ndarray | None) -> Compared:
+    def compare(self, texts: Keyed, topics: np.ndarray, hidden: np.ndarray | None) -> Compared:
         queries = self._settings.joined(texts.arrays)
         cosines = _hiding(queries.cosines(self._keys), hidden)
-        of_topics = cosines
-        if self._settings.views.weights:
-            of_topics = _hiding(self._settings.topics(texts.keys) @ self._topics.T, hidden)
-        if self._retrieved >= len(self._topics):
+        of_topics = _hiding(topics @ self._topics.T, hidden) if self._settings.views.weights else cosines
+        if self.is_whole:
             nearest = np.broadcast_to(np.arange(len(self._topics)), cosines.shape)
         else:
             nearest = np.concatenate([_highest(cosines, group, self._retrieved) for group in self._groups], 1)
@@ -99,7 +99,7 @@ class _ShortListSearch(Search):
             columns = views.columns(name)
             self._other = _Columns(memory.rows.keys, columns, views.means[columns], views.spreads[columns])
 
-    def compare(self, texts: Keyed, hidden: np.ndarray | None) -> Compared:
+    def compare(self, texts: Keyed, topics: np.ndarray, hidden: np.ndarray | None) -> Compared:
         queries = self._settings.joined(texts.arrays)
         closeness = of_topics = self._topics.cosines(texts.keys)
         if self._other is not None:

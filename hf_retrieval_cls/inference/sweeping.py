@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -20,7 +20,7 @@ from ..storage.reader import Source, file_names, folder_manifest
 from ..storage.writer import work_folder
 from ..support import JsonObject, UsageError, json_text, muted, quote_values
 from .classifier import Classifier
-from .erasing import Findings, Found, found_in_model, with_unlabelled
+from .erasing import Findings, Found, search_model
 
 # Opens a saved model, which can save itself again.
 OpenModel = Callable[[Path], Classifier]
@@ -48,20 +48,19 @@ def _erase_in(folder: Path, doomed: Doomed, open_model: OpenModel, searched: Fin
     _Sweep(folder, doomed, open_model, Findings(marks=set(searched.marks)), erases=True).run()
 
 
+@dataclass
 class _Sweep:
     """One pass over a folder. A pass that `erases` runs under the folder's lock, and can be repeated after a kill."""
 
-    def __init__(
-        self, folder: Path, doomed: Doomed, open_model: OpenModel, findings: Findings, *, erases: bool
-    ) -> None:
-        self.folder = folder
-        self.doomed = doomed
-        self.open_model = open_model
-        self.findings = findings
-        self.erases = erases
+    folder: Path
+    doomed: Doomed
+    open_model: OpenModel
+    findings: Findings
+    erases: bool
 
     def run(self) -> None:
-        models = _models_inside(self.folder)
+        configs = [*self.folder.glob(f"[!.]*/{CONFIG}"), *self.folder.glob(f"{EARLIER_ENCODERS}/[!.]*/{CONFIG}")]
+        models = sorted(path.parent for path in configs if not path.parent.is_symlink())
         steps: dict[str, Callable[[], None]] = {
             "The uploaded inbox": self._upload,
             "The server's inbox": self._inbox_file,
@@ -76,7 +75,12 @@ class _Sweep:
                     raise
                 self.findings.notes.append(f"{name} could not be searched. {error}")
         self._leftovers()
-        if others := _other_files(self.folder, models):
+
+        # Name what someone else has put into the folder. The Trainer's files in a checkpoint hold no text.
+        manifest = folder_manifest(self.folder)
+        if manifest is None or (self.folder / "optimizer.pt").exists():
+            return
+        if others := sorted(file_names(self.folder) - {*_OURS, *manifest.files, *(path.name for path in models)}):
             self.findings.notes.append(f"{self.folder} also holds {quote_values(others)}, which was not searched.")
 
     def _upload(self) -> None:
@@ -157,9 +161,7 @@ class _Sweep:
         with folder_lock(self.folder):
             model = self.open_model(self.folder)
             parts = model._parts
-            is_doomed = with_unlabelled(parts, self.doomed, self.doomed.matches_example)
-            for found in found_in_model(parts, self.doomed, is_doomed):
-                self.findings.add(found)
+            is_doomed = search_model(parts, self.doomed, self.doomed.matches_example, self.findings)
             if not (self.erases and self.findings.found):
                 return
             # It gets no entry, since an earlier encoder's last one says from when it is.
@@ -195,16 +197,3 @@ def _read_inbox(folder: Path, path: Path, reading: JsonObject) -> tuple[list[str
     with muted():  # whoever gave the table has seen the notes on it
         table, _, rows = open_rows(path, read_options(reading, Source(folder).fields()), labelled=False, split="test")
         return table.columns, list(rows)
-
-
-def _models_inside(folder: Path) -> list[Path]:
-    configs = [*folder.glob(f"[!.]*/{CONFIG}"), *folder.glob(f"{EARLIER_ENCODERS}/[!.]*/{CONFIG}")]
-    return sorted(path.parent for path in configs if not path.parent.is_symlink())
-
-
-def _other_files(folder: Path, models: list[Path]) -> list[str]:
-    """List what someone else has put into the folder. The Trainer's files in a checkpoint hold no text."""
-    manifest = folder_manifest(folder)
-    if manifest is None or (folder / "optimizer.pt").exists():
-        return []
-    return sorted(file_names(folder) - {*_OURS, *manifest.files, *(path.name for path in models)})

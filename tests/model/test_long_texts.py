@@ -9,7 +9,7 @@ import torch
 from transformers import pipeline
 
 from hf_retrieval_cls import audit, fit, load
-from hf_retrieval_cls.encoding.tokens import MOST_CHUNKS, chunk_spans
+from hf_retrieval_cls.encoding.chunking import MOST_CHUNKS, chunk_spans
 from hf_retrieval_cls.memory.rows import Chunks
 from hf_retrieval_cls.training.batching import excerpt
 from tests.support import FAMILIES, FILLERS, TEXTS, TOPICS, new_model, scores, toy_rows
