@@ -1,13 +1,11 @@
 """Turns a text that is HTML into the text that it shows. One that only mentions tags stays as it is."""
 
 import re
-from functools import cache
 from typing import TYPE_CHECKING
 
 from ..support import require
 
 if TYPE_CHECKING:
-    from inscriptis.model.config import ParserConfig
     from lxml.html import HtmlElement
 
 _LIBRARIES = "inscriptis lxml"
@@ -82,13 +80,8 @@ def _rendered(html: str) -> str:
 
 def _text_of(element: "HtmlElement") -> str:
     renderer = require("inscriptis.html_engine", _LIBRARIES, "Reading HTML")
-    text = renderer.Inscriptis(element, _plain_style()).get_text()
-    lines = (" ".join(line.split()) for line in text.split("\n"))
-    return re.sub(r"\n{3,}", "\n\n", "\n".join(lines)).strip()
-
-
-@cache
-def _plain_style() -> "ParserConfig":
     profiles = require("inscriptis.css_profiles", _LIBRARIES, "Reading HTML")
     settings = require("inscriptis.model.config", _LIBRARIES, "Reading HTML")
-    return settings.ParserConfig(css=profiles.CSS_PROFILES["strict"])
+    text = renderer.Inscriptis(element, settings.ParserConfig(css=profiles.CSS_PROFILES["strict"])).get_text()
+    lines = (" ".join(line.split()) for line in text.split("\n"))
+    return re.sub(r"\n{3,}", "\n\n", "\n".join(lines)).strip()
