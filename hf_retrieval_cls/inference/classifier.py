@@ -129,8 +129,8 @@ class Classifier(Editable):
             batch_size: Texts per pass through the encoder.
             progress: Show a bar on a terminal.
             at_least_one: As for `predict`.
-            words: Also find each word's effect, by leaving it out. That takes up to 65 passes per text. A long text's
-                passage is taken alone, and of over 64 words, neighbors are left out together.
+            words: Also find each word's effect, by leaving it out. A long text's passage is taken alone. That encodes
+                up to about 800 tokens per text, so of over about 25 words, neighbors are left out together.
 
         Returns:
             A prediction with its `neighbors`, or a list of them if `texts` is not one text or record.
@@ -142,7 +142,10 @@ class Classifier(Editable):
         records = self._records(texts, text_pairs)
         found = self._predict(self._parts.scorer(), records, batch_size, progress, at_least_one, explain=True)
         if words:
-            found = list(map(self._with_words, found, records.texts, records.pairs))
+            found = [
+                replace(one, words=word_effects(self._parts, one.best_label, one.passage or text, pair))
+                for one, text, pair in zip(found, records.texts, records.pairs, strict=True)
+            ]
         return found[0] if records.is_single else found
 
     def encode(self, texts: Inputs, text_pairs: Texts | None = None, *, batch_size: int = BATCH_SIZE) -> np.ndarray:
@@ -257,19 +260,6 @@ class Classifier(Editable):
                 encoded = parts.encoder.encode(records.texts[window], records.pairs[window], batch_size, advance)
                 predictions += scorer.predictions(encoded, explain=explain, at_least_one=at_least_one)
         return predictions
-
-    def _with_words(self, prediction: Prediction, text: str, text_pair: str | None) -> Prediction:
-        parts = self._parts
-        scorer = parts.scorer()
-        if prediction.best_label not in scorer.memory.labels:  # another thread has dropped it since
-            return prediction
-        label = scorer.memory.labels.index(prediction.best_label)
-
-        def scores_of(texts: list[str]) -> list[float]:
-            blocks = scorer.answers(parts.encoder.encode(texts, [text_pair] * len(texts)))
-            return [score for answers in blocks for score in answers.probabilities[:, label].tolist()]
-
-        return replace(prediction, words=word_effects(prediction.passage or text, scores_of))
 
 
 def _checked_batch_size(batch_size: object) -> int:

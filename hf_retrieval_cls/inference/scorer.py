@@ -29,9 +29,11 @@ _BLOCK_CELLS = 1 << 23
 BLIND = "This model's predictions do not read the memory's labels (objective='none' or use_memory_labels=False)"
 _RUNNER_UP_NEIGHBORS = 3
 _UNLISTED = {"example": "examples", "description": "descriptions", "name": "descriptions", "unlabelled": "unlabelled"}
-# A text of more words loses several neighbors at a time, and one of very many is looked at only so far.
+# To find what the first so many words do, runs of them are left out in turn. Each trial takes a pass, so there are
+# only as many as fit a budget of tokens, which takes a base-size encoder a second or two on one thread.
+_MOST_WORDS = 256
 MOST_TRIALS = 64
-MOST_WORDS = 256
+_TRIAL_TOKENS = 800
 _WORD = re.compile(f"[{UNSPACED}]|[^\\s{UNSPACED}]{{1,100}}")
 # A code, which has a letter before a digit or is a number of three digits or more, or an emoji.
 _MARK = re.compile("(?<![A-Za-z])[A-Za-z]++-?\\d[A-Za-z\\d]*|\\d{3,}|[\u2600-\u27bf\U0001f300-\U0001faff]")
@@ -177,12 +179,13 @@ def _explained(
     prediction: Prediction, memory: Memory, account: Account, text: int, correction: int | None
 ) -> Prediction:
     """Add the neighbors. `text` is the prediction's place in the account, and `correction` a row that decided it."""
+    labels = memory.labels
 
     def shares_of(label: Label) -> dict[int, Share]:
         score = prediction.scores[label]
         if correction is not None:
             return {correction: Share(1.0, score, score)}
-        return account.shares(text, memory.labels.index(label), score)
+        return account.shares(text, labels.index(label), score)
 
     def neighbors(label: Label, shares: dict[int, Share]) -> list[Neighbor]:
         return [_neighbor(memory, row, label, share, account.similarity(text, row)) for row, share in shares.items()]
@@ -192,12 +195,12 @@ def _explained(
         return prediction
     unlisted = dict.fromkeys(_UNLISTED.values(), 0.0)
     if correction is None:
-        for row, contribution in account.contributions(text, memory.labels.index(prediction.best_label)).items():
+        for row, contribution in account.contributions(text, labels.index(prediction.best_label)).items():
             if row not in listed:
                 unlisted[_UNLISTED[memory.examples[row].kind]] += contribution
 
     # Each of the runner-up's rows has its term in that class, or else its listed share.
-    second = memory.labels.index(prediction.runner_up)
+    second = labels.index(prediction.runner_up)
     terms = account.contributions(text, second)
     strongest = account.strongest(memory, text, second, _RUNNER_UP_NEIGHBORS)
     rivals = {row: Share(contribution=terms[row]) if row in terms else listed.get(row, Share()) for row in strongest}
@@ -229,17 +232,24 @@ def _neighbor(memory: Memory, row: int, label: Label, share: Share, similarity: 
     )
 
 
-def word_effects(text: str, scores_of: Callable[[list[str]], list[float]]) -> list[tuple[str, float]]:
-    """Return each word with the fall in the score when it is left out."""
-    words = [match.span() for match in islice(_WORD.finditer(text), MOST_WORDS)]
-    if not words:
+def word_effects(parts: "Parts", label: Label, text: str, text_pair: str | None) -> list[tuple[str, float]]:
+    """Return each word, or each run of words, with the fall in the label's score when it is left out."""
+    scorer = parts.scorer()
+    words = [match.span() for match in islice(_WORD.finditer(text), _MOST_WORDS)]
+    if not words or label not in scorer.memory.labels:  # another thread may have dropped it since
         return []
     text = text[: words[-1][1]]
-    trials = min(len(words), MOST_TRIALS)
-    groups = pairwise(len(words) * trial // trials for trial in range(trials + 1))
-    spans = [(words[first][0], words[after - 1][1]) for first, after in groups]
-    shortened = [(text[:start] + text[end:].lstrip(" ")).strip() for start, end in spans]
-    whole, *others = scores_of([text, *shortened])
+    segmenter = parts.encoder.segmenter
+    (found,) = segmenter.read([text], [text_pair])
+    tokens = sum(len(segmenter.layout.assemble(chunk).ids) for chunk in found.chunks)
+    trials = min(len(words), MOST_TRIALS, max(2, _TRIAL_TOKENS // max(1, tokens)))
+    runs = pairwise(len(words) * trial // trials for trial in range(trials + 1))
+    spans = [(words[first][0], words[after - 1][1]) for first, after in runs]
+    texts = [text, *((text[:start] + text[end:].lstrip(" ")).strip() for start, end in spans)]
+
+    column = scorer.memory.labels.index(label)
+    blocks = scorer.answers(parts.encoder.encode(texts, [text_pair] * len(texts)))
+    whole, *others = (score for answers in blocks for score in answers.probabilities[:, column].tolist())
     return [(text[start:end], whole - score) for (start, end), score in zip(spans, others, strict=True)]
 
 

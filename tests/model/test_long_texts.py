@@ -10,9 +10,10 @@ from transformers import pipeline
 
 from hf_retrieval_cls import audit, fit, load
 from hf_retrieval_cls.encoding.chunking import MOST_CHUNKS, chunk_spans
+from hf_retrieval_cls.encoding.encoder import TorchEncoder
 from hf_retrieval_cls.memory.rows import Chunks
 from hf_retrieval_cls.training.batching import excerpt
-from tests.support import FAMILIES, FILLERS, TEXTS, TOPICS, new_model, scores, toy_rows
+from tests.support import FAMILIES, FILLERS, TEXTS, TOPICS, instant, new_model, scores, toy_rows
 
 GREETING = " ".join(FILLERS * 3)
 SMALL = {"head": "prototype", "readout": "kernel", "max_length": 24}
@@ -66,6 +67,26 @@ def test_the_request_decides_and_is_shown_also_through_the_pipeline(encoders, tm
     piped = pipeline("text-classification", model=str(tmp_path), top_k=None)([text, "rain"], batch_size=2)
     for items, prediction in zip(piped, model.predict([text, "rain"]), strict=True):
         assert {item["label"]: item["score"] for item in items} == pytest.approx(prediction.scores, abs=1e-4)
+
+
+@pytest.mark.parametrize(("length", "runs"), [(1, 1), (27, 27), (28, 26), (60, 12)])
+def test_words_are_left_out_in_as_many_runs_as_fit_800_tokens(encoders, monkeypatch, length, runs):
+    # Each word is one token here, and the encoder adds two.
+    model = instant(encoders("bert"), head="prototype", pooling="mean", max_length=64)
+    words = random.Random(0).choices(FILLERS, k=length)
+    embed, encoded = TorchEncoder.embed, []
+
+    def counting(encoder, segments, layers):
+        encoded.extend(len(segment.first) for segment in segments)
+        return embed(encoder, segments, layers)
+
+    monkeypatch.setattr(TorchEncoder, "embed", counting)
+    found = model.explain(" ".join(words), words=True)
+    assert len(found.words) == runs and " ".join(run for run, _ in found.words).split() == words
+    assert sum(encoded[1:]) == runs * length <= 800
+    first, effect = found.words[0]
+    (without,) = model.predict(" ".join(words[len(first.split()) :]))
+    assert effect == pytest.approx(found.score - without.scores[found.best_label], abs=1e-4)
 
 
 @pytest.mark.parametrize("family", FAMILIES)
