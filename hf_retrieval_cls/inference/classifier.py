@@ -1,5 +1,6 @@
-"""The methods that users call to predict and to explain. The Hugging Face classes and an export inherit them."""
+"""What users call to predict, to explain and to look at a model. The Hugging Face classes and an export inherit it."""
 
+import copy
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, overload
@@ -8,8 +9,11 @@ import numpy as np
 
 from ..encoding.tokens import BATCH_SIZE, WINDOW
 from ..memory.edits import pool_chunks
+from ..memory.history import stale_threshold
 from ..memory.inputs import Inputs, Records, Texts, plain_value
-from ..support import UsageError, logger, progress_bar, quote_value, quote_values
+from ..memory.labels import Label
+from ..memory.memory import example_records
+from ..support import JsonObject, UsageError, logger, progress_bar, quote_value, quote_values
 from .editable import Editable
 from .frames import frame_columns, result_columns
 from .prediction import Prediction
@@ -17,6 +21,8 @@ from .scorer import Scorer, word_effects
 
 if TYPE_CHECKING:
     from pandas import DataFrame
+
+    from ..memory.report import Estimate
 
 
 class Classifier(Editable):
@@ -73,9 +79,8 @@ class Classifier(Editable):
         """
         if not hasattr(frame, "assign"):
             raise UsageError(f"frame={quote_value(frame)} is no DataFrame. For other inputs, use `predict`.")
-        scorer = (
-            self._parts.scorer()
-        )  # one version gives both the answers and their types, whatever is edited meanwhile
+        # One version gives both the answers and their types, whatever is edited meanwhile.
+        scorer = self._parts.scorer()
         predictions = self._predict(scorer, self._records(frame, None), batch_size, progress, None, explain=False)
         columns = frame_columns(result_columns(scorer.memory, predictions))
         if replaced := [name for name in columns if name in frame.columns]:
@@ -124,8 +129,8 @@ class Classifier(Editable):
             batch_size: Texts per pass through the encoder.
             progress: Show a bar on a terminal.
             at_least_one: As for `predict`.
-            words: Also find each word's effect, by leaving it out. That takes up to 65 passes per text. A long text's
-                passage is taken alone, and of over 64 words, neighbors are left out together.
+            words: Also find each word's effect, by leaving it out. A long text's passage is taken alone. That encodes
+                up to about 800 tokens per text, so of over about 25 words, neighbors are left out together.
 
         Returns:
             A prediction with its `neighbors`, or a list of them if `texts` is not one text or record.
@@ -137,7 +142,10 @@ class Classifier(Editable):
         records = self._records(texts, text_pairs)
         found = self._predict(self._parts.scorer(), records, batch_size, progress, at_least_one, explain=True)
         if words:
-            found = list(map(self._with_words, found, records.texts, records.pairs))
+            found = [
+                replace(one, words=word_effects(self._parts, one.best_label, one.passage or text, pair))
+                for one, text, pair in zip(found, records.texts, records.pairs, strict=True)
+            ]
         return found[0] if records.is_single else found
 
     def encode(self, texts: Inputs, text_pairs: Texts | None = None, *, batch_size: int = BATCH_SIZE) -> np.ndarray:
@@ -161,6 +169,78 @@ class Classifier(Editable):
         memory = parts.scorer().memory
         return np.ascontiguousarray(memory.kernel.views.part(pool_chunks(memory, encoded).keys))
 
+    @property
+    def labels(self) -> list[Label]:
+        """The classes, in the order of the logits.
+
+        Example:
+            >>> model.labels
+            ['Billing', 'Login']
+        """
+        return self._memory.labels
+
+    @property
+    def threshold(self) -> float | None:
+        """The score under which `predict` abstains, or withholds a tag.
+
+        Example:
+            >>> model.threshold is None
+            True
+        """
+        memory = self._memory
+        return memory.least_score if memory.threshold else memory.space.default_threshold(memory.least_score)
+
+    @property
+    def threshold_is_stale(self) -> bool:
+        """Whether the memory has been edited since the threshold was set. `reestimate` sets it again.
+
+        Example:
+            >>> model.set_threshold(0.6)
+            >>> model.relabel(0, "Login")
+            >>> model.threshold_is_stale
+            True
+        """
+        return stale_threshold(self._memory) is not None
+
+    @property
+    def estimate(self) -> "Estimate | None":
+        """The accuracy to expect, or None if it was not measured.
+
+        `on` says what it is about: "checks" are the real traffic, which is usually worse than "examples". It has
+        `accuracy`, its 95% `accuracy_interval`, `macro_f1`, `ece` (None where these were not the calibrated scores),
+        the `rows` and the `method` that it comes from, and whether edits have made it `stale`. For tags, `accuracy`
+        is the share of texts with exactly their tags, and `micro_f1` has a `micro_f1_interval`. With checks it also
+        has the day of the `newest_check`. docs/checks.md describes its `answers` and `with_machine`.
+
+        Example:
+            >>> low, high = model.estimate["accuracy_interval"]
+            >>> low <= model.estimate["accuracy"] <= high
+            True
+        """
+        memory = self._memory
+        if "estimate" not in memory.report:
+            return None
+        estimate = copy.deepcopy(memory.report["estimate"])
+        if "answers" in memory.report:
+            estimate["answers"] = memory.report["answers"].copy()
+            if estimate.get("on") != "checks":  # a saved model may have a bound that no checks stand behind
+                estimate["answers"]["precision_lower_bound"] = None
+        return {"on": "examples", "stale": estimate.pop("revision") != memory.revision, **estimate}
+
+    def examples(self) -> list[JsonObject]:
+        """List the memory.
+
+        Returns:
+            Rows that `fit` can train on, with `id`, `text`, `label` or `labels`, and any `text_pair`. With checks or
+            machine labels, each also has its `source`, and the `draw` that a check is from.
+
+        Example:
+            >>> model.examples()[0]
+            {'id': 0, 'text': 'I was charged twice', 'label': 'Billing'}
+        """
+        memory = self._memory
+        return example_records(memory, memory.own_examples)
+
     def _predict(
         self,
         scorer: Scorer,
@@ -180,19 +260,6 @@ class Classifier(Editable):
                 encoded = parts.encoder.encode(records.texts[window], records.pairs[window], batch_size, advance)
                 predictions += scorer.predictions(encoded, explain=explain, at_least_one=at_least_one)
         return predictions
-
-    def _with_words(self, prediction: Prediction, text: str, text_pair: str | None) -> Prediction:
-        parts = self._parts
-        scorer = parts.scorer()
-        if prediction.best_label not in scorer.memory.labels:  # another thread has dropped it since
-            return prediction
-        label = scorer.memory.labels.index(prediction.best_label)
-
-        def scores_of(texts: list[str]) -> list[float]:
-            blocks = scorer.answers(parts.encoder.encode(texts, [text_pair] * len(texts)))
-            return [score for answers in blocks for score in answers.probabilities[:, label].tolist()]
-
-        return replace(prediction, words=word_effects(prediction.passage or text, scores_of))
 
 
 def _checked_batch_size(batch_size: object) -> int:
