@@ -129,8 +129,8 @@ class Classifier(Editable):
             batch_size: Texts per pass through the encoder.
             progress: Show a bar on a terminal.
             at_least_one: As for `predict`.
-            words: Also find each word's effect, by leaving it out. A long text's passage is taken alone. That encodes
-                up to about 800 tokens per text, so of over about 25 words, neighbors are left out together.
+            words: Also find each word's effect, by leaving it out. A long text's passage is taken alone. To bound the
+                time, neighbors are left out together in a text of over about 25 words, or 50 with a small encoder.
 
         Returns:
             A prediction with its `neighbors`, or a list of them if `texts` is not one text or record.

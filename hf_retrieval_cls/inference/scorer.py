@@ -33,7 +33,9 @@ _UNLISTED = {"example": "examples", "description": "descriptions", "name": "desc
 # only as many as fit a budget of tokens, which takes a base-size encoder a second or two on one thread.
 _MOST_WORDS = 256
 MOST_TRIALS = 64
+# So many tokens take an encoder of base size about two seconds on one thread. The cost goes with its width squared.
 _TRIAL_TOKENS = 800
+_BASE_WIDTH = 768
 _WORD = re.compile(f"[{UNSPACED}]|[^\\s{UNSPACED}]{{1,100}}")
 # A code, which has a letter before a digit or is a number of three digits or more, or an emoji.
 _MARK = re.compile("(?<![A-Za-z])[A-Za-z]++-?\\d[A-Za-z\\d]*|\\d{3,}|[\u2600-\u27bf\U0001f300-\U0001faff]")
@@ -242,7 +244,9 @@ def word_effects(parts: "Parts", label: Label, text: str, text_pair: str | None)
     segmenter = parts.encoder.segmenter
     (found,) = segmenter.read([text], [text_pair])
     tokens = sum(len(segmenter.layout.assemble(chunk).ids) for chunk in found.chunks)
-    trials = min(len(words), MOST_TRIALS, max(2, _TRIAL_TOKENS // max(1, tokens)))
+    width = scorer.memory.kernel.views.part(scorer.memory.rows.keys).shape[1]
+    budget = _TRIAL_TOKENS * _BASE_WIDTH**2 // width**2
+    trials = min(len(words), MOST_TRIALS, max(2, budget // max(1, tokens)))
     runs = pairwise(len(words) * trial // trials for trial in range(trials + 1))
     spans = [(words[first][0], words[after - 1][1]) for first, after in runs]
     texts = [text, *((text[:start] + text[end:].lstrip(" ")).strip() for start, end in spans)]

@@ -13,7 +13,7 @@ TOKEN_VARIABLE = "RETRIEVAL_CLS_TOKEN"
 MOST_BODY_BYTES = 5_000_000
 MOST_UPLOAD_BYTES = 50_000_000
 MOST_TEXTS = 1_000
-# Finding a text's words takes up to 65 passes.
+# Finding a text's words can take two seconds.
 MOST_TEXTS_WITH_WORDS = 16
 
 

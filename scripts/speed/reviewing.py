@@ -1,4 +1,4 @@
-"""The review page at full size: how soon the next ticket comes, and how suspects and topics grow. Needs Chromium."""
+"""The review page at full size: how soon an answer is on disk, and whether quick keys are lost. Needs Chromium."""
 
 import json
 import random
@@ -14,13 +14,9 @@ import numpy as np
 from playwright.sync_api import Page, sync_playwright
 
 from hf_retrieval_cls import fit, load
-from hf_retrieval_cls.data.sources import Row
 from hf_retrieval_cls.memory.history import MAX_ENTRIES
-from hf_retrieval_cls.review.pool import encoded_pool
-from hf_retrieval_cls.review.suspects import suspects_of
-from hf_retrieval_cls.review.topics import topics
 
-from ..harness import SMALL, Benchmark, median_seconds, run_benchmarks, select
+from ..harness import SMALL, Benchmark, run_benchmarks
 from ..records import Record, table
 from ..server import served
 from ..tasks import SEEDS, Rows, load_splits
@@ -30,6 +26,7 @@ INBOX_ROWS = 50_000
 ANSWERS = 100
 # A quick reviewer reads a short ticket for so long. The longer pauses let the server measure meanwhile.
 _READING_SECONDS = (1.0, 3.0)
+_KEY_MS = 400
 # Clicks a class in the open dialog or else Accept. It gives the milliseconds until another ticket is drawn, and until
 # the page says that the answer is saved.
 _TIMED_ANSWER = """() => {
@@ -40,13 +37,22 @@ _TIMED_ANSWER = """() => {
     look();
   });
   const drawn = untilChanged(() => document.querySelector("blockquote")?.textContent);
-  const saved = untilChanged(() => document.querySelector("#message .message:not(.failed)"));
+  const saved = untilChanged(() => document.querySelector("#news .message"));
   (document.querySelector("[role=option]") ?? document.querySelector("[aria-keyshortcuts=A]")).click();
   return Promise.all([drawn, saved]);
 }"""
+# Presses a key on the beat, whatever the page is doing: Accept, or on a check "None of these".
+_QUICK_KEYS = """async ([count, milliseconds]) => {
+  const started = performance.now();
+  for (let beat = 0; beat < count; beat++) {
+    await new Promise((resolve) => setTimeout(resolve, started + beat * milliseconds - performance.now()));
+    const key = document.querySelector("[aria-keyshortcuts=A]:enabled") ? "a" : "n";
+    document.body.dispatchEvent(new KeyboardEvent("keydown", { key }));
+  }
+}"""
 
 
-def data(data_dir: Path | None) -> tuple[Rows, list[str]]:
+def data(data_dir: Path | None, examples: int) -> tuple[Rows, list[str]]:
     """CLINC150 has too few texts, so each row joins two of one class. Examples and inbox draw on different ones."""
     by_class: dict[str, list[str]] = {}
     for row in load_splits("clinc150", data_dir, 5, SEEDS[0]).pool:
@@ -57,7 +63,7 @@ def data(data_dir: Path | None) -> tuple[Rows, list[str]]:
         labels = generator.choices(list(by_class), k=count)
         return [{"text": ". ".join(generator.sample(by_class[own][half::2], 2)), "label": own} for own in labels]
 
-    return joined(EXAMPLES, 0), [row["text"] for row in joined(INBOX_ROWS, 1)]
+    return joined(examples, 0), [row["text"] for row in joined(INBOX_ROWS, 1)]
 
 
 @contextmanager
@@ -70,79 +76,55 @@ def reviewing(folder: Path, inbox: Path) -> Iterator[Page]:
         yield page
 
 
-def answering(data_dir: Path | None) -> Record:
-    examples, texts = data(data_dir)
+def timed_answers(page: Page) -> list[list[float]]:
     generator = random.Random(0)
+    times = []
+    for _ in range(ANSWERS):
+        time.sleep(generator.uniform(*_READING_SECONDS))
+        if page.get_by_role("button", name="Accept").is_disabled():
+            page.keyboard.press("c")
+            page.get_by_role("option").first.wait_for()
+        times.append(page.evaluate(_TIMED_ANSWER))
+    return times
+
+
+def measure(data_dir: Path | None, examples: int) -> Record:
+    rows, texts = data(data_dir, examples)
     with TemporaryDirectory() as scratch:
         folder = Path(scratch, "model")
         inbox = Path(scratch, "inbox.jsonl")
         inbox.write_text("".join(json.dumps({"text": text}) + "\n" for text in texts), encoding="utf-8")
-        fit(examples, encoder=SMALL, quality="instant", disable_tqdm=True).export(folder)
+        fit(rows, encoder=SMALL, quality="instant", disable_tqdm=True).export(folder)
         model = load(folder)
         for row in range(MAX_ENTRIES):  # every save also writes the history
-            model.relabel(row, examples[row]["label"])
+            model.relabel(row, rows[row]["label"])
         model.save_pretrained(folder)
-        times = []
         with reviewing(folder, inbox) as page:
-            for _ in range(ANSWERS):
-                time.sleep(generator.uniform(*_READING_SECONDS))
-                if page.get_by_role("button", name="Accept").is_disabled():
-                    page.keyboard.press("c")
-                    page.get_by_role("option").first.wait_for()
-                else:
-                    page.wait_for_timeout(500)  # Accept waits so long after its guess has changed
-                times.append(page.evaluate(_TIMED_ANSWER))
-        if load(folder).history()[-1]["id"] != MAX_ENTRIES + ANSWERS:
-            raise RuntimeError("Not every answer was saved.")
-    return {"drawn": [round(drawn) for drawn, _ in times], "saved": [round(saved) for _, saved in times]}
-
-
-def growth(data_dir: Path | None) -> Record:
-    examples, texts = data(data_dir)
-    parts = fit(examples, encoder=SMALL, quality="instant", disable_tqdm=True)._parts
-    large = parts.store.memory.only_examples()
-    small = large.with_rows(range(EXAMPLES // 10))
-    pool = encoded_pool(parts.encoder, [Row(0, text, None, (), None) for text in texts], False)
-    tenth = range(INBOX_ROWS // 10)
-    small_pool = pool.of(pool.rows[: len(tenth)], pool.encoded.take(tenth))
-    work = {
-        "suspects_small": lambda: suspects_of(small, most=100),
-        "suspects_large": lambda: suspects_of(large, most=100),
-        "topics_small": lambda: topics(large, small_pool),
-        "topics_large": lambda: topics(large, pool),
+            times = timed_answers(page)
+            page.evaluate(_QUICK_KEYS, [ANSWERS, _KEY_MS])
+            page.locator("main [aria-busy=true]").wait_for(state="detached")
+        quick_answers = load(folder).history()[-1]["id"] - MAX_ENTRIES - ANSWERS
+    return {
+        "drawn": [round(drawn) for drawn, _ in times],
+        "saved": [round(saved) for _, saved in times],
+        "quick_answers": quick_answers,
     }
-    return dict(median_seconds(work, 2))
-
-
-PARTS = {"answering": answering, "growth": growth}
-
-
-def measure(data_dir: Path | None, part: str) -> Record:
-    return PARTS[part](data_dir)
 
 
 def report(records: list[Record]) -> str:
-    parts = []
-    for run in select(records, part="answering"):
-        rows = []
-        for name, title in {"drawn": "The next ticket is drawn", "saved": "The answer is on disk"}.items():
-            times = run[name]
-            figures = [f"{value:.0f}" for value in (median(times), np.percentile(times, 95), max(times))]
-            rows.append([title, *figures, f"{sum(value <= 300 for value in times)} of {len(times)}"])
-        parts.append(table(["From an answer until", "Median, ms", "95th percentile", "Slowest", "Within 300 ms"], rows))
-    for run in select(records, part="growth"):
-        titles = {"suspects": f"Suspects, {EXAMPLES:,} examples", "topics": f"Topics, {INBOX_ROWS:,} rows"}
-        rows = []
-        for name, title in titles.items():
-            small = run[f"{name}_small"]
-            large = run[f"{name}_large"]
-            rows.append([title, f"{large:.2f}", f"{small:.2f}", f"{large / small:.1f}"])
-        parts.append(table(["", "Seconds", "With a tenth as many", "Ratio"], rows))
-    return "\n\n".join(parts)
+    (run,) = records
+    rows = []
+    for name, title in {"drawn": "The next ticket is drawn", "saved": "The answer is on disk"}.items():
+        times = run[name]
+        figures = [f"{value:.0f}" for value in (median(times), np.percentile(times, 95), max(times))]
+        rows.append([title, *figures, f"{sum(value <= 150 for value in times)} of {len(times)}"])
+    times_table = table(["From an answer until", "Median, ms", "95th percentile", "Slowest", "Within 150 ms"], rows)
+    return (
+        f"{times_table}\n\nOf {ANSWERS} keys pressed {_KEY_MS} ms apart, {run['quick_answers']} were saved as answers."
+    )
 
 
-CASES = [{"part": name} for name in PARTS]
-BENCHMARKS = [Benchmark("reviewing", CASES, measure, report)]
+BENCHMARKS = [Benchmark("reviewing", [{"examples": EXAMPLES}], measure, report)]
 
 
 if __name__ == "__main__":

@@ -73,6 +73,7 @@ def test_the_request_decides_and_is_shown_also_through_the_pipeline(encoders, tm
 def test_words_are_left_out_in_as_many_runs_as_fit_800_tokens(encoders, monkeypatch, length, runs):
     # Each word is one token here, and the encoder adds two.
     model = instant(encoders("bert"), head="prototype", pooling="mean", max_length=64)
+    monkeypatch.setattr("hf_retrieval_cls.inference.scorer._BASE_WIDTH", model.config.hidden_size)
     words = random.Random(0).choices(FILLERS, k=length)
     embed, encoded = TorchEncoder.embed, []
 

@@ -117,7 +117,7 @@ def test_a_correction_sent_twice_is_one_edit(client):
         ("PATCH /examples/0", "{}", 422, "`label`"),
         ("PATCH /examples/99", '{"label": "x"}', 404, "'99'"),
         ("GET /examples?limit=-1", None, 422, "limit"),
-        ("GET /inbox", None, 404, "--inbox"),
+        ("GET /inbox", None, 404, "no inbox"),
     ],
 )
 def test_bad_input_is_refused_by_name(client, route, body, status, words):
@@ -182,7 +182,7 @@ def test_an_edit_that_cannot_be_saved_is_not_made(client, monkeypatch):
 
     monkeypatch.setattr("hf_retrieval_cls.storage.writer.write_memory", full)
     answer = client.delete("/examples/0")
-    assert answer.status_code == 503 and "No space" in answer.json()["error"]
+    assert answer.status_code == 503 and "disk is full" in answer.json()["error"]
     assert client.get("/examples/0").is_success and not client.get("/history").json()["history"]
 
 
