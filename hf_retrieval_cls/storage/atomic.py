@@ -51,7 +51,8 @@ def staging_folder(folder: Path) -> Iterator[Path]:
 def commit(folder: Path, obsolete: list[str]) -> None:
     """Move the staged files into `folder`, and delete its `obsolete` ones."""
     staging = folder / _STAGING
-    (staging / _OBSOLETE).write_text(json.dumps(obsolete), encoding="utf-8")
+    if obsolete:
+        (staging / _OBSOLETE).write_text(json.dumps(obsolete), encoding="utf-8")
     # The folder was just made, so its mode shows the umask. safetensors makes its files private.
     usual_mode = staging.stat().st_mode & 0o666
     for path in staging.iterdir():

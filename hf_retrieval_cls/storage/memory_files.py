@@ -3,8 +3,9 @@
 import json
 import zlib
 from collections.abc import Callable, Iterable
-from dataclasses import asdict
+from dataclasses import asdict, fields
 from pathlib import Path
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -23,6 +24,8 @@ HISTORY = "memory_history.jsonl"
 HISTORY_KEYS = "memory_history.safetensors"
 MEMORY_FILES = (FACTS, EXAMPLES, KEYS)
 HISTORY_FILES = (HISTORY, HISTORY_KEYS)
+_FACT_NAMES: tuple[str, ...] = ("calibration", "threshold", "kernel", "made_with", "purged", "fields", "multi_label")
+_FACT_NAMES += ("next_id", "edits", "last_entry_id", "revision", "report", "key_settings", "exactly_one")
 Locate = Callable[[str], Path]
 # Every save writes every entry, and an edit adds one.
 _HISTORY_LINES: WeakKeyDictionary[Edit, str] = WeakKeyDictionary()
@@ -57,22 +60,18 @@ def memory_from_slots(slots: Arrays) -> Memory:
 
 def pack(memory: Memory) -> tuple[bytes, bytes, Arrays]:
     """Return the contents of the memory's three files."""
-    plain = ("multi_label", "next_id", "edits", "last_entry_id", "revision", "report", "key_settings", "exactly_one")
-    facts = {
-        "format_version": FORMAT_VERSION,
-        "classes": list(map(_class_record, memory.classes)),
-        "calibration": asdict(memory.calibration),
-        "threshold": asdict(memory.threshold) if memory.threshold else None,
-        "kernel": asdict(memory.kernel),
-        "made_with": memory.made_with,
-        "purged": sorted(memory.purged),
-        "fields": asdict(memory.fields) if memory.fields else None,
-        **{name: getattr(memory, name) for name in plain},
-    }
+    facts = {"format_version": FORMAT_VERSION, "classes": list(map(_class_record, memory.classes))}
+    facts |= {name: getattr(memory, name) for name in _FACT_NAMES}
+    facts["purged"] = sorted(memory.purged)
     used = [np.column_stack([known, np.full_like(known, USES.index(use))]) for use, known in memory.used.items()]
     arrays = _row_arrays(memory.rows)
     arrays |= {"name_keys": memory.name_keys, "used": np.concatenate([np.zeros((0, 2), np.int64), *used])}
-    return f"{json.dumps(facts, indent=2)}\n".encode(), _example_lines(memory), arrays
+    return f"{json.dumps(facts, indent=2, default=_own_fields)}\n".encode(), _example_lines(memory), arrays
+
+
+def _own_fields(settings: Any) -> JsonObject:
+    """Return a dataclass's fields as they are. `asdict` would copy each of the kernel's thousands of numbers."""
+    return {item.name: getattr(settings, item.name) for item in fields(settings)}
 
 
 def _unpack(facts_json: bytes, examples: bytes, arrays: Arrays) -> Memory:

@@ -1,6 +1,5 @@
 """The one writer of a saved model. A torch model, an export and a push differ only in their `Contents`."""
 
-import filecmp
 import os
 import shutil
 import tempfile
@@ -8,6 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import ClassVar, TypeVar
 
@@ -214,7 +214,12 @@ def write_errors(folder: Path) -> Iterator[None]:
 
 
 def _is_same(staged: Path, existing: Path) -> bool:
-    return existing.is_file() and (staged.samefile(existing) or filecmp.cmp(staged, existing, shallow=False))
+    if not existing.is_file() or staged.stat().st_size != existing.stat().st_size:
+        return False
+    # `filecmp` reads such small blocks that a large memory's keys would take twice as long.
+    with staged.open("rb") as new, existing.open("rb") as old:
+        blocks = iter(partial(new.read, 1 << 18), b"")
+        return staged.samefile(existing) or all(block == old.read(len(block)) for block in blocks)
 
 
 # What would be lost if a model were saved over another that it does not descend from.
