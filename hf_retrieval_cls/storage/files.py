@@ -79,8 +79,8 @@ def check_destination(folder: Path, written: Collection[str]) -> None:
     """Raise now what a save of the files `written` would raise after the work is done."""
     check_writable_folder(folder)
     with locked_for_reading(folder):
-        previous = folder_manifest(folder)
-        check_kind(folder, previous, is_export=GRAPH in written)
+        if previous := folder_manifest(folder):
+            check_kind(folder, previous, is_export=GRAPH in written)
         check_only_ours(str(folder), file_names(folder), previous, written)
 
 

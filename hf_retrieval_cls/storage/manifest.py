@@ -75,17 +75,21 @@ def read_manifest(place: str, present: Collection[str], locate: Callable[[str], 
         if not isinstance(config, dict) or "file_checksums" not in config:
             return None
         check_format(config.get("format_version"), f"The model in {place}")
-        if config["format_version"] == 1:
+    try:
+        if config and config["format_version"] == 1:
             from .migrations import manifest_fields
 
-            return _checked(Manifest(**manifest_fields(config, present)), place)
-    if MANIFEST not in present:
-        return None
-    content = locate(MANIFEST).read_bytes()
-    try:
-        return _checked(Manifest(**json.loads(content)), place)
+            manifest = Manifest(**manifest_fields(config, present))
+        elif MANIFEST in present:
+            manifest = Manifest(**json.loads(locate(MANIFEST).read_bytes()))
+        else:
+            return None
+        outside = [name for name in manifest.files if Path(name).name != name or name == ".."]
     except (json.JSONDecodeError, UnicodeError, TypeError) as error:
         raise UsageError(f"{MANIFEST} of {place} is damaged. {RESTORE}") from error
+    if outside:
+        raise UsageError(f"{place} lists the file {outside[0]!r}, which is outside it. {RESTORE}")
+    return manifest
 
 
 def check_only_ours(
@@ -105,13 +109,6 @@ def check_only_ours(
         )
 
 
-def _checked(manifest: Manifest, place: str) -> Manifest:
-    for name in manifest.files:
-        if Path(name).name != name or name == "..":
-            raise UsageError(f"{place} lists the file {name!r}, which is outside it. {RESTORE}")
-    return manifest
-
-
 def file_checksum(path: Path) -> str:
     """Return the size and the CRC-32. JSON counts without carriage returns, which git adds on Windows."""
     is_text = path.suffix in (".json", ".jsonl")
@@ -121,7 +118,7 @@ def file_checksum(path: Path) -> str:
         while block := file.read(1 << 20):
             if is_text:
                 block = block.replace(b"\r", b"")
-            size = size + len(block)
+            size += len(block)
             crc = zlib.crc32(block, crc)
     return f"{size}:{crc:08x}"
 
@@ -137,24 +134,11 @@ def verify_file(path: Path, expected: str, fix: str) -> None:
         raise UsageError(f"{path} is damaged or replaced: its checksum is not the one it was saved with. {fix}")
 
 
-@dataclass
-class BeforeSave:
+class BeforeSave(dict[Path, list[Callable[[], object]]]):
     """What is to be done in a folder when a model is next saved there. A copy is empty: it may hold erased words."""
 
-    _steps: dict[Path, list[Callable[[], object]]] = field(default_factory=dict, repr=False)
-
-    def __bool__(self) -> bool:
-        return bool(self._steps)
-
     def add(self, folder: Path, step: Callable[[], object]) -> None:
-        self._steps.setdefault(folder, []).append(step)
-
-    def run(self, folder: Path) -> None:
-        for step in self._steps.get(folder, ()):
-            step()
-
-    def forget(self, folder: Path) -> None:
-        self._steps.pop(folder, None)
+        self.setdefault(folder, []).append(step)
 
     def __reduce__(self) -> tuple[type["BeforeSave"], tuple[()]]:
         return type(self), ()
@@ -168,17 +152,12 @@ class Provenance:
     versions: list[str] = field(default_factory=list)
     places: dict[Place, Manifest] = field(default_factory=dict)  # as this model last left or found each, latest last
     base: JsonObject | None = None  # where an adapter on these weights can load them from
-    before_save: BeforeSave = field(default_factory=BeforeSave)
+    before_save: BeforeSave = field(default_factory=BeforeSave, repr=False)
 
     def folders(self) -> list[Path]:
         """Return the folders that it has been in and that are still there, less those of earlier encoders."""
         folders = (place for place in self.places if isinstance(place, Path) and place.is_dir())
         return [folder for folder in folders if EARLIER_ENCODERS not in folder.parts]
-
-    @property
-    def was_edited(self) -> bool:
-        """Whether an earlier save held edits, which counts even where their history is gone."""
-        return any(manifest.edited for manifest in self.places.values())
 
     def versions_up_to(self, stamp: str) -> list[str]:
         return [*(version for version in self.versions if version != stamp), stamp][-_MAX_VERSIONS:]

@@ -47,15 +47,14 @@ def read_memory(locate: Locate) -> Memory:
 def memory_from_slots(slots: Arrays) -> Memory:
     """Read a memory from the tensors that carry it in a state dict."""
     facts = slots["facts"].tobytes()
-    records = slots["records"].tobytes()
     if json.loads(facts)["format_version"] == 1:
-        from .migrations import memory_of
+        from .migrations import memory_of_slots
 
-        return memory_of(json.loads(facts), json.loads(records), slots)
+        return memory_of_slots(slots)
     arrays = {name: slots[name] for name in slots.keys() - {"facts", "records", "trained", "labels", "corrections"}}
     if slots["labels"].shape != (0,):
         arrays["words"] = slots["labels"]
-    return _unpack(facts, records, arrays | {"used": slots["trained"]})
+    return _unpack(facts, slots["records"].tobytes(), arrays | {"used": slots["trained"]})
 
 
 def pack(memory: Memory) -> tuple[bytes, bytes, Arrays]:
@@ -100,16 +99,14 @@ def version_stamp(memory: Memory) -> str:
 
 
 def write_history(folder: Path, history: History) -> None:
-    lines = []
     arrays: Arrays = {}
     for number, entry in enumerate(history):
         undo = entry.undo
-        lines.append(_history_line(entry))
         if undo.positions:
             arrays |= {f"{number}.{name}": array for name, array in _row_arrays(undo.inserted).items()}
         if undo.class_positions:
             arrays[f"{number}.name_keys"] = np.stack([label_class.name_key for label_class in undo.inserted_classes])
-    (folder / HISTORY).write_bytes("".join(lines).encode())
+    (folder / HISTORY).write_bytes("".join(map(_history_line, history)).encode())
     _save_arrays(arrays, folder / HISTORY_KEYS)
 
 
@@ -188,12 +185,8 @@ def _rows(records: list[JsonObject], arrays: Arrays) -> Rows:
     for row, record in enumerate(records):
         if "chunks" in record:
             starts, ends, weights = zip(*record["chunks"], strict=True)
-            chunks[row] = Chunks(
-                tuple(zip(starts, ends, strict=True)),
-                weights,
-                keys[next_key:][: len(weights)],
-                tuple(record.get("priors", ())),
-            )
+            spans = tuple(zip(starts, ends, strict=True))
+            chunks[row] = Chunks(spans, weights, keys[next_key:][: len(weights)], tuple(record.get("priors", ())))
             next_key += len(weights)
     return Rows(arrays | {"keys": keys[: len(records)]}, tuple(chunks), tuple(map(Example.from_record, records)))
 

@@ -22,7 +22,8 @@ _MODULES = (
 _CORPUS_ARRAYS = ("basis", "codes", "scales", "signatures", "text_ends", "texts")
 
 
-def memory_of(facts: JsonObject, records: JsonObject, arrays: Arrays) -> Memory:
+def memory_of_slots(arrays: Arrays) -> Memory:
+    facts, records = (json.loads(arrays[name].tobytes()) for name in ("facts", "records"))
     names = distinct_labels(facts["classes"])
     columns = records["ids"], records["texts"], records["text_pairs"], arrays["labels"], arrays["corrections"]
     examples = tuple(
@@ -46,32 +47,28 @@ def memory_of(facts: JsonObject, records: JsonObject, arrays: Arrays) -> Memory:
     )
 
 
-def _own_files(config: JsonObject, present: Collection[str]) -> list[str]:
-    """List what a save of format 1 wrote, besides the weights that its config lists."""
+def manifest_fields(config: JsonObject, present: Collection[str]) -> JsonObject:
+    """Make up the manifest from the weights that the config lists, and the other files that such a save wrote."""
     names = ["config.json", "tokenizer.json", "tokenizer_config.json", "README.md"]
     names += [f"{module}.py" for module in _MODULES.split()]
     names.append("adapter_config.json" if config.get("adapter_base") else "model.safetensors.index.json")
     # A corpus with its own manifest was built there by the user.
     if config.get("fusion") != "none" and "corpus.json" not in present:
         names += ["corpus-index.faiss", *(f"corpus-{array}.bin" for array in _CORPUS_ARRAYS)]
-    return [name for name in names if name in present]
-
-
-def manifest_fields(config: JsonObject, present: Collection[str]) -> JsonObject:
     checksums = config["file_checksums"] or {}
     return {
-        "files": dict.fromkeys(_own_files(config, present)) | checksums,
+        "files": dict.fromkeys(name for name in names if name in present) | checksums,
         "origin": f"{zlib.crc32(json.dumps(checksums).encode()):08x}",
         "format_version": 1,
     }
 
 
-def slots_among_weights(paths: Iterable[Path]) -> Arrays:
-    """Read the memory's tensors out of the weights files, without torch."""
+def memory_among_weights(paths: Iterable[Path]) -> Memory:
+    """Read the memory out of the weights files, without torch."""
     slots = {}
     for path in paths:
         with safe_open(path, "numpy") as file:
             for name in list(file.keys()):
                 if slot := re.search(r"\bmemory\.(\w+)\._extra_state$", name):
                     slots[slot[1]] = np.array(file.get_tensor(name))
-    return slots
+    return memory_of_slots(slots)

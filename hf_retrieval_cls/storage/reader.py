@@ -13,16 +13,7 @@ from ..memory.memory import Memory
 from ..support import JsonObject, UsageError, check_format, logger
 from .atomic import locked_for_reading
 from .manifest import CONFIG, MANIFEST, RESTORE, Manifest, Place, Provenance, read_manifest, verify_file
-from .memory_files import (
-    FACTS,
-    HISTORY,
-    HISTORY_FILES,
-    MEMORY_FILES,
-    memory_from_slots,
-    read_history,
-    read_memory,
-    version_stamp,
-)
+from .memory_files import FACTS, HISTORY_FILES, MEMORY_FILES, read_history, read_memory, version_stamp
 
 # How to reach the Hub, as opposed to where in one repository to look.
 ACCESS_OPTIONS = ("cache_dir", "force_download", "local_files_only", "token")
@@ -133,27 +124,25 @@ class Source:
                 if name in MEMORY_FILES or ((verify_encoder or is_format_1) and name not in HISTORY_FILES):
                     verify_file(self.file(name), checksum, RESTORE)
             if is_format_1:
-                from .migrations import slots_among_weights
+                from .migrations import memory_among_weights
 
-                memory = memory_from_slots(slots_among_weights(map(self.file, manifest.checksums)))
+                memory = memory_among_weights(map(self.file, manifest.checksums))
             else:
                 memory = read_memory(self.file)
             history = self._history(manifest, memory)
         # Format 2 did not count its entries.
-        return Saved(
-            self.place, manifest, replace(memory, last_entry_id=max(memory.last_entry_id, len(history))), history
-        )
+        memory = replace(memory, last_entry_id=max(memory.last_entry_id, len(history)))
+        return Saved(self.place, manifest, memory, history)
 
     def _history(self, manifest: Manifest, memory: Memory) -> History:
-        if HISTORY not in manifest.checksums:
+        if manifest.checksums.keys().isdisjoint(HISTORY_FILES):
             return ()
         if not all(map(self.has, HISTORY_FILES)):  # deleting its files is a fair way to be rid of it
             logger.warning("The model's history is gone, so its earlier edits cannot be undone.")
             return ()
+        fix = "Restore it, or delete it to go on without a history."
         for name in HISTORY_FILES:
-            verify_file(
-                self.file(name), manifest.checksums[name], "Restore it, or delete it to go on without a history."
-            )
+            verify_file(self.file(name), manifest.checksums[name], fix)
         return read_history(self.file, memory)
 
 

@@ -36,7 +36,7 @@ from .manifest import (
 from .memory_files import HISTORY, write_history, write_memory
 from .reader import Saved, Source, file_names, folder_manifest
 
-MOST_KEPT = 2
+_MOST_KEPT = 2
 
 
 @dataclass(frozen=True)
@@ -69,49 +69,40 @@ AnyContents = TypeVar("AnyContents", bound=Contents)
 def save_folder(take_contents: Callable[[], AnyContents], folder: Path) -> AnyContents:
     """Replace the model in a folder as one step, beside whatever else the folder holds."""
     check_writable_folder(folder)
+    place = folder.resolve()
     with write_errors(folder), staging_folder(folder) as staging:
         contents = take_contents()  # under the lock, so that of two threads the later save has the later memory
         provenance = contents.provenance
         previous = folder_manifest(folder)
-        check_kind(folder, previous, contents.is_export)
-        if previous and provenance.has_changed(folder.resolve(), previous):
-            raise UsageError(
-                f"{folder} has changed since this model was loaded from it or saved to it, and saving would undo that "
-                "change. Load it again and repeat your edit, or save to another folder."
-            )
-        replaced = None
-        if previous and not provenance.descends_from(previous):
-            replaced = read_overwritten(folder, previous.edited)
-        if replaced:
-            check_keeps_edits(folder, replaced, contents.memory.examples)
-            check_keeps_retraining(folder, replaced, provenance.origin, contents.history)
+        replaced = _check_replaceable(folder, previous, contents) if previous else None
         manifest = stage(contents, staging, (folder, previous) if previous else None)
         if (folder / "corpus.json").exists():  # a corpus that was built into this very folder stays the user's
             ours = {name: checksum for name, checksum in manifest.files.items() if not name.startswith("corpus-")}
             manifest = replace(manifest, files=ours)
         earlier = read_card(folder / CARD) if (folder / CARD).exists() else None
-        is_ours = earlier is None or (previous is not None and CARD in previous.files)
-        card = contents.card(str(folder), earlier) if is_ours else None
-        if is_ours and not contents.is_export and (card or earlier):
+        is_our_card = earlier is None or (previous is not None and CARD in previous.files)
+        if is_our_card and ((card := contents.card(str(folder), earlier)) or earlier):
             manifest = with_card(manifest, staging, card)
         manifest.write(staging)
+
         # Erasing comes before the commit, so that after a kill the same call finds what is left.
-        provenance.before_save.run(folder.resolve())
-        if contents.memory.purged and folder.resolve() not in provenance.places and (folder / COLLECTED).exists():
+        for erase in provenance.before_save.get(place, ()):
+            erase()
+        if contents.memory.purged and place not in provenance.places and (folder / COLLECTED).exists():
             from .collected import Collected
 
             Collected(folder).purge(contents.memory.purged)
         _publish(folder, staging, manifest, previous)
-        provenance.before_save.forget(folder.resolve())
-        provenance.visit(folder.resolve(), manifest, contents.stamp)
+        provenance.before_save.pop(place, None)
+        provenance.visit(place, manifest, contents.stamp)
         if replaced or (contents.history and contents.history[-1].kind == "retrain"):
-            drop_unneeded(folder, contents.memory, contents.history)
+            _drop_unneeded_encoders(folder, contents.memory, contents.history)
     if replaced:
-        warn_of_what_goes(folder, replaced, contents.memory)
+        _warn_of_what_goes(folder, replaced, contents.memory)
     elif previous and HISTORY in previous.files and not contents.include_texts:
         logger.warning("%s no longer has its history, which a copy without texts cannot keep.", folder)
-    if not contents.include_texts and (note := _note_on_copies(folder)):
-        logger.warning("%s", note)
+    if not contents.include_texts:
+        _warn_of_copies(folder)
     return contents
 
 
@@ -120,11 +111,16 @@ def stage(contents: Contents, staging: Path, on_disk: tuple[Path, Manifest] | No
     write_memory(staging, contents.memory)
     if contents.history:
         write_history(staging, contents.history)
+    threshold = contents.memory.threshold
+    # Training again would find a threshold for a precision again, so only one that was set by hand is an edit.
+    is_set_by_hand = threshold and threshold.score and not threshold.target_precision
+    # An earlier save's edits count even where their history is gone.
+    was_edited = any(earlier.edited for earlier in contents.provenance.places.values())
     manifest = Manifest(
         files={name: file_checksum(staging / name) for name in sorted(file_names(staging))},
         origin=contents.provenance.origin,
         versions=contents.provenance.versions_up_to(contents.stamp),
-        edited=bool(contents.history) or _is_edited(contents.memory) or contents.provenance.was_edited,
+        edited=bool(contents.history or contents.memory.edits or is_set_by_hand or was_edited),
     )
     manifest = contents.write_encoder(staging, manifest, on_disk)
     names = sorted({*file_names(staging), *manifest.files, MANIFEST})
@@ -141,16 +137,16 @@ def read_card(path: Path) -> str:
     return path.read_text(encoding="utf-8", errors="replace")
 
 
-def _note_on_copies(folder: Path) -> str | None:
+def _warn_of_copies(folder: Path) -> None:
     """Name the backups, checkpoints, uploads and traffic in a folder, which keep texts that its model lacks."""
     copies = sorted(path.parent.name for path in folder.glob(f"*/{CONFIG}"))
     if any(folder.glob(f"{UPLOADS}/*/*")):
         copies.append(UPLOADS)
     if (folder / COLLECTED).exists():
         copies.append(COLLECTED)
-    if not copies:
-        return None
-    return f"The texts may still be in {quote_values(copies)}, inside {folder}. Delete that to be rid of them."
+    if copies:
+        note = "The texts may still be in %s, inside %s. Delete that to be rid of them."
+        logger.warning(note, quote_values(copies), folder)
 
 
 def link_or_copy(source: Path, target: Path) -> None:
@@ -160,12 +156,12 @@ def link_or_copy(source: Path, target: Path) -> None:
         shutil.copyfile(source, target)  # without its mode, which may be read-only
 
 
-def check_kind(folder: Path, previous: Manifest | None, is_export: bool) -> None:
-    if is_export and previous and not previous.is_export:
+def check_kind(folder: Path, previous: Manifest, is_export: bool) -> None:
+    if is_export and not previous.is_export:
         raise UsageError(f"{folder} holds a torch model, which the export would replace. Give another folder.")
-    if previous and previous.is_export and not is_export:
+    if previous.is_export and not is_export:
         raise UsageError(
-            f"{folder} holds an export, which a torch model would replace. {retrain_call(folder)} trains it again "
+            f"{folder} holds an export, which a torch model would replace. {_retrain_call(folder)} trains it again "
             "and keeps it an export. Otherwise give another folder."
         )
 
@@ -179,12 +175,6 @@ def _publish(folder: Path, staging: Path, new: Manifest, previous: Manifest | No
     for name in unchanged:
         (staging / name).unlink()
     commit(folder, obsolete=[name for name in previous.files if name not in new.files] if previous else [])
-
-
-def _is_edited(memory: Memory) -> bool:
-    """Say whether someone's work is in it. Training again would find a threshold for a precision again."""
-    threshold = memory.threshold or Threshold(0.0)
-    return bool(memory.edits or (threshold.score and not threshold.target_precision))
 
 
 def check_writable_folder(folder: Path) -> None:
@@ -225,6 +215,24 @@ def _is_same(staged: Path, existing: Path) -> bool:
 # What would be lost if a model were saved over another that it does not descend from.
 
 
+def _check_replaceable(folder: Path, previous: Manifest, contents: Contents) -> Saved | None:
+    """Refuse a save that would lose someone's work. Return the folder's model, unless this one descends from it."""
+    check_kind(folder, previous, contents.is_export)
+    if contents.provenance.has_changed(folder.resolve(), previous):
+        raise UsageError(
+            f"{folder} has changed since this model was loaded from it or saved to it, and saving would undo that "
+            "change. Load it again and repeat your edit, or save to another folder."
+        )
+    if contents.provenance.descends_from(previous) or not (saved := read_overwritten(folder, previous.edited)):
+        return None
+    check_keeps_edits(folder, saved, contents.memory.examples)
+    entries = [entry.summary for entry in contents.history]
+    lacks_retraining = any(entry.summary not in entries for entry in saved.history if entry.kind == "retrain")
+    if contents.provenance.origin == previous.origin and lacks_retraining:
+        raise _refusal(folder, "lose its retraining")
+    return saved
+
+
 def read_overwritten(folder: Path, was_edited: bool) -> Saved | None:
     """Read the model that a save would replace. A damaged one may be replaced, unless it held edits."""
     try:
@@ -261,15 +269,7 @@ def check_keeps_edits(folder: Path, saved: Saved, examples: Iterable[Example]) -
         raise _refusal(folder, " and ".join(faults))
 
 
-def check_keeps_retraining(folder: Path, saved: Saved, origin: str, history: History) -> None:
-    """Refuse to put another copy of a model in place of one that has been retrained since they parted."""
-    entries = [entry.summary for entry in history]
-    swaps = [entry.summary for entry in saved.history if entry.kind == "retrain"]
-    if origin == saved.manifest.origin and any(swap not in entries for swap in swaps):
-        raise _refusal(folder, "lose its retraining")
-
-
-def warn_of_what_goes(folder: Path, saved: Saved, memory: Memory) -> None:
+def _warn_of_what_goes(folder: Path, saved: Saved, memory: Memory) -> None:
     """Say what a replaced model had beside its examples, and the new one lacks."""
     old = saved.memory
     thresholds = {label_key(label_class.name): label_class.threshold for label_class in memory.classes}
@@ -285,19 +285,18 @@ def warn_of_what_goes(folder: Path, saved: Saved, memory: Memory) -> None:
             "again with `retrieval-cls memory threshold`. `retrain` would have kept it."
         )
     if saved.history:
-        logger.warning(
-            "%s had a history of %d edits, which starts anew. `retrain` keeps it.", folder, len(saved.history)
-        )
+        note = "%s had a history of %d edits, which starts anew. `retrain` keeps it."
+        logger.warning(note, folder, len(saved.history))
 
 
-def retrain_call(folder: Path) -> str:
+def _retrain_call(folder: Path) -> str:
     return f"`retrieval-cls retrain {folder}`" if IS_COMMAND.get() else f"`retrain({str(folder)!r})`"
 
 
 def _refusal(folder: Path, fault: str) -> UsageError:
     return UsageError(
         f"{folder} holds an edited model, and this one would {fault}, so nothing was written. "
-        f"{retrain_call(folder)} trains it again and keeps every edit. To start afresh, give another folder or "
+        f"{_retrain_call(folder)} trains it again and keeps every edit. To start afresh, give another folder or "
         "delete this one."
     )
 
@@ -331,7 +330,7 @@ def find_earlier_encoder(provenance: Provenance, entry_id: int) -> Path:
                 return kept
     raise UsageError(
         f"That edit is a retraining, and the encoder from before it is gone, so it cannot be undone. A folder "
-        f"keeps the last {MOST_KEPT} under {EARLIER_ENCODERS}/, and a copy that was saved elsewhere has none."
+        f"keeps the last {_MOST_KEPT} under {EARLIER_ENCODERS}/, and a copy that was saved elsewhere has none."
     )
 
 
@@ -357,12 +356,12 @@ def keep_encoder(store: MemoryStore, save: Callable[[Path], object], provenance:
         save_encoder(store, save, store.memory, kept)
 
 
-def drop_unneeded(folder: Path, memory: Memory, history: History) -> None:
+def _drop_unneeded_encoders(folder: Path, memory: Memory, history: History) -> None:
     """Keep only the encoders from before the last retrainings in force, and those that a revert can bring back."""
     timeline = Timeline(memory, history)
     swaps = [entry for entry in history if entry.kind == "retrain"]
     newest = max((entry.id for entry in swaps if "reverted" not in entry.summary), default=0)
-    needed = [entry.id for entry in timeline.since(among=swaps)][-MOST_KEPT:]
+    needed = [entry.id for entry in timeline.since(among=swaps)][-_MOST_KEPT:]
     needed += [entry.id for entry in swaps if entry.id > newest and entry is timeline.chain(entry)[-1]]
     for path in (folder / EARLIER_ENCODERS).glob("*"):
         if path.name.isdecimal() and int(path.name) not in needed:
