@@ -76,7 +76,7 @@ class RetrievalClassifier(ClassifierMixin, BaseEstimator):
         check_classification_targets(y)
         is_matrix = type_of_target(y) == "multilabel-indicator"
         if is_matrix:
-            matrix = y.toarray() if issparse(y) else np.asarray(y)  # type: ignore[union-attr]
+            y = matrix = y.toarray() if issparse(y) else np.asarray(y)  # type: ignore[union-attr]
             classes = np.arange(matrix.shape[1])
             numbers = [np.flatnonzero(line).tolist() for line in matrix]
         else:
@@ -98,7 +98,7 @@ class RetrievalClassifier(ClassifierMixin, BaseEstimator):
             **options,
         )
         self.classes_ = classes
-        self._binarizer = LabelBinarizer().fit(y.toarray() if issparse(y) else y)  # type: ignore[union-attr]
+        self._binarizer = LabelBinarizer().fit(y)
         return self
 
     def predict_proba(self, X: ArrayLike) -> np.ndarray:
@@ -150,10 +150,9 @@ class RetrievalClassifier(ClassifierMixin, BaseEstimator):
         described = read_descriptions(self.label_descriptions, ReadOptions())
         # A file has its labels as text, whatever their type in y.
         name_of = dict(zip([*map(str, classes.tolist()), *classes.tolist()], names * 2, strict=True))
-        if unknown := [label for label in described if label not in name_of]:
-            raise UsageError(
-                f"label_descriptions has the class {quote_value(unknown[0])}, and y does not. Add it to y."
-            )
+        for label in described:
+            if label not in name_of:
+                raise UsageError(f"label_descriptions has the class {quote_value(label)}, and y does not. Add it to y.")
         return {name_of[label]: texts for label, texts in described.items()} or None
 
     def _predictions(self, X: ArrayLike) -> list[Prediction]:

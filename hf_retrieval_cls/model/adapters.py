@@ -3,7 +3,6 @@
 import copy
 import re
 from collections.abc import Mapping
-from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,9 +12,9 @@ from transformers import PreTrainedModel
 
 from ..encoding.networks import known_family, layers_of
 from ..encoding.pretrained import load_encoder, weights_checksum
-from ..storage.manifest import ADAPTER_CONFIG, ADAPTER_PREFIX, ADAPTER_WEIGHTS, CONFIG
+from ..storage.manifest import ADAPTER_CONFIG, ADAPTER_PREFIX, ADAPTER_WEIGHTS
 from ..storage.reader import Source
-from ..support import JsonObject, UsageError, quote_values, require
+from ..support import UsageError, quote_values, require
 from .configuration import RetrievalAugmentedConfig
 
 if TYPE_CHECKING:
@@ -71,9 +70,9 @@ def load_adapter(
         backbone = load_encoder(base["encoder"], hub, word_head=config.head == "prompt", decoder=config.has_decoder)
         query_encoder = None
         if config.has_query_encoder:
-            hub["revision"] = config.query_encoder_revision
             from ..papers.corpus import QueryEncoder
 
+            hub["revision"] = config.query_encoder_revision
             query_encoder = QueryEncoder.from_name(str(config.query_encoder), config.query_layers, hub)
     model = model_class(config, backbone=backbone, query_encoder=query_encoder)
     attach_adapter(model, source, name)  # first, since some adapters change the base, as they had when saved
@@ -133,11 +132,8 @@ def check_adapters(model: PreTrainedModel) -> None:
 
 
 def _own_modules(model: PreTrainedModel) -> list[str]:
-    return [
-        name
-        for name in _OWN_MODULES
-        if hasattr(model, name) and (name != "projection" or model.projection.state_dict())
-    ]
+    names = [name for name in _OWN_MODULES if hasattr(model, name)]
+    return [name for name in names if name != "projection" or model.projection.state_dict()]
 
 
 def attach_adapter(model: PreTrainedModel, source: Source, name: str) -> None:
@@ -145,15 +141,3 @@ def attach_adapter(model: PreTrainedModel, source: Source, name: str) -> None:
     folder = source.file(ADAPTER_WEIGHTS).parent
     require("peft", "peft", "An adapter").PeftModel.from_pretrained(model, str(folder), adapter_name=name)
     model.eval()
-
-
-def adapter_sources(base: str | PathLike[str], options: JsonObject, passed: JsonObject) -> tuple[Source, Source | None]:
-    """Return the model to load, and an adapter that PEFT itself saved for it.
-
-    For an adapter, an Auto class passes the `base` that its config names. For a copy of ours, that is the original.
-    """
-    adapter_options = {**options, "revision": passed.get("revision")}
-    adapter = Source(passed["_adapter_model_path"], adapter_options, first_file=ADAPTER_CONFIG)
-    if adapter.has(CONFIG) and adapter.config().get("adapter_base"):
-        return adapter, None
-    return Source(base, options), adapter

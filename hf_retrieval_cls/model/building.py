@@ -38,8 +38,7 @@ from ..options import CANDIDATES, ModelOptions
 from ..papers.corpus import QueryEncoder
 from ..storage.reader import ACCESS_OPTIONS
 from ..support import JsonObject, UsageError, field_names, quote_value, quote_values, reject_unknown
-from .checkpoint_config import OUTPUT_OPTIONS, new_config, popped
-from .configuration import RetrievalAugmentedConfig, RobertaRetrievalAugmentedConfig
+from .configuration import OUTPUT_OPTIONS, RetrievalAugmentedConfig, RobertaRetrievalAugmentedConfig, new_config, popped
 from .loading import TorchModel, place
 from .network import MemoryModule
 
@@ -102,9 +101,8 @@ def build_model(
     query_facts = {}
     if options.has_query_encoder:
         options.query_encoder = str(options.query_encoder or name)
-        query_hub = (
-            hub if options.query_encoder == name else pinned(options.query_encoder, {**access, "revision": None})
-        )
+        is_same = options.query_encoder == name
+        query_hub = hub if is_same else pinned(options.query_encoder, {**access, "revision": None})
         query_encoder = QueryEncoder.from_name(options.query_encoder, options.query_layers, query_hub)
         options.query_layers = query_encoder.network.config.num_hidden_layers
         query_facts = {
@@ -233,26 +231,22 @@ def _tokenizer(
     tokenizer = load_tokenizer(name, hub, add_prefix_space=True) if spaces_a_text(template) else plain
     if folder and folder.lowers_case and plain_ids(plain, "Some Words") != plain_ids(plain, "some words"):
         raise UsageError(f"{name!r} has texts lower-cased outside its tokenizer. Do that yourself, and give `pooling`.")
-    start = [token for piece in compile_template(template, plain) if isinstance(piece, list) for token in piece]
-    if (
-        prefix
-        and options.template is None
-        and [*start, *plain_ids(tokenizer, "some")] != plain_ids(plain, f"{prefix}some")
-    ):
-        raise UsageError(f"prefix={prefix!r} runs into the text's first word. End it with a space.")
+    pieces = compile_template(template, plain)
+    if prefix and options.template is None:
+        start = [token for piece in pieces if isinstance(piece, list) for token in piece]
+        if start + plain_ids(tokenizer, "some") != plain_ids(plain, f"{prefix}some"):
+            raise UsageError(f"prefix={prefix!r} runs into the text's first word. End it with a space.")
     special = special_ids(tokenizer)
     if options.pooling == "mask" and special["mask"] is None:
         raise UsageError(f"The tokenizer of {name!r} has no mask token. Choose another pooling.")
-    skips_prefix = prefix and folder and not folder.pools_prefix
-    facts = {
-        "template_ids": compile_template(template, plain),
-        "label_word_ids": compile_label_words(classes, options.label_words, plain)
-        if options.head == "prompt"
-        else None,
-        "blend_ids": compile_blend(plain) if options.blend_pairs else None,
-        "unpooled_tokens": len(plain_ids(plain, prefix)) + (special["start"] is not None) if skips_prefix else 0,
-        **{field: getattr(tokenizer, field) for field in ("pad_token_id", "bos_token_id", "eos_token_id")},
-    }
+    facts: JsonObject = {field: getattr(tokenizer, field) for field in ("pad_token_id", "bos_token_id", "eos_token_id")}
+    facts |= {"special_ids": special, "template_ids": pieces}
+    if options.head == "prompt":
+        facts["label_word_ids"] = compile_label_words(classes, options.label_words, plain)
+    if options.blend_pairs:
+        facts["blend_ids"] = compile_blend(plain)
+    if prefix and folder and not folder.pools_prefix:
+        facts["unpooled_tokens"] = len(plain_ids(plain, prefix)) + (special["start"] is not None)
     if options.question is not None:
         facts["template_ids"] = compile_question(options.question, plain, pairs=pairs)
         special["reserved"] = reserved_ids(plain)
@@ -261,11 +255,9 @@ def _tokenizer(
         facts["line_break_ids"] = line_break_ids(tokenizer, special["line_break"])
     if "words" in possible_views(options) and (first_emoji := mark_emoji(tokenizer)):
         special["first_emoji"] = first_emoji
-    checksums = {
-        "tokenizer_checksum": tokenizer_checksum(tokenizer),
-        "vocabulary_checksum": vocabulary_checksum(tokenizer),
-    }
-    return tokenizer, {"special_ids": special, **facts, **checksums}
+    facts["tokenizer_checksum"] = tokenizer_checksum(tokenizer)
+    facts["vocabulary_checksum"] = vocabulary_checksum(tokenizer)
+    return tokenizer, facts
 
 
 def _choose_fusion(options: ModelOptions, encoder_config: PreTrainedConfig) -> None:

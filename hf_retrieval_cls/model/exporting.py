@@ -23,11 +23,10 @@ from ..inference.exported import (
     import_onnxruntime,
 )
 from ..inference.scorer import Parts
-from ..memory.memory import Memory
 from ..storage.files import check_destination
 from ..storage.manifest import GRAPH, Provenance, file_checksum
 from ..storage.memory_files import version_stamp
-from ..support import FORMAT_VERSION, JsonObject, UsageError, logger, require
+from ..support import FORMAT_VERSION, UsageError, logger, require
 from .card import public_name
 from .network import RetrievalPreTrainedModel, readout_name
 
@@ -53,7 +52,6 @@ class Agreement(TypedDict):
 
 
 def export(model: RetrievalPreTrainedModel, folder: Path, *, int8: bool) -> Agreement:
-    _check_exportable(model)
     check_destination(folder, FIXED_FILES)
     with tempfile.TemporaryDirectory() as scratch:
         exported, agreement = exported_copy(model, Path(scratch), int8=int8)
@@ -69,8 +67,20 @@ def exported_copy(
     model: RetrievalPreTrainedModel, scratch: Path, *, int8: bool
 ) -> tuple[ExportedClassifier, Agreement]:
     """Make the export and check it. Its encoder's files are written to `scratch`, and its memory is not saved."""
-    _check_exportable(model)
+    if model.config.fusion != "none":
+        raise UsageError(
+            f"fusion={model.config.fusion!r} searches a corpus inside the encoder, which cannot be exported. "
+            "Train with fusion='none'."
+        )
     parts = model._parts
+    if parts.readout.needs_weights:
+        raise UsageError(
+            "The mixture readout runs only in torch. Train with readout='kernel' (--readout kernel), or load this "
+            "model with readout='kernel' and export that, which drops its calibration."
+        )
+    import_onnxruntime(_EXTRA, "Exporting")
+    require("onnxscript", _EXTRA, "Exporting")
+
     memory = parts.store.memory
     config = {
         "format_version": FORMAT_VERSION,
@@ -84,9 +94,12 @@ def exported_copy(
     }
     # Only the mixture reads static keys.
     rows = memory.rows.with_arrays(static_keys=np.zeros((len(memory), 0), np.float32))
+    made_with = memory.made_with
+    if made_with and (encoder := made_with.get("encoder")) and public_name(encoder) != encoder:
+        made_with = made_with | {"encoder": None}  # it is a path on this machine
     with _one_message(model.config.encoder_config.model_type):
         files = _write_fixed_files(model, scratch, int8)
-        exported = ExportedClassifier(config, files, replace(memory, rows=rows, made_with=_public_options(memory)))
+        exported = ExportedClassifier(config, files, replace(memory, rows=rows, made_with=made_with))
     agreement = _agreement(parts, exported._parts)
     # The keys decide, since rounding picks between two examples that tie for the last place among those retrieved.
     bound = _MOST_ROUNDED_KEY_ERROR if int8 or model.dtype.itemsize < 4 else _MOST_KEY_ERROR
@@ -100,29 +113,6 @@ def exported_copy(
     model.provenance.versions = model.provenance.versions_up_to(version_stamp(memory))
     exported.provenance = Provenance(model.provenance.origin, list(model.provenance.versions))
     return exported, agreement
-
-
-def _public_options(memory: Memory) -> JsonObject | None:
-    """Return the options that the model was made with. The path of a local encoder becomes None."""
-    options = memory.made_with
-    if options and (encoder := options.get("encoder")) and public_name(encoder) != encoder:
-        return options | {"encoder": None}
-    return options
-
-
-def _check_exportable(model: RetrievalPreTrainedModel) -> None:
-    if model.config.fusion != "none":
-        raise UsageError(
-            f"fusion={model.config.fusion!r} searches a corpus inside the encoder, which cannot be exported. "
-            "Train with fusion='none'."
-        )
-    if model._parts.readout.needs_weights:
-        raise UsageError(
-            "The mixture readout runs only in torch. Train with readout='kernel' (--readout kernel), or load this "
-            "model with readout='kernel' and export that, which drops its calibration."
-        )
-    import_onnxruntime(_EXTRA, "Exporting")
-    require("onnxscript", _EXTRA, "Exporting")
 
 
 def _write_fixed_files(model: RetrievalPreTrainedModel, folder: Path, int8: bool) -> FixedFiles:

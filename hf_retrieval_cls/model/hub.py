@@ -5,6 +5,7 @@ import os
 import tempfile
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from huggingface_hub import CommitInfo, CommitOperationAdd, CommitOperationDelete, HfApi
 from huggingface_hub.errors import HfHubHTTPError
@@ -61,19 +62,11 @@ def open_branch(
     return Branch(api, repo_id, revision or "main", str(info.sha), is_private, files)
 
 
-def check_pushable(
-    model: RetrievalPreTrainedModel,
-    repo_id: str,
-    *,
-    private: bool | None,
-    token: str | bool | None,
-    revision: str | None,
-) -> None:
-    """Raise now what a push would raise after training."""
-    target = open_branch(repo_id, private=private, token=token, revision=revision)
+def check_pushable(model: RetrievalPreTrainedModel, **destination: Any) -> None:
+    """Raise now what a push would raise after training. The `destination` is as for `open_branch`."""
+    target = open_branch(**destination)
     previous = target.manifest()
-    if previous and _would_lose_edits(model.provenance, target, previous):
-        raise _conflict(target)
+    _check_loses_no_edit(model.provenance, target, previous)
     written = [*shipped_files(), *TOKENIZER_FILES]
     check_only_ours(target.name, target.files, previous, written, lambda name: name.startswith("tokenizer"))
 
@@ -87,12 +80,11 @@ def push(
     parent_commit: str | None,
 ) -> CommitInfo:
     contents = replace(contents, history=(), repo_id=target.repo_id)  # the history holds removed texts
-    provenance = contents.provenance
     previous = target.manifest()
     if parent_commit is not None and not target.commit.startswith(parent_commit):
         raise _conflict(target)
-    if previous and parent_commit is None and not create_pr and _would_lose_edits(provenance, target, previous):
-        raise _conflict(target)
+    if parent_commit is None and not create_pr:
+        _check_loses_no_edit(contents.provenance, target, previous)
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         with write_errors(folder):
@@ -105,16 +97,14 @@ def push(
             return name.startswith("tokenizer") and filecmp.cmp(target.download(name), folder / name, shallow=False)
 
         check_only_ours(target.name, target.files, previous, written, is_same)
-        obsolete = [name for name in previous.files if name not in manifest.files] if previous else []
+        obsolete = target.files.intersection(previous.files).difference(manifest.files) if previous else ()
+        additions = [CommitOperationAdd(name, folder / name) for name in written]
         _announce(contents, target)
         try:
             # Not `upload_folder`, which splits a commit that the Hub rejects.
             commit = target.api.create_commit(
                 target.repo_id,
-                [
-                    *(CommitOperationAdd(name, folder / name) for name in written),
-                    *(CommitOperationDelete(name) for name in obsolete if name in target.files),
-                ],
+                [*additions, *map(CommitOperationDelete, sorted(obsolete))],
                 commit_message=message or "Upload the classifier with its memory",
                 commit_description=description,
                 revision=target.branch,
@@ -126,16 +116,16 @@ def push(
                 raise _conflict(replace(target, commit="COMMIT")) from error
             raise
     if not create_pr:
-        provenance.visit((target.repo_id, target.branch), manifest, contents.stamp)
+        contents.provenance.visit((target.repo_id, target.branch), manifest, contents.stamp)
     return commit
 
 
-def _would_lose_edits(provenance: Provenance, target: Branch, found: Manifest) -> bool:
-    if provenance.descends_from(found) and found.versions:
-        return False
-    return provenance.has_changed((target.repo_id, target.branch), found) or (
-        found.origin == provenance.origin and not provenance.descends_from(found)
-    )
+def _check_loses_no_edit(provenance: Provenance, target: Branch, found: Manifest | None) -> None:
+    if found is None or (provenance.descends_from(found) and found.versions):
+        return
+    has_parted = found.origin == provenance.origin and not provenance.descends_from(found)
+    if has_parted or provenance.has_changed((target.repo_id, target.branch), found):
+        raise _conflict(target)
 
 
 def _conflict(target: Branch) -> UsageError:

@@ -6,16 +6,14 @@ from typing import TypeVar
 
 import numpy as np
 import torch
-from transformers import AutoTokenizer, PreTrainedTokenizerBase
+from transformers import AutoTokenizer
 
 from ..encoding.hashing import token_hashes
 from ..encoding.networks import available_accelerator, tokenizer_checksum, vocabulary_checksum
-from ..encoding.tokens import Segmenter
 from ..memory.memory import Memory
-from ..storage.manifest import RESTORE, Provenance
+from ..storage.manifest import ADAPTER_CONFIG, CONFIG, RESTORE, Provenance
 from ..storage.reader import Source
 from ..support import JsonObject, UsageError, logger, quote_values
-from .configuration import RetrievalAugmentedConfig
 from .network import RetrievalPreTrainedModel
 
 TorchModel = TypeVar("TorchModel", bound=RetrievalPreTrainedModel)
@@ -23,13 +21,19 @@ _CHECKED_TEXTS = 500
 
 
 def sources_of(name: str | PathLike[str], options: JsonObject) -> tuple[Source, Source | None]:
-    """Return the files of the model, and those of an adapter that PEFT itself saved for it."""
-    adapter_options = options.pop("adapter_kwargs", None) or {}
-    if str(adapter_options.get("_adapter_model_path") or name) == str(name):
-        return Source(name, options), None
-    from .adapters import adapter_sources
+    """Return the files of the model, and those of an adapter that PEFT itself saved for it.
 
-    return adapter_sources(name, options, adapter_options)
+    For an adapter, an Auto class passes as `name` the base that its config names. For a copy of ours, that is the
+    original.
+    """
+    passed = options.pop("adapter_kwargs", None) or {}
+    path = passed.get("_adapter_model_path") or name
+    if str(path) == str(name):
+        return Source(name, options), None
+    adapter = Source(path, options | {"revision": passed.get("revision")}, first_file=ADAPTER_CONFIG)
+    if adapter.has(CONFIG) and adapter.config().get("adapter_base"):
+        return adapter, None
+    return Source(name, options), adapter
 
 
 def load_model(
@@ -59,7 +63,10 @@ def load_model(
             model = place(load_adapter(model_class, options.get("config") or config, source, adapter_name), options)
         else:
             model, info = load_weights(source.name, **options | source.options, output_loading_info=True)
-            _check_weights(info, source)
+            for kind in ("missing", "unexpected", "mismatched"):
+                if keys := sorted(info[f"{kind}_keys"]):
+                    fault = f"{source.name} has {kind} weights for its config: {quote_values(keys, 3)}."
+                    raise UsageError(f"{fault} {RESTORE}")
             model.provenance.base = {"model": str(source.place) if source.folder else source.name}
             if source.commit:
                 model.provenance.base["revision"] = source.commit
@@ -90,14 +97,6 @@ def place(model: TorchModel, options: JsonObject) -> TorchModel:
     return model if device is None else model.to(device)
 
 
-def _check_weights(info: JsonObject, source: Source) -> None:
-    for kind in ("missing", "unexpected", "mismatched"):
-        if keys := info[f"{kind}_keys"]:
-            raise UsageError(
-                f"{source.name} has {kind} weights for its config: {quote_values(sorted(keys), 3)}. {RESTORE}"
-            )
-
-
 def _load_the_rest(model: RetrievalPreTrainedModel, source: Source, memory: Memory, saved_readout: str) -> None:
     config = model.config
     if (size := len(memory.own_examples)) != config.memory_size:
@@ -110,9 +109,7 @@ def _load_the_rest(model: RetrievalPreTrainedModel, source: Source, memory: Memo
             f"id2label of {source.name} is {quote_values(config.id2label.values())}, but the memory's classes are "
             f"{quote_values(memory.labels)}. Undo that change, and use `rename_class`."
         )
-    model.tokenizer = _tokenizer(config, source)
-    if not _gives_the_keys_tokens(model._parts.encoder.segmenter, memory):
-        raise _wrong_tokenizer(source)
+    _load_tokenizer(model, source, memory)
     if config.readout != (memory.calibration.readout if memory.calibration.rows else saved_readout):
         logger.warning(
             "The calibration, the threshold and the estimate were those of another readout, and are dropped."
@@ -127,35 +124,29 @@ def _load_the_rest(model: RetrievalPreTrainedModel, source: Source, memory: Memo
         model.query_encoder.requires_grad_(False)
 
 
-def _tokenizer(config: RetrievalAugmentedConfig, source: Source) -> PreTrainedTokenizerBase:
+def _load_tokenizer(model: RetrievalPreTrainedModel, source: Source, memory: Memory) -> None:
+    config = model.config
+    fault = f"The tokenizer files of {source.name} are missing, damaged or another model's. {RESTORE}"
     try:
         # Given the encoder's config, the Auto class has no custom code to ask about.
-        tokenizer = AutoTokenizer.from_pretrained(source.name, config=config.encoder_config, **source.options)
-        behaviour = tokenizer_checksum(tokenizer)
-        vocabulary = vocabulary_checksum(tokenizer)
+        model.tokenizer = AutoTokenizer.from_pretrained(source.name, config=config.encoder_config, **source.options)
+        behaviour = tokenizer_checksum(model.tokenizer)
+        vocabulary = vocabulary_checksum(model.tokenizer)
     except Exception as error:  # the tokenizers library raises bare Exceptions
-        raise _wrong_tokenizer(source) from error
+        raise UsageError(fault) from error
     if behaviour != config.tokenizer_checksum or config.vocabulary_checksum not in (None, vocabulary):
-        raise _wrong_tokenizer(source)
+        raise UsageError(fault)
     config.vocabulary_checksum = vocabulary  # format 1 has none
-    return tokenizer
+    # A save never writes this entry, but copies it first, which is slow with a token for each emoji.
+    model.tokenizer.init_kwargs.pop("added_tokens_decoder", None)
 
-
-def _gives_the_keys_tokens(segmenter: Segmenter, memory: Memory) -> bool:
-    """Say whether a sample of the memory's texts is split as it was when their keys were made."""
+    # A sample of the memory's texts must be split as it was when their keys were made.
+    segmenter = model._parts.encoder.segmenter
     sample = memory.rows.take(range(0, len(memory), 1 + len(memory) // _CHECKED_TEXTS))
     for example, fingerprint in zip(sample.examples, sample.fingerprints.tolist(), strict=True):
         if example.text and not example.text_pair:
             (tokens,) = segmenter.token_ids([example.as_read])
-            is_plain = bool(tokens) and segmenter.layout.reserved.isdisjoint(tokens)
             # Any start of a text will do, since `max_length` may have been another when its key was made.
-            if (
-                is_plain
-                and fingerprint not in token_hashes(np.array(tokens, np.int64), np.arange(len(tokens)), 1).cumsum()
-            ):
-                return False
-    return True
-
-
-def _wrong_tokenizer(source: Source) -> UsageError:
-    return UsageError(f"The tokenizer files of {source.name} are missing, damaged or another model's. {RESTORE}")
+            of_starts = token_hashes(np.array(tokens, np.int64), np.arange(len(tokens)), 1).cumsum()
+            if tokens and segmenter.layout.reserved.isdisjoint(tokens) and fingerprint not in of_starts:
+                raise UsageError(fault)

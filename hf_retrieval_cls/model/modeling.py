@@ -3,7 +3,6 @@
 import os
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, cast
 
@@ -129,9 +128,7 @@ class EncoderForRetrievalAugmentedClassification(RetrievalPreTrainedModel):
         folder = Path(save_directory)
         push_options = {name: options.pop(name) for name in _PUSH_OPTIONS if name in options}
         repo_id = options.pop("repo_id", folder.resolve().name)
-        state_dict = options.pop("state_dict", None)
-        check_textless(self.config, include_texts)
-        save_torch_model(self, partial(contents_of, self, include_texts, state_dict, options), folder)
+        save_torch_model(self, folder, include_texts, options)
         if push_to_hub:
             self.push_to_hub(repo_id, include_texts=include_texts, **push_options)
 
@@ -204,7 +201,7 @@ class EncoderForRetrievalAugmentedClassification(RetrievalPreTrainedModel):
         self.add_model_tags(tags or [])
         check_textless(self.config, include_texts)
         branch = open_branch(repo_id, private=private, token=token, revision=revision, create_pr=create_pr)
-        contents = contents_of(self, include_texts, None, {"max_shard_size": max_shard_size})
+        contents = contents_of(self, include_texts, {"max_shard_size": max_shard_size})
         return push(contents, branch, commit_message, commit_description, create_pr, parent_commit)
 
     def resize_token_embeddings(self, *arguments: Any, **options: Any) -> nn.Embedding:
@@ -241,8 +238,7 @@ class EncoderForRetrievalAugmentedClassification(RetrievalPreTrainedModel):
         return search_folders(self.provenance, _open_model, doomed, dry_run)
 
     def _earlier_model(self, entry_id: int) -> "EncoderForRetrievalAugmentedClassification":
-        folder = find_earlier_encoder(self.provenance, entry_id)
-        earlier = _open_torch_model(folder).to(self.device)
+        earlier = _open_torch_model(find_earlier_encoder(self.provenance, entry_id)).to(self.device)
         earlier.provenance = replace(self.provenance, base=earlier.provenance.base if has_adapter(earlier) else None)
         return earlier
 

@@ -1,6 +1,6 @@
 """The network: its modules, the parts that they make up, and its forward pass."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -21,7 +21,7 @@ from ..memory.edits import pool_chunks
 from ..memory.history import MemoryStore
 from ..memory.labels import Label, label_maps
 from ..memory.memory import Memory
-from ..memory.rows import Coverage, Encoded, Views
+from ..memory.rows import Coverage, Encoded
 from ..papers.objectives import Decision, torch_space, total_loss
 from ..storage.manifest import Provenance
 from ..storage.memory_files import memory_from_slots, pack
@@ -37,11 +37,11 @@ if TYPE_CHECKING:
 SLOTS = ("labels", "keys", "static_keys", "fingerprints", "corrections", "trained", "name_keys", "records", "facts")
 
 
-# The memory as a torch module, so that state dicts, PEFT adapters and copies of a model carry it.
-
-
 class MemoryModule(nn.Module):
-    """Its slots are filled when a state dict is taken, and read after one was loaded. They never hold the history."""
+    """The memory as a torch module, so that state dicts, PEFT adapters and copies of a model carry it.
+
+    Its slots are filled when a state dict is taken, and read after one was loaded. They never hold the history.
+    """
 
     def __init__(self, config: RetrievalAugmentedConfig, labels: Sequence[Label]) -> None:
         super().__init__()
@@ -57,7 +57,8 @@ class MemoryModule(nn.Module):
     def current_store(self) -> MemoryStore:
         with self._lock:
             if any(slot.was_loaded for slot in self._slots.values()):
-                self._store.restore(memory_from_tensors({name: slot.tensor for name, slot in self._slots.items()}))
+                arrays = {name: slot.tensor.cpu().numpy() for name, slot in self._slots.items()}
+                self._store.restore(memory_from_slots(arrays))
                 for slot in self._slots.values():
                     slot.was_loaded = False
         return self._store
@@ -87,10 +88,6 @@ def slots_of(memory: Memory) -> dict[str, Tensor]:
     arrays |= {"trained": arrays["used"], "labels": arrays.get("words", nothing), "corrections": nothing}
     texts = {"facts": pack_bytes(facts), "records": pack_bytes(examples)}
     return {name: texts[name] if name in texts else torch.from_numpy(arrays[name]) for name in SLOTS}
-
-
-def memory_from_tensors(slots: Mapping[str, Tensor]) -> Memory:
-    return memory_from_slots({name: tensor.cpu().numpy() for name, tensor in slots.items()})
 
 
 def slot_key(name: str) -> str:
@@ -151,11 +148,9 @@ class RetrievalPreTrainedModel(Classifier, PreTrainedModel):
         config.check_options()
         if config.head is None or config.special_ids is None:
             raise UsageError("This config was not derived from an encoder. Give it to `from_pretrained`.")
-        if backbone is None:
-            backbone = encoder_from_config(
-                config.encoder_config, word_head=config.head == "prompt", decoder=config.has_decoder
-            )
-        self.backbone: PreTrainedModel = backbone
+        self.backbone: PreTrainedModel = backbone or encoder_from_config(
+            config.encoder_config, word_head=config.head == "prompt", decoder=config.has_decoder
+        )
         if config.projection_steps:
             self.projection = projection_of(config.projection_steps)
         self.memory = MemoryModule(config, list(config.id2label.values()))
@@ -179,7 +174,8 @@ class RetrievalPreTrainedModel(Classifier, PreTrainedModel):
         self.shortcuts: Shortcuts | None = None  # only while `fit` makes the model
         self.fold_answers: dict[str, list[Label]] = {}  # by text digest, from `fit` for the verdict of `retrain`
         self._layout = config.layout
-        self._put_in_config(list(config.id2label.values()))
+        self._labels_in_config = list(config.id2label.values())
+        config.update(label_maps(self._labels_in_config))
         self.post_init()
         # No file holds these, since the memory has its own. The Trainer would report them missing on a resume.
         self._keys_to_ignore_on_save = {*map(slot_key, SLOTS), *self.all_tied_weights_keys}
@@ -341,23 +337,14 @@ class RetrievalPreTrainedModel(Classifier, PreTrainedModel):
 
     def _parts_for(self, states: TokenStates | None) -> TorchParts:
         store = self._store_in_force()
-        encoder = self._encoder(store.memory.kernel.views, states)
+        segmenter = segmenter_of(self.tokenizer, self._layout, store.memory.kernel.views)
         corpus = getattr(self, "corpus", None)
-        readout_class = READOUTS[readout_name(self, store.memory)]
-        if readout_class is None:
-            mixture = self._mixture(encoder)
-            return TorchParts(encoder, mixture, store, corpus, mixture.decide_on_tokens)
-        readout = readout_class(self.config.num_neighbors, self.config.has_common_direction)
-        return TorchParts(encoder, readout, store, corpus, partial(decide_in_numpy, readout, encoder))
-
-    def _encoder(self, views: Views, states: TokenStates | None) -> TorchEncoder:
-        segmenter = segmenter_of(self.tokenizer, self._layout, views)
         retrieval = None
-        if hasattr(self, "corpus"):
+        if corpus is not None:
             from ..papers.corpus import CorpusRetrieval
 
-            retrieval = CorpusRetrieval(self.corpus, self.query_encoder, segmenter, self.config.fusion_k)
-        return TorchEncoder(
+            retrieval = CorpusRetrieval(corpus, self.query_encoder, segmenter, self.config.fusion_k)
+        encoder = TorchEncoder(
             config=self.config,
             segmenter=segmenter,
             backbone=self.backbone,
@@ -370,6 +357,12 @@ class RetrievalPreTrainedModel(Classifier, PreTrainedModel):
             states=states,
             shortcuts=self.shortcuts,
         )
+        readout_class = READOUTS[readout_name(self, store.memory)]
+        if readout_class is None:
+            mixture = self._mixture(encoder)
+            return TorchParts(encoder, mixture, store, corpus, mixture.decide_on_tokens)
+        readout = readout_class(self.config.num_neighbors, self.config.has_common_direction)
+        return TorchParts(encoder, readout, store, corpus, partial(_decide_in_numpy, readout, encoder))
 
     def _mixture(self, encoder: TorchEncoder) -> "Mixture":
         from ..papers.mixture import Mixture
@@ -392,7 +385,8 @@ class RetrievalPreTrainedModel(Classifier, PreTrainedModel):
         store = self.memory.current_store()
         names = [str(label) for label in store.memory.labels]
         if names != self._labels_in_config:
-            self._put_in_config(names)
+            self.config.update(label_maps(names))
+            self._labels_in_config = names
         settings = self.config.key_settings()
         for name, value in (dict.fromkeys(MIXTURE_SETTINGS) | store.memory.key_settings).items():
             if settings.get(name) != value:
@@ -401,10 +395,6 @@ class RetrievalPreTrainedModel(Classifier, PreTrainedModel):
                     "Load it with the settings it was trained with, or train again."
                 )
         return store
-
-    def _put_in_config(self, names: list[str]) -> None:
-        self.config.update(label_maps(names))
-        self._labels_in_config = names
 
 
 def check_class_names(model: RetrievalPreTrainedModel) -> None:
@@ -428,15 +418,14 @@ def has_adapter(model: PreTrainedModel) -> bool:
     return hasattr(model.memory, "modules_to_save")
 
 
-def decide_in_numpy(
+def _decide_in_numpy(
     readout: Readout, encoder: TorchEncoder, memory: Memory, inputs: list[Input]
 ) -> tuple[Tensor, Decision]:
     """Ask a readout that needs no torch. Return the inputs' vectors too. Neither carries a gradient."""
     keyed = encoder.keyed(inputs)
     size = len(inputs)
-    encoded = pool_chunks(
-        memory, Encoded(keyed.arrays, keyed.chunks, ("",) * size, (None,) * size, (Coverage(),) * size)
-    )
+    textless = Encoded(keyed.arrays, keyed.chunks, ("",) * size, (None,) * size, (Coverage(),) * size)
+    encoded = pool_chunks(memory, textless)
     found = readout.logits(memory, Block(encoded))
     arrays = (memory.kernel.views.part(encoded.keys), found.log_weights, found.logits)
     vectors, log_weights, votes = (torch.tensor(array, dtype=torch.float32, device=encoder.device) for array in arrays)

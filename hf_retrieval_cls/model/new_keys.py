@@ -44,9 +44,8 @@ def follow_tokenizer(model: RetrievalPreTrainedModel) -> None:
             "that was done, add them to the encoder, save it, and build the model from that folder."
         )
     known = int(str(model.config.tokenizer_checksum).partition(":")[0])
-    if special := [
-        token for number, token in model.tokenizer.added_tokens_decoder.items() if number >= known and token.special
-    ]:
+    added = [token for number, token in model.tokenizer.added_tokens_decoder.items() if number >= known]
+    if special := [token for token in added if token.special]:
         raise UsageError(
             f"model.tokenizer reads special tokens as plain text, so {special[0].content!r} would never reach the "
             "encoder. Start again, and add it with `add_tokens`."

@@ -56,7 +56,11 @@ class RetrievalPipeline(TextClassificationPipeline):
         answer = str(prediction.best_label if prediction.label is None else prediction.label)
         ranked = sorted(scores, key=lambda label: (-scores[label], label != answer))
         if function_to_apply is not None:
-            rows = super().postprocess({"logits": self._logits(prediction)}, function_to_apply, None, False)
+            # The logits are as `forward` has them: log-probabilities, or for tags log-odds.
+            probabilities = np.array([list(prediction.scores.values())])
+            others = (1 - probabilities).clip(DOUBT) if self.model.config.multi_label else 1
+            logits = torch.from_numpy(np.log(probabilities.clip(np.finfo(float).tiny) / others))
+            rows = super().postprocess({"logits": logits}, function_to_apply, None, False)
             scores = {row["label"]: row["score"] for row in rows}
         verdict: JsonObject = {"abstain_reason": prediction.abstain_reason}
         if self.model.config.multi_label:
@@ -118,12 +122,6 @@ class RetrievalPipeline(TextClassificationPipeline):
             ]
             kept.append(whole[spans[0][0] : spans[-1][1]] if spans else "")
         return kept[0], kept[1] or None
-
-    def _logits(self, prediction: Prediction) -> torch.Tensor:
-        """Return [1, classes] as `forward` has them: log-probabilities, or for tags log-odds."""
-        scores = np.array([list(prediction.scores.values())])
-        others = (1 - scores).clip(DOUBT) if self.model.config.multi_label else 1
-        return torch.from_numpy(np.log(scores.clip(np.finfo(float).tiny) / others))
 
 
 def _as_record(one: Any) -> Any:

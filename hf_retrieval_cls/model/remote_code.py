@@ -6,17 +6,21 @@ import at the top of a file always ships. An indented one ships if the model nee
 """
 
 import re
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 
-from .configuration import RetrievalAugmentedConfig
+from .network import RetrievalPreTrainedModel, has_adapter
 
-# The modules behind indented imports that some model needs in order to predict and to save.
-_FUSION = ("papers.corpus", "papers.fusion")
-_MIXTURE = ("papers.mixture",)
-_HEADS = ("papers.heads",)
-_ADAPTERS = ("model.adapters",)
-_TAGS = ("inference.tag_column",)
+# The modules behind indented imports, and which models need each in order to predict and to save.
+_NEEDED_IF: dict[str, Callable[[RetrievalPreTrainedModel], bool]] = {
+    "papers.corpus": lambda model: model.config.has_query_encoder,
+    "papers.fusion": lambda model: model.config.has_query_encoder,
+    "papers.mixture": lambda model: model._parts.readout.needs_weights or has_adapter(model),
+    "papers.heads": lambda model: model.config.head != "prototype",
+    "model.adapters": has_adapter,
+    "inference.tag_column": lambda model: model.config.multi_label,
+}
 _RELATIVE_IMPORT = re.compile(r"^( *)from (\.+)([\w.]+) import (.*)", re.MULTILINE)
 # Neither can run in a saved model: imports for the type checker, and docstrings' examples, which need the tests' names.
 _TYPE_IMPORTS = re.compile(r"\nif TYPE_CHECKING:\n(?:\n?    .*\n)+")
@@ -24,37 +28,20 @@ _EXAMPLE = re.compile(r'\n( +)Example:\n(?:\1 .*\n)+(?=\1""")')
 _PACKAGE = Path(__file__).parent.parent
 
 
-def code_for(config: RetrievalAugmentedConfig, *, has_mixture: bool, has_adapter: bool) -> dict[str, str]:
-    """Return, by file name, the code that such a model needs."""
-    needed: tuple[str, ...] = ()
-    if config.has_query_encoder:
-        needed += _FUSION
-    if has_mixture or has_adapter:
-        needed += _MIXTURE
-    if config.head != "prototype":
-        needed += _HEADS
-    if has_adapter:
-        needed += _ADAPTERS
-    if config.multi_label:
-        needed += _TAGS
-    return shipped_files(needed)
+def needed_code(model: RetrievalPreTrainedModel) -> dict[str, str]:
+    """Return, by file name, the code that this model needs."""
+    return shipped_files(tuple(module for module, is_needed in _NEEDED_IF.items() if is_needed(model)))
 
 
 @cache
-def shipped_files(needed: tuple[str, ...] = _FUSION + _MIXTURE + _HEADS + _ADAPTERS + _TAGS) -> dict[str, str]:
+def shipped_files(needed: tuple[str, ...] = tuple(_NEEDED_IF)) -> dict[str, str]:
     """Return the code with these optional modules, which by default is all that any model ships."""
-    sources = _with_imports("model.modeling", needed)
-    return {f"{_flat_name(module)}.py": source for module, source in sources.items()}
-
-
-def _with_imports(entry: str, needed: tuple[str, ...]) -> dict[str, str]:
-    """Return, by module, the flattened source of `entry` and of all that it imports."""
     sources: dict[str, str] = {}
-    waiting = [entry]
+    waiting = ["model.modeling"]
     while waiting:
         module = waiting.pop()
-        if module not in sources:
-            sources[module], imported = _flattened(module, needed)
+        if (file := f"{_flat_name(module)}.py") not in sources:
+            sources[file], imported = _flattened(module, needed)
             waiting += imported
     return sources
 

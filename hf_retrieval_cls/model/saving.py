@@ -1,8 +1,8 @@
 """What a torch model adds to a save or a push: its weights, corpus, tokenizer, code and card."""
 
 import copy
-from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -26,21 +26,14 @@ from ..storage.manifest import (
     card_mark,
     file_checksum,
 )
-from ..storage.memory_files import MEMORY_FILES, version_stamp
+from ..storage.memory_files import MEMORY_FILES, memory_from_slots, version_stamp
 from ..storage.writer import Contents, link_or_copy, save_folder
 from ..support import FORMAT_VERSION, IS_SHIPPED_COPY, JsonObject, UsageError
 from .configuration import RetrievalAugmentedConfig
-from .network import (
-    SLOTS,
-    RetrievalPreTrainedModel,
-    check_class_names,
-    has_adapter,
-    memory_from_tensors,
-    slot_key,
-    slots_of,
-)
+from .network import SLOTS, RetrievalPreTrainedModel, check_class_names, has_adapter, slot_key, slots_of
 from .pipeline import SAVED_ENTRY, TASK
 
+_Tensors = dict[str, Tensor]
 _ENTRY_MODULE = "model_modeling"
 # These describe the saved files, and the model's own config follows them after a save.
 _WRITTEN_ON_SAVE = ("format_version", "memory_size", "fusion_architecture", "file_checksums", "adapter_base")
@@ -50,8 +43,8 @@ _WRITTEN_ON_SAVE = ("format_version", "memory_size", "fusion_architecture", "fil
 class TorchContents(Contents):
     model: RetrievalPreTrainedModel
     config: RetrievalAugmentedConfig  # a copy, which becomes the one that is saved
-    tensors: dict[str, Tensor]  # for the weights file
-    options: Mapping[str, object]  # for transformers' `save_pretrained`
+    tensors: _Tensors  # for the weights file
+    options: JsonObject  # for transformers' `save_pretrained`
     repo_id: str | None = None
 
     def write_encoder(self, staging: Path, manifest: Manifest, on_disk: tuple[Path, Manifest] | None) -> Manifest:
@@ -61,10 +54,7 @@ class TorchContents(Contents):
         tensors = self.tensors | stored
         self.config.dtype = next(iter(stored.values())).dtype if stored else model.dtype
         weights = None if is_offloaded else exact_checksum(tensors)
-        checksums: dict[str, str] = {}
-        if on_disk and not self.options:
-            checksums = _weights_in_place(weights, *on_disk, on_disk[0].resolve() in self.provenance.places)
-            checksums = checksums or self._link_prepared_weights(weights, on_disk[0].resolve(), staging)
+        checksums = self._reused_weights(weights, *on_disk, staging) if weights and on_disk and not self.options else {}
         self.config.adapter_base = None
         if has_adapter(model):
             from .adapters import base_checksum, save_adapter
@@ -76,7 +66,7 @@ class TorchContents(Contents):
             options = {**self.options, "state_dict": dict(tensors), "save_original_format": False}
             PreTrainedModel.save_pretrained(model, staging, **options)
         checksums = checksums or {path.name: file_checksum(path) for path in staging.glob("*model*.safetensors")}
-        self._write_config(staging, checksums | {name: manifest.checksums[name] for name in MEMORY_FILES})
+        self._write_config_and_code(staging, checksums | {name: manifest.checksums[name] for name in MEMORY_FILES})
         model.tokenizer.save_pretrained(staging)
         if hasattr(model, "corpus"):
             for name, source in model.corpus.files(self.include_texts).items():
@@ -85,14 +75,18 @@ class TorchContents(Contents):
                 link_or_copy(source, staging / name)
         return replace(manifest, files={**manifest.files, **checksums}, weights=weights)
 
-    def _link_prepared_weights(self, weights: str | None, folder: Path, staging: Path) -> dict[str, str]:
-        """Take the weights file that `retrain` has written ahead, inside the folder, so that its lock is brief."""
+    def _reused_weights(self, weights: str, folder: Path, previous: Manifest, staging: Path) -> dict[str, str]:
+        """Find a file that holds these very tensors already, and return its name in the save with its checksum."""
+        folder = folder.resolve()
+        if _has_weights(folder, previous, weights, is_verified=folder in self.provenance.places):
+            return {WEIGHTS: previous.checksums[WEIGHTS]}
+        # `retrain` writes the file ahead, inside the folder, so that its lock is brief.
         for place, manifest in self.provenance.places.items():
             if not (isinstance(place, Path) and place.is_relative_to(folder / EARLIER_ENCODERS)):
                 continue
-            if checksums := _weights_in_place(weights, place, manifest, True):
+            if _has_weights(place, manifest, weights, is_verified=True):
                 link_or_copy(place / WEIGHTS, staging / WEIGHTS)
-                return checksums
+                return {WEIGHTS: manifest.checksums[WEIGHTS]}
         return {}
 
     def card(self, address: str, earlier: str | None) -> str | None:
@@ -104,7 +98,7 @@ class TorchContents(Contents):
             return f"{earlier}{CARD_IS_OLD}" if is_unedited and CARD_IS_OLD not in body else None
         return card_text(self.model, self.memory, address, earlier) if is_generated(earlier or "") else None
 
-    def _write_config(self, staging: Path, checksums: dict[str, str]) -> None:
+    def _write_config_and_code(self, staging: Path, checksums: dict[str, str]) -> None:
         model = self.model
         config = self.config
         config.format_version = FORMAT_VERSION
@@ -113,23 +107,35 @@ class TorchContents(Contents):
         config.memory_size = len(self.memory.own_examples)
         config.fusion_architecture = model.fusion.architecture() if hasattr(model, "fusion") else None
         config.file_checksums = checksums
-        config.auto_map = _write_code(model, staging)
+
+        for name, source in _code_of(model).items():
+            (staging / name).write_bytes(source.encode())
+        module = type(model).__module__
+        if module.endswith((".model.modeling", f".{_ENTRY_MODULE}")):
+            module = _ENTRY_MODULE
+        else:
+            custom_object_save(model, staging)  # a user's subclass
+        reference = f"{module.rpartition('.')[2]}.{type(model).__name__}"
+        config.auto_map = {
+            "AutoConfig": f"model_configuration.{type(config).__name__}",
+            "AutoModel": reference,
+            "AutoModelForSequenceClassification": reference,
+        }
         config.custom_pipelines = {TASK: SAVED_ENTRY, **getattr(config, "custom_pipelines", {})}
         config.save_pretrained(staging)
 
 
-def save_torch_model(model: RetrievalPreTrainedModel, take_contents: Callable[[], TorchContents], folder: Path) -> None:
+def save_torch_model(model: RetrievalPreTrainedModel, folder: Path, include_texts: bool, options: JsonObject) -> None:
+    check_textless(model.config, include_texts)
     if has_adapter(model) and folder.resolve() in {Path(name).resolve() for name in _base_of(model).values()}:
         raise UsageError(f"{folder} holds the base of this adapter, which needs it to load. Save to another folder.")
-    contents = save_folder(take_contents, folder)
+    state_dict = options.pop("state_dict", None)
+    contents = save_folder(partial(contents_of, model, include_texts, options, state_dict), folder)
     model.config.update({name: getattr(contents.config, name) for name in _WRITTEN_ON_SAVE})
 
 
 def contents_of(
-    model: RetrievalPreTrainedModel,
-    include_texts: bool,
-    state_dict: Mapping[str, Tensor] | None,
-    options: Mapping[str, object],
+    model: RetrievalPreTrainedModel, include_texts: bool, options: JsonObject, state_dict: _Tensors | None = None
 ) -> TorchContents:
     check_class_names(model)
     if tokenizer_checksum(model.tokenizer) != model.config.tokenizer_checksum:
@@ -147,7 +153,7 @@ def contents_of(
     else:
         tensors = {key: value for key, value in state_dict.items() if not key.startswith("memory.")}
         if slot_key("facts") in state_dict:
-            given = memory_from_tensors({name: state_dict[slot_key(name)] for name in SLOTS})
+            given = memory_from_slots({name: state_dict[slot_key(name)].cpu().numpy() for name in SLOTS})
             if version_stamp(given) != version_stamp(memory):
                 memory = given
                 history = ()
@@ -171,7 +177,7 @@ def check_textless(config: RetrievalAugmentedConfig, include_texts: bool) -> Non
         raise UsageError(f"A model with {reason} reads its texts to predict. Keep the texts, in a private repository.")
 
 
-def _before_rounding(tensors: Mapping[str, Tensor], folder: Path, is_adapter: bool) -> dict[str, Tensor]:
+def _before_rounding(tensors: _Tensors, folder: Path, is_adapter: bool) -> _Tensors:
     """Return the folder's own weights for those in 16 bits, if rounding is all that has happened to them.
 
     So a model that was loaded in bfloat16 for speed can save its edits, and the folder keeps its precision.
@@ -190,47 +196,28 @@ def _before_rounding(tensors: Mapping[str, Tensor], folder: Path, is_adapter: bo
     return found if all(torch.equal(found[key].to(tensor), tensor) for key, tensor in rounded.items()) else {}
 
 
-def _weights_in_place(weights: str | None, folder: Path, previous: Manifest, is_verified: bool) -> dict[str, str]:
-    """Return the folder's weights file with its checksum, if it is intact and holds these very tensors."""
+def _has_weights(folder: Path, manifest: Manifest, weights: str, *, is_verified: bool) -> bool:
+    """Say whether the folder's weights file is intact, and holds the tensors with this checksum."""
     path = folder / WEIGHTS
-    expected = previous.files.get(WEIGHTS)
-    if weights is None or weights != previous.weights or expected is None or not path.is_file():
-        return {}
+    if weights != manifest.weights or WEIGHTS not in manifest.checksums or not path.is_file():
+        return False
     # A file that this model loaded or wrote, and that nothing has touched since the last save, is not read again.
     is_untouched = is_verified and path.stat().st_mtime_ns < (folder / MANIFEST).stat().st_mtime_ns
-    return {path.name: expected} if is_untouched or file_checksum(path) == expected else {}
+    return is_untouched or file_checksum(path) == manifest.checksums[WEIGHTS]
 
 
 def _base_of(model: RetrievalPreTrainedModel) -> JsonObject:
     return model.provenance.base or {"encoder": model.config.encoder_name}
 
 
-def _write_code(model: RetrievalPreTrainedModel, staging: Path) -> dict[str, str]:
-    """Ship the code that this model needs, and return the config's `auto_map`."""
-    for name, source in _code_of(model).items():
-        (staging / name).write_bytes(source.encode())
-    module = type(model).__module__
-    if module.endswith((".model.modeling", f".{_ENTRY_MODULE}")):
-        module = _ENTRY_MODULE
-    else:
-        custom_object_save(model, staging)  # a user's subclass
-    reference = f"{module.rpartition('.')[2]}.{type(model).__name__}"
-    return {
-        "AutoConfig": f"model_configuration.{type(model.config).__name__}",
-        "AutoModel": reference,
-        "AutoModelForSequenceClassification": reference,
-    }
-
-
 def _code_of(model: RetrievalPreTrainedModel) -> dict[str, str]:
-    has_mixture = model._parts.readout.needs_weights
     if IS_SHIPPED_COPY:
         entry = Path(__file__).with_name(f"{_ENTRY_MODULE}.py")
         own = {path.name: path for path in map(Path, [entry, *get_relative_import_files(entry)])}
         # It ships again as it is, unless the model has gained a part from the installed package.
-        lacks_mixture = has_mixture and "papers_mixture.py" not in own
+        lacks_mixture = model._parts.readout.needs_weights and "papers_mixture.py" not in own
         if not lacks_mixture and not (has_adapter(model) and "model_adapters.py" not in own):
             return {name: path.read_text(encoding="utf-8") for name, path in own.items()}
-    from .remote_code import code_for
+    from .remote_code import needed_code
 
-    return code_for(model.config, has_mixture=has_mixture, has_adapter=has_adapter(model))
+    return needed_code(model)
