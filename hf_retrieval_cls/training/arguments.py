@@ -1,4 +1,4 @@
-"""Training arguments whose defaults follow the model and the size of the data."""
+"""The Trainer's arguments. `schedule.py` fills in those that follow the model and the size of the data."""
 
 import copy
 import math
@@ -10,13 +10,8 @@ import torch
 from transformers import TrainingArguments
 
 from ..encoding.processes import disconnect_at_exit
-from ..model.configuration import RetrievalAugmentedConfig
 from ..options import ScheduleOptions
 from ..support import JsonObject, UsageError, check_fields, field_names, logger
-
-# Past this many steps, more data means fewer epochs, down to one.
-_ENOUGH_STEPS = 1000
-_SMALL_WIDTH = 384
 
 
 @dataclass
@@ -105,47 +100,6 @@ def own_arguments(args: TrainingArguments | None) -> RetrievalTrainingArguments:
     for name, value in given.items():  # a subclass's fields
         setattr(own, name, value)
     return own
-
-
-def lora_factor(config: RetrievalAugmentedConfig) -> int:
-    """Say how many times the usual learning rate LoRA takes."""
-    return 20 if config.head == "prototype" else 10
-
-
-def fill_defaults(
-    args: RetrievalTrainingArguments, config: RetrievalAugmentedConfig, examples: int, *, lora: bool
-) -> None:
-    sentence_encoder = config.head == "prototype"
-    width = config.encoder_config.hidden_size
-    if args.per_device_train_batch_size is None:
-        args.per_device_train_batch_size = max(1, (16 if sentence_encoder else 8) // args.world_size)
-    if args.learning_rate is None:
-        # Wider encoders are thrown further by the same rate.
-        if sentence_encoder:
-            rate = 1e-4 * _SMALL_WIDTH / max(_SMALL_WIDTH, width)
-        else:
-            rate = 3e-5 if width < 1024 else 1e-5
-        args.learning_rate = rate * (lora_factor(config) if lora else 1)
-    if args.head_learning_rate is None:
-        args.head_learning_rate = max(1e-3, args.learning_rate) if config.head == "cls" else args.learning_rate
-    if args.retriever_learning_rate is None:
-        usual = args.learning_rate / (lora_factor(config) if lora else 1)
-        # At the encoder's rate, its order of the neighbors stays no better than chance.
-        args.retriever_learning_rate = max(1e-3, usual) if config.has_unlabelled_neighbors else usual
-    if args.num_train_epochs is None:
-        if args.max_steps < 0:
-            batch = args.train_batch_size * args.world_size * args.gradient_accumulation_steps
-            per_epoch = math.ceil(examples / batch)
-            if sentence_encoder:
-                epochs, least = (3, 24) if width <= _SMALL_WIDTH else (5, 40)
-                if lora:
-                    epochs = 2 * epochs
-                    least = 2 * least
-            else:
-                epochs = 10
-                least = 60
-            args.max_steps = max(least, per_epoch, min(epochs * per_epoch, _ENOUGH_STEPS))
-        args.num_train_epochs = 1.0  # not used beside max_steps, but it must be a number
 
 
 def hub_destination(args: RetrievalTrainingArguments) -> JsonObject:

@@ -4,7 +4,7 @@ import random
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from os import PathLike
 from pathlib import Path
@@ -12,8 +12,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from ..data.sources import DataSource, Row, open_rows
-from ..data.table import ReadOptions
+from ..data.sources import DataSource
 from ..encoding.networks import available_accelerator
 from ..encoding.processes import is_main_process
 from ..evaluation.diagnosis import diagnose, reading_faults
@@ -21,36 +20,31 @@ from ..evaluation.estimate import (
     LEAST_CHECKS,
     LEAST_ROWS,
     Sample,
-    Unseen,
     describe_figures,
     describe_miss,
-    wanted_precision,
     warn_of_too_few_checks,
     what_figures_are_about,
     with_figures,
     with_thresholds,
 )
 from ..evaluation.pseudo_labels import SUREST_SHARE, no_surer_than_before, with_pseudo_labels
-from ..evaluation.thresholds import Target, check_target
+from ..evaluation.thresholds import Target
 from ..inference.readouts import FEW_CLASSES
-from ..inference.scorer import Parts
 from ..memory.edits import rename_class
-from ..memory.history import MemoryStore
-from ..memory.inputs import purge_mark
 from ..memory.labels import Descriptions, Label, label_key
 from ..memory.memory import Memory, Threshold
 from ..memory.rows import Example
 from ..model.modeling import EncoderForRetrievalAugmentedClassification
-from ..support import UsageError, flag, logger, report_stage
-from .arguments import RetrievalTrainingArguments, hub_destination
+from ..model.network import RetrievalPreTrainedModel
+from ..support import JsonObject, UsageError, flag, logger, report_stage
+from .arguments import hub_destination
 from .filling import calibrate, warn_uncalibrated
 from .plan import TrainingPlan, make_plan, training_on_at_most, with_folds, with_holdout
 from .recipe import MANY_EXAMPLES, choose_recipe
-from .request import Request, check_folds, check_outputs, examples_checksum, lasting_options, read_request
-from .run import Run, make_model, pool_of, score_beside_pool, training_arguments
+from .request import Request, examples_checksum, lasting_options
+from .run import Run, make_model, pool_of, score_beside_pool
 
 _FOLDS = 2
-MOST_UNLABELLED = 20_000
 # How far from chance to all right the examples must get. Under it, similar texts too often differ in class.
 _LEAST_LEAD_FOR_PSEUDO_LABELS = 0.65
 
@@ -120,73 +114,60 @@ def fit(
         >>> model.estimate["rows"], model.estimate["method"]
         (5, 'leave-one-out')
     """
-    request = read_request(
-        data,
-        options,
-        eval_file=eval_file,
-        label_descriptions=label_descriptions,
-        has_unlabelled=unlabelled is not None,
-        checks=checks,
-        none_label=none_label,
-        exactly_one=exactly_one,
-        machine_labelled=machine_labelled,
-        encoder=encoder,
-        quality=quality,
-        corpus=corpus,
-        lora=lora,
-        patience=early_stopping_patience,
-        folds=folds,
-    )
-    erased = check_outputs(request, output_dir, report)
-    saved = request.examples.saved
-    if saved is not None:  # what it promised holds for the new model too
-        target_precision = target_precision or wanted_precision(saved)
-        erased |= saved.purged
-    request = replace(request, erased=erased)
-    check_folds(request, folds)
-    # Only `retrain` gives a bare memory.
-    is_candidate = isinstance(data, Memory)
-    check_target(target_precision)
-    unlabelled_texts = []
-    if unlabelled is not None:
-        unlabelled_texts = read_unlabelled(unlabelled, request.reading.for_other_file(request.examples.fields))
-    unlabelled_texts = [row for row in unlabelled_texts if purge_mark(row.digest) not in erased]
-    abstains = None if abstain_unfamiliar is None else bool(abstain_unfamiliar)
-    named = {"encoder": encoder, "quality": quality, "corpus": corpus, "lora": lora or None, "folds": folds}
-    made_with = lasting_options(named | options)
-
-    with _keeping_random_state(), tempfile.TemporaryDirectory() as scratch:
-        args = training_arguments(request, Path(output_dir or scratch))
-        plan = _plan(request, args, folds, is_candidate)
-        may_abstain = (saved is not None and saved.abstains_on_unfamiliar) or (target_precision and not plan.on_checks)
-        if abstains or (abstains is None and may_abstain):
-            request = replace(request, may_prompt=False)  # a prompt's keys say little of the topic
-        recipe = choose_recipe(request, plan, args)
-        run = make_model(request, recipe, plan, args, unlabelled_texts)
-        report_stage("Measuring the new model")
-        assess(run, AssessmentOptions(args.calibrate, target_precision, abstains, report, unlabelled_texts, saved))
-        model = run.model
-        model.shortcuts = None
-        model.fold_answers = run.folds.answers if is_candidate else {}
-        _add_notes(model, request, f"{recipe.in_words(request)} {run.verdict}".strip())
-        model._parts.store.annotate(
-            lambda memory: replace(memory, made_with=made_with).with_report(made_from=examples_checksum(memory))
+    is_candidate = isinstance(data, Memory)  # only `retrain` gives a bare memory
+    with tempfile.TemporaryDirectory() as scratch:
+        request = Request(
+            data,
+            options,
+            scratch,
+            output_dir=output_dir,
+            eval_file=eval_file,
+            encoder=encoder,
+            quality=quality,
+            corpus=corpus,
+            lora=lora,
+            patience=early_stopping_patience,
+            label_descriptions=label_descriptions,
+            unlabelled=unlabelled,
+            checks=checks,
+            none_label=none_label,
+            exactly_one=exactly_one,
+            machine_labelled=machine_labelled,
+            folds=folds,
+            target_precision=target_precision,
+            abstain_unfamiliar=abstain_unfamiliar,
+            report=report,
         )
-        may_gain = len(request.classes) <= FEW_CLASSES and request.examples and model.config.question is None
-        if request.quality == "instant" and may_gain and not is_candidate:
-            logger.info(f"With this few classes, training may help. Leave out {flag('quality', 'instant')} to try it.")
-        _deliver(model, args, output_dir)
+        named = {"encoder": encoder, "quality": quality, "corpus": corpus, "lora": lora or None, "folds": folds}
+        with _keeping_random_state():
+            plan = _plan(request, is_candidate)
+            recipe = choose_recipe(request, plan)
+            run = make_model(request, recipe, plan)
+            assess(run, request)
+            model = run.model
+            model.shortcuts = None
+            model.fold_answers = run.folds.answers if is_candidate else {}
+            _add_notes(model, request, f"{recipe.in_words(request)} {run.verdict}".strip(), named | options)
+            may_gain = len(request.classes) <= FEW_CLASSES and request.examples and model.config.question is None
+            if quality == "instant" and may_gain and not is_candidate:
+                logger.info(
+                    f"With this few classes, training may help. Leave out {flag('quality', 'instant')} to try it."
+                )
+            _deliver(model, request, output_dir)
     if miss := describe_miss(model._parts.store.memory):
         logger.warning("%s", miss)
     return model
 
 
-def _plan(request: Request, args: RetrievalTrainingArguments, folds: int | None, is_candidate: bool) -> TrainingPlan:
+def _plan(request: Request, is_candidate: bool) -> TrainingPlan:
     """Split the rows as if the run trains, unless that is ruled out already.
 
     A candidate of `retrain` has folds also beside checks, so that it can be compared on the examples too.
     """
+    args = request.args
+    folds = request.folds
     plan = make_plan(request.examples, request.evaluation, args, searches=request.flags.get("fusion") == "search")
+    plan = replace(plan, descriptions=request.descriptions)
     if folds and plan.on_checks:
         raise UsageError("The checks measure the model, so the estimate needs no folds. Leave folds out.")
     if request.trains is False:
@@ -223,23 +204,26 @@ def _keeping_random_state() -> Iterator[None]:
         np.random.set_state(numpy_state)
 
 
-def _add_notes(model: EncoderForRetrievalAugmentedClassification, request: Request, reason: str) -> None:
+def _add_notes(model: RetrievalPreTrainedModel, request: Request, choice: str, options: JsonObject) -> None:
+    """Note what a saved model knew, what was chosen, the evaluation file's results, and how the model was made."""
     store = model._parts.store
-    if request.examples.saved is not None:
-        store.annotate(partial(_carried_over, saved=request.examples.saved))
-        earlier = request.examples.saved.key_settings.get("question")
+    if (saved := request.examples.saved) is not None:
+        store.annotate(partial(_carried_over, saved=saved))
+        earlier = saved.key_settings.get("question")
         if earlier not in (None, model.config.question):
             logger.warning(
                 f"The saved model was asked {earlier!r}, and this one is not. To keep that, give {flag('question')}."
             )
-    if reason:
-        store.annotate(lambda memory: memory.with_report(choice=reason))
+    if choice:
+        store.annotate(lambda memory: memory.with_report(choice=choice))
     if request.evaluation is not None:
         from ..evaluation.evaluation import evaluate_model, record_results
 
         note = "These rows also set the calibration, so its error leans optimistic."
         is_calibrated = store.memory.calibration.rows > 0 and not store.memory.is_measured_on_checks
         record_results(model, evaluate_model(model, request.evaluation), note if is_calibrated else None)
+    store.annotate(lambda memory: replace(memory, made_with=lasting_options(options)))
+    store.annotate(lambda memory: memory.with_report(made_from=examples_checksum(memory)))
 
 
 def _carried_over(memory: Memory, saved: Memory) -> Memory:
@@ -259,11 +243,8 @@ def _carried_over(memory: Memory, saved: Memory) -> Memory:
     return memory
 
 
-def _deliver(
-    model: EncoderForRetrievalAugmentedClassification,
-    args: RetrievalTrainingArguments,
-    output_dir: str | PathLike[str] | None,
-) -> None:
+def _deliver(model: RetrievalPreTrainedModel, request: Request, output_dir: str | PathLike[str] | None) -> None:
+    args = request.args
     if output_dir is not None and args.should_save:
         model.save_pretrained(output_dir)
         logger.info("Saved to %s, with %d examples in memory.", output_dir, len(model._parts.store.memory.own_examples))
@@ -273,85 +254,55 @@ def _deliver(
         model.push_to_hub(commit_message="End of training", **hub_destination(args))
 
 
-# What `fit` does with a filled model: its estimate, its calibration, unlabelled texts, a threshold and a report.
-
-
-@dataclass(frozen=True)
-class AssessmentOptions:
-    calibrates: bool
-    target_precision: float | None
-    abstain_unfamiliar: bool | None
-    report: str | PathLike[str] | None
-    unlabelled: list[Row]
-    saved: Memory | None  # of the model that this one is made from
-
-
-def read_unlabelled(source: DataSource, options: ReadOptions) -> list[Row]:
-    table, _, rows = open_rows(source, options, labelled=False, split="train")
-    distinct: dict[str, Row] = {}
-    total = 0
-    for row in rows:
-        total += 1
-        if row.text:
-            distinct.setdefault(row.digest, row)
-        if len(distinct) > MOST_UNLABELLED:
-            raise UsageError(f"{table.name} has over {MOST_UNLABELLED:,} unlabelled texts. Give a sample of them.")
-    if len(distinct) < total:
-        logger.warning("%s: left out %d blank or repeated texts.", table.name, total - len(distinct))
-    return list(distinct.values())
-
-
-def assess(run: Run, options: AssessmentOptions) -> None:
+def assess(run: Run, request: Request) -> None:
     """Calibrate and estimate on the rows that measure the run, and act on what they show."""
-    model = run.model
-    parts = model._parts
+    report_stage("Measuring the new model")
+    calibrates = request.args.calibrate
+    parts = run.model._parts
     store = parts.store
-    if run.unseen and options.calibrates:
+    if run.unseen and calibrates:
         sample = calibrate(parts, run.unseen, run.plan.method)
     elif sample := run.sample():
-        plain = replace(sample, pseudo_labelled=None)
-        store.annotate(partial(with_figures, sample=plain, calibrates=options.calibrates))
-    if options.unlabelled:
-        sample = _learn_from_unlabelled(parts, options, run.unseen, sample)
-    target = _set_threshold(store, sample, options)
+        store.annotate(partial(with_figures, sample=replace(sample, pseudo_labelled=None), calibrates=calibrates))
+    if request.unlabelled:
+        sample = _learn_from_unlabelled(run, request, sample)
+    memory, target = _with_asked_thresholds(store.memory, request, sample)
+    store.annotate(lambda _: memory)  # they are part of the new model, and no edit in its history
 
-    if 0 < (checks := len(run.plan.examples.positions_of("check"))) < LEAST_CHECKS:
+    if 0 < (checks := len(request.examples.positions_of("check"))) < LEAST_CHECKS:
         warn_of_too_few_checks(checks)
-    if not store.memory.calibration.rows and (options.calibrates or options.abstain_unfamiliar):
+    if not memory.calibration.rows and (calibrates or request.abstain_unfamiliar):
         warn_uncalibrated()
-    if model.estimate:
-        logger.info("%s", "\n".join(describe_figures(store.memory, target)))
-    elif options.calibrates:
+    if run.model.estimate:
+        logger.info("%s", "\n".join(describe_figures(memory, target)))
+    elif calibrates:
         logger.warning(
-            "There is no estimate of the accuracy: that takes %d different texts that people labelled.", LEAST_ROWS
+            f"There is no estimate of the accuracy: that takes {LEAST_ROWS} different texts that people labelled."
         )
     else:
         logger.info(f"There is no estimate of the accuracy, since {flag('calibrate', False)} holds no rows out.")
     diagnosis = run.folds.diagnosis
     if sample and run.unseen:
-        diagnosis = diagnose(parts, store.memory, run.unseen.encoded, run.unseen.gold)
+        diagnosis = diagnose(parts, memory, run.unseen.encoded, run.unseen.gold)
     if diagnosis:
         logger.info("What to do next:\n%s", "\n".join(f"- {line}" for line in diagnosis))
-    if options.report and not sample:
+    if request.report and not sample:
         logger.warning("Without held-out rows there is no report.")
-    elif options.report and sample and is_main_process():
-        _write_report(Path(options.report), run, sample, target, diagnosis)
+    elif request.report and sample and is_main_process():
+        _write_report(Path(request.report), run, sample, target, diagnosis)
 
 
-def _set_threshold(store: MemoryStore, sample: Sample | None, options: AssessmentOptions) -> Target | None:
-    """Set it as part of the new model, and not as an edit in its history."""
-    abstains = options.abstain_unfamiliar
-    memory = replace(store.memory, threshold=Threshold(0.0, True, None, store.memory.revision) if abstains else None)
-    if options.saved is not None:
-        memory = _with_saved_thresholds(memory, options.saved, abstains, can_measure=sample is not None)
-    target = None
+def _with_asked_thresholds(memory: Memory, request: Request, sample: Sample | None) -> tuple[Memory, Target | None]:
+    abstains = request.abstain_unfamiliar
+    memory = replace(memory, threshold=Threshold(0.0, True, None, memory.revision) if abstains else None)
+    if request.examples.saved is not None:
+        memory = _with_saved_thresholds(memory, request.examples.saved, abstains, can_measure=sample is not None)
     if sample:
-        memory, target = with_thresholds(memory, sample, options.target_precision, abstains)
-    elif options.target_precision is not None:
+        return with_thresholds(memory, sample, request.target_precision, abstains)
+    if request.target_precision is not None:
         reason = f"No rows could be held out to show it. Give more examples, or {LEAST_CHECKS} checks or more."
-        memory = memory.with_report(answers={"missed_precision": options.target_precision, "reason": reason})
-    store.annotate(lambda _: memory)
-    return target
+        memory = memory.with_report(answers={"missed_precision": request.target_precision, "reason": reason})
+    return memory, None
 
 
 def _with_saved_thresholds(memory: Memory, saved: Memory, abstains: bool | None, *, can_measure: bool) -> Memory:
@@ -407,11 +358,10 @@ def _write_report(path: Path, run: Run, sample: Sample, target: Target | None, d
     write_report(path, model, scored, result, diagnosis, explained="left out" if run.unseen else None)
 
 
-def _learn_from_unlabelled(
-    parts: Parts, options: AssessmentOptions, unseen: Unseen | None, sample: Sample | None
-) -> Sample | None:
+def _learn_from_unlabelled(run: Run, request: Request, sample: Sample | None) -> Sample | None:
     """Add pseudo-labels where they are likely to help, and return the sample as the model now scores it."""
-    rows = options.unlabelled
+    parts = run.model._parts
+    rows = request.unlabelled
     before = parts.store.memory
     chance = 1 / len(before.classes)
     needed = chance + _LEAST_LEAD_FOR_PSEUDO_LABELS * (1 - chance)
@@ -421,11 +371,11 @@ def _learn_from_unlabelled(
         )
         return replace(sample, pseudo_labelled=None) if sample else None
     pool = pool_of(parts, rows)
-    if sample and unseen:
-        sample = replace(sample, pseudo_labelled=score_beside_pool(parts, pool, unseen))
+    if sample and run.unseen:
+        sample = replace(sample, pseudo_labelled=score_beside_pool(parts, pool, run.unseen))
     after = with_pseudo_labels(parts.readout, before, pool, SUREST_SHARE)
     if sample:
-        after = with_figures(after, sample, calibrates=options.calibrates)
+        after = with_figures(after, sample, calibrates=request.args.calibrate)
     elif len(pool):
         after = no_surer_than_before(parts.readout, before, after, pool)
     parts.store.rebuild(lambda _: after)

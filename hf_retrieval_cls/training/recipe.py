@@ -19,10 +19,9 @@ from ..encoding.tokens import has_field
 from ..inference.readouts import FEW_CLASSES
 from ..memory.rows import Encoded
 from ..model.building import UNASKED_FLAGS, can_be_asked, possible_views
-from ..model.modeling import EncoderForRetrievalAugmentedClassification
+from ..model.modeling import EncoderForRetrievalAugmentedClassification as TorchModel
 from ..options import DEFAULT_ENCODER, ModelOptions
 from ..support import JsonObject, UsageError, flag, logger, report_stage
-from .arguments import RetrievalTrainingArguments
 from .filling import default_question, sentiment_template, sentiments_of
 from .plan import TrainingPlan
 from .request import KEY_FLAGS, Request
@@ -78,7 +77,7 @@ class Recipe:
     flags: JsonObject = field(default_factory=dict)
     reason: str = ""
     # Where it was tried: its model, its evidence, and its keys of the rows that it was tried on.
-    model: EncoderForRetrievalAugmentedClassification | None = None
+    model: TorchModel | None = None
     evidence: float = 0.0
     encoded: Encoded | None = None
     runner_up: "Recipe | None" = None  # the next best encoder, where it was compared with any
@@ -91,10 +90,10 @@ class Recipe:
         return f"Chose {self.encoder}. {self.reason}" if self.reason and not request.encoder else self.reason
 
 
-def choose_recipe(request: Request, plan: TrainingPlan, args: RetrievalTrainingArguments) -> Recipe:
+def choose_recipe(request: Request, plan: TrainingPlan) -> Recipe:
     """Try the candidates that the user's flags leave open."""
     report_stage("Reading the examples")
-    candidates, why = _candidates(request, args)
+    candidates, why = _candidates(request, plan)
     can_compare = len(plan.selection.classes) > 1
     if len(candidates) > 1 and not can_compare:
         candidates = candidates[:1]
@@ -109,16 +108,16 @@ def choose_recipe(request: Request, plan: TrainingPlan, args: RetrievalTrainingA
         return candidates[0].because(why)
 
     if _may_skim(request, plan.selection):
-        candidates[0], reading = _with_best_reading(candidates[0], request, plan.selection, args)
+        candidates[0], reading = _with_best_reading(candidates[0], request, plan.selection)
         chosen = {name: value for name, value in candidates[0].flags.items() if name in ("long_texts", "max_length")}
         candidates = [replace(candidate, flags=candidate.flags | chosen) for candidate in candidates]
         why = f"{why} {reading}".strip()
     if len(candidates) == 1:
         return candidates[0].because(why)
-    return _race(candidates, request, plan.selection, args).because(why)
+    return _race(candidates, request, plan.selection).because(why)
 
 
-def _race(candidates: list[Recipe], request: Request, examples: Examples, args: RetrievalTrainingArguments) -> Recipe:
+def _race(candidates: list[Recipe], request: Request, examples: Examples) -> Recipe:
     """Weigh the candidates on ever more rows. One that is far behind drops out, and encodes no further text."""
     size = _FIRST_ROWS
     while True:
@@ -126,7 +125,7 @@ def _race(candidates: list[Recipe], request: Request, examples: Examples, args: 
         tried: list[Recipe] = []
         for candidate in candidates:
             try:
-                tried.append(_tried(candidate, request, sample, args))
+                tried.append(_tried(candidate, request, sample))
             except UsageError as error:
                 if not tried and candidate is candidates[-1]:
                     raise
@@ -143,7 +142,7 @@ def _race(candidates: list[Recipe], request: Request, examples: Examples, args: 
     return replace(winner, runner_up=runner_up).because(f"On {len(sample)} rows its log evidence leads by {leads}.")
 
 
-def _candidates(request: Request, args: RetrievalTrainingArguments) -> tuple[list[Recipe], str]:
+def _candidates(request: Request, plan: TrainingPlan) -> tuple[list[Recipe], str]:
     """List the candidates, the usual one first, and say what narrowed them down."""
     given = ModelOptions(**request.flags)
     fixes_the_encoder = (
@@ -151,31 +150,31 @@ def _candidates(request: Request, args: RetrievalTrainingArguments) -> tuple[lis
     )
     if request.encoder is not None:
         is_asked = given.question is None and not fixes_the_encoder and can_be_asked(request.encoder)
-        return [Recipe(request.encoder, flags=_flags_of("asked", request, args) if is_asked else {})], ""
+        return [Recipe(request.encoder, flags=_flags_of("asked", request) if is_asked else {})], ""
 
     encoders, note = _encoders(request)
     if given.question is not None:
         return [Recipe(encoders["asked"], "asked")], f"A question needs an encoder that can be asked.{note}"
     if given.head in ("prompt", "cls") or given.label_words or has_field(given.template, "mask"):
         return [Recipe(encoders["prompt"])], f"The flags ask for a masked language model.{note}"
-    kinds, why = _kinds(request, fixes_the_encoder)
+    kinds, why = _kinds(request, plan, fixes_the_encoder)
     if len(kinds) == 1:
         why = f"No other encoder was tried, since {why}."
     else:
         why = f"{why}." if "multilingual" in kinds else ""
     # A lone candidate's own checkpoint says what head it gets.
-    flags = {kind: _flags_of(kind, request, args) if len(kinds) > 1 else {} for kind in kinds}
+    flags = {kind: _flags_of(kind, request) if len(kinds) > 1 else {} for kind in kinds}
     return [Recipe(encoders[kind], kind, flags[kind]) for kind in kinds], f"{why}{note}".strip()
 
 
-def _kinds(request: Request, fixes_the_encoder: bool) -> tuple[list[str], str]:
+def _kinds(request: Request, plan: TrainingPlan, fixes_the_encoder: bool) -> tuple[list[str], str]:
     examples = request.examples
     if not examples:
         return ["sentence"], "there are no examples to compare on"
-    languages = languages_of([row.read or row.text for row in examples.rows])
-    if languages.foreign_share >= _TAKEN_FOREIGN_SHARE:
-        return ["multilingual"], str(languages)
-    kinds = ["sentence", "multilingual"] if languages.foreign_share >= _TRIED_FOREIGN_SHARE else ["sentence"]
+    foreign_share, languages = _foreign_languages([row.read or row.text for row in examples.rows])
+    if foreign_share >= _TAKEN_FOREIGN_SHARE:
+        return ["multilingual"], languages
+    kinds = ["sentence", "multilingual"] if foreign_share >= _TRIED_FOREIGN_SHARE else ["sentence"]
     if fixes_the_encoder:
         return kinds, f"the flags ask for a sentence encoder and {languages}"
     if any(examples.text_pairs):
@@ -185,9 +184,19 @@ def _kinds(request: Request, fixes_the_encoder: bool) -> tuple[list[str], str]:
     # The asked encoder serves as it is. A prompt knows the same kinds of things, and needs training.
     if not request.trains and possible_views(ModelOptions(readout=request.flags["readout"])):
         kinds.append("asked")
-    elif request.trains and request.may_prompt:
+    elif request.trains and _may_prompt(request, plan):
         kinds.append("prompt")
     return kinds, f"the flags leave no other, and {languages}"
+
+
+def _may_prompt(request: Request, plan: TrainingPlan) -> bool:
+    """A prompt needs examples of every class. Its keys say too little of the topic to tell unfamiliar texts."""
+    saved = request.examples.saved
+    abstains = request.abstain_unfamiliar
+    if abstains is None:
+        has_unproven_target = bool(request.target_precision) and not plan.on_checks
+        abstains = has_unproven_target or (saved is not None and saved.abstains_on_unfamiliar)
+    return not (abstains or request.examples.multi_label or len(request.classes) > len(request.teaching.classes))
 
 
 def _encoders(request: Request) -> tuple[dict[str, str], str]:
@@ -199,7 +208,7 @@ def _encoders(request: Request) -> tuple[dict[str, str], str]:
     return ENCODERS["best"], ""
 
 
-def _flags_of(kind: str, request: Request, args: RetrievalTrainingArguments) -> JsonObject:
+def _flags_of(kind: str, request: Request) -> JsonObject:
     classes = request.classes
     text_pairs = request.examples.text_pairs
     if kind == "asked":
@@ -211,7 +220,7 @@ def _flags_of(kind: str, request: Request, args: RetrievalTrainingArguments) -> 
     # Stand-ins, since class names may have no tokens of their own. The winner's words are chosen afterwards.
     flags: JsonObject = {"head": "prompt", "label_words": dict(zip(map(str, classes), _stand_in_words(), strict=False))}
     flags |= {"blend_pairs": any(text_pairs), "listwise_reach": "retriever"}
-    if args.use_label_names and sentiments_of(classes):
+    if request.args.use_label_names and sentiments_of(classes):
         flags |= {"template": sentiment_template(text_pairs), "blend_pairs": False}
     return flags
 
@@ -223,14 +232,12 @@ def _may_skim(request: Request, examples: Examples) -> bool:
     return is_open and not any(examples.text_pairs) and len(examples) > FEW_EXAMPLES
 
 
-def _with_best_reading(
-    recipe: Recipe, request: Request, examples: Examples, args: RetrievalTrainingArguments
-) -> tuple[Recipe, str]:
+def _with_best_reading(recipe: Recipe, request: Request, examples: Examples) -> tuple[Recipe, str]:
     """Read only the start of long texts if that spares the encoder a third of its work, unless chunks clearly lead."""
     sample = even_sample(examples, _FIRST_ROWS)
-    recipe = _built(recipe, request, args)
-    assert recipe.model is not None
-    segmenter = recipe.model._parts.encoder.segmenter
+    model = _trial_model(recipe, request)
+    recipe = replace(recipe, model=model)
+    segmenter = model._parts.encoder.segmenter
     lengths = np.array([len(found.whole.first) for found in segmenter.read(sample.texts, sample.text_pairs)])
     if lengths.sum() <= 1.5 * lengths.clip(max=segmenter.layout.text_budget // 2).sum():
         return recipe, ""
@@ -240,8 +247,8 @@ def _with_best_reading(
     if request.quality == "best":
         skimming = {"long_texts": "truncate", "max_length": request.flags.get("max_length", _BEST_LENGTH)}
         note = f"Of a long text only the first {skimming['max_length']} tokens count"
-    chunks = _tried(recipe, request, sample, args)
-    start = _tried(replace(recipe, model=None, flags=recipe.flags | skimming), request, sample, args)
+    chunks = _tried(recipe, request, sample)
+    start = _tried(replace(recipe, model=None, flags=recipe.flags | skimming), request, sample)
     if chunks.evidence > start.evidence + _CHUNKS_LEAD:
         return chunks, f"Long texts are read in chunks, which on {len(sample)} rows is clearly better."
     return start, (
@@ -250,37 +257,31 @@ def _with_best_reading(
     )
 
 
-def new_model(
-    recipe: Recipe, request: Request, flags: JsonObject, args: RetrievalTrainingArguments
-) -> EncoderForRetrievalAugmentedClassification:
+def new_model(recipe: Recipe, request: Request, flags: JsonObject) -> TorchModel:
     """Build the recipe's model with these of the user's flags, ready for `fit`'s shortcuts."""
-    set_seed(args.seed)
-    model = EncoderForRetrievalAugmentedClassification.from_encoder(
-        recipe.encoder, request.classes, pairs=any(request.examples.text_pairs), **recipe.flags | flags
-    ).to(args.device)
-    may_round = request.schedule.get("bf16") is not False and not args.fp16
+    set_seed(request.args.seed)
+    pairs = any(request.examples.text_pairs)
+    model = TorchModel.from_encoder(recipe.encoder, request.classes, pairs=pairs, **recipe.flags | flags)
+    may_round = request.schedule.get("bf16") is not False and not request.args.fp16
     model.shortcuts = Shortcuts(may_round=may_round, keeps_states=trains_upper_half(request, model))
-    return model
+    return model.to(request.args.device)
 
 
-def trains_upper_half(request: Request, model: EncoderForRetrievalAugmentedClassification) -> bool:
+def trains_upper_half(request: Request, model: TorchModel) -> bool:
     """Say whether this is a sentence encoder whose training is left to `fit`. A shallow one is all upper half."""
     return request.trains is None and not model.config.has_common_direction
 
 
-def _built(recipe: Recipe, request: Request, args: RetrievalTrainingArguments) -> Recipe:
-    """Give a candidate its model, with those of the user's flags that shape its keys."""
-    if recipe.model is not None:
-        return recipe
+def _trial_model(recipe: Recipe, request: Request) -> TorchModel:
+    """Build a candidate's model with those of the user's flags that shape its keys."""
     flags = {name: value for name, value in request.flags.items() if name in KEY_FLAGS or request.encoder}
-    return replace(recipe, model=new_model(recipe, request, flags, args))
+    return new_model(recipe, request, flags)
 
 
-def _tried(recipe: Recipe, request: Request, sample: Examples, args: RetrievalTrainingArguments) -> Recipe:
-    recipe = _built(recipe, request, args)
-    assert recipe.model is not None
-    weighing = Weighing.of(recipe.model, sample, recipe.encoded, not args.disable_tqdm)
-    return replace(recipe, evidence=weighing.evidence, encoded=weighing.encoded)
+def _tried(recipe: Recipe, request: Request, sample: Examples) -> Recipe:
+    model = recipe.model or _trial_model(recipe, request)
+    weighing = Weighing.of(model, sample, recipe.encoded, request.shows_progress)
+    return replace(recipe, model=model, evidence=weighing.evidence, encoded=weighing.encoded)
 
 
 def _stand_in_words() -> Iterator[str]:
@@ -288,32 +289,19 @@ def _stand_in_words() -> Iterator[str]:
         yield from map(" ".join, combinations_with_replacement(ascii_lowercase, length))
 
 
-# Which languages some texts are in, as far as choosing an encoder needs to know.
-
-
-@dataclass(frozen=True)
-class Languages:
-    shares: dict[str, float]  # of the rows that are surely not English, by ISO 639 code, the largest first
-
-    @property
-    def foreign_share(self) -> float:
-        return sum(self.shares.values())
-
-    def __str__(self) -> str:
-        found = ", ".join(f"{code} {share:.0%}" for code, share in list(self.shares.items())[:3] if share >= 0.005)
-        if not found:
-            return "no language but English was found"
-        return f"{self.foreign_share:.0%} of the texts look like another language than English ({found})"
-
-
-def languages_of(texts: Sequence[str]) -> Languages:
+def _foreign_languages(texts: Sequence[str]) -> tuple[float, str]:
+    """Return the share of the texts that are surely not English, and the same in words."""
     sample = random.Random(0).sample(texts, min(len(texts), _SAMPLE))
     counts: Counter[str] = Counter()
     for text in sample:
         ranked = _identifier().rank(text[:_CHARACTERS].lower())
         if ranked[0][1] > _ODDS * dict(ranked)["en"] and ranked[0][0] != "zxx":  # the code for no language
             counts[ranked[0][0]] += 1
-    return Languages({code: count / len(sample) for code, count in counts.most_common()})
+    shares = [(code, count / len(sample)) for code, count in counts.most_common()]
+    foreign = sum(share for _, share in shares)
+    if found := ", ".join(f"{code} {share:.0%}" for code, share in shares[:3] if share >= 0.005):
+        return foreign, f"{foreign:.0%} of the texts look like another language than English ({found})"
+    return foreign, "no language but English was found"
 
 
 @cache

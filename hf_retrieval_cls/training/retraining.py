@@ -5,7 +5,7 @@ both models are judged. The folder is locked only to bring in the last edits, an
 """
 
 import tempfile
-from dataclasses import replace
+from dataclasses import asdict, replace
 from os import PathLike
 from pathlib import Path
 from typing import TypedDict
@@ -30,12 +30,24 @@ from ..storage.manifest import ADAPTER_WEIGHTS, CONFIG
 from ..storage.memory_files import version_stamp
 from ..storage.reader import Saved, Source
 from ..storage.writer import check_writable_folder, earlier_encoder, save_encoder, work_folder
-from ..support import JsonObject, UsageError, field_names, logger, muted, quote_values, report_stage
+from ..support import JsonObject, UsageError, field_names, flag, logger, muted, quote_values, report_stage
 from .added_rows import NO_OPINION, Batch, Joined, Suspect, opinion_of
 from .fit import fit
 from .judging import ModelFigures, Outcome, Proposal, Verdict, figures_of, judge, rules_of, with_asked_thresholds
-from .request import examples_checksum, has_new_options, options_to_retrain, plain_options
+from .request import (
+    HAD_CORPUS,
+    asks_for_training,
+    examples_checksum,
+    lasting_options,
+    plain_options,
+    readout_needs_weights,
+)
 
+_ADD_TO_MEMORY = ("checks", "machine_labelled", "label_descriptions", "none_label")
+# These are not remembered among the options, so each asks for a new run.
+_OF_THIS_RUN = ("corpus", "unlabelled", "eval_file", "exactly_one", "report")
+# A sentence encoder's checkpoint sets these itself.
+_FROM_THE_CHECKPOINT = ("head", "pooling", "prefix", "class_mean_weight", "max_length")
 _OF_THRESHOLDS = ("target_precision", "abstain_unfamiliar")
 _UNCHANGED = "There is nothing to change: these examples and options give the model that is in use."
 
@@ -150,8 +162,8 @@ class _Run:
             reading = {name: given.pop(name) for name in field_names(ReadOptions) if name in given}
             self.batch = Batch(add, reading, self.live._parts)
         thresholds = {name: given.pop(name) for name in _OF_THRESHOLDS if name in given}
-        self.options = options_to_retrain(memory, self.config, given)
-        self.proposal = Proposal(has_new_options(memory, self.options, given), thresholds)
+        self.options = _options_to_retrain(memory, self.config, given)
+        self.proposal = Proposal(_has_new_options(memory, self.options, given), thresholds)
         self.first = self._joined(self.start)
         for note in self.first.notes:
             logger.info("%s", note)
@@ -297,3 +309,68 @@ def _grounds_of(memory: Memory) -> tuple[object, ...]:
     """Return what a verdict must be up to date with. Any other edit may follow it, as it could follow the swap."""
     checks = [(example.id, example.labels) for example in memory.examples if example.source == "check"]
     return checks, rules_of(memory)
+
+
+# The candidate's options, from those that `fit` noted in the live model.
+
+
+def _options_to_retrain(memory: Memory, config: JsonObject, given: JsonObject) -> JsonObject:
+    """Lay the given options over the model's own. One of its own that contradicts them gives way."""
+    if refused := [flag(name) for name in (*_ADD_TO_MEMORY, "output_dir") if given.get(name) is not None]:
+        raise UsageError(
+            f"`retrain` takes no {' or '.join(refused)}, since it works on the model's own memory and folder. Give "
+            f"rows as {flag('add')}, put descriptions into the memory first, or make a new model elsewhere."
+        )
+    own = dict(memory.made_with if memory.made_with is not None else _options_from_config(memory, config))
+    if own.pop(HAD_CORPUS, False) and "corpus" not in given:
+        raise UsageError(f"This model was made with a corpus. Give {flag('corpus')} again.")
+    quality = given.get("quality")
+    if quality in ("fast", "best"):
+        own.pop("encoder", None)
+    if "encoder" in own and own["encoder"] is None and "encoder" not in given:
+        raise UsageError(
+            f"This export was made from an encoder in a folder, whose path it does not keep. Give {flag('encoder')}."
+        )
+    if quality == "instant":
+        own = {name: value for name, value in own.items() if not asks_for_training({name: value})}
+    if given.get("encoder") is not None and own.get("quality") != "instant":
+        own.pop("quality", None)
+    if own.get("quality") == "instant" and quality != "instant" and asks_for_training(given):
+        del own["quality"]
+    if any(example.source == "check" for example in memory.examples):
+        own.pop("folds", None)  # the checks measure instead
+    if "unlabelled" not in given and any(example.kind == "unlabelled" for example in memory.examples):
+        logger.warning(
+            f"The model kept no unlabelled text, so the candidate has none. Give {flag('unlabelled')} again."
+        )
+    return own | given
+
+
+def _has_new_options(memory: Memory, options: JsonObject, given: JsonObject) -> bool:
+    """Say whether the `given` options, which led to these `options`, ask for anything that the model lacks."""
+    if any(given.get(name) is not None for name in _OF_THIS_RUN):
+        return True
+    own = dict(memory.made_with or {})
+    new = lasting_options(options)
+    return any(own.get(name) != new.get(name) for name in given)
+
+
+def _options_from_config(memory: Memory, config: JsonObject) -> JsonObject:
+    """Work out the options of a model that did not note them: an older one, or one from the Trainer."""
+    known = memory.key_settings | config
+    defaults = asdict(ModelOptions())
+    options = {name: known[name] for name in defaults if known.get(name) not in (None, defaults[name])}
+    # The first format had only the mixture, and the first exports only the kernel.
+    options["readout"] = config.get("readout", "kernel" if "runtime" in config else "mixture")
+    options["encoder"] = config["encoder_name"]
+    if known.get("head") == "prototype" and not readout_needs_weights(options["readout"]):
+        options = {name: value for name, value in options.items() if name not in _FROM_THE_CHECKPOINT}
+    if config.get("adapter_base"):
+        options["lora"] = True
+    elif "training" not in memory.used:
+        options["quality"] = "instant"
+    logger.info(
+        "This model did not note how it was made, so the schedule is the usual one, and its files give the rest: %s.",
+        quote_values((f"{name}={value}" for name, value in options.items()), 30),
+    )
+    return options

@@ -29,13 +29,13 @@ from ..model.new_keys import adopt_added_tokens
 from ..papers.search import ArchitectureSearch
 from ..storage.writer import write_errors
 from ..support import UsageError, quote_values
-from .arguments import RetrievalTrainingArguments, fill_defaults, hub_destination, own_arguments
+from .arguments import RetrievalTrainingArguments, hub_destination, own_arguments
 from .batching import Collate, Collator, EvaluationRows, RunData, Tokenized, training_rows
 from .callbacks import ComputeMetrics, EvaluationScores, KeyKeeper, ProgressBar, StepEvents, row_diagnostics
 from .checkpoints import check_checkpoint_folder, resolve_checkpoint, save_training_keys
 from .filling import fill_memory, finish_memory, record_uses
-from .optimizing import check_arguments, freeze, parameter_groups
 from .plan import TrainingPlan
+from .schedule import check_arguments, fill_defaults, freeze, parameter_groups
 
 # `fill_defaults` derives these from other arguments, which a caller or a trial may change before the next run.
 _DERIVED = ("max_steps", "num_train_epochs", "head_learning_rate", "retriever_learning_rate")
