@@ -1,6 +1,6 @@
 """The rows that `retrain --add` brings: which of them are news, and what the live model says of their labels."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, TypedDict
 
@@ -9,7 +9,7 @@ import numpy as np
 from ..data.origins import read_labels
 from ..data.sources import DataSource, Row
 from ..data.table import read_options
-from ..encoding.tokens import BATCH_SIZE, Encoder, Segmenter, encode_missing
+from ..encoding.tokens import Encoder, encode_missing
 from ..evaluation.comparison import Snapshot
 from ..evaluation.diagnosis import labels_of
 from ..evaluation.held_out import score_held_out
@@ -68,17 +68,15 @@ class Batch:
     def __init__(self, data: DataSource, reading: JsonObject, live: Parts) -> None:
         memory = live.store.memory
         options = replace(read_options(reading, memory.fields), multi_label=memory.multi_label)
-        self.examples, _ = read_labels(data, options, memory.labels, None, is_sheet=True)
+        examples, _ = read_labels(data, options, memory.labels, None, is_sheet=True)
         ids = {str(example.id) for example in memory.examples}
-        usable = [index for index, row in enumerate(self.examples.rows) if row.text or str(row.id) in ids]
-        if blank := self.examples.without(usable).rows:
+        usable = [index for index, row in enumerate(examples.rows) if row.text or str(row.id) in ids]
+        if blank := examples.without(usable).rows:
             numbers = quote_values(row.number for row in blank)
-            logger.warning(
-                "%s: left out the rows without a text: %s %s.", self.examples.name, self.examples.unit, numbers
-            )
-        self.examples = self.examples.select(usable)
-        if not self.examples:
-            raise UsageError(f"{self.examples.name} has no labelled row. Fill in its labels, or leave it out.")
+            logger.warning("%s: left out the rows without a text: %s %s.", examples.name, examples.unit, numbers)
+        if not usable:
+            raise UsageError(f"{examples.name} has no labelled row. Fill in its labels, or leave it out.")
+        self.examples = examples.select(usable)
         self._live = replace(live, encoder=_Remembering(live.encoder))
 
     def joined(self, memory: Memory, history: History) -> Joined:
@@ -196,20 +194,11 @@ class _Remembering:
     """An encoder that encodes each text once, so that the rows are quick to apply again under the folder's lock."""
 
     def __init__(self, encoder: Encoder) -> None:
+        self.segmenter = encoder.segmenter
         self._encoder = encoder
         self._known: Encoded | None = None
 
-    @property
-    def segmenter(self) -> Segmenter:
-        return self._encoder.segmenter
-
-    def encode(
-        self,
-        texts: Sequence[str],
-        text_pairs: Sequence[str | None],
-        batch_size: int = BATCH_SIZE,
-        advance: Callable[[int], object] | None = None,
-    ) -> Encoded:
+    def encode(self, texts: Sequence[str], text_pairs: Sequence[str | None], *_: object, **__: object) -> Encoded:
         wanted = list(zip(texts, text_pairs, strict=True))
         self._known = encode_missing(self._known, wanted, self._encoder.encode)
         return self._known.of_texts(wanted)

@@ -2,15 +2,14 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.utils.data import Dataset
-from transformers import PreTrainedTokenizerBase
 
 from ..data.examples import Examples, targets_of
 from ..data.sources import Row
@@ -20,13 +19,11 @@ from ..inference.scorer import Scorer
 from ..memory.inputs import Fields, plain_value, read_records
 from ..memory.memory import Memory
 from ..memory.rows import Chunks, Encoded, LabelSource, passage_of
-from ..model.network import RetrievalPreTrainedModel, TorchParts
+from ..model.network import TorchParts
 from ..papers.objectives import torch_space
 from ..support import JsonObject, UsageError, quote_values
-from .arguments import RetrievalTrainingArguments
-from .filling import check_examples
-from .given_data import LABEL_COLUMNS, TOKEN_COLUMNS, GivenData, attention_mask_of, plain_item, read_given
-from .plan import TrainingPlan, make_plan, with_holdout
+from .given_data import LABEL_COLUMNS, TOKEN_COLUMNS, GivenData, attention_mask_of, plain_item
+from .plan import TrainingPlan
 
 Collate = Callable[[list[JsonObject]], Mapping[str, Tensor]]
 
@@ -74,8 +71,8 @@ class Tokenized(Dataset):
         self, own: list[JsonObject], numbers: list[int], given: GivenData | None, segmenter: Segmenter
     ) -> None:
         self._own = own
-        self._numbers = numbers if given and given.first_read else []
-        self._given = given
+        self._numbers = numbers
+        self._given = given if given and given.first_read else None
         self._segmenter = segmenter
         self._pad_id = segmenter.layout.special["pad"]
 
@@ -84,7 +81,7 @@ class Tokenized(Dataset):
 
     def __getitem__(self, index: int) -> JsonObject:
         own = self._own[index]
-        if self._given is None or not self._numbers:
+        if self._given is None:
             return own | _token_columns(own["input_ids"], {}, self._pad_id)
         if index >= len(self._numbers):  # a description, which gets the columns that a collator finds in the others
             first = self._given.first_read[0]
@@ -105,12 +102,13 @@ class Tokenized(Dataset):
     def _tokens(self, given: GivenData, number: int, item: JsonObject, ids: list[int]) -> JsonObject:
         """Take the caller's tokens as they are, unless they are just those of the text, which is then read as raw."""
         first = given.first_read[number - 1]
+        fields = given.examples.fields
         if "input_ids" in item:
             is_same = all(item.get(name) == first.get(name) for name in TOKEN_COLUMNS)
             if not (is_same and given.is_plain[number - 1]):
                 return {"input_ids": item["input_ids"], "attention_mask": attention_mask_of(item, self._pad_id)}
-        elif (texts := _texts_of(item, given.examples.fields)) != _texts_of(first, given.examples.fields):
-            records = read_records(given.examples.fields, [texts])
+        elif (texts := _texts_of(item, fields)) != _texts_of(first, fields):
+            records = read_records(fields, [texts])
             (ids,) = self._segmenter.input_ids(records.texts, records.pairs)
         return _token_columns(ids, item, self._pad_id)
 
@@ -211,73 +209,3 @@ def excerpt(text: str, chunks: Chunks, start_of: Callable[[str], str]) -> str:
         if weight > 0.5 and len(chunks.spans) > 1 and end > len(opening):  # a lone chunk is the opening itself
             return f"{opening}\n{start_of(text[max(start, len(opening)) : end])}"
     return opening
-
-
-# A Trainer's data sets, read once, and their split for each of its runs.
-
-
-EvaluationRows = Tokenized | dict[str, Tokenized] | None
-
-
-class Split(NamedTuple):
-    plan: TrainingPlan | None
-    training: Tokenized | None
-    evaluation: EvaluationRows
-
-
-@dataclass
-class RunData:
-    model: RetrievalPreTrainedModel
-    tokenizer: PreTrainedTokenizerBase
-    plan: TrainingPlan | None = None  # `fit` has split its rows itself
-    training: GivenData | None = None
-    evaluation: dict[str, GivenData] = field(default_factory=dict)
-
-    def read_training(self, data: Any) -> None:
-        self.plan = data if isinstance(data, TrainingPlan) else None
-        self.training = None if self.plan or data is None else read_given(self.model, data, self.tokenizer, "train")
-
-    def read_evaluation(self, data: Any) -> None:
-        """Read the Trainer's dict of sets. Any other data, a dict of columns too, is one set with an empty name."""
-        is_named = isinstance(data, dict) and all(
-            not isinstance(part, list) or (part and isinstance(part[0], dict)) for part in data.values()
-        )
-        sets = {} if data is None else data if is_named else {"": data}
-        self.evaluation = {name: read_given(self.model, sets[name], self.tokenizer, "validation") for name in sets}
-
-    def split(self, args: RetrievalTrainingArguments, *, stops_early: bool) -> Split:
-        """Where the first evaluation set chooses a checkpoint, it keeps only the rows that do not calibrate."""
-        parts = self.model._parts
-        sets = {name: data.examples.to_measure_on() for name, data in self.evaluation.items()}
-        first = next(iter(sets), None)
-        plan = self.plan
-        if self.training is not None:
-            plan = make_plan(
-                self.training.examples,
-                None if first is None else sets[first],
-                args,
-                searches=self.model.config.fusion == "search",
-                stops_early=stops_early,
-                remembered=parts.store.memory.examples,
-            )
-            if args.calibrate and not plan.is_measured:
-                plan = with_holdout(plan, args.holdout_fraction, args.seed)
-            plan.announce()
-        if plan is not None:
-            check_examples(parts, plan)
-            if first is not None and plan.validation and (stops_early or args.load_best_model_at_end):
-                sets[first] = plan.validation
-        evaluation = {name: tokenize_examples(parts, sets[name], self.evaluation[name]) for name in sets}
-        training = tokenize_examples(parts, plan.training, self.training) if plan else None
-        return Split(plan, training, evaluation.get("", evaluation or None))
-
-    def searching(self, plan: TrainingPlan) -> Tokenized:
-        """Return the rows of the architecture search, which are from the first evaluation set or else held out."""
-        given = next(iter(self.evaluation.values()), self.training) if self.training else None
-        return tokenize_examples(self.model._parts, plan.validation, given)
-
-    def tokenized(self, data: Any, *, every_row: bool) -> Tokenized:
-        if isinstance(data, Tokenized):
-            return data
-        given = read_given(self.model, data, self.tokenizer, "test", every_row=every_row)
-        return tokenize_examples(self.model._parts, given.examples, given)

@@ -1,25 +1,18 @@
 """What the Trainer calls around its steps: the logs, the metrics, the search's step, and keeping the keys fresh."""
 
-import inspect
 import math
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from inspect import signature
 from statistics import fmean
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 import torch
 from accelerate.utils import gather_object
 from torch import Tensor
-from transformers import (
-    EvalPrediction,
-    ProgressCallback,
-    TrainerCallback,
-    TrainerControl,
-    TrainerState,
-    TrainingArguments,
-)
+from transformers import EvalPrediction, ProgressCallback, TrainerCallback, TrainerState, TrainingArguments
 
 from ..evaluation.held_out import Outcomes, held_out_type
 from ..inference.scorer import labels_given
@@ -28,8 +21,7 @@ from ..model.network import RetrievalPreTrainedModel
 from ..papers.mixture import mixture_of
 from ..papers.objectives import kendall_tau, torch_space
 from ..papers.search import ArchitectureSearch
-from ..support import UsageError
-from .arguments import RetrievalTrainingArguments
+from ..support import JsonObject, UsageError
 from .filling import refresh_keys
 
 _GRADIENT_THRESHOLD = 1e-6
@@ -37,146 +29,44 @@ _SHOWN_IN_THE_BAR = ("loss", "accuracy", "prime", "share", "weight")
 ComputeMetrics = Callable[..., dict[str, float]]
 
 
-class TermLog:
-    """Collects the loss terms since the last log line, and the diagnostics."""
-
-    def __init__(self) -> None:
-        self._values: dict[str, list[float]] = defaultdict(list)
-        self._neighbors: list[list[float]] = []
-        self._strong_gradients: list[bool] = []
-
-    def add(self, name: str, value: float) -> None:
-        self._values[name].append(value)
-
-    def add_batch(self, outputs: Mapping[str, torch.Tensor], diagnostics: bool) -> None:
-        for name in ("likelihood_loss", "term_loss"):
-            if outputs.get(name) is not None:
-                self.add(name, outputs[name].mean().item())
-        if diagnostics:
-            self._neighbors += neighbor_figures(outputs).tolist()
-
-    def add_gradient(self, retriever: torch.nn.Module) -> None:
-        """Note whether the retriever's mean absolute gradient is over the threshold of the paper's Section 5.2."""
-        gradients = [weight.grad.flatten() for weight in retriever.parameters() if weight.grad is not None]
-        self._strong_gradients.append(
-            bool(gradients) and torch.cat(gradients).abs().mean().item() > _GRADIENT_THRESHOLD
-        )
-
-    def flush(self) -> dict[str, float]:
-        merged: dict[str, list[float]] = defaultdict(list)
-        for values in gather_object([dict(self._values)]):
-            for name, numbers in values.items():
-                merged[name] += numbers
-        self._values.clear()
-        logs = {name: fmean(numbers) for name, numbers in merged.items()}
-        logs |= neighbor_metrics(np.array(gather_object(self._neighbors)))
-        self._neighbors = []
-        if self._strong_gradients:
-            logs["retriever_gradient_share"] = fmean(self._strong_gradients)
-        return logs
-
-
-class ProgressBar(ProgressCallback):
-    """Shows logs in the bar. The stock callback prints them to stdout, where results belong."""
-
-    def on_log(
-        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, logs: dict[str, float], **_: object
-    ) -> None:
-        shown = {name: value for name, value in logs.items() if name.endswith(_SHOWN_IN_THE_BAR)}
-        if state.is_world_process_zero and self.training_bar is not None and shown:
-            self.training_bar.set_postfix(shown)
-
-
-class EvaluationScores:
-    """The Trainer's `compute_metrics`: the user's metrics or else ours, and the diagnostics."""
-
-    def __init__(self, args: TrainingArguments, user_metrics: ComputeMetrics | None, events: "StepEvents") -> None:
-        if (
-            args.batch_eval_metrics
-            and user_metrics
-            and "compute_result" not in inspect.signature(user_metrics).parameters
-        ):
-            raise UsageError("With batch_eval_metrics, compute_metrics must take `compute_result`. Add that argument.")
-        self._args = args
-        self._user_metrics = user_metrics
-        self._events = events
-        self._outcomes: list[Outcomes] = []
-        self._neighbors: list[np.ndarray] = []
-        self._random_outcomes: list[Outcomes] = []
-
-    def __call__(self, evaluation: EvalPrediction, compute_result: bool = True) -> dict[str, float]:
-        # The Trainer hands over one array, one batch at a time, or a list of batches.
-        is_listed = not (self._args.eval_do_concat_batches or self._args.batch_eval_metrics)
-        outputs = evaluation.predictions if is_listed else [evaluation.predictions]
-        golds = list(map(_array, evaluation.label_ids if is_listed else [evaluation.label_ids]))
-        if self._args.diagnostics:
-            for (_, (figures, random_logits)), gold in zip(outputs, golds, strict=True):
-                self._neighbors.append(_array(figures))
-                self._random_outcomes.append(self._outcomes_of(_array(random_logits), gold))
-            outputs = [logits for logits, _ in outputs]
-            evaluation.predictions = outputs if is_listed else outputs[0]
-        metrics = {}
-        if self._user_metrics is not None:
-            options = {"compute_result": compute_result} if self._args.batch_eval_metrics else {}
-            metrics = self._user_metrics(evaluation, **options)
-        else:
-            self._outcomes += map(self._outcomes_of, map(_logits_of, outputs), golds)
-        if not compute_result:
-            return metrics
-        if self._outcomes:
-            metrics = cast(dict[str, float], self._outcomes[0].joined(self._outcomes).metrics())
-        if self._neighbors and (found := neighbor_metrics(np.concatenate(self._neighbors))):
-            at_random = self._random_outcomes[0].joined(self._random_outcomes)
-            metrics = metrics | found | {"random_neighbor_accuracy": float(at_random.correct.mean())}
-        self._outcomes = []
-        self._neighbors = []
-        self._random_outcomes = []
-        return metrics
-
-    def _outcomes_of(self, logits: np.ndarray, gold: np.ndarray) -> Outcomes:
-        memory = self._events.keys.model._parts.store.memory
-        is_labelled = (gold >= 0).reshape(len(gold), -1).all(1)
-        probabilities = memory.space.probabilities(logits[is_labelled])
-        outcomes_type = held_out_type(memory.multi_label).outcomes_type
-        return outcomes_type.of(gold[is_labelled], probabilities, labels_given(memory, probabilities))
-
-
-def _logits_of(output: np.ndarray | torch.Tensor | tuple) -> np.ndarray:
-    return _array(output[0] if isinstance(output, tuple) else output)
-
-
-def _array(values: np.ndarray | torch.Tensor) -> np.ndarray:
-    return torch.as_tensor(values).cpu().numpy()
-
-
-class KeyKeeper:
+class KeyKeeper(TrainerCallback):
     """Keeps the memory's keys in step with the encoder, since each update makes them stale."""
 
-    def __init__(self, model: RetrievalPreTrainedModel, progress: bool) -> None:
+    def follow(self, model: RetrievalPreTrainedModel, progress: bool) -> None:
         self.model = model
         self.progress = progress
         self.stale = False
+        self.resumed: Memory | None = None  # with the keys that training had at a checkpoint
         self._pending: list[tuple[Tensor, Tensor]] = []
         self._set_aside: tuple[Memory, Memory] | None = None  # training's memory, and the fresh one in its place
+
+    def on_train_begin(self, *_: object, **__: object) -> None:
+        if self.resumed is not None:  # no sooner, since an adapter's checkpoint brings a memory with fresh keys
+            self._take_up(self.resumed)
+            self.resumed = None
+
+    def on_step_begin(self, *_: object, **__: object) -> None:
+        self._take_up(self.running)
 
     def note(self, rows: Tensor, vectors: Tensor) -> None:
         self._pending.append((rows.cpu(), vectors.cpu()))
 
-    def after_update(self) -> None:
+    def on_step_end(self, args: TrainingArguments, state: TrainerState, *_: object, **__: object) -> None:
         """Write the update's own vectors. That waits until now, so that all its micro-batches saw the same keys."""
         pending = gather_object(self._pending)
         self._pending = []
         self.stale = True
-        if not pending:
-            return
-        store = self.model._parts.store
-        keys = store.memory.rows.keys.copy()
-        # One by one: where a row occurs twice, every process must keep the same vector.
-        for rows, vectors in pending:
-            for row, vector in zip(rows.tolist(), vectors.numpy(), strict=True):
-                if row >= 0:
-                    keys[row, : len(vector)] = vector  # training reads no other view
-        store.rebuild(lambda memory: replace(memory, rows=memory.rows.with_arrays(keys=keys)))
+        if pending:
+            store = self.model._parts.store
+            keys = store.memory.rows.keys.copy()
+            # One by one: where a row occurs twice, every process must keep the same vector.
+            for rows, vectors in pending:
+                for row, vector in zip(rows.tolist(), vectors.numpy(), strict=True):
+                    if row >= 0:
+                        keys[row, : len(vector)] = vector  # training reads no other view
+            store.rebuild(lambda memory: replace(memory, rows=memory.rows.with_arrays(keys=keys)))
+        if args.key_refresh_steps and state.global_step % args.key_refresh_steps == 0:
+            self.refresh()
 
     def refresh(self) -> None:
         if self.stale:
@@ -197,7 +87,7 @@ class KeyKeeper:
         memory = self.model._parts.store.memory
         return self._set_aside[0] if self._set_aside and self._set_aside[1] is memory else memory
 
-    def take_up(self, running: Memory) -> None:
+    def _take_up(self, running: Memory) -> None:
         store = self.model._parts.store
         self.stale |= running is not store.memory
         store.rebuild(lambda _: running)
@@ -205,38 +95,108 @@ class KeyKeeper:
 
 
 class StepEvents(TrainerCallback):
+    """Takes the architecture search's step, and collects the loss terms and diagnostics since the last log line."""
+
     def __init__(self) -> None:
-        self.keys: KeyKeeper  # of the model in training, which `model_init` replaces
-        self.terms = TermLog()
         self.search: ArchitectureSearch | None = None
-        self.resumed: Memory | None = None
+        self._values: dict[str, list[float]] = defaultdict(list)
+        self._neighbors: list[list[float]] = []
+        self._strong_gradients: list[bool] = []
 
-    def on_train_begin(
-        self, args: RetrievalTrainingArguments, state: TrainerState, control: TrainerControl, **_: object
-    ) -> None:
-        if self.resumed is not None:  # no sooner, since an adapter's checkpoint brings a memory with fresh keys
-            self.keys.take_up(self.resumed)
-            self.resumed = None
-
-    def on_step_begin(
-        self, args: RetrievalTrainingArguments, state: TrainerState, control: TrainerControl, **_: object
-    ) -> None:
-        self.keys.take_up(self.keys.running)
+    def on_step_begin(self, args: TrainingArguments, state: TrainerState, *_: object, **__: object) -> None:
         if self.search:
-            self.terms.add("architecture_loss", self.search.step(state.global_step))
+            self._values["architecture_loss"].append(self.search.step(state.global_step))
 
-    def on_pre_optimizer_step(
-        self, args: RetrievalTrainingArguments, state: TrainerState, control: TrainerControl, **_: object
-    ) -> None:
+    def add_batch(self, outputs: Mapping[str, torch.Tensor], diagnostics: bool) -> None:
+        for name in ("likelihood_loss", "term_loss"):
+            if outputs.get(name) is not None:
+                self._values[name].append(outputs[name].mean().item())
+        if diagnostics:
+            self._neighbors += neighbor_figures(outputs).tolist()
+
+    def on_pre_optimizer_step(self, args: TrainingArguments, *_: object, model: Any, **__: object) -> None:
+        """Note whether the retriever's mean absolute gradient is over the threshold of the paper's Section 5.2."""
         if args.diagnostics:
-            self.terms.add_gradient(self.keys.model.retriever)
+            gradients = [weight.grad.flatten() for weight in model.retriever.parameters() if weight.grad is not None]
+            mean = torch.cat(gradients).abs().mean().item() if gradients else 0.0
+            self._strong_gradients.append(mean > _GRADIENT_THRESHOLD)
 
-    def on_step_end(
-        self, args: RetrievalTrainingArguments, state: TrainerState, control: TrainerControl, **_: object
-    ) -> None:
-        self.keys.after_update()
-        if args.key_refresh_steps and state.global_step % args.key_refresh_steps == 0:
-            self.keys.refresh()
+    def flush(self) -> dict[str, float]:
+        merged: dict[str, list[float]] = defaultdict(list)
+        for values in gather_object([dict(self._values)]):
+            for name, numbers in values.items():
+                merged[name] += numbers
+        self._values.clear()
+        logs = {name: fmean(numbers) for name, numbers in merged.items()}
+        logs |= neighbor_metrics(np.array(gather_object(self._neighbors)))
+        self._neighbors = []
+        if self._strong_gradients:
+            logs["retriever_gradient_share"] = fmean(self._strong_gradients)
+        return logs
+
+
+class ProgressBar(ProgressCallback):
+    """Shows logs in the bar. The stock callback prints them to stdout, where results belong."""
+
+    def on_log(self, args: TrainingArguments, state: TrainerState, *_: object, logs: JsonObject, **__: object) -> None:
+        shown = {name: value for name, value in logs.items() if name.endswith(_SHOWN_IN_THE_BAR)}
+        if state.is_world_process_zero and self.training_bar is not None and shown:
+            self.training_bar.set_postfix(shown)
+
+
+class EvaluationScores:
+    """The Trainer's `compute_metrics`: the user's metrics or else ours, and the diagnostics."""
+
+    def __init__(self, args: TrainingArguments, user_metrics: ComputeMetrics | None, keys: KeyKeeper) -> None:
+        if args.batch_eval_metrics and user_metrics and "compute_result" not in signature(user_metrics).parameters:
+            raise UsageError("With batch_eval_metrics, compute_metrics must take `compute_result`. Add that argument.")
+        self._args = args
+        self._user_metrics = user_metrics
+        self._keys = keys  # it knows the model, which `model_init` replaces
+        self._outcomes: list[Outcomes] = []
+        self._neighbors: list[np.ndarray] = []
+        self._random_outcomes: list[Outcomes] = []
+
+    def __call__(self, evaluation: EvalPrediction, compute_result: bool = True) -> dict[str, float]:
+        # The Trainer hands over one array, one batch at a time, or a list of batches.
+        is_listed = not (self._args.eval_do_concat_batches or self._args.batch_eval_metrics)
+        outputs = evaluation.predictions if is_listed else [evaluation.predictions]
+        golds = list(map(_array, evaluation.label_ids if is_listed else [evaluation.label_ids]))
+        if self._args.diagnostics:
+            for (_, (figures, random_logits)), gold in zip(outputs, golds, strict=True):
+                self._neighbors.append(_array(figures))
+                self._random_outcomes.append(self._outcomes_of(_array(random_logits), gold))
+            outputs = [logits for logits, _ in outputs]
+            evaluation.predictions = outputs if is_listed else outputs[0]
+        metrics = {}
+        if self._user_metrics is not None:
+            options = {"compute_result": compute_result} if self._args.batch_eval_metrics else {}
+            metrics = self._user_metrics(evaluation, **options)
+        else:
+            logits = [_array(output[0] if isinstance(output, tuple) else output) for output in outputs]
+            self._outcomes += map(self._outcomes_of, logits, golds)
+        if not compute_result:
+            return metrics
+        if self._outcomes:
+            metrics = cast(dict[str, float], self._outcomes[0].joined(self._outcomes).metrics())
+        if self._neighbors and (found := neighbor_metrics(np.concatenate(self._neighbors))):
+            at_random = self._random_outcomes[0].joined(self._random_outcomes)
+            metrics = metrics | found | {"random_neighbor_accuracy": float(at_random.correct.mean())}
+        self._outcomes = []
+        self._neighbors = []
+        self._random_outcomes = []
+        return metrics
+
+    def _outcomes_of(self, logits: np.ndarray, gold: np.ndarray) -> Outcomes:
+        memory = self._keys.model._parts.store.memory
+        is_labelled = (gold >= 0).reshape(len(gold), -1).all(1)
+        probabilities = memory.space.probabilities(logits[is_labelled])
+        outcomes_type = held_out_type(memory.multi_label).outcomes_type
+        return outcomes_type.of(gold[is_labelled], probabilities, labels_given(memory, probabilities))
+
+
+def _array(values: np.ndarray | torch.Tensor) -> np.ndarray:
+    return torch.as_tensor(values).cpu().numpy()
 
 
 # The figures that show whether a retriever ranks its examples well, and whether they decide anything.

@@ -6,7 +6,6 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
-from statistics import median
 
 import numpy as np
 
@@ -27,7 +26,7 @@ from ..inference.readouts import Setting
 from ..inference.scorer import Parts
 from ..memory.edits import add, assign_ids, describe, with_stale_figures
 from ..memory.labels import Label, LabelSet, name_in_words
-from ..memory.memory import Memory
+from ..memory.memory import Memory, Use
 from ..memory.rows import Encoded, LabelSource, unit_vectors
 from ..model.network import RetrievalPreTrainedModel, readout_name
 from ..model.new_keys import with_new_keys
@@ -38,22 +37,9 @@ from .weighing import give_views
 
 # The best of a dozen settings would flatter the estimate, so the default gives way only to this many standard errors.
 _CLEAR_LEAD = 2.0
-_AGREEING = "(entail|duplic|equiv|paraphr|simil|match|relat|relev|same|support).*"
-_ANSWERS = {
-    "No": rf"no|false|(contradict|differ|refut).*|(not?|non|un|ir|dis)[\W_]?{_AGREEING}",
-    "Maybe": r"neutral|maybe|unknown|unclear|not[\W_]enough.*",
-    "Yes": rf"yes|true|{_AGREEING}",
-}
 _SENTIMENTS = {"negative": "neg(ative)?|bad", "neutral": "neutral|mixed", "positive": "pos(itive)?|good"}
-_MOST_ASPECT_WORDS = 4
 # The encoder reads the question again with every text.
 _MOST_QUESTION_WORDS = 100
-# Several words each, since any one of them also leans towards some topics.
-SENTIMENT_WORDS = {
-    "negative": "terrible bad awful horrible disappointing boring poor worse",
-    "neutral": "okay fine average ordinary mixed normal",
-    "positive": "great good excellent wonderful amazing fantastic perfect beautiful",
-}
 # A sentence encoder sorts by topic. Each line keeps one topic and varies the sentiment, so only that explains it.
 _CONTRASTS = (
     ("I hate it", "I have seen it", "I love it"),
@@ -93,7 +79,6 @@ SENTIMENT_PHRASES = dict(zip(_SENTIMENTS, zip(*_CONTRASTS, strict=True), strict=
 _EMPTY_WORDS = {"label", "class", "cluster", "category", "cat", "group", "type", "topic", "queue", "true", "false"}
 # Fewer rows than this cannot show a fit beyond chance, and they are the ones that gain most from the phrases.
 _TELLING_ROWS = 20
-PhrasesByClass = dict[int, tuple[str, ...]]  # by class index
 
 
 def check_examples(parts: Parts, plan: TrainingPlan) -> None:
@@ -151,8 +136,11 @@ def give_default_corpus(model: RetrievalPreTrainedModel, plan: TrainingPlan) -> 
 
 def record_uses(parts: Parts, plan: TrainingPlan, *, trains: bool) -> None:
     """Note what each row is used for. Training also drops what was measured with the old weights."""
+    uses: dict[Use, Examples] = {"choosing": plan.chosen_on, "calibrating": plan.calibration}
+    if trains:
+        uses |= {"training": plan.training, "searching": plan.validation}
     used = dict(parts.store.memory.used)
-    for use, examples in plan.uses(trains=trains).items():
+    for use, examples in uses.items():
         fingerprints = parts.encoder.segmenter.fingerprints(examples.texts, examples.text_pairs)
         used[use] = np.union1d(used.get(use, fingerprints), fingerprints)
     parts.store.annotate(lambda memory: replace(memory, used=used))
@@ -181,8 +169,10 @@ def finish_memory(
     if parts.readout.needs_weights:
         as_anchors = steps == 0 and parts.corpus is None
         parts.store.rebuild(lambda memory: _without_descriptions(memory, as_anchors))
-    if plan.held_out:
-        _remember_in_order(parts, plan.examples, not args.disable_tqdm, None if steps else plan.encoded)
+    if plan.held_out:  # each takes its place among the other examples
+        rows = _remember(parts, plan.examples, not args.disable_tqdm, None if steps else plan.encoded)
+        others = sorted(set(range(len(parts.store.memory))) - set(rows))
+        parts.store.rebuild(lambda memory: memory.with_rows(others + rows))
     if args.calibrate and not calibrate(parts, measuring_rows(parts, plan), plan.method):
         warn_uncalibrated()
     settings = {
@@ -199,7 +189,7 @@ def finish_memory(
         model.config.fusion_architecture = model.fusion.architecture()
 
 
-def _remember(parts: Parts, examples: Examples, progress: bool, known: Encoded | None = None) -> list[int]:
+def _remember(parts: Parts, examples: Examples, progress: bool, known: Encoded | None) -> list[int]:
     """Add the examples that the memory lacks, and return each example's row in it."""
     memory = parts.store.memory
     names = memory.labels
@@ -219,15 +209,14 @@ def _remember(parts: Parts, examples: Examples, progress: bool, known: Encoded |
     if new:
         fresh = examples.select(new)
         encoded = encode_across_processes(parts.encoder, fresh.texts, fresh.text_pairs, progress, known)
-        parts.store.rebuild(
-            lambda old: _with_added(with_stale_figures(old), fresh, encoded, [labels[index] for index in new])
-        )
+        parts.store.rebuild(partial(_with_added, fresh, encoded, [labels[index] for index in new]))
     return rows
 
 
-def _with_added(memory: Memory, examples: Examples, encoded: Encoded, labels: list[LabelSet]) -> Memory:
+def _with_added(examples: Examples, encoded: Encoded, labels: list[LabelSet], memory: Memory) -> Memory:
     ids = [row.id for row in examples.rows]
-    memory = add(memory, encoded, labels, ids, [row.origin for row in examples.rows], correction=False)
+    origins = [row.origin for row in examples.rows]
+    memory = add(with_stale_figures(memory), encoded, labels, ids, origins, correction=False)
     numbered = {row.id for row in examples.rows if row.is_numbered}
     return memory.with_examples(
         replace(old, own_number=False) if old.id in numbered else old for old in memory.examples
@@ -239,13 +228,6 @@ def _with_ids(examples: Examples, memory: Memory) -> Examples:
     ids, _ = assign_ids(memory, [row.id for row in examples.rows])
     rows = [replace(row, id=name, is_numbered=row.id is None) for row, name in zip(examples.rows, ids, strict=True)]
     return replace(examples, rows=rows)
-
-
-def _remember_in_order(parts: Parts, examples: Examples, progress: bool, known: Encoded | None) -> None:
-    """Add the held-out examples, each in its place among the others."""
-    rows = _remember(parts, examples, progress, known)
-    others = sorted(set(range(len(parts.store.memory))) - set(rows))
-    parts.store.rebuild(lambda memory: memory.with_rows(others + rows))
 
 
 def _without_descriptions(memory: Memory, as_anchors: bool) -> Memory:
@@ -314,9 +296,8 @@ def calibrate(parts: Parts, unseen: Unseen, method: str) -> Sample | None:
 
 def warn_uncalibrated() -> None:
     logger.warning(
-        "Scores are not calibrated, and `unfamiliar` is off: that takes %d unseen rows. Give more examples, checks or "
-        "an evaluation file.",
-        LEAST_ROWS,
+        f"Scores are not calibrated, and `unfamiliar` is off: that takes {LEAST_ROWS} unseen rows. Give more examples, "
+        "checks or an evaluation file."
     )
 
 
@@ -342,25 +323,10 @@ class _ClearLead:
 
 def sentiments_of(classes: list[Label]) -> list[str]:
     """Return each class's sentiment, or nothing unless every name means a different one."""
-    return _meanings(classes, _SENTIMENTS)
+    return meanings_of(classes, _SENTIMENTS)
 
 
-def sentiment_template(text_pairs: list[str | None]) -> str:
-    """Write the prompt. Quotes keep the mask from continuing the text, and a short second text names the aspect."""
-    lengths = [len(text.split()) for text in text_pairs if text]
-    if not lengths:
-        return '"{text}" In short: it is{mask}.'
-    if median(lengths) <= _MOST_ASPECT_WORDS:
-        return '"{text}" In short: the {text_pair} is{mask}.'
-    return '"{text} {text_pair}" In short: it is{mask}.'
-
-
-def entailment_words(classes: list[Label]) -> list[str]:
-    """Return each class's Yes, No or Maybe to whether one text follows from another, or nothing if one has none."""
-    return _meanings(classes, _ANSWERS)
-
-
-def _meanings(classes: list[Label], patterns: dict[str, str]) -> list[str]:
+def meanings_of(classes: list[Label], patterns: dict[str, str]) -> list[str]:
     found = [
         next((meaning for meaning, names in patterns.items() if re.fullmatch(names, str(label), re.I)), "")
         for label in classes
@@ -396,11 +362,9 @@ def helpful_names(encode: Callable[[list[str]], Encoded], memory: Memory) -> tup
     memory = memory.only_examples()
     if any(memory.text_pairs):
         return None
-    phrases: PhrasesByClass = {
-        index: SENTIMENT_PHRASES[sentiment] for index, sentiment in enumerate(sentiments_of(memory.labels))
-    }
-    names: PhrasesByClass = {index: (name,) for index, name in descriptive_names(memory.labels).items()}
-    names = {index: name for index, name in names.items() if not memory.is_none[index]}  # "Other" describes nothing
+    phrases = {index: SENTIMENT_PHRASES[sentiment] for index, sentiment in enumerate(sentiments_of(memory.labels))}
+    # "Other" describes nothing.
+    names = {index: (name,) for index, name in descriptive_names(memory.labels).items() if not memory.is_none[index]}
     for texts, least, note in (
         (phrases, least_agreement(len(memory)), "The class names are sentiments, so built-in phrases for them"),
         (names, 0, f"{len(names)} class names"),

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import compress, permutations
 from os import PathLike
 from typing import Any
@@ -14,92 +15,18 @@ from ..data.columns import LABEL_NAMES, TEXT_NAMES
 from ..data.examples import Examples, load_examples, with_labels
 from ..data.sources import Row, open_rows
 from ..data.table import ReadOptions
-from ..encoding.tokens import Layout, Segmenter
+from ..encoding.tokens import Layout
 from ..memory.inputs import Fields, column_key, is_blank
 from ..memory.labels import ClassIndex, Label, class_indices
 from ..model.network import RetrievalPreTrainedModel
 from ..support import JsonObject, UsageError, logger, quote_value, quote_values
 
 Texts = tuple[str, ...]  # a text, or the two of a pair
-SAMPLE_ROWS = 20
+_SAMPLE_ROWS = 20
 LABEL_COLUMNS = ("label", "labels", "label_ids")
 TOKEN_COLUMNS = ("input_ids", "attention_mask", "token_type_ids")
 # transformers' marks for a row without a label.
 _NO_LABEL = (-1, -100)
-
-
-# The text that a tokenized row stands for: that of the column which was tokenized, or else its decoded tokens.
-#
-# A column's name is no guide. Beside the tokens of a review there may be a title, or the same review before redaction.
-
-
-@dataclass(frozen=True)
-class TokenTexts:
-    columns: tuple[str, ...]  # the tokenized ones, if they were found
-    texts: list[Texts]
-    is_plain: list[bool]  # the row's tokens are simply what the tokenizer gives for its text
-
-
-def token_texts(
-    records: Sequence[JsonObject],
-    rows: Sequence[list[int]],
-    segmenter: Segmenter,
-    tokenizer: PreTrainedTokenizerBase,
-    *,
-    is_random: bool,
-) -> TokenTexts:
-    """Find each row's text. Where a transform `is_random`, as an augmentation is, its tokens are no text to keep."""
-    matcher = _Matcher(segmenter.layout, tokenizer)
-    halves = list(map(segmenter.layout.unwrap, rows))
-    count = 2 if any(second for _, second in halves) else 1
-    strings = [name for name, value in records[0].items() if isinstance(value, str)]
-    usual = tuple(name for name in strings if column_key(name) in {*TEXT_NAMES, "textpair"})
-
-    def sample_matches(columns: tuple[str, ...]) -> int:
-        return sum(matcher.compare(_cells(records[:SAMPLE_ROWS], columns), rows[:SAMPLE_ROWS])[0])
-
-    matches = {columns: sample_matches(columns) for columns in permutations(strings, count)}
-    found = max(matches, key=matches.__getitem__) if any(matches.values()) else ()
-    texts = _cells(records, found or (usual if len(usual) == count else ()))
-    is_own, is_plain = matcher.compare(texts, rows) if found else ([False] * len(rows), [False] * len(rows))
-    others = [index for index in range(len(rows)) if not is_own[index]]
-    replaced = 0
-    for index in others:
-        decoded = tuple(segmenter.decode(list(halves[index][:count])))
-        if not texts[index] or (decoded[0].strip() and not is_random):
-            replaced += bool(found or usual)
-            texts[index] = decoded
-    if others:
-        _, are_plain = matcher.compare([texts[index] for index in others], [rows[index] for index in others])
-        for index, plain in zip(others, are_plain, strict=True):
-            is_plain[index] = plain
-    if replaced:
-        logger.info("The tokens of %d rows are not those of any column, so their text is the decoded tokens.", replaced)
-    return TokenTexts(found, texts, is_plain)
-
-
-def _cells(records: Sequence[JsonObject], columns: tuple[str, ...]) -> list[Texts]:
-    return [tuple(str(record.get(name) or "") for name in columns) for record in records]
-
-
-@dataclass(frozen=True)
-class _Matcher:
-    layout: Layout
-    tokenizer: PreTrainedTokenizerBase
-
-    def compare(self, texts: list[Texts], rows: Sequence[list[int]]) -> tuple[list[bool], list[bool]]:
-        """Say for each row whether its tokens start those of its text, and whether no more was cut than had to be."""
-        sides = (list(side) for side in zip(*texts, strict=True))
-        tokens = [self.tokenizer(side, add_special_tokens=False, verbose=False)["input_ids"] for side in sides]
-        starts = []
-        is_plain = []
-        for row, *wholes in zip(rows, *tokens, strict=True):
-            given = list(map(self.layout.own_tokens, self.layout.unwrap(row)))[: len(wholes)]
-            wholes = list(map(self.layout.own_tokens, wholes))
-            both = zip(given, wholes, strict=True)
-            starts.append(all(part == whole[: len(part) or None] for part, whole in both))
-            is_plain.append(given == wholes or (starts[-1] and len(row) == self.tokenizer.model_max_length))
-        return starts, is_plain
 
 
 @dataclass(frozen=True)
@@ -112,12 +39,7 @@ class GivenData:
 
 
 def read_given(
-    model: RetrievalPreTrainedModel,
-    data: Any,
-    tokenizer: PreTrainedTokenizerBase,
-    split: str,
-    *,
-    every_row: bool = False,
+    model: RetrievalPreTrainedModel, data: Any, tokenizer: PreTrainedTokenizerBase, split: str, *, every_row: bool
 ) -> GivenData:
     """Read the examples. With `every_row`, those that lack a text or a label stay, since each needs its prediction."""
     options = ReadOptions(fields=model._parts.store.memory.fields, multi_label=model.config.multi_label)
@@ -138,19 +60,21 @@ def read_given(
         return GivenData(examples_of(_with_class_names(first_read, features, model), options), items, first_read)
 
     records = _with_class_names(_with_stored_columns(first_read, data), features, model)
-    found = _texts_of_tokens(model, tokenizer, items, records)
+    again = (plain_item(items[index])["input_ids"] for index in range(min(len(items), _SAMPLE_ROWS)))
+    is_random = any(ids != item["input_ids"] for ids, item in zip(again, first_read, strict=False))
+    columns, all_texts, is_plain = _texts_of_tokens(model, tokenizer, records, is_random)
     own = options.fields or Fields()
     labelling = LABEL_NAMES | {"id", "source", "draw", *map(column_key, own.label)}
     records = [
         {name: value for name, value in record.items() if column_key(name) in labelling}
         | dict(zip(("text", "text_pair"), texts, strict=False))
-        for record, texts in zip(records, found.texts, strict=True)
+        for record, texts in zip(records, all_texts, strict=True)
     ]
     examples = examples_of(records, replace(options, fields=Fields(label=own.label)))
-    if found.columns and examples.fields:  # the model then takes records with the same columns
-        text, pair, *_ = (*found.columns, None)
+    if columns and examples.fields:  # the model then takes records with the same columns
+        text, pair, *_ = (*columns, None)
         examples = replace(examples, fields=replace(examples.fields, text=(str(text),), pair=pair))
-    return GivenData(examples, items, first_read, found.is_plain)
+    return GivenData(examples, items, first_read, is_plain)
 
 
 def plain_item(item: object) -> JsonObject:
@@ -244,22 +168,6 @@ def _named(label: object, names: Sequence[Label]) -> object:
     return None if label in _NO_LABEL else names[label]
 
 
-def _texts_of_tokens(
-    model: RetrievalPreTrainedModel,
-    tokenizer: PreTrainedTokenizerBase,
-    items: Sequence[Mapping[str, object]],
-    records: list[JsonObject],
-) -> TokenTexts:
-    pad_id = model.config.special_ids["pad"]
-    rows = [list(compress(record["input_ids"], attention_mask_of(record, pad_id))) for record in records]
-    if max(max(row, default=0) for row in rows) >= len(model.tokenizer):
-        raise UsageError("The data has tokens that the model's tokenizer lacks. Give that one's as processing_class.")
-
-    again = (plain_item(items[index])["input_ids"] for index in range(min(len(records), SAMPLE_ROWS)))
-    is_random = any(ids != record["input_ids"] for ids, record in zip(again, records, strict=False))
-    return token_texts(records, rows, model._parts.encoder.segmenter, tokenizer, is_random=is_random)
-
-
 def _every_row(data: Any, options: ReadOptions, classes: ClassIndex) -> Examples:
     table, columns, unlabelled = open_rows(data, options, labelled=False, split="test")
     rows = list(unlabelled)
@@ -283,3 +191,69 @@ def _labelled_rows(data: Any, options: ReadOptions) -> list[Row]:
         if columns and columns.label:
             raise
         return []
+
+
+# The text that a tokenized row stands for: that of the column which was tokenized, or else its decoded tokens.
+#
+# A column's name is no guide. Beside the tokens of a review there may be a title, or the same review before redaction.
+
+
+def _texts_of_tokens(
+    model: RetrievalPreTrainedModel, tokenizer: PreTrainedTokenizerBase, records: list[JsonObject], is_random: bool
+) -> tuple[tuple[str, ...], list[Texts], list[bool]]:
+    """Return the tokenized columns if they are found, each row's text, and whether its tokens are simply that text's.
+
+    Where a transform `is_random`, as an augmentation is, its tokens are no text to keep.
+    """
+    pad_id = model.config.special_ids["pad"]
+    rows = [list(compress(record["input_ids"], attention_mask_of(record, pad_id))) for record in records]
+    if max(max(row, default=0) for row in rows) >= len(model.tokenizer):
+        raise UsageError("The data has tokens that the model's tokenizer lacks. Give that one's as processing_class.")
+    segmenter = model._parts.encoder.segmenter
+    compare = partial(_compare, segmenter.layout, tokenizer)
+    halves = list(map(segmenter.layout.unwrap, rows))
+    count = 2 if any(second for _, second in halves) else 1
+    strings = [name for name, value in records[0].items() if isinstance(value, str)]
+    usual = tuple(name for name in strings if column_key(name) in {*TEXT_NAMES, "textpair"})
+
+    def sample_matches(columns: tuple[str, ...]) -> int:
+        return sum(compare(_cells(records[:_SAMPLE_ROWS], columns), rows[:_SAMPLE_ROWS])[0])
+
+    matches = {columns: sample_matches(columns) for columns in permutations(strings, count)}
+    found = max(matches, key=matches.__getitem__) if any(matches.values()) else ()
+    texts = _cells(records, found or (usual if len(usual) == count else ()))
+    is_own, is_plain = compare(texts, rows) if found else ([False] * len(rows), [False] * len(rows))
+    others = [index for index in range(len(rows)) if not is_own[index]]
+    replaced = 0
+    for index in others:
+        decoded = tuple(segmenter.decode(list(halves[index][:count])))
+        if not texts[index] or (decoded[0].strip() and not is_random):
+            replaced += bool(found or usual)
+            texts[index] = decoded
+    if others:
+        _, are_plain = compare([texts[index] for index in others], [rows[index] for index in others])
+        for index, plain in zip(others, are_plain, strict=True):
+            is_plain[index] = plain
+    if replaced:
+        logger.info("The tokens of %d rows are not those of any column, so their text is the decoded tokens.", replaced)
+    return found, texts, is_plain
+
+
+def _cells(records: Sequence[JsonObject], columns: tuple[str, ...]) -> list[Texts]:
+    return [tuple(str(record.get(name) or "") for name in columns) for record in records]
+
+
+def _compare(
+    layout: Layout, tokenizer: PreTrainedTokenizerBase, texts: list[Texts], rows: list[list[int]]
+) -> tuple[list[bool], list[bool]]:
+    """Say for each row whether its tokens start those of its text, and whether no more was cut than had to be."""
+    sides = (list(side) for side in zip(*texts, strict=True))
+    tokens = [tokenizer(side, add_special_tokens=False, verbose=False)["input_ids"] for side in sides]
+    starts = []
+    is_plain = []
+    for row, *wholes in zip(rows, *tokens, strict=True):
+        given = list(map(layout.own_tokens, layout.unwrap(row)))[: len(wholes)]
+        wholes = list(map(layout.own_tokens, wholes))
+        starts.append(all(part == whole[: len(part) or None] for part, whole in zip(given, wholes, strict=True)))
+        is_plain.append(given == wholes or (starts[-1] and len(row) == tokenizer.model_max_length))
+    return starts, is_plain

@@ -64,10 +64,6 @@ class Verdict:
     new: ModelFigures
     measured: Memory  # the candidate's, with its calibration and thresholds
 
-    @property
-    def passes(self) -> bool:
-        return self.outcome == "passed"
-
 
 @dataclass(frozen=True)
 class Proposal:
@@ -126,11 +122,15 @@ def judge(live: Snapshot, candidate: Snapshot, fitted: Memory | None, proposal: 
         figures = describe_comparison(comparison, space.figure_title, "the candidate", "the live model")
     elif space.figure in old and space.figure in new:
         figures = f"Its own estimate is {new[space.figure]:.1%}, and the live model's {old[space.figure]:.1%}."
-    outcome, reason = (
-        _objection(live.memory, measured, evidence, comparison, proposal)
-        or _threshold_objection(live, wanted, measured, fault, proposal)
-        or ("passed", _BEHIND if new[space.figure] < old[space.figure] else _NO_WORSE)
-    )
+    outcome: Outcome
+    if objection := _objection(live.memory, measured, evidence, comparison, proposal):
+        outcome, reason = objection
+    elif fault := fault or _lost_precision(wanted, measured):
+        outcome, reason = "threshold", f"The candidate cannot have a threshold for the precision that was set. {fault}"
+    elif not proposal.thresholds and (fault := _lost_coverage(live, measured)):
+        outcome, reason = "threshold", fault
+    else:
+        outcome, reason = "passed", _BEHIND if new[space.figure] < old[space.figure] else _NO_WORSE
     checks = len(evidence.checks) if comparison else 0
     about = _about(checks, len(evidence.examples) if comparison else 0)
     return Verdict(outcome, f"{reason} {figures}".strip(), about, comparison, checks, old, new, measured)
@@ -141,11 +141,8 @@ def _objection(
 ) -> tuple[Outcome, str] | None:
     """Return why the candidate's answers do not pass, if they do not."""
     space = candidate.space
-    if proposal.opinion.objection:
-        return (
-            "labels",
-            f"{proposal.opinion.objection} If the labels are right all the same, `memory apply` takes them.",
-        )
+    if objection := proposal.opinion.objection:
+        return "labels", f"{objection} If the labels are right all the same, `memory apply` takes them."
 
     if comparison:
         allowed = _ALLOWED_LOSS_IF_TRAINED if "training" in candidate.used else _ALLOWED_LOSS
@@ -159,16 +156,13 @@ def _objection(
         allowed = _ALLOWED_LOSS
         difference = new[space.figure] - old[space.figure]
         at_best = new[f"{space.figure}_interval"][1] - old[space.figure]
-    is_worse = at_best < 0 or round(difference, 9) < (0 if proposal.has_new_options else -allowed)
-    if is_worse:
+    if at_best < 0 or round(difference, 9) < (0 if proposal.has_new_options else -allowed):
         return "worse", "The candidate is worse."
 
     for rows, name in ((evidence.checks, "checks"), (evidence.learned, "examples that it has learned")):
         if rows and (part := compare(space, rows))["difference_interval"][1] < 0:
-            return (
-                "worse",
-                f"The candidate is worse on the {len(rows):,} {name}: {part['new']:.1%} to {part['old']:.1%}.",
-            )
+            figures = f"{part['new']:.1%} to {part['old']:.1%}"
+            return "worse", f"The candidate is worse on the {len(rows):,} {name}: {figures}."
 
     if comparison and proposal.has_new_options:
         least = compare(space, evidence.checks + evidence.examples, _RULING_ERROR)["difference_interval"][0]
@@ -179,26 +173,13 @@ def _objection(
     return None
 
 
-def _threshold_objection(
-    live: Snapshot, wanted: Memory, measured: Memory, fault: str | None, proposal: Proposal
-) -> tuple[Outcome, str] | None:
-    """Return why the candidate's thresholds do not pass, if they do not. `fault` is from measuring them."""
-    if fault := fault or _lost_precision(wanted, measured):
-        return "threshold", f"The candidate cannot have a threshold for the precision that was set. {fault}"
-    if not proposal.thresholds and (fault := _lost_coverage(live, measured)):
-        return "threshold", fault
-    return None
-
-
 def rules_of(memory: Memory) -> tuple[Threshold | None, list[tuple[Label, Threshold | None]]]:
     """Return the thresholds, without the revision that each was set on."""
 
     def rule(threshold: Threshold | None) -> Threshold | None:
         return threshold and replace(threshold, revision=0)
 
-    return rule(memory.threshold), [
-        (label_class.name, rule(label_class.threshold)) for label_class in memory.classes if label_class.threshold
-    ]
+    return rule(memory.threshold), [(one.name, rule(one.threshold)) for one in memory.classes if one.threshold]
 
 
 def figures_of(memory: Memory, figure: float | None = None) -> ModelFigures:
@@ -230,19 +211,14 @@ def _lost_precision(wanted: Memory, measured: Memory) -> str | None:
     precision = wanted.threshold.target_precision if wanted.threshold else None
     if precision and not (measured.threshold and measured.threshold.target_precision):
         return describe_miss(measured) or f"No threshold gives {precision:.1%} precision."
-    kept = {
-        label_class.name
-        for label_class in measured.classes
-        if label_class.threshold and label_class.threshold.target_precision
-    }
-    had = [
-        label_class.name
-        for label_class in wanted.classes
-        if label_class.threshold and label_class.threshold.target_precision
-    ]
-    if lost := [name for name in had if name not in kept]:
+    kept = _classes_with_precision(measured)
+    if lost := [name for name in _classes_with_precision(wanted) if name not in kept]:
         return f"No threshold gives {quote_values(lost)} the precision that was set for it."
     return None
+
+
+def _classes_with_precision(memory: Memory) -> list[Label]:
+    return [one.name for one in memory.classes if one.threshold and one.threshold.target_precision]
 
 
 def _lost_coverage(live: Snapshot, measured: Memory) -> str | None:

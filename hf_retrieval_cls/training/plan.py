@@ -12,7 +12,6 @@ import numpy as np
 from ..data.examples import Examples
 from ..evaluation.estimate import LEAST_CHECKS, LEAST_ROWS
 from ..memory.labels import Label, label_key
-from ..memory.memory import Use
 from ..memory.rows import Encoded, Example
 from ..support import UsageError, logger
 from .arguments import RetrievalTrainingArguments
@@ -50,6 +49,10 @@ class TrainingPlan:
         return self.examples.without([*self.held_out, *self.examples.positions_of("machine")])
 
     @property
+    def by_people(self) -> Examples:
+        return self.examples.select(self.examples.positions_of("person", "check"))
+
+    @property
     def is_measured(self) -> bool:
         return bool(self.method)
 
@@ -57,10 +60,6 @@ class TrainingPlan:
     def free_rows(self) -> list[int]:
         """The rows that could be held out to measure by: people's, unless they are held out already."""
         return sorted(set(self.examples.positions_of("person")) - set(self.held_out))
-
-    def uses(self, *, trains: bool) -> dict[Use, Examples]:
-        uses: dict[Use, Examples] = {"choosing": self.chosen_on, "calibrating": self.calibration}
-        return uses | {"training": self.training, "searching": self.validation} if trains else uses
 
     def announce(self) -> None:
         """Say what a user would not expect of the split."""
@@ -73,11 +72,8 @@ class TrainingPlan:
                 f"{purpose}. They join the memory afterwards."
             )
         elif self.validation and self.calibration and not self.on_checks:
-            logger.info(
-                "%d evaluation rows guide the training, and the other %d calibrate.",
-                len(self.validation),
-                len(self.calibration),
-            )
+            sizes = (len(self.validation), len(self.calibration))
+            logger.info("%d evaluation rows guide the training, and the other %d calibrate.", *sizes)
 
     def after_choosing_on(self, seen: Examples) -> Self:
         return replace(self, chosen_on=replace(seen, rows=self.chosen_on.rows + seen.rows))
@@ -118,7 +114,7 @@ def make_plan(
         plan = replace(plan.holding_out(rows), validation=examples.select(rows))
     if trains or plan.is_measured:
         return plan
-    return replace(plan, calibration=_by_people(examples), method=LEAVE_ONE_OUT)
+    return replace(plan, calibration=plan.by_people, method=LEAVE_ONE_OUT)
 
 
 def with_holdout(plan: TrainingPlan, share: float, seed: int) -> TrainingPlan:
@@ -141,7 +137,7 @@ def with_folds(plan: TrainingPlan, count: int, seed: int) -> TrainingPlan:
     if plan.is_measured:
         return replace(plan, folds=groups)
     method = f"{count}-fold cross-validation, each row scored by a run that did not train on it"
-    return replace(plan, folds=groups, is_measured_in_folds=True, calibration=_by_people(examples), method=method)
+    return replace(plan, folds=groups, is_measured_in_folds=True, calibration=plan.by_people, method=method)
 
 
 def with_copies_together(plan: TrainingPlan, fingerprints: np.ndarray, seed: int) -> TrainingPlan:
@@ -190,14 +186,8 @@ def _with_evaluation(
         return replace(plan, calibration=evaluation, method=method) if measures else plan
     if plan.on_checks or not args.calibrate or len(evaluation) < 2 * LEAST_ROWS:
         return replace(plan, validation=evaluation)
-    validation, calibration = map(
-        evaluation.select, split_rows(evaluation, range(len(evaluation)), [0.5] * 2, args.seed)
-    )
-    return replace(plan, validation=validation, calibration=calibration, method=method)
-
-
-def _by_people(examples: Examples) -> Examples:
-    return examples.select(examples.positions_of("person", "check"))
+    first, second = split_rows(evaluation, range(len(evaluation)), [0.5, 0.5], args.seed)
+    return replace(plan, validation=evaluation.select(first), calibration=evaluation.select(second), method=method)
 
 
 def _spare_rows(plan: TrainingPlan, share: float, seed: int) -> list[int]:

@@ -106,26 +106,24 @@ def retrain(
 
     with work_folder(folder) as work, tempfile.TemporaryDirectory() as scratch:
         run = _Run(folder, add, plain_options(options))
-        if not run.has_news():
-            return _result(run.unchanged(), False, [])
-        run.train(Path(scratch))
-        report_stage("Comparing it with the one in use")
-        saved = run.read()
-        verdict = run.judge(saved)
-        if verdict.passes and not dry_run:
-            report_stage("Putting it in place")
-            verdict = run.swap(work, saved, verdict)
-    return _result(verdict, verdict.passes and not dry_run, run.proposal.opinion.suspects)
+        verdict = run.unchanged()
+        if run.has_news():
+            run.train(Path(scratch))
+            report_stage("Comparing it with the one in use")
+            saved = run.read()
+            verdict = run.judge(saved)
+            if verdict.outcome == "passed" and not dry_run:
+                report_stage("Putting it in place")
+                verdict = run.swap(work, saved, verdict)
 
-
-def _result(verdict: Verdict, swapped: bool, suspects: list[Suspect]) -> Retraining:
     passed = verdict.outcome in ("passed", "unchanged")
+    suspects = list(run.proposal.opinion.suspects)
     reason = verdict.reason
     if suspects and not passed:
         lines = quote_values(suspect["line"] for suspect in suspects)
         reason += f" The other examples speak against {len(suspects):,} of the added rows, most of all line {lines}."
     return {
-        "swapped": swapped,
+        "swapped": verdict.outcome == "passed" and not dry_run,
         "passed": passed,
         "outcome": verdict.outcome,
         "reason": reason,
@@ -207,10 +205,8 @@ class _Run:
         self.candidate = exported_copy(made, scratch, int8=self.config["int8"])[0] if is_export else made
         parts = self.candidate._parts
         self.fitted = parts.store.memory
-        last_entry_id = self.start.memory.last_entry_id
-        self.mover = Mover(
-            parts.encoder, self.fitted, last_entry_id, takes_descriptions=not parts.readout.needs_weights
-        )
+        since = self.start.memory.last_entry_id
+        self.mover = Mover(parts.encoder, self.fitted, since, takes_descriptions=not parts.readout.needs_weights)
 
     def read(self) -> Saved:
         """Read the folder's memory as it is now, which must still be that of the same encoder."""
@@ -261,7 +257,7 @@ class _Run:
             saved = self.read()
             if _grounds_of(saved.memory) != _grounds_of(judged.memory):
                 verdict = self.judge(saved)
-            if not verdict.passes:
+            if verdict.outcome != "passed":
                 return verdict
             joined = self._joined(saved)
             memory, history = self.mover.moved(Timeline(joined.memory, joined.history))

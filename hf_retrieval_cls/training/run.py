@@ -309,7 +309,7 @@ def _train_folds(
     A fold is also tested with its own guesses for the unlabelled texts, as the kept model will have them.
     """
     by_people = np.array(plan.examples.positions_of("person", "check"), int)
-    people = plan.examples.select(by_people.tolist())
+    people = plan.by_people
     measuring = distinct_sample(np.arange(len(people)), blank._parts.fingerprints(people.texts, people.text_pairs))
     plain: list[HeldOut] = []
     pseudo_labelled: list[HeldOut] = []

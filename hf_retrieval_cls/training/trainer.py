@@ -30,24 +30,19 @@ from ..papers.search import ArchitectureSearch
 from ..storage.writer import write_errors
 from ..support import UsageError, quote_values
 from .arguments import RetrievalTrainingArguments, hub_destination, own_arguments
-from .batching import Collate, Collator, EvaluationRows, RunData, Tokenized, training_rows
+from .batching import Collate, Collator, Tokenized, tokenize_examples, training_rows
 from .callbacks import ComputeMetrics, EvaluationScores, KeyKeeper, ProgressBar, StepEvents, row_diagnostics
 from .checkpoints import check_checkpoint_folder, resolve_checkpoint, save_training_keys
-from .filling import fill_memory, finish_memory, record_uses
-from .plan import TrainingPlan
+from .filling import check_examples, fill_memory, finish_memory, record_uses
+from .given_data import GivenData, read_given
+from .plan import TrainingPlan, make_plan, with_holdout
 from .schedule import check_arguments, fill_defaults, freeze, parameter_groups
 
 # `fill_defaults` derives these from other arguments, which a caller or a trial may change before the next run.
 _DERIVED = ("max_steps", "num_train_epochs", "head_learning_rate", "retriever_learning_rate")
 _CARD_OPTIONS = (
-    "language",
-    "license",
-    "model_name",
-    "finetuned_from",
-    "tasks",
-    "dataset_tags",
-    "dataset",
-    "dataset_args",
+    *("language", "license", "model_name", "finetuned_from", "tasks"),
+    *("dataset_tags", "dataset", "dataset_args"),
 )
 
 
@@ -81,7 +76,7 @@ class RetrievalTrainer(Trainer):
     train_dataset: Any
     eval_dataset: Any
     _plan: TrainingPlan | None
-    _evaluation: EvaluationRows
+    _evaluation: Tokenized | dict[str, Tokenized] | None
 
     def __init__(
         self,
@@ -108,14 +103,14 @@ class RetrievalTrainer(Trainer):
             self.args.learning_rate = optimizer[1].get("lr", self.args.learning_rate)
         self._derived: dict[str, tuple[object, object]] = {}  # what an argument was, and what was filled in for it
         self._given_tokenizer = processing_class or getattr(data_collator, "tokenizer", None)
+        self._keys = KeyKeeper()
         self._events = StepEvents()
         self._rows_in_update = 0
         self._draws = torch.Generator()  # of the random neighbors, so that diagnostics leave training's draws alone
         self._take_model(model if model is not None or model_init is None else self._new_model(None))
-        tokenizer = self._given_tokenizer or self._classifier.tokenizer
-        self._data = RunData(self._classifier, tokenizer)
-        self._data.read_training(train_dataset)
-        self._data.read_evaluation(eval_dataset)
+        self._tokenizer = self._given_tokenizer or self._classifier.tokenizer
+        self._read_training(train_dataset)
+        self._read_evaluation(eval_dataset)
         self._plan_run(callbacks or [])
         # Our metrics need the logits, so they give way to a caller's own preparation of them.
         has_metrics = compute_metrics or not options.get("preprocess_logits_for_metrics")
@@ -125,10 +120,10 @@ class RetrievalTrainer(Trainer):
             data_collator=Collator(self._classifier.config.special_ids["pad"], data_collator),
             train_dataset=self.train_dataset,
             eval_dataset=self.eval_dataset,
-            processing_class=tokenizer,
+            processing_class=self._tokenizer,
             model_init=model_init,
-            compute_metrics=EvaluationScores(self.args, compute_metrics, self._events) if has_metrics else None,
-            callbacks=[self._events, *(callbacks or [])],
+            compute_metrics=EvaluationScores(self.args, compute_metrics, self._keys) if has_metrics else None,
+            callbacks=[self._keys, self._events, *(callbacks or [])],
             **options,
         )
         self.model_accepts_loss_kwargs = False
@@ -160,7 +155,6 @@ class RetrievalTrainer(Trainer):
             raise UsageError("There is nothing to train on. Give the trainer a train_dataset.")
         args = self.args
         parts = self._classifier._parts
-        keys = self._events.keys
         trains = args.max_steps != 0
         if args.save_strategy != "no":
             check_checkpoint_folder(Path(args.output_dir))
@@ -175,13 +169,13 @@ class RetrievalTrainer(Trainer):
         record_uses(parts, self._plan, trains=trains)
         if checkpoint:
             memory = parts.store.memory
-            self._events.resumed = replace(memory, rows=memory.rows.with_arrays(keys=resumed_keys))
+            self._keys.resumed = replace(memory, rows=memory.rows.with_arrays(keys=resumed_keys))
         result = TrainOutput(0, 0.0, {})
         if trains:
             result = super().train(str(checkpoint) if checkpoint else None, trial, **options)
             # The best checkpoint's weights came without their keys.
-            keys.stale |= bool(args.load_best_model_at_end)
-        keys.refresh()
+            self._keys.stale |= bool(args.load_best_model_at_end)
+        self._keys.refresh()
         finish_memory(self._classifier, self._plan, args, result.global_step)
         self._is_finished = True
         self.model.eval()
@@ -239,19 +233,20 @@ class RetrievalTrainer(Trainer):
         if isinstance(self.eval_dataset, dict) and isinstance(eval_dataset, str):
             return super().get_eval_dataloader(eval_dataset)
         data = self.eval_dataset if eval_dataset is None else eval_dataset
-        return super().get_eval_dataloader(None if data is None else self._data.tokenized(data, every_row=False))
+        return super().get_eval_dataloader(None if data is None else self._tokenized(data, every_row=False))
 
     def get_test_dataloader(self, test_dataset: DataSource) -> DataLoader:
-        return super().get_test_dataloader(self._data.tokenized(test_dataset, every_row=True))
+        return super().get_test_dataloader(self._tokenized(test_dataset, every_row=True))
 
     def evaluation_loop(self, *args: object, **options: object) -> EvalLoopOutput:
-        self._make_keys_current()
+        self._prepare()
+        self._keys.refresh_until_next_step()
         self._draws.manual_seed(self.args.seed)
         return super().evaluation_loop(*args, **options)
 
     def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
         if "loss" in logs or "train_loss" in logs:
-            logs.update(self._events.terms.flush())
+            logs.update(self._events.flush())
         super().log(logs, start_time)
 
     def save_model(self, output_dir: str | None = None, _internal_call: bool = False) -> None:
@@ -263,13 +258,14 @@ class RetrievalTrainer(Trainer):
         Example:
             >>> RetrievalTrainer(model, train_dataset=rows).save_model("router")
         """
-        self._make_keys_current()
+        self._prepare()
+        self._keys.refresh_until_next_step()
         folder = Path(output_dir or self.args.output_dir)
         if self.args.should_save:
             self._classifier.save_pretrained(folder)
             if _internal_call and self.is_in_train and not self.args.save_only_model:
                 with write_errors(folder):
-                    save_training_keys(self._events.keys.running, folder)
+                    save_training_keys(self._keys.running, folder)
                     if self._events.search:
                         self._events.search.save(folder)
         self.accelerator.wait_for_everyone()
@@ -315,9 +311,9 @@ class RetrievalTrainer(Trainer):
 
     def _note_batch(self, _: nn.Module, __: object, inputs: dict[str, Any], outputs: dict[str, Tensor]) -> None:
         if inputs.get("output_details"):
-            self._events.terms.add_batch(outputs, self.args.diagnostics and "gold_log_odds" in outputs)
+            self._events.add_batch(outputs, self.args.diagnostics and "gold_log_odds" in outputs)
             if "example_ids" in inputs:
-                self._events.keys.note(inputs["example_ids"], outputs["vectors"])
+                self._keys.note(inputs["example_ids"], outputs["vectors"])
 
     def _push(self, commit_message: str | None, **options: Any) -> CommitInfo | None:
         if not self.is_world_process_zero():
@@ -342,11 +338,18 @@ class RetrievalTrainer(Trainer):
         return super().call_model_init(trial)
 
     def _take_model(self, model: Any) -> None:
+        classifier = model.get_base_model() if hasattr(model, "get_base_model") else model  # PEFT may have wrapped it
+        if not hasattr(classifier, "memory"):
+            raise UsageError(
+                "RetrievalTrainer needs a retrieval-augmented `model`. Make one with its `from_pretrained`."
+            )
+        if classifier is not model and not has_adapter(classifier):
+            raise UsageError("Prompt learning would not reach the memory's keys. Use an adapter such as LoRA.")
         self._model: nn.Module = model
-        self._classifier = classifier = _unwrapped(model)
+        self._classifier: EncoderForRetrievalAugmentedClassification = classifier
         if self._given_tokenizer not in (None, classifier.tokenizer):
             adopt_added_tokens(classifier, self._given_tokenizer)
-        self._events.keys = KeyKeeper(classifier, progress=not self.args.disable_tqdm)
+        self._keys.follow(classifier, progress=not self.args.disable_tqdm)
 
     def _start_run(self, trial: object) -> None:
         """Take up what has changed since the last run: the model, a trial's arguments or the data."""
@@ -356,12 +359,11 @@ class RetrievalTrainer(Trainer):
         if self.model_init is not None:
             self._take_model(self._new_model(trial))
             self.model = self.model_wrapped = self._model.to(self.args.device)
-            self._data.model = self._classifier
             self._hp_search_setup(trial)
         if has_new_rows := not isinstance(self.train_dataset, Tokenized):
-            self._data.read_training(self.train_dataset)
+            self._read_training(self.train_dataset)
         if has_new_evaluation := self.eval_dataset is not self._evaluation:
-            self._data.read_evaluation(self.eval_dataset)
+            self._read_evaluation(self.eval_dataset)
         if has_new_rows or has_new_evaluation or self.model_init is not None:
             self._plan_run(self.callback_handler.callbacks)
         else:
@@ -370,10 +372,55 @@ class RetrievalTrainer(Trainer):
             self._is_prepared = self._is_finished = False  # finishing moved the memory's rows
         check_class_names(self._classifier)
 
+    def _read_training(self, data: Any) -> None:
+        is_split = isinstance(data, TrainingPlan)  # by `fit`
+        self._given_plan = data if is_split else None
+        self._given_rows = None if is_split or data is None else self._read(data, "train")
+
+    def _read_evaluation(self, data: Any) -> None:
+        """Read the Trainer's dict of sets. Any other data, a dict of columns too, is one set with an empty name."""
+        is_named = isinstance(data, dict) and all(
+            not isinstance(part, list) or (part and isinstance(part[0], dict)) for part in data.values()
+        )
+        sets = {} if data is None else data if is_named else {"": data}
+        self._given_sets = {name: self._read(part, "validation") for name, part in sets.items()}
+
+    def _read(self, data: Any, split: str, *, every_row: bool = False) -> GivenData:
+        return read_given(self._classifier, data, self._tokenizer, split, every_row=every_row)
+
+    def _tokenized(self, data: Any, *, every_row: bool) -> Tokenized:
+        if isinstance(data, Tokenized):
+            return data
+        given = self._read(data, "test", every_row=every_row)
+        return tokenize_examples(self._classifier._parts, given.examples, given)
+
     def _plan_run(self, callbacks: list[TrainerCallback]) -> None:
+        """Split the rows. Where the first evaluation set chooses a checkpoint, it gives up those that calibrate."""
+        args = self.args
+        parts = self._classifier._parts
         stops_early = any(isinstance(callback, EarlyStoppingCallback) for callback in callbacks)
-        self._plan, self.train_dataset, self._evaluation = self._data.split(self.args, stops_early=stops_early)
-        self.eval_dataset = self._evaluation
+        sets = {name: given.examples.to_measure_on() for name, given in self._given_sets.items()}
+        plan = self._given_plan
+        if self._given_rows is not None:
+            plan = make_plan(
+                self._given_rows.examples,
+                next(iter(sets.values()), None),
+                args,
+                searches=self._classifier.config.fusion == "search",
+                stops_early=stops_early,
+                remembered=parts.store.memory.examples,
+            )
+            if args.calibrate and not plan.is_measured:
+                plan = with_holdout(plan, args.holdout_fraction, args.seed)
+            plan.announce()
+        if plan is not None:
+            check_examples(parts, plan)
+            if sets and plan.validation and (stops_early or args.load_best_model_at_end):
+                sets[next(iter(sets))] = plan.validation
+        evaluation = {name: tokenize_examples(parts, sets[name], self._given_sets[name]) for name in sets}
+        self.train_dataset = tokenize_examples(parts, plan.training, self._given_rows) if plan else None
+        self.eval_dataset = self._evaluation = evaluation.get("", evaluation or None)
+        self._plan = plan
         self._fill_defaults()
         self._is_prepared = self._is_finished = False
 
@@ -392,25 +439,11 @@ class RetrievalTrainer(Trainer):
         freeze(model, args)
         if self._plan is not None:
             self._plan, rows = fill_memory(model, self._plan, args)
-            self.train_dataset = training_rows(
-                model._parts, self._plan, rows, args.balance_classes, self._data.training
-            )
+            self.train_dataset = training_rows(model._parts, self._plan, rows, args.balance_classes, self._given_rows)
             if model.config.fusion == "search" and args.max_steps != 0:
-                validation = self._data.searching(self._plan)
+                # Its rows are from the first evaluation set, or else held out.
+                given = self._given_rows and next(iter(self._given_sets.values()), self._given_rows)
+                validation = tokenize_examples(model._parts, self._plan.validation, given)
                 collate = self._get_collator_with_removed_columns(self.data_collator)
                 self._events.search = ArchitectureSearch(model, validation, args, self.accelerator, collate)
         self._is_prepared = True
-
-    def _make_keys_current(self) -> None:
-        self._prepare()
-        self._events.keys.refresh_until_next_step()
-
-
-def _unwrapped(model: Any) -> EncoderForRetrievalAugmentedClassification:
-    """Return the classifier itself, where PEFT has wrapped it."""
-    classifier = model.get_base_model() if hasattr(model, "get_base_model") else model
-    if not hasattr(classifier, "memory"):
-        raise UsageError("RetrievalTrainer needs a retrieval-augmented `model`. Make one with its `from_pretrained`.")
-    if classifier is not model and not has_adapter(classifier):
-        raise UsageError("Prompt learning would not reach the memory's keys. Use an adapter such as LoRA.")
-    return classifier

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import product
 from typing import Self
 
@@ -13,7 +14,7 @@ from ..encoding.processes import encode_across_processes
 from ..evaluation.estimate import LEAST_ROWS
 from ..memory.edits import add
 from ..memory.memory import Memory
-from ..memory.rows import Encoded, KeyedTexts, Views, standardised
+from ..memory.rows import Encoded, Views, standardised
 from ..model.building import possible_views
 from ..model.network import RetrievalPreTrainedModel
 from .plan import TrainingPlan, shuffled_by_class
@@ -39,9 +40,7 @@ class Weighing:
     encoded: Encoded  # the examples, with every view
 
     @classmethod
-    def of(
-        cls, model: RetrievalPreTrainedModel, examples: Examples, known: Encoded | None = None, progress: bool = False
-    ) -> Self:
+    def of(cls, model: RetrievalPreTrainedModel, examples: Examples, known: Encoded | None, progress: bool) -> Self:
         """Weigh the views on these examples, and leave the model as it is."""
         views = _every_view(model)
         parts = model._parts
@@ -68,7 +67,9 @@ def give_views(model: RetrievalPreTrainedModel, plan: TrainingPlan, progress: bo
         encoded = weighing.encoded
     else:
         views, encoded = _unweighed(model, every, plan)
-    known = narrowed(encoded, every, views.weights)
+    kept = partial(_columns_of, views.weights, every)
+    chunks = tuple(parts and replace(parts, keys=kept(parts.keys)) for parts in encoded.chunks)
+    known = replace(encoded.with_arrays(keys=kept(encoded.keys)), chunks=chunks)
     store.rebuild(lambda memory: _emptied_for(memory, views, known))
     return replace(plan, encoded=known)
 
@@ -153,21 +154,17 @@ def weighed(memory: Memory) -> tuple[dict[str, float], float]:
                 log_weights = tried
                 best = value
                 break
-    return _without_light_layers(dict(zip(names, _shares(log_weights).tolist(), strict=True))), best
+
+    weights = dict(zip(names, _shares(log_weights).tolist(), strict=True))
+    # The last layer's mean stays, since it tells an asked encoder which texts are unfamiliar.
+    kept = {name: weights[name] for name in names if weights[name] >= _LEAST_WEIGHT or name not in ("upper", "middle")}
+    if "words" in kept:
+        kept["words"] = max(kept["words"], _LEAST_WEIGHT)
+    return {name: weight / sum(kept.values()) for name, weight in kept.items()}, best
 
 
 def _shares(log_weights: np.ndarray) -> np.ndarray:
     return np.exp(log_weights) / np.exp(log_weights).sum()
-
-
-def _without_light_layers(weights: dict[str, float]) -> dict[str, float]:
-    # The last layer's mean stays, since it tells an asked encoder which texts are unfamiliar.
-    kept = {
-        name: weight for name, weight in weights.items() if weight >= _LEAST_WEIGHT or name not in ("upper", "middle")
-    }
-    if "words" in kept:
-        kept["words"] = max(kept["words"], _LEAST_WEIGHT)
-    return {name: weight / sum(kept.values()) for name, weight in kept.items()}
 
 
 def with_weights(views: Views, weights: Mapping[str, float]) -> Views:
@@ -178,12 +175,6 @@ def with_weights(views: Views, weights: Mapping[str, float]) -> Views:
         means=_columns_of(weights, views, np.array(views.means)).tolist(),
         spreads=_columns_of(weights, views, np.array(views.spreads)).tolist(),
     )
-
-
-def narrowed(texts: KeyedTexts, views: Views, kept: Collection[str]) -> KeyedTexts:
-    """Drop the columns of all other `views` from the keys of these texts."""
-    chunks = tuple(parts and replace(parts, keys=_columns_of(kept, views, parts.keys)) for parts in texts.chunks)
-    return replace(texts.with_arrays(keys=_columns_of(kept, views, texts.keys)), chunks=chunks)
 
 
 def _columns_of(names: Collection[str], views: Views, keys: np.ndarray) -> np.ndarray:
