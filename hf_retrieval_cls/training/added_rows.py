@@ -1,7 +1,7 @@
 """The rows that `retrain --add` brings: which of them are news, and what the live model says of their labels."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple, TypedDict
 
 import numpy as np
@@ -55,13 +55,11 @@ class Joined(NamedTuple):
 class Opinion:
     """What the live model says of the rows that change it."""
 
-    ids: frozenset[ExampleId]
-    suspects: list[Suspect]  # the least likely first
-    objection: str | None  # to the labels as a whole
-    answers: dict[ExampleId, list[Label]]  # on people's rows that it does not speak against, which are evidence too
-
-
-NO_OPINION = Opinion(frozenset(), [], None, {})
+    ids: frozenset[ExampleId] = frozenset()
+    objection: str | None = None  # to the labels as a whole
+    suspects: list[Suspect] = field(default_factory=list)  # the least likely first
+    # Its answers on people's rows that it does not speak against, which are evidence too.
+    answers: dict[ExampleId, list[Label]] = field(default_factory=dict)
 
 
 class Batch:
@@ -108,12 +106,13 @@ def opinion_of(live: Snapshot, joined: Joined) -> Opinion:
     memory = live.memory
     known = {label for label, size in memory.class_sizes.items() if size}
     rows = np.flatnonzero([one.id in joined.rows and known.issuperset(one.labels) for one in joined.memory.examples])
+    ids = frozenset(joined.rows)
     new_classes = len(joined.memory.classes) - len(memory.classes)
-    if new_classes >= max(_LEAST_BLIND_ROWS, _MOST_CLASSES_PER_ROW * len(joined.rows)):
-        objection = f"The {len(joined.rows):,} added rows have {new_classes:,} new classes, as a column of ids would."
-        return Opinion(frozenset(joined.rows), [], objection, {})
+    if new_classes >= max(_LEAST_BLIND_ROWS, _MOST_CLASSES_PER_ROW * len(ids)):
+        objection = f"The {len(ids):,} added rows have {new_classes:,} new classes, as a column of ids would."
+        return Opinion(ids, objection)
     if not (len(rows) and known):
-        return replace(NO_OPINION, ids=frozenset(joined.rows))
+        return Opinion(ids)
 
     classes = len(memory.classes)  # new ones come after these
     has_label = joined.memory.has_label[rows, :classes]
@@ -135,7 +134,7 @@ def opinion_of(live: Snapshot, joined: Joined) -> Opinion:
         elif example.is_by_people:
             answers[example.id] = given[place]
     lines = np.array([joined.rows[joined.memory.examples[row].id].number for row in rows])
-    return Opinion(frozenset(joined.rows), suspects, _slip(lines, probabilities, has_label), answers)
+    return Opinion(ids, _slip(lines, probabilities, has_label), suspects, answers)
 
 
 def _slip(lines: np.ndarray, probabilities: np.ndarray, has_label: np.ndarray) -> str | None:

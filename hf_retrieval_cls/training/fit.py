@@ -36,12 +36,12 @@ from ..memory.memory import Memory, Threshold
 from ..memory.rows import Example
 from ..model.modeling import EncoderForRetrievalAugmentedClassification
 from ..model.network import RetrievalPreTrainedModel
-from ..support import JsonObject, UsageError, flag, logger, report_stage
+from ..support import UsageError, flag, logger, report_stage
 from .arguments import hub_destination
 from .filling import calibrate, warn_uncalibrated
 from .plan import TrainingPlan, make_plan, training_on_at_most, with_folds, with_holdout
 from .recipe import MANY_EXAMPLES, choose_recipe
-from .request import Request, examples_checksum, lasting_options
+from .request import Request, examples_checksum
 from .run import Run, make_model, pool_of, score_beside_pool
 
 _FOLDS = 2
@@ -114,7 +114,6 @@ def fit(
         >>> model.estimate["rows"], model.estimate["method"]
         (5, 'leave-one-out')
     """
-    is_candidate = isinstance(data, Memory)  # only `retrain` gives a bare memory
     with tempfile.TemporaryDirectory() as scratch:
         request = Request(
             data,
@@ -138,28 +137,22 @@ def fit(
             abstain_unfamiliar=abstain_unfamiliar,
             report=report,
         )
-        named = {"encoder": encoder, "quality": quality, "corpus": corpus, "lora": lora or None, "folds": folds}
         with _keeping_random_state():
-            plan = _plan(request, is_candidate)
+            plan = _plan(request)
             recipe = choose_recipe(request, plan)
             run = make_model(request, recipe, plan)
             assess(run, request)
             model = run.model
             model.shortcuts = None
-            model.fold_answers = run.folds.answers if is_candidate else {}
-            _add_notes(model, request, f"{recipe.in_words(request)} {run.verdict}".strip(), named | options)
-            may_gain = len(request.classes) <= FEW_CLASSES and request.examples and model.config.question is None
-            if quality == "instant" and may_gain and not is_candidate:
-                logger.info(
-                    f"With this few classes, training may help. Leave out {flag('quality', 'instant')} to try it."
-                )
-            _deliver(model, request, output_dir)
+            model.fold_answers = run.folds.answers if request.is_candidate else {}
+            _add_notes(model, request, f"{recipe.in_words(request)} {run.verdict}".strip())
+            _deliver(model, request)
     if miss := describe_miss(model._parts.store.memory):
         logger.warning("%s", miss)
     return model
 
 
-def _plan(request: Request, is_candidate: bool) -> TrainingPlan:
+def _plan(request: Request) -> TrainingPlan:
     """Split the rows as if the run trains, unless that is ruled out already.
 
     A candidate of `retrain` has folds also beside checks, so that it can be compared on the examples too.
@@ -181,7 +174,7 @@ def _plan(request: Request, is_candidate: bool) -> TrainingPlan:
         plan = with_holdout(plan, args.holdout_fraction, args.seed)
     if request.trains is None:
         plan = training_on_at_most(plan, MANY_EXAMPLES, args.seed)
-    needs_folds = not plan.is_measured or (is_candidate and not holds_out)
+    needs_folds = not plan.is_measured or (request.is_candidate and not holds_out)
     if folds or (wants_measuring and needs_folds):
         plan = with_folds(plan, folds or _FOLDS, args.seed)
     if folds and not plan.folds:
@@ -204,7 +197,7 @@ def _keeping_random_state() -> Iterator[None]:
         np.random.set_state(numpy_state)
 
 
-def _add_notes(model: RetrievalPreTrainedModel, request: Request, choice: str, options: JsonObject) -> None:
+def _add_notes(model: RetrievalPreTrainedModel, request: Request, choice: str) -> None:
     """Note what a saved model knew, what was chosen, the evaluation file's results, and how the model was made."""
     store = model._parts.store
     if (saved := request.examples.saved) is not None:
@@ -222,7 +215,7 @@ def _add_notes(model: RetrievalPreTrainedModel, request: Request, choice: str, o
         note = "These rows also set the calibration, so its error leans optimistic."
         is_calibrated = store.memory.calibration.rows > 0 and not store.memory.is_measured_on_checks
         record_results(model, evaluate_model(model, request.evaluation), note if is_calibrated else None)
-    store.annotate(lambda memory: replace(memory, made_with=lasting_options(options)))
+    store.annotate(lambda memory: replace(memory, made_with=request.made_with))
     store.annotate(lambda memory: memory.with_report(made_from=examples_checksum(memory)))
 
 
@@ -243,11 +236,15 @@ def _carried_over(memory: Memory, saved: Memory) -> Memory:
     return memory
 
 
-def _deliver(model: RetrievalPreTrainedModel, request: Request, output_dir: str | PathLike[str] | None) -> None:
+def _deliver(model: RetrievalPreTrainedModel, request: Request) -> None:
     args = request.args
-    if output_dir is not None and args.should_save:
-        model.save_pretrained(output_dir)
-        logger.info("Saved to %s, with %d examples in memory.", output_dir, len(model._parts.store.memory.own_examples))
+    may_gain = len(request.classes) <= FEW_CLASSES and request.examples and model.config.question is None
+    if request.quality == "instant" and may_gain and not request.is_candidate:
+        logger.info(f"With this few classes, training may help. Leave out {flag('quality', 'instant')} to try it.")
+    if request.output_dir is not None and args.should_save:
+        model.save_pretrained(request.output_dir)
+        examples = model._parts.store.memory.own_examples
+        logger.info("Saved to %s, with %d examples in memory.", request.output_dir, len(examples))
     if args.world_size > 1:
         args.distributed_state.wait_for_everyone()
     if args.push_to_hub and args.process_index == 0:

@@ -26,7 +26,7 @@ from ..memory.labels import Label
 from ..memory.memory import Memory, Threshold
 from ..memory.rows import ExampleId
 from ..support import JsonObject, UsageError, quote_values
-from .added_rows import NO_OPINION, Opinion
+from .added_rows import Opinion
 
 Outcome = Literal["passed", "unchanged", "worse", "unproven", "labels", "threshold"]
 
@@ -71,7 +71,7 @@ class Proposal:
 
     has_new_options: bool
     thresholds: JsonObject  # `target_precision` and `abstain_unfamiliar`, where they were given
-    opinion: Opinion = NO_OPINION  # on any added rows
+    opinion: Opinion = field(default_factory=Opinion)  # on any added rows
     # For a text that the candidate has learned, by its digest, the answer of the fold that had not.
     fold_answers: Mapping[str, list[Label]] = field(default_factory=dict)
 

@@ -60,8 +60,15 @@ QUALITIES = ("instant", "fast", "best")
 KEY_FLAGS = ("multi_label", *names_asking_for("nothing", ModelOptions))
 # transformers' arguments that ask for no training either, by how their names start.
 _BESIDE_TRAINING = (
-    *("seed", "use_cpu", "ddp_", "local_rank"),
-    *("disable_tqdm", "log_level", "report_to", "push_to_hub", "hub_"),
+    "seed",
+    "use_cpu",
+    "disable_tqdm",
+    "log_level",
+    "report_to",
+    "push_to_hub",
+    "hub_",
+    "ddp_",
+    "local_rank",
 )
 # These are about one run's files, machine and output, by how their names start.
 _OF_ONE_RUN = (
@@ -138,6 +145,10 @@ class Request:
         self.target_precision = target_precision
         self.abstain_unfamiliar = None if abstain_unfamiliar is None else bool(abstain_unfamiliar)
         self.report = report
+        self.output_dir = output_dir
+        named = {"encoder": encoder, "quality": quality, "corpus": corpus, "lora": lora or None, "folds": folds}
+        self.made_with = lasting_options(named | options)
+        self.is_candidate = isinstance(data, Memory)  # only `retrain` gives a bare memory
         is_described_only = len(classes) > len(examples.classes)
         needs_kernel = unlabelled is not None or is_described_only or bool(examples.positions_of("machine"))
         self.trains = self._settle_training(needs_kernel)
@@ -145,7 +156,7 @@ class Request:
         self.corpus = None if corpus is None else corpus_source(corpus, self.flags)
 
         # These are the marks of the model that this one replaces, and of the one that it is made from.
-        self.erased = self._check_outputs(output_dir) | (saved.purged if saved is not None else frozenset())
+        self.erased = self._check_outputs() | (saved.purged if saved is not None else frozenset())
         self.unlabelled = [] if unlabelled is None else self._read_unlabelled(unlabelled, other_file)
         self.args = self._training_arguments(Path(output_dir or scratch))
 
@@ -184,15 +195,15 @@ class Request:
                 "Without training, or with an evaluation file, the estimate needs no folds. Leave folds out."
             )
 
-    def _check_outputs(self, output_dir: str | PathLike[str] | None) -> frozenset[str]:
+    def _check_outputs(self) -> frozenset[str]:
         """Refuse now what would be refused after the work. Return the marks of what was erased in `output_dir`."""
         if self.report is not None:
             check_output_file(self.report, "report", self.examples.name)
-        if output_dir is None:
+        if self.output_dir is None:
             if self.schedule.get("push_to_hub") and not self.schedule.get("hub_model_id"):
                 raise UsageError("push_to_hub=True needs a name for the repository. Give hub_model_id='owner/name'.")
             return frozenset()
-        folder = Path(output_dir)
+        folder = Path(self.output_dir)
         check_destination(folder, shipped_files())
         previous = folder_manifest(folder)
         saved = previous and read_overwritten(folder, previous.edited)
@@ -403,6 +414,9 @@ def _check_quality(quality: str | None, encoder: str | PathLike[str] | None) -> 
         raise UsageError(f"quality={quality!r} is not valid. Use one of: {quote_values(QUALITIES)}.")
     if encoder and quality not in (None, "instant"):
         raise UsageError(f"quality={quality!r} chooses an encoder, and {str(encoder)!r} was given. Leave one out.")
+
+
+# What `fit` notes in a model of how it was made, for `retrain`.
 
 
 def lasting_options(given: JsonObject) -> JsonObject:

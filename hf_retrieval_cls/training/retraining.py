@@ -31,7 +31,7 @@ from ..storage.memory_files import version_stamp
 from ..storage.reader import Saved, Source
 from ..storage.writer import check_writable_folder, earlier_encoder, save_encoder, work_folder
 from ..support import JsonObject, UsageError, field_names, flag, logger, muted, quote_values, report_stage
-from .added_rows import NO_OPINION, Batch, Joined, Suspect, opinion_of
+from .added_rows import Batch, Joined, Opinion, Suspect, opinion_of
 from .fit import fit
 from .judging import ModelFigures, Outcome, Proposal, Verdict, figures_of, judge, rules_of, with_asked_thresholds
 from .request import (
@@ -117,7 +117,7 @@ def retrain(
                 verdict = run.swap(work, saved, verdict)
 
     passed = verdict.outcome in ("passed", "unchanged")
-    suspects = list(run.proposal.opinion.suspects)
+    suspects = run.proposal.opinion.suspects
     reason = verdict.reason
     if suspects and not passed:
         lines = quote_values(suspect["line"] for suspect in suspects)
@@ -240,7 +240,7 @@ class _Run:
             digest: [name for label in labels if (name := names[label]) is not None]
             for digest, labels in self.fold_answers.items()
         }
-        opinion = opinion_of(live, joined) if joined.rows else NO_OPINION
+        opinion = opinion_of(live, joined) if joined.rows else Opinion()
         self.proposal = replace(self.proposal, opinion=opinion, fold_answers=fold_answers)
         has_same_rules = rules_of(saved.memory) == rules_of(self.start.memory)
         candidate = Snapshot(self.candidate._parts.readout, moved)

@@ -42,7 +42,7 @@ from .label_words import layers_to_freeze, with_label_words
 from .plan import LEAVE_ONE_OUT, TrainingPlan, make_plan, with_copies_together
 from .recipe import FEW_EXAMPLES, Recipe, new_model, trains_upper_half
 from .request import KEY_FLAGS, Request
-from .schedule import SHARE_OF_SUM, fill_defaults, for_fold, for_upper_half
+from .schedule import SHARE_OF_SUM, fill_defaults, fill_for_upper_half, for_fold
 from .weighing import give_views
 
 
@@ -181,7 +181,7 @@ def _trained(request: Request, recipe: Recipe, model: TorchModel, plan: Training
     args = copy.copy(request.args)
     args.calibrate = False
     if is_upper_half := trains_upper_half(request, model):
-        args = for_upper_half(args, model, plan, request.quality)
+        fill_for_upper_half(args, model, plan, request.quality)
     fill_defaults(args, model.config, len(plan.training), lora=request.lora)
     examples = len(plan.examples) - len(plan.withheld)
     layers = "the upper half of " if is_upper_half and args.freeze_layers else ""
@@ -227,10 +227,8 @@ def _better(request: Request, untrained: Run, trained: Run) -> Run:
     figure = f"on rows that it had not learned the {request.examples.space.figure_title} was {new:.1%}"
     first, second = (run.model.config.encoder_name for run in (untrained, trained))
     if first == second:
-        verdict = (
-            "It is trained, since that is no worse" if kept is trained else "It is not trained, since that is worse"
-        )
-        return kept.because(f"{verdict}: {figure} with training and {old:.1%} without.")
+        verdict = "trained, since that is no worse" if kept is trained else "not trained, since that is worse"
+        return kept.because(f"It is {verdict}: {figure} with training and {old:.1%} without.")
     return kept.because(
         f"{second} was trained, and {figure}, against {old:.1%} for {first} as it is. "
         f"So the model has {kept.model.config.encoder_name}."

@@ -74,11 +74,10 @@ def fill_defaults(
         args.num_train_epochs = 1.0  # not used beside max_steps, but it must be a number
 
 
-def for_upper_half(
+def fill_for_upper_half(
     args: RetrievalTrainingArguments, model: RetrievalPreTrainedModel, plan: TrainingPlan, quality: str | None
-) -> RetrievalTrainingArguments:
-    """Return the schedule that `fit` trains a sentence encoder with where none was named."""
-    args = copy.copy(args)
+) -> None:
+    """Set the schedule that `fit` trains a sentence encoder with where none was named."""
     rows = len(plan.training)
     fill_defaults(args, model.config, rows, lora=False)
     steps = max(_LEAST_STEPS, _EPOCHS * math.ceil(rows / (args.train_batch_size * args.world_size)))
@@ -97,7 +96,6 @@ def for_upper_half(
         rows_of_a_pass //= 2
         args.gradient_accumulation_steps *= 2
     args.per_device_train_batch_size = rows_of_a_pass
-    return args
 
 
 def for_fold(args: RetrievalTrainingArguments, share: float) -> RetrievalTrainingArguments:

@@ -41,8 +41,14 @@ from .schedule import check_arguments, fill_defaults, freeze, parameter_groups
 # `fill_defaults` derives these from other arguments, which a caller or a trial may change before the next run.
 _DERIVED = ("max_steps", "num_train_epochs", "head_learning_rate", "retriever_learning_rate")
 _CARD_OPTIONS = (
-    *("language", "license", "model_name", "finetuned_from", "tasks"),
-    *("dataset_tags", "dataset", "dataset_args"),
+    "language",
+    "license",
+    "model_name",
+    "finetuned_from",
+    "tasks",
+    "dataset_tags",
+    "dataset",
+    "dataset_args",
 )
 
 
