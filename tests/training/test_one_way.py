@@ -10,8 +10,7 @@ from hf_retrieval_cls import RetrievalTrainer, evaluate_model, fit, load
 from hf_retrieval_cls.encoding import shortcuts
 from hf_retrieval_cls.encoding.networks import layers_of
 from hf_retrieval_cls.training import fit as fitting
-from hf_retrieval_cls.training import run
-from hf_retrieval_cls.training import run as schedule
+from hf_retrieval_cls.training import run, schedule
 from tests.support import FAMILIES, assert_same_state, build_encoder, new_model, scores, toy_rows
 
 ROWS = toy_rows(10)
