@@ -3,8 +3,9 @@
 import json
 import zlib
 from collections.abc import Callable, Iterable
-from dataclasses import asdict
+from dataclasses import asdict, fields
 from pathlib import Path
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -23,6 +24,8 @@ HISTORY = "memory_history.jsonl"
 HISTORY_KEYS = "memory_history.safetensors"
 MEMORY_FILES = (FACTS, EXAMPLES, KEYS)
 HISTORY_FILES = (HISTORY, HISTORY_KEYS)
+_FACT_NAMES: tuple[str, ...] = ("calibration", "threshold", "kernel", "made_with", "purged", "fields", "multi_label")
+_FACT_NAMES += ("next_id", "edits", "last_entry_id", "revision", "report", "key_settings", "exactly_one")
 Locate = Callable[[str], Path]
 # Every save writes every entry, and an edit adds one.
 _HISTORY_LINES: WeakKeyDictionary[Edit, str] = WeakKeyDictionary()
@@ -44,35 +47,30 @@ def read_memory(locate: Locate) -> Memory:
 def memory_from_slots(slots: Arrays) -> Memory:
     """Read a memory from the tensors that carry it in a state dict."""
     facts = slots["facts"].tobytes()
-    records = slots["records"].tobytes()
     if json.loads(facts)["format_version"] == 1:
-        from .migrations import memory_of
+        from .migrations import memory_of_slots
 
-        return memory_of(json.loads(facts), json.loads(records), slots)
+        return memory_of_slots(slots)
     arrays = {name: slots[name] for name in slots.keys() - {"facts", "records", "trained", "labels", "corrections"}}
     if slots["labels"].shape != (0,):
         arrays["words"] = slots["labels"]
-    return _unpack(facts, records, arrays | {"used": slots["trained"]})
+    return _unpack(facts, slots["records"].tobytes(), arrays | {"used": slots["trained"]})
 
 
 def pack(memory: Memory) -> tuple[bytes, bytes, Arrays]:
     """Return the contents of the memory's three files."""
-    plain = ("multi_label", "next_id", "edits", "last_entry_id", "revision", "report", "key_settings", "exactly_one")
-    facts = {
-        "format_version": FORMAT_VERSION,
-        "classes": list(map(_class_record, memory.classes)),
-        "calibration": asdict(memory.calibration),
-        "threshold": asdict(memory.threshold) if memory.threshold else None,
-        "kernel": asdict(memory.kernel),
-        "made_with": memory.made_with,
-        "purged": sorted(memory.purged),
-        "fields": asdict(memory.fields) if memory.fields else None,
-        **{name: getattr(memory, name) for name in plain},
-    }
+    facts = {"format_version": FORMAT_VERSION, "classes": list(map(_class_record, memory.classes))}
+    facts |= {name: getattr(memory, name) for name in _FACT_NAMES}
+    facts["purged"] = sorted(memory.purged)
     used = [np.column_stack([known, np.full_like(known, USES.index(use))]) for use, known in memory.used.items()]
     arrays = _row_arrays(memory.rows)
     arrays |= {"name_keys": memory.name_keys, "used": np.concatenate([np.zeros((0, 2), np.int64), *used])}
-    return f"{json.dumps(facts, indent=2)}\n".encode(), _example_lines(memory), arrays
+    return f"{json.dumps(facts, indent=2, default=_own_fields)}\n".encode(), _example_lines(memory), arrays
+
+
+def _own_fields(settings: Any) -> JsonObject:
+    """Return a dataclass's fields as they are. `asdict` would copy each of the kernel's thousands of numbers."""
+    return {item.name: getattr(settings, item.name) for item in fields(settings)}
 
 
 def _unpack(facts_json: bytes, examples: bytes, arrays: Arrays) -> Memory:
@@ -101,16 +99,14 @@ def version_stamp(memory: Memory) -> str:
 
 
 def write_history(folder: Path, history: History) -> None:
-    lines = []
     arrays: Arrays = {}
     for number, entry in enumerate(history):
         undo = entry.undo
-        lines.append(_history_line(entry))
         if undo.positions:
             arrays |= {f"{number}.{name}": array for name, array in _row_arrays(undo.inserted).items()}
         if undo.class_positions:
             arrays[f"{number}.name_keys"] = np.stack([label_class.name_key for label_class in undo.inserted_classes])
-    (folder / HISTORY).write_bytes("".join(lines).encode())
+    (folder / HISTORY).write_bytes("".join(map(_history_line, history)).encode())
     _save_arrays(arrays, folder / HISTORY_KEYS)
 
 
@@ -189,12 +185,8 @@ def _rows(records: list[JsonObject], arrays: Arrays) -> Rows:
     for row, record in enumerate(records):
         if "chunks" in record:
             starts, ends, weights = zip(*record["chunks"], strict=True)
-            chunks[row] = Chunks(
-                tuple(zip(starts, ends, strict=True)),
-                weights,
-                keys[next_key:][: len(weights)],
-                tuple(record.get("priors", ())),
-            )
+            spans = tuple(zip(starts, ends, strict=True))
+            chunks[row] = Chunks(spans, weights, keys[next_key:][: len(weights)], tuple(record.get("priors", ())))
             next_key += len(weights)
     return Rows(arrays | {"keys": keys[: len(records)]}, tuple(chunks), tuple(map(Example.from_record, records)))
 

@@ -1,7 +1,7 @@
 """The rows that `retrain --add` brings: which of them are news, and what the live model says of their labels."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple, TypedDict
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from ..data.origins import read_labels
 from ..data.sources import DataSource, Row
 from ..data.table import read_options
-from ..encoding.tokens import BATCH_SIZE, Encoder, Segmenter, encode_missing
+from ..encoding.tokens import Encoder, encode_missing
 from ..evaluation.comparison import Snapshot
 from ..evaluation.diagnosis import labels_of
 from ..evaluation.held_out import score_held_out
@@ -55,30 +55,26 @@ class Joined(NamedTuple):
 class Opinion:
     """What the live model says of the rows that change it."""
 
-    ids: frozenset[ExampleId]
-    suspects: list[Suspect]  # the least likely first
-    objection: str | None  # to the labels as a whole
-    answers: dict[ExampleId, list[Label]]  # on people's rows that it does not speak against, which are evidence too
-
-
-NO_OPINION = Opinion(frozenset(), [], None, {})
+    ids: frozenset[ExampleId] = frozenset()
+    objection: str | None = None  # to the labels as a whole
+    suspects: list[Suspect] = field(default_factory=list)  # the least likely first
+    # Its answers on people's rows that it does not speak against, which are evidence too.
+    answers: dict[ExampleId, list[Label]] = field(default_factory=dict)
 
 
 class Batch:
     def __init__(self, data: DataSource, reading: JsonObject, live: Parts) -> None:
         memory = live.store.memory
         options = replace(read_options(reading, memory.fields), multi_label=memory.multi_label)
-        self.examples, _ = read_labels(data, options, memory.labels, None, is_sheet=True)
+        examples, _ = read_labels(data, options, memory.labels, None, is_sheet=True)
         ids = {str(example.id) for example in memory.examples}
-        usable = [index for index, row in enumerate(self.examples.rows) if row.text or str(row.id) in ids]
-        if blank := self.examples.without(usable).rows:
+        usable = [index for index, row in enumerate(examples.rows) if row.text or str(row.id) in ids]
+        if blank := examples.without(usable).rows:
             numbers = quote_values(row.number for row in blank)
-            logger.warning(
-                "%s: left out the rows without a text: %s %s.", self.examples.name, self.examples.unit, numbers
-            )
-        self.examples = self.examples.select(usable)
-        if not self.examples:
-            raise UsageError(f"{self.examples.name} has no labelled row. Fill in its labels, or leave it out.")
+            logger.warning("%s: left out the rows without a text: %s %s.", examples.name, examples.unit, numbers)
+        if not usable:
+            raise UsageError(f"{examples.name} has no labelled row. Fill in its labels, or leave it out.")
+        self.examples = examples.select(usable)
         self._live = replace(live, encoder=_Remembering(live.encoder))
 
     def joined(self, memory: Memory, history: History) -> Joined:
@@ -110,12 +106,13 @@ def opinion_of(live: Snapshot, joined: Joined) -> Opinion:
     memory = live.memory
     known = {label for label, size in memory.class_sizes.items() if size}
     rows = np.flatnonzero([one.id in joined.rows and known.issuperset(one.labels) for one in joined.memory.examples])
+    ids = frozenset(joined.rows)
     new_classes = len(joined.memory.classes) - len(memory.classes)
-    if new_classes >= max(_LEAST_BLIND_ROWS, _MOST_CLASSES_PER_ROW * len(joined.rows)):
-        objection = f"The {len(joined.rows):,} added rows have {new_classes:,} new classes, as a column of ids would."
-        return Opinion(frozenset(joined.rows), [], objection, {})
+    if new_classes >= max(_LEAST_BLIND_ROWS, _MOST_CLASSES_PER_ROW * len(ids)):
+        objection = f"The {len(ids):,} added rows have {new_classes:,} new classes, as a column of ids would."
+        return Opinion(ids, objection)
     if not (len(rows) and known):
-        return replace(NO_OPINION, ids=frozenset(joined.rows))
+        return Opinion(ids)
 
     classes = len(memory.classes)  # new ones come after these
     has_label = joined.memory.has_label[rows, :classes]
@@ -137,7 +134,7 @@ def opinion_of(live: Snapshot, joined: Joined) -> Opinion:
         elif example.is_by_people:
             answers[example.id] = given[place]
     lines = np.array([joined.rows[joined.memory.examples[row].id].number for row in rows])
-    return Opinion(frozenset(joined.rows), suspects, _slip(lines, probabilities, has_label), answers)
+    return Opinion(ids, _slip(lines, probabilities, has_label), suspects, answers)
 
 
 def _slip(lines: np.ndarray, probabilities: np.ndarray, has_label: np.ndarray) -> str | None:
@@ -196,20 +193,11 @@ class _Remembering:
     """An encoder that encodes each text once, so that the rows are quick to apply again under the folder's lock."""
 
     def __init__(self, encoder: Encoder) -> None:
+        self.segmenter = encoder.segmenter
         self._encoder = encoder
         self._known: Encoded | None = None
 
-    @property
-    def segmenter(self) -> Segmenter:
-        return self._encoder.segmenter
-
-    def encode(
-        self,
-        texts: Sequence[str],
-        text_pairs: Sequence[str | None],
-        batch_size: int = BATCH_SIZE,
-        advance: Callable[[int], object] | None = None,
-    ) -> Encoded:
+    def encode(self, texts: Sequence[str], text_pairs: Sequence[str | None], *_: object, **__: object) -> Encoded:
         wanted = list(zip(texts, text_pairs, strict=True))
         self._known = encode_missing(self._known, wanted, self._encoder.encode)
         return self._known.of_texts(wanted)
