@@ -46,7 +46,7 @@ class Pool:
         """Return the topics of these rows and of the examples about their common mean, so any encoder's are alike."""
         views = memory.kernel.views
         keys = views.part(pool_chunks(memory, self.encoded.take(rows)).keys, views.topic)
-        known = views.part(memory.without_kinds("unlabelled", "name").rows.keys, views.topic)
+        known = views.part(memory.rows.keys, views.topic)[(memory.kinds != "unlabelled") & (memory.kinds != "name")]
         center = np.concatenate([keys, known]).mean(0)
         return unit_vectors(keys - center), unit_vectors(known - center)
 

@@ -18,6 +18,8 @@ from .served import ServedModel
 
 # Measuring waits for a pause in the edits, but not for ever.
 PAUSE_SECONDS = 2.0
+_PAUSE_FACTOR = 20  # the pause is this many times as long as measuring takes, where that is longer
+_MOST_PAUSE_SECONDS = 6.0
 _MOST_WAIT_SECONDS = 30.0
 
 
@@ -103,15 +105,18 @@ class Measurer:
         self._is_asked.set()
 
     async def run(self) -> None:
+        pause = PAUSE_SECONDS
         while await self._is_asked.wait():
             deadline = time.monotonic() + _MOST_WAIT_SECONDS
-            while (wait := min(self._served.edited_at + PAUSE_SECONDS, deadline) - time.monotonic()) > 0:
+            while (wait := min(self._served.edited_at + pause, deadline) - time.monotonic()) > 0:
                 await asyncio.sleep(wait)
             self._is_asked.clear()
+            started = time.monotonic()
             try:
                 await self._measure()
             except (UsageError, OSError, HTTPException) as error:
                 logger.warning("The figures could not be brought up to date. %s", error)
+            pause = max(PAUSE_SECONDS, min(_MOST_PAUSE_SECONDS, _PAUSE_FACTOR * (time.monotonic() - started)))
 
     async def _measure(self) -> None:
         model = self._served.model

@@ -33,7 +33,7 @@ from ...memory.rows import Encoded
 from ...memory.timeline import EditConflict
 from ...review.pool import Pool, read_pool, rows_by_digest
 from ...review.sheets import PREDICTION_COLUMNS
-from ...review.suggestions import Ranking, Suggestion, by_doubt, suggestions
+from ...review.suggestions import Ranking, by_doubt, suggestions
 from ...review.topics import Topic
 from ...storage.collected import Collected, State
 from ...storage.reader import Source
@@ -52,6 +52,9 @@ _FRONT = 100
 _EDITS_BETWEEN_RANKINGS = 10
 # A ranking of all rows waits this many times as long as the last one took, so that it leaves the cores to others.
 _REST_FACTOR = 4
+# So many more suggestions are kept, for this many times as long as they took. A quick reviewer then gets those.
+_KEPT_AHEAD = 8
+_NEXT_FACTOR = 10
 _JOINING_SECONDS = 60
 # The keys of the last inbox that each model has encoded. The next often has the same texts, and some more or fewer.
 _LAST_KEYS: WeakKeyDictionary[Classifier, Encoded] = WeakKeyDictionary()
@@ -75,6 +78,8 @@ class _Preparation:
     ranking: Ranking | None = None  # None while the memory is empty
     ranked_at: int = 0  # the memory's count of edits
     rests_until: float = 0.0
+    next: list[int] = field(default_factory=list)  # the rows that were last suggested
+    next_lasts_until: float = 0.0
 
 
 class _Dropped(Exception):
@@ -201,23 +206,33 @@ class Inbox:
 
     def most_doubtful(
         self, model: Classifier, pool: Pool, count: int, without: Collection[str], after: Sequence[int] = ()
-    ) -> list[Suggestion]:
+    ) -> list[int]:
         """Suggest rows, by their places. None is a near-copy of those that it comes `after`, which a person holds."""
         prepared = self._prepared(model)
         scorer = model._parts.scorer()
         memory = scorer.memory
+        known = rows_by_digest(memory)
+        left = [place for place in prepared.next if self.digests[place] not in known]
+        left = [place for place in left if self.digests[place] not in without]
+        started = time.monotonic()
+        if len(left) >= count and started < prepared.next_lasts_until:
+            return left[:count]
+
         rows = self.open_places(memory, without)
         ranking = prepared.ranking or _rank(prepared, scorer, pool)
         is_due = memory.edits - prepared.ranked_at >= _EDITS_BETWEEN_RANKINGS
-        if is_due and time.monotonic() > prepared.rests_until and self._ranking.acquire(blocking=False):
+        if is_due and started > prepared.rests_until and self._ranking.acquire(blocking=False):
             threading.Thread(target=self._rank_again, args=(prepared, scorer, pool), daemon=True).start()
         # An undo or a removal opens rows that the last ranking did not have.
         order, considered, bands = ranking
         front = np.concatenate([np.setdiff1d(rows, considered), order[np.isin(order, rows)][: max(_FRONT, 3 * count)]])
         ranked = by_doubt(scorer, pool, front, bands if len(front) < len(rows) else None).rows
-        found = suggestions(scorer, pool, np.concatenate([np.array(after, int), ranked]), len(after) + count)
+        wanted = len(after) + count + _KEPT_AHEAD
+        found = suggestions(scorer, pool, np.concatenate([np.array(after, int), ranked]), wanted)
         held = {self.digests[place] for place in after}
-        return [one for one in found if self.digests[one["row"]] not in held][:count]
+        prepared.next = [one["row"] for one in found if self.digests[one["row"]] not in held]
+        prepared.next_lasts_until = time.monotonic() + _NEXT_FACTOR * (time.monotonic() - started)
+        return prepared.next[:count]
 
     def chosen(self, numbers: Sequence[int], digests: Sequence[str] | None) -> list[int]:
         """Return the places of these rows, which must have the texts that the person saw, if `digests` name those."""

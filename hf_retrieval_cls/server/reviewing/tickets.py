@@ -186,14 +186,13 @@ class Tickets:
             return []
         without = {key.partition(":")[0] for key in (*self.skipped, *claims.others, *held)}
         without.update(inbox.digests[drawn.place] for drawn in self._mixed_in_checks)
+        wanted = count - len(held) + _SPARE
         places = []
         if len(self.memory.for_scoring()):
             after = [inbox.place_of[key] for key in held if key in inbox.place_of]
-            places = [
-                one["row"] for one in inbox.most_doubtful(self.model, pool, count - len(held) + _SPARE, without, after)
-            ]
+            places = inbox.most_doubtful(self.model, pool, wanted, without, after)
         # Without examples there is no ranking, and it leaves out the texts that look like none of the classes.
-        places = places or inbox.open_places(self.memory, without)[: count - len(held) + _SPARE].tolist()
+        places = places or inbox.open_places(self.memory, without)[:wanted].tolist()
         return list(dict.fromkeys(inbox.digests[place] for place in places))
 
     def _described(self, key: str) -> JsonObject:
