@@ -53,7 +53,7 @@ class Traffic:
         answered = [found for found in predictions if not found.blank]
         self._texts += len(answered)
         self._routed += sum(not found.abstained for found in answered)
-        if not self._row_of:
+        if not self._scorer.memory.is_measured_on_checks:
             return
         for digest, found in zip(digests, predictions, strict=True):
             if digest in self._row_of:
@@ -68,7 +68,7 @@ class Traffic:
         """Return None where there was no text."""
         if not self._texts:
             return None
-        differences = self._differences() if self._row_of else []
+        differences = self._differences() if self._scorer.memory.is_measured_on_checks else []
         routed = self._routed / self._texts
         return {"texts": self._texts, "routed": routed, "is_withdrawn": bool(differences), "differences": differences}
 

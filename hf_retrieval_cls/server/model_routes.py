@@ -261,5 +261,5 @@ def prometheus_metrics(worker: ThisWorker) -> Response:
     model = worker.model
     memory = model._parts.store.memory
     traffic = traffic_since_checks(memory, worker.collected)
-    gauges = Gauges(str(Version.of(model)), check_figures(memory), traffic, worker.watcher.standings())
+    gauges = Gauges(str(Version.of(model)), check_figures(memory), traffic, worker.watcher.latest)
     return Response(worker.metrics.exposition(gauges), media_type=CONTENT_TYPE_LATEST)

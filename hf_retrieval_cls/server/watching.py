@@ -71,6 +71,7 @@ class _Comparison:
 
 class Watcher:
     def __init__(self, served: ServedModel, inboxes: Inboxes, collected: Collected | None) -> None:
+        self.latest: dict[Source, Standing | None] = {}  # for monitoring, which must not wait for a file
         self._served = served
         self._inboxes = inboxes
         self._collected = collected
@@ -79,21 +80,25 @@ class Watcher:
         self._keys: tuple[Model, Encoded] | None = None  # of the collected texts that were last compared
 
     async def run(self) -> None:
-        """Follow the collected traffic. Its texts must be encoded first, which no request should wait for."""
-        while self._collected:
+        """Keep `latest` up to date. The collected texts must be encoded first, which no request should wait for."""
+        while True:
             await asyncio.sleep(_LOOK_SECONDS)
-            if not self._served.is_empty:
+            if self._served.is_empty:
+                continue
+            if self._collected:
                 with suppress(UsageError):  # the collector has it in the log
                     await asyncio.to_thread(self._compare_traffic, self._collected, self._served.model)
+            await asyncio.to_thread(self.standings)
 
     def standings(self) -> dict[Source, Standing | None]:
         """Return how each source of texts stands. An inbox that is still being read has None."""
         found: dict[Source, Standing | None] = {}
-        with suppress(UsageError, HTTPException):  # an inbox that cannot be read is no traffic
-            if self._inboxes.stamp() not in (None, COLLECTED_INBOX):
-                found["inbox"] = self._inbox_standing(self._inboxes.current())
+        with suppress(UsageError, OSError, HTTPException):  # an inbox that cannot be read is no traffic
+            if self._inboxes.stamp() not in (None, COLLECTED_INBOX) and (inbox := self._inboxes.current()).place_of:
+                found["inbox"] = self._inbox_standing(inbox)
         if (kept := self._of_traffic.kept) and kept.standing:
             found["traffic"] = kept.standing
+        self.latest = found
         return found
 
     def status(self, memory: Memory) -> JsonObject:

@@ -76,6 +76,11 @@ def test_texts_that_the_memory_has_are_judged_without_their_own_labels(exported,
     assert "100% of the texts get a label" in summary and "differ" not in summary
 
 
+def test_a_copy_without_texts_compares_too(checked, tmp_path, command):
+    load(checked).save_pretrained(tmp_path / "copy", include_texts=False)
+    assert "differ from the checks" in command("predict", tmp_path / "copy", table(tmp_path, NEW)).err
+
+
 def test_new_checks_wait_until_they_are_twenty_and_then_measure_alone(checked, tmp_path, monkeypatch):
     monkeypatch.setattr("hf_retrieval_cls.server.figures.PAUSE_SECONDS", 0)
     with client_of(checked, inbox=str(table(tmp_path, NEW))) as client:
