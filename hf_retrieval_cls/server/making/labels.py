@@ -7,12 +7,14 @@ from pathlib import Path
 
 from ...data.examples import Examples
 from ...data.origins import looks_reviewed, read_labels
+from ...data.sources import open_table
 from ...data.table import read_options
 from ...loading import Model
 from ...memory.erasing import describe_erased
 from ...memory.labels import ClassIndex
 from ...memory.rows import Encoded
 from ...review.applying import Changes
+from ...review.pool import MOST_ROWS
 from ...support import JsonObject, UsageError, muted
 from ..reviewing.answers import Answers, class_for_none
 from ..reviewing.inbox import Inbox
@@ -26,13 +28,17 @@ class NoLabels(UsageError):
 class LabelledTable:
     def __init__(self, path: Path, name: str, reading: JsonObject, served: ServedModel) -> None:
         memory = served.model._parts.store.memory
-        with muted():  # the second reading gives the same notes
-            self._table = Inbox.of_file(str(path), reading, served.name, name)
         options = read_options({"multi_label": memory.multi_label} | reading, memory.fields)
-        is_sheet = looks_reviewed(self._table.table.columns)
+        with muted():  # the second reading gives the same notes
+            table = open_table(path, options, labelled=True, split="train")
+            is_sheet = looks_reviewed(table.columns)
+            # A sheet's rows without a correction count too, since its rows are known by their places in the inbox.
+            sheet = Inbox.of_file(str(path), reading, served.name, name) if is_sheet else None
         self.examples, _ = read_labels(path, options, memory.labels, None, is_sheet=is_sheet)
         if not self.examples:
             raise NoLabels(f"{name} has no label to save. Fill in its correction column, and upload it again.")
+        check_size(self.examples, name)
+        self._table = sheet or Inbox(name, table, self.examples.rows)
 
     def changes(self, model: Model) -> Changes:
         memory = model._parts.store.memory
@@ -59,6 +65,11 @@ class LabelledTable:
 
     def _place(self, number: int) -> str:
         return f"{self._table.name}, {self.examples.unit} {number}"
+
+
+def check_size(examples: Examples, name: str) -> None:
+    if len(examples) > MOST_ROWS:
+        raise UsageError(f"{name} has over {MOST_ROWS:,} rows. Give a sample of them, or the latest.")
 
 
 def described_labels(examples: Examples) -> JsonObject:

@@ -19,7 +19,6 @@ from ...memory.erasing import describe_erased
 from ...memory.labels import check_classes, described_classes, required_label
 from ...memory.timeline import EditConflict
 from ...review.applying import apply_changes
-from ...review.pool import MOST_ROWS
 from ...storage.atomic import lock_promptly
 from ...storage.version import Version
 from ...support import JsonObject, UsageError, flag, muted, quote_value
@@ -30,7 +29,7 @@ from ..notes import notes_for_the_page
 from ..reviewing.answers import class_for_none
 from ..reviewing.inbox import Inbox, Inboxes
 from ..worker import ThisWorker, Worker, current_router
-from .labels import LabelledTable, NoLabels, described_labels
+from .labels import LabelledTable, NoLabels, check_size, described_labels
 
 Options = Annotated[UploadOptions, Query()]
 _PREVIEWED_ROWS = 3
@@ -176,8 +175,7 @@ def _check_can_start(worker: Worker, replaces: str | None) -> None:
 def _read_examples(upload: _Upload, options: UploadOptions) -> JsonObject:
     with notes_for_the_page({str(upload.path): upload.name}) as notes:
         examples = load_examples(upload.path, read_options(options.reading()))
-        if len(examples) > MOST_ROWS:
-            raise UsageError(f"{upload.name} has over {MOST_ROWS:,} rows. Give a sample of them, or the latest.")
+        check_size(examples, upload.name)
         check_classes(examples.classes, upload.name)
     return _preview(examples.rows, notes) | described_labels(examples)
 
