@@ -3,10 +3,10 @@
 import hashlib
 import re
 import shutil
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import NotRequired, TypedDict, cast
+from typing import NotRequired, TypedDict, TypeVar, cast
 from uuid import uuid4
 
 from filelock import FileLock, Timeout
@@ -23,6 +23,14 @@ _OUR_PLACE = re.compile(r"[0-9a-f]{32}")
 _OUR_FILE = re.compile(rf"{UPLOADS}/{_OUR_PLACE.pattern}/table\.\w+")
 _LOCK = ".lock"
 _SOME_CELL = ""
+INHERITED_COLUMN = "inherited_label"
+SAVED_COLUMN = "saved_label"
+_ADDED_COLUMN = re.compile(
+    rf"(predicted_(label|score)|abstain_reason|nearest_example|correction|{INHERITED_COLUMN}|{SAVED_COLUMN})(_\d+)*"
+)
+
+
+Cell = TypeVar("Cell")
 
 
 class UploadedInbox(TypedDict):
@@ -32,7 +40,9 @@ class UploadedInbox(TypedDict):
     reading: JsonObject
     instead_of: str | None  # the id of the inbox that the server was started with
     separator: NotRequired[str | None]  # of the file as it was uploaded
-    id: NotRequired[str]  # as it was before any of its rows were erased
+    # These two are as they were before its file was rewritten.
+    id: NotRequired[str]
+    stamp: NotRequired[str]
 
 
 class Place:
@@ -61,6 +71,21 @@ def uploaded_inbox(desk: Desk) -> UploadedInbox | None:
     """Return the upload that the desk names. A desk may have come from elsewhere, so the name is checked."""
     upload = cast(UploadedInbox | None, desk.fact("inbox"))
     return upload if upload and _OUR_FILE.fullmatch(upload["file"]) else None
+
+
+def stamp_of(upload: UploadedInbox) -> str:
+    """Return what tells one upload from the next."""
+    return upload.get("stamp") or Path(upload["file"]).parent.name
+
+
+def added_columns(names: list[str]) -> set[int]:
+    """Return the positions of the columns that a download, or `predict --keep-columns`, has added to a table."""
+    first = names.index("predicted_label") if "predicted_label" in names else len(names)
+    return {position for position in range(first, len(names)) if _ADDED_COLUMN.fullmatch(names[position])}
+
+
+def without_positions(cells: Sequence[Cell], positions: Collection[int]) -> list[Cell]:
+    return [cell for position, cell in enumerate(cells) if position not in positions]
 
 
 def drop_orphans(folder: Path) -> None:
@@ -102,15 +127,17 @@ def store_without(
 ) -> None:
     """Replace the inbox by a table of its rows alone, in which those at the places `erased` are blank.
 
-    The others keep their places and the inbox its id, so that its checks go on being drawn in the same order. The
-    caller holds the folder's lock.
+    The others keep their places and the inbox its id, so that its checks go on being drawn in the same order. Columns
+    that we have added are left out, since they quote other texts. The caller holds the folder's lock.
     """
+    added = added_columns(columns)
+    cells = (() if index in erased else without_positions(row.cells, added) for index, row in enumerate(rows))
     place = Place(folder, STORED_SUFFIX)
     try:
         with atomic_file(place.path) as file:
-            write_stored(columns, (() if index in erased else row.cells for index, row in enumerate(rows)), file)
+            write_stored(without_positions(columns, added), cells, file)
         first_id = upload.get("id") or inbox_id(row.digest for row in rows)
-        Desk(folder).set_fact("inbox", {**upload, "file": place.file, "id": first_id})
+        Desk(folder).set_fact("inbox", {**upload, "file": place.file, "id": first_id, "stamp": stamp_of(upload)})
     finally:
         place.release()
         drop_orphans(folder)

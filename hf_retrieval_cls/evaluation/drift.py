@@ -1,6 +1,8 @@
 """Whether two samples of texts differ by more than chance, and which checks are therefore of the present traffic."""
 
+import re
 from collections import Counter
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -12,8 +14,34 @@ from ..support import require
 LEAST_CHECKS = 20
 # Two samples of the same traffic are taken to differ at most this often.
 FALSE_ALARMS = 0.05
-# A check of traffic that differs from the earlier checks has a draw such as "2026-04-01 after 2026-03-03 #5f0c2a9d".
-_AFTER = " after "
+# A check of traffic that differs from the earlier checks has a draw such as "2026-04-01 restart 2 #5f0c2a9d".
+_RESTART = re.compile(r" restart (\d{1,9}) ")
+
+
+class Restart(NamedTuple):
+    """The checks that began anew when the traffic last changed. They replace the earlier ones once they are enough."""
+
+    number: int = 0  # 0 if there has been none
+    checks: int = 0
+    name: str = ""  # of the draw that the last of them is from
+    is_measured: bool = True  # the model's figures have taken in enough of them
+
+    @classmethod
+    def latest(cls, memory: Memory) -> Self:
+        checks = [memory.examples[row] for row in np.flatnonzero(memory.sources == "check")]
+        number = max((_restart_number(check.origin) for check in checks), default=0)
+        if not number:
+            return cls()
+        own = [check for check in checks if _restart_number(check.origin) == number]
+        measured = memory.report.get("estimate", {}).get("revision", 0)
+        is_measured = sum(check.correction <= measured for check in own) >= LEAST_CHECKS
+        return cls(number, len(own), draw_name(own[-1].origin), is_measured)
+
+    def number_for(self, name: str, is_withdrawn: bool) -> int:
+        """Return the restart that a new check of this draw belongs to, or 0 if it joins the checks in force."""
+        if self.is_measured:
+            return self.number + 1 if is_withdrawn else 0
+        return self.number if is_withdrawn or name == self.name else 0
 
 
 def p_values(hits: np.ndarray, size: int, other_hits: np.ndarray, other_size: int) -> np.ndarray:
@@ -23,38 +51,27 @@ def p_values(hits: np.ndarray, size: int, other_hits: np.ndarray, other_size: in
     return 2 * np.minimum(hypergeom.cdf(hits, *urn), hypergeom.sf(hits - 1, *urn))
 
 
-def draw_after(day: str, older_day: str | None, name: str) -> str:
-    """Name a check's draw. With the `older_day` of the newest check, it is of other traffic than those up to then."""
-    return f"{day}{_AFTER}{older_day} #{name}" if older_day else f"{day} #{name}"
-
-
-def unfinished_starts(memory: Memory, name: str) -> tuple[str | None, int]:
-    """Return the day that this draw's checks come after, and their number, while they are too few to measure alone."""
-    starts = Counter(_fresh_start(example.origin) for example in memory.examples if example.source == "check")
-    for start, checks in reversed(starts.items()):
-        if start and start[1] == name and checks < LEAST_CHECKS:
-            return start[0], checks
-    return None, 0
+def draw_of(day: str, restart: int, name: str) -> str:
+    return f"{day} restart {restart} #{name}" if restart else f"{day} #{name}"
 
 
 def of_present_traffic(memory: Memory, rows: np.ndarray) -> np.ndarray:
     """Leave out the checks from before the traffic last changed, so that they do not dilute the later ones."""
-    return _since_classes_changed(memory, _since_fresh_start(memory, rows))
+    return _since_classes_changed(memory, _since_restart(memory, rows))
 
 
-def _fresh_start(origin: Origin) -> tuple[str, str] | None:
-    _, is_marked, rest = origin.draw.partition(_AFTER)
-    return (rest[:10], draw_name(origin)) if is_marked else None
+def _restart_number(origin: Origin) -> int:
+    found = _RESTART.search(origin.draw)
+    return int(found[1]) if found else 0
 
 
-def _since_fresh_start(memory: Memory, rows: np.ndarray) -> np.ndarray:
-    """Checks that are marked as of other traffic wait until they are enough, and then replace all before them."""
-    starts = [_fresh_start(memory.examples[row].origin) for row in rows]
-    sizes = Counter(starts)
-    finished = [start for start, size in sizes.items() if start and size >= LEAST_CHECKS]
-    first = starts.index(finished[-1]) if finished else 0
-    counts = np.array([start is None or start in finished for start in starts], bool)
-    return rows[first:][counts[first:]]
+def _since_restart(memory: Memory, rows: np.ndarray) -> np.ndarray:
+    """A restart's checks wait until they are enough, and then replace all before them."""
+    numbers = np.array([_restart_number(memory.examples[row].origin) for row in rows], int)
+    finished = [number for number, size in Counter(numbers.tolist()).items() if number and size >= LEAST_CHECKS]
+    latest = max(finished, default=0)
+    first = int(np.argmax(numbers == latest)) if latest else 0
+    return rows[first:][np.isin(numbers[first:], (0, latest))]
 
 
 def _since_classes_changed(memory: Memory, rows: np.ndarray) -> np.ndarray:

@@ -117,5 +117,5 @@ def describe_withdrawal(standing: Standing, name: str) -> str:
     evidence = f" Judged as new texts, {'; '.join(shares)}." if shares else ""
     return (
         f"The texts of {name} differ from the checks by more than chance, and {standing['routed']:.0%} of them get a "
-        f"label.{evidence} Nothing is promised for them until they have {LEAST_CHECKS} checks of their own."
+        f"label.{evidence} Nothing is promised for them until {LEAST_CHECKS} of them have been checked."
     )

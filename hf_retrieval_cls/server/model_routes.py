@@ -6,7 +6,7 @@ from pathlib import Path
 from fastapi import APIRouter, Response
 from prometheus_client import CONTENT_TYPE_LATEST
 
-from ..evaluation.drift import unfinished_starts
+from ..evaluation.drift import Restart
 from ..evaluation.estimate import (
     LEAST_CHECKS,
     class_records,
@@ -142,9 +142,10 @@ def overview(worker: ThisWorker) -> JsonObject:
     inbox = None
     if worker.inboxes.stamp():
         tickets = Tickets(worker.inboxes.current(), model, worker.desk)
-        inbox = tickets.inbox.progress(model, tickets.skipped) | {"checks_left": tickets.checks_left()}
+        inbox = tickets.progress() | {"checks_left": tickets.checks_left()}
         checks["skipped"] = tickets.skipped_checks
-        checks["afresh"] = unfinished_starts(memory, tickets.inbox.id)[1]
+        restart = Restart.latest(memory)
+        checks["afresh"] = 0 if restart.is_measured else restart.checks
     in_force = Timeline(memory, history).since()
     has_chosen = any(entry.kind == "threshold" for entry in in_force)
     return {
@@ -178,6 +179,7 @@ def _model_status(model: Frozen, worker: Worker) -> JsonObject:
         "multi_label": memory.multi_label,
         "pairs": any(memory.text_pairs),
         "fields": asdict(memory.fields) if memory.fields else None,
+        "erased": len(memory.purged),
         "none_label": memory.none_label,
         "estimate": model.estimate,
         **worker.watcher.status(memory),

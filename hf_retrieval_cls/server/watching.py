@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 from fastapi import HTTPException
 
 from ..encoding.tokens import encode_missing
-from ..evaluation.drift import unfinished_starts
+from ..evaluation.drift import Restart
 from ..evaluation.estimate import counted_checks, wanted_precision, what_figures_are_about
 from ..evaluation.traffic import Standing, Traffic, describe_withdrawal
 from ..inference.scorer import Scorer
@@ -35,38 +35,51 @@ _MOST_REST_SECONDS = 60.0
 
 
 class _Kept(NamedTuple):
-    texts: object  # other texts or other rules call for a new comparison at once
-    rules: object
-    members: object  # other members of those texts, or another memory, once the rest is over
-    memory: Memory
-    rests_until: float
     standing: Standing | None
+    subject: object  # the texts, and the rules that they are routed by. Another calls for a new comparison at once.
+    memory: Memory  # another version of this, or other `members` of the texts, can wait until the rest is over
+    members: object
+    rests_until: float
 
 
 class _Comparison:
-    """The last standing of some texts."""
+    """The last standing of some texts, which is worked out again only as often as its cost allows."""
 
     def __init__(self) -> None:
-        self.kept: _Kept | None = None
+        self._kept: _Kept | None = None
         self._lock = threading.Lock()
 
-    def get(self, model: Model, texts: object, members: object, compare: Callable[[Scorer], Standing | None]) -> _Kept:
+    def last(self, model: Model, texts: object) -> Standing | None:
+        """Return the standing without waiting, unless it is of other texts or other rules."""
+        kept = self._kept
+        return kept.standing if kept and kept.subject == _subject(model, texts) else None
+
+    def current(
+        self, model: Model, texts: object, compare: Callable[[Scorer], Standing | None], members: object = None
+    ) -> Standing | None:
         with self._lock:
-            scorer = model._parts.scorer()
+            subject = _subject(model, texts)
             memory = model._parts.store.memory
-            rules = (model, memory.is_measured_on_checks, memory.has_threshold, wanted_precision(memory), memory.labels)
-            kept = self.kept
-            if kept and (kept.texts, kept.rules) == (texts, rules):
+            kept = self._kept
+            if kept and kept.subject == subject:
                 # New checks must not bring a promise back before its figures are theirs too.
-                awaits_figures = needs_measuring(memory) and bool(kept.standing and kept.standing["is_withdrawn"])
+                awaits_figures = bool(kept.standing and kept.standing["is_withdrawn"]) and needs_measuring(memory)
                 is_current = kept.members == members and (kept.memory is memory or awaits_figures)
                 if is_current or time.monotonic() < kept.rests_until:
-                    return kept
+                    return kept.standing
             started = time.monotonic()
+            scorer = Scorer(model._parts.readout, memory)
             standing = compare(scorer) if len(scorer.memory) else None
             rest = min(_MOST_REST_SECONDS, _REST_FACTOR * (time.monotonic() - started))
-            self.kept = _Kept(texts, rules, members, memory, time.monotonic() + rest, standing)
-            return self.kept
+            self._kept = _Kept(standing, subject, memory, members, time.monotonic() + rest)
+            return standing
+
+
+def _subject(model: Model, texts: object) -> object:
+    memory = model._parts.store.memory
+    restart = Restart.latest(memory)
+    checks_in_force = (memory.is_measured_on_checks, restart.number - (not restart.is_measured))
+    return texts, model, checks_in_force, memory.has_threshold, wanted_precision(memory), memory.labels
 
 
 class Watcher:
@@ -77,6 +90,7 @@ class Watcher:
         self._collected = collected
         self._of_inbox = _Comparison()
         self._of_traffic = _Comparison()
+        self._traffic: Standing | None = None
         self._keys: tuple[Model, Encoded] | None = None  # of the collected texts that were last compared
 
     async def run(self) -> None:
@@ -96,8 +110,8 @@ class Watcher:
         with suppress(UsageError, OSError, HTTPException):  # an inbox that cannot be read is no traffic
             if self._inboxes.stamp() not in (None, COLLECTED_INBOX) and (inbox := self._inboxes.current()).place_of:
                 found["inbox"] = self._inbox_standing(inbox)
-        if (kept := self._of_traffic.kept) and kept.standing:
-            found["traffic"] = kept.standing
+        if self._traffic:
+            found["traffic"] = self._traffic
         self.latest = found
         return found
 
@@ -117,17 +131,15 @@ class Watcher:
             promise = "holds"
         return {"promise": promise, "about": about, "standings": standings}
 
-    def differs_after(self, inbox: Inbox) -> str | None:
-        """Return the day of the newest check if this inbox is of other traffic, so that its checks start afresh."""
-        memory = self._served.model._parts.store.memory
-        if day := unfinished_starts(memory, inbox.id)[0]:
-            return day
-        kept = (self._of_traffic if inbox.id == COLLECTED_INBOX else self._of_inbox).kept
-        standing = kept.standing if kept else None
-        if inbox.id != COLLECTED_INBOX and not (kept and kept.texts is inbox):
-            standing = self._inbox_standing(inbox)
+    def restart_for(self, inbox: Inbox) -> int:
+        """Return the number of the restart that a new check of this inbox belongs to, or 0 for none."""
+        model = self._served.model
+        if inbox.id == COLLECTED_INBOX:
+            standing = self._of_traffic.last(model, COLLECTED_INBOX)
+        else:
+            standing = self._of_inbox.last(model, inbox) or self._inbox_standing(inbox)
         is_withdrawn = standing is not None and standing["is_withdrawn"]
-        return memory.report.get("estimate", {}).get("newest_check") if is_withdrawn else None
+        return Restart.latest(model._parts.store.memory).number_for(inbox.id, is_withdrawn)
 
     def _inbox_standing(self, inbox: Inbox) -> Standing | None:
         model = self._served.model
@@ -145,26 +157,22 @@ class Watcher:
                 return {**standing, "is_withdrawn": False, "differences": []}
             return standing
 
-        return self._of_inbox.get(model, inbox, None, compare).standing
+        return self._of_inbox.current(model, inbox, compare)
 
     def _compare_traffic(self, collected: Collected, model: Model) -> None:
         """Ask the model as it is now, since the day's counts may be from before a new threshold."""
         memory = model._parts.store.memory
         since = memory.report.get("estimate", {}).get("newest_check")
-        if since is None:
-            self._of_traffic.kept = None
-            return
-        texts = collected.latest_sample(since, _MOST_COLLECTED)
+        texts = collected.latest_sample(since, _MOST_COLLECTED) if since else []
 
         def compare(scorer: Scorer) -> Standing | None:
-            if not texts:
-                return None
             wanted = [(one.text, one.text_pair) for one in texts]
             known = self._keys[1] if self._keys and self._keys[0] is model else None
             self._keys = (model, encode_missing(known, wanted, model._parts.encoder.encode).of_texts(wanted))
             return _standing(scorer, [text_digest(*both) for both in wanted], self._keys[1], COLLECTED_INBOX)
 
-        self._of_traffic.get(model, bool(texts), [one.id for one in texts], compare)
+        ids = [one.id for one in texts]
+        self._traffic = self._of_traffic.current(model, COLLECTED_INBOX, compare, ids) if texts else None
 
 
 def _standing(scorer: Scorer, digests: Sequence[str], encoded: Encoded, name: str) -> Standing | None:
@@ -172,6 +180,7 @@ def _standing(scorer: Scorer, digests: Sequence[str], encoded: Encoded, name: st
     traffic.add(digests, scorer.predictions(encoded))
     standing = traffic.standing()
     # Each new check makes these texts more familiar, which alone is no reason to trust the older ones again.
-    if standing and scorer.memory.is_measured_on_checks and unfinished_starts(scorer.memory, name)[0]:
+    restart = Restart.latest(scorer.memory)
+    if standing and scorer.memory.is_measured_on_checks and not restart.is_measured and restart.name == name:
         standing["is_withdrawn"] = True
     return standing

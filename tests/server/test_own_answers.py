@@ -76,6 +76,47 @@ def test_an_uploaded_download_shows_no_old_guess_on_a_check(exported):
         assert tickets(client, only_checks=True)[0]["columns"] == [["Customer", "Acme"]]
 
 
+def test_an_old_download_brings_only_what_was_typed_in_any_order_and_no_erased_text(exported):
+    rows = [{"text": text} for text in ("no piano", "no piano", "a drum", "my band", "the song")]
+    with client_of(exported) as client:
+        client.post("/corrections", json={"texts": ["the song of Tom"], "labels": ["food"]})
+        upload(client, "inbox", rows)
+        for row, label in enumerate(["food", "sport", "food", "food"]):
+            last = client.post("/inbox/labels", json={"rows": [row], "labels": [label]}).headers["X-Action"]
+        old = sheet(client)[::-1]
+        assert "Tom" in str(old)
+        client.post(f"/history/{last}/revert").raise_for_status()
+        client.post("/corrections", json={"texts": ["a drum"], "labels": ["weather"]})
+        stamp = client.get("/status").json()["inbox_stamp"]
+        assert client.post("/erasures", json={"text": "of Tom"}).json()["erased"] == {"memory": 1}
+        assert client.get("/status").json()["inbox_stamp"] == stamp
+        old[0]["correction"] = "sport"
+        upload(client, "inbox", old).raise_for_status()
+        upload(client, "labels", old).raise_for_status()
+        assert [one["text"] for one in sheet(client)] == [one["text"] for one in old]
+    assert [one["label"] for one in load(exported).examples()[12:]] == ["food", "sport", "weather", "sport"]
+    assert not [path for path in exported.rglob("*") if path.is_file() and b"of Tom" in path.read_bytes()]
+
+
+def test_erasing_an_example_spares_the_rows_of_a_served_sheet_that_only_quote_it(exported, tmp_path):
+    with client_of(exported) as client:
+        client.post("/corrections", json={"texts": ["the song of Tom"], "labels": ["food"]})
+        upload(client, "inbox", [{"text": "the song"}])
+        (tmp_path / "sheet.csv").write_bytes(as_csv(sheet(client)))
+        client.delete("/uploads/inbox")
+    with client_of(exported, inbox=str(tmp_path / "sheet.csv")) as client:
+        erasure = client.post("/erasures", json={"text": "of Tom"}).json()
+        assert erasure["erased"] == {"memory": 1} and "is your own file" in str(erasure["notes"])
+        assert [one["text"] for one in sheet(client)] == ["the song"] and "Tom" not in str(sheet(client))
+
+
+def test_none_of_these_in_a_table_is_the_class_for_none_that_the_model_has(encoder, tmp_path):
+    instant(encoder, none_label="Other", output_dir=tmp_path / "model")
+    with client_of(tmp_path / "model") as client:
+        upload(client, "labels", [{"text": "no piano", "label": "None of these"}]).raise_for_status()
+    assert load(tmp_path / "model").examples()[-1]["label"] == "Other"
+
+
 def test_a_second_table_is_one_edit_and_its_class_for_none_is_never_routed(exported):
     rows = [{"text": "no piano", "label": "none of these"}, {"text": "a drum", "label": "Food"}]
     with client_of(exported) as client:

@@ -91,6 +91,20 @@ def test_undo_after_a_reload_takes_back_the_answer_that_had_no_reply(exported, i
     assert [one["text"] for one in load(exported).examples()[12:]] == [first]
 
 
+def test_undo_behind_an_answer_that_fails_takes_back_no_earlier_one(exported, inbox, visit):
+    with running(exported, "--inbox", inbox) as server:
+        page = visit(server, "#review")
+        first = answer(page, "food")
+        page.route("**/inbox/answers", lambda route: route.abort())
+        click(page, "None of these")
+        click(page.locator(".answers"), "Undo")
+        says(page, "Undo was not taken")
+        server.post("/erasures", json={"text": first})
+        expect(page.locator(".answers")).to_contain_text("an earlier change of yours")
+        assert first not in page.evaluate("JSON.stringify(sessionStorage) + document.body.innerText")
+    assert [entry["action"] for entry in load(exported).history()] == ["apply", "purge"]
+
+
 def test_a_typed_or_marked_tag_is_saved(encoder, visit, tmp_path):
     instant(encoder, tagged_rows()).export(folder := tmp_path / "tags")
     with running(folder) as server:

@@ -3,6 +3,7 @@
 import itertools
 import re
 from math import comb
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -83,18 +84,25 @@ def test_a_copy_without_texts_compares_too(checked, tmp_path, command):
 
 def test_new_checks_wait_until_they_are_twenty_and_then_measure_alone(checked, tmp_path, monkeypatch):
     monkeypatch.setattr("hf_retrieval_cls.server.figures.PAUSE_SECONDS", 0)
-    with client_of(checked, inbox=str(table(tmp_path, NEW))) as client:
+
+    def upload(texts):
+        client.put("/uploads/inbox?name=a.jsonl", content=Path(table(tmp_path, texts)).read_bytes()).raise_for_status()
+
+    with client_of(checked) as client:
         # Their classes are as even as the old checks', so only the inbox shows that they are of other traffic.
         for count, label in zip(range(21), itertools.cycle(["food", "sport", "weather"])):
+            if count in (0, 12):  # the same export with one more row carries on where the first left off
+                upload(NEW if count else NEW[1:])
             eventually(lambda: not client.get("/status").json()["needs_measuring"])
+            status = status_of(client)
             if count < 20:
-                status = status_of(client)
                 assert (status["promise"], status["estimate"]["rows"]) == ("withdrawn", 30)
                 assert client.get("/overview").json()["checks"]["afresh"] == count
-                ticket = tickets(client, only_checks=True)[0]["ticket"]
-                client.post("/inbox/answers", json={"ticket": ticket, "labels": [label]}).raise_for_status()
-        eventually(lambda: status_of(client)["promise"] == "holds")
-    assert reestimate(load(checked))["rows"] == 20
+            ticket = tickets(client, only_checks=True)[0]["ticket"]
+            if count == 20:
+                assert status["estimate"]["rows"] == 20
+            client.post("/inbox/answers", json={"ticket": ticket, "labels": [label]}).raise_for_status()
+        eventually(lambda: status_of(client)["estimate"]["rows"] == 21 and status_of(client)["promise"] == "holds")
 
 
 @pytest.mark.parametrize(

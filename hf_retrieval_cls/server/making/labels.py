@@ -5,13 +5,18 @@ from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 
+from ...data.columns import Column
 from ...data.examples import Examples
 from ...data.origins import looks_reviewed, read_labels
-from ...data.sources import open_table
+from ...data.sources import Row, open_table
 from ...data.table import read_options
+from ...data.uploads import SAVED_COLUMN
 from ...loading import Model
 from ...memory.erasing import describe_erased
-from ...memory.labels import ClassIndex
+from ...memory.history import removed_examples
+from ...memory.inputs import is_blank
+from ...memory.labels import ClassIndex, label_key
+from ...memory.memory import Memory
 from ...memory.rows import Encoded
 from ...review.applying import Changes
 from ...review.pool import MOST_ROWS
@@ -41,27 +46,44 @@ class LabelledTable:
         self._table = sheet or Inbox(name, table, self.examples.rows)
 
     def changes(self, model: Model) -> Changes:
-        memory = model._parts.store.memory
+        memory, history = model._parts.store.snapshot()
         places = {row.number: place for place, row in enumerate(self._table.rows)}
-        rows = [(places[row.number], row) for row in self.examples.rows]
-        for _, row in rows:
-            memory.space.checked(row.labels, self._place(row.number))
+        # What a download already had may have been changed or taken back since, and must not overrule that.
+        known = {example.digest for example in (*memory.examples, *removed_examples(history))}
+        news = [row for row in self.examples.rows if not (self._is_as_downloaded(row) and row.digest in known)]
+        rows = [(places[row.number], self._labelled(memory, row)) for row in news]
         changes = Answers(self._table, memory).changes(model._parts, rows, self._place)
+        changes.unchanged += len(self.examples) - len(news)
         if memory.none_label is None and not memory.multi_label:
-            return replace(changes, none_label=class_for_none([label for row in changes.added for label in row.labels]))
+            changes.none_label = class_for_none([label for row in changes.added for label in row.labels])
         return changes
 
     def summary(self, model: Model) -> JsonObject:
         """Say what saving it would do."""
         changes = self.changes(model)
         known = ClassIndex(model.labels)
-        new_classes = [label for label in self.examples.classes if known.find(label) is None]
+        labels = chain(*(row.labels for row in changes.added), *changes.relabelled.values())
+        new_classes = [label for label in dict.fromkeys(labels) if known.find(label) is None]
         notes = [describe_erased(changes.erased)] if changes.erased else []
         return described_labels(self.examples) | changes.counts() | {"new_classes": new_classes, "notes": notes}
 
     def encoded(self, model: Model) -> Encoded:
         rows = self.changes(model).added
         return model._parts.encoder.encode([row.text for row in rows], [row.text_pair for row in rows])
+
+    def _is_as_downloaded(self, row: Row) -> bool:
+        names = self._table.table.columns
+        if not {SAVED_COLUMN, "correction"} <= set(names):
+            return False
+        saved, typed = (row.cell(Column(name, names.index(name))) for name in (SAVED_COLUMN, "correction"))
+        return not is_blank(saved) and label_key(saved) == label_key(typed)
+
+    def _labelled(self, memory: Memory, row: Row) -> Row:
+        """As the page's own button does, "None of these" means the model's class for none, whatever its name."""
+        labels = memory.space.checked(row.labels, self._place(row.number))
+        if memory.none_label is not None and class_for_none(labels) not in (None, *memory.labels):
+            labels = (memory.none_label,)
+        return replace(row, labels=labels)
 
     def _place(self, number: int) -> str:
         return f"{self._table.name}, {self.examples.unit} {number}"

@@ -203,7 +203,7 @@ def _take_inbox(worker: Worker, upload: _Upload, options: UploadOptions, editor:
         _replace_inbox(worker, new, options.replaces)
         upload.is_kept = True
         upload.place.release()
-        if erased:
+        if erased or inbox.added_columns:
             with lock_promptly(folder := worker.served.editable_folder()):
                 store_without(folder, new, whole.table.columns, whole.rows, erased)
     return _preview([row for row in inbox.rows if row.text], notes) | {"corrections": corrections}
@@ -226,7 +226,7 @@ def _is_in_force(inboxes: Inboxes, inbox: Inbox) -> bool:
     if inboxes.upload() is None:
         return False
     present = inboxes.current()
-    has_same_cells = [row.cells for row in present.rows] == [row.cells for row in inbox.rows]
+    has_same_cells = present.own_cells() == inbox.own_cells()
     return has_same_cells and (present.name, present.id) == (inbox.name, inbox.id)
 
 

@@ -65,11 +65,12 @@ function advice({ checks, inbox, mayChoose, labelled_since_training: labelled },
 function adviceOnNewTraffic(checks, inbox, check) {
   const isInInbox = inbox.id === "collected" || model.standings.inbox?.is_withdrawn;
   const lacking = checks.least - checks.afresh;
+  if (lacking <= 0) return ["Wait a moment", "The new checks are being counted."];
   if (isInInbox && inbox.checks_left >= lacking)
     return [`Check ${counted(lacking, "ticket")}`, "These tickets differ from those that were checked.", check];
   const reason = isInInbox
-    ? `These tickets need ${checks.least} checks of their own, and this inbox has too few.`
-    : "The latest traffic differs from the tickets that were checked, and this inbox is not like it.";
+    ? `These tickets need ${counted(lacking, "more check")}, and this inbox has too few.`
+    : "The latest traffic differs from the tickets that were checked, and this inbox is not like it. To check that traffic itself, delete any uploaded inbox.";
   return ["Upload recent tickets", reason, uploadButton("button.primary")];
 }
 

@@ -4,7 +4,7 @@ import { attempt, button } from "./actions.js";
 import { send } from "./api.js";
 import { askText } from "./dialogs.js";
 import { randomName } from "./dom.js";
-import { showMessage } from "./messages.js";
+import { clearQuotes, refuse, showMessage } from "./messages.js";
 import { afterAction, changes, model, origin } from "./model.js";
 
 const RETRY_DELAYS_MS = [400, 1200];
@@ -14,6 +14,7 @@ const MOST_REMEMBERED = 50;
 // By request, the key of each edit that got no answer. Sending it again under that key cannot make it twice.
 const unanswered = new Map();
 let lastTurn = Promise.resolve();
+let failures = 0;
 
 const stored = (name) => JSON.parse(sessionStorage.getItem(name) ?? "[]").filter((one) => one.origin === origin());
 const store = (name, items) => sessionStorage.setItem(name, JSON.stringify(items));
@@ -59,7 +60,9 @@ export function revert(target) {
 
 /** Takes back this person's last action, which may still be waiting for its turn. */
 export function revertLast() {
+  const failuresBefore = failures;
   return inTurn(() => {
+    if (failures > failuresBefore) return refuse("Undo", "the change before it was not saved");
     const last = ownActions().at(-1);
     if (!last) return showMessage("You have nothing to undo.");
     return carryOut(placed({ method: "POST", path: revertPath(last.id), words: last.words, undoes: last.id }));
@@ -71,12 +74,17 @@ export function resumeEdits() {
   for (const order of waitingEdits()) attempt(() => inTurn(() => carryOut(order)));
 }
 
-/** Drops what this tab has noted of its actions, since that quotes their texts. */
-export const forgetWords = () =>
+/** Once anyone has erased a text, drops what this tab has noted of its actions, since that quotes their texts. */
+export function forgetErased() {
+  if (sessionStorage.getItem("erased") === String(model.erased)) return;
+  sessionStorage.setItem("erased", model.erased);
   store(
     "actions",
-    ownActions().map((own) => ({ ...own, words: "your last change" })),
+    ownActions().map((own) => ({ ...own, words: "an earlier change of yours" })),
   );
+  clearQuotes();
+  changes.dispatchEvent(new Event("waiting"));
+}
 
 const revertPath = (id) => `history/${id}/revert`;
 const requestOf = ({ method, path, body, seen }) => JSON.stringify([method, path, body, seen]);
@@ -104,6 +112,7 @@ async function carryOut(order) {
     announce(order, done);
     afterAction();
   } catch (error) {
+    failures++;
     if (error.kind === "conflict" || error.status === 422) store("actions", others());
     throw error;
   } finally {

@@ -4,7 +4,7 @@ import { button } from "./actions.js";
 import { send } from "./api.js";
 import { ask, askText } from "./dialogs.js";
 import { counted, el, listedText, number } from "./dom.js";
-import { edit, forgetWords } from "./edits.js";
+import { edit } from "./edits.js";
 import { model } from "./model.js";
 
 const PLACES = {
@@ -35,7 +35,7 @@ async function confirmErasing(text) {
   if (!total(erased)) throw new Error("No text contains that, as far as the server can search.");
   const rows = first.map((found) => el("li", listedText(found.text, found.text_pair)));
   const content = [
-    el("p", `There are ${byPlace(erased)}. Erasing cannot be undone, and these texts are kept out from then on.`),
+    el("p", `Found: ${byPlace(erased)}. Erasing cannot be undone, and these texts are kept out from then on.`),
     el("ul.rows.scrolling.small", { tabIndex: 0, "aria-label": `The first ${first.length}` }, rows),
     el(
       "details",
@@ -47,7 +47,6 @@ async function confirmErasing(text) {
   async function erase() {
     const report = (answer) => `Erased for good: ${byPlace(answer.erased) || "nothing more"}`;
     await edit("POST", "erasures", { text }, { report, isFinal: true });
-    forgetWords();
     for (const name of ["Text", "Second text"]) sessionStorage.removeItem(name); // what was typed under Try
   }
 

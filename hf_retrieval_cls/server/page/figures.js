@@ -62,7 +62,7 @@ function withdrawnFigures(standing, checks) {
       "div.note",
       el("p", `The tickets of ${standing.name} differ from those that were checked, by more than chance.`),
       shares.length > 0 && el("ul.small", { "aria-label": "Judged as new tickets" }, shares),
-      el("p", `The figures come back once they have ${checks.least} checks of their own.`),
+      el("p", `The figures come back once ${checks.least} of them have been checked.`),
     ),
   ];
 }
@@ -105,7 +105,7 @@ function unmeasuredFigures(standing, checks) {
   const { estimate } = model;
   const onExamples =
     estimate?.on === "examples" &&
-    `It got ${percent(estimate.accuracy)} right on texts like its examples${estimate.stale ? ", before the latest edits" : ""}. Real tickets are usually harder.`;
+    `It got ${percent(estimate.accuracy)} ${model.multi_label ? "right in every tag" : "right"} on texts like its examples${estimate.stale ? ", before the latest edits" : ""}. Real tickets are usually harder.`;
   const waiting = model.read_only ? "The checks have not been counted." : "The checks are being counted…";
   return [
     standing && el("div.tiles", routedTile(standing)),

@@ -71,6 +71,7 @@ export function progressLine(inbox) {
   const total = inbox.rows - inbox.blank;
   const counts = [
     `${number(inbox.labelled)} of ${number(total)} labelled`,
+    inbox.inherited && `${number(inbox.inherited)} of those only through another ticket with the same text`,
     inbox.skipped && `${number(inbox.skipped)} skipped`,
     inbox.blank && `${number(inbox.blank)} blank`,
   ];

@@ -1,7 +1,7 @@
 // Shows the screen that the address names, and keeps it up to date.
 
 import { busy, failed, fill } from "./dom.js";
-import { askForName, editorName, resumeEdits, waitingEdits } from "./edits.js";
+import { askForName, editorName, forgetErased, resumeEdits, waitingEdits } from "./edits.js";
 import { summary } from "./figures.js";
 import { historyScreen } from "./history.js";
 import { handleKey } from "./keys.js";
@@ -73,6 +73,7 @@ addEventListener("keydown", handleKey, { capture: true });
 // The first of them is on its way. The others would be lost with the tab.
 addEventListener("beforeunload", (event) => waitingEdits().length > 1 && event.preventDefault());
 changes.addEventListener("status", resumeEdits, { once: true });
+changes.addEventListener("status", forgetErased);
 changes.addEventListener("status", drawHeader);
 changes.addEventListener("status", show);
 for (const cause of ["own", "others"]) changes.addEventListener(cause, () => screen?.refresh(cause));

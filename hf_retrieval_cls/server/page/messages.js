@@ -32,6 +32,8 @@ export function clearProblems({ onlyRead = false } = {}) {
   for (const old of [...problems.children]) if (!onlyRead || Date.now() - old.shownAt > READING_MS) old.remove();
 }
 
+export const clearQuotes = () => news.textContent.includes("“") && fill(news);
+
 /** Says what is wrong with the connection, or with null that nothing is. */
 export function showConnection(text) {
   const box = document.getElementById("connection");

@@ -80,6 +80,7 @@ function draw({ choices, target, score, promise, seen }) {
   return card(
     TITLE,
     el("p", "The more must be right, the more tickets it leaves to a person."),
+    model.multi_label && el("p.muted.small", "Here a ticket counts as right when it gets no wrong tag."),
     !isOnChecks &&
       el(
         "p.note",

@@ -4,12 +4,14 @@ import io
 from collections.abc import Iterator
 from dataclasses import replace
 
+from ...data.uploads import INHERITED_COLUMN, SAVED_COLUMN, without_positions
 from ...data.writing import write_table
 from ...inference.scorer import Scorer
 from ...review.pool import Pool
 from ...review.sheets import PREDICTION_COLUMNS, WiderTable, label_cell, prediction_cells
+from ...support import JsonObject
 from .answers import Answers
-from .inbox import INHERITED_COLUMN, Inbox
+from .inbox import Inbox
 
 _BLOCK = 1024
 
@@ -17,21 +19,23 @@ _BLOCK = 1024
 def sheet_of(inbox: Inbox, pool: Pool, scorer: Scorer, answers: Answers, suffix: str) -> bytes:
     """Write the sheet. Where the inbox is an earlier download, its added columns give way to the new ones."""
     places = range(len(inbox.rows))
-    inherited = list(map(answers.inherited, places))
+    own = list(map(answers.own, places))
+    # Each answer stands twice, so that an upload can tell it from a correction that was typed later.
+    optional = {INHERITED_COLUMN: list(map(answers.inherited, places)), SAVED_COLUMN: own}
     *predicted, correction = PREDICTION_COLUMNS
-    added = [*predicted, *[INHERITED_COLUMN] * any(inherited), correction]
-    own_columns = [place for place in range(len(inbox.table.columns)) if place not in inbox.added_columns]
-    wider = WiderTable.of(replace(inbox.table, columns=[inbox.table.columns[place] for place in own_columns]), added)
+    given = {name: examples for name, examples in optional.items() if any(examples)} | {correction: own}
+    table = replace(inbox.table, columns=without_positions(inbox.table.columns, inbox.added_columns))
+    wider = WiderTable.of(table, [*predicted, *given])
+    cells = inbox.own_cells()
 
-    def records() -> Iterator[dict[str, object]]:
+    def records() -> Iterator[JsonObject]:
         for start in places[::_BLOCK]:
             block = places[start : start + _BLOCK]
             for place, found in zip(block, scorer.predictions(pool.encoded.take(block), explain=True), strict=True):
-                row = inbox.rows[place]
-                cells = [row.cells[column] if column < len(row.cells) else None for column in own_columns]
-                given = [inherited[place], answers.own(place)] if INHERITED_COLUMN in added else [answers.own(place)]
-                labels = [example and label_cell(scorer.memory, example.labels) for example in given]
-                yield wider.record(replace(row, cells=cells), [*prediction_cells(scorer.memory, found)[:-1], *labels])
+                examples = [column[place] for column in given.values()]
+                labels = [example and label_cell(scorer.memory, example.labels) for example in examples]
+                added = [*prediction_cells(scorer.memory, found)[: len(predicted)], *labels]
+                yield wider.record(replace(inbox.rows[place], cells=cells[place]), added)
 
     file = io.BytesIO()
     write_table(records(), dict(zip(wider.keys, wider.headers, strict=True)), suffix, file, inbox.table.separator)

@@ -4,7 +4,6 @@ A row is done when the memory has its text, so progress needs no record of its o
 """
 
 import hashlib
-import re
 import threading
 import time
 from collections import Counter
@@ -23,7 +22,15 @@ from fastapi import HTTPException
 from ...data.columns import Column
 from ...data.sources import Row, collected_table
 from ...data.table import Table, read_options
-from ...data.uploads import UploadedInbox, inbox_id, is_erased, uploaded_inbox
+from ...data.uploads import (
+    UploadedInbox,
+    added_columns,
+    inbox_id,
+    is_erased,
+    stamp_of,
+    uploaded_inbox,
+    without_positions,
+)
 from ...encoding.tokens import encode_missing
 from ...evaluation.counts import Count
 from ...inference.classifier import Classifier
@@ -32,7 +39,6 @@ from ...memory.memory import Memory
 from ...memory.rows import Encoded
 from ...memory.timeline import EditConflict
 from ...review.pool import Pool, read_pool, rows_by_digest
-from ...review.sheets import PREDICTION_COLUMNS
 from ...review.suggestions import Ranking, by_doubt, suggestions
 from ...review.topics import Topic
 from ...storage.collected import Collected, State
@@ -43,8 +49,6 @@ from ..served import ServedModel, SharedValue
 
 REPLACED = "Nothing was saved, since the inbox has been replaced and no longer has the text that you saw."
 COLLECTED_INBOX = "collected"
-INHERITED_COLUMN = "inherited_label"
-_ADDED_COLUMN = re.compile(rf"({'|'.join([*PREDICTION_COLUMNS, INHERITED_COLUMN])})(_\d+)?")
 # Figures on an inbox are of a random sample of at most so many texts.
 MOST_COUNTED = 2000
 # After an edit, so many of the most doubtful rows are ranked at once. All the rest follow in the background.
@@ -96,6 +100,7 @@ class Inbox:
         self.places = {number: place for place, number in enumerate(self.numbers)}
         self.digests = [row.digest for row in rows]
         self.place_of = {digest: place for place, digest in reversed(list(enumerate(self.digests))) if rows[place].text}
+        self.added_columns = added_columns(table.columns)
         self.copies = Counter(self.digests)
         self.id = inbox_id(self.digests)
         self.sample: Collection[int] = self.numbers  # the rows that stand for the traffic
@@ -147,15 +152,6 @@ class Inbox:
         return inbox
 
     @cached_property
-    def added_columns(self) -> set[int]:
-        """The positions of the columns that an earlier download, or `predict --keep-columns`, has added."""
-        names = self.table.columns
-        if PREDICTION_COLUMNS[0] not in names:
-            return set()
-        first = names.index(PREDICTION_COLUMNS[0])
-        return {position for position, name in enumerate(names) if position >= first and _ADDED_COLUMN.fullmatch(name)}
-
-    @cached_property
     def draw(self) -> list[Drawn]:
         """The sample in a random order that every worker agrees on. Any start of it is a random sample too."""
 
@@ -174,6 +170,10 @@ class Inbox:
     @cached_property
     def drawn_by_key(self) -> dict[str, Drawn]:
         return {drawn.key: drawn for drawn in self.draw}
+
+    def own_cells(self) -> list[list[object]]:
+        """Return each row's cells, without those that we have added."""
+        return [without_positions(row.cells, self.added_columns) for row in self.rows]
 
     def pool(self, model: Classifier) -> Pool | None:
         """Return the encoded texts, or None while they are being encoded. A failure is raised once."""
@@ -320,7 +320,7 @@ class Inboxes:
     def stamp(self) -> str | None:
         """Return what names the inbox in force without reading it, or None if there is none."""
         if upload := self.upload():
-            return Path(upload["file"]).parent.name
+            return stamp_of(upload)
         if self.of_file:
             return self.of_file.id
         return COLLECTED_INBOX if self._collected else None

@@ -48,7 +48,7 @@ def tickets(
     inbox = worker.inboxes.current()
     model = worker.model
     found = Tickets(inbox, model, worker.desk)
-    progress = inbox.progress(model, found.skipped)
+    progress = found.progress()
     name = None if worker.served.read_only else reviewer
     can_choose = progress["is_ready"] or only_checks
     return progress | {
@@ -70,7 +70,7 @@ async def answer(worker: ThisWorker, body: TicketAnswer, edit: EditAttempt) -> J
             found.skip(body.ticket)
             return {}
         is_check = body.ticket in found.inbox.drawn_by_key
-        changes = found.changes(body.ticket, labels, worker.watcher.differs_after(found.inbox) if is_check else None)
+        changes = found.changes(body.ticket, labels, worker.watcher.restart_for(found.inbox) if is_check else 0)
         with muted():  # those on stale figures, which follow by themselves here
             apply_changes(model._parts, changes, measures=False, known=found.known_keys(body.ticket))
         return changes.counts()
@@ -83,8 +83,8 @@ async def answer(worker: ThisWorker, body: TicketAnswer, edit: EditAttempt) -> J
 
 @inbox_routes.get("")
 def progress(worker: ThisWorker) -> JsonObject:
-    """Gives the number of `rows`, and how many of them are `encoded`, `blank`, `labelled` and `skipped`."""
-    return worker.inboxes.current().progress(worker.model, worker.desk.marked("skip"))
+    """Gives the number of `rows`, and how many are `encoded`, `blank`, `labelled`, `inherited` and `skipped`."""
+    return Tickets(worker.inboxes.current(), worker.model, worker.desk).progress()
 
 
 @inbox_routes.post("/labels")

@@ -11,7 +11,7 @@ from functools import cached_property
 from itertools import islice
 
 from ...data.sources import Row
-from ...evaluation.drift import draw_after
+from ...evaluation.drift import draw_of
 from ...evaluation.estimate import unseen_checks
 from ...inference.classifier import Classifier
 from ...memory.draws import draw_day, draw_name
@@ -76,6 +76,14 @@ class Tickets:
         keys = self._desk.claim(reviewer, choose) if reviewer else choose(claims)
         return list(map(self._described, keys))
 
+    def progress(self) -> JsonObject:
+        """Count the inbox's rows. Those that have only `inherited` a label are among the `labelled` ones."""
+        answers = Answers(self.inbox, self.memory)
+        known = rows_by_digest(self.memory)
+        labelled = [place for place, digest in enumerate(self.inbox.digests) if digest in known]
+        inherited = sum(answers.own(place) is None for place in labelled if self.inbox.rows[place].text)
+        return self.inbox.progress(self.model, self.skipped) | {"inherited": inherited}
+
     def with_colleagues(self, reviewer: str | None) -> int:
         return sum(map(self.is_open, self._desk.claims(reviewer or "").others))
 
@@ -97,10 +105,10 @@ class Tickets:
             raise self._answered_already(row)
         self._desk.mark("skip", [key], self.memory.last_entry_id, is_set=True)
 
-    def changes(self, key: str, labels: LabelSet | None, differs_after: str | None) -> Changes:
+    def changes(self, key: str, labels: LabelSet | None, restart: int) -> Changes:
         """Work out what an answer asks for. No labels at all mean "none of these", which may be a new class.
 
-        Where the inbox differs from the checks, `differs_after` is the day of the newest of those.
+        A check belongs to the `restart` with that number, if any.
         """
         memory = self.memory
         none_label = None
@@ -123,7 +131,7 @@ class Tickets:
             raise self._answered_already(row)
         # The size tells the estimate how many were drawn and skipped.
         size = f" of {self._answered.total() + self.skipped_checks + 1}" if self.skipped_checks else ""
-        origin = Origin("check", draw_after(today(), differs_after, self.inbox.id) + size)
+        origin = Origin("check", draw_of(today(), restart, self.inbox.id) + size)
         return Changes(added=[replace(row, id=answers.free_id(place), origin=origin)], none_label=none_label)
 
     def known_keys(self, key: str) -> Encoded | None:
