@@ -132,7 +132,7 @@ class RetrievalClassifier(ClassifierMixin, BaseEstimator):
         """
         given = []
         for found in self._predictions(X):
-            labels = found.labels if self.model_.config.space.allows(found.labels) else [found.best_label]
+            labels = found.labels if found.labels or self.model_.config.multi_label else [found.best_label]
             given.append([label in labels for label in found.scores])
         return self._binarizer.inverse_transform(self._in_class_order(given, int))
 

@@ -161,12 +161,12 @@ def load_examples(source: DataSource | Examples, options: ReadOptions | None = N
 def examples_of(table: Table, columns: Columns, rows: Iterable[Row], options: ReadOptions) -> Examples:
     """Read the labels of a table's rows, and leave out the rows with a blank text or label."""
     labelled, multi_label = with_labels(table, columns, rows, options)
-    space = label_space(multi_label)
     kept: list[Row] = []
     blank: dict[str, list[int]] = {"text": [], "label": []}
     classes: dict[str, Label] = {}
     for row in labelled:
-        if not row.text or not space.allows(row.labels):
+        has_label = multi_label or len(row.labels) == 1
+        if not (row.text and has_label):
             blank["label" if row.text else "text"].append(row.number)
             continue
         kept.append(row)

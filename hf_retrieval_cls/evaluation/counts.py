@@ -63,7 +63,7 @@ class Tally:
         """Count rows that all have a text."""
         memory = self.scorer.memory
         digests = {example.digest for example in memory.examples if example.source == "check"}
-        least_score = memory.space.default_threshold(memory.least_score) or 0.0  # every text counts for some one label
+        least_score = memory.least_score if memory.multi_label else 0.0  # every text counts for some one label
         self.texts += len(rows)
         self.checked.update(row.digest for row in rows if row.digest in digests)
         answers = np.array([list(found.scores.values()) for found in self.scorer.predictions(encoded)])

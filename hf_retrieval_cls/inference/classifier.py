@@ -188,7 +188,7 @@ class Classifier(Editable):
             True
         """
         memory = self._memory
-        return memory.least_score if memory.threshold else memory.space.default_threshold(memory.least_score)
+        return memory.least_score if memory.threshold or memory.multi_label else None
 
     @property
     def threshold_is_stale(self) -> bool:

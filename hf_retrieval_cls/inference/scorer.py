@@ -210,7 +210,7 @@ def _explained(
         prediction,
         neighbors=neighbors(prediction.best_label, listed),
         runner_up_neighbors=neighbors(prediction.runner_up, rivals),
-        tag_neighbors={tag: neighbors(tag, shares_of(tag)) for tag in memory.space.tags_among(prediction.labels)},
+        tag_neighbors={tag: neighbors(tag, shares_of(tag)) for tag in prediction.labels if memory.multi_label},
         class_score=sum(share.contribution for share in listed.values()) + sum(unlisted.values()),
         unlisted=unlisted,
     )

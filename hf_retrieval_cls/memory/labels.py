@@ -244,7 +244,7 @@ def one_per_group(given: np.ndarray, probabilities: np.ndarray, groups: Groups, 
 
 # The two kinds of task: each text has exactly one label, or it has any number of tags.
 #
-# Inside the package a row always has a tuple of labels, and whatever depends on the kind is asked of its label space.
+# Inside the package a row always has a tuple of labels, and its label space does what differs between the two.
 
 
 class OneLabel:
@@ -258,9 +258,6 @@ class OneLabel:
     balance = 0.5  # the kernel's default for the power of a class's size that divides its score
     even_odds = 0.0  # the kernel's score at which a class is as likely as not, before calibration
 
-    def allows(self, labels: Sequence[Label]) -> bool:
-        return len(labels) == 1
-
     def checked(self, labels: Sequence[Label], place: str) -> LabelSet:
         if len(labels) != 1:
             raise UsageError(f"{place} has {len(labels)} labels: [{quote_values(labels)}]. This model takes one.")
@@ -269,10 +266,6 @@ class OneLabel:
     def as_field(self, labels: Sequence[Label]) -> Label:
         """Return a row's labels as users see them under `field`."""
         return labels[0]
-
-    def tags_among(self, labels: Sequence[Label]) -> list[Label]:
-        """Return those of a text's labels that can stay when it gains another."""
-        return []
 
     def label_sets(self, labels: object, count: int, is_one_example: bool) -> list[LabelSet]:
         """Read a caller's `labels` argument for `count` examples."""
@@ -300,9 +293,6 @@ class OneLabel:
         odds = np.exp(logits - logits.max(-1, keepdims=True))
         return odds / odds.sum(-1, keepdims=True)
 
-    def default_threshold(self, tag_threshold: float) -> float | None:
-        return None
-
     def given(self, probabilities: np.ndarray, least_score: float, at_least_one: bool) -> np.ndarray:
         """Mark, in [texts, classes], the labels that each text gets."""
         return is_likeliest(probabilities) & (probabilities >= least_score)
@@ -316,10 +306,6 @@ class OneLabel:
         best, second = sorted(scores, key=lambda label: -scores[label])[:2]
         wording = "Close between {} and {}." if scores[best] - scores[second] < 0.25 else "{} leads {}."
         return wording.format(f"{best} ({scores[best]:.0%})", f"{second} ({scores[second]:.0%})")
-
-    def describe_rule(self, least_score: float) -> str:
-        """Finish the model card's sentence "It gives ..."."""
-        return "exactly one of its classes."
 
 
 class Tags:
@@ -335,16 +321,10 @@ class Tags:
     balance = 0.25  # tags do not compete, so a rare one needs less help
     even_odds = 0.4
 
-    def allows(self, labels: Sequence[Label]) -> bool:
-        return True
-
     def checked(self, labels: Sequence[Label], place: str) -> LabelSet:
         return tuple(labels)
 
     def as_field(self, labels: Sequence[Label]) -> list[Label]:
-        return list(labels)
-
-    def tags_among(self, labels: Sequence[Label]) -> list[Label]:
         return list(labels)
 
     def label_sets(self, labels: object, count: int, is_one_example: bool) -> list[LabelSet]:
@@ -376,9 +356,6 @@ class Tags:
     def probabilities(self, logits: np.ndarray) -> np.ndarray:
         return np.exp(-np.logaddexp(0, -logits))
 
-    def default_threshold(self, tag_threshold: float) -> float:
-        return tag_threshold
-
     def given(self, probabilities: np.ndarray, least_score: float, at_least_one: bool) -> np.ndarray:
         return (probabilities >= least_score) | (is_likeliest(probabilities) & at_least_one)
 
@@ -388,9 +365,6 @@ class Tags:
     def describe_margin(self, scores: Mapping[Label, float], least_score: float) -> str:
         tag = min(scores, key=lambda tag: abs(scores[tag] - least_score))
         return f"{tag} scores {scores[tag]:.0%}, and a tag needs {least_score:.0%}."
-
-    def describe_rule(self, least_score: float) -> str:
-        return f"the tags that score {least_score:.3f} or more. The pipeline lists them in `labels`."
 
 
 LabelSpace = OneLabel | Tags

@@ -51,7 +51,7 @@ def suspects_of(memory: Memory, top: int | None = None, *, most: int | None = No
     for index in np.argsort(margins, kind="stable")[:count][:most].tolist():
         if np.isfinite(margins[index]):
             rival = distinct.classes[rivals[index]].name
-            tags = memory.space.tags_among(distinct.examples[index].labels)
+            tags = distinct.examples[index].labels if memory.multi_label else ()
             suggested = [tag for tag in tags if tag != rival] if rival in tags else [*tags, rival]
             others = np.flatnonzero(~distinct.copies_of(distinct.rows.fingerprints[[index]])[0])
             nearest = others[np.argsort(-(units @ units[index])[others])[:_NEIGHBORS]]

@@ -134,7 +134,7 @@ def _rows_of(parts: TorchParts, examples: Examples, memory_rows: list[int] | Non
         "input_ids": parts.encoder.segmenter.input_ids(examples.texts, examples.text_pairs)
     }
     if any(examples.labels) or (examples.multi_label and memory_rows is not None):
-        labelled = [index for index, labels in enumerate(examples.labels) if examples.space.allows(labels)]
+        labelled = [index for index, labels in enumerate(examples.labels) if examples.multi_label or len(labels) == 1]
         found = targets_of(parts.store.memory.labels, examples.select(labelled))
         targets = np.full((len(examples), *found.shape[1:]), -100)
         targets[labelled] = found
