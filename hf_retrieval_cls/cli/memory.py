@@ -5,9 +5,10 @@ import math
 from collections import Counter
 from typing import Any
 
-from ..data.examples import Examples, check_unique_ids, examples_for
+from ..data.examples import Examples, check_unique_ids, load_examples
 from ..data.origins import NO_TAGS, looks_reviewed, read_labels, without_erased
 from ..data.sources import open_table
+from ..data.table import ReadOptions
 from ..data.writing import check_output, printable, write_rows
 from ..evaluation.comparison import Snapshot, answered_by_both, compare
 from ..evaluation.estimate import LEAST_ROWS, MOST_ROWS, class_records, describe_figures, unseen_checks
@@ -135,7 +136,8 @@ def _add(args: argparse.Namespace) -> None:
                 args.data,
             )
     elif args.data is None and args.text and args.label:
-        examples = examples_for(multi_label, [single | {"label": _labels(args.label, label_space(multi_label))}])
+        single["label"] = _labels(args.label, label_space(multi_label))
+        examples = load_examples([single], ReadOptions(multi_label=multi_label))
     else:
         raise UsageError("Give either a DATA file, or --text with --label.")
     check_unique_ids(examples)

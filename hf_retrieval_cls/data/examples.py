@@ -229,13 +229,6 @@ def with_one_spelling(source: str, rows: list[Row]) -> list[Row]:
     return [replace(row, id=str(row.id)) if isinstance(row.id, int) else row for row in rows]
 
 
-def examples_for(
-    multi_label: bool, source: DataSource | Examples, options: ReadOptions | None = None, split: str = "train"
-) -> Examples:
-    """Read examples as a model for one label, or for tags, needs them."""
-    return load_examples(source, replace(options or ReadOptions(), multi_label=multi_label), split)
-
-
 def check_unique_ids(examples: Examples) -> None:
     seen: dict[str, int] = {}
     for row in examples.rows:

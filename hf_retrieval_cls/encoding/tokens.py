@@ -42,9 +42,6 @@ class Segment(NamedTuple):
     first: list[int]
     second: list[int]
 
-    def fingerprint(self) -> int:
-        return int(fingerprints([self])[0])
-
 
 class Input(NamedTuple):
     """A text or a pair, as far as the model reads it."""

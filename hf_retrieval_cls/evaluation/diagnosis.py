@@ -13,7 +13,7 @@ import numpy as np
 from ..data.examples import Examples
 from ..data.sources import Row
 from ..encoding.mail import UNSPACED
-from ..encoding.tokens import Segmenter
+from ..encoding.tokens import Segmenter, fingerprints_of
 from ..inference.readouts import FEW_CLASSES, Kernel, Readout
 from ..inference.scorer import Parts
 from ..memory.labels import Label
@@ -220,8 +220,8 @@ def reading_faults(segmenter: Segmenter, examples: Examples) -> ReadingFaults:
     for start in range(0, len(examples), _BLOCK):
         rows = examples.rows[start : start + _BLOCK]
         inputs = segmenter.read([row.text for row in rows], [row.text_pair for row in rows])
-        for row, found in zip(rows, inputs, strict=True):
-            truncated.append(found.truncated)
-            groups.setdefault(found.whole.fingerprint(), []).append(row)
+        truncated += [found.truncated for found in inputs]
+        for row, fingerprint in zip(rows, fingerprints_of(inputs).tolist(), strict=True):
+            groups.setdefault(fingerprint, []).append(row)
     conflicting = (rows for rows in groups.values() if len({frozenset(row.labels) for row in rows}) > 1)
     return ReadingFaults(truncated, [rows for rows in conflicting if len({row.loose_text for row in rows}) > 1])

@@ -2,7 +2,7 @@
 
 import random
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
@@ -10,7 +10,7 @@ from typing import Literal, NotRequired, TypedDict
 
 import numpy as np
 
-from ..data.examples import Examples, examples_for, targets_of
+from ..data.examples import Examples, load_examples, targets_of
 from ..data.sources import DataSource, Row
 from ..data.table import read_options
 from ..data.writing import write_page
@@ -157,10 +157,10 @@ def evaluate_model(
     if report is not None:
         check_output_file(report, "report")
     memory = model._parts.store.memory
-    options = read_options(reading, memory.fields)
+    options = replace(read_options(reading, memory.fields), multi_label=memory.multi_label)
     if against is not None:
         _check_comparable(memory, against)
-    examples = examples_for(memory.multi_label, data, options, split="test").to_measure_on()
+    examples = load_examples(data, options, split="test").to_measure_on()
     classes = _classes_of_both(memory.labels, examples)
     predictions = model.predict(examples.texts, examples.text_pairs, progress=progress)
     fingerprints = model._parts.fingerprints(examples.texts, examples.text_pairs)

@@ -14,7 +14,8 @@ from accelerate.utils import gather_object
 from torch import Tensor
 from transformers import EvalPrediction, ProgressCallback, TrainerCallback, TrainerState, TrainingArguments
 
-from ..evaluation.held_out import Outcomes, held_out_type
+from ..evaluation.held_out import held_out_type
+from ..evaluation.outcomes import Outcomes
 from ..inference.scorer import labels_given
 from ..memory.memory import Memory
 from ..model.network import RetrievalPreTrainedModel

@@ -11,6 +11,7 @@ import pytest
 import torch
 
 from hf_retrieval_cls import UsageError, evaluate_model, fit, load, read_examples, reestimate, suggest
+from hf_retrieval_cls.encoding.tokens import fingerprints_of
 from hf_retrieval_cls.evaluation import estimate
 from hf_retrieval_cls.papers.mixture import Mixture
 from tests.memory.support import random_edit
@@ -75,7 +76,7 @@ def test_no_check_is_ever_trained_on(encoder, tmp_path, monkeypatch, seed):
 
     def spy(mixture, memory, vectors, inputs, own_rows):
         decision = decide(mixture, memory, vectors, inputs, own_rows)
-        touched.update(found.whole.fingerprint() for found in inputs)
+        touched.update(fingerprints_of(inputs).tolist())
         touched.update(memory.rows.fingerprints[decision.rows[decision.rows >= 0].numpy()].tolist())
         return decision
 

@@ -3,7 +3,7 @@ import torch
 from transformers import AutoModelForMaskedLM, AutoTokenizer
 
 from hf_retrieval_cls import UsageError
-from hf_retrieval_cls.encoding.tokens import Segment
+from hf_retrieval_cls.encoding.hashing import fingerprints
 from tests.support import FAMILIES, LABELS, new_model, scores, trained
 
 
@@ -98,7 +98,7 @@ def test_forward_on_tokenizer_output_matches_predict(encoders, tmp_path, family,
 
 def test_fingerprints_tell_order_and_boundary_apart():
     first, second = [[5, 6], [6, 5], [5], [5, 6], [5, 6, 0]], [[], [], [6], [], []]
-    values = [Segment(*both).fingerprint() for both in zip(first, second, strict=True)]
+    values = fingerprints(list(zip(first, second, strict=True))).tolist()
     assert values[0] == values[3]
     assert len(set(values)) == 4
 

@@ -10,7 +10,7 @@ from sklearn.metrics import f1_score
 from transformers import pipeline
 
 from hf_retrieval_cls import UsageError, audit, evaluate_model, fit, load, reestimate
-from hf_retrieval_cls.evaluation.held_out import TagOutcomes
+from hf_retrieval_cls.evaluation.outcomes import TagOutcomes
 from hf_retrieval_cls.papers.objectives import likelihood_loss, listwise_loss, torch_space
 from tests.support import LABELS, each_undo, new_model, new_trainer, scores, tagged_rows, write_lines
 
