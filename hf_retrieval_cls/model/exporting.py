@@ -23,9 +23,9 @@ from ..inference.exported import (
     import_onnxruntime,
 )
 from ..inference.scorer import Parts
-from ..storage.files import check_destination
 from ..storage.manifest import GRAPH, Provenance, file_checksum
 from ..storage.memory_files import version_stamp
+from ..storage.writer import check_destination
 from ..support import FORMAT_VERSION, UsageError, logger, require
 from .card import public_name
 from .network import RetrievalPreTrainedModel, readout_name

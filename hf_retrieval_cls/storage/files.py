@@ -8,7 +8,7 @@ saves the file gives it another time.
 import os
 import shutil
 import zlib
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
@@ -16,10 +16,8 @@ from typing import BinaryIO, Literal
 from uuid import uuid4
 
 from ..support import UsageError
-from .atomic import locked_for_reading, sync_folder
-from .manifest import GRAPH, MANIFEST, RESERVED, check_only_ours, file_checksum
-from .reader import file_names, folder_manifest
-from .writer import check_kind, check_writable_folder
+from .atomic import sync_folder
+from .manifest import MANIFEST, RESERVED, file_checksum
 
 # One kind does not replace another, so that a slip in a name cannot put a page or predictions over exported examples.
 OutputKind = Literal["report", "results", "examples"]
@@ -73,15 +71,6 @@ def atomic_file(path: str | PathLike[str]) -> Iterator[BinaryIO]:
         sync_folder(target.parent)
     finally:
         part.unlink(missing_ok=True)
-
-
-def check_destination(folder: Path, written: Collection[str]) -> None:
-    """Raise now what a save of the files `written` would raise after the work is done."""
-    check_writable_folder(folder)
-    with locked_for_reading(folder):
-        if previous := folder_manifest(folder):
-            check_kind(folder, previous, is_export=GRAPH in written)
-        check_only_ours(str(folder), file_names(folder), previous, written)
 
 
 def _mark(file: Path, kind: OutputKind) -> int:

@@ -4,7 +4,7 @@ import os
 import shutil
 import tempfile
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
@@ -20,12 +20,13 @@ from ..memory.memory import Memory, Threshold
 from ..memory.rows import DERIVED_KINDS, Example
 from ..memory.timeline import Timeline
 from ..support import IS_COMMAND, UsageError, logger, quote_value, quote_values
-from .atomic import commit, folder_lock, staging_folder
+from .atomic import commit, folder_lock, locked_for_reading, staging_folder
 from .manifest import (
     CARD,
     COLLECTED,
     CONFIG,
     EARLIER_ENCODERS,
+    GRAPH,
     MANIFEST,
     UPLOADS,
     Manifest,
@@ -156,7 +157,17 @@ def link_or_copy(source: Path, target: Path) -> None:
         shutil.copyfile(source, target)  # without its mode, which may be read-only
 
 
-def check_kind(folder: Path, previous: Manifest, is_export: bool) -> None:
+def check_destination(folder: Path, written: Collection[str]) -> Manifest | None:
+    """Raise now what a save of the files `written` would raise after the work. Return the folder's manifest."""
+    check_writable_folder(folder)
+    with locked_for_reading(folder):
+        if previous := folder_manifest(folder):
+            _check_kind(folder, previous, is_export=GRAPH in written)
+        check_only_ours(str(folder), file_names(folder), previous, written)
+    return previous
+
+
+def _check_kind(folder: Path, previous: Manifest, is_export: bool) -> None:
     if is_export and not previous.is_export:
         raise UsageError(f"{folder} holds a torch model, which the export would replace. Give another folder.")
     if previous.is_export and not is_export:
@@ -217,7 +228,7 @@ def _is_same(staged: Path, existing: Path) -> bool:
 
 def _check_replaceable(folder: Path, previous: Manifest, contents: Contents) -> Saved | None:
     """Refuse a save that would lose someone's work. Return the folder's model, unless this one descends from it."""
-    check_kind(folder, previous, contents.is_export)
+    _check_kind(folder, previous, contents.is_export)
     if contents.provenance.has_changed(folder.resolve(), previous):
         raise UsageError(
             f"{folder} has changed since this model was loaded from it or saved to it, and saving would undo that "

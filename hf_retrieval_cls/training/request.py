@@ -36,9 +36,8 @@ from ..model.building import checked_options
 from ..model.remote_code import shipped_files
 from ..options import ModelOptions, ScheduleOptions
 from ..papers.indexing import corpus_source
-from ..storage.files import check_destination, check_output_file
-from ..storage.reader import folder_manifest
-from ..storage.writer import check_keeps_edits, read_overwritten
+from ..storage.files import check_output_file
+from ..storage.writer import check_destination, check_keeps_edits, read_overwritten
 from ..support import (
     JsonObject,
     UsageError,
@@ -204,8 +203,7 @@ class Request:
                 raise UsageError("push_to_hub=True needs a name for the repository. Give hub_model_id='owner/name'.")
             return frozenset()
         folder = Path(self.output_dir)
-        check_destination(folder, shipped_files())
-        previous = folder_manifest(folder)
+        previous = check_destination(folder, shipped_files())
         saved = previous and read_overwritten(folder, previous.edited)
         if not saved:
             return frozenset()
