@@ -5,6 +5,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from functools import wraps
 from itertools import chain
+from os import PathLike
+from pathlib import Path
 from typing import TYPE_CHECKING, Concatenate, ParamSpec, TypeVar
 
 from ..memory.edits import (
@@ -31,6 +33,8 @@ from ..memory.memory import Memory
 from ..memory.reverting import Revert
 from ..memory.rows import DERIVED_KINDS, ExampleId, LabelSource, Origin
 from ..memory.timeline import Timeline
+from ..storage.manifest import Provenance
+from ..storage.writer import find_earlier_encoder, keep_encoder
 from ..support import UsageError, flag, logger, quote_value, spelling_hint
 from .erasing import Erasure, Findings, erase_examples, erase_phrase
 from .readouts import Readout
@@ -61,6 +65,17 @@ def _in_turn(
 
 class Editable(ABC):
     """A model whose memory can be edited. Each edit takes effect at once, and has an entry in the history."""
+
+    # Erasing texts and undoing a retraining reach into the model's folder. Only they need this and the two methods.
+    provenance: Provenance
+
+    def save_pretrained(self, save_directory: str | PathLike[str]) -> None:
+        raise NotImplementedError
+
+    @staticmethod
+    def _open(folder: Path) -> "Editable":
+        """Open a model that lies inside this one's folder: a checkpoint, a backup or an earlier encoder."""
+        raise NotImplementedError
 
     @property
     @abstractmethod
@@ -380,14 +395,14 @@ class Editable(ABC):
             from .moving import Mover, with_swap_entry
 
             live.without_kinds(*DERIVED_KINDS).required_texts("Undoing a retraining")
-            earlier = self._earlier_model(revert.last.id)
+            earlier = self._earlier_model(find_earlier_encoder(self.provenance, revert.last.id))
             parts = earlier._parts
             mover = Mover(parts.encoder, parts.store.memory, parts.store.memory.last_entry_id, takes_descriptions=True)
             memory, history = mover.moved(revert.timeline)
             entry = next(entry for entry in history if entry.id == revert.entry.id)
             reverted = _reverted(Revert(Timeline(with_chunk_weights(memory), history), entry), parts.readout)
             parts.store.restore(*with_swap_entry(live, reverted, history, revert.action()))
-            self._keep_encoder(revert.last.id)
+            keep_encoder(self._parts.store, self.save_pretrained, self.provenance, revert.last.id)
             # The caller holds this very object, so it takes on the other's class and state.
             parts.store.lock = self._parts.store.lock
             self.__class__ = type(earlier)
@@ -396,15 +411,17 @@ class Editable(ABC):
 
     def _search_folders(self, doomed: Doomed, dry_run: bool) -> Findings:
         """Search the folders that this model has been in. Unless it is a dry run, its next save there erases."""
-        return Findings()
+        try:
+            from .sweeping import search_folders
+        except UsageError:  # this is a saved model's own code, and the package is not installed
+            return Findings(notes=["Without hf_retrieval_cls, the folder's other files are not searched."])
+        return search_folders(self.provenance, self._open, doomed, dry_run)
 
-    def _earlier_model(self, entry_id: int) -> "Editable":
-        """Open the encoder that this entry of the history replaced, with this model's provenance."""
-        raise UsageError("This kind of model cannot undo a retraining.")
-
-    def _keep_encoder(self, swap_id: int) -> None:
-        """Save this encoder for the next entry, beside the one that `_earlier_model` opens for that swap."""
-        raise NotImplementedError
+    def _earlier_model(self, folder: Path) -> "Editable":
+        """Open a kept encoder to take this model's place."""
+        earlier = self._open(folder)
+        earlier.provenance = self.provenance
+        return earlier
 
     def _after_edit(self) -> None:  # noqa: B027
         """Let a subclass follow a change of the classes."""

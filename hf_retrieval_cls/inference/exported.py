@@ -20,17 +20,15 @@ from tokenizers import Tokenizer
 
 from ..encoding.keys import NetworkEncoder
 from ..encoding.tokens import Layout, Segment, Segmenter, network_inputs
-from ..memory.erasing import Doomed
 from ..memory.history import MemoryStore
 from ..memory.memory import Memory
 from ..memory.rows import Views
 from ..storage.manifest import CONFIG, GRAPH, Manifest, Provenance, file_checksum, verify_file
 from ..storage.memory_files import version_stamp
 from ..storage.reader import Source
-from ..storage.writer import Contents, find_earlier_encoder, keep_encoder, link_or_copy, save_folder
+from ..storage.writer import Contents, link_or_copy, save_folder
 from ..support import FORMAT_VERSION, JsonObject, UsageError, require
 from .classifier import Classifier
-from .erasing import Findings
 from .readouts import READOUTS
 from .scorer import Parts
 from .textless import without_texts
@@ -69,18 +67,12 @@ class ExportedClassifier(Classifier):
         save_folder(partial(self._contents, include_texts), Path(save_directory))
         self._files.note_copy(Path(save_directory))
 
-    def _search_folders(self, doomed: Doomed, dry_run: bool) -> Findings:
-        from .sweeping import search_folders
-
-        return search_folders(self.provenance, _open_export, doomed, dry_run)
-
-    def _earlier_model(self, entry_id: int) -> "ExportedClassifier":
-        earlier = load_exported(Source(find_earlier_encoder(self.provenance, entry_id)))
-        earlier.provenance = self.provenance
-        return earlier
-
-    def _keep_encoder(self, swap_id: int) -> None:
-        keep_encoder(self._parts.store, self.save_pretrained, self.provenance, swap_id)
+    @staticmethod
+    def _open(folder: Path) -> "ExportedClassifier":
+        source = Source(folder)
+        if "runtime" not in source.config():
+            raise UsageError("It is a torch model, so erase the texts from it by itself.")
+        return load_exported(source)
 
     def _contents(self, include_texts: bool) -> "_ExportContents":
         memory, history = self._parts.store.snapshot()
@@ -105,12 +97,6 @@ def load_exported(source: Source) -> ExportedClassifier:
         model = ExportedClassifier(source.config(), files, saved.memory)
     saved.restore(model._parts.store, model.provenance)
     return model
-
-
-def _open_export(folder: Path) -> ExportedClassifier:
-    if "runtime" not in (source := Source(folder)).config():
-        raise UsageError("It is a torch model, so erase the texts from it by itself.")
-    return load_exported(source)
 
 
 def import_onnxruntime(package: str = "onnxruntime", purpose: str = "An exported model") -> ModuleType:

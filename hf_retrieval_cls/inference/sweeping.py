@@ -5,6 +5,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from ..data.sources import STORED_SUFFIX, Row, open_rows
 from ..data.table import read_options
@@ -19,11 +20,12 @@ from ..storage.manifest import COLLECTED, CONFIG, DESK, EARLIER_ENCODERS, TRAINI
 from ..storage.reader import Source, file_names, folder_manifest
 from ..storage.writer import work_folder
 from ..support import JsonObject, UsageError, json_text, muted, quote_values
-from .classifier import Classifier
 from .erasing import Findings, Found, search_model
 
-# Opens a saved model, which can save itself again.
-OpenModel = Callable[[Path], Classifier]
+if TYPE_CHECKING:
+    from .editable import Editable
+
+OpenModel = Callable[[Path], "Editable"]
 
 # These are searched, or deleted by the save, or hold no text.
 _OURS = {UPLOADS, EARLIER_ENCODERS, DESK, COLLECTED, f"{DESK}-journal", f"{COLLECTED}-journal"}
@@ -169,7 +171,7 @@ class _Sweep:
             parts.store.restore(replace(memory, purged=memory.purged | self.findings.marks), history)
             if parts.corpus:
                 parts.corpus.erase(self.doomed.matches)
-            model.save_pretrained(self.folder)  # type: ignore[attr-defined]
+            model.save_pretrained(self.folder)
             (self.folder / TRAINING_KEYS).unlink(missing_ok=True)
 
     def _leftovers(self) -> None:

@@ -10,12 +10,8 @@ from huggingface_hub import CommitInfo
 from torch import nn
 
 from ..inference.classifier import Classifier
-from ..inference.erasing import Findings
-from ..memory.erasing import Doomed
 from ..memory.labels import Label
 from ..storage.reader import Source
-from ..storage.writer import find_earlier_encoder, keep_encoder
-from ..support import UsageError
 from .configuration import RobertaRetrievalAugmentedConfig
 from .loading import load_model, sources_of
 from .network import RetrievalPreTrainedModel, has_adapter
@@ -230,20 +226,20 @@ class EncoderForRetrievalAugmentedClassification(RetrievalPreTrainedModel):
         """A user's subclass stays. Of our two classes, the encoder's family picks one."""
         return model_class_for(model_type) if cls in MODEL_CLASSES else cls
 
-    def _search_folders(self, doomed: Doomed, dry_run: bool) -> Findings:
-        try:
-            from ..inference.sweeping import search_folders
-        except UsageError:  # this is a saved model's own code, and the package is not installed
-            return Findings(notes=["Without hf_retrieval_cls, the folder's other files are not searched."])
-        return search_folders(self.provenance, _open_model, doomed, dry_run)
+    @staticmethod
+    def _open(folder: Path) -> Classifier:
+        source = Source(folder)
+        config = source.config()
+        if "runtime" not in config:
+            return model_class_for(config.get("model_type")).from_pretrained(folder)
+        from ..inference.exported import load_exported
 
-    def _earlier_model(self, entry_id: int) -> "EncoderForRetrievalAugmentedClassification":
-        earlier = _open_torch_model(find_earlier_encoder(self.provenance, entry_id)).to(self.device)
+        return load_exported(source)
+
+    def _earlier_model(self, folder: Path) -> Self:
+        earlier = cast(Self, self._open(folder)).to(self.device)
         earlier.provenance = replace(self.provenance, base=earlier.provenance.base if has_adapter(earlier) else None)
         return earlier
-
-    def _keep_encoder(self, swap_id: int) -> None:
-        keep_encoder(self._parts.store, self.save_pretrained, self.provenance, swap_id)
 
     def __repr__(self) -> str:
         config = self.config
@@ -278,15 +274,3 @@ MODEL_CLASSES = (EncoderForRetrievalAugmentedClassification, RobertaForRetrieval
 def model_class_for(model_type: object) -> type[EncoderForRetrievalAugmentedClassification]:
     is_roberta = model_type == RobertaRetrievalAugmentedConfig.model_type
     return RobertaForRetrievalAugmentedClassification if is_roberta else EncoderForRetrievalAugmentedClassification
-
-
-def _open_torch_model(folder: Path) -> EncoderForRetrievalAugmentedClassification:
-    return model_class_for(Source(folder).config().get("model_type")).from_pretrained(folder)
-
-
-def _open_model(folder: Path) -> Classifier:
-    if "runtime" not in (source := Source(folder)).config():
-        return _open_torch_model(folder)
-    from ..inference.exported import load_exported
-
-    return load_exported(source)

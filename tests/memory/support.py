@@ -12,6 +12,7 @@ from hf_retrieval_cls.memory.edits import add
 from hf_retrieval_cls.memory.history import MemoryStore
 from hf_retrieval_cls.memory.memory import Memory
 from hf_retrieval_cls.memory.rows import Coverage, Encoded
+from hf_retrieval_cls.storage.manifest import Provenance
 from hf_retrieval_cls.storage.memory_files import pack
 
 ROWS = {"soup": "food", "bread": "food", "goal": "sport", "ball": "sport", "rain": "weather", "snow": "weather"}
@@ -35,6 +36,7 @@ class LetterClassifier(Classifier):
     def __init__(self, memory, readout):
         self.store = MemoryStore(memory)
         self.readout = readout
+        self.provenance = Provenance()
 
     @property
     def _parts(self):
