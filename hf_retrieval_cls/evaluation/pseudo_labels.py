@@ -7,24 +7,17 @@ import numpy as np
 
 from ..inference.readouts import Readout
 from ..inference.scorer import Scorer
-from ..memory.edits import pool_chunks
 from ..memory.memory import Memory
-from ..memory.rows import Encoded, Example, Rows
+from ..memory.rows import Encoded, Rows
 from .held_out import HeldOut, join_held_out, minimize, score_held_out, without_copies
 
 # Of each predicted class, so that an easy class does not take over.
-SUREST_SHARE = 0.6
+_SUREST_SHARE = 0.6
 _FOLDS = 5
 _MOST_COMPARED = 1000
 
 
-def unlabelled_rows(memory: Memory, encoded: Encoded) -> Rows:
-    """Keep the keys of unlabelled texts alone. The texts are no examples, and a shared model should not show them."""
-    examples = (Example(f"unlabelled {number}", None, None, (), kind="unlabelled") for number in range(len(encoded)))
-    return replace(pool_chunks(memory, encoded).as_rows(examples), chunks=(None,) * len(encoded))
-
-
-def with_pseudo_labels(readout: Readout, memory: Memory, unlabelled: Rows, share: float) -> Memory:
+def with_pseudo_labels(readout: Readout, memory: Memory, unlabelled: Rows, share: float = _SUREST_SHARE) -> Memory:
     """Add that share of the unlabelled rows, class by class, whose best class leads the most."""
     guesses = np.zeros(0, int)
     leads = np.zeros(0)
@@ -44,10 +37,10 @@ def with_pseudo_labels(readout: Readout, memory: Memory, unlabelled: Rows, share
 def score_with_pseudo_labels(
     scorer: Scorer,
     unlabelled: Rows,
-    share: float,
     encoded: Encoded,
     gold: np.ndarray,
     rows: np.ndarray,
+    share: float = _SUREST_SHARE,
     later: Rows | None = None,
 ) -> HeldOut:
     """Score in folds, since a row that helped to label those would find its own label there.
@@ -82,7 +75,7 @@ def score_as_saved(readout: Readout, memory: Memory, rows: np.ndarray) -> HeldOu
         encoded = Encoded.of_rows(memory.rows.take(before))
         later = memory.rows.take(range(guessed[-1] + 1, len(memory)))
         pool = memory.rows.take(guessed)
-        parts.append(score_with_pseudo_labels(scorer, pool, 1.0, encoded, memory.targets[before], before, later))
+        parts.append(score_with_pseudo_labels(scorer, pool, encoded, memory.targets[before], before, 1.0, later))
     return join_held_out(parts)
 
 

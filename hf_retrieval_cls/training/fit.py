@@ -27,7 +27,7 @@ from ..evaluation.estimate import (
     with_figures,
     with_thresholds,
 )
-from ..evaluation.pseudo_labels import SUREST_SHARE, no_surer_than_before, with_pseudo_labels
+from ..evaluation.pseudo_labels import no_surer_than_before, score_with_pseudo_labels, with_pseudo_labels
 from ..evaluation.thresholds import Target
 from ..inference.readouts import FEW_CLASSES
 from ..memory.edits import rename_class
@@ -42,7 +42,7 @@ from .filling import calibrate, warn_uncalibrated
 from .plan import TrainingPlan, make_plan, training_on_at_most, with_folds, with_holdout
 from .recipe import MANY_EXAMPLES, choose_recipe
 from .request import Request, examples_checksum
-from .run import Run, make_model, pool_of, score_beside_pool
+from .run import Run, make_model, pool_of
 
 _FOLDS = 2
 # How far from chance to all right the examples must get. Under it, similar texts too often differ in class.
@@ -368,9 +368,10 @@ def _learn_from_unlabelled(run: Run, request: Request, sample: Sample | None) ->
         )
         return replace(sample, pseudo_labelled=None) if sample else None
     pool = pool_of(parts, rows)
-    if sample and run.unseen:
-        sample = replace(sample, pseudo_labelled=score_beside_pool(parts, pool, run.unseen))
-    after = with_pseudo_labels(parts.readout, before, pool, SUREST_SHARE)
+    if sample and (unseen := run.unseen):
+        guessed = score_with_pseudo_labels(parts.scorer(), pool, unseen.encoded, unseen.gold, unseen.rows)
+        sample = replace(sample, pseudo_labelled=guessed)
+    after = with_pseudo_labels(parts.readout, before, pool)
     if sample:
         after = with_figures(after, sample, calibrates=request.args.calibrate)
     elif len(pool):

@@ -15,13 +15,13 @@ from ..encoding.processes import encode_across_processes
 from ..evaluation.diagnosis import diagnose, labels_of, reading_faults
 from ..evaluation.estimate import LEAST_ROWS, Sample, Unseen, distinct_sample, measure
 from ..evaluation.held_out import HeldOut, join_held_out
-from ..evaluation.pseudo_labels import SUREST_SHARE, score_with_pseudo_labels, unlabelled_rows
+from ..evaluation.pseudo_labels import score_with_pseudo_labels
 from ..inference.scorer import Parts
-from ..memory.edits import with_none_class
+from ..memory.edits import pool_chunks, with_none_class
 from ..memory.inputs import purge_mark, text_digest
 from ..memory.labels import Label
 from ..memory.memory import Memory
-from ..memory.rows import Encoded, Rows
+from ..memory.rows import Encoded, Example, Rows
 from ..model.adapters import lora_config
 from ..model.hub import check_pushable
 from ..model.modeling import EncoderForRetrievalAugmentedClassification as TorchModel
@@ -332,7 +332,9 @@ def _train_folds(
         unseen = replace(unseen, rows=rows[unseen.rows])
         plain.append(measure(parts.readout, parts.store.memory, unseen, plan.method).held)
         if request.unlabelled and plan.is_measured_in_folds:
-            pseudo_labelled.append(score_beside_pool(parts, pool_of(parts, request.unlabelled), unseen))
+            pool = pool_of(parts, request.unlabelled)
+            guessed = score_with_pseudo_labels(parts.scorer(), pool, unseen.encoded, unseen.gold, unseen.rows)
+            pseudo_labelled.append(guessed)
         if len(plain) == 1 and plan.is_measured_in_folds:
             diagnosis = diagnose(parts, parts.store.memory, unseen.encoded, unseen.gold, prefix="In one fold: ")
     if sum(map(len, plain)) < LEAST_ROWS:
@@ -355,13 +357,10 @@ def _with_lora(model: TorchModel) -> nn.Module:
 
 
 def pool_of(parts: Parts, rows: list[Row]) -> Rows:
-    """Encode those of the unlabelled texts that the memory lacks."""
+    """Encode the unlabelled texts that the memory lacks. Only their keys are kept, so a shared model shows none."""
     memory = parts.store.memory
     known = {example.digest for example in memory.examples}
     new = [row for row in rows if row.digest not in known]
     encoded = encode_across_processes(parts.encoder, [row.text for row in new], [row.text_pair for row in new], True)
-    return unlabelled_rows(memory, encoded)
-
-
-def score_beside_pool(parts: Parts, pool: Rows, unseen: Unseen) -> HeldOut:
-    return score_with_pseudo_labels(parts.scorer(), pool, SUREST_SHARE, unseen.encoded, unseen.gold, unseen.rows)
+    examples = (Example(f"unlabelled {number}", None, None, (), kind="unlabelled") for number in range(len(encoded)))
+    return replace(pool_chunks(memory, encoded).as_rows(examples), chunks=(None,) * len(encoded))
