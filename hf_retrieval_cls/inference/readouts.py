@@ -1,11 +1,10 @@
 """What a classifier asks of a readout, which turns keys and a memory into class scores, and the usual one: `Kernel`."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import product
-from typing import ClassVar, NamedTuple, Protocol, Self, TypeVar
+from typing import ClassVar, NamedTuple, Self
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -18,7 +17,7 @@ from .search import Search
 
 # Stands for log(0) without making anything NaN.
 IMPOSSIBLE = -1e9
-Setting = TypeVar("Setting")
+Setting = tuple[float, float]  # a ridge and a balance
 RIDGES = (0.1, 0.3, 1.0)
 BALANCES = (0.0, 0.25, 0.5, 0.75)
 # Class scores lie between about 0 and 1. As logits they take this factor, so that a temperature of 1 is a fair start.
@@ -95,15 +94,6 @@ class Block(NamedTuple):
     hidden: np.ndarray | None = None  # [texts, rows] the rows that each text must not see
 
 
-class Judge(Protocol):
-    """Compares a readout's settings on labelled texts."""
-
-    def reduce(self, logits: np.ndarray) -> np.ndarray:
-        """Reduce a block's [texts, classes] logits to what `best` needs."""
-
-    def best(self, reduced: Mapping[Setting, list[np.ndarray]], default: Setting) -> Setting: ...
-
-
 @dataclass(frozen=True)
 class Readout(ABC):
     """The whole interface. A readout never runs the encoder, and keeps nothing outside the memory."""
@@ -129,9 +119,9 @@ class Readout(ABC):
         """Derive what this readout needs from the keys. It is called whenever all of them are new."""
         return memory
 
-    def tuned(self, memory: Memory, blocks: Iterable[Block], judge: Judge) -> Memory:
-        """Choose this readout's settings on texts that the encoder did not train on."""
-        return memory
+    def trials(self, memory: Memory, blocks: Iterable[Block]) -> Iterator[tuple[Setting, np.ndarray]]:
+        """Yield each block's [texts, classes] logits under each setting to choose from, if this readout reads any."""
+        return iter(())
 
 
 def empty_memory() -> UsageError:
@@ -167,16 +157,13 @@ class Kernel(Readout):
         centered = replace(memory.kernel, center=memory.kernel.views.part(memory.rows.keys).mean(0).tolist())
         return with_chunk_weights(replace(memory, kernel=centered))
 
-    def tuned(self, memory: Memory, blocks: Iterable[Block], judge: Judge) -> Memory:
-        reduced: dict[tuple[float, float], list[np.ndarray]] = {pair: [] for pair in product(RIDGES, BALANCES)}
+    def trials(self, memory: Memory, blocks: Iterable[Block]) -> Iterator[tuple[Setting, np.ndarray]]:
         for block in blocks:
             found = _Retrieved(memory, block)
             for ridge in RIDGES:
                 sums = found.solve(ridge).sums
                 for balance in BALANCES:
-                    reduced[ridge, balance].append(judge.reduce(found.logits(sums * found.scales(balance))))
-        ridge, balance = judge.best(reduced, (memory.kernel.ridge, memory.kernel.balance))
-        return replace(memory, kernel=replace(memory.kernel, ridge=ridge, balance=balance))
+                    yield (ridge, balance), found.logits(sums * found.scales(balance))
 
 
 class _Geometry:

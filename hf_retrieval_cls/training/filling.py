@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from itertools import chain
 
@@ -21,12 +21,12 @@ from ..evaluation.estimate import (
     measure,
     with_figures,
 )
-from ..evaluation.held_out import HeldOut, held_out_blocks, held_out_type, was_shaped_by
+from ..evaluation.held_out import held_out_blocks, held_out_type, was_shaped_by
 from ..inference.readouts import Setting
-from ..inference.scorer import Parts
+from ..inference.scorer import Parts, Scorer
 from ..memory.edits import add, assign_ids, describe, with_stale_figures
 from ..memory.labels import Label, LabelSet, name_in_words
-from ..memory.memory import Memory, Use
+from ..memory.memory import KernelSettings, Memory, Use
 from ..memory.rows import Encoded, LabelSource, unit_vectors
 from ..model.network import RetrievalPreTrainedModel, readout_name
 from ..model.new_keys import with_new_keys
@@ -283,12 +283,10 @@ def calibrate(parts: Parts, unseen: Unseen, method: str) -> Sample | None:
     if len(unseen.rows) < LEAST_ROWS:
         return None
     store = parts.store
-    scorer = parts.scorer()
     # On checks, the settings would be chosen for how much they favour "none of these", which is its offset's job.
-    if unseen.on == "examples" or scorer.memory.none_label is None:
-        judge = _ClearLead(held_out_type(scorer.memory.multi_label), unseen.gold)
-        tuned = parts.readout.tuned(scorer.memory, held_out_blocks(scorer, unseen.encoded), judge)
-        store.annotate(lambda memory: replace(tuned, rows=memory.rows))  # the scorer's memory may lack some rows
+    if unseen.on == "examples" or store.memory.none_label is None:
+        kernel = _tuned_kernel(parts.scorer(), unseen)
+        store.annotate(lambda memory: replace(memory, kernel=kernel))
     sample = measure(parts.readout, store.memory, unseen, method)
     store.annotate(lambda memory: with_figures(memory, sample))
     return sample
@@ -301,21 +299,20 @@ def warn_uncalibrated() -> None:
     )
 
 
-@dataclass(frozen=True)
-class _ClearLead:
-    """The `Judge` that keeps the default unless another setting is clearly better."""
+def _tuned_kernel(scorer: Scorer, unseen: Unseen) -> KernelSettings:
+    """Keep the memory's ridge and balance, unless another setting is clearly better on these rows."""
+    kernel = scorer.memory.kernel
+    kind = held_out_type(scorer.memory.multi_label)
+    reduced: dict[Setting, list[np.ndarray]] = {}
+    for setting, logits in scorer.readout.trials(scorer.memory, held_out_blocks(scorer, unseen.encoded)):
+        reduced.setdefault(setting, []).append(kind.reduce(logits))
+    merits = {setting: kind.merits(np.concatenate(blocks), unseen.gold) for setting, blocks in reduced.items()}
 
-    kind: type[HeldOut]
-    gold: np.ndarray
-
-    def reduce(self, logits: np.ndarray) -> np.ndarray:
-        return self.kind.reduce(logits)
-
-    def best(self, reduced: Mapping[Setting, list[np.ndarray]], default: Setting) -> Setting:
-        merits = {setting: self.kind.merits(np.concatenate(blocks), self.gold) for setting, blocks in reduced.items()}
-        gains = {setting: merit - merits.get(default, merit) for setting, merit in merits.items()}
-        clear = [setting for setting, gain in gains.items() if gain.sum() > _CLEAR_LEAD * np.linalg.norm(gain)]
-        return max(clear, key=lambda setting: gains[setting].sum(), default=default)
+    default = (kernel.ridge, kernel.balance)
+    gains = {setting: merit - merits.get(default, merit) for setting, merit in merits.items()}
+    clear = [setting for setting, gain in gains.items() if gain.sum() > _CLEAR_LEAD * np.linalg.norm(gain)]
+    ridge, balance = max(clear, key=lambda setting: gains[setting].sum(), default=default)
+    return replace(kernel, ridge=ridge, balance=balance)
 
 
 # What class names mean, and whether the examples bear that out. The built-in words and phrases are model-written.
