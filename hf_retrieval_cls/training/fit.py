@@ -38,7 +38,7 @@ from ..model.modeling import EncoderForRetrievalAugmentedClassification
 from ..model.network import RetrievalPreTrainedModel
 from ..support import UsageError, flag, logger, report_stage
 from .arguments import hub_destination
-from .filling import calibrate, warn_uncalibrated
+from .calibrating import calibrate, warn_uncalibrated
 from .plan import TrainingPlan, make_plan, training_on_at_most, with_folds, with_holdout
 from .recipe import MANY_EXAMPLES, choose_recipe
 from .request import Request, examples_checksum

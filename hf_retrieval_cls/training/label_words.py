@@ -16,7 +16,7 @@ from ..model.modeling import EncoderForRetrievalAugmentedClassification as Torch
 from ..papers.mixture import mixture_of
 from ..papers.state import pack_json
 from ..support import UsageError
-from .filling import agreement, descriptive_names, least_agreement, meanings_of, sentiments_of
+from .class_names import agreement, descriptive_names, least_agreement, meanings_of, sentiments_of
 from .plan import TrainingPlan, k_shot
 from .weighing import even_sample
 

@@ -22,7 +22,7 @@ from ..model.building import UNASKED_FLAGS, can_be_asked, possible_views
 from ..model.modeling import EncoderForRetrievalAugmentedClassification as TorchModel
 from ..options import DEFAULT_ENCODER, ModelOptions
 from ..support import JsonObject, UsageError, flag, logger, report_stage
-from .filling import default_question, sentiments_of
+from .class_names import default_question, sentiments_of
 from .label_words import sentiment_template
 from .plan import TrainingPlan
 from .request import KEY_FLAGS, Request

@@ -27,17 +27,9 @@ from ..model.hub import check_pushable
 from ..model.modeling import EncoderForRetrievalAugmentedClassification as TorchModel
 from ..support import logger, muted, report_stage
 from .arguments import RetrievalTrainingArguments, hub_destination
-from .filling import (
-    check_examples,
-    descriptive_names,
-    fill_memory,
-    finish_memory,
-    give_default_corpus,
-    measuring_rows,
-    record_uses,
-    refresh_keys,
-    unseen_rows,
-)
+from .calibrating import measuring_rows, unseen_rows
+from .class_names import descriptive_names
+from .filling import check_examples, fill_memory, finish_memory, give_default_corpus, record_uses, refresh_keys
 from .label_words import layers_to_freeze, with_label_words
 from .plan import LEAVE_ONE_OUT, TrainingPlan, make_plan, with_copies_together
 from .recipe import FEW_EXAMPLES, Recipe, new_model, trains_upper_half

@@ -7,7 +7,7 @@ import transformers
 from transformers import pipeline
 
 from hf_retrieval_cls import UsageError, fit, load
-from hf_retrieval_cls.training.filling import default_question
+from hf_retrieval_cls.training.class_names import default_question
 from tests.support import TEXTS, assert_same_state, instant, run_without_package, scores, toy_rows
 
 QUESTION = "was it good today?"

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from hf_retrieval_cls import UsageError, fit, load, reestimate
-from hf_retrieval_cls.training import filling as class_names
+from hf_retrieval_cls.training import class_names
 from hf_retrieval_cls.training import fit as assessment
 from tests.memory.support import random_edit
 from tests.support import TEXTS, TOPICS, batch_of, each_undo, filled, instant, new_model, scores, tagged_rows, toy_rows

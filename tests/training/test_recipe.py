@@ -3,8 +3,8 @@ import torch
 
 from hf_retrieval_cls import fit
 from hf_retrieval_cls.options import DEFAULT_ENCODER
-from hf_retrieval_cls.training import filling as label_names
-from hf_retrieval_cls.training.filling import descriptive_names
+from hf_retrieval_cls.training import class_names as label_names
+from hf_retrieval_cls.training.class_names import descriptive_names
 from hf_retrieval_cls.training.label_words import SENTIMENT_WORDS, choose_label_words, words_of_names
 from tests.support import batch_of, filled, new_model, scores, toy_rows
 

@@ -310,7 +310,7 @@ def rows_of(model):
 def test_the_rows_for_class_names_keep_their_classes_through_retrainings_and_reverts(
     encoder, tmp_path, always_passing, monkeypatch, seed
 ):
-    monkeypatch.setattr("hf_retrieval_cls.training.filling.agreement", lambda *_: 9.0)
+    monkeypatch.setattr("hf_retrieval_cls.training.class_names.agreement", lambda *_: 9.0)
     generator = random.Random(seed)
     more = [
         {"text": f"{name} {word}", "label": name} for name in ("music", "travel") for word in ("tea", "ball", "sun")
