@@ -8,7 +8,7 @@ import numpy as np
 
 from ..inference.classifier import Classifier
 from ..inference.readouts import Readout
-from ..memory.edits import set_threshold, with_threshold
+from ..memory.edits import set_threshold, with_abstaining, with_threshold
 from ..memory.history import MemoryStore
 from ..memory.labels import Label, class_indices
 from ..memory.memory import Memory, Threshold
@@ -106,9 +106,7 @@ def remeasured(
 ) -> tuple[Memory, Target | None]:
     """Calibrate, estimate and set the thresholds. An argument that is None leaves that setting as it was."""
     saved = wanted_precision(memory)
-    if abstains is not None:
-        threshold = memory.threshold or (Threshold(0.0, revision=memory.revision) if abstains else None)
-        memory = replace(memory, threshold=threshold and replace(threshold, abstain_unfamiliar=abstains))
+    memory = with_abstaining(memory, abstains)
     if label is not None:
         memory = set_threshold(memory, None, False, label)
     memory, sample = _calibrated(readout, memory)

@@ -199,6 +199,14 @@ def with_threshold(memory: Memory, threshold: Threshold | None) -> Memory:
     return replace(memory, threshold=threshold, report=report)
 
 
+def with_abstaining(memory: Memory, abstains: bool | None) -> Memory:
+    """Turn `abstain_unfamiliar` on or off, beside any score that the threshold has. None leaves it as it is."""
+    if abstains is None or not (abstains or memory.threshold):
+        return memory
+    threshold = memory.threshold or Threshold(0.0, revision=memory.revision)
+    return replace(memory, threshold=replace(threshold, abstain_unfamiliar=abstains))
+
+
 def with_emptied_classes(before: Memory, after: Memory) -> Memory:
     """Mark the classes whose last example has just gone."""
     emptied = {label for label in after.classes_lacking("example") if before.class_sizes[label]}

@@ -30,7 +30,7 @@ from ..evaluation.estimate import (
 from ..evaluation.pseudo_labels import no_surer_than_before, score_with_pseudo_labels, with_pseudo_labels
 from ..evaluation.thresholds import Target
 from ..inference.readouts import FEW_CLASSES
-from ..memory.edits import rename_class
+from ..memory.edits import rename_class, with_abstaining
 from ..memory.labels import Descriptions, Label, label_key
 from ..memory.memory import Memory, Threshold
 from ..memory.rows import Example
@@ -290,19 +290,18 @@ def assess(run: Run, request: Request) -> None:
 
 
 def _with_asked_thresholds(memory: Memory, request: Request, sample: Sample | None) -> tuple[Memory, Target | None]:
-    abstains = request.abstain_unfamiliar
-    memory = replace(memory, threshold=Threshold(0.0, True, None, memory.revision) if abstains else None)
     if request.examples.saved is not None:
-        memory = _with_saved_thresholds(memory, request.examples.saved, abstains, can_measure=sample is not None)
+        memory = _with_saved_thresholds(memory, request.examples.saved, can_measure=sample is not None)
+    memory = with_abstaining(memory, request.abstain_unfamiliar)
     if sample:
-        return with_thresholds(memory, sample, request.target_precision, abstains)
+        return with_thresholds(memory, sample, request.target_precision, request.abstain_unfamiliar)
     if request.target_precision is not None:
         reason = f"No rows could be held out to show it. Give more examples, or {LEAST_CHECKS} checks or more."
         memory = memory.with_report(answers={"missed_precision": request.target_precision, "reason": reason})
     return memory, None
 
 
-def _with_saved_thresholds(memory: Memory, saved: Memory, abstains: bool | None, *, can_measure: bool) -> Memory:
+def _with_saved_thresholds(memory: Memory, saved: Memory, *, can_measure: bool) -> Memory:
     """Start from an earlier model's thresholds. One for a precision is then set again, or else claims nothing."""
 
     def carried(threshold: Threshold | None) -> Threshold | None:
@@ -310,19 +309,13 @@ def _with_saved_thresholds(memory: Memory, saved: Memory, abstains: bool | None,
         return threshold and replace(threshold, target_precision=target, revision=memory.revision)
 
     by_name = {label_key(label_class.name): label_class.threshold for label_class in saved.classes}
-    classes = tuple(
-        replace(label_class, threshold=carried(by_name.get(label_key(label_class.name))))
-        for label_class in memory.classes
-    )
-    threshold = carried(saved.threshold) or memory.threshold
-    if threshold and abstains is not None:
-        threshold = replace(threshold, abstain_unfamiliar=abstains)
     by_hand = [
         earlier.score for earlier in (saved.threshold, *by_name.values()) if earlier and not earlier.target_precision
     ]
     if any(by_hand):
         logger.warning("A threshold that was not set for a precision keeps its score, though the scores are new.")
-    return replace(memory, classes=classes, threshold=threshold)
+    memory = memory.with_class_thresholds({label: carried(by_name.get(label_key(label))) for label in memory.labels})
+    return replace(memory, threshold=carried(saved.threshold))
 
 
 def _write_report(path: Path, run: Run, sample: Sample, target: Target | None, diagnosis: list[str]) -> None:
