@@ -4,8 +4,8 @@ EM-L and R-L: Yu et al. (2023), "Retrieval-Augmented Few-shot Text Classificatio
 
     Eq. 1   P(y | x), the mixture of the neighbors' votes    objectives.mixture, over the votes of mixture.Mixture
     Eq. 2   the cross-entropy                                objectives.likelihood_loss
-    Eq. 3   the static retriever                             mixture.Mixture._static_scores, retriever.LexicalIndex
-    Eq. 4   the learned retriever                            retriever.ProjectedKeys.scores
+    Eq. 3   the static retriever                             mixture.Mixture._static_scores, mixture.LexicalIndex
+    Eq. 4   the learned retriever                            mixture.ProjectedKeys.scores
     Eq. 5   P(y | x, z), by a prompt or a classifier         heads.PromptHead, heads.ClsHead
     Eq. 6   the posterior of each neighbor                   objectives.posterior
     Eq. 7   EM-L's term                                      objectives.em_loss, objectives.textbook_em_loss

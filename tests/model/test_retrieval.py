@@ -9,8 +9,8 @@ from pytest import approx
 from scipy.special import softmax
 from sklearn.feature_extraction.text import TfidfVectorizer
 
+from hf_retrieval_cls.papers.mixture import LexicalIndex
 from hf_retrieval_cls.papers.objectives import torch_space
-from hf_retrieval_cls.papers.retriever import LexicalIndex
 from tests.support import batch_of, filled, new_model, scores, toy_rows, trained
 
 
