@@ -236,7 +236,7 @@ def defaults_in_fit(options: type) -> dict[str, object]:
 def reject_unknown(given: Mapping[str, object], known: list[str]) -> None:
     for name in given:
         if name not in known:
-            where = "`retrieval-cls train --help-all`" if IS_COMMAND.get() else "docs/options.md"
+            where = "`retrieval-cls train --help-all`" if IS_COMMAND.get() else "docs/api.md"
             raise UsageError(f"There is no option {name!r}.{option_hint(name, known)} See {where}.")
 
 

@@ -125,7 +125,7 @@ def read_examples(source: DataSource, **options: str | int | bool | list[str] | 
 
     Args:
         source: A file, a folder, a Hub name, a Dataset, DatasetDict or DataFrame, a list of dicts or a dict of lists.
-        **options: The reading options of docs/options.md, such as `text_column`, `label_column` or `encoding`.
+        **options: The reading options of docs/api.md, such as `text_column`, `label_column` or `encoding`.
 
     Returns:
         A `datasets.Dataset` with `text`, `label` or `labels` and, where the data has them, `text_pair`, `id`, and

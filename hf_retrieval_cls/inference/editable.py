@@ -367,9 +367,19 @@ class Editable(ABC):
     def revert(self, entry_id: int) -> "HistoryEntry":
         """Take back one edit, and leave the later ones in force. That is an edit too, and can be reverted in turn.
 
-        It refuses where a later edit depends on this one, such as a relabelling of an example that it added, and
-        names that edit. Taking back a retraining makes this the earlier model again, encodes the whole memory with
-        it, and writes the present encoder into the model's folder, beside the earlier one.
+        Newest first never conflicts. In another order it refuses, and names the edit to revert first, where that one:
+
+        - changed one of the same examples, or labelled anew a text that would come back;
+        - dropped the class of an example that would come back;
+        - ended a class that this edit made, or gave it a threshold;
+        - shaped a class that this edit renamed, merged, dropped or gave a threshold;
+        - filled a class under a name that this edit ended, or described one that it merged;
+        - set the same threshold;
+        - is a retraining after a threshold, a merge or another retraining;
+        - is a threshold, a merge or the revert of one after a retraining.
+
+        Taking back a retraining makes this the earlier model again, encodes the whole memory with it, and writes the
+        present encoder into the model's folder, beside the earlier one.
 
         Args:
             entry_id: The `id` of its entry in `history()`.

@@ -35,7 +35,7 @@ class RetrievalAugmentedConfig(PreTrainedConfig, ModelOptions):
     """The config of `EncoderForRetrievalAugmentedClassification`. `from_encoder` builds it.
 
     Args:
-        **options: The model's flags, which docs/options.md lists.
+        **options: The model's flags, which the tables of docs/api.md list.
 
     Example:
         >>> model.config.objective

@@ -23,7 +23,12 @@ _PAIR = ("text", "text_pair")
 
 
 class RetrievalPipeline(TextClassificationPipeline):
-    """Hands the texts themselves to the model, where the stock class would hand it their tokens."""
+    """Hands the texts themselves to the model, where the stock class would hand it their tokens.
+
+    Each answer has an `abstain_reason`, and for tags the text's `labels`. With `top_k`, each class's entry repeats
+    those. A long text needs no `truncation`. `max_length` cuts what is read of it, `padding` changes nothing, and
+    other options of the tokenizer are refused.
+    """
 
     def __new__(cls, model: Any = None, **options: Any) -> Any:
         """Give any other model the stock pipeline, since `offer_pipeline` has this class asked for every model."""

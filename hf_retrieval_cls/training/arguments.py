@@ -20,7 +20,7 @@ class RetrievalTrainingArguments(ScheduleOptions, TrainingArguments):
 
     Args:
         output_dir: Where checkpoints go, and where `save_model` saves.
-        **options: Those of `TrainingArguments`, and the training flags of docs/options.md.
+        **options: Those of `TrainingArguments`, and the training flags of docs/api.md.
 
     Example:
         >>> args = RetrievalTrainingArguments("out", term_interval=5, calibrate=True)

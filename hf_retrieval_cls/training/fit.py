@@ -104,7 +104,7 @@ def fit(
         abstain_unfamiliar: Give no label to `unfamiliar` texts. By default that goes with a threshold for
             `target_precision` that was set without checks.
         report: An HTML page to write on the held-out rows.
-        **options: The flags of docs/options.md, such as `question`, and those of `TrainingArguments`.
+        **options: The flags of docs/api.md, such as `question`, and those of `TrainingArguments`.
 
     Returns:
         The model, with every example in its memory.
