@@ -23,8 +23,8 @@ from ..memory.report import Figures, Results
 from ..storage.files import check_output_file
 from ..support import UsageError, logger, quote_value, quote_values
 from .comparison import Answered, Comparison, compare
-from .diagnosis import MOST_DIAGNOSED_ROWS, diagnose
-from .estimate import ABOUT_A_FILE, abstains_by_default, least_scores
+from .diagnosis import MOST_DIAGNOSED_ROWS, diagnose, reading_faults
+from .estimate import ABOUT_A_FILE, Sample, abstains_by_default, least_scores, what_figures_are_about
 from .held_out import held_out_type, was_shaped_by, without_copies
 from .outcomes import Outcomes
 from .thresholds import (
@@ -191,7 +191,7 @@ def evaluate_model(
     if against is not None:
         result["comparison"] = _against(against, scored, predictions, progress)
     if report is not None:
-        write_report(Path(report), model, scored, result, _diagnosis_on_file(model._parts, scored), explained="whole")
+        _write_report(Path(report), model, scored, result, _diagnosis_on_file(model._parts, scored), explained="whole")
     return result
 
 
@@ -296,7 +296,37 @@ def _classes_of_both(labels: list[Label], examples: Examples) -> list[Label]:
     return labels + unknown
 
 
-def write_report(
+def write_sample_report(
+    path: Path,
+    model: Classifier,
+    examples: Examples,
+    sample: Sample,
+    target: Target | None,
+    diagnosis: list[str],
+    *,
+    explains: bool,
+) -> None:
+    """Write the page on the rows that measured a model. It `explains` mistakes only if this model scored them."""
+    memory = model._parts.store.memory
+    held = sample.as_answered
+    scored = Scored(
+        examples=examples,
+        classes=memory.labels,
+        outcomes=held.outcomes(memory.calibration),
+        probabilities=held.class_probabilities(memory.calibration, len(memory.classes)),
+        truncated=np.array(reading_faults(model._parts.encoder.segmenter, examples).truncated),
+        unfamiliar=held.familiarity < (memory.calibration.familiarity_threshold or -np.inf),
+        unseen=np.ones(len(held), bool),
+    )
+    result = scored.summary()
+    result["method"] = memory.report.get("calibrated_by", sample.method)
+    result["about"] = what_figures_are_about(memory)
+    if target:
+        result["target"] = target
+    _write_report(path, model, scored, result, diagnosis, explained="left out" if explains else None)
+
+
+def _write_report(
     path: Path, model: Classifier, scored: Scored, result: Evaluation, diagnosis: list[str], *, explained: Explained
 ) -> None:
     """Write one HTML page with no scripts and no outside files."""

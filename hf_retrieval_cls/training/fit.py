@@ -15,7 +15,7 @@ import torch
 from ..data.sources import DataSource
 from ..encoding.networks import available_accelerator
 from ..encoding.processes import is_main_process
-from ..evaluation.diagnosis import diagnose, reading_faults
+from ..evaluation.diagnosis import diagnose
 from ..evaluation.estimate import (
     LEAST_CHECKS,
     LEAST_ROWS,
@@ -23,7 +23,6 @@ from ..evaluation.estimate import (
     describe_figures,
     describe_miss,
     warn_of_too_few_checks,
-    what_figures_are_about,
     with_figures,
     with_thresholds,
 )
@@ -319,33 +318,17 @@ def _with_saved_thresholds(memory: Memory, saved: Memory, *, can_measure: bool) 
 
 
 def _write_report(path: Path, run: Run, sample: Sample, target: Target | None, diagnosis: list[str]) -> None:
-    from ..evaluation.evaluation import Scored, write_report  # only a report needs it
+    from ..evaluation.evaluation import write_sample_report  # only a report needs it
 
-    model = run.model
-    plan = run.plan
-    memory = model._parts.store.memory
-    held = sample.as_answered
-    # In `fit` the memory starts empty, so its checks are the plan's, in their order.
-    checks = [row for row, example in enumerate(memory.examples) if example.source == "check"]
-    rows = np.searchsorted(checks, held.rows) if plan.on_checks else held.rows
-    examples = plan.calibration.select(rows.tolist())
-    scored = Scored(
-        examples=examples,
-        classes=memory.labels,
-        outcomes=held.outcomes(memory.calibration),
-        probabilities=held.class_probabilities(memory.calibration, len(memory.classes)),
-        truncated=np.array(reading_faults(model._parts.encoder.segmenter, examples).truncated),
-        unfamiliar=held.familiarity < (memory.calibration.familiarity_threshold or -np.inf),
-        unseen=np.ones(len(held), bool),
-    )
-    result = scored.summary()
-    result["method"] = memory.report.get("calibrated_by", sample.method)
-    result["about"] = what_figures_are_about(memory)
-    if plan.on_checks:
-        result["data"] = "the checks"
-    if target:
-        result["target"] = target
-    write_report(path, model, scored, result, diagnosis, explained="left out" if run.unseen else None)
+    examples = run.plan.calibration
+    rows = sample.as_answered.rows
+    if run.plan.on_checks:
+        # In `fit` the memory starts empty, so its checks are the plan's, in their order.
+        checks = np.flatnonzero(run.model._parts.store.memory.sources == "check")
+        rows = np.searchsorted(checks, rows)
+        examples = replace(examples, name="the checks")
+    measuring = examples.select(rows.tolist())
+    write_sample_report(path, run.model, measuring, sample, target, diagnosis, explains=run.unseen is not None)
 
 
 def _learn_from_unlabelled(run: Run, request: Request, sample: Sample | None) -> Sample | None:
