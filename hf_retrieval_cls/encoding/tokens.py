@@ -400,11 +400,11 @@ def parse_template(template: str) -> list[tuple[str, str | None]]:
     return parsed
 
 
-def has_field(template: str | None, field: str) -> bool:
-    return template is not None and any(name == field for _, name in parse_template(template))
+def has_mask(template: str | None) -> bool:
+    return template is not None and any(name == "mask" for _, name in parse_template(template))
 
 
 def check_template(template: str, *, needs_mask: bool) -> None:
     parse_template(template)
-    if needs_mask and not has_field(template, "mask"):
+    if needs_mask and not has_mask(template):
         raise UsageError(f"template={quote_value(template)} has no {{mask}}, which the head reads. Add one.")

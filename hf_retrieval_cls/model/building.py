@@ -30,7 +30,7 @@ from ..encoding.tokenizing import (
     spaces_a_text,
     special_ids,
 )
-from ..encoding.tokens import PAIR_TEMPLATE, SINGLE_TEMPLATE, has_field
+from ..encoding.tokens import PAIR_TEMPLATE, SINGLE_TEMPLATE, has_mask
 from ..inference.readouts import READOUTS
 from ..memory.labels import Label, check_classes, class_indices, distinct_labels, label_maps, required_label
 from ..memory.rows import VIEWS
@@ -199,7 +199,7 @@ def _choose_head(
 ) -> SentenceFolder | None:
     """Fill in the head and its pooling. Return what the checkpoint says of its vectors, if the flags allow that."""
     architectures = encoder_config.architectures or []
-    if options.head is None and (options.label_words or has_field(options.template, "mask")):
+    if options.head is None and (options.label_words or has_mask(options.template)):
         options.head = "prompt"
     folder = None
     if options.head in (None, "prototype") and options.pooling is None:

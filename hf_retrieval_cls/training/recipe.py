@@ -15,7 +15,7 @@ from transformers import set_seed
 from ..data.examples import Examples
 from ..encoding.pretrained import cached_revision
 from ..encoding.shortcuts import Shortcuts
-from ..encoding.tokens import has_field
+from ..encoding.tokens import has_mask
 from ..inference.readouts import FEW_CLASSES
 from ..memory.rows import Encoded
 from ..model.building import UNASKED_FLAGS, can_be_asked, possible_views
@@ -156,7 +156,7 @@ def _candidates(request: Request, plan: TrainingPlan) -> tuple[list[Recipe], str
     encoders, note = _encoders(request)
     if given.question is not None:
         return [Recipe(encoders["asked"], "asked")], f"A question needs an encoder that can be asked.{note}"
-    if given.head in ("prompt", "cls") or given.label_words or has_field(given.template, "mask"):
+    if given.head in ("prompt", "cls") or given.label_words or has_mask(given.template):
         return [Recipe(encoders["prompt"])], f"The flags ask for a masked language model.{note}"
     kinds, why = _kinds(request, plan, fixes_the_encoder)
     if len(kinds) == 1:
