@@ -169,7 +169,8 @@ def _field_names(columns: Columns, explain: bool, memory: Memory) -> list[str]:
         names.append("abstain_reason")
     if explain:
         names += ["neighbors", "runner_up", "runner_up_neighbors", "class_score", "unlisted", "passage"]
-        names += space.explanation_fields
+        if memory.multi_label:
+            names.append("tag_neighbors")
     return names
 
 

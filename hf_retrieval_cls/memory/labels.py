@@ -250,7 +250,6 @@ def one_per_group(given: np.ndarray, probabilities: np.ndarray, groups: Groups, 
 class OneLabel:
     multi_label = False
     field = "label"  # the name of a row's labels in what users read and write
-    explanation_fields: tuple[str, ...] = ()  # the fields of an explanation that only this kind fills
     problem_type: str | None = None  # transformers' name for it
     figure: Literal["accuracy", "micro_f1"] = "accuracy"  # what an estimate is quoted in
     figure_title = "accuracy"
@@ -302,18 +301,12 @@ class OneLabel:
         second, best = np.partition(probabilities, -2, axis=1)[:, -2:].T
         return best - second
 
-    def describe_margin(self, scores: Mapping[Label, float], least_score: float) -> str:
-        best, second = sorted(scores, key=lambda label: -scores[label])[:2]
-        wording = "Close between {} and {}." if scores[best] - scores[second] < 0.25 else "{} leads {}."
-        return wording.format(f"{best} ({scores[best]:.0%})", f"{second} ({scores[second]:.0%})")
-
 
 class Tags:
     """It has the members of `OneLabel`, which says what each means."""
 
     multi_label = True
     field = "labels"
-    explanation_fields = ("tag_neighbors",)
     problem_type = "multi_label_classification"
     figure: Literal["accuracy", "micro_f1"] = "micro_f1"
     figure_title = "micro F1"
@@ -361,10 +354,6 @@ class Tags:
 
     def margins(self, probabilities: np.ndarray, least_score: float) -> np.ndarray:
         return np.abs(probabilities - least_score).min(1)
-
-    def describe_margin(self, scores: Mapping[Label, float], least_score: float) -> str:
-        tag = min(scores, key=lambda tag: abs(scores[tag] - least_score))
-        return f"{tag} scores {scores[tag]:.0%}, and a tag needs {least_score:.0%}."
 
 
 LabelSpace = OneLabel | Tags

@@ -16,6 +16,7 @@ from ..inference.classifier import Classifier
 from ..inference.scorer import Parts, Scorer
 from ..memory.inputs import plain_value
 from ..memory.labels import Label
+from ..memory.memory import Memory
 from ..memory.rows import Origin
 from ..support import UsageError, logger, quote_value
 from .pool import Pool, PoolRow, described_row, encoded_pool, read_pool
@@ -169,8 +170,17 @@ def suggestions(scorer: Scorer, pool: Pool, ranked: np.ndarray, count: int) -> l
         is_free &= (units @ units[place] < _NEAR_COPY) & ~is_copy
     picked: list[Suggestion] = []
     for row, found in zip(chosen, scorer.predictions(pool.encoded.take(chosen)), strict=True):
-        margin = memory.space.describe_margin(found.scores, memory.least_score)
+        margin = _describe_margin(memory, found.scores)
         reason = f"Unlike the examples. {margin}" if found.unfamiliar else margin
         described = described_row(row, pool.rows[row])
         picked.append({**described, "best_label": found.best_label, "score": found.score, "reason": reason})
     return picked
+
+
+def _describe_margin(memory: Memory, scores: dict[Label, float]) -> str:
+    if memory.multi_label:
+        tag = min(scores, key=lambda tag: abs(scores[tag] - memory.least_score))
+        return f"{tag} scores {scores[tag]:.0%}, and a tag needs {memory.least_score:.0%}."
+    best, second = sorted(scores, key=lambda label: -scores[label])[:2]
+    wording = "Close between {} and {}." if scores[best] - scores[second] < 0.25 else "{} leads {}."
+    return wording.format(f"{best} ({scores[best]:.0%})", f"{second} ({scores[second]:.0%})")
