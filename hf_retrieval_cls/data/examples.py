@@ -125,7 +125,7 @@ def read_examples(source: DataSource, **options: str | int | bool | list[str] | 
 
     Args:
         source: A file, a folder, a Hub name, a Dataset, DatasetDict or DataFrame, a list of dicts or a dict of lists.
-        **options: The reading options of docs/options.md, such as `text_column`, `label_column` or `encoding`.
+        **options: The reading options of docs/api.md, such as `text_column`, `label_column` or `encoding`.
 
     Returns:
         A `datasets.Dataset` with `text`, `label` or `labels` and, where the data has them, `text_pair`, `id`, and
@@ -161,12 +161,12 @@ def load_examples(source: DataSource | Examples, options: ReadOptions | None = N
 def examples_of(table: Table, columns: Columns, rows: Iterable[Row], options: ReadOptions) -> Examples:
     """Read the labels of a table's rows, and leave out the rows with a blank text or label."""
     labelled, multi_label = with_labels(table, columns, rows, options)
-    space = label_space(multi_label)
     kept: list[Row] = []
     blank: dict[str, list[int]] = {"text": [], "label": []}
     classes: dict[str, Label] = {}
     for row in labelled:
-        if not row.text or not space.allows(row.labels):
+        has_label = multi_label or len(row.labels) == 1
+        if not (row.text and has_label):
             blank["label" if row.text else "text"].append(row.number)
             continue
         kept.append(row)
@@ -227,13 +227,6 @@ def with_one_spelling(source: str, rows: list[Row]) -> list[Row]:
     if all(row.id is None or (isinstance(row.id, int) and abs(row.id) < 1 << 63) for row in rows):
         return rows
     return [replace(row, id=str(row.id)) if isinstance(row.id, int) else row for row in rows]
-
-
-def examples_for(
-    multi_label: bool, source: DataSource | Examples, options: ReadOptions | None = None, split: str = "train"
-) -> Examples:
-    """Read examples as a model for one label, or for tags, needs them."""
-    return load_examples(source, replace(options or ReadOptions(), multi_label=multi_label), split)
 
 
 def check_unique_ids(examples: Examples) -> None:

@@ -15,7 +15,7 @@ import torch
 from ..data.sources import DataSource
 from ..encoding.networks import available_accelerator
 from ..encoding.processes import is_main_process
-from ..evaluation.diagnosis import diagnose, reading_faults
+from ..evaluation.diagnosis import diagnose
 from ..evaluation.estimate import (
     LEAST_CHECKS,
     LEAST_ROWS,
@@ -23,14 +23,13 @@ from ..evaluation.estimate import (
     describe_figures,
     describe_miss,
     warn_of_too_few_checks,
-    what_figures_are_about,
     with_figures,
     with_thresholds,
 )
-from ..evaluation.pseudo_labels import SUREST_SHARE, no_surer_than_before, with_pseudo_labels
+from ..evaluation.pseudo_labels import no_surer_than_before, score_with_pseudo_labels, with_pseudo_labels
 from ..evaluation.thresholds import Target
 from ..inference.readouts import FEW_CLASSES
-from ..memory.edits import rename_class
+from ..memory.edits import rename_class, with_abstaining
 from ..memory.labels import Descriptions, Label, label_key
 from ..memory.memory import Memory, Threshold
 from ..memory.rows import Example
@@ -38,11 +37,11 @@ from ..model.modeling import EncoderForRetrievalAugmentedClassification
 from ..model.network import RetrievalPreTrainedModel
 from ..support import UsageError, flag, logger, report_stage
 from .arguments import hub_destination
-from .filling import calibrate, warn_uncalibrated
+from .calibrating import calibrate, warn_uncalibrated
 from .plan import TrainingPlan, make_plan, training_on_at_most, with_folds, with_holdout
 from .recipe import MANY_EXAMPLES, choose_recipe
 from .request import Request, examples_checksum
-from .run import Run, make_model, pool_of, score_beside_pool
+from .run import Run, make_model, pool_of
 
 _FOLDS = 2
 # How far from chance to all right the examples must get. Under it, similar texts too often differ in class.
@@ -104,7 +103,7 @@ def fit(
         abstain_unfamiliar: Give no label to `unfamiliar` texts. By default that goes with a threshold for
             `target_precision` that was set without checks.
         report: An HTML page to write on the held-out rows.
-        **options: The flags of docs/options.md, such as `question`, and those of `TrainingArguments`.
+        **options: The flags of docs/api.md, such as `question`, and those of `TrainingArguments`.
 
     Returns:
         The model, with every example in its memory.
@@ -290,19 +289,18 @@ def assess(run: Run, request: Request) -> None:
 
 
 def _with_asked_thresholds(memory: Memory, request: Request, sample: Sample | None) -> tuple[Memory, Target | None]:
-    abstains = request.abstain_unfamiliar
-    memory = replace(memory, threshold=Threshold(0.0, True, None, memory.revision) if abstains else None)
     if request.examples.saved is not None:
-        memory = _with_saved_thresholds(memory, request.examples.saved, abstains, can_measure=sample is not None)
+        memory = _with_saved_thresholds(memory, request.examples.saved, can_measure=sample is not None)
+    memory = with_abstaining(memory, request.abstain_unfamiliar)
     if sample:
-        return with_thresholds(memory, sample, request.target_precision, abstains)
+        return with_thresholds(memory, sample, request.target_precision, request.abstain_unfamiliar)
     if request.target_precision is not None:
         reason = f"No rows could be held out to show it. Give more examples, or {LEAST_CHECKS} checks or more."
         memory = memory.with_report(answers={"missed_precision": request.target_precision, "reason": reason})
     return memory, None
 
 
-def _with_saved_thresholds(memory: Memory, saved: Memory, abstains: bool | None, *, can_measure: bool) -> Memory:
+def _with_saved_thresholds(memory: Memory, saved: Memory, *, can_measure: bool) -> Memory:
     """Start from an earlier model's thresholds. One for a precision is then set again, or else claims nothing."""
 
     def carried(threshold: Threshold | None) -> Threshold | None:
@@ -310,49 +308,27 @@ def _with_saved_thresholds(memory: Memory, saved: Memory, abstains: bool | None,
         return threshold and replace(threshold, target_precision=target, revision=memory.revision)
 
     by_name = {label_key(label_class.name): label_class.threshold for label_class in saved.classes}
-    classes = tuple(
-        replace(label_class, threshold=carried(by_name.get(label_key(label_class.name))))
-        for label_class in memory.classes
-    )
-    threshold = carried(saved.threshold) or memory.threshold
-    if threshold and abstains is not None:
-        threshold = replace(threshold, abstain_unfamiliar=abstains)
     by_hand = [
         earlier.score for earlier in (saved.threshold, *by_name.values()) if earlier and not earlier.target_precision
     ]
     if any(by_hand):
         logger.warning("A threshold that was not set for a precision keeps its score, though the scores are new.")
-    return replace(memory, classes=classes, threshold=threshold)
+    memory = memory.with_class_thresholds({label: carried(by_name.get(label_key(label))) for label in memory.labels})
+    return replace(memory, threshold=carried(saved.threshold))
 
 
 def _write_report(path: Path, run: Run, sample: Sample, target: Target | None, diagnosis: list[str]) -> None:
-    from ..evaluation.evaluation import Scored, write_report  # only a report needs it
+    from ..evaluation.evaluation import write_sample_report  # only a report needs it
 
-    model = run.model
-    plan = run.plan
-    memory = model._parts.store.memory
-    held = sample.as_answered
-    # In `fit` the memory starts empty, so its checks are the plan's, in their order.
-    checks = [row for row, example in enumerate(memory.examples) if example.source == "check"]
-    rows = np.searchsorted(checks, held.rows) if plan.on_checks else held.rows
-    examples = plan.calibration.select(rows.tolist())
-    scored = Scored(
-        examples=examples,
-        classes=memory.labels,
-        outcomes=held.outcomes(memory.calibration),
-        probabilities=held.class_probabilities(memory.calibration, len(memory.classes)),
-        truncated=np.array(reading_faults(model._parts.encoder.segmenter, examples).truncated),
-        unfamiliar=held.familiarity < (memory.calibration.familiarity_threshold or -np.inf),
-        unseen=np.ones(len(held), bool),
-    )
-    result = scored.summary()
-    result["method"] = memory.report.get("calibrated_by", sample.method)
-    result["about"] = what_figures_are_about(memory)
-    if plan.on_checks:
-        result["data"] = "the checks"
-    if target:
-        result["target"] = target
-    write_report(path, model, scored, result, diagnosis, explained="left out" if run.unseen else None)
+    examples = run.plan.calibration
+    rows = sample.as_answered.rows
+    if run.plan.on_checks:
+        # In `fit` the memory starts empty, so its checks are the plan's, in their order.
+        checks = np.flatnonzero(run.model._parts.store.memory.sources == "check")
+        rows = np.searchsorted(checks, rows)
+        examples = replace(examples, name="the checks")
+    measuring = examples.select(rows.tolist())
+    write_sample_report(path, run.model, measuring, sample, target, diagnosis, explains=run.unseen is not None)
 
 
 def _learn_from_unlabelled(run: Run, request: Request, sample: Sample | None) -> Sample | None:
@@ -368,9 +344,10 @@ def _learn_from_unlabelled(run: Run, request: Request, sample: Sample | None) ->
         )
         return replace(sample, pseudo_labelled=None) if sample else None
     pool = pool_of(parts, rows)
-    if sample and run.unseen:
-        sample = replace(sample, pseudo_labelled=score_beside_pool(parts, pool, run.unseen))
-    after = with_pseudo_labels(parts.readout, before, pool, SUREST_SHARE)
+    if sample and (unseen := run.unseen):
+        guessed = score_with_pseudo_labels(parts.scorer(), pool, unseen.encoded, unseen.gold, unseen.rows)
+        sample = replace(sample, pseudo_labelled=guessed)
+    after = with_pseudo_labels(parts.readout, before, pool)
     if sample:
         after = with_figures(after, sample, calibrates=request.args.calibrate)
     elif len(pool):
