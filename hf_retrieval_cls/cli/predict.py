@@ -74,7 +74,7 @@ def _predict(args: argparse.Namespace) -> None:
         pairs = [row.text_pair for row in share]
         return cast(list[Prediction], method(texts, pairs, batch_size=args.batch_size, at_least_one=args.at_least_one))
 
-    traffic = Traffic(model._parts.scorer())
+    traffic = Traffic(model._parts.scorer(), model._parts.encoder.segmenter)
     answers = _answers(table, rows_of(table, columns), classify, counts, traffic)
     if not is_main_process():
         deque(answers, maxlen=0)

@@ -5,13 +5,15 @@ The summary of `predict`, the server's status, its metrics and its page all take
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Literal, TypedDict
 
 import numpy as np
 
+from ..encoding.tokens import Segmenter
 from ..inference.prediction import Prediction
 from ..inference.scorer import Scorer
-from ..memory.rows import Encoded
+from ..memory.rows import Coverage, Encoded
 from ..support import muted, quote_value
 from .drift import FALSE_ALARMS, LEAST_CHECKS, p_values
 from .estimate import counted_checks
@@ -38,9 +40,10 @@ class Standing(TypedDict):
 class Traffic:
     """Adds up what a model says of some texts, in columns: abstained, unfamiliar, and one for each class."""
 
-    def __init__(self, scorer: Scorer) -> None:
+    def __init__(self, scorer: Scorer, segmenter: Segmenter) -> None:
         memory = scorer.memory
         self._scorer = scorer
+        self._segmenter = segmenter
         self._texts = 0
         self._routed = 0
         self._columns = {label: column for column, label in enumerate(memory.labels, 2)}
@@ -100,8 +103,14 @@ class Traffic:
         memory = self._scorer.memory
         if not times:
             return np.zeros_like(self._hits)
+        rows = memory.rows.take(list(times))
+        # The memory does not keep how much of a text the tokenizer lacked, by which a new one is unfamiliar too.
+        coverage = tuple(
+            Coverage(unknown_share=self._segmenter.unknown_share(one.as_read, one.text_pair), read=one.read)
+            for one in rows.examples
+        )
         hits = []
-        for block in self._scorer.answers(Encoded.of_rows(memory.rows.take(list(times))), leave_out=True):
+        for block in self._scorer.answers(replace(Encoded.of_rows(rows), coverage=coverage), leave_out=True):
             given = block.given & ~memory.is_none
             hits.append(np.column_stack([~given.any(1), block.unfamiliar, given]))
         return np.array(list(times.values())) @ np.concatenate(hits)

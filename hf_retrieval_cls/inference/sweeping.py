@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from ..data.sources import STORED_SUFFIX, Row, open_rows
 from ..data.table import read_options
-from ..data.uploads import cell_marks, drop_orphans, store_without, uploaded_inbox
+from ..data.uploads import added_columns, cell_marks, drop_orphans, store_without, uploaded_inbox, without_positions
 from ..memory.erasing import Doomed, without_examples
 from ..memory.history import removed_examples
 from ..storage.atomic import folder_lock
@@ -92,7 +92,7 @@ class _Sweep:
         if upload is None or not (self.folder / upload["file"]).is_file():
             return
         columns, rows = _read_inbox(self.folder, self.folder / upload["file"], upload["reading"])
-        erased = self._find_rows(rows)
+        erased = self._find_rows(columns, rows)
         if self.doomed.is_in(json_text([upload["name"], columns])):
             self.findings.notes.append("The phrase is in the uploaded inbox's name or header. Delete that upload.")
         is_as_uploaded = not upload["file"].endswith(STORED_SUFFIX)
@@ -107,18 +107,23 @@ class _Sweep:
         served = Desk(self.folder).fact("inbox_file")
         if served is None or self.erases or not Path(served["path"]).exists():
             return
-        if self._find_rows(_read_inbox(self.folder, Path(served["path"]), served["reading"])[1]):
-            note = f"{served['path']} is your own file, so it keeps its rows. The page leaves them out."
+        columns, rows = _read_inbox(self.folder, Path(served["path"]), served["reading"])
+        cells = (cell for row in rows for cell in row.cells) if added_columns(columns) else ()
+        is_quoted = any(self.doomed.is_in(str(cell)) for cell in cells)
+        if self._find_rows(columns, rows) or is_quoted:
+            note = f"{served['path']} is your own file, so it keeps the text. The page leaves it out."
             self.findings.notes.append(note)
 
-    def _find_rows(self, rows: list[Row]) -> set[int]:
-        """Note the doomed rows, and return their places."""
+    def _find_rows(self, columns: list[str], rows: list[Row]) -> set[int]:
+        """Note the doomed rows, and return their places. Columns that we have added quote others, and doom none."""
+        added = added_columns(columns)
         places = set()
         for place, row in enumerate(rows):
             found = Found(place="inbox", id=row.id, text=row.text, text_pair=row.text_pair)
+            own_cells = without_positions(row.cells, added)
             if self.doomed.matches(row.text, row.text_pair):
                 self.findings.add(found)
-            elif cells := [cell for cell in row.cells if cell is not None and self.doomed.is_in(str(cell))]:
+            elif cells := [cell for cell in own_cells if cell is not None and self.doomed.is_in(str(cell))]:
                 self.findings.add(found, cell_marks(row.digest, cells))  # another sender may have written the same
             else:
                 continue

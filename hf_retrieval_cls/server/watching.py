@@ -149,7 +149,7 @@ class Watcher:
         def compare(scorer: Scorer) -> Standing | None:
             places = [drawn.place for drawn in inbox.draw[:MOST_COUNTED]]
             standing = _standing(
-                scorer, [inbox.digests[place] for place in places], pool.encoded.take(places), inbox.id
+                model, scorer, [inbox.digests[place] for place in places], pool.encoded.take(places), inbox.id
             )
             with muted():
                 draws = {draw_name(scorer.memory.examples[row].origin) for row in counted_checks(scorer.memory)}
@@ -169,14 +169,14 @@ class Watcher:
             wanted = [(one.text, one.text_pair) for one in texts]
             known = self._keys[1] if self._keys and self._keys[0] is model else None
             self._keys = (model, encode_missing(known, wanted, model._parts.encoder.encode).of_texts(wanted))
-            return _standing(scorer, [text_digest(*both) for both in wanted], self._keys[1], COLLECTED_INBOX)
+            return _standing(model, scorer, [text_digest(*both) for both in wanted], self._keys[1], COLLECTED_INBOX)
 
         ids = [one.id for one in texts]
         self._traffic = self._of_traffic.current(model, COLLECTED_INBOX, compare, ids) if texts else None
 
 
-def _standing(scorer: Scorer, digests: Sequence[str], encoded: Encoded, name: str) -> Standing | None:
-    traffic = Traffic(scorer)
+def _standing(model: Model, scorer: Scorer, digests: Sequence[str], encoded: Encoded, name: str) -> Standing | None:
+    traffic = Traffic(scorer, model._parts.encoder.segmenter)
     traffic.add(digests, scorer.predictions(encoded))
     standing = traffic.standing()
     # Each new check makes these texts more familiar, which alone is no reason to trust the older ones again.

@@ -44,7 +44,7 @@ def measure(data_dir: Path | None, encoder: str, checks: int) -> Record:
             for title, (task, share) in INBOXES.items():
                 foreign = generator.sample(others[task], round(share * INBOX_ROWS))
                 texts = [row["text"] for row in [*foreign, *shuffled[checks:]][:INBOX_ROWS]]
-                inbox = Traffic(model._parts.scorer())
+                inbox = Traffic(model._parts.scorer(), model._parts.encoder.segmenter)
                 inbox.add([text_digest(text, None) for text in texts], model.predict(texts))
                 standing = inbox.standing()
                 withdrawn[title] += bool(standing and standing["is_withdrawn"])
