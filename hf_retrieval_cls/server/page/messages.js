@@ -21,12 +21,14 @@ export const showMessage = (text, action) => fill(news, message("div.message", t
 /** Says what has gone wrong. It stands above the other message, so that no later success hides it. */
 export function showProblem(text, action, kind = "div.message.failed") {
   const others = [...problems.children].filter((old) => old.firstChild.textContent !== text);
-  const kept = others.filter((old) => !old.matches(".refused")).slice(1 - MOST_PROBLEMS);
-  fill(problems, kept, message(kind, text, action));
+  fill(problems, others.slice(1 - MOST_PROBLEMS), message(kind, text, action));
 }
 
 /** Says at once that a key or a click did nothing, and why. */
-export const refuse = (what, why) => showProblem(`${what} was not taken, since ${why}.`, null, "div.message.refused");
+export function refuse(what, why) {
+  problems.querySelector(".refused")?.remove();
+  showProblem(`${what} was not taken, since ${why}.`, null, "div.message.refused");
+}
 
 export function clearProblems({ onlyRead = false } = {}) {
   for (const old of [...problems.children]) if (!onlyRead || Date.now() - old.shownAt > READING_MS) old.remove();
