@@ -1,10 +1,7 @@
-"""Tasks with few classes, with and without training, and how near the estimate comes."""
+"""`fit` with no options on tasks with few classes, and how near the estimate comes."""
 
 import random
 import time
-from collections import Counter
-from collections.abc import Iterator
-from itertools import product
 from pathlib import Path
 from statistics import fmean
 
@@ -12,15 +9,13 @@ import numpy as np
 
 from hf_retrieval_cls import fit
 
-from ..harness import Benchmark, Case, column, run_benchmarks, select, timed
+from ..harness import Benchmark, column, run_benchmarks, select, timed
 from ..key_cache import KeyCache, reusing_keys
 from ..records import Record, spread, table
 from ..tasks import SEEDS, TASKS, Rows, load_splits, local_rows, sample
 
-IN_MEAN = ("amazon_counterfactual", "complaints", "requirements", "cr", "subj", "tweet_offensive", "fomc", "cfpb")
-IN_FLAN = ("sst2", "trec", "qqp")
-QUALITIES = {"instant": "`instant`", None: "Default"}
-SETTINGS = [(quality, shots) for shots in (16, 5) for quality in QUALITIES]
+NAMES = ("amazon_counterfactual", "complaints", "requirements", "cr", "subj", "tweet_offensive", "fomc", "cfpb")
+SEEDS_BY_SHOTS = {16: SEEDS[:3], 5: SEEDS[:1]}
 UNTRAINED_KEYS: KeyCache = {}
 
 
@@ -32,10 +27,10 @@ def rows_of(data_dir: Path | None, task: str, shots: int, seed: int) -> tuple[Ro
     return sample(local_rows(data_dir, task, "train"), shots, seed), random.Random(0).sample(test, min(1000, len(test)))
 
 
-def measure(data_dir: Path | None, quality: str | None, task: str, shots: int, seed: int) -> Record:
+def measure(data_dir: Path | None, task: str, shots: int, seed: int) -> Record:
     train, test = rows_of(data_dir, task, shots, seed)
-    model, seconds = timed(lambda: fit(train, quality=quality, disable_tqdm=True), time.process_time)
-    is_trained = quality is None and bool(model._parts.store.memory.report["training"]["steps"])
+    model, seconds = timed(lambda: fit(train, disable_tqdm=True), time.process_time)
+    is_trained = bool(model._parts.store.memory.report["training"]["steps"])
     with reusing_keys({} if is_trained else UNTRAINED_KEYS):
         found = model.predict([row["text"] for row in test], [row.get("text_pair") for row in test])
     gold = np.array([row["label"] for row in test])
@@ -53,67 +48,31 @@ def measure(data_dir: Path | None, quality: str | None, task: str, shots: int, s
     }
 
 
-def cases() -> Iterator[Case]:
-    for (quality, shots), task in product(SETTINGS, IN_MEAN + IN_FLAN):
-        if task in IN_FLAN and shots == 5:
-            continue
-        has_one_seed = task in IN_FLAN or (quality, shots) == (None, 5)
-        for seed in SEEDS[: 1 if has_one_seed else 3]:
-            yield {"quality": quality, "shots": shots, "task": task, "seed": seed}
-
-
-def mean_of_tasks(records: list[Record], name: str, quality: str | None, shots: int) -> float:
-    return fmean(fmean(column(records, name, quality=quality, task=task, shots=shots)) for task in IN_MEAN)
-
-
-def choices(runs: list[Record]) -> str:
-    """Count the encoders that `fit` chose in these runs."""
-    names = [
-        next(name for name in ("flan", "mpnet", "nli", "MiniLM") if name in run["encoder"])
-        + ", trained" * run["trained"]
-        for run in runs
-    ]
-    return "; ".join(f"{name} ({count})" for name, count in Counter(names).items())
-
-
-def score_table(records: list[Record]) -> str:
-    def row(task: str, title: str) -> list[str]:
-        runs = select(records, task=task, shots=16)
-        scores = [spread(column(runs, "balanced", quality=quality)) for quality in QUALITIES]
-        return [title, *scores, choices(select(runs, quality=None))]
-
-    mean_scores = [spread([mean_of_tasks(records, "balanced", quality, 16)]) for quality in QUALITIES]
-    mean_seconds = mean_of_tasks(records, "cpu_seconds", None, 16)
-    rows = [
-        *(row(task, task) for task in IN_MEAN),
-        ["**Mean of these eight**", *mean_scores, ""],
-        ["Mean CPU seconds of `fit`", "", f"{mean_seconds:.0f}", ""],
-        *(row(task, f"{task}\\*") for task in IN_FLAN),
-    ]
-    return table(["Balanced accuracy", *QUALITIES.values(), "What the default chose"], rows)
-
-
-def estimate_table(records: list[Record]) -> str:
-    def cell(task: str, quality: str | None, shots: int) -> str:
-        runs = select(records, quality=quality, task=task, shots=shots)
-        error = spread([run["estimate"] - run["balanced"] for run in runs], signed=True)
-        return f"{error} ({100 * fmean(column(runs, 'ece')):.1f})"
-
-    def mean_error(quality: str | None, shots: int) -> str:
-        estimate, score = (mean_of_tasks(records, name, quality, shots) for name in ("estimate", "balanced"))
-        return spread([estimate - score], signed=True)
-
-    rows = [[task, *(cell(task, *setting) for setting in SETTINGS)] for task in IN_MEAN]
-    rows.append(["**Mean of these eight**", *(mean_error(*setting) for setting in SETTINGS)])
-    titles = [f"{QUALITIES[quality]}, {shots} shots" for quality, shots in SETTINGS]
-    return table(["Estimate less score (calibration error)", *titles], rows)
-
-
 def report(records: list[Record]) -> str:
-    return f"{score_table(records)}\n\n{estimate_table(records)}"
+    def errors(task: str, shots: int) -> list[float]:
+        return [run["estimate"] - run["balanced"] for run in select(records, task=task, shots=shots)]
+
+    scores = {task: column(records, "balanced", task=task, shots=16) for task in NAMES}
+    rows = [
+        [task, spread(scores[task]), *(spread(errors(task, shots), signed=True) for shots in SEEDS_BY_SHOTS)]
+        for task in NAMES
+    ]
+    mean_errors = [fmean(fmean(errors(task, shots)) for task in NAMES) for shots in SEEDS_BY_SHOTS]
+    mean_score = fmean(map(fmean, scores.values()))
+    rows.append(["Mean", spread([mean_score]), *(spread([error], signed=True) for error in mean_errors)])
+    header = ["Task", "Balanced accuracy", "Estimate less accuracy", "The same at 5 shots"]
+    many, few = (spread([max(column(records, "ece", shots=shots))]) for shots in SEEDS_BY_SHOTS)
+    note = f"The worst calibration error of a run is {many} points at 16 shots, and {few} at 5."
+    return f"{table(header, rows)}\n\n{note}"
 
 
-BENCHMARKS = [Benchmark("few-classes", list(cases()), measure, report)]
+CASES = [
+    {"shots": shots, "task": task, "seed": seed}
+    for shots, seeds in SEEDS_BY_SHOTS.items()
+    for task in NAMES
+    for seed in seeds
+]
+BENCHMARKS = [Benchmark("few-classes", CASES, measure, report)]
 
 
 if __name__ == "__main__":

@@ -3,7 +3,7 @@
 import random
 import time
 from pathlib import Path
-from statistics import fmean
+from statistics import fmean, stdev
 
 from hf_retrieval_cls import evaluate_model, fit
 
@@ -15,16 +15,14 @@ from ..tasks import SEEDS, Rows, local_rows, sample
 CHECKS = {
     "imdb": "imdb, 16 shots",
     "cfpb": "cfpb, 16 shots",
-    "alone": "A request alone: 11 classes of clinc150, 5 shots",
-    "buried": "The same request in its own paragraph, after 350 words of a film review",
-    "all buried": "The examples are buried like that too",
+    "buried": "A request after 350 words of a film review: 11 classes of clinc150, 5 shots",
 }
 KEYS: dict[str, KeyCache] = {"chunk": {}, "truncate": {}}
 PROJECTS = ("facebook/react", "tensorflow/tensorflow", "microsoft/vscode", "bitcoin/bitcoin", "opencv/opencv")
 QUALITIES = {None: "No options", "best": '`quality="best"`'}
 
 
-def requests(data_dir: Path | None, check: str, seed: int) -> tuple[Rows, Rows]:
+def buried_requests(data_dir: Path | None, seed: int) -> tuple[Rows, Rows]:
     pool = local_rows(data_dir, "clinc150", "train")
     test = local_rows(data_dir, "clinc150", "test")
     generator = random.Random(seed)
@@ -33,11 +31,7 @@ def requests(data_dir: Path | None, check: str, seed: int) -> tuple[Rows, Rows]:
         sample([row for row in rows if row["label"] in classes], n, seed) for rows, n in ((pool, 5), (test, 8))
     )
     reviews = [words[:350] for row in local_rows(data_dir, "imdb", "train") if len(words := row["text"].split()) >= 350]
-
-    def buried(rows: Rows) -> Rows:
-        return [row | {"text": f"{' '.join(generator.choice(reviews))}\n\n{row['text']}"} for row in rows]
-
-    return buried(train) if check == "all buried" else train, test if check == "alone" else buried(test)
+    return train, [row | {"text": f"{' '.join(generator.choice(reviews))}\n\n{row['text']}"} for row in test]
 
 
 def measure_chunks(data_dir: Path | None, check: str, seed: int) -> Record:
@@ -45,7 +39,7 @@ def measure_chunks(data_dir: Path | None, check: str, seed: int) -> Record:
         train = sample(local_rows(data_dir, check, "train"), 16, seed)
         test = local_rows(data_dir, check, "test")
     else:
-        train, test = requests(data_dir, check, seed)
+        train, test = buried_requests(data_dir, seed)
     record = {}
     for way, keys in KEYS.items():
         with reusing_keys(keys):
@@ -75,13 +69,12 @@ def measure_nlbse(data_dir: Path | None, quality: str | None, project: str) -> R
 
 
 def report_nlbse(records: list[Record]) -> str:
-    def row(title: str, runs: list[Record]) -> list[str]:
-        scores = [column(runs, "f1", project=project)[0] for project in PROJECTS]
-        slowest = max(column(runs, "cpu_seconds"))
-        return [title, *(f"{score:.3f}" for score in (*scores, fmean(scores))), f"{slowest:.0f}"]
-
-    rows = [row(title, select(records, quality=quality)) for quality, title in QUALITIES.items()]
-    return table(["F1", *(name.partition("/")[2] for name in PROJECTS), "Mean", "Slowest `fit`, CPU s"], rows)
+    rows = []
+    for quality, title in QUALITIES.items():
+        runs = select(records, quality=quality)
+        scores = column(runs, "f1")
+        rows.append([title, f"{fmean(scores):.3f} ± {stdev(scores):.3f}", f"{max(column(runs, 'cpu_seconds')):,.0f}"])
+    return table(["NLBSE'24", "F1", "Slowest `fit`, CPU seconds"], rows)
 
 
 CHUNK_CASES = [{"check": check, "seed": seed} for check in CHECKS for seed in SEEDS[:3]]

@@ -13,11 +13,10 @@ from ..tasks import SEEDS, Rows, load_splits, local_rows, sample
 TEACHERS = {
     "swapped": "banking77: five pairs of classes are swapped",
     "merged": "banking77: ten classes go to ten others",
-    "mixed": "banking77: ten classes get any of the ten",
     "faultless": "banking77: no mistakes",
     "llm": "fomc: ChatGPT's recorded answers",
 }
-WAYS = ("People alone", "Machine alone", "Mixed as equals", "`machine_labelled`")
+WAYS = ("People alone", "Mixed as equals", "`machine_labelled`")
 KEYS: KeyCache = {}
 
 
@@ -26,12 +25,11 @@ def simulated(rows: Rows, teacher: str, generator: random.Random) -> Rows:
     classes = generator.sample(sorted({row["label"] for row in rows}), 20)
     confused = classes[:10]
     answers = {
-        "swapped": {label: [confused[index ^ 1]] for index, label in enumerate(confused)},
-        "merged": {label: [other] for label, other in zip(confused, classes[10:], strict=True)},
-        "mixed": dict.fromkeys(confused, confused),
+        "swapped": {label: confused[index ^ 1] for index, label in enumerate(confused)},
+        "merged": dict(zip(confused, classes[10:], strict=True)),
         "faultless": {},
     }[teacher]
-    return [{"text": row["text"], "label": generator.choice(answers.get(row["label"], [row["label"]]))} for row in rows]
+    return [{"text": row["text"], "label": answers.get(row["label"], row["label"])} for row in rows]
 
 
 def measure(data_dir: Path | None, teacher: str, seed: int) -> Record:
@@ -49,7 +47,7 @@ def measure(data_dir: Path | None, teacher: str, seed: int) -> Record:
             generator.sample([row for row in splits.pool if row not in people], 5000), teacher, generator
         )
     people = [{"text": row["text"], "label": row["label"]} for row in people]
-    tables = [(people, None), (machine, None), (people + machine, None), (people, machine)]
+    tables = [(people, None), (people + machine, None), (people, machine)]
     record = {}
     with reusing_keys(KEYS):
         for way, (data, machine_labelled) in zip(WAYS, tables, strict=True):

@@ -1,25 +1,15 @@
 """CLINC150 with its ten domains as the upper level: how many doubtful texts still reach the right domain."""
 
 import json
-import random
 from pathlib import Path
 
 from hf_retrieval_cls import evaluate_model, fit
 
-from ..harness import Benchmark, column, run_benchmarks, select
+from ..harness import Benchmark, column, run_benchmarks
 from ..key_cache import KeyCache, reusing_keys
-from ..records import Record, spread, table
+from ..records import Record, spread
 from ..tasks import SEEDS, Rows, local_rows, sample
 
-SETTINGS = [{"shots": shots, "checks": checks} for checks in (0, 500) for shots in (5, 10)]
-FIGURES = {
-    "intents": "Accuracy, intents",
-    "domains": "Accuracy, domains",
-    "coverage": "Get an intent",
-    "precision": "Of those, right",
-    "routed": "Of the rest, get a domain",
-    "routed_precision": "Of those, right",
-}
 KEYS: KeyCache = {}
 
 
@@ -30,33 +20,23 @@ def with_domains(data_dir: Path, split: str) -> Rows:
     return [row | {"label": f"{domain_of[row['label']]} > {row['label']}"} for row in rows if row["label"] in domain_of]
 
 
-def measure(data_dir: Path, shots: int, checks: int, seed: int) -> Record:
-    train = sample(with_domains(data_dir, "train"), shots, seed)
-    test = with_domains(data_dir, "test")
-    random.Random(seed).shuffle(test)
+def measure(data_dir: Path, seed: int) -> Record:
+    train = sample(with_domains(data_dir, "train"), 5, seed)
     with reusing_keys(KEYS):
-        model = fit(train, checks=test[:checks] or None, quality="instant", target_precision=0.95, disable_tqdm=True)
-        result = evaluate_model(model, test[checks:])
-    record: Record = {"intents": result["accuracy"], "domains": result["levels"][0]["accuracy"]}
-    if saved := result.get("saved_threshold"):
-        record |= {"coverage": saved["coverage"], "precision": saved["precision"]}
-        record |= {"routed": saved["parents"]["coverage"], "routed_precision": saved["parents"]["precision"]}
-    return record
+        model = fit(train, quality="instant", target_precision=0.95, disable_tqdm=True)
+        saved = evaluate_model(model, with_domains(data_dir, "test"))["saved_threshold"]
+    return {"coverage": saved["coverage"], "precision": saved["precision"], "routed": saved["parents"]["coverage"]}
 
 
 def report(records: list[Record]) -> str:
-    rows = [
-        [
-            *setting.values(),
-            f"{len(column(records, 'coverage', **setting))} of {len(select(records, **setting))}",
-            *(spread(values) if (values := column(records, name, **setting)) else "none" for name in FIGURES),
-        ]
-        for setting in SETTINGS
-    ]
-    return table(["Shots", "Checks", "Runs with a threshold", *FIGURES.values()], rows)
+    coverage, precision, routed = (spread(column(records, name)) for name in ("coverage", "precision", "routed"))
+    return (
+        f"{coverage} percent of the texts get an intent, at a precision of {precision}. Of the rest, {routed} percent "
+        "get a domain."
+    )
 
 
-CASES = [setting | {"seed": seed} for setting in SETTINGS for seed in SEEDS]
+CASES = [{"seed": seed} for seed in SEEDS]
 BENCHMARKS = [Benchmark("levels", CASES, measure, report)]
 
 
