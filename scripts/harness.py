@@ -22,7 +22,6 @@ SMALL = "sentence-transformers/all-MiniLM-L6-v2"
 MPNET = "sentence-transformers/all-mpnet-base-v2"
 BASE = "FacebookAI/roberta-base"
 PAGE = ROOT / "docs" / "benchmarks.md"
-FIGURES = ROOT / "docs" / "figures"
 Case = dict[str, Any]
 
 
@@ -123,12 +122,3 @@ def accuracy(predicted: Iterable[Any], rows: list[dict[str, Any]]) -> float:
 def predicted_labels(model: Any, rows: list[dict[str, Any]]) -> list[Any]:
     predictions = model.predict([row["text"] for row in rows], [row.get("text_pair") for row in rows])
     return [prediction.best_label for prediction in predictions]
-
-
-def save_figure(figure: Any, name: str) -> str:
-    """Save a figure, and return its path as the docs link it."""
-    for axes in figure.axes:
-        axes.spines[["top", "right"]].set_visible(False)
-    FIGURES.mkdir(exist_ok=True)
-    figure.savefig(FIGURES / f"{name}.png", dpi=110, metadata={"Software": None})
-    return f"figures/{name}.png"

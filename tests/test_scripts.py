@@ -15,7 +15,7 @@ from scripts.accuracy.rivals import lead_over_setfit
 from scripts.harness import Benchmark, run_benchmarks
 from scripts.papers import plans, run
 from scripts.papers.experiment import train_tau_prime
-from scripts.papers.report import comparison, differences, interval
+from scripts.papers.report import differences, interval, lead, scores
 from scripts.records import RESULTS, ROOT, read_records
 from scripts.server import crowd, served
 from scripts.tasks import TASKS
@@ -32,7 +32,6 @@ MODULES = [
 def test_a_benchmark_s_tables_are_those_of_its_records(module, tmp_path, monkeypatch, capsys):
     page = harness.PAGE.read_text(encoding="utf-8")
     monkeypatch.setattr(harness, "PAGE", shutil.copy(harness.PAGE, tmp_path / "page.md"))
-    monkeypatch.setattr(harness, "FIGURES", tmp_path)
     monkeypatch.setattr("sys.argv", ["b", "--report-only"])
     run_benchmarks(None, module.BENCHMARKS)
     assert "runs are left" not in capsys.readouterr().out
@@ -112,8 +111,8 @@ def test_a_run_is_recorded_once(encoder, tmp_path, monkeypatch, budget, method):
 
 
 def test_the_lead_over_setfit_is_paired_by_seed():
-    scores = [("Ours", 13, 0.8), ("Ours", 21, 0.5), ("Ours", 42, 0.9), ("SetFit", 21, 0.6), ("SetFit", 13, 0.7)]
-    records = [{"task": "trec", "method": method, "seed": seed, "accuracy": score} for method, seed, score in scores]
+    found = [("Ours", 13, 0.8), ("Ours", 21, 0.5), ("Ours", 42, 0.9), ("SetFit", 21, 0.6), ("SetFit", 13, 0.7)]
+    records = [{"task": "trec", "method": method, "seed": seed, "accuracy": score} for method, seed, score in found]
     assert lead_over_setfit(records, "trec") == pytest.approx([-0.1, 0.1])
 
 
@@ -125,15 +124,15 @@ def test_only_selects_names_that_hold_a_comma(tmp_path, monkeypatch):
 
 
 def test_differences_are_paired():
-    scores = {"Vanilla": {13: 0.5, 21: 0.8, 42: 0.1}, "Joint": {21: 0.83, 13: 0.51}}
-    records = [{"method": m, "task": "t", "seed": s, "score": x} for m, row in scores.items() for s, x in row.items()]
+    found = {"Vanilla": {13: 0.5, 21: 0.8, 42: 0.1}, "Joint": {21: 0.83, 13: 0.51}}
+    records = [{"method": m, "task": "t", "seed": s, "score": x} for m, row in found.items() for s, x in row.items()]
     assert differences(records, "Joint", "Vanilla") == pytest.approx([0.03, 0.01])
     # The differences are 1 and 3 points: their standard error is 1, and Student's t with one degree is 12.7.
     assert interval([0.01, 0.03]) == "+2.0 [-10.7, +14.7]"
-    assert "| Joint | 67.0 ± 22.6 | +2.0 [-10.7, +14.7] |" in comparison(records, ["t"], "Vanilla", {})
     for theirs, shown in ((64.0, "(**+14.0**)"), (65.0, "(+15.0)")):
         paper = {"Vanilla": {"t": 50.0}, "Joint": {"t": theirs}}
-        assert f"({theirs}) | +2.0 [-10.7, +14.7] {shown} |" in comparison(records, ["t"], "Vanilla", paper)
+        assert f"| Joint | 67.0 ± 22.6 ({theirs}) |" in scores(records, ["t"], paper)
+        assert lead(records, "Joint", "Vanilla", paper) == f"+2.0 [-10.7, +14.7] {shown}"
 
 
 def test_tau_prime_on_the_training_rows_leaves_each_row_out(encoder, tmp_path):

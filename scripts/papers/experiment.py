@@ -49,8 +49,6 @@ def perform(run: Run, data_dir: Path | None, cache_dir: Path, corpus: Path | Non
     train = splits.train
     validation = splits.validation
     test = splits.test
-    if settings.pop("score_on", None) == "other-validation":
-        test = _other_validation_rows(run, data_dir, seen=train + validation)
     if flags["head"] == "prompt" and "template" not in flags:  # ReFusion's runs, which use LM-BFF's prompts
         flags |= {"template": task.template, "label_words": task.words}
         train, validation, test = (for_prompt(run.task, rows) for rows in (train, validation, test))
@@ -69,7 +67,7 @@ def perform(run: Run, data_dir: Path | None, cache_dir: Path, corpus: Path | Non
     if corpus is not None:
         model.set_corpus(corpus)
     if control == "random-neighbors":
-        _fuse_random_rows(model)
+        model.corpus.use_searcher(RandomSearcher(model.corpus.searcher().arrays))
     if patience:
         settings |= {"eval_strategy": "epoch", "save_strategy": "epoch", "save_total_limit": 1}
         settings |= {"load_best_model_at_end": True, "metric_for_best_model": "accuracy", "save_only_model": True}
@@ -90,16 +88,7 @@ def perform(run: Run, data_dir: Path | None, cache_dir: Path, corpus: Path | Non
         "cpu_seconds": round(time.process_time() - started_cpu, 1),
     }
     scores = {**_scores(run, trainer, model, test), "train_tau_prime": train_tau_prime(model)}
-    if run.experiment == "fusion-use":
-        scores |= _use_of_the_corpus(model, test)
     return {**asdict(run), **scores, **timing, **_case(run, model, data_dir)}
-
-
-def _other_validation_rows(run: Run, data_dir: Path | None, seen: Rows) -> Rows:
-    """Return the validation rows of every seed whose texts are not among `seen`."""
-    rows = {row["text"]: row for seed in SEEDS for row in load_splits(run.task, data_dir, run.shots, seed).validation}
-    seen_texts = {row["text"] for row in seen}
-    return [row for text, row in rows.items() if text not in seen_texts]
 
 
 @torch.no_grad()
@@ -143,33 +132,6 @@ def _scores(run: Run, trainer: Any, model: Any, test: Rows) -> Record:
         ],
         **({"architecture": model.config.fusion_architecture} if model.config.fusion == "search" else {}),
     }
-
-
-def _fuse_random_rows(model: Any) -> None:
-    model.corpus.use_searcher(RandomSearcher(model.corpus.searcher().arrays))
-
-
-def _use_of_the_corpus(model: Any, test: Rows) -> Record:
-    """Count the labels that a trained model changes when it fuses random rows, and when it fuses nothing."""
-    texts = [row["text"] for row in test]
-    pairs = [row.get("text_pair") for row in test]
-
-    def labels() -> np.ndarray:
-        return np.array([prediction.best_label for prediction in model.predict(texts, pairs)])
-
-    def mean_neighbors() -> torch.Tensor:
-        encoder = model._parts.encoder
-        return encoder.retrieval.neighbor_vectors(encoder.segmenter.segments(texts, pairs)).mean(1)
-
-    given = labels()
-    nearest = mean_neighbors()
-    _fuse_random_rows(model)
-    found = {
-        "changed_at_random": float((labels() != given).mean()),
-        "cosine_to_random": torch.cosine_similarity(nearest, mean_neighbors()).mean().item(),
-    }
-    model.fusion.factor = 0.0
-    return found | {"changed_without": float((labels() != given).mean())}
 
 
 def _case(run: Run, model: Any, data_dir: Path | None) -> Record:

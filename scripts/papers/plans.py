@@ -1,8 +1,8 @@
 """Which runs make up each experiment, under each budget."""
 
 import json
-from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
 from itertools import product
 from typing import Any
 
@@ -10,12 +10,7 @@ from ..tasks import SEEDS, TASKS
 
 LARGE = "FacebookAI/roberta-large"
 DISTILLED = "distilbert/distilroberta-base"
-KINDS_OF_TASK: dict[str, Sequence[str]] = {
-    "Single sentences": ("sst2", "mr", "cr", "trec"),
-    "Pairs": ("qqp", "qnli", "mnli", "snli"),
-    "Aspects": ("res", "lap"),
-}
-YU_TASKS = tuple(task for tasks in KINDS_OF_TASK.values() for task in tasks)
+YU_TASKS = ("sst2", "mr", "cr", "trec", "qqp", "qnli", "mnli", "snli", "res", "lap")
 WU_TASKS = (
     *("sst2", "sst5", "mr", "cr", "mpqa", "subj", "trec", "cola"),
     *("mnli", "mnli-mm", "snli", "qnli", "rte", "mrpc", "qqp"),
@@ -47,12 +42,6 @@ FUSION_METHODS: dict[str, dict[str, Any]] = {
     "Concat": {"fusion": "concat"},
 }
 LARGE_METHODS = ("Vanilla", FEED_FORWARD, "Joint", "EM-L", "R-L")
-# Where a retrieval method's accuracy on roberta-large is over two points under the paper's.
-MISSES = (("EM-L", "sst2"), ("Joint", "trec"), ("EM-L", "trec"), ("R-L", "trec"), ("EM-L", "snli"), ("R-L", "snli"))
-# The large runs whose loss ended at that of a guess.
-DIVERGED = (("Joint", "trec", 42), ("R-L", "trec", 21))
-# The fusion methods that add vectors.
-RANKERS = ("Reranker", "Ordered mask", "Search")
 LARGE_FUSION_METHODS = ("Plain", "Search", "Plain, train + validation")
 
 _REVIEW = "{text}, it was{mask}."
@@ -93,7 +82,7 @@ class Run:
     encoder: str
     seed: int
     shots: int | None  # None for the full data
-    settings: dict[str, Any]  # keywords of `fit`, "control" and "score_on"
+    settings: dict[str, Any]  # keywords of `fit`, and "control"
     test_sample: int | None = None
 
     def key(self) -> str:
@@ -144,8 +133,6 @@ def cpu_runs() -> Iterator[Run]:
         yield _yu_run("cls", task, method, DISTILLED, SEEDS[0], "cls")
     for seed, task, method in product(SEEDS[:3], FUSION_TASKS, FUSION_METHODS):
         yield _wu_run("fusion", task, method, DISTILLED, seed, learning_rate=3e-5)
-    for task, method in product(FUSION_TASKS, RANKERS):
-        yield _wu_run("fusion-use", task, method, DISTILLED, SEEDS[0], learning_rate=3e-5)
 
 
 def large_runs() -> Iterator[Run]:
@@ -153,35 +140,6 @@ def large_runs() -> Iterator[Run]:
         yield _yu_run("large", task, method, LARGE, seed)
     for seed, method in product(SEEDS[:3], LARGE_FUSION_METHODS):
         yield _wu_run("large-fusion", "trec", method, LARGE, seed, learning_rate=2e-5, logging_steps=_epoch("trec"))
-
-
-def cause_runs() -> Iterator[Run]:
-    """Repeat each miss and each diverged run twice, with one change towards the paper's protocol each time."""
-    changes = {
-        "All weights train, at a rate of 2e-5": _ALL_WEIGHTS | {"learning_rate": 2e-5},
-        "Up to 800 steps, best checkpoint": _BEST_CHECKPOINT,
-    }
-    first_seed = [(method, task, SEEDS[0]) for method, task in MISSES]
-    for (method, task, seed), (name, change) in product([*first_seed, *DIVERGED], changes.items()):
-        run = _yu_run(name, task, method, LARGE, seed)
-        yield replace(run, settings=run.settings | change)
-
-
-def search_cause_runs() -> Iterator[Run]:
-    """ReFusion's search is under the paper on trec too. These try its two likeliest causes, on distilroberta-base.
-
-    A search learns from its own validation rows, so they score those of the other seeds.
-    """
-    changes: dict[str, dict[str, Any]] = {
-        "As in the main runs": {},
-        "The weights learn from the validation rows too": {"control": "train+validation"},
-        "Twice the steps": {"max_steps": 240},
-    }
-    for run in cpu_runs():
-        if (run.experiment, run.task, run.method) == ("fusion", "trec", "Search"):
-            for name, change in changes.items():
-                settings = run.settings | change | {"score_on": "other-validation"}
-                yield replace(run, experiment="search-causes", method=name, settings=settings)
 
 
 def paper_runs() -> Iterator[Run]:
@@ -215,10 +173,4 @@ def _grid(experiment: str, task: str, method: str, seed: int, shots: int | None,
         yield Run(experiment, task, method, LARGE, seed, shots, fixed | dict(zip(axes, values, strict=True)))
 
 
-BUDGETS = {
-    "cpu": cpu_runs,
-    "large": large_runs,
-    "causes": cause_runs,
-    "search-causes": search_cause_runs,
-    "paper": paper_runs,
-}
+BUDGETS = {"cpu": cpu_runs, "large": large_runs, "paper": paper_runs}

@@ -28,18 +28,6 @@ CLS = _table(
         "R-L": "84.69 75.35 83.17 88.92 70.53 61.37 62.18 66.31 73.28 72.69",
     },
 )
-# Table 2, in percent
-TAU_PRIME = _table(
-    ("sst2", "cr", "qqp", "qnli", "res"),
-    {
-        "Static": "53.44 58.37 43.07 53.12 47.86",
-        "Joint": "54.13 61.29 47.76 59.37 47.32",
-        "EM-L": "68.53 64.51 62.65 75.00 65.98",
-        "R-L": "74.42 65.62 60.57 71.85 61.25",
-    },
-)
-# Figure 2, as Section 5.2 sums it up
-GRADIENT_SHARE = {"Joint, about": 40, "EM-L and R-L, over": 60}
 # Wu et al., the ablation; Concat is CA-512 of the main table
 FUSION = _table(
     WU_ABLATION_TASKS,
