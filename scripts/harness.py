@@ -1,13 +1,9 @@
 """What the benchmarks share: their flags, resuming, timing, and their place in the docs."""
 
 import argparse
-import multiprocessing
 import re
-import resource
-import sys
 import time
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
@@ -20,7 +16,6 @@ from .records import RESULTS, ROOT, Record, append_record, current_commit, fill_
 
 SMALL = "sentence-transformers/all-MiniLM-L6-v2"
 MPNET = "sentence-transformers/all-mpnet-base-v2"
-BASE = "FacebookAI/roberta-base"
 PAGE = ROOT / "docs" / "benchmarks.md"
 Case = dict[str, Any]
 
@@ -100,19 +95,6 @@ def median_seconds(contenders: dict[str, Callable[[], Any]], rounds: int) -> dic
     """The contenders take turns, so that a slow spell of the machine hits them all. The first round warms up."""
     times = [{name: timed(work)[1] for name, work in contenders.items()} for _ in range(rounds + 1)]
     return {name: median(entry[name] for entry in times[1:]) for name in contenders}
-
-
-def in_new_process(work: Callable[..., Record], *arguments: Any) -> Record:
-    """Return the record of `work`, with the peak memory of a process that did nothing else."""
-    with ProcessPoolExecutor(1, mp_context=multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(_with_peak, work, *arguments).result()
-
-
-def _with_peak(work: Callable[..., Record], *arguments: Any) -> Record:
-    transformers.logging.disable_progress_bar()
-    record = work(*arguments)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    return {**record, "peak_gb": round(peak / 1e9, 2)}
 
 
 def accuracy(predicted: Iterable[Any], rows: list[dict[str, Any]]) -> float:

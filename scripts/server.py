@@ -35,7 +35,7 @@ def served(folder: Path, *flags: str, threads: int | None = None) -> Iterator[in
             server.terminate()
 
 
-async def crowd(port: int, texts: list[str], clients: int, *, short: bool = False) -> Record:
+async def crowd(port: int, texts: list[str], clients: int) -> Record:
     """Have each client send one text after another. They use bare sockets, since they share the server's machine."""
     waiting = iter(texts)
     latencies = []
@@ -43,7 +43,7 @@ async def crowd(port: int, texts: list[str], clients: int, *, short: bool = Fals
     async def client() -> None:
         reader, writer = await asyncio.open_connection("127.0.0.1", port)
         for text in waiting:
-            body = json.dumps({"texts": [text], "short": short})
+            body = json.dumps({"texts": [text]})
             started = time.perf_counter()
             head = "POST /predict HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json"
             writer.write(f"{head}\r\nContent-Length: {len(body)}\r\n\r\n{body}".encode())

@@ -3,11 +3,10 @@
 import random
 from collections import Counter
 from pathlib import Path
-from statistics import fmean
 
 from hf_retrieval_cls import discover, fit, suggest
 
-from ..harness import SMALL, Benchmark, accuracy, column, predicted_labels, run_benchmarks, select
+from ..harness import SMALL, Benchmark, accuracy, column, predicted_labels, run_benchmarks
 from ..key_cache import KeyCache, reusing_keys
 from ..records import Record, spread, table
 from ..tasks import SEEDS, Rows, load_splits
@@ -44,10 +43,6 @@ def report_suggestions(records: list[Record]) -> str:
     rows = [
         [title, *(spread(column(records, way, task=task)) for task in SUGGESTION_TASKS)] for way, title in WAYS.items()
     ]
-    leads = [[run["suggest"] - run["random"] for run in records if run["task"] == task] for task in SUGGESTION_TASKS]
-    rows.append(
-        [f"Lead, {100 * fmean(map(fmean, leads)):+.1f} in the mean", *(spread(one, signed=True) for one in leads)]
-    )
     return table(["Accuracy", *SUGGESTION_TASKS], rows)
 
 
@@ -83,20 +78,12 @@ def measure_topics(data_dir: Path | None, task: str, trial: int) -> Record:
 
 
 def report_topics(records: list[Record]) -> str:
-    def span(task: str, name: str) -> str:
-        values = column(records, name, task=task)
-        return " to ".join(map(str, sorted({min(values), max(values)})))
-
-    rows = [
-        [
-            task,
-            f"{len(column(records, 'place', task=task))} of {len(select(records, task=task))}",
-            *(spread(column(records, name, task=task)) for name in ("purity", "recall")),
-            f"{span(task, 'groups_without')}, the first of {span(task, 'first_size_without')} texts",
-        ]
-        for task in TOPIC_TASKS
-    ]
-    return table(["Task", "Found", "Purity", "Share of it found", "Groups with nothing planted"], rows)
+    found = len(column(records, "place"))
+    alarms = sum(map(bool, column(records, "groups_without")))
+    return (
+        f"It is found in {found} of {len(records)} trials, in a group that holds {spread(column(records, 'recall'))} "
+        f"percent of its texts. With nothing planted, {alarms} of the inboxes still have groups."
+    )
 
 
 SUGGESTION_CASES = [{"task": task, "seed": seed} for task in SUGGESTION_TASKS for seed in SEEDS[:3]]

@@ -39,12 +39,12 @@ def measure(data_dir: Path | None, encoder: str) -> Record:
 
 
 def report(records: list[Record]) -> str:
-    names = ("plain without", "negated without", "negated with")
+    names = ("negated without", "negated with")
     rows = [
         [encoder.partition("/")[2], *(f"{100 * column(records, name, encoder=encoder)[0]:.0f}" for name in names)]
         for encoder in column(records, "encoder")
     ]
-    return table(["Percent right", "32 plain requests", "24 negated ones", "The same, with 8 negated examples"], rows)
+    return table(["Percent right", "Without negated examples", "With eight"], rows)
 
 
 CASES = [{"encoder": encoder} for encoder in ENCODERS]

@@ -19,8 +19,6 @@ METHODS = {
 }
 # From the README of jianguoz/Few-Shot-Intent-Detection, in the order of SPLITS.
 PUBLISHED = {
-    "Published: RoBERTa with a classifier": (74.0, 84.3, 88.0, 91.6),
-    "Published: CPFT": (80.9, 87.2, 92.3, 94.2),
     "Published: ICDA, the best listed": (84.0, 89.8, 92.6, 94.8),
 }
 UNTRAINED_KEYS: KeyCache = {}

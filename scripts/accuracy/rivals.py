@@ -131,8 +131,6 @@ def measure_time(data_dir: Path | None, task: str, seed: int) -> Record:
 
 def report_time(records: list[Record]) -> str:
     rows = [[method, *(f"{record['seconds'][method]:.1f}" for record in records)] for method in TIMED_METHODS]
-    ratios = [record["seconds"]["SetFit"] / record["seconds"]["Ours"] for record in records]
-    rows.append(["SetFit / ours", *(f"{ratio:.1f}" for ratio in ratios)])
     return table(["CPU seconds to train", *(record["task"] for record in records)], rows)
 
 

@@ -2,7 +2,6 @@
 
 import random
 from pathlib import Path
-from statistics import fmean
 from tempfile import TemporaryDirectory
 
 import numpy as np
@@ -16,7 +15,7 @@ from ..records import Record, spread, table
 from ..tasks import SEEDS, Rows, local_rows
 
 TASKS = ("nlupp_banking", "go_emotions", "mixsnips")
-METHODS = {"instant": '`quality="instant"`', "trained": "Trained", "SetFit": "SetFit, one-vs-rest"}
+METHODS = {"instant": '`quality="instant"`', "trained": "By default", "SetFit": "SetFit, one-vs-rest"}
 
 
 def setfit_tags(train: Rows, texts: list[str], seed: int) -> list[tuple[str, ...]]:
@@ -54,8 +53,8 @@ def report(records: list[Record]) -> str:
     rows = []
     for method, title in METHODS.items():
         if all(scores := [column(records, "micro_f1", method=method, task=task) for task in TASKS]):
-            rows.append([title, *map(spread, scores), spread([fmean(map(fmean, scores))])])
-    return table(["Micro F1", *TASKS, "Mean"], rows)
+            rows.append([title, *map(spread, scores)])
+    return table(["Micro F1", *TASKS], rows)
 
 
 CASES = [

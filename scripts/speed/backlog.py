@@ -1,4 +1,4 @@
-"""`predict` from a folder of Parquet to Parquet: its peak memory, and its speed beside `predict` in Python."""
+"""`predict` from a folder of Parquet to Parquet: whether its peak memory grows with the rows."""
 
 from itertools import cycle, islice
 from pathlib import Path
@@ -8,19 +8,18 @@ import pyarrow
 from pyarrow import parquet
 from transformers import AutoConfig, AutoModel, AutoTokenizer, set_seed
 
-from hf_retrieval_cls import fit, load
+from hf_retrieval_cls import fit
 
 from ..command import run_command
-from ..harness import SMALL, Benchmark, run_benchmarks, timed
-from ..records import Record, table
+from ..harness import SMALL, Benchmark, run_benchmarks
+from ..records import Record
 from ..tasks import SEEDS, load_splits
 
 FILES = 4
-_CALL_ROWS = 10_000
 
 
 def tiny_encoder(folder: Path) -> str:
-    """Save a tiny random encoder with MiniLM's tokenizer, so that the time is that of everything around it."""
+    """Save a tiny random encoder with MiniLM's tokenizer, so that the memory is that of everything around it."""
     set_seed(0)
     sizes = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2, "num_attention_heads": 2}
     AutoModel.from_config(AutoConfig.from_pretrained(SMALL, **sizes)).save_pretrained(folder)
@@ -40,24 +39,14 @@ def measure(data_dir: Path | None, rows: int) -> Record:
         whole = pyarrow.table({"id": range(rows), "text": texts})
         for part in range(FILES):
             parquet.write_table(whole[rows * part // FILES : rows * (part + 1) // FILES], backlog / f"{part}.parquet")
-        peak, seconds = timed(lambda: run_command("predict", folder, backlog, "--output", output))
+        peak = run_command("predict", folder, backlog, "--output", output)
         assert parquet.read_table(output, columns=["id", "text"]).equals(whole)
-        model = load(folder)
-        calls = (texts[start : start + _CALL_ROWS] for start in range(0, rows, _CALL_ROWS))
-        _, in_python = timed(lambda: sum(len(model.predict(call)) for call in calls))
-    return {"peak_mb": peak, "command_seconds": seconds, "python_seconds": in_python}
+    return {"peak_mb": peak}
 
 
 def report(records: list[Record]) -> str:
-    rows = [
-        [
-            f"{run['rows']:,}",
-            f"{run['peak_mb']:.0f}",
-            *(f"{run['rows'] / run[name]:,.0f}" for name in ("command_seconds", "python_seconds")),
-        ]
-        for run in records
-    ]
-    return table(["Rows", "Peak, MB", "The command, rows/s", "`predict` in Python, rows/s"], rows)
+    peaks = " and ".join(f"{run['peak_mb']:.0f} MB for {run['rows']:,} rows" for run in records)
+    return f"The peak memory is {peaks}."
 
 
 BENCHMARKS = [Benchmark("backlog", [{"rows": 100_000}, {"rows": 1_000_000}], measure, report)]

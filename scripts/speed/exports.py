@@ -64,20 +64,18 @@ def measure_fidelity(data_dir: Path | None, encoder: str, task: str) -> Record:
 
 def report_fidelity(records: list[Record]) -> str:
     rows = []
-    for encoder, tasks in TASKS.items():
+    for encoder in TASKS:
         runs = select(records, encoder=encoder)
         rows.append(
             [
                 NAMES[encoder],
-                ", ".join(tasks),
-                spread([float(np.mean([run["torch"] for run in runs]))]),
                 spread([run["int8"] - run["torch"] for run in runs], signed=True),
                 spread([run["changed"] for run in runs]),
-                f"{max(run['batch_difference'] for run in runs):.0e}",
             ]
         )
-    header = ["Encoder", "Tasks", "Accuracy, torch", "With int8", "Labels changed, %", "A batch moves a score by"]
-    return table(header, rows)
+    moved = max(run["batch_difference"] for run in records)
+    note = f"A text's score differs by at most {moved:.0e} between a batch and a call of its own."
+    return f"{table(['Encoder', 'Change in accuracy', 'Labels changed, %'], rows)}\n\n{note}"
 
 
 def setfit_predictor(encoder: str, rows: Rows) -> Work:
@@ -144,20 +142,23 @@ def _seconds_a_text(contenders: dict[str, Work], calls: list[list[str]]) -> dict
 
 
 def report_speed(records: list[Record]) -> str:
-    tables = []
-    for run in records:
-        columns = [run[length][kind] for length in LENGTHS for kind in ("batch", "single")]
-        rows = [
-            [
-                f"sentence-transformers, {name}" if name in PEERS else name,
-                *(f"{1000 * own[name]:.1f} ({own['SetFit'] / own[name]:.1f})" for own in columns),
-                f"{run['errors'][name]:.1%}" if name in run["errors"] else "",
-            ]
-            for name in columns[0]
-        ]
-        titles = [f"{length.capitalize()}, {kind}" for length in LENGTHS for kind in ("in batches", "alone")]
-        tables.append(table([f"{NAMES[run['encoder']]}, ms a text", *titles, "Error of a vector"], rows))
-    return "\n\n".join(tables)
+    kinds = {"batch": "in batches", "single": "alone"}
+    columns = {
+        f"{NAMES[run['encoder']]}, {length}, {title}": run[length][kind]
+        for run in records
+        for length in LENGTHS
+        for kind, title in kinds.items()
+    }
+    rows = [
+        [f"sentence-transformers, {name}" if name in PEERS else name]
+        + [f"{1000 * own[name]:.1f}" for own in columns.values()]
+        for name in records[0]["short"]["batch"]
+    ]
+    ours, theirs = (
+        " and ".join(f"{run['errors'][name]:.0%}" for run in records) for name in ("Export, int8", "ONNX in int8")
+    )
+    note = f"Our int8 moves the median vector of the two encoders by {ours} of its length, and the peer's by {theirs}."
+    return f"{table(['ms a text', *columns], rows)}\n\n{note}"
 
 
 FIDELITY_CASES = [{"encoder": encoder, "task": task} for encoder, tasks in TASKS.items() for task in tasks]

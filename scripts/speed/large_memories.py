@@ -1,6 +1,5 @@
-"""Large memories: each stage at 4,000 and 40,000 rows, and what an answer and an edit cost at up to 100,000."""
+"""Large memories: what an answer and an edit cost with up to 100,000 examples."""
 
-import csv
 import random
 from collections.abc import Callable
 from contextlib import nullcontext
@@ -13,64 +12,22 @@ from unittest.mock import patch
 
 import numpy as np
 
-from hf_retrieval_cls import fit, load, read_examples
+from hf_retrieval_cls import fit, load
 from hf_retrieval_cls.inference.classifier import Classifier
 from hf_retrieval_cls.inference.scorer import Scorer
 from hf_retrieval_cls.training import weighing
 from hf_retrieval_cls.training.plan import k_shot
 
-from ..harness import SMALL, Benchmark, accuracy, in_new_process, run_benchmarks, timed
+from ..harness import SMALL, Benchmark, accuracy, run_benchmarks, timed
 from ..passes import seconds_in_and_beside_passes
-from ..records import Record, spread, table
+from ..records import Record, table
 from ..tasks import SEEDS, Rows, load_splits
 from .exports import task_rows
 
-STAGES = {
-    "read": "Reading",
-    "fill": "Filling the memory",
-    "train": "The same, with training",
-    "predict": "Predicting as many rows",
-}
 LARGE = 100_000
 # Their pools make the largest memory. The tasks that are left out repeat these texts, or have pairs or tags.
 JOINED_TASKS = ("banking77", "clinc150", "ag_news", "trec", "sst5", "subj", "cola", "mpqa", "tweet_offensive", "cr")
 EVEN_WEIGHTS = dict.fromkeys(("vector", "upper", "middle", "words"), 0.25)
-
-
-def stages(data_dir: Path | None, rows: int) -> Record:
-    pool = load_splits("clinc150", data_dir, 5, 13).pool
-    generator = random.Random(0)
-    # The pool is smaller than this, so a number keeps its texts from repeating.
-    examples = [
-        (f"{row['text']} {number % 97}", row["label"]) for number, row in enumerate(generator.choices(pool, k=rows))
-    ]
-    with TemporaryDirectory() as folder:
-        path = Path(folder, "rows.csv")
-        with path.open("w", encoding="utf-8", newline="") as file:
-            csv.writer(file).writerows([("text", "label"), *examples])
-        read_examples(path)
-        # As many rows in all at each size, or only the larger would meet the garbage collector's full passes.
-        repeats = 200_000 // rows
-        read = sum(timed(lambda: read_examples(path))[1] for _ in range(repeats)) / repeats
-        train = timed(lambda: fit(path, encoder=SMALL, disable_tqdm=True))[1]
-        model, fill = timed(lambda: fit(path, encoder=SMALL, quality="instant", disable_tqdm=True))
-    predict = timed(lambda: model.predict([f"{text}?" for text, _ in examples]))[1]
-    return {"read": read, "fill": fill, "train": train, "predict": predict}
-
-
-def measure_scaling(data_dir: Path | None, rows: int) -> Record:
-    return in_new_process(stages, data_dir, rows)
-
-
-def report_scaling(records: list[Record]) -> str:
-    small = records[0]
-    large = records[-1]
-    rows = [
-        [f"{title}, s", f"{small[name]:.2f}", f"{large[name]:.2f}", f"{large[name] / small[name]:.1f}"]
-        for name, title in STAGES.items()
-    ]
-    rows.append(["Peak memory, GB", small["peak_gb"], large["peak_gb"], ""])
-    return table(["", f"{small['rows']:,} rows", f"{large['rows']:,} rows", "Ratio"], rows)
 
 
 def large_rows(data_dir: Path | None) -> tuple[Rows, Rows]:
@@ -98,7 +55,7 @@ def filled_export(rows: Rows, views: str, folder: str) -> Classifier:
     return model
 
 
-def measure_cost(data_dir: Path | None, examples: int, views: str) -> Record:
+def measure(data_dir: Path | None, examples: int, views: str) -> Record:
     few, short = task_rows(data_dir, "banking77", 1000)
     test: Rows = []
     if examples == LARGE:
@@ -109,9 +66,8 @@ def measure_cost(data_dir: Path | None, examples: int, views: str) -> Record:
     with TemporaryDirectory() as folder:
         model = filled_export(rows, views, folder)
     texts = [row["text"] for row in short]
-    long = [row["text"] for row in task_rows(data_dir, "cfpb", 128)[1]]
     record: Record = {"weights": dict(model._parts.store.memory.kernel.views.weights)}
-    for name, calls in {"short": [texts], "long": [long], "single": [[text] for text in texts[:100]]}.items():
+    for name, calls in {"short": [texts], "single": [[text] for text in texts[:100]]}.items():
         rounds = [seconds_in_and_beside_passes(model, partial(predict_each, model, calls)) for _ in range(4)][1:]
         record[name] = (np.median(rounds, 0) / sum(map(len, calls))).tolist()
     if test:
@@ -148,28 +104,21 @@ def edit_seconds(model: Classifier) -> list[float]:
     return seconds
 
 
-def report_cost(records: list[Record]) -> str:
-    rows = []
-    for run in records:
-        times = [run[name] for name in ("short", "long", "single")]
-        gap = f"{spread([run['accuracy'] - run['exact']], signed=True)}; {run['changed']:.1%}" if "exact" in run else ""
-        rows.append(
-            [
-                f"{run['examples']:,}" + (", four views alike" if run["views"] == "even" else ""),
-                *(f"{1000 * beside:.2f} ({beside / inside:.0%})" for inside, beside in times),
-                f"{np.median(run['edits']):.2f} ({max(run['edits']):.2f})",
-                gap,
-            ]
-        )
-    header = ["Examples", "Short, in batches", "Long, in batches", "Short, alone", "An edit and an answer, s (slowest)"]
-    return table([*header, "Accuracy beside an exact search; labels changed"], rows)
+def report(records: list[Record]) -> str:
+    rows = [
+        [
+            f"{run['examples']:,}" + (", four views alike" if run["views"] == "even" else ""),
+            *(f"{1000 * run[name][1]:.1f}" for name in ("short", "single")),
+            f"{np.median(run['edits']):.2f} ({max(run['edits']):.2f})",
+            f"{100 * run['changed']:.1f}" if "changed" in run else "",
+        ]
+        for run in records
+    ]
+    return table(["Examples", "In batches, ms", "Alone, ms", "An edit, seconds (slowest)", "Labels changed, %"], rows)
 
 
-COST_CASES = [{"examples": examples, "views": "default"} for examples in (385, 1_000, 9_900, LARGE)]
-BENCHMARKS = [
-    Benchmark("scaling", [{"rows": 4_000}, {"rows": 40_000}], measure_scaling, report_scaling),
-    Benchmark("memory-cost", [*COST_CASES, {"examples": LARGE, "views": "even"}], measure_cost, report_cost),
-]
+CASES = [{"examples": examples, "views": "default"} for examples in (385, 9_900, LARGE)]
+BENCHMARKS = [Benchmark("memory-cost", [*CASES, {"examples": LARGE, "views": "even"}], measure, report)]
 
 
 if __name__ == "__main__":

@@ -80,9 +80,8 @@ def report(records: list[Record]) -> str:
     rows = []
     for run in records:
         miscounted = [f"{100 * run[way][0]:.1f} ± {100 * run[way][1]:.1f}" for way in WAYS]
-        covered = ["none" if run[name] is None else f"{100 * run[name]:.1f}" for name in ("covered", "covered_small")]
-        rows.append([TASKS[run["task"]], f"{run['texts']:,}", *miscounted, *covered])
-    return table(["Task", "Texts", *WAYS.values(), "Intervals that cover", "For classes under 5%"], rows)
+        rows.append([TASKS[run["task"]], *miscounted, f"{100 * run['covered']:.1f}"])
+    return table(["Miscounted, %", *WAYS.values(), "Intervals that cover, %"], rows)
 
 
 CASES = [{"task": task} for task in TASKS]

@@ -38,11 +38,8 @@ def false_promises(rows: int, lowest: float, highest: float, trials: int = 4000)
 
 
 def report_simulation(records: list[Record]) -> str:
-    rows = [
-        [run["rows"], f"{run['lowest']:.1%} to {run['highest']:.1%}", spread([run["false"]]), spread([run["coverage"]])]
-        for run in records
-    ]
-    return table(["Rows", "Chance to be right, lowest to highest score", "False promises, %", "Mean coverage, %"], rows)
+    shares = column(records, "false")
+    return f"Between {min(shares):.1%} and {max(shares):.1%} of the requests end in a false promise."
 
 
 def measure_unchecked(data_dir: Path | None, task: str, seed: int) -> Record:
