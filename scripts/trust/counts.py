@@ -15,7 +15,6 @@ from ..tasks import Rows, load_splits, local_rows
 TASKS = {
     "hint3_sofmattress": "hint3_sofmattress",
     "banking77": "banking77, 5 shots",
-    "trec": "trec, 16 shots",
     "ag_news": "ag_news, class names alone",
     "go_emotions": "go_emotions, tags, 200 rows",
 }
