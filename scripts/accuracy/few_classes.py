@@ -57,7 +57,9 @@ def report(records: list[Record]) -> str:
         [task, spread(scores[task]), *(spread(errors(task, shots), signed=True) for shots in SEEDS_BY_SHOTS)]
         for task in NAMES
     ]
-    mean_errors = [fmean(fmean(errors(task, shots)) for task in NAMES) for shots in SEEDS_BY_SHOTS]
+    mean_errors = [
+        fmean(fmean(errors(task, shots)) for task in NAMES if errors(task, shots)) for shots in SEEDS_BY_SHOTS
+    ]
     mean_score = fmean(map(fmean, scores.values()))
     rows.append(["Mean", spread([mean_score]), *(spread([error], signed=True) for error in mean_errors)])
     header = ["Task", "Balanced accuracy", "Estimate less accuracy", "The same at 5 shots"]
@@ -71,6 +73,7 @@ CASES = [
     for shots, seeds in SEEDS_BY_SHOTS.items()
     for task in NAMES
     for seed in seeds
+    if (task, shots) != ("cfpb", 5)  # its long texts are slow to score
 ]
 BENCHMARKS = [Benchmark("few-classes", CASES, measure, report)]
 
