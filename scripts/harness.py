@@ -1,13 +1,9 @@
 """What the benchmarks share: their flags, resuming, timing, and their place in the docs."""
 
 import argparse
-import multiprocessing
 import re
-import resource
-import sys
 import time
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
@@ -20,9 +16,7 @@ from .records import RESULTS, ROOT, Record, append_record, current_commit, fill_
 
 SMALL = "sentence-transformers/all-MiniLM-L6-v2"
 MPNET = "sentence-transformers/all-mpnet-base-v2"
-BASE = "FacebookAI/roberta-base"
 PAGE = ROOT / "docs" / "benchmarks.md"
-FIGURES = ROOT / "docs" / "figures"
 Case = dict[str, Any]
 
 
@@ -103,19 +97,6 @@ def median_seconds(contenders: dict[str, Callable[[], Any]], rounds: int) -> dic
     return {name: median(entry[name] for entry in times[1:]) for name in contenders}
 
 
-def in_new_process(work: Callable[..., Record], *arguments: Any) -> Record:
-    """Return the record of `work`, with the peak memory of a process that did nothing else."""
-    with ProcessPoolExecutor(1, mp_context=multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(_with_peak, work, *arguments).result()
-
-
-def _with_peak(work: Callable[..., Record], *arguments: Any) -> Record:
-    transformers.logging.disable_progress_bar()
-    record = work(*arguments)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    return {**record, "peak_gb": round(peak / 1e9, 2)}
-
-
 def accuracy(predicted: Iterable[Any], rows: list[dict[str, Any]]) -> float:
     return sum(label == row["label"] for label, row in zip(predicted, rows, strict=True)) / len(rows)
 
@@ -123,12 +104,3 @@ def accuracy(predicted: Iterable[Any], rows: list[dict[str, Any]]) -> float:
 def predicted_labels(model: Any, rows: list[dict[str, Any]]) -> list[Any]:
     predictions = model.predict([row["text"] for row in rows], [row.get("text_pair") for row in rows])
     return [prediction.best_label for prediction in predictions]
-
-
-def save_figure(figure: Any, name: str) -> str:
-    """Save a figure, and return its path as the docs link it."""
-    for axes in figure.axes:
-        axes.spines[["top", "right"]].set_visible(False)
-    FIGURES.mkdir(exist_ok=True)
-    figure.savefig(FIGURES / f"{name}.png", dpi=110, metadata={"Software": None})
-    return f"figures/{name}.png"
