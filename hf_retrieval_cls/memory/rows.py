@@ -1,6 +1,7 @@
 """Texts with what an encoder made of them: `Encoded` before they have labels, and `Rows` once they are examples."""
 
 import math
+import threading
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from datetime import UTC, datetime
@@ -187,7 +188,30 @@ class Rows(Keyed):
     examples: tuple[Example, ...]
 
     def __add__(self, other: "Rows") -> "Rows":
-        return Rows.joined([self, other])
+        arrays = {name: _appended(array, other.arrays[name]) for name, array in self.arrays.items()}
+        return Rows(arrays, self.chunks + other.chunks, self.examples + other.examples)
+
+
+class _Block(np.ndarray):
+    """The space behind a memory's array, with room for more rows. Those that are `used` never change."""
+
+    used: int
+    lock = threading.Lock()
+
+
+def _appended(array: np.ndarray, more: np.ndarray) -> np.ndarray:
+    """Join two arrays, where possible without copying the first. Older versions of the memory go on sharing it."""
+    shape = (len(array) + len(more), *array.shape[1:])
+    block = array.base
+    if isinstance(block, _Block) and (more.dtype, more.shape[1:]) == (block.dtype, block.shape[1:]):
+        with _Block.lock:
+            if block.used == len(array) and shape[0] <= len(block):
+                block[block.used : shape[0]] = more
+                block.used = shape[0]
+                return np.ndarray(shape, block.dtype, block)
+    block = _Block((shape[0] + shape[0] // 8, *shape[1:]), np.result_type(array, more))
+    block.used = shape[0]
+    return np.concatenate([array, more], out=np.ndarray(shape, block.dtype, block))
 
 
 class Coverage(NamedTuple):

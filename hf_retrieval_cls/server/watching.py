@@ -36,7 +36,7 @@ _MOST_REST_SECONDS = 60.0
 
 class _Kept(NamedTuple):
     standing: Standing | None
-    subject: object  # the texts, and the rules that they are routed by. Another calls for a new comparison at once.
+    subject: tuple  # the texts, and the rules that they are routed by. Another calls for a new comparison at once.
     memory: Memory  # another version of this, or other `members` of the texts, can wait until the rest is over
     members: object
     rests_until: float
@@ -53,6 +53,9 @@ class _Comparison:
         """Return the standing without waiting, unless it is of other texts or other rules."""
         kept = self._kept
         return kept.standing if kept and kept.subject == _subject(model, texts) else None
+
+    def has_seen(self, texts: object) -> bool:
+        return self._kept is not None and self._kept.subject[0] is texts
 
     def current(
         self, model: Model, texts: object, compare: Callable[[Scorer], Standing | None], members: object = None
@@ -75,11 +78,11 @@ class _Comparison:
             return standing
 
 
-def _subject(model: Model, texts: object) -> object:
+def _subject(model: Model, texts: object) -> tuple:
     memory = model._parts.store.memory
     restart = Restart.latest(memory)
     checks_in_force = (memory.is_measured_on_checks, restart.number - (not restart.is_measured))
-    return texts, model, checks_in_force, memory.has_threshold, wanted_precision(memory), memory.labels
+    return texts, model, checks_in_force, memory.has_threshold, wanted_precision(memory)
 
 
 class Watcher:
@@ -136,8 +139,10 @@ class Watcher:
         model = self._served.model
         if inbox.id == COLLECTED_INBOX:
             standing = self._of_traffic.last(model, COLLECTED_INBOX)
+        elif self._of_inbox.has_seen(inbox):  # an answer waits only for an inbox's first comparison
+            standing = self._of_inbox.last(model, inbox)
         else:
-            standing = self._of_inbox.last(model, inbox) or self._inbox_standing(inbox)
+            standing = self._inbox_standing(inbox)
         is_withdrawn = standing is not None and standing["is_withdrawn"]
         return Restart.latest(model._parts.store.memory).number_for(inbox.id, is_withdrawn)
 

@@ -29,6 +29,8 @@ _FACT_NAMES += ("next_id", "edits", "last_entry_id", "revision", "report", "key_
 Locate = Callable[[str], Path]
 # Every save writes every entry, and an edit adds one.
 _HISTORY_LINES: WeakKeyDictionary[Edit, str] = WeakKeyDictionary()
+# A save needs these for its stamp too.
+_EXAMPLE_LINES: WeakKeyDictionary[Rows, bytes] = WeakKeyDictionary()
 
 
 def write_memory(folder: Path, memory: Memory) -> None:
@@ -200,10 +202,13 @@ def _record(example: Example, chunks: Chunks | None) -> JsonObject:
 
 
 def _example_lines(memory: Memory) -> bytes:
-    return b"".join(
-        f"{json_text(_record(example, chunks))}\n".encode() if chunks else example.json_line
-        for example, chunks in zip(memory.examples, memory.rows.chunks, strict=True)
-    )
+    rows = memory.rows
+    if rows not in _EXAMPLE_LINES:
+        _EXAMPLE_LINES[rows] = b"".join(
+            f"{json_text(_record(example, chunks))}\n".encode() if chunks else example.json_line
+            for example, chunks in zip(rows.examples, rows.chunks, strict=True)
+        )
+    return _EXAMPLE_LINES[rows]
 
 
 def _save_arrays(arrays: Arrays, path: Path) -> None:

@@ -31,13 +31,17 @@ _KEY_MS = 400
 # the page says that the answer is saved.
 _TIMED_ANSWER = """() => {
   const started = performance.now();
-  const untilChanged = (shown, before = shown()) => new Promise((resolve) => {
-    const look = () => requestAnimationFrame(shown() && shown() !== before ? stop : look);
+  const text = () => document.querySelector("blockquote")?.textContent;
+  const before = text();
+  const drawn = new Promise((resolve) => {
+    const look = () => requestAnimationFrame(text() && text() !== before ? stop : look);
     const stop = () => resolve(performance.now() - started);
     look();
   });
-  const drawn = untilChanged(() => document.querySelector("blockquote")?.textContent);
-  const saved = untilChanged(() => document.querySelector("#news .message"));
+  const saved = new Promise((resolve) => {
+    const observer = new MutationObserver(() => (observer.disconnect(), resolve(performance.now() - started)));
+    observer.observe(document.getElementById("news"), { childList: true });
+  });
   (document.querySelector("[role=option]") ?? document.querySelector("[aria-keyshortcuts=A]")).click();
   return Promise.all([drawn, saved]);
 }"""

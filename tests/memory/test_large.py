@@ -1,6 +1,7 @@
 """A large memory is searched through a short list, and weighs chunks by a sample."""
 
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ from hf_retrieval_cls.inference.readouts import Block, Kernel
 from hf_retrieval_cls.inference.scorer import Scorer
 from hf_retrieval_cls.memory.edits import assign_ids, chunk_weights, find_rows, remove
 from hf_retrieval_cls.memory.memory import KernelSettings
-from hf_retrieval_cls.memory.rows import Origin, Views
+from hf_retrieval_cls.memory.rows import Origin, Rows, Views
 from hf_retrieval_cls.support import UsageError
 from tests.memory.test_views import WIDTH, drawn, memory_of, unit_keys
 from tests.support import instant, scores, tagged_rows, toy_rows
@@ -108,3 +109,21 @@ def test_ids_compare_as_text():
             find_rows(memory, [unknown])
     with pytest.raises(UsageError, match="is taken"):
         assign_ids(memory, [8])
+
+
+def test_versions_that_share_their_keys_never_change_each_other():
+    generator = np.random.default_rng(0)
+
+    def rows(count):
+        keys = generator.normal(size=(count, 3)).astype(np.float32)
+        arrays = {"keys": keys, "static_keys": np.zeros((count, 0), np.float32), "fingerprints": np.arange(count)}
+        return Rows(arrays, (None,) * count, (None,) * count)
+
+    first = rows(40)
+    versions = [(first, first.keys.copy())]
+    for _ in range(200):
+        old, expected = versions[-1 if generator.random() < 0.8 else generator.integers(len(versions))]
+        more = rows(generator.integers(3))
+        versions.append((old + more, np.concatenate([expected, more.keys])))
+    assert all(type(found.keys) is np.ndarray and np.array_equal(found.keys, keys) for found, keys in versions)
+    assert sum(np.shares_memory(old.keys, new.keys) for (old, _), (new, _) in pairwise(versions)) > 100
