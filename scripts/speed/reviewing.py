@@ -45,14 +45,18 @@ _TIMED_ANSWER = """() => {
   (document.querySelector("[role=option]") ?? document.querySelector("[aria-keyshortcuts=A]")).click();
   return Promise.all([drawn, saved]);
 }"""
-# Presses a key on the beat, whatever the page is doing: Accept, or on a check "None of these".
+# Presses a key on the beat, whatever the page is doing: Accept, or on a check "None of these". It gives the problems
+# that the page has shown.
 _QUICK_KEYS = """async ([count, milliseconds]) => {
   const started = performance.now();
+  const problems = new Set();
   for (let beat = 0; beat < count; beat++) {
     await new Promise((resolve) => setTimeout(resolve, started + beat * milliseconds - performance.now()));
     const key = document.querySelector("[aria-keyshortcuts=A]:enabled") ? "a" : "n";
     document.body.dispatchEvent(new KeyboardEvent("keydown", { key }));
+    for (const problem of document.querySelectorAll("#problems span")) problems.add(problem.textContent);
   }
+  return [...problems];
 }"""
 
 
@@ -105,13 +109,14 @@ def measure(data_dir: Path | None, examples: int) -> Record:
         model.save_pretrained(folder)
         with reviewing(folder, inbox) as page:
             times = timed_answers(page)
-            page.evaluate(_QUICK_KEYS, [ANSWERS, _KEY_MS])
+            problems = page.evaluate(_QUICK_KEYS, [ANSWERS, _KEY_MS])
             page.locator("main [aria-busy=true]").wait_for(state="detached")
         quick_answers = load(folder).history()[-1]["id"] - MAX_ENTRIES - ANSWERS
     return {
         "drawn": [round(drawn) for drawn, _ in times],
         "saved": [round(saved) for _, saved in times],
         "quick_answers": quick_answers,
+        "problems": problems,
     }
 
 

@@ -11,8 +11,10 @@ import { knownName } from "./picker.js";
 import { answerBar, ticketCards } from "./ticket.js";
 import { view } from "./views.js";
 
-// With so many tickets in hand, a quick reviewer does not wait for a slow save.
+// With so many tickets in hand, a reviewer does not wait for a slow save. Fewer let each answer guide the next ones.
 const IN_HAND = 4;
+const IN_QUICK_HAND = 10;
+const QUICK_MS = 1000;
 // Asking again keeps the tickets reserved for this tab.
 const RENEW_MS = 30_000;
 const READING_MS = 500;
@@ -23,13 +25,14 @@ if (!sessionStorage.getItem("reviewer")) sessionStorage.setItem("reviewer", rand
 
 export function reviewScreen({ onlyChecks = false } = {}) {
   const reviewer = sessionStorage.getItem("reviewer");
-  const query = new URLSearchParams({ reviewer, only_checks: onlyChecks, count: IN_HAND });
   const progress = el("section.progress");
   const undoing = el("p.muted.small.one-line");
   const listening = new AbortController();
   let inbox; // the last answer, with the ticket in view first
   let isReturning = false; // a ticket that comes back by an undo goes in front of the one in view
   let undos = 0;
+  let answeredAt = 0;
+  let count = IN_HAND;
 
   const beingSaved = () => waitingEdits().map((order) => order.body?.ticket);
   // Those that were answered since the last request for tickets was sent, which may therefore still list them.
@@ -38,6 +41,7 @@ export function reviewScreen({ onlyChecks = false } = {}) {
   async function fetchTickets(signal) {
     if (!model.inbox) return {};
     answered = new Set(beingSaved());
+    const query = new URLSearchParams({ reviewer, only_checks: onlyChecks, count });
     const found = await read(`inbox/tickets?${query}`, { signal });
     const all = found.tickets.map((ticket) => ({ ...ticket, seen: found.seen }));
     const open = all.filter((ticket) => !answered.has(ticket.ticket));
@@ -108,6 +112,8 @@ export function reviewScreen({ onlyChecks = false } = {}) {
     await editorHeader();
     const others = () => inbox.tickets.filter((one) => one.ticket !== ticket.ticket);
     answered.add(ticket.ticket);
+    count = Date.now() - answeredAt < QUICK_MS ? IN_QUICK_HAND : IN_HAND;
+    answeredAt = Date.now();
     showFirst(others());
     try {
       const body = { ticket: ticket.ticket, row: ticket.row, ...given };
