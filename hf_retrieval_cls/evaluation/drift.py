@@ -70,8 +70,11 @@ def _since_restart(memory: Memory, rows: np.ndarray) -> np.ndarray:
     numbers = np.array([_restart_number(memory.examples[row].origin) for row in rows], int)
     finished = [number for number, size in Counter(numbers.tolist()).items() if number and size >= LEAST_CHECKS]
     latest = max(finished, default=0)
-    first = int(np.argmax(numbers == latest)) if latest else 0
-    return rows[first:][np.isin(numbers[first:], (0, latest))]
+    if not latest:
+        return rows[numbers == 0]
+    # Until the restart had its checks, any other was still of the earlier traffic.
+    is_later = np.cumsum(numbers == latest) >= LEAST_CHECKS
+    return rows[(numbers == latest) | (is_later & (numbers == 0))]
 
 
 def _since_classes_changed(memory: Memory, rows: np.ndarray) -> np.ndarray:

@@ -5,7 +5,7 @@ from playwright.sync_api import expect
 
 from hf_retrieval_cls import load
 from tests.server.pages import NEW, answer, click, control, needs_chromium, says, settled, ticket, typed
-from tests.serving import running
+from tests.serving import eventually, running
 from tests.support import instant, tagged_rows
 
 pytestmark = needs_chromium
@@ -101,7 +101,7 @@ def test_undo_behind_an_answer_that_fails_takes_back_no_earlier_one(exported, in
         says(page, "Undo was not taken")
         server.post("/erasures", json={"text": first})
         expect(page.locator(".answers")).to_contain_text("an earlier change of yours")
-        assert first not in page.evaluate("JSON.stringify(sessionStorage) + document.body.innerText")
+        eventually(lambda: first not in page.evaluate("JSON.stringify(sessionStorage) + document.body.innerText"))
     assert [entry["action"] for entry in load(exported).history()] == ["apply", "purge"]
 
 

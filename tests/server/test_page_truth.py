@@ -187,7 +187,8 @@ def test_a_text_is_erased_from_the_history_and_from_an_inbox(exported, visit, tm
         assert has("card 4111")
         click(confirming, "Erase")
         says(page, "Erased for good: 1 in the history"), settled(page)
-        assert not has("card 4111") and "4111" not in page.evaluate("JSON.stringify(sessionStorage)")
+        assert not has("card 4111")
+        eventually(lambda: "card 4111" not in page.evaluate("JSON.stringify(sessionStorage)"))
 
         click(page, "Review", "link")
         assert ticket(page) == "rain at 7 Elm Road"

@@ -93,10 +93,12 @@ def test_new_checks_wait_until_they_are_twenty_and_then_measure_alone(checked, t
         for count, label in zip(range(21), itertools.cycle(["food", "sport", "weather"])):
             if count in (0, 12):  # the same export with one more row carries on where the first left off
                 upload(NEW if count else NEW[1:])
+            if count == 19:  # one more of the earlier traffic, which must not join them
+                client.post("/examples", json={"texts": SAME[:1], "labels": ["food"], "source": "check"})
             eventually(lambda: not client.get("/status").json()["needs_measuring"])
             status = status_of(client)
             if count < 20:
-                assert (status["promise"], status["estimate"]["rows"]) == ("withdrawn", 30)
+                assert (status["promise"], status["estimate"]["rows"]) == ("withdrawn", 30 + (count == 19))
                 assert client.get("/overview").json()["checks"]["afresh"] == count
             ticket = tickets(client, only_checks=True)[0]["ticket"]
             if count == 20:

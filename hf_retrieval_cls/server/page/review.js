@@ -41,9 +41,10 @@ export function reviewScreen({ onlyChecks = false } = {}) {
   async function fetchTickets(signal) {
     if (!model.inbox) return {};
     answered = new Set(beingSaved());
+    const { erased } = model;
     const query = new URLSearchParams({ reviewer, only_checks: onlyChecks, count });
     const found = await read(`inbox/tickets?${query}`, { signal });
-    const all = found.tickets.map((ticket) => ({ ...ticket, seen: found.seen }));
+    const all = found.tickets.map((ticket) => ({ ...ticket, seen: found.seen, erased }));
     const open = all.filter((ticket) => !answered.has(ticket.ticket));
     inbox = { ...found, tickets: isReturning ? open : inViewFirst(open), isWaiting: !open.length && all.length > 0 };
     isReturning = false;
@@ -52,13 +53,14 @@ export function reviewScreen({ onlyChecks = false } = {}) {
     return inbox;
   }
 
-  /** The ticket in view keeps the guess that its reader has seen, unless that class is gone or it was refused. */
+  /** The ticket in view keeps the guess that was seen, unless it was refused, or shows a class or a text that is gone. */
   function inViewFirst(open) {
     const [inView] = inbox?.tickets ?? [];
     const same = open.find((ticket) => ticket.ticket === inView?.ticket);
     if (!same) return open;
     const guess = inView.prediction ? proposed(inView.prediction) : [];
-    const isStillGood = !inView.wasRefused && guess.every((label) => knownName(String(label)));
+    const isStillGood =
+      !inView.wasRefused && inView.erased === same.erased && guess.every((label) => knownName(String(label)));
     return [isStillGood ? inView : same, ...open.filter((ticket) => ticket !== same)];
   }
 
