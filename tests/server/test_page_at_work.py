@@ -133,7 +133,7 @@ def test_a_failure_at_any_request_of_an_action_is_said_and_the_action_happens_on
                 assert failure is lose_the_answer or ticket(page) == text
                 page.unroute(path)
                 click(page, "Try again")
-                says(page, words)
+                expect(page.locator("#news")).to_contain_text(re.compile(f"^{words}"))
                 assert entries() == before + 1
 
         # What is read after a saved edit may fail too, and the edit still counts as saved.
