@@ -32,7 +32,7 @@ class Outcomes(ABC):
     @property
     @abstractmethod
     def _candidates(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Of the labels that a row could get, in [rows, labels]: the scores, which are given, and which are true."""
+        """Return three [rows, labels] arrays: each possible label's score, whether it is given, and if it is true."""
 
     @abstractmethod
     def predicted_classes(self, row: int) -> list[int]: ...

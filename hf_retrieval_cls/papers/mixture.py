@@ -62,7 +62,7 @@ class ProjectedKeys:
         names = torch.zeros_like(tensors.name_keys)
         is_named = tensors.name_keys.any(1, keepdim=True)
         if is_named.any():
-            names = self.project(tensors.name_keys)[0] * is_named
+            names = self.project(tensors.name_keys)[0] * is_named  # a class without a name's key keeps zeros
         self.sums = names.index_add(0, tensors.member_classes, self.units[tensors.member_rows])  # [classes, width]
         self.counts = torch.bincount(tensors.member_classes, minlength=len(names))
         self._mean_square = self.lengths.square().mean().clamp(min=1e-6)

@@ -187,7 +187,7 @@ def _note_repeatable(memory: Memory, rows: list[_Meant], changes: Changes, place
         old = memory.examples[repeats[position]] if position in repeats else None
         if row.origin.source == "machine" and answers[digest]:
             old = answers[digest].popleft()
-        if old is None and named and named.source == row.origin.source and _has_own_id(named):
+        if old is None and named and named.source == row.origin.source and has_own_id(named):
             # The same ticket, drawn again, or with its text touched up on the same sheet.
             is_same_sheet = bool(row.origin.draw) and named.origin == row.origin
             old = named if is_named or is_same_sheet else None
@@ -268,7 +268,7 @@ def side_effects(readout: Readout, before: Memory, after: Memory, changes: Chang
 def _digest_meant(row: Row, named: Example | None, place: str) -> str | None:
     """Return the digest of the text that a row means. `named` is the example that has the row's id."""
     if named is not None and named.kind == "example":
-        if not row.text and _has_own_id(named):
+        if not row.text and has_own_id(named):
             return named.digest
         # A spreadsheet may have changed the text's spacing.
         if row.text and named.text and label_key(named.text) == row.loose_text[0]:
@@ -281,7 +281,7 @@ def _digest_meant(row: Row, named: Example | None, place: str) -> str | None:
     return row.digest
 
 
-def _has_own_id(example: Example) -> bool:
+def has_own_id(example: Example) -> bool:
     return isinstance(example.id, str) or example.own_number
 
 

@@ -9,7 +9,7 @@ from ...inference.scorer import Parts
 from ...memory.labels import Label, label_key
 from ...memory.memory import Memory
 from ...memory.rows import Example, ExampleId
-from ...review.applying import Changes, changes_for
+from ...review.applying import Changes, changes_for, has_own_id
 from ...review.pool import rows_by_digest
 from .inbox import Inbox
 
@@ -26,7 +26,8 @@ class Answers:
     def own(self, place: int) -> Example | None:
         """Return the example that was given for this very row."""
         examples = self._with_text_of(place)
-        named = [example for example in examples if str(example.id) in map(str, self._names(place))]
+        names = set(map(str, self._names(place)))
+        named = [example for example in examples if str(example.id) in names]
         if named or self._shares_text(place):
             return named[-1] if named else None
         return examples[-1] if examples and (examples[-1].correction or examples[-1].source == "check") else None
@@ -58,7 +59,7 @@ class Answers:
     def _shares_text(self, place: int) -> bool:
         """Say whether another ticket has this row's text: in the table, or in the memory under an id of its own."""
         row = self._inbox.rows[place]
-        others = [one.id for one in self._with_text_of(place) if isinstance(one.id, str) or one.own_number]
+        others = [one.id for one in self._with_text_of(place) if has_own_id(one)]
         is_known_as_another = row.id is not None and any(str(other) != str(row.id) for other in others)
         return bool(row.text) and (is_known_as_another or self._inbox.copies[self._inbox.digests[place]] > 1)
 
