@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
-from typing import cast
 
 from ..data.columns import Columns, choose_columns
 from ..data.sources import PARQUET, Row, open_several, rows_of
@@ -15,12 +14,14 @@ from ..data.table import Table
 from ..data.writing import check_output, write_rows
 from ..encoding.processes import is_launched, is_main_process, join_processes, map_across_processes
 from ..evaluation.estimate import HOW_TO_FIND_OUT
-from ..evaluation.traffic import Traffic, describe_withdrawal
+from ..evaluation.traffic import Encode, Traffic, describe_withdrawal
+from ..inference.classifier import checked_batch_size
 from ..inference.frames import result_columns
 from ..inference.prediction import Prediction
 from ..loading import Model
 from ..memory.history import stale_threshold
 from ..memory.memory import Memory
+from ..memory.rows import Encoded
 from ..review.sheets import PREDICTION_COLUMNS, WiderTable, prediction_cells
 from ..storage.version import Version
 from ..support import JsonObject, UsageError, logger, muted, progress_bar, quote_values
@@ -28,7 +29,7 @@ from .flags import Commands, add_command, add_output, add_reading
 from .models import load_model, reading_for
 
 _CHUNK = 2048
-Classify = Callable[[Sequence[Row]], list[Prediction]]
+Classify = Callable[[Sequence[Row]], tuple[Encoded, list[Prediction]]]
 Answers = Iterator[tuple[Row, Prediction]]
 
 
@@ -68,13 +69,16 @@ def _predict(args: argparse.Namespace) -> None:
     if note := stale_threshold(memory):
         logger.warning("%s", note)
 
-    def classify(share: Sequence[Row]) -> list[Prediction]:
-        method = model.explain if args.explain or (args.keep_columns and not is_parquet) else model.predict
-        texts = [row.text for row in share]
-        pairs = [row.text_pair for row in share]
-        return cast(list[Prediction], method(texts, pairs, batch_size=args.batch_size, at_least_one=args.at_least_one))
+    parts = model._parts
+    scorer = parts.scorer()
+    explain = args.explain or (args.keep_columns and not is_parquet)
+    batch_size = checked_batch_size(args.batch_size)
 
-    traffic = Traffic(model._parts.scorer(), model._parts.encoder.segmenter)
+    def classify(share: Sequence[Row]) -> tuple[Encoded, list[Prediction]]:
+        encoded = parts.encoder.encode([row.text for row in share], [row.text_pair for row in share], batch_size)
+        return encoded, scorer.predictions(encoded, explain=explain, at_least_one=args.at_least_one)
+
+    traffic = Traffic(scorer, parts.encoder.segmenter)
     answers = _answers(table, rows_of(table, columns), classify, counts, traffic)
     if not is_main_process():
         deque(answers, maxlen=0)
@@ -92,9 +96,18 @@ def _predict(args: argparse.Namespace) -> None:
         f"{counts['abstained']} abstained on, {counts['blank']} blank."
     )
     # Under --at-least-one these answers are not those that the checks were given.
-    standing = traffic.standing() if args.at_least_one is None and is_main_process() else None
+    if args.at_least_one is None and is_main_process():
+        _log_standing(traffic, parts.encoder.encode, table.name)
+
+
+def _log_standing(traffic: Traffic, encode: Encode, name: str) -> None:
+    try:
+        standing = traffic.standing(encode)
+    except UsageError as error:  # the predictions have been written, and must not count as failed
+        logger.warning("%s", error)
+        return
     if standing and standing["is_withdrawn"]:
-        logger.warning("%s %s", describe_withdrawal(standing, table.name), HOW_TO_FIND_OUT)
+        logger.warning("%s %s", describe_withdrawal(standing, name), HOW_TO_FIND_OUT)
     elif standing:
         logger.info(f"{standing['routed']:.0%} of the texts get a label.")
 
@@ -141,10 +154,10 @@ def _answers(table: Table, rows: Iterator[Row], classify: Classify, counts: Coun
         while chunk := list(islice(rows, _CHUNK)):
             if is_launched():
                 join_processes()
-                predictions = list(chain.from_iterable(map_across_processes(classify, chunk)))
-            else:
-                predictions = classify(chunk)
-            traffic.add((row.digest for row in chunk), predictions)
+            shares = map_across_processes(classify, chunk) if is_launched() else [classify(chunk)]
+            for encoded, answered in shares:
+                traffic.add(encoded, answered)
+            predictions = chain.from_iterable(answered for _, answered in shares)
             for row, found in zip(chunk, predictions, strict=True):
                 counts["rows"] += 1
                 counts["blank"] += found.blank

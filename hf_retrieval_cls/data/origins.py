@@ -19,6 +19,7 @@ from .columns import LABEL_NAMES, Column, choose_columns
 from .examples import Examples, examples_of, label_cells, row_tags, separator_of, split_cell, with_one_spelling
 from .sources import DataSource, Row, cell_value, open_table, rows_of
 from .table import ReadOptions, Table
+from .uploads import INHERITED_COLUMN, SAVED_COLUMN
 
 # Ours, also from a second `predict`; a user's own name for it, such as "Corrected queue"; and what only starts alike.
 _OUR_CORRECTION = re.compile(r"correction\d*")
@@ -61,6 +62,8 @@ def read_labels(
         rows = list(rows_of(table, columns))
         groups = [[column] for column in found] or [columns.label]  # without corrections, the labels are those
         corrected = _answered(table, rows, groups, known, bool(options.multi_label), columns.has_levels)
+        if {SAVED_COLUMN, INHERITED_COLUMN} & {*table.columns}:
+            corrected = [_of_download(row, table.columns) for row in corrected]
         examples = Examples(table.name, table.unit, corrected, bool(options.multi_label))
         blank = len(rows) - len(corrected)
     else:
@@ -100,6 +103,13 @@ def read_labels(
 def looks_reviewed(names: Iterable[str]) -> bool:
     keys = list(map(column_key, names))
     return (any(map(_PREDICTED.fullmatch, keys)) and any(map(_CORRECTION.fullmatch, keys))) or "bestlabel" in keys
+
+
+def _of_download(row: Row, names: list[str]) -> Row:
+    cells = dict(zip(names, row.cells, strict=False))
+    saved = cells.get(SAVED_COLUMN)
+    is_saved = not is_blank(saved) and label_key(saved) == label_key(cells.get("correction"))
+    return replace(row, in_download="saved" if is_saved else "typed")
 
 
 def _answered(

@@ -11,8 +11,9 @@ from dataclasses import dataclass, field, replace
 from datetime import date
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeAlias, Union, cast
+from typing import TYPE_CHECKING, Literal, TypeAlias, Union, cast
 
+from ..memory.draws import OUR_DRAW
 from ..memory.inputs import cell_id, cell_text, is_blank, joined_text, text_digest
 from ..memory.labels import Label, label_key
 from ..memory.memory import Memory, example_records
@@ -51,7 +52,6 @@ _REFUSED = {
 # Spark, Hive and Dask keep such things as _SUCCESS, _metadata and _temporary/ beside the data. A folder _key=1 is data.
 _BOOKKEEPING = re.compile(r"(^|/)_[^/=]*(/|$)")
 _SPLITS = {"train", "test", "validation", "valid", "val", "dev"}
-_DRAW = re.compile(r"\d{4}-\d\d-\d\d #\w+")
 
 
 def open_table(source: DataSource, options: ReadOptions, *, labelled: bool, split: str) -> Table:
@@ -228,6 +228,8 @@ class Row:
     is_numbered: bool = False  # its id is not the user's, but was given out ahead of joining the memory
     origin: Origin = Origin()
     read: str | None = None  # what a model will read, where that is not the whole text
+    # In a download from the review page: whether its label was saved there already, or has been typed since.
+    in_download: Literal["saved", "typed"] | None = None
 
     @property
     def digest(self) -> str:
@@ -276,7 +278,7 @@ def _origin(place: str, source_cell: object, draw_cell: object) -> Origin:
     if source_cell is None and draw_cell is None:
         return Origin()
     draw = "" if is_blank(draw_cell) else str(draw_cell).strip()
-    is_our_draw = _DRAW.match(draw) is not None
+    is_our_draw = OUR_DRAW.match(draw) is not None
     source = ("check" if is_our_draw else "person") if is_blank(source_cell) else label_key(source_cell)
     if source not in SOURCES and is_our_draw:
         raise UsageError(

@@ -28,8 +28,8 @@ SAVED_COLUMN = "saved_label"
 _ADDED_COLUMN = re.compile(
     rf"(predicted_(label|score)|abstain_reason|nearest_example|correction|{INHERITED_COLUMN}|{SAVED_COLUMN})(_\d+)*"
 )
-
-
+# Another classifier's output may have a `predicted_label` too, but hardly one of these.
+_OUR_SIGN = re.compile(rf"(abstain_reason|nearest_example|{INHERITED_COLUMN}|{SAVED_COLUMN})(_\d+)*")
 Cell = TypeVar("Cell")
 
 
@@ -80,7 +80,10 @@ def stamp_of(upload: UploadedInbox) -> str:
 
 def added_columns(names: list[str]) -> set[int]:
     """Return the positions of the columns that a download, or `predict --keep-columns`, has added to a table."""
-    first = names.index("predicted_label") if "predicted_label" in names else len(names)
+    sign = next((position for position, name in enumerate(names) if _OUR_SIGN.fullmatch(name)), None)
+    if sign is None:
+        return set()
+    first = max((position for position in range(sign) if names[position].startswith("predicted_label")), default=sign)
     return {position for position in range(first, len(names)) if _ADDED_COLUMN.fullmatch(names[position])}
 
 

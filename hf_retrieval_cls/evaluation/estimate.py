@@ -124,7 +124,10 @@ def counted_checks(memory: Memory) -> np.ndarray:
             "model withholds them.",
             trained,
         )
+    unseen = len(rows)
     rows = of_present_traffic(memory, rows)
+    if len(rows) < unseen:
+        logger.warning("The figures leave out %d checks, which seem to be of other traffic.", unseen - len(rows))
     days = np.array([draw_day(memory.examples[row].origin) for row in rows])
     if len(rows) > NEWEST_CHECKS:
         rows = rows[days >= np.sort(days)[-NEWEST_CHECKS]]

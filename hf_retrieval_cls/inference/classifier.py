@@ -131,6 +131,7 @@ class Classifier(Editable):
             at_least_one: As for `predict`.
             words: Also find each word's effect, by leaving it out. A long text's passage is taken alone. To bound the
                 time, neighbors are left out together in a text of over about 25 words, or 50 with a small encoder.
+                A question or a second text counts towards those.
 
         Returns:
             A prediction with its `neighbors`, or a list of them if `texts` is not one text or record.
@@ -165,7 +166,7 @@ class Classifier(Editable):
         """
         parts = self._parts
         records = self._records(texts, text_pairs)
-        encoded = parts.encoder.encode(records.texts, records.pairs, _checked_batch_size(batch_size))
+        encoded = parts.encoder.encode(records.texts, records.pairs, checked_batch_size(batch_size))
         memory = parts.scorer().memory
         return np.ascontiguousarray(memory.kernel.views.part(pool_chunks(memory, encoded).keys))
 
@@ -251,7 +252,7 @@ class Classifier(Editable):
         *,
         explain: bool,
     ) -> list[Prediction]:
-        batch_size = _checked_batch_size(batch_size)
+        batch_size = checked_batch_size(batch_size)
         parts = self._parts
         predictions = []
         with progress_bar("Predicting", len(records.texts), progress) as advance:
@@ -262,7 +263,7 @@ class Classifier(Editable):
         return predictions
 
 
-def _checked_batch_size(batch_size: object) -> int:
+def checked_batch_size(batch_size: object) -> int:
     size = plain_value(batch_size)
     if not isinstance(size, int) or size < 1:
         raise UsageError(f"batch_size={quote_value(batch_size)} is not valid. Give a whole number from 1.")

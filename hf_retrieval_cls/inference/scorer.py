@@ -30,7 +30,7 @@ BLIND = "This model's predictions do not read the memory's labels (objective='no
 _RUNNER_UP_NEIGHBORS = 3
 _UNLISTED = {"example": "examples", "description": "descriptions", "name": "descriptions", "unlabelled": "unlabelled"}
 # To find what the first so many words do, runs of them are left out in turn. Each trial takes a pass, so there are
-# only as many as fit a budget of tokens, which takes a base-size encoder a second or two on one thread.
+# only as many as fit a budget of tokens, among which a question and a second text count too.
 _MOST_WORDS = 256
 MOST_TRIALS = 64
 # So many tokens take an encoder of base size about two seconds on one thread. The cost goes with its width squared.

@@ -13,6 +13,8 @@ from .rows import Example, Origin
 if TYPE_CHECKING:
     from ..data.sources import Row
 
+# A draw has its day, the number of a restart if its traffic differs from that of the earlier checks, and its name.
+OUR_DRAW = re.compile(r"\d{4}-\d\d-\d\d(?: restart (?P<restart>\d{1,9}))? #\w+")
 _DRAW_SIZE = re.compile(r" of (\d{1,9})$")
 
 
@@ -40,6 +42,18 @@ def repeated_checks(old: "Sequence[Example | Row]", new: "Sequence[Example | Row
                 if same_text := waiting.get(old[position].digest):
                     repeats[same_text.pop(0)] = position
     return repeats
+
+
+def draw_of(day: str, restart: int, name: str, size: int | None) -> Origin:
+    """Return the origin of a check. The `size` of its draw tells the estimate how many were skipped."""
+    numbered = f" restart {restart}" if restart else ""
+    sized = f" of {size}" if size else ""
+    return Origin("check", f"{day}{numbered} #{name}{sized}")
+
+
+def restart_number(origin: Origin) -> int:
+    found = OUR_DRAW.match(origin.draw)
+    return int(found["restart"] or 0) if found else 0
 
 
 def draw_name(origin: Origin) -> str:

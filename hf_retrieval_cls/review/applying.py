@@ -16,6 +16,7 @@ from ..inference.scorer import Parts, Scorer
 from ..memory.draws import repeated_checks, shrunk_draws
 from ..memory.edits import add, relabel, with_none_class
 from ..memory.erasing import describe_erased
+from ..memory.history import History, removed_examples
 from ..memory.labels import Label, LabelSet, label_key, label_keys
 from ..memory.memory import Memory
 from ..memory.report import Action
@@ -76,14 +77,15 @@ def changes_for(parts: Parts, rows: Sequence[Row], place: Callable[[int], str], 
     Rows of one text that have other ids and other labels are different tickets, as are those with the numbers `apart`.
     Each of those means only the example with its id.
     """
-    apart = {*apart, *_different_tickets(rows)}
-    memory = parts.store.memory
+    memory, history = parts.store.snapshot()
+    news = _without_saved(rows, memory, history)
+    apart = {*apart, *_different_tickets(news, memory)}
     by_id = {str(example.id): example for example in memory.examples}
-    changes = Changes()
+    changes = Changes(unchanged=len(rows) - len(news))
     firsts: dict[object, Row] = {}
     by_people: list[_Meant] = []
     others: list[_Meant] = []
-    for row in rows:
+    for row in news:
         named = None if row.id is None else by_id.get(str(row.id))
         digest = _digest_meant(row, named, place(row.number))
         if row.number in apart:
@@ -120,16 +122,29 @@ def changes_for(parts: Parts, rows: Sequence[Row], place: Callable[[int], str], 
     return changes
 
 
-def _different_tickets(rows: Sequence[Row]) -> list[int]:
+def _without_saved(rows: Sequence[Row], memory: Memory, history: History) -> Sequence[Row]:
+    """What a download had already may have been changed or taken back since, and must not overrule that."""
+    if not any(row.in_download for row in rows):
+        return rows
+    known = {example.digest for example in (*memory.examples, *removed_examples(history))}
+    return [row for row in rows if not (row.in_download == "saved" and row.digest in known)]
+
+
+def _different_tickets(rows: Sequence[Row], memory: Memory) -> set[int]:
     by_text: dict[str, list[Row]] = defaultdict(list)
     for row in rows:
         if row.text and row.origin.source == "person":
             by_text[row.digest].append(row)
-    numbers = []
-    for copies in by_text.values():
-        ids = {str(row.id) for row in copies if row.id is not None}
-        if len(ids) == len(copies) > 1 and len({label_keys(row.labels) for row in copies}) > 1:
-            numbers += [row.number for row in copies]
+    numbers: set[int] = set()
+    for digest, copies in by_text.items():
+        with_ids = [row for row in copies if row.id is not None]
+        has_own_ids = len({str(row.id) for row in with_ids}) == len(copies)
+        if has_own_ids and len({label_keys(row.labels) for row in copies}) > 1:
+            numbers.update(row.number for row in copies)
+        # The page keeps an answer for each ticket, so a row of its download speaks for no other.
+        if downloaded := [row.number for row in with_ids if row.in_download]:
+            examples = (memory.examples[row] for row in rows_by_digest(memory).get(digest, ()))
+            numbers.update(downloaded if any(map(has_own_id, examples)) else ())
     return numbers
 
 

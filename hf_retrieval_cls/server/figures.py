@@ -37,7 +37,7 @@ class CheckFigures(TypedDict):
     shares: Shares | None  # None where the threshold has changed since
 
 
-class Traffic(TypedDict):
+class TrafficShares(TypedDict):
     since: str  # the day of the newest check, or the first one after it that was collected
     texts: int
     shares: Shares
@@ -65,7 +65,7 @@ def check_figures(memory: Memory) -> CheckFigures | None:
     }
 
 
-def traffic_since_checks(memory: Memory, collected: Collected | None) -> Traffic | None:
+def traffic_since_checks(memory: Memory, collected: Collected | None) -> TrafficShares | None:
     """Return None where nothing was collected, or it cannot be read. Without checks, it is all the collected days."""
     if collected is None:
         return None

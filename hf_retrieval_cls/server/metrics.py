@@ -12,8 +12,8 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from ..evaluation.traffic import Standing
 from ..inference.prediction import Prediction
-from .figures import CheckFigures, Traffic
-from .watching import Source
+from .figures import CheckFigures, TrafficShares
+from .watching import Watched
 
 
 @dataclass(frozen=True)
@@ -22,8 +22,8 @@ class Gauges:
 
     version: str
     checks: CheckFigures | None
-    traffic: Traffic | None
-    standings: Mapping[Source, Standing | None]
+    traffic: TrafficShares | None
+    standings: Mapping[Watched, Standing | None]
 
     def collect(self) -> Iterator[Metric]:
         info = GaugeMetricFamily("retrieval_cls_model_info", "The version that is served", labels=["version"])

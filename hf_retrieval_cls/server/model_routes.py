@@ -110,10 +110,10 @@ def status(worker: ThisWorker) -> JsonObject:
     """Gives the `classes` with their sizes, the `estimate`, the `threshold`, and whether those are stale.
 
     `about` says in a sentence what these figures are true of. `standings` has the share of the inbox and of the
-    collected traffic that is `routed`, and their `differences` from the checks, by which the `promise` "holds" or is
-    "withdrawn". `checks` has their figures and their age. With --collect, `traffic` has the shares of labels and
-    abstentions since then, and how far they have `moved`. `job` is the last training that the page started. A server
-    on an empty folder has no model, and says `is_empty`.
+    collected traffic that is `routed`, and their `differences` from the checks, by which the `promise` "holds", is
+    "withdrawn" or is still "pending". `checks` has their figures and their age. With --collect, `traffic` has the
+    shares of labels and abstentions since then, and how far they have `moved`. `job` is the last training that the
+    page started. A server on an empty folder has no model, and says `is_empty`.
     """
     served = worker.served
     of_server: JsonObject = {

@@ -17,6 +17,7 @@ from ..inference.classifier import Classifier
 from ..inference.scorer import Parts
 from ..loading import Model, load
 from ..memory.history import MemoryStore, retraining_ids
+from ..memory.inputs import Fields
 from ..memory.memory import Memory
 from ..memory.report import HistoryEntry
 from ..memory.timeline import describe_action
@@ -68,6 +69,11 @@ class ServedModel:
     def purged(self) -> frozenset[str]:
         """The marks of the texts that have been erased."""
         return frozenset() if self._model is None else self._model._parts.store.memory.purged
+
+    @property
+    def fields(self) -> Fields | None:
+        """The columns that the model was made from."""
+        return None if self._model is None else self._model._parts.store.memory.fields
 
     def editable_folder(self) -> Path:
         if self.read_only or self.folder is None:

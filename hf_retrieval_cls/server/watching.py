@@ -3,8 +3,9 @@
 import asyncio
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Literal, NamedTuple
 
 from fastapi import HTTPException
@@ -16,52 +17,85 @@ from ..evaluation.traffic import Standing, Traffic, describe_withdrawal
 from ..inference.scorer import Scorer
 from ..loading import Model
 from ..memory.draws import draw_name
-from ..memory.inputs import text_digest
 from ..memory.memory import Memory
 from ..memory.rows import Encoded
 from ..storage.collected import Collected
-from ..support import JsonObject, UsageError, muted
+from ..support import JsonObject, UsageError, logger, muted
 from .figures import needs_measuring
 from .reviewing.inbox import COLLECTED_INBOX, MOST_COUNTED, Inbox, Inboxes
 from .served import ServedModel
 
-Source = Literal["inbox", "traffic"]
-_NAMES: dict[Source, str] = {"inbox": "the inbox", "traffic": "the collected traffic"}
-_MOST_COLLECTED = 1000
+Watched = Literal["inbox", "traffic"]
+_NAMES: dict[Watched, str] = {"inbox": "the inbox", "traffic": "the collected traffic"}
 _LOOK_SECONDS = 1.0
 # A comparison is kept for this many times as long as it took, so that it leaves the cores to others.
 _REST_FACTOR = 20
 _MOST_REST_SECONDS = 60.0
 
 
+class _Subject(NamedTuple):
+    """What a standing is of. Where any of this changes, the texts must be compared again at once."""
+
+    texts: object
+    model: Model
+    has_checks: bool
+    restart_in_force: int
+    has_threshold: bool
+    wanted_precision: float | None
+
+    @classmethod
+    def of(cls, model: Model, texts: object) -> "_Subject":
+        memory = model._parts.store.memory
+        restart = Restart.latest(memory)
+        in_force = restart.number if restart.is_measured else restart.number - 1
+        return cls(texts, model, memory.is_measured_on_checks, in_force, memory.has_threshold, wanted_precision(memory))
+
+
 class _Kept(NamedTuple):
     standing: Standing | None
-    subject: tuple  # the texts, and the rules that they are routed by. Another calls for a new comparison at once.
+    subject: _Subject
     memory: Memory  # another version of this, or other `members` of the texts, can wait until the rest is over
     members: object
     rests_until: float
+
+
+class _LastKeys:
+    """Encodes texts, most of which the last call has encoded already."""
+
+    def __init__(self) -> None:
+        self._kept: tuple[Model, Encoded] | None = None
+
+    def encode(self, model: Model, texts: list[str], pairs: list[str | None]) -> Encoded:
+        wanted = list(zip(texts, pairs, strict=True))
+        known = self._kept[1] if self._kept and self._kept[0] is model else None
+        encoded = encode_missing(known, wanted, model._parts.encoder.encode).of_texts(wanted)
+        self._kept = (model, encoded)
+        return encoded
 
 
 class _Comparison:
     """The last standing of some texts, which is worked out again only as often as its cost allows."""
 
     def __init__(self) -> None:
+        self.fault: str | None = None  # why the last one could not be worked out
         self._kept: _Kept | None = None
+        self._keys_of_checks = _LastKeys()
         self._lock = threading.Lock()
 
     def last(self, model: Model, texts: object) -> Standing | None:
         """Return the standing without waiting, unless it is of other texts or other rules."""
         kept = self._kept
-        return kept.standing if kept and kept.subject == _subject(model, texts) else None
+        return kept.standing if kept and kept.subject == _Subject.of(model, texts) else None
 
     def has_seen(self, texts: object) -> bool:
-        return self._kept is not None and self._kept.subject[0] is texts
+        return self._kept is not None and self._kept.subject.texts is texts
 
     def current(
-        self, model: Model, texts: object, compare: Callable[[Scorer], Standing | None], members: object = None
+        self, model: Model, texts: object, name: str, encode: Callable[[], Encoded], members: object = None
     ) -> Standing | None:
+        """`name` is that of the draw which checks of these texts belong to."""
         with self._lock:
-            subject = _subject(model, texts)
+            subject = _Subject.of(model, texts)
             memory = model._parts.store.memory
             kept = self._kept
             if kept and kept.subject == subject:
@@ -71,50 +105,70 @@ class _Comparison:
                 if is_current or time.monotonic() < kept.rests_until:
                     return kept.standing
             started = time.monotonic()
-            scorer = Scorer(model._parts.readout, memory)
-            standing = compare(scorer) if len(scorer.memory) else None
+            try:
+                standing = self._compared(model, memory, encode(), name)
+                self.fault = None
+            except UsageError as error:
+                standing = None
+                self.fault = str(error)
             rest = min(_MOST_REST_SECONDS, _REST_FACTOR * (time.monotonic() - started))
             self._kept = _Kept(standing, subject, memory, members, time.monotonic() + rest)
             return standing
 
-
-def _subject(model: Model, texts: object) -> tuple:
-    memory = model._parts.store.memory
-    restart = Restart.latest(memory)
-    checks_in_force = (memory.is_measured_on_checks, restart.number - (not restart.is_measured))
-    return texts, model, checks_in_force, memory.has_threshold, wanted_precision(memory)
+    def _compared(self, model: Model, memory: Memory, encoded: Encoded, name: str) -> Standing | None:
+        scorer = Scorer(model._parts.readout, memory)
+        if not len(scorer.memory):
+            return None
+        traffic = Traffic(scorer, model._parts.encoder.segmenter)
+        traffic.add(encoded, scorer.predictions(encoded))
+        standing = traffic.standing(partial(self._keys_of_checks.encode, model))
+        if standing is None or not memory.is_measured_on_checks:
+            return standing
+        with muted():
+            draws = {draw_name(memory.examples[row].origin) for row in counted_checks(memory)}
+        # Where the checks are of these very texts, any difference is chance. Collected texts come and go.
+        if draws == {name} and name != COLLECTED_INBOX:
+            return {**standing, "is_withdrawn": False, "differences": []}
+        # Each new check makes these texts more familiar, which alone is no reason to trust the older ones again.
+        restart = Restart.latest(memory)
+        standing["is_withdrawn"] |= not restart.is_measured and restart.name == name
+        return standing
 
 
 class Watcher:
     def __init__(self, served: ServedModel, inboxes: Inboxes, collected: Collected | None) -> None:
-        self.latest: dict[Source, Standing | None] = {}  # for monitoring, which must not wait for a file
+        self.latest: dict[Watched, Standing | None] = {}  # for monitoring, which must not wait for a file
         self._served = served
         self._inboxes = inboxes
         self._collected = collected
-        self._of_inbox = _Comparison()
-        self._of_traffic = _Comparison()
-        self._traffic: Standing | None = None
-        self._keys: tuple[Model, Encoded] | None = None  # of the collected texts that were last compared
+        self._comparisons = {source: _Comparison() for source in _NAMES}
+        self._keys_of_traffic = _LastKeys()
+        self._has_traffic = collected is not None  # until a look shows that there is none
 
     async def run(self) -> None:
         """Keep `latest` up to date. The collected texts must be encoded first, which no request should wait for."""
+        last_fault = None
         while True:
+            try:
+                if not self._served.is_empty:
+                    await asyncio.to_thread(self._compare_traffic)
+                    await asyncio.to_thread(self.standings)
+                last_fault = None
+            except Exception as error:  # whatever it is, a later change of the traffic must still be noticed
+                if str(error) != last_fault:
+                    logger.warning("The texts could not be compared with the checks. %s", error)
+                last_fault = str(error)
             await asyncio.sleep(_LOOK_SECONDS)
-            if self._served.is_empty:
-                continue
-            if self._collected:
-                with suppress(UsageError):  # the collector has it in the log
-                    await asyncio.to_thread(self._compare_traffic, self._collected, self._served.model)
-            await asyncio.to_thread(self.standings)
 
-    def standings(self) -> dict[Source, Standing | None]:
-        """Return how each source of texts stands. An inbox that is still being read has None."""
-        found: dict[Source, Standing | None] = {}
+    def standings(self) -> dict[Watched, Standing | None]:
+        """Return how each source of texts stands. One that has not been compared yet has None."""
+        found: dict[Watched, Standing | None] = {}
         with suppress(UsageError, OSError, HTTPException):  # an inbox that cannot be read is no traffic
             if self._inboxes.stamp() not in (None, COLLECTED_INBOX) and (inbox := self._inboxes.current()).place_of:
+                found["inbox"] = None
                 found["inbox"] = self._inbox_standing(inbox)
-        if self._traffic:
-            found["traffic"] = self._traffic
+        if self._has_traffic:
+            found["traffic"] = self._comparisons["traffic"].last(self._served.model, COLLECTED_INBOX)
         self.latest = found
         return found
 
@@ -122,14 +176,16 @@ class Watcher:
         """Say whether the checks' promise stands, and what the figures are about."""
         standings = self.standings()
         withdrawn = {source: found for source, found in standings.items() if found and found["is_withdrawn"]}
+        pending = next((source for source, found in standings.items() if found is None), None)
         promise = None
         about = what_figures_are_about(memory) if "estimate" in memory.report or memory.threshold else None
         if withdrawn:
             promise = "withdrawn"
             about = " ".join(describe_withdrawal(found, _NAMES[source]) for source, found in withdrawn.items())
-        elif memory.is_measured_on_checks and None in standings.values():
+        elif memory.is_measured_on_checks and pending:
             promise = "pending"
-            about = "The inbox is still being read, so it is not known whether the checks can speak for it."
+            reason = self._comparisons[pending].fault or "It is still being read."
+            about = f"It is not known whether the checks can speak for {_NAMES[pending]}. {reason}"
         elif memory.is_measured_on_checks:
             promise = "holds"
         return {"promise": promise, "about": about, "standings": standings}
@@ -138,9 +194,9 @@ class Watcher:
         """Return the number of the restart that a new check of this inbox belongs to, or 0 for none."""
         model = self._served.model
         if inbox.id == COLLECTED_INBOX:
-            standing = self._of_traffic.last(model, COLLECTED_INBOX)
-        elif self._of_inbox.has_seen(inbox):  # an answer waits only for an inbox's first comparison
-            standing = self._of_inbox.last(model, inbox)
+            standing = self._comparisons["traffic"].last(model, COLLECTED_INBOX)
+        elif self._comparisons["inbox"].has_seen(inbox):  # an answer waits only for an inbox's first comparison
+            standing = self._comparisons["inbox"].last(model, inbox)
         else:
             standing = self._inbox_standing(inbox)
         is_withdrawn = standing is not None and standing["is_withdrawn"]
@@ -151,41 +207,20 @@ class Watcher:
         if (pool := inbox.pool(model)) is None:
             return None
 
-        def compare(scorer: Scorer) -> Standing | None:
-            places = [drawn.place for drawn in inbox.draw[:MOST_COUNTED]]
-            standing = _standing(
-                model, scorer, [inbox.digests[place] for place in places], pool.encoded.take(places), inbox.id
-            )
-            with muted():
-                draws = {draw_name(scorer.memory.examples[row].origin) for row in counted_checks(scorer.memory)}
-            if standing and draws == {inbox.id}:  # the checks are its own, so any difference is chance
-                return {**standing, "is_withdrawn": False, "differences": []}
-            return standing
+        def sample() -> Encoded:
+            return pool.encoded.take([drawn.place for drawn in inbox.draw[:MOST_COUNTED]])
 
-        return self._of_inbox.current(model, inbox, compare)
+        return self._comparisons["inbox"].current(model, inbox, inbox.id, sample)
 
-    def _compare_traffic(self, collected: Collected, model: Model) -> None:
+    def _compare_traffic(self) -> None:
         """Ask the model as it is now, since the day's counts may be from before a new threshold."""
-        memory = model._parts.store.memory
-        since = memory.report.get("estimate", {}).get("newest_check")
-        texts = collected.latest_sample(since, _MOST_COLLECTED) if since else []
-
-        def compare(scorer: Scorer) -> Standing | None:
-            wanted = [(one.text, one.text_pair) for one in texts]
-            known = self._keys[1] if self._keys and self._keys[0] is model else None
-            self._keys = (model, encode_missing(known, wanted, model._parts.encoder.encode).of_texts(wanted))
-            return _standing(model, scorer, [text_digest(*both) for both in wanted], self._keys[1], COLLECTED_INBOX)
-
-        ids = [one.id for one in texts]
-        self._traffic = self._of_traffic.current(model, COLLECTED_INBOX, compare, ids) if texts else None
-
-
-def _standing(model: Model, scorer: Scorer, digests: Sequence[str], encoded: Encoded, name: str) -> Standing | None:
-    traffic = Traffic(scorer, model._parts.encoder.segmenter)
-    traffic.add(digests, scorer.predictions(encoded))
-    standing = traffic.standing()
-    # Each new check makes these texts more familiar, which alone is no reason to trust the older ones again.
-    restart = Restart.latest(scorer.memory)
-    if standing and scorer.memory.is_measured_on_checks and not restart.is_measured and restart.name == name:
-        standing["is_withdrawn"] = True
-    return standing
+        kept = []
+        with suppress(UsageError):  # the collector has it in the log
+            kept = self._collected.latest_sample() if self._collected else []
+        self._has_traffic = bool(kept)
+        if kept:
+            model = self._served.model
+            texts = [one.text for one in kept]
+            encode = partial(self._keys_of_traffic.encode, model, texts, [one.text_pair for one in kept])
+            ids = [one.id for one in kept]
+            self._comparisons["traffic"].current(model, COLLECTED_INBOX, COLLECTED_INBOX, encode, ids)

@@ -16,6 +16,7 @@ from ..loading import Model
 from ..memory.rows import Example
 from ..review.pool import rows_by_digest
 from ..storage.database import DatabaseFault
+from ..storage.reader import Source
 from ..support import JsonObject, logger
 from .batching import Answer, AnswerOptions, Batcher
 from .collecting import Collector
@@ -33,7 +34,9 @@ class Worker:
 
     def __init__(self, settings: Settings) -> None:
         # The inbox goes first, since a fault in it shows at once.
-        inbox = None if settings.inbox is None else Inbox.of_file(settings.inbox, settings.reading, settings.model)
+        inbox = None
+        if settings.inbox is not None:
+            inbox = Inbox.of_file(settings.inbox, settings.reading, Source(settings.model).fields())
         self.served = ServedModel(settings.model, read_only=settings.read_only)
         self.desk = self.served.desk
         if not self.served.read_only:

@@ -20,6 +20,7 @@ from .manifest import COLLECTED
 DAYS = 14
 SAMPLE_PER_DAY = 500
 MOST_ABSTAINED = 1000
+MOST_LATEST = 1000
 _FORMAT = 1
 # A text that was abstained on has no priority. Ids name the inbox's rows, so none may be given out twice: they start
 # from the time, in case the file is deleted while a page is open.
@@ -100,11 +101,11 @@ class Collected:
             rows = database.execute(f"SELECT id, text, text_pair FROM texts WHERE {condition} ORDER BY id")
             return [Kept(*row) for row in rows]
 
-    def latest_sample(self, day: str, most: int) -> list[Kept]:
-        """Return the newest texts of the uniform sample, from this day on."""
+    def latest_sample(self) -> list[Kept]:
+        """Return the newest texts of the uniform sample, which stand for the present traffic."""
         with transaction(self.path, _TABLES, _FORMAT, writes=False) as database:
             query = f"SELECT id, text, text_pair FROM texts WHERE {_IS_SAMPLED} AND day >= ? ORDER BY id DESC LIMIT ?"
-            return [Kept(*row) for row in database.execute(query, [max(day, _oldest_day()), most])]
+            return [Kept(*row) for row in database.execute(query, [_oldest_day(), MOST_LATEST])]
 
     def counts_since(self, day: str) -> tuple[Counts, str | None]:
         """Return the counts from this day on, and the first day that has any. Monitoring asks, so it waits little."""

@@ -6,7 +6,6 @@ from pathlib import Path
 
 from hf_retrieval_cls import UsageError, fit, reestimate
 from hf_retrieval_cls.evaluation.traffic import Traffic
-from hf_retrieval_cls.memory.inputs import text_digest
 
 from ..harness import MPNET, SMALL, Benchmark, run_benchmarks, select
 from ..key_cache import reusing_keys
@@ -44,9 +43,11 @@ def measure(data_dir: Path | None, encoder: str, checks: int) -> Record:
             for title, (task, share) in INBOXES.items():
                 foreign = generator.sample(others[task], round(share * INBOX_ROWS))
                 texts = [row["text"] for row in [*foreign, *shuffled[checks:]][:INBOX_ROWS]]
-                inbox = Traffic(model._parts.scorer(), model._parts.encoder.segmenter)
-                inbox.add([text_digest(text, None) for text in texts], model.predict(texts))
-                standing = inbox.standing()
+                parts = model._parts
+                inbox = Traffic(parts.scorer(), parts.encoder.segmenter)
+                encoded = parts.encoder.encode(texts, [None] * len(texts))
+                inbox.add(encoded, parts.scorer().predictions(encoded))
+                standing = inbox.standing(parts.encoder.encode)
                 withdrawn[title] += bool(standing and standing["is_withdrawn"])
     return {"withdrawn": withdrawn}
 

@@ -4,10 +4,13 @@ import csv
 import io
 import mimetypes
 import random
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
 
 from hf_retrieval_cls import load
+from hf_retrieval_cls.server.making.replacing import replace_model
+from hf_retrieval_cls.storage.atomic import folder_lock
 from tests.serving import client_of, eventually, tickets
 from tests.support import LABELS, instant, tagged_rows, toy_rows, write_lines
 
@@ -169,3 +172,92 @@ def test_a_search_passes_over_punctuation(exported, search):
         assert [one["text"] for one in client.get("/examples", params={"search": search}).json()["examples"]] == [
             "no piano"
         ]
+
+
+def answer_rows(client, *labels):
+    for row, label in enumerate(labels):
+        client.post("/inbox/labels", json={"rows": [row], "labels": [label]}).raise_for_status()
+
+
+@pytest.mark.parametrize("way", ["page", "command"])
+def test_a_correction_in_a_sorted_download_reaches_its_own_row_alone(exported, tmp_path, command, way):
+    with client_of(exported) as client:
+        upload(client, "inbox", [{"text": text} for text in ("no piano", "no piano", "no piano", "a drum of Tom")])
+        answer_rows(client, "food", "sport")
+        client.post("/erasures", json={"text": "of Tom"}).raise_for_status()
+        rows = sheet(client)
+        rows[0]["correction"] = "weather"
+        rows[2]["correction"] = "food"
+        if way == "page":
+            upload(client, "labels", rows[::-1]).raise_for_status()
+        else:
+            (tmp_path / "sheet.csv").write_bytes(as_csv(rows[::-1]))
+            command("memory", "apply", exported, tmp_path / "sheet.csv")
+        assert [one["correction"] for one in sheet(client)] == ["weather", "sport", "food", ""]
+        upload(client, "inbox", rows[::-1]).raise_for_status()
+        assert [one["correction"] for one in sheet(client)] == ["", "food", "sport", "weather"]
+    assert len(load(exported).examples()) == 15
+
+
+@pytest.mark.parametrize("typed", ["sport", "weather"])
+def test_the_command_leaves_last_week_s_ticket_alone(exported, tmp_path, command, typed):
+    with client_of(exported) as client:
+        for name, label in (("old", "food"), ("new", "sport")):
+            upload(client, "inbox", [{"id": name, "text": "no piano"}])
+            answer_rows(client, label)
+        (tmp_path / "sheet.csv").write_bytes(as_csv([sheet(client)[0] | {"correction": typed}]))
+    command("memory", "apply", exported, tmp_path / "sheet.csv")
+    assert [one["label"] for one in load(exported).examples()[12:]] == ["food", typed]
+
+
+def test_a_row_that_is_named_twice_is_added_once(exported):
+    with client_of(exported) as client:
+        upload(client, "inbox", [{"text": "no piano"}] * 2)
+        assert client.post("/inbox/labels", json={"rows": [0, 0], "labels": ["food"]}).json()["added"] == 1
+
+
+def test_another_router_s_columns_stay_through_every_round(exported):
+    own = {"text": "no piano", "predicted_label": "Billing", "predicted_score": "0.5", "agent": "Bo"}
+    with client_of(exported) as client:
+        upload(client, "inbox", [own]).raise_for_status()
+        first = sheet(client)
+        upload(client, "inbox", first, name="again.csv").raise_for_status()
+        assert first[0].items() > own.items() and sheet(client) == first
+
+
+@pytest.mark.parametrize("route", ["preview", "inbox"])
+def test_no_request_waits_for_the_folder_with_a_lock_that_an_edit_needs(exported, route):
+    with client_of(exported) as client, ThreadPoolExecutor() as pool:
+        worker = client.app.state.worker
+        upload(client, "inbox", [{"text": "no piano"}])
+        with folder_lock(exported):  # as an edit has it, before it takes the others
+            if route == "preview":
+                asked = pool.submit(client.post, "/erasures/preview", json={"text": "piano"})
+            else:
+                asked = pool.submit(client.get, "/inbox")
+            wait([asked], timeout=0.5)
+            pool.submit(worker.model._parts.store.annotate, lambda memory: memory).result(20)
+            pool.submit(worker.inboxes.current).result(20)
+        assert asked.result(60).is_success
+
+
+def test_a_read_only_server_searches_nothing_for_an_erasure(exported):
+    with client_of(exported, read_only=True) as client:
+        assert client.post("/erasures/preview", json={"text": "piano"}).status_code == 403
+
+
+def test_a_text_that_is_erased_while_a_new_model_is_saved_stays_erased(encoder, tmp_path, monkeypatch):
+    folder = tmp_path / "model"
+    instant(encoder, output_dir=folder)
+    new = instant(encoder)
+    save = new.save_pretrained
+    with client_of(folder) as client:
+
+        def save_and_erase(path):
+            save(path)
+            client.post("/erasures", json={"text": toy_rows()[0]["text"]}).raise_for_status()
+
+        monkeypatch.setattr(new, "save_pretrained", save_and_erase)
+        replace_model(folder, new)
+        assert client.get("/status").json()["erased"]
+    assert [one["text"] for one in load(folder).examples()] == [row["text"] for row in toy_rows()[1:]]

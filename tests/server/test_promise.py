@@ -2,16 +2,22 @@
 
 import itertools
 import re
+import sqlite3
+import sys
+import threading
+from contextlib import closing
 from math import comb
 from pathlib import Path
 
 import numpy as np
 import pytest
+from scipy import stats
 
 from hf_retrieval_cls import load, reestimate
-from hf_retrieval_cls.evaluation.drift import p_values
+from hf_retrieval_cls.evaluation.drift import Moments, p_value_of_means, p_values
+from hf_retrieval_cls.server import watching
 from tests.serving import client_of, eventually, tickets
-from tests.support import NEW_TOPIC, instant, toy_rows, write_lines
+from tests.support import LABELS, NEW_TOPIC, instant, toy_rows, write_lines
 
 # Most of their words are unknown to the tokenizer, so even a random encoder finds them unfamiliar.
 NEW = [" ".join(words) + " жж" * 8 for size in (3, 4) for words in itertools.permutations(NEW_TOPIC, size)]
@@ -110,9 +116,10 @@ def test_new_checks_wait_until_they_are_twenty_and_then_measure_alone(checked, t
 @pytest.mark.parametrize(
     ("later", "rows"), [(toy_rows(8, seed=3), 54), ([{"text": t, "label": "art"} for t in NEW], 48)]
 )
-def test_older_checks_count_only_where_their_classes_are_like_the_later_ones(checked, later, rows):
+def test_older_checks_count_only_where_their_classes_are_like_the_later_ones(checked, later, rows, caplog):
     model = load(checked)
     add_checks(model, later)
+    assert ("The figures leave out 30 checks" in caplog.text) == (rows == 48)
     assert model.estimate["rows"] == rows
 
 
@@ -127,3 +134,121 @@ def test_collected_traffic_withdraws_the_promise_and_a_trial_is_no_traffic(check
         eventually(lambda: status_of(client)["promise"] == "withdrawn")
         assert "the collected traffic differ" in status_of(client)["about"]
         assert gauge(client, "promise_withdrawn", "traffic") == 1
+
+
+def chance_of_means(checks, texts):
+    moments = Moments(texts.shape[1])
+    for part in np.array_split(texts, 3):
+        moments.add(part)
+    return p_value_of_means(checks, moments)
+
+
+def test_in_one_dimension_the_test_of_means_is_the_z_test_with_the_pooled_variance():
+    checks, texts = np.split(np.random.default_rng(0).normal(size=(120, 1)), [20])
+    error = np.concatenate([checks + 0.5, texts]).std(ddof=1) * np.sqrt(1 / 20 + 1 / 100)
+    expected = 2 * stats.norm.sf(abs(checks.mean() + 0.5 - texts.mean()) / error)
+    assert chance_of_means(checks + 0.5, texts) == pytest.approx(expected)
+    assert chance_of_means(np.ones((20, 3)), np.ones((9, 3))) == 1
+
+
+def test_the_test_of_means_keeps_its_level_and_sees_a_new_cluster():
+    generator = np.random.default_rng(0)
+    centers = generator.normal(size=(12, 40))
+
+    def drawn(count, first, last):
+        return centers[generator.integers(first, last, count)] + generator.normal(size=(count, 40))
+
+    assert 0.02 < np.mean([chance_of_means(drawn(22, 0, 10), drawn(240, 0, 10)) < 0.05 for _ in range(400)]) < 0.08
+    mixed = (np.concatenate([drawn(120, 0, 10), drawn(120, 10, 12)]) for _ in range(50))
+    assert np.mean([chance_of_means(drawn(22, 0, 10), texts) < 0.0125 for texts in mixed]) > 0.9
+
+
+def test_other_topics_are_noticed_where_they_get_the_same_answers(checked, tmp_path, command):
+    summary = command("predict", checked, table(tmp_path, [f"{text} piano" for text in SAME])).err
+    assert "Judged as new texts, they have another mix of topics." in summary
+
+
+def test_topics_are_compared_by_the_encoder_as_it_is_and_not_by_the_saved_keys(checked, tmp_path, command):
+    model = load(checked)
+    # As in an int8 export, all keys that are made from now on lie a little beside the memory's.
+    for module in model.modules():
+        if type(module).__name__ == "LayerNorm":
+            module.bias.data[0] += 0.3
+    model.save_pretrained(checked)
+    assert "topics" not in command("predict", checked, table(tmp_path, SAME)).err
+
+
+def test_checks_that_come_class_by_class_are_one_sample(exported):
+    model = load(exported)
+    for label in LABELS:
+        add_checks(model, [row for row in toy_rows(25, seed=5) if row["label"] == label])
+    assert model.estimate["rows"] == 75
+
+
+def withdraw_by_traffic(client):
+    client.post("/predict", json={"texts": NEW * 4})
+    eventually(lambda: status_of(client)["promise"] == "withdrawn")
+
+
+def test_one_new_check_does_not_bring_back_the_promise_for_yesterday_s_traffic(checked):
+    with client_of(checked, collect=True) as client:
+        withdraw_by_traffic(client)
+    with closing(sqlite3.connect(checked / "collected.sqlite")) as database, database:
+        database.execute("UPDATE texts SET day = date(day, '-1 day')")
+    with client_of(checked, collect=True) as client:
+        client.post("/examples", json={"texts": SAME[:1], "labels": ["food"], "source": "check"}).raise_for_status()
+        assert status_of(client)["promise"] == "withdrawn"
+
+
+def test_a_server_that_has_just_started_promises_nothing_before_it_has_compared(checked, monkeypatch):
+    with client_of(checked, collect=True) as client:
+        withdraw_by_traffic(client)
+    may_encode = threading.Event()
+    encode = watching.encode_missing
+    monkeypatch.setattr(watching, "encode_missing", lambda *given: may_encode.wait(60) and encode(*given))
+    with client_of(checked, collect=True) as client:
+        status = client.get("/status").json()
+        may_encode.set()
+        assert status["promise"] == "pending" and "the collected traffic" in status["about"]
+        assert status_of(client)["promise"] == "withdrawn"
+
+
+def test_the_watch_goes_on_after_a_fault(checked, monkeypatch):
+    faults = [RuntimeError("out of memory")]
+    encode = watching.encode_missing
+
+    def failing_once(*given):
+        if faults:
+            raise faults.pop()
+        return encode(*given)
+
+    monkeypatch.setattr(watching, "encode_missing", failing_once)
+    with client_of(checked, collect=True) as client:
+        withdraw_by_traffic(client)
+    assert not faults
+
+
+def test_without_scipy_nothing_is_promised_and_predictions_succeed(checked, tmp_path, monkeypatch, command):
+    inbox = table(tmp_path, NEW)
+    load(checked).export(tmp_path / "export")
+    monkeypatch.setitem(sys.modules, "scipy.stats", None)
+    with client_of(tmp_path / "export", inbox=str(inbox)) as client:
+        eventually(lambda: client.get("/inbox").json()["is_ready"])
+        status = client.get("/status").json()
+        assert status["promise"] == "pending" and "pip install scipy" in status["about"]
+    assert "pip install scipy" in command("predict", tmp_path / "export", inbox).err
+
+
+def test_collected_checks_are_drawn_from_the_texts_that_are_compared(checked, monkeypatch):
+    monkeypatch.setattr("hf_retrieval_cls.storage.collected.MOST_LATEST", 3)
+    with client_of(checked, collect=True) as client:
+        client.post("/predict", json={"texts": SAME[:20] + NEW[:3]})
+        eventually(lambda: client.get("/inbox").json()["rows"] >= 23)
+        assert {one["text"] for one in tickets(client, only_checks=True, count=10)} == set(NEW[:3])
+        assert client.get("/overview").json()["inbox"]["checks_left"] == 3
+
+
+def test_a_restart_s_check_stays_a_check_in_a_table_whose_source_is_blank(exported, tmp_path, command):
+    row = {"text": "no piano", "correction": "food", "source": None, "draw": "2026-04-01 restart 2 #5f0c2a9d"}
+    command("memory", "apply", exported, write_lines(tmp_path / "sheet.jsonl", [row]))
+    assert load(exported).examples()[-1]["source"] == "check"

@@ -71,7 +71,7 @@ def test_checks_are_drawn_evenly_from_any_inbox(exported, tmp_path):
     places = []
     for number in range(200):
         path = write_lines(tmp_path / "inbox.jsonl", [{"text": f"{row} of {number}"} for row in range(60)])
-        places.append(Inbox.of_file(path, {}, str(exported)).draw[0].place)
+        places.append(Inbox.of_file(path, {}, None).draw[0].place)
     assert abs(sum(places) / 200 - 29.5) < 4 and len(set(places)) > 50
 
 

@@ -145,10 +145,15 @@ async def correct(worker: ThisWorker, body: NewExamples, edit: EditAttempt) -> J
 
 
 @example_routes.post("/erasures/preview")
-def preview_erasure(worker: ThisWorker, body: Erasing) -> JsonObject:
+async def preview_erasure(worker: ThisWorker, body: Erasing) -> JsonObject:
     """Gives how many texts POST /erasures would erase, by place, and the `first` of them. It changes nothing."""
-    with muted():  # the answer has the notes
-        erasure = worker.model.erase(body.text, dry_run=True)
+
+    def search(model: Classifier) -> Erasure:
+        with muted():  # the answer has the notes
+            return model.erase(body.text, dry_run=True)
+
+    # It takes the same locks as an edit, so it waits its turn among them.
+    erasure = await worker.served.edit(search)
     return _counted(erasure) | {"first": erasure["found"][:_MOST_PREVIEWED]}
 
 

@@ -5,17 +5,13 @@ from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 
-from ...data.columns import Column
 from ...data.examples import Examples
 from ...data.origins import looks_reviewed, read_labels
 from ...data.sources import Row, open_table
 from ...data.table import read_options
-from ...data.uploads import SAVED_COLUMN
 from ...loading import Model
 from ...memory.erasing import describe_erased
-from ...memory.history import removed_examples
-from ...memory.inputs import is_blank
-from ...memory.labels import ClassIndex, label_key
+from ...memory.labels import ClassIndex
 from ...memory.memory import Memory
 from ...memory.rows import Encoded
 from ...review.applying import Changes
@@ -38,7 +34,7 @@ class LabelledTable:
             table = open_table(path, options, labelled=True, split="train")
             is_sheet = looks_reviewed(table.columns)
             # A sheet's rows without a correction count too, since its rows are known by their places in the inbox.
-            sheet = Inbox.of_file(str(path), reading, served.name, name) if is_sheet else None
+            sheet = Inbox.of_file(str(path), reading, memory.fields, name) if is_sheet else None
         self.examples, _ = read_labels(path, options, memory.labels, None, is_sheet=is_sheet)
         if not self.examples:
             raise NoLabels(f"{name} has no label to save. Fill in its correction column, and upload it again.")
@@ -46,14 +42,10 @@ class LabelledTable:
         self._table = sheet or Inbox(name, table, self.examples.rows)
 
     def changes(self, model: Model) -> Changes:
-        memory, history = model._parts.store.snapshot()
+        memory = model._parts.store.memory
         places = {row.number: place for place, row in enumerate(self._table.rows)}
-        # What a download already had may have been changed or taken back since, and must not overrule that.
-        known = {example.digest for example in (*memory.examples, *removed_examples(history))}
-        news = [row for row in self.examples.rows if not (self._is_as_downloaded(row) and row.digest in known)]
-        rows = [(places[row.number], self._labelled(memory, row)) for row in news]
+        rows = [(places[row.number], self._labelled(memory, row)) for row in self.examples.rows]
         changes = Answers(self._table, memory).changes(model._parts, rows, self._place)
-        changes.unchanged += len(self.examples) - len(news)
         if memory.none_label is None and not memory.multi_label:
             changes.none_label = class_for_none([label for row in changes.added for label in row.labels])
         return changes
@@ -70,13 +62,6 @@ class LabelledTable:
     def encoded(self, model: Model) -> Encoded:
         rows = self.changes(model).added
         return model._parts.encoder.encode([row.text for row in rows], [row.text_pair for row in rows])
-
-    def _is_as_downloaded(self, row: Row) -> bool:
-        names = self._table.table.columns
-        if not {SAVED_COLUMN, "correction"} <= set(names):
-            return False
-        saved, typed = (row.cell(Column(name, names.index(name))) for name in (SAVED_COLUMN, "correction"))
-        return not is_blank(saved) and label_key(saved) == label_key(typed)
 
     def _labelled(self, memory: Memory, row: Row) -> Row:
         """As the page's own button does, "None of these" means the model's class for none, whatever its name."""

@@ -17,31 +17,44 @@ if TYPE_CHECKING:
 def replace_model(folder: Path, model: "EncoderForRetrievalAugmentedClassification") -> str:
     """Return the name of the subfolder that has the old model. What was erased from that stays erased."""
     old = Source(folder)
-    store = model._parts.store
-    with work_folder(folder) as work:
-        purged = old.read(verify_encoder=False).memory.purged
-        store.annotate(lambda memory: replace(memory, purged=purged))
-        if erased := [one.id for one in store.memory.own_examples if store.memory.has_erased(one.digest)]:
-            model.remove_examples(erased, purge=True)
-        if "int8" in old.config():  # whoever reads an export may have no torch
-            model.export(work, int8=old.config()["int8"])
-        else:
-            model.save_pretrained(work)
-        new_files = _files_of(work)
+    while True:
+        with work_folder(folder) as work:
+            purged = old.read(verify_encoder=False).memory.purged
+            _save_without(model, purged, work, old.config().get("int8"))
+            with staging_folder(folder) as staging:
+                # Saving takes too long to keep all edits waiting, so a text may have been erased meanwhile.
+                if old.read(verify_encoder=False).memory.purged == purged:
+                    return _swap(folder, work, staging)
 
-        with staging_folder(folder) as staging:
-            old_files = _files_of(folder)
-            aside = folder / f"replaced-{datetime.now(UTC):%Y-%m-%d-%H%M%S}"
-            (aside / EARLIER_ENCODERS).mkdir(parents=True)
-            for name in old_files | new_files:
-                if (folder / name).is_file():
-                    link_or_copy(folder / name, aside / name)
-            sync_folder(aside)
-            for name in new_files:
-                (work / name).rename(staging / name)
-            commit(folder, obsolete=sorted(old_files - new_files))
-            for encoder in (folder / EARLIER_ENCODERS).glob("[!.]*"):
-                encoder.rename(aside / EARLIER_ENCODERS / encoder.name)
+
+def _save_without(
+    model: "EncoderForRetrievalAugmentedClassification", purged: frozenset[str], work: Path, int8: bool | None
+) -> None:
+    """`int8` is None unless the old model is an export, whose readers may have no torch."""
+    store = model._parts.store
+    store.annotate(lambda memory: replace(memory, purged=purged))
+    if erased := [one.id for one in store.memory.own_examples if store.memory.has_erased(one.digest)]:
+        model.remove_examples(erased, purge=True)
+    if int8 is None:
+        model.save_pretrained(work)
+    else:
+        model.export(work, int8=int8)
+
+
+def _swap(folder: Path, work: Path, staging: Path) -> str:
+    old_files = _files_of(folder)
+    new_files = _files_of(work)
+    aside = folder / f"replaced-{datetime.now(UTC):%Y-%m-%d-%H%M%S}"
+    (aside / EARLIER_ENCODERS).mkdir(parents=True)
+    for name in old_files | new_files:
+        if (folder / name).is_file():
+            link_or_copy(folder / name, aside / name)
+    sync_folder(aside)
+    for name in new_files:
+        (work / name).rename(staging / name)
+    commit(folder, obsolete=sorted(old_files - new_files))
+    for encoder in (folder / EARLIER_ENCODERS).glob("[!.]*"):
+        encoder.rename(aside / EARLIER_ENCODERS / encoder.name)
     return aside.name
 
 

@@ -11,6 +11,7 @@ from fastapi import HTTPException, Query, Request
 from fastapi.concurrency import run_in_threadpool
 
 from ...data.examples import load_examples
+from ...data.origins import looks_reviewed
 from ...data.sources import SUFFIXES, Row
 from ...data.table import read_options
 from ...data.uploads import Place, UploadedInbox, drop_orphans, store_without
@@ -43,7 +44,7 @@ async def upload_inbox(worker: ThisWorker, request: Request, options: Options, e
     """Makes the file in the body the inbox, in place of an earlier upload. The limit is 50 MB and 50,000 rows.
 
     It gives the number of `rows`, the `first` of them as they were read, and `notes` on the file's problems. For a
-    sheet with `corrections`, a preview counts what PUT /uploads/labels would make of them.
+    sheet it counts the `corrections` that PUT /uploads/labels would save. This route saves none of them.
     """
     async with _received(request, worker.served.editable_folder(), options.name) as upload:
         return await run_in_threadpool(_take_inbox, worker, upload, options, editor)
@@ -182,14 +183,14 @@ def _read_examples(upload: _Upload, options: UploadOptions) -> JsonObject:
 
 def _take_inbox(worker: Worker, upload: _Upload, options: UploadOptions, editor: str | None) -> JsonObject:
     with notes_for_the_page({str(upload.path): upload.name}) as notes:
-        whole = Inbox.of_file(str(upload.path), options.reading(), worker.served.name, upload.name)
+        whole = Inbox.of_file(str(upload.path), options.reading(), worker.served.fields, upload.name)
         inbox = whole.without(worker.served.purged)
         if not inbox.place_of:
             raise UsageError(f"{upload.name} has no text to review. Check the file, and {flag('text_column')}.")
     erased = {place for place, row in enumerate(whole.rows) if row is not inbox.rows[place]}
     if erased:
         notes.append(describe_erased(len(erased)))
-    corrections = _corrections_in(worker, upload, options, notes) if options.preview and inbox.added_columns else None
+    corrections = _corrections_in(worker, upload, options, notes) if looks_reviewed(inbox.table.columns) else None
     if not options.preview and not _is_in_force(worker.inboxes, inbox):
         started_with = worker.inboxes.of_file.id if worker.inboxes.of_file else None
         new = UploadedInbox(

@@ -25,7 +25,7 @@ function shownStanding() {
 export function summary() {
   const found = measured();
   const standing = shownStanding();
-  if (model.promise === "pending") return "Reading the inbox…";
+  if (model.promise === "pending") return "Not compared with the checks yet";
   const routes = standing && `Routes ${percent(standing.routed)} of ${standing.name}`;
   if (!found && model.needs_measuring) return "Measuring…";
   if (!found || model.promise === "withdrawn")
@@ -53,6 +53,7 @@ function routedTile({ routed, name }) {
 
 function withdrawnFigures(standing, checks) {
   const shares = standing.differences.slice(0, 3).map(({ kind, label, texts, checks: before }) => {
+    if (kind === "topics") return el("li", "They have another mix of topics than the checks.");
     const what = KINDS[kind] ?? `go to ${label}`;
     return el("li.text", `${percent(texts)} ${what}, against ${percent(before)} of the checks.`);
   });

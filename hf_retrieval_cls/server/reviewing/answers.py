@@ -37,6 +37,10 @@ class Answers:
         examples = self._with_text_of(place)
         return examples[-1] if examples and self.own(place) is None else None
 
+    def made_up_id(self, place: int) -> str | None:
+        """Return what tells a row from others with its text where its own id cannot."""
+        return f"{self._inbox.id}-{self._inbox.numbers[place]}" if self._shares_text(place) else None
+
     def free_id(self, place: int) -> ExampleId | None:
         """Take an id by which a new example will be known as this row's."""
         name = next((name for name in self._names(place) if str(name) not in self._taken), None)
@@ -66,8 +70,8 @@ class Answers:
     def _names(self, place: int) -> Iterator[ExampleId]:
         if (own_id := self._inbox.rows[place].id) is not None:
             yield own_id
-        if self._shares_text(place):
-            yield f"{self._inbox.id}-{self._inbox.numbers[place]}"
+        if made_up := self.made_up_id(place):
+            yield made_up
 
     @cached_property
     def _taken(self) -> set[str]:

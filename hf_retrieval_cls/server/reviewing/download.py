@@ -25,8 +25,11 @@ def sheet_of(inbox: Inbox, pool: Pool, scorer: Scorer, answers: Answers, suffix:
     *predicted, correction = PREDICTION_COLUMNS
     given = {name: examples for name, examples in optional.items() if any(examples)} | {correction: own}
     table = replace(inbox.table, columns=without_positions(inbox.table.columns, inbox.added_columns))
-    wider = WiderTable.of(table, [*predicted, *given])
     cells = inbox.own_cells()
+    # Rows of one text get ids, by which they keep their answers however the sheet is sorted or cut.
+    ids = [] if inbox.has_id_column else list(map(answers.made_up_id, places))
+    named = {"id": ids} if any(ids) else {}
+    wider = WiderTable.of(table, [*named, *predicted, *given])
 
     def records() -> Iterator[JsonObject]:
         for start in places[::_BLOCK]:
@@ -34,7 +37,8 @@ def sheet_of(inbox: Inbox, pool: Pool, scorer: Scorer, answers: Answers, suffix:
             for place, found in zip(block, scorer.predictions(pool.encoded.take(block), explain=True), strict=True):
                 examples = [column[place] for column in given.values()]
                 labels = [example and label_cell(scorer.memory, example.labels) for example in examples]
-                added = [*prediction_cells(scorer.memory, found)[: len(predicted)], *labels]
+                guess = prediction_cells(scorer.memory, found)[: len(predicted)]
+                added = [*(column[place] for column in named.values()), *guess, *labels]
                 yield wider.record(replace(inbox.rows[place], cells=cells[place]), added)
 
     file = io.BytesIO()

@@ -35,6 +35,7 @@ from ...encoding.tokens import encode_missing
 from ...evaluation.counts import Count
 from ...inference.classifier import Classifier
 from ...inference.scorer import Scorer
+from ...memory.inputs import Fields
 from ...memory.memory import Memory
 from ...memory.rows import Encoded
 from ...memory.timeline import EditConflict
@@ -42,7 +43,6 @@ from ...review.pool import Pool, read_pool, rows_by_digest
 from ...review.suggestions import Ranking, by_doubt, suggestions
 from ...review.topics import Topic
 from ...storage.collected import Collected, State
-from ...storage.reader import Source
 from ...support import JsonObject, UsageError
 from ..notes import notes_for_the_page
 from ..served import ServedModel, SharedValue
@@ -105,6 +105,7 @@ class Inbox:
         self.id = inbox_id(self.digests)
         self.sample: Collection[int] = self.numbers  # the rows that stand for the traffic
         self.other_columns: list[Column] = []  # those that the model does not read
+        self.has_id_column = False
         self.topics = SharedValue[list[Topic]]()
         self.counts = SharedValue[list[Count]]()
         self._preparation: _Preparation | None = None
@@ -114,10 +115,11 @@ class Inbox:
         self._lacks: frozenset[str] = frozenset()  # the marks that `without` has found in no row
 
     @classmethod
-    def of_file(cls, path: str, reading: JsonObject, model: str, name: str | None = None) -> "Inbox":
-        table, columns, rows = read_pool(path, read_options(reading, Source(model).fields()))
+    def of_file(cls, path: str, reading: JsonObject, fields: Fields | None, name: str | None = None) -> "Inbox":
+        table, columns, rows = read_pool(path, read_options(reading, fields))
         inbox = cls(name or Path(path).name, table, rows)
         inbox.other_columns = [column for column in columns.others if column.position not in inbox.added_columns]
+        inbox.has_id_column = columns.id is not None
         return inbox
 
     @classmethod
@@ -131,7 +133,7 @@ class Inbox:
         ]
         inbox = cls(table.name, table, rows, [one.id for one in kept])
         inbox.id = COLLECTED_INBOX  # it grows, and stays one inbox
-        inbox.sample = {one.id for one in collected.texts("sample")}
+        inbox.sample = {one.id for one in collected.latest_sample()}
         return inbox
 
     def without(self, marks: frozenset[str]) -> "Inbox":
@@ -148,6 +150,7 @@ class Inbox:
         inbox = Inbox(self.name, self.table, rows)
         inbox.id = self.id
         inbox.other_columns = self.other_columns
+        inbox.has_id_column = self.has_id_column
         self.close()
         return inbox
 
@@ -170,6 +173,10 @@ class Inbox:
     @cached_property
     def drawn_by_key(self) -> dict[str, Drawn]:
         return {drawn.key: drawn for drawn in self.draw}
+
+    @cached_property
+    def drawn_copies(self) -> Counter[str | None]:
+        return Counter(self.digests[drawn.place] for drawn in self.draw)
 
     def own_cells(self) -> list[list[object]]:
         """Return each row's cells, without those that we have added."""
@@ -303,7 +310,7 @@ class Inboxes:
         self.of_file = of_file
         self._served = served
         self._collected = collected
-        self._lock = threading.Lock()
+        self._lock = threading.Lock()  # an edit takes it under the folder's lock, so its holder must not wait for that
         self._uploaded: tuple[UploadedInbox, Inbox] | None = None
         self._read_for: str | None = None  # the model whose columns the upload was read by
         self._of_collected: Inbox | None = None
@@ -358,7 +365,7 @@ class Inboxes:
     def _read(self, upload: UploadedInbox) -> Inbox:
         path = str(Path(self._served.name, upload["file"]))
         with notes_for_the_page({path: upload["name"]}):  # whoever uploaded it has seen them
-            inbox = Inbox.of_file(path, upload["reading"], self._served.name, upload["name"])
+            inbox = Inbox.of_file(path, upload["reading"], self._served.fields, upload["name"])
         inbox.id = upload.get("id", inbox.id)
         inbox.table.separator = inbox.table.separator or upload.get("separator")
         return inbox

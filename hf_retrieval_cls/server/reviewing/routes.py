@@ -94,7 +94,7 @@ async def label_rows(worker: ThisWorker, body: InboxLabels, edit: EditAttempt) -
 
     def label(model: Classifier) -> JsonObject:
         inbox = worker.inboxes.current(body.rows)
-        places = inbox.chosen(body.rows, body.digests)
+        places = dict.fromkeys(inbox.chosen(body.rows, body.digests))
         rows = [(place, replace(inbox.rows[place], labels=labels)) for place in places]
         changes = Answers(inbox, model._parts.store.memory).changes(model._parts, rows, "rows[{}]".format)
         return apply_rows(model, changes, [row for _, row in rows])

@@ -11,10 +11,9 @@ from functools import cached_property
 from itertools import islice
 
 from ...data.sources import Row
-from ...evaluation.drift import draw_of
 from ...evaluation.estimate import unseen_checks
 from ...inference.classifier import Classifier
-from ...memory.draws import draw_day, draw_name
+from ...memory.draws import draw_day, draw_name, draw_of
 from ...memory.inputs import is_blank
 from ...memory.labels import LabelSet
 from ...memory.memory import Memory
@@ -92,7 +91,10 @@ class Tickets:
         return sum(map(len, self._skipped_copies.values()))
 
     def checks_left(self) -> int:
-        return len(self.inbox.draw) - self._answered.total() - self.skipped_checks
+        # Collected texts leave the draw as newer ones come, also those that have been checked.
+        copies = self.inbox.drawn_copies
+        answered = sum(min(times, copies[digest]) for digest, times in self._answered.items())
+        return len(self.inbox.draw) - answered - self.skipped_checks
 
     def is_open(self, key: str) -> bool:
         if drawn := self.inbox.drawn_by_key.get(key):
@@ -129,9 +131,8 @@ class Tickets:
             raise EditConflict("Nothing was saved, since someone has skipped this check. Bring it back to answer it.")
         if self._copies_ahead(drawn) < 0:
             raise self._answered_already(row)
-        # The size tells the estimate how many were drawn and skipped.
-        size = f" of {self._answered.total() + self.skipped_checks + 1}" if self.skipped_checks else ""
-        origin = Origin("check", draw_of(today(), restart, self.inbox.id) + size)
+        size = self._answered.total() + self.skipped_checks + 1 if self.skipped_checks else None
+        origin = draw_of(today(), restart, self.inbox.id, size)
         return Changes(added=[replace(row, id=answers.free_id(place), origin=origin)], none_label=none_label)
 
     def known_keys(self, key: str) -> Encoded | None:
