@@ -229,3 +229,14 @@ def test_a_wrong_column_shows_and_a_model_can_be_started_again_or_added_to(expor
         says(page, "Saved 3 labels from more.csv")
         assert control(page.locator("#message"), "Undo").is_enabled()
     assert load(exported).labels == ["FOOD", "SPORT", "WEATHER", "MUSIC"]
+
+
+def test_an_inbox_that_differs_only_in_its_topics_is_said_to(exported, visit, tmp_path):
+    model = load(exported)
+    checks = toy_rows(10, seed=2)
+    model.add_examples([row["text"] for row in checks], [row["label"] for row in checks], source="check")
+    model.save_pretrained(exported)
+    inbox = table(tmp_path / "new.csv", ["Text"], [[f"{row['text']} piano"] for row in toy_rows(30, seed=7)])
+    with running(exported, "--inbox", inbox) as server:
+        reasons = visit(server).get_by_label("Judged as new tickets")
+        expect(reasons).to_have_text("They have another mix of topics than the checks.")
