@@ -18,10 +18,11 @@ from ..memory.memory import Calibration, Memory, Threshold
 from ..memory.report import Answering, Estimate, Fallback
 from ..memory.rows import Encoded
 from ..support import JsonObject, UsageError, logger, quote_value
-from .drift import LEAST_CHECKS, of_present_traffic
+from .drift import LEAST_CHECKS
 from .held_out import HeldOut, held_out_type, score_held_out, was_shaped_by
 from .outcomes import Outcomes
 from .pseudo_labels import score_as_saved
+from .restarts import of_present_traffic
 from .thresholds import CONFIDENCE, ParentFallback, Target, lower_bound, with_parent_fallback
 
 LEAST_ROWS = 5

@@ -148,7 +148,7 @@ def describe_withdrawal(standing: Standing, name: str) -> str:
     evidence = f" Judged as new texts, {found}." if found else ""
     return (
         f"The texts of {name} differ from the checks by more than chance, and {standing['routed']:.0%} of them get a "
-        f"label.{evidence} Nothing is promised for them until {LEAST_CHECKS} such texts have been checked."
+        f"label.{evidence} Nothing is promised for them until the figures are from {LEAST_CHECKS} checks of such texts."
     )
 
 

@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
 # A draw has its day, the number of a restart if its traffic differs from that of the earlier checks, and its name.
 OUR_DRAW = re.compile(r"\d{4}-\d\d-\d\d(?: restart (?P<restart>\d{1,9}))? #\w+")
+# The name of the collected traffic's draw. Unlike a table, it has other texts from day to day.
+COLLECTED_INBOX = "collected"
 _DRAW_SIZE = re.compile(r" of (\d{1,9})$")
 
 

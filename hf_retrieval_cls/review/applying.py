@@ -34,6 +34,7 @@ class Changes:
     relabelled: dict[ExampleId, LabelSet] = field(default_factory=dict)
     by_machine: set[ExampleId] = field(default_factory=set)  # the relabelled rows that stay a machine's
     unchanged: int = 0
+    overtaken: int = 0  # of those, the rows of a download whose saved label has been changed or taken back since
     erased: int = 0  # rows that are left out, since their texts have been erased
     taken_ids: dict[int, ExampleId] = field(default_factory=dict)  # by row; they name other texts
     ids: dict[int, ExampleId] = field(default_factory=dict)  # by row, its example's. A new one has it once applied.
@@ -49,6 +50,8 @@ class Changes:
     def notes(self) -> list[str]:
         """Say, once they are applied, what was done otherwise than the rows asked."""
         notes = [describe_erased(self.erased)] if self.erased else []
+        if self.overtaken:
+            notes.append(f"Edited since the download, and left as they are now: {self.overtaken:,} of its rows.")
         if self.taken_ids:
             notes.append(
                 f"The ids {quote_values(self.taken_ids.values())} belong to other texts, so their rows got the ids "
@@ -78,10 +81,10 @@ def changes_for(parts: Parts, rows: Sequence[Row], place: Callable[[int], str], 
     Each of those means only the example with its id.
     """
     memory, history = parts.store.snapshot()
-    news = _without_saved(rows, memory, history)
+    changes = Changes()
+    news = _without_saved(rows, memory, history, changes)
     apart = {*apart, *_different_tickets(news, memory)}
     by_id = {str(example.id): example for example in memory.examples}
-    changes = Changes(unchanged=len(rows) - len(news))
     firsts: dict[object, Row] = {}
     by_people: list[_Meant] = []
     others: list[_Meant] = []
@@ -122,12 +125,25 @@ def changes_for(parts: Parts, rows: Sequence[Row], place: Callable[[int], str], 
     return changes
 
 
-def _without_saved(rows: Sequence[Row], memory: Memory, history: History) -> Sequence[Row]:
+def _without_saved(rows: Sequence[Row], memory: Memory, history: History, changes: Changes) -> Sequence[Row]:
     """What a download had already may have been changed or taken back since, and must not overrule that."""
     if not any(row.in_download for row in rows):
         return rows
     known = {example.digest for example in (*memory.examples, *removed_examples(history))}
-    return [row for row in rows if not (row.in_download == "saved" and row.digest in known)]
+    by_id = {str(example.id): example for example in memory.examples}
+    present = {(example.digest, label_keys(example.labels)) for example in memory.examples}
+    news = []
+    for row in rows:
+        digest: str | None = row.digest
+        named = by_id.get(str(row.id))
+        if digest not in known and named and named.text and named.text.startswith(row.text):
+            digest = named.digest  # a workbook cuts a very long text
+        if row.in_download == "saved" and digest in known:
+            changes.unchanged += 1
+            changes.overtaken += (digest, label_keys(row.labels)) not in present
+        else:
+            news.append(row)
+    return news
 
 
 def _different_tickets(rows: Sequence[Row], memory: Memory) -> set[int]:

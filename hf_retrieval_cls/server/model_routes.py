@@ -6,16 +6,17 @@ from pathlib import Path
 from fastapi import APIRouter, Response
 from prometheus_client import CONTENT_TYPE_LATEST
 
-from ..evaluation.drift import Restart
 from ..evaluation.estimate import (
     LEAST_CHECKS,
     class_records,
+    counted_checks,
     describe_miss,
     unseen_checks,
     wanted_precision,
     what_figures_are_about,
 )
 from ..evaluation.remeasuring import precision_choices, reestimate
+from ..evaluation.restarts import checks_lacking
 from ..inference.classifier import Classifier
 from ..inference.prediction import Prediction
 from ..memory.history import Entry
@@ -144,8 +145,10 @@ def overview(worker: ThisWorker) -> JsonObject:
         tickets = Tickets(worker.inboxes.current(), model, worker.desk)
         inbox = tickets.progress() | {"checks_left": tickets.checks_left()}
         checks["skipped"] = tickets.skipped_checks
-        restart = Restart.latest(memory)
-        checks["afresh"] = 0 if restart.is_measured else restart.checks
+        checks["lacking"] = checks_lacking(memory, tickets.inbox.id, tickets.inbox.place_of)
+        with muted():  # measuring has given the warnings
+            counted = counted_checks(memory)
+        checks["in_inbox"] = sum(memory.examples[row].digest in tickets.inbox.place_of for row in counted)
     in_force = Timeline(memory, history).since()
     has_chosen = any(entry.kind == "threshold" for entry in in_force)
     return {

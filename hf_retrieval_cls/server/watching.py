@@ -11,18 +11,18 @@ from typing import Literal, NamedTuple
 from fastapi import HTTPException
 
 from ..encoding.tokens import encode_missing
-from ..evaluation.drift import Restart
 from ..evaluation.estimate import counted_checks, wanted_precision, what_figures_are_about
+from ..evaluation.restarts import Restart
 from ..evaluation.traffic import Standing, Traffic, describe_withdrawal
 from ..inference.scorer import Scorer
 from ..loading import Model
-from ..memory.draws import draw_name
+from ..memory.draws import COLLECTED_INBOX, draw_name
 from ..memory.memory import Memory
 from ..memory.rows import Encoded
 from ..storage.collected import Collected
 from ..support import JsonObject, UsageError, logger, muted
 from .figures import needs_measuring
-from .reviewing.inbox import COLLECTED_INBOX, MOST_COUNTED, Inbox, Inboxes
+from .reviewing.inbox import MOST_COUNTED, Inbox, Inboxes
 from .served import ServedModel
 
 Watched = Literal["inbox", "traffic"]
@@ -130,8 +130,7 @@ class _Comparison:
         if draws == {name} and name != COLLECTED_INBOX:
             return {**standing, "is_withdrawn": False, "differences": []}
         # Each new check makes these texts more familiar, which alone is no reason to trust the older ones again.
-        restart = Restart.latest(memory)
-        standing["is_withdrawn"] |= not restart.is_measured and restart.name == name
+        standing["is_withdrawn"] |= Restart.latest(memory).waits_for(name)
         return standing
 
 
@@ -200,7 +199,7 @@ class Watcher:
         else:
             standing = self._inbox_standing(inbox)
         is_withdrawn = standing is not None and standing["is_withdrawn"]
-        return Restart.latest(model._parts.store.memory).number_for(inbox.id, is_withdrawn)
+        return Restart.latest(model._parts.store.memory).number_for(inbox.id, inbox.place_of, is_withdrawn)
 
     def _inbox_standing(self, inbox: Inbox) -> Standing | None:
         model = self._served.model

@@ -95,7 +95,7 @@ def test_an_old_download_brings_only_what_was_typed_in_any_order_and_no_erased_t
         assert client.get("/status").json()["inbox_stamp"] == stamp
         old[0]["correction"] = "sport"
         upload(client, "inbox", old).raise_for_status()
-        upload(client, "labels", old).raise_for_status()
+        assert "left as they are now: 2 of its rows" in str(upload(client, "labels", old).json()["notes"])
         assert [one["text"] for one in sheet(client)] == [one["text"] for one in old]
     assert [one["label"] for one in load(exported).examples()[12:]] == ["food", "sport", "weather", "sport"]
     assert not [path for path in exported.rglob("*") if path.is_file() and b"of Tom" in path.read_bytes()]
@@ -147,7 +147,8 @@ def test_starting_again_sets_the_old_model_aside_whole_and_keeps_erased_texts_ou
         before = load(exported)
         assert upload(client, "examples", rows).status_code == 409
         assert upload(client, "examples", rows, replaces="another.0.0").status_code == 409
-        upload(client, "examples", rows, replaces=client.get("/status").json()["version"]).raise_for_status()
+        started = upload(client, "examples", rows, replaces=client.get("/status").json()["version"]).json()
+        assert started["rows"] == len(rows) - 1 and "erased" in str(started["notes"])
         job = eventually(lambda: (job := client.get("/status").json()["job"])["state"] != "running" and job)
         assert job["state"] == "done", job
         assert client.get("/status").json()["none_label"] == "None of these"
@@ -155,6 +156,7 @@ def test_starting_again_sets_the_old_model_aside_whole_and_keeps_erased_texts_ou
         assert (old.examples(), old.history()) == (before.examples(), before.history())
         assert [one["text"] for one in load(exported).examples()] == [row["text"] for row in rows[1:]]
         assert (exported / "encoder.onnx").exists()
+        assert (load(exported).estimate["rows"], load(exported).estimate["stale"]) == (len(rows) - 1, False)
         client.post("/erasures", json={"text": "secret"}).raise_for_status()
     assert not [path for path in exported.rglob("*") if path.is_file() and b"my secret drum" in path.read_bytes()]
 
@@ -261,3 +263,20 @@ def test_a_text_that_is_erased_while_a_new_model_is_saved_stays_erased(encoder, 
         replace_model(folder, new)
         assert client.get("/status").json()["erased"]
     assert [one["text"] for one in load(folder).examples()] == [row["text"] for row in toy_rows()[1:]]
+
+
+def test_a_long_text_that_a_workbook_has_cut_is_not_added_again(exported):
+    with client_of(exported) as client:
+        upload(client, "inbox", [{"id": "T-1", "text": "no piano " * 4000}])
+        answer_rows(client, "food")
+        sheet(client)
+        again = client.put("/uploads/labels?name=a.xlsx", content=client.get("/inbox/table.xlsx").content).json()
+        assert (again["added"], again["unchanged"]) == (0, 1)
+
+
+def test_a_text_in_two_places_is_previewed_once(exported):
+    with client_of(exported) as client:
+        upload(client, "inbox", [{"text": "no piano"}])
+        answer_rows(client, "food")
+        found = client.post("/erasures/preview", json={"text": "piano"}).json()
+        assert (found["erased"], found["texts"], len(found["first"])) == ({"memory": 1, "inbox": 1}, 1, 1)

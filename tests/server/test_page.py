@@ -26,7 +26,7 @@ def test_try_shows_the_evidence_and_saves_only_the_text_that_it_shows(exported, 
         page.keyboard.press("Enter")
         expect(page.locator(".verdict")).to_contain_text(f"{found.label}{found.score:.0%}")
         strongest = max(found.words, key=lambda item: item[1])[0]
-        assert strongest in page.locator("blockquote mark.for").all_inner_texts()
+        expect(page.locator("blockquote mark.for", has_text=strongest)).to_be_visible()  # the marks follow the label
         for neighbor in (found.neighbors[0], found.runner_up_neighbors[0]):
             expect(page.locator(".columns")).to_contain_text(neighbor.text)
 

@@ -97,7 +97,7 @@ def test_behind_a_proxy_a_new_inbox_loses_the_promise_until_it_has_its_own_check
         expect(dialog).to_contain_text("30 rows")
         click(dialog, "Use this inbox")
         expect(figures).to_contain_text(re.compile(f"Routed{routed}%.*Not known.*% of the checks"))
-        expect(page.locator("#figures")).to_have_text(f"Routes {routed}% of the inbox, unchecked")
+        expect(page.locator("#figures")).to_have_text(f"Routes {routed}% of the inbox, with no promise")
         expect(page.locator("main")).not_to_contain_text(re.compile("Promised|At least"))
         expect(advice).to_contain_text("Check 20 tickets")
         click(advice, "Check tickets", "link")
@@ -145,7 +145,7 @@ def test_rows_of_one_text_keep_their_answers_through_a_download_and_its_correcti
         cells[-1].value = given[cells[0].value] = "weather"
         workbook.save(path)
         dialog = choose_file(page, "Upload a new inbox", path)
-        expect(dialog).to_contain_text("Also save its corrections: 1 new example, 2 that the model has already")
+        expect(dialog).to_contain_text("Also save its corrections: 1 new example, 2 that change nothing")
         click(dialog, "Use this inbox")
         says(page, "Saved 1 label from sheet.xlsx")
         again = list(
@@ -227,7 +227,7 @@ def test_a_wrong_column_shows_and_a_model_can_be_started_again_or_added_to(expor
         expect(dialog).to_contain_text(re.compile("New to the model: “MUSIC”.*3 new examples"))
         click(dialog, "Add these")
         says(page, "Saved 3 labels from more.csv")
-        assert control(page.locator("#message"), "Undo").is_enabled()
+        expect(control(page.locator("#message"), "Undo")).to_be_enabled()
     assert load(exported).labels == ["FOOD", "SPORT", "WEATHER", "MUSIC"]
 
 
@@ -240,3 +240,20 @@ def test_an_inbox_that_differs_only_in_its_topics_is_said_to(exported, visit, tm
     with running(exported, "--inbox", inbox) as server:
         reasons = visit(server).get_by_label("Judged as new tickets")
         expect(reasons).to_have_text("They have another mix of topics than the checks.")
+
+
+def test_the_figures_say_when_none_of_their_checks_is_from_the_inbox(exported, visit, tmp_path):
+    model = load(exported)
+    checks = toy_rows(10, seed=2)
+    model.add_examples([row["text"] for row in checks], [row["label"] for row in checks], source="check")
+    model.save_pretrained(exported)
+    texts = {row["text"] for row in toy_rows(10, seed=7)} - {row["text"] for row in checks}
+    with running(exported, "--inbox", table(tmp_path / "new.csv", ["Text"], zip(sorted(texts)))) as server:
+        page = visit(server)
+        figures = page.get_by_label("How it is doing")
+        expect(figures).to_contain_text("None of these checks is from this inbox")
+        click(figures, "Check some of its tickets", "link")
+        answer(page, "food")
+        click(page, "Overview", "link")
+        expect(figures).to_contain_text("Measured on31 checks")
+        expect(figures).not_to_contain_text("None of these checks")

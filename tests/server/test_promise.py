@@ -105,7 +105,7 @@ def test_new_checks_wait_until_they_are_twenty_and_then_measure_alone(checked, t
             status = status_of(client)
             if count < 20:
                 assert (status["promise"], status["estimate"]["rows"]) == ("withdrawn", 30 + (count == 19))
-                assert client.get("/overview").json()["checks"]["afresh"] == count
+                assert client.get("/overview").json()["checks"]["lacking"] == 20 - count
             ticket = tickets(client, only_checks=True)[0]["ticket"]
             if count == 20:
                 assert status["estimate"]["rows"] == 20
@@ -252,3 +252,44 @@ def test_a_restart_s_check_stays_a_check_in_a_table_whose_source_is_blank(export
     row = {"text": "no piano", "correction": "food", "source": None, "draw": "2026-04-01 restart 2 #5f0c2a9d"}
     command("memory", "apply", exported, write_lines(tmp_path / "sheet.jsonl", [row]))
     assert load(exported).examples()[-1]["source"] == "check"
+
+
+def test_each_inbox_counts_its_own_checks_and_has_them_again_when_it_comes_back(checked, tmp_path, monkeypatch):
+    monkeypatch.setattr("hf_retrieval_cls.server.figures.PAUSE_SECONDS", 0)
+    labels = itertools.cycle(LABELS)
+    other = [f"{text} piano" for text in SAME]
+
+    def upload(texts):
+        """Return how many checks the page then asks for."""
+        client.put("/uploads/inbox?name=a.jsonl", content=Path(table(tmp_path, texts)).read_bytes()).raise_for_status()
+        assert status_of(client)["promise"] == "withdrawn"
+        return client.get("/overview").json()["checks"]["lacking"]
+
+    def check(count):
+        """Return how many checks the figures are then from."""
+        for _ in range(count):
+            ticket = tickets(client, only_checks=True)[0]["ticket"]
+            client.post("/inbox/answers", json={"ticket": ticket, "labels": [next(labels)]}).raise_for_status()
+        eventually(lambda: not client.get("/status").json()["needs_measuring"])
+        return status_of(client)["estimate"]["rows"]
+
+    with client_of(checked) as client:
+        assert (upload(NEW), check(19)) == (20, 30)
+        assert (upload(other), check(1)) == (20, 30)
+        assert check(21) == 22
+        assert (upload(NEW), check(1)) == (1, 20)
+        assert (upload(other), check(1)) == (1, 23)
+        assert client.get("/overview").json()["checks"]["in_inbox"] == 23
+        eventually(lambda: status_of(client)["promise"] == "holds")
+
+
+def test_inboxes_that_are_too_small_reach_twenty_checks_together(checked, tmp_path):
+    with client_of(checked) as client:
+        for texts, lacking in ((NEW[:12], 20), (NEW[12:24], 8)):
+            client.put("/uploads/inbox?name=a.jsonl", content=Path(table(tmp_path, texts)).read_bytes())
+            assert status_of(client)["promise"] == "withdrawn"
+            assert client.get("/overview").json()["checks"]["lacking"] == lacking
+            for _ in texts:
+                ticket = tickets(client, only_checks=True)[0]["ticket"]
+                client.post("/inbox/answers", json={"ticket": ticket, "labels": ["food"]}).raise_for_status()
+        eventually(lambda: 20 <= status_of(client)["estimate"]["rows"] <= 24)

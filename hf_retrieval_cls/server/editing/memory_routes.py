@@ -146,7 +146,7 @@ async def correct(worker: ThisWorker, body: NewExamples, edit: EditAttempt) -> J
 
 @example_routes.post("/erasures/preview")
 async def preview_erasure(worker: ThisWorker, body: Erasing) -> JsonObject:
-    """Gives how many texts POST /erasures would erase, by place, and the `first` of them. It changes nothing."""
+    """Gives what POST /erasures would erase by place, how many different `texts` that is, and the `first` of them."""
 
     def search(model: Classifier) -> Erasure:
         with muted():  # the answer has the notes
@@ -154,7 +154,9 @@ async def preview_erasure(worker: ThisWorker, body: Erasing) -> JsonObject:
 
     # It takes the same locks as an edit, so it waits its turn among them.
     erasure = await worker.served.edit(search)
-    return _counted(erasure) | {"first": erasure["found"][:_MOST_PREVIEWED]}
+    # A row without a text is known by its id.
+    texts = {(found["text"] or found["id"], found["text_pair"]): found for found in erasure["found"]}
+    return _counted(erasure) | {"texts": len(texts), "first": list(texts.values())[:_MOST_PREVIEWED]}
 
 
 @example_routes.post("/erasures")

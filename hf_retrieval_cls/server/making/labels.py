@@ -10,7 +10,6 @@ from ...data.origins import looks_reviewed, read_labels
 from ...data.sources import Row, open_table
 from ...data.table import read_options
 from ...loading import Model
-from ...memory.erasing import describe_erased
 from ...memory.labels import ClassIndex
 from ...memory.memory import Memory
 from ...memory.rows import Encoded
@@ -56,7 +55,7 @@ class LabelledTable:
         known = ClassIndex(model.labels)
         labels = chain(*(row.labels for row in changes.added), *changes.relabelled.values())
         new_classes = [label for label in dict.fromkeys(labels) if known.find(label) is None]
-        notes = [describe_erased(changes.erased)] if changes.erased else []
+        notes = replace(changes, taken_ids={}).notes()  # new ids are given out only when it is saved
         return described_labels(self.examples) | changes.counts() | {"new_classes": new_classes, "notes": notes}
 
     def encoded(self, model: Model) -> Encoded:

@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from ...evaluation.remeasuring import reestimate
 from ...storage.atomic import commit, staging_folder, sync_folder
 from ...storage.manifest import EARLIER_ENCODERS
 from ...storage.reader import Source, folder_manifest
@@ -35,6 +36,8 @@ def _save_without(
     store.annotate(lambda memory: replace(memory, purged=purged))
     if erased := [one.id for one in store.memory.own_examples if store.memory.has_erased(one.digest)]:
         model.remove_examples(erased, purge=True)
+        if model.estimate:
+            reestimate(model)
     if int8 is None:
         model.save_pretrained(work)
     else:

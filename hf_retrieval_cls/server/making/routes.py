@@ -11,7 +11,7 @@ from fastapi import HTTPException, Query, Request
 from fastapi.concurrency import run_in_threadpool
 
 from ...data.examples import load_examples
-from ...data.origins import looks_reviewed
+from ...data.origins import looks_reviewed, without_erased
 from ...data.sources import SUFFIXES, Row
 from ...data.table import read_options
 from ...data.uploads import Place, UploadedInbox, drop_orphans, store_without
@@ -29,6 +29,7 @@ from ..editing.protocol import EditAttempt, Editor
 from ..notes import notes_for_the_page
 from ..reviewing.answers import class_for_none
 from ..reviewing.inbox import Inbox, Inboxes
+from ..served import ServedModel
 from ..worker import ThisWorker, Worker, current_router
 from .labels import LabelledTable, NoLabels, check_size, described_labels
 
@@ -65,7 +66,7 @@ async def upload_examples(worker: ThisWorker, request: Request, options: Options
     """
     _check_can_start(worker, options.replaces)
     async with _received(request, worker.served.editable_folder(), options.name) as upload:
-        found = await run_in_threadpool(_read_examples, upload, options)
+        found = await run_in_threadpool(_read_examples, worker.served, upload, options)
         if not options.preview:
             given = {"data": str(upload.path), "names": {str(upload.path): upload.name}, **options.reading()}
             given["none_label"] = None if found["multi_label"] else class_for_none(list(found["classes"]))
@@ -86,7 +87,8 @@ async def upload_labels(worker: ThisWorker, request: Request, options: Options, 
         with notes_for_the_page({str(upload.path): upload.name}) as notes:
             table = await run_in_threadpool(LabelledTable, upload.path, upload.name, options.reading(), worker.served)
             found = await run_in_threadpool(table.summary, model)
-    found |= _preview(table.examples.rows, notes + found.pop("notes"))
+    usable = [row for row in table.examples.rows if not model._parts.store.memory.has_erased(row.digest)]
+    found |= _preview(usable, notes + found.pop("notes"))
     if options.preview:
         return found
     # Other people's edits wait for this one, so its texts are encoded beforehand.
@@ -173,10 +175,12 @@ def _check_can_start(worker: Worker, replaces: str | None) -> None:
         raise EditConflict("Nothing was changed, since someone has replaced the model that you saw.")
 
 
-def _read_examples(upload: _Upload, options: UploadOptions) -> JsonObject:
+def _read_examples(served: ServedModel, upload: _Upload, options: UploadOptions) -> JsonObject:
     with notes_for_the_page({str(upload.path): upload.name}) as notes:
         examples = load_examples(upload.path, read_options(options.reading()))
         check_size(examples, upload.name)
+        if not served.is_empty:
+            examples = without_erased(examples, served.model._parts.store.memory)
         check_classes(examples.classes, upload.name)
     return _preview(examples.rows, notes) | described_labels(examples)
 

@@ -27,6 +27,12 @@ function advice({ checks, inbox, mayChoose, labelled_since_training: labelled },
       "They are picked at random, and your answers show how good the model really is.",
       check,
     ];
+  if (checks.usable < checks.least && inbox.id === "collected")
+    return [
+      "Wait for traffic, or upload tickets",
+      `It takes ${checks.least} checks to measure the model, and the collected traffic has none to give yet.`,
+      uploadButton("button.primary"),
+    ];
   if (checks.usable < checks.least)
     return [
       "Upload more tickets",
@@ -64,7 +70,7 @@ function advice({ checks, inbox, mayChoose, labelled_since_training: labelled },
 
 function adviceOnNewTraffic(checks, inbox, check) {
   const isInInbox = inbox.id === "collected" || model.standings.inbox?.is_withdrawn;
-  const lacking = checks.least - checks.afresh;
+  const { lacking } = checks;
   if (lacking <= 0) return ["Wait a moment", "The new checks are being counted."];
   if (isInInbox && inbox.checks_left >= lacking)
     return [`Check ${counted(lacking, "ticket")}`, "These tickets differ from those that were checked.", check];

@@ -14,7 +14,6 @@ const PLACES = {
   collected: "the collected traffic",
 };
 
-const total = (erased) => Object.values(erased).reduce((sum, count) => sum + count, 0);
 const byPlace = (erased) =>
   Object.entries(erased)
     .map(([place, count]) => `${number(count)} in ${PLACES[place] ?? place}`)
@@ -31,14 +30,15 @@ function askForPhrase(text) {
 }
 
 async function confirmErasing(text) {
-  const { erased, first, notes } = (await send("POST", "erasures/preview", { text })).data;
-  if (!total(erased)) throw new Error("No text contains that, as far as the server can search.");
+  const { erased, texts, first, notes } = (await send("POST", "erasures/preview", { text })).data;
+  if (!texts) throw new Error("No text contains that, as far as the server can search.");
   const rows = first.map((found) => el("li", listedText(found.text, found.text_pair)));
   const content = [
     el("p", `Found: ${byPlace(erased)}. Erasing cannot be undone, and these texts are kept out from then on.`),
     el("ul.rows.scrolling.small", { tabIndex: 0, "aria-label": `The first ${first.length}` }, rows),
     el(
       "details",
+      { open: true },
       el("summary", "What erasing cannot reach"),
       notes.map((note) => el("p.small.text", note)),
     ),
@@ -50,5 +50,5 @@ async function confirmErasing(text) {
     for (const name of ["Text", "Second text"]) sessionStorage.removeItem(name); // what was typed under Try
   }
 
-  return ask(`Erase ${counted(total(erased), "text")} for good?`, content, "Erase", erase);
+  return ask(`Erase ${counted(texts, "text")} for good?`, content, "Erase", erase);
 }

@@ -34,6 +34,7 @@ export function wholeText(whole, pair, read, found) {
     isMail && el("h2.minor", "What the model reads"),
     el("blockquote", userText(parts, pair)),
     legend && el("p.small.text", legend),
+    !hasMarks && found?.words.length > 0 && el("p.muted.small", "No word moves the score much by itself."),
     isMail && [el("h2.minor", "The whole text"), el("div.mail", userText(whole))],
   ];
 }

@@ -28,8 +28,8 @@ export function summary() {
   if (model.promise === "pending") return "Not compared with the checks yet";
   const routes = standing && `Routes ${percent(standing.routed)} of ${standing.name}`;
   if (!found && model.needs_measuring) return "Measuring…";
-  if (!found || model.promise === "withdrawn")
-    return routes ? `${routes}, unchecked` : "Not checked on real tickets yet";
+  if (!found) return routes ? `${routes}, unchecked` : "Not checked on real tickets yet";
+  if (model.promise === "withdrawn") return `${routes}, with no promise`;
   const right = found.precision === null ? "" : `, about ${percent(found.precision)} of that right`;
   return `${routes ?? `Routes ${percent(found.coverage)} of the checks`}${right}`;
 }
@@ -62,8 +62,11 @@ function withdrawnFigures(standing, checks) {
     el(
       "div.note",
       el("p", `The tickets of ${standing.name} differ from those that were checked, by more than chance.`),
-      shares.length > 0 && el("ul.small", { "aria-label": "Judged as new tickets" }, shares),
-      el("p", `The figures come back once ${checks.least} of them have been checked.`),
+      shares.length > 0 && [
+        el("p.small", "Judged as new tickets, without any answers that they have been given:"),
+        el("ul.small", { "aria-label": "Judged as new tickets" }, shares),
+      ],
+      el("p", `The figures come back once they are from ${checks.least} checks of such tickets.`),
     ),
   ];
 }
@@ -87,6 +90,12 @@ function measuredFigures(answers, standing, checks) {
       tile("Measured on", counted(rows, "check"), `The newest is from ${checksAge()}`),
     ),
     model.multi_label && el("p.muted.small", "A ticket counts as right when it gets no wrong tag."),
+    checks.in_inbox === 0 &&
+      el(
+        "p.note",
+        "None of these checks is from this inbox. The figures hold for it only if its tickets are like them, and few checks cannot show every difference. ",
+        !model.read_only && el("a", { href: "#checks" }, "Check some of its tickets"),
+      ),
     missed && el("p.note", `The checks cannot show the ${percent(missed)} that you chose, so that is not promised.`),
     skipped > 0 &&
       el(

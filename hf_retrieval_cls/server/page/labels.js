@@ -12,7 +12,7 @@ export function describeLabels({ added, relabelled, unchanged }) {
   const parts = [
     counted(added, "new example"),
     relabelled > 0 && `${number(relabelled)} with another class than now`,
-    unchanged > 0 && `${number(unchanged)} that the model has already`,
+    unchanged > 0 && `${number(unchanged)} that change nothing`,
   ];
   return parts.filter(Boolean).join(", ");
 }

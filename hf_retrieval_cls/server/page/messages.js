@@ -34,7 +34,9 @@ export function clearProblems({ onlyRead = false } = {}) {
   for (const old of [...problems.children]) if (!onlyRead || Date.now() - old.shownAt > READING_MS) old.remove();
 }
 
-export const clearQuotes = () => news.textContent.includes("“") && fill(news);
+export function clearQuotes() {
+  for (const old of [...news.children, ...problems.children]) if (old.textContent.includes("“")) old.remove();
+}
 
 /** Says what is wrong with the connection, or with null that nothing is. */
 export function showConnection(text) {

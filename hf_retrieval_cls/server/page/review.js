@@ -2,7 +2,7 @@
 
 import { button } from "./actions.js";
 import { read } from "./api.js";
-import { busy, counted, el, empty, fill, randomName } from "./dom.js";
+import { busy, counted, el, empty, fill, quoted, randomName } from "./dom.js";
 import { edit, editorHeader, ownActions, revertLast, waitingEdits } from "./edits.js";
 import { proposed } from "./evidence.js";
 import { downloadButtons, noInbox, progressLine, stillReading } from "./inbox.js";
@@ -123,6 +123,8 @@ export function reviewScreen({ onlyChecks = false } = {}) {
     } catch (error) {
       answered.delete(ticket.ticket);
       showFirst([{ ...ticket, wasRefused: true }, ...others()], true);
+      // Several answers may be on their way, and each needs a message with its own "Try again".
+      if (error.kind === "unanswered") error.message += ` It was your answer to ${quoted(ticket.text)}.`;
       throw Object.assign(error, { retry: () => answer(ticket, given, words) });
     }
   }

@@ -69,7 +69,7 @@ export function improveCard({ isInForce }) {
   if (job?.state === "running") return card(title, jobProgress(job));
   if (!model.can_train && !job) return null;
   const about =
-    "Every answer counts at once. Improving also trains the model anew on all of them, which takes minutes. Work goes on meanwhile, and the new model is used only if it is no worse.";
+    "Every answer counts at once. Improving also makes the model anew from all of them, with training where that helps, which takes minutes. Work goes on meanwhile, and the new model is not used if it measures clearly worse.";
   return card(
     title,
     el("p", about),

@@ -42,10 +42,12 @@ function classesOf({ label_columns: columns, classes, class_sizes: sizes, new_cl
   const from = columns.length ? `, from the column ${columns.map((name) => quoted(name)).join(" and ")}` : "";
   const shown = classes.slice(0, MOST_CLASSES_SHOWN).map((label, index) => `${label} (${number(sizes[index])})`);
   const more = classes.length - shown.length;
+  const quotedNames = added.slice(0, MOST_CLASSES_SHOWN).map((label) => quoted(String(label)));
+  const newOnes = `${quotedNames.join(", ")}${added.length > quotedNames.length ? " and more" : ""}`;
   return [
     el("p.text", `The classes${from}:`),
     el("div.actions", chips(shown), more > 0 && el("span.muted.small", `and ${number(more)} more`)),
-    added.length > 0 && el("p.note.text", `New to the model: ${quoted(added.join(", "), 300)}.`),
+    added.length > 0 && el("p.note.text", `New to the model: ${newOnes}.`),
   ];
 }
 

@@ -35,6 +35,7 @@ from ...encoding.tokens import encode_missing
 from ...evaluation.counts import Count
 from ...inference.classifier import Classifier
 from ...inference.scorer import Scorer
+from ...memory.draws import COLLECTED_INBOX
 from ...memory.inputs import Fields
 from ...memory.memory import Memory
 from ...memory.rows import Encoded
@@ -48,7 +49,6 @@ from ..notes import notes_for_the_page
 from ..served import ServedModel, SharedValue
 
 REPLACED = "Nothing was saved, since the inbox has been replaced and no longer has the text that you saw."
-COLLECTED_INBOX = "collected"
 # Figures on an inbox are of a random sample of at most so many texts.
 MOST_COUNTED = 2000
 # After an edit, so many of the most doubtful rows are ranked at once. All the rest follow in the background.
