@@ -294,7 +294,8 @@ def _apply(args: argparse.Namespace) -> None:
         changes = changes_for(model._parts, sheet.rows, sheet.place)
         apply_changes(model._parts, changes)
         after = model._parts.store.memory
-    counts = f"{len(changes.added)} added, {len(changes.relabelled)} relabelled, {changes.unchanged} already so"
+    already_so = changes.unchanged - changes.overtaken
+    counts = f"{len(changes.added)} added, {len(changes.relabelled)} relabelled, {already_so} already so"
     lines = [f"{counts}, {blank} blank and skipped.", *changes.notes()]
     added = Counter(row.origin.source for row in changes.added)
     if added["check"] or added["machine"]:

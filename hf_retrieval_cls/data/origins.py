@@ -62,8 +62,8 @@ def read_labels(
         rows = list(rows_of(table, columns))
         groups = [[column] for column in found] or [columns.label]  # without corrections, the labels are those
         corrected = _answered(table, rows, groups, known, bool(options.multi_label), columns.has_levels)
-        if {SAVED_COLUMN, INHERITED_COLUMN} & {*table.columns}:
-            corrected = [_of_download(row, table.columns) for row in corrected]
+        if column_key(SAVED_COLUMN) in keys or column_key(INHERITED_COLUMN) in keys:
+            corrected = _as_downloaded(corrected, table.columns)
         examples = Examples(table.name, table.unit, corrected, bool(options.multi_label))
         blank = len(rows) - len(corrected)
     else:
@@ -105,11 +105,15 @@ def looks_reviewed(names: Iterable[str]) -> bool:
     return (any(map(_PREDICTED.fullmatch, keys)) and any(map(_CORRECTION.fullmatch, keys))) or "bestlabel" in keys
 
 
-def _of_download(row: Row, names: list[str]) -> Row:
-    cells = dict(zip(names, row.cells, strict=False))
-    saved = cells.get(SAVED_COLUMN)
-    is_saved = not is_blank(saved) and label_key(saved) == label_key(cells.get("correction"))
-    return replace(row, in_download="saved" if is_saved else "typed")
+def _as_downloaded(rows: list[Row], names: list[str]) -> list[Row]:
+    """Mark whether each label was in the review page's download already, or has been typed since."""
+    columns = {column.key: column for column in map(Column, names, count())}
+    marked = []
+    for row in rows:
+        saved = row.cell(columns.get(column_key(SAVED_COLUMN)))
+        is_saved = not is_blank(saved) and label_key(saved) == label_key(row.cell(columns.get("correction")))
+        marked.append(replace(row, in_download="saved" if is_saved else "typed"))
+    return marked
 
 
 def _answered(

@@ -11,7 +11,7 @@ from uuid import uuid4
 
 from filelock import FileLock, Timeout
 
-from ..memory.inputs import is_blank, purge_mark, text_digest
+from ..memory.inputs import column_key, is_blank, purge_mark, text_digest
 from ..storage.desk import Desk
 from ..storage.files import atomic_file
 from ..storage.manifest import UPLOADS
@@ -25,11 +25,9 @@ _LOCK = ".lock"
 _SOME_CELL = ""
 INHERITED_COLUMN = "inherited_label"
 SAVED_COLUMN = "saved_label"
-_ADDED_COLUMN = re.compile(
-    rf"(predicted_(label|score)|abstain_reason|nearest_example|correction|{INHERITED_COLUMN}|{SAVED_COLUMN})(_\d+)*"
-)
-# Another classifier's output may have a `predicted_label` too, but hardly one of these.
-_OUR_SIGN = re.compile(rf"(abstain_reason|nearest_example|{INHERITED_COLUMN}|{SAVED_COLUMN})(_\d+)*")
+# These match a column's key. Another classifier's output may have a predicted label too, but hardly one of our signs.
+_OUR_SIGN = re.compile(r"(abstainreason|nearestexample|inheritedlabel|savedlabel)\d*")
+_ADDED_COLUMN = re.compile(rf"(predicted(label|score)|correction)\d*|{_OUR_SIGN.pattern}")
 Cell = TypeVar("Cell")
 
 
@@ -80,11 +78,12 @@ def stamp_of(upload: UploadedInbox) -> str:
 
 def added_columns(names: list[str]) -> set[int]:
     """Return the positions of the columns that a download, or `predict --keep-columns`, has added to a table."""
-    sign = next((position for position, name in enumerate(names) if _OUR_SIGN.fullmatch(name)), None)
+    keys = list(map(column_key, names))
+    sign = next((position for position, key in enumerate(keys) if _OUR_SIGN.fullmatch(key)), None)
     if sign is None:
         return set()
-    first = max((position for position in range(sign) if names[position].startswith("predicted_label")), default=sign)
-    return {position for position in range(first, len(names)) if _ADDED_COLUMN.fullmatch(names[position])}
+    first = max((position for position in range(sign) if keys[position].startswith("predictedlabel")), default=sign)
+    return {position for position in range(first, len(keys)) if _ADDED_COLUMN.fullmatch(keys[position])}
 
 
 def without_positions(cells: Sequence[Cell], positions: Collection[int]) -> list[Cell]:

@@ -136,8 +136,8 @@ def _without_saved(rows: Sequence[Row], memory: Memory, history: History, change
     for row in rows:
         digest: str | None = row.digest
         named = by_id.get(str(row.id))
-        if digest not in known and named and named.text and named.text.startswith(row.text):
-            digest = named.digest  # a workbook cuts a very long text
+        if digest not in known and named and named.text and label_key(named.text).startswith(row.loose_text[0]):
+            digest = named.digest  # a spreadsheet may change a text's spacing, and cuts a very long one
         if row.in_download == "saved" and digest in known:
             changes.unchanged += 1
             changes.overtaken += (digest, label_keys(row.labels)) not in present

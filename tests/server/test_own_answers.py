@@ -280,3 +280,15 @@ def test_a_text_in_two_places_is_previewed_once(exported):
         answer_rows(client, "food")
         found = client.post("/erasures/preview", json={"text": "piano"}).json()
         assert (found["erased"], found["texts"], len(found["first"])) == ({"memory": 1, "inbox": 1}, 1, 1)
+
+
+def test_a_download_whose_headers_were_tidied_is_still_known_as_one(exported, tmp_path, command):
+    with client_of(exported) as client:
+        upload(client, "inbox", [{"text": "no piano"}])
+        answer_rows(client, "food")
+        rows = [{name.replace("_", " ").title(): cell for name, cell in sheet(client)[0].items()}]
+        client.post("/corrections", json={"texts": ["no piano"], "labels": ["sport"]})
+        (tmp_path / "sheet.csv").write_bytes(as_csv(rows))
+        assert "0 relabelled, 0 already so" in command("memory", "apply", exported, tmp_path / "sheet.csv").out
+        upload(client, "inbox", rows).raise_for_status()
+        assert tickets(client, only_checks=True)[0]["columns"] == []
