@@ -11,8 +11,9 @@ from ..data.sources import open_table
 from ..data.table import ReadOptions
 from ..data.writing import check_output, printable, write_rows
 from ..evaluation.comparison import Snapshot, answered_by_both, compare
-from ..evaluation.estimate import LEAST_ROWS, MOST_ROWS, class_records, describe_figures, unseen_checks
+from ..evaluation.estimate import LEAST_ROWS, MOST_ROWS, class_records, describe_figures
 from ..evaluation.remeasuring import reestimate
+from ..evaluation.restarts import unseen_checks
 from ..inference.editable import describe_new_classes
 from ..inference.erasing import Found
 from ..inference.readouts import Readout

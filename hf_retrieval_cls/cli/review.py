@@ -28,7 +28,7 @@ def register_review(commands: Commands) -> None:
 def _suggest(args: argparse.Namespace) -> None:
     data = _checked_data(args)
     _, columns, _ = open_rows(data, reading_for(args), labelled=False, split="test")
-    model = load_model(args.model, on_device=not args.random)
+    model = load_model(args.model, on_device=True)
     # With its empty column `correction`, either sheet is ready for `memory apply`.
     if not args.random:
         found = suggest(model, data, 50 if args.n is None else args.n, progress=True, **given_options(args))

@@ -19,7 +19,7 @@ from .columns import LABEL_NAMES, Column, choose_columns
 from .examples import Examples, examples_of, label_cells, row_tags, separator_of, split_cell, with_one_spelling
 from .sources import DataSource, Row, cell_value, open_table, rows_of
 from .table import ReadOptions, Table
-from .uploads import INHERITED_COLUMN, SAVED_COLUMN
+from .uploads import SAVED_COLUMN
 
 # Ours, also from a second `predict`; a user's own name for it, such as "Corrected queue"; and what only starts alike.
 _OUR_CORRECTION = re.compile(r"correction\d*")
@@ -62,8 +62,8 @@ def read_labels(
         rows = list(rows_of(table, columns))
         groups = [[column] for column in found] or [columns.label]  # without corrections, the labels are those
         corrected = _answered(table, rows, groups, known, bool(options.multi_label), columns.has_levels)
-        if column_key(SAVED_COLUMN) in keys or column_key(INHERITED_COLUMN) in keys:
-            corrected = _as_downloaded(corrected, table.columns)
+        if column_key(SAVED_COLUMN) in keys:
+            corrected = _as_downloaded(table, corrected, known, bool(options.multi_label))
         examples = Examples(table.name, table.unit, corrected, bool(options.multi_label))
         blank = len(rows) - len(corrected)
     else:
@@ -105,15 +105,14 @@ def looks_reviewed(names: Iterable[str]) -> bool:
     return (any(map(_PREDICTED.fullmatch, keys)) and any(map(_CORRECTION.fullmatch, keys))) or "bestlabel" in keys
 
 
-def _as_downloaded(rows: list[Row], names: list[str]) -> list[Row]:
+def _as_downloaded(table: Table, rows: list[Row], known: ClassIndex, multi_label: bool) -> list[Row]:
     """Mark whether each label was in the review page's download already, or has been typed since."""
-    columns = {column.key: column for column in map(Column, names, count())}
-    marked = []
-    for row in rows:
-        saved = row.cell(columns.get(column_key(SAVED_COLUMN)))
-        is_saved = not is_blank(saved) and label_key(saved) == label_key(row.cell(columns.get("correction")))
-        marked.append(replace(row, in_download="saved" if is_saved else "typed"))
-    return marked
+    columns = [column for column in map(Column, table.columns, count()) if column.key == column_key(SAVED_COLUMN)]
+    saved = _answered(table, rows, [columns[-1:]], known, multi_label, has_levels=False)
+    before = {(row.number, label_keys(row.labels)) for row in saved}
+    return [
+        replace(row, in_download="saved" if (row.number, label_keys(row.labels)) in before else "typed") for row in rows
+    ]
 
 
 def _answered(

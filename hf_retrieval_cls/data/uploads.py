@@ -5,7 +5,9 @@ import re
 import shutil
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
+from itertools import pairwise
 from pathlib import Path
+from string import digits
 from typing import NotRequired, TypedDict, TypeVar, cast
 from uuid import uuid4
 
@@ -25,9 +27,9 @@ _LOCK = ".lock"
 _SOME_CELL = ""
 INHERITED_COLUMN = "inherited_label"
 SAVED_COLUMN = "saved_label"
-# These match a column's key. Another classifier's output may have a predicted label too, but hardly one of our signs.
-_OUR_SIGN = re.compile(r"(abstainreason|nearestexample|inheritedlabel|savedlabel)\d*")
-_ADDED_COLUMN = re.compile(rf"(predicted(label|score)|correction)\d*|{_OUR_SIGN.pattern}")
+# The keys of the columns that we add, without their numbers. A user's own table may have two of the usual ones.
+_SURELY_OURS = {"nearestexample", "inheritedlabel", "savedlabel"}
+_USUAL = {"predictedlabel", "predictedscore", "abstainreason", "correction"}
 Cell = TypeVar("Cell")
 
 
@@ -78,12 +80,15 @@ def stamp_of(upload: UploadedInbox) -> str:
 
 def added_columns(names: list[str]) -> set[int]:
     """Return the positions of the columns that a download, or `predict --keep-columns`, has added to a table."""
-    keys = list(map(column_key, names))
-    sign = next((position for position, key in enumerate(keys) if _OUR_SIGN.fullmatch(key)), None)
-    if sign is None:
-        return set()
-    first = max((position for position in range(sign) if keys[position].startswith("predictedlabel")), default=sign)
-    return {position for position in range(first, len(keys)) if _ADDED_COLUMN.fullmatch(keys[position])}
+    keys = [column_key(name).rstrip(digits) for name in names]
+    starts = [position for position, key in enumerate(keys) if key == "predictedlabel"]
+    added = set()
+    for start, end in pairwise([0, *starts, len(keys)]):
+        group = {position for position in range(start, end) if keys[position] in _SURELY_OURS | _USUAL}
+        kinds = {keys[position] for position in group}
+        if kinds & _SURELY_OURS or len(kinds) > 2:
+            added |= group
+    return added
 
 
 def without_positions(cells: Sequence[Cell], positions: Collection[int]) -> list[Cell]:

@@ -22,7 +22,7 @@ from .drift import LEAST_CHECKS
 from .held_out import HeldOut, held_out_type, score_held_out, was_shaped_by
 from .outcomes import Outcomes
 from .pseudo_labels import score_as_saved
-from .restarts import of_present_traffic
+from .restarts import of_present_traffic, unseen_checks
 from .thresholds import CONFIDENCE, ParentFallback, Target, lower_bound, with_parent_fallback
 
 LEAST_ROWS = 5
@@ -133,12 +133,6 @@ def counted_checks(memory: Memory) -> np.ndarray:
     if len(rows) > NEWEST_CHECKS:
         rows = rows[days >= np.sort(days)[-NEWEST_CHECKS]]
     return capped_rows(rows)
-
-
-def unseen_checks(memory: Memory) -> np.ndarray:
-    """Return the rows of the checks whose texts the encoder did not learn from."""
-    rows = np.flatnonzero([example.source == "check" for example in memory.examples])
-    return rows[~was_shaped_by(memory, memory.rows.fingerprints[rows])]
 
 
 def unseen_examples(memory: Memory) -> np.ndarray:

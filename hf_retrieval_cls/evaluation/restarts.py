@@ -10,6 +10,7 @@ from ..memory.draws import COLLECTED_INBOX, draw_day, draw_name, restart_number
 from ..memory.memory import Memory
 from ..memory.rows import Example
 from .drift import FALSE_ALARMS, LEAST_CHECKS, p_values
+from .held_out import was_shaped_by
 
 
 class Restart(NamedTuple):
@@ -56,13 +57,19 @@ def checks_lacking(memory: Memory, name: str, digests: Collection[str]) -> int:
     return max(1, LEAST_CHECKS - earlier)
 
 
+def unseen_checks(memory: Memory) -> np.ndarray:
+    """Return the rows of the checks whose texts the encoder did not learn from."""
+    rows = np.flatnonzero(memory.sources == "check")
+    return rows[~was_shaped_by(memory, memory.rows.fingerprints[rows])]
+
+
 def of_present_traffic(memory: Memory, rows: np.ndarray) -> np.ndarray:
     """Return those of these checks' rows that are not from before the traffic last changed."""
     return _since_classes_changed(memory, _since_restart(memory, rows))
 
 
 def _checks(memory: Memory) -> list[Example]:
-    return [memory.examples[row] for row in np.flatnonzero(memory.sources == "check")]
+    return [memory.examples[row] for row in unseen_checks(memory)]
 
 
 def _members(checks: list[Example], number: int) -> list[int]:

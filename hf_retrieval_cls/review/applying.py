@@ -134,16 +134,20 @@ def _without_saved(rows: Sequence[Row], memory: Memory, history: History, change
     present = {(example.digest, label_keys(example.labels)) for example in memory.examples}
     news = []
     for row in rows:
-        digest: str | None = row.digest
         named = by_id.get(str(row.id))
-        if digest not in known and named and named.text and label_key(named.text).startswith(row.loose_text[0]):
-            digest = named.digest  # a spreadsheet may change a text's spacing, and cuts a very long one
-        if row.in_download == "saved" and digest in known:
+        # A spreadsheet may change a text's spacing, and cuts a very long one.
+        if row.digest not in known and named and has_own_id(named) and _starts_with(named, row):
+            row = replace(row, text=named.text or "")
+        if row.in_download == "saved" and row.digest in known:
             changes.unchanged += 1
-            changes.overtaken += (digest, label_keys(row.labels)) not in present
+            changes.overtaken += (row.digest, label_keys(row.labels)) not in present
         else:
             news.append(row)
     return news
+
+
+def _starts_with(example: Example, row: Row) -> bool:
+    return bool(example.text and row.text) and label_key(example.text).startswith(row.loose_text[0])
 
 
 def _different_tickets(rows: Sequence[Row], memory: Memory) -> set[int]:

@@ -11,17 +11,23 @@ import numpy as np
 
 from ..data.sources import DataSource, Row, open_rows
 from ..data.table import read_options
+from ..evaluation.drift import LEAST_CHECKS
 from ..evaluation.held_out import was_shaped_by
+from ..evaluation.restarts import Restart
+from ..evaluation.traffic import Traffic
 from ..inference.classifier import Classifier
 from ..inference.scorer import Parts, Scorer
+from ..memory.draws import draw_of
 from ..memory.inputs import plain_value
 from ..memory.labels import Label
 from ..memory.memory import Memory
-from ..memory.rows import Origin
+from ..storage.collected import today
 from ..support import UsageError, logger, quote_value
 from .pool import Pool, PoolRow, described_row, encoded_pool, read_pool
 
 _NEAR_COPY = 0.9
+# Before checks are drawn from a table, so many of its texts are compared with the earlier checks.
+_COMPARED = 200
 # Junk is unlike every example, so the model is undecided on all of it. The least familiar texts therefore get at most
 # this many times their share of the picks, in so many bands of familiarity.
 _MOST_EXCESS = 1.5
@@ -103,7 +109,8 @@ def _drawn(parts: Parts, name: str, rows: Iterable[Row], count: int) -> list[Che
     """Draw rows that have a text, in a random order, so that the start of a half-labelled sheet is a sample too."""
     generator = Random()
     filled = ((number, row) for number, row in enumerate(rows) if row.text)
-    sample = heapq.nsmallest(count, filled, key=lambda _: generator.random())
+    drawn = heapq.nsmallest(max(count, _COMPARED), filled, key=lambda _: generator.random())
+    sample = drawn[:count]
     if len(sample) < count:
         logger.info("%s has only %d texts, so all of them were drawn.", name, len(sample))
     fingerprints = parts.fingerprints([row.text for _, row in sample], [row.text_pair for _, row in sample])
@@ -112,8 +119,25 @@ def _drawn(parts: Parts, name: str, rows: Iterable[Row], count: int) -> list[Che
             f"The encoder has learned from {trained} of these {len(sample)} texts, so those will enter no figure until "
             "you train again. Newer traffic makes better checks."
         )
-    draw = f"{Origin.of('check', [secrets.token_hex()]).draw} of {len(sample)}"
+    restart = _restart_for(parts, name, [row for _, row in drawn[:_COMPARED]])
+    draw = draw_of(today(), restart, secrets.token_hex(4), len(sample)).draw
     return [{**described_row(number, row), "source": "check", "draw": draw} for number, row in sample]
+
+
+def _restart_for(parts: Parts, name: str, rows: list[Row]) -> int:
+    """Return the number of a new restart where these texts differ from the checks in force, and otherwise 0."""
+    memory = parts.store.memory
+    if not (rows and memory.is_measured_on_checks):
+        return 0
+    scorer = parts.scorer()
+    encoded = encoded_pool(parts.encoder, rows, progress=False).encoded
+    traffic = Traffic(scorer, parts.encoder.segmenter)
+    traffic.add(encoded, scorer.predictions(encoded))
+    standing = traffic.standing(parts.encoder.encode)
+    if not (standing and standing["is_withdrawn"]):
+        return 0
+    logger.info("%s differs from the earlier checks, so from %d on the new ones will replace them.", name, LEAST_CHECKS)
+    return Restart.latest(memory).number + 1
 
 
 def by_doubt(scorer: Scorer, pool: Pool, rows: np.ndarray, bands: np.ndarray | None = None) -> Ranking:

@@ -7,7 +7,8 @@ from typing import TypedDict
 
 from fastapi import HTTPException
 
-from ..evaluation.estimate import LEAST_CHECKS, unseen_checks, with_check_figures
+from ..evaluation.estimate import LEAST_CHECKS, with_check_figures
+from ..evaluation.restarts import unseen_checks
 from ..inference.classifier import Classifier
 from ..inference.moving import with_measurements
 from ..memory.memory import Memory

@@ -11,12 +11,11 @@ from ..evaluation.estimate import (
     class_records,
     counted_checks,
     describe_miss,
-    unseen_checks,
     wanted_precision,
     what_figures_are_about,
 )
 from ..evaluation.remeasuring import precision_choices, reestimate
-from ..evaluation.restarts import checks_lacking
+from ..evaluation.restarts import checks_lacking, unseen_checks
 from ..inference.classifier import Classifier
 from ..inference.prediction import Prediction
 from ..memory.history import Entry

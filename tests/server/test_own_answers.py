@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 import pytest
 
 from hf_retrieval_cls import load
+from hf_retrieval_cls.data.uploads import added_columns, without_positions
 from hf_retrieval_cls.server.making.replacing import replace_model
 from hf_retrieval_cls.storage.atomic import folder_lock
 from tests.serving import client_of, eventually, tickets
@@ -272,6 +273,9 @@ def test_a_long_text_that_a_workbook_has_cut_is_not_added_again(exported):
         sheet(client)
         again = client.put("/uploads/labels?name=a.xlsx", content=client.get("/inbox/table.xlsx").content).json()
         assert (again["added"], again["unchanged"]) == (0, 1)
+        (row,) = sheet(client)
+        typed = upload(client, "labels", [row | {"text": row["text"][:32_767], "correction": "sport"}]).json()
+        assert (typed["added"], typed["relabelled"]) == (0, 1)
 
 
 def test_a_text_in_two_places_is_previewed_once(exported):
@@ -292,3 +296,38 @@ def test_a_download_whose_headers_were_tidied_is_still_known_as_one(exported, tm
         assert "0 relabelled, 0 already so" in command("memory", "apply", exported, tmp_path / "sheet.csv").out
         upload(client, "inbox", rows).raise_for_status()
         assert tickets(client, only_checks=True)[0]["columns"] == []
+
+
+@pytest.mark.parametrize(("column", "flags"), [("correction_2", []), ("final", ["--label-column", "final"])])
+def test_a_correction_in_another_column_of_a_download_is_taken(exported, tmp_path, command, column, flags):
+    with client_of(exported) as client:
+        upload(client, "inbox", [{"text": "no piano"}])
+        answer_rows(client, "food")
+        (tmp_path / "sheet.csv").write_bytes(as_csv([sheet(client)[0] | {column: "sport"}]))
+    command("memory", "apply", exported, tmp_path / "sheet.csv", *flags)
+    assert [one["label"] for one in load(exported).examples()[12:]] == ["sport"]
+
+
+def test_a_download_from_before_any_answer_does_not_overrule_a_colleague_s(exported, tmp_path, command):
+    with client_of(exported) as client:
+        upload(client, "inbox", [{"text": "no piano"}] * 2)
+        rows = sheet(client)
+        answer_rows(client, "food")
+        (tmp_path / "sheet.csv").write_bytes(as_csv([rows[0], rows[1] | {"correction": "sport"}]))
+        command("memory", "apply", exported, tmp_path / "sheet.csv")
+        assert [one["correction"] for one in sheet(client)] == ["food", "sport"]
+
+
+@pytest.mark.parametrize(
+    ("names", "own"),
+    [
+        ("text predicted_label correction", "text predicted_label correction"),
+        ("text abstain_reason correction", "text abstain_reason correction"),
+        ("text predicted_label predicted_score note correction", "text note"),
+        ("text nearest_example_1 correction", "text"),
+        ("predicted_label text predicted_label_2 saved_label correction", "predicted_label text"),
+        ("text predicted_label nearest_example_1 predicted_label_2 nearest_example_1_2", "text"),
+    ],
+)
+def test_which_columns_count_as_added_by_us(names, own):
+    assert without_positions(names.split(), added_columns(names.split())) == own.split()

@@ -6,6 +6,7 @@ import sqlite3
 import sys
 import threading
 from contextlib import closing
+from dataclasses import replace
 from math import comb
 from pathlib import Path
 
@@ -13,8 +14,9 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from hf_retrieval_cls import load, reestimate
+from hf_retrieval_cls import load, reestimate, suggest
 from hf_retrieval_cls.evaluation.drift import Moments, p_value_of_means, p_values
+from hf_retrieval_cls.evaluation.restarts import Restart, checks_lacking
 from hf_retrieval_cls.server import watching
 from tests.serving import client_of, eventually, tickets
 from tests.support import LABELS, NEW_TOPIC, instant, toy_rows, write_lines
@@ -293,3 +295,23 @@ def test_inboxes_that_are_too_small_reach_twenty_checks_together(checked, tmp_pa
                 ticket = tickets(client, only_checks=True)[0]["ticket"]
                 client.post("/inbox/answers", json={"ticket": ticket, "labels": ["food"]}).raise_for_status()
         eventually(lambda: 20 <= status_of(client)["estimate"]["rows"] <= 24)
+
+
+@pytest.mark.parametrize(("suffix", "rows"), [("", 30 + 90), (" piano", 90)])
+def test_a_sheet_s_checks_replace_the_older_ones_where_its_table_differs(checked, tmp_path, command, suffix, rows):
+    labels = {row["text"] + suffix: row["label"] for row in toy_rows(30, seed=7)}
+    inbox = table(tmp_path, [text + suffix for text in SAME])
+    drawn = suggest(load(checked), inbox, 90, random=True)
+    sheet = write_lines(tmp_path / "sheet.jsonl", [one | {"correction": labels[one["text"]]} for one in drawn])
+    command("memory", "apply", checked, sheet)
+    assert load(checked).estimate["rows"] == rows
+    assert "differ" not in command("predict", checked, inbox).err
+
+
+def test_a_check_that_the_encoder_has_learned_does_not_count_towards_a_restart(checked, tmp_path, command):
+    rows = [{"text": text, "correction": "food", "draw": "2026-04-01 restart 1 #collected"} for text in NEW[:20]]
+    command("memory", "apply", checked, write_lines(tmp_path / "sheet.jsonl", rows))
+    memory = load(checked)._parts.store.memory
+    assert Restart.latest(memory).is_measured
+    memory = replace(memory, used={"training": memory.rows.fingerprints[-1:]})
+    assert Restart.latest(memory).waits_for("collected") and checks_lacking(memory, "collected", NEW) == 1

@@ -20,10 +20,11 @@ def sheet_of(inbox: Inbox, pool: Pool, scorer: Scorer, answers: Answers, suffix:
     """Write the sheet. Where the inbox is an earlier download, its added columns give way to the new ones."""
     places = range(len(inbox.rows))
     own = list(map(answers.own, places))
-    # Each answer stands twice, so that an upload can tell it from a correction that was typed later.
-    optional = {INHERITED_COLUMN: list(map(answers.inherited, places)), SAVED_COLUMN: own}
+    inherited = list(map(answers.inherited, places))
     *predicted, correction = PREDICTION_COLUMNS
-    given = {name: examples for name, examples in optional.items() if any(examples)} | {correction: own}
+    given = {INHERITED_COLUMN: inherited} if any(inherited) else {}
+    # Each answer stands twice, so that an upload can tell it from a correction that was typed later.
+    given |= {SAVED_COLUMN: own, correction: own}
     table = replace(inbox.table, columns=without_positions(inbox.table.columns, inbox.added_columns))
     cells = inbox.own_cells()
     # Rows of one text get ids, by which they keep their answers however the sheet is sorted or cut.

@@ -11,7 +11,7 @@ from functools import cached_property
 from itertools import islice
 
 from ...data.sources import Row
-from ...evaluation.estimate import unseen_checks
+from ...evaluation.restarts import unseen_checks
 from ...inference.classifier import Classifier
 from ...memory.draws import draw_day, draw_name, draw_of
 from ...memory.inputs import is_blank
