@@ -17,7 +17,7 @@ from pyarrow import parquet
 
 from hf_retrieval_cls import UsageError, load, read_examples
 from hf_retrieval_cls.data import parquet_output
-from hf_retrieval_cls.inference.classifier import Classifier
+from hf_retrieval_cls.inference.scorer import Scorer
 from tests.serving import client_of, only_requirements
 from tests.support import LABELS, ROOT, instant, run_python, run_without_package, tagged_rows, toy_rows, write_lines
 
@@ -318,14 +318,14 @@ def test_what_would_lose_or_repeat_rows_is_refused(command, exported, tmp_path):
 
 def test_an_interrupted_run_leaves_the_earlier_output(score, command, exported, tmp_path, monkeypatch):
     earlier = score(write(tmp_path / "in.parquet", {"text": ["soup"] * 3000}))
-    predict = Classifier.predict
+    predictions = Scorer.predictions
 
-    def interrupted(self, texts, *others, **options):
-        if len(texts) < 2048:
+    def interrupted(self, encoded, **options):
+        if len(encoded) < 2048:
             raise KeyboardInterrupt
-        return predict(self, texts, *others, **options)
+        return predictions(self, encoded, **options)
 
-    monkeypatch.setattr(Classifier, "predict", interrupted)
+    monkeypatch.setattr(Scorer, "predictions", interrupted)
     monkeypatch.setattr(parquet_output, "_ROW_GROUP_BYTES", 1)
     command("predict", exported, tmp_path / "in.parquet", "--output", tmp_path / "scored.parquet", status=130)
     assert parquet.read_table(tmp_path / "scored.parquet").equals(earlier) and not list(tmp_path.glob(".*"))
