@@ -19,11 +19,12 @@ from .columns import LABEL_NAMES, Column, choose_columns
 from .examples import Examples, examples_of, label_cells, row_tags, separator_of, split_cell, with_one_spelling
 from .sources import DataSource, Row, cell_value, open_table, rows_of
 from .table import ReadOptions, Table
-from .uploads import SAVED_COLUMN
+from .uploads import SAVED_COLUMN, added_columns
 
-# Ours, also from a second `predict`; a user's own name for it, such as "Corrected queue"; and what only starts alike.
+# Ours, also from a second `predict`; a user's own names for it, such as "Corrected queue"; and what only starts alike.
 _OUR_CORRECTION = re.compile(r"correction\d*")
-_SURE_CORRECTION = re.compile(rf"corrections?\d*|corrected|correct(ion|ed)?({'|'.join(sorted(LABEL_NAMES))})\d*")
+_PLAIN_CORRECTION = re.compile(r"corrections?\d*|corrected")
+_NAMES_A_LABEL = re.compile(rf"correct(ion|ed)?({'|'.join(sorted(LABEL_NAMES))})\d*")
 _CORRECTION = re.compile(r"correct\w*")
 # These say who corrected a row, or whether it was right, even where a cell happens to spell a class.
 _ABOUT_A_CORRECTION = re.compile(r"correct|correct\w*by")
@@ -108,7 +109,8 @@ def looks_reviewed(names: Iterable[str]) -> bool:
 def _as_downloaded(table: Table, rows: list[Row], known: ClassIndex, multi_label: bool) -> list[Row]:
     """Mark whether each label was in the review page's download already, or has been typed since."""
     columns = [column for column in map(Column, table.columns, count()) if column.key == column_key(SAVED_COLUMN)]
-    saved = _answered(table, rows, [columns[-1:]], known, multi_label, has_levels=False)
+    ours = columns[-1]  # we add ours after any of the user's
+    saved = _answered(table, rows, [[ours]], known, multi_label, has_levels=False)
     before = {(row.number, label_keys(row.labels)) for row in saved}
     return [
         replace(row, in_download="saved" if (row.number, label_keys(row.labels)) in before else "typed") for row in rows
@@ -179,14 +181,19 @@ def _correction_columns(table: Table, known: ClassIndex) -> list[Column]:
     """Find the columns of corrections. A table that shows the model's answers must have one."""
     found = []
     passed_over = []
-    for column in map(Column, table.columns, count()):
-        if not _CORRECTION.fullmatch(column.key):
-            continue
+    candidates = [column for column in map(Column, table.columns, count()) if _CORRECTION.fullmatch(column.key)]
+    # One that stands before ours was in the table already, so its name alone does not show that it is for labels.
+    added = added_columns(table.columns)
+    first_of_ours = min((column.position for column in candidates if column.position in added), default=0)
+    for column in candidates:
         values = (cell_value(cells, column) for _, cells in table.rows)
         filled = [str(value) for value in values if not is_blank(value)]
         naming = sum(any(known.find(part) is not None for part in [cell, *re.split("[|;,]", cell)]) for cell in filled)
         holds_classes = naming > 0 and 2 * naming >= len(filled)  # as a column of notes would not
-        if _SURE_CORRECTION.fullmatch(column.key) or (holds_classes and not _ABOUT_A_CORRECTION.fullmatch(column.key)):
+        is_sure = _NAMES_A_LABEL.fullmatch(column.key) or (
+            _PLAIN_CORRECTION.fullmatch(column.key) and column.position >= first_of_ours
+        )
+        if is_sure or (holds_classes and not _ABOUT_A_CORRECTION.fullmatch(column.key)):
             found.append(column)
         elif filled:
             passed_over.append(column.name)

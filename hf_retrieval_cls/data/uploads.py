@@ -27,9 +27,11 @@ _LOCK = ".lock"
 _SOME_CELL = ""
 INHERITED_COLUMN = "inherited_label"
 SAVED_COLUMN = "saved_label"
-# The keys of the columns that we add, without their numbers. A user's own table may have two of the usual ones.
+# The keys of the columns that we add, without their numbers.
 _SURELY_OURS = {"nearestexample", "inheritedlabel", "savedlabel"}
 _USUAL = {"predictedlabel", "predictedscore", "abstainreason", "correction"}
+# Another classifier's output may have so many of the usual ones.
+_MOST_BY_CHANCE = 2
 Cell = TypeVar("Cell")
 
 
@@ -86,7 +88,7 @@ def added_columns(names: list[str]) -> set[int]:
     for start, end in pairwise([0, *starts, len(keys)]):
         group = {position for position in range(start, end) if keys[position] in _SURELY_OURS | _USUAL}
         kinds = {keys[position] for position in group}
-        if kinds & _SURELY_OURS or len(kinds) > 2:
+        if kinds & _SURELY_OURS or len(kinds) > _MOST_BY_CHANCE:
             added |= group
     return added
 

@@ -20,7 +20,7 @@ Headers = dict[str, str]  # by the key of each column
 _SIGNED_NUMBER = re.compile(r"[+-][0-9]+([.,][0-9]+)?")
 # These are xlsx's limits: the rows below a header, the characters in a cell, and the digits that a number keeps.
 _MAX_SHEET_ROWS = 1_048_575
-_MAX_CELL_LENGTH = 32_767
+MAX_CELL_LENGTH = 32_767
 _MAX_EXACT_DIGITS = 15
 # xlsx escapes the characters that XML cannot hold as _xHHHH_, and so too an underscore that looks like such an escape.
 _NEEDS_XLSX_ESCAPE = re.compile(r"[\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
@@ -149,9 +149,9 @@ def _write_workbook(rows: Records, columns: Headers, file: BinaryIO) -> None:
         if not isinstance(value, str):
             return value
         value = _NEEDS_XLSX_ESCAPE.sub(lambda match: f"_x{ord(match[0]):04X}_", value)
-        if len(value) > _MAX_CELL_LENGTH:
+        if len(value) > MAX_CELL_LENGTH:
             cut_rows.append(row_number)
-        text = WriteOnlyCell(sheet, value[:_MAX_CELL_LENGTH])
+        text = WriteOnlyCell(sheet, value[:MAX_CELL_LENGTH])
         text.data_type = "s"  # openpyxl takes a leading "=" for a formula
         return text
 
@@ -166,7 +166,7 @@ def _write_workbook(rows: Records, columns: Headers, file: BinaryIO) -> None:
     workbook.save(file)
     if cut_rows:
         logger.warning(
-            f"Row {cut_rows[0]}: a cell was cut to xlsx's limit of {_MAX_CELL_LENGTH:,} characters "
+            f"Row {cut_rows[0]}: a cell was cut to xlsx's limit of {MAX_CELL_LENGTH:,} characters "
             f"({_cells(len(cut_rows))} in all). A CSV file keeps them whole."
         )
 

@@ -22,7 +22,7 @@ from .drift import LEAST_CHECKS
 from .held_out import HeldOut, held_out_type, score_held_out, was_shaped_by
 from .outcomes import Outcomes
 from .pseudo_labels import score_as_saved
-from .restarts import of_present_traffic, unseen_checks
+from .restarts import Restart, of_present_traffic, unseen_checks
 from .thresholds import CONFIDENCE, ParentFallback, Target, lower_bound, with_parent_fallback
 
 LEAST_ROWS = 5
@@ -129,6 +129,10 @@ def counted_checks(memory: Memory) -> np.ndarray:
     rows = of_present_traffic(memory, rows)
     if len(rows) < unseen:
         logger.warning("The figures leave out %d checks, which seem to be of other traffic.", unseen - len(rows))
+        if 0 < (new := len(Restart.latest(memory).checks)) < LEAST_CHECKS:
+            logger.warning(
+                "The figures are of the earlier traffic. The new one has %d of its %d checks.", new, LEAST_CHECKS
+            )
     days = np.array([draw_day(memory.examples[row].origin) for row in rows])
     if len(rows) > NEWEST_CHECKS:
         rows = rows[days >= np.sort(days)[-NEWEST_CHECKS]]

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..data.sources import Row
+from ..data.writing import MAX_CELL_LENGTH
 from ..encoding.tokens import encode_missing
 from ..evaluation.estimate import with_check_figures
 from ..inference.readouts import Readout
@@ -126,7 +127,10 @@ def changes_for(parts: Parts, rows: Sequence[Row], place: Callable[[int], str], 
 
 
 def _without_saved(rows: Sequence[Row], memory: Memory, history: History, changes: Changes) -> Sequence[Row]:
-    """What a download had already may have been changed or taken back since, and must not overrule that."""
+    """Return a download's news, with their texts as the memory has them.
+
+    What the download had already may have been changed or taken back since, and must not overrule that.
+    """
     if not any(row.in_download for row in rows):
         return rows
     known = {example.digest for example in (*memory.examples, *removed_examples(history))}
@@ -135,8 +139,7 @@ def _without_saved(rows: Sequence[Row], memory: Memory, history: History, change
     news = []
     for row in rows:
         named = by_id.get(str(row.id))
-        # A spreadsheet may change a text's spacing, and cuts a very long one.
-        if row.digest not in known and named and has_own_id(named) and _starts_with(named, row):
+        if row.digest not in known and named and has_own_id(named) and _is_sheet_copy(row, named):
             row = replace(row, text=named.text or "")
         if row.in_download == "saved" and row.digest in known:
             changes.unchanged += 1
@@ -146,8 +149,14 @@ def _without_saved(rows: Sequence[Row], memory: Memory, history: History, change
     return news
 
 
-def _starts_with(example: Example, row: Row) -> bool:
-    return bool(example.text and row.text) and label_key(example.text).startswith(row.loose_text[0])
+def _is_sheet_copy(row: Row, example: Example) -> bool:
+    """Say whether a row has the example's text, as a spreadsheet may have respaced or cut it."""
+    if not (example.text and row.text):
+        return False
+    whole, copy = label_key(example.text), row.loose_text[0]
+    # Escaped characters take room in a cell, so a cut text comes back shorter than the limit.
+    may_be_cut = len(row.text) > MAX_CELL_LENGTH // 2
+    return whole.startswith(copy) if may_be_cut else whole == copy
 
 
 def _different_tickets(rows: Sequence[Row], memory: Memory) -> set[int]:

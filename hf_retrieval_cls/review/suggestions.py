@@ -3,7 +3,7 @@
 import heapq
 import math
 import secrets
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from random import Random
 from typing import Literal, NamedTuple, overload
 
@@ -108,8 +108,18 @@ def suggest(
 def _drawn(parts: Parts, name: str, rows: Iterable[Row], count: int) -> list[Check]:
     """Draw rows that have a text, in a random order, so that the start of a half-labelled sheet is a sample too."""
     generator = Random()
-    filled = ((number, row) for number, row in enumerate(rows) if row.text)
-    drawn = heapq.nsmallest(max(count, _COMPARED), filled, key=lambda _: generator.random())
+    latest = Restart.latest(parts.store.memory)
+    unfinished = set() if latest.is_measured else {check.digest for check in latest.checks}
+    met: set[str] = set()
+
+    def filled() -> Iterator[tuple[int, Row]]:
+        for number, row in enumerate(rows):
+            if unfinished and row.digest in unfinished:
+                met.add(row.digest)
+            if row.text:
+                yield number, row
+
+    drawn = heapq.nsmallest(max(count, _COMPARED), filled(), key=lambda _: generator.random())
     sample = drawn[:count]
     if len(sample) < count:
         logger.info("%s has only %d texts, so all of them were drawn.", name, len(sample))
@@ -119,25 +129,24 @@ def _drawn(parts: Parts, name: str, rows: Iterable[Row], count: int) -> list[Che
             f"The encoder has learned from {trained} of these {len(sample)} texts, so those will enter no figure until "
             "you train again. Newer traffic makes better checks."
         )
-    restart = _restart_for(parts, name, [row for _, row in drawn[:_COMPARED]])
-    draw = draw_of(today(), restart, secrets.token_hex(4), len(sample)).draw
+    compared = [row for _, row in drawn[:_COMPARED]]
+    sheet = secrets.token_hex(4)
+    restart = latest.number_for(sheet, met | {row.digest for row in compared}, _differs_from_checks(parts, compared))
+    if restart:
+        logger.info("%s differs from the earlier checks. It takes %d of its own to replace them.", name, LEAST_CHECKS)
+    draw = draw_of(today(), restart, sheet, len(sample)).draw
     return [{**described_row(number, row), "source": "check", "draw": draw} for number, row in sample]
 
 
-def _restart_for(parts: Parts, name: str, rows: list[Row]) -> int:
-    """Return the number of a new restart where these texts differ from the checks in force, and otherwise 0."""
-    memory = parts.store.memory
-    if not (rows and memory.is_measured_on_checks):
-        return 0
+def _differs_from_checks(parts: Parts, rows: list[Row]) -> bool:
+    if not (rows and parts.store.memory.is_measured_on_checks):
+        return False
     scorer = parts.scorer()
     encoded = encoded_pool(parts.encoder, rows, progress=False).encoded
     traffic = Traffic(scorer, parts.encoder.segmenter)
     traffic.add(encoded, scorer.predictions(encoded))
     standing = traffic.standing(parts.encoder.encode)
-    if not (standing and standing["is_withdrawn"]):
-        return 0
-    logger.info("%s differs from the earlier checks, so from %d on the new ones will replace them.", name, LEAST_CHECKS)
-    return Restart.latest(memory).number + 1
+    return bool(standing and standing["is_withdrawn"])
 
 
 def by_doubt(scorer: Scorer, pool: Pool, rows: np.ndarray, bands: np.ndarray | None = None) -> Ranking:

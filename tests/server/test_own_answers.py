@@ -331,3 +331,33 @@ def test_a_download_from_before_any_answer_does_not_overrule_a_colleague_s(expor
 )
 def test_which_columns_count_as_added_by_us(names, own):
     assert without_positions(names.split(), added_columns(names.split())) == own.split()
+
+
+def test_a_reused_id_does_not_make_the_start_of_a_text_the_same_ticket(exported):
+    with client_of(exported) as client:
+        upload(client, "inbox", [{"id": "T-7", "text": "no piano in my band"}])
+        answer_rows(client, "food")
+        upload(client, "inbox", [{"id": "T-7", "text": "no piano"}])
+        upload(client, "labels", [sheet(client)[0] | {"correction": "sport"}]).raise_for_status()
+    learned = [(one["text"], one["label"]) for one in load(exported).examples()[12:]]
+    assert learned == [("no piano in my band", "food"), ("no piano", "sport")]
+
+
+@pytest.mark.parametrize("name", ["correction", "Corrected"])
+def test_a_table_s_own_notes_on_corrections_are_not_learned(exported, tmp_path, command, name):
+    with client_of(exported) as client:
+        upload(client, "inbox", [{"text": text, name: "typo fixed"} for text in ("no piano", "a drum")])
+        first, second = sheet(client)
+    ours = list(first)[-1]
+    (tmp_path / "sheet.csv").write_bytes(as_csv([first | {ours: "music"}, second]))
+    assert (
+        f"'{name}' is filled in, and was not read" in command("memory", "apply", exported, tmp_path / "sheet.csv").err
+    )
+    assert [(one["text"], one["label"]) for one in load(exported).examples()[12:]] == [("no piano", "music")]
+
+
+def test_an_upload_names_the_columns_that_it_leaves_out(exported):
+    row = {"text": "no piano", "predicted_label": "food", "predicted_score": "0.4", "correction": ""}
+    with client_of(exported) as client:
+        (note,) = upload(client, "inbox", [row], preview=True).json()["notes"]
+    assert "leaves out the columns 'predicted_label', 'predicted_score', 'correction'" in note

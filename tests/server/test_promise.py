@@ -315,3 +315,16 @@ def test_a_check_that_the_encoder_has_learned_does_not_count_towards_a_restart(c
     assert Restart.latest(memory).is_measured
     memory = replace(memory, used={"training": memory.rows.fingerprints[-1:]})
     assert Restart.latest(memory).waits_for("collected") and checks_lacking(memory, "collected", NEW) == 1
+
+
+@pytest.mark.parametrize(("second", "rows"), [(" piano", 24), (" drum drum", 30)])
+def test_small_sheets_add_up_only_where_they_are_of_one_table(checked, tmp_path, command, second, rows):
+    def label_a_sheet(suffix):
+        labels = {row["text"] + suffix: row["label"] for row in toy_rows(30, seed=7)}
+        drawn = suggest(load(checked), table(tmp_path, labels), 12, random=True)
+        sheet = write_lines(tmp_path / "sheet.jsonl", [one | {"correction": labels[one["text"]]} for one in drawn])
+        return command("memory", "apply", checked, sheet).err
+
+    assert "has 12 of its 20 checks" in label_a_sheet(" piano")
+    label_a_sheet(second)
+    assert load(checked).estimate["rows"] == rows

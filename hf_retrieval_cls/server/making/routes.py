@@ -22,7 +22,7 @@ from ...memory.timeline import EditConflict
 from ...review.applying import apply_changes
 from ...storage.atomic import lock_promptly
 from ...storage.version import Version
-from ...support import JsonObject, UsageError, flag, muted, quote_value
+from ...support import JsonObject, UsageError, flag, muted, quote_value, quote_values
 from ..bodies import Described, UploadOptions
 from ..editing.conflicts import Subject
 from ..editing.protocol import EditAttempt, Editor
@@ -194,6 +194,8 @@ def _take_inbox(worker: Worker, upload: _Upload, options: UploadOptions, editor:
     erased = {place for place, row in enumerate(whole.rows) if row is not inbox.rows[place]}
     if erased:
         notes.append(describe_erased(len(erased)))
+    if added := [whole.table.columns[position] for position in sorted(whole.added_columns)]:
+        notes.append(f"The inbox leaves out the columns {quote_values(added, 30)}, which are named like a download's.")
     corrections = _corrections_in(worker, upload, options, notes) if looks_reviewed(inbox.table.columns) else None
     if not options.preview and not _is_in_force(worker.inboxes, inbox):
         started_with = worker.inboxes.of_file.id if worker.inboxes.of_file else None
