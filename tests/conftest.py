@@ -18,8 +18,11 @@ torch.set_num_threads(1)
 transformers.logging.disable_progress_bar()
 
 
-def pytest_collection_finish():
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup():
     # The Trainer collects garbage several times a run, which would walk through every imported library each time.
+    # Tests import more libraries as they go, so what is alive is set aside before each one.
+    gc.collect()
     gc.freeze()
 
 
